@@ -1,0 +1,94 @@
+// Package text makes bytes from a data dir safe to print and to paste.
+package text
+
+import (
+	"encoding/binary"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+// plainPrefix returns how many leading bytes are printable ASCII other than a
+// quote or backslash. It tests eight at a time.
+func plainPrefix(data []byte) int {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	n := 0
+	for ; n+8 <= len(data); n += 8 {
+		w := binary.LittleEndian.Uint64(data[n:])
+		quote, backslash := w^(ones*'"'), w^(ones*'\\')
+		if (w|(w+ones)|(w-ones*' ')|(quote-ones)&^quote|(backslash-ones)&^backslash)&highs != 0 {
+			break
+		}
+	}
+	for n < len(data) && data[n] >= ' ' && data[n] < 0x7f && data[n] != '"' && data[n] != '\\' {
+		n++
+	}
+	return n
+}
+
+// Word returns data as it is if that cannot be misread, and otherwise in quotes
+// with Go's escapes.
+func Word[T ~string | ~[]byte](data T) string {
+	s := string(data)
+	if quoted := strconv.Quote(s); s == "" || len(quoted) != len(s)+2 || strings.Contains(s, " ") {
+		return quoted
+	}
+	return s
+}
+
+// Line escapes whatever a terminal would act on, and leaves the rest alone.
+func Line(s string) string {
+	var out strings.Builder
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		if strconv.IsPrint(r) && r != utf8.RuneError {
+			out.WriteString(s[:size])
+		} else {
+			quoted := strconv.QuoteToASCII(s[:size])
+			out.WriteString(quoted[1 : len(quoted)-1])
+		}
+		s = s[size:]
+	}
+	return out.String()
+}
+
+var shellSafe = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// Shell quotes one argument of a suggested command.
+func Shell(s string) string {
+	switch {
+	case shellSafe.MatchString(s):
+		return s
+	case Line(s) == s:
+		return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+	}
+	var out strings.Builder
+	for _, b := range []byte(s) {
+		if shellSafe.Match([]byte{b}) {
+			out.WriteByte(b)
+		} else {
+			out.WriteString(`\x` + strconv.FormatUint(0x100|uint64(b), 16)[1:])
+		}
+	}
+	return "$'" + out.String() + "'"
+}
+
+// Count returns "1 entry" or "2 entries".
+func Count[N ~int | ~int64 | ~uint64](n N, noun string) string {
+	if n != 1 {
+		if stem, ok := strings.CutSuffix(noun, "ry"); ok {
+			noun = stem + "rie"
+		}
+		noun += "s"
+	}
+	return strconv.FormatInt(int64(n), 10) + " " + noun
+}
+
+// Span returns "entry 5" or "entries 5 to 9".
+func Span[N ~int64 | ~uint64](noun string, first, last N) string {
+	if first == last {
+		return noun + " " + strconv.FormatInt(int64(first), 10)
+	}
+	return Count(2, noun)[2:] + " " + strconv.FormatInt(int64(first), 10) + " to " + strconv.FormatInt(int64(last), 10)
+}

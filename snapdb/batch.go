@@ -1,0 +1,72 @@
+package snapdb
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+)
+
+const (
+	// batchBytes bounds what is read ahead for one branch. Pages that do not
+	// fit are read when they are reached.
+	batchBytes = 2 << 20
+	// bridgedBytes is the largest gap that costs less to read than to skip.
+	bridgedBytes = 8 << 10
+)
+
+// ref is a reference to a page whose keys must lie in [low, high).
+type ref struct {
+	id        PageID
+	low, high []byte
+}
+
+// batch reads the children of one branch in few system calls. It is only a
+// cache: whatever it fails to read is read again, and judged, by the walker.
+type batch struct {
+	refs  []ref
+	pages []page // by ref; may be nil, or lack overflow
+	order []int
+	buf   []byte
+	ready sync.WaitGroup
+}
+
+var batches = sync.Pool{New: func() any { return &batch{buf: make([]byte, batchBytes)} }}
+
+func (b *batch) release() {
+	b.ready.Wait()
+	batches.Put(b)
+}
+
+func (b *batch) load(db *DB) {
+	pageSize, limit := db.Meta.PageSize, db.pagesInFile()
+	b.pages = append(b.pages[:0], make([]page, len(b.refs))...)
+	b.order = b.order[:0]
+	for i, r := range b.refs {
+		if r.id < limit {
+			b.order = append(b.order, i)
+		}
+	}
+	slices.SortFunc(b.order, func(i, j int) int { return cmp.Compare(b.refs[i].id, b.refs[j].id) })
+	free := b.buf
+	for rest := b.order; len(rest) > 0 && len(free) >= pageSize; {
+		first, n := b.refs[rest[0]].id, 1
+		room := PageID(len(free) / pageSize)
+		for n < len(rest) && b.refs[rest[n]].id-first < room &&
+			b.refs[rest[n]].id-b.refs[rest[n-1]].id <= PageID(bridgedBytes/pageSize+1) {
+			n++
+		}
+		length := int(b.refs[rest[n-1]].id-first+1) * pageSize
+		if _, err := db.file.ReadAt(free[:length], db.Offset(first)); err != nil {
+			return
+		}
+		if more := int(page(free[length-pageSize:]).overflow()) * pageSize; more > 0 && more <= len(free)-length {
+			if _, err := db.file.ReadAt(free[length:length+more], db.Offset(first)+int64(length)); err == nil {
+				length += more
+			}
+		}
+		for _, i := range rest[:n] {
+			b.pages[i] = free[int(b.refs[i].id-first)*pageSize : length]
+		}
+		free, rest = free[length:], rest[n:]
+	}
+}

@@ -1,0 +1,115 @@
+package snapdb
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"os"
+)
+
+// DB is a read-only view of a backend file through one of its meta pages. It
+// is safe for concurrent use.
+type DB struct {
+	Path string
+	// Size is that of the file, without a backup's trailer.
+	Size int64
+	// HasTrailer is set for a file that ends as `etcdctl snapshot save` ends one.
+	HasTrailer bool
+	// Meta is the meta page in force, and Other the remaining one.
+	Meta, Other MetaPage
+
+	file   io.ReaderAt
+	closer io.Closer
+}
+
+// MetaError means that neither meta page is valid.
+type MetaError struct {
+	Path  string
+	Metas [2]MetaPage
+}
+
+func (e *MetaError) Error() string {
+	return fmt.Sprintf("%s has no valid meta page (page 0: %v; page 1: %v)", e.Path, e.Metas[0].Err, e.Metas[1].Err)
+}
+
+// Open opens a backend file for reading. It takes no lock.
+func Open(path string) (*DB, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	db, err := newDB(path, file, info.Size())
+	if err != nil {
+		_ = file.Close() // read-only
+		return nil, err
+	}
+	db.closer = file
+	return db, nil
+}
+
+func newDB(path string, file io.ReaderAt, size int64) (*DB, error) {
+	db := &DB{Path: path, Size: size, file: file}
+	if size%minPageSize == sha256.Size {
+		db.Size, db.HasTrailer = size-sha256.Size, true
+	}
+	metas := readMetas(file)
+	db.Meta, db.Other = metas[0], metas[1]
+	if db.Other.Err == nil && (db.Meta.Err != nil || db.Other.TxID > db.Meta.TxID) {
+		db.Meta, db.Other = db.Other, db.Meta
+	}
+	if db.Meta.Err != nil {
+		return nil, &MetaError{Path: path, Metas: metas}
+	}
+	return db, nil
+}
+
+// Close releases the file, also for the view that Older returned.
+func (db *DB) Close() error { return db.closer.Close() }
+
+// Older returns the view through the other meta page, or nil if that is not
+// valid. Its pages may have been reused since.
+func (db *DB) Older() *DB {
+	if db.Other.Err != nil {
+		return nil
+	}
+	older := *db
+	older.Meta, older.Other = db.Other, db.Meta
+	return &older
+}
+
+// Allocated is the size that the meta page claims, which etcd reports as the db size.
+func (db *DB) Allocated() int64 { return int64(db.Meta.HighWater) * int64(db.Meta.PageSize) }
+
+// Offset returns where a page starts in the file, or the file's size if it lies beyond.
+func (db *DB) Offset(id PageID) int64 {
+	if id > db.pagesInFile() {
+		return db.Size
+	}
+	return int64(id) * int64(db.Meta.PageSize)
+}
+
+func (db *DB) pagesInFile() PageID { return PageID(db.Size / int64(db.Meta.PageSize)) }
+
+// Content reads the file without its trailer.
+func (db *DB) Content() *io.SectionReader { return io.NewSectionReader(db.file, 0, db.Size) }
+
+// TrailerMatches reports whether a backup's trailer is the SHA-256 of its content.
+func (db *DB) TrailerMatches() (bool, error) {
+	stored := make([]byte, sha256.Size)
+	if _, err := db.file.ReadAt(stored, db.Size); err != nil {
+		return false, err
+	}
+	sum := sha256.New()
+	if _, err := io.CopyBuffer(sum, db.Content(), make([]byte, 256<<10)); err != nil {
+		return false, err
+	}
+	return bytes.Equal(stored, sum.Sum(nil)), nil
+}

@@ -1,0 +1,167 @@
+package snapdb
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"go.etcd.io/etcd/api/v3/authpb"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/wire"
+)
+
+// Version is a cluster or storage version. The zero value means none.
+type Version = release.Version
+
+// Lease is a row of the lease bucket. Times are in seconds.
+type Lease struct {
+	ID, TTL, RemainingTTL int64
+}
+
+// DecodeLease reads a row of the lease bucket.
+func DecodeLease(item *Item) (Lease, error) {
+	var lease Lease
+	f := wire.Over(item.Value)
+	for f.Next() {
+		switch f.Number {
+		case 1:
+			lease.ID = f.AsInt()
+		case 2:
+			lease.TTL = f.AsInt()
+		case 3:
+			lease.RemainingTTL = f.AsInt()
+		default:
+			return lease, wire.ErrMalformed
+		}
+	}
+	if f.Err() == nil && (len(item.Key) != 8 || int64(be.Uint64(item.Key)) != lease.ID) {
+		return lease, fmt.Errorf("lease %x is stored under key %.16x", lease.ID, item.Key)
+	}
+	return lease, f.Err()
+}
+
+// Alarm is a row of the alarm bucket.
+type Alarm struct {
+	Member ID     `json:"member_id"`
+	Type   string `json:"type"` // NOSPACE or CORRUPT
+}
+
+// DecodeAlarm reads a row of the alarm bucket, which is all key.
+func DecodeAlarm(item *Item) (Alarm, error) {
+	var alarm etcdserverpb.AlarmMember
+	err := proto.Unmarshal(item.Key, &alarm)
+	return Alarm{Member: ID(alarm.GetMemberID()), Type: alarm.GetAlarm().String()}, err
+}
+
+// User is a row of the authUsers bucket, without its password hash.
+type User struct {
+	Name       string
+	Roles      []string
+	NoPassword bool
+}
+
+// DecodeUser reads a row of the authUsers bucket. Unlike etcd 3.7, it accepts
+// role names that are not UTF-8.
+func DecodeUser(item *Item) (User, error) {
+	var user User
+	f := wire.Over(item.Value)
+	for f.Next() {
+		switch f.Number {
+		case 1:
+			user.Name = string(f.AsBytes())
+		case 2:
+			f.AsBytes()
+		case 3:
+			user.Roles = append(user.Roles, string(f.AsBytes()))
+		case 4:
+			options := wire.Over(f.AsBytes())
+			user.NoPassword = options.Next() && options.Uint != 0
+		default:
+			return user, wire.ErrMalformed
+		}
+	}
+	if f.Err() == nil && user.Name != string(item.Key) {
+		return user, fmt.Errorf("user %.40q is stored under key %.40q", user.Name, item.Key)
+	}
+	return user, f.Err()
+}
+
+// Role is a row of the authRoles bucket.
+type Role struct {
+	Name        string
+	Permissions []Permission
+}
+
+// Permission is a role's access to a key, or to the range [Key, RangeEnd).
+type Permission struct {
+	Type          string // READ, WRITE or READWRITE
+	Key, RangeEnd []byte
+}
+
+// DecodeRole reads a row of the authRoles bucket.
+func DecodeRole(item *Item) (Role, error) {
+	var stored authpb.Role
+	if err := proto.Unmarshal(item.Value, &stored); err != nil {
+		return Role{}, err
+	}
+	role := Role{Name: string(stored.GetName())}
+	for _, p := range stored.GetKeyPermission() {
+		role.Permissions = append(role.Permissions, Permission{p.GetPermType().String(), p.GetKey(), p.GetRangeEnd()})
+	}
+	if role.Name != string(item.Key) {
+		return role, fmt.Errorf("role %.40q is stored under key %.40q", role.Name, item.Key)
+	}
+	return role, nil
+}
+
+// Downgrade is the flag that `etcdctl downgrade enable` sets.
+type Downgrade struct {
+	Enabled bool    `json:"enabled"`
+	Target  Version `json:"target_version"`
+}
+
+type storedDowngrade struct {
+	Target  string `json:"target-version"`
+	Enabled bool   `json:"enabled"`
+}
+
+func decodeDowngrade(value []byte) (Downgrade, error) {
+	var stored storedDowngrade
+	if err := json.Unmarshal(value, &stored); err != nil || !stored.Enabled {
+		return Downgrade{}, err
+	}
+	target, err := release.ParseVersion(stored.Target)
+	return Downgrade{Enabled: true, Target: target}, err
+}
+
+// Encode returns the value for cluster/downgrade.
+func (d Downgrade) Encode() []byte {
+	if !d.Enabled {
+		return mustJSON(storedDowngrade{})
+	}
+	return mustJSON(storedDowngrade{Target: d.Target.String(), Enabled: true})
+}
+
+func decodeUint(value []byte) (uint64, error) {
+	if len(value) != 8 {
+		return 0, fmt.Errorf("it has %d bytes, not 8", len(value))
+	}
+	return be.Uint64(value), nil
+}
+
+// EncodeUint returns a value for meta/consistent_index or meta/term.
+func EncodeUint(n uint64) []byte { return be.AppendUint64(nil, n) }
+
+func decodeVersion(value []byte) (Version, error) {
+	return release.ParseVersion(string(value))
+}
+
+func decodeBool(value []byte) (bool, error) {
+	if len(value) != 1 || value[0] > 1 {
+		return false, errors.New("it is neither 0 nor 1")
+	}
+	return value[0] == 1, nil
+}

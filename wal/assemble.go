@@ -1,0 +1,164 @@
+package wal
+
+import (
+	"bytes"
+	"fmt"
+)
+
+// assembler replays the segments' events in order to build a Log.
+type assembler struct {
+	*Log
+	// received is a snapshot record that is waiting for its HardState.
+	received *Snapshot
+	// floor is the index of the newest snapshot that replaced the log.
+	floor uint64
+	// unclosed is the first fault that no entry has followed yet.
+	unclosed int
+	// unfollowed is the first fault that no record has followed yet.
+	unfollowed int
+}
+
+// assemble joins the segments. With stopAtDamage it ends the log at the first
+// damage in the last segment, as etcd does.
+func assemble(segments []SegmentSummary, stopAtDamage bool) *Log {
+	a := assembler{Log: &Log{Segments: segments}}
+	for i := range segments {
+		a.joinSegment(i)
+		for _, e := range segments[i].events {
+			if stopAtDamage && i == len(segments)-1 && e.fault != nil && e.fault.Kind == Unreadable {
+				break
+			}
+			a.apply(e)
+		}
+	}
+	return a.Log
+}
+
+func (a *assembler) joinSegment(i int) {
+	segment, at := &a.Segments[i], Position{Segment: i}
+	if segment.End == 0 && len(segment.events) == 0 {
+		a.addFault(Fault{Kind: EmptySegment, Position: at})
+	}
+	if i == 0 {
+		return
+	}
+	previous := &a.Segments[i-1]
+	if segment.Seq != previous.Seq+1 {
+		a.addFault(Fault{Kind: SequenceGap, Position: at, Detail: fmt.Sprintf("segment %d follows segment %d", segment.Seq, previous.Seq)})
+	}
+	if segment.opening != nil && previous.CRC != 0 && previous.endsIn == Sound && *segment.opening != previous.CRC {
+		detail := fmt.Sprintf("it continues from CRC %08x, but the segment before it ends at %08x", *segment.opening, previous.CRC)
+		a.addFault(Fault{Kind: BrokenChain, Position: at, Detail: detail})
+	}
+}
+
+func (a *assembler) apply(e event) {
+	if e.fault == nil || e.fault.Damage == Unproven {
+		for ; a.unfollowed < len(a.Faults); a.unfollowed++ {
+			a.Faults[a.unfollowed].Followed = true
+		}
+	}
+	switch {
+	case e.fault != nil:
+		a.addFault(*e.fault)
+	case e.span != nil:
+		a.addSpan(*e.span)
+	case e.state != nil:
+		a.setState(*e.state, e.Position)
+	case e.snapshot != nil:
+		a.Snapshots = append(a.Snapshots, *e.snapshot)
+		a.received = e.snapshot
+	case a.Metadata == nil:
+		a.Identity, a.Metadata = e.metadata.Identity, e.metadata.raw
+	case !bytes.Equal(a.Metadata, e.metadata.raw):
+		detail := fmt.Sprintf("it names member %x of cluster %x, but the log began as member %x of cluster %x",
+			e.metadata.MemberID, e.metadata.ClusterID, a.MemberID, a.ClusterID)
+		a.addFault(Fault{Kind: OtherIdentity, Position: e.Position, Detail: detail})
+	}
+}
+
+func (a *assembler) addFault(f Fault) {
+	if n := len(a.Faults); n > 0 && f.Kind == Unreadable {
+		if last := &a.Faults[n-1]; last.Kind == Unreadable && last.Segment == f.Segment && last.Offset+last.Size == f.Offset {
+			last.Size += f.Size
+			return
+		}
+	}
+	f.Before, f.Commit = a.end(), a.State.Commit
+	a.Faults = append(a.Faults, f)
+}
+
+// end is the index that the next entry should follow.
+func (a *assembler) end() uint64 { return max(a.lastEntry(), a.floor) }
+
+func (a *assembler) setState(state HardState, at Position) {
+	old := a.State
+	changedVote := state.Term == old.Term && old.Vote != 0 && state.Vote != old.Vote
+	if state.Term < old.Term || state.Commit < old.Commit || changedVote {
+		a.addFault(Fault{Kind: Disorder, Position: at, Detail: fmt.Sprintf(
+			"the HardState goes from term %d, vote %x, commit %d to term %d, vote %x, commit %d",
+			old.Term, old.Vote, old.Commit, state.Term, state.Vote, state.Commit)})
+	}
+	if s := a.received; s != nil && s.Index > old.Commit && s.Index <= state.Commit {
+		// A leader's snapshot that the log does not match voids what was not committed.
+		if term, ok := a.Term(s.Index); !ok || term != s.Term {
+			a.truncate(old.Commit + 1)
+			a.floor = s.Index
+		}
+	}
+	a.State, a.StateAt, a.received = state, at, nil
+	a.HighestState = higher(a.HighestState, state)
+}
+
+func higher(a, b HardState) HardState {
+	if b.Term > a.Term || b.Term == a.Term && b.Vote != 0 {
+		a.Term, a.Vote = b.Term, b.Vote
+	}
+	a.Commit = max(a.Commit, b.Commit)
+	return a
+}
+
+func (a *assembler) addSpan(s span) {
+	explained := false
+	for _, f := range a.Faults[a.unclosed:] {
+		explained = explained || f.LosesRecords()
+	}
+	if a.end() > 0 && s.first > a.end()+1 && !explained && !a.hasSnapshot(s.first-1) {
+		a.addFault(Fault{Kind: IndexGap, Position: s.Position})
+	}
+	lastTerm, _ := a.Term(a.lastEntry())
+	for ; a.unclosed < len(a.Faults); a.unclosed++ {
+		f := &a.Faults[a.unclosed]
+		f.After, f.Doubtful = s.first, f.LosesRecords() && s.term != lastTerm
+	}
+	if term, ok := a.Term(s.first); ok && term != s.term && s.first <= a.State.Commit {
+		a.addFault(Fault{Kind: Disorder, Position: s.Position, Detail: fmt.Sprintf(
+			"committed entry %d of term %d is replaced by one of term %d", s.first, term, s.term)})
+	} else if term, ok := a.Term(s.first - 1); ok && s.term < term {
+		a.addFault(Fault{Kind: Disorder, Position: s.Position, Detail: fmt.Sprintf(
+			"entry %d has term %d, after an entry of term %d", s.first, s.term, term)})
+	}
+	a.truncate(s.first)
+	a.spans, a.written, a.received = append(a.spans, s), append(a.written, s), nil
+}
+
+func (a *assembler) hasSnapshot(index uint64) bool {
+	for _, s := range a.Snapshots {
+		if s.Index == index {
+			return true
+		}
+	}
+	return false
+}
+
+// truncate drops the entries from index on.
+func (a *assembler) truncate(index uint64) {
+	for len(a.spans) > 0 {
+		last := &a.spans[len(a.spans)-1]
+		if last.first < index {
+			last.last = min(last.last, index-1)
+			return
+		}
+		a.spans = a.spans[:len(a.spans)-1]
+	}
+}

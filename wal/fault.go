@@ -1,0 +1,52 @@
+package wal
+
+// FaultKind names a way in which a log is unsound.
+type FaultKind string
+
+// The kinds of fault.
+const (
+	// Unreadable is a stretch of damaged bytes.
+	Unreadable FaultKind = "unreadable"
+	// Undecodable is a record with a good CRC that is not what its type says.
+	Undecodable FaultKind = "undecodable"
+	// BrokenChain is a segment whose leading CRC does not continue the one before.
+	BrokenChain FaultKind = "broken-chain"
+	// EmptySegment is a segment without a single record.
+	EmptySegment FaultKind = "empty-segment"
+	// SequenceGap is a segment whose number does not follow the one before.
+	SequenceGap FaultKind = "sequence-gap"
+	// OtherIdentity is a metadata record that differs from the first.
+	OtherIdentity FaultKind = "other-identity"
+	// IndexGap is a jump in the entries that no snapshot explains.
+	IndexGap FaultKind = "index-gap"
+	// Disorder is a term or commit that goes back, or a committed entry replaced.
+	Disorder FaultKind = "disorder"
+)
+
+// Fault is one unsound place in a log.
+type Fault struct {
+	Kind FaultKind
+	Position
+	Size   int64
+	Detail string
+
+	// Damage and LooksTorn are those of the first record of an Unreadable stretch.
+	Damage    Damage
+	LooksTorn bool
+
+	// Before is the last entry before the fault, and After the first one behind
+	// it, or 0 if there is none.
+	Before, After uint64
+	// Commit is the commit index that was known when the fault was reached.
+	Commit uint64
+	// Followed is set when whole records come after the fault.
+	Followed bool
+	// Doubtful is set when the term changes across the fault, so that what was
+	// lost may have replaced the entries in (Commit, Before].
+	Doubtful bool
+}
+
+// LosesRecords reports whether records are missing at the fault.
+func (f *Fault) LosesRecords() bool {
+	return f.Kind != OtherIdentity && f.Kind != Disorder && f.Kind != SequenceGap
+}

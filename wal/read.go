@@ -1,0 +1,217 @@
+package wal
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// maxSpanEntries bounds how far a seek to one entry has to scan.
+const maxSpanEntries = 4096
+
+// maxParallel bounds the memory in read buffers on a machine with many cores.
+const maxParallel = 8
+
+// span is a run of entries in one segment with consecutive indexes and one term.
+type span struct {
+	Position
+	seed        uint32
+	first, last uint64
+	term        uint64
+}
+
+// event is something in a segment that bears on the log as a whole. Exactly
+// one of the pointers is set.
+type event struct {
+	Position
+	span     *span
+	state    *HardState
+	snapshot *Snapshot
+	metadata *metadata
+	fault    *Fault
+}
+
+type metadata struct {
+	Identity
+	raw []byte
+}
+
+// SegmentSummary is what one pass found out about a segment.
+type SegmentSummary struct {
+	Segment
+	// End is the offset after the last sound record, and CRC the running value there.
+	End int64
+	CRC uint32
+	// Largest is the size of the largest record, which is at LargestAt.
+	Largest, LargestAt int64
+
+	events  []event
+	opening *uint32 // the value in the leading CRC record
+	endsIn  Damage
+}
+
+// Read scans every segment once, several at a time, and returns the log that
+// they hold. Damage is reported in the log's Faults, not as an error.
+//
+// If observe is not nil it sees every sound entry, replaced ones too. Calls for
+// one segment are in order; calls for different segments are concurrent.
+func Read(segments []Segment, observe func(*Entry)) (*Log, error) {
+	summaries := make([]SegmentSummary, len(segments))
+	done := make([]chan struct{}, len(segments))
+	var group errgroup.Group
+	group.SetLimit(min(runtime.GOMAXPROCS(0), maxParallel))
+	for i, segment := range segments {
+		done[i] = make(chan struct{})
+		summaries[i].Segment = segment
+		previousCRC := func() uint32 {
+			if i == 0 {
+				return 0
+			}
+			<-done[i-1]
+			return summaries[i-1].CRC
+		}
+		group.Go(func() error {
+			defer close(done[i])
+			pass := segmentPass{SegmentSummary: &summaries[i], observe: observe}
+			pass.entry.Segment = i
+			return pass.run(previousCRC)
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return assemble(summaries, false), nil
+}
+
+// segmentPass boils one segment's records down to events.
+type segmentPass struct {
+	*SegmentSummary
+	observe func(*Entry)
+
+	entry    Entry
+	open     *span     // the span that the next entry may extend
+	state    HardState // the newest in this segment
+	stateAt  Position
+	unsaid   bool // state is not yet in events
+	previous RecordType
+}
+
+func (p *segmentPass) run(previousCRC func() uint32) error {
+	file, err := os.Open(p.Path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	scanner := NewScanner(file, p.Size)
+	if h, ok := parseHeader(scanner.win.at(wordSize, maxHeaderSize), maxHeaderSize); !ok || h.kind != CRCRecord {
+		// etcd writes on into an emptied segment without a leading CRC record.
+		p.CRC = previousCRC()
+		scanner.seek(0, p.CRC)
+	}
+	for scanner.Next() {
+		p.take(scanner.Record())
+	}
+	p.sayState()
+	if err := scanner.Err(); err != nil {
+		return fmt.Errorf("read %s: %w", p.Path, err)
+	}
+	return nil
+}
+
+func (p *segmentPass) take(r *Record) {
+	at := Position{Segment: p.entry.Segment, Offset: r.Offset}
+	if p.endsIn = r.Damage; r.Damage != Sound {
+		fault := &Fault{Kind: Unreadable, Position: at, Size: r.Size, Damage: r.Damage, LooksTorn: r.LooksTorn}
+		p.add(event{Position: at, fault: fault})
+		return
+	}
+	p.End, p.CRC = r.Offset+r.Size, r.CRC
+	if r.Size > p.Largest {
+		p.Largest, p.LargestAt = r.Size, r.Offset
+	}
+	if err := p.decode(r, at); err != nil {
+		detail := fmt.Sprintf("a record of type %q passes its CRC but %v", r.Type.String(), err)
+		p.add(event{Position: at, fault: &Fault{Kind: Undecodable, Position: at, Size: r.Size, Detail: detail}})
+	}
+	p.previous = r.Type
+}
+
+func (p *segmentPass) decode(r *Record, at Position) (err error) {
+	switch r.Type {
+	case EntryRecord:
+		p.entry.Position = at
+		if err = r.Entry(&p.entry); err == nil {
+			p.takeEntry(r.Seed)
+		}
+	case StateRecord:
+		var state HardState
+		if state, err = r.HardState(); err == nil {
+			p.takeState(state, at)
+		}
+	case SnapshotRecord:
+		var snapshot Snapshot
+		if snapshot, err = r.Snapshot(); err == nil {
+			snapshot.Position = at
+			p.add(event{Position: at, snapshot: &snapshot})
+		}
+	case MetadataRecord:
+		var id Identity
+		if id, err = r.Identity(); err == nil {
+			p.add(event{Position: at, metadata: &metadata{id, bytes.Clone(r.Data)}})
+		}
+	case CRCRecord:
+		if r.Offset == 0 {
+			p.opening = new(r.CRC)
+		}
+	default:
+		return errors.New("etcd has no such type")
+	}
+	if err != nil {
+		return fmt.Errorf("does not decode: %w", err)
+	}
+	return nil
+}
+
+func (p *segmentPass) takeEntry(seed uint32) {
+	e := &p.entry
+	if s := p.open; s != nil && s.term == e.Term && s.last+1 == e.Index && e.Index-s.first < maxSpanEntries {
+		s.last = e.Index
+	} else {
+		s = &span{Position: e.Position, seed: seed, first: e.Index, last: e.Index, term: e.Term}
+		p.add(event{Position: e.Position, span: s})
+		p.open = s
+	}
+	if p.observe != nil {
+		p.observe(e)
+	}
+}
+
+// takeState drops the HardStates that merely advance the commit, which are
+// most of them, and keeps those that say something else.
+func (p *segmentPass) takeState(state HardState, at Position) {
+	routine := state.Term == p.state.Term && state.Vote == p.state.Vote && state.Commit >= p.state.Commit &&
+		(p.previous == EntryRecord || p.previous == StateRecord)
+	if !routine {
+		p.add(event{Position: at, state: new(state)})
+	}
+	p.state, p.stateAt, p.unsaid = state, at, routine
+}
+
+func (p *segmentPass) sayState() {
+	if p.unsaid {
+		p.events = append(p.events, event{Position: p.stateAt, state: new(p.state)})
+		p.unsaid = false
+	}
+}
+
+func (p *segmentPass) add(e event) {
+	p.sayState()
+	p.events, p.open = append(p.events, e), nil
+	if e.fault != nil {
+		p.previous = 0
+	}
+}
