@@ -1,0 +1,112 @@
+package etcdtest
+
+import (
+	"context"
+	"slices"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// AddLearner announces a learner at peerURL, and returns its ID.
+func (m *Member) AddLearner(peerURL string) uint64 {
+	m.t.Helper()
+	m.Do("add a learner", func(ctx context.Context, client *clientv3.Client) error {
+		_, err := client.MemberAddAsLearner(ctx, []string{peerURL})
+		return err
+	})
+	return m.idAt(peerURL)
+}
+
+// RemoveMember takes a member out of the cluster.
+func (m *Member) RemoveMember(id uint64) {
+	m.t.Helper()
+	m.Do("remove a member", func(ctx context.Context, client *clientv3.Client) error {
+		_, err := client.MemberRemove(ctx, id)
+		return err
+	})
+}
+
+// UpdatePeerURL changes the address that the cluster has for a member.
+func (m *Member) UpdatePeerURL(id uint64, peerURL string) {
+	m.t.Helper()
+	m.Do("update a member", func(ctx context.Context, client *clientv3.Client) error {
+		_, err := client.MemberUpdate(ctx, id, []string{peerURL})
+		return err
+	})
+}
+
+// Join adds a learner through the first member, starts it, and promotes it.
+func (c *Cluster) Join(release Release, flags ...string) *Member {
+	c.t.Helper()
+	sponsor, peerURL := c.Members[0], FreeURL(c.t)
+	id := sponsor.AddLearner(peerURL)
+	// The newcomer may ask any of them for the members, and must get the same list.
+	for _, m := range c.Running() {
+		m.CatchUp()
+	}
+	newcomer := c.appendMember(peerURL, FreeURL(c.t))
+	var peers []string
+	for _, listed := range sponsor.members() {
+		name := listed.Name
+		if listed.ID == id {
+			name = newcomer.Name
+		}
+		peers = append(peers, name+"="+listed.PeerURLs[0])
+	}
+	newcomer.flags = slices.Concat(timingFlags(len(c.Members)), c.bootstrapFlags(peers), []string{"--initial-cluster-state=existing"})
+	newcomer.Start(release, flags...)
+	sponsor.Do("promote a learner", func(ctx context.Context, client *clientv3.Client) error {
+		_, err := client.MemberPromote(ctx, id)
+		return err
+	})
+	newcomer.CatchUp()
+	return newcomer
+}
+
+// Remove stops a member and takes it out of the cluster, which must keep a quorum.
+func (c *Cluster) Remove(leaver *Member) {
+	c.t.Helper()
+	leaver.Stop()
+	c.Members = slices.DeleteFunc(c.Members, func(m *Member) bool { return m == leaver })
+	c.Members[0].RemoveMember(c.Members[0].idAt(leaver.PeerURL))
+}
+
+// Leader waits until a running member leads, and returns it.
+func (c *Cluster) Leader() (leader *Member) {
+	c.t.Helper()
+	Eventually(c.t, "a member leads", func() bool {
+		for _, m := range c.Running() {
+			if status := m.Status(); status.Leader == status.Header.MemberId {
+				leader = m
+			}
+		}
+		return leader != nil
+	})
+	return leader
+}
+
+func (m *Member) members() (members []*etcdserverpb.Member) {
+	m.t.Helper()
+	// 3.4 lists the members without asking the leader how far it must be.
+	m.CatchUp()
+	m.Do("list the members", func(ctx context.Context, client *clientv3.Client) error {
+		response, err := client.MemberList(ctx)
+		if err == nil {
+			members = response.Members
+		}
+		return err
+	})
+	return members
+}
+
+func (m *Member) idAt(peerURL string) uint64 {
+	m.t.Helper()
+	for _, listed := range m.members() {
+		if slices.Contains(listed.PeerURLs, peerURL) {
+			return listed.ID
+		}
+	}
+	m.t.Fatalf("%s knows no member at %s", m.Name, peerURL)
+	return 0
+}
