@@ -18,16 +18,11 @@ type assembler struct {
 	unfollowed int
 }
 
-// assemble joins the segments. With stopAtDamage it ends the log at the first
-// damage in the last segment, as etcd does.
-func assemble(segments []SegmentSummary, stopAtDamage bool) *Log {
+func assemble(segments []SegmentSummary) *Log {
 	a := assembler{Log: &Log{Segments: segments}}
 	for i := range segments {
 		a.joinSegment(i)
 		for _, e := range segments[i].events {
-			if stopAtDamage && i == len(segments)-1 && e.fault != nil && e.fault.Kind == Unreadable {
-				break
-			}
 			a.apply(e)
 		}
 	}
@@ -67,7 +62,10 @@ func (a *assembler) apply(e event) {
 		a.setState(*e.state, e.Position)
 	case e.snapshot != nil:
 		a.Snapshots = append(a.Snapshots, *e.snapshot)
-		a.received = e.snapshot
+		// The member's own snapshot may be logged between a leader's and its HardState.
+		if a.received == nil || e.snapshot.Index > a.received.Index {
+			a.received = e.snapshot
+		}
 	case a.Metadata == nil:
 		a.Identity, a.Metadata = e.metadata.Identity, e.metadata.raw
 	case !bytes.Equal(a.Metadata, e.metadata.raw):
@@ -99,15 +97,24 @@ func (a *assembler) setState(state HardState, at Position) {
 			"the HardState goes from term %d, vote %x, commit %d to term %d, vote %x, commit %d",
 			old.Term, old.Vote, old.Commit, state.Term, state.Vote, state.Commit)})
 	}
-	if s := a.received; s != nil && s.Index > old.Commit && s.Index <= state.Commit {
-		// A leader's snapshot that the log does not match voids what was not committed.
-		if term, ok := a.Term(s.Index); !ok || term != s.Term {
-			a.truncate(old.Commit + 1)
-			a.floor = s.Index
-		}
+	if a.received != nil && a.received.Index <= state.Commit {
+		a.install(a.received)
 	}
 	a.State, a.StateAt, a.received = state, at, nil
 	a.HighestState = higher(a.HighestState, state)
+}
+
+// install voids what was not committed, if s is a leader's snapshot that the
+// log does not match.
+func (a *assembler) install(s *Snapshot) {
+	// Until a HardState is read, one below the first entry is just an old snapshot.
+	if s.Index <= a.State.Commit || a.State == (HardState{}) && s.Index < a.First() {
+		return
+	}
+	if term, ok := a.Term(s.Index); !ok || term != s.Term {
+		a.truncate(a.State.Commit + 1)
+		a.floor = s.Index
+	}
 }
 
 func higher(a, b HardState) HardState {
@@ -119,6 +126,10 @@ func higher(a, b HardState) HardState {
 }
 
 func (a *assembler) addSpan(s span) {
+	// Entries that arrive with a snapshot are logged before its HardState.
+	if a.received != nil && a.received.Index+1 == s.first {
+		a.install(a.received)
+	}
 	explained := false
 	for _, f := range a.Faults[a.unclosed:] {
 		explained = explained || f.LosesRecords()

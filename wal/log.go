@@ -23,12 +23,13 @@ type Log struct {
 }
 
 // AsEtcdReads returns the log that etcd would be left with, had it cut the last
-// segment at its first damage.
+// segment at its first damage. That segment's End and CRC are those of the cut.
 func (l *Log) AsEtcdReads() *Log {
-	if len(l.Faults) == 0 {
+	last := len(l.Segments) - 1
+	if last < 0 || l.Segments[last].beforeDamage == nil {
 		return l
 	}
-	return assemble(l.Segments, true)
+	return assemble(append(l.Segments[:last:last], *l.Segments[last].beforeDamage))
 }
 
 // First returns the lowest index that the log holds, or 0 if it has no entries.

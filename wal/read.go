@@ -52,6 +52,8 @@ type SegmentSummary struct {
 	events  []event
 	opening *uint32 // the value in the leading CRC record
 	endsIn  Damage
+	// beforeDamage is the summary as it stood at the first damage, if there is any.
+	beforeDamage *SegmentSummary
 }
 
 // Read scans every segment once, several at a time, and returns the log that
@@ -84,7 +86,7 @@ func Read(segments []Segment, observe func(*Entry)) (*Log, error) {
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	return assemble(summaries, false), nil
+	return assemble(summaries), nil
 }
 
 // segmentPass boils one segment's records down to events.
@@ -124,6 +126,10 @@ func (p *segmentPass) run(previousCRC func() uint32) error {
 
 func (p *segmentPass) take(r *Record) {
 	at := Position{Segment: p.entry.Segment, Offset: r.Offset}
+	if r.Damage != Sound && p.beforeDamage == nil {
+		p.sayState()
+		p.beforeDamage = new(*p.SegmentSummary)
+	}
 	if p.endsIn = r.Damage; r.Damage != Sound {
 		fault := &Fault{Kind: Unreadable, Position: at, Size: r.Size, Damage: r.Damage, LooksTorn: r.LooksTorn}
 		p.add(event{Position: at, fault: fault})
@@ -164,6 +170,9 @@ func (p *segmentPass) decode(r *Record, at Position) (err error) {
 			p.add(event{Position: at, metadata: &metadata{id, bytes.Clone(r.Data)}})
 		}
 	case CRCRecord:
+		if len(r.Data) > 0 {
+			return errors.New("has data, which that type never has")
+		}
 		if r.Offset == 0 {
 			p.opening = new(r.CRC)
 		}
@@ -215,3 +224,6 @@ func (p *segmentPass) add(e event) {
 		p.previous = 0
 	}
 }
+
+// Continues reports whether the segment opens with the running CRC given.
+func (s *SegmentSummary) Continues(crc uint32) bool { return s.opening != nil && *s.opening == crc }
