@@ -1,6 +1,7 @@
 package entries
 
 import (
+	"path"
 	"strings"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -13,8 +14,7 @@ import (
 // etcd's API. Values appear as their sizes unless asked for. Passwords, their
 // hashes and tokens never appear.
 func (e *Entry) AppendJSON(dst []byte, values bool) []byte {
-	out := text.JSON{Buf: dst}
-	out.Open('{')
+	out := text.JSON{Buf: append(dst, '{')} // Open would put a comma after whatever dst holds
 	switch {
 	case e.Change != nil:
 		appendChange(&out, e.Change)
@@ -45,7 +45,7 @@ func appendV2(out *text.JSON, r *V2Request, values bool) {
 	}
 	switch {
 	case r.Value == "":
-	case values && strings.HasPrefix(r.Path, "/1/"): // /2 holds password hashes
+	case values && strings.HasPrefix(path.Clean(r.Path), "/1/"): // /2 holds password hashes
 		out.Bytes("value", []byte(r.Value))
 	default:
 		out.Size("value", len(r.Value))

@@ -134,8 +134,12 @@ func (e *Entry) checkVersions() error {
 	return nil
 }
 
-// ClusterVersion returns the version that a ClusterVersionSet entry sets.
+// ClusterVersion returns the version that a ClusterVersionSet entry sets, and
+// none for any other kind.
 func (e *Entry) ClusterVersion() release.Version {
+	if e.Kind != ClusterVersionSet {
+		return release.Version{}
+	}
 	version, _ := release.ParseVersion(string(fieldBytes(e.body, 1))) // checked by Decode
 	return version
 }

@@ -30,7 +30,7 @@ type batch struct {
 	ready sync.WaitGroup
 }
 
-var batches = sync.Pool{New: func() any { return &batch{buf: make([]byte, batchBytes)} }}
+var batches = sync.Pool{New: func() any { return new(batch) }}
 
 func (b *batch) release() {
 	b.ready.Wait()
@@ -47,6 +47,9 @@ func (b *batch) load(db *DB) {
 		}
 	}
 	slices.SortFunc(b.order, func(i, j int) int { return cmp.Compare(b.refs[i].id, b.refs[j].id) })
+	if size := int(min(batchBytes, db.Size)); len(b.buf) < size {
+		b.buf = make([]byte, size)
+	}
 	free := b.buf
 	for rest := b.order; len(rest) > 0 && len(free) >= pageSize; {
 		first, n := b.refs[rest[0]].id, 1

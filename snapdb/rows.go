@@ -165,3 +165,6 @@ func decodeBool(value []byte) (bool, error) {
 	}
 	return value[0] == 1, nil
 }
+
+// ErrMalformed marks a row that is not the protobuf message that its bucket holds.
+var ErrMalformed = wire.ErrMalformed

@@ -40,7 +40,7 @@ var ErrStop = errors.New("stop")
 // Scan describes a pass over one bucket.
 type Scan struct {
 	Bucket Bucket
-	// From is the first key wanted, or nil.
+	// From is the lowest key wanted, or nil. A backward scan ends there.
 	From []byte
 	// Backward goes from the last key to the first.
 	Backward bool

@@ -44,8 +44,11 @@ type State struct {
 	// ScheduledCompaction is above FinishedCompaction while one is under way.
 	ScheduledCompaction, FinishedCompaction int64
 
-	// Partial is set when damage hid some of the above.
+	// Partial is set when damage hid some rows of the small buckets.
 	Partial bool
+	// RevisionHidden is set when damage hid the newest keys, so that the true
+	// revision may be higher.
+	RevisionHidden bool
 }
 
 // Compacted returns the lowest revision that can be read, or 0 if all can. etcd
@@ -68,11 +71,13 @@ func (db *DB) ReadState() (*State, error) {
 			return nil, err
 		}
 	}
-	err := db.Scan(Scan{Bucket: KeyBucket, Backward: true, Damaged: func(*PageError) {}}, func(item *Item) error {
+	hidden := func(*PageError) { state.RevisionHidden = true }
+	err := db.Scan(Scan{Bucket: KeyBucket, Backward: true, Damaged: hidden}, func(item *Item) error {
 		if revision, err := ParseRevision(item.Key); err == nil {
 			state.Revision = revision.Main
 			return ErrStop
 		}
+		state.RevisionHidden = true
 		return nil
 	})
 	state.Revision = max(state.Revision, state.Compacted())

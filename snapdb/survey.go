@@ -1,6 +1,9 @@
 package snapdb
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // maxPageErrors bounds what a survey keeps of a file that is mostly damage.
 const maxPageErrors = 10_000
@@ -54,7 +57,7 @@ func (db *DB) Survey(visit func(Bucket, *Item) error) (*Survey, error) {
 		w.bucket = usage.Bucket
 		w.visit = func(item *Item) error {
 			if item.isBucket {
-				holder := ref{id: PageID(item.Offset / int64(db.Meta.PageSize)), low: item.Key, high: item.Key}
+				holder := ref{id: PageID(item.Offset / int64(db.Meta.PageSize)), low: item.Key, high: slices.Concat(item.Key, []byte{0})}
 				return w.fault(holder, BadElement, "has a nested bucket, which etcd never makes")
 			}
 			usage.Keys++

@@ -3,6 +3,7 @@ package text
 import (
 	"encoding/base64"
 	"strconv"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -118,8 +119,11 @@ func appendQuoted(dst, data []byte, lossy bool) (_ []byte, ok bool) {
 			dst = append(dst, '\\', byte(r))
 		case r == '\n':
 			dst = append(dst, '\\', 'n')
-		case r <= 0xffff && (!strconv.IsPrint(r) || r == utf8.RuneError):
-			dst = append(dst, '\\', 'u', hex[r>>12], hex[r>>8&15], hex[r>>4&15], hex[r&15])
+		case !strconv.IsPrint(r) || r == utf8.RuneError:
+			var units [2]uint16
+			for _, u := range utf16.AppendRune(units[:0], r) {
+				dst = append(dst, '\\', 'u', hex[u>>12], hex[u>>8&15], hex[u>>4&15], hex[u&15])
+			}
 		default:
 			dst = append(dst, data[:size]...)
 		}

@@ -3,6 +3,7 @@ package text
 
 import (
 	"encoding/binary"
+	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -77,18 +78,27 @@ func Shell(s string) string {
 // Count returns "1 entry" or "2 entries".
 func Count[N ~int | ~int64 | ~uint64](n N, noun string) string {
 	if n != 1 {
-		if stem, ok := strings.CutSuffix(noun, "ry"); ok {
-			noun = stem + "rie"
-		}
-		noun += "s"
+		noun = plural(noun)
 	}
-	return strconv.FormatInt(int64(n), 10) + " " + noun
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+func plural(noun string) string {
+	if stem, ok := strings.CutSuffix(noun, "ry"); ok {
+		return stem + "ries"
+	}
+	for _, ending := range []string{"s", "x", "ch", "sh"} {
+		if strings.HasSuffix(noun, ending) {
+			return noun + "es"
+		}
+	}
+	return noun + "s"
 }
 
 // Span returns "entry 5" or "entries 5 to 9".
 func Span[N ~int64 | ~uint64](noun string, first, last N) string {
 	if first == last {
-		return noun + " " + strconv.FormatInt(int64(first), 10)
+		return fmt.Sprintf("%s %d", noun, first)
 	}
-	return Count(2, noun)[2:] + " " + strconv.FormatInt(int64(first), 10) + " to " + strconv.FormatInt(int64(last), 10)
+	return fmt.Sprintf("%s %d to %d", plural(noun), first, last)
 }
