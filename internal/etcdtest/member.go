@@ -38,7 +38,7 @@ const (
 
 // A server logs this once its own first proposal is applied, and so after
 // every entry that was in its log.
-const readyMessage = "ready to serve client requests"
+const readyMessage = "serving client traffic insecurely"
 
 // Open returns a stopped member for an existing data dir, which a run changes.
 // It is named like the first member of a cluster, and listens on new ports, so
