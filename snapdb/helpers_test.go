@@ -32,6 +32,13 @@ const smallPage = 1024
 // rows is the content of a backend, by bucket and key.
 type rows map[Bucket]map[string]string
 
+func (r rows) add(bucket Bucket, key, value []byte) {
+	if r[bucket] == nil {
+		r[bucket] = map[string]string{}
+	}
+	r[bucket][string(key)] = string(value)
+}
+
 // numbered returns the rows of revisions 1 to count.
 func numbered(count, valueSize int) map[string]string {
 	items := map[string]string{}
@@ -79,10 +86,7 @@ func survey(t rapid.TB, db *DB) (*Survey, rows) {
 	t.Helper()
 	found := rows{}
 	result, err := db.Survey(func(bucket Bucket, item *Item) error {
-		if found[bucket] == nil {
-			found[bucket] = map[string]string{}
-		}
-		found[bucket][string(item.Key)] = string(item.Value)
+		found.add(bucket, item.Key, item.Value)
 		return nil
 	})
 	must(t, err)

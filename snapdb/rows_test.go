@@ -65,6 +65,23 @@ func decodeAll[T any](t *testing.T, db *DB, bucket Bucket, decode func(*Item) (T
 	return all
 }
 
+func decodeRow(bucket Bucket, key, value string) (err error) {
+	item := &Item{Key: []byte(key), Value: []byte(value)}
+	switch bucket {
+	case KeyBucket:
+		err = new(KeyValue).Decode(item)
+	case LeaseBucket:
+		_, err = DecodeLease(item)
+	case AuthUsersBucket:
+		_, err = DecodeUser(item)
+	case AuthRolesBucket:
+		_, err = DecodeRole(item)
+	default:
+		err = (&State{Roster: NewRoster()}).Set(bucket, item)
+	}
+	return err
+}
+
 func TestStateAsEtcdWritesIt(t *testing.T) {
 	log := zap.NewNop()
 	db := writtenByEtcd(t, func(store backend.Backend) {
@@ -198,21 +215,7 @@ func TestBadRowsAreErrors(t *testing.T) {
 		{AlarmBucket, "\xff", ""},
 	}
 	for _, test := range tests {
-		item := &Item{Key: []byte(test.key), Value: []byte(test.value)}
-		var err error
-		switch test.bucket {
-		case KeyBucket:
-			err = new(KeyValue).Decode(item)
-		case LeaseBucket:
-			_, err = DecodeLease(item)
-		case AuthUsersBucket:
-			_, err = DecodeUser(item)
-		case AuthRolesBucket:
-			_, err = DecodeRole(item)
-		default:
-			err = (&State{Roster: NewRoster()}).Set(test.bucket, item)
-		}
-		if err == nil || errors.Is(err, ErrUnknownKey) {
+		if err := decodeRow(test.bucket, test.key, test.value); err == nil || errors.Is(err, ErrUnknownKey) {
 			t.Errorf("%q: got %v", test, err)
 		}
 	}

@@ -34,7 +34,7 @@ func EtcdBuckets() []Bucket {
 // Known reports whether etcd has a bucket of this name.
 func (b Bucket) Known() bool { return slices.Contains(EtcdBuckets(), b) }
 
-// ErrStop, returned by a visitor, ends a scan without an error.
+// ErrStop is what a visitor returns to end a [DB.Scan] without an error.
 var ErrStop = errors.New("stop")
 
 // Scan describes a pass over one bucket.

@@ -86,6 +86,8 @@ func DecodeSnap(content []byte) (*Snap, error) {
 func (s *Snap) Name() string { return fmt.Sprintf("%016x-%016x.snap", s.Term, s.Index) }
 
 // SnapDBName returns the name of the backend that came with a leader's snapshot.
+//
+//nolint:revive // named after the .snap.db suffix, not the package
 func SnapDBName(index uint64) string { return fmt.Sprintf("%016x.snap.db", index) }
 
 // Encode returns the bytes of the .snap file.

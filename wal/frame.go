@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"strconv"
+
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // Fixed by the disk format.
@@ -11,9 +13,9 @@ const (
 	wordSize   = 8
 	sectorSize = 512
 
-	typeTag = 1<<3 | 0
-	crcTag  = 2<<3 | 0
-	dataTag = 3<<3 | 2
+	typeTag = 1<<3 | byte(protowire.VarintType)
+	crcTag  = 2<<3 | byte(protowire.VarintType)
+	dataTag = 3<<3 | byte(protowire.BytesType)
 )
 
 // MaxRecordSize bounds what a damaged length can make a reader allocate. etcd

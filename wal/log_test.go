@@ -128,7 +128,10 @@ func TestNoAllocationPerRecord(t *testing.T) {
 		yielded.Store(0)
 		log, err := Read(segments, func(*Entry) { observed.Add(1) })
 		must(t, err)
-		for range log.Entries(0, math.MaxUint64) {
+		for _, err := range log.Entries(0, math.MaxUint64) {
+			if err != nil {
+				t.Fatal(err)
+			}
 			yielded.Add(1)
 		}
 	})
