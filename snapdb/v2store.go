@@ -214,3 +214,10 @@ func (n *v2Node) visible() map[string]*v2Node {
 	maps.DeleteFunc(children, func(name string, _ *v2Node) bool { return strings.HasPrefix(name, "_") })
 	return children
 }
+
+// DropUserContent removes everything outside /0, and the history of its changes.
+func (s *V2Store) DropUserContent() {
+	index := s.tree.CurrentIndex
+	s.tree = NewV2Store().tree
+	s.tree.CurrentIndex = index
+}

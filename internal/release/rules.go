@@ -163,7 +163,7 @@ func (r PatchRange) String() string {
 // PatchRanges splits the known patches of v's minor wherever the rules change.
 func PatchRanges(v Version) []PatchRange {
 	var ranges []PatchRange
-	for patch := v.Series(); Newest(v).AtLeast(patch); patch.Patch++ {
+	for patch, newest := v.Series(), Newest(v); patch.Series() == newest.Series() && newest.AtLeast(patch); patch.Patch++ {
 		if n := len(ranges); n > 0 && RulesFor(ranges[n-1].First) == RulesFor(patch) {
 			ranges[n-1].Last = patch
 		} else {

@@ -81,7 +81,7 @@ var table = []series{
 			RepairsPromotion:    true,
 			UpdateClearsLearner: true,
 			DiesOnGoneMember:    true,
-			SkipsGonePromotion: true,
+			SkipsGonePromotion:  true,
 			TooNewMessage:       serverTooOld,
 			V2:                  V2Translated,
 			RefusesV2Keys:       true,

@@ -131,3 +131,20 @@ func appendQuoted(dst, data []byte, lossy bool) (_ []byte, ok bool) {
 	}
 	return append(dst, '"'), true
 }
+
+// SafeJSON escapes the characters that encoding/json lets through and a terminal
+// acts on. They can occur only inside strings.
+func SafeJSON(encoded []byte) []byte {
+	safe := make([]byte, 0, len(encoded))
+	for len(encoded) > 0 {
+		r, size := utf8.DecodeRune(encoded)
+		if r < 0x7f {
+			safe = append(safe, byte(r))
+		} else {
+			quoted, _ := appendQuoted(nil, encoded[:size], true)
+			safe = append(safe, quoted[1:len(quoted)-1]...)
+		}
+		encoded = encoded[size:]
+	}
+	return safe
+}

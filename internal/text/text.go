@@ -102,3 +102,12 @@ func Span[N ~int64 | ~uint64](noun string, first, last N) string {
 	}
 	return fmt.Sprintf("%s %d to %d", plural(noun), first, last)
 }
+
+// Command returns an etcdmend command line that is safe to paste.
+func Command(args ...string) string {
+	line := "etcdmend"
+	for _, arg := range args {
+		line += " " + Shell(arg)
+	}
+	return line
+}

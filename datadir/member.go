@@ -1,0 +1,218 @@
+// Package datadir finds the files of one etcd member and joins what they say
+// into one state: its log, snapshots, backend and membership. It never writes
+// to them. Damage is kept as data for package verify to judge.
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+// Options adjust Open.
+type Options struct {
+	// WALDir is etcd's --wal-dir, for a WAL kept outside the data dir.
+	WALDir string
+	// Live reads the files even while etcd is running on them.
+	Live bool
+	// WholeMember reads the whole data dir when the path is its member/snap/db.
+	WholeMember bool
+}
+
+// Member is the files of one member, as far as they could be read.
+type Member struct {
+	*Layout
+	// Running is set when etcd was running on the files as they were read.
+	Running bool
+
+	// Log is nil without a WAL.
+	Log *wal.Log
+	// Events are the entries in force that bear on a start, by index.
+	Events []Event
+	// SnapFiles are in the order that etcd tries them: newest name first.
+	SnapFiles []*SnapFile
+	// Backend is the db file, or nil. See [Start] for the one that etcd would use.
+	Backend *Backend
+	// Received are the .snap.db files.
+	Received []*Backend
+
+	// lastWriterOmitsType is set when the last entry has the form that only 3.7 writes.
+	lastWriterOmitsType bool
+}
+
+// SnapFile is a .snap file.
+type SnapFile struct {
+	Path string
+	// Snap is nil, and Err says why, for a file that etcd would pass over.
+	*snapdb.Snap
+	// V2 is nil, and Err says why, for a store that etcd would die on.
+	V2  *snapdb.V2Store
+	Err error
+}
+
+// Backend is a bbolt file.
+type Backend struct {
+	Path string
+	Size int64
+	// DB is nil for an empty file, which etcd takes for a new backend, and when
+	// Err is set.
+	DB  *snapdb.DB
+	Err *snapdb.MetaError
+	// State is never nil: without a DB it is that of a new backend.
+	*snapdb.State
+}
+
+// Open reads whatever path stands for: a data dir, a part of one, a backup, or
+// an archive with one of those. It scans the WAL once, and the small buckets of
+// the backend.
+func Open(path string, options Options) (m *Member, err error) {
+	layout, err := Locate(path, options.WALDir)
+	if errors.Is(err, errArchive) {
+		err = layout.unpack()
+	} else if root := layout.Enclosing(); err == nil && options.WholeMember && root != "" {
+		layout, err = Locate(root, options.WALDir)
+	}
+	var running bool
+	if err == nil {
+		running, err = layout.locked()
+	}
+	if running && !options.Live {
+		err = fmt.Errorf("%s: %w", path, ErrRunning)
+	}
+	if err == nil {
+		m, err = Read(layout)
+	}
+	if err != nil {
+		return nil, errors.Join(err, layout.removeUnpacked())
+	}
+	m.Running = running
+	return m, nil
+}
+
+func (l *Layout) locked() (locked bool, err error) {
+	if l.DB != "" {
+		locked, err = disk.DBLocked(l.DB)
+	}
+	if !locked && err == nil && len(l.Segments) > 0 {
+		locked, err = disk.SegmentLocked(l.Segments[len(l.Segments)-1].Path)
+	}
+	return locked, err
+}
+
+func (l *Layout) removeUnpacked() error {
+	if l.unpacked == "" {
+		return nil
+	}
+	return os.RemoveAll(l.unpacked)
+}
+
+// Read is Open for a caller that has located the files and holds their locks.
+func Read(layout *Layout) (*Member, error) {
+	m := &Member{Layout: layout}
+	// The backend comes first: under a running etcd the log then cannot seem behind it.
+	for _, step := range []func() error{m.readBackends, m.readSnaps, m.readLog} {
+		if err := step(); err != nil {
+			return nil, errors.Join(err, m.Close())
+		}
+	}
+	return m, nil
+}
+
+// Close releases the files, and removes what was unpacked from an archive.
+func (m *Member) Close() error {
+	var errs []error
+	for _, backend := range append(m.Received, m.Backend) {
+		if backend != nil && backend.DB != nil {
+			errs = append(errs, backend.DB.Close())
+			backend.DB = nil
+		}
+	}
+	return errors.Join(append(errs, m.removeUnpacked())...)
+}
+
+func (m *Member) readSnaps() error {
+	for _, path := range slices.Backward(m.Snaps) {
+		file := &SnapFile{Path: path}
+		switch file.Snap, file.Err = snapdb.ReadSnap(path); {
+		case file.Err == nil:
+			file.V2, file.Err = snapdb.ParseV2Store(file.Store)
+			if file.Err != nil {
+				file.V2 = nil
+			}
+		case errors.Is(file.Err, fs.ErrNotExist): // purged under us, or a dangling link
+			continue
+		case !errors.Is(file.Err, snapdb.ErrBadSnap):
+			return file.Err
+		}
+		m.SnapFiles = append(m.SnapFiles, file)
+	}
+	return nil
+}
+
+func (m *Member) readBackends() (err error) {
+	if m.DB != "" {
+		if m.Backend, err = OpenBackend(m.DB); err != nil {
+			return err
+		}
+	}
+	for _, path := range m.SnapDBs {
+		backend, err := OpenBackend(path)
+		if err != nil {
+			return err
+		}
+		m.Received = append(m.Received, backend)
+	}
+	return nil
+}
+
+// OpenBackend reads one bbolt file. The caller closes its DB, if that is not nil.
+func OpenBackend(path string) (*Backend, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	backend := newBackend(path)
+	if backend.Size = info.Size(); backend.Size == 0 && info.Mode().IsRegular() {
+		return backend, nil
+	}
+	backend.DB, err = snapdb.Open(path)
+	if errors.As(err, &backend.Err) {
+		backend.Partial = true
+		return backend, nil
+	} else if err != nil {
+		return nil, err
+	}
+	if backend.State, err = backend.DB.ReadState(); err != nil {
+		return nil, errors.Join(err, backend.DB.Close())
+	}
+	return backend, nil
+}
+
+func newBackend(path string) *Backend {
+	return &Backend{Path: path, State: &snapdb.State{Roster: snapdb.NewRoster(), Revision: 1}}
+}
+
+// ID returns the member's ID, or 0 without a WAL.
+func (m *Member) ID() snapdb.ID {
+	if m.Log == nil {
+		return 0
+	}
+	return snapdb.ID(m.Log.MemberID)
+}
+
+// ClusterID returns the cluster's ID, or 0 without a WAL.
+func (m *Member) ClusterID() snapdb.ID {
+	if m.Log == nil {
+		return 0
+	}
+	return snapdb.ID(m.Log.ClusterID)
+}
+
+// SegmentPath returns the file that a WAL position lies in.
+func (m *Member) SegmentPath(at wal.Position) string { return m.Segments[at.Segment].Path }

@@ -1,0 +1,249 @@
+// Package downgrade says whether an etcd release will start on a member's files,
+// and changes the files so that it will.
+//
+// [Check] follows the start of one exact release: the snapshot that it picks,
+// where it takes the members and the version from, the entries that it replays,
+// and each fatal check on the way. [Run] covers what it would die on with a
+// forced snapshot.
+package downgrade
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+// Target is an etcd release to start.
+type Target = release.Target
+
+// ParseTarget reads "3.5", "v3.5" or "3.5.21". A bare minor stands for its newest known patch.
+func ParseTarget(text string) (Target, error) { return release.ParseTarget(text) }
+
+// Verdict is about one member, given a quorum of compatible peers, and taking
+// the tail of its log as committed.
+type Verdict string
+
+// The verdicts.
+const (
+	OK Verdict = "ok"
+	// Blocked means that etcd dies or hangs.
+	Blocked Verdict = "blocked"
+	// Unsafe means that etcd starts, but with the wrong members, lost data or the like.
+	Unsafe Verdict = "unsafe"
+)
+
+// Report is the answer for one target.
+type Report struct {
+	Target   snapdb.Version  `json:"target"`
+	Verdict  Verdict         `json:"verdict"`
+	Findings verify.Findings `json:"findings"`
+	// OtherPatches are the patches of a bare minor that get another verdict.
+	OtherPatches []PatchVerdict `json:"other_patches,omitempty"`
+}
+
+// PatchVerdict is the verdict for a run of patch releases.
+type PatchVerdict struct {
+	First   snapdb.Version `json:"first"`
+	Last    snapdb.Version `json:"last"`
+	Verdict Verdict        `json:"verdict"`
+}
+
+// CheckOptions are the flags of etcd that bear on its start.
+type CheckOptions struct {
+	// MaxLearners is --max-learners, of 3.6 and later. 0 means etcd's default, 1.
+	MaxLearners int
+}
+
+// Check says whether a release will start on a data dir and keep running. For a
+// backup it answers for the data dir that a restore would make. It includes
+// package verify's checks.
+func Check(m *datadir.Member, target Target, options CheckOptions) (*Report, error) {
+	return newChecker(m, options).report(target)
+}
+
+// CheckAll is Check for each known minor, oldest first.
+func CheckAll(m *datadir.Member, options CheckOptions) ([]*Report, error) {
+	c := newChecker(m, options)
+	var reports []*Report
+	for _, version := range release.Known() {
+		report, err := c.report(Target{Version: version, Bare: true})
+		if err != nil {
+			return nil, err
+		}
+		reports = append(reports, report)
+	}
+	return reports, nil
+}
+
+// EmptyReport is the answer for a directory that etcd has not yet used.
+func EmptyReport(target Target, path string) *Report {
+	return &Report{Target: target.Version, Verdict: OK, Findings: verify.Findings{{
+		ID: FirstBoot, Severity: verify.Info, File: path, Message: "There is no data yet, so etcd would start a new member.", Remedy: "Nothing to do.",
+	}}}
+}
+
+type checker struct {
+	member  *datadir.Member
+	options CheckOptions
+	exam    *verify.Exam
+}
+
+func newChecker(m *datadir.Member, options CheckOptions) *checker {
+	return &checker{member: m, options: options, exam: verify.NewExam(m)}
+}
+
+func (c *checker) report(target Target) (*Report, error) {
+	m := c.member
+	if m.Form == datadir.Fragment {
+		return nil, fmt.Errorf("%s is only a part of a data dir, and a start depends on all of it; give the data dir, or a backup", m.Path)
+	}
+	findings, err := c.findings(target.Version)
+	if err != nil {
+		return nil, err
+	}
+	c.prescribe(findings, target)
+	report := &Report{Target: target.Version, Verdict: verdictOf(findings)}
+	if target.Bare {
+		if report.OtherPatches, err = c.otherPatches(target.Version, report.Verdict); err != nil {
+			return nil, err
+		}
+	}
+	report.Findings = verify.Conclude(m, append(findings, c.remarks(target, report.OtherPatches)...))
+	return report, nil
+}
+
+func (c *checker) findings(version release.Version) (verify.Findings, error) {
+	findings, err := c.exam.Damage(version)
+	return append(findings, c.walk(version)...), err
+}
+
+func (c *checker) walk(version release.Version) verify.Findings {
+	m := c.member
+	if m.Form == datadir.BackendFile {
+		return walk(m, restored(m.Backend), version, c.options.MaxLearners)
+	}
+	from := originOf(m, version)
+	findings := walk(m, from, version, c.options.MaxLearners)
+	// What follows from a damaged start says nothing more.
+	if start := m.Start(version); m.Log == nil || start.Segment < 0 || start.Gap != nil || from.backend.Partial || from.backend.ConsistentIndex < from.index {
+		findings = slices.DeleteFunc(findings, func(f verify.Finding) bool { return f.ID == MembersWrong || f.ID == MembersReplay })
+	}
+	return findings
+}
+
+// restored is the start after `etcdutl snapshot restore`, which keeps the
+// versions in the db, and replaces its members and the log.
+func restored(backup *datadir.Backend) origin {
+	state := *backup.State
+	state.Roster = snapdb.NewRoster()
+	return origin{store: snapdb.NewV2Store(), backend: &state, dbFile: backup.Path}
+}
+
+func verdictOf(findings verify.Findings) Verdict {
+	verdict := OK
+	for _, f := range findings.Errors() {
+		if f.Effect != verify.RunsWrong {
+			return Blocked
+		}
+		verdict = Unsafe
+	}
+	return verdict
+}
+
+func (c *checker) otherPatches(newest release.Version, verdict Verdict) ([]PatchVerdict, error) {
+	var others []PatchVerdict
+	for _, patches := range release.PatchRanges(newest) {
+		findings, err := c.findings(patches.First)
+		if err != nil {
+			return nil, err
+		}
+		switch n, got := len(others), verdictOf(findings); {
+		case got == verdict:
+		case n > 0 && others[n-1].Verdict == got && others[n-1].Last.Patch+1 == patches.First.Patch:
+			others[n-1].Last = patches.Last
+		default:
+			others = append(others, PatchVerdict{patches.First, patches.Last, got})
+		}
+	}
+	return others, nil
+}
+
+// prescribe gives one command to all findings that a forced snapshot clears.
+func (c *checker) prescribe(findings verify.Findings, target Target) {
+	m := c.member
+	args := []string{"snapshot"}
+	if findings.Has(VersionEntry, VersionSnapshot, VersionBackend, VersionStorage, VersionFlag, EntryTooLarge) ||
+		m.LastRelease().Series().After(target.Series()) {
+		args = []string{"downgrade", "--target", target.String()}
+	}
+	if c.v2KeysInTheWay(target.Version) {
+		args = append(args, "--drop-v2")
+	}
+	if m.Form == datadir.BackendFile {
+		args = append(args, "--output", m.Path+".for-"+target.Short())
+	}
+	args = append(args, m.Args()...)
+	damage, _ := c.exam.Damage(m.LastRelease()) // the backend is already examined
+	for i := range findings {
+		f := &findings[i]
+		switch ours := f.Remedy == ""; {
+		case !ours && (f.ID != verify.WALStartMissing || len(damage.Errors()) > 0):
+		case len(damage.Errors()) > 0:
+			f.Remedy = "Deal with the damage first, then check again."
+		default:
+			f.Run(args...)
+		}
+	}
+}
+
+// v2KeysInTheWay reports whether a snapshot would hold v2 keys that the release cannot keep.
+func (c *checker) v2KeysInTheWay(version release.Version) bool {
+	if c.member.Log == nil || release.RulesFor(version).KeepsV2Keys {
+		return false
+	}
+	from := originOf(c.member, version)
+	return len(from.store.UserKeys()) > 0 || from.store.HasCustomContent(release.RulesFor(version).ToleratesEmptyV2Auth) ||
+		slices.ContainsFunc(c.member.EventsIn(from.index, from.last), func(e datadir.Event) bool { return e.IsV2Write() })
+}
+
+// remarks are the findings that change no verdict.
+func (c *checker) remarks(target Target, others []PatchVerdict) (findings verify.Findings) {
+	m := c.member
+	add := func(severity verify.Severity, id verify.ID, remedy, format string, args ...any) {
+		findings = append(findings, verify.Finding{ID: id, Severity: severity, Message: fmt.Sprintf(format, args...), Remedy: remedy})
+	}
+	cluster := m.ClusterAt(m.Committed())
+	switch version := cluster.Version; {
+	case !version.Decided():
+		add(verify.Info, VersionUndecided, "Nothing to do.", "The cluster version is undecided: the cluster was still forming, or this member stopped early.")
+	case target.Minor > version.Minor+1:
+		add(verify.Warning, VersionSkipped, fmt.Sprintf("Run 3.%d first.", version.Minor+1),
+			"The cluster is at %s, and etcd supports upgrades by one minor at a time.", version.Short())
+	}
+	if newest := release.Newest(target.Version); target.After(newest) {
+		add(verify.Warning, VersionUnknown, "Use a newer etcdmend, if there is one.", "etcd %s is newer than this build knows, so the answer is that for %s.", target, newest)
+	}
+	for _, other := range others {
+		add(verify.Info, VersionPatches, "For the reasons, check with --target "+other.Last.String()+".",
+			"For etcd %s the verdict is %s.", release.PatchRange{First: other.First, Last: other.Last}, other.Verdict)
+	}
+	if m.Form != datadir.Directory || m.Log == nil {
+		return findings
+	}
+	if others := cluster.Others(m.ID()); len(others) > 0 {
+		add(verify.Info, ClusterAssumed, "Check every member.", "This verdict is for member %s alone. It assumes a quorum of compatible peers "+
+			"among the %s, and that the tail of its log commits.", m.ID(), text.Count(len(others), "other member"))
+	}
+	if changes, _ := rewrite.List(m, ""); len(changes) > 0 { // an unreadable journal does not bear on a start
+		if last := changes[len(changes)-1]; !last.Finished() && last.Obstacle == "" {
+			add(verify.Warning, Unfinished, "Run it again to finish it, or undo it.", "`%s` was interrupted on this data dir.", last.Command)
+		}
+	}
+	return findings
+}

@@ -1,0 +1,34 @@
+package downgrade
+
+import "github.com/etcdmend/etcdmend/verify"
+
+// The findings of this package, beside those of package verify.
+const (
+	VersionEntry     verify.ID = "version.entry"
+	VersionSnapshot  verify.ID = "version.snapshot"
+	VersionBackend   verify.ID = "version.backend"
+	VersionStorage   verify.ID = "version.storage"
+	VersionFlag      verify.ID = "version.downgrade-flag"
+	VersionUndecided verify.ID = "version.undecided"
+	VersionSkipped   verify.ID = "version.skips-minor"
+	VersionUnknown   verify.ID = "version.unknown-patch"
+	VersionPatches   verify.ID = "version.other-patches"
+
+	V2Request verify.ID = "v2.request"
+	V2Keys    verify.ID = "v2.keys"
+
+	EntryUnknown  verify.ID = "entry.unknown-request"
+	EntryPassword verify.ID = "entry.empty-password"
+	EntryTooLarge verify.ID = "entry.too-large"
+	EntryNotUTF8  verify.ID = "entry.not-utf8"
+
+	MembersWrong    verify.ID = "members.wrong"
+	MembersLearners verify.ID = "members.too-many-learners"
+	MembersReplay   verify.ID = "members.replay"
+
+	SwapCrash verify.ID = "snap.swap-crash"
+
+	ClusterAssumed verify.ID = "cluster.assumed"
+	FirstBoot      verify.ID = "dir.first-boot"
+	Unfinished     verify.ID = "dir.unfinished-change"
+)

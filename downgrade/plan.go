@@ -1,0 +1,218 @@
+package downgrade
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/forcesnap"
+	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+// planner finds the lowest snapshot after which a set of releases start.
+type planner struct {
+	*checker
+	// releases must all start afterwards. The first is the one asked for.
+	releases []release.Version
+	// lowerTo is the series that no stored version may exceed, or zero to keep them.
+	lowerTo release.Version
+	dropV2  bool
+	// keepsV2 lets v2 keys stay in a snapshot, though later releases refuse them.
+	keepsV2 bool
+}
+
+func planDowngrade(m *datadir.Member, target Target, dropV2 bool) (*rewrite.Plan, error) {
+	plan := &rewrite.Plan{Member: m, Command: "downgrade --target " + target.String(), Clusterwide: true}
+	p := &planner{checker: newChecker(m, CheckOptions{}), releases: []release.Version{target.Version}, lowerTo: target.Series(), dropV2: dropV2}
+	if err := p.requireSound(); err != nil {
+		return nil, err
+	}
+	findings, err := p.findings(target.Version)
+	if err != nil {
+		return nil, err
+	}
+	if len(p.obstacles(findings)) == 0 && !findings.Has(VersionSnapshot, VersionBackend, VersionStorage) && !p.dropsKeys() {
+		plan.Notes = []string{fmt.Sprintf("No rewrite is needed for etcd %s to start.", target)}
+		return plan, nil
+	}
+	plan.Notes = []string{"Stop whatever restarts etcd first. One start of the newer release raises the version again."}
+	return plan, p.fill(plan)
+}
+
+func planSnapshot(m *datadir.Member, dropV2 bool) (*rewrite.Plan, error) {
+	plan := &rewrite.Plan{Member: m, Command: "snapshot"}
+	p := &planner{checker: newChecker(m, CheckOptions{}), releases: []release.Version{m.LastRelease()}, dropV2: dropV2, keepsV2: true}
+	if err := p.requireSound(); err != nil {
+		return nil, err
+	}
+	for _, newest := range release.Known() {
+		for _, patches := range release.PatchRanges(newest) {
+			if newest.AtLeast(m.LastRelease()) {
+				p.releases = append(p.releases, patches.First)
+			}
+		}
+	}
+	if p.snapshotIsCurrent() {
+		plan.Notes = []string{"The snapshot is already at the consistent index, and the db's members are right."}
+		return plan, nil
+	}
+	return plan, p.fill(plan)
+}
+
+func (p *planner) snapshotIsCurrent() bool {
+	m, start := p.member, p.member.Current()
+	applied := start.Backend.ConsistentIndex
+	if snap := m.RecordedSnap(); applied > 0 && (snap == nil || snap.Index != applied) || start.Swapped || p.dropsKeys() {
+		return false
+	}
+	if len(m.ClusterAt(applied).Differences(start.Backend.Roster)) > 0 {
+		return false
+	}
+	return !slices.ContainsFunc(p.releases, func(version release.Version) bool { return len(p.obstacles(p.walk(version))) > 0 })
+}
+
+func (p *planner) dropsKeys() bool {
+	snap := p.member.RecordedSnap()
+	return p.dropV2 && (snap != nil && snap.V2 != nil && (len(snap.V2.UserKeys()) > 0 || snap.V2.HasCustomContent(false)) ||
+		p.v2KeysInTheWay(release.V(6, 0)))
+}
+
+// requireSound refuses damaged files: a snapshot would make the damage final.
+func (p *planner) requireSound() error {
+	m := p.member
+	damage, err := p.exam.Damage(m.LastRelease())
+	if err != nil {
+		return err
+	}
+	if m.Form == datadir.Directory && m.Log == nil {
+		return rewrite.Refuse("%s has no WAL. If etcd runs with --wal-dir, give the same here", m.Path)
+	}
+	if digest := damage.Digest(m); digest != "" {
+		return rewrite.Refuse("nothing was changed, as %s", digest)
+	}
+	return nil
+}
+
+// obstacles returns the errors that a snapshot is meant to clear.
+func (p *planner) obstacles(findings verify.Findings) verify.Findings {
+	return slices.DeleteFunc(findings.Errors(), func(f verify.Finding) bool {
+		switch f.ID {
+		case MembersLearners: // with a remedy, it takes a flag of etcd's
+			return f.Remedy != ""
+		case V2Keys:
+			return p.keepsV2
+		case VersionFlag, EntryTooLarge: // these need a target
+			return p.lowerTo.IsZero()
+		}
+		return false
+	})
+}
+
+// fill moves the snapshot up from the consistent index until nothing after it
+// is in the way.
+func (p *planner) fill(plan *rewrite.Plan) error {
+	m := p.member
+	index, certain := m.Current().Backend.ConsistentIndex, min(m.Certain(), m.Log.Last())
+	if index == 0 { // there is no state to take a snapshot of
+		index = certain
+	}
+	for {
+		snapshot, err := p.snapshotAt(index)
+		if err != nil {
+			return err
+		}
+		obstacle, found := p.firstObstacle(snapshot)
+		switch {
+		case !found:
+			return p.finish(plan, snapshot)
+		case obstacle.ID == V2Keys:
+			return rewrite.Refuse("%s To drop them, after an export as JSON, pass --drop-v2", obstacle.Message)
+		case obstacle.Index > certain:
+			return rewrite.Refuse("entry %d is in the way, and is not known to be committed (the commit is %d), so it cannot be applied offline. %s %s",
+				obstacle.Index, certain, obstacle.Message, forcesnap.LetEtcdApply(m))
+		case obstacle.Index > index:
+			index = obstacle.Index
+		case index < certain:
+			index = certain
+		default:
+			return rewrite.Refuse("no snapshot up to the commit at %d would help. %s %s", certain, obstacle.Message, forcesnap.LetEtcdApply(m))
+		}
+	}
+}
+
+func (p *planner) snapshotAt(index uint64) (*forcesnap.Snapshot, error) {
+	s, err := forcesnap.New(p.member, index)
+	if err != nil {
+		return nil, err
+	}
+	if p.dropV2 {
+		s.DropV2()
+	}
+	if p.lowerTo.IsZero() {
+		return s, nil
+	}
+	s.Store.Version = lower(s.Store.Version, p.lowerTo)
+	s.OmitNewerRows = lowerRows(&s.Rows, p.lowerTo)
+	// etcd reads every segment, so a snapshot does not hide a record that is too large.
+	if p.walk(p.releases[0]).Has(EntryTooLarge) {
+		s.DropSegments = len(p.member.Segments)
+	}
+	return s, nil
+}
+
+// lower never raises a version, so an undecided one stays undecided.
+func lower(version, ceiling release.Version) release.Version {
+	if version.After(ceiling) {
+		return ceiling
+	}
+	return version
+}
+
+// lowerRows makes a backend's versions fit a series, and reports whether that
+// series predates meta/term, meta/confState and the downgrade flag.
+func lowerRows(rows *snapdb.State, series release.Version) (omitNewerRows bool) {
+	rows.ClusterVersion, rows.StorageVersion = lower(rows.ClusterVersion, series), lower(rows.StorageVersion, series)
+	if release.RulesFor(series).Storage != release.StorageNotNewer {
+		rows.StorageVersion = release.Version{}
+	}
+	// A flag left on would bar any release but its own target, and the next upgrade.
+	rows.Downgrade = snapdb.Downgrade{}
+	return series == release.V(4, 0)
+}
+
+// firstObstacle starts each release on the files as the snapshot would leave them.
+func (p *planner) firstObstacle(s *forcesnap.Snapshot) (verify.Finding, bool) {
+	rows := s.Rows
+	rows.Roster = s.Store.Roster
+	after := origin{index: s.Index, last: p.member.Log.Last(), store: s.Store, confState: s.ConfState, backend: &rows, firstSegment: s.DropSegments}
+	for _, version := range p.releases {
+		if obstacles := p.obstacles(walk(p.member, after, version, p.options.MaxLearners)); len(obstacles) > 0 {
+			return obstacles[0], true
+		}
+	}
+	return verify.Finding{}, false
+}
+
+func (p *planner) finish(plan *rewrite.Plan, s *forcesnap.Snapshot) error {
+	version := p.releases[0]
+	if learners := len(s.ConfState.Learners); learners > 1 {
+		plan.Notes = append(plan.Notes, fmt.Sprintf("etcd 3.6 and later need --max-learners=%d to start on this.", learners))
+	}
+	if keys := len(s.Store.UserKeys()); keys > 0 {
+		plan.Notes = append(plan.Notes, "The snapshot keeps the keys of the v2 API. Before etcd 3.6 or later, they must go: see --drop-v2.")
+	}
+	holds := s.Holds(version)
+	plan.ReadBack = func(m *datadir.Member) error {
+		if err := holds(m); err != nil {
+			return err
+		}
+		if left := p.obstacles(newChecker(m, p.options).walk(version)); len(left) > 0 {
+			return fmt.Errorf("etcd %s would still not start: %s", version, left[0].Message)
+		}
+		return nil
+	}
+	return s.AddTo(plan)
+}

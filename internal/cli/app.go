@@ -1,0 +1,145 @@
+// Package cli is etcdmend's command line: flags in, rendering out. Each command
+// has a file, and the logic lives in the packages that it calls.
+package cli
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/text"
+)
+
+// The exit codes.
+const (
+	exitOK      = 0
+	exitProblem = 1
+	exitCannot  = 2
+	exitRunning = 3
+)
+
+const exitCodeHelp = `Exit codes:
+  0  fine, or done
+  1  a problem was found, or the change was refused
+  2  could not run: usage, an unreadable path, not etcd data
+  3  etcd is running on it`
+
+// Streams are a command's standard streams.
+type Streams struct {
+	In       io.Reader
+	Out, Err io.Writer
+}
+
+// Option adjusts Run.
+type Option func(*app)
+
+// BeforeWriteForTesting calls hook before each write to a data dir or journal.
+func BeforeWriteForTesting(hook rewrite.Hook) Option { return func(a *app) { a.hook = hook } }
+
+// app is one run of the program.
+type app struct {
+	Streams
+	// out buffers Out and keeps its first error, so rendering need not check each write.
+	out  *bufio.Writer
+	hook rewrite.Hook
+}
+
+// problem is a result that exits 1. Its text, if any, goes to stderr.
+type problem string
+
+func (p problem) Error() string { return string(p) }
+
+// errReported is a problem that the output already shows.
+const errReported = problem("")
+
+// Run runs one command line, given without the program's name, and returns its exit code.
+func Run(args []string, streams Streams, options ...Option) int {
+	a := &app{Streams: streams, out: bufio.NewWriterSize(streams.Out, 256<<10)}
+	for _, option := range options {
+		option(a)
+	}
+	root := a.root()
+	args, err := flagsFirst(root, args)
+	if err == nil {
+		err = root.Run(append([]string{root.Name}, args...))
+	}
+	if flushErr := a.out.Flush(); err == nil {
+		err = flushErr
+	}
+	if err == nil || errors.Is(err, syscall.EPIPE) {
+		return exitOK
+	}
+	if err.Error() != "" {
+		fmt.Fprintln(a.Err, "etcdmend:", text.Line(err.Error()))
+	}
+	return exitCode(err)
+}
+
+func exitCode(err error) int {
+	var (
+		found       problem
+		refusal     *rewrite.Refusal
+		interrupted *rewrite.Interrupted
+	)
+	switch {
+	case errors.As(err, &found), errors.As(err, &refusal), errors.As(err, &interrupted):
+		return exitProblem
+	case errors.Is(err, datadir.ErrRunning):
+		return exitRunning
+	}
+	return exitCannot
+}
+
+func (a *app) root() *cli.App {
+	root := &cli.App{
+		Name:        "etcdmend",
+		HelpName:    "etcdmend",
+		Usage:       "check, explain and safely change a stopped etcd member's files",
+		UsageText:   "etcdmend COMMAND [flags] PATH",
+		Description: "PATH is a data dir, a part of one, a backup, or an archive of those.\n\n" + exitCodeHelp,
+		Commands: []*cli.Command{
+			a.inspectCommand(),
+			a.checkCommand(),
+			a.verifyCommand(),
+			a.downgradeCommand(),
+			a.snapshotCommand(),
+			a.undoCommand(),
+			a.walCommand(),
+		},
+		Reader: a.In, Writer: a.out, ErrWriter: a.Err,
+		HideHelp: true, HideVersion: true, DisableSliceFlagSeparator: true,
+		Flags:          []cli.Flag{helpFlag()},
+		Action:         needsCommand,
+		ExitErrHandler: func(*cli.Context, error) {},
+	}
+	prepare(root.Commands)
+	return root
+}
+
+// prepare gives each command what they all share. The library's own help flag
+// is one global, which concurrent runs would race on.
+func prepare(commands []*cli.Command) {
+	for _, command := range commands {
+		command.HideHelp, command.Flags = true, append(command.Flags, helpFlag())
+		command.OnUsageError = func(c *cli.Context, err error, _ bool) error { return usageError(c, "%v", err) }
+		if prepare(command.Subcommands); command.Action == nil {
+			command.Action = needsCommand
+		}
+	}
+}
+
+func helpFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "help", Aliases: []string{"h"}, Usage: "show help", DisableDefaultText: true}
+}
+
+func needsCommand(c *cli.Context) error { return usageError(c, "a command is needed") }
+
+func usageError(c *cli.Context, format string, args ...any) error {
+	return fmt.Errorf("%s; see `%s --help`", fmt.Sprintf(format, args...), c.Command.HelpName)
+}

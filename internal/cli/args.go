@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+)
+
+// flagsFirst reorders a command line as command, flags, "--", arguments. The
+// library stops at the first argument, and would take a later --dry-run for a path.
+func flagsFirst(root *cli.App, args []string) ([]string, error) {
+	if len(args) > 0 && args[0] == "help" {
+		args = append(slices.Clone(args[1:]), "--help")
+	}
+	var names, flags, rest []string
+	command := &cli.Command{Subcommands: root.Commands, Flags: root.Flags}
+	help := func() string {
+		return strings.Join(slices.Concat([]string{"see `etcdmend"}, names, []string{"--help`"}), " ")
+	}
+	var given []string
+	for i := 0; i < len(args); i++ {
+		switch arg := args[i]; {
+		case arg == "--":
+			rest, i = append(rest, args[i+1:]...), len(args)
+		case len(arg) > 1 && arg[0] == '-':
+			name, _, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+			if flags, given = append(flags, arg), append(given, name); !hasValue && takesValue(command, name) {
+				if i++; i == len(args) {
+					return nil, fmt.Errorf("%s needs a value; %s", arg, help())
+				}
+				flags = append(flags, args[i])
+			}
+		case len(command.Subcommands) > 0:
+			if command = command.Command(arg); command == nil {
+				return nil, fmt.Errorf("there is no command %q; %s", strings.Join(append(names, arg), " "), help())
+			}
+			names = append(names, arg)
+		default:
+			rest = append(rest, arg)
+		}
+	}
+	for _, name := range given {
+		if findFlag(command, name) == nil {
+			return nil, fmt.Errorf("there is no flag --%s here; %s", name, help())
+		}
+	}
+	if slices.Contains(given, "help") || slices.Contains(given, "h") {
+		return append(names, "--help"), nil
+	}
+	return slices.Concat(names, flags, []string{"--"}, rest), nil
+}
+
+func findFlag(command *cli.Command, name string) cli.Flag {
+	for _, flag := range command.Flags {
+		if slices.Contains(flag.Names(), name) {
+			return flag
+		}
+	}
+	return nil
+}
+
+// takesValue looks in the subcommands too, as a flag may come before its command.
+func takesValue(command *cli.Command, name string) bool {
+	if flag, ok := findFlag(command, name).(cli.DocGenerationFlag); ok {
+		return flag.TakesValue()
+	}
+	return slices.ContainsFunc(command.Subcommands, func(sub *cli.Command) bool { return takesValue(sub, name) })
+}
+
+// exactArgs returns the arguments, which must be the ones named.
+func exactArgs(c *cli.Context, names ...string) ([]string, error) {
+	switch args := c.Args().Slice(); {
+	case len(args) < len(names):
+		return nil, usageError(c, "%s is missing", names[len(args)])
+	case len(args) > len(names):
+		return nil, usageError(c, "%q is one argument too many", args[len(names)])
+	default:
+		return args, nil
+	}
+}

@@ -1,0 +1,154 @@
+package cli
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// changeFlags are the flags of every command that changes a data dir.
+func changeFlags(own ...cli.Flag) []cli.Flag {
+	return append(own,
+		&cli.BoolFlag{Name: "yes", Aliases: []string{"y"}, Usage: "apply the plan without asking", DisableDefaultText: true},
+		&cli.BoolFlag{Name: "dry-run", Usage: "print the plan and change nothing", DisableDefaultText: true},
+		&cli.StringSliceFlag{Name: "wal-dir", Usage: "the WAL is in `DIR`; give one for each data dir, in order"},
+		&cli.StringFlag{Name: "journal-dir", Usage: "keep the undo journal in `DIR`, not in the data dir"},
+		formatFlag(),
+	)
+}
+
+func allStoppedFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "all-stopped", Usage: "state that the members not given are stopped, and get the same change", DisableDefaultText: true}
+}
+
+func dropV2Flag() cli.Flag {
+	return &cli.BoolFlag{Name: "drop-v2", Usage: "drop the keys of the v2 API, after exporting them as JSON", DisableDefaultText: true}
+}
+
+// change runs a command that changes the data dirs given, and reports on it.
+func (a *app) change(c *cli.Context, dirs []string, run func(rewrite.Request) ([]*rewrite.Plan, error)) error {
+	if len(dirs) == 0 {
+		return usageError(c, "DIR is missing")
+	}
+	var shown []*rewrite.Plan
+	show := func(plans []*rewrite.Plan) {
+		for _, plan := range plans {
+			if !slices.Contains(shown, plan) {
+				a.printPlan(plan)
+				shown = append(shown, plan)
+			}
+		}
+	}
+	plans, err := run(rewrite.Request{
+		Dirs: dirs, WALDirs: c.StringSlice("wal-dir"), JournalDir: c.String("journal-dir"),
+		AllStopped: c.Bool("all-stopped"), DryRun: c.Bool("dry-run"), Hook: a.hook,
+		Confirm: func(plans []*rewrite.Plan) (bool, error) { return a.confirm(c, plans, show) },
+	})
+	if errors.Is(err, datadir.ErrRunning) {
+		return fmt.Errorf("%w; stop it, and whatever restarts it", err)
+	}
+	if wantsJSON(c) {
+		if err == nil || exitCode(err) == exitProblem {
+			return errors.Join(err, printJSON(a, newChangeOutput(plans, err)))
+		}
+		return err
+	}
+	if show(plans); err == nil {
+		a.printOutcome(c, plans)
+	}
+	return err
+}
+
+func (a *app) confirm(c *cli.Context, plans []*rewrite.Plan, show func([]*rewrite.Plan)) (bool, error) {
+	asks := !c.Bool("yes") && isTerminal(a.In)
+	if !wantsJSON(c) {
+		show(plans)
+	} else if asks { // stdout is for the JSON
+		aside := &app{Streams: Streams{Out: a.Err}, out: bufio.NewWriter(a.Err)}
+		for _, plan := range plans {
+			aside.printPlan(plan)
+		}
+		_ = aside.out.Flush()
+	}
+	_ = a.out.Flush() // a closed pipe is no reason to stop
+	switch {
+	case c.Bool("yes"):
+		return true, nil
+	case !asks:
+		return false, rewrite.Refuse("nothing was changed: there is no terminal to ask on, so pass --yes to apply the plan")
+	}
+	fmt.Fprint(a.Err, "Apply this plan? [y/N] ")
+	answer, _ := bufio.NewReader(a.In).ReadString('\n') // no answer is no
+	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))), nil
+}
+
+func (a *app) printPlan(plan *rewrite.Plan) {
+	a.printf("%s: %s", text.Line(plan.Member.Path), plan.Command)
+	if id := plan.Member.ID(); id != 0 {
+		a.printf(" (member %s)", id)
+	}
+	a.printf("\n")
+	verbs := map[rewrite.Op]string{rewrite.Put: "write", rewrite.Edit: "edit", rewrite.Remove: "remove"}
+	for i, step := range plan.Steps {
+		a.printf("  %d. %s %s: %s\n", i+1, verbs[step.Op], text.Line(step.String()), text.Line(step.What))
+		for _, row := range step.Rows {
+			a.printf("       %s/%s: %s -> %s\n", row.Bucket, text.Word(row.Key), describeRow(row, row.Before), describeRow(row, row.After))
+		}
+	}
+	for _, note := range plan.Notes {
+		a.printf("  %s\n", text.Line(note))
+	}
+	a.printf("\n")
+}
+
+func describeRow(row rewrite.Row, value []byte) string {
+	switch {
+	case value == nil:
+		return "(none)"
+	case len(value) == 8 && (row.Key == snapdb.ConsistentIndexKey || row.Key == snapdb.TermKey):
+		return strconv.FormatUint(binary.BigEndian.Uint64(value), 10)
+	}
+	return text.Line(string(value))
+}
+
+func (a *app) printOutcome(c *cli.Context, plans []*rewrite.Plan) {
+	applied := slices.IndexFunc(plans, func(p *rewrite.Plan) bool { return p.Applied })
+	switch {
+	case !slices.ContainsFunc(plans, func(p *rewrite.Plan) bool { return !p.Empty() }):
+		a.printf("Nothing to do.\n")
+	case applied < 0:
+		a.printf("Dry run: nothing was changed.\n")
+	case c.Command.Name == "undo" || plans[applied].Journal == "":
+		a.printf("Done.\n")
+	default:
+		a.printf("Done, and read back. Until etcd has run on it, this takes it back: %s\n", undoCommandLine(c, plans))
+	}
+}
+
+func undoCommandLine(c *cli.Context, plans []*rewrite.Plan) string {
+	args := []string{"undo"}
+	if c.Bool("all-stopped") {
+		args = append(args, "--all-stopped")
+	}
+	if dir := c.String("journal-dir"); dir != "" {
+		args = append(args, "--journal-dir", dir)
+	}
+	var seen []string
+	for _, plan := range plans {
+		if !slices.Contains(seen, plan.Member.Path) {
+			args, seen = append(args, plan.Member.Args()...), append(seen, plan.Member.Path)
+		}
+	}
+	return text.Command(args...)
+}

@@ -1,0 +1,69 @@
+package cli
+
+import (
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+type changeOutput struct {
+	// Changed is set when some plan was applied in full.
+	Changed bool         `json:"changed"`
+	Error   string       `json:"error,omitempty"`
+	Plans   []planOutput `json:"plans"`
+}
+
+type planOutput struct {
+	Path     string       `json:"path"`
+	MemberID snapdb.ID    `json:"member_id,omitempty"`
+	Command  string       `json:"command"`
+	Applied  bool         `json:"applied"`
+	Journal  string       `json:"journal,omitempty"`
+	Steps    []stepOutput `json:"steps"`
+	Notes    []string     `json:"notes"`
+}
+
+type stepOutput struct {
+	Op   rewrite.Op  `json:"op"`
+	File string      `json:"file"`
+	What string      `json:"what"`
+	Rows []rowOutput `json:"rows,omitempty"`
+}
+
+type rowOutput struct {
+	Bucket snapdb.Bucket `json:"bucket"`
+	Key    string        `json:"key"`
+	Before *string       `json:"before"`
+	After  *string       `json:"after"`
+}
+
+func newChangeOutput(plans []*rewrite.Plan, err error) changeOutput {
+	output := changeOutput{Plans: []planOutput{}}
+	if err != nil {
+		output.Error = err.Error()
+	}
+	for _, plan := range plans {
+		p := planOutput{
+			Path: plan.Member.Path, MemberID: plan.Member.ID(), Command: plan.Command, Applied: plan.Applied,
+			Journal: plan.Journal, Steps: []stepOutput{}, Notes: append([]string{}, plan.Notes...),
+		}
+		for _, step := range plan.Steps {
+			p.Steps = append(p.Steps, newStepOutput(step))
+		}
+		output.Changed, output.Plans = output.Changed || plan.Applied, append(output.Plans, p)
+	}
+	return output
+}
+
+func newStepOutput(step rewrite.Step) stepOutput {
+	output := stepOutput{Op: step.Op, File: step.String(), What: step.What}
+	for _, row := range step.Rows {
+		describe := func(value []byte) *string {
+			if value == nil {
+				return nil
+			}
+			return new(describeRow(row, value))
+		}
+		output.Rows = append(output.Rows, rowOutput{row.Bucket, row.Key, describe(row.Before), describe(row.After)})
+	}
+	return output
+}

@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/downgrade"
+)
+
+func (a *app) downgradeCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "downgrade",
+		Usage:     "lower the versions, and force a snapshot over what the target would die on",
+		UsageText: "etcdmend downgrade --target V [flags] DIR...\netcdmend downgrade --target V --output NEW BACKUP",
+		Description: "Keeps all data and the member and cluster IDs. Every member needs the same change, with all stopped.\n\n" +
+			"Examples:\n  etcdmend downgrade --target 3.5 /var/lib/etcd\n  etcdmend downgrade --target 3.6 --output for-3.6.db backup.db",
+		Flags: changeFlags(targetFlag(), allStoppedFlag(), dropV2Flag(),
+			&cli.StringFlag{Name: "output", Usage: "for a backup: write the result to the new `FILE`"}),
+		Action: a.downgrade,
+	}
+}
+
+func (a *app) downgrade(c *cli.Context) error {
+	if !c.IsSet("target") {
+		return usageError(c, "--target is missing")
+	}
+	target, err := downgrade.ParseTarget(c.String("target"))
+	if err != nil {
+		return err
+	}
+	return a.change(c, c.Args().Slice(), func(request downgrade.Request) ([]*downgrade.Plan, error) {
+		if c.IsSet("output") {
+			return downgradeBackup(c, request, target)
+		}
+		return downgrade.Run(request, target, downgrade.Options{DropV2: c.Bool("drop-v2")})
+	})
+}
+
+func downgradeBackup(c *cli.Context, request downgrade.Request, target downgrade.Target) ([]*downgrade.Plan, error) {
+	args, err := exactArgs(c, "BACKUP")
+	if err != nil {
+		return nil, err
+	}
+	m, err := datadir.Open(args[0], datadir.Options{})
+	if err != nil {
+		return nil, err
+	}
+	defer m.Close()
+	plan, err := downgrade.Backup(m, target, c.String("output"), request)
+	if plan == nil {
+		return nil, err
+	}
+	return []*downgrade.Plan{plan}, err
+}

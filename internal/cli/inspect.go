@@ -1,0 +1,154 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+func (a *app) inspectCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "inspect",
+		Usage:       "show identity, versions, indexes, members, sizes and alarms",
+		UsageText:   "etcdmend inspect [flags] PATH",
+		Description: "Prints no keys, values or secrets. Exits 1 if the files are damaged.\n\nExample:\n  etcdmend inspect /var/lib/etcd",
+		Flags:       readFlags(),
+		Action:      withMember(a.inspect),
+	}
+}
+
+func (a *app) inspect(c *cli.Context, m *datadir.Member) error {
+	report, err := verify.Member(m, verify.Options{})
+	if err != nil {
+		return err
+	}
+	if summary := m.Summarize(); wantsJSON(c) {
+		err = printJSON(a, summary)
+	} else {
+		a.printSummary(summary)
+	}
+	if digest := report.Findings.Digest(m); digest != "" {
+		return problem("this may be incomplete, as " + digest)
+	}
+	return err
+}
+
+func (a *app) printSummary(s datadir.Summary) {
+	rows := [][]string{{"path", text.Line(s.Path) + " (" + string(s.Form) + ")"}}
+	add := func(name, format string, args ...any) {
+		rows = append(rows, []string{name, fmt.Sprintf(format, args...)})
+	}
+	if s.MemberID != nil {
+		add("member", "%s of cluster %s", s.MemberID, s.ClusterID)
+	}
+	add("cluster version", "%s", describeVersion(s.ClusterVersion))
+	if !s.StorageVersion.IsZero() {
+		add("storage version", "%s", s.StorageVersion)
+	}
+	if s.Downgrade.Enabled {
+		add("downgrade", "switched on, to %s", s.Downgrade.Target.Short())
+	}
+	add("last ran", "etcd %s (inferred)", s.LastRelease)
+	if s.OldestReleaseReason != "" {
+		add("needs", "etcd %s or later, for %s", s.OldestRelease, s.OldestReleaseReason)
+	}
+	if line := timeline(s); line != "" {
+		add("log", "%s", line)
+	}
+	if s.WALSize != nil {
+		add("wal", "%s in %s, term %d", humanize.IBytes(uint64(*s.WALSize)), text.Count(s.WALSegments, "segment"), *s.Term)
+	}
+	if s.Revision != nil {
+		compacted := "never compacted"
+		if *s.CompactRevision > 0 {
+			compacted = fmt.Sprintf("compacted to %d", *s.CompactRevision)
+		}
+		add("db", "%s, revision %d, %s", humanize.IBytes(uint64(*s.DBSize)), *s.Revision, compacted)
+		add("auth", "%s", map[bool]string{true: "on", false: "off"}[*s.AuthEnabled])
+		add("alarms", "%s", describeAlarms(s.Alarms))
+	}
+	if len(s.RemovedIDs) > 0 {
+		add("removed", "%s", snapdb.JoinIDs(s.RemovedIDs))
+	}
+	if len(s.Unseen) > 0 {
+		add("not seen", "%s", strings.Join(s.Unseen, ", "))
+	}
+	a.printTable(nil, rows)
+	if len(s.Members) > 0 {
+		a.printf("\n")
+		a.printMembers(s.Members, s.MemberID)
+	}
+}
+
+func describeVersion(version snapdb.Version) string {
+	switch {
+	case version.IsZero():
+		return "undecided (none yet)"
+	case !version.Decided():
+		return "undecided (" + version.String() + ")"
+	}
+	return version.String()
+}
+
+func describeAlarms(alarms []snapdb.Alarm) string {
+	if len(alarms) == 0 {
+		return "none"
+	}
+	var parts []string
+	for _, alarm := range alarms {
+		parts = append(parts, alarm.Type+" on "+alarm.Member.String())
+	}
+	return strings.Join(parts, ", ")
+}
+
+// timeline draws the log's marks in order. A link is ---- over entries, and =
+// between marks at one index.
+func timeline(s datadir.Summary) string {
+	type mark struct {
+		name  string
+		index uint64
+	}
+	var marks []mark
+	for _, m := range []struct {
+		name  string
+		index *uint64
+	}{{"first", s.FirstIndex}, {"snapshot", s.SnapshotIndex}, {"consistent", s.ConsistentIndex}, {"commit", s.CommitIndex}, {"last", s.LastIndex}} {
+		if m.index != nil {
+			marks = append(marks, mark{m.name, *m.index})
+		}
+	}
+	slices.SortStableFunc(marks, func(a, b mark) int { return cmp.Compare(a.index, b.index) })
+	var line strings.Builder
+	for i, m := range marks {
+		switch {
+		case i == 0:
+		case marks[i-1].index == m.index:
+			line.WriteString(" = ")
+		default:
+			line.WriteString(" ---- ")
+		}
+		fmt.Fprintf(&line, "%s %d", m.name, m.index)
+	}
+	return line.String()
+}
+
+func (a *app) printMembers(members []snapdb.Member, self *snapdb.ID) {
+	var rows [][]string
+	for _, m := range members {
+		role := map[bool]string{true: "learner", false: "voter"}[m.IsLearner]
+		if self != nil && m.ID == *self {
+			role += " (this one)"
+		}
+		rows = append(rows, []string{m.ID.String(), text.Word(m.Name), role, text.Word(strings.Join(m.PeerURLs, ","))})
+	}
+	a.printTable([]string{"MEMBER", "NAME", "ROLE", "PEER URLS"}, rows)
+}

@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/fatih/color"
+	"github.com/olekukonko/tablewriter"
+	"github.com/olekukonko/tablewriter/tw"
+	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
+
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+// formatFlag is -w. Beside table and json it accepts the extra formats given.
+func formatFlag(extra ...string) cli.Flag {
+	formats := append([]string{"table", "json"}, extra...)
+	return &cli.StringFlag{
+		Name: "write-out", Aliases: []string{"w"}, Value: "table", Usage: "output `FORMAT`: " + strings.Join(formats, ", "),
+		Action: func(c *cli.Context, format string) error {
+			if !slices.Contains(formats, format) && format != "simple" { // etcdctl's name for its default
+				return usageError(c, "there is no output format %q", format)
+			}
+			return nil
+		},
+	}
+}
+
+func wantsJSON(c *cli.Context) bool { return c.String("write-out") == "json" }
+
+// printJSON prints one object on one line.
+func printJSON[T any](a *app, value T) error {
+	var encoded bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	a.out.Write(text.SafeJSON(encoded.Bytes())) //nolint:errcheck // kept by the writer
+	return nil
+}
+
+// printf is for text that is already escaped.
+func (a *app) printf(format string, args ...any) { fmt.Fprintf(a.out, format, args...) }
+
+// printTable prints rows of escaped cells in columns, under a header if there is one.
+func (a *app) printTable(header []string, rows [][]string) {
+	var rendered strings.Builder
+	table := tablewriter.NewTable(&rendered,
+		tablewriter.WithRendition(tw.Rendition{Borders: tw.BorderNone, Symbols: tw.NewSymbols(tw.StyleNone),
+			Settings: tw.Settings{Separators: tw.SeparatorsNone, Lines: tw.LinesNone}}),
+		tablewriter.WithPadding(tw.Padding{Right: "  ", Overwrite: true}),
+		tablewriter.WithRowAutoWrap(tw.WrapNone),
+	)
+	if header != nil {
+		rows = append([][]string{header}, rows...)
+	}
+	// Rendering strings into memory cannot fail.
+	_ = table.Bulk(rows)
+	_ = table.Render()
+	for line := range strings.Lines(rendered.String()) {
+		a.printf("%s\n", strings.TrimRight(line, " \n"))
+	}
+}
+
+func isTerminal[T any](stream T) bool {
+	file, ok := any(stream).(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// paint colours a verdict or severity, on a terminal and unless NO_COLOR is set.
+func paint[Word ~string](a *app, word Word) string {
+	attribute, ok := map[string]color.Attribute{
+		"ok": color.FgGreen, "warning": color.FgYellow, "unsafe": color.FgRed, "blocked": color.FgRed, "damaged": color.FgRed, "error": color.FgRed,
+	}[string(word)]
+	if !ok || !isTerminal(a.Out) || os.Getenv("NO_COLOR") != "" {
+		return string(word)
+	}
+	pen := color.New(attribute, color.Bold)
+	pen.EnableColor()
+	return pen.Sprint(word)
+}
+
+// printFindings prints each finding as a paragraph. A remedy that several share
+// is printed once, after the last of them.
+func (a *app) printFindings(findings verify.Findings) {
+	for i, f := range findings {
+		a.printf("%s %s", paint(a, f.Severity), f.ID)
+		if f.Count > 1 {
+			a.printf(" (first of %d)", f.Count)
+		}
+		a.printf("\n  %s\n", text.Line(f.Message))
+		if place := placeOf(f); place != "" {
+			a.printf("  where:      %s\n", place)
+		}
+		if f.EtcdSays != "" {
+			a.printf("  etcd says:  %s\n", text.Line(f.EtcdSays))
+		}
+		if sharesNext := i+1 < len(findings) && findings[i+1].Remedy == f.Remedy; !sharesNext && f.Remedy != "Nothing to do." {
+			a.printf("  next:       %s\n", text.Line(f.Remedy))
+		}
+		a.printf("\n")
+	}
+}
+
+func placeOf(f verify.Finding) string {
+	var parts []string
+	if f.File != "" {
+		parts = append(parts, text.Line(f.File))
+	}
+	if f.Offset != nil {
+		parts = append(parts, fmt.Sprintf("offset %d", *f.Offset))
+	}
+	if f.Index != 0 {
+		parts = append(parts, fmt.Sprintf("index %d", f.Index))
+	}
+	if f.Term != 0 {
+		parts = append(parts, fmt.Sprintf("term %d", f.Term))
+	}
+	if f.StoredAs != "" {
+		parts = append(parts, "stored as "+f.StoredAs)
+	}
+	return strings.Join(parts, ", ")
+}

@@ -1,0 +1,24 @@
+package cli
+
+import (
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/downgrade"
+)
+
+func (a *app) snapshotCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "snapshot",
+		Usage:     "force a snapshot and correct the db's members; clears what blocks an upgrade",
+		UsageText: "etcdmend snapshot [flags] DIR...",
+		Description: "Leaves the versions alone, so members can take it one at a time. This is not a backup.\n\n" +
+			"Example:\n  etcdmend snapshot /var/lib/etcd",
+		// --all-stopped is accepted so that one script can serve for this and downgrade.
+		Flags: changeFlags(dropV2Flag(), &cli.BoolFlag{Name: "all-stopped", Hidden: true}),
+		Action: func(c *cli.Context) error {
+			return a.change(c, c.Args().Slice(), func(request downgrade.Request) ([]*downgrade.Plan, error) {
+				return downgrade.Snapshot(request, downgrade.Options{DropV2: c.Bool("drop-v2")})
+			})
+		},
+	}
+}

@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/text"
+)
+
+func (a *app) undoCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "undo",
+		Usage:     "take back the last change",
+		UsageText: "etcdmend undo [--list | --discard] [flags] DIR...",
+		Description: "Works after a failed start of etcd, and refuses once etcd has moved on.\n\n" +
+			"Examples:\n  etcdmend undo /var/lib/etcd\n  etcdmend undo --list /var/lib/etcd",
+		Flags: changeFlags(
+			&cli.BoolFlag{Name: "list", Usage: "list the changes in the journal", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "discard", Usage: "delete the journal, and keep the changes", DisableDefaultText: true},
+			allStoppedFlag(),
+		),
+		Action: a.undo,
+	}
+}
+
+func (a *app) undo(c *cli.Context) error {
+	switch {
+	case c.Bool("list") && c.Bool("discard"):
+		return usageError(c, "give --list or --discard, not both")
+	case c.Bool("list"):
+		return a.listChanges(c)
+	case c.Bool("discard"):
+		return a.change(c, c.Args().Slice(), rewrite.Discard)
+	}
+	return a.change(c, c.Args().Slice(), rewrite.Undo)
+}
+
+type listedChange struct {
+	Path     string        `json:"path"`
+	Time     time.Time     `json:"time"`
+	Command  string        `json:"command"`
+	State    rewrite.State `json:"state"`
+	Journal  string        `json:"journal"`
+	Undoable bool          `json:"undoable"`
+	Obstacle string        `json:"obstacle,omitempty"`
+}
+
+func (a *app) listChanges(c *cli.Context) error {
+	if !c.Args().Present() {
+		return usageError(c, "DIR is missing")
+	}
+	var rows [][]string
+	for i, dir := range c.Args().Slice() {
+		options := datadir.Options{Live: true, WholeMember: true}
+		if walDirs := c.StringSlice("wal-dir"); i < len(walDirs) {
+			options.WALDir = walDirs[i]
+		}
+		changes, err := changesOf(dir, options, c.String("journal-dir"))
+		if err != nil {
+			return err
+		}
+		for _, change := range changes {
+			undoable := "yes"
+			if change.Obstacle != "" {
+				undoable = "no: " + change.Obstacle
+			}
+			rows = append(rows, []string{text.Line(change.Dir), change.Time.Format(time.RFC3339), text.Line(change.Command), string(change.State), undoable})
+			if wantsJSON(c) {
+				if err := printJSON(a, listedChange{dir, change.Time, change.Command, change.State, change.Dir, change.Obstacle == "", change.Obstacle}); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	switch {
+	case wantsJSON(c):
+	case len(rows) == 0:
+		a.printf("The journal has no changes.\n")
+	default:
+		a.printTable([]string{"JOURNAL", "TIME", "COMMAND", "STATE", "CAN BE UNDONE"}, rows)
+	}
+	return nil
+}
+
+func changesOf(dir string, options datadir.Options, journalDir string) ([]rewrite.Listed, error) {
+	m, err := open(dir, options)
+	if err != nil {
+		return nil, err
+	}
+	defer m.Close()
+	return rewrite.List(m, journalDir)
+}

@@ -1,0 +1,44 @@
+package cli
+
+import (
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+func (a *app) verifyCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "verify",
+		Usage:     "say whether the WAL, snapshots and db are sound",
+		UsageText: "etcdmend verify [flags] PATH",
+		Description: "Checks each file, and the files against each other, for the release that last ran.\nExits 1 if they are damaged.\n\n" +
+			"Examples:\n  etcdmend verify /var/lib/etcd\n  etcdmend verify backup.db.gz",
+		Flags:  readFlags(),
+		Action: a.verify,
+	}
+}
+
+func (a *app) verify(c *cli.Context) error {
+	var report *verify.Report
+	err := judge(c, readOptions(c), func(m *datadir.Member) (_ verify.Findings, err error) {
+		if report, err = verify.Member(m, verify.Options{}); err != nil {
+			return nil, err
+		}
+		return report.Findings, nil
+	})
+	switch {
+	case err != nil:
+		return err
+	case wantsJSON(c):
+		err = printJSON(a, report)
+	default:
+		a.printFindings(report.Findings)
+		a.printf("%s: %s, judged for etcd %s\n", paint(a, report.Verdict), text.Count(len(report.Findings.Errors()), "error"), report.Release)
+	}
+	if report.Verdict != verify.OK {
+		return errReported
+	}
+	return err
+}

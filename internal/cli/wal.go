@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+func (a *app) walCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "wal",
+		Usage:       "read the log",
+		Subcommands: []*cli.Command{a.walEntriesCommand()},
+	}
+}
+
+// withLog runs a command that reads the WAL of PATH. It reads past damage, and
+// then says what it skipped.
+func (a *app) withLog(run func(*cli.Context, *datadir.Member) error) cli.ActionFunc {
+	return withMember(func(c *cli.Context, m *datadir.Member) error {
+		if m.Log == nil {
+			return fmt.Errorf("%s has no WAL; if it is kept elsewhere, name it with --wal-dir", m.Path)
+		}
+		if err := run(c, m); err != nil {
+			return err
+		}
+		return a.reportSkippedLog(m)
+	})
+}
+
+func (a *app) reportSkippedLog(m *datadir.Member) error {
+	_ = a.out.Flush() // so that the listing comes first; Run reports the error
+	damaged := false
+	for _, fault := range m.Log.Faults {
+		torn := fault.LooksTorn && !fault.Followed && fault.Segment == len(m.Segments)-1
+		what := string(fault.Kind)
+		switch {
+		case torn:
+			what = "a torn last write"
+		case fault.Damage != wal.Sound:
+			what = fmt.Sprintf("skipped %s (%s)", text.Count(fault.Size, "byte"), fault.Damage)
+		}
+		if fault.LosesRecords() && fault.After > fault.Before+1 {
+			what += ", without " + text.Span("entry", fault.Before+1, fault.After-1)
+		}
+		fmt.Fprintf(a.Err, "etcdmend: %s, offset %d: %s\n", text.Line(m.Display(m.SegmentPath(fault.Position))), fault.Offset, what)
+		damaged = damaged || !torn && !m.Running
+	}
+	if damaged {
+		return problem("the WAL is damaged; run: " + text.Command(append([]string{"verify"}, m.Args()...)...))
+	}
+	return nil
+}

@@ -1,0 +1,20 @@
+//go:build !linux
+
+package disk
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// LockSegment takes the lock that etcd holds on a WAL segment, without waiting.
+func LockSegment(file *os.File) error { return flock(file, unix.LOCK_EX) }
+
+func unlockSegment(*os.File) error { return nil }
+
+func segmentHeld(file *os.File) bool { return flockHeld(file) }
+
+// OpenElsewhere reports whether another handle on the file is known to exist.
+// Only Linux can tell.
+func OpenElsewhere(*os.File) bool { return false }

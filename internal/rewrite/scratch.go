@@ -1,0 +1,139 @@
+package rewrite
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// Scratch is a backend in the temporary directory, where a planner may change
+// what it likes.
+type Scratch struct {
+	Path string
+}
+
+// NewScratch copies a backend, or with nil starts without one. It refuses unless
+// there is room for the copy to grow by growth.
+func NewScratch(db *snapdb.DB, growth int64) (_ *Scratch, err error) {
+	dir, err := os.MkdirTemp("", "etcdmend-")
+	if err != nil {
+		return nil, err
+	}
+	s := &Scratch{Path: filepath.Join(dir, "db")}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, s.Remove())
+		}
+	}()
+	if db != nil {
+		growth += db.Size
+	}
+	if err := disk.NeedScratch(dir, growth+slack); err != nil {
+		return nil, Refuse("%v", err)
+	}
+	file, err := os.OpenFile(s.Path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if db != nil {
+		_, err = io.CopyBuffer(struct{ io.Writer }{file}, db.Content(), make([]byte, 1<<20))
+	}
+	return s, errors.Join(err, file.Close())
+}
+
+// Remove deletes the copy. It may be called on nil.
+func (s *Scratch) Remove() error {
+	if s == nil {
+		return nil
+	}
+	return os.RemoveAll(filepath.Dir(s.Path))
+}
+
+// Edit changes rows of the copy.
+func (s *Scratch) Edit(rows []Row) error {
+	options := boltOptions()
+	options.NoSync = true
+	db, err := bolt.Open(s.Path, 0o600, options)
+	if err != nil {
+		return err
+	}
+	return errors.Join(writeRows(db, rows), db.Close())
+}
+
+// AsDB returns the step that puts the copy in place of a member's db.
+func (s *Scratch) AsDB(what string) (Step, error) {
+	info, err := os.Stat(s.Path)
+	if err != nil {
+		return Step{}, err
+	}
+	return PutCopy(DB, what, s.Path, info.Size()), nil
+}
+
+// SaveBackup writes the copy to a new file, in the form of `etcdctl snapshot save`.
+func (s *Scratch) SaveBackup(path string, hook Hook) error {
+	db, err := snapdb.Open(s.Path)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	size := min(db.Size, db.Allocated())
+	return WriteNew(path, size, hook, func(w io.Writer) error {
+		sum := sha256.New()
+		if _, err := io.CopyN(io.MultiWriter(w, sum), db.Content(), size); err != nil {
+			return err
+		}
+		_, err := w.Write(sum.Sum(nil))
+		return err
+	})
+}
+
+// RequireNew returns an error if path is taken, or its folder does not exist.
+func RequireNew(path string) error {
+	if exists(path) {
+		return Refuse("%s exists, and is never overwritten; name a new file", path)
+	}
+	if _, err := os.Stat(filepath.Dir(path)); err != nil {
+		return fmt.Errorf("--output: %w", err)
+	}
+	return nil
+}
+
+// WriteNew makes a file of about size bytes that appears whole or not at all,
+// and never in place of another.
+func WriteNew(path string, size int64, hook Hook, content func(io.Writer) error) error {
+	f, dir := files{hook}, filepath.Dir(path)
+	if err := RequireNew(path); err != nil {
+		return err
+	}
+	if err := disk.Need(dir, size); err != nil {
+		return Refuse("%v", err)
+	}
+	err := f.create(staged(path), self(), content)
+	if err == nil {
+		err = f.do("link", path, func() error { return linkNew(staged(path), path) })
+	}
+	if err != nil {
+		_ = f.remove(staged(path)) // the error that matters is the first
+		return Refuse("%s was not written: %v", path, err)
+	}
+	return errors.Join(f.remove(staged(path)), f.syncDir(dir))
+}
+
+// linkNew gives a file a name that must be free. A link fails if it is not;
+// where the file system has no links, a rename has to do.
+func linkNew(from, to string) error {
+	err := os.Link(from, to)
+	if err == nil || errors.Is(err, fs.ErrExist) || exists(to) {
+		return err
+	}
+	return os.Rename(from, to)
+}

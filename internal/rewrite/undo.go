@@ -1,0 +1,154 @@
+package rewrite
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+)
+
+// planResume returns the plan that finishes an interrupted change or undo, or
+// nil if there is none that etcd has left alone.
+func (s *site) planResume() (*Plan, error) {
+	c := s.journal.last()
+	if c == nil || c.State != applying && c.State != undoing || c.movedOn(s.Member) != "" {
+		return nil, nil
+	}
+	if c.State == undoing {
+		return s.planUndo(c)
+	}
+	plan := &Plan{
+		Member: s.Member, Command: c.Command, Journal: s.journal.dir,
+		Notes: []string{"This change was interrupted. The steps that are left will be made."},
+		apply: func() error { return s.finish(c, nil) },
+	}
+	for _, step := range c.Steps {
+		plan.Steps = append(plan.Steps, step.Step)
+	}
+	return plan, s.requireEditable(c)
+}
+
+func (s *site) requireEditable(c *Change) error {
+	if c.replacesDB() {
+		return requireOneName(s.path(DB))
+	}
+	if !slices.ContainsFunc(c.Steps, func(step journalStep) bool { return step.Op == Edit }) {
+		return nil
+	}
+	if s.Backend == nil {
+		return requireSound(nil)
+	}
+	return requireSound(s.Backend.DB)
+}
+
+func (s *site) planUndo(c *Change) (*Plan, error) {
+	plan := &Plan{Member: s.Member, Command: "undo of " + c.Command, Journal: s.journal.dir, apply: func() error {
+		if err := s.revert(c); err != nil {
+			return &Interrupted{s.Path, err}
+		}
+		return nil
+	}}
+	if c.State == preparing {
+		plan.Notes = []string{"That change was interrupted before its first step. Only its staged files are removed."}
+		return plan, nil
+	}
+	how := c.movedOn(s.Member)
+	if c.State == overtaken {
+		how = "it ran while the change was unfinished"
+	}
+	if how != "" || c.ClusterID != s.ClusterID() {
+		return nil, Refuse("etcd has moved on since `%s` on %s: %s. Undoing it now would lose data. "+
+			"To go back to a newer release, just start it; `undo --discard` drops the journal", c.Command, s.Path, how)
+	}
+	plan.Clusterwide = c.Clusterwide
+	for _, step := range slices.Backward(c.Steps) {
+		back := Step{Op: Remove, File: step.File, What: "take it away again"}
+		switch {
+		case step.Op == Edit:
+			back.Op, back.What, back.Rows = Edit, "put back the rows", reversed(step.Rows)
+		case step.Saved && !exists(c.savedCopy(step.File)):
+			return nil, Refuse("the journal has lost %s, so the change cannot be undone", c.savedCopy(step.File))
+		case step.Saved:
+			back.Op, back.What = Put, "put back the journal's copy"
+		}
+		plan.Steps = append(plan.Steps, back)
+	}
+	return plan, s.requireEditable(c)
+}
+
+// Undo takes back the last change of each data dir, or of none.
+func Undo(request Request) ([]*Plan, error) {
+	return fromJournal(request, func(s *site) (*Plan, error) { return s.planUndo(s.journal.last()) })
+}
+
+// Discard drops each data dir's journal, after which its changes cannot be undone.
+func Discard(request Request) ([]*Plan, error) {
+	return fromJournal(request, func(s *site) (*Plan, error) {
+		changes := slices.Clone(s.journal.changes)
+		if last := s.journal.last(); (last.State == applying || last.State == undoing) && last.movedOn(s.Member) == "" {
+			return nil, Refuse("`%s` on %s is unfinished; run it again or undo it first", last.Command, s.Path)
+		}
+		plan := &Plan{Member: s.Member, Command: "undo --discard", Journal: s.journal.dir, apply: func() error {
+			for _, c := range changes {
+				if err := s.forget(c); err != nil {
+					return err
+				}
+			}
+			return nil
+		}}
+		for _, c := range changes {
+			plan.Notes = append(plan.Notes, fmt.Sprintf("Delete %s, after which `%s` cannot be undone.", c.Dir, c.Command))
+		}
+		return plan, nil
+	})
+}
+
+func fromJournal(request Request, plan func(*site) (*Plan, error)) (plans []*Plan, err error) {
+	sites, err := openSites(&request)
+	defer func() { err = errors.Join(err, closeSites(sites)) }()
+	if err != nil {
+		return nil, err
+	}
+	for _, s := range sites {
+		p := &Plan{Member: s.Member, Command: "undo", Notes: []string{fmt.Sprintf("The journal in %s has no change of this member.", s.journal.dir)}}
+		if s.journal.last() != nil {
+			if p, err = plan(s); err != nil {
+				return nil, err
+			}
+		}
+		plans = append(plans, p)
+	}
+	if err := request.requireEveryMember(plans); err != nil {
+		return nil, err
+	}
+	return plans, request.runStandIns(plans)
+}
+
+// Listed is a change in a journal.
+type Listed struct {
+	*Change
+	// Obstacle says why the change cannot be undone next, or is empty.
+	Obstacle string
+}
+
+// List returns a member's changes, oldest first. It only reads.
+func List(m *datadir.Member, journalFolder string) ([]Listed, error) {
+	j, err := openJournal(journalDir(m, journalFolder), m.ID())
+	if err != nil {
+		return nil, err
+	}
+	listed := make([]Listed, len(j.changes))
+	for i, c := range j.changes {
+		listed[i].Change = c
+		switch {
+		case c != j.last():
+			listed[i].Obstacle = "a later change must be undone first"
+		case c.State == overtaken:
+			listed[i].Obstacle = "etcd ran while it was unfinished"
+		case c.State != preparing:
+			listed[i].Obstacle = c.movedOn(m)
+		}
+	}
+	return listed, nil
+}

@@ -1,0 +1,243 @@
+package verify
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// backendChecker judges one bbolt file on its own.
+type backendChecker struct {
+	checker
+	backend *datadir.Backend
+}
+
+func (c *backendChecker) finding(id ID, offset int64, format string, args ...any) Finding {
+	f := Finding{ID: id, File: c.backend.Path, Message: fmt.Sprintf(format, args...)}
+	if offset >= 0 {
+		f.Offset = &offset
+	}
+	return f
+}
+
+const nowhere = -1
+
+func (c *backendChecker) run() error {
+	db := c.backend.DB
+	if err := c.backend.Err; err != nil || db == nil && c.Form != datadir.Directory {
+		f := c.finding(DBNoMeta, 0, "The file is empty.")
+		if err != nil {
+			f.Message = fmt.Sprintf("Neither meta page is valid (page 0: %v; page 1: %v), so no data can be found.", err.Metas[0].Err, err.Metas[1].Err)
+			f.EtcdSays = "failed to open database"
+		}
+		c.fail(Dies, f)
+	}
+	if db == nil {
+		return nil
+	}
+	if c.Form == datadir.BackendFile {
+		if err := c.checkTrailer(db); err != nil {
+			return err
+		}
+	}
+	contents := newContents(c)
+	survey, err := db.Survey(contents.visit)
+	if err != nil {
+		return err
+	}
+	c.checkFile(db, survey)
+	if err := c.checkPages(db, survey); err != nil {
+		return err
+	}
+	c.checkFreelist(db, survey)
+	c.checkBuckets(survey)
+	c.checkState()
+	return contents.finish(survey.DamageCount == 0)
+}
+
+func (c *backendChecker) checkTrailer(db *snapdb.DB) error {
+	if !db.HasTrailer {
+		f := c.finding(BackupNoHash, nowhere, "The file has no SHA-256 trailer: it is a copied db, or a backup that was cut short or opened for writing.")
+		f.EtcdSays, f.Remedy = "snapshot missing hash but --skip-hash-check=false", "If nothing else is wrong, restore it with --skip-hash-check."
+		c.warn(f)
+		return nil
+	}
+	matches, err := db.TrailerMatches()
+	if err == nil && !matches {
+		f := c.finding(BackupHashMismatch, db.Size, "The backup's SHA-256 trailer does not match its content: the file changed after it was saved.")
+		f.EtcdSays = "expected sha256"
+		f.Remedy = "Use another backup. Failing that, if nothing else is wrong, restore it with --skip-hash-check; a changed value cannot be seen."
+		c.fail(Dies, f)
+	}
+	return err
+}
+
+func (c *backendChecker) checkFile(db *snapdb.DB, survey *snapdb.Survey) {
+	if db.Other.Err != nil {
+		f := c.finding(DBBadMeta, db.Offset(db.Other.ID),
+			"Meta page %d is not valid (%v). etcd uses the other, which may be one commit older.", db.Other.ID, db.Other.Err)
+		f.Remedy = "Start etcd: it replays that commit from the log, and rewrites the page."
+		if c.Form != datadir.Directory {
+			f.Remedy = "Prefer another copy of this file."
+		}
+		c.warn(f)
+	}
+	if db.Allocated() <= db.Size {
+		return
+	}
+	f := c.finding(DBTruncated, db.Size, "The file has %d bytes, but its meta page counts %d.", db.Size, db.Allocated())
+	if slices.ContainsFunc(survey.Damage, func(e *snapdb.PageError) bool { return e.Fault == snapdb.BeyondFile }) {
+		c.fail(Dies, f)
+		return
+	}
+	f.Message += " Only free pages are missing."
+	f.Remedy = "Find out what cut the file. No data is lost."
+	c.warn(f)
+}
+
+func (c *backendChecker) checkPages(db *snapdb.DB, survey *snapdb.Survey) error {
+	if survey.DamageCount == 0 {
+		return nil
+	}
+	fallback, err := describeOlderTree(db)
+	if err != nil {
+		return err
+	}
+	for i, damage := range survey.Damage {
+		f := c.finding(DBBadPage, damage.Offset, "In the db, %v. %s %s", damage, lostWith(damage), fallback)
+		switch {
+		case survey.Freelist != nil: // then bbolt does not walk the tree when it opens the file
+		case damage.Fault == snapdb.WrongPage:
+			f.EtcdSays = "Page expected to be"
+		case damage.Fault == snapdb.ReachedTwice, damage.Fault == snapdb.KeyOrder:
+			f.EtcdSays = "freepages: failed to get all reachable pages"
+		}
+		if i == len(survey.Damage)-1 && survey.DamageCount > len(survey.Damage) {
+			f.Count = survey.DamageCount - i
+		}
+		c.fail(Dies, f)
+	}
+	return nil
+}
+
+func lostWith(damage *snapdb.PageError) string {
+	switch damage.Bucket {
+	case "":
+		return "Whole buckets are lost with it."
+	case snapdb.KeyBucket:
+	default:
+		return "Rows of that bucket are lost with it."
+	}
+	low, lowErr := snapdb.ParseRevision(damage.Low)
+	high, highErr := snapdb.ParseRevision(damage.High)
+	if high.Sub == 0 {
+		high.Main--
+	}
+	switch {
+	case lowErr != nil && highErr != nil:
+		return "Any revision may be lost with it."
+	case lowErr != nil:
+		return fmt.Sprintf("Lost: revisions up to %d.", high.Main)
+	case highErr != nil || high.Main < low.Main:
+		return fmt.Sprintf("Lost: revisions from %d on.", low.Main)
+	}
+	return fmt.Sprintf("Lost: %s.", text.Span("revision", low.Main, high.Main))
+}
+
+func describeOlderTree(db *snapdb.DB) (string, error) {
+	older := db.Older()
+	if older == nil {
+		return "There is no valid older meta page.", nil
+	}
+	survey, err := older.Survey(func(snapdb.Bucket, *snapdb.Item) error { return nil })
+	if err != nil || survey.DamageCount > 0 {
+		return "The older meta page's tree is damaged too.", err
+	}
+	state, err := older.ReadState()
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("The older meta page gives a sound tree, at index %d and revision %d.", state.ConsistentIndex, state.Revision), nil
+}
+
+func (c *backendChecker) checkFreelist(db *snapdb.DB, survey *snapdb.Survey) {
+	list := survey.Freelist
+	if list == nil {
+		return
+	}
+	bad := func(effect Effect, says, format string, args ...any) {
+		f := c.finding(DBBadFreelist, db.Offset(list.Page), format, args...)
+		f.EtcdSays = says
+		c.fail(effect, f)
+	}
+	if list.Unreadable != "" {
+		bad(Dies, "invalid freelist page", "The stored freelist, page %d, %s. The keys do not depend on it.", list.Page, list.Unreadable)
+	}
+	for _, id := range list.InUse {
+		bad(RunsWrong, "", "Page %d is on the freelist but is in use. A later write would overwrite it, or panic with \"already freed\".", id)
+	}
+	for _, id := range list.Repeated {
+		bad(RunsWrong, "", "Page %d is on the freelist twice. Later writes would overwrite each other.", id)
+	}
+	for _, id := range list.Invalid {
+		bad(RunsWrong, "", "The freelist has page %d, which cannot be free.", id)
+	}
+	if list.Leaked > 0 && list.Unreadable == "" && survey.DamageCount == 0 {
+		f := c.finding(DBLeakedPages, db.Offset(list.Page), "Neither the tree nor the freelist has %s of the file.", text.Count(list.Leaked, "page"))
+		f.Remedy = "A defragmentation gives the space back."
+		c.warn(f)
+	}
+}
+
+func (c *backendChecker) checkBuckets(survey *snapdb.Survey) {
+	present := map[snapdb.Bucket]bool{}
+	var strangers []snapdb.Bucket
+	for _, usage := range survey.Buckets {
+		if present[usage.Bucket] = true; !usage.Bucket.Known() {
+			strangers = append(strangers, usage.Bucket)
+		}
+	}
+	// etcd makes the buckets one by one, but all before it applies an entry.
+	lacksOne := false
+	for _, bucket := range snapdb.EtcdBuckets() {
+		lacksOne = lacksOne || !present[bucket]
+	}
+	for _, bucket := range strangers {
+		f := c.finding(DBBadBuckets, nowhere, "The file has a bucket %s, which etcd does not make.", text.Word(bucket))
+		if lacksOne {
+			f.Message += " One of etcd's own is missing, and etcd would make it anew, empty."
+			c.fail(RunsWrong, f)
+		} else {
+			f.Remedy = "Nothing to do: etcd ignores it."
+			c.warn(f)
+		}
+	}
+	if used := c.backend.ConsistentIndex > 0; used && !present[snapdb.KeyBucket] && len(strangers) == 0 && survey.DamageCount == 0 {
+		c.fail(RunsWrong, c.finding(DBBadBuckets, nowhere, "The key bucket is missing. etcd would start with no keys."))
+	}
+}
+
+func (c *backendChecker) checkState() {
+	state := c.backend.State
+	for _, alarm := range state.Alarms {
+		f := c.finding(DBAlarm, nowhere, "Member %s raised the alarm %s.", alarm.Member, alarm.Type)
+		if alarm.Type == "NOSPACE" {
+			f.Message += " etcd starts, but refuses writes."
+			f.EtcdSays, f.Remedy = "database space exceeded", "Start etcd, then `etcdctl compact`, `etcdctl defrag` and `etcdctl alarm disarm`."
+			c.warn(f)
+		} else {
+			f.Message += " The members' data differed, and etcd refuses requests."
+			f.EtcdSays, f.Remedy = "corrupt cluster", "Replace the member that differs, then `etcdctl alarm disarm`."
+			c.fail(RunsWrong, f)
+		}
+	}
+	switch scheduled, finished := state.ScheduledCompaction, state.FinishedCompaction; {
+	case scheduled > finished:
+		c.note(c.finding(DBCompaction, nowhere, "A compaction to revision %d was interrupted. etcd resumes it at start.", scheduled))
+	case scheduled < finished && !state.Partial:
+		c.fail(RunsWrong, c.finding(DBCompaction, nowhere, "A compaction finished at revision %d, but only %d was scheduled.", finished, scheduled))
+	}
+}

@@ -1,0 +1,169 @@
+package verify
+
+import (
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"maps"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// contents checks every row of a backend as the survey passes it.
+type contents struct {
+	*backendChecker
+	// history holds findings that a lost page would explain.
+	history   checker
+	compacted int64
+
+	kv       snapdb.KeyValue
+	previous snapdb.Revision
+	// keys is by hash, so that memory does not grow with the length of keys.
+	keys   map[uint64]liveKey
+	seed   maphash.Seed
+	leases map[int64]bool
+	state  snapdb.State
+}
+
+type liveKey struct {
+	created, version, lease int64
+}
+
+func newContents(c *backendChecker) *contents {
+	return &contents{
+		backendChecker: c, history: checker{Member: c.Member}, compacted: c.backend.Compacted(),
+		previous: snapdb.Revision{Main: 1}, keys: map[uint64]liveKey{}, seed: maphash.MakeSeed(),
+		leases: map[int64]bool{}, state: snapdb.State{Roster: snapdb.NewRoster()},
+	}
+}
+
+func (c *contents) visit(bucket snapdb.Bucket, item *snapdb.Item) error {
+	var err error
+	switch bucket {
+	case snapdb.KeyBucket:
+		if err = c.kv.Decode(item); err == nil {
+			c.checkRevision(item.Offset)
+		}
+	case snapdb.LeaseBucket:
+		var lease snapdb.Lease
+		lease, err = snapdb.DecodeLease(item)
+		c.leases[lease.ID] = true
+	case snapdb.AuthUsersBucket:
+		_, err = snapdb.DecodeUser(item)
+	case snapdb.AuthRolesBucket:
+		_, err = snapdb.DecodeRole(item)
+	default:
+		err = c.state.Set(bucket, item)
+	}
+	if err != nil {
+		c.badRecord(bucket, item, err)
+	}
+	return nil
+}
+
+func (c *contents) badRecord(bucket snapdb.Bucket, item *snapdb.Item, err error) {
+	f := c.finding(DBBadRecord, item.Offset, "In bucket %s, row %s is unsound: %v.", text.Word(bucket), text.Word(item.Key[:min(len(item.Key), 40)]), err)
+	effect := Dies
+	switch {
+	case bucket == snapdb.KeyBucket:
+		f.Message = fmt.Sprintf("A record of the key bucket is unsound: %v.", err)
+		if errors.Is(err, snapdb.ErrMalformed) {
+			f.EtcdSays = "failed to unmarshal mvccpb.KeyValue"
+		} else {
+			effect = RunsWrong
+		}
+	case errors.Is(err, snapdb.ErrUnknownKey), !errors.Is(err, snapdb.ErrMalformed) && bucket == snapdb.LeaseBucket:
+		effect = RunsWrong
+	}
+	c.fail(effect, f)
+}
+
+func (c *contents) checkRevision(offset int64) {
+	kv := &c.kv
+	bad := func(list *checker, id ID, format string, args ...any) {
+		what := fmt.Sprintf(format, args...)
+		list.fail(RunsWrong, c.finding(id, offset, "Revision %d of key %s %s.", kv.Main, text.Word(kv.Key), what))
+	}
+	if kv.IsBump() && kv.Main <= c.compacted {
+		c.previous = kv.Revision
+		return
+	}
+	if kv.Main > c.compacted {
+		c.checkSuccession(offset)
+	}
+	c.previous = kv.Revision
+
+	hash := maphash.Bytes(c.seed, kv.Key)
+	before, live := c.keys[hash]
+	if kv.Tombstone {
+		if delete(c.keys, hash); !live && kv.Main > c.compacted {
+			bad(&c.history, DBBadHistory, "deletes it, but it did not exist")
+		}
+		return
+	}
+	c.keys[hash] = liveKey{kv.CreateRevision, kv.Version, kv.Lease}
+	switch {
+	case len(kv.Key) == 0 || kv.ModRevision != kv.Main || kv.Version < 1 || kv.CreateRevision > kv.Main || kv.CreateRevision < 1:
+		bad(&c.checker, DBBadRecord, "claims mod revision %d, create revision %d and version %d", kv.ModRevision, kv.CreateRevision, kv.Version)
+	case kv.Main <= c.compacted: // what came before it is gone, or going
+	case !live && (kv.Version != 1 || kv.CreateRevision != kv.Main):
+		bad(&c.history, DBBadHistory, "is version %d of a key made at revision %d, but no earlier version is stored", kv.Version, kv.CreateRevision)
+	case live && (kv.Version != before.version+1 || kv.CreateRevision != before.created):
+		bad(&c.history, DBBadHistory, "is version %d of a key made at revision %d, but follows version %d of one made at %d",
+			kv.Version, kv.CreateRevision, before.version, before.created)
+	}
+}
+
+// checkSuccession holds that above the compaction no revision is skipped.
+func (c *contents) checkSuccession(offset int64) {
+	now, before := c.kv.Revision, c.previous
+	next := max(before.Main, c.compacted) + 1
+	switch {
+	case now.Main == before.Main && now.Sub == before.Sub+1, now.Main == next && now.Sub == 0:
+	case now.Main > next:
+		c.history.fail(RunsWrong, c.finding(DBBadHistory, offset, "The db lacks %s, which no compaction removed.", text.Span("revision", next, now.Main-1)))
+	default:
+		c.history.fail(RunsWrong, c.finding(DBBadHistory, offset, "The db lacks a part of revision %d.", now.Main))
+	}
+}
+
+// finish reports what only the whole file can show. After a lost page or
+// record that would be the same damage again.
+func (c *contents) finish(allPagesSound bool) error {
+	if !allPagesSound || c.findings.Has(DBBadRecord) && len(c.history.findings) > 0 {
+		return nil
+	}
+	c.findings = append(c.findings, c.history.findings...)
+	orphans := map[int64]int{}
+	for _, key := range c.keys {
+		if key.lease != 0 && !c.leases[key.lease] {
+			orphans[key.lease]++
+		}
+	}
+	if len(orphans) == 0 {
+		return nil
+	}
+	examples, err := c.exampleKeys(orphans)
+	for _, lease := range slices.Sorted(maps.Keys(orphans)) {
+		f := examples[lease]
+		f.Message = fmt.Sprintf("Lease %x is missing, so %s will never expire, such as %s.", lease, text.Count(orphans[lease], "key"), f.Message)
+		f.EtcdSays, f.Remedy = "failed to attach a lease", "Start etcd and delete the keys with `etcdctl del`, so that every member does."
+		c.fail(RunsWrong, f)
+	}
+	return err
+}
+
+// exampleKeys finds one live key on each lease, and returns its place and name.
+func (c *contents) exampleKeys(leases map[int64]int) (map[int64]Finding, error) {
+	examples := map[int64]Finding{}
+	err := c.backend.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket}, func(item *snapdb.Item) error {
+		kv := &c.kv
+		if kv.Decode(item) == nil && leases[kv.Lease] > 0 && c.keys[maphash.Bytes(c.seed, kv.Key)] == (liveKey{kv.CreateRevision, kv.Version, kv.Lease}) {
+			examples[kv.Lease] = c.finding(DBOrphanLease, item.Offset, "%s", text.Word(kv.Key))
+		}
+		return nil
+	})
+	return examples, err
+}

@@ -1,0 +1,200 @@
+package verify
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+func (c *checker) checkDirectory() {
+	if proxy := filepath.Join(c.Root, "proxy"); c.Form == datadir.Directory {
+		if _, err := os.Lstat(proxy); err == nil {
+			c.fail(Dies, Finding{
+				ID: DirProxy, File: proxy, EtcdSays: "both member and proxy directories exist",
+				Message: "The data dir has a proxy folder beside the member folder.", Remedy: "Move it out of the data dir.",
+			})
+		}
+	}
+	for _, path := range c.Leftovers {
+		if info, err := os.Stat(path); err == nil {
+			c.note(Finding{
+				ID: DirLeftovers, File: path,
+				Message: fmt.Sprintf("This file of %s is left from an earlier repair or transfer.", humanize.IBytes(uint64(info.Size()))),
+				Remedy:  "Remove it if the member is healthy. If it is not, copy it first: etcd deletes tmp files at start.",
+			})
+		}
+	}
+	if c.Form == datadir.Fragment {
+		c.note(Finding{
+			ID: DirPartial, File: c.Path, Message: "This is only a part of a data dir, so it was not checked against the rest.",
+			Remedy: "Give the whole data dir, if you have it.",
+		})
+	}
+}
+
+// checkTogether holds the parts of a data dir against each other.
+func (c *checker) checkTogether() {
+	backend := c.start.Backend
+	if c.Log == nil {
+		if backend.ConsistentIndex > 0 || len(c.SnapFiles) > 0 {
+			c.fail(Hangs, Finding{
+				ID: WALMissing, File: c.WALDir,
+				Message: fmt.Sprintf("There is no WAL, but the db has applied %s. etcd would start a new log, "+
+					"and discard every write until that log is as long.", text.Count(backend.ConsistentIndex, "entry")),
+				Remedy: "If etcd runs with --wal-dir, give the same here. If the WAL is lost, make a new data dir from the db: " +
+					"etcdutl snapshot restore --skip-hash-check --data-dir " + text.Shell(filepath.Clean(c.Root)+".restored") + " " + text.Shell(backend.Path),
+			})
+		}
+		return
+	}
+	c.checkRestart()
+	c.checkNewestSnap()
+	if !backend.Partial {
+		c.checkBackendAgainstLog(backend)
+	}
+	c.checkIdentity(backend)
+}
+
+func (c *checker) checkBackendAgainstLog(backend *datadir.Backend) {
+	applied, start := backend.ConsistentIndex, c.start
+	f := Finding{File: backend.Path, Index: applied}
+	if start.Swapped {
+		c.note(Finding{
+			ID: SnapPendingDB, File: backend.Path, Index: start.Index,
+			Message: "This db came with a leader's snapshot. etcd puts it in place of the older one at start.",
+		})
+	}
+	term, hasTerm := c.Log.TermOrSnapshot(applied)
+	switch {
+	case applied < start.Index && start.Swapped:
+		f.ID, f.EtcdSays = DBBehindSnapshot, "does not match with snapshot"
+		f.Message = fmt.Sprintf("This db came with the snapshot at index %d, but has applied only up to %d.", start.Index, applied)
+		c.fail(Dies, f)
+	case backend.DB == nil && start.Index == 0:
+		f.ID, f.Message = DBMissing, "The db is missing or empty. etcd rebuilds it by replaying the whole log."
+		f.Remedy = "Copy the data dir, then start etcd."
+		if c.Restored() {
+			f.Message, f.Remedy = "The db is missing or empty, and this log began from a restored backup, so replaying it does not bring back that data.", ""
+			c.fail(RunsWrong, f)
+		} else if c.Log.Last() > 0 {
+			c.warn(f)
+		}
+	case applied < start.Index:
+		f.ID, f.EtcdSays = DBBehindSnapshot, "failed to recover v3 backend from snapshot"
+		f.Message = fmt.Sprintf("The db has applied up to index %d, but the snapshot is at %d.", applied, start.Index)
+		if backend.DB == nil {
+			f.ID, f.Message = DBMissing, fmt.Sprintf("The db is missing or empty, and the snapshot at index %d needs it.", start.Index)
+		}
+		if c.Log.Reach(applied) >= start.Index {
+			f.Message += " The log still has every entry in between."
+		}
+		c.fail(Dies, f)
+	case applied > start.Log.Last() && start.Segment >= 0 && !c.findings.Errors().Has(WALCRCMismatch, WALBadFrame, WALBadRecord):
+		c.checkAhead(f)
+	case hasTerm && backend.Term != 0 && backend.Term != term && !c.termLeftBy34(backend, term):
+		f.ID = DBTermMismatch
+		f.Message = fmt.Sprintf("The db applied an entry %d of term %d, but the log's has term %d. They have different histories.", applied, backend.Term, term)
+		c.fail(RunsWrong, f)
+	}
+}
+
+func (c *checker) checkAhead(f Finding) {
+	last := c.start.Log.Last()
+	f.ID = DBAheadOfLog
+	f.Message = fmt.Sprintf("The db has applied up to index %d, but the log would end at %d. ", f.Index, last)
+	if c.SoleVoter() || len(c.ClusterAt(last).ConfState.Voters) <= 1 {
+		f.Message += "etcd would commit new writes at those indexes and then discard them."
+		c.fail(Hangs, f)
+		return
+	}
+	f.Message += "The leader can send the missing entries again, but it may count on this member having them."
+	if !c.findings.Has(WALSilentCut) {
+		// A follower applies committed entries before it logs them. The files cannot tell that from a lost tail.
+		f.Remedy = "If this follower was just killed, the gap may be harmless: start it while the others have quorum. " + replaceMember
+	}
+	c.fail(RunsWrong, f)
+}
+
+// termLeftBy34 reports whether 3.4, which does not update the term, moved the db on.
+func (c *checker) termLeftBy34(backend *datadir.Backend, logTerm uint64) bool {
+	return backend.Term < logTerm && !backend.ClusterVersion.After(release.V(4, 0))
+}
+
+func (c *checker) checkIdentity(backend *datadir.Backend) {
+	if c.Log.Metadata == nil {
+		return
+	}
+	cluster := c.ClusterAt(c.Log.Last())
+	switch {
+	case c.fromOtherCluster(backend, cluster):
+		c.fail(RunsWrong, Finding{ID: DBOtherCluster, File: backend.Path, Message: fmt.Sprintf(
+			"The db lists %s, and none of them is this member, %s, or known to its log. It comes from another cluster.", backend.Roster.ConfState(), c.ID())})
+	case cluster.Roster.Removed[c.ID()]:
+		c.fail(Dies, Finding{
+			ID: MemberRemoved, EtcdSays: "the member has been permanently removed from the cluster",
+			Message: fmt.Sprintf("This member, %s, was removed from the cluster.", c.ID()),
+			Remedy:  "Move the data dir aside and add the host again with `etcdctl member add`. If this is the last copy of the data, restore from its db.",
+		})
+	case cluster.Unsettled != "" && len(c.findings.Errors()) == 0:
+		c.fail(RunsWrong, Finding{
+			ID: MembersUnsettled, Message: "The files disagree on who votes: " + cluster.Unsettled + ".",
+			Remedy: "Compare with `etcdctl member list` on a healthy member. " + replaceMember,
+		})
+	}
+}
+
+// fromOtherCluster reports whether the db's members are all strangers to the log.
+// A member that is still catching up is itself a stranger to its db.
+func (c *checker) fromOtherCluster(backend *datadir.Backend, cluster datadir.Cluster) bool {
+	rows := backend.Roster
+	if len(rows.Members) == 0 || rows.Has(c.ID()) || rows.Removed[c.ID()] {
+		return false
+	}
+	known := map[snapdb.ID]bool{}
+	for _, e := range c.Events {
+		known[e.Member.ID] = true
+	}
+	if snap := c.RecordedSnap(); snap != nil {
+		for _, id := range snap.ConfState.Voters {
+			known[id] = true
+		}
+	}
+	return len(known) > 0 && len(cluster.Roster.Members) > 0 &&
+		!slices.ContainsFunc(rows.List(), func(m snapdb.Member) bool { return known[m.ID] })
+}
+
+// viewsOfMembership compares the backend's member rows with what raft used. The
+// check for a target leaves this out, as it follows the rows through the start.
+func viewsOfMembership(m *datadir.Member) Findings {
+	backend := m.Current().Backend
+	rules := release.RulesFor(m.LastRelease())
+	if m.Form != datadir.Directory || m.Log == nil || m.Running || backend.DB == nil || backend.Partial {
+		return nil
+	}
+	index := backend.ConsistentIndex
+	if rules.Series == release.V(4, 0) { // its rows are ahead of its consistent index
+		index = m.Committed()
+	}
+	cluster := m.ClusterAt(index)
+	differences := cluster.Differences(backend.Roster)
+	if snap := m.RecordedSnap(); snap != nil && snap.Index > backend.ConsistentIndex || len(differences) == 0 || cluster.Unsettled != "" {
+		return nil
+	}
+	f := Finding{ID: MembersDiffer, Severity: Error, Effect: RunsWrong, File: backend.Path}
+	f.Message = "The db's members differ from raft's: " + strings.Join(differences, "; ") + "."
+	if rules.State != release.Backend {
+		f.Severity, f.Effect = Warning, ""
+		f.Message += " This release does not read them, but 3.6 and later do."
+	}
+	f.Run(append([]string{"snapshot"}, m.Args()...)...)
+	return Findings{f}
+}

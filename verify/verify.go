@@ -1,0 +1,160 @@
+// Package verify judges whether a member's files are sound: the WAL, the
+// snapshots and the backend, each alone and against the others.
+package verify
+
+import (
+	"fmt"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// Verdict is the outcome of verifying.
+type Verdict string
+
+// The verdicts.
+const (
+	OK      Verdict = "ok"
+	Damaged Verdict = "damaged"
+)
+
+// Report is the result of verifying one path.
+type Report struct {
+	Verdict Verdict `json:"verdict"`
+	// Release is the minor that the report speaks for: the one that last ran.
+	Release  string   `json:"release"`
+	Findings Findings `json:"findings"`
+}
+
+// Options adjust Member.
+type Options struct{}
+
+// Member verifies m for the release that last ran on it. It reads every page of
+// the backend. Its error is for files that could not be read, never for damage.
+func Member(m *datadir.Member, _ Options) (*Report, error) {
+	version := m.LastRelease()
+	findings, err := NewExam(m).Damage(version)
+	if err != nil {
+		return nil, err
+	}
+	findings = append(findings, viewsOfMembership(m)...)
+	report := &Report{Verdict: OK, Release: version.Short(), Findings: Conclude(m, findings)}
+	if len(report.Findings.Errors()) > 0 {
+		report.Verdict = Damaged
+	}
+	return report, nil
+}
+
+// Conclude makes findings ready to show, worst first and with paths as the user knows them.
+func Conclude(m *datadir.Member, findings Findings) Findings {
+	findings = findings.Sorted()
+	for i := range findings {
+		findings[i].File, findings[i].Message = m.Display(findings[i].File), m.Display(findings[i].Message)
+	}
+	return findings
+}
+
+// Exam answers for several releases from one pass over the backend.
+type Exam struct {
+	member   *datadir.Member
+	backends map[*datadir.Backend]Findings
+}
+
+// NewExam prepares to examine m.
+func NewExam(m *datadir.Member) *Exam {
+	return &Exam{member: m, backends: map[*datadir.Backend]Findings{}}
+}
+
+// Damage returns what is unsound in the files, with the effect on one release.
+func (e *Exam) Damage(version snapdb.Version) (Findings, error) {
+	m := e.member
+	c := &checker{Member: m, rules: release.RulesFor(version), start: m.Start(version)}
+	c.checkDirectory()
+	if m.Log != nil {
+		c.checkLog()
+	}
+	c.checkSnapFiles()
+	backends := []*datadir.Backend{m.Backend}
+	if c.start.Swapped {
+		backends = append(backends, c.start.Backend)
+	} else if m.Backend == nil && m.Form == datadir.Fragment {
+		backends = m.Received
+	}
+	for _, backend := range backends {
+		if backend == nil {
+			continue
+		}
+		findings, err := e.backend(backend)
+		if err != nil {
+			return nil, err
+		}
+		for _, f := range findings {
+			// etcd opens the db that it is about to replace, but reads nothing in it.
+			if opens := f.ID == DBNoMeta || f.ID == DBBadPage; backend == c.start.Backend || !c.start.Swapped || opens {
+				c.findings = append(c.findings, f)
+			}
+		}
+	}
+	if m.Form == datadir.Directory {
+		c.checkTogether()
+	}
+	if m.Running {
+		return inconclusive(c.findings), nil
+	}
+	return c.findings, nil
+}
+
+func (e *Exam) backend(backend *datadir.Backend) (Findings, error) {
+	if findings, ok := e.backends[backend]; ok {
+		return findings, nil
+	}
+	c := &backendChecker{checker: checker{Member: e.member}, backend: backend}
+	err := c.run()
+	e.backends[backend] = c.findings
+	return c.findings, err
+}
+
+// inconclusive softens what looks like damage in files that etcd is writing.
+func inconclusive(findings Findings) Findings {
+	var softened Findings
+	for _, f := range findings {
+		if f.Severity == Error || f.ID == WALTornTail {
+			f = Finding{
+				ID: DirInconclusive, Severity: Warning, File: f.File, Offset: f.Offset, Index: f.Index,
+				Message: fmt.Sprintf("This looks like %s, but etcd is writing the files: %s", f.ID, f.Message),
+				Remedy:  "Stop etcd and run this again, or verify a backup.",
+			}
+		}
+		softened.Add(f)
+	}
+	return softened
+}
+
+// checker gathers the findings for one release.
+type checker struct {
+	*datadir.Member
+	rules    release.Rules
+	start    datadir.Start
+	findings Findings
+}
+
+// fail adds an error. Unless it has a remedy of its own, it gets the one for damage.
+func (c *checker) fail(effect Effect, f Finding) {
+	if f.Severity, f.Effect = Error, effect; f.Remedy == "" {
+		c.adviseOnDamage(&f)
+	}
+	c.findings.Add(f)
+}
+
+func (c *checker) warn(f Finding) {
+	f.Severity = Warning
+	c.findings.Add(f)
+}
+
+func (c *checker) note(f Finding) {
+	if f.Severity = Info; f.Remedy == "" {
+		f.Remedy = "Nothing to do."
+	}
+	c.findings.Add(f)
+}
