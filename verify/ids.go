@@ -44,6 +44,8 @@ const (
 	DBBadHistory     ID = "db.bad-history"
 	DBOrphanLease    ID = "db.orphan-lease"
 	DBCompaction     ID = "db.compaction"
+	DBValueDiffers   ID = "db.value-differs"
+	DBWriteMissing   ID = "db.write-missing"
 	DBAlarm          ID = "db.alarm"
 
 	MembersDiffer    ID = "members.views-differ"

@@ -25,22 +25,38 @@ type Report struct {
 	// Release is the minor that the report speaks for: the one that last ran.
 	Release  string   `json:"release"`
 	Findings Findings `json:"findings"`
+	// Deep is set when values were compared with the log.
+	Deep *Comparison `json:"deep,omitempty"`
 }
 
 // Options adjust Member.
-type Options struct{}
+type Options struct {
+	// Deep also compares the backend's values with the writes in the log. bbolt
+	// has no checksum on values, but the WAL has.
+	Deep bool
+}
 
 // Member verifies m for the release that last ran on it. It reads every page of
 // the backend. Its error is for files that could not be read, never for damage.
-func Member(m *datadir.Member, _ Options) (*Report, error) {
+func Member(m *datadir.Member, options Options) (*Report, error) {
 	version := m.LastRelease()
 	findings, err := NewExam(m).Damage(version)
 	if err != nil {
 		return nil, err
 	}
 	findings = append(findings, viewsOfMembership(m)...)
-	report := &Report{Verdict: OK, Release: version.Short(), Findings: Conclude(m, findings)}
-	if len(report.Findings.Errors()) > 0 {
+	report := &Report{Verdict: OK, Release: version.Short()}
+	if options.Deep {
+		var differences Findings
+		if differences, report.Deep, err = AgainstLog(m, m.Current().Backend); err != nil {
+			return nil, err
+		}
+		if m.Running {
+			differences = inconclusive(differences)
+		}
+		findings = append(findings, differences...)
+	}
+	if report.Findings = Conclude(m, findings); len(report.Findings.Errors()) > 0 {
 		report.Verdict = Damaged
 	}
 	return report, nil
