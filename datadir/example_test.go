@@ -1,0 +1,25 @@
+package datadir_test
+
+import (
+	"fmt"
+
+	"github.com/etcdmend/etcdmend/datadir"
+)
+
+// List the cluster as one stopped member knew it.
+func Example() {
+	m, err := datadir.Open("../fixtures/data/v3.6-undecided", datadir.Options{})
+	if err != nil {
+		panic(err)
+	}
+	defer m.Close()
+
+	cluster := m.ClusterAt(m.Committed())
+	fmt.Println("voters:", len(cluster.ConfState.Voters))
+	fmt.Println("this member:", cluster.Roster.Members[m.ID()].Name)
+	fmt.Println("cluster version:", cluster.Version, "decided:", cluster.Version.Decided())
+	// Output:
+	// voters: 3
+	// this member: m1
+	// cluster version: 3.0.0 decided: false
+}
