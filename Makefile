@@ -1,0 +1,52 @@
+# One setting for every build, so that they all share Go's build cache.
+export CGO_ENABLED := 0
+
+FUZZTIME ?= 30s
+
+.PHONY: build demo servers test test-short test-3.4 fixtures lint fuzz
+
+build:
+	go build -o bin/etcdmend .
+
+# The main job, on a temporary copy of a data dir that etcd 3.6 wrote.
+demo: build
+	@set -e; dir=$$(mktemp -d); trap 'rm -rf "$$dir"' EXIT; \
+	cp -R fixtures/data/v3.6 "$$dir/data"; cd "$$dir"; \
+	run() { printf '\n$$ etcdmend %s\n' "$$*"; "$(CURDIR)/bin/etcdmend" "$$@"; }; \
+	status=0; run check --target 3.5 data || status=$$?; test $$status -eq 1; \
+	run downgrade --target 3.5 --yes data; \
+	run check --target 3.5 data
+
+# Tests would build these on demand, but then within their timeout.
+servers:
+	@set -e; for dir in fixtures/servers/*/; do \
+		for tool in $$(go -C $$dir list tool); do \
+			echo "building $$tool in $$dir"; go -C $$dir tool -n $$tool >/dev/null; \
+		done; \
+	done
+
+test: servers
+	go test -timeout 20m ./...
+
+test-short:
+	go test -short ./...
+
+test-3.4: servers
+	@test -x "$(ETCD_3_4)" || { echo "set ETCD_3_4 to the path of an etcd 3.4.23 binary" >&2; exit 2; }
+	ETCD_3_4="$$(realpath "$(ETCD_3_4)")" go test -timeout 20m -tags etcd34 -run '^TestEtcd34' ./e2e
+
+fixtures:
+	go run ./fixtures/generate
+	go test ./internal/cli -update
+
+lint:
+	go vet -tags etcd34 ./...
+	linter=$$(go -C tools/lint tool -n golangci-lint) && "$$linter" run --allow-parallel-runners --build-tags etcd34 ./...
+
+# go test takes one fuzz target at a time.
+fuzz:
+	@set -e; for dir in $$(grep -rl --include='*_test.go' '^func Fuzz' . | xargs -n 1 dirname | sort -u); do \
+		for target in $$(go test -list '^Fuzz' $$dir | grep '^Fuzz'); do \
+			echo "fuzzing $$target in $$dir"; go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$dir; \
+		done; \
+	done
