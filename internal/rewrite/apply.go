@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/disk"
 )
 
@@ -123,13 +124,13 @@ func (s *site) readBack(c *Change) error {
 }
 
 // finish commits a change and reads it back. If that shows a fault, it undoes the change.
-func (s *site) finish(c *Change, judge func() error) error {
+func (s *site) finish(c *Change, judge func(*datadir.Member) error) error {
 	if err := s.commit(c); err != nil {
 		return &Interrupted{s.Path, err}
 	}
 	fault := s.readBack(c)
 	if fault == nil && judge != nil {
-		fault = judge()
+		fault = judge(s.Member)
 	}
 	if fault != nil {
 		if err := s.revert(c); err != nil {

@@ -175,12 +175,12 @@ func (s *site) forget(c *Change) error {
 	if err := s.remove(filepath.Join(c.Dir, changeFile)); err != nil {
 		return err
 	}
-	if exists(c.Dir) {
-		if err := s.syncDir(c.Dir); err != nil {
-			return err
-		}
-	}
 	s.journal.changes = slices.DeleteFunc(s.journal.changes, func(other *Change) bool { return other == c })
+	// No error from here on: told to run undo again, the user would take back the
+	// change before this one. Unsynced, the entry may come back, and needs its copies.
+	if exists(c.Dir) && s.syncDir(c.Dir) != nil {
+		return nil
+	}
 	s.journal.husks = append(s.journal.husks, c.Dir)
 	// What is left is inert, and the next change sweeps it up.
 	if s.sweep() == nil && s.journal.dir == filepath.Join(s.Root, journalFolder) {

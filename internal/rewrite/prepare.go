@@ -83,7 +83,7 @@ func (s *site) prepare(plan *Plan) (_ *Change, err error) {
 		return nil, err
 	}
 	for _, export := range plan.Exports {
-		if err := s.replace(filepath.Join(s.journal.dir, export.Name), s.journalOwner, PutBytes(File{}, "", export.Content).Content); err != nil {
+		if err := s.export(c, export); err != nil {
 			return nil, err
 		}
 	}
@@ -103,6 +103,15 @@ func (s *site) prepare(plan *Plan) (_ *Change, err error) {
 	}
 	s.journal.changes, s.journal.next = append(s.journal.changes, c), s.journal.next+1
 	return c, nil
+}
+
+// export stages the file in the change's folder, so that a partial one goes with that.
+func (s *site) export(c *Change, export Export) error {
+	waiting := staged(filepath.Join(c.Dir, export.Name))
+	if err := s.create(waiting, s.journalOwner, PutBytes(File{}, "", export.Content).Content); err != nil {
+		return err
+	}
+	return s.rename(waiting, filepath.Join(s.journal.dir, export.Name))
 }
 
 // clearAbandoned tidies up after changes that will never be finished: those

@@ -127,8 +127,7 @@ func (r *Request) apply(sites []*site, plans []*Plan) error {
 		if changes[i] == nil {
 			continue
 		}
-		judge := func() error { return plans[i].ReadBack(s.Member) }
-		if err := s.finish(changes[i], judge); err != nil {
+		if err := s.finish(changes[i], plans[i].ReadBack); err != nil {
 			return err
 		}
 		plans[i].Applied = true

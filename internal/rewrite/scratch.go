@@ -119,7 +119,7 @@ func WriteNew(path string, size int64, hook Hook, content func(io.Writer) error)
 	}
 	err := f.create(staged(path), self(), content)
 	if err == nil {
-		err = f.do("link", path, func() error { return linkNew(staged(path), path) })
+		err = f.do("rename", path, func() error { return renameNew(staged(path), path) })
 	}
 	if err != nil {
 		_ = f.remove(staged(path)) // the error that matters is the first

@@ -79,14 +79,22 @@ func (s *site) planUndo(c *Change) (*Plan, error) {
 
 // Undo takes back the last change of each data dir, or of none.
 func Undo(request Request) ([]*Plan, error) {
-	return fromJournal(request, func(s *site) (*Plan, error) { return s.planUndo(s.journal.last()) })
+	return fromJournal(request, func(s *site) (*Plan, error) {
+		if s.journal.last() == nil {
+			return s.planNoChange(), nil
+		}
+		return s.planUndo(s.journal.last())
+	})
 }
 
 // Discard drops each data dir's journal, after which its changes cannot be undone.
 func Discard(request Request) ([]*Plan, error) {
 	return fromJournal(request, func(s *site) (*Plan, error) {
 		changes := slices.Clone(s.journal.changes)
-		if last := s.journal.last(); (last.State == applying || last.State == undoing) && last.movedOn(s.Member) == "" {
+		if len(changes) == 0 && len(s.journal.husks) == 0 {
+			return s.planNoChange(), nil
+		}
+		if last := s.journal.last(); last != nil && (last.State == applying || last.State == undoing) && last.movedOn(s.Member) == "" {
 			return nil, Refuse("`%s` on %s is unfinished; run it again or undo it first", last.Command, s.Path)
 		}
 		plan := &Plan{Member: s.Member, Command: "undo --discard", Journal: s.journal.dir, apply: func() error {
@@ -95,13 +103,20 @@ func Discard(request Request) ([]*Plan, error) {
 					return err
 				}
 			}
-			return nil
+			return s.sweep()
 		}}
+		for _, husk := range s.journal.husks {
+			plan.Notes = append(plan.Notes, fmt.Sprintf("Delete %s, which an interrupted run left.", husk))
+		}
 		for _, c := range changes {
 			plan.Notes = append(plan.Notes, fmt.Sprintf("Delete %s, after which `%s` cannot be undone.", c.Dir, c.Command))
 		}
 		return plan, nil
 	})
+}
+
+func (s *site) planNoChange() *Plan {
+	return &Plan{Member: s.Member, Command: "undo", Notes: []string{fmt.Sprintf("The journal in %s has no change of this member.", s.journal.dir)}}
 }
 
 func fromJournal(request Request, plan func(*site) (*Plan, error)) (plans []*Plan, err error) {
@@ -111,11 +126,9 @@ func fromJournal(request Request, plan func(*site) (*Plan, error)) (plans []*Pla
 		return nil, err
 	}
 	for _, s := range sites {
-		p := &Plan{Member: s.Member, Command: "undo", Notes: []string{fmt.Sprintf("The journal in %s has no change of this member.", s.journal.dir)}}
-		if s.journal.last() != nil {
-			if p, err = plan(s); err != nil {
-				return nil, err
-			}
+		p, err := plan(s)
+		if err != nil {
+			return nil, err
 		}
 		plans = append(plans, p)
 	}

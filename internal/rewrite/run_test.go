@@ -1,0 +1,105 @@
+package rewrite_test
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/fixtures"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+)
+
+const moreThanAnyDisk = 1 << 60
+
+func TestRefusalChangesNothing(t *testing.T) {
+	cases := []struct {
+		name, want string
+		planner    rewrite.Planner
+	}{
+		{"no room for a file", "this needs 1.0 EiB", planning("grow", func(plan *rewrite.Plan) error {
+			plan.Steps = []rewrite.Step{rewrite.PutCopy(rewrite.SnapFile("huge"), "", os.DevNull, moreThanAnyDisk)}
+			return nil
+		})},
+		{"no room for a scratch db", "set TMPDIR", planning("grow", func(plan *rewrite.Plan) (err error) {
+			plan.Scratch, err = rewrite.NewScratch(plan.Member.Backend.DB, moreThanAnyDisk)
+			return err
+		})},
+		{"a wrong result", "was undone: it is wrong", func(members []*datadir.Member) ([]*rewrite.Plan, error) {
+			plans, err := label("first")(members)
+			plans[0].ReadBack = func(*datadir.Member) error { return errors.New("it is wrong") }
+			return plans, err
+		}},
+	}
+	for _, c := range cases {
+		t.Run(c.name, func(t *testing.T) {
+			dir := fixtures.Copy(t, "v3.6-fresh")
+			want := contentsOf(t, dir)
+
+			_, err := rewrite.Run(on(dir), c.planner)
+
+			requireError[*rewrite.Refusal](t, err, c.want)
+			requireContents(t, dir, want)
+			requireAbsent(t, journalOf(dir))
+		})
+	}
+}
+
+// Replacing the db cuts the old file, which a hard link would share.
+func TestHardLinkedDBIsNotReplaced(t *testing.T) {
+	dir := fixtures.Copy(t, "v3.6-fresh")
+	link := filepath.Join(dir, "backup")
+	original := contentsOf(t, dir)
+	must(t, os.Link(dbOf(dir), link))
+	_, err := rewrite.Run(on(dir), replaceDB)
+	requireError[*rewrite.Refusal](t, err, "has other hard links")
+	requireContents(t, dir, original)
+
+	must(t, os.Remove(link))
+	mustRun(t, on(dir), replaceDB)
+	replaced := contentsOf(t, dir)
+	must(t, os.Link(dbOf(dir), link))
+	_, err = rewrite.Undo(on(dir))
+	requireError[*rewrite.Refusal](t, err, "has other hard links")
+	requireContents(t, dir, replaced)
+}
+
+func TestNoMemberChangesUnlessAllAreStaged(t *testing.T) {
+	cluster := fixtures.Copy(t, "v3.6-cluster")
+	first, second := filepath.Join(cluster, "m1"), filepath.Join(cluster, "m2")
+	want := contentsOf(t, first)
+	request := failing(second, "write", "m2/member/snap/label.etcdmend")
+	request.Dirs = []string{first, second}
+
+	_, err := rewrite.Run(request, label("both"))
+
+	requireError[*rewrite.Refusal](t, err, "nothing was changed")
+	requireContents(t, first, want)
+	requireAbsent(t, journalOf(first))
+}
+
+func TestAnyCommandFinishesAnInterruptedChange(t *testing.T) {
+	unbroken, dir := fixtures.Copy(t, "v3.6-fresh"), fixtures.Copy(t, "v3.6-fresh")
+	mustRun(t, on(unbroken), label("first"))
+	_, err := rewrite.Run(failing(dir, "commit", "db"), label("first"))
+	requireError[*rewrite.Interrupted](t, err, "input/output error")
+
+	mustRun(t, on(dir), nothing)
+
+	requireContents(t, dir, contentsOf(t, unbroken))
+	requireListed(t, dir, "", "label first: done")
+}
+
+func TestWriteNewLosesARaceForTheName(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "output")
+
+	err := rewrite.WriteNew(path, 0, nil, func(io.Writer) error { return os.WriteFile(path, []byte("theirs"), 0o600) })
+
+	requireError[*rewrite.Refusal](t, err, "file exists")
+	if content, err := os.ReadFile(path); string(content) != "theirs" {
+		t.Errorf("the other file now has %q: %v", content, err)
+	}
+	requireAbsent(t, path+".etcdmend")
+}

@@ -1,0 +1,73 @@
+package rewrite_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/etcdmend/etcdmend/fixtures"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+func TestStackedChangesAreUndoneLastFirst(t *testing.T) {
+	dir := fixtures.Copy(t, "v3.6")
+	var earlier []map[string]string
+	for _, planner := range []rewrite.Planner{label("first"), replaceDB, dropSegments, label("last")} {
+		earlier = append(earlier, contentsOf(t, dir))
+		mustRun(t, on(dir), planner)
+	}
+	const covered = ": done: a later change must be undone first"
+	requireListed(t, dir, "", "label first"+covered, "replace"+covered, "drop segments"+covered, "label last: done")
+
+	for i := range earlier {
+		mustUndo(t, on(dir))
+		requireContents(t, dir, earlier[len(earlier)-1-i])
+	}
+	requireAbsent(t, journalOf(dir))
+}
+
+func TestUndoRunAgainTakesBackOneChange(t *testing.T) {
+	for position := 0; ; position++ {
+		dir := fixtures.Copy(t, "v3.6-fresh")
+		mustRun(t, on(dir), label("first"))
+		want := contentsOf(t, dir)
+		mustRun(t, on(dir), label("second"))
+
+		request, reached := killedAt(dir, position)
+		if _, err := rewrite.Undo(request); err != nil {
+			requireError[*rewrite.Interrupted](t, err, "run the same command again")
+			mustUndo(t, on(dir))
+		}
+
+		requireContents(t, dir, want)
+		if !reached() {
+			return
+		}
+	}
+}
+
+func TestUndoRefusesOnceTheDBHasMovedOn(t *testing.T) {
+	dir := fixtures.Copy(t, "v3.6-fresh")
+	mustRun(t, on(dir), label("first"))
+	inPlace := rewrite.Scratch{Path: dbOf(dir)}
+	must(t, inPlace.Edit([]rewrite.Row{{Bucket: snapdb.MetaBucket, Key: snapdb.ConsistentIndexKey, After: snapdb.EncodeUint(99)}}))
+	want := contentsOf(t, dir)
+
+	_, err := rewrite.Undo(on(dir))
+
+	requireError[*rewrite.Refusal](t, err, "the db is at index 99")
+	requireContents(t, dir, want)
+}
+
+func TestUndoRefusesWithoutItsCopy(t *testing.T) {
+	dir := fixtures.Copy(t, "v3.6-fresh")
+	mustRun(t, on(dir), replaceDB)
+	must(t, os.Remove(filepath.Join(onlyEntry(t, dir), "snap-db")))
+	want := contentsOf(t, dir)
+
+	_, err := rewrite.Undo(on(dir))
+
+	requireError[*rewrite.Refusal](t, err, "the journal has lost")
+	requireContents(t, dir, want)
+}
