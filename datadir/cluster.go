@@ -51,10 +51,12 @@ func (m *Member) ClusterAt(index uint64) Cluster {
 	usable := start.Backend.DB != nil && !t.backend.Partial && applied >= from
 	// Without a log, the backend alone is newer than any snapshot.
 	traceable := m.Log != nil && m.Log.Reach(from) >= min(applied, m.Log.Last())
-	if usable && (rules.VotersFromBackend || !traceable) {
-		t.fromBackend(start.Index)
-	} else {
+	if traceable || !usable {
 		t.advance(from, applied)
+	}
+	if usable && (rules.VotersFromBackend || !traceable) {
+		t.fromBackend(start.Index, traceable)
+	} else {
 		t.settle(usable)
 	}
 	t.advance(max(from, applied), index)
@@ -72,7 +74,12 @@ type timeline struct {
 	learnerUpdated bool
 }
 
-func (t *timeline) fromBackend(snapshot uint64) {
+// fromBackend takes the backend's view. Where the log was traced too, the voters
+// must agree: 3.7 adopts a stale row as it finds it, and its peers may not have.
+func (t *timeline) fromBackend(snapshot uint64, traced bool) {
+	if rows := t.backend.Roster.ConfState(); traced && !slices.Equal(rows.Voters, t.ConfState.Voters) {
+		t.Unsettled = fmt.Sprintf("the snapshot and log give %s, but etcd %s ran with the backend's %s", t.ConfState, t.rules.Series.Short(), rows)
+	}
 	t.Roster, t.Version = t.backend.Roster.Clone(), t.backend.ClusterVersion
 	t.ConfState = t.Roster.ConfState()
 	for _, e := range t.member.EventsIn(snapshot, t.backend.ConsistentIndex) {
@@ -80,7 +87,7 @@ func (t *timeline) fromBackend(snapshot uint64) {
 			t.Version = e.Version
 		}
 	}
-	if witness := t.backend.ConfState; !t.rules.VotersFromBackend && t.member.Form == Directory &&
+	if witness := t.witness(); !t.rules.VotersFromBackend && t.member.Form == Directory &&
 		witness != nil && !slices.Equal(witness.Voters, t.ConfState.Voters) {
 		t.Unsettled = fmt.Sprintf("the backend's members are %s, but it records raft's as %s, and no snapshot can decide", t.ConfState, witness)
 	}
@@ -144,7 +151,7 @@ func (t *timeline) settle(backendUsable bool) {
 	if !backendUsable || t.rules.Series == release.V(4, 0) {
 		return
 	}
-	rows, witness := t.backend.Roster.ConfState(), t.backend.ConfState
+	rows, witness := t.backend.Roster.ConfState(), t.witness()
 	if slices.Equal(rows.Voters, t.ConfState.Voters) && !t.learnerUpdated {
 		return
 	}
@@ -152,9 +159,24 @@ func (t *timeline) settle(backendUsable bool) {
 	switch {
 	case witness != nil && !slices.Equal(witness.Voters, t.ConfState.Voters):
 		t.Unsettled = fmt.Sprintf("the snapshot and log give %s, but the backend lists %s and records raft's as %s", t.ConfState, rows, witness)
-	case lacksVoter && t.rules.State == release.Backend && witness == nil:
+	case lacksVoter && t.rules.State == release.Backend && witness == nil && !t.member.JustRestored():
 		t.Unsettled = fmt.Sprintf("the snapshot and log give %s, but the backend lists %s", t.ConfState, rows)
 	}
+}
+
+// witness returns meta/confState, unless it came with a backup of another cluster.
+func (t *timeline) witness() *snapdb.ConfState {
+	conf := t.backend.ConfState
+	if conf == nil || !slices.ContainsFunc(conf.Voters, t.ConfState.Has) && t.member.restoredAt() > 0 {
+		return nil
+	}
+	changed := slices.ContainsFunc(t.member.EventsIn(t.member.restoredAt(), t.backend.ConsistentIndex), func(e Event) bool {
+		return e.Kind == entries.ConfChange
+	})
+	if t.member.restoredAt() > 0 && !changed {
+		return nil
+	}
+	return conf
 }
 
 // finish makes the roster agree with raft, and bars every other ID ever seen.

@@ -23,6 +23,9 @@ var (
 	ErrRunning = errors.New("etcd is running on it")
 )
 
+// JournalFolder is where in a data dir its undo journal is kept by default.
+const JournalFolder = "etcdmend"
+
 // Form is what a path turned out to be.
 type Form string
 
@@ -131,8 +134,8 @@ func (l *Layout) locateFolder(dir string) error {
 		}
 	}
 	for _, file := range files {
-		// A fresh volume has lost+found, and perhaps a dot file.
-		if name := file.Name(); name != "lost+found" && !strings.HasPrefix(name, ".") {
+		// A fresh volume has lost+found and perhaps a dot file, and a wiped one its journal.
+		if name := file.Name(); name != "lost+found" && name != JournalFolder && !strings.HasPrefix(name, ".") {
 			return fmt.Errorf("%s %w: it has no member folder, WAL, snapshot or db", l.Path, ErrNotEtcd)
 		}
 	}

@@ -170,12 +170,23 @@ func (m *Member) SoleVoter() bool {
 
 // Restored reports whether the log opens with the snapshot that a restore
 // writes. Such a log starts at index 1, but does not hold the restored data.
-func (m *Member) Restored() bool {
+func (m *Member) Restored() bool { return m.restoredAt() > 0 }
+
+// JustRestored reports whether nothing was applied since a restore. The db's
+// term, and after 3.4's restore its members, are then still those of the backup.
+func (m *Member) JustRestored() bool {
+	return m.Restored() && m.Backend != nil && m.Backend.ConsistentIndex == m.restoredAt()
+}
+
+func (m *Member) restoredAt() uint64 {
+	if m.Log == nil {
+		return 0
+	}
 	for _, record := range m.Log.Snapshots {
 		// Term 1 has no leader, so only a restore takes a snapshot in it.
 		if record.Index > 0 && record.Term == 1 {
-			return true
+			return record.Index
 		}
 	}
-	return false
+	return 0
 }

@@ -2,6 +2,7 @@ package downgrade
 
 import (
 	"fmt"
+	"unicode/utf8"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
@@ -21,6 +22,7 @@ type origin struct {
 	confState snapdb.ConfState // of the snapshot
 	backend   *snapdb.State
 	dbFile    string
+	db        *snapdb.DB // nil where it is not to be read
 	swapped   bool
 	// firstSegment is the oldest segment that is still there.
 	firstSegment int
@@ -30,7 +32,7 @@ func originOf(m *datadir.Member, version release.Version) origin {
 	start := m.Start(version)
 	o := origin{
 		index: start.Index, last: start.Last, store: snapdb.NewV2Store(),
-		backend: start.Backend.State, dbFile: start.Backend.Path, swapped: start.Swapped,
+		backend: start.Backend.State, dbFile: start.Backend.Path, db: start.Backend.DB, swapped: start.Swapped,
 	}
 	// A release that reads no .snap file still loses the v2 keys in it.
 	snap := start.Snap
@@ -63,6 +65,7 @@ func walk(m *datadir.Member, from origin, target release.Version, maxLearners in
 		b.maxLearners = 1
 	}
 	b.checkFiles()
+	b.checkRoleNames()
 	b.checkV2Keys()
 	b.checkStoredVersions()
 	b.recoverMembers()
@@ -108,6 +111,26 @@ func (b *boot) checkFiles() {
 			})
 		}
 	}
+}
+
+func (b *boot) checkRoleNames() {
+	if !b.rules.NeedsUTF8 || b.db == nil {
+		return
+	}
+	// Package verify reports what cannot be read.
+	_ = b.db.Scan(snapdb.Scan{Bucket: snapdb.AuthUsersBucket}, func(item *snapdb.Item) error {
+		user, _ := snapdb.DecodeUser(item)
+		for _, role := range user.Roles {
+			if !utf8.ValidString(role) {
+				b.fail(verify.Dies, verify.Finding{
+					ID: EntryNotUTF8, File: b.dbFile, Offset: new(item.Offset), EtcdSays: "failed to unmarshal 'authpb.User'",
+					Message: fmt.Sprintf("User %s has the role %s, whose name is not UTF-8, which etcd %s cannot decode.", text.Word(user.Name), text.Word(role), b.target.Short()),
+					Remedy:  "Start the older release, delete the role with `etcdctl role delete " + text.Shell(role) + "`, and check again.",
+				})
+			}
+		}
+		return nil
+	})
 }
 
 func (b *boot) checkV2Keys() {

@@ -132,7 +132,9 @@ func (c *checker) walk(version release.Version) verify.Findings {
 	findings := walk(m, from, version, c.options.MaxLearners)
 	// What follows from a damaged start says nothing more.
 	if start := m.Start(version); m.Log == nil || start.Segment < 0 || start.Gap != nil || from.backend.Partial || from.backend.ConsistentIndex < from.index {
-		findings = slices.DeleteFunc(findings, func(f verify.Finding) bool { return f.ID == MembersWrong || f.ID == MembersReplay })
+		findings = slices.DeleteFunc(findings, func(f verify.Finding) bool {
+			return f.ID == MembersWrong || f.ID == MembersStale || f.ID == MembersReplay
+		})
 	}
 	return findings
 }
@@ -142,7 +144,7 @@ func (c *checker) walk(version release.Version) verify.Findings {
 func restored(backup *datadir.Backend) origin {
 	state := *backup.State
 	state.Roster = snapdb.NewRoster()
-	return origin{store: snapdb.NewV2Store(), backend: &state, dbFile: backup.Path}
+	return origin{store: snapdb.NewV2Store(), backend: &state, dbFile: backup.Path, db: backup.DB}
 }
 
 func verdictOf(findings verify.Findings) Verdict {

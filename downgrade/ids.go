@@ -23,6 +23,7 @@ const (
 	EntryNotUTF8  verify.ID = "entry.not-utf8"
 
 	MembersWrong    verify.ID = "members.wrong"
+	MembersStale    verify.ID = "members.stale-rows"
 	MembersLearners verify.ID = "members.too-many-learners"
 	MembersReplay   verify.ID = "members.replay"
 

@@ -94,6 +94,8 @@ func (b *boot) replayConfChange(e *datadir.Event) {
 		die("failed to save member to store", "its v2 store already has that member")
 	case keepsV2 && e.Change == entries.RemoveMember && !v.v2.Has(id):
 		die("failed to delete member from store", "its v2 store lacks that member")
+	case keepsV2 && v.served.Has(id) && !v.v2.Has(id) && (e.Change == entries.UpdateMember || e.Change == entries.PromoteMember && b.rules.SkipsGonePromotion):
+		die("failed to update raftAttributes", "its v2 store lacks that member")
 	case e.Change == entries.RemoveMember && id != b.member.ID() && !v.dialled[id] && b.rules.DiesOnUnknownPeerRemoval:
 		die("unexpected removal of unknown remote peer", "it never connected to that member")
 	case !adds && e.Change != entries.RemoveMember && !v.served.Has(id) && (b.rules.DiesOnGoneMember || b.rules.ReplaysIntoMemory):
@@ -119,7 +121,8 @@ func (b *boot) applyConfChange(e *datadir.Event) {
 	case e.Change == entries.UpdateMember && v.served.Has(id):
 		member := v.served.Members[id]
 		member.PeerURLs, member.IsLearner = e.Member.PeerURLs, member.IsLearner && !b.rules.UpdateClearsLearner
-		if v.v2.Members[id] = member; b.unapplied(e) || b.rules.ReplaysIntoMemory {
+		// The patch that kept the learner flag also made the change in place, in memory.
+		if v.v2.Members[id] = member; b.unapplied(e) || b.rules.ReplaysIntoMemory || !b.rules.UpdateClearsLearner {
 			v.served.Members[id] = member
 		}
 		if b.unapplied(e) {
@@ -143,10 +146,16 @@ func (b *boot) compareMembers() {
 	if !raft.Equal(truth.ConfState) {
 		differences = append(differences, fmt.Sprintf("raft would have %s, not %s", raft, truth.ConfState))
 	}
+	f := verify.Finding{ID: MembersWrong, File: b.dbFile}
 	if len(differences) == 0 {
+		if stale := truth.Differences(b.members.backend); len(stale) > 0 && b.rules.State == release.Backend {
+			f.ID = MembersStale
+			f.Message = fmt.Sprintf("The log puts the members right for this start, but etcd %s would leave the db wrong for one after its next snapshot: %s.",
+				b.target, strings.Join(stale, "; "))
+			b.fail(verify.RunsWrong, f)
+		}
 		return
 	}
-	f := verify.Finding{ID: MembersWrong, File: b.dbFile}
 	f.Message = fmt.Sprintf("etcd %s would start with the wrong members: %s.", b.target, strings.Join(differences, "; "))
 	genuine := 0
 	for _, id := range raft.Voters {
@@ -157,6 +166,12 @@ func (b *boot) compareMembers() {
 	if sole := len(truth.ConfState.Voters) == 1 && truth.ConfState.IsVoter(b.member.ID()); genuine <= len(raft.Voters)/2 && (sole || b.rules.VotersFromBackend) {
 		f.Message += " It could never elect a leader."
 		b.fail(verify.Hangs, f)
+		return
+	}
+	if self := b.member.ID(); truth.Roster.Has(self) && !b.members.served.Has(self) && !b.members.served.Removed[self] {
+		f.Message += " It would die as it announces itself."
+		f.EtcdSays = "failed to update; member unknown"
+		b.fail(verify.Dies, f)
 		return
 	}
 	b.fail(verify.RunsWrong, f)

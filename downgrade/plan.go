@@ -100,7 +100,7 @@ func (p *planner) requireSound() error {
 func (p *planner) obstacles(findings verify.Findings) verify.Findings {
 	return slices.DeleteFunc(findings.Errors(), func(f verify.Finding) bool {
 		switch f.ID {
-		case MembersLearners: // with a remedy, it takes a flag of etcd's
+		case MembersLearners, EntryNotUTF8: // one with a remedy of its own needs etcd
 			return f.Remedy != ""
 		case V2Keys:
 			return p.keepsV2

@@ -47,6 +47,9 @@ func Backup(m *datadir.Member, target Target, output string, request Request) (_
 	if m.Form != datadir.BackendFile {
 		return nil, fmt.Errorf("--output is for a backup file, and %s is none; a data dir is changed in place", m.Path)
 	}
+	if root := m.Enclosing(); root != "" {
+		return nil, rewrite.Refuse("%s is a member's own db, and its WAL may hold writes that it lacks. Downgrade the data dir, %s, in place", m.Path, root)
+	}
 	if err := rewrite.RequireNew(output); err != nil {
 		return nil, err
 	}

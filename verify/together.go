@@ -100,7 +100,7 @@ func (c *checker) checkBackendAgainstLog(backend *datadir.Backend) {
 		c.fail(Dies, f)
 	case applied > start.Log.Last() && start.Segment >= 0 && !c.findings.Errors().Has(WALCRCMismatch, WALBadFrame, WALBadRecord):
 		c.checkAhead(f)
-	case hasTerm && backend.Term != 0 && backend.Term != term && !c.termLeftBy34(backend, term):
+	case hasTerm && backend.Term != 0 && backend.Term != term && !c.termLeftBy34(backend, term) && !c.JustRestored():
 		f.ID = DBTermMismatch
 		f.Message = fmt.Sprintf("The db applied an entry %d of term %d, but the log's has term %d. They have different histories.", applied, backend.Term, term)
 		c.fail(RunsWrong, f)
@@ -126,7 +126,7 @@ func (c *checker) checkAhead(f Finding) {
 
 // termLeftBy34 reports whether 3.4, which does not update the term, moved the db on.
 func (c *checker) termLeftBy34(backend *datadir.Backend, logTerm uint64) bool {
-	return backend.Term < logTerm && !backend.ClusterVersion.After(release.V(4, 0))
+	return (backend.Term < logTerm || c.Restored()) && !backend.ClusterVersion.After(release.V(4, 0))
 }
 
 func (c *checker) checkIdentity(backend *datadir.Backend) {
@@ -156,7 +156,7 @@ func (c *checker) checkIdentity(backend *datadir.Backend) {
 // A member that is still catching up is itself a stranger to its db.
 func (c *checker) fromOtherCluster(backend *datadir.Backend, cluster datadir.Cluster) bool {
 	rows := backend.Roster
-	if len(rows.Members) == 0 || rows.Has(c.ID()) || rows.Removed[c.ID()] {
+	if len(rows.Members) == 0 || rows.Has(c.ID()) || rows.Removed[c.ID()] || c.JustRestored() {
 		return false
 	}
 	known := map[snapdb.ID]bool{}

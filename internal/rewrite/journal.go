@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -19,8 +20,7 @@ import (
 const JournalFormat = 1
 
 const (
-	journalFolder = "etcdmend"
-	changeFile    = "change.json"
+	changeFile = "change.json"
 )
 
 // State is how far a change has come.
@@ -183,7 +183,7 @@ func (s *site) forget(c *Change) error {
 	}
 	s.journal.husks = append(s.journal.husks, c.Dir)
 	// What is left is inert, and the next change sweeps it up.
-	if s.sweep() == nil && s.journal.dir == filepath.Join(s.Root, journalFolder) {
+	if s.sweep() == nil && s.journal.dir == filepath.Join(s.Root, datadir.JournalFolder) {
 		_ = s.do("remove", s.journal.dir, func() error { return os.Remove(s.journal.dir) }) // only if empty
 	}
 	return nil

@@ -242,6 +242,10 @@ func (r *Request) requireEveryMember(plans []*Plan) error {
 		}
 	}
 	for _, plan := range plans {
+		if i := slices.IndexFunc(plans, func(p *Plan) bool { return p.Clusterwide }); i >= 0 && !plan.Empty() && plan.Command != plans[i].Command {
+			return Refuse("the members would not get the same change: it is the %s on %s, but the %s on %s",
+				plans[i].Command, plans[i].Member.Path, plan.Command, plan.Member.Path)
+		}
 		delete(absent, plan.Member.ID())
 	}
 	if len(absent) == 0 {

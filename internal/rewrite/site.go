@@ -66,7 +66,7 @@ func journalDir(m *datadir.Member, given string) string {
 	if given != "" {
 		return filepath.Clean(given)
 	}
-	return filepath.Join(m.Root, journalFolder)
+	return filepath.Join(m.Root, datadir.JournalFolder)
 }
 
 // read lists the files anew, as etcd may have changed them before we had the lock.
