@@ -32,7 +32,7 @@ test-short:
 	go test -short ./...
 
 test-3.4: servers
-	@test -x "$(ETCD_3_4)" || { echo "set ETCD_3_4 to the path of an etcd 3.4.23 binary" >&2; exit 2; }
+	@test -x "$(ETCD_3_4)" || { echo "set ETCD_3_4 to the path of an etcd 3.4.23 binary, with its etcdctl beside it" >&2; exit 2; }
 	ETCD_3_4="$$(realpath "$(ETCD_3_4)")" go test -timeout 20m -tags etcd34 -run '^TestEtcd34' ./e2e
 
 fixtures:
@@ -47,6 +47,6 @@ lint:
 fuzz:
 	@set -e; for dir in $$(grep -rl --include='*_test.go' '^func Fuzz' . | xargs -n 1 dirname | sort -u); do \
 		for target in $$(go test -list '^Fuzz' $$dir | grep '^Fuzz'); do \
-			echo "fuzzing $$target in $$dir"; go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$dir; \
+			echo "fuzzing $$target in $$dir"; go test -run '^$$' -fuzz "^$$target\$$" -fuzzminimizetime 100x -fuzztime $(FUZZTIME) $$dir; \
 		done; \
 	done

@@ -33,7 +33,7 @@ const (
 	MaxZeroRun = 2 << 30
 )
 
-var errArchive = errors.New("it is an archive; unpack it first")
+var errArchive = errors.New("is an archive, which cannot be changed; unpack it first")
 
 type archiveFormat int
 

@@ -72,6 +72,8 @@ func Locate(path, walDir string) (*Layout, error) {
 func (l *Layout) locate(path string) error {
 	info, err := os.Stat(path)
 	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("%s: %w", path, errors.Unwrap(err))
 	case err != nil:
 		return err
 	case info.IsDir():
@@ -131,6 +133,11 @@ func (l *Layout) locateFolder(dir string) error {
 		if name := file.Name(); name == "db" && !file.IsDir() || strings.HasSuffix(name, ".wal") ||
 			strings.HasSuffix(name, ".snap") || strings.HasSuffix(name, ".snap.db") {
 			return nil
+		}
+	}
+	for _, file := range files {
+		if inner := filepath.Join(dir, file.Name()); isDir(filepath.Join(inner, "member")) {
+			return fmt.Errorf("%s %w, but %s in it is a data dir", l.Path, ErrNotEtcd, inner)
 		}
 	}
 	for _, file := range files {
@@ -200,7 +207,7 @@ func (l *Layout) locateFile(path string, size int64) error {
 	head, name := head[:n], filepath.Base(path)
 	switch {
 	case archiveKind(head) != notArchive:
-		return errArchive
+		return fmt.Errorf("%s %w", l.Path, errArchive)
 	case wal.IsSegment(head):
 		return l.setSegment(path)
 	case snapdb.IsBackend(file):

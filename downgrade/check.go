@@ -131,7 +131,7 @@ func (c *checker) walk(version release.Version) verify.Findings {
 	from := originOf(m, version)
 	findings := walk(m, from, version, c.options.MaxLearners)
 	// What follows from a damaged start says nothing more.
-	if start := m.Start(version); m.Log == nil || start.Segment < 0 || start.Gap != nil || from.backend.Partial || from.backend.ConsistentIndex < from.index {
+	if start := m.Start(version); m.Log == nil || len(m.Log.Faults) > 0 && m.Log.Reach(from.index) < m.Log.Last() || start.Segment < 0 || start.Gap != nil || from.backend.Partial || from.backend.ConsistentIndex < from.index {
 		findings = slices.DeleteFunc(findings, func(f verify.Finding) bool {
 			return f.ID == MembersWrong || f.ID == MembersStale || f.ID == MembersReplay
 		})
@@ -198,6 +198,8 @@ func (c *checker) prescribe(findings verify.Findings, target Target) {
 		case !ours && (f.ID != verify.WALStartMissing || len(damage.Errors()) > 0):
 		case len(damage.Errors()) > 0:
 			f.Remedy = "Deal with the damage first, then check again."
+		case m.Archived() && m.Form == datadir.Directory:
+			f.Remedy = "Unpack the archive, and check the data dir in it for the command that clears this."
 		default:
 			f.Run(args...)
 		}
@@ -234,6 +236,9 @@ func (c *checker) remarks(target Target, others []PatchVerdict) (findings verify
 	for _, other := range others {
 		add(verify.Info, VersionPatches, "For the reasons, check with --target "+other.Last.String()+".",
 			"For etcd %s the verdict is %s.", release.PatchRange{First: other.First, Last: other.Last}, other.Verdict)
+	}
+	if m.Form == datadir.BackendFile {
+		add(verify.Info, AsRestored, "Nothing to do.", "This verdict is for the data dir that `etcdutl snapshot restore` makes from this file.")
 	}
 	if m.Form != datadir.Directory || m.Log == nil {
 		return findings

@@ -30,6 +30,7 @@ const (
 	SwapCrash verify.ID = "snap.swap-crash"
 
 	ClusterAssumed verify.ID = "cluster.assumed"
+	AsRestored     verify.ID = "backup.as-restored"
 	FirstBoot      verify.ID = "dir.first-boot"
 	Unfinished     verify.ID = "dir.unfinished-change"
 )

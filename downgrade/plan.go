@@ -36,6 +36,9 @@ func planDowngrade(m *datadir.Member, target Target, dropV2 bool) (*rewrite.Plan
 	}
 	if len(p.obstacles(findings)) == 0 && !findings.Has(VersionSnapshot, VersionBackend, VersionStorage) && !p.dropsKeys() {
 		plan.Notes = []string{fmt.Sprintf("No rewrite is needed for etcd %s to start.", target)}
+		if target.Series().After(m.LastRelease()) {
+			plan.Notes = append(plan.Notes, "That is an upgrade: etcd raises the versions itself.")
+		}
 		return plan, nil
 	}
 	plan.Notes = []string{"Stop whatever restarts etcd first. One start of the newer release raises the version again."}

@@ -21,7 +21,7 @@ func (b *boot) checkStoredVersions() {
 	f := verify.Finding{ID: VersionStorage, File: b.dbFile, Value: storage.String(), Message: fmt.Sprintf("The db has storage version %s.", storage)}
 	switch {
 	case b.rules.Storage == release.StorageNotNewer && b.tooNew(storage):
-		f.EtcdSays = "is not supported"
+		f.EtcdSays = "Failed to validate schema"
 		b.fail(verify.Dies, f)
 	case b.rules.Storage == release.StorageUpTo35 && storage.After(release.V(5, 0)):
 		f.EtcdSays = "unsupported storage version"

@@ -43,7 +43,7 @@ func flagsFirst(root *cli.App, args []string) ([]string, error) {
 	}
 	for _, name := range given {
 		if findFlag(command, name) == nil {
-			return nil, fmt.Errorf("there is no flag --%s here; %s", name, help())
+			return nil, fmt.Errorf("there is no flag %s%s here; %s", "--"[:min(len(name), 2)], name, help())
 		}
 	}
 	if slices.Contains(given, "help") || slices.Contains(given, "h") {

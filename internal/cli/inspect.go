@@ -43,9 +43,13 @@ func (a *app) inspect(c *cli.Context, m *datadir.Member) error {
 }
 
 func (a *app) printSummary(s datadir.Summary) {
-	rows := [][]string{{"path", text.Line(s.Path) + " (" + string(s.Form) + ")"}}
+	form := map[datadir.Form]string{datadir.Directory: "data dir", datadir.BackendFile: "backup or db file", datadir.Fragment: "part of a data dir"}[s.Form]
+	rows := [][]string{{"path", text.Line(s.Path) + " (" + form + ")"}}
 	add := func(name, format string, args ...any) {
 		rows = append(rows, []string{name, fmt.Sprintf(format, args...)})
+	}
+	if s.Running {
+		add("running", "yes, so the files were changing as they were read")
 	}
 	if s.MemberID != nil {
 		add("member", "%s of cluster %s", s.MemberID, s.ClusterID)
@@ -79,7 +83,7 @@ func (a *app) printSummary(s datadir.Summary) {
 	if len(s.RemovedIDs) > 0 {
 		add("removed", "%s", snapdb.JoinIDs(s.RemovedIDs))
 	}
-	if len(s.Unseen) > 0 {
+	if len(s.Unseen) > 0 && s.Form != datadir.BackendFile {
 		add("not seen", "%s", strings.Join(s.Unseen, ", "))
 	}
 	a.printTable(nil, rows)
@@ -122,7 +126,7 @@ func timeline(s datadir.Summary) string {
 		name  string
 		index *uint64
 	}{{"first", s.FirstIndex}, {"snapshot", s.SnapshotIndex}, {"consistent", s.ConsistentIndex}, {"commit", s.CommitIndex}, {"last", s.LastIndex}} {
-		if m.index != nil {
+		if m.index != nil && (*m.index > 0 || m.name != "snapshot") {
 			marks = append(marks, mark{m.name, *m.index})
 		}
 	}
@@ -137,6 +141,9 @@ func timeline(s datadir.Summary) string {
 			line.WriteString(" ---- ")
 		}
 		fmt.Fprintf(&line, "%s %d", m.name, m.index)
+	}
+	if s.SnapshotIndex != nil && *s.SnapshotIndex == 0 {
+		line.WriteString(" (no snapshot)")
 	}
 	return line.String()
 }

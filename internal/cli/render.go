@@ -87,8 +87,8 @@ func paint[Word ~string](a *app, word Word) string {
 	return pen.Sprint(word)
 }
 
-// printFindings prints each finding as a paragraph. A remedy that several share
-// is printed once, after the last of them.
+// printFindings prints each finding as a paragraph. Advice that several share
+// is printed under the first of them.
 func (a *app) printFindings(findings verify.Findings) {
 	for i, f := range findings {
 		a.printf("%s %s", paint(a, f.Severity), f.ID)
@@ -102,7 +102,11 @@ func (a *app) printFindings(findings verify.Findings) {
 		if f.EtcdSays != "" {
 			a.printf("  etcd says:  %s\n", text.Line(f.EtcdSays))
 		}
-		if sharesNext := i+1 < len(findings) && findings[i+1].Remedy == f.Remedy; !sharesNext && f.Remedy != "Nothing to do." {
+		switch repeats := i > 0 && findings[i-1].Remedy == f.Remedy; {
+		case f.Remedy == "Nothing to do.":
+		case repeats && f.Command == nil:
+			a.printf("  next:       as above\n")
+		default:
 			a.printf("  next:       %s\n", text.Line(f.Remedy))
 		}
 		a.printf("\n")

@@ -40,7 +40,7 @@ var table = []series{
 			{8, func(r *Rules) { r.Snapshot = RecordedFile }},
 			{10, func(r *Rules) { r.RecordLimit = tenMiB }},
 			{31, func(r *Rules) {
-				r.Storage, r.KnowsAuthStatus, r.TooNewMessage = StorageUpTo35, true, "invalid downgrade;"
+				r.Storage, r.KnowsAuthStatus, r.TooNewMessage = StorageUpTo35, true, "is lower than determined cluster version"
 			}},
 		},
 	},
