@@ -96,12 +96,12 @@ func check(t *testing.T, target etcdtest.Release, args ...string) report {
 	return parsed
 }
 
-// requireVerdict checks every member of a stopped cluster.
-func requireVerdict(t *testing.T, want verdict, c *etcdtest.Cluster, target etcdtest.Release, flags ...string) {
+// requireOK checks every member of a stopped cluster.
+func requireOK(t *testing.T, c *etcdtest.Cluster, target etcdtest.Release, flags ...string) {
 	t.Helper()
 	for _, m := range c.Members {
-		if got := check(t, target, on(m, flags...)...); got.Verdict != want {
-			t.Fatalf("want %s for %s on %s, but %s", want, m.Name, target, got)
+		if got := check(t, target, on(m, flags...)...); got.Verdict != verdictOK {
+			t.Fatalf("want ok for %s on %s, but %s", m.Name, target, got)
 		}
 	}
 }

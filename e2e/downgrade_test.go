@@ -57,7 +57,7 @@ func TestDowngrade(t *testing.T) {
 					mustExit(t, exitFine, downgradeArgs(m, r.to, flags...)...)
 					mustLeaveAlone(t, m.Dir, exitFine, downgradeArgs(m, r.to, flags...)...)
 				}
-				requireVerdict(t, verdictOK, s.cluster, r.to)
+				requireOK(t, s.cluster, r.to)
 				state := servesTwice(t, s.cluster, s.state, r.to)
 
 				upgradesAgain(t, s.cluster, state, r.from)
@@ -68,7 +68,7 @@ func TestDowngrade(t *testing.T) {
 
 func upgradesAgain(t *testing.T, c *etcdtest.Cluster, want etcdtest.State, release etcdtest.Release) {
 	t.Helper()
-	requireVerdict(t, verdictOK, c, release)
+	requireOK(t, c, release)
 	c.Start(release)
 	requireState(t, c, want)
 	// The version rises only when every member answers, and learners here never run.
@@ -96,7 +96,7 @@ func TestDowngradeNeedsEveryMember(t *testing.T) {
 	mustLeaveAlone(t, first.Dir, exitProblem, slices.Concat(alone, []string{second.Dir})...)
 
 	mustExit(t, exitFine, slices.Concat(alone, []string{second.Dir, third.Dir})...)
-	requireVerdict(t, verdictOK, c, etcdtest.V35)
+	requireOK(t, c, etcdtest.V35)
 	servesTwice(t, c, s.state, etcdtest.V35)
 }
 
@@ -106,7 +106,7 @@ func TestOnlineDowngradeIsEnough(t *testing.T) {
 		t.Run(r.String(), func(t *testing.T) {
 			t.Parallel()
 			s := downgradedOnline(t, r.from)
-			requireVerdict(t, verdictOK, s.cluster, r.to)
+			requireOK(t, s.cluster, r.to)
 			servesTwice(t, s.cluster, s.state, r.to)
 		})
 	}
@@ -125,7 +125,7 @@ func TestMigrateIsNotEnough(t *testing.T) {
 func TestUndecidedVersionIsNoProblem(t *testing.T) {
 	t.Parallel()
 	s := undecided(t, etcdtest.V36)
-	requireVerdict(t, verdictOK, s.cluster, etcdtest.V35)
+	requireOK(t, s.cluster, etcdtest.V35)
 	for _, m := range s.cluster.Members {
 		mustLeaveAlone(t, m.Dir, exitFine, downgradeArgs(m, etcdtest.V35, "--all-stopped")...)
 	}

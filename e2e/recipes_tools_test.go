@@ -41,7 +41,9 @@ func downgradeFlagOnly(t *testing.T, release etcdtest.Release) specimen {
 	go func() { answer <- enableDowngrade("3.4")(ctx, client) }()
 	etcdtest.Eventually(t, "the flag is set", func() bool { return m.Said("ready to downgrade") })
 	cancel()
-	<-answer
+	if <-answer == nil {
+		t.Fatal("the downgrade was answered")
+	}
 	return stopped(c)
 }
 

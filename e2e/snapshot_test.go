@@ -81,7 +81,7 @@ func TestDropV2ExportsKeysFirst(t *testing.T) {
 			if keys := v2Keys(t, s); strings.Contains(keys, v2Value) {
 				t.Errorf("3.5 still serves %s", keys)
 			}
-			requireVerdict(t, verdictOK, s.cluster, etcdtest.V36)
+			requireOK(t, s.cluster, etcdtest.V36)
 			servesTwice(t, s.cluster, s.state, etcdtest.V36)
 		})
 	}

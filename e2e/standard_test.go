@@ -27,7 +27,7 @@ func holdToStandard(t *testing.T, s specimen, target etcdtest.Release) bool {
 	for _, m := range mended.Members {
 		flags = append(flags, followRemedy(t, m, target)...)
 	}
-	requireVerdict(t, verdictOK, mended, target, flags...)
+	requireOK(t, mended, target, flags...)
 	servesTwice(t, mended, s.state, target, flags...)
 	return false
 }
@@ -60,7 +60,10 @@ func tryTarget(t *testing.T, s specimen, target etcdtest.Release) []report {
 	case allAre(verdictOK, reports):
 		requireState(t, trial, s.state)
 	case !someBlocked && reports[0].Verdict == verdictUnsafe && !s.hasV2Keys:
-		if m := trial.Members[0]; cmp.Equal(m.State(), s.state.ServedBy(m.Name)) {
+		if reports[0].Findings[0].ID == "members.stale-rows" {
+			break // it shows only after a snapshot, as the rows "in the snapshot" prove
+		}
+		if deviation(trial.Members[0], s.state) == "" {
 			t.Fatalf("etcd serves the right state, but %s", reports[0])
 		}
 	}
@@ -134,8 +137,13 @@ func servesTwice(t *testing.T, c *etcdtest.Cluster, want etcdtest.State, release
 func requireState(t *testing.T, c *etcdtest.Cluster, want etcdtest.State) {
 	t.Helper()
 	for _, m := range c.Members {
-		if diff := cmp.Diff(want.ServedBy(m.Name), m.State()); diff != "" {
+		if diff := deviation(m, want); diff != "" {
 			t.Fatalf("%s serves another state (-want +got):\n%s", m.Name, diff)
 		}
 	}
+}
+
+// deviation is empty when a member serves the state, and raft agrees on who the members are.
+func deviation(m *etcdtest.Member, want etcdtest.State) string {
+	return cmp.Diff(want.ServedBy(m.Name), m.State()) + cmp.Diff(want.RaftConfig(), m.RaftConfig())
 }

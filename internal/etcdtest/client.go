@@ -67,6 +67,19 @@ func (m *Member) As(user string, request Request) error {
 	return request(ctx, client)
 }
 
+// Try makes a request once, without logging in, and returns its error. Unlike
+// As it needs no answer from the server to begin, so it suits one that may hang.
+func (m *Member) Try(limit time.Duration, request Request) error {
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{m.ClientURL}, Logger: zap.NewNop()})
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	return request(ctx, client)
+}
+
 // dial works with auth off too: the client then goes on without a token.
 func (m *Member) dial(user string) (*clientv3.Client, error) {
 	return clientv3.New(clientv3.Config{

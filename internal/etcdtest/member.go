@@ -38,7 +38,7 @@ const (
 
 // A server logs this once its own first proposal is applied, and so after
 // every entry that was in its log.
-const readyMessage = "serving client traffic insecurely"
+const readyMessage = "ready to serve client requests"
 
 // Open returns a stopped member for an existing data dir, which a run changes.
 // It is named like the first member of a cluster, and listens on new ports, so
@@ -66,7 +66,6 @@ func (m *Member) Launch(release Release, flags ...string) {
 		"--initial-advertise-peer-urls=" + m.PeerURL,
 		"--listen-client-urls=" + m.ClientURL,
 		"--advertise-client-urls=" + m.ClientURL,
-		"--logger=zap",
 		"--bcrypt-cost=4",
 		// The check refuses member changes for five seconds after any start.
 		"--strict-reconfig-check=false",

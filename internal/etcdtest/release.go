@@ -53,10 +53,16 @@ func (r Release) Binary(t T) string {
 // the test unless it succeeds.
 func (r Release) Etcdutl(t T, args ...string) {
 	t.Helper()
-	output, err := exec.Command(r.tool(t, "go.etcd.io/etcd/etcdutl/v3"), args...).CombinedOutput()
-	if err != nil {
+	if output, err := r.TryEtcdutl(t, args...); err != nil {
 		t.Fatalf("etcdutl %s %q: %v\n%s", r, args, err, output)
 	}
+}
+
+// TryEtcdutl is Etcdutl for a run that may fail. It returns all that was printed.
+func (r Release) TryEtcdutl(t T, args ...string) (string, error) {
+	t.Helper()
+	output, err := exec.Command(r.tool(t, "go.etcd.io/etcd/etcdutl/v3"), args...).CombinedOutput()
+	return string(output), err
 }
 
 type pinnedTool struct {
