@@ -159,7 +159,7 @@ func (s *site) ownerFor(file File) (owner, error) {
 		neighbours = neighbours[:1]
 	}
 	if file.Area == SnapArea {
-		neighbours = append(neighbours, s.Layout.DB)
+		neighbours = append(neighbours, s.DB)
 	}
 	for _, segment := range s.Segments {
 		neighbours = append(neighbours, segment.Path)
