@@ -63,11 +63,22 @@ func tryTarget(t *testing.T, s specimen, target etcdtest.Release) []report {
 		if reports[0].Findings[0].ID == "members.stale-rows" {
 			break // it shows only after a snapshot, as the rows "in the snapshot" prove
 		}
-		if deviation(trial.Members[0], s.state) == "" {
-			t.Fatalf("etcd serves the right state, but %s", reports[0])
+		if deviation(trial.Members[0], s.state) == "" && !membersGoWrongLater(trial, s.state, target) {
+			t.Fatalf("etcd serves the right state, also after a snapshot, but %s", reports[0])
 		}
 	}
 	return reports
+}
+
+// membersGoWrongLater finds stale members that only the replayed log has hidden.
+func membersGoWrongLater(c *etcdtest.Cluster, want etcdtest.State, release etcdtest.Release) bool {
+	m := c.Members[0]
+	c.Stop()
+	c.Start(release, frequentSnapshots)
+	passSnapshots(m)
+	want.Data = stopped(c).state.Data
+	c.Start(release)
+	return deviation(m, want) != ""
 }
 
 func allAre(want verdict, reports []report) bool {
