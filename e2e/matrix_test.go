@@ -28,7 +28,7 @@ var rows = []row{
 	{"snapshots", etcdtest.V371, withSnapshots, etcdtest.V36},
 	{"upgraded from 3.5", etcdtest.V36, upgradedFrom(etcdtest.V35), etcdtest.V371},
 	{"upgraded from 3.5", etcdtest.V37, upgradedFrom(etcdtest.V35), etcdtest.V371},
-	{"upgraded with snapshots", etcdtest.V36, upgradedFrom(etcdtest.V35, frequentSnapshots), etcdtest.V35},
+	{"upgraded with snapshots", etcdtest.V36, upgradedFrom(etcdtest.V359, frequentSnapshots), etcdtest.V35},
 	{"auth", etcdtest.V36, withAuth, etcdtest.V35},
 	{"killed under writes", etcdtest.V37, killedUnderWrites, etcdtest.V36},
 

@@ -60,9 +60,6 @@ func tryTarget(t *testing.T, s specimen, target etcdtest.Release) []report {
 	case allAre(verdictOK, reports):
 		requireState(t, trial, s.state)
 	case !someBlocked && reports[0].Verdict == verdictUnsafe && !s.hasV2Keys:
-		if reports[0].Findings[0].ID == "members.stale-rows" {
-			break // it shows only after a snapshot, as the rows "in the snapshot" prove
-		}
 		if deviation(trial.Members[0], s.state) == "" && !membersGoWrongLater(trial, s.state, target) {
 			t.Fatalf("etcd serves the right state, also after a snapshot, but %s", reports[0])
 		}
