@@ -1,0 +1,51 @@
+package history
+
+import (
+	"slices"
+
+	"github.com/etcdmend/etcdmend/internal/align"
+)
+
+// outcome is an align.Outcome without its request, which is too large to keep.
+type outcome struct {
+	index    uint64
+	revision int64
+	result   align.Result
+	route    route
+}
+
+// route tells the paths of one request apart: a hash of how their compares
+// came out. It is 0 for a path that is not known.
+type route uint64
+
+func routeOf(path *align.Path) route {
+	if path == nil {
+		return 0
+	}
+	const multiplier = 0x100000001b3 // odd, so no two short routes meet
+	r := route(1)
+	for _, condition := range path.Conditions {
+		if r = r*multiplier + 1; condition.Hold {
+			r++
+		}
+	}
+	return r
+}
+
+// candidates returns those of the request's paths that the outcome leaves open.
+func (o *outcome) candidates(paths []*align.Path) []*align.Path {
+	return slices.DeleteFunc(paths, func(path *align.Path) bool {
+		return o.route != 0 && routeOf(path) != o.route || o.result == align.Wrote && len(path.Writes) == 0
+	})
+}
+
+// align lines the log up with the backend, and returns the result oldest first.
+func (t *timeline) align() ([]outcome, align.Totals, error) {
+	var list []outcome
+	totals, err := align.Run(t.member, t.backend, func(o *align.Outcome) error {
+		list = append(list, outcome{o.Index, o.Revision, o.Result, routeOf(o.Path)})
+		return nil
+	})
+	slices.Reverse(list)
+	return list, totals, err
+}

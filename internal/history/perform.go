@@ -1,0 +1,178 @@
+package history
+
+import (
+	"bytes"
+	"cmp"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/align"
+)
+
+// performer turns the writes of one entry into events, and keeps the keys up to date.
+type performer struct {
+	*timeline
+	keys *keys
+	// stamp is what the entry's events share. Its Doubt is about the entry's outcome.
+	stamp Event
+	// caveat is a doubt that, if it comes true, voids all later entries too, and
+	// so leaves the keys as sure as they were.
+	caveat Doubt
+	// changed is set when the entry is known to have made a revision.
+	changed bool
+	// stored is the backend's selected changes at that revision, as yet unmatched.
+	stored []Event
+}
+
+// perform runs the paths that the entry may have taken.
+func (p *performer) perform(paths []*align.Path) error {
+	if len(paths) > 1 {
+		p.stamp.Doubt = BranchUnknown
+	}
+	for _, path := range paths {
+		p.stamp.Branch = path.Branch
+		for _, w := range path.Writes {
+			var err error
+			if w.Put != nil {
+				err = p.put(w.Put)
+			} else {
+				err = p.delete(w, p.changed && len(path.Writes) == 1)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (p *performer) put(put *etcdserverpb.PutRequest) error {
+	// The keys of an applied entry matter only if they are listed.
+	selected := p.query.selects(put.GetKey())
+	if !selected && p.stamp.Applied {
+		return nil
+	}
+	state := p.keys.state(put.GetKey())
+	next := p.afterPut(state, put)
+	event := p.stamp
+	event.Op, event.Key, event.Lease, event.Cause = entries.PutOp, put.GetKey(), next.lease, Direct
+	event.Value, event.Size, event.KeepsValue = put.GetValue(), len(put.GetValue()), put.GetIgnoreValue()
+	event.Doubt = cmp.Or(event.Doubt, p.caveat)
+	if len(p.stored) > 0 && isPutOf(&p.stored[0], put) {
+		event = p.confirm(Direct)
+		next.exists, next.lease = yes, event.Lease
+	}
+	if p.keys.set(state, next); !selected {
+		return nil
+	}
+	return p.emit(event)
+}
+
+func isPutOf(stored *Event, put *etcdserverpb.PutRequest) bool {
+	return stored.Op == entries.PutOp && bytes.Equal(stored.Key, put.GetKey()) && (put.GetIgnoreValue() || bytes.Equal(stored.Value, put.GetValue()))
+}
+
+func (p *performer) afterPut(before *keyState, put *etcdserverpb.PutRequest) keyState {
+	next := keyState{exists: yes, modified: p.stamp.Revision, lease: put.GetLease(), value: p.keys.hash(put.GetValue())}
+	switch {
+	case before.exists == no:
+		next.created, next.version = p.stamp.Revision, 1
+	case before.exists == yes && before.version != 0:
+		next.created, next.version = before.created, before.version+1
+	}
+	if put.GetIgnoreValue() {
+		next.value = before.value
+	}
+	if put.GetIgnoreLease() && before.exists == yes {
+		next.lease = before.lease
+	}
+	if p.stamp.Doubt != Certain || before.exists != yes && (put.GetIgnoreLease() || put.GetIgnoreValue()) {
+		next.exists = maybe
+	}
+	return next
+}
+
+// delete runs a delete or a revocation. With found set, it surely deleted something.
+func (p *performer) delete(w align.Write, found bool) error {
+	cause := causeOf(w)
+	if w.Delete != nil && p.stamp.Applied && !p.query.touches(*w.Delete) {
+		return nil
+	}
+	for len(p.stored) > 0 && covers(w, &p.stored[0]) {
+		event := p.confirm(cause)
+		p.keys.state(event.Key).exists, event.Lease = no, w.Revoke
+		if err := p.emit(event); err != nil {
+			return err
+		}
+	}
+	victims, all := p.keys.victims(w)
+	if !all && (w.Delete == nil || p.query.touches(*w.Delete)) {
+		p.unnamed.add(p.stamp.Index)
+	}
+	for _, state := range victims {
+		event := p.stamp
+		event.Op, event.Key, event.Lease, event.Cause = entries.DeleteOp, []byte(state.key), w.Revoke, cause
+		if state.exists == maybe && (!found || cause != Direct) {
+			event.Doubt = cmp.Or(event.Doubt, KeyUnknown)
+		}
+		// A key that is in doubt may have had another lease.
+		if p.stamp.Doubt != Certain || cause == LeaseRevoke && state.exists == maybe {
+			state.exists = maybe
+		} else {
+			state.exists = no
+		}
+		if event.Doubt = cmp.Or(event.Doubt, p.caveat); p.query.selects(event.Key) {
+			if err := p.emit(event); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// confirm takes the next stored change, and adds what the log knows of it.
+func (p *performer) confirm(cause Cause) Event {
+	event := p.stored[0]
+	p.stored = p.stored[1:]
+	event.Source, event.Index, event.User, event.Branch, event.Cause = Both, p.stamp.Index, p.stamp.User, p.stamp.Branch, cause
+	return event
+}
+
+// annotate lists a revision that the backend has in full. The paths only explain it.
+func (p *performer) annotate(paths []*align.Path) error {
+	for len(p.stored) > 0 {
+		event := p.confirm("")
+		if len(paths) == 1 {
+			event.Branch = paths[0].Branch
+			for _, w := range paths[0].Writes {
+				if covers(w, &event) {
+					event.Cause, event.Lease = causeOf(w), cmp.Or(w.Revoke, event.Lease)
+					break
+				}
+			}
+		}
+		if err := p.emit(event); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// covers reports whether a write can have made a stored change.
+func covers(w align.Write, stored *Event) bool {
+	if w.Put != nil {
+		return stored.Op == entries.PutOp && bytes.Equal(w.Put.GetKey(), stored.Key)
+	}
+	return stored.Op == entries.DeleteOp && (w.Delete == nil || w.Delete.Contains(stored.Key))
+}
+
+func causeOf(w align.Write) Cause {
+	switch {
+	case w.Put == nil && w.Delete == nil:
+		return LeaseRevoke
+	case w.Put == nil && len(w.Delete.End) > 0:
+		return RangeDelete
+	}
+	return Direct
+}
