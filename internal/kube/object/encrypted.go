@@ -1,0 +1,50 @@
+package object
+
+import (
+	"bytes"
+	"fmt"
+
+	"github.com/etcdmend/etcdmend/internal/wire"
+)
+
+// Encrypted is the error for a value that is encrypted at rest. It holds what
+// can be read without the key.
+type Encrypted struct {
+	// Provider is such as "aescbc" or "kms".
+	Provider string `json:"provider" yaml:"provider"`
+	Version  string `json:"version" yaml:"version"`
+	// KeyName is the key's name in the EncryptionConfiguration, or the KMS plugin's.
+	KeyName string `json:"key_name" yaml:"key_name"`
+	// KeyID is the remote key of KMS v2.
+	KeyID string `json:"key_id,omitempty" yaml:"key_id,omitempty"`
+}
+
+func (e *Encrypted) Error() string {
+	message := fmt.Sprintf("encrypted by %s %s with the key %q", e.Provider, e.Version, e.KeyName)
+	if e.KeyID != "" {
+		message += fmt.Sprintf(" (ID %q)", e.KeyID)
+	}
+	return message
+}
+
+// parseEncrypted reads k8s:enc:PROVIDER:VERSION:KEY:PAYLOAD.
+func parseEncrypted(value []byte) (*Encrypted, bool) {
+	rest, found := bytes.CutPrefix(value, []byte("k8s:enc:"))
+	if !found {
+		return nil, false
+	}
+	parts := bytes.SplitN(rest, []byte(":"), 4)
+	if len(parts) < 4 {
+		return nil, false
+	}
+	e := &Encrypted{Provider: string(parts[0]), Version: string(parts[1]), KeyName: string(parts[2])}
+	if e.Provider == "kms" && e.Version == "v2" {
+		const keyIDField = 2
+		for fields := wire.Over(parts[3]); fields.Next(); {
+			if fields.Number == keyIDField {
+				e.KeyID = string(fields.Bytes)
+			}
+		}
+	}
+	return e, true
+}
