@@ -97,7 +97,7 @@ func (b *boot) unapplied(e *datadir.Event) bool { return e.Index > b.backend.Con
 
 func (b *boot) checkFiles() {
 	if b.swapped && b.rules.DiesOnSwap {
-		b.fail(verify.Dies, verify.Finding{ID: SwapCrash, File: b.dbFile, Message: fmt.Sprintf(
+		b.fail(verify.Dies, verify.Finding{ID: SwapCrash, File: b.dbFile, EtcdSays: "tx closed", Message: fmt.Sprintf(
 			"This db must first be put in place of the older one, and etcd %s crashes as it does so.", b.target)})
 	}
 	if b.rules.RecordLimit == 0 || b.member.Log == nil {

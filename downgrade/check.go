@@ -191,7 +191,7 @@ func (c *checker) prescribe(findings verify.Findings, target Target) {
 		args = append(args, "--output", m.Path+".for-"+target.Short())
 	}
 	args = append(args, m.Args()...)
-	damage, _ := c.exam.Damage(m.LastRelease()) // the backend is already examined
+	damage, _ := c.damage() // the backend is already examined
 	for i := range findings {
 		f := &findings[i]
 		switch ours := f.Remedy == ""; {
@@ -204,6 +204,16 @@ func (c *checker) prescribe(findings verify.Findings, target Target) {
 			f.Run(args...)
 		}
 	}
+}
+
+// damage returns what a forced snapshot cannot put right. Lost .snap files it
+// can, so then the files are judged for a release that reads none.
+func (c *checker) damage() (verify.Findings, error) {
+	findings, err := c.exam.Damage(c.member.LastRelease())
+	if err == nil && findings.Has(verify.WALStartMissing) {
+		return c.exam.Damage(release.Newest(release.V(7, 0)))
+	}
+	return findings, err
 }
 
 // v2KeysInTheWay reports whether a snapshot would hold v2 keys that the release cannot keep.

@@ -84,6 +84,9 @@ func (b *boot) replayConfChange(e *datadir.Event) {
 		}
 	}
 	roster := map[release.Store]snapdb.Roster{release.V2Store: v.v2, release.Backend: v.backend}[against]
+	if against == release.Nowhere && e.Change == entries.UpdateMember {
+		e.ApplyTo(v.served) // unchecked, and in memory only
+	}
 	if against == release.Nowhere || !e.Valid(roster, b.maxLearners) {
 		return
 	}
@@ -149,10 +152,10 @@ func (b *boot) compareMembers() {
 	f := verify.Finding{ID: MembersWrong, File: b.dbFile}
 	if len(differences) == 0 {
 		if stale := truth.Differences(b.members.backend); len(stale) > 0 && b.rules.State == release.Backend {
-			f.ID = MembersStale
-			f.Message = fmt.Sprintf("The log puts the members right for this start, but etcd %s would leave the db wrong for one after its next snapshot: %s.",
-				b.target, strings.Join(stale, "; "))
-			b.fail(verify.RunsWrong, f)
+			f.ID, f.Severity = MembersStale, verify.Warning
+			f.Message = fmt.Sprintf("The log puts the members right for this start, but in the db %s. "+
+				"A row is mended when its member next starts; until then, a restart after a snapshot would use it.", strings.Join(stale, "; "))
+			b.findings.Add(f)
 		}
 		return
 	}

@@ -86,7 +86,7 @@ func (p *planner) dropsKeys() bool {
 // requireSound refuses damaged files: a snapshot would make the damage final.
 func (p *planner) requireSound() error {
 	m := p.member
-	damage, err := p.exam.Damage(m.LastRelease())
+	damage, err := p.damage()
 	if err != nil {
 		return err
 	}

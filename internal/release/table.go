@@ -16,7 +16,9 @@ type change struct {
 const (
 	tenMiB = 10 << 20
 
-	serverTooOld = "invalid downgrade; server version is lower than determined cluster version"
+	// 3.4 words it by patch and by logger, always with this in it.
+	belowClusterVersion = "is lower than determined cluster version"
+	serverTooOld        = "invalid downgrade; server version is lower than determined cluster version"
 )
 
 // table is the one place to teach the tool a release. Add a series, pin its
@@ -32,7 +34,7 @@ var table = []series{
 			ReplaysIntoMemory:        true,
 			UpdateClearsLearner:      true,
 			DiesOnUnknownPeerRemoval: true,
-			TooNewMessage:            "cluster cannot be downgraded",
+			TooNewMessage:            belowClusterVersion,
 			V2:                       V2Applied,
 			KeepsV2Keys:              true,
 		},
@@ -40,7 +42,7 @@ var table = []series{
 			{8, func(r *Rules) { r.Snapshot = RecordedFile }},
 			{10, func(r *Rules) { r.RecordLimit = tenMiB }},
 			{31, func(r *Rules) {
-				r.Storage, r.KnowsAuthStatus, r.TooNewMessage = StorageUpTo35, true, "is lower than determined cluster version"
+				r.Storage, r.KnowsAuthStatus = StorageUpTo35, true
 			}},
 		},
 	},
