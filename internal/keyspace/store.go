@@ -64,6 +64,27 @@ type Record struct {
 	Length int
 }
 
+// Op is what a record does.
+type Op string
+
+// The ops. A Bump belongs to no key: a restore wrote it to raise the revision.
+const (
+	Put    Op = "put"
+	Delete Op = "delete"
+	Bump   Op = "bump"
+)
+
+// Op returns what the record does.
+func (r *Record) Op() Op {
+	switch {
+	case r.Tombstone:
+		return Delete
+	case r.IsBump():
+		return Bump
+	}
+	return Put
+}
+
 // Records calls visit for each sound record, oldest first. The record is valid
 // only during the call, and snapdb.ErrStop ends the pass.
 func (s *Store) Records(visit func(*Record) error) error {
