@@ -44,7 +44,7 @@ func (m *Member) ClusterAt(index uint64) Cluster {
 	t.Roster = snapdb.NewRoster()
 	if snap != nil && snap.V2 != nil {
 		from, t.Roster, t.ConfState = snap.Index, snap.V2.Roster.Clone(), snap.ConfState
-		if rules.State == release.V2Store || t.Version.IsZero() {
+		if rules.State == release.V2Store || t.Version.IsZero() || applied < from && !snap.V2.Version.IsZero() {
 			t.Version = snap.V2.Version
 		}
 	}
@@ -60,6 +60,11 @@ func (m *Member) ClusterAt(index uint64) Cluster {
 		t.settle(usable)
 	}
 	t.advance(max(from, applied), index)
+	for _, e := range m.EventsIn(applied, index) { // only the backend has the flag
+		if e.Kind == entries.DowngradeInfoSet {
+			t.Downgrade = e.Downgrade
+		}
+	}
 	t.finish()
 	return t.Cluster
 }
@@ -80,8 +85,15 @@ func (t *timeline) fromBackend(snapshot uint64, traced bool) {
 	if rows := t.backend.Roster.ConfState(); traced && !slices.Equal(rows.Voters, t.ConfState.Voters) {
 		t.Unsettled = fmt.Sprintf("the snapshot and log give %s, but etcd %s ran with the backend's %s", t.ConfState, t.rules.Series.Short(), rows)
 	}
+	logged := t.Roster
 	t.Roster, t.Version = t.backend.Roster.Clone(), t.backend.ClusterVersion
 	t.ConfState = t.Roster.ConfState()
+	for id, row := range t.Roster.Members {
+		if traced && logged.Has(id) { // a row can have missed a move
+			row.PeerURLs = logged.Members[id].PeerURLs
+			t.Roster.Members[id] = row
+		}
+	}
 	for _, e := range t.member.EventsIn(snapshot, t.backend.ConsistentIndex) {
 		if e.Kind == entries.ClusterVersionSet {
 			t.Version = e.Version
@@ -99,8 +111,6 @@ func (t *timeline) advance(after, upTo uint64) {
 		switch {
 		case e.Kind == entries.ClusterVersionSet:
 			t.Version = e.Version
-		case e.Kind == entries.DowngradeInfoSet && e.Index > t.backend.ConsistentIndex:
-			t.Downgrade, writes = e.Downgrade, 0
 		case e.Kind == entries.ClusterMemberAttrSet && t.Roster.Has(e.Member.ID):
 			e.ApplyTo(t.Roster)
 		case e.Kind == entries.ConfChange && t.accepted(&e):

@@ -6,6 +6,7 @@ import "fmt"
 const (
 	branchFlag   = 0x01
 	leafFlag     = 0x02
+	metaFlag     = 0x04
 	freelistFlag = 0x10
 
 	bucketElement = 0x01

@@ -150,3 +150,18 @@ func (s *State) setScalar(bucket Bucket, key string, value []byte) (err error) {
 	}
 	return err
 }
+
+// CheckRow returns why a row of any bucket but the key bucket does not decode, or nil.
+func CheckRow(bucket Bucket, item *Item) (err error) {
+	switch bucket {
+	case LeaseBucket:
+		_, err = DecodeLease(item)
+	case AuthUsersBucket:
+		_, err = DecodeUser(item)
+	case AuthRolesBucket:
+		_, err = DecodeRole(item)
+	default:
+		err = (&State{Roster: NewRoster()}).Set(bucket, item)
+	}
+	return err
+}

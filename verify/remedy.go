@@ -5,10 +5,17 @@ import "github.com/etcdmend/etcdmend/datadir"
 const replaceMember = "If the rest of the cluster has quorum, replace this member: " +
 	"`etcdctl member remove`, move the data dir aside, `etcdctl member add`."
 
+// adviseOnDamage points at repair, which either mends the damage or says what else to do.
 func (c *checker) adviseOnDamage(f *Finding) {
-	if c.Form != datadir.Directory {
-		f.Remedy = "Use another copy of this file, and keep this one."
-		return
+	switch {
+	case c.Form == datadir.BackendFile:
+		f.Run(append([]string{"recover", "--output", "recovered.db"}, c.Args()...)...)
+		f.Remedy = "Use another backup. Failing that, save what is left of this one: " + f.Remedy
+	case c.Form != datadir.Directory:
+		f.Remedy = "Verify the whole data dir: the rest of it may make up for this."
+	case c.Archived():
+		f.Remedy = "Unpack the archive, and run `etcdmend repair` on the data dir in it."
+	default:
+		f.Run(append([]string{"repair"}, c.Args()...)...)
 	}
-	f.Remedy = "Copy the data dir before you start etcd on it. " + replaceMember + " Otherwise restore a backup."
 }

@@ -137,7 +137,7 @@ func inconclusive(findings Findings) Findings {
 	for _, f := range findings {
 		if f.Severity == Error || f.ID == WALTornTail {
 			f = Finding{
-				ID: DirInconclusive, Severity: Warning, File: f.File, Offset: f.Offset, Index: f.Index,
+				ID: DirInconclusive, Severity: Warning, File: f.File, Offset: f.Offset, Index: f.Index, Count: f.Count,
 				Message: fmt.Sprintf("This looks like %s, but etcd is writing the files: %s", f.ID, f.Message),
 				Remedy:  "Stop etcd and run this again, or verify a backup.",
 			}
@@ -173,4 +173,12 @@ func (c *checker) note(f Finding) {
 		f.Remedy = "Nothing to do."
 	}
 	c.findings.Add(f)
+}
+
+// Backend returns what is unsound in one backend file, which need not be m's own.
+func Backend(m *datadir.Member, backend *datadir.Backend) (Findings, error) {
+	if backend.DB != nil && backend.DB.HasTrailer {
+		m = &datadir.Member{Layout: &datadir.Layout{Path: backend.Path, Form: datadir.BackendFile}, Backend: backend}
+	}
+	return NewExam(m).backend(backend)
 }

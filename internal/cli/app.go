@@ -75,7 +75,9 @@ func Run(args []string, streams Streams, options ...Option) int {
 	if err == nil || errors.Is(err, syscall.EPIPE) {
 		return exitOK
 	}
-	if err.Error() != "" {
+	if refusal := new(rewrite.Refusal); errors.As(err, &refusal) && refusal.Lines {
+		fmt.Fprintln(a.Err, "etcdmend:", refusal.Reason)
+	} else if err.Error() != "" {
 		fmt.Fprintln(a.Err, "etcdmend:", text.Line(err.Error()))
 	}
 	return exitCode(err)
@@ -110,7 +112,13 @@ func (a *app) root() *cli.App {
 			a.downgradeCommand(),
 			a.snapshotCommand(),
 			a.undoCommand(),
+			a.repairCommand(),
+			a.recoverCommand(),
 			a.walCommand(),
+			a.dbCommand(),
+			a.diffCommand(),
+			a.historyCommand(),
+			a.exportCommand(),
 		},
 		Reader: a.In, Writer: a.out, ErrWriter: a.Err,
 		HideHelp: true, HideVersion: true, DisableSliceFlagSeparator: true,

@@ -42,6 +42,9 @@ type Snapshot struct {
 func New(m *datadir.Member, index uint64) (*Snapshot, error) {
 	start, cluster := m.Current(), m.ClusterAt(index)
 	term, inLog := m.Log.TermOrSnapshot(index)
+	if backend := start.Backend; !inLog && index == backend.ConsistentIndex && backend.ClusterVersion.Minor > 4 {
+		term, inLog = backend.Term, backend.Term != 0 // the entry is lost, but the db kept its term
+	}
 	switch {
 	case !inLog:
 		return nil, rewrite.Refuse("the log has no entry %d, where the snapshot would go", index)

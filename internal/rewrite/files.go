@@ -90,10 +90,7 @@ func (f files) create(path string, o owner, content func(io.Writer) error) error
 		return err
 	}
 	if err == nil {
-		err = f.do("write", path, func() error {
-			buffered := bufio.NewWriterSize(file, 256<<10)
-			return errors.Join(content(buffered), buffered.Flush())
-		})
+		err = f.do("write", path, func() error { return buffered(file, content) })
 	}
 	if err == nil {
 		err = f.do("sync", path, file.Sync)
@@ -185,4 +182,9 @@ func copyFrom(w io.Writer, source string, size int64) error {
 
 func copyOf(source string) func(io.Writer) error {
 	return func(w io.Writer) error { return copyFrom(w, source, -1) }
+}
+
+func buffered(file *os.File, content func(io.Writer) error) error {
+	w := bufio.NewWriterSize(file, 256<<10)
+	return errors.Join(content(w), w.Flush())
 }

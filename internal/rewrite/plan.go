@@ -25,12 +25,14 @@ import (
 // Refusal is a change that was not made, and why. Nothing was written.
 type Refusal struct {
 	Reason string
+	// Lines is set when Reason has several, and is already safe for a terminal.
+	Lines bool
 }
 
 func (r *Refusal) Error() string { return r.Reason }
 
 // Refuse returns a *Refusal.
-func Refuse(format string, args ...any) error { return &Refusal{fmt.Sprintf(format, args...)} }
+func Refuse(format string, args ...any) error { return &Refusal{Reason: fmt.Sprintf(format, args...)} }
 
 // Op is what a step does.
 type Op string

@@ -13,7 +13,7 @@ import (
 )
 
 // ErrDeclined means that the plan was shown, and not confirmed.
-var ErrDeclined = &Refusal{"not confirmed, so nothing was changed"}
+var ErrDeclined = &Refusal{Reason: "not confirmed, so nothing was changed"}
 
 // Request names the data dirs to change, and how.
 type Request struct {

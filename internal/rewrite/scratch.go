@@ -21,7 +21,7 @@ type Scratch struct {
 	Path string
 }
 
-// NewScratch copies a backend, or with nil starts without one. It refuses unless
+// NewScratch copies a view of a backend, without any stored freelist, or with nil starts without one. It refuses unless
 // there is room for the copy to grow by growth.
 func NewScratch(db *snapdb.DB, growth int64) (_ *Scratch, err error) {
 	dir, err := os.MkdirTemp("", "etcdmend-")
@@ -46,6 +46,8 @@ func NewScratch(db *snapdb.DB, growth int64) (_ *Scratch, err error) {
 	}
 	if db != nil {
 		_, err = io.CopyBuffer(struct{ io.Writer }{file}, db.Content(), make([]byte, 1<<20))
+		_, metaErr := file.WriteAt(db.MetaPages(), 0)
+		err = errors.Join(err, metaErr, file.Truncate(max(db.Size, db.Allocated())))
 	}
 	return s, errors.Join(err, file.Close())
 }

@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/recovery"
+	"github.com/etcdmend/etcdmend/internal/text"
+)
+
+func (a *app) recoverCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "recover",
+		Usage:     "write a backup: of the newest state, of an earlier one, or of what can be saved",
+		UsageText: "etcdmend recover --output FILE [flags] PATH",
+		Description: "Leaves PATH untouched, and prints the command that restores FILE.\n\n" +
+			"Examples:\n  etcdmend recover --output now.db /var/lib/etcd\n  etcdmend recover --to-revision 4711 --output before.db /var/lib/etcd",
+		Flags: readFlags(
+			&cli.StringFlag{Name: "output", Usage: "the new backup `FILE`"},
+			&cli.Int64Flag{Name: "to-revision", Usage: "the keys as they were at revision `N`", DefaultText: "the newest"},
+			&cli.Uint64Flag{Name: "to-index", Usage: "the keys as they were after log entry `N`", DefaultText: "the last"},
+			sourcesFlag(),
+			&cli.BoolFlag{Name: "accept-loss", Usage: "write the backup even if it lacks something, or may be wrong", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "dry-run", Usage: "say what the backup would hold, and write nothing", DisableDefaultText: true},
+			// Nothing is changed, so nothing is asked. Scripts may pass it all the same.
+			&cli.BoolFlag{Name: "yes", Aliases: []string{"y"}, Hidden: true},
+		),
+		Action: a.recover,
+	}
+}
+
+func (a *app) recover(c *cli.Context) error {
+	options := recovery.Options{
+		Output: c.String("output"), ToRevision: c.Int64("to-revision"), ToIndex: c.Uint64("to-index"),
+		AcceptLoss: c.Bool("accept-loss"), DryRun: c.Bool("dry-run"), Hook: a.hook,
+	}
+	switch {
+	case options.Output == "":
+		return usageError(c, "--output is missing")
+	case c.IsSet("to-revision") && c.IsSet("to-index"):
+		return usageError(c, "give --to-revision or --to-index, not both")
+	case c.IsSet("to-revision") && options.ToRevision < 1, c.IsSet("to-index") && options.ToIndex < 1:
+		return usageError(c, "revisions and indexes start at 1")
+	}
+	args, err := exactArgs(c, "PATH")
+	if err != nil {
+		return err
+	}
+	reading := readOptions(c)
+	reading.WholeMember = true
+	m, err := open(args[0], reading)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	return withSources(c, func(sources []*datadir.Member) error {
+		options.From = sources
+		result, err := recovery.Run(m, options)
+		switch {
+		case result == nil:
+		case wantsJSON(c):
+			err = errors.Join(err, printJSON(a, result))
+		default:
+			a.printRecovery(result)
+		}
+		return err
+	})
+}
+
+func (a *app) printRecovery(r *recovery.Result) {
+	a.printf("Revision %d, from %s", r.Revision, text.Line(r.Base))
+	if r.Replayed > 0 {
+		a.printf(" and %s of the log, of which %d not known to be committed", text.Count(r.Replayed, "write"), r.Uncommitted)
+	}
+	a.printf(".\n")
+	for _, note := range r.Notes {
+		a.printf("  %s\n", text.Line(note))
+	}
+	for _, loss := range r.Losses {
+		a.printf("  %s %s\n", paint(a, "warning"), text.Line(loss))
+	}
+	if !r.Written {
+		a.printf("Nothing was written.\n")
+		return
+	}
+	words := make([]string, len(r.Restore))
+	for i, word := range r.Restore {
+		words[i] = text.Shell(word)
+	}
+	a.printf("\nWrote %s. This restores it as a new cluster of one, to which the others are then added:\n  %s\n", text.Line(r.Output), strings.Join(words, " "))
+	a.printf("The last two flags make Kubernetes' watchers list again. They drop history, and need etcdutl 3.5.10 or later.\n")
+}

@@ -1,0 +1,102 @@
+package repair
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdmend/etcdmend/internal/forcesnap"
+	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+// concernsDB reports whether a finding is one that another copy of the db clears.
+func concernsDB(f verify.Finding) bool {
+	switch f.ID {
+	case verify.DBAheadOfLog, verify.DBAlarm: // those are about the log, and the cluster
+		return false
+	}
+	return strings.HasPrefix(string(f.ID), "db.") && callsForRepair(f)
+}
+
+// rebuildDB puts the newest base that can be proved in place of the db, and
+// replays the log over it. Rolling the db back breaks none of raft's promises,
+// so long as the log has every entry after it.
+func (j *job) rebuildDB() error {
+	if !slices.ContainsFunc(j.findings, concernsDB) {
+		return nil
+	}
+	if old := j.Backend; old != nil && !old.Partial && old.ConsistentIndex > j.Log.Last() && len(j.Log.Faults) > 0 {
+		j.obstacles = append(j.obstacles, fmt.Sprintf("the db has applied up to index %d, and no base can reach that, as the log ends at %d", old.ConsistentIndex, j.Log.Last()))
+		return nil
+	}
+	bases, err := Bases(j.Member, j.From)
+	if err != nil {
+		return err
+	}
+	var reasons []string
+	for _, base := range bases {
+		err := j.prove(base)
+		if err == nil {
+			return j.rebuildFrom(base)
+		}
+		if !errors.Is(err, ErrUnfit) {
+			return err
+		}
+		reasons = append(reasons, err.Error())
+	}
+	j.obstacles = append(j.obstacles, reasons...)
+	return nil
+}
+
+func (j *job) prove(base Base) error {
+	if base.DB != nil && base.Path == j.Layout.DB && j.findings.Has(verify.DBOtherCluster) {
+		return base.unfit("it comes from another cluster")
+	}
+	if err := base.Prove(j.Member); err != nil {
+		return err
+	}
+	switch reach, last := j.Log.Reach(base.ConsistentIndex), j.Log.Last(); {
+	case base.ConsistentIndex > last && base.Backend != j.Backend:
+		return base.unfit("it is at index %d, but the log ends at %d", base.ConsistentIndex, last)
+	case reach < last:
+		return base.unfit("it is at index %d, and the log lacks entry %d", base.ConsistentIndex, reach+1)
+	}
+	return nil
+}
+
+func (j *job) rebuildFrom(base Base) (err error) {
+	scratch, err := rewrite.NewScratch(base.DB, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, scratch.Remove()) }()
+	what := fmt.Sprintf("start from %s, at index %d", base.Name, base.ConsistentIndex)
+	if base.Backend == j.Backend {
+		what = "the same data, with new meta pages and no stored freelist"
+	}
+	step, err := scratch.AsDB(what)
+	if err != nil {
+		return err
+	}
+	steps := []rewrite.Step{step}
+	// etcd would put this in place of the base, and it was passed over.
+	if start := j.Current(); start.Swapped && start.Backend != base.Backend {
+		steps = append(steps, rewrite.Step{Op: rewrite.Remove, File: rewrite.SnapFile(start.Backend.Path), What: "a damaged db that came with a leader's snapshot"})
+	}
+	behind := base.Backend != j.Backend || base.ConsistentIndex < j.Current().Index
+	if err := j.Apply(steps...); err != nil {
+		return err
+	}
+	if !behind {
+		return j.examine()
+	}
+	return j.snapshotAt(min(j.Committed(), j.Log.Last()), func(s *forcesnap.Snapshot) {
+		// A running etcd keeps its storage version at the cluster's.
+		if s.Rows.StorageVersion = s.Rows.ClusterVersion; !s.Rows.ClusterVersion.AtLeast(release.V(6, 0)) {
+			s.Rows.StorageVersion = release.Version{}
+		}
+	})
+}

@@ -1,0 +1,111 @@
+package repair
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/etcdmend/etcdmend/internal/forcesnap"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/verify"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+func (j *job) cutTornTail() error {
+	step, torn := forcesnap.CutTornTail(j.Log)
+	if !torn || !j.findings.Has(verify.WALTornTail) {
+		return nil
+	}
+	return j.apply(step)
+}
+
+// snapshotPast takes a snapshot at the consistent index. That replaces the log
+// before it, the .snap files and the db's member rows.
+func (j *job) snapshotPast() error {
+	if err := j.removeBrokenSnaps(); err != nil {
+		return err
+	}
+	needed := func(f verify.Finding) bool {
+		return f.ID == verify.SnapMissing || f.ID == verify.MembersDiffer || f.Severity == verify.Error && strings.HasPrefix(string(f.ID), "wal.")
+	}
+	if !slices.ContainsFunc(j.findings, needed) || slices.ContainsFunc(j.findings.Errors(), concernsDB) {
+		return nil
+	}
+	return j.snapshotAt(j.Current().Backend.ConsistentIndex, nil)
+}
+
+func (j *job) removeBrokenSnaps() error {
+	var steps []rewrite.Step
+	for _, file := range j.SnapFiles {
+		if file.V2 == nil {
+			steps = append(steps, rewrite.Step{Op: rewrite.Remove, File: rewrite.SnapFile(file.Path), What: "a broken snapshot"})
+		}
+	}
+	if len(steps) == 0 {
+		return nil
+	}
+	return j.apply(steps...)
+}
+
+// snapshotAt forces a snapshot in the draft, and drops the damaged segments
+// before it. Where that cannot be done without loss, it notes why.
+func (j *job) snapshotAt(index uint64, adjust func(*forcesnap.Snapshot)) (err error) {
+	var forced rewrite.Plan
+	defer func() { err = errors.Join(err, forced.Scratch.Remove()) }()
+	drop, err := j.damagedSegments(index)
+	var snapshot *forcesnap.Snapshot
+	if err == nil {
+		snapshot, err = forcesnap.New(j.Member, index)
+	}
+	if err == nil {
+		if snapshot.DropSegments = drop; adjust != nil {
+			adjust(snapshot)
+		}
+		err = snapshot.AddTo(&forced)
+	}
+	if err != nil {
+		return errors.Join(j.stoppedBy(err), j.examine())
+	}
+	return j.apply(forced.Steps...)
+}
+
+// damagedSegments returns how many of the oldest segments must go with their
+// faults. It refuses unless a snapshot at index makes up for all that was lost.
+func (j *job) damagedSegments(index uint64) (count int, err error) {
+	log := j.Log
+	if commit := log.HighestState.Commit; commit > max(log.Last(), index) {
+		return 0, rewrite.Refuse("the log has lost committed entries: its commit is %d, but it ends at %d", commit, log.Last())
+	}
+	covered := log.Last() >= index
+	for _, fault := range log.Faults {
+		lastSegment := fault.Segment == len(log.Segments)-1
+		switch {
+		case fault.Kind == wal.Unreadable && fault.LooksTorn && !fault.Followed && lastSegment && log.Last() >= index:
+			continue // a torn tail, which the snapshot cuts
+		case fault.Kind == wal.OtherIdentity || fault.Kind == wal.Disorder:
+			return 0, rewrite.Refuse("the log contradicts itself, and nothing shows which part is true")
+		case !stateFollows(log, fault):
+			return 0, rewrite.Refuse("no HardState follows the damage, so a term, a vote or acknowledged entries may be lost with it")
+		case fault.After == 0 && fault.LosesRecords() && !j.isLastAppliedEntry(fault, index):
+			return 0, rewrite.Refuse("no entry follows the damage, so it may hide entries above the consistent index, %d", index)
+		}
+		covered = covered || fault.After == 0
+		if count = fault.Segment + 1; fault.Kind == wal.BrokenChain || fault.Kind == wal.SequenceGap {
+			count = fault.Segment // what is missing lies before it
+		}
+	}
+	if !covered {
+		return 0, rewrite.Refuse("the log ends at %d, before the db at %d, and whatever followed is lost", log.Last(), index)
+	}
+	if reach := log.Reach(index); reach < log.Last() {
+		return 0, rewrite.Refuse("entry %d is lost, and is not in the db. Another member's log may have it: see --from", reach+1)
+	}
+	return count, nil
+}
+
+// isLastAppliedEntry reports whether a fault is exactly one record, which can
+// only be the entry at index.
+func (j *job) isLastAppliedEntry(fault wal.Fault, index uint64) bool {
+	_, single, _ := singleRecord(j.Member, fault) // unread, it is not known to be
+	return single && fault.Before+1 == index
+}

@@ -1,0 +1,118 @@
+package repair
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/dustin/go-humanize"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+func (j *job) reclaim() error {
+	if !j.Reclaim || len(j.findings.Errors()) > 0 {
+		return nil
+	}
+	before := j.Current().Backend.Size
+	if j.SoleVoter() {
+		if err := j.compactAndDisarm(); err != nil {
+			return err
+		}
+	} else {
+		j.notes = append(j.notes, "On a cluster only etcd may compact or clear an alarm, as every member must do so at the same entry. "+
+			"Once it runs: etcdctl compact, etcdctl defrag --cluster, etcdctl alarm disarm.")
+	}
+	if err := j.defragment(); err != nil {
+		return err
+	}
+	j.notes = append(j.notes, fmt.Sprintf("The db goes from %s to %s.", humanize.IBytes(uint64(before)), humanize.IBytes(uint64(j.Backend.Size))))
+	return nil
+}
+
+// compactAndDisarm does it through the log, as a sole voter may: it is its own
+// quorum. A later replay of the log then gives the same db.
+func (j *job) compactAndDisarm() error {
+	obstacles := len(j.obstacles)
+	if last := j.Log.Last(); j.Current().Backend.ConsistentIndex < last {
+		if err := j.snapshotAt(last, nil); err != nil {
+			return err
+		}
+	}
+	var requests []*etcdserverpb.InternalRaftRequest
+	state := j.Current().Backend.State
+	if state.Revision > max(state.Compacted(), 1) {
+		requests = append(requests, &etcdserverpb.InternalRaftRequest{Compaction: &etcdserverpb.CompactionRequest{Revision: state.Revision}})
+		j.notes = append(j.notes, fmt.Sprintf("This compacts to revision %d: every key keeps its value, but all earlier history is dropped.", state.Revision))
+	}
+	for _, alarm := range state.Alarms {
+		if alarm.Type == etcdserverpb.AlarmType_NOSPACE.String() {
+			requests = append(requests, &etcdserverpb.InternalRaftRequest{Alarm: &etcdserverpb.AlarmRequest{
+				Action: etcdserverpb.AlarmRequest_DEACTIVATE, MemberID: uint64(alarm.Member), Alarm: etcdserverpb.AlarmType_NOSPACE,
+			}})
+			j.notes = append(j.notes, "It clears the NOSPACE alarm.")
+		}
+	}
+	if len(j.obstacles) == obstacles && len(requests) > 0 {
+		if err := j.commit(requests); err != nil {
+			return err
+		}
+		if err := j.snapshotAt(j.Log.Last(), nil); err != nil {
+			return err
+		}
+	}
+	if len(j.obstacles) > obstacles {
+		return rewrite.Refuse("nothing was changed, as the db cannot be compacted: %s", j.obstacles[obstacles])
+	}
+	return nil
+}
+
+// commit appends requests to the log, as if this member had won a new term and
+// proposed them. The new term keeps them apart from any entry that a learner has.
+func (j *job) commit(requests []*etcdserverpb.InternalRaftRequest) error {
+	last := j.Log.Segments[len(j.Log.Segments)-1]
+	encoder, term, index := wal.Encoder{CRC: last.CRC}, j.Log.State.Term+1, j.Log.Last()
+	var frames []byte
+	var errs []error
+	encode := func(message proto.Message) []byte {
+		data, err := proto.Marshal(message)
+		errs = append(errs, err)
+		return data
+	}
+	for _, request := range requests {
+		index++
+		request.Header = &etcdserverpb.RequestHeader{ID: index}
+		frames = encoder.Append(frames, wal.EntryRecord, encode(&raftpb.Entry{Type: raftpb.EntryNormal.Enum(), Term: &term, Index: &index, Data: encode(request)}))
+	}
+	frames = encoder.Append(frames, wal.StateRecord, encode(&raftpb.HardState{Term: &term, Vote: new(uint64(j.ID())), Commit: &index}))
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	step := rewrite.PutCopy(rewrite.WALFile(last.Path), "log the compaction and the end of the alarm", last.Path, last.End)
+	copyOld := step.Content
+	step.Content = func(w io.Writer) error {
+		if err := copyOld(w); err != nil {
+			return err
+		}
+		_, err := w.Write(frames)
+		return err
+	}
+	return j.Apply(step)
+}
+
+func (j *job) defragment() (err error) {
+	scratch, err := rewrite.Rebuild(j.Current().Backend.DB, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, scratch.Remove()) }()
+	step, err := scratch.AsDB("defragment")
+	if err != nil || j.Backend != nil && step.Size >= j.Backend.Size {
+		return err
+	}
+	return j.apply(step)
+}

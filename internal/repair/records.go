@@ -1,0 +1,127 @@
+package repair
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+const (
+	// maxUnconfirmed is the most data in which the CRC alone may locate a bit.
+	// Other damage passes for one flipped bit in it once in 30,000 times.
+	maxUnconfirmed = 16 << 10
+	// maxMends bounds the work on a log that is mostly damage.
+	maxMends = 64
+)
+
+// MendRecords restores damaged records of a draft's log exactly: from their CRC
+// where one bit flipped, or from another member's log. It returns notes on
+// peers that were of no use.
+func MendRecords(d *rewrite.Draft, from []*datadir.Member) (notes []string, err error) {
+	var peers []*datadir.Member
+	for _, m := range from {
+		switch {
+		case m.Log == nil:
+		case m.ClusterID() != d.ClusterID():
+			notes = append(notes, fmt.Sprintf("%s belongs to another cluster, so no record was taken from it.", m.Path))
+		default:
+			peers = append(peers, m)
+		}
+	}
+	for next, mends := 0, 0; d.Log != nil && next < len(d.Log.Faults) && mends < maxMends; {
+		fault := d.Log.Faults[next]
+		steps, err := flipBack(d.Member, fault)
+		for _, peer := range peers {
+			if len(steps) == 0 && err == nil {
+				steps, err = takeFromPeer(d.Member, fault, peer)
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		if len(steps) == 0 {
+			next++
+			continue
+		}
+		if err := d.Apply(steps...); err != nil {
+			return nil, err
+		}
+		mends++
+	}
+	return notes, nil
+}
+
+func flipBack(m *datadir.Member, fault wal.Fault) ([]rewrite.Step, error) {
+	if fault.Kind != wal.Unreadable && fault.Kind != wal.Undecodable {
+		return nil, nil
+	}
+	segment := m.Segments[fault.Segment]
+	file, err := os.Open(segment.Path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	flips, err := wal.FindBitFlips(file, segment.Size, fault.Offset)
+	if fault.Kind == wal.Undecodable { // no CRC covers a type, so it must be the only one that fits the log
+		flips = slices.DeleteFunc(flips, func(f wal.BitFlip) bool { return !continuesLog(f.Record, fault) })
+	}
+	if err != nil || len(flips) != 1 {
+		return nil, err
+	}
+	flip := flips[0]
+	if flip.InData() && len(flip.Record.Data) > maxUnconfirmed {
+		if confirmed, err := dbConfirms(m.Current().Backend.DB, flip); !confirmed {
+			return nil, err
+		}
+	}
+	mended := make([]byte, 1)
+	_, err = file.ReadAt(mended, flip.Offset)
+	mended[0] ^= flip.Mask
+	what := fmt.Sprintf("flip one bit back at offset %d, in a record of type %s", flip.Offset, flip.Record.Type)
+	return []rewrite.Step{patch(segment, what, flip.Offset, mended)}, err
+}
+
+func continuesLog(record wal.Record, fault wal.Fault) bool {
+	var entry wal.Entry
+	return record.Type == wal.EntryRecord && record.Entry(&entry) == nil && entry.Index == fault.Before+1
+}
+
+// patch returns the step that writes a segment with other bytes at an offset.
+func patch(segment wal.Segment, what string, offset int64, mended []byte) rewrite.Step {
+	return rewrite.Step{Op: rewrite.Put, File: rewrite.WALFile(segment.Path), What: what, Size: segment.Size, Content: func(w io.Writer) error {
+		file, err := os.Open(segment.Path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		end := offset + int64(len(mended))
+		_, err = io.Copy(w, io.MultiReader(io.NewSectionReader(file, 0, offset), bytes.NewReader(mended), io.NewSectionReader(file, end, segment.Size-end)))
+		return err
+	}}
+}
+
+// dbConfirms reports whether the db has a value that makes up all but a small
+// part of the mended record.
+func dbConfirms(db *snapdb.DB, flip wal.BitFlip) (confirmed bool, err error) {
+	if db == nil {
+		return false, nil
+	}
+	var kv snapdb.KeyValue
+	data := flip.Record.Data
+	err = db.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) {}}, func(item *snapdb.Item) error {
+		if len(item.Value)+maxUnconfirmed >= len(data) && kv.Decode(item) == nil && len(kv.Value)+maxUnconfirmed >= len(data) &&
+			bytes.Contains(data, kv.Key) && bytes.Contains(data, kv.Value) {
+			confirmed = true
+			return snapdb.ErrStop
+		}
+		return nil
+	})
+	return confirmed, err
+}

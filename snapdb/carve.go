@@ -1,0 +1,111 @@
+package snapdb
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"io"
+	"os"
+)
+
+// MetaPages returns pages 0 and 1 for a copy of the file that is to have only
+// this view, and no stored freelist: bbolt then finds the free pages itself.
+func (db *DB) MetaPages() []byte {
+	pages := make([]byte, 2*db.Meta.PageSize)
+	for id := range 2 {
+		p := pages[id*db.Meta.PageSize:]
+		le.PutUint64(p, uint64(id))
+		le.PutUint16(p[8:], metaFlag)
+		meta := p[pageHeaderSize:]
+		le.PutUint32(meta, boltMagic)
+		le.PutUint32(meta[4:], boltVersion)
+		le.PutUint32(meta[8:], uint32(db.Meta.PageSize))
+		le.PutUint64(meta[16:], uint64(db.Meta.Root))
+		le.PutUint64(meta[32:], uint64(noFreelist))
+		le.PutUint64(meta[40:], uint64(db.Meta.HighWater))
+		le.PutUint64(meta[48:], db.Meta.TxID)
+		sum := fnv.New64a()
+		sum.Write(meta[:56])
+		le.PutUint64(meta[56:], sum.Sum64())
+	}
+	return pages
+}
+
+// ScanLoose visits the items of every page in the file that looks like a leaf,
+// reachable or not. Freed pages hold old data, so an item may come twice, or be
+// one that was deleted since.
+func (db *DB) ScanLoose(visit func(PageID, *Item) error) error {
+	w := &walker{db: db, damaged: func(*PageError) error { return nil }}
+	content := bufio.NewReaderSize(db.Content(), max(1<<20, db.Meta.PageSize))
+	for id := range db.pagesInFile() {
+		head, err := content.Peek(pageHeaderSize)
+		if err != nil {
+			return err
+		}
+		if p := page(head); id >= 2 && p.id() == id && p.flags() == leafFlag {
+			w.seen, w.visit = pageSet{}, func(item *Item) error { return visit(id, item) }
+			if err := w.descend(ref{id: id}, nil, nil, 0); err != nil {
+				return err
+			}
+		}
+		if _, err := content.Discard(db.Meta.PageSize); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Carve opens a backend whose meta pages or list of buckets are lost. It searches
+// the file for such lists, and takes the one with the highest consistent index.
+// Without any, the view has no buckets, and only ScanLoose finds something.
+func Carve(path string) (*DB, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	db, err := carve(path, file)
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return db, nil
+}
+
+func carve(path string, file *os.File) (*DB, error) {
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return nil, err
+	}
+	db := &DB{Path: path, Size: size, file: file, closer: file, Other: MetaPage{Err: errMagic}}
+	if db.Meta.PageSize = guessPageSize(file, size); db.Meta.PageSize == 0 {
+		return nil, fmt.Errorf("%s has no pages of a backend", path)
+	}
+	db.Meta.HighWater = db.pagesInFile()
+	var best *State
+	err = db.ScanLoose(func(id PageID, item *Item) error {
+		if !item.isBucket || Bucket(item.Key) != MetaBucket {
+			return nil
+		}
+		view := *db
+		view.Meta.Root = id
+		state, err := view.ReadState()
+		if err == nil && (best == nil || state.ConsistentIndex > best.ConsistentIndex) {
+			best, db.Meta.Root = state, id
+		}
+		return err
+	})
+	return db, err
+}
+
+// guessPageSize returns a size at which some page has its own number in its header.
+func guessPageSize(file io.ReaderAt, size int64) int {
+	head := make(page, pageHeaderSize)
+	for id := int64(2); id*minPageSize < size && id < 1<<16; id++ {
+		for pageSize := int64(minPageSize); pageSize <= 64<<10; pageSize *= 2 {
+			if _, err := file.ReadAt(head, id*pageSize); err == nil && head.id() == PageID(id) && (head.flags() == leafFlag || head.flags() == branchFlag) {
+				return int(pageSize)
+			}
+		}
+	}
+	return 0
+}

@@ -1,0 +1,97 @@
+package wal
+
+import (
+	"hash/crc32"
+	"io"
+)
+
+// BitFlip is one bit of a segment.
+type BitFlip struct {
+	Offset int64
+	Mask   byte
+	// Record is the record that flipping the bit makes sound, with its own copy of Data.
+	Record Record
+}
+
+// InData reports whether the bit was located by the CRC. Other damage can then
+// look like it by chance, about once in 2^32 / (8 * len(Data)) times. A bit
+// of the framing leaves the CRC its full strength.
+func (f BitFlip) InData() bool { return f.Offset >= f.Record.DataOffset }
+
+// FindBitFlips returns each single bit that, flipped, makes the first unsound
+// record from offset on sound, with the next record continuing its CRC.
+func FindBitFlips(segment io.ReaderAt, size, offset int64) ([]BitFlip, error) {
+	scanner := NewScanner(segment, size)
+	var previous Record
+	for scanner.Next() && scanner.record.Offset < offset {
+		previous = scanner.record
+	}
+	bad := scanner.record
+	if err := scanner.Err(); err != nil || bad.Offset != offset {
+		return nil, err
+	}
+	var flips []BitFlip
+	try := func(from Record, at int64, mask byte) {
+		if record, ok := soundWith(flipped{segment, at, mask}, size, from); ok {
+			flips = append(flips, BitFlip{at, mask, record})
+		}
+	}
+	if bad.Damage == BadCRC {
+		if at, mask, ok := locateBit(crc32.Update(bad.Seed, castagnoli, bad.Data)^bad.CRC, len(bad.Data)); ok {
+			try(bad, bad.DataOffset+int64(at), mask)
+		}
+	}
+	for bit := range int64(8 * (wordSize + maxHeaderSize)) {
+		if at := bad.Offset + bit/8; bad.DataOffset == 0 || at < bad.DataOffset {
+			try(bad, at, 1<<(bit%8))
+		}
+	}
+	// A wrong padding size, or a wrong leading CRC, shows only at the next record.
+	for bit := int64(0); len(flips) == 0 && previous.Damage == Sound && bit/8 < previous.DataOffset-previous.Offset; bit++ {
+		try(previous, previous.Offset+bit/8, 1<<(bit%8))
+	}
+	return flips, nil
+}
+
+// locateBit finds the bit whose flip changes a CRC by difference. The CRC is
+// linear, so that change depends only on the bit's distance from the end.
+func locateBit(difference uint32, size int) (at int, mask byte, ok bool) {
+	change := uint32(1)
+	for distance := range 8 * size {
+		if change = change>>1 ^ crc32.Castagnoli*(change&1); change == difference {
+			return size - 1 - distance/8, 0x80 >> (distance % 8), true
+		}
+	}
+	return 0, 0, false
+}
+
+// soundWith reports whether a record decodes as its type, and the next is sound too.
+func soundWith(segment io.ReaderAt, size int64, from Record) (Record, bool) {
+	scanner := NewScanner(segment, size)
+	scanner.seek(from.Offset, from.Seed)
+	if _, ok := plausibleFrame(scanner.win.at(from.Offset, wordSize+maxHeaderSize)); !ok || !scanner.Next() || scanner.record.Damage != Sound {
+		return Record{}, false
+	}
+	record := scanner.record
+	record.Data = append([]byte{}, record.Data...)
+	probe := segmentPass{SegmentSummary: &SegmentSummary{}}
+	if probe.decode(&record, Position{}) != nil {
+		return Record{}, false
+	}
+	return record, !scanner.Next() || scanner.record.Damage == Sound || record.Type != CRCRecord && scanner.record.Offset > from.Offset+from.Size
+}
+
+// flipped is a file with one bit flipped.
+type flipped struct {
+	io.ReaderAt
+	offset int64
+	mask   byte
+}
+
+func (f flipped) ReadAt(p []byte, offset int64) (int, error) {
+	n, err := f.ReaderAt.ReadAt(p, offset)
+	if at := f.offset - offset; at >= 0 && at < int64(n) {
+		p[at] ^= f.mask
+	}
+	return n, err
+}
