@@ -11,12 +11,12 @@ import (
 // can be read without the key.
 type Encrypted struct {
 	// Provider is such as "aescbc" or "kms".
-	Provider string `json:"provider" yaml:"provider"`
-	Version  string `json:"version" yaml:"version"`
+	Provider string
+	Version  string
 	// KeyName is the key's name in the EncryptionConfiguration, or the KMS plugin's.
-	KeyName string `json:"key_name" yaml:"key_name"`
+	KeyName string
 	// KeyID is the remote key of KMS v2.
-	KeyID string `json:"key_id,omitempty" yaml:"key_id,omitempty"`
+	KeyID string
 }
 
 func (e *Encrypted) Error() string {

@@ -1,0 +1,105 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/etcdmend/etcdmend/internal/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/kube/kubetest"
+)
+
+// requireManifests compares an export with one that was made before the loss.
+func requireManifests(t *testing.T, want, got result) {
+	t.Helper()
+	if diff := cmp.Diff(want.stdout, got.stdout); diff != "" || !strings.Contains(got.stdout, "kind: Deployment") {
+		t.Errorf("-want +got:\n%s\n%s", diff, got)
+	}
+}
+
+func TestExportBringsBackACompactedNamespace(t *testing.T) {
+	t.Parallel()
+	for _, release := range []etcdtest.Release{etcdtest.V35, etcdtest.V36, etcdtest.V37} {
+		t.Run(string(release), func(t *testing.T) {
+			t.Parallel()
+			m := etcdtest.Start(t, release, 1).Members[0]
+			early, late := filepath.Join(t.TempDir(), "early.db"), filepath.Join(t.TempDir(), "late.db")
+			shop, scrapped := kubetest.Shop(), kubetest.ConfigMap("shop", "scrapped", "unwanted")
+			kubetest.Put(t, m, append(shop, scrapped)...)
+			m.SaveBackup(early)
+			kubetest.Delete(m, scrapped.Key)
+			kubetest.Put(t, m, kubetest.ConfigMap("shop", "settings", "second"))
+			m.SaveBackup(late)
+			kubetest.DeleteNamespace(t, m, shop)
+			// Somebody makes the namespace again, empty.
+			kubetest.Put(t, m, kubetest.Namespace("shop"), kubetest.ConfigMap("shop", "newcomer", "later"))
+			m.Compact()
+			m.Stop()
+
+			want := mustExit(t, exitFine, "export", "--namespace", "shop", late)
+			deleted := []string{"export", "--namespace", "shop", "--before-delete"}
+			requireManifests(t, want, mustExit(t, exitFine, on(m, deleted...)...))
+			requireManifests(t, want, mustExit(t, exitFine, on(m, append(deleted, "--from", early)...)...))
+		})
+	}
+}
+
+func TestExportDrawsOnABackupForWhatWasCompacted(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V36, 1).Members[0]
+	before, during, after := filepath.Join(t.TempDir(), "before.db"), filepath.Join(t.TempDir(), "during.db"), filepath.Join(t.TempDir(), "after.db")
+	shop := kubetest.Shop()
+	kubetest.Put(t, m, shop...)
+	m.SaveBackup(before)
+	kubetest.Put(t, m, shop[0].Terminating())
+	m.SaveBackup(during)
+	kubetest.DeleteNamespace(t, m, shop)
+	m.Put("compact_rev_key", "1")
+	m.Compact()
+	m.SaveBackup(after)
+
+	want := mustExit(t, exitFine, "export", "--namespace", "shop", before)
+	deleted := []string{"export", "--namespace", "shop", "--before-delete"}
+	// A namespace that is stuck terminating.
+	requireManifests(t, want, mustExit(t, exitFine, append(deleted, during)...))
+	if alone := mustExit(t, exitProblem, append(deleted, after)...); alone.stdout != "" {
+		t.Errorf("a compacted db cannot hold this: %s", alone)
+	}
+	// Nothing shows what was made between the backup and the deletion.
+	requireManifests(t, want, mustExit(t, exitProblem, append(deleted, after, "--from", before)...))
+	requireManifests(t, want, mustExit(t, exitFine, "export", "--namespace", "shop", "--rev", "11", after, "--from", before))
+	if now := mustExit(t, exitProblem, "export", "--namespace", "shop", after, "--from", before); now.stdout != "" {
+		t.Errorf("a backup must not pass off deleted objects as present: %s", now)
+	}
+}
+
+func TestExportAfterTheLogWasPurged(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V36, 1, "--snapshot-count=5").Members[0]
+	backup, reference := filepath.Join(t.TempDir(), "backup.db"), filepath.Join(t.TempDir(), "reference.db")
+	shop, scrapped := kubetest.Shop(), kubetest.ConfigMap("shop", "scrapped", "unwanted")
+	kubetest.Put(t, m, append(shop, scrapped)...)
+	m.SaveBackup(backup)
+	kubetest.Delete(m, scrapped.Key)
+	m.FillSegment()
+	kubetest.Put(t, m, kubetest.ConfigMap("shop", "settings", "second"))
+	m.SaveBackup(reference)
+	kubetest.DeleteNamespace(t, m, shop)
+	m.Put("compact_rev_key", "1")
+	m.Compact()
+	m.Stop()
+	if err := os.Remove(filepath.Join(m.Dir, "member", "wal", "0000000000000000-0000000000000000.wal")); err != nil {
+		t.Fatal(err)
+	}
+
+	deleted := on(m, "export", "--namespace", "shop", "--before-delete")
+	alone := mustExit(t, exitProblem, deleted...)
+	if !strings.Contains(alone.stdout, "setting: second") || !strings.Contains(alone.stderr, "missing /registry/deployments/shop/web:") {
+		t.Errorf("want the ConfigMap, and the Deployment named as missing: %s", alone)
+	}
+	want := mustExit(t, exitFine, "export", "--namespace", "shop", reference)
+	requireManifests(t, want, mustExit(t, exitFine, append(deleted, "--from", backup)...))
+}

@@ -1,0 +1,77 @@
+package export
+
+import (
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/etcdmend/etcdmend/internal/kube"
+	"github.com/etcdmend/etcdmend/internal/kube/object"
+)
+
+// Reason is why an object is better not applied again.
+type Reason string
+
+// The reasons.
+const (
+	Transient Reason = "the cluster's own record"
+	Remade    Reason = "a controller made it"
+	Finished  Reason = "it had finished, and would run again"
+)
+
+var transientResources = []string{"events", "leases", "masterleases", "peerserverleases", "ranges", "ipaddresses"}
+
+// remadeKinds hold nothing that their controller lacks. A Secret or a claim with
+// a controller may well do, so those are exported.
+var remadeKinds = []string{"Pod", "ReplicaSet.apps", "ControllerRevision.apps", "Job.batch", "EndpointSlice.discovery.k8s.io"}
+
+// reasonByKey needs no value, so such an object is not missed when it has none.
+func reasonByKey(key kube.Key) Reason {
+	switch {
+	case slices.Contains(transientResources, key.Resource):
+		return Transient
+	case key.Resource == "configmaps" && key.Name == "kube-root-ca.crt":
+		return Remade
+	}
+	return ""
+}
+
+// controllers are the objects of an export that make others.
+type controllers struct {
+	uids map[types.UID]bool
+	// selecting are the Services with a selector, whose Endpoints are made for them.
+	selecting map[types.NamespacedName]bool
+}
+
+func nameOf(o *object.Object) types.NamespacedName {
+	return types.NamespacedName{Namespace: o.GetNamespace(), Name: o.GetName()}
+}
+
+func controllersAmong(manifests []Manifest) controllers {
+	c := controllers{map[types.UID]bool{}, map[types.NamespacedName]bool{}}
+	for _, m := range manifests {
+		c.uids[m.Object.GetUID()] = true
+		if kindOf(m.Object) == "Service" && len(mapAt(m.Object.Object, "spec", "selector")) > 0 {
+			c.selecting[nameOf(m.Object)] = true
+		}
+	}
+	return c
+}
+
+func (c controllers) reasonFor(o *object.Object) Reason {
+	kind, owner := kindOf(o), metav1.GetControllerOf(o)
+	switch {
+	case owner != nil && c.uids[owner.UID] && slices.Contains(remadeKinds, kind), kind == "Endpoints" && c.selecting[nameOf(o)]:
+		return Remade
+	case kind == "Pod" && slices.Contains([]string{"Succeeded", "Failed"}, stringAt(o, "status", "phase")):
+		return Finished
+	case kind == "Job.batch" && slices.ContainsFunc(mapsIn(mapAt(o.Object, "status")["conditions"]), endsJob):
+		return Finished
+	}
+	return ""
+}
+
+func endsJob(condition map[string]any) bool {
+	return condition["status"] == "True" && (condition["type"] == "Complete" || condition["type"] == "Failed")
+}
