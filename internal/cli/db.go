@@ -18,7 +18,12 @@ func (a *app) dbCommand() *cli.Command {
 		Name:  "db",
 		Usage: "read the backend",
 		Subcommands: []*cli.Command{
-			// one a line
+			a.dbBucketsCommand(),
+			a.dbDumpCommand(),
+			a.dbKeysCommand(),
+			a.dbGetCommand(),
+			a.dbHashCommand(),
+			a.dbStatsCommand(),
 		},
 	}
 }

@@ -19,9 +19,13 @@ const liveAttempts = 3
 func readFlags(own ...cli.Flag) []cli.Flag {
 	return append(own,
 		&cli.StringFlag{Name: "wal-dir", Usage: "the WAL is in `DIR`, as with etcd's flag of this name"},
-		&cli.BoolFlag{Name: "live", Usage: "read even while etcd is running; the files may change underfoot", DisableDefaultText: true},
+		liveFlag(),
 		formatFlag(),
 	)
+}
+
+func liveFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "live", Usage: "read even while etcd is running; the files may change underfoot", DisableDefaultText: true}
 }
 
 func readOptions(c *cli.Context) datadir.Options {

@@ -1,6 +1,9 @@
 package keyspace
 
-import "bytes"
+import (
+	"bytes"
+	"cmp"
+)
 
 // Side is what one half of a comparison reads.
 type Side struct {
@@ -31,24 +34,20 @@ type Difference struct {
 // Diff calls visit for each key with a prefix that differs, in key order. The
 // difference is valid only during the call. The sides need a Store each.
 func Diff(a, b Side, prefix []byte, visit func(*Difference) error) error {
-	inA, err := a.Store.Keys(prefix, a.Revision)
-	if err != nil {
-		return err
-	}
-	inB, err := b.Store.Keys(prefix, b.Revision)
+	pairs, err := pairUp([2]Side{a, b}, prefix)
 	if err != nil {
 		return err
 	}
 	var d Difference
-	for len(inA)+len(inB) > 0 {
-		d = Difference{Fields: d.Fields[:0]}
+	for _, p := range pairs {
+		d = Difference{Name: p.name(), A: p.side(0), B: p.side(1), Fields: d.Fields[:0]}
 		switch {
-		case len(inB) == 0 || len(inA) > 0 && inA[0].Name < inB[0].Name:
-			d.Change, d.Name, d.A, inA = Removed, inA[0].Name, inA[0], inA[1:]
-		case len(inA) == 0 || inB[0].Name < inA[0].Name:
-			d.Change, d.Name, d.B, inB = Added, inB[0].Name, inB[0], inB[1:]
+		case d.A == nil:
+			d.Change = Added
+		case d.B == nil:
+			d.Change = Removed
 		default:
-			d.Change, d.Name, d.A, d.B, inA, inB = Changed, inA[0].Name, inA[0], inB[0], inA[1:], inB[1:]
+			d.Change = Changed
 			if err := d.compare(a.Store, b.Store); err != nil {
 				return err
 			}
@@ -61,6 +60,43 @@ func Diff(a, b Side, prefix []byte, visit func(*Difference) error) error {
 		}
 	}
 	return nil
+}
+
+// pair is a key on both sides, with the zero Key where one lacks it. One index of
+// pairs takes far less memory than a list of keys for each side.
+type pair [2]Key
+
+func (p *pair) name() string { return cmp.Or(p[0].Name, p[1].Name) }
+
+func (p *pair) side(i int) *Key {
+	if p[i] == (Key{}) {
+		return nil
+	}
+	return &p[i]
+}
+
+func pairUp(sides [2]Side, prefix []byte) ([]*pair, error) {
+	pairs := map[string]*pair{}
+	for i, side := range sides {
+		err := side.Store.replay(prefix, side.Revision, func(r *Record) {
+			switch p := pairs[string(r.Key)]; {
+			case r.Tombstone && (p == nil || p.side(1-i) == nil):
+				delete(pairs, string(r.Key))
+			case r.Tombstone:
+				p[i] = Key{}
+			case p == nil:
+				p = new(pair)
+				p[i] = keyOf(string(r.Key), r)
+				pairs[p.name()] = p
+			default:
+				p[i] = keyOf(p.name(), r)
+			}
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return sortedValues(pairs, (*pair).name), nil
 }
 
 // compare reads the values even where the revisions agree, as they do when one

@@ -2,6 +2,8 @@ package keyspace
 
 import (
 	"hash/crc32"
+	"hash/maphash"
+	"slices"
 
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -56,17 +58,47 @@ func (s *Store) Hash(revision int64) (Hash, error) {
 // compaction is hashed. It is if it is still its key's latest at the revision asked
 // for, or if no key at all exists then.
 func (s *Store) hashedSurvivors(revision int64) (func(offset int64) bool, error) {
-	live, err := s.live(nil, revision)
-	if err == nil && len(live) == 0 {
+	kept, anyKey, err := s.survivorsAt(revision)
+	if err == nil && !anyKey {
 		if s.ScheduledCompaction <= s.FinishedCompaction {
 			return func(int64) bool { return true }, nil
 		}
 		// etcd would first finish the compaction, and leave only these.
-		live, err = s.live(nil, s.Compacted())
+		kept, _, err = s.survivorsAt(s.Compacted())
 	}
-	kept := make(map[int64]bool, len(live))
-	for _, key := range live {
-		kept[key.offset] = true
+	return func(offset int64) bool {
+		_, found := slices.BinarySearch(kept, offset)
+		return found
+	}, err
+}
+
+// survivorsAt returns the sorted offsets of the records from before the compaction
+// that are their key's latest at a revision. Like etcd's own index, it takes a
+// revision bump for a put of the empty key.
+func (s *Store) survivorsAt(revision int64) (offsets []int64, anyKey bool, err error) {
+	const later = 0 // in place of the offset of a record after the compaction
+	// Keys go by a 128-bit fingerprint, which spares a copy of each.
+	seeds := [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
+	latest := map[[2]uint64]int64{}
+	err = s.Records(func(r *Record) error {
+		switch key := [2]uint64{maphash.Bytes(seeds[0], r.Key), maphash.Bytes(seeds[1], r.Key)}; {
+		case r.Main > revision:
+			return snapdb.ErrStop
+		case r.Tombstone:
+			delete(latest, key)
+		case r.Main > s.Compacted():
+			latest[key] = later
+		default:
+			latest[key] = r.Offset
+		}
+		return nil
+	})
+	offsets = make([]int64, 0, len(latest))
+	for _, offset := range latest {
+		if offset != later {
+			offsets = append(offsets, offset)
+		}
 	}
-	return func(offset int64) bool { return kept[offset] }, err
+	slices.Sort(offsets)
+	return offsets, len(latest) > 0, err
 }

@@ -44,42 +44,52 @@ func (s *Store) Get(key []byte, revision int64) (found *snapdb.KeyValue, err err
 
 // Keys returns the keys with a prefix that existed at a revision, in order.
 func (s *Store) Keys(prefix []byte, revision int64) ([]*Key, error) {
-	revision, err := s.Resolve(revision)
-	if err != nil {
-		return nil, err
-	}
-	live, err := s.live(prefix, revision)
-	if err != nil {
-		return nil, err
-	}
-	delete(live, "") // a revision bump
-	keys := slices.AppendSeq(make([]*Key, 0, len(live)), maps.Values(live))
-	slices.SortFunc(keys, func(a, b *Key) int { return strings.Compare(a.Name, b.Name) })
-	return keys, nil
-}
-
-// live replays the records up to a revision. Like etcd's own index, it takes a
-// revision bump for a put of the empty key.
-func (s *Store) live(prefix []byte, revision int64) (map[string]*Key, error) {
 	live := map[string]*Key{}
-	return live, s.Records(func(r *Record) error {
-		switch {
-		case r.Main > revision:
-			return snapdb.ErrStop
-		case !bytes.HasPrefix(r.Key, prefix):
+	err := s.replay(prefix, revision, func(r *Record) {
+		switch key := live[string(r.Key)]; {
 		case r.Tombstone:
 			delete(live, string(r.Key))
+		case key == nil:
+			key = new(keyOf(string(r.Key), r))
+			live[key.Name] = key
 		default:
-			key := live[string(r.Key)]
-			if key == nil {
-				key = &Key{Name: string(r.Key)}
-				live[key.Name] = key
-			}
-			key.CreateRevision, key.ModRevision, key.Version, key.Lease = r.CreateRevision, r.ModRevision, r.Version, r.Lease
-			key.offset, key.length, key.valueSize = r.Offset, int32(r.Length), int32(len(r.Value))
+			*key = keyOf(key.Name, r)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return sortedValues(live, func(key *Key) string { return key.Name }), nil
+}
+
+// replay calls apply for each put and delete under a prefix, up to a revision.
+func (s *Store) replay(prefix []byte, revision int64, apply func(*Record)) error {
+	revision, err := s.Resolve(revision)
+	if err != nil {
+		return err
+	}
+	return s.Records(func(r *Record) error {
+		if r.Main > revision {
+			return snapdb.ErrStop
+		}
+		if bytes.HasPrefix(r.Key, prefix) && !r.IsBump() {
+			apply(r)
 		}
 		return nil
 	})
+}
+
+func keyOf(name string, put *Record) Key {
+	return Key{
+		Name: name, CreateRevision: put.CreateRevision, ModRevision: put.ModRevision, Version: put.Version, Lease: put.Lease,
+		offset: put.Offset, length: int32(put.Length), valueSize: int32(len(put.Value)),
+	}
+}
+
+func sortedValues[T any](byName map[string]T, name func(T) string) []T {
+	values := slices.AppendSeq(make([]T, 0, len(byName)), maps.Values(byName))
+	slices.SortFunc(values, func(a, b T) int { return strings.Compare(name(a), name(b)) })
+	return values
 }
 
 // Read returns the value of a key from [Store.Keys]. It is valid until the next Read.

@@ -94,7 +94,8 @@ func TestPassesDoNotAllocateForEachRecord(t *testing.T) {
 
 func TestDiff(t *testing.T) {
 	a := storeOf(t, put(2, "gone", "1"), put(3, "rotten", "1"), put(4, "same", "1"), put(5, "touched", "1"))
-	b := storeOf(t, put(3, "rotten", "2"), put(4, "same", "1"), put(6, "touched", "1"), put(7, "new", "1"))
+	b := storeOf(t, put(3, "rotten", "2"), put(4, "same", "1"), put(6, "touched", "1"), put(7, "new", "1"),
+		put(8, "gone", "1"), deletion(9, "gone"), put(10, "brief", "1"), deletion(11, "brief"))
 	var got []string
 	must(t, keyspace.Diff(keyspace.Side{Store: a}, keyspace.Side{Store: b}, nil, func(d *keyspace.Difference) error {
 		got = append(got, fmt.Sprintf("%s %s %s", d.Change, d.Name, d.Fields))

@@ -1,0 +1,35 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/internal/keyspace"
+)
+
+func (a *app) dbHashCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "hash",
+		Usage:     "hash the keys and their history, as etcdctl endpoint hashkv does",
+		UsageText: "etcdmend db hash [flags] PATH",
+		Description: "Two hashes can be compared when both revisions agree. As in etcd, a compact revision\n" +
+			"of -1 means that there was no compaction.\n\n" +
+			"Example:\n  etcdmend db hash --rev 4200 /var/lib/etcd",
+		Flags:  readFlags(revisionFlag("rev", "hash up to revision `N`")),
+		Action: a.withStore(a.dbHash),
+	}
+}
+
+func (a *app) dbHash(c *cli.Context, store *keyspace.Store) error {
+	hash, err := store.Hash(c.Int64("rev"))
+	if err != nil {
+		return err
+	}
+	if wantsJSON(c) {
+		return printJSON(a, hash)
+	}
+	a.printTable([]string{"HASH", "REVISION", "COMPACT REVISION"},
+		[][]string{{fmt.Sprint(hash.Hash), fmt.Sprint(hash.Revision), fmt.Sprint(hash.CompactRevision)}})
+	return nil
+}

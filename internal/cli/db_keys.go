@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/internal/keyspace"
+)
+
+func (a *app) dbKeysCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "keys",
+		Usage:     "list the keys that etcd would serve",
+		UsageText: "etcdmend db keys [flags] PATH",
+		Description: "Deleted keys are absent. A revision that is compacted or not yet reached is exit 1.\n\n" +
+			"Example:\n  etcdmend db keys --prefix /registry/secrets/ --rev 4200 /var/lib/etcd",
+		Flags:  readFlags(keyPrefixFlag(), revisionFlag("rev", "list the keys as of revision `N`"), keyValuesFlag()),
+		Action: a.withStore(a.dbKeys),
+	}
+}
+
+func (a *app) dbKeys(c *cli.Context, store *keyspace.Store) error {
+	keys, err := store.Keys([]byte(c.String("prefix")), c.Int64("rev"))
+	if err != nil {
+		return err
+	}
+	l := a.newKeyListing(c, []int{9, 9, 7, 16, 7}, []string{"CREATED", "MODIFIED", "VERSION", "LEASE", "SIZE", "KEY"}, "VALUE")
+	var name, value []byte
+	for _, key := range keys {
+		if l.withValues {
+			if value, err = store.Read(key); err != nil {
+				return err
+			}
+		}
+		if name = append(name[:0], key.Name...); l.asJSON {
+			l.keyObject(key, name, value)
+		} else {
+			l.keyRow(key, name, value)
+		}
+		if err := l.end(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *keyListing) keyObject(key *keyspace.Key, name, value []byte) {
+	l.json.Open('{')
+	l.json.Bytes("key", name)
+	l.keyFields(key.CreateRevision, key.ModRevision, key.Version, key.Lease, key.Size())
+	if l.withValues {
+		l.json.Bytes("value", value)
+	}
+	l.json.Close('}')
+}
+
+func (l *keyListing) keyRow(key *keyspace.Key, name, value []byte) {
+	l.row.Int(key.CreateRevision)
+	l.row.Int(key.ModRevision)
+	l.row.Int(key.Version)
+	l.leaseCell(key.Lease)
+	l.row.Int(int64(key.Size()))
+	l.row.Word(name)
+	if l.withValues {
+		l.row.Word(value)
+	}
+}

@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/internal/keyspace"
+	"github.com/etcdmend/etcdmend/internal/text"
+)
+
+func (a *app) dbStatsCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "stats",
+		Usage:     "show what fills the db, and what compaction and defrag would free",
+		UsageText: "etcdmend db stats [flags] PATH",
+		Description: "The db size is the one that etcd holds against its quota. The file may be longer.\n\n" +
+			"Example:\n  etcdmend db stats --top 20 /var/lib/etcd",
+		Flags:  readFlags(&cli.IntFlag{Name: "top", Value: 10, Usage: "show the first `N` of each ranking"}),
+		Action: a.withStore(a.dbStats),
+	}
+}
+
+func (a *app) dbStats(c *cli.Context, store *keyspace.Store) error {
+	if c.Int("top") < 0 {
+		return usageError(c, "--top cannot be negative")
+	}
+	stats, err := store.Stats(c.Int("top"))
+	if err != nil {
+		return err
+	}
+	if wantsJSON(c) {
+		return printJSON(a, stats)
+	}
+	compacted := "never compacted"
+	if stats.CompactRevision > 0 {
+		compacted = fmt.Sprintf("compacted at %d", stats.CompactRevision)
+	}
+	part := func(name string, size int64, note string) []string {
+		return []string{name, dbSize(size), fmt.Sprintf("%.0f%%", 100*float64(size)/float64(stats.Size)), note}
+	}
+	a.printTable(nil, [][]string{
+		part("db size", stats.Size, fmt.Sprintf("in a file of %s; revision %d, %s", dbSize(stats.FileSize), stats.Revision, compacted)),
+		part("live keys", stats.LiveBytes, text.Count(stats.Keys, "key")),
+		part("history", stats.HistoryBytes, text.Count(stats.Revisions-stats.Keys, "older write")),
+		part("other rows", stats.OtherBytes, "leases, users, members"),
+		part("page overhead", stats.OverheadBytes, "headers, branches, unfilled space"),
+		part("free pages", stats.FreeBytes, ""),
+		part("after defrag", stats.SizeAfterDefrag, "estimated"),
+		part("after compaction and defrag", stats.SizeAfterCompaction, "estimated"),
+	})
+	a.printGroups("PREFIX", stats.Prefixes)
+	a.printGroups("RESOURCE", stats.Resources)
+	a.printGroups("NAMESPACE", stats.Namespaces)
+	a.printGroups("LARGEST KEY", stats.LargestKeys)
+	a.printGroups("MOST REWRITTEN KEY", stats.MostRewritten)
+	return nil
+}
+
+func (a *app) printGroups(title string, groups []keyspace.Group) {
+	if len(groups) == 0 {
+		return
+	}
+	var rows [][]string
+	for _, g := range groups {
+		rows = append(rows, []string{dbSize(g.LiveBytes), dbSize(g.HistoryBytes), fmt.Sprint(g.Keys), fmt.Sprint(g.Revisions), text.Word(g.Name)})
+	}
+	a.printf("\n")
+	a.printTable([]string{"LIVE", "HISTORY", "KEYS", "REVISIONS", title}, rows)
+}
+
+func dbSize(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
