@@ -1,125 +1,137 @@
 package align
 
 import (
-	"cmp"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 )
 
-// What a reading scores.
-const (
-	// confirmed is for the key and revision that the files expect, and again for the value.
-	confirmed = 1
-	// otherValue and otherKey admit damage, but only when nothing else fits.
-	otherValue = -2
-	otherKey   = -2
-	// A request can fail for a reason that it shows, or rarely for one that it
-	// does not: an alarm, or auth that changed under it.
-	failedWithReason    = -1
-	failedWithoutReason = -3
-	// futureCompare is a failed compare with a revision that its client cannot have seen.
-	futureCompare = -1
-)
-
 // readings returns each way that a request fits a hypothesis. There is always one.
 func (s *store) readings(h *hypothesis, r *request) []*step {
-	if h.revision == lost {
-		return []*step{blindReading(r)}
+	steps := []*step{s.madeNoRevision(h, r)}
+	if len(r.paths) == 0 && h.revision != 1 {
+		steps = append(steps, &step{Outcome: Outcome{Result: Wrote, Revision: max(h.revision, 0)}})
 	}
-	var steps []*step
-	add := func(reading *step, result Result, path *Path) {
-		if reading != nil {
-			reading.request = r
-			reading.Index, reading.Result, reading.Revision, reading.Path = r.index, result, h.revision, path
+	for _, path := range r.paths {
+		if reading := s.madeRevision(h, r, path); reading != nil {
 			steps = append(steps, reading)
 		}
 	}
-	for _, path := range r.paths {
-		switch {
-		case len(path.Writes) == 0 || h.revision <= 1:
-		case h.revision > s.compacted:
-			add(s.wroteStored(h, path), Wrote, path)
-		default:
-			add(s.wroteCompacted(h, r, path), Wrote, path)
-		}
-		add(s.changedNothing(h, path), NoChange, path)
-	}
-	switch {
-	case len(r.paths) == 0:
-		if h.revision > 1 {
-			add(&step{foggy: h.revision <= s.compacted}, Wrote, nil)
-		}
-		add(&step{}, NoChange, nil)
-	case slices.ContainsFunc(steps, func(s *step) bool { return s.Result == NoChange && s.score >= failedWithReason }):
-		// Failing would look the same, and is less likely.
-	case r.mayFail:
-		add(&step{score: failedWithReason}, Rejected, nil)
-	default:
-		add(&step{score: failedWithoutReason, Outcome: Outcome{Unexplained: true}}, Rejected, nil)
+	for _, reading := range steps {
+		reading.Index, reading.request = r.index, r
 	}
 	return steps
 }
 
-// blindReading is all that a request shows by itself.
-func blindReading(r *request) *step {
-	reading := &step{Outcome: Outcome{Index: r.index}, request: r}
-	if len(r.paths) == 1 {
-		if reading.Path = r.paths[0]; !r.mayFail && slices.ContainsFunc(reading.Path.Writes, func(w Write) bool { return w.Put != nil }) {
-			reading.Result = Wrote
+// blindOutcome is all that a request shows by itself.
+func blindOutcome(r *request) *Outcome {
+	o := &Outcome{Index: r.index}
+	if len(r.paths) == 1 && !r.mayBeDenied && len(r.fragile) == 0 {
+		if o.Path = r.paths[0]; slices.ContainsFunc(o.Path.Writes, func(w Write) bool { return w.Put != nil }) {
+			o.Result = Wrote
 		}
+	}
+	return o
+}
+
+// madeNoRevision is one reading for all the ways to change nothing, since no
+// earlier entry can tell them apart.
+func (s *store) madeNoRevision(h *hypothesis, r *request) *step {
+	know := func(key string) fact { return s.know(h, key) }
+	writes := func(w Write) bool {
+		return w.Put != nil || w.Delete != nil && w.Delete.Contains(w.Delete.Key) && know(string(w.Delete.Key)).presence == present
+	}
+	var idle []*Path
+	for _, path := range r.paths {
+		if !slices.ContainsFunc(path.Writes, writes) && s.allows(path, know) {
+			idle = append(idle, path)
+		}
+	}
+	mayFail := r.mayBeDenied || slices.ContainsFunc(r.fragile, func(p *Path) bool { return s.allows(p, know) })
+	reading := &step{Outcome: Outcome{Result: NoChange, Revision: max(h.revision, 0)}}
+	switch {
+	case len(idle) == 1 && !mayFail:
+		reading.Path = idle[0]
+	case len(idle) == 0 && len(r.paths) > 0:
+		reading.Result, reading.Unexplained = Rejected, !mayFail
 	}
 	return reading
 }
 
-func (s *store) changedNothing(h *hypothesis, path *Path) *step {
-	know := func(key string) fact { return s.know(h, key) }
+// madeRevision reads a path as the maker of the hypothesis's revision. Failing
+// that, it may be the maker of an older one, at which the walk can go on.
+func (s *store) madeRevision(h *hypothesis, r *request, path *Path) *step {
+	if h.revision != lost {
+		if reading := s.wrote(h, r, path); reading != nil {
+			return reading
+		}
+	}
 	for _, w := range path.Writes {
-		if w.Put != nil || w.Delete != nil && know(string(w.Delete.Key)).presence == present && w.Delete.Contains(w.Delete.Key) {
-			return nil
+		if w.Put == nil {
+			continue
 		}
-	}
-	if !s.allows(path, know) {
-		return nil
-	}
-	reading := &step{}
-	for _, condition := range path.Conditions {
-		for _, c := range condition.Compares {
-			if modified := know(string(c.GetKey())).modified; isModEquals(c) && modified != 0 && c.GetModRevision() > modified {
-				reading.score = futureCompare
+		after := s.know(h, string(w.Put.GetKey()))
+		anchored := &hypothesis{revision: after.modified, pending: h.pending}
+		if h.revision == lost && after.modified != 0 {
+			return s.wrote(anchored, r, path)
+		}
+		if after.record != nil && after.modified < h.revision && after.record.value == s.hash(w.Put.GetValue()) {
+			reading := s.wrote(anchored, r, path)
+			if reading != nil {
+				reading.Skipped = h.revision - after.modified
 			}
+			return reading
 		}
+	}
+	if h.revision == lost {
+		return s.wrote(h, r, path)
+	}
+	return nil
+}
+
+func (s *store) wrote(h *hypothesis, r *request, path *Path) (reading *step) {
+	switch {
+	case len(path.Writes) == 0 || h.revision == 1:
+	case h.revision > s.compacted:
+		reading = s.wroteStored(h, path)
+	default:
+		reading = s.wroteCompacted(h, r, path)
+	}
+	if reading != nil {
+		reading.Result, reading.Revision, reading.Path = Wrote, max(h.revision, 0), path
 	}
 	return reading
 }
 
 // wroteStored holds a path against a revision that the backend has in full.
 func (s *store) wroteStored(h *hypothesis, path *Path) *step {
-	before := func(key string) fact { return s.stored(key, h.revision-1) }
 	changes := s.changes(h.revision)
 	if len(changes) == 0 { // lost with a page
 		return &step{}
 	}
-	reading := &step{score: confirmed}
+	reading := &step{confirmed: true}
 	for _, w := range path.Writes {
 		if w.Put == nil {
 			for len(changes) > 0 && s.deletes(w, &changes[0]) {
-				changes, reading.score = changes[1:], 2*confirmed
+				changes = changes[1:]
 			}
 			continue
 		}
-		if len(changes) == 0 || changes[0].version == 0 {
+		if len(changes) == 0 || !s.comparePut(reading, w.Put, &changes[0]) {
 			return nil
 		}
-		s.comparePut(reading, w.Put, &changes[0])
 		changes = changes[1:]
 	}
-	// A damaged key spoils the state that the compares would be held against.
-	keyDiffers := slices.ContainsFunc(reading.Differences, func(d Difference) bool { return d.What == "key" })
-	if len(changes) > 0 || !keyDiffers && !s.allows(path, before) {
+	before := func(key string) fact { return s.stored(key, h.revision-1) }
+	if len(changes) > 0 || !reading.keyDiffers() && !s.allows(path, before) {
 		return nil
 	}
 	return reading
+}
+
+// keyDiffers matters because a damaged key spoils the state that compares are held against.
+func (s *step) keyDiffers() bool {
+	return slices.ContainsFunc(s.Differences, func(d Difference) bool { return d.What == "key" })
 }
 
 func (s *store) deletes(w Write, change *record) bool {
@@ -132,40 +144,51 @@ func (s *store) deletes(w Write, change *record) bool {
 	return change.previous < 0 || s.records[change.previous].lease == w.Revoke
 }
 
-func (s *store) comparePut(reading *step, put *etcdserverpb.PutRequest, stored *record) {
-	differs := func(what string, score int) {
-		reading.Differences = append(reading.Differences, Difference{string(put.GetKey()), what, stored.offset})
-		reading.score = min(reading.score, confirmed) + score
-	}
-	sameValue := put.GetIgnoreValue() || stored.value == s.hash(put.GetValue())
-	if !put.GetIgnoreValue() {
-		reading.Compared++
-	}
+// comparePut notes how a record differs from a put. It reports false if the
+// record is of another write altogether.
+func (s *store) comparePut(reading *step, put *etcdserverpb.PutRequest, stored *record) bool {
+	sameKey := s.keys[stored.key] == string(put.GetKey())
+	sameValue := stored.value == s.hash(put.GetValue())
+	var what string
 	switch {
-	case s.keys[stored.key] != string(put.GetKey()) && !sameValue: // another write altogether
-		differs("key", -2*margin)
-	case s.keys[stored.key] != string(put.GetKey()):
-		differs("key", otherKey)
-	case !sameValue:
-		differs("value", otherValue)
+	case stored.version == 0 || !sameKey && !sameValue:
+		return false
+	case !sameKey:
+		what = "key"
+	case !sameValue && !put.GetIgnoreValue():
+		what = "value"
 	case !put.GetIgnoreLease() && stored.lease != put.GetLease():
-		differs("lease", otherValue)
-	case len(reading.Differences) == 0:
-		reading.score = 2 * confirmed
+		what = "lease"
 	}
+	if what != "" {
+		reading.Differences = append(reading.Differences, stored.differs(string(put.GetKey()), what))
+	}
+	if !put.GetIgnoreValue() {
+		reading.held = append(reading.held, stored)
+	}
+	return true
+}
+
+func (r *record) differs(key, what string) Difference {
+	return Difference{Key: key, What: what, Revision: r.revision, Offset: r.offset}
 }
 
 // wroteCompacted holds a path against what is left of a compacted revision.
 func (s *store) wroteCompacted(h *hypothesis, r *request, path *Path) *step {
 	reading, unmatched := &step{}, s.writersOf(h)
-	for _, w := range path.Writes {
+	onlyPuts := true // so far: then each write makes exactly one sub-revision
+	for position, w := range path.Writes {
+		onlyPuts = onlyPuts && w.Put != nil
 		switch {
 		case w.Put != nil:
-			key := string(w.Put.GetKey())
-			if !s.putCompacted(h, r, reading, w.Put) {
+			after, ok := s.putCompacted(h, r, reading, w.Put, unmatched)
+			if !ok {
 				return nil
 			}
-			unmatched = slices.DeleteFunc(unmatched, func(other string) bool { return other == key })
+			if after.record != nil && onlyPuts && int(after.record.sub) != position {
+				reading.Differences = append(reading.Differences, after.record.differs(after.key, "sub-revision"))
+			}
+			unmatched = slices.DeleteFunc(unmatched, func(key string) bool { return key == after.key })
 		case w.Delete == nil || isRange(w.Delete):
 			reading.foggy = true
 		case s.know(h, string(w.Delete.Key)).presence == present:
@@ -179,13 +202,13 @@ func (s *store) wroteCompacted(h *hypothesis, r *request, path *Path) *step {
 		}
 	}
 	before := func(key string) fact {
-		if i := slices.IndexFunc(reading.before, func(f fact) bool { return f.key == key }); i >= 0 {
-			return reading.before[i]
+		if f := reading.factOn(key); f != nil {
+			return *f
 		}
-		if f := s.know(h, key); f.presence == present || !reading.foggy {
-			return f
+		if reading.foggy {
+			return s.know(h, key).before(r)
 		}
-		return fact{key: key}
+		return s.know(h, key)
 	}
 	if len(unmatched) > 0 || !s.allows(path, before) || !learnFromCompares(reading, r, path, h.revision) {
 		return nil
@@ -193,23 +216,37 @@ func (s *store) wroteCompacted(h *hypothesis, r *request, path *Path) *step {
 	return reading
 }
 
-func (s *store) putCompacted(h *hypothesis, r *request, reading *step, put *etcdserverpb.PutRequest) bool {
-	after := s.know(h, string(put.GetKey()))
-	earlier := fact{key: after.key}
+// putCompacted holds one put against the keys that its revision is known to have
+// written, and returns the fact that it accounts for.
+func (s *store) putCompacted(h *hypothesis, r *request, reading *step, put *etcdserverpb.PutRequest, writers []string) (after fact, ok bool) {
+	key := string(put.GetKey())
+	after = s.know(h, key)
+	earlier := fact{key: key}
+	leased := put.GetLease() != 0 || put.GetIgnoreLease()
 	switch {
-	case after.presence == absent || after.modified != 0 && after.modified != h.revision:
-		return false
-	case after.record != nil:
-		reading.score = max(reading.score, confirmed)
+	case after.modified != 0 && after.modified != h.revision:
+		return after, false
+	case after.presence == absent, after.presence == absentOrLeased && !leased:
+		// The key should have lasted, so it can only be there under a damaged name.
+		i := slices.IndexFunc(writers, func(other string) bool {
+			stored := s.know(h, other).record
+			return stored != nil && stored.value == s.hash(put.GetValue())
+		})
+		if i < 0 {
+			return after, false
+		}
+		after = s.know(h, writers[i])
+		reading.before = append(reading.before, fact{key: after.key})
+	}
+	if after.record != nil {
 		s.comparePut(reading, put, after.record)
-		if earlier.presence = present; after.record.version == 1 {
+		if earlier.presence = present; after.record.created == after.record.revision {
 			earlier.presence, earlier.asOf = absent, r.index
 		}
-	case after.modified != 0 && len(reading.Differences) == 0:
-		reading.score = 2 * confirmed
 	}
+	reading.confirmed = reading.confirmed || after.modified != 0
 	reading.before = append(reading.before, earlier)
-	return true
+	return after, true
 }
 
 // learnFromCompares fills in the written keys' earlier state from the compares
@@ -217,91 +254,22 @@ func (s *store) putCompacted(h *hypothesis, r *request, reading *step, put *etcd
 func learnFromCompares(reading *step, r *request, path *Path, revision int64) bool {
 	for _, condition := range path.Conditions {
 		for _, c := range condition.Compares {
-			i := slices.IndexFunc(reading.before, func(f fact) bool { return f.key == string(c.GetKey()) })
-			if !condition.Hold || i < 0 || len(c.GetRangeEnd()) > 0 || c.GetResult() != etcdserverpb.Compare_EQUAL {
+			f := reading.factOn(string(c.GetKey()))
+			if !condition.Hold || f == nil || len(c.GetRangeEnd()) > 0 || c.GetResult() != etcdserverpb.Compare_EQUAL {
 				continue
 			}
-			switch f, target := &reading.before[i], c.GetTarget(); {
+			switch target := c.GetTarget(); {
 			case target == etcdserverpb.Compare_VALUE || target == etcdserverpb.Compare_LEASE:
 			case operand(c) == 0:
-				f.presence, f.asOf = absent, r.index
-			case target != etcdserverpb.Compare_VERSION && operand(c) >= revision:
+				*f = fact{key: f.key, presence: absent, asOf: r.index}
+			case target != etcdserverpb.Compare_VERSION && revision != lost && operand(c) >= revision:
 				return false
 			case target == etcdserverpb.Compare_MOD:
-				f.presence, f.modified = present, operand(c)
+				*f = fact{key: f.key, presence: present, modified: operand(c)}
 			default:
-				f.presence = present
+				f.presence, f.asOf = present, 0
 			}
 		}
 	}
 	return true
-}
-
-func isModEquals(c *etcdserverpb.Compare) bool {
-	return c.GetTarget() == etcdserverpb.Compare_MOD && c.GetResult() == etcdserverpb.Compare_EQUAL && len(c.GetRangeEnd()) == 0
-}
-
-// operand is the number that a compare is against. Only one of these is set.
-func operand(c *etcdserverpb.Compare) int64 {
-	return cmp.Or(c.GetModRevision(), c.GetCreateRevision(), c.GetVersion(), c.GetLease())
-}
-
-// allows reports whether what is known of the keys leaves the path open.
-func (s *store) allows(path *Path, know func(string) fact) bool {
-	for _, condition := range path.Conditions {
-		allHold, oneFails := true, false
-		for _, c := range condition.Compares {
-			holds, sure := s.evaluate(c, know(string(c.GetKey())))
-			allHold, oneFails = allHold && sure && holds, oneFails || sure && !holds
-		}
-		if condition.Hold && oneFails || !condition.Hold && allHold {
-			return false
-		}
-	}
-	return true
-}
-
-func (s *store) evaluate(c *etcdserverpb.Compare, f fact) (holds, sure bool) {
-	target, result := c.GetTarget(), c.GetResult()
-	var order int
-	switch {
-	case len(c.GetRangeEnd()) > 0 || f.presence == unsure:
-		return false, false
-	case f.presence == absent && target == etcdserverpb.Compare_VALUE:
-		return false, true
-	case f.presence == absent:
-		order = cmp.Compare(0, operand(c))
-	case target == etcdserverpb.Compare_MOD && f.modified != 0:
-		order = cmp.Compare(f.modified, operand(c))
-	case f.record == nil && operand(c) == 0 && target != etcdserverpb.Compare_VALUE && target != etcdserverpb.Compare_LEASE:
-		order = 1
-	case f.record == nil:
-		return false, false
-	case target == etcdserverpb.Compare_VALUE: // a hash has no order
-		same := f.record.value == s.hash(c.GetValue())
-		return same == (result == etcdserverpb.Compare_EQUAL) && (same || result == etcdserverpb.Compare_NOT_EQUAL),
-			same || result == etcdserverpb.Compare_EQUAL || result == etcdserverpb.Compare_NOT_EQUAL
-	case target == etcdserverpb.Compare_CREATE:
-		order = cmp.Compare(f.record.created, operand(c))
-	case target == etcdserverpb.Compare_VERSION:
-		order = cmp.Compare(int64(f.record.version), operand(c))
-	default:
-		order = cmp.Compare(f.record.lease, operand(c))
-	}
-	return Satisfies(result, order), true
-}
-
-// Satisfies reports whether a compare holds, given how the stored side orders
-// against the compare's own.
-func Satisfies(result etcdserverpb.Compare_CompareResult, order int) bool {
-	switch result {
-	case etcdserverpb.Compare_EQUAL:
-		return order == 0
-	case etcdserverpb.Compare_NOT_EQUAL:
-		return order != 0
-	case etcdserverpb.Compare_GREATER:
-		return order > 0
-	default:
-		return order < 0
-	}
 }

@@ -101,31 +101,28 @@ func branchPaths(start *Path, ops []*etcdserverpb.RequestOp) ([]*Path, bool) {
 type request struct {
 	index uint64
 	paths []*Path // none if it is too tangled to follow
-	// mayFail is set when the request shows a reason that it could be rejected for.
-	mayFail bool
+	// mayBeDenied is set when it could be rejected whichever path it takes.
+	mayBeDenied bool
+	// fragile are the paths that could be rejected for a missing lease or key.
+	fragile []*Path
 }
 
-func newRequest(e *entries.Entry) *request {
-	if e.Kind != entries.Put && e.Kind != entries.DeleteRange && e.Kind != entries.Txn && e.Kind != entries.LeaseRevoke {
-		return nil
-	}
-	decoded := e.Request()
+// newRequest returns nil for a request that cannot write. One that could not be
+// decoded may have written anything.
+func newRequest(index uint64, decoded *etcdserverpb.InternalRaftRequest) *request {
 	paths, ok := Paths(decoded)
-	if ok && len(paths) == 0 {
+	switch {
+	case decoded == nil || !ok || slices.ContainsFunc(paths, (*Path).deletesOwnPut):
+		paths = nil
+	case len(paths) == 0:
 		return nil
 	}
-	r := &request{index: e.Index, paths: paths, mayFail: len(e.User) > 0 && string(e.User) != "root" || readsRevision(decoded.GetTxn())}
-	for _, p := range paths {
-		for _, w := range p.Writes {
-			r.mayFail = r.mayFail || w.Put.GetLease() != 0 || w.Put.GetIgnoreValue() || w.Put.GetIgnoreLease()
-		}
-	}
-	return r
+	return &request{index: index, paths: paths}
 }
 
-// readsRevision reports whether a txn reads at a revision, which may be compacted.
-func readsRevision(txn *etcdserverpb.TxnRequest) bool {
-	return txn != nil && slices.ContainsFunc(slices.Concat(txn.GetSuccess(), txn.GetFailure()), func(op *etcdserverpb.RequestOp) bool {
-		return op.GetRequestRange().GetRevision() != 0 || readsRevision(op.GetRequestTxn())
+// deletesOwnPut is rare: etcd refuses such a txn, unless the range is open-ended.
+func (p *Path) deletesOwnPut() bool {
+	return slices.ContainsFunc(p.Writes, func(del Write) bool {
+		return del.Delete != nil && slices.ContainsFunc(p.Writes, func(w Write) bool { return w.Put != nil && del.Delete.Contains(w.Put.GetKey()) })
 	})
 }

@@ -38,6 +38,7 @@ type Applier struct {
 	applier apply.UberApplier
 	server  *stoppedServer
 	entry   entries.Entry
+	result  *apply.Result
 }
 
 // stoppedServer is what the applier asks of a server. It is never the leader, so
@@ -104,6 +105,7 @@ func recoverTo(err *error) {
 func (a *Applier) Apply(raw *wal.Entry) (err error) {
 	defer recoverTo(&err)
 	e := &a.entry
+	a.result = nil
 	switch e.Decode(raw); e.Kind {
 	case entries.Unknown:
 		return &Uncertain{e.Index, e.Reason}
@@ -120,7 +122,7 @@ func (a *Applier) Apply(raw *wal.Entry) (err error) {
 		return &Uncertain{e.Index, "it has a name that is not UTF-8, which etcd 3.7 cannot decode"}
 	}
 	result := a.applier.Apply(&apply.InternalRaftRequestWrapper{InternalRaftRequest: request, SkipRangeExecution: true}, membership.ApplyBoth)
-	if result == nil {
+	if a.result = result; result == nil {
 		return nil
 	}
 	if result.Physc != nil && result.Err == nil {
@@ -142,6 +144,9 @@ func ChangesData(kind entries.Kind) bool {
 		return true
 	}
 }
+
+// Result returns etcd's answer to the last entry, or nil if it gave none.
+func (a *Applier) Result() *apply.Result { return a.result }
 
 // Revision returns the store's revision.
 func (a *Applier) Revision() int64 { return a.kv.Rev() }

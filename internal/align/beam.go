@@ -1,0 +1,147 @@
+package align
+
+import (
+	"cmp"
+	"slices"
+)
+
+const (
+	// margin is by how many confirmed writes a hypothesis may trail the best.
+	margin = 6
+	// horizon is how many entries hypotheses get to come apart.
+	horizon = 64
+	// maxHypotheses bounds the work for one entry.
+	maxHypotheses = 256
+)
+
+// lost stands for a revision that is not known.
+const lost = -1
+
+// hypothesis is one reading of the entries that are not yet settled.
+type hypothesis struct {
+	// revision is the store's before those entries, or lost.
+	revision          int64
+	confirmed, damage int
+	pending           []*step // newest entry first
+}
+
+func (h *hypothesis) score() int { return h.confirmed - h.damage }
+
+func (h *hypothesis) extend(s *step) *hypothesis {
+	next := &hypothesis{s.Revision, h.confirmed, h.damage + s.damage(), append(slices.Clip(h.pending), s)}
+	switch {
+	case s.Revision == 0:
+		next.revision = lost
+	case s.Result == Wrote:
+		next.revision--
+	}
+	if s.confirmed {
+		next.confirmed++
+	}
+	return next
+}
+
+// beats reports whether h explains as much as other, with less damage.
+func (h *hypothesis) beats(other *hypothesis) bool {
+	return h.damage < other.damage && h.revision != lost && h.revision <= other.revision && h.score() >= other.score()
+}
+
+// aligner keeps the hypotheses that are still open, best first.
+type aligner struct {
+	*store
+	visit func(*Outcome) error
+	beam  []*hypothesis
+	// blind is set once the walk is lost for good, and the facts with it.
+	blind bool
+}
+
+func (a *aligner) take(r *request) error {
+	if a.blind {
+		return a.visit(blindOutcome(r))
+	}
+	var next []*hypothesis
+	for _, h := range a.beam {
+		for _, s := range a.readings(h, r) {
+			next = append(next, h.extend(s))
+		}
+	}
+	slices.SortStableFunc(next, func(a, b *hypothesis) int { return cmp.Compare(b.score(), a.score()) })
+	a.beam = a.beam[:0]
+	for _, h := range next {
+		if h.score() >= next[0].score()-margin && !slices.ContainsFunc(a.beam, func(better *hypothesis) bool { return better.beats(h) }) {
+			a.beam = append(a.beam, h)
+		}
+	}
+	for a.open() > 0 && (a.open() > horizon || len(a.beam) > maxHypotheses || a.agreed()) {
+		if err := a.settleOldest(); err != nil {
+			return err
+		}
+	}
+	highest := slices.MaxFunc(a.beam, func(a, b *hypothesis) int { return cmp.Compare(a.revision, b.revision) }).revision
+	a.rewind(highest)
+	// A request too tangled to follow may have put any key, and only the backend can make up for that.
+	tangled := len(r.paths) == 0 && slices.ContainsFunc(a.beam, func(h *hypothesis) bool { return h.revision < a.compacted })
+	if !tangled && len(a.beam) <= maxHypotheses {
+		return nil
+	}
+	_, err := a.finish()
+	a.beam, a.blind = []*hypothesis{{revision: lost}}, tangled || highest > a.compacted
+	return err
+}
+
+// open returns the number of entries that are not yet settled.
+func (a *aligner) open() int { return len(a.beam[0].pending) }
+
+// agreed reports whether all hypotheses share their oldest open step.
+func (a *aligner) agreed() bool {
+	return !slices.ContainsFunc(a.beam, func(h *hypothesis) bool { return h.pending[0] != a.beam[0].pending[0] })
+}
+
+// preferBirth is for a log from the cluster's birth, which starts at revision 1.
+func (a *aligner) preferBirth() {
+	born := slices.DeleteFunc(slices.Clone(a.beam), func(h *hypothesis) bool { return h.revision != 1 && h.revision != lost })
+	if len(born) > 0 {
+		a.beam = born
+	}
+}
+
+// finish settles all entries, and returns the revision before them, or 0.
+func (a *aligner) finish() (revision int64, err error) {
+	for a.open() > 0 {
+		if err := a.settleOldest(); err != nil {
+			return 0, err
+		}
+	}
+	if len(a.beam) > 1 {
+		return 0, nil
+	}
+	return max(a.beam[0].revision, 0), nil
+}
+
+// settleOldest reports the oldest open entry. Damage is admitted only where no
+// hypothesis does with less. Those that differed only in this entry become one.
+func (a *aligner) settleOldest() error {
+	least := slices.MinFunc(a.beam, func(a, b *hypothesis) int { return cmp.Compare(a.damage, b.damage) }).damage
+	var steps []*step
+	for _, h := range a.beam {
+		if h.damage == least && !slices.Contains(steps, h.pending[0]) {
+			steps = append(steps, h.pending[0])
+		}
+	}
+	kept := a.beam[:0]
+	for _, h := range a.beam {
+		covered := slices.ContainsFunc(steps, h.pending[0].sameAs)
+		h.pending = h.pending[1:]
+		twin := func(other *hypothesis) bool {
+			return other.revision == h.revision && other.damage <= h.damage && slices.EqualFunc(other.pending, h.pending, (*step).sameAs)
+		}
+		if covered && (len(steps) == 1 && h.damage == least && len(h.pending) > 0 || !slices.ContainsFunc(kept, twin)) {
+			kept = append(kept, h)
+		}
+	}
+	a.beam = kept
+	joined := a.join(steps)
+	a.checkLineage(joined)
+	a.learn(joined)
+	return a.visit(&joined.Outcome)
+}

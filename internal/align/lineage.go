@@ -1,0 +1,41 @@
+package align
+
+// lineage follows a record below the compaction back through the earlier puts of
+// its key, which the backend has dropped, to the one that created it.
+type lineage struct {
+	record *record
+	// version is the one that the next put back must have made.
+	version int32
+}
+
+// checkLineage adds a difference to a settled step for each record whose version
+// and create revision do not meet at the same put.
+func (s *store) checkLineage(step *step) {
+	if step.Result != Wrote || step.Path == nil || step.Revision == 0 {
+		for _, f := range step.before {
+			delete(s.lineages, f.key)
+		}
+		if len(step.request.paths) == 0 {
+			clear(s.lineages)
+		}
+		return
+	}
+	for _, w := range step.Path.Writes {
+		if w.Put == nil || step.Revision > s.compacted {
+			continue
+		}
+		key := string(w.Put.GetKey())
+		if r := s.stored(key, s.compacted).record; r != nil && r.revision == step.Revision {
+			s.lineages[key] = lineage{r, r.version}
+		}
+		l, ok := s.lineages[key]
+		delete(s.lineages, key)
+		switch {
+		case !ok || l.version == 1 && l.record.created == step.Revision:
+		case l.version == 1 || l.record.created >= step.Revision:
+			step.Differences = append(step.Differences, l.record.differs(key, "version or create revision"))
+		default:
+			s.lineages[key] = lineage{l.record, l.version - 1}
+		}
+	}
+}
