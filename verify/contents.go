@@ -1,6 +1,9 @@
 package verify
 
 import (
+	"bytes"
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/maphash"
@@ -54,11 +57,24 @@ func (c *contents) visit(bucket snapdb.Bucket, item *snapdb.Item) error {
 		_, err = snapdb.DecodeUser(item)
 	case snapdb.AuthRolesBucket:
 		_, err = snapdb.DecodeRole(item)
+	case snapdb.MembersBucket:
+		err = cmp.Or(c.state.Set(bucket, item), unknownMemberField(item.Value))
 	default:
 		err = c.state.Set(bucket, item)
 	}
 	if err != nil {
 		c.badRecord(bucket, item, err)
+	}
+	return nil
+}
+
+// unknownMemberField finds a damaged field name, which etcd takes for an absent field.
+func unknownMemberField(row []byte) error {
+	var known struct{ ID, PeerURLs, IsLearner, Name, ClientURLs json.RawMessage }
+	decoder := json.NewDecoder(bytes.NewReader(row))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&known); err != nil {
+		return fmt.Errorf("%w: %w", snapdb.ErrUnknownKey, err)
 	}
 	return nil
 }
@@ -107,8 +123,10 @@ func (c *contents) checkRevision(offset int64) {
 	switch {
 	case len(kv.Key) == 0 || kv.ModRevision != kv.Main || kv.Version < 1 || kv.CreateRevision > kv.Main || kv.CreateRevision < 1:
 		bad(&c.checker, DBBadRecord, "claims mod revision %d, create revision %d and version %d", kv.ModRevision, kv.CreateRevision, kv.Version)
+	case kv.Version == 1 && kv.CreateRevision != kv.Main:
+		bad(&c.checker, DBBadRecord, "cannot be version %d of a key made at revision %d", kv.Version, kv.CreateRevision)
 	case kv.Main <= c.compacted: // what came before it is gone, or going
-	case !live && (kv.Version != 1 || kv.CreateRevision != kv.Main):
+	case !live && kv.Version != 1:
 		bad(&c.history, DBBadHistory, "is version %d of a key made at revision %d, but no earlier version is stored", kv.Version, kv.CreateRevision)
 	case live && (kv.Version != before.version+1 || kv.CreateRevision != before.created):
 		bad(&c.history, DBBadHistory, "is version %d of a key made at revision %d, but follows version %d of one made at %d",

@@ -3,12 +3,9 @@ package verify
 import (
 	"fmt"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
-
-	"github.com/etcdmend/etcdmend/entries"
-
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/align"
+	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -21,50 +18,84 @@ type Comparison struct {
 	Differing   int `json:"differing"`
 }
 
-// AgainstLog compares a backend's values with the writes that are still in the
-// member's log. The backend may be one that is not yet the member's own.
+// deepChecker holds one backend against the log.
+type deepChecker struct {
+	backendChecker
+	counts Comparison
+	// The log holds the entries with after < index <= applied, and whole is set
+	// if they are all that ever made the backend.
+	after, applied uint64
+	whole          bool
+	// rowsRunAhead is for 3.4, which saves its consistent index only along with keys.
+	rowsRunAhead bool
+}
+
+// AgainstLog compares a backend's values, leases, users, roles, members and marks
+// with the entries that are still in the member's log. The backend may be one
+// that is not yet the member's own.
 func AgainstLog(m *datadir.Member, backend *datadir.Backend) (Findings, *Comparison, error) {
-	c, counts := &checker{Member: m}, &Comparison{}
+	c := &deepChecker{backendChecker: backendChecker{checker{Member: m}, backend}, applied: backend.ConsistentIndex}
 	if m.Log == nil {
-		m = &datadir.Member{Layout: m.Layout, Log: &wal.Log{}}
+		totals, err := align.Run(&datadir.Member{Log: &wal.Log{}}, backend, nil)
+		return nil, &Comparison{NotCompared: totals.Values}, err
 	}
-	excused, err := failuresExcused(m, backend)
+	c.rules = release.RulesFor(m.LastRelease())
+	c.after = m.Log.UnbrokenFrom(c.applied)
+	c.whole = c.after == 0 && !m.Restored()
+	c.rowsRunAhead = c.rules.Series == release.V(4, 0)
+
+	expected, err := c.readLedger()
 	if err != nil {
 		return nil, nil, err
 	}
-	totals, err := align.Run(m, backend, func(o *align.Outcome) error {
-		counts.Compared, counts.Differing = counts.Compared+o.Compared, counts.Differing+len(o.Differences)
-		for _, d := range o.Differences {
-			c.fail(RunsWrong, Finding{
-				ID: DBValueDiffers, File: backend.Path, Offset: &d.Offset, Index: o.Index,
-				Message: fmt.Sprintf("Revision %d of key %s has another %s in the db than entry %d wrote.", o.Revision, text.Word(d.Key), d.What, o.Index),
-			})
-		}
-		if o.Unexplained && !excused {
-			c.fail(RunsWrong, Finding{
-				ID: DBWriteMissing, File: backend.Path, Index: o.Index,
-				Message: fmt.Sprintf("The db counts entry %d as applied, but has no revision that matches its write.", o.Index),
-			})
-		}
-		return nil
-	})
-	counts.NotCompared = totals.Values - counts.Compared
-	return c.findings, counts, err
+	compactions := newCompactionCheck(expected.compactions)
+	if err := c.checkValues(compactions.observe); err != nil {
+		return nil, nil, err
+	}
+	if backend.DB != nil && !backend.Partial {
+		c.checkCompactionMark(compactions)
+		c.checkVersions()
+		c.checkMemberRows()
+		err = c.checkLedger(expected)
+	}
+	return c.findings, &c.counts, err
 }
 
-// failuresExcused reports whether an alarm or a change of auth may have made any request fail.
-func failuresExcused(m *datadir.Member, backend *datadir.Backend) (bool, error) {
-	if backend.AuthEnabled || len(backend.Alarms) > 0 {
-		return true, nil
+func (c *deepChecker) checkValues(observe func(*align.Outcome)) error {
+	totals, err := align.Run(c.Member, c.backend, func(o *align.Outcome) error {
+		observe(o)
+		c.checkOutcome(o)
+		return nil
+	})
+	c.counts.NotCompared = totals.Values - c.counts.Compared
+	if c.whole && totals.Revision > 1 && len(c.findings) == 0 {
+		c.fail(RunsWrong, c.finding(DBWriteUnlogged, nowhere,
+			"The log is whole, but its entries up to the db's consistent index, %d, do not account for %s.", c.applied, text.Count(totals.Revision-1, "revision")))
 	}
-	var e entries.Entry
-	for raw, err := range m.Log.Entries(0, backend.ConsistentIndex) {
-		if err != nil {
-			return false, err
-		}
-		if e.Decode(raw); e.Kind == "auth_disable" || e.Kind == "alarm" && e.Request().GetAlarm().GetAction() != etcdserverpb.AlarmRequest_GET {
-			return true, nil
-		}
+	return err
+}
+
+func (c *deepChecker) checkOutcome(o *align.Outcome) {
+	c.counts.Compared += o.Compared
+	c.counts.Differing += len(o.Differences)
+	report := func(id ID, offset int64, format string, args ...any) {
+		f := c.finding(id, offset, format, args...)
+		f.Index = o.Index
+		c.fail(RunsWrong, f)
 	}
-	return false, nil
+	for _, d := range o.Differences {
+		report(DBValueDiffers, d.Offset, "Revision %d of key %s has another %s in the db than entry %d gives it.", d.Revision, text.Word(d.Key), d.What, o.Index)
+	}
+	if o.Unexplained {
+		report(DBWriteMissing, nowhere, "The db counts entry %d as applied, but has no revision that matches its write.", o.Index)
+	}
+	if o.Skipped > 0 {
+		report(DBWriteUnlogged, nowhere, "After the write of entry %d, the db has %s that no entry up to its consistent index, %d, accounts for.",
+			o.Index, text.Count(o.Skipped, "revision"), c.applied)
+	}
+}
+
+// rowDiffers reports a row of a small bucket that is not as the log left it.
+func (c *deepChecker) rowDiffers(index uint64, format string, args ...any) {
+	c.fail(RunsWrong, Finding{ID: DBRowDiffers, File: c.backend.Path, Index: index, Message: fmt.Sprintf(format, args...)})
 }

@@ -46,6 +46,8 @@ const (
 	DBCompaction     ID = "db.compaction"
 	DBValueDiffers   ID = "db.value-differs"
 	DBWriteMissing   ID = "db.write-missing"
+	DBWriteUnlogged  ID = "db.write-unlogged"
+	DBRowDiffers     ID = "db.row-differs"
 	DBAlarm          ID = "db.alarm"
 
 	MembersDiffer    ID = "members.views-differ"
