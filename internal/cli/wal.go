@@ -6,6 +6,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -14,7 +15,7 @@ func (a *app) walCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "wal",
 		Usage:       "read the log",
-		Subcommands: []*cli.Command{a.walEntriesCommand()},
+		Subcommands: []*cli.Command{a.walEntriesCommand(), a.walRecordsCommand(), a.walStatsCommand()},
 	}
 }
 
@@ -52,6 +53,17 @@ func (a *app) reportSkippedLog(m *datadir.Member) error {
 	}
 	if damaged {
 		return problem("the WAL is damaged; run: " + text.Command(append([]string{"verify"}, m.Args()...)...))
+	}
+	return nil
+}
+
+// keysOf returns the keys that a key, or else --prefix, names, or nil for neither.
+func keysOf(c *cli.Context, key string) *entries.KeyRange {
+	switch {
+	case key != "":
+		return &entries.KeyRange{Key: []byte(key)}
+	case c.IsSet("prefix"):
+		return new(entries.PrefixRange([]byte(c.String("prefix"))))
 	}
 	return nil
 }

@@ -1,73 +1,135 @@
 package cli
 
 import (
-	"math"
 	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/internal/walview"
 )
 
 func (a *app) walEntriesCommand() *cli.Command {
 	return &cli.Command{
-		Name:        "entries",
-		Usage:       "list the log's entries as requests",
-		UsageText:   "etcdmend wal entries [flags] PATH",
-		Description: "Example:\n  etcdmend wal entries /var/lib/etcd",
-		Flags:       readFlags(),
-		Action:      a.withLog(a.walEntries),
+		Name:      "entries",
+		Usage:     "list the log's entries as requests",
+		UsageText: "etcdmend wal entries [flags] PATH",
+		Description: "STAGE is the furthest that an entry has got: uncommitted, committed, applied or\n" +
+			"snapshotted. A request is in the log even if it failed; `etcdmend history` has the outcomes.\n\n" +
+			"Examples:\n  etcdmend wal entries --kind conf_change /var/lib/etcd\n" +
+			"  etcdmend wal entries --prefix /registry/pods/ --from-index 5000 -w json /var/lib/etcd",
+		Flags: readFlags(
+			&cli.Uint64Flag{Name: "from-index", Usage: "start at `INDEX`", DefaultText: "the first"},
+			&cli.Uint64Flag{Name: "to-index", Usage: "end with `INDEX`", DefaultText: "the last"},
+			&cli.StringSliceFlag{Name: "kind", Usage: "only this `KIND`, such as put, txn or conf_change; repeat it, or use commas"},
+			&cli.StringFlag{Name: "key", Usage: "only requests that name `KEY`, also in a txn or a range"},
+			&cli.StringFlag{Name: "prefix", Usage: "only requests that name a key under `PREFIX`"},
+			&cli.StringFlag{Name: "user", Usage: "only requests that `USER` sent"},
+			&cli.Uint64Flag{Name: "limit", Usage: "stop after `N` entries", DefaultText: "all"},
+			&cli.BoolFlag{Name: "overwritten", Usage: "include entries that a later leader replaced", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "values", Usage: "show values, not just their sizes", DisableDefaultText: true},
+		),
+		Action: func(c *cli.Context) error {
+			filter, err := entryFilter(c)
+			if err != nil {
+				return err
+			}
+			return a.withLog(func(c *cli.Context, m *datadir.Member) error { return a.walEntries(c, m, filter) })(c)
+		},
 	}
 }
 
-func (a *app) walEntries(c *cli.Context, m *datadir.Member) error {
-	asJSON := wantsJSON(c)
-	if !asJSON {
-		a.printf("%-9s %-5s %-28s %s\n", "INDEX", "TERM", "KIND", "REQUEST")
+func entryFilter(c *cli.Context) (walview.Filter, error) {
+	f := walview.Filter{
+		From: c.Uint64("from-index"), To: c.Uint64("to-index"), Keys: keysOf(c, c.String("key")),
+		Overwritten: c.Bool("overwritten"), Limit: c.Uint64("limit"),
 	}
-	var e entries.Entry
-	var line text.JSON
-	for raw, err := range m.Log.Entries(0, math.MaxUint64) {
-		if err != nil {
-			return err
-		}
-		if e.Decode(raw); asJSON {
-			line.Buf = line.Buf[:0]
-			appendEntry(&line, &e, filepath.Base(m.SegmentPath(e.Position)))
-		} else {
-			kind := string(e.Kind)
-			if e.V2 != nil && e.Kind != entries.V2 {
-				kind += " (v2)"
+	switch {
+	case c.IsSet("key") && c.IsSet("prefix"):
+		return f, usageError(c, "give --key or --prefix, not both")
+	case c.IsSet("key") && f.Keys == nil:
+		return f, usageError(c, "--key cannot be empty")
+	case c.IsSet("to-index") && f.To < max(f.From, 1):
+		return f, usageError(c, "--to-index cannot be below %d", max(f.From, 1))
+	}
+	if c.IsSet("user") {
+		f.User = new(c.String("user"))
+	}
+	for _, list := range c.StringSlice("kind") {
+		for name := range strings.SplitSeq(list, ",") {
+			if !slices.Contains(entries.Kinds(), entries.Kind(name)) {
+				return f, usageError(c, "there is no kind %q among %v", name, entries.Kinds())
 			}
-			a.printf("%-9d %-5d %-28s ", e.Index, e.Term, kind)
-			if line.Buf = e.AppendJSON(line.Buf[:0], false); e.Reason != "" {
-				line.Buf = append(line.Buf, " "+text.Line(e.Reason)...)
-			}
-		}
-		if _, err := a.out.Write(append(line.Buf, '\n')); err != nil {
-			return err
+			f.Kinds = append(f.Kinds, entries.Kind(name))
 		}
 	}
-	return nil
+	return f, nil
 }
 
-func appendEntry(line *text.JSON, e *entries.Entry, file string) {
+func (a *app) walEntries(c *cli.Context, m *datadir.Member, filter walview.Filter) error {
+	format := entryFormat{progress: walview.ProgressOf(m), values: c.Bool("values")}
+	for _, segment := range m.Segments {
+		format.files = append(format.files, filepath.Base(segment.Path))
+	}
+	if wantsJSON(c) {
+		return walview.Render(a.out, m, filter, format.json)
+	}
+	a.printf("%-9s %-5s %-11s %-8s %-7s %-28s %s\n", "INDEX", "TERM", "STAGE", "USER", "SIZE", "KIND", "REQUEST")
+	return walview.Render(a.out, m, filter, format.table)
+}
+
+type entryFormat struct {
+	progress walview.Progress
+	files    []string // by segment
+	values   bool
+}
+
+func (f *entryFormat) table(dst []byte, e *entries.Entry) []byte {
+	row := logRow{dst}
+	row.number(e.Index, 9)
+	row.number(e.Term, 5)
+	row.label(string(f.progress.Stage(&e.Entry)), 11)
+	row.word(e.User, 8)
+	row.number(uint64(len(e.Raw)), 7)
+	kind := string(e.Kind)
+	if e.V2 != nil && e.Kind != entries.V2 {
+		kind += " (v2)"
+	}
+	row.label(kind, 28)
+	if row.buf = e.AppendJSON(row.buf, f.values); e.Reason != "" {
+		row.buf = append(row.buf, " "+text.Line(e.Reason)...)
+	}
+	return row.end()
+}
+
+func (f *entryFormat) json(dst []byte, e *entries.Entry) []byte {
+	line := text.JSON{Buf: dst}
 	line.Open('{')
 	line.Key("index").Uint(e.Index)
 	line.Key("term").Uint(e.Term)
 	line.Key("kind").String(string(e.Kind))
 	line.Key("v2").Bool(e.V2 != nil)
-	line.Key("file").String(file)
+	line.Key("stage").String(string(f.progress.Stage(&e.Entry)))
+	if len(e.User) > 0 {
+		line.Bytes("user", e.User)
+	}
+	line.Key("size").Int(int64(len(e.Raw)))
+	line.Key("file").String(f.files[e.Segment])
 	line.Key("offset").Int(e.Offset)
-	line.Key("needs").String(e.Needs.Version.Short())
+	// Version.Short would allocate.
+	line.Buf = append(strconv.AppendInt(append(line.Key("needs").Buf, `"3.`...), int64(e.Needs.Version.Minor), 10), '"')
 	if e.Needs.Field != "" {
 		line.Key("needs_field").String(e.Needs.Field)
 	}
 	if e.Reason != "" {
 		line.Key("reason").String(e.Reason)
 	}
-	line.Buf = e.AppendJSON(line.Key("request").Buf, false)
+	line.Buf = e.AppendJSON(line.Key("request").Buf, f.values)
 	line.Close('}')
+	return append(line.Buf, '\n')
 }

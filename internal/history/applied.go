@@ -138,15 +138,11 @@ func (m *merger) finishRevision() error {
 }
 
 func (m *merger) step(o *outcome) error {
-	placed := o.result == align.Wrote && o.revision != 0
-	inFull := placed && o.revision == m.revision && o.revision > m.backend.Compacted()
+	inFull := o.placed() && o.revision == m.revision && o.revision > m.backend.Compacted()
 	if inFull {
 		m.keys.forget() // no longer kept up
 	}
-	switch {
-	case o.result == align.NoChange, o.result == align.Rejected, inFull && len(m.stored) == 0:
-		return nil
-	case !placed && m.reached >= m.backend.Compacted(): // whatever it did is in the backend
+	if o.result == align.NoChange || o.result == align.Rejected || inFull && len(m.stored) == 0 {
 		return nil
 	}
 	for {
@@ -167,6 +163,10 @@ func (m *merger) replay(raw *wal.Entry, o *outcome) error {
 	if m.entry.Decode(raw); !m.concerns(&m.entry) {
 		return nil
 	}
+	if !o.placed() && m.reached >= m.backend.Compacted() { // whatever it did is in the backend
+		m.unmatched.add(o.index)
+		return nil
+	}
 	p := performer{timeline: m.timeline, keys: m.keys, changed: o.result == align.Wrote}
 	p.stamp = Event{Index: o.index, Source: WAL, Applied: true, User: m.entry.User}
 	if p.changed {
@@ -176,7 +176,7 @@ func (m *merger) replay(raw *wal.Entry, o *outcome) error {
 	}
 	paths, followed := align.Paths(m.entry.Request())
 	paths = o.candidates(paths)
-	if p.stamp.Revision == 0 {
+	if !o.placed() {
 		m.unplaced.add(o.index)
 	} else if o.revision == m.revision {
 		p.stored = m.stored

@@ -56,9 +56,10 @@ type Event struct {
 	Index    uint64
 	Source   Source
 	// Applied is set when the db has taken the write in, even if a compaction
-	// has since removed it.
-	Applied bool
-	Doubt   Doubt
+	// has since removed it, and Unapplied when it has not. Without a db to say,
+	// neither is.
+	Applied, Unapplied bool
+	Doubt              Doubt
 
 	// The rest is known only from the log. Branch is "success" or "failure" in a txn.
 	User   []byte

@@ -14,6 +14,9 @@ type outcome struct {
 	route    route
 }
 
+// placed reports whether the entry is known to have made a known revision.
+func (o *outcome) placed() bool { return o.result == align.Wrote && o.revision != 0 }
+
 // route tells the paths of one request apart: a hash of how their compares
 // came out. It is 0 for a path that is not known.
 type route uint64

@@ -67,7 +67,7 @@ func (f *forecast) evaluate(e *entries.Entry, committed bool) error {
 		f.loseTrack()
 	}
 	p := performer{timeline: f.timeline, keys: f.keys}
-	p.stamp = Event{Index: e.Index, Source: WAL, User: e.User, Doubt: f.gate.doubt(request)}
+	p.stamp = Event{Index: e.Index, Source: WAL, Unapplied: f.backend.ConsistentIndex != 0, User: e.User, Doubt: f.gate.doubt(request)}
 	if !committed {
 		p.caveat = Uncommitted
 	}

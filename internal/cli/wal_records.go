@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"cmp"
+	"path/filepath"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/internal/walview"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+func (a *app) walRecordsCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "records",
+		Usage:     "list the log's physical records, with their place and CRC state",
+		UsageText: "etcdmend wal records [flags] PATH",
+		Description: "CRC is ok, or says what is wrong: crc-mismatch, bad-frame, cut-short, hole, or\n" +
+			"unproven for the first record after damage.\n\nExample:\n  etcdmend wal records /var/lib/etcd",
+		Flags:  readFlags(),
+		Action: a.withLog(a.walRecords),
+	}
+}
+
+func (a *app) walRecords(c *cli.Context, m *datadir.Member) error {
+	format := appendRecordJSON
+	if !wantsJSON(c) {
+		format = appendRecordRow
+		a.printf("%-37s %-9s %-7s %-9s %-12s %s\n", "FILE", "OFFSET", "SIZE", "TYPE", "CRC", "CONTENT")
+	}
+	var line []byte
+	for _, segment := range m.Segments {
+		file := []byte(filepath.Base(segment.Path))
+		err := walview.Records(segment, func(r *wal.Record) error {
+			line = format(line[:0], file, r)
+			_, err := a.out.Write(line)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func crcState(r *wal.Record) string { return cmp.Or(string(r.Damage), "ok") }
+
+// recordType is empty for a stretch of damage, which has none.
+func recordType(r *wal.Record) string {
+	if r.Damage != wal.Sound && r.Damage != wal.BadCRC && r.Damage != wal.Unproven {
+		return ""
+	}
+	return r.Type.String()
+}
+
+func appendRecordRow(dst, file []byte, r *wal.Record) []byte {
+	row := logRow{dst}
+	row.word(file, 37)
+	row.number(uint64(r.Offset), 9)
+	row.number(uint64(r.Size), 7)
+	row.label(recordType(r), 9)
+	row.label(crcState(r), 12)
+	walview.Content(r, row.decimal, row.hex)
+	return row.end()
+}
+
+func appendRecordJSON(dst, file []byte, r *wal.Record) []byte {
+	line := text.JSON{Buf: dst}
+	line.Open('{')
+	line.Bytes("file", file)
+	line.Key("offset").Int(r.Offset)
+	line.Key("size").Int(r.Size)
+	if kind := recordType(r); kind != "" {
+		line.Key("type").String(kind)
+		line.Key("crc").Uint(uint64(r.CRC))
+	}
+	line.Key("crc_state").String(crcState(r))
+	walview.Content(r, func(name string, n uint64) { line.Key(name).Uint(n) }, func(name string, id uint64) { line.Key(name).Hex(id) })
+	line.Close('}')
+	return append(line.Buf, '\n')
+}
