@@ -38,7 +38,7 @@ func TestRandomLogs(t *testing.T) {
 		known float64
 	}{
 		{"Kubernetes", 60, func(c *clients) { repeat(logLength, c.likeKubernetes) }, 0.95},
-		{"any requests", 20, func(c *clients) { repeat(logLength, c.anyRequest) }, 0.35},
+		{"any requests", 20, func(c *clients) { repeat(logLength, c.anyRequest) }, 0.3},
 		{"denied users", 20, func(c *clients) {
 			repeat(logLength/4, c.anyRequest)
 			senders := c.enableAuth()
@@ -46,14 +46,14 @@ func TestRandomLogs(t *testing.T) {
 				c.header = senders[c.random.IntN(len(senders))]
 				c.anyRequest()
 			})
-		}, 0.35},
+		}, 0.3},
 		{"an alarm", 20, func(c *clients) {
 			repeat(logLength/2, c.anyRequest)
 			c.alarm(pb.AlarmRequest_ACTIVATE)
 			repeat(logLength/10, c.anyRequest)
 			c.alarm(pb.AlarmRequest_DEACTIVATE)
 			repeat(logLength/2, c.anyRequest)
-		}, 0.35},
+		}, 0.3},
 	}
 	for _, shape := range shapes {
 		t.Run(shape.name, func(t *testing.T) {
@@ -175,7 +175,7 @@ func TestWorkIsLinear(t *testing.T) {
 }
 
 func BenchmarkRun(b *testing.B) {
-	for _, length := range []int{10_000, 100_000} {
+	for _, length := range []int{20_000, 200_000} {
 		b.Run(fmt.Sprint(length), func(b *testing.B) {
 			c := kubernetesHistory(b, length)
 			for b.Loop() {

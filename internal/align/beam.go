@@ -8,10 +8,15 @@ import (
 const (
 	// margin is by how many confirmed writes a hypothesis may trail the best.
 	margin = 6
+	// crowdedMargin holds when there are too many. The other way to make room is to
+	// settle entries as unknown, which leaves the earlier ones harder to read.
+	crowdedMargin = 3
 	// horizon is how many entries hypotheses get to come apart.
 	horizon = 64
 	// maxHypotheses bounds the work for one entry.
 	maxHypotheses = 256
+	// maxRevisions is how many candidates for the revision are worth following.
+	maxRevisions = 64
 )
 
 // lost stands for a revision that is not known.
@@ -66,9 +71,13 @@ func (a *aligner) take(r *request) error {
 		}
 	}
 	slices.SortStableFunc(next, func(a, b *hypothesis) int { return cmp.Compare(b.score(), a.score()) })
+	lowest := next[0].score() - margin
+	if len(next) > maxHypotheses && next[maxHypotheses].score() >= lowest {
+		lowest = next[0].score() - crowdedMargin
+	}
 	a.beam = a.beam[:0]
 	for _, h := range next {
-		if h.score() >= next[0].score()-margin && !slices.ContainsFunc(a.beam, func(better *hypothesis) bool { return better.beats(h) }) {
+		if h.score() >= lowest && !slices.ContainsFunc(a.beam, func(better *hypothesis) bool { return better.beats(h) }) {
 			a.beam = append(a.beam, h)
 		}
 	}
@@ -81,12 +90,21 @@ func (a *aligner) take(r *request) error {
 	a.rewind(highest)
 	// A request too tangled to follow may have put any key, and only the backend can make up for that.
 	tangled := len(r.paths) == 0 && slices.ContainsFunc(a.beam, func(h *hypothesis) bool { return h.revision < a.compacted })
-	if !tangled && len(a.beam) <= maxHypotheses {
+	if !tangled && countRevisions(a.beam) <= maxRevisions {
 		return nil
 	}
 	_, err := a.finish()
 	a.beam, a.blind = []*hypothesis{{revision: lost}}, tangled || highest > a.compacted
 	return err
+}
+
+func countRevisions(beam []*hypothesis) int {
+	revisions := make([]int64, len(beam))
+	for i, h := range beam {
+		revisions[i] = h.revision
+	}
+	slices.Sort(revisions)
+	return len(slices.Compact(revisions))
 }
 
 // open returns the number of entries that are not yet settled.
