@@ -19,6 +19,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/etcdmend/etcdmend/wal
+            - github.com/etcdmend/etcdmend/internal/progress
             - github.com/etcdmend/etcdmend/internal/release
             - github.com/etcdmend/etcdmend/internal/text
             - github.com/etcdmend/etcdmend/internal/wire

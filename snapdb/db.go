@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+
+	"github.com/etcdmend/etcdmend/internal/progress"
 )
 
 // DB is a read-only view of a backend file through one of its meta pages. It
@@ -46,7 +48,7 @@ func Open(path string) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	db, err := newDB(path, file, info.Size())
+	db, err := newDB(path, progress.ReaderAt{Source: file}, info.Size())
 	if err != nil {
 		_ = file.Close() // read-only
 		return nil, err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -21,6 +22,9 @@ const (
 	Warning Severity = "warning"
 	Info    Severity = "info"
 )
+
+// Rank is lower for a worse severity.
+func (s Severity) Rank() int { return slices.Index([]Severity{Error, Warning, Info}, s) }
 
 // Effect is what etcd does about an Error.
 type Effect string
@@ -64,6 +68,27 @@ func (f *Finding) Run(args ...string) {
 	f.Command, f.Remedy = append([]string{"etcdmend"}, args...), text.Command(args...)
 }
 
+// Place says where the finding applies, escaped for printing. It may be empty.
+func (f *Finding) Place() string {
+	var parts []string
+	if f.File != "" {
+		parts = append(parts, text.Line(f.File))
+	}
+	if f.Offset != nil {
+		parts = append(parts, fmt.Sprintf("offset %d", *f.Offset))
+	}
+	if f.Index != 0 {
+		parts = append(parts, fmt.Sprintf("index %d", f.Index))
+	}
+	if f.Term != 0 {
+		parts = append(parts, fmt.Sprintf("term %d", f.Term))
+	}
+	if f.StoredAs != "" {
+		parts = append(parts, "stored as "+f.StoredAs)
+	}
+	return strings.Join(parts, ", ")
+}
+
 // Findings is a list of findings.
 type Findings []Finding
 
@@ -102,9 +127,8 @@ func (list Findings) Has(ids ...ID) bool {
 
 // Sorted returns the findings with the worst first. It is never nil.
 func (list Findings) Sorted() Findings {
-	rank := func(f Finding) int { return slices.Index([]Severity{Error, Warning, Info}, f.Severity) }
 	sorted := append(Findings{}, list...)
-	slices.SortStableFunc(sorted, func(a, b Finding) int { return cmp.Compare(rank(a), rank(b)) })
+	slices.SortStableFunc(sorted, func(a, b Finding) int { return cmp.Compare(a.Severity.Rank(), b.Severity.Rank()) })
 	return sorted
 }
 

@@ -48,6 +48,8 @@ type app struct {
 	// out buffers Out and keeps its first error, so rendering need not check each write.
 	out  *bufio.Writer
 	hook rewrite.Hook
+	// meter is nil unless Err is a terminal.
+	meter *meter
 }
 
 // problem is a result that exits 1. Its text, if any, goes to stderr.
@@ -63,6 +65,10 @@ func Run(args []string, streams Streams, options ...Option) int {
 	a := &app{Streams: streams, out: bufio.NewWriterSize(streams.Out, 256<<10)}
 	for _, option := range options {
 		option(a)
+	}
+	if isTerminal(a.Err) {
+		stop := a.showProgress()
+		defer stop()
 	}
 	root := a.root()
 	args, err := flagsFirst(root, args)
@@ -114,11 +120,15 @@ func (a *app) root() *cli.App {
 			a.undoCommand(),
 			a.repairCommand(),
 			a.recoverCommand(),
+			a.clusterCommand(),
+			a.memberCommand(),
 			a.walCommand(),
 			a.dbCommand(),
 			a.diffCommand(),
 			a.historyCommand(),
 			a.exportCommand(),
+			a.reportCommand(),
+			a.completionCommand(),
 		},
 		Reader: a.In, Writer: a.out, ErrWriter: a.Err,
 		HideHelp: true, HideVersion: true, DisableSliceFlagSeparator: true,

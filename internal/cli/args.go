@@ -43,7 +43,7 @@ func flagsFirst(root *cli.App, args []string) ([]string, error) {
 	}
 	for _, name := range given {
 		if findFlag(command, name) == nil {
-			return nil, fmt.Errorf("there is no flag %s%s here; %s", "--"[:min(len(name), 2)], name, help())
+			return nil, fmt.Errorf("there is no flag %s here; %s", dashed(name), help())
 		}
 	}
 	if slices.Contains(given, "help") || slices.Contains(given, "h") {
@@ -51,6 +51,9 @@ func flagsFirst(root *cli.App, args []string) ([]string, error) {
 	}
 	return slices.Concat(names, flags, []string{"--"}, rest), nil
 }
+
+// dashed returns a flag's name as it is typed.
+func dashed(name string) string { return "--"[:min(len(name), 2)] + name }
 
 func findFlag(command *cli.Command, name string) cli.Flag {
 	for _, flag := range command.Flags {

@@ -90,6 +90,7 @@ func (a *app) confirm(c *cli.Context, plans []*rewrite.Plan, show func([]*rewrit
 	}
 	fmt.Fprint(a.Err, "Apply this plan? [y/N] ")
 	answer, _ := bufio.NewReader(a.In).ReadString('\n') // no answer is no
+	a.meter.answered()
 	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))), nil
 }
 
@@ -140,6 +141,9 @@ func undoCommandLine(c *cli.Context, plans []*rewrite.Plan) string {
 	args := []string{"undo"}
 	if c.Bool("all-stopped") {
 		args = append(args, "--all-stopped")
+	}
+	for _, peer := range c.StringSlice("peer") {
+		args = append(args, "--peer", peer)
 	}
 	if dir := c.String("journal-dir"); dir != "" {
 		args = append(args, "--journal-dir", dir)

@@ -15,8 +15,9 @@ import (
 
 func (a *app) dbCommand() *cli.Command {
 	return &cli.Command{
-		Name:  "db",
-		Usage: "read the backend",
+		Name:        "db",
+		Usage:       "read the backend",
+		Description: "Example:\n  etcdmend db keys --prefix /registry/pods/ /var/lib/etcd",
 		Subcommands: []*cli.Command{
 			a.dbBucketsCommand(),
 			a.dbDumpCommand(),

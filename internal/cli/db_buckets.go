@@ -28,7 +28,7 @@ func (a *app) dbBuckets(c *cli.Context, store *keyspace.Store) error {
 	if !wantsJSON(c) {
 		var rows [][]string
 		for _, b := range buckets {
-			rows = append(rows, []string{text.Word(b.Bucket), fmt.Sprint(b.Keys), dbSize(b.Bytes), fmt.Sprint(b.Pages)})
+			rows = append(rows, []string{text.Word(b.Bucket), fmt.Sprint(b.Keys), text.Size(b.Bytes), fmt.Sprint(b.Pages)})
 		}
 		a.printTable([]string{"BUCKET", "ROWS", "SIZE", "PAGES"}, rows)
 		return nil

@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 
-	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/internal/keyspace"
@@ -38,10 +37,10 @@ func (a *app) dbStats(c *cli.Context, store *keyspace.Store) error {
 		compacted = fmt.Sprintf("compacted at %d", stats.CompactRevision)
 	}
 	part := func(name string, size int64, note string) []string {
-		return []string{name, dbSize(size), fmt.Sprintf("%.0f%%", 100*float64(size)/float64(stats.Size)), note}
+		return []string{name, text.Size(size), fmt.Sprintf("%.0f%%", 100*float64(size)/float64(stats.Size)), note}
 	}
 	a.printTable(nil, [][]string{
-		part("db size", stats.Size, fmt.Sprintf("in a file of %s; revision %d, %s", dbSize(stats.FileSize), stats.Revision, compacted)),
+		part("db size", stats.Size, fmt.Sprintf("in a file of %s; revision %d, %s", text.Size(stats.FileSize), stats.Revision, compacted)),
 		part("live keys", stats.LiveBytes, text.Count(stats.Keys, "key")),
 		part("history", stats.HistoryBytes, text.Count(stats.Revisions-stats.Keys, "older write")),
 		part("other rows", stats.OtherBytes, "leases, users, members"),
@@ -64,10 +63,8 @@ func (a *app) printGroups(title string, groups []keyspace.Group) {
 	}
 	var rows [][]string
 	for _, g := range groups {
-		rows = append(rows, []string{dbSize(g.LiveBytes), dbSize(g.HistoryBytes), fmt.Sprint(g.Keys), fmt.Sprint(g.Revisions), text.Word(g.Name)})
+		rows = append(rows, []string{text.Size(g.LiveBytes), text.Size(g.HistoryBytes), fmt.Sprint(g.Keys), fmt.Sprint(g.Revisions), text.Word(g.Name)})
 	}
 	a.printf("\n")
 	a.printTable([]string{"LIVE", "HISTORY", "KEYS", "REVISIONS", title}, rows)
 }
-
-func dbSize(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }

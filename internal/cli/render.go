@@ -77,7 +77,7 @@ func isTerminal[T any](stream T) bool {
 // paint colours a verdict or severity, on a terminal and unless NO_COLOR is set.
 func paint[Word ~string](a *app, word Word) string {
 	attribute, ok := map[string]color.Attribute{
-		"ok": color.FgGreen, "warning": color.FgYellow, "unsafe": color.FgRed, "blocked": color.FgRed, "damaged": color.FgRed, "error": color.FgRed,
+		"ok": color.FgGreen, "warning": color.FgYellow, "unsafe": color.FgRed, "blocked": color.FgRed, "damaged": color.FgRed, "diverged": color.FgRed, "error": color.FgRed,
 	}[string(word)]
 	if !ok || !isTerminal(a.Out) || os.Getenv("NO_COLOR") != "" {
 		return string(word)
@@ -96,7 +96,7 @@ func (a *app) printFindings(findings verify.Findings) {
 			a.printf(" (first of %d)", f.Count)
 		}
 		a.printf("\n  %s\n", text.Line(f.Message))
-		if place := placeOf(f); place != "" {
+		if place := f.Place(); place != "" {
 			a.printf("  where:      %s\n", place)
 		}
 		if f.EtcdSays != "" {
@@ -111,24 +111,4 @@ func (a *app) printFindings(findings verify.Findings) {
 		}
 		a.printf("\n")
 	}
-}
-
-func placeOf(f verify.Finding) string {
-	var parts []string
-	if f.File != "" {
-		parts = append(parts, text.Line(f.File))
-	}
-	if f.Offset != nil {
-		parts = append(parts, fmt.Sprintf("offset %d", *f.Offset))
-	}
-	if f.Index != 0 {
-		parts = append(parts, fmt.Sprintf("index %d", f.Index))
-	}
-	if f.Term != 0 {
-		parts = append(parts, fmt.Sprintf("term %d", f.Term))
-	}
-	if f.StoredAs != "" {
-		parts = append(parts, "stored as "+f.StoredAs)
-	}
-	return strings.Join(parts, ", ")
 }

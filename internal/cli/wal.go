@@ -15,6 +15,7 @@ func (a *app) walCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "wal",
 		Usage:       "read the log",
+		Description: "Example:\n  etcdmend wal entries --limit 20 /var/lib/etcd",
 		Subcommands: []*cli.Command{a.walEntriesCommand(), a.walRecordsCommand(), a.walStatsCommand()},
 	}
 }

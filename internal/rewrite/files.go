@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/etcdmend/etcdmend/internal/progress"
 )
 
 // Hook is told of each write before it is made, and fails it by returning an
@@ -173,10 +175,11 @@ func copyFrom(w io.Writer, source string, size int64) error {
 	}
 	defer file.Close()
 	if size < 0 {
-		_, err = io.Copy(w, file)
+		size, err = io.Copy(w, file)
 	} else {
-		_, err = io.CopyN(w, file, size)
+		size, err = io.CopyN(w, file, size)
 	}
+	progress.Add(size) // only now, as a counting reader would stop the kernel from copying
 	return err
 }
 

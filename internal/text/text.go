@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
 )
 
 // plainPrefix returns how many leading bytes are printable ASCII other than a
@@ -94,6 +96,9 @@ func plural(noun string) string {
 	}
 	return noun + "s"
 }
+
+// Size returns "1.5 MiB". A size that damage has made negative is 0.
+func Size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 
 // Span returns "entry 5" or "entries 5 to 9".
 func Span[N ~int64 | ~uint64](noun string, first, last N) string {

@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/report"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+func (a *app) reportCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "report",
+		Usage:     "write one self-contained HTML page to attach to a ticket",
+		UsageText: "etcdmend report --output FILE [flags] PATH",
+		Description: "The page has verdicts by release, findings, members, the log and the use of space.\n" +
+			"It names keys, but holds no values or secrets. Exits 1 if the files are damaged.\n\n" +
+			"Example:\n  etcdmend report --output etcd.html /var/lib/etcd",
+		Flags:  readFlags(&cli.StringFlag{Name: "output", Usage: "the new HTML `FILE`"}),
+		Action: a.report,
+	}
+}
+
+type reportOutput struct {
+	Output string `json:"output"`
+	*report.Report
+}
+
+func (a *app) report(c *cli.Context) error {
+	output := c.String("output")
+	if output == "" {
+		return usageError(c, "--output is missing")
+	}
+	if err := rewrite.RequireNew(output); err != nil {
+		return err
+	}
+	reading := readOptions(c)
+	reading.WholeMember = true
+	var page *report.Report
+	err := judge(c, reading, func(m *datadir.Member) (findings verify.Findings, err error) {
+		if page, err = report.Build(m); err != nil {
+			return nil, err
+		}
+		for _, f := range page.Findings {
+			findings = append(findings, f.Finding)
+		}
+		return findings, nil
+	})
+	if err == nil {
+		err = page.Save(output, a.hook)
+	}
+	switch {
+	case err != nil:
+		return err
+	case wantsJSON(c):
+		err = printJSON(a, reportOutput{output, page})
+	default:
+		a.printf("Wrote %s. The files are %s.\n", text.Line(output), paint(a, page.Verdict))
+	}
+	if page.Verdict != verify.OK {
+		return errReported
+	}
+	return err
+}
