@@ -8,6 +8,7 @@
 package downgrade
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -54,10 +55,12 @@ type PatchVerdict struct {
 	Verdict Verdict        `json:"verdict"`
 }
 
-// CheckOptions are the flags of etcd that bear on its start.
+// CheckOptions adjust Check.
 type CheckOptions struct {
 	// MaxLearners is --max-learners, of 3.6 and later. 0 means etcd's default, 1.
 	MaxLearners int
+	// Exam, if set, is an exam of the same member, whose pass over the db is then shared.
+	Exam *verify.Exam
 }
 
 // Check says whether a release will start on a data dir and keep running. For a
@@ -95,7 +98,7 @@ type checker struct {
 }
 
 func newChecker(m *datadir.Member, options CheckOptions) *checker {
-	return &checker{member: m, options: options, exam: verify.NewExam(m)}
+	return &checker{member: m, options: options, exam: cmp.Or(options.Exam, verify.NewExam(m))}
 }
 
 func (c *checker) report(target Target) (*Report, error) {

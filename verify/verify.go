@@ -38,9 +38,13 @@ type Options struct {
 
 // Member verifies m for the release that last ran on it. It reads every page of
 // the backend. Its error is for files that could not be read, never for damage.
-func Member(m *datadir.Member, options Options) (*Report, error) {
+func Member(m *datadir.Member, options Options) (*Report, error) { return NewExam(m).Report(options) }
+
+// Report is [Member] for a caller that has other questions for the same exam.
+func (e *Exam) Report(options Options) (*Report, error) {
+	m := e.member
 	version := m.LastRelease()
-	findings, err := NewExam(m).Damage(version)
+	findings, err := e.Damage(version)
 	if err != nil {
 		return nil, err
 	}

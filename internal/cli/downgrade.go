@@ -5,6 +5,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/downgrade"
+	"github.com/etcdmend/etcdmend/internal/cluster"
 )
 
 func (a *app) downgradeCommand() *cli.Command {
@@ -14,7 +15,7 @@ func (a *app) downgradeCommand() *cli.Command {
 		UsageText: "etcdmend downgrade --target V [flags] DIR...\netcdmend downgrade --target V --output NEW BACKUP",
 		Description: "Keeps all data and the member and cluster IDs. Every member needs the same change, with all stopped.\n\n" +
 			"Examples:\n  etcdmend downgrade --target 3.5 /var/lib/etcd\n  etcdmend downgrade --target 3.6 --output for-3.6.db backup.db",
-		Flags: changeFlags(targetFlag(), allStoppedFlag(), dropV2Flag(),
+		Flags: changeFlags(targetFlag(), peerFlag(), allStoppedFlag(), dropV2Flag(),
 			&cli.StringFlag{Name: "output", Usage: "for a backup: write the result to the new `FILE`"}),
 		Action: a.downgrade,
 	}
@@ -28,10 +29,15 @@ func (a *app) downgrade(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	peers, err := cluster.LoadPeers(c.StringSlice("peer"))
+	if err != nil {
+		return err
+	}
 	return a.change(c, c.Args().Slice(), func(request downgrade.Request) ([]*downgrade.Plan, error) {
 		if c.IsSet("output") {
 			return downgradeBackup(c, request, target)
 		}
+		peers.GuardDowngrade(&request, target)
 		return downgrade.Run(request, target, downgrade.Options{DropV2: c.Bool("drop-v2")})
 	})
 }

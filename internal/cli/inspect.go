@@ -10,9 +10,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/cluster"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
-	"github.com/etcdmend/etcdmend/verify"
 )
 
 func (a *app) inspectCommand() *cli.Command {
@@ -21,22 +21,25 @@ func (a *app) inspectCommand() *cli.Command {
 		Usage:       "show identity, versions, indexes, members, sizes and alarms",
 		UsageText:   "etcdmend inspect [flags] PATH",
 		Description: "Prints no keys, values or secrets. Exits 1 if the files are damaged.\n\nExample:\n  etcdmend inspect /var/lib/etcd",
-		Flags:       readFlags(),
+		Flags:       readFlags(&cli.BoolFlag{Name: "digests", Usage: "with -w json: add digests of the log and keys, for cluster and --peer to compare", DisableDefaultText: true}),
 		Action:      withMember(a.inspect),
 	}
 }
 
 func (a *app) inspect(c *cli.Context, m *datadir.Member) error {
-	report, err := verify.Member(m, verify.Options{})
-	if err != nil {
+	report, err := cluster.NewReport(m)
+	if err == nil && c.Bool("digests") {
+		err = report.AddDigests(m)
+	}
+	switch {
+	case err != nil:
 		return err
+	case wantsJSON(c):
+		err = printJSON(a, report)
+	default:
+		a.printSummary(report.Summary)
 	}
-	if summary := m.Summarize(); wantsJSON(c) {
-		err = printJSON(a, summary)
-	} else {
-		a.printSummary(summary)
-	}
-	if digest := report.Findings.Digest(m); digest != "" {
+	if digest := report.Damage.Digest(m); digest != "" {
 		return problem("this may be incomplete, as " + digest)
 	}
 	return err

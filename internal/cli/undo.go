@@ -6,6 +6,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/cluster"
 	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
@@ -20,7 +21,7 @@ func (a *app) undoCommand() *cli.Command {
 		Flags: changeFlags(
 			&cli.BoolFlag{Name: "list", Usage: "list the changes in the journal", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "discard", Usage: "delete the journal, and keep the changes", DisableDefaultText: true},
-			allStoppedFlag(),
+			peerFlag(), allStoppedFlag(),
 		),
 		Action: a.undo,
 	}
@@ -35,7 +36,14 @@ func (a *app) undo(c *cli.Context) error {
 	case c.Bool("discard"):
 		return a.change(c, c.Args().Slice(), rewrite.Discard)
 	}
-	return a.change(c, c.Args().Slice(), rewrite.Undo)
+	peers, err := cluster.LoadPeers(c.StringSlice("peer"))
+	if err != nil {
+		return err
+	}
+	return a.change(c, c.Args().Slice(), func(request rewrite.Request) ([]*rewrite.Plan, error) {
+		peers.GuardUndo(&request)
+		return rewrite.Undo(request)
+	})
 }
 
 type listedChange struct {

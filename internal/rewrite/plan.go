@@ -133,6 +133,8 @@ type Plan struct {
 	Exports []Export
 	// Clusterwide is set when the change, and its undoing, must be made on every member.
 	Clusterwide bool
+	// Leaving are members that the change removes, and that need not get it.
+	Leaving []snapdb.ID
 	// ReadBack judges the result. If it fails, the change is undone.
 	ReadBack func(*datadir.Member) error
 	// Scratch is removed when the plan is no longer needed.

@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -25,6 +23,10 @@ type Request struct {
 	// AllStopped is the user's word that the members not given are stopped, and
 	// get the same change before any starts.
 	AllStopped bool
+	// Peers are the members on other hosts that the user has given reports of.
+	Peers []snapdb.ID
+	// Vet, if set, may refuse the plans before they are shown.
+	Vet func([]*Plan) error
 	// DryRun takes no lock and writes nothing.
 	DryRun bool
 	// Confirm is shown plans of which at least one is not empty. If it is nil
@@ -228,39 +230,4 @@ func membersOf(sites []*site) []*datadir.Member {
 		members[i] = s.Member
 	}
 	return members
-}
-
-// requireEveryMember refuses a cluster-wide change that leaves a member out.
-func (r *Request) requireEveryMember(plans []*Plan) error {
-	absent := map[snapdb.ID]snapdb.Member{}
-	for _, plan := range plans {
-		if m := plan.Member; plan.Clusterwide && !plan.Empty() && m.Log != nil {
-			// Both ends of the tail count: its conf changes may or may not commit.
-			for _, other := range append(m.ClusterAt(m.Committed()).Others(m.ID()), m.ClusterAt(m.Log.Last()).Others(m.ID())...) {
-				absent[other.ID] = other
-			}
-		}
-	}
-	for _, plan := range plans {
-		if i := slices.IndexFunc(plans, func(p *Plan) bool { return p.Clusterwide }); i >= 0 && !plan.Empty() && plan.Command != plans[i].Command {
-			return Refuse("the members would not get the same change: it is the %s on %s, but the %s on %s",
-				plans[i].Command, plans[i].Member.Path, plan.Command, plan.Member.Path)
-		}
-		delete(absent, plan.Member.ID())
-	}
-	if len(absent) == 0 {
-		return nil
-	}
-	var names []string
-	for _, m := range (snapdb.Roster{Members: absent}).List() {
-		names = append(names, fmt.Sprintf("%s (%s)", m.ID, text.Line(strings.TrimSpace(m.Name+" "+strings.Join(m.PeerURLs, " ")))))
-	}
-	others := strings.Join(names, ", ")
-	if !r.AllStopped {
-		return Refuse("this change must be made on every member while all are stopped, or a member crash-loops at its first snapshot from the leader. "+
-			"Not given: %s. Give their data dirs too, or stop them all, pass --all-stopped, and run the same command on each", others)
-	}
-	last := plans[len(plans)-1]
-	last.Notes = append(last.Notes, "Before you start any member, run the same command on "+others+".")
-	return nil
 }

@@ -1,0 +1,152 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/downgrade"
+	"github.com/etcdmend/etcdmend/internal/cluster"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+func (a *app) clusterCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "cluster",
+		Usage:     "judge several members together: version by quorum, stability, divergence",
+		UsageText: "etcdmend cluster [flags] SOURCE...",
+		Description: "A SOURCE is a member's PATH, a report saved from `inspect --digests -w json`, or the client URL of a running member.\n" +
+			"Exits 1 on divergence, or when --target, --remove or --wait is answered no.\n\n" +
+			"Examples:\n  etcdmend cluster --target 3.5 /var/lib/etcd m2.json m3.json\n" +
+			"  etcdmend cluster --remove 8e9e05c52164694d --wait 2m https://m1:2379 https://m2:2379 https://m3:2379",
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "target", Usage: "ask whether the whole cluster may start on release `V`"},
+			&cli.StringFlag{Name: "remove", Usage: "ask whether it is safe to remove member `ID` now"},
+			&cli.DurationFlag{Name: "wait", Usage: "wait up to `DURATION` for the cluster to be stable, and the answer yes"},
+			&cli.StringFlag{Name: "cacert", Usage: "trust servers signed by the CA in `FILE`"},
+			&cli.StringFlag{Name: "cert", Usage: "the client certificate `FILE`"},
+			&cli.StringFlag{Name: "key", Usage: "the client key `FILE`"},
+			&cli.StringFlag{Name: "user", Usage: "`NAME[:PASSWORD]`; without a password it is asked for", EnvVars: []string{"ETCDCTL_USER"}},
+			&cli.DurationFlag{Name: "timeout", Value: 3 * time.Second, Usage: "give a running member `DURATION` to answer"},
+			&cli.BoolFlag{Name: "live", Usage: "read a PATH even while etcd is running on it", DisableDefaultText: true},
+			formatFlag(),
+		},
+		Action: a.cluster,
+	}
+}
+
+func (a *app) cluster(c *cli.Context) error {
+	if !c.Args().Present() {
+		return usageError(c, "SOURCE is missing")
+	}
+	question, err := questionOf(c)
+	if err != nil {
+		return err
+	}
+	access, err := a.accessOf(c)
+	if err != nil {
+		return err
+	}
+	sources, err := cluster.Open(c.Args().Slice(), datadir.Options{Live: c.Bool("live")}, access)
+	if err != nil {
+		return err
+	}
+	defer sources.Close()
+	judgement, err := cluster.Judge(c.Context, sources, question)
+	switch {
+	case err != nil:
+		return err
+	case wantsJSON(c):
+		err = printJSON(a, judgement)
+	default:
+		a.printJudgement(judgement)
+	}
+	if judgement.Verdict != cluster.OK {
+		return errReported
+	}
+	return err
+}
+
+func questionOf(c *cli.Context) (question cluster.Question, err error) {
+	if question.Wait = c.Duration("wait"); question.Wait < 0 || c.Duration("timeout") <= 0 {
+		return question, usageError(c, "--wait and --timeout take a time such as 30s")
+	}
+	if c.IsSet("target") {
+		target, err := downgrade.ParseTarget(c.String("target"))
+		if err != nil {
+			return question, err
+		}
+		question.Target = &target
+	}
+	if c.IsSet("remove") {
+		if question.Remove, err = snapdb.ParseID(c.String("remove")); err == nil && question.Remove == 0 {
+			err = usageError(c, "no member has the ID 0")
+		}
+	}
+	return question, err
+}
+
+func (a *app) accessOf(c *cli.Context) (cluster.Access, error) {
+	access := cluster.Access{CACert: c.String("cacert"), Cert: c.String("cert"), Key: c.String("key"), Timeout: c.Duration("timeout")}
+	var given bool
+	if access.User, access.Password, given = strings.Cut(c.String("user"), ":"); given || access.User == "" || !slices.ContainsFunc(c.Args().Slice(), cluster.IsURL) {
+		return access, nil
+	}
+	if !isTerminal(a.In) {
+		return access, usageError(c, "there is no terminal to ask for the password on; give --user NAME:PASSWORD, or set ETCDCTL_USER")
+	}
+	fmt.Fprint(a.Err, "Password: ")
+	password, err := term.ReadPassword(int(a.In.(*os.File).Fd()))
+	fmt.Fprintln(a.Err)
+	access.Password = string(password)
+	return access, err
+}
+
+func (a *app) printJudgement(j *cluster.Judgement) {
+	var rows [][]string
+	for _, m := range j.Members {
+		role := map[bool]string{true: "learner", false: "voter"}[m.IsLearner]
+		switch {
+		case m.IsLeader:
+			role = "leader"
+		case m.ID == nil:
+			role = ""
+		}
+		version := "-"
+		if !m.ClusterVersion.IsZero() {
+			version = m.ClusterVersion.Short()
+		}
+		rows = append(rows, []string{
+			cell(m.ID), dash(text.Line(m.Name)), dash(role), string(m.State), dash(m.Release), version,
+			cell(m.LastTerm), cell(m.LastIndex), cell(m.Revision), dash(strings.Join(m.StartsOn, " ")), dash(text.Line(m.Source)),
+		})
+	}
+	a.printTable([]string{"MEMBER", "NAME", "ROLE", "STATE", "ETCD", "VERSION", "TERM", "LAST", "REVISION", "STARTS ON", "SOURCE"}, rows)
+	a.printf("\n")
+	a.printFindings(j.Findings)
+	version := "undecided"
+	if j.Version != nil {
+		version = *j.Version
+	}
+	a.printTable(nil, [][]string{
+		{"version", version}, {"stable", map[bool]string{true: "yes", false: "no"}[j.Stable]}, {"freshest", cell(j.Freshest)}, {"verdict", paint(a, j.Verdict)},
+	})
+}
+
+// cell shows a number or ID that may be unknown.
+func cell[T snapdb.ID | uint64 | int64](value *T) string {
+	if value == nil {
+		return "-"
+	}
+	return fmt.Sprint(*value)
+}
+
+func dash(s string) string { return cmp.Or(s, "-") }

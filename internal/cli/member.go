@@ -1,0 +1,52 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/internal/cluster"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+func (a *app) memberCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "member",
+		Usage: "change the membership offline",
+		Subcommands: []*cli.Command{{
+			Name:      "remove",
+			Usage:     "drop dead members after quorum is lost for good",
+			UsageText: "etcdmend member remove [flags] ID[,ID...] DIR...",
+			Description: "Run it on each survivor, with all stopped. They keep their IDs, and every write that any of them has.\n\n" +
+				"Example:\n  etcdmend member remove --peer m2.json 91bc3c398fb3c146,fd422379fda50e48,729934363faa4a24 /var/lib/etcd",
+			Flags:  changeFlags(peerFlag(), allStoppedFlag()),
+			Action: a.memberRemove,
+		}},
+	}
+}
+
+func peerFlag() cli.Flag {
+	return &cli.StringSliceFlag{Name: "peer", Usage: "a member on another host, as a `REPORT` from inspect --digests -w json"}
+}
+
+func (a *app) memberRemove(c *cli.Context) error {
+	if !c.Args().Present() {
+		return usageError(c, "ID is missing")
+	}
+	var dead []snapdb.ID
+	for hex := range strings.SplitSeq(c.Args().First(), ",") {
+		id, err := snapdb.ParseID(strings.TrimSpace(hex))
+		if err != nil {
+			return usageError(c, "%v", err)
+		}
+		dead = append(dead, id)
+	}
+	peers, err := cluster.LoadPeers(c.StringSlice("peer"))
+	if err != nil {
+		return err
+	}
+	return a.change(c, c.Args().Tail(), func(request rewrite.Request) ([]*rewrite.Plan, error) {
+		return cluster.RemoveMembers(request, dead, peers)
+	})
+}

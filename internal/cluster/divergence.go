@@ -1,0 +1,240 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/keyspace"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+// outcome is what comparing two members in one respect shows. If both fields
+// are empty, they agree.
+type outcome struct {
+	difference string
+	// unknown says why they could not be compared.
+	unknown string
+	index   uint64
+}
+
+type pair struct{ a, b *View }
+
+func (j *judge) compareAll(ctx context.Context) error {
+	// A damaged db may differ for that reason alone, but a changed key is damage of its own.
+	views := slices.Concat(j.sound, slices.DeleteFunc(slices.Clone(j.own), func(v *View) bool {
+		return v.sound() || slices.ContainsFunc(v.damage(), func(f verify.Finding) bool { return f.ID != verify.DBBadHistory && f.ID != verify.DBOrphanLease })
+	}))
+	if err := j.compare(views, LogsDiverge, "committed entries", compareLogs); err != nil {
+		return err
+	}
+	return j.compare(views, KeysDiverge, "keys", func(p pair) (outcome, error) { return compareKeys(ctx, p) })
+}
+
+func (j *judge) compare(views []*View, id verify.ID, what string, compare func(pair) (outcome, error)) error {
+	var first pair
+	var found, unknown outcome
+	disagrees, agreements := map[*View]int{}, map[*View]int{}
+	var uncompared []pair
+	for i, a := range views {
+		for _, b := range views[i+1:] {
+			switch o, err := compare(pair{a, b}); {
+			case err != nil:
+				return err
+			case o.difference != "":
+				if disagrees[a]++; found.difference == "" {
+					first, found = pair{a, b}, o
+				}
+				disagrees[b]++
+			case o.unknown != "":
+				uncompared, unknown = append(uncompared, pair{a, b}), o
+			default:
+				agreements[a]++
+				agreements[b]++
+			}
+		}
+	}
+	if len(uncompared) > 0 {
+		p := uncompared[len(uncompared)-1]
+		j.add(verify.Info, NotCompared, "Nothing to do.", "Could not compare the %s of %s and %s: %s.", what, p.a.label(), p.b.label(), unknown.unknown)
+		if len(uncompared) > 1 {
+			j.findings[len(j.findings)-1].Count = len(uncompared)
+		}
+	}
+	if found.difference == "" {
+		return nil
+	}
+	verdict, remedy := "With no majority either way, the files do not say which is right.", "Run `etcdmend verify --deep` on each. Keep one, and replace the other."
+	// One member is the odd one out if it is in every disagreement, and the others agree.
+	pairs := 0
+	for _, n := range disagrees {
+		pairs += n
+	}
+	for _, v := range []*View{first.a, first.b} {
+		if disagrees[v] > 1 && disagrees[v] == pairs/2 && len(agreements) > 1 {
+			verdict = fmt.Sprintf("The odd one out is %s.", v.label())
+			remedy = fmt.Sprintf("Replace it: `etcdctl member remove %s`, move its data dir aside, `etcdctl member add`.", v.id())
+		}
+	}
+	j.diverge(id, remedy, "The %s of %s and %s differ: %s. %s", what, first.a.label(), first.b.label(), found.difference, verdict)
+	j.findings[len(j.findings)-1].Index = found.index
+	return nil
+}
+
+const needsDigests = "a report was saved without --digests"
+
+func compareLogs(p pair) (outcome, error) {
+	if p.a.Live != nil || p.b.Live != nil {
+		return outcome{unknown: "a running member does not show its log"}, nil
+	}
+	if p.a.Digests == nil || p.b.Digests == nil {
+		return compareTerms(p), nil
+	}
+	switch w, compared := compareMarks(p.a.Digests.Log, p.b.Digests.Log, false); {
+	case !compared:
+		return outcome{unknown: "their logs do not overlap"}, nil
+	case w == nil:
+		return outcome{}, nil
+	case p.a.files == nil || p.b.files == nil:
+		return outcome{difference: "first in " + text.Span("entry", w.after+1, w.upTo), index: w.after + 1}, nil
+	default:
+		index, err := firstDifferentEntry(p, *w)
+		return outcome{difference: fmt.Sprintf("first in entry %d", index), index: index}, err
+	}
+}
+
+// compareTerms is the little that can be done without digests.
+func compareTerms(p pair) outcome {
+	committed := min(p.a.committed(), p.b.committed())
+	for _, x := range p.a.Terms {
+		for _, y := range p.b.Terms {
+			if index := max(x.First, y.First); x.Term != y.Term && index <= min(x.Last, y.Last, committed) {
+				return outcome{difference: fmt.Sprintf("entry %d has term %d in one and %d in the other", index, x.Term, y.Term), index: index}
+			}
+		}
+	}
+	return outcome{unknown: needsDigests}
+}
+
+func firstDifferentEntry(p pair, w window) (uint64, error) {
+	var h hasher
+	sums := map[uint64]Sum{}
+	for _, v := range []*View{p.a, p.b} {
+		for e, err := range v.files.Log.Entries(w.after+1, w.upTo) {
+			if err != nil {
+				return 0, err
+			}
+			if v == p.b && sums[e.Index] != h.entry(e) {
+				return e.Index, nil
+			}
+			sums[e.Index] = h.entry(e)
+		}
+	}
+	return w.upTo, nil
+}
+
+func compareKeys(ctx context.Context, p pair) (outcome, error) {
+	if p.a.Live != nil || p.b.Live != nil {
+		return compareHashes(ctx, p), nil
+	}
+	if p.a.Digests == nil || p.b.Digests == nil {
+		return outcome{unknown: needsDigests}, nil
+	}
+	switch w, compared := compareMarks(p.a.Digests.Keys, p.b.Digests.Keys, true); {
+	case !compared:
+		return outcome{unknown: "one has compacted past the other's newest revision"}, nil
+	case w == nil:
+		return compareRevisions(p), nil
+	case p.a.files != nil && p.b.files != nil:
+		revision, key, err := firstDifferentRecord(p, *w)
+		return outcome{difference: fmt.Sprintf("first at revision %d, in key %s", revision, text.Word(key))}, err
+	case w.after == 0:
+		return outcome{difference: fmt.Sprintf("in a key written at or before revision %d", w.upTo)}, nil
+	default:
+		return outcome{difference: "first in " + text.Span("revision", w.after+1, w.upTo)}, nil
+	}
+}
+
+// compareRevisions catches a member that skipped its last writes: it has applied
+// no less of the log than the other, yet has fewer revisions.
+func compareRevisions(p pair) outcome {
+	for _, q := range []pair{p, {p.b, p.a}} {
+		if value(q.a.ConsistentIndex) >= value(q.b.ConsistentIndex) && value(q.a.Revision) < value(q.b.Revision) {
+			return outcome{difference: fmt.Sprintf("one is at revision %d after entry %d, and the other at %d after entry %d",
+				value(q.a.Revision), value(q.a.ConsistentIndex), value(q.b.Revision), value(q.b.ConsistentIndex))}
+		}
+	}
+	return outcome{}
+}
+
+// firstDifferentRecord looks at the changes in a window, and at the keys that are live at its end.
+func firstDifferentRecord(p pair, w window) (revision int64, key string, err error) {
+	type change struct {
+		revision int64
+		key      string
+		sum      Sum
+	}
+	var h hasher
+	balance := map[change]int{}
+	for sign, m := range map[int]*datadir.Member{1: p.a.files, -1: p.b.files} {
+		live := map[string]change{}
+		err = errors.Join(err, eachRecord(m.Current().Backend.DB, func(kv *snapdb.KeyValue) {
+			if uint64(kv.Main) > w.upTo {
+				return
+			}
+			c := change{kv.Main, string(kv.Key), h.record(kv)}
+			switch delete(live, c.key); {
+			case w.after > 0 && uint64(kv.Main) > w.after:
+				balance[c] += sign
+			case w.after == 0 && !kv.Tombstone:
+				live[c.key] = c
+			}
+		}))
+		for _, c := range live {
+			balance[c] += sign
+		}
+	}
+	for c, n := range balance {
+		if n != 0 && (revision == 0 || c.revision < revision || c.revision == revision && c.key < key) {
+			revision, key = c.revision, c.key
+		}
+	}
+	return revision, key, err
+}
+
+// compareHashes uses etcd's HashKV, which covers the history since the compaction.
+func compareHashes(ctx context.Context, p pair) outcome {
+	revision := min(value(p.a.Revision), value(p.b.Revision))
+	a, errA := p.a.hash(ctx, revision)
+	b, errB := p.b.hash(ctx, revision)
+	switch err := cmp.Or(errA, errB); {
+	case err != nil:
+		return outcome{unknown: err.Error()}
+	case max(a.CompactRevision, 0) != max(b.CompactRevision, 0):
+		return outcome{unknown: "they have compacted to different revisions"}
+	case a.Hash == b.Hash:
+		return outcome{}
+	case a.CompactRevision > 0 && (p.a.Live == nil || p.b.Live == nil || p.a.Live.Release != p.b.Live.Release):
+		return outcome{unknown: "their hashes differ, but releases do not all hash a compacted db alike"}
+	}
+	return outcome{difference: fmt.Sprintf("their hashes at revision %d are %d and %d", revision, a.Hash, b.Hash)}
+}
+
+func (v *View) hash(ctx context.Context, revision int64) (keyspace.Hash, error) {
+	switch {
+	case v.Live != nil:
+		return v.Live.client.hash(ctx, revision)
+	case v.files == nil:
+		return keyspace.Hash{}, errors.New("a report cannot be held against a running member")
+	}
+	store, err := keyspace.Open(v.files)
+	if err != nil {
+		return keyspace.Hash{}, err
+	}
+	return store.Hash(revision)
+}

@@ -1,0 +1,117 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/downgrade"
+	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+)
+
+// Peers are reports of the members on other hosts, for a change that every member must get.
+type Peers []*View
+
+// LoadPeers reads saved reports.
+func LoadPeers(paths []string) (peers Peers, err error) {
+	for _, path := range paths {
+		report, err := LoadReport(path)
+		if err != nil {
+			return nil, fmt.Errorf("--peer: %w", err)
+		}
+		if report.MemberID == nil {
+			return nil, fmt.Errorf("--peer: %s is a report of %s, which has no WAL to say which member it is", path, report.Path)
+		}
+		peers = append(peers, &View{Source: path, Report: report})
+	}
+	return peers, nil
+}
+
+// join returns a judge of the members with their peers. It refuses if a peer was
+// running or is damaged, or if any have diverged.
+func (peers Peers) join(members []*datadir.Member) (*judge, error) {
+	var views []*View
+	for _, m := range members {
+		report, err := NewReport(m)
+		if err != nil {
+			return nil, err
+		}
+		views = append(views, &View{Source: m.Path, Report: report, files: m})
+	}
+	for _, peer := range peers {
+		switch own := slices.ContainsFunc(members, func(m *datadir.Member) bool { return m.ID() == peer.id() && m.ClusterID() == value(peer.ClusterID) }); {
+		case own: // so that one list of reports serves on every host
+		case peer.Running:
+			return nil, rewrite.Refuse("the %s was running when its report was made; stop it, and make the report again", peer.label())
+		case !peer.sound():
+			return nil, rewrite.Refuse("the %s is damaged (%s); repair it, or remove it from the cluster", peer.label(), peer.damage()[0].ID)
+		default:
+			views = append(views, peer)
+		}
+	}
+	if err := addDigests(views); err != nil {
+		return nil, err
+	}
+	j := newJudge(views)
+	if err := j.compareAll(context.Background()); err != nil {
+		return nil, err
+	}
+	if j.diverged {
+		return nil, rewrite.Refuse("nothing was changed, as the members have diverged. %s %s", j.findings.Errors()[0].Message, j.findings.Errors()[0].Remedy)
+	}
+	return j, nil
+}
+
+// guard makes a request count the peers as given, and hold its plans against them.
+func (peers Peers) guard(request *rewrite.Request, obstacle func(peer *View) string) {
+	for _, peer := range peers {
+		request.Peers = append(request.Peers, peer.id())
+	}
+	request.Vet = func(plans []*rewrite.Plan) error {
+		var members []*datadir.Member
+		for _, plan := range plans {
+			members = append(members, plan.Member)
+		}
+		if len(members)+len(peers) == 1 || obstacle == nil {
+			return nil
+		}
+		j, err := peers.join(members)
+		if err != nil {
+			return err
+		}
+		for _, peer := range peers {
+			if why := obstacle(peer); why != "" && slices.Contains(j.own, peer) {
+				return rewrite.Refuse("nothing was changed, as the same cannot be done on %s: %s", peer.label(), why)
+			}
+		}
+		return nil
+	}
+}
+
+// GuardDowngrade makes a request refuse unless every member can be downgraded.
+func (peers Peers) GuardDowngrade(request *rewrite.Request, target release.Target) {
+	peers.guard(request, func(peer *View) string {
+		switch verdict, known := peer.verdictFor(target.Version); {
+		case !known:
+			return "its report has no verdict for etcd " + target.String()
+		case verdict.Verdict != downgrade.OK:
+			return verdict.Obstacle
+		}
+		return ""
+	})
+}
+
+// GuardUndo makes a request refuse if a peer can no longer undo its change.
+func (peers Peers) GuardUndo(request *rewrite.Request) {
+	peers.guard(request, func(peer *View) string { return value(peer.LastChange).Obstacle })
+	vet := request.Vet
+	request.Vet = func(plans []*rewrite.Plan) error {
+		// Undoing a repair goes back to damage, and concerns no other member.
+		if !slices.ContainsFunc(plans, func(p *rewrite.Plan) bool { return p.Clusterwide }) {
+			return nil
+		}
+		return vet(plans)
+	}
+}

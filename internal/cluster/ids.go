@@ -1,0 +1,29 @@
+package cluster
+
+import "github.com/etcdmend/etcdmend/verify"
+
+// The findings about a cluster.
+const (
+	Unreadable verify.ID = "cluster.unreadable"
+	Duplicate  verify.ID = "cluster.duplicate"
+	Unseen     verify.ID = "cluster.unseen"
+	Undecided  verify.ID = "cluster.undecided"
+
+	MembersDiffer  verify.ID = "cluster.members-differ"
+	VersionsDiffer verify.ID = "cluster.versions-differ"
+	ChangePending  verify.ID = "cluster.member-change"
+	VersionPending verify.ID = "cluster.version-change"
+	MixedReleases  verify.ID = "cluster.mixed-releases"
+	NoLeader       verify.ID = "cluster.no-leader"
+	Lagging        verify.ID = "cluster.lagging"
+
+	OtherCluster  verify.ID = "cluster.other-id"
+	RemovedMember verify.ID = "cluster.removed-member"
+	LogsDiverge   verify.ID = "cluster.logs-diverge"
+	KeysDiverge   verify.ID = "cluster.keys-diverge"
+	NotCompared   verify.ID = "cluster.not-compared"
+
+	TargetBlocked verify.ID = "cluster.target-blocked"
+	RemoveUnsafe  verify.ID = "cluster.remove-unsafe"
+	NeverSettled  verify.ID = "cluster.never-settled"
+)
