@@ -2,8 +2,9 @@
 export CGO_ENABLED := 0
 
 FUZZTIME ?= 30s
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 
-.PHONY: build demo servers test test-short test-3.4 fixtures lint fuzz
+.PHONY: build demo servers test test-short test-3.4 fixtures lint fuzz bench cross release check-release
 
 build:
 	go build -o bin/etcdmend .
@@ -50,3 +51,18 @@ fuzz:
 			echo "fuzzing $$target in $$dir"; go test -run '^$$' -fuzz "^$$target\$$" -fuzzminimizetime 100x -fuzztime $(FUZZTIME) $$dir; \
 		done; \
 	done
+
+# A benchmark, not a test. BENCHFLAGS='-runs 3 -only verify' narrows it.
+bench: build
+	go run ./bench $(BENCHFLAGS)
+
+cross:
+	@set -e; for platform in $(PLATFORMS); do \
+		echo "compiling for $$platform"; GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -o /dev/null .; \
+	done
+
+release:
+	PLATFORMS='$(PLATFORMS)' packaging/release.sh
+
+check-release: release
+	packaging/check.sh

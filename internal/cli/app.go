@@ -129,6 +129,7 @@ func (a *app) root() *cli.App {
 			a.exportCommand(),
 			a.reportCommand(),
 			a.completionCommand(),
+			a.versionCommand(),
 		},
 		Reader: a.In, Writer: a.out, ErrWriter: a.Err,
 		HideHelp: true, HideVersion: true, DisableSliceFlagSeparator: true,

@@ -14,6 +14,9 @@ func flagsFirst(root *cli.App, args []string) ([]string, error) {
 	if len(args) > 0 && args[0] == "help" {
 		args = append(slices.Clone(args[1:]), "--help")
 	}
+	if len(args) > 0 && args[0] == "--version" {
+		args = append([]string{"version"}, args[1:]...)
+	}
 	var names, flags, rest []string
 	command := &cli.Command{Subcommands: root.Commands, Flags: root.Flags}
 	help := func() string {

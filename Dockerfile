@@ -1,0 +1,14 @@
+FROM golang:1.26 AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+ARG VERSION=devel
+RUN CGO_ENABLED=0 go build -trimpath -buildvcs=false -o /out/etcdmend \
+      -ldflags "-s -w -X github.com/etcdmend/etcdmend/internal/cli.version=${VERSION}" . \
+    && mkdir -m 1777 /out/tmp
+
+# Static, so it needs no base. /tmp is for unpacked archives and scratch copies.
+FROM scratch
+COPY --from=build /out/ /
+ENTRYPOINT ["/etcdmend"]

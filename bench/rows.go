@@ -1,0 +1,62 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// row is one of our commands, beside the peer that does the same job.
+type row struct {
+	name     string
+	ours     command
+	peerName string
+	peer     command
+}
+
+func rows(t tools, d dataset) []row {
+	ours := func(args ...string) command { return command{args: append([]string{t.ours}, args...)} }
+	peer := func(args ...string) command { return command{args: args} }
+	from := fmt.Sprint(d.firstIndex)
+	bboltCheck := peer(t.bbolt, "check", d.db(d.copy))
+	// migrate returns at once if the db is already at its target.
+	migrate := peer(t.etcdutl, "migrate", "--data-dir", d.copy, "--target-version", "3.5").after(func() error {
+		return peer(t.etcdutl, "migrate", "--data-dir", d.copy, "--target-version", "3.6").quietly()
+	})
+	return []row{
+		{"check --target", ours("check", "--target", "3.5", d.dir).exiting(1), "etcdutl migrate", migrate},
+		{"verify", ours("verify", d.dir), "bbolt check", bboltCheck},
+		{"verify, cold cache", ours("verify", d.dir).after(evict(d.dir)), "bbolt check", bboltCheck.after(evict(d.copy))},
+		{"wal entries --kind conf_change", ours("wal", "entries", "--kind", "conf_change", d.dir),
+			"etcd-dump-logs -entry-type", peer(t.dumpLogs, "-entry-type", "ConfigChange", "-start-index", from, d.copy)},
+		{"wal entries --values -w json", ours("wal", "entries", "--values", "-w", "json", d.dir), "etcd-dump-logs", peer(t.dumpLogs, "-start-index", from, d.copy)},
+		{"db hash", ours("db", "hash", d.dir), "etcdutl hashkv", peer(t.etcdutl, "hashkv", d.db(d.copy))},
+		{"db dump --values -w json", ours("db", "dump", "--bucket", "key", "--values", "-w", "json", d.dir),
+			"etcd-dump-db --decode", peer(t.dumpDB, "iterate-bucket", d.copy, "key", "--decode")},
+		{name: "db keys", ours: ours("db", "keys", d.dir)},
+		{name: "db stats", ours: ours("db", "stats", d.dir)},
+		{name: "diff", ours: ours("diff", d.dir, d.copy)},
+		{name: "history --namespace", ours: ours("history", "--namespace", "team-007", d.dir)},
+		{name: "verify --deep", ours: ours("verify", "--deep", d.dir)},
+		{name: "downgrade --yes", ours: ours("downgrade", "--target", "3.5", "--yes", d.copy).after(d.freshCopy)},
+		{name: "repair --yes, of lost .snap files", ours: ours("repair", "--yes", d.copy).after(d.loseSnapFiles)},
+	}
+}
+
+func (d dataset) loseSnapFiles() error {
+	errs := []error{d.freshCopy()}
+	files, err := filepath.Glob(filepath.Join(d.copy, "member", "snap", "*.snap"))
+	for _, file := range files {
+		errs = append(errs, os.Remove(file))
+	}
+	return errors.Join(append(errs, err)...)
+}
+
+// evict drops a data dir's files from the page cache, which needs GNU dd but not root.
+func evict(dir string) func() error {
+	return func() error {
+		_, err := output("sh", "-c", `sync; for f in "$1"/member/*/*; do dd if="$f" iflag=nocache count=0 status=none; done`, "sh", dir)
+		return err
+	}
+}

@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"runtime"
+	"runtime/debug"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+)
+
+// version is set by the linker in a release.
+var version string
+
+func (a *app) versionCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "version",
+		Usage:       "print the build, and the etcd releases that it knows",
+		UsageText:   "etcdmend version [flags]",
+		Description: "Example:\n  etcdmend version",
+		Flags:       []cli.Flag{formatFlag()},
+		Action:      a.version,
+	}
+}
+
+type versionOutput struct {
+	Version  string `json:"version"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+	// Etcd has the newest known patch of each minor.
+	Etcd          []release.Version `json:"etcd"`
+	JournalFormat int               `json:"journal_format"`
+	ReportFormat  int               `json:"report_format"`
+}
+
+func (a *app) version(c *cli.Context) error {
+	if _, err := exactArgs(c); err != nil {
+		return err
+	}
+	v := versionOutput{version, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, release.Known(), rewrite.JournalFormat, datadir.SummaryFormat}
+	if build, ok := debug.ReadBuildInfo(); ok && v.Version == "" {
+		v.Version = build.Main.Version
+	}
+	if wantsJSON(c) {
+		return printJSON(a, v)
+	}
+	a.printf("etcdmend %s, built with %s for %s\n", v.Version, v.Go, v.Platform)
+	for _, newest := range v.Etcd {
+		a.printf("knows etcd %s\n", release.PatchRange{First: newest.Series(), Last: newest})
+	}
+	return nil
+}
