@@ -12,8 +12,9 @@ import (
 
 func (a *app) memberCommand() *cli.Command {
 	return &cli.Command{
-		Name:  "member",
-		Usage: "change the membership offline",
+		Name:        "member",
+		Usage:       "change the membership offline",
+		Description: "Example:\n  etcdmend member remove --dry-run 8e9e05c52164694d /var/lib/etcd",
 		Subcommands: []*cli.Command{{
 			Name:      "remove",
 			Usage:     "drop dead members after quorum is lost for good",

@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -69,7 +70,7 @@ func (p *logPicture) addReach(label string, index *uint64) {
 	case index == nil:
 		row.Note = "not seen"
 	case *index == 0:
-		row.Note = "none"
+		row.Note = "none in use"
 	case *index < p.First:
 		row.Note = fmt.Sprintf("%d, before the log", *index)
 	case *index > p.Last:
@@ -84,17 +85,16 @@ func (p *logPicture) addReach(label string, index *uint64) {
 
 func (p *logPicture) addBlockers(minor string, findings []Finding) {
 	row := lane{Label: "Blockers for " + minor}
-	var indexes []uint64
+	var indexes []string
 	for _, f := range findings {
 		// Damage has a lane of its own, whichever release it stops.
 		if f.Severity == verify.Error && f.Index != 0 && slices.Contains(f.Releases, minor) && !isDamage(f, findings) {
 			row.Bars = append(row.Bars, p.mark(f.Index, f.Index, inkBad, fmt.Sprintf("%s at %d", f.ID, f.Index)))
-			indexes = append(indexes, f.Index)
+			indexes = append(indexes, strconv.FormatUint(f.Index, 10))
 		}
 	}
 	if len(indexes) > 0 {
-		slices.Sort(indexes)
-		row.Note = "at " + strings.ReplaceAll(strings.Trim(fmt.Sprint(slices.Compact(indexes)), "[]"), " ", ", ")
+		row.Note = "at " + strings.Join(slices.Compact(indexes), ", ")
 		p.Lanes = append(p.Lanes, row)
 	}
 }

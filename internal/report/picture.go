@@ -4,13 +4,14 @@ package report
 type ink string
 
 const (
-	inkStrong ink = "strong"
-	inkMild   ink = "mild"
-	inkOther  ink = "other"
-	inkFaint  ink = "faint"
-	inkBlank  ink = "blank"
-	inkBad    ink = "bad"
-	inkWarn   ink = "warn"
+	inkStrong   ink = "strong"
+	inkMild     ink = "mild"
+	inkOther    ink = "other"
+	inkFaint    ink = "faint"
+	inkBlank    ink = "blank"
+	inkEstimate ink = "estimate"
+	inkBad      ink = "bad"
+	inkWarn     ink = "warn"
 )
 
 // bar is a stretch of a lane. Its place is in percent of the lane's width, so

@@ -29,6 +29,8 @@ type Report struct {
 	Findings []Finding `json:"findings"`
 	// Space is nil without a readable db.
 	Space *keyspace.Stats `json:"space"`
+	// SpaceIncomplete is set when damage hid a part of the db.
+	SpaceIncomplete bool `json:"space_incomplete"`
 
 	log *logPicture
 }
@@ -74,8 +76,7 @@ func Build(m *datadir.Member) (*Report, error) {
 	if m.Log != nil && m.Log.Last() > 0 {
 		r.log = drawLog(m.Log, r)
 	}
-	r.Space, err = measure(m)
-	return r, err
+	return r, r.measure(m)
 }
 
 // addFinding lists once what several releases, or package verify, have in common.
@@ -88,12 +89,14 @@ func (r *Report) addFinding(f verify.Finding, minor string) {
 	}
 }
 
-func measure(m *datadir.Member) (*keyspace.Stats, error) {
+func (r *Report) measure(m *datadir.Member) error {
 	store, err := keyspace.Open(m)
 	if _, broken := errors.AsType[*snapdb.MetaError](err); broken || errors.Is(err, keyspace.ErrNoBackend) {
-		return nil, nil // the findings say why
+		return nil // the findings say why
 	} else if err != nil {
-		return nil, err
+		return err
 	}
-	return store.Stats(rankingLength)
+	r.Space, err = store.Stats(rankingLength)
+	r.SpaceIncomplete = len(store.Skipped.Places) > 0
+	return err
 }

@@ -30,7 +30,7 @@ func drawSpace(s *keyspace.Stats) *spacePicture {
 		share{"free pages", s.FreeBytes, inkBlank},
 	)
 	estimate := func(label string, size int64) lane {
-		return lane{label, "about " + text.Size(size), stack(scale, share{"in all", size, inkFaint})}
+		return lane{label, "about " + text.Size(size), stack(scale, share{"in all", size, inkEstimate})}
 	}
 	p := &spacePicture{Legend: parts, Lanes: []lane{
 		{"The db now", text.Size(s.Size), parts},
