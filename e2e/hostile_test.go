@@ -131,6 +131,7 @@ func (h hostileMember) probes() map[string][]probe {
 		"report":          {plain("--output", "NEW.html", "DIR")},
 		"cluster":         {plain("DIR")},
 		"member remove":   {plain("--all-stopped", "--yes", h.absentVoter, "DIR")},
+		"version":         {plain()},
 		"completion bash": {plain()},
 		"completion zsh":  {plain()},
 		"completion fish": {plain()},
