@@ -5,6 +5,7 @@ import (
 	"archive/zip"
 	"bufio"
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/internal/progress"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
 
@@ -62,7 +64,7 @@ func (l *Layout) unpack() (err error) {
 	if l.unpacked, err = os.MkdirTemp("", "etcdmend-"); err != nil {
 		return err
 	}
-	u := unpacker{}
+	u := unpacker{maxSize: MaxUnpackedSize, maxZeroRun: MaxZeroRun, maxFiles: MaxArchiveFiles}
 	for archive, dest := l.Path, l.unpacked; ; {
 		if err := u.file(archive, dest); err != nil {
 			return fmt.Errorf("unpack %s: %w", l.Path, err)
@@ -113,6 +115,9 @@ func (l *Layout) findIn(dir string) (string, error) {
 }
 
 type unpacker struct {
+	maxSize, maxZeroRun int64
+	maxFiles            int
+
 	layers, files int
 	size          int64
 }
@@ -127,7 +132,7 @@ func (u *unpacker) file(path, dest string) error {
 	if head, _ := source.Peek(512); archiveKind(head) == zipFormat {
 		return u.zip(path, dest)
 	}
-	return u.stream(source, dest, strings.TrimSuffix(filepath.Base(path), ".gz"))
+	return u.stream(source, dest, cmp.Or(strings.TrimSuffix(filepath.Base(path), ".gz"), "content"))
 }
 
 func (u *unpacker) enterLayer() error {
@@ -201,13 +206,16 @@ func (u *unpacker) zip(path, dest string) error {
 
 // write extracts one file. Names cannot leave dest, and links are never made.
 func (u *unpacker) write(dest, name string, content io.Reader, claimed int64) error {
-	if u.files++; u.files > MaxArchiveFiles {
-		return fmt.Errorf("it has more than %d files", MaxArchiveFiles)
+	if u.files++; u.files > u.maxFiles {
+		return fmt.Errorf("it has more than %d files", u.maxFiles)
 	}
 	if err := u.admit(claimed); err != nil {
 		return err
 	}
-	path := filepath.Join(dest, filepath.Clean("/"+name))
+	if !filepath.IsLocal(strings.TrimLeft(name, "/")) {
+		return fmt.Errorf("its file %s would lie outside it", text.Word(name))
+	}
+	path := filepath.Join(dest, name)
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
@@ -222,8 +230,8 @@ func (u *unpacker) write(dest, name string, content io.Reader, claimed int64) er
 }
 
 func (u *unpacker) admit(size int64) error {
-	if size > MaxUnpackedSize-u.size {
-		return fmt.Errorf("it unpacks to more than the limit of %s", humanize.IBytes(MaxUnpackedSize))
+	if size > u.maxSize-u.size {
+		return fmt.Errorf("it unpacks to more than the limit of %s", humanize.IBytes(uint64(u.maxSize)))
 	}
 	return nil
 }
@@ -234,6 +242,7 @@ func (u *unpacker) copySparse(file *os.File, content io.Reader) error {
 	block, zeros := make([]byte, 64<<10), make([]byte, 64<<10)
 	for {
 		n, readErr := content.Read(block)
+		progress.Add(n)
 		if err := u.admit(int64(n)); err != nil {
 			return err
 		}
@@ -245,8 +254,8 @@ func (u *unpacker) copySparse(file *os.File, content io.Reader) error {
 		}
 		size, u.size = size+int64(n), u.size+int64(n)
 		switch {
-		case zeroRun > MaxZeroRun:
-			return fmt.Errorf("it has a run of more than %s of zeros, which no etcd file has", humanize.IBytes(MaxZeroRun))
+		case zeroRun > u.maxZeroRun:
+			return fmt.Errorf("it has a run of more than %s of zeros, which no etcd file has", humanize.IBytes(uint64(u.maxZeroRun)))
 		case errors.Is(readErr, io.EOF):
 			return file.Truncate(size)
 		case readErr != nil:
