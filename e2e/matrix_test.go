@@ -77,6 +77,9 @@ func runMatrix(t *testing.T, rows []row, targets []etcdtest.Release) {
 		t.Run(string(row.source)+" "+row.name, func(t *testing.T) {
 			t.Parallel()
 			s := row.make(t, row.source)
+			if !s.damaged {
+				requireSound(t, s.cluster)
+			}
 			// One after the other, since the copies have the same addresses.
 			for _, target := range targets {
 				t.Run(string(target), func(t *testing.T) {

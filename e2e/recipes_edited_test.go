@@ -98,6 +98,7 @@ func snapFilesMissingAfterPurge(t *testing.T, release etcdtest.Release) specimen
 	s := stopped(c)
 	must(t, os.Remove(memberFiles(t, m, "wal/*.wal")[0]))
 	removeSnapFiles(t, m)
+	s.damaged = true
 	return s
 }
 

@@ -65,12 +65,12 @@ func backUp(t *testing.T, release etcdtest.Release) (string, etcdtest.Data) {
 }
 
 // restore returns a cluster that has never run. etcdutl verifies the file's hash.
-func restore(t *testing.T, release etcdtest.Release, backup string) *etcdtest.Cluster {
+func restore(t *testing.T, release etcdtest.Release, backup string, flags ...string) *etcdtest.Cluster {
 	t.Helper()
 	c := etcdtest.New(t, 1)
 	m := c.Members[0]
-	release.Etcdutl(t, "snapshot", "restore", backup, "--data-dir", m.Dir, "--name", m.Name,
-		"--initial-cluster", m.Name+"="+m.PeerURL, "--initial-advertise-peer-urls", m.PeerURL)
+	release.Etcdutl(t, append([]string{"snapshot", "restore", backup, "--data-dir", m.Dir, "--name", m.Name,
+		"--initial-cluster", m.Name + "=" + m.PeerURL, "--initial-advertise-peer-urls", m.PeerURL}, flags...)...)
 	return c
 }
 

@@ -13,6 +13,8 @@ type specimen struct {
 
 	// hasV2Keys is set when there is more to lose than state shows.
 	hasV2Keys bool
+	// damaged is set when the release that made the files cannot start on them either.
+	damaged bool
 	// mayHang is set when a release may wait for a quorum instead of dying.
 	mayHang bool
 }

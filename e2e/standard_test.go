@@ -28,7 +28,9 @@ func holdToStandard(t *testing.T, s specimen, target etcdtest.Release) bool {
 		flags = append(flags, followRemedy(t, m, target)...)
 	}
 	requireOK(t, mended, target, flags...)
+	requireSound(t, mended)
 	servesTwice(t, mended, s.state, target, flags...)
+	requireSound(t, mended)
 	return false
 }
 

@@ -177,7 +177,7 @@ func (c *backendChecker) checkFreelist(db *snapdb.DB, survey *snapdb.Survey) {
 		bad(Dies, "invalid freelist page", "The stored freelist, page %d, %s. The keys do not depend on it.", list.Page, list.Unreadable)
 	}
 	for _, id := range list.InUse {
-		bad(RunsWrong, "", "Page %d is on the freelist but is in use. A later write would overwrite it, or panic with \"already freed\".", id)
+		bad(Dies, "", "Page %d is on the freelist but is in use. etcd would write over it, and crash at start or later.", id)
 	}
 	for _, id := range list.Repeated {
 		bad(RunsWrong, "", "Page %d is on the freelist twice. Later writes would overwrite each other.", id)
@@ -186,7 +186,7 @@ func (c *backendChecker) checkFreelist(db *snapdb.DB, survey *snapdb.Survey) {
 		bad(RunsWrong, "", "The freelist has page %d, which cannot be free.", id)
 	}
 	if list.Leaked > 0 && list.Unreadable == "" && survey.DamageCount == 0 {
-		f := c.finding(DBLeakedPages, db.Offset(list.Page), "Neither the tree nor the freelist has %s of the file.", text.Count(list.Leaked, "page"))
+		f := c.finding(DBLeakedPages, db.Offset(list.Page), "The file has %s in neither the tree nor the freelist.", text.Count(list.Leaked, "page"))
 		f.Remedy = "A defragmentation gives the space back."
 		c.warn(f)
 	}
@@ -229,7 +229,7 @@ func (c *backendChecker) checkState() {
 			f.EtcdSays, f.Remedy = "database space exceeded", "Start etcd, then `etcdctl compact`, `etcdctl defrag` and `etcdctl alarm disarm`."
 			c.warn(f)
 		} else {
-			f.Message += " The members' data differed, and etcd refuses requests."
+			f.Message += " The members' data differed, and etcd refuses writes."
 			f.EtcdSays, f.Remedy = "corrupt cluster", "Replace the member that differs, then `etcdctl alarm disarm`."
 			c.fail(RunsWrong, f)
 		}

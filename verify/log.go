@@ -3,10 +3,12 @@ package verify
 import (
 	"fmt"
 	"math"
+	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/internal/wire"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -30,12 +32,24 @@ func (c *checker) checkLog() {
 		}
 		f := c.at(WALBadEntry, e.Position, "Entry %d passes its CRC, but no release can apply it: %s.", e.Index, e.Reason)
 		if f.Index, f.Term = e.Index, e.Term; e.Index > c.start.Index {
+			f.EtcdSays = c.saysOfBadEntry(e.Reason)
 			c.fail(Dies, f)
 			continue
 		}
 		f.Remedy = "Nothing to do: it lies before the snapshot, so etcd does not replay it."
 		c.warn(f)
 	}
+}
+
+// saysOfBadEntry is empty for an entry that decodes, since etcd then fails in many ways.
+func (c *checker) saysOfBadEntry(reason string) string {
+	switch {
+	case !strings.Contains(reason, wire.ErrMalformed.Error()):
+		return ""
+	case c.rules.V2 == release.V2Dropped:
+		return "failed to unmarshal raft entry"
+	}
+	return "unmarshal should never fail"
 }
 
 func (c *checker) checkFault(fault *wal.Fault) {
@@ -53,6 +67,7 @@ func (c *checker) checkFault(fault *wal.Fault) {
 		f.EtcdSays, replayed = saysCRCMismatch, true
 	case wal.EmptySegment:
 		f = c.at(WALEmptySegment, fault.Position, "This segment has no records, but etcd gives each one a header. %s", c.loss(fault))
+		f.Index = fault.Before + 1
 		c.fail(RunsWrong, f)
 		return
 	case wal.SequenceGap:
@@ -175,11 +190,16 @@ func (c *checker) loss(fault *wal.Fault) string {
 
 func (c *checker) standing(index uint64) string {
 	applied, commit := c.start.Backend.ConsistentIndex, c.Log.State.Commit
+	// Not the start's snapshot, since the damage may hide newer records from etcd.
+	var snapshot uint64
+	for _, record := range c.Log.CommittedSnapshots() {
+		snapshot = max(snapshot, record.Index)
+	}
 	switch {
-	case index <= c.start.Index:
-		return fmt.Sprintf("before the snapshot at %d", c.start.Index)
+	case index <= snapshot:
+		return fmt.Sprintf("before the snapshot at %d", snapshot)
 	case index <= applied:
-		return fmt.Sprintf("after the snapshot at %d but already in the db (consistent index %d)", c.start.Index, applied)
+		return fmt.Sprintf("after the snapshot at %d but already in the db (consistent index %d)", snapshot, applied)
 	case index <= commit:
 		return fmt.Sprintf("committed (commit %d) but not all in the db (consistent index %d)", commit, applied)
 	}

@@ -28,6 +28,7 @@ func (c *checker) checkSnapFiles() {
 		case file.V2 == nil:
 			f.ID, f.Index, f.Message = SnapBadStore, file.Index, fmt.Sprintf("The snapshot's content is unsound: %v.", file.Err)
 			if file == c.start.Snap || c.Form != datadir.Directory {
+				f.EtcdSays = "failed to recover from snapshot"
 				c.fail(Dies, f)
 				continue
 			}

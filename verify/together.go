@@ -136,8 +136,7 @@ func (c *checker) checkIdentity(backend *datadir.Backend) {
 	cluster := c.ClusterAt(c.Log.Last())
 	switch {
 	case c.fromOtherCluster(backend, cluster):
-		c.fail(RunsWrong, Finding{ID: DBOtherCluster, File: backend.Path, Message: fmt.Sprintf(
-			"The db lists %s, and none of them is this member, %s, or known to its log. It comes from another cluster.", backend.Roster.ConfState(), c.ID())})
+		c.failForOtherCluster(backend)
 	case cluster.Roster.Removed[c.ID()]:
 		c.fail(Dies, Finding{
 			ID: MemberRemoved, EtcdSays: "the member has been permanently removed from the cluster",
@@ -145,10 +144,39 @@ func (c *checker) checkIdentity(backend *datadir.Backend) {
 			Remedy:  "Move the data dir aside and add the host again with `etcdctl member add`. If this is the last copy of the data, restore from its db.",
 		})
 	case cluster.Unsettled != "" && len(c.findings.Errors()) == 0:
-		c.fail(RunsWrong, Finding{
+		effect := RunsWrong
+		if c.rules.VotersFromBackend && zombiesBlockQuorum(backend) {
+			effect = Hangs
+		}
+		c.fail(effect, Finding{
 			ID: MembersUnsettled, Message: "The files disagree on who votes: " + cluster.Unsettled + ".",
 			Remedy: "Compare with `etcdctl member list` on a healthy member. " + replaceMember,
 		})
+	}
+}
+
+// zombiesBlockQuorum reports whether the db's rows have no majority without
+// voters that its own record of raft's configuration lacks.
+func zombiesBlockQuorum(backend *datadir.Backend) bool {
+	if backend.ConfState == nil {
+		return false
+	}
+	voters := backend.Roster.ConfState().Voters
+	zombies := slices.DeleteFunc(slices.Clone(voters), backend.ConfState.Has)
+	return len(voters)-len(zombies) <= len(voters)/2
+}
+
+func (c *checker) failForOtherCluster(backend *datadir.Backend) {
+	f := Finding{ID: DBOtherCluster, File: backend.Path, Message: fmt.Sprintf(
+		"The db lists %s, and none of them is this member, %s, or known to its log. It comes from another cluster.", backend.Roster.ConfState(), c.ID())}
+	switch {
+	case c.rules.VotersFromBackend:
+		c.fail(Hangs, f)
+	case c.rules.State == release.Backend:
+		f.EtcdSays = "failed to update; member unknown"
+		c.fail(Dies, f)
+	default:
+		c.fail(RunsWrong, f)
 	}
 }
 
