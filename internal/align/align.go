@@ -122,6 +122,8 @@ func readChunk(log *wal.Log, from, to uint64) (logged []loggedEntry, err error) 
 		switch e.Decode(raw); e.Kind {
 		case entries.Put, entries.DeleteRange, entries.Txn, entries.LeaseRevoke, entries.LeaseGrant, alarmKind, authDisableKind:
 			logged = append(logged, loggedEntry{e.Index, e.Kind, e.Request()})
+		case entries.Unknown: // it may have been a write when it was applied
+			logged = append(logged, loggedEntry{index: e.Index, kind: e.Kind})
 		default:
 		}
 	}
