@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"bytes"
 	"hash/crc32"
 	"io"
 )
@@ -69,7 +70,12 @@ func locateBit(difference uint32, size int) (at int, mask byte, ok bool) {
 func soundWith(segment io.ReaderAt, size int64, from Record) (Record, bool) {
 	scanner := NewScanner(segment, size)
 	scanner.seek(from.Offset, from.Seed)
-	if _, ok := plausibleFrame(scanner.win.at(from.Offset, wordSize+maxHeaderSize)); !ok || !scanner.Next() || scanner.record.Damage != Sound {
+	head := scanner.win.at(from.Offset, wordSize+maxHeaderSize)
+	// A CRC of zero would also read as empty data, but etcd never leaves the CRC out before data.
+	if _, ok := plausibleFrame(head); !ok || bytes.HasPrefix(head[min(wordSize+2, len(head)):], []byte{dataTag}) {
+		return Record{}, false
+	}
+	if !scanner.Next() || scanner.record.Damage != Sound {
 		return Record{}, false
 	}
 	record := scanner.record
