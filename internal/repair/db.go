@@ -21,6 +21,16 @@ func concernsDB(f verify.Finding) bool {
 	return strings.HasPrefix(string(f.ID), "db.") && callsForRepair(f)
 }
 
+// correctMemberRows edits rows that differ from raft's members. Unlike a
+// rebuild, that needs no base and no old entries.
+func (j *job) correctMemberRows() error {
+	beyondRows := func(f verify.Finding) bool { return concernsDB(f) && f.ID != verify.DBRowDiffers }
+	if !j.findings.Has(verify.MembersDiffer) || slices.ContainsFunc(j.findings, beyondRows) {
+		return nil
+	}
+	return j.stoppedBy(j.snapshotAt(j.Current().Backend.ConsistentIndex, nil))
+}
+
 // rebuildDB puts the newest base that can be proved in place of the db, and
 // replays the log over it. Rolling the db back breaks none of raft's promises,
 // so long as the log has every entry after it.
@@ -28,7 +38,7 @@ func (j *job) rebuildDB() error {
 	if !slices.ContainsFunc(j.findings, concernsDB) {
 		return nil
 	}
-	if old := j.Backend; old != nil && !old.Partial && old.ConsistentIndex > j.Log.Last() && len(j.Log.Faults) > 0 {
+	if old := j.Backend; old != nil && old.ConsistentIndex > j.Log.Last() && !j.findings.Has(verify.DBOtherCluster) {
 		j.obstacles = append(j.obstacles, fmt.Sprintf("the db has applied up to index %d, and no base can reach that, as the log ends at %d", old.ConsistentIndex, j.Log.Last()))
 		return nil
 	}
@@ -87,16 +97,34 @@ func (j *job) rebuildFrom(base Base) (err error) {
 		steps = append(steps, rewrite.Step{Op: rewrite.Remove, File: rewrite.SnapFile(start.Backend.Path), What: "a damaged db that came with a leader's snapshot"})
 	}
 	behind := base.Backend != j.Backend || base.ConsistentIndex < j.Current().Index
-	if err := j.Apply(steps...); err != nil {
+	if err := j.apply(steps...); err != nil || !behind {
 		return err
 	}
-	if !behind {
-		return j.examine()
+	return j.stoppedBy(j.catchUp())
+}
+
+// catchUp replays the log over a base. If some entry can only be judged by etcd,
+// it goes no further than the snapshot, after which etcd applies the log itself.
+func (j *job) catchUp() error {
+	committed, start := min(j.Committed(), j.Log.Last()), j.Current()
+	err := j.snapshotAt(committed, followClusterVersion)
+	needed := max(start.Index, start.Backend.ConsistentIndex)
+	if reasonOf(err) == "" || needed >= committed {
+		return err
 	}
-	return j.snapshotAt(min(j.Committed(), j.Log.Last()), func(s *forcesnap.Snapshot) {
-		// A running etcd keeps its storage version at the cluster's.
-		if s.Rows.StorageVersion = s.Rows.ClusterVersion; !s.Rows.ClusterVersion.AtLeast(release.V(6, 0)) {
-			s.Rows.StorageVersion = release.Version{}
+	if start.Backend.ConsistentIndex < needed {
+		if err := j.snapshotAt(needed, followClusterVersion); err != nil {
+			return err
 		}
-	})
+	}
+	j.notes = append(j.notes, fmt.Sprintf("The entries after %d are left for etcd to apply. Start the release that last ran, %s, as another might judge them differently.",
+		needed, j.LastRelease().Short()))
+	return nil
+}
+
+// followClusterVersion sets the storage version as a running etcd does.
+func followClusterVersion(s *forcesnap.Snapshot) {
+	if s.Rows.StorageVersion = s.Rows.ClusterVersion; !s.Rows.ClusterVersion.AtLeast(release.V(6, 0)) {
+		s.Rows.StorageVersion = release.Version{}
+	}
 }

@@ -31,7 +31,7 @@ func (j *job) snapshotPast() error {
 	if !slices.ContainsFunc(j.findings, needed) || slices.ContainsFunc(j.findings.Errors(), concernsDB) {
 		return nil
 	}
-	return j.snapshotAt(j.Current().Backend.ConsistentIndex, nil)
+	return j.stoppedBy(j.snapshotAt(j.Current().Backend.ConsistentIndex, nil))
 }
 
 func (j *job) removeBrokenSnaps() error {
@@ -48,23 +48,23 @@ func (j *job) removeBrokenSnaps() error {
 }
 
 // snapshotAt forces a snapshot in the draft, and drops the damaged segments
-// before it. Where that cannot be done without loss, it notes why.
+// before it. Where that cannot be done without loss, it refuses.
 func (j *job) snapshotAt(index uint64, adjust func(*forcesnap.Snapshot)) (err error) {
 	var forced rewrite.Plan
 	defer func() { err = errors.Join(err, forced.Scratch.Remove()) }()
 	drop, err := j.damagedSegments(index)
-	var snapshot *forcesnap.Snapshot
-	if err == nil {
-		snapshot, err = forcesnap.New(j.Member, index)
-	}
-	if err == nil {
-		if snapshot.DropSegments = drop; adjust != nil {
-			adjust(snapshot)
-		}
-		err = snapshot.AddTo(&forced)
-	}
 	if err != nil {
-		return errors.Join(j.stoppedBy(err), j.examine())
+		return err
+	}
+	snapshot, err := forcesnap.New(j.Member, index)
+	if err != nil {
+		return err
+	}
+	if snapshot.DropSegments = drop; adjust != nil {
+		adjust(snapshot)
+	}
+	if err := snapshot.AddTo(&forced); err != nil {
+		return err
 	}
 	return j.apply(forced.Steps...)
 }

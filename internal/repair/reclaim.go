@@ -10,7 +10,12 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/forcesnap"
+	"github.com/etcdmend/etcdmend/internal/replay"
 	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -37,38 +42,55 @@ func (j *job) reclaim() error {
 // compactAndDisarm does it through the log, as a sole voter may: it is its own
 // quorum. A later replay of the log then gives the same db.
 func (j *job) compactAndDisarm() error {
-	obstacles := len(j.obstacles)
-	if last := j.Log.Last(); j.Current().Backend.ConsistentIndex < last {
-		if err := j.snapshotAt(last, nil); err != nil {
-			return err
-		}
+	state, err := j.finalState()
+	if err != nil {
+		return err
 	}
 	var requests []*etcdserverpb.InternalRaftRequest
-	state := j.Current().Backend.State
 	if state.Revision > max(state.Compacted(), 1) {
 		requests = append(requests, &etcdserverpb.InternalRaftRequest{Compaction: &etcdserverpb.CompactionRequest{Revision: state.Revision}})
-		j.notes = append(j.notes, fmt.Sprintf("This compacts to revision %d: every key keeps its value, but all earlier history is dropped.", state.Revision))
+		j.notes = append(j.notes, fmt.Sprintf("This compacts to revision %d: every key keeps its value, but the history before that is dropped.", state.Revision))
 	}
 	for _, alarm := range state.Alarms {
-		if alarm.Type == etcdserverpb.AlarmType_NOSPACE.String() {
-			requests = append(requests, &etcdserverpb.InternalRaftRequest{Alarm: &etcdserverpb.AlarmRequest{
-				Action: etcdserverpb.AlarmRequest_DEACTIVATE, MemberID: uint64(alarm.Member), Alarm: etcdserverpb.AlarmType_NOSPACE,
-			}})
-			j.notes = append(j.notes, "It clears the NOSPACE alarm.")
+		if alarm.Type != etcdserverpb.AlarmType_NOSPACE.String() {
+			continue
 		}
+		requests = append(requests, &etcdserverpb.InternalRaftRequest{Alarm: &etcdserverpb.AlarmRequest{
+			Action: etcdserverpb.AlarmRequest_DEACTIVATE, MemberID: uint64(alarm.Member), Alarm: etcdserverpb.AlarmType_NOSPACE,
+		}})
+		j.notes = append(j.notes, fmt.Sprintf("It clears the NOSPACE alarm of member %s.", alarm.Member))
 	}
-	if len(j.obstacles) == obstacles && len(requests) > 0 {
-		if err := j.commit(requests); err != nil {
-			return err
-		}
-		if err := j.snapshotAt(j.Log.Last(), nil); err != nil {
-			return err
-		}
+	if len(requests) == 0 {
+		return nil
 	}
-	if len(j.obstacles) > obstacles {
-		return rewrite.Refuse("nothing was changed, as the db cannot be compacted: %s", j.obstacles[obstacles])
+	if err := j.commit(requests); err != nil {
+		return err
 	}
-	return nil
+	return j.snapshotAt(j.Log.Last(), nil)
+}
+
+// finalState returns the db's revision and alarms once the whole log is applied.
+func (j *job) finalState() (_ *snapdb.State, err error) {
+	backend := j.Current().Backend
+	if backend.ConsistentIndex >= j.Log.Last() {
+		return backend.State, nil
+	}
+	scratch, err := rewrite.NewScratch(backend.DB, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, scratch.Remove()) }()
+	err = replay.Range(scratch.Path, backend.ClusterVersion, j.Log, backend.ConsistentIndex, j.Log.Last())
+	if uncertain, ok := errors.AsType[*replay.Uncertain](err); ok {
+		return nil, rewrite.Refuse("%v. %s", uncertain, forcesnap.LetEtcdApply(j.Member))
+	} else if err != nil {
+		return nil, err
+	}
+	applied, err := datadir.OpenBackend(scratch.Path)
+	if err != nil {
+		return nil, err
+	}
+	return applied.State, applied.DB.Close()
 }
 
 // commit appends requests to the log, as if this member had won a new term and
@@ -92,7 +114,7 @@ func (j *job) commit(requests []*etcdserverpb.InternalRaftRequest) error {
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	step := rewrite.PutCopy(rewrite.WALFile(last.Path), "log the compaction and the end of the alarm", last.Path, last.End)
+	step := rewrite.PutCopy(rewrite.WALFile(last.Path), "append "+text.Count(len(requests), "request"), last.Path, last.End)
 	copyOld := step.Content
 	step.Content = func(w io.Writer) error {
 		if err := copyOld(w); err != nil {

@@ -9,14 +9,11 @@ package repair
 
 import (
 	"errors"
-	"fmt"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/rewrite"
-	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/verify"
 )
 
@@ -47,6 +44,8 @@ func Plan(m *datadir.Member, options Options) (_ *rewrite.Plan, err error) {
 	case !slices.ContainsFunc(report.Findings, callsForRepair) && !options.Reclaim:
 		plan.Notes = []string{"The files are sound."}
 		return plan, nil
+	case report.Findings.Has(verify.DirProxy):
+		return nil, rewrite.Refuse("nothing was changed: etcd does not start beside %s. Move that folder out of the data dir, and run this again", filepath.Join(m.Root, "proxy"))
 	case m.Log == nil || m.Log.Metadata == nil && len(m.Log.Faults) == 0:
 		return nil, refusal(m, report.Findings, []string{"there is no WAL; if etcd runs with --wal-dir, give the same here"})
 	}
@@ -58,16 +57,12 @@ func Plan(m *datadir.Member, options Options) (_ *rewrite.Plan, err error) {
 	// From here on the plan goes back even with an error, for its scratch to be removed.
 	plan.Scratch = draft.Scratch
 	j := &job{Draft: draft, Options: options, findings: report.Findings}
-	for _, remedy := range []func() error{j.mendRecords, j.rebuildDB, j.cutTornTail, j.snapshotPast, j.reclaim} {
+	for _, remedy := range []func() error{j.mendRecords, j.correctMemberRows, j.rebuildDB, j.cutTornTail, j.snapshotPast, j.reclaim} {
 		if err := remedy(); err != nil {
 			return plan, err
 		}
 	}
-	// A draft has only the member's files, so what lies beside them is as it was.
-	if left := j.findings.Errors(); len(left) > 0 || report.Findings.Has(verify.DirProxy) {
-		if len(left) == 0 {
-			left = report.Findings
-		}
+	if left := j.findings.Errors(); len(left) > 0 {
 		return plan, refusal(m, left, j.obstacles)
 	}
 	if plan.Steps, plan.Notes = draft.Steps, append(j.notes, j.obstacles...); len(plan.Steps) > 0 {
@@ -107,13 +102,24 @@ func (j *job) examine() error {
 	return err
 }
 
+// reasonOf returns the reason of a refusal, or "" for any other outcome.
+func reasonOf(err error) string {
+	if refused, ok := errors.AsType[*rewrite.Refusal](err); ok {
+		return refused.Reason
+	}
+	return ""
+}
+
 // stoppedBy keeps a refusal as the reason that one remedy did not apply.
 func (j *job) stoppedBy(err error) error {
-	if refused := new(rewrite.Refusal); errors.As(err, &refused) {
-		j.obstacles = append(j.obstacles, refused.Reason)
-		return nil
+	reason := reasonOf(err)
+	if reason == "" {
+		return err
 	}
-	return err
+	if !slices.Contains(j.obstacles, reason) {
+		j.obstacles = append(j.obstacles, reason)
+	}
+	return nil
 }
 
 func (j *job) mendRecords() error {
@@ -122,25 +128,4 @@ func (j *job) mendRecords() error {
 		return err
 	}
 	return j.examine()
-}
-
-func refusal(m *datadir.Member, findings verify.Findings, obstacles []string) error {
-	var reason strings.Builder
-	reason.WriteString("nothing was changed, as there is no repair without loss.")
-	if faults := findings.Errors(); len(faults) > 0 {
-		fmt.Fprintf(&reason, "\n  %s: %s", faults[0].ID, text.Line(faults[0].Message))
-	}
-	for _, obstacle := range obstacles {
-		fmt.Fprintf(&reason, "\n  - %s", text.Line(obstacle))
-	}
-	if cluster := m.ClusterAt(m.Committed()); m.Log != nil && len(cluster.Others(m.ID())) > 0 {
-		self := cluster.Roster.Members[m.ID()]
-		fmt.Fprintf(&reason, "\nIf the other members have quorum, replace this one:\n  etcdctl member remove %s\n  mv %s %s\n  etcdctl member add %s --peer-urls=%s\n"+
-			"and start it with --initial-cluster-state=existing. Otherwise save", m.ID(), text.Shell(m.Root), text.Shell(filepath.Clean(m.Root)+".damaged"),
-			text.Shell(self.Name), text.Shell(strings.Join(self.PeerURLs, ",")))
-	} else {
-		reason.WriteString("\nA backup may help: see --from. Otherwise save")
-	}
-	fmt.Fprintf(&reason, " what is left as a backup, to restore a new cluster from:\n  %s", text.Command(append([]string{"recover", "--output", "recovered.db"}, m.Args()...)...))
-	return &rewrite.Refusal{Reason: reason.String(), Lines: true}
 }

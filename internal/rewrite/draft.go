@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/disk"
@@ -135,11 +134,17 @@ func (s Step) withRows(rows []Row) Step {
 	return s
 }
 
-// record folds a step into any earlier one on the same file.
+// record folds a step into any earlier one on the same file. It takes that one's
+// place, since the steps in between count on the file. Only a removal goes last,
+// and a db with new rows, which counts on the log as it is now.
 func (d *Draft) record(step Step) error {
+	place := len(d.Steps)
 	if i := slices.IndexFunc(d.Steps, func(s Step) bool { return s.File == step.File }); i >= 0 {
+		if place--; step.Op != Remove && step.Rows == nil {
+			place = i
+		}
 		if earlier := d.Steps[i]; step.Op != Remove && earlier.Op != Remove {
-			step.Op, step.What = Put, strings.Join([]string{earlier.What, step.What}, "; then ")
+			step.Op, step.What = Put, earlier.What+"; then "+step.What
 		}
 		d.Steps = slices.Delete(d.Steps, i, i+1)
 	}
@@ -151,7 +156,7 @@ func (d *Draft) record(step Step) error {
 		step = PutCopy(step.File, step.What, d.path(step.File), info.Size())
 	}
 	if step.Op != Remove || d.original[step.File] {
-		d.Steps = append(d.Steps, step)
+		d.Steps = slices.Insert(d.Steps, place, step)
 	}
 	return nil
 }

@@ -36,7 +36,7 @@ func openSite(path, walDir string, request *Request) (_ *site, err error) {
 		return nil, fmt.Errorf("%s is a member's own db; give its data dir, %s", path, root)
 	}
 	if layout.Form != datadir.Directory {
-		return nil, fmt.Errorf("%s is not a whole data dir, with its member/snap and member/wal; a backup is never changed in place (see `downgrade --output`)", path)
+		return nil, fmt.Errorf("%s is not a whole data dir, with its member/snap and member/wal; a backup is never changed in place (see `downgrade --output` and `recover`)", path)
 	}
 	s := &site{files: files{request.Hook}}
 	defer func() {
