@@ -12,9 +12,10 @@ import (
 )
 
 const (
-	exitFine    = 0
-	exitProblem = 1
-	exitRunning = 3
+	exitFine      = 0
+	exitProblem   = 1
+	exitCannotRun = 2
+	exitRunning   = 3
 )
 
 // result is what one command did.

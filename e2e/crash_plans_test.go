@@ -21,6 +21,10 @@ type crashPlan struct {
 	command  []string
 	// shows are words of the printed plan, which prove that it is of this kind.
 	shows string
+	// damaged is set when no release serves until enough of the plan is done.
+	damaged bool
+	// compacts is set when the history may be gone, though the keys stay.
+	compacts bool
 	// onceChanged, if set, must hold whenever etcd's files differ from the original.
 	onceChanged func(t *testing.T, dir string)
 }
@@ -47,6 +51,7 @@ var (
 		editPlan, replayPlan, pendingPlan, dropV2Plan,
 		downgradePlan("snapshot at the consistent index", snapshotAtConsistentIndex, etcdtest.V37, etcdtest.V35, "edit snap/db"),
 		downgradePlan("torn tail", tornLastWrite, etcdtest.V37, etcdtest.V36, "cut the torn write"),
+		replacedDBPlan, droppedSegmentsPlan, reclaimPlan,
 	}
 )
 

@@ -111,7 +111,7 @@ func recordWrites(t *testing.T, dir string, args ...string) (writes []diskWrite)
 }
 
 // contents has a digest of each file that etcd reads, by name. That of the db
-// is of its rows, since bbolt never comes back to the same bytes.
+// is of its rows, since bbolt never comes back to the same bytes, unless it is damaged.
 type contents map[string]string
 
 func memberContents(t *testing.T, dir string) contents {
@@ -121,7 +121,7 @@ func memberContents(t *testing.T, dir string) contents {
 	must(t, err)
 	for _, path := range paths {
 		switch name := filepath.Base(path); {
-		case name == "db":
+		case name == "db" && hasSoundPages(t, path):
 			found[name] = digestRows(t, path)
 		case !strings.HasSuffix(name, stagedSuffix):
 			content, err := os.ReadFile(path)
@@ -130,6 +130,18 @@ func memberContents(t *testing.T, dir string) contents {
 		}
 	}
 	return found
+}
+
+func hasSoundPages(t *testing.T, path string) bool {
+	t.Helper()
+	db, err := snapdb.Open(path)
+	if err != nil {
+		return false
+	}
+	defer db.Close()
+	survey, err := db.Survey(func(snapdb.Bucket, *snapdb.Item) error { return nil })
+	must(t, err)
+	return survey.DamageCount == 0
 }
 
 func digestRows(t *testing.T, path string) string {

@@ -94,6 +94,10 @@ func (c *crashTrial) requireServed(t *testing.T, dir string) {
 		c.serveCopy(t, dir, c.plan.to)
 	} else if cmp.Equal(memberContents(t, dir), c.change.result) {
 		t.Fatalf("the change is finished, but %s", r)
+	} else if c.plan.damaged && r.Verdict != verdictBlocked {
+		t.Fatalf("etcd would start on a half-made repair: %s", r)
+	} else if c.plan.damaged {
+		return
 	}
 	overtaken := c.serveCopy(t, dir, c.plan.from)
 
@@ -109,7 +113,12 @@ func (c *crashTrial) serveCopy(t *testing.T, dir string, release etcdtest.Releas
 	t.Helper()
 	m := etcdtest.Open(t, etcdtest.Copy(t, dir))
 	m.Start(release)
-	requireState(t, alone(m), c.state)
+	want := c.state
+	if c.plan.compacts {
+		got := m.State()
+		want.Hash, want.CompactRevision = got.Hash, got.CompactRevision
+	}
+	requireState(t, alone(m), want)
 	m.Kill()
 	return m.Dir
 }
