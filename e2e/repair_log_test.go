@@ -39,6 +39,19 @@ func TestRepairLargeRecord(t *testing.T) {
 	requireContents(t, unapplied.Path, sound, result{})
 }
 
+func TestRepairNeedsTheIDsFromSomeSegment(t *testing.T) {
+	t.Parallel()
+	d := damage.Copy(t, "3.6")
+	d.Zero(damage.Place{File: d.Segments()[0]}, sectorSize)
+	mustRefuseRepair(t, d.Path, "IDs of the member and its cluster are lost")
+	requireSameKeys(t, d.DB, mustRecover(t, d.Path).Output)
+
+	d = damage.Copy(t, "3.6")
+	d.Zero(damage.Place{File: d.Split(d.Last)[0]}, sectorSize)
+	mustRepair(t, d.Path, showsDropped)
+	requireServes(t, d.Path, etcdtest.V36, undamagedState(t, etcdtest.V36))
+}
+
 // zeroEntries clears the frames of some entries, and all records between them.
 func zeroEntries(d *damage.Dir, first, last uint64) {
 	start, end := d.Entry(first), d.Entry(last)

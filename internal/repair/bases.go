@@ -67,6 +67,8 @@ func (b Base) Prove(m *datadir.Member) error {
 			return b.unfit("the log does not go back to the cluster's birth")
 		case m.Restored():
 			return b.unfit("the cluster was restored from a backup, whose data is not in the log")
+		case len(m.Log.Faults) > 0 && m.Log.Faults[0].Before <= m.Log.Terms()[0].Last && m.Log.Faults[0].Before < m.Log.Last():
+			return b.unfit("the start of the log is damaged, and that is where a restore from a backup would show")
 		}
 		return nil
 	}
@@ -108,4 +110,23 @@ func (b Base) proveAgainstLog(m *datadir.Member) error {
 		return b.unfit("the log has no write at or below its index, %d, to show that it belongs to this cluster's history", b.ConsistentIndex)
 	}
 	return nil
+}
+
+// AppliedByDB returns how far the member's own db had come, even if it must be
+// carved to tell. No rebuild may end short of that.
+func AppliedByDB(m *datadir.Member) uint64 {
+	own := m.Current().Backend
+	if own.ConsistentIndex > 0 || !own.Partial {
+		return own.ConsistentIndex
+	}
+	carved, err := snapdb.Carve(own.Path)
+	if err != nil {
+		return 0 // it shows nothing
+	}
+	defer carved.Close()
+	state, err := carved.ReadState()
+	if err != nil {
+		return 0
+	}
+	return state.ConsistentIndex
 }

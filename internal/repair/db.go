@@ -38,8 +38,8 @@ func (j *job) rebuildDB() error {
 	if !slices.ContainsFunc(j.findings, concernsDB) {
 		return nil
 	}
-	if old := j.Backend; old != nil && old.ConsistentIndex > j.Log.Last() && !j.findings.Has(verify.DBOtherCluster) {
-		j.obstacles = append(j.obstacles, fmt.Sprintf("the db has applied up to index %d, and no base can reach that, as the log ends at %d", old.ConsistentIndex, j.Log.Last()))
+	if applied := AppliedByDB(j.Member); applied > j.Log.Last() && !j.findings.Has(verify.DBOtherCluster) {
+		j.obstacles = append(j.obstacles, fmt.Sprintf("the db has applied up to index %d, and no base can reach that, as the log ends at %d", applied, j.Log.Last()))
 		return nil
 	}
 	bases, err := Bases(j.Member, j.From)

@@ -73,6 +73,9 @@ func (j *job) snapshotAt(index uint64, adjust func(*forcesnap.Snapshot)) (err er
 // faults. It refuses unless a snapshot at index makes up for all that was lost.
 func (j *job) damagedSegments(index uint64) (count int, err error) {
 	log := j.Log
+	if log.Metadata == nil {
+		return 0, rewrite.Refuse("the IDs of the member and its cluster are lost, as only the start of a segment has them")
+	}
 	if commit := log.HighestState.Commit; commit > max(log.Last(), index) {
 		return 0, rewrite.Refuse("the log has lost committed entries: its commit is %d, but it ends at %d", commit, log.Last())
 	}

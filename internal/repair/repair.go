@@ -61,6 +61,10 @@ func Plan(m *datadir.Member, options Options) (_ *rewrite.Plan, err error) {
 		if err := remedy(); err != nil {
 			return plan, err
 		}
+		// Any snapshot would remove this evidence, and bring no entry back.
+		if j.findings.Has(verify.SnapAheadOfLog) {
+			break
+		}
 	}
 	if left := j.findings.Errors(); len(left) > 0 {
 		return plan, refusal(m, left, j.obstacles)
