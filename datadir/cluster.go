@@ -52,10 +52,11 @@ func (m *Member) ClusterAt(index uint64) Cluster {
 	// Without a log, the backend alone is newer than any snapshot.
 	traceable := m.Log != nil && m.Log.Reach(from) >= min(applied, m.Log.Last())
 	if traceable || !usable {
+		from = t.passLostSnapshots(from, index, usable)
 		t.advance(from, applied)
 	}
 	if usable && (rules.VotersFromBackend || !traceable) {
-		t.fromBackend(start.Index, traceable)
+		t.fromBackend(max(start.Index, m.lastRecordedIndex()), traceable)
 	} else {
 		t.settle(usable)
 	}

@@ -188,5 +188,10 @@ func (m *Member) restoredAt() uint64 {
 			return record.Index
 		}
 	}
+	for _, file := range m.SnapFiles { // in case that record is damaged
+		if file.Snap != nil && file.Index > 0 && file.Term == 1 {
+			return file.Index
+		}
+	}
 	return 0
 }

@@ -30,7 +30,7 @@ func (c *deepChecker) checkVersions() {
 		return
 	}
 	cluster, storage := c.backend.ClusterVersion, c.backend.StorageVersion
-	if !cluster.IsZero() && !slices.Contains(had, cluster) {
+	if !cluster.IsZero() && !slices.Contains(had, cluster) && len(c.LostForcedSnapshots()) == 0 {
 		c.rowDiffers(0, "The db has cluster version %s, which neither the log nor a snapshot has.", cluster)
 	}
 	// 3.5 keeps any storage version that it finds, and a downgrade lowers it last.

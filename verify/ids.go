@@ -25,6 +25,7 @@ const (
 	SnapBadStore   ID = "snap.bad-store"
 	SnapMisnamed   ID = "snap.misnamed"
 	SnapMissing    ID = "snap.missing"
+	SnapAheadOfLog ID = "snap.ahead-of-log"
 	SnapOrphan     ID = "snap.orphan"
 	SnapPendingDB  ID = "snap.pending-db"
 

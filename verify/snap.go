@@ -38,6 +38,10 @@ func (c *checker) checkSnapFiles() {
 			f.ID, f.Index, f.Remedy = SnapMisnamed, file.Index, "Rename it, or move it out: etcd tries snapshots in order of name."
 			f.Message = fmt.Sprintf("This is the snapshot of term %d at index %d, so its name should be %s.", file.Term, file.Index, file.Name())
 			c.warn(f)
+		case c.Form == datadir.Directory && c.ShowsLostTail(file):
+			f.ID, f.Index = SnapAheadOfLog, file.Index
+			f.Message = fmt.Sprintf("This member took a snapshot at index %d, but its log ends at %d. The entries in between are lost.", file.Index, c.Log.Last())
+			c.fail(RunsWrong, f)
 		case c.Log != nil && file.Index > c.start.Index && !c.hasRecord(file):
 			f.ID, f.Index = SnapOrphan, file.Index
 			f.Message = fmt.Sprintf("The log has no committed record of the snapshot at index %d, as after a crash. etcd ignores it.", file.Index)

@@ -1,6 +1,9 @@
 package wal
 
-import "sort"
+import (
+	"slices"
+	"sort"
+)
 
 // Log is what the segments of a WAL add up to. It holds positions, not entries.
 type Log struct {
@@ -159,4 +162,9 @@ func (l *Log) Terms() []TermRange {
 		}
 	}
 	return terms
+}
+
+// WrittenIn reports whether a segment has a record of the entry at index.
+func (l *Log) WrittenIn(segment int, index uint64) bool {
+	return slices.ContainsFunc(l.written, func(s span) bool { return s.Segment == segment && s.first <= index && index <= s.last })
 }

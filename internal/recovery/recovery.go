@@ -108,6 +108,7 @@ func (j *job) build() error {
 	}
 	var sound []repair.Base
 	var reasons []string
+	applied := repair.AppliedByDB(j.Member)
 	for _, base := range bases {
 		switch err := base.Prove(j.Member); {
 		case errors.Is(err, repair.ErrUnfit):
@@ -117,8 +118,8 @@ func (j *job) build() error {
 			return err
 		}
 		// An older base that cannot get as far as a damaged db did would lose more than a salvage.
-		if own := j.Current().Backend; j.ToRevision == 0 && j.ToIndex == 0 && !own.Partial && j.reach(base.ConsistentIndex) < own.ConsistentIndex {
-			reasons = append(reasons, fmt.Sprintf("%s is no base: the log does not lead from it to index %d", base.Name, own.ConsistentIndex))
+		if j.ToRevision == 0 && j.ToIndex == 0 && j.reach(base.ConsistentIndex) < applied {
+			reasons = append(reasons, fmt.Sprintf("%s is no base: the log does not lead from it to index %d", base.Name, applied))
 			continue
 		}
 		sound = append(sound, base)

@@ -74,6 +74,12 @@ func (j *job) salvage() (err error) {
 	}
 	defer backend.DB.Close()
 	base := repair.Base{Backend: backend, Name: "the readable pages of the db"}
+	// What the log still contradicts was not mended.
+	if err := base.Prove(j.Member); errors.Is(err, repair.ErrUnfit) && len(losses) == 0 {
+		losses = append(losses, "What was salvaged still fails a check; "+err.Error())
+	} else if err != nil && !errors.Is(err, repair.ErrUnfit) {
+		return err
+	}
 	reached, err := j.buildFrom(base)
 	if err == nil && !reached {
 		err = j.unreachable([]repair.Base{base}, nil)

@@ -56,8 +56,8 @@ func (j *job) logSize() (size int64) {
 
 // rewind drops the revisions after one.
 func (j *job) rewind(db *snapdb.DB, revision int64) error {
-	if revision < j.Revision {
-		j.note("Users, roles and alarms have no history in the db, so they are as at index %d.", j.index)
+	if revision < j.Revision || j.ToIndex != 0 {
+		j.note("Only the keys go back. Leases, users, roles and alarms have no history in the db, so they are as at index %d.", j.index)
 	}
 	j.Revision = revision
 	return j.use(rewrite.Rebuild(db, func(bucket snapdb.Bucket, item *snapdb.Item) bool {
@@ -144,7 +144,13 @@ func (j *job) replay(version snapdb.Version) (err error) {
 
 // noteLostTail says what the log shows to have come after the last entry applied.
 func (j *job) noteLostTail() {
-	if end := max(j.Log.Last(), j.Log.HighestState.Commit); end > j.index {
+	end := max(j.Log.Last(), j.Log.HighestState.Commit)
+	for _, file := range j.SnapFiles {
+		if j.ShowsLostTail(file) {
+			end = max(end, file.Index)
+		}
+	}
+	if end > j.index {
 		j.lose("Entry %d is lost, so %s could not be applied.", j.index+1, text.Span("entry", j.index+1, end))
 		return
 	}

@@ -1,0 +1,73 @@
+package datadir
+
+import (
+	"fmt"
+	"math"
+	"path/filepath"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+// LostForcedSnapshots returns the snapshots that this tool forced, and that no
+// .snap file stands for any more. Such a snapshot may have changed the version or
+// the members, and no entry says so.
+func (m *Member) LostForcedSnapshots() []wal.Snapshot {
+	if m.Log == nil {
+		return nil
+	}
+	var kept uint64
+	if snap := m.RecordedSnap(); snap != nil && snap.V2 != nil {
+		kept = snap.Index
+	}
+	// etcd names a segment for the entry after its start, so it holds no snapshot
+	// at that index before that entry. A forced one opens the segment named for it.
+	return slices.DeleteFunc(m.Log.CommittedSnapshots(), func(record wal.Snapshot) bool {
+		return record.Index <= kept || m.Segments[record.Segment].Index != record.Index || m.Log.WrittenIn(record.Segment, record.Index)
+	})
+}
+
+func (m *Member) lastRecordedIndex() (index uint64) {
+	if m.Log != nil {
+		for _, record := range m.Log.CommittedSnapshots() {
+			index = record.Index
+		}
+	}
+	return index
+}
+
+// passLostSnapshots brings the timeline through the lost forced snapshots up to
+// index, taking from the files what each of them changed. It returns how far it got.
+func (t *timeline) passLostSnapshots(from, index uint64, backendUsable bool) uint64 {
+	for _, record := range t.member.LostForcedSnapshots() {
+		if record.Index > max(index, t.backend.ConsistentIndex) {
+			break
+		}
+		t.advance(from, record.Index)
+		from = record.Index
+		if conf, err := snapdb.DecodeConfState(record.ConfState); err == nil && len(conf.Voters) > 0 {
+			for _, member := range t.Roster.List() {
+				if !conf.Has(member.ID) {
+					t.Roster.Remove(member.ID)
+				}
+			}
+			t.ConfState = conf
+		}
+		setAgain := slices.ContainsFunc(t.member.EventsIn(record.Index, math.MaxUint64), func(e Event) bool { return e.Kind == entries.ClusterVersionSet })
+		if backendUsable && t.backend.ConsistentIndex >= record.Index {
+			t.Version = t.backend.ClusterVersion
+		} else if !setAgain {
+			t.Unsettled = fmt.Sprintf("the snapshot forced at index %d may have lowered the cluster version, and both its .snap file and the db since are lost", record.Index)
+		}
+	}
+	return from
+}
+
+// ShowsLostTail reports whether a .snap file is of an entry that the log no
+// longer reaches. A leader's snapshot may be ahead of the log, but comes with a db.
+func (m *Member) ShowsLostTail(file *SnapFile) bool {
+	return m.Log != nil && file.Snap != nil && file.Index > m.Log.Last() &&
+		!slices.ContainsFunc(m.SnapDBs, func(path string) bool { return filepath.Base(path) == snapdb.SnapDBName(file.Index) })
+}
