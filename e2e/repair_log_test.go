@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"bytes"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -50,6 +52,26 @@ func TestRepairNeedsTheIDsFromSomeSegment(t *testing.T) {
 	d.Zero(damage.Place{File: d.Split(d.Last)[0]}, sectorSize)
 	mustRepair(t, d.Path, showsDropped)
 	requireServes(t, d.Path, etcdtest.V36, undamagedState(t, etcdtest.V36))
+}
+
+// The CRC cannot tell a flip in its own first value from one in the member ID after it.
+func TestRepairFlipAtStartOfPurgedLog(t *testing.T) {
+	t.Parallel()
+	d := purgedFixture(t, etcdtest.V36)
+	sound, records := memberContents(t, d.Path), d.Records()
+	segment, err := filepath.Rel(d.Path, records[0].File)
+	must(t, err)
+	const crcAt, crcSize = 11, 4 // after the length, the type and a tag
+	content, err := os.ReadFile(records[1].File)
+	must(t, err)
+	idAt := int64(bytes.Index(content, records[1].Data)) + 1
+	for _, start := range []int64{crcAt, idAt} {
+		for offset := start; offset < start+crcSize; offset++ {
+			dir := etcdtest.Copy(t, d.Path)
+			injury{kind: flippedBit, file: segment, offset: offset, bit: 1}.inflict(t, dir)
+			requireContents(t, dir, sound, mustExit(t, exitFine, repairArgs(dir)...))
+		}
+	}
 }
 
 // zeroEntries clears the frames of some entries, and all records between them.

@@ -48,7 +48,9 @@ func FindBitFlips(segment io.ReaderAt, size, offset int64) ([]BitFlip, error) {
 		}
 	}
 	// A wrong padding size, or a wrong leading CRC, shows only at the next record.
-	for bit := int64(0); len(flips) == 0 && previous.Damage == Sound && bit/8 < previous.DataOffset-previous.Offset; bit++ {
+	// The latter looks exactly like a flip in that record's first four bytes.
+	suspect := len(flips) == 0 || previous.Type == CRCRecord
+	for bit := int64(0); suspect && previous.Damage == Sound && bit/8 < previous.DataOffset-previous.Offset; bit++ {
 		try(previous, previous.Offset+bit/8, 1<<(bit%8))
 	}
 	return flips, nil
@@ -80,11 +82,22 @@ func soundWith(segment io.ReaderAt, size int64, from Record) (Record, bool) {
 	}
 	record := scanner.record
 	record.Data = append([]byte{}, record.Data...)
-	probe := segmentPass{SegmentSummary: &SegmentSummary{}}
-	if probe.decode(&record, Position{}) != nil {
+	if !decodes(&record) {
 		return Record{}, false
 	}
-	return record, !scanner.Next() || scanner.record.Damage == Sound || record.Type != CRCRecord && scanner.record.Offset > from.Offset+from.Size
+	switch next := &scanner.record; {
+	case !scanner.Next():
+		return record, true
+	case record.Type == CRCRecord: // only the next record vouches for it
+		return record, next.Damage == Sound && decodes(next)
+	default:
+		return record, next.Damage == Sound || next.Offset > from.Offset+from.Size
+	}
+}
+
+func decodes(record *Record) bool {
+	probe := segmentPass{SegmentSummary: &SegmentSummary{}}
+	return probe.decode(record, Position{}) == nil
 }
 
 // flipped is a file with one bit flipped.

@@ -7,6 +7,9 @@ import (
 	"os"
 	"slices"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -72,6 +75,9 @@ func flipBack(m *datadir.Member, fault wal.Fault) ([]rewrite.Step, error) {
 	if fault.Kind == wal.Undecodable { // no CRC covers a type, so it must be the only one that fits the log
 		flips = slices.DeleteFunc(flips, func(f wal.BitFlip) bool { return !continuesLog(f.Record, fault) })
 	}
+	if len(flips) == 2 && flips[0].Record.Type == wal.MetadataRecord && flips[1].Record.Type == wal.CRCRecord {
+		flips = byMemberID(m.Current().Backend.Roster, flips[0], flips[1])
+	}
 	if err != nil || len(flips) != 1 {
 		return nil, err
 	}
@@ -86,6 +92,26 @@ func flipBack(m *datadir.Member, fault wal.Fault) ([]rewrite.Step, error) {
 	mended[0] ^= flip.Mask
 	what := fmt.Sprintf("flip one bit back at offset %d, in a record of type %s", flip.Offset, flip.Record.Type)
 	return []rewrite.Step{patch(segment, what, flip.Offset, mended)}, err
+}
+
+// byMemberID decides between a flip in a segment's member ID and one in the CRC
+// before it, by which of the two IDs the db knows.
+func byMemberID(roster snapdb.Roster, inID, inCRC wal.BitFlip) []wal.BitFlip {
+	isListed := func(data []byte) bool {
+		var metadata etcdserverpb.Metadata
+		return proto.Unmarshal(data, &metadata) == nil && roster.Has(snapdb.ID(metadata.GetNodeID()))
+	}
+	stored := bytes.Clone(inID.Record.Data)
+	if inID.InData() {
+		stored[inID.Offset-inID.Record.DataOffset] ^= inID.Mask
+	}
+	switch {
+	case isListed(stored):
+		return []wal.BitFlip{inCRC}
+	case isListed(inID.Record.Data):
+		return []wal.BitFlip{inID}
+	}
+	return nil
 }
 
 func continuesLog(record wal.Record, fault wal.Fault) bool {
