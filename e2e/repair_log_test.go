@@ -84,9 +84,10 @@ func zeroEntries(d *damage.Dir, first, last uint64) {
 func raftState(d *damage.Dir) (state [][]byte) {
 	var hardState []byte
 	for _, r := range d.Records() {
-		if r.Type == wal.EntryRecord {
+		switch r.Type {
+		case wal.EntryRecord:
 			state = append(state, r.Data)
-		} else if r.Type == wal.StateRecord {
+		case wal.StateRecord:
 			hardState = r.Data
 		}
 	}

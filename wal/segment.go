@@ -61,3 +61,22 @@ func Stat(path string) (Segment, error) {
 	}
 	return segment, nil
 }
+
+// Records calls visit for each record of the segment, and each stretch of damage.
+func (s Segment) Records(visit func(*Record) error) error {
+	file, err := os.Open(s.Path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	scanner := NewScanner(file, s.Size)
+	for scanner.Next() {
+		if err := visit(scanner.Record()); err != nil {
+			return err
+		}
+	}
+	if err := scanner.Err(); err != nil {
+		return fmt.Errorf("read %s: %w", s.Path, err)
+	}
+	return nil
+}

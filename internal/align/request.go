@@ -74,7 +74,8 @@ func branchPaths(start *Path, ops []*etcdserverpb.RequestOp) ([]*Path, bool) {
 	paths := []*Path{start}
 	for _, op := range ops {
 		var tails []*Path
-		switch ok := true; {
+		var ok bool
+		switch {
 		case op.GetRequestPut() != nil:
 			tails = []*Path{{Writes: []Write{{Put: op.GetRequestPut()}}}}
 		case op.GetRequestDeleteRange() != nil:

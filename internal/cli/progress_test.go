@@ -17,10 +17,10 @@ type screen struct {
 
 func (s *screen) Write(p []byte) (int, error) {
 	for _, r := range string(p) {
-		switch {
-		case r == '\n':
+		switch r {
+		case '\n':
 			*s = screen{done: s.String() + "\n"}
-		case r == '\r':
+		case '\r':
 			s.column = 0
 		default:
 			s.line = append(s.line, make([]rune, max(s.column+1-len(s.line), 0))...)

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/kube"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -88,7 +89,7 @@ func (stats *Stats) rank(keys map[string]*keyUsage, top int) {
 	largest, rewritten := newRanking(top, Usage.Bytes), newRanking(top, func(u Usage) int64 { return u.Revisions })
 	for name, key := range keys {
 		stats.add(key.Usage)
-		prefixes.add(prefixOf(name), key.Usage)
+		prefixes.add(text.Prefix(name), key.Usage)
 		if object, ok := kube.ParseKey([]byte(name)); ok {
 			resources.add(object.Resource, key.Usage)
 			if object.Namespace != "" {

@@ -55,19 +55,6 @@ func (g Group) MarshalJSON() ([]byte, error) {
 	return j.Buf, nil
 }
 
-// prefixOf returns a key's first two folders, such as "/registry/pods/", or as
-// many as it has.
-func prefixOf(key string) string {
-	end := 0
-	for range 2 {
-		from := min(max(end, 1), len(key)) // a leading slash ends no folder
-		if i := strings.IndexByte(key[from:], '/'); i >= 0 {
-			end = from + i + 1
-		}
-	}
-	return key[:end]
-}
-
 // groups sums usage by name.
 type groups map[string]Usage
 

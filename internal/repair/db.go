@@ -62,7 +62,7 @@ func (j *job) rebuildDB() error {
 }
 
 func (j *job) prove(base Base) error {
-	if base.DB != nil && base.Path == j.Layout.DB && j.findings.Has(verify.DBOtherCluster) {
+	if base.DB != nil && base.Path == j.DB && j.findings.Has(verify.DBOtherCluster) {
 		return base.unfit("it comes from another cluster")
 	}
 	if err := base.Prove(j.Member); err != nil {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/rewrite"
@@ -66,7 +65,7 @@ func provedByCRC(m *datadir.Member, fault wal.Fault, peer *datadir.Member) ([]by
 
 // singleRecord returns the record at a fault, if the fault is just one that fails its CRC.
 func singleRecord(m *datadir.Member, fault wal.Fault) (bad wal.Record, single bool, err error) {
-	err = eachRecord(m.Segments[fault.Segment], func(r *wal.Record) error {
+	err = m.Segments[fault.Segment].Records(func(r *wal.Record) error {
 		if r.Offset == fault.Offset {
 			bad = *r
 		}
@@ -121,7 +120,7 @@ func rechain(m *datadir.Member, fault wal.Fault, entries [][]byte) (steps []rewr
 	for i, segment := range m.Segments[fault.Segment:] {
 		content := func(w io.Writer) error {
 			frames := encoder.Append(encoder.Append(nil, wal.CRCRecord, nil), wal.MetadataRecord, m.Log.Metadata)
-			return eachRecord(segment, func(r *wal.Record) error {
+			return segment.Records(func(r *wal.Record) error {
 				switch {
 				case i == 0 && r.Offset == fault.Offset:
 					for _, raw := range entries {
@@ -138,19 +137,4 @@ func rechain(m *datadir.Member, fault wal.Fault, entries [][]byte) (steps []rewr
 		steps = append(steps, rewrite.Step{Op: rewrite.Put, File: rewrite.WALFile(segment.Path), What: "continue the new CRCs", Size: segment.Size, Content: content})
 	}
 	return steps
-}
-
-func eachRecord(segment wal.Segment, visit func(*wal.Record) error) error {
-	file, err := os.Open(segment.Path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	scanner := wal.NewScanner(file, segment.Size)
-	for scanner.Next() {
-		if err := visit(scanner.Record()); err != nil {
-			return err
-		}
-	}
-	return scanner.Err()
 }

@@ -116,3 +116,15 @@ func Command(args ...string) string {
 	}
 	return line
 }
+
+// Prefix returns the first two folders of a key, such as /registry/pods/, by
+// which totals are grouped.
+func Prefix[T ~string | ~[]byte](key T) T {
+	end, folders := 0, 0
+	for i := 1; i < len(key) && folders < 2; i++ { // a leading slash ends no folder
+		if key[i] == '/' {
+			end, folders = i+1, folders+1
+		}
+	}
+	return key[:end]
+}

@@ -1,30 +1,8 @@
 package walview
 
 import (
-	"fmt"
-	"os"
-
 	"github.com/etcdmend/etcdmend/wal"
 )
-
-// Records calls visit for each record of a segment, and each stretch of damage.
-func Records(segment wal.Segment, visit func(*wal.Record) error) error {
-	file, err := os.Open(segment.Path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	scanner := wal.NewScanner(file, segment.Size)
-	for scanner.Next() {
-		if err := visit(scanner.Record()); err != nil {
-			return err
-		}
-	}
-	if err := scanner.Err(); err != nil {
-		return fmt.Errorf("read %s: %w", segment.Path, err)
-	}
-	return nil
-}
 
 // Content names the numbers and member or cluster IDs in a record. It names none
 // for one that is damaged or does not decode.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -80,7 +81,7 @@ func Count(m *datadir.Member, top int) (*Stats, error) {
 			if op.Type != entries.PutOp && op.Type != entries.DeleteOp {
 				return
 			}
-			if prefixes.add(prefixOf(op.Key), e); len(op.End) == 0 {
+			if prefixes.add(text.Prefix(op.Key), e); len(op.End) == 0 {
 				keys.add(op.Key, e)
 			}
 			if firstKey == nil {
@@ -124,17 +125,4 @@ func (all groups) top(n int, weight func(*Group) int64) []*Group {
 		return cmp.Compare(a.Name, b.Name)
 	})
 	return sorted[:min(n, len(sorted))]
-}
-
-// prefixOf returns a key's first two folders, such as "/registry/pods/", or as
-// many as it has.
-func prefixOf(key []byte) []byte {
-	end := 0
-	for range 2 {
-		from := min(max(end, 1), len(key)) // a leading slash ends no folder
-		if i := bytes.IndexByte(key[from:], '/'); i >= 0 {
-			end = from + i + 1
-		}
-	}
-	return key[:end]
 }
