@@ -91,6 +91,12 @@ func Run(m *datadir.Member, backend *datadir.Backend, visit func(*Outcome) error
 	}
 	applied := backend.ConsistentIndex
 	totals := Totals{Values: store.values, After: m.Log.UnbrokenFrom(applied)}
+	var present map[uint64]bool
+	if store.compacted > 0 { // otherwise the backend has every delete
+		if present, err = presentKeys(m.Log, totals.After, applied); err != nil {
+			return totals, err
+		}
+	}
 	a := &aligner{store: store, visit: visit, beam: []*hypothesis{{revision: backend.Revision}}}
 	for to := applied; to > totals.After; to -= min(chunk, to-totals.After) {
 		logged, err := readChunk(m.Log, max(totals.After, to-min(chunk, to))+1, to)
@@ -99,6 +105,7 @@ func Run(m *datadir.Member, backend *datadir.Backend, visit func(*Outcome) error
 		}
 		for _, entry := range slices.Backward(logged) {
 			if r := hazards.stepBack(entry); r != nil {
+				r.findsItsKey = present[r.index] && !hazards.auth && !hazards.alarm
 				if err := a.take(r); err != nil {
 					return totals, err
 				}

@@ -185,3 +185,23 @@ func BenchmarkRun(b *testing.B) {
 		})
 	}
 }
+
+// A namespace goes as one compare-and-delete an object, all in a row.
+func TestARunOfDeletesIsKnown(t *testing.T) {
+	const objects = 300
+	c := newClients(newHistory(t), rand.New(rand.NewPCG(1, 0)), objects)
+	for _, write := range []func(key string) *pb.RequestOp{
+		func(key string) *pb.RequestOp { return put(&pb.PutRequest{Key: []byte(key), Value: c.uniqueValue()}) },
+		func(key string) *pb.RequestOp { return remove(key, "") },
+	} {
+		for i := range objects {
+			key := fmt.Sprint("/registry/pods/shop/", i)
+			c.txn(&pb.TxnRequest{Compare: []*pb.Compare{modIs(key, c.modRevision(key, 0))}, Success: []*pb.RequestOp{write(key)}, Failure: []*pb.RequestOp{get(key)}})
+		}
+	}
+	c.stop(c.applier.Revision(), 0)
+	outcomes, _ := c.align(0)
+	if known := requireTrue(t, c.history, outcomes); known != 2*objects {
+		t.Errorf("%d of %d outcomes are known", known, 2*objects)
+	}
+}

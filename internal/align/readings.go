@@ -39,11 +39,11 @@ func blindOutcome(r *request) *Outcome {
 func (s *store) madeNoRevision(h *hypothesis, r *request) *step {
 	know := func(key string) fact { return s.know(h, key) }
 	writes := func(w Write) bool {
-		return w.Put != nil || w.Delete != nil && w.Delete.Contains(w.Delete.Key) && know(string(w.Delete.Key)).presence == present
+		return w.Put != nil || r.findsItsKey || w.Delete != nil && w.Delete.Contains(w.Delete.Key) && know(string(w.Delete.Key)).presence == present
 	}
 	var idle []*Path
 	for _, path := range r.paths {
-		if !slices.ContainsFunc(path.Writes, writes) && s.allows(path, know) {
+		if !r.removedItsKey(know) && !slices.ContainsFunc(path.Writes, writes) && s.allows(path, know) {
 			idle = append(idle, path)
 		}
 	}

@@ -104,6 +104,8 @@ type request struct {
 	paths []*Path // none if it is too tangled to follow
 	// mayBeDenied is set when it could be rejected whichever path it takes.
 	mayBeDenied bool
+	// findsItsKey is set for a delete of one key that is sure to exist.
+	findsItsKey bool
 	// fragile are the paths that could be rejected for a missing lease or key.
 	fragile []*Path
 }
