@@ -45,6 +45,8 @@ type Change struct {
 	ClusterID   snapdb.ID `json:"cluster_id"`
 	MemberID    snapdb.ID `json:"member_id"`
 	Clusterwide bool      `json:"clusterwide"`
+	// Leaving are not needed for the undo, though half-changed files still list them.
+	Leaving []snapdb.ID `json:"leaving,omitempty"`
 
 	Steps []journalStep `json:"steps"`
 

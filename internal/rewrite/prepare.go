@@ -61,7 +61,7 @@ func nearestExisting(dir string) string {
 func (s *site) prepare(plan *Plan) (_ *Change, err error) {
 	c := &Change{
 		Format: JournalFormat, Command: plan.Command, Time: time.Now().UTC().Truncate(time.Second),
-		ClusterID: s.ClusterID(), MemberID: s.ID(), Clusterwide: plan.Clusterwide,
+		ClusterID: s.ClusterID(), MemberID: s.ID(), Clusterwide: plan.Clusterwide, Leaving: plan.Leaving,
 		Before: markOf(s.Member), FirstNeeded: firstNeeded(s.Member), Dir: s.journal.nextDir(),
 	}
 	c.After = mark{maps.Clone(c.Before.Segments), c.Before.DB}

@@ -61,7 +61,7 @@ func (s *site) planUndo(c *Change) (*Plan, error) {
 		return nil, Refuse("etcd has moved on since `%s` on %s: %s. Undoing it now would lose data. "+
 			"To go back to a newer release, just start it; `undo --discard` drops the journal", c.Command, s.Path, how)
 	}
-	plan.Clusterwide = c.Clusterwide
+	plan.Clusterwide, plan.Leaving = c.Clusterwide, c.Leaving
 	for _, step := range slices.Backward(c.Steps) {
 		back := Step{Op: Remove, File: step.File, What: "take it away again"}
 		switch {
