@@ -23,6 +23,8 @@ type crashPlan struct {
 	shows string
 	// damaged is set when no release serves until enough of the plan is done.
 	damaged bool
+	// lacksQuorum is set when the member is one of several, so that it cannot be tried alone.
+	lacksQuorum bool
 	// compacts is set when the history may be gone, though the keys stay.
 	compacts bool
 	// onceChanged, if set, must hold whenever etcd's files differ from the original.
@@ -48,7 +50,7 @@ var (
 	}
 
 	crashPlans = []crashPlan{
-		editPlan, replayPlan, pendingPlan, dropV2Plan,
+		editPlan, replayPlan, pendingPlan, dropV2Plan, removalPlan,
 		downgradePlan("snapshot at the consistent index", snapshotAtConsistentIndex, etcdtest.V37, etcdtest.V35, "edit snap/db"),
 		downgradePlan("torn tail", tornLastWrite, etcdtest.V37, etcdtest.V36, "cut the torn write"),
 		replacedDBPlan, droppedSegmentsPlan, reclaimPlan,

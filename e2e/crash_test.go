@@ -73,7 +73,7 @@ func (c *crashTrial) survive(t *testing.T, broken leg, hook rewrite.Hook) {
 	if c.plan.onceChanged != nil && !cmp.Equal(left, c.undo.result) {
 		c.plan.onceChanged(t, dir)
 	}
-	if state := fmt.Sprint(left, len(stagedFiles(t, dir)) > 0); !c.served[state] {
+	if state := fmt.Sprint(left, len(stagedFiles(t, dir)) > 0); !c.served[state] && !c.plan.lacksQuorum {
 		c.served[state] = true
 		c.requireServed(t, dir)
 	}

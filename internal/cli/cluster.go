@@ -125,7 +125,7 @@ func (a *app) printJudgement(j *cluster.Judgement) {
 			version = m.ClusterVersion.Short()
 		}
 		rows = append(rows, []string{
-			cell(m.ID), dash(text.Line(m.Name)), dash(role), string(m.State), dash(m.Release), version,
+			cell(m.ID), dash(text.Line(m.Name)), dash(role), string(m.State), dash(text.Line(m.Release)), version,
 			cell(m.LastTerm), cell(m.LastIndex), cell(m.Revision), dash(strings.Join(m.StartsOn, " ")), dash(text.Line(m.Source)),
 		})
 	}

@@ -27,6 +27,9 @@ func (a *app) inspectCommand() *cli.Command {
 }
 
 func (a *app) inspect(c *cli.Context, m *datadir.Member) error {
+	if c.Bool("digests") && !wantsJSON(c) {
+		return usageError(c, "--digests needs -w json")
+	}
 	report, err := cluster.NewReport(m)
 	if err == nil && c.Bool("digests") {
 		err = report.AddDigests(m)

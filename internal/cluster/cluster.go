@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/etcdmend/etcdmend/internal/release"
@@ -70,7 +71,11 @@ type judge struct {
 }
 
 func (j *judge) add(severity verify.Severity, id verify.ID, remedy, format string, args ...any) {
-	j.findings = append(j.findings, verify.Finding{ID: id, Severity: severity, Message: fmt.Sprintf(format, args...), Remedy: remedy})
+	message := fmt.Sprintf(format, args...)
+	if rest, ok := strings.CutPrefix(message, "member "); ok { // a label opens the sentence
+		message = "Member " + rest
+	}
+	j.findings = append(j.findings, verify.Finding{ID: id, Severity: severity, Message: message, Remedy: remedy})
 }
 
 // Judge polls the sources, until the question's Wait is over if it has one.
@@ -85,7 +90,7 @@ func Judge(ctx context.Context, sources *Sources, question Question) (*Judgement
 		// A streak that has begun may run past the deadline.
 		if !waits || streak == settledPolls || streak == 0 && time.Now().After(deadline) {
 			if !slices.ContainsFunc(j.all, func(v *View) bool { return v.Report != nil }) && question.Wait == 0 {
-				return nil, fmt.Errorf("no source could be read; %s: %w", j.all[0].label(), j.all[0].Err)
+				return nil, fmt.Errorf("no source could be read: %s", j.all[0].failure())
 			}
 			if err := j.compareAll(ctx); err != nil {
 				return nil, err
@@ -106,10 +111,11 @@ func Judge(ctx context.Context, sources *Sources, question Question) (*Judgement
 func newJudge(views []*View) *judge {
 	j := &judge{all: views, roster: snapdb.NewRoster(), unstable: map[snapdb.ID][]string{}}
 	j.admit()
+	// A member removed offline may be further on than the survivors, and must not supply the roster.
+	j.findRemoved()
 	if listing := slices.DeleteFunc(slices.Clone(j.sound), func(v *View) bool { return len(v.Members) == 0 }); len(listing) > 0 {
 		j.roster = slices.MaxFunc(listing, func(a, b *View) int { return cmp.Compare(a.committed(), b.committed()) }).roster()
 	}
-	j.findRemoved()
 	for _, m := range j.roster.List() {
 		if j.viewOf(m.ID) == nil {
 			j.add(verify.Info, Unseen, "Give its data dir, a report of it, or its client URL.", "No source shows member %s (%s).", m.ID, text.Word(m.Name))
@@ -139,12 +145,12 @@ func (j *judge) admit() {
 	for _, v := range j.all {
 		switch {
 		case v.Report == nil:
-			j.add(verify.Warning, Unreadable, "Check the source. The others are judged without it.", "%s could not be read: %v.", v.label(), v.Err)
+			j.add(verify.Warning, Unreadable, "Check the source. The others are judged without it.", "%s.", v.failure())
 		case v.MemberID == nil:
 			j.add(verify.Warning, Unreadable, "Give the whole data dir.", "%s has no WAL, so nothing says which member it is.", v.label())
 		case value(v.ClusterID) != clusterID:
 			j.diverge(OtherCluster, "If it should be a member, move its data dir aside and add it anew. Never change an ID.",
-				"The %s belongs to cluster %s, and the others to %s.", v.label(), value(v.ClusterID), clusterID)
+				"%s belongs to cluster %s, and the others to %s.", v.label(), value(v.ClusterID), clusterID)
 		default:
 			j.admitOne(v)
 		}
@@ -154,7 +160,7 @@ func (j *judge) admit() {
 			j.sound = append(j.sound, v)
 		} else {
 			j.add(verify.Warning, Unreadable, "Run `etcdmend verify` on it. The others are judged without it.",
-				"The %s is damaged (%s): %s", v.label(), v.damage()[0].ID, v.damage()[0].Message)
+				"%s is damaged (%s): %s", v.label(), v.damage()[0].ID, v.damage()[0].Message)
 		}
 	}
 }
@@ -189,7 +195,7 @@ func (j *judge) findRemoved() {
 			return dropped || other.roster().Removed[v.id()]
 		})
 		if i >= 0 {
-			j.diverge(RemovedMember, "Do not start it. Move its data dir aside, and add the host anew.", "The %s was removed from the cluster, as %s shows.", v.label(), witnesses[i].label())
+			j.diverge(RemovedMember, "Do not start it. Move its data dir aside, and add the host anew.", "%s was removed from the cluster, as %s shows.", v.label(), witnesses[i].label())
 		}
 		return i >= 0
 	})
@@ -213,7 +219,13 @@ func (j *judge) findVersion() {
 	for _, v := range j.voters() {
 		reports[v.ClusterVersion.Series()]++
 	}
-	why := fmt.Sprintf("no version is reported by a majority: that takes %d of the %s, and %d could be read", quorum(voters), text.Count(voters, "voter"), len(j.voters()))
+	why := fmt.Sprintf("it takes %d of the %s to agree, and %d could be read", quorum(voters), text.Count(voters, "voter"), len(j.voters()))
+	switch {
+	case voters == 0:
+		why = "no source shows who the voters are"
+	case len(j.voters()) >= quorum(voters):
+		why = "the voters report different versions, and none has a majority"
+	}
 	for version, count := range reports {
 		switch {
 		case count < quorum(voters):

@@ -7,6 +7,7 @@ import (
 	"math/bits"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -32,6 +33,8 @@ type Digests struct {
 	// Keys has, at each marked revision, the sum over the changes since the
 	// compaction, and in Live the sum over the keys that then exist.
 	Keys []Mark `json:"keys"`
+	// Auth has the sum over the users and roles, without passwords, at the auth revision.
+	Auth *Mark `json:"auth,omitempty"`
 }
 
 // Mark is the sums at one index or revision.
@@ -96,7 +99,12 @@ func (r *Report) AddDigests(m *datadir.Member, others ...*Report) error {
 		revisions = append(revisions, uint64(value(other.CompactRevision)), uint64(value(other.Revision)))
 	}
 	r.Digests = &Digests{Log: []Mark{}, Keys: []Mark{}}
-	return errors.Join(r.Digests.addLog(m, indexes), r.Digests.addKeys(m.Current().Backend, revisions))
+	err := errors.Join(r.Digests.addLog(m, indexes), r.Digests.addKeys(m.Current().Backend, revisions), r.Digests.addAuth(m.Current().Backend))
+	if err != nil && len(r.Damage) > 0 { // the damage explains it, and the report is still of use
+		r.Digests = nil
+		return nil
+	}
+	return err
 }
 
 func (d *Digests) addLog(m *datadir.Member, also []uint64) error {
@@ -148,6 +156,27 @@ func (d *Digests) addKeys(backend *datadir.Backend, also []uint64) error {
 	return err
 }
 
+// addAuth leaves out the password hashes, which 3.4 salts anew on each member.
+func (d *Digests) addAuth(backend *datadir.Backend) error {
+	if backend.DB == nil {
+		return nil
+	}
+	d.Auth = &Mark{At: backend.AuthRevision}
+	var h hasher
+	skip := func(*snapdb.PageError) {} // the report has the damage
+	return errors.Join(
+		backend.DB.Scan(snapdb.Scan{Bucket: snapdb.AuthUsersBucket, Damaged: skip}, func(item *snapdb.Item) error {
+			user, _ := snapdb.DecodeUser(item)
+			d.Auth.Sum += h.sum(item.Key, []byte(strings.Join(user.Roles, "\x00")))
+			return nil
+		}),
+		backend.DB.Scan(snapdb.Scan{Bucket: snapdb.AuthRolesBucket, Damaged: skip}, func(item *snapdb.Item) error {
+			d.Auth.Sum += h.sum(item.Key, item.Value, 0)
+			return nil
+		}),
+	)
+}
+
 // eachRecord passes over damage, which the report has already.
 func eachRecord(db *snapdb.DB, visit func(*snapdb.KeyValue)) error {
 	var kv snapdb.KeyValue
@@ -164,9 +193,9 @@ type window struct {
 	after, upTo uint64
 }
 
-// compareMarks returns the first window in which two lists differ. If they do
-// not, it reports whether they had anything in common to compare.
-func compareMarks(a, b []Mark, withLive bool) (differs *window, compared bool) {
+// compareMarks returns the first window in which two lists differ, or else the
+// window between the first and last mark that they share. With none shared, both are nil.
+func compareMarks(a, b []Mark) (differs, agrees *window) {
 	var previousA, previousB *Mark
 	for len(a) > 0 && len(b) > 0 {
 		switch x, y := &a[0], &b[0]; {
@@ -174,16 +203,24 @@ func compareMarks(a, b []Mark, withLive bool) (differs *window, compared bool) {
 			a = a[1:]
 		case y.At < x.At:
 			b = b[1:]
-		case previousA == nil && x.Live != y.Live:
-			return &window{0, x.At}, true
-		case previousA != nil && (x.Live != y.Live || x.Sum-previousA.Sum != y.Sum-previousB.Sum):
-			return &window{previousA.At, x.At}, true
+		case agrees == nil && x.Live != y.Live:
+			return &window{0, x.At}, nil
+		case agrees != nil && (x.Live != y.Live || x.Sum-previousA.Sum != y.Sum-previousB.Sum):
+			return &window{previousA.At, x.At}, nil
 		default:
-			compared = withLive || previousA != nil
+			if agrees == nil {
+				agrees = &window{after: x.At}
+			}
+			agrees.upTo = x.At
 			previousA, previousB, a, b = x, y, a[1:], b[1:]
 		}
 	}
-	return nil, compared
+	return nil, agrees
+}
+
+// overlap is what both members hold. Neither list may be empty.
+func overlap(a, b []Mark) window {
+	return window{max(a[0].At, b[0].At), min(a[len(a)-1].At, b[len(b)-1].At)}
 }
 
 // value returns what a report's field points to, or zero where that part was not seen.

@@ -20,7 +20,9 @@ type outcome struct {
 	difference string
 	// unknown says why they could not be compared.
 	unknown string
-	index   uint64
+	// partly is set with unknown if they agree in the part that could be compared.
+	partly bool
+	index  uint64
 }
 
 type pair struct{ a, b *View }
@@ -33,6 +35,9 @@ func (j *judge) compareAll(ctx context.Context) error {
 	if err := j.compare(views, LogsDiverge, "committed entries", compareLogs); err != nil {
 		return err
 	}
+	if err := j.compare(views, AuthDiverges, "users and roles", compareAuth); err != nil {
+		return err
+	}
 	return j.compare(views, KeysDiverge, "keys", func(p pair) (outcome, error) { return compareKeys(ctx, p) })
 }
 
@@ -43,17 +48,20 @@ func (j *judge) compare(views []*View, id verify.ID, what string, compare func(p
 	var uncompared []pair
 	for i, a := range views {
 		for _, b := range views[i+1:] {
-			switch o, err := compare(pair{a, b}); {
-			case err != nil:
+			o, err := compare(pair{a, b})
+			if err != nil {
 				return err
+			}
+			if o.unknown != "" {
+				uncompared, unknown = append(uncompared, pair{a, b}), o
+			}
+			switch {
 			case o.difference != "":
 				if disagrees[a]++; found.difference == "" {
 					first, found = pair{a, b}, o
 				}
 				disagrees[b]++
-			case o.unknown != "":
-				uncompared, unknown = append(uncompared, pair{a, b}), o
-			default:
+			case o.unknown == "" || o.partly:
 				agreements[a]++
 				agreements[b]++
 			}
@@ -95,17 +103,26 @@ func compareLogs(p pair) (outcome, error) {
 	if p.a.Digests == nil || p.b.Digests == nil {
 		return compareTerms(p), nil
 	}
-	switch w, compared := compareMarks(p.a.Digests.Log, p.b.Digests.Log, false); {
-	case !compared:
+	switch w, agrees := compareMarks(p.a.Digests.Log, p.b.Digests.Log); {
+	case w == nil && (agrees == nil || agrees.after == agrees.upTo):
 		return outcome{unknown: "their logs do not overlap"}, nil
 	case w == nil:
-		return outcome{}, nil
+		return agreement("entry", *agrees, overlap(p.a.Digests.Log, p.b.Digests.Log)), nil
 	case p.a.files == nil || p.b.files == nil:
 		return outcome{difference: "first in " + text.Span("entry", w.after+1, w.upTo), index: w.after + 1}, nil
 	default:
 		index, err := firstDifferentEntry(p, *w)
 		return outcome{difference: fmt.Sprintf("first in entry %d", index), index: index}, err
 	}
+}
+
+// compareAuth says nothing where it cannot compare: the finding for the keys has that.
+func compareAuth(p pair) (outcome, error) {
+	a, b := value(p.a.Digests).Auth, value(p.b.Digests).Auth
+	if a != nil && b != nil && a.At == b.At && a.Sum != b.Sum {
+		return outcome{difference: fmt.Sprintf("at auth revision %d", a.At)}, nil
+	}
+	return outcome{}, nil
 }
 
 // compareTerms is the little that can be done without digests.
@@ -145,11 +162,13 @@ func compareKeys(ctx context.Context, p pair) (outcome, error) {
 	if p.a.Digests == nil || p.b.Digests == nil {
 		return outcome{unknown: needsDigests}, nil
 	}
-	switch w, compared := compareMarks(p.a.Digests.Keys, p.b.Digests.Keys, true); {
-	case !compared:
-		return outcome{unknown: "one has compacted past the other's newest revision"}, nil
+	switch w, agrees := compareMarks(p.a.Digests.Keys, p.b.Digests.Keys); {
+	case w == nil && skippedWrites(p) != "":
+		return outcome{difference: skippedWrites(p)}, nil
+	case w == nil && agrees == nil:
+		return outcome{unknown: "one has compacted the revisions at which the other can be compared"}, nil
 	case w == nil:
-		return compareRevisions(p), nil
+		return agreement("revision", *agrees, overlap(p.a.Digests.Keys, p.b.Digests.Keys)), nil
 	case p.a.files != nil && p.b.files != nil:
 		revision, key, err := firstDifferentRecord(p, *w)
 		return outcome{difference: fmt.Sprintf("first at revision %d, in key %s", revision, text.Word(key))}, err
@@ -160,16 +179,25 @@ func compareKeys(ctx context.Context, p pair) (outcome, error) {
 	}
 }
 
-// compareRevisions catches a member that skipped its last writes: it has applied
-// no less of the log than the other, yet has fewer revisions.
-func compareRevisions(p pair) outcome {
+// skippedWrites describes a member that has applied no less of the log than the
+// other, yet has fewer revisions. Digests would take that for lag.
+func skippedWrites(p pair) string {
 	for _, q := range []pair{p, {p.b, p.a}} {
 		if value(q.a.ConsistentIndex) >= value(q.b.ConsistentIndex) && value(q.a.Revision) < value(q.b.Revision) {
-			return outcome{difference: fmt.Sprintf("one is at revision %d after entry %d, and the other at %d after entry %d",
-				value(q.a.Revision), value(q.a.ConsistentIndex), value(q.b.Revision), value(q.b.ConsistentIndex))}
+			return fmt.Sprintf("one is at revision %d after entry %d, and the other at %d after entry %d",
+				value(q.a.Revision), value(q.a.ConsistentIndex), value(q.b.Revision), value(q.b.ConsistentIndex))
 		}
 	}
-	return outcome{}
+	return ""
+}
+
+// agreement owns up to the edges that reports far apart have no shared mark for.
+func agreement(noun string, compared, held window) outcome {
+	if compared == held {
+		return outcome{}
+	}
+	return outcome{partly: true, unknown: fmt.Sprintf("both hold %s, but their digests meet only from %d to %d, where they agree",
+		text.Span(noun, held.after+1, held.upTo), compared.after, compared.upTo)}
 }
 
 // firstDifferentRecord looks at the changes in a window, and at the keys that are live at its end.

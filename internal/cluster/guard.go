@@ -9,6 +9,7 @@ import (
 	"github.com/etcdmend/etcdmend/downgrade"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // Peers are reports of the members on other hosts, for a change that every member must get.
@@ -44,9 +45,9 @@ func (peers Peers) join(members []*datadir.Member) (*judge, error) {
 		switch own := slices.ContainsFunc(members, func(m *datadir.Member) bool { return m.ID() == peer.id() && m.ClusterID() == value(peer.ClusterID) }); {
 		case own: // so that one list of reports serves on every host
 		case peer.Running:
-			return nil, rewrite.Refuse("the %s was running when its report was made; stop it, and make the report again", peer.label())
+			return nil, rewrite.Refuse("%s was running when its report was made; stop it, and make the report again", peer.label())
 		case !peer.sound():
-			return nil, rewrite.Refuse("the %s is damaged (%s); repair it, or remove it from the cluster", peer.label(), peer.damage()[0].ID)
+			return nil, rewrite.Refuse("%s is damaged (%s); repair it, or remove it from the cluster", peer.label(), peer.damage()[0].ID)
 		default:
 			views = append(views, peer)
 		}
@@ -64,17 +65,31 @@ func (peers Peers) join(members []*datadir.Member) (*judge, error) {
 	return j, nil
 }
 
+// noteUncompared keeps a plan from passing for more thoroughly checked than it is.
+func (j *judge) noteUncompared(plans []*rewrite.Plan) {
+	for _, f := range j.findings {
+		if n := len(plans); n > 0 && f.ID == NotCompared {
+			plans[n-1].Notes = append(plans[n-1].Notes, f.Message)
+		}
+	}
+}
+
+func (peers Peers) ids() (ids []snapdb.ID) {
+	for _, peer := range peers {
+		ids = append(ids, peer.id())
+	}
+	return ids
+}
+
 // guard makes a request count the peers as given, and hold its plans against them.
 func (peers Peers) guard(request *rewrite.Request, obstacle func(peer *View) string) {
-	for _, peer := range peers {
-		request.Peers = append(request.Peers, peer.id())
-	}
+	request.Peers = peers.ids()
 	request.Vet = func(plans []*rewrite.Plan) error {
 		var members []*datadir.Member
 		for _, plan := range plans {
 			members = append(members, plan.Member)
 		}
-		if len(members)+len(peers) == 1 || obstacle == nil {
+		if len(members)+len(peers) == 1 {
 			return nil
 		}
 		j, err := peers.join(members)
@@ -86,6 +101,7 @@ func (peers Peers) guard(request *rewrite.Request, obstacle func(peer *View) str
 				return rewrite.Refuse("nothing was changed, as the same cannot be done on %s: %s", peer.label(), why)
 			}
 		}
+		j.noteUncompared(plans)
 		return nil
 	}
 }
@@ -105,7 +121,12 @@ func (peers Peers) GuardDowngrade(request *rewrite.Request, target release.Targe
 
 // GuardUndo makes a request refuse if a peer can no longer undo its change.
 func (peers Peers) GuardUndo(request *rewrite.Request) {
-	peers.guard(request, func(peer *View) string { return value(peer.LastChange).Obstacle })
+	peers.guard(request, func(peer *View) string {
+		if change := value(peer.LastChange); change.Obstacle != "" {
+			return fmt.Sprintf("by its report, the %s cannot be undone (%s). If the report is older than this change, save it again", change.Command, change.Obstacle)
+		}
+		return ""
+	})
 	vet := request.Vet
 	request.Vet = func(plans []*rewrite.Plan) error {
 		// Undoing a repair goes back to damage, and concerns no other member.

@@ -21,6 +21,7 @@ const (
 	RemovedMember verify.ID = "cluster.removed-member"
 	LogsDiverge   verify.ID = "cluster.logs-diverge"
 	KeysDiverge   verify.ID = "cluster.keys-diverge"
+	AuthDiverges  verify.ID = "cluster.auth-diverges"
 	NotCompared   verify.ID = "cluster.not-compared"
 
 	TargetBlocked verify.ID = "cluster.target-blocked"

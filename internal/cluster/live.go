@@ -13,6 +13,7 @@ import (
 	"slices"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
@@ -51,6 +52,9 @@ type client struct {
 	access Access
 	tls    *tls.Config
 	etcd   *clientv3.Client
+	// maintenance shares etcd's connection. The client's own dials and logs in
+	// for each call, and every login is an entry in the log.
+	maintenance clientv3.Maintenance
 }
 
 func newClient(source string, access Access) (*client, error) {
@@ -75,8 +79,11 @@ func (c *client) view(ctx context.Context) *View {
 	ctx, cancel := context.WithTimeout(ctx, c.access.Timeout)
 	defer cancel()
 	v := &View{Source: c.url}
-	if v.Report, v.Live, v.Err = c.ask(ctx); errors.Is(v.Err, context.DeadlineExceeded) {
+	switch v.Report, v.Live, v.Err = c.ask(ctx); {
+	case errors.Is(v.Err, context.DeadlineExceeded):
 		v.Err = fmt.Errorf("no answer within %s", c.access.Timeout)
+	case errors.Is(v.Err, rpctypes.ErrUserEmpty):
+		v.Err = errors.New("it has auth on, so give --user")
 	}
 	return v
 }
@@ -90,7 +97,7 @@ func (c *client) ask(ctx context.Context) (*Report, *Status, error) {
 	if err := c.connect(); err != nil {
 		return nil, nil, err
 	}
-	status, err := c.etcd.Status(ctx, c.url)
+	status, err := c.maintenance.Status(ctx, c.url)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -123,14 +130,19 @@ func (c *client) ask(ctx context.Context) (*Report, *Status, error) {
 	return r, live, nil
 }
 
-func (c *client) connect() (err error) {
-	if c.etcd == nil {
-		c.etcd, err = clientv3.New(clientv3.Config{
-			Endpoints: []string{c.url}, TLS: c.tls, DialTimeout: c.access.Timeout, Logger: zap.NewNop(),
-			Username: c.access.User, Password: c.access.Password, DialOptions: []grpc.DialOption{grpc.WithNoProxy()},
-		})
+func (c *client) connect() error {
+	if c.etcd != nil {
+		return nil
 	}
-	return err
+	etcd, err := clientv3.New(clientv3.Config{
+		Endpoints: []string{c.url}, TLS: c.tls, DialTimeout: c.access.Timeout, Logger: zap.NewNop(),
+		Username: c.access.User, Password: c.access.Password, DialOptions: []grpc.DialOption{grpc.WithNoProxy()},
+	})
+	if err != nil {
+		return err
+	}
+	c.etcd, c.maintenance = etcd, clientv3.NewMaintenanceFromMaintenanceClient(clientv3.RetryMaintenanceClient(etcd, etcd.ActiveConnection()), etcd)
+	return nil
 }
 
 // clusterVersion asks /version, as no gRPC call has it. It is zero while undecided.
@@ -160,7 +172,7 @@ func (c *client) reaches(ctx context.Context, index uint64) bool {
 	ctx, cancel := context.WithTimeout(ctx, catchUpGrace)
 	defer cancel()
 	for {
-		if status, err := c.etcd.Status(ctx, c.url); err != nil || status.RaftAppliedIndex >= index {
+		if status, err := c.maintenance.Status(ctx, c.url); err != nil || status.RaftAppliedIndex >= index {
 			return err == nil
 		}
 		select {
@@ -175,7 +187,7 @@ func (c *client) reaches(ctx context.Context, index uint64) bool {
 func (c *client) hash(ctx context.Context, revision int64) (keyspace.Hash, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*c.access.Timeout)
 	defer cancel()
-	response, err := c.etcd.HashKV(ctx, c.url, revision)
+	response, err := c.maintenance.HashKV(ctx, c.url, revision)
 	if err != nil {
 		return keyspace.Hash{}, err
 	}

@@ -42,11 +42,11 @@ func (j *judge) mayStart(target release.Target) {
 		switch verdict, known := v.verdictFor(target.Version); {
 		case v.Live != nil && v.Live.Release.Series() == target.Series() && (target.Bare || v.Live.Release == target.Version):
 		case v.Running:
-			j.add(severity, TargetBlocked, "Stop it, and give its data dir or a report of it.", "The %s is running, and only its files at rest can show what etcd %s would do.", v.label(), target)
+			j.add(severity, TargetBlocked, "Stop it, and give its data dir or a report of it.", "%s is running, and only its files at rest can show what etcd %s would do.", v.label(), target)
 		case !known:
 			j.add(severity, TargetBlocked, remedy, "The report of %s has no verdict for etcd %s.", v.label(), target)
 		case verdict.Verdict != downgrade.OK:
-			j.add(severity, TargetBlocked, remedy, "For etcd %s, the %s is %s.", target, v.label(), verdict.Verdict)
+			j.add(severity, TargetBlocked, remedy, "%s is %s for etcd %s.", v.label(), verdict.Verdict, target)
 		}
 	}
 }

@@ -20,7 +20,7 @@ import (
 // own index. No entry is invented: the logs are unequal, and an entry that one
 // member made up would not match another's.
 func RemoveMembers(request rewrite.Request, dead []snapdb.ID, peers Peers) ([]*rewrite.Plan, error) {
-	peers.guard(&request, nil)
+	request.Peers = peers.ids()
 	r := removal{dead: slices.Compact(slices.Sorted(slices.Values(dead))), allStopped: request.AllStopped}
 	return rewrite.Run(request, func(members []*datadir.Member) ([]*rewrite.Plan, error) {
 		j, err := peers.join(members)
@@ -30,7 +30,9 @@ func RemoveMembers(request rewrite.Request, dead []snapdb.ID, peers Peers) ([]*r
 		if err := r.check(j); err != nil {
 			return nil, err
 		}
-		return rewrite.Each(r.plan)(members)
+		plans, err := rewrite.Each(r.plan)(members)
+		j.noteUncompared(plans)
+		return plans, err
 	})
 }
 
@@ -47,20 +49,33 @@ func (r removal) survivorsOf(roster snapdb.Roster) snapdb.Roster {
 	return roster
 }
 
+func (r removal) isDone(roster snapdb.Roster) bool {
+	return !slices.ContainsFunc(r.dead, func(id snapdb.ID) bool { return !roster.Removed[id] })
+}
+
 func (r removal) check(j *judge) error {
 	for _, v := range j.all {
 		switch {
 		case v.MemberID == nil:
 			return rewrite.Refuse("%s has no WAL. If etcd runs with --wal-dir, give the same here", v.label())
 		case !v.sound():
-			return rewrite.Refuse("the %s is damaged (%s); repair it, or remove it too", v.label(), v.damage()[0].ID)
+			return rewrite.Refuse("%s is damaged (%s); repair it, or remove it too", v.label(), v.damage()[0].ID)
 		case slices.Contains(r.dead, v.id()):
-			return rewrite.Refuse("the %s is to be removed, and so cannot be a survivor; leave its files out", v.label())
+			return rewrite.Refuse("%s is to be removed, and so cannot be a survivor; leave its files out", v.label())
 		}
 	}
 	for _, id := range r.dead {
-		if !slices.ContainsFunc(j.own, func(v *View) bool { return v.roster().Has(id) || v.roster().Removed[id] }) {
+		if !slices.ContainsFunc(j.own, func(v *View) bool { return v.knowsOf(id) }) {
 			return rewrite.Refuse("%s is not a member; the members are %s", id, snapdb.JoinIDs(slices.Sorted(maps.Keys(j.roster.Members))))
+		}
+	}
+	toChange := slices.DeleteFunc(slices.Clone(j.own), func(v *View) bool { return v.files == nil || r.isDone(v.roster()) })
+	if len(toChange) == 0 {
+		return nil
+	}
+	for _, v := range toChange {
+		if voters, left := len(v.roster().ConfState().Voters), len(r.survivorsOf(v.roster()).ConfState().Voters); left >= quorum(voters) {
+			return rewrite.Refuse("the survivors still have quorum, with %d of %d voters. Start them, and use `etcdctl member remove`", left, voters)
 		}
 	}
 	survivors := r.survivorsOf(j.roster)
@@ -79,12 +94,12 @@ func (r removal) checkAgreement(j *judge, survivors snapdb.Roster) error {
 		for _, change := range v.Pending {
 			// A change to a dead member is rejected once its ID is removed.
 			if change.Kind == entries.ConfChange && change.Index > v.committed() && !slices.Contains(r.dead, change.Member) {
-				return rewrite.Refuse("the %s has a change to member %s at index %d that may or may not commit, so the outcome is open. "+
+				return rewrite.Refuse("%s has a change to member %s at index %d that may or may not commit, so the outcome is open. "+
 					"Remove that member too, or make a new cluster with `etcdmend recover`", v.label(), change.Member, change.Index)
 			}
 		}
 		if own := r.survivorsOf(v.roster()).ConfState(); !own.Equal(survivors.ConfState()) {
-			return rewrite.Refuse("the %s would be left with %s, and the others with %s, as its log lacks a conf change. Remove it too, and add it back later",
+			return rewrite.Refuse("%s would be left with %s, and the others with %s, as its log lacks a conf change. Remove it too, and add it back later",
 				v.label(), own, survivors.ConfState())
 		}
 	}
@@ -105,13 +120,16 @@ func (r removal) checkElection(j *judge, survivors snapdb.Roster) error {
 			staler = append(staler, m.ID)
 		}
 	}
+	if len(unseen) > 0 && !r.allStopped {
+		return rewrite.Refuse("every survivor needs the same change, and not all are accounted for. Give %s as a DIR or --peer, or remove what is dead too", snapdb.JoinIDs(unseen))
+	}
 	// Of one or two voters every election needs all, so the freshest wins unseen.
-	if len(unseen) > 0 && r.allStopped && (len(conf.Voters) > 2 || len(conf.Learners) > 0) {
+	if len(unseen) > 0 && (len(conf.Voters) > 2 || len(conf.Learners) > 0) {
 		return rewrite.Refuse("with more than two voters or a learner left, the logs must be compared, and --all-stopped is not enough. Give %s as a DIR or --peer", snapdb.JoinIDs(unseen))
 	}
 	if len(staler) >= quorum(len(conf.Voters)) {
-		return rewrite.Refuse("%s could elect a leader without the newest writes, which only %s has. "+
-			"Remove them too and add them back later, or if it is a learner, make a new cluster from it with `etcdmend recover`", snapdb.JoinIDs(staler), freshest.label())
+		return rewrite.Refuse("%s has the newest writes, but the voters that lack them (%s) could elect a leader without it. "+
+			"Remove those too and add them back later; or, if it is a learner, make a new cluster from it with `etcdmend recover`", freshest.label(), snapdb.JoinIDs(staler))
 	}
 	return nil
 }
@@ -121,13 +139,9 @@ func (r removal) plan(m *datadir.Member) (*rewrite.Plan, error) {
 		Member: m, Command: "member remove " + strings.ReplaceAll(snapdb.JoinIDs(r.dead), " ", ""), Clusterwide: true, Leaving: r.dead,
 	}
 	now := m.ClusterAt(m.Committed())
-	if !slices.ContainsFunc(r.dead, func(id snapdb.ID) bool { return !now.Roster.Removed[id] }) {
+	if r.isDone(now.Roster) {
 		plan.Notes = []string{"They are already removed."}
 		return plan, nil
-	}
-	voters, left := len(now.ConfState.Voters), len(r.survivorsOf(now.Roster).ConfState().Voters)
-	if left >= quorum(voters) {
-		return nil, rewrite.Refuse("the survivors still have quorum, with %d of %d voters. Start them, and use `etcdctl member remove`", left, voters)
 	}
 	// The snapshot must lie past each committed conf change, which was checked against the old members.
 	index := m.Current().Backend.ConsistentIndex

@@ -165,14 +165,15 @@ func LoadReport(path string) (*Report, error) {
 }
 
 func parseReport(path string, content []byte) (*Report, error) {
+	// A decoder stops at the object's end, where inspect's stderr may have been saved too.
+	decode := func(into any) error { return json.NewDecoder(bytes.NewReader(content)).Decode(into) }
 	var version struct{ Format int }
-	if json.Unmarshal(content, &version) == nil && version.Format > datadir.SummaryFormat {
+	if decode(&version) == nil && version.Format > datadir.SummaryFormat {
 		return nil, fmt.Errorf("%s has report format %d, and this build knows up to %d; use a newer etcdmend", path, version.Format, datadir.SummaryFormat)
 	}
 	var r Report
-	// A decoder stops at the object's end, where inspect's stderr may have been saved too.
-	if err := json.NewDecoder(bytes.NewReader(content)).Decode(&r); err != nil {
-		return nil, fmt.Errorf("%s is not a whole report: %w", path, err)
+	if err := decode(&r); err != nil {
+		return nil, fmt.Errorf("%s was cut short or edited, so save the report again: %w", path, err)
 	}
 	if r.Format < 1 || r.Damage == nil || r.Releases == nil {
 		return nil, fmt.Errorf("%s is JSON, but not a report from `etcdmend inspect -w json`", path)

@@ -36,35 +36,38 @@ func (j *judge) checkStability() {
 
 func (j *judge) checkMember(v *View) {
 	if differences := (datadir.Cluster{Roster: j.roster}).Differences(v.roster()); len(differences) > 0 && (v.Live == nil || len(v.Members) > 0) {
-		j.against(v.id(), MembersDiffer, letItRun, "For the %s, %s.", v.label(), strings.Join(differences, "; "))
+		j.against(v.id(), MembersDiffer, letItRun, "For %s, %s.", v.label(), strings.Join(differences, "; "))
 	}
 	expected := j.version
 	if expected.IsZero() {
 		expected = j.sound[0].ClusterVersion
 	}
 	switch version := v.ClusterVersion; {
-	case version.Series() != expected.Series():
-		j.against(v.id(), VersionsDiffer, letItRun, "The %s has cluster version %s, and others %s.", v.label(), version.Short(), expected.Short())
+	case !version.Decided() && !j.version.Decided():
+		j.against(0, VersionPending, "Start the members that have never run.", "%s has no cluster version yet.", v.label())
 	case !version.Decided():
-		j.against(0, VersionPending, letItRun, "The %s has no cluster version yet.", v.label())
+		j.against(v.id(), VersionsDiffer, letItRun, "%s has no cluster version yet, and others have %s.", v.label(), expected.Short())
+	case expected.Decided() && version.Series() != expected.Series():
+		j.against(v.id(), VersionsDiffer, "If a downgrade is half done, finish or undo it. Otherwise let the members run until they have caught up.",
+			"%s has cluster version %s, and others have %s.", v.label(), version.Short(), expected.Short())
 	case v.Downgrade.Enabled:
-		j.against(0, VersionPending, "Finish the downgrade, or run `etcdctl downgrade cancel`.", "The %s has a downgrade to %s under way.", v.label(), v.Downgrade.Target.Short())
+		j.against(0, VersionPending, "Finish the downgrade, or run `etcdctl downgrade cancel`.", "%s has a downgrade to %s under way.", v.label(), v.Downgrade.Target.Short())
 	case v.Live != nil && !v.StorageVersion.IsZero() && v.StorageVersion != version.Series():
-		j.against(0, VersionPending, letItRun, "The %s still has storage version %s.", v.label(), v.StorageVersion.Short())
+		j.against(0, VersionPending, letItRun, "%s still has storage version %s.", v.label(), v.StorageVersion.Short())
 	}
 	for _, change := range v.Pending {
 		id, what := VersionPending, "a change of version"
 		if change.Kind == entries.ConfChange {
 			id, what = ChangePending, fmt.Sprintf("a change to member %s", change.Member)
 		}
-		j.against(0, id, letItRun, "The %s has %s at index %d that it has not applied.", v.label(), what, change.Index)
+		j.against(0, id, letItRun, "%s has %s at index %d that it has not applied.", v.label(), what, change.Index)
 	}
 	switch {
 	case v.Live == nil:
 	case v.Live.Leader == 0:
-		j.against(v.id(), NoLeader, "Start enough members for a quorum, and check the network between them.", "The %s has no leader.", v.label())
+		j.against(v.id(), NoLeader, "Start enough members for a quorum, and check the network between them.", "%s has no leader.", v.label())
 	case !v.Live.CaughtUp:
-		j.against(v.id(), Lagging, letItRun, "The %s has applied only up to index %d.", v.label(), value(v.ConsistentIndex))
+		j.against(v.id(), Lagging, letItRun, "%s has applied only up to index %d.", v.label(), value(v.ConsistentIndex))
 	}
 }
 

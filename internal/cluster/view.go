@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
@@ -38,6 +40,18 @@ func (v *View) label() string {
 	return fmt.Sprintf("member %s (%s)", v.id(), text.Word(v.Source))
 }
 
+// failure says why the source could not be read, and names it once.
+func (v *View) failure() string {
+	cause := v.Err
+	if pathError, ok := errors.AsType[*fs.PathError](cause); ok && pathError.Path == v.Source {
+		cause = pathError.Err
+	}
+	if strings.HasPrefix(cause.Error(), v.Source+" ") {
+		return cause.Error()
+	}
+	return fmt.Sprintf("%s: %v", v.label(), cause)
+}
+
 func (v *View) roster() snapdb.Roster {
 	roster := snapdb.NewRoster()
 	for _, m := range v.Members {
@@ -47,6 +61,12 @@ func (v *View) roster() snapdb.Roster {
 		roster.Removed[id] = true
 	}
 	return roster
+}
+
+// knowsOf reports whether a member is, was or is about to be in the cluster.
+func (v *View) knowsOf(id snapdb.ID) bool {
+	roster := v.roster()
+	return roster.Has(id) || roster.Removed[id] || slices.ContainsFunc(v.Pending, func(c Change) bool { return c.Kind == entries.ConfChange && c.Member == id })
 }
 
 // damage returns the findings that make what the member says unreliable.

@@ -36,8 +36,8 @@ func (m *Member) UpdatePeerURL(id uint64, peerURL string) {
 	})
 }
 
-// Join adds a learner through the first member, starts it, and promotes it.
-func (c *Cluster) Join(release Release, flags ...string) *Member {
+// JoinAsLearner adds a learner through the first member, and starts it.
+func (c *Cluster) JoinAsLearner(release Release, flags ...string) *Member {
 	c.t.Helper()
 	sponsor, peerURL := c.Members[0], FreeURL(c.t)
 	id := sponsor.AddLearner(peerURL)
@@ -56,6 +56,14 @@ func (c *Cluster) Join(release Release, flags ...string) *Member {
 	}
 	newcomer.flags = slices.Concat(timingFlags(len(c.Members)), c.bootstrapFlags(peers), []string{"--initial-cluster-state=existing"})
 	newcomer.Start(release, flags...)
+	return newcomer
+}
+
+// Join adds a learner, and promotes it.
+func (c *Cluster) Join(release Release, flags ...string) *Member {
+	c.t.Helper()
+	sponsor, newcomer := c.Members[0], c.JoinAsLearner(release, flags...)
+	id := sponsor.idAt(newcomer.PeerURL)
 	sponsor.Do("promote a learner", func(ctx context.Context, client *clientv3.Client) error {
 		_, err := client.MemberPromote(ctx, id)
 		return err
