@@ -61,7 +61,7 @@ func archiveKind(head []byte) archiveFormat {
 // unpack extracts the archive at l.Path to a temporary folder, and locates the
 // one member or file in it.
 func (l *Layout) unpack() (err error) {
-	if l.unpacked, err = os.MkdirTemp("", "etcdmend-"); err != nil {
+	if l.unpacked, err = disk.MakeTemp(); err != nil {
 		return err
 	}
 	u := unpacker{maxSize: MaxUnpackedSize, maxZeroRun: MaxZeroRun, maxFiles: MaxArchiveFiles}

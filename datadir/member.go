@@ -109,7 +109,7 @@ func (l *Layout) removeUnpacked() error {
 	if l.unpacked == "" {
 		return nil
 	}
-	return os.RemoveAll(l.unpacked)
+	return disk.RemoveTemp(l.unpacked)
 }
 
 // Read is Open for a caller that has located the files and holds their locks.

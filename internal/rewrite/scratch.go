@@ -24,7 +24,7 @@ type Scratch struct {
 // NewScratch copies a view of a backend, without any stored freelist, or with nil starts without one. It refuses unless
 // there is room for the copy to grow by growth.
 func NewScratch(db *snapdb.DB, growth int64) (_ *Scratch, err error) {
-	dir, err := os.MkdirTemp("", "etcdmend-")
+	dir, err := disk.MakeTemp()
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func (s *Scratch) Remove() error {
 	if s == nil {
 		return nil
 	}
-	return os.RemoveAll(filepath.Dir(s.Path))
+	return disk.RemoveTemp(filepath.Dir(s.Path))
 }
 
 // Edit changes rows of the copy.
@@ -119,6 +119,7 @@ func WriteNew(path string, size int64, hook Hook, content func(io.Writer) error)
 	if err := disk.Need(dir, size); err != nil {
 		return Refuse("%v", err)
 	}
+	defer disk.Unfinished(staged(path))()
 	err := f.create(staged(path), self(), content)
 	if err == nil {
 		err = f.do("rename", path, func() error { return renameNew(staged(path), path) })

@@ -1,0 +1,64 @@
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+)
+
+// temporary has the paths that must not outlive the process, and whether each is a folder.
+var temporary = struct {
+	sync.Mutex
+	paths map[string]bool
+}{paths: map[string]bool{}}
+
+// MakeTemp makes a private folder in the temporary directory.
+func MakeTemp() (string, error) {
+	temporary.Lock()
+	defer temporary.Unlock()
+	dir, err := os.MkdirTemp("", "etcdmend-")
+	if err != nil {
+		// Not wrapped, or it would pass for a missing or unreadable input.
+		cause := err.Error()
+		if inner := errors.Unwrap(err); inner != nil {
+			cause = inner.Error()
+		}
+		return "", fmt.Errorf("cannot make a temporary folder in %s: %s; set TMPDIR to a writable one", os.TempDir(), cause)
+	}
+	temporary.paths[dir] = true
+	return dir, nil
+}
+
+// RemoveTemp deletes a folder from MakeTemp.
+func RemoveTemp(dir string) error {
+	temporary.Lock()
+	defer temporary.Unlock()
+	delete(temporary.paths, dir)
+	return os.RemoveAll(dir)
+}
+
+// Unfinished has AbandonTemp delete a file, until done is called.
+func Unfinished(path string) (done func()) {
+	temporary.Lock()
+	defer temporary.Unlock()
+	temporary.paths[path] = false
+	return func() {
+		temporary.Lock()
+		defer temporary.Unlock()
+		delete(temporary.paths, path)
+	}
+}
+
+// AbandonTemp deletes all temporary files, for a process that is about to die.
+// From then on the other functions in this file block, which stops their callers.
+func AbandonTemp() {
+	temporary.Lock()
+	for path, isDir := range temporary.paths {
+		// Work that is still running must find its folder whole or gone.
+		if gone := path + ".gone"; isDir && os.Rename(path, gone) == nil {
+			path = gone
+		}
+		_ = os.RemoveAll(path) // there is nobody left to tell
+	}
+}
