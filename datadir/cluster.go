@@ -236,9 +236,11 @@ func (c Cluster) Differences(other snapdb.Roster) []string {
 		case !got.IsLearner && want.IsLearner:
 			differences = append(differences, fmt.Sprintf("member %s is a voter, though it was never promoted", want.ID))
 		}
-		if ok && !slices.Equal(slices.Sorted(slices.Values(got.PeerURLs)), slices.Sorted(slices.Values(want.PeerURLs))) {
+		// A summary's URLs lack any user and password, so those are not compared.
+		gotURLs, wantURLs := text.URLs(got.PeerURLs), text.URLs(want.PeerURLs)
+		if ok && !slices.Equal(slices.Sorted(slices.Values(gotURLs)), slices.Sorted(slices.Values(wantURLs))) {
 			differences = append(differences, fmt.Sprintf("member %s has peer URL %s, not %s",
-				want.ID, text.Word(strings.Join(got.PeerURLs, ",")), text.Word(strings.Join(want.PeerURLs, ","))))
+				want.ID, text.Word(strings.Join(gotURLs, ",")), text.Word(strings.Join(wantURLs, ","))))
 		}
 	}
 	for _, got := range other.List() {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -68,6 +69,9 @@ func (m *Member) Summarize() Summary {
 		Alarms:      append([]snapdb.Alarm{}, start.Backend.Alarms...),
 		Members:     cluster.Roster.List(), RemovedIDs: append([]snapdb.ID{}, cluster.Roster.RemovedIDs()...),
 		WALSegments: len(m.Segments), SnapFiles: len(m.SnapFiles),
+	}
+	for i, member := range s.Members {
+		s.Members[i].PeerURLs, s.Members[i].ClientURLs = text.URLs(member.PeerURLs), text.URLs(member.ClientURLs)
 	}
 	s.OldestRelease, s.OldestReleaseReason = m.oldestRelease(cluster.Version, start)
 	if backend := start.Backend; backend.DB == nil {

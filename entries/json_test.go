@@ -19,8 +19,8 @@ func TestAppendJSON(t *testing.T) {
 		{decode(nil), `{}`, ""},
 		{
 			decode(v3(t, `put {key: "k\033" value: "abc" lease: 255 prev_kv: true}`)),
-			`{"key":"k\u001b","value_size":3,"lease":"ff","prev_kv":true}`,
-			`{"key":"k\u001b","value":"abc","lease":"ff","prev_kv":true}`,
+			`{"key":"k\u001b","value_size":3,"lease":255,"prev_kv":true}`,
+			`{"key":"k\u001b","value":"abc","lease":255,"prev_kv":true}`,
 		},
 		{
 			decode(v3(t, `put {key: "\377" value: "a\376"}`)),
@@ -31,7 +31,7 @@ func TestAppendJSON(t *testing.T) {
 			`{"compare":[{"target":"VALUE","value_size":1}],"success":[{"request_put":{"value_size":1}},{}],"failure":[{"request_range":{"limit":-1}}]}`,
 			`{"compare":[{"target":"VALUE","value":"v"}],"success":[{"request_put":{"value":"w"}},{}],"failure":[{"request_range":{"limit":-1}}]}`,
 		},
-		{decode(v3(t, `lease_grant {TTL: 60 ID: 16}`)), `{"TTL":60,"ID":"10"}`, ""},
+		{decode(v3(t, `lease_grant {TTL: 60 ID: 16}`)), `{"TTL":60,"ID":16}`, ""},
 		{decode(v3(t, `alarm {action: 7 memberID: 161 alarm: NOSPACE}`)), `{"action":7,"member_id":"a1","alarm":"NOSPACE"}`, ""},
 		{
 			decode(v3(t, `authenticate {name: "ann" password: "p" simple_token: "t"}`)),

@@ -5,9 +5,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/urfave/cli/v2"
 
@@ -55,8 +57,11 @@ func (a *app) change(c *cli.Context, dirs []string, run func(rewrite.Request) ([
 		AllStopped: c.Bool("all-stopped"), DryRun: c.Bool("dry-run"), Hook: a.hook,
 		Confirm: func(plans []*rewrite.Plan) (bool, error) { return a.confirm(c, plans, show) },
 	})
-	if errors.Is(err, datadir.ErrRunning) {
+	switch {
+	case errors.Is(err, datadir.ErrRunning):
 		return fmt.Errorf("%w; stop it, and whatever restarts it", err)
+	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
+		err = fmt.Errorf("%w; a change needs write access, as the user that etcd runs as or as root", err)
 	}
 	if wantsJSON(c) {
 		if err == nil || exitCode(err) == exitProblem {
@@ -120,7 +125,7 @@ func describeRow(row rewrite.Row, value []byte) string {
 	case len(value) == 8 && (row.Key == snapdb.ConsistentIndexKey || row.Key == snapdb.TermKey):
 		return strconv.FormatUint(binary.BigEndian.Uint64(value), 10)
 	}
-	return text.Line(string(value))
+	return text.Line(text.NoUserinfo(string(value)))
 }
 
 func (a *app) printOutcome(c *cli.Context, plans []*rewrite.Plan) {

@@ -22,7 +22,7 @@ func (a *app) dbDumpCommand() *cli.Command {
 			"Example:\n  etcdmend db dump --bucket lease /var/lib/etcd",
 		Flags: readFlags(
 			&cli.StringFlag{Name: "bucket", Value: string(snapdb.KeyBucket), Usage: "the bucket `B`, as db buckets names it"},
-			keyValuesFlag(),
+			valuesFlag(),
 		),
 		Action: a.withStore(a.dbDump),
 	}

@@ -13,7 +13,7 @@ func (a *app) dbKeysCommand() *cli.Command {
 		UsageText: "etcdmend db keys [flags] PATH",
 		Description: "Deleted keys are absent. A revision that is compacted or not yet reached is exit 1.\n\n" +
 			"Example:\n  etcdmend db keys --prefix /registry/secrets/ --rev 4200 /var/lib/etcd",
-		Flags:  readFlags(keyPrefixFlag(), revisionFlag("rev", "list the keys as of revision `N`"), keyValuesFlag()),
+		Flags:  readFlags(keyPrefixFlag(), revisionFlag("rev", "list the keys as of revision `N`"), valuesFlag()),
 		Action: a.withStore(a.dbKeys),
 	}
 }

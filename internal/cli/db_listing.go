@@ -60,7 +60,3 @@ func (l *keyListing) keyFields(createRevision, modRevision, version, lease int64
 func keyPrefixFlag() cli.Flag {
 	return &cli.StringFlag{Name: "prefix", Usage: "only the keys that start with `PREFIX`"}
 }
-
-func keyValuesFlag() cli.Flag {
-	return &cli.BoolFlag{Name: "values", Usage: "show the keys' values too", DisableDefaultText: true}
-}

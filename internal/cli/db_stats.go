@@ -16,15 +16,12 @@ func (a *app) dbStatsCommand() *cli.Command {
 		UsageText: "etcdmend db stats [flags] PATH",
 		Description: "The db size is the one that etcd holds against its quota. The file may be longer.\n\n" +
 			"Example:\n  etcdmend db stats --top 20 /var/lib/etcd",
-		Flags:  readFlags(&cli.IntFlag{Name: "top", Value: 10, Usage: "show the first `N` of each ranking"}),
+		Flags:  readFlags(topFlag()),
 		Action: a.withStore(a.dbStats),
 	}
 }
 
 func (a *app) dbStats(c *cli.Context, store *keyspace.Store) error {
-	if c.Int("top") < 0 {
-		return usageError(c, "--top cannot be negative")
-	}
 	stats, err := store.Stats(c.Int("top"))
 	if err != nil {
 		return err

@@ -23,7 +23,7 @@ func (a *app) diffCommand() *cli.Command {
 			revisionFlag("rev", "read both sides at revision `N`"),
 			revisionFlag("rev-a", "read A at revision `N`"),
 			revisionFlag("rev-b", "read B at revision `N`"),
-			keyValuesFlag(), liveFlag(), formatFlag(),
+			valuesFlag(), liveFlag(), formatFlag(),
 		},
 		Action: a.diff,
 	}

@@ -27,7 +27,7 @@ func (a *app) historyCommand() *cli.Command {
 			&cli.StringFlag{Name: "prefix", Usage: "in place of KEY: every key under `PREFIX`"},
 			&cli.StringFlag{Name: "namespace", Usage: "in place of KEY: the Kubernetes namespace `NAME` and its objects"},
 			&cli.BoolFlag{Name: "deleted", Usage: "list only deletes; by itself, those of every key", DisableDefaultText: true},
-			&cli.BoolFlag{Name: "values", Usage: "show values, not just their sizes", DisableDefaultText: true},
+			valuesFlag(),
 		),
 		Action: a.history,
 	}
@@ -50,6 +50,7 @@ func historyQuery(c *cli.Context) (query history.Query, err error) {
 }
 
 func (a *app) history(c *cli.Context) error {
+	keepHeapTight()
 	query, err := historyQuery(c)
 	if err != nil {
 		return err
@@ -73,7 +74,7 @@ func (a *app) history(c *cli.Context) error {
 			line = appendEventJSON(line[:0], e, query.Values)
 		default:
 			if line == nil {
-				a.printf("%-9s %-9s %-6s %-6s %-8s %-7s %-32s %s\n", "REVISION", "INDEX", "OP", "SOURCE", "USER", "SIZE", "KEY", "DETAIL")
+				a.printf("%s", text.Header(eventWidths, "REVISION", "INDEX", "OP", "SOURCE", "USER", "SIZE", "KEY", "DETAIL"))
 			}
 			line = appendEventRow(line[:0], e, query.Values)
 		}
@@ -118,28 +119,31 @@ func (a *app) reportHistoryGaps(m *datadir.Member, gaps history.Gaps) error {
 
 func hasValue(e *history.Event) bool { return e.Op == entries.PutOp && !e.KeepsValue }
 
+var eventWidths = []int{8, 8, 6, 6, 7, 6, 31}
+
 func appendEventRow(dst []byte, e *history.Event, values bool) []byte {
-	row := logRow{dst}
-	row.known(uint64(e.Revision), 9)
-	row.known(e.Index, 9)
-	row.label(string(e.Op), 6)
-	row.label(string(e.Source), 6)
-	row.word(e.User, 8)
+	row := text.Columns{Widths: eventWidths}
+	row.AppendTo(dst)
+	row.Known(uint64(e.Revision))
+	row.Known(e.Index)
+	row.Text(string(e.Op))
+	row.Text(cmp.Or(string(e.Source), "-"))
+	row.Optional(e.User)
 	if hasValue(e) {
-		row.number(uint64(e.Size), 7)
+		row.Int(int64(e.Size))
 	} else {
-		row.label("", 7)
+		row.Text("-")
 	}
-	row.word(e.Key, 32)
+	row.Optional(e.Key)
 	detail := func(applies bool, name, value string) {
 		if applies {
-			row.buf = append(append(append(row.buf, name...), value...), ' ')
+			row.Append(func(dst []byte) []byte { return append(append(dst, name...), value...) })
 		}
 	}
 	detail(e.Branch != "", "branch=", e.Branch)
 	detail(e.Cause != "" && e.Cause != history.Direct, "cause=", string(e.Cause))
 	if e.Lease != 0 {
-		row.hex("lease", uint64(e.Lease))
+		row.Pair("lease", uint64(e.Lease), 16)
 	}
 	detail(e.KeepsValue, "keeps-value", "")
 	detail(e.Unapplied, "unapplied", "")
@@ -147,7 +151,7 @@ func appendEventRow(dst []byte, e *history.Event, values bool) []byte {
 		detail(true, "value=", text.Word(e.Value))
 	}
 	detail(e.Doubt != history.Certain, "uncertain: ", string(e.Doubt))
-	return row.end()
+	return row.End()
 }
 
 func appendEventJSON(dst []byte, e *history.Event, values bool) []byte {
@@ -178,7 +182,7 @@ func appendEventJSON(dst []byte, e *history.Event, values bool) []byte {
 		line.Bytes("user", e.User)
 	}
 	if e.Lease != 0 {
-		line.Key("lease").Hex(uint64(e.Lease))
+		line.Key("lease").Int(e.Lease)
 	}
 	if e.KeepsValue {
 		line.Key("keeps_value").Bool(true)

@@ -28,6 +28,21 @@ func liveFlag() cli.Flag {
 	return &cli.BoolFlag{Name: "live", Usage: "read even while etcd is running; the files may change underfoot", DisableDefaultText: true}
 }
 
+func valuesFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "values", Usage: "show values, not just their sizes", DisableDefaultText: true}
+}
+
+func topFlag() cli.Flag {
+	return &cli.IntFlag{Name: "top", Value: 10, Usage: "show the first `N` of each ranking",
+		Action: func(c *cli.Context, top int) error {
+			if top < 0 {
+				return usageError(c, "--top cannot be negative")
+			}
+			return nil
+		},
+	}
+}
+
 func readOptions(c *cli.Context) datadir.Options {
 	return datadir.Options{WALDir: c.String("wal-dir"), Live: c.Bool("live")}
 }
@@ -41,13 +56,17 @@ func open(path string, options datadir.Options) (*datadir.Member, error) {
 		}
 		m, err = datadir.Open(path, options)
 	}
-	switch {
-	case errors.Is(err, datadir.ErrRunning):
+	if errors.Is(err, datadir.ErrRunning) {
 		return nil, fmt.Errorf("%w; stop it, or read anyway with --live", err)
-	case errors.Is(err, fs.ErrPermission):
-		return nil, fmt.Errorf("%w; run as the user that etcd runs as, or as root", err)
 	}
-	return m, err
+	return m, withAccessAdvice(err)
+}
+
+func withAccessAdvice(err error) error {
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w; run as the user that etcd runs as, or as root", err)
+	}
+	return err
 }
 
 // withMember runs a command whose one argument is PATH.

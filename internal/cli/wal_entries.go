@@ -32,7 +32,7 @@ func (a *app) walEntriesCommand() *cli.Command {
 			&cli.StringFlag{Name: "user", Usage: "only requests that `USER` sent"},
 			&cli.Uint64Flag{Name: "limit", Usage: "stop after `N` entries", DefaultText: "all"},
 			&cli.BoolFlag{Name: "overwritten", Usage: "include entries that a later leader replaced", DisableDefaultText: true},
-			&cli.BoolFlag{Name: "values", Usage: "show values, not just their sizes", DisableDefaultText: true},
+			valuesFlag(),
 		),
 		Action: func(c *cli.Context) error {
 			filter, err := entryFilter(c)
@@ -79,7 +79,7 @@ func (a *app) walEntries(c *cli.Context, m *datadir.Member, filter walview.Filte
 	if wantsJSON(c) {
 		return walview.Render(a.out, m, filter, format.json)
 	}
-	a.printf("%-9s %-5s %-11s %-8s %-7s %-28s %s\n", "INDEX", "TERM", "STAGE", "USER", "SIZE", "KIND", "REQUEST")
+	a.printf("%s", text.Header(entryWidths, "INDEX", "TERM", "STAGE", "USER", "SIZE", "KIND", "REQUEST"))
 	return walview.Render(a.out, m, filter, format.table)
 }
 
@@ -89,22 +89,26 @@ type entryFormat struct {
 	values   bool
 }
 
+var entryWidths = []int{8, 4, 11, 7, 6, 28}
+
 func (f *entryFormat) table(dst []byte, e *entries.Entry) []byte {
-	row := logRow{dst}
-	row.number(e.Index, 9)
-	row.number(e.Term, 5)
-	row.label(string(f.progress.Stage(&e.Entry)), 11)
-	row.word(e.User, 8)
-	row.number(uint64(len(e.Raw)), 7)
+	row := text.Columns{Widths: entryWidths}
+	row.AppendTo(dst)
+	row.Uint(e.Index)
+	row.Uint(e.Term)
+	row.Text(string(f.progress.Stage(&e.Entry)))
+	row.Optional(e.User)
+	row.Int(int64(len(e.Raw)))
 	kind := string(e.Kind)
 	if e.V2 != nil && e.Kind != entries.V2 {
 		kind += " (v2)"
 	}
-	row.label(kind, 28)
-	if row.buf = e.AppendJSON(row.buf, f.values); e.Reason != "" {
-		row.buf = append(row.buf, " "+text.Line(e.Reason)...)
+	row.Text(kind)
+	row.Append(func(dst []byte) []byte { return e.AppendReadable(dst, f.values) })
+	if e.Reason != "" {
+		row.Text(text.Line(e.Reason))
 	}
-	return row.end()
+	return row.End()
 }
 
 func (f *entryFormat) json(dst []byte, e *entries.Entry) []byte {

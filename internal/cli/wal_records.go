@@ -28,7 +28,7 @@ func (a *app) walRecords(c *cli.Context, m *datadir.Member) error {
 	format := appendRecordJSON
 	if !wantsJSON(c) {
 		format = appendRecordRow
-		a.printf("%-37s %-9s %-7s %-9s %-12s %s\n", "FILE", "OFFSET", "SIZE", "TYPE", "CRC", "CONTENT")
+		a.printf("%s", text.Header(recordWidths, "FILE", "OFFSET", "SIZE", "TYPE", "CRC", "CONTENT"))
 	}
 	var line []byte
 	for _, segment := range m.Segments {
@@ -55,15 +55,18 @@ func recordType(r *wal.Record) string {
 	return r.Type.String()
 }
 
+var recordWidths = []int{37, 8, 6, 8, 12}
+
 func appendRecordRow(dst, file []byte, r *wal.Record) []byte {
-	row := logRow{dst}
-	row.word(file, 37)
-	row.number(uint64(r.Offset), 9)
-	row.number(uint64(r.Size), 7)
-	row.label(recordType(r), 9)
-	row.label(crcState(r), 12)
-	walview.Content(r, row.decimal, row.hex)
-	return row.end()
+	row := text.Columns{Widths: recordWidths}
+	row.AppendTo(dst)
+	row.Word(file)
+	row.Int(r.Offset)
+	row.Int(r.Size)
+	row.Text(cmp.Or(recordType(r), "-"))
+	row.Text(crcState(r))
+	walview.Content(r, func(name string, n uint64) { row.Pair(name, n, 10) }, func(name string, id uint64) { row.Pair(name, id, 16) })
+	return row.End()
 }
 
 func appendRecordJSON(dst, file []byte, r *wal.Record) []byte {

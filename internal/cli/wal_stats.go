@@ -18,14 +18,7 @@ func (a *app) walStatsCommand() *cli.Command {
 		UsageText: "etcdmend wal stats [flags] PATH",
 		Description: "A txn counts in full for each key and prefix that either of its branches writes.\n\n" +
 			"Example:\n  etcdmend wal stats --top 20 /var/lib/etcd",
-		Flags: readFlags(&cli.IntFlag{Name: "top", Value: 10, Usage: "list `N` prefixes, users, keys and entries",
-			Action: func(c *cli.Context, top int) error {
-				if top < 1 {
-					return usageError(c, "--top must be at least 1")
-				}
-				return nil
-			},
-		}),
+		Flags:  readFlags(topFlag()),
 		Action: a.withLog(a.walStats),
 	}
 }

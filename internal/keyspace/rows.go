@@ -114,8 +114,8 @@ func describeMember(row *text.JSON, item *snapdb.Item) error {
 	member, err := snapdb.DecodeMember(item.Value)
 	row.Key("id").Hex(uint64(member.ID))
 	row.Key("name").String(member.Name)
-	row.Key("peer_urls").Strings(member.PeerURLs)
-	row.Key("client_urls").Strings(member.ClientURLs)
+	row.Key("peer_urls").Strings(text.URLs(member.PeerURLs))
+	row.Key("client_urls").Strings(text.URLs(member.ClientURLs))
 	row.Key("is_learner").Bool(member.IsLearner)
 	return err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/repair"
 	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -170,8 +171,8 @@ func (j *job) restoreCommand(source *datadir.Member) []string {
 	args := []string{"etcdutl", "snapshot", "restore", j.Options.Output, "--data-dir", j.Options.Output + ".restored"}
 	if source.Log != nil {
 		if self, ok := j.ClusterAt(j.Committed()).Roster.Members[j.ID()]; ok && self.Name != "" && len(self.PeerURLs) > 0 {
-			args = append(args, "--name", self.Name, "--initial-cluster", self.Name+"="+strings.Join(self.PeerURLs, ","+self.Name+"="),
-				"--initial-advertise-peer-urls", strings.Join(self.PeerURLs, ","))
+			args = append(args, "--name", self.Name, "--initial-cluster", self.Name+"="+strings.Join(text.URLs(self.PeerURLs), ","+self.Name+"="),
+				"--initial-advertise-peer-urls", strings.Join(text.URLs(self.PeerURLs), ","))
 		}
 	}
 	return append(args, "--bump-revision", fmt.Sprint(seen-j.Revision+revisionMargin), "--mark-compacted")

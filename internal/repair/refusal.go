@@ -39,5 +39,5 @@ func firstResort(m *datadir.Member, findings verify.Findings) string {
 		return "A backup may help: see --from."
 	}
 	return fmt.Sprintf("If the other members have quorum, replace this one:\n  etcdctl member remove %s\n  %s\n  etcdctl member add %s --peer-urls=%s\n%s",
-		m.ID(), moveAside, text.Shell(self.Name), text.Shell(strings.Join(self.PeerURLs, ",")), start)
+		m.ID(), moveAside, text.Shell(self.Name), text.Shell(strings.Join(text.URLs(self.PeerURLs), ",")), start)
 }

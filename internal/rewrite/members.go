@@ -54,7 +54,7 @@ func (r *Request) requireEveryMember(plans []*Plan) error {
 func nameMembers(members map[snapdb.ID]snapdb.Member) string {
 	var names []string
 	for _, m := range (snapdb.Roster{Members: members}).List() {
-		names = append(names, fmt.Sprintf("%s (%s)", m.ID, text.Line(strings.TrimSpace(m.Name+" "+strings.Join(m.PeerURLs, " ")))))
+		names = append(names, fmt.Sprintf("%s (%s)", m.ID, text.Line(strings.TrimSpace(m.Name+" "+strings.Join(text.URLs(m.PeerURLs), " ")))))
 	}
 	return strings.Join(names, ", ")
 }

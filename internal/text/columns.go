@@ -3,6 +3,7 @@ package text
 import (
 	"bytes"
 	"strconv"
+	"unicode/utf8"
 )
 
 // Columns builds a line of a table in a reusable buffer, for listings too long
@@ -13,6 +14,47 @@ type Columns struct {
 
 	buf         []byte
 	cell, start int
+}
+
+// AppendTo starts a line at the end of dst, which End then returns with it.
+func (c *Columns) AppendTo(dst []byte) { c.buf, c.cell, c.start = dst, 0, len(dst) }
+
+// Header returns a line of column names.
+func Header(widths []int, names ...string) string {
+	c := Columns{Widths: widths}
+	for _, name := range names {
+		c.Text(name)
+	}
+	return string(c.End())
+}
+
+// Append adds a cell that needs no escaping, as add appends it to a buffer.
+func (c *Columns) Append(add func(dst []byte) []byte) { c.buf = add(c.next()) }
+
+// Uint adds a number.
+func (c *Columns) Uint(n uint64) { c.buf = strconv.AppendUint(c.next(), n, 10) }
+
+// Known adds a number, or a dash for 0.
+func (c *Columns) Known(n uint64) {
+	if n == 0 {
+		c.Text("-")
+	} else {
+		c.Uint(n)
+	}
+}
+
+// Optional is Word, with a dash for no data.
+func (c *Columns) Optional(data []byte) {
+	if len(data) == 0 {
+		c.Text("-")
+	} else {
+		c.Word(data)
+	}
+}
+
+// Pair adds name=n in the base given.
+func (c *Columns) Pair(name string, n uint64, base int) {
+	c.buf = strconv.AppendUint(append(append(c.next(), name...), '='), n, base)
 }
 
 // Text adds a cell that needs no escaping.
@@ -42,8 +84,10 @@ func (c *Columns) End() []byte {
 
 func (c *Columns) next() []byte {
 	if c.cell > 0 {
-		for c.cell <= len(c.Widths) && len(c.buf)-c.start < c.Widths[c.cell-1] {
-			c.buf = append(c.buf, ' ')
+		if c.cell <= len(c.Widths) {
+			for range c.Widths[c.cell-1] - utf8.RuneCount(c.buf[c.start:]) {
+				c.buf = append(c.buf, ' ')
+			}
 		}
 		c.buf = append(c.buf, "  "...)
 	}

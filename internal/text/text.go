@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -54,6 +55,20 @@ func Line(s string) string {
 		s = s[size:]
 	}
 	return out.String()
+}
+
+var userinfo = regexp.MustCompile(`://[^/"\s]*@`)
+
+// NoUserinfo drops the user:password@ of each URL in s.
+func NoUserinfo(s string) string { return userinfo.ReplaceAllLiteralString(s, "://") }
+
+// URLs returns a copy of urls that is safe to show.
+func URLs(urls []string) []string {
+	shown := slices.Clone(urls)
+	for i, url := range shown {
+		shown[i] = NoUserinfo(url)
+	}
+	return shown
 }
 
 var shellSafe = regexp.MustCompile(`^[\w@%+=:,./-]+$`)

@@ -95,3 +95,14 @@ func TestPlainPrefixStopsAtEveryOtherByte(t *testing.T) {
 		}
 	}
 }
+
+func TestNoUserinfo(t *testing.T) {
+	for given, want := range map[string]string{
+		"https://me:p@ss@a:2380,http://b:2380": "https://a:2380,http://b:2380",
+		`["http://a:2380"],"name":"x@y"`:       `["http://a:2380"],"name":"x@y"`,
+	} {
+		if got := NoUserinfo(given); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
