@@ -21,6 +21,9 @@ func (a *app) verifyCommand() *cli.Command {
 }
 
 func (a *app) verify(c *cli.Context) error {
+	if c.Bool("deep") {
+		keepHeapTight()
+	}
 	var report *verify.Report
 	err := judge(c, readOptions(c), func(m *datadir.Member) (_ verify.Findings, err error) {
 		if report, err = verify.Member(m, verify.Options{Deep: c.Bool("deep")}); err != nil {
