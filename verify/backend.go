@@ -48,6 +48,7 @@ func (c *backendChecker) run() error {
 	if err != nil {
 		return err
 	}
+	contents.drain()
 	c.checkFile(db, survey)
 	if err := c.checkPages(db, survey); err != nil {
 		return err

@@ -10,9 +10,13 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/etcdmend/etcdmend/internal/packed"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
+
+// queueLength is how many records have their keys looked up together.
+const queueLength = 64
 
 // contents checks every row of a backend as the survey passes it.
 type contents struct {
@@ -21,23 +25,45 @@ type contents struct {
 	history   checker
 	compacted int64
 
-	kv       snapdb.KeyValue
+	queue    recordQueue
 	previous snapdb.Revision
 	// keys is by hash, so that memory does not grow with the length of keys.
-	keys   map[uint64]liveKey
+	keys   packed.Table[keyState]
 	seed   maphash.Seed
 	leases map[int64]bool
 	state  snapdb.State
 }
 
-type liveKey struct {
+// keyState is a key as its last record left it. It is zero for a deleted one.
+type keyState struct {
 	created, version, lease int64
+	live                    bool
+}
+
+func stateAfter(kv *snapdb.KeyValue) keyState {
+	if kv.Tombstone {
+		return keyState{}
+	}
+	return keyState{kv.CreateRevision, kv.Version, kv.Lease, true}
+}
+
+// recordQueue holds the records that are yet to be checked, without their values.
+type recordQueue struct {
+	records [queueLength]queuedRecord
+	hashes  []uint64 // of the keys, one for each record in use
+	keys    []byte
+}
+
+type queuedRecord struct {
+	snapdb.KeyValue
+	offset int64
+	isBump bool
 }
 
 func newContents(c *backendChecker) *contents {
 	return &contents{
 		backendChecker: c, history: checker{Member: c.Member}, compacted: c.backend.Compacted(),
-		previous: snapdb.Revision{Main: 1}, keys: map[uint64]liveKey{}, seed: maphash.MakeSeed(),
+		previous: snapdb.Revision{Main: 1}, seed: maphash.MakeSeed(),
 		leases: map[int64]bool{}, state: snapdb.State{Roster: snapdb.NewRoster()},
 	}
 }
@@ -46,9 +72,7 @@ func (c *contents) visit(bucket snapdb.Bucket, item *snapdb.Item) error {
 	var err error
 	switch bucket {
 	case snapdb.KeyBucket:
-		if err = c.kv.Decode(item); err == nil {
-			c.checkRevision(item.Offset)
-		}
+		err = c.enqueue(item)
 	case snapdb.LeaseBucket:
 		var lease snapdb.Lease
 		lease, err = snapdb.DecodeLease(item)
@@ -63,9 +87,35 @@ func (c *contents) visit(bucket snapdb.Bucket, item *snapdb.Item) error {
 		err = c.state.Set(bucket, item)
 	}
 	if err != nil {
+		c.drain() // findings keep the file's order
 		c.badRecord(bucket, item, err)
 	}
 	return nil
+}
+
+func (c *contents) enqueue(item *snapdb.Item) error {
+	q := &c.queue
+	r := &q.records[len(q.hashes)]
+	if err := r.Decode(item); err != nil {
+		return err
+	}
+	r.offset, r.isBump = item.Offset, r.IsBump()
+	q.keys = append(q.keys, r.Key...)
+	r.Key, r.Value = q.keys[len(q.keys)-len(r.Key):], nil
+	if q.hashes = append(q.hashes, maphash.Bytes(c.seed, r.Key)); len(q.hashes) == queueLength {
+		c.drain()
+	}
+	return nil
+}
+
+// drain checks the queued records. It must follow the last visit.
+func (c *contents) drain() {
+	q := &c.queue
+	c.keys.Warm(q.hashes)
+	for i, hash := range q.hashes {
+		c.checkRevision(&q.records[i], hash)
+	}
+	q.hashes, q.keys = q.hashes[:0], q.keys[:0]
 }
 
 // unknownMemberField finds a damaged field name, which etcd takes for an absent field.
@@ -96,30 +146,31 @@ func (c *contents) badRecord(bucket snapdb.Bucket, item *snapdb.Item, err error)
 	c.fail(effect, f)
 }
 
-func (c *contents) checkRevision(offset int64) {
-	kv := &c.kv
+func (c *contents) checkRevision(r *queuedRecord, hash uint64) {
+	kv, offset := &r.KeyValue, r.offset
 	bad := func(list *checker, id ID, format string, args ...any) {
 		what := fmt.Sprintf(format, args...)
 		list.fail(RunsWrong, c.finding(id, offset, "Revision %d of key %s %s.", kv.Main, text.Word(kv.Key), what))
 	}
-	if kv.IsBump() && kv.Main <= c.compacted {
+	if r.isBump && kv.Main <= c.compacted {
 		c.previous = kv.Revision
 		return
 	}
 	if kv.Main > c.compacted {
-		c.checkSuccession(offset)
+		c.checkSuccession(kv.Revision, offset)
 	}
 	c.previous = kv.Revision
 
-	hash := maphash.Bytes(c.seed, kv.Key)
-	before, live := c.keys[hash]
+	number, _ := c.keys.Add(hash)
+	state := c.keys.At(number)
+	before, live := *state, state.live
+	*state = stateAfter(kv)
 	if kv.Tombstone {
-		if delete(c.keys, hash); !live && kv.Main > c.compacted {
+		if !live && kv.Main > c.compacted {
 			bad(&c.history, DBBadHistory, "deletes it, but it did not exist")
 		}
 		return
 	}
-	c.keys[hash] = liveKey{kv.CreateRevision, kv.Version, kv.Lease}
 	switch {
 	case len(kv.Key) == 0 || kv.ModRevision != kv.Main || kv.Version < 1 || kv.CreateRevision > kv.Main || kv.CreateRevision < 1:
 		bad(&c.checker, DBBadRecord, "claims mod revision %d, create revision %d and version %d", kv.ModRevision, kv.CreateRevision, kv.Version)
@@ -135,8 +186,8 @@ func (c *contents) checkRevision(offset int64) {
 }
 
 // checkSuccession holds that above the compaction no revision is skipped.
-func (c *contents) checkSuccession(offset int64) {
-	now, before := c.kv.Revision, c.previous
+func (c *contents) checkSuccession(now snapdb.Revision, offset int64) {
+	before := c.previous
 	next := max(before.Main, c.compacted) + 1
 	switch {
 	case now.Main == before.Main && now.Sub == before.Sub+1, now.Main == next && now.Sub == 0:
@@ -155,8 +206,8 @@ func (c *contents) finish(allPagesSound bool) error {
 	}
 	c.findings = append(c.findings, c.history.findings...)
 	orphans := map[int64]int{}
-	for _, key := range c.keys {
-		if key.lease != 0 && !c.leases[key.lease] {
+	for i := range c.keys.Len() {
+		if key := c.keys.At(i); key.lease != 0 && !c.leases[key.lease] {
 			orphans[key.lease]++
 		}
 	}
@@ -176,9 +227,12 @@ func (c *contents) finish(allPagesSound bool) error {
 // exampleKeys finds one live key on each lease, and returns its place and name.
 func (c *contents) exampleKeys(leases map[int64]int) (map[int64]Finding, error) {
 	examples := map[int64]Finding{}
+	var kv snapdb.KeyValue
 	err := c.backend.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket}, func(item *snapdb.Item) error {
-		kv := &c.kv
-		if kv.Decode(item) == nil && leases[kv.Lease] > 0 && c.keys[maphash.Bytes(c.seed, kv.Key)] == (liveKey{kv.CreateRevision, kv.Version, kv.Lease}) {
+		if kv.Decode(item) != nil || kv.Tombstone || leases[kv.Lease] == 0 {
+			return nil
+		}
+		if last := c.keys.Find(maphash.Bytes(c.seed, kv.Key)); last != nil && *last == stateAfter(&kv) {
 			examples[kv.Lease] = c.finding(DBOrphanLease, item.Offset, "%s", text.Word(kv.Key))
 		}
 		return nil

@@ -1,0 +1,86 @@
+package packed
+
+const minSlots = 1 << 8
+
+// Table maps well-mixed 64-bit hashes to values, which it numbers from 0 in the
+// order of their arrival. The zero value is empty.
+type Table[T any] struct {
+	// slots has 1 + the number of each row, at its hash or in the next free slot.
+	slots []uint32
+	rows  List[row[T]]
+	// warmed keeps the compiler from dropping the loads in Warm.
+	warmed uint64
+}
+
+type row[T any] struct {
+	hash  uint64
+	value T
+}
+
+// Len returns the number of values.
+func (t *Table[T]) Len() int { return t.rows.Len() }
+
+// At returns a value by its number.
+func (t *Table[T]) At(number int) *T { return &t.rows.At(number).value }
+
+// Find returns the value for a hash, or nil.
+func (t *Table[T]) Find(hash uint64) *T {
+	if len(t.slots) > 0 {
+		if n := *t.slot(hash); n != 0 {
+			return t.At(int(n - 1))
+		}
+	}
+	return nil
+}
+
+// Add returns the number of the value for a hash. A new value is zero.
+func (t *Table[T]) Add(hash uint64) (number int, isNew bool) {
+	if 2*t.Len() >= len(t.slots) {
+		t.grow()
+	}
+	slot := t.slot(hash)
+	if isNew = *slot == 0; isNew {
+		t.rows.Append(row[T]{hash: hash})
+		*slot = uint32(t.Len())
+	}
+	return int(*slot - 1), isNew
+}
+
+// Warm brings the rows of some hashes into the CPU's cache. Here their misses
+// overlap, whereas look-ups would wait for each in turn.
+func (t *Table[T]) Warm(hashes []uint64) {
+	if t.Len() == 0 {
+		return
+	}
+	mask := uint64(len(t.slots) - 1)
+	var sum uint64
+	for _, hash := range hashes {
+		sum += uint64(t.slots[hash&mask])
+	}
+	for _, hash := range hashes {
+		first, second := t.slots[hash&mask], t.slots[(hash+1)&mask]
+		sum += t.rows.At(int(max(first, 1)-1)).hash + t.rows.At(int(max(second, 1)-1)).hash
+	}
+	t.warmed = sum
+}
+
+// slot returns the slot that has a hash, or the free one where it belongs.
+func (t *Table[T]) slot(hash uint64) *uint32 {
+	for i, mask := hash, uint64(len(t.slots)-1); ; i++ {
+		if slot := &t.slots[i&mask]; *slot == 0 || t.rows.At(int(*slot-1)).hash == hash {
+			return slot
+		}
+	}
+}
+
+func (t *Table[T]) grow() {
+	t.slots = make([]uint32, max(minSlots, 2*len(t.slots)))
+	mask := uint64(len(t.slots) - 1)
+	for number := range t.Len() {
+		i := t.rows.At(number).hash
+		for t.slots[i&mask] != 0 {
+			i++
+		}
+		t.slots[i&mask] = uint32(number + 1)
+	}
+}
