@@ -3,7 +3,6 @@
 package wire
 
 import (
-	"encoding/binary"
 	"errors"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -29,33 +28,39 @@ func Over(message []byte) Fields { return Fields{rest: message} }
 
 // Next moves to the next field. It returns false at the end, or on bad bytes.
 func (f *Fields) Next() bool {
-	if len(f.rest) == 0 {
+	b := f.rest
+	if len(b) == 0 {
 		return false
 	}
-	tag, rest, ok := uvarint(f.rest)
-	if !ok || tag>>3 == 0 || tag>>3 > uint64(protowire.MaxValidNumber) {
+	tag, at := uvarint(b, 0)
+	if at == 0 || tag>>3 == 0 || tag>>3 > uint64(protowire.MaxValidNumber) {
 		return f.fail()
 	}
-	f.Number, f.Type = protowire.DecodeTag(tag)
-	switch f.Type {
-	case protowire.VarintType:
-		f.Bytes = nil
-		if f.Uint, f.rest, ok = uvarint(rest); !ok {
-			return f.fail()
-		}
-	case protowire.BytesType:
-		var size uint64
-		if size, rest, ok = uvarint(rest); !ok || size > uint64(len(rest)) {
-			return f.fail()
-		}
-		f.Uint, f.Bytes, f.rest = 0, rest[:size:size], rest[size:]
-	default:
-		size := protowire.ConsumeFieldValue(f.Number, f.Type, rest)
-		if size < 0 {
-			return f.fail()
-		}
-		f.Uint, f.Bytes, f.rest = 0, nil, rest[size:]
+	f.Number, f.Type = protowire.Number(tag>>3), protowire.Type(tag&7)
+	if f.Type != protowire.VarintType && f.Type != protowire.BytesType {
+		return f.skip(b[at:])
 	}
+	value, at := uvarint(b, at)
+	switch rest := b[at:]; {
+	case at == 0:
+		return f.fail()
+	case f.Type == protowire.VarintType:
+		f.Uint, f.Bytes, f.rest = value, nil, rest
+	case value > uint64(len(rest)):
+		return f.fail()
+	default:
+		f.Uint, f.Bytes, f.rest = 0, rest[:value:value], rest[value:]
+	}
+	return true
+}
+
+// skip passes over the value of a type that etcd does not use.
+func (f *Fields) skip(rest []byte) bool {
+	size := protowire.ConsumeFieldValue(f.Number, f.Type, rest)
+	if size < 0 {
+		return f.fail()
+	}
+	f.Uint, f.Bytes, f.rest = 0, nil, rest[size:]
 	return true
 }
 
@@ -91,13 +96,18 @@ func (f *Fields) fail() bool {
 	return false
 }
 
-func uvarint(b []byte) (value uint64, rest []byte, ok bool) {
-	if len(b) > 0 && b[0] < 0x80 {
-		return uint64(b[0]), b[1:], true
+// uvarint reads at an offset, and returns the next one, or 0 for bad bytes.
+// Unlike binary.Uvarint with its checks around it, it is small enough to inline.
+func uvarint(b []byte, at int) (value uint64, next int) {
+	for shift := uint(0); at < len(b); shift += 7 {
+		c := b[at]
+		if shift == 63 && c > 1 {
+			break
+		}
+		value |= uint64(c&0x7f) << (shift & 63)
+		if at++; c < 0x80 {
+			return value, at
+		}
 	}
-	value, size := binary.Uvarint(b)
-	if size <= 0 {
-		return 0, nil, false
-	}
-	return value, b[size:], true
+	return 0, 0
 }
