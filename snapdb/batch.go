@@ -38,7 +38,7 @@ func (b *batch) release() {
 }
 
 func (b *batch) load(db *DB) {
-	pageSize, limit := db.Meta.PageSize, db.pagesInFile()
+	limit := db.pagesInFile()
 	b.pages = append(b.pages[:0], make([]page, len(b.refs))...)
 	b.order = b.order[:0]
 	for i, r := range b.refs {
@@ -47,11 +47,17 @@ func (b *batch) load(db *DB) {
 		}
 	}
 	slices.SortFunc(b.order, func(i, j int) int { return cmp.Compare(b.refs[i].id, b.refs[j].id) })
-	if size := int(min(batchBytes, db.Size)); len(b.buf) < size {
-		b.buf = make([]byte, size)
+	// Two pages a child is room enough unless values are large.
+	for !b.fill(db) && len(b.buf) < batchBytes {
+		b.buf = make([]byte, min(max(2*len(b.buf), 2*len(b.order)*db.Meta.PageSize), batchBytes))
 	}
-	free := b.buf
-	for rest := b.order; len(rest) > 0 && len(free) >= pageSize; {
+}
+
+// fill reads pages into the buffer. It reports false if that was too small.
+func (b *batch) fill(db *DB) (fits bool) {
+	pageSize, free, rest := db.Meta.PageSize, b.buf, b.order
+	clear(b.pages)
+	for len(rest) > 0 && len(free) >= pageSize {
 		first, n := b.refs[rest[0]].id, 1
 		room := PageID(len(free) / pageSize)
 		for n < len(rest) && b.refs[rest[n]].id-first < room &&
@@ -60,7 +66,7 @@ func (b *batch) load(db *DB) {
 		}
 		length := int(b.refs[rest[n-1]].id-first+1) * pageSize
 		if _, err := db.file.ReadAt(free[:length], db.Offset(first)); err != nil {
-			return
+			return true
 		}
 		if more := int(page(free[length-pageSize:]).overflow()) * pageSize; more > 0 && more <= len(free)-length {
 			if _, err := db.file.ReadAt(free[length:length+more], db.Offset(first)+int64(length)); err == nil {
@@ -72,4 +78,5 @@ func (b *batch) load(db *DB) {
 		}
 		free, rest = free[length:], rest[n:]
 	}
+	return len(rest) == 0
 }
