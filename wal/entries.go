@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"os"
+	"sort"
 )
 
 // ErrChanged means that a segment no longer holds what Read found in it.
@@ -13,7 +14,8 @@ var ErrChanged = errors.New("the WAL changed while it was read")
 // Entries yields the entries in force with from <= index <= to, in order. It
 // passes over gaps; see [Log.Reach]. Each entry is valid until the next.
 func (l *Log) Entries(from, to uint64) iter.Seq2[*Entry, error] {
-	return l.entriesOf(l.spansFrom(from), from, to)
+	spans := l.spansFrom(from)
+	return l.entriesOf(spans[:sort.Search(len(spans), func(i int) bool { return spans[i].first > to })], from, to)
 }
 
 // Written is like Entries, but yields every entry record in the order written,

@@ -11,7 +11,7 @@ import (
 )
 
 // maxSpanEntries bounds how far a seek to one entry has to scan.
-const maxSpanEntries = 4096
+const maxSpanEntries = 512
 
 // maxParallel bounds the memory in read buffers on a machine with many cores.
 const maxParallel = 8

@@ -17,12 +17,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/wal"
 )
-
-// chunk is how many entries are read forward, to be walked backward.
-const chunk = 2048
 
 // Result is what an entry did to the keys.
 type Result int
@@ -98,8 +93,7 @@ func Run(m *datadir.Member, backend *datadir.Backend, visit func(*Outcome) error
 		}
 	}
 	a := &aligner{store: store, visit: visit, beam: []*hypothesis{{revision: backend.Revision}}}
-	for to := applied; to > totals.After; to -= min(chunk, to-totals.After) {
-		logged, err := readChunk(m.Log, max(totals.After, to-min(chunk, to))+1, to)
+	for logged, err := range chunksBackward(m.Log, totals.After, applied) {
 		if err != nil {
 			return totals, err
 		}
@@ -117,22 +111,4 @@ func Run(m *datadir.Member, backend *datadir.Backend, visit func(*Outcome) error
 	}
 	totals.Revision, err = a.finish()
 	return totals, err
-}
-
-// readChunk returns the entries that write, or that bear on whether a write fails.
-func readChunk(log *wal.Log, from, to uint64) (logged []loggedEntry, err error) {
-	var e entries.Entry
-	for raw, err := range log.Entries(from, to) {
-		if err != nil {
-			return nil, err
-		}
-		switch e.Decode(raw); e.Kind {
-		case entries.Put, entries.DeleteRange, entries.Txn, entries.LeaseRevoke, entries.LeaseGrant, alarmKind, authDisableKind:
-			logged = append(logged, loggedEntry{e.Index, e.Kind, e.Request()})
-		case entries.Unknown: // it may have been a write when it was applied
-			logged = append(logged, loggedEntry{index: e.Index, kind: e.Kind})
-		default:
-		}
-	}
-	return logged, nil
 }

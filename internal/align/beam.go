@@ -33,7 +33,7 @@ type hypothesis struct {
 func (h *hypothesis) score() int { return h.confirmed - h.damage }
 
 func (h *hypothesis) extend(s *step) *hypothesis {
-	next := &hypothesis{s.Revision, h.confirmed, h.damage + s.damage(), append(slices.Clip(h.pending), s)}
+	next := &hypothesis{s.Revision, h.confirmed, h.damage + s.damage(), slices.Concat(h.pending, []*step{s})}
 	switch {
 	case s.Revision == 0:
 		next.revision = lost
@@ -64,7 +64,7 @@ func (a *aligner) take(r *request) error {
 	if a.blind {
 		return a.visit(blindOutcome(r))
 	}
-	var next []*hypothesis
+	next := make([]*hypothesis, 0, 2*len(a.beam))
 	for _, h := range a.beam {
 		for _, s := range a.readings(h, r) {
 			next = append(next, h.extend(s))
@@ -90,7 +90,7 @@ func (a *aligner) take(r *request) error {
 	a.rewind(highest)
 	// A request too tangled to follow may have put any key, and only the backend can make up for that.
 	tangled := len(r.paths) == 0 && slices.ContainsFunc(a.beam, func(h *hypothesis) bool { return h.revision < a.compacted })
-	if !tangled && countRevisions(a.beam) <= maxRevisions {
+	if !tangled && (len(a.beam) <= maxRevisions || countRevisions(a.beam) <= maxRevisions) {
 		return nil
 	}
 	_, err := a.finish()

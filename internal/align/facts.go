@@ -123,8 +123,8 @@ func (s *store) writersOf(h *hypothesis) []string {
 		return nil
 	}
 	var keys []string
-	for _, r := range s.changes(h.revision) {
-		keys = append(keys, s.keys[r.key])
+	for i, end := s.changes(h.revision); i < end; i++ {
+		keys = append(keys, s.keyOf(s.records.At(i)))
 	}
 	if key, ok := s.writers[h.revision]; ok {
 		keys = append(keys, key)

@@ -8,7 +8,7 @@ import (
 
 // readings returns each way that a request fits a hypothesis. There is always one.
 func (s *store) readings(h *hypothesis, r *request) []*step {
-	steps := []*step{s.madeNoRevision(h, r)}
+	steps := append(make([]*step, 0, 2), s.madeNoRevision(h, r))
 	if len(r.paths) == 0 && h.revision != 1 {
 		steps = append(steps, &step{Outcome: Outcome{Result: Wrote, Revision: max(h.revision, 0)}})
 	}
@@ -105,25 +105,25 @@ func (s *store) wrote(h *hypothesis, r *request, path *Path) (reading *step) {
 
 // wroteStored holds a path against a revision that the backend has in full.
 func (s *store) wroteStored(h *hypothesis, path *Path) *step {
-	changes := s.changes(h.revision)
-	if len(changes) == 0 { // lost with a page
+	next, end := s.changes(h.revision)
+	if next == end { // lost with a page
 		return &step{}
 	}
 	reading := &step{confirmed: true}
 	for _, w := range path.Writes {
 		if w.Put == nil {
-			for len(changes) > 0 && s.deletes(w, &changes[0]) {
-				changes = changes[1:]
+			for next < end && s.deletes(w, s.records.At(next)) {
+				next++
 			}
 			continue
 		}
-		if len(changes) == 0 || !s.comparePut(reading, w.Put, &changes[0]) {
+		if next == end || !s.comparePut(reading, w.Put, s.records.At(next)) {
 			return nil
 		}
-		changes = changes[1:]
+		next++
 	}
 	before := func(key string) fact { return s.stored(key, h.revision-1) }
-	if len(changes) > 0 || !reading.keyDiffers() && !s.allows(path, before) {
+	if next < end || !reading.keyDiffers() && !s.allows(path, before) {
 		return nil
 	}
 	return reading
@@ -139,15 +139,15 @@ func (s *store) deletes(w Write, change *record) bool {
 	case change.version != 0:
 		return false
 	case w.Delete != nil:
-		return w.Delete.Contains([]byte(s.keys[change.key]))
+		return w.Delete.Contains([]byte(s.keyOf(change)))
 	}
-	return change.previous < 0 || s.records[change.previous].lease == w.Revoke
+	return change.previous < 0 || s.records.At(int(change.previous)).lease == w.Revoke
 }
 
 // comparePut notes how a record differs from a put. It reports false if the
 // record is of another write altogether.
 func (s *store) comparePut(reading *step, put *etcdserverpb.PutRequest, stored *record) bool {
-	sameKey := s.keys[stored.key] == string(put.GetKey())
+	sameKey := s.keyOf(stored) == string(put.GetKey())
 	sameValue := stored.value == s.hash(put.GetValue())
 	var what string
 	switch {

@@ -73,19 +73,17 @@ func txnPaths(txn *etcdserverpb.TxnRequest) ([]*Path, bool) {
 func branchPaths(start *Path, ops []*etcdserverpb.RequestOp) ([]*Path, bool) {
 	paths := []*Path{start}
 	for _, op := range ops {
-		var tails []*Path
-		var ok bool
-		switch {
-		case op.GetRequestPut() != nil:
-			tails = []*Path{{Writes: []Write{{Put: op.GetRequestPut()}}}}
-		case op.GetRequestDeleteRange() != nil:
-			tails = []*Path{{Writes: []Write{deleteOf(op.GetRequestDeleteRange())}}}
-		case op.GetRequestTxn() != nil:
-			if tails, ok = txnPaths(op.GetRequestTxn()); !ok || len(tails)*len(paths) > maxPaths {
-				return nil, false
+		if write, ok := writeOf(op); ok {
+			for _, p := range paths {
+				p.Writes = append(p.Writes, write)
 			}
-		default:
+		}
+		if op.GetRequestTxn() == nil {
 			continue
+		}
+		tails, ok := txnPaths(op.GetRequestTxn())
+		if !ok || len(tails)*len(paths) > maxPaths {
+			return nil, false
 		}
 		var longer []*Path
 		for _, p := range paths {
@@ -96,6 +94,13 @@ func branchPaths(start *Path, ops []*etcdserverpb.RequestOp) ([]*Path, bool) {
 		paths = longer
 	}
 	return paths, true
+}
+
+func writeOf(op *etcdserverpb.RequestOp) (_ Write, ok bool) {
+	if del := op.GetRequestDeleteRange(); del != nil {
+		return deleteOf(del), true
+	}
+	return Write{Put: op.GetRequestPut()}, op.GetRequestPut() != nil
 }
 
 // request is an entry that can write.

@@ -6,6 +6,7 @@ import (
 	"sort"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/packed"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -16,20 +17,30 @@ type record struct {
 	offset                   int64
 	sub                      int32
 	version                  int32 // 0 for a tombstone
-	key                      int32 // index into store.keys
+	key                      int32 // its number in store.keys
 	previous                 int32 // the key's record before this one, or -1
 	counted                  bool  // in some outcome's Compared
+}
+
+// storedKey is a key that has records.
+type storedKey struct {
+	name packed.StringRef
+	// newest is its last record that the walk has yet to pass, or -1.
+	newest int32
 }
 
 // store is what is known of the keys: from the backend, and below its
 // compaction from the entries settled so far.
 type store struct {
 	compacted int64
-	records   []record // by revision
-	keys      []string
-	newest    map[string]int32
+	records   packed.List[record] // by revision
+	keys      packed.Table[storedKey]
+	names     packed.Strings
 	values    int
 	seed      maphash.Seed
+	// hashed is the logged value last hashed, which every hypothesis asks about.
+	hashed   []byte
+	lastHash uint64
 
 	// reported has the offsets of the records whose difference is in an outcome.
 	reported map[int64]bool
@@ -42,7 +53,7 @@ type store struct {
 
 func loadStore(backend *datadir.Backend) (*store, error) {
 	s := &store{
-		compacted: backend.Compacted(), newest: map[string]int32{}, seed: maphash.MakeSeed(),
+		compacted: backend.Compacted(), seed: maphash.MakeSeed(),
 		reported: map[int64]bool{}, lineages: map[string]lineage{},
 		settled: settled{facts: map[string]fact{}, writers: map[int64]string{}},
 	}
@@ -56,54 +67,77 @@ func loadStore(backend *datadir.Backend) (*store, error) {
 		}
 		return nil
 	})
-	s.ahead = len(s.records)
+	s.ahead = s.records.Len()
 	return s, err
 }
 
 func (s *store) add(kv *snapdb.KeyValue, offset int64) {
-	r := record{revision: kv.Main, sub: int32(min(kv.Sub, math.MaxInt32)), created: kv.CreateRevision, lease: kv.Lease, offset: offset, key: int32(len(s.keys)), previous: -1}
-	if previous, ok := s.newest[string(kv.Key)]; ok {
-		r.key, r.previous = s.records[previous].key, previous
-	} else {
-		s.keys = append(s.keys, string(kv.Key))
+	number, isNew := s.keys.Add(maphash.Bytes(s.seed, kv.Key))
+	key := s.keys.At(number)
+	if isNew {
+		*key = storedKey{name: s.names.Add(kv.Key), newest: -1}
+	}
+	r := record{
+		revision: kv.Main, sub: int32(min(kv.Sub, math.MaxInt32)), created: kv.CreateRevision, lease: kv.Lease,
+		offset: offset, key: int32(number), previous: key.newest,
 	}
 	if !kv.Tombstone {
-		r.version, r.value = int32(min(max(kv.Version, 1), math.MaxInt32)), s.hash(kv.Value)
+		r.version, r.value = int32(min(max(kv.Version, 1), math.MaxInt32)), maphash.Bytes(s.seed, kv.Value)
 		s.values++
 	}
-	s.newest[s.keys[r.key]] = int32(len(s.records))
-	s.records = append(s.records, r)
+	key.newest = int32(s.records.Len())
+	s.records.Append(r)
 }
 
-func (s *store) hash(value []byte) uint64 { return maphash.Bytes(s.seed, value) }
+// hash is for a logged request's value, whose bytes never change.
+func (s *store) hash(value []byte) uint64 {
+	if len(value) == 0 || len(value) != len(s.hashed) || &value[0] != &s.hashed[0] {
+		s.hashed, s.lastHash = value, maphash.Bytes(s.seed, value)
+	}
+	return s.lastHash
+}
 
-// changes returns the backend's records of one revision.
-func (s *store) changes(revision int64) []record {
-	from := sort.Search(len(s.records), func(i int) bool { return s.records[i].revision >= revision })
-	to := from
-	for to < len(s.records) && s.records[to].revision == revision {
+func (s *store) keyOf(r *record) string { return s.names.At(s.keys.At(int(r.key)).name) }
+
+// changes returns the backend's records of one revision, as a range of store.records.
+func (s *store) changes(revision int64) (from, to int) {
+	from = sort.Search(s.records.Len(), func(i int) bool { return s.records.At(i).revision >= revision })
+	to = from
+	for to < s.records.Len() && s.records.At(to).revision == revision {
 		to++
 	}
-	return s.records[from:to]
+	return from, to
 }
 
 // stored returns the key as the backend has it at a revision at or above the compaction.
 func (s *store) stored(key string, revision int64) fact {
-	i, ok := s.newest[key]
-	for ok && i >= 0 && s.records[i].revision > revision {
-		i = s.records[i].previous
+	if r := s.recordAt(key, revision); r != nil && r.version != 0 {
+		return fact{key: key, presence: present, modified: r.revision, record: r}
 	}
-	if !ok || i < 0 || s.records[i].version == 0 {
-		return fact{key: key, presence: absent, asOf: math.MaxUint64}
+	return fact{key: key, presence: absent, asOf: math.MaxUint64}
+}
+
+// recordAt returns a key's last record up to a revision, or nil.
+func (s *store) recordAt(key string, revision int64) *record {
+	found := s.keys.Find(maphash.String(s.seed, key))
+	if found == nil {
+		return nil
 	}
-	return fact{key: key, presence: present, modified: s.records[i].revision, record: &s.records[i]}
+	for i := found.newest; i >= 0; {
+		r := s.records.At(int(i))
+		if r.revision <= revision {
+			return r
+		}
+		i = r.previous
+	}
+	return nil
 }
 
 // rewind forgets the records above a revision, so that a key with a long history
 // is not searched from its end every time.
 func (s *store) rewind(revision int64) {
-	for ; s.ahead > 0 && s.records[s.ahead-1].revision > max(revision, s.compacted); s.ahead-- {
-		r := &s.records[s.ahead-1]
-		s.newest[s.keys[r.key]] = r.previous
+	for ; s.ahead > 0 && s.records.At(s.ahead-1).revision > max(revision, s.compacted); s.ahead-- {
+		r := s.records.At(s.ahead - 1)
+		s.keys.At(int(r.key)).newest = r.previous
 	}
 }

@@ -44,7 +44,8 @@ func (o *outcome) candidates(paths []*align.Path) []*align.Path {
 
 // align lines the log up with the backend, and returns the result oldest first.
 func (t *timeline) align() ([]outcome, align.Totals, error) {
-	var list []outcome
+	applied := t.backend.ConsistentIndex
+	list := make([]outcome, 0, applied-t.member.Log.UnbrokenFrom(applied))
 	totals, err := align.Run(t.member, t.backend, func(o *align.Outcome) error {
 		list = append(list, outcome{o.Index, o.Revision, o.Result, routeOf(o.Path)})
 		return nil

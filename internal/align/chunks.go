@@ -1,0 +1,58 @@
+package align
+
+import (
+	"iter"
+	"sync"
+
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+// chunk is how many entries are read forward, to be walked backward.
+const chunk = 512
+
+// chunksBackward yields the entries with after < index <= last, newest chunk
+// first. It decodes the next chunk while the caller walks one.
+func chunksBackward(log *wal.Log, after, last uint64) iter.Seq2[[]loggedEntry, error] {
+	return func(yield func([]loggedEntry, error) bool) {
+		var (
+			reading sync.WaitGroup
+			next    []loggedEntry
+			err     error
+		)
+		defer reading.Wait()
+		start := func(to uint64) {
+			if to > after {
+				reading.Go(func() { next, err = readChunk(log, to-min(chunk, to-after)+1, to) })
+			}
+		}
+		start(last)
+		for to := last; to > after; {
+			reading.Wait()
+			logged, readErr := next, err
+			to -= min(chunk, to-after)
+			start(to)
+			if !yield(logged, readErr) {
+				return
+			}
+		}
+	}
+}
+
+// readChunk returns the entries that write, or that bear on whether a write fails.
+func readChunk(log *wal.Log, from, to uint64) (logged []loggedEntry, err error) {
+	var e entries.Entry
+	for raw, err := range log.Entries(from, to) {
+		if err != nil {
+			return nil, err
+		}
+		switch e.Decode(raw); e.Kind {
+		case entries.Put, entries.DeleteRange, entries.Txn, entries.LeaseRevoke, entries.LeaseGrant, alarmKind, authDisableKind:
+			logged = append(logged, loggedEntry{e.Index, e.Kind, e.Request()})
+		case entries.Unknown: // it may have been a write when it was applied
+			logged = append(logged, loggedEntry{index: e.Index, kind: e.Kind})
+		default:
+		}
+	}
+	return logged, nil
+}
