@@ -1,7 +1,6 @@
 package text
 
 import (
-	"encoding/base64"
 	"strconv"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -94,7 +93,7 @@ func (j *JSON) Bytes(name string, data []byte) {
 	if j.Buf, ok = appendQuoted(j.Key(name).Buf, data, false); !ok {
 		j.Buf = j.Buf[:start]
 		j.key(name, "_base64")
-		j.Buf = append(base64.StdEncoding.AppendEncode(append(j.Buf, '"'), data), '"')
+		j.Buf = append(appendBase64(append(j.Buf, '"'), data), '"')
 	}
 }
 
