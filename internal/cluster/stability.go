@@ -25,7 +25,7 @@ func (j *judge) against(about snapdb.ID, id verify.ID, remedy, format string, ar
 func (j *judge) checkStability() {
 	for _, m := range j.roster.List() {
 		if len(m.ClientURLs) == 0 && j.viewOf(m.ID) == nil {
-			j.against(m.ID, ChangePending, "Start it, or remove it.", "Member %s (%s) was added, but has never started.", m.ID, text.Word(text.URLs(m.PeerURLs)))
+			j.against(m.ID, ChangePending, "Start it, or remove it.", "Member %s (%s) was added, but has never started.", m.ID, text.Word(strings.Join(text.URLs(m.PeerURLs), ",")))
 		}
 	}
 	for _, v := range j.sound {
