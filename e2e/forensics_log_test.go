@@ -26,8 +26,9 @@ import (
 
 // watchedChange is what a watch and `history` both say of a put or delete.
 type watchedChange struct {
-	Op, Key, Value, Lease string
-	Revision              int64
+	Op, Key, Value string
+	Lease          int64
+	Revision       int64
 }
 
 type listedChange struct {
@@ -191,11 +192,9 @@ func watchFromBirth(m *etcdtest.Member) (changes []watchedChange) {
 		changes = nil
 		for response := range client.Watch(ctx, "/", clientv3.WithPrefix(), clientv3.WithRev(1)) {
 			for _, e := range response.Events {
-				change := watchedChange{Op: strings.ToLower(e.Type.String()), Key: string(e.Kv.Key), Value: string(e.Kv.Value), Revision: e.Kv.ModRevision}
-				if e.Kv.Lease != 0 {
-					change.Lease = strconv.FormatInt(e.Kv.Lease, 16)
-				}
-				changes = append(changes, change)
+				changes = append(changes, watchedChange{
+					Op: strings.ToLower(e.Type.String()), Key: string(e.Kv.Key), Value: string(e.Kv.Value), Lease: e.Kv.Lease, Revision: e.Kv.ModRevision,
+				})
 			}
 			if err := response.Err(); err != nil || len(changes) > 0 && changes[len(changes)-1].Revision == last {
 				return err
@@ -221,7 +220,7 @@ func listHistory(t *testing.T, path string) []listedChange {
 	listed := decodeListing[listedChange](t, "history", "--prefix", "/", "--values", path)
 	for i := range listed {
 		if listed[i].Op == "delete" {
-			listed[i].Lease = "" // a watch does not say which lease ended
+			listed[i].Lease = 0 // a watch does not say which lease ended
 		}
 	}
 	return listed

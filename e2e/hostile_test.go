@@ -108,7 +108,7 @@ func (h hostileMember) probes() map[string][]probe {
 		dumps = append(dumps, plain("--bucket", bucket, "--values", "DIR"))
 	}
 	return map[string][]probe{
-		"inspect":         {plain("DIR"), plain("--digests", "DIR")},
+		"inspect":         {plain("DIR"), plain("--digests", "-w", "json", "DIR")},
 		"check":           {plain("DIR"), plain("--target", "3.5", "DIR")},
 		"verify":          {plain("--deep", "DIR")},
 		"downgrade":       {plain("--target", "3.5", "--all-stopped", "--yes", "DIR")},

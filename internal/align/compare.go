@@ -6,8 +6,8 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 )
 
-// operand is the number that a compare is against. Only one of these is set.
-func operand(c *etcdserverpb.Compare) int64 {
+// Operand is the number that a compare is against. Only one of these is set.
+func Operand(c *etcdserverpb.Compare) int64 {
 	return cmp.Or(c.GetModRevision(), c.GetCreateRevision(), c.GetVersion(), c.GetLease())
 }
 
@@ -35,10 +35,10 @@ func (s *store) evaluate(c *etcdserverpb.Compare, f fact) (holds, sure bool) {
 	case f.presence == absent && target == etcdserverpb.Compare_VALUE:
 		return false, true
 	case f.presence == absent:
-		order = cmp.Compare(0, operand(c))
+		order = cmp.Compare(0, Operand(c))
 	case target == etcdserverpb.Compare_MOD && f.modified != 0:
-		order = cmp.Compare(f.modified, operand(c))
-	case f.record == nil && operand(c) == 0 && target != etcdserverpb.Compare_VALUE && target != etcdserverpb.Compare_LEASE:
+		order = cmp.Compare(f.modified, Operand(c))
+	case f.record == nil && Operand(c) == 0 && target != etcdserverpb.Compare_VALUE && target != etcdserverpb.Compare_LEASE:
 		order = 1
 	case f.record == nil:
 		return false, false
@@ -47,11 +47,11 @@ func (s *store) evaluate(c *etcdserverpb.Compare, f fact) (holds, sure bool) {
 		return same == (result == etcdserverpb.Compare_EQUAL) && (same || result == etcdserverpb.Compare_NOT_EQUAL),
 			same || result == etcdserverpb.Compare_EQUAL || result == etcdserverpb.Compare_NOT_EQUAL
 	case target == etcdserverpb.Compare_CREATE:
-		order = cmp.Compare(f.record.created, operand(c))
+		order = cmp.Compare(f.record.created, Operand(c))
 	case target == etcdserverpb.Compare_VERSION:
-		order = cmp.Compare(int64(f.record.version), operand(c))
+		order = cmp.Compare(int64(f.record.version), Operand(c))
 	default:
-		order = cmp.Compare(f.record.lease, operand(c))
+		order = cmp.Compare(f.record.lease, Operand(c))
 	}
 	return Satisfies(result, order), true
 }

@@ -68,7 +68,7 @@ func (h *hazards) assess(r *request, decoded *etcdserverpb.InternalRaftRequest) 
 	// Even root is denied if auth changed after it logged in.
 	header := decoded.GetHeader()
 	currentRoot := header.GetUsername() == "root" && header.GetAuthRevision() >= h.authRevision
-	r.mayBeDenied = h.alarm || h.auth && !currentRoot || readsRevision(decoded.GetTxn())
+	r.mayBeDenied = h.alarm || h.auth && !currentRoot || ReadsRevision(decoded.GetTxn())
 	for _, path := range r.paths {
 		if slices.ContainsFunc(path.Writes, h.mayFail) {
 			r.fragile = append(r.fragile, path)
@@ -83,9 +83,9 @@ func (h *hazards) mayFail(w Write) bool {
 	return w.Put.GetLease() != 0 && !h.leases[w.Put.GetLease()] || w.Put.GetIgnoreValue() || w.Put.GetIgnoreLease()
 }
 
-// readsRevision reports whether a txn reads at a revision, which may be compacted.
-func readsRevision(txn *etcdserverpb.TxnRequest) bool {
+// ReadsRevision reports whether a txn reads at a revision, which may be compacted.
+func ReadsRevision(txn *etcdserverpb.TxnRequest) bool {
 	return txn != nil && slices.ContainsFunc(slices.Concat(txn.GetSuccess(), txn.GetFailure()), func(op *etcdserverpb.RequestOp) bool {
-		return op.GetRequestRange().GetRevision() != 0 || readsRevision(op.GetRequestTxn())
+		return op.GetRequestRange().GetRevision() != 0 || ReadsRevision(op.GetRequestTxn())
 	})
 }

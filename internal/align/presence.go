@@ -78,7 +78,7 @@ func (p *existing) take(e *entries.Entry) {
 			p.mayRun(w)
 		}
 	}
-	if put, ok := r.ensuredPut(); ok && !readsRevision(decoded.GetTxn()) && put.GetLease() == 0 && !put.GetIgnoreLease() && !put.GetIgnoreValue() {
+	if put, ok := r.ensuredPut(); ok && !ReadsRevision(decoded.GetTxn()) && put.GetLease() == 0 && !put.GetIgnoreLease() && !put.GetIgnoreValue() {
 		// A create that failed leaves the key as it was, with any lease that it is known to have.
 		p.leased[string(put.GetKey())] = p.leased[string(put.GetKey())] && len(r.paths) > 1
 	}
@@ -125,7 +125,7 @@ func (r *request) ensuredPut() (*etcdserverpb.PutRequest, bool) {
 	}
 	return put, !slices.ContainsFunc(first.Conditions[0].Compares, func(c *etcdserverpb.Compare) bool {
 		counts := c.GetTarget() != etcdserverpb.Compare_VALUE && c.GetTarget() != etcdserverpb.Compare_LEASE
-		return !counts || c.GetResult() != etcdserverpb.Compare_EQUAL || operand(c) != 0 || len(c.GetRangeEnd()) > 0 || !bytes.Equal(c.GetKey(), put.GetKey())
+		return !counts || c.GetResult() != etcdserverpb.Compare_EQUAL || Operand(c) != 0 || len(c.GetRangeEnd()) > 0 || !bytes.Equal(c.GetKey(), put.GetKey())
 	})
 }
 

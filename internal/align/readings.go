@@ -260,12 +260,12 @@ func learnFromCompares(reading *step, r *request, path *Path, revision int64) bo
 			}
 			switch target := c.GetTarget(); {
 			case target == etcdserverpb.Compare_VALUE || target == etcdserverpb.Compare_LEASE:
-			case operand(c) == 0:
+			case Operand(c) == 0:
 				*f = fact{key: f.key, presence: absent, asOf: r.index}
-			case target != etcdserverpb.Compare_VERSION && revision != lost && operand(c) >= revision:
+			case target != etcdserverpb.Compare_VERSION && revision != lost && Operand(c) >= revision:
 				return false
 			case target == etcdserverpb.Compare_MOD:
-				*f = fact{key: f.key, presence: present, modified: operand(c)}
+				*f = fact{key: f.key, presence: present, modified: Operand(c)}
 			default:
 				f.presence, f.asOf = present, 0
 			}

@@ -30,17 +30,13 @@ func (k *keys) takes(path *align.Path) answer {
 func (k *keys) compare(c *etcdserverpb.Compare) answer {
 	found, all := k.inRange(entries.KeyRange{Key: c.GetKey(), End: c.GetRangeEnd()})
 	if all && len(found) == 0 {
-		return answerOf(c.GetTarget() != etcdserverpb.Compare_VALUE && align.Satisfies(c.GetResult(), cmp.Compare(0, operand(c))))
+		return answerOf(c.GetTarget() != etcdserverpb.Compare_VALUE && align.Satisfies(c.GetResult(), cmp.Compare(0, align.Operand(c))))
 	}
 	result := max(maybe, answerOf(all))
 	for _, s := range found {
 		result = min(result, k.compareKey(c, s))
 	}
 	return result
-}
-
-func operand(c *etcdserverpb.Compare) int64 {
-	return cmp.Or(c.GetModRevision(), c.GetCreateRevision(), c.GetVersion(), c.GetLease())
 }
 
 func (k *keys) compareKey(c *etcdserverpb.Compare, s *keyState) answer {
@@ -51,7 +47,7 @@ func (k *keys) compareKey(c *etcdserverpb.Compare, s *keyState) answer {
 	var stored int64
 	switch c.GetTarget() {
 	case etcdserverpb.Compare_LEASE:
-		return satisfies(cmp.Compare(s.lease, operand(c)))
+		return satisfies(cmp.Compare(s.lease, align.Operand(c)))
 	case etcdserverpb.Compare_VALUE:
 		switch {
 		case s.value == k.hash(c.GetValue()):
@@ -67,8 +63,8 @@ func (k *keys) compareKey(c *etcdserverpb.Compare, s *keyState) answer {
 	default:
 		stored = s.modified
 	}
-	if stored == 0 && operand(c) > 0 {
+	if stored == 0 && align.Operand(c) > 0 {
 		return maybe
 	}
-	return satisfies(cmp.Compare(max(stored, 1), operand(c)))
+	return satisfies(cmp.Compare(max(stored, 1), align.Operand(c)))
 }

@@ -56,17 +56,10 @@ func (g *gate) doubt(request *etcdserverpb.InternalRaftRequest) Doubt {
 	switch {
 	case (g.auth || header.GetUsername() != "") && !currentRoot:
 		return MayBeDenied
-	case g.alarm || readsRevision(request.GetTxn()):
+	case g.alarm || align.ReadsRevision(request.GetTxn()):
 		return MayBeRejected
 	}
 	return Certain
-}
-
-// readsRevision reports whether a txn reads at a revision, which may be compacted.
-func readsRevision(txn *etcdserverpb.TxnRequest) bool {
-	return txn != nil && slices.ContainsFunc(slices.Concat(txn.GetSuccess(), txn.GetFailure()), func(op *etcdserverpb.RequestOp) bool {
-		return op.GetRequestRange().GetRevision() != 0 || readsRevision(op.GetRequestTxn())
-	})
 }
 
 // admits says whether the leases and keys that a path needs are there.
