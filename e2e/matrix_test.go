@@ -34,6 +34,7 @@ var rows = []row{
 
 	{"v2 keys in the snapshot", etcdtest.V35, v2KeysInSnapshot, etcdtest.V37},
 	{"v2 keys in the log", etcdtest.V35, v2KeysInLog, etcdtest.V36},
+	{"v2 key with a TTL", etcdtest.V35, v2KeyWithTTL, etcdtest.V37},
 	{"v2 quorum read", etcdtest.V35, v2QuorumRead, etcdtest.V37},
 	{"v2 auth leftovers", etcdtest.V35, v2AuthLeftovers, etcdtest.V360},
 

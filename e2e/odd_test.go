@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"context"
+	"encoding/base64"
+	"net/http"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -83,5 +85,17 @@ func TestUndoRefusesToTakeBackDifferentChanges(t *testing.T) {
 	mustExit(t, exitFine, "downgrade", "--target", "3.5", "--yes", "--all-stopped", a)
 	if r := mustExit(t, exitProblem, "undo", "--yes", a, b); !strings.Contains(r.stderr, "not get the same change") {
 		t.Fatal(r)
+	}
+}
+
+func TestARecordTooLargeFor350IsDroppedWithItsSegment(t *testing.T) {
+	t.Parallel()
+	c, m := startPopulated(t, etcdtest.V35, 1, "--max-request-bytes=12000000")
+	// The compare fails, so only the log has the value.
+	value := base64.StdEncoding.EncodeToString(make([]byte, 10<<20))
+	m.HTTP(http.MethodPost, "/v3/kv/txn", `{"compare":[{"key":"YQ==","result":"GREATER"}],"success":[{"request_put":{"key":"YQ==","value":"`+value+`"}}]}`)
+	m.Put("/after-the-large-one", "value")
+	if holdToStandard(t, stopped(c), etcdtest.V350) {
+		t.Fatal("3.5.0 is ok, so the record is not too large")
 	}
 }

@@ -56,3 +56,16 @@ func v2AuthLeftovers(t *testing.T, release etcdtest.Release) specimen {
 	passSnapshots(m)
 	return stopped(c)
 }
+
+// v2KeyWithTTL has SYNC requests after the snapshot, which the leader logs for as
+// long as such a key exists.
+func v2KeyWithTTL(t *testing.T, release etcdtest.Release) specimen {
+	c, m := startPopulated(t, release, 1, enableV2, frequentSnapshots)
+	m.HTTP(http.MethodPut, "/v2/keys/expiring", "value=later&ttl=3600")
+	passSnapshots(m)
+	idle := m.Status().RaftIndex
+	etcdtest.Eventually(t, "a SYNC is logged", func() bool { return m.Status().RaftIndex > idle })
+	s := stopped(c)
+	s.hasV2Keys = true
+	return s
+}

@@ -3,10 +3,15 @@ package cli
 import (
 	"bytes"
 	"os/exec"
+	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/urfave/cli/v2"
+	"k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/etcdmend/etcdmend/internal/release"
 )
 
 func output(t *testing.T, args ...string) string {
@@ -43,6 +48,21 @@ func TestBashCompletes(t *testing.T) {
 		got, err := exec.Command("bash", append([]string{"-c", script, "bash"}, strings.Split(line, " ")...)...).CombinedOutput()
 		if err != nil || string(got) != want {
 			t.Errorf("%q completes to %q, want %q (%v)", line, got, want, err)
+		}
+	}
+}
+
+func TestVersionNamesEveryKnownRelease(t *testing.T) {
+	var printed versionOutput
+	if err := json.Unmarshal([]byte(output(t, "version", "-w", "json")), &printed); err != nil {
+		t.Fatal(err)
+	}
+	if !slices.Equal(printed.Etcd, release.Known()) || printed.Go != runtime.Version() {
+		t.Errorf("version -w json gives %+v", printed)
+	}
+	for _, newest := range release.Known() {
+		if table := output(t, "--version"); !strings.Contains(table, "to "+newest.String()+"\n") {
+			t.Errorf("want etcd %s in:\n%s", newest, table)
 		}
 	}
 }

@@ -67,7 +67,7 @@ func TestOutputIsPrintable(t *testing.T) {
 func TestBashReadsShellBack(t *testing.T) {
 	bash, err := exec.LookPath("bash")
 	if err != nil {
-		t.Skip("needs bash")
+		t.Fatal(err)
 	}
 	words := []string{"", "a b", "it's", "~", "*", "$HOME", `a\b"`, "{a,b}", "#", "é", "\x1bf\xff'\\\n"}
 	script := `printf '%s\0'`
