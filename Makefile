@@ -4,7 +4,7 @@ export CGO_ENABLED := 0
 FUZZTIME ?= 30s
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 
-.PHONY: build demo servers test test-short test-3.4 fixtures lint fuzz bench cross release check-release
+.PHONY: build demo servers test test-short test-3.4 test-kube fixtures lint fuzz bench cross release check-release
 
 build:
 	go build -o bin/etcdmend .
@@ -36,13 +36,17 @@ test-3.4: servers
 	@test -x "$(ETCD_3_4)" || { echo "set ETCD_3_4 to the path of an etcd 3.4.23 binary, with its etcdctl beside it" >&2; exit 2; }
 	ETCD_3_4="$$(realpath "$(ETCD_3_4)")" go test -timeout 20m -tags etcd34 -run '^TestEtcd34' ./e2e
 
+test-kube:
+	@test -x "$(KUBE_BIN)/kubectl" || { echo "set KUBE_BIN to a folder with kube-apiserver, kube-controller-manager and kubectl" >&2; exit 2; }
+	KUBE_BIN="$$(realpath "$(KUBE_BIN)")" go test -timeout 20m -tags kube -run '^TestKubernetes' ./e2e
+
 fixtures:
 	go run ./fixtures/generate
 	go test ./internal/cli -update
 
 lint:
-	go vet -tags etcd34 ./...
-	linter=$$(go -C tools/lint tool -n golangci-lint) && "$$linter" run --allow-parallel-runners --build-tags etcd34 ./...
+	go vet -tags etcd34,kube ./...
+	linter=$$(go -C tools/lint tool -n golangci-lint) && "$$linter" run --allow-parallel-runners --build-tags etcd34,kube ./...
 
 # go test takes one fuzz target at a time.
 fuzz:

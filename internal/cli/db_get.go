@@ -30,6 +30,7 @@ func (a *app) dbGetCommand() *cli.Command {
 			revisionFlag("rev", "read as of `REVISION`"),
 			&cli.Uint64Flag{Name: "index", Usage: "read what the WAL entry at `INDEX` wrote", DefaultText: "read the db"},
 			&cli.BoolFlag{Name: "raw", Usage: "write the value's exact bytes, and nothing else", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "show-managed-fields", Usage: "keep an object's managedFields, as with kubectl", DisableDefaultText: true},
 		)),
 		Action: a.dbGet,
 	}
@@ -158,6 +159,9 @@ func (a *app) printValue(c *cli.Context, kv *snapdb.KeyValue) error {
 func (a *app) printObject(c *cli.Context, kv *snapdb.KeyValue, decoded *object.Object) error {
 	if kv.ModRevision != 0 {
 		decoded.SetResourceVersion(strconv.FormatInt(kv.ModRevision, 10))
+	}
+	if !c.Bool("show-managed-fields") {
+		decoded.SetManagedFields(nil)
 	}
 	if decoded.Partial {
 		fmt.Fprintf(a.Err, "etcdmend: the type %s %s is unknown, so only its metadata is shown; --raw gives the bytes\n",

@@ -64,12 +64,21 @@ func (c controllers) reasonFor(o *object.Object) Reason {
 	switch {
 	case owner != nil && c.uids[owner.UID] && slices.Contains(remadeKinds, kind), kind == "Endpoints" && c.selecting[nameOf(o)]:
 		return Remade
+	case kind == "ServiceAccount" && isUntouchedDefault(o):
+		return Remade
 	case kind == "Pod" && slices.Contains([]string{"Succeeded", "Failed"}, stringAt(o, "status", "phase")):
 		return Finished
 	case kind == "Job.batch" && slices.ContainsFunc(mapsIn(mapAt(o.Object, "status")["conditions"]), endsJob):
 		return Finished
 	}
 	return ""
+}
+
+// isUntouchedDefault finds the account that every new namespace gets. Applying
+// it races with the controller that makes it.
+func isUntouchedDefault(account *object.Object) bool {
+	return account.GetName() == "default" && len(account.GetLabels()) == 0 && len(account.GetAnnotations()) == 0 &&
+		account.Object["secrets"] == nil && account.Object["imagePullSecrets"] == nil && account.Object["automountServiceAccountToken"] == nil
 }
 
 func endsJob(condition map[string]any) bool {

@@ -137,6 +137,7 @@ func (r *Result) leaveOutDerived() {
 var appliedFirst = []string{
 	"Namespace", "CustomResourceDefinition.apiextensions.k8s.io", "PriorityClass.scheduling.k8s.io", "StorageClass.storage.k8s.io",
 	"ServiceAccount", "Secret", "ConfigMap", "PersistentVolume", "PersistentVolumeClaim", "Service",
+	"LimitRange", "NetworkPolicy.networking.k8s.io", "Role.rbac.authorization.k8s.io", "RoleBinding.rbac.authorization.k8s.io",
 }
 
 func rank(o *object.Object) int {
@@ -144,8 +145,8 @@ func rank(o *object.Object) int {
 	if place := slices.Index(appliedFirst, kind); place >= 0 {
 		return place
 	}
-	// A webhook that is registered before its server runs refuses what follows it.
-	if o.GroupVersionKind().Group == "admissionregistration.k8s.io" {
+	// These can refuse what follows them: a quota that was lowered, or a webhook whose server is yet to run.
+	if kind == "ResourceQuota" || o.GroupVersionKind().Group == "admissionregistration.k8s.io" {
 		return len(appliedFirst) + 1
 	}
 	return len(appliedFirst)

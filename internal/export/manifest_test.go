@@ -73,12 +73,30 @@ func TestReasonFor(t *testing.T) {
 		`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {ownerReferences: [{uid: here, controller: true}]}}`: "",
 		`{apiVersion: v1, kind: Endpoints, metadata: {name: web}}`:                                                    Remade,
 		`{apiVersion: v1, kind: Endpoints, metadata: {name: external}}`:                                               "",
+		`{apiVersion: v1, kind: ServiceAccount, metadata: {name: default}}`:                                           Remade,
+		`{apiVersion: v1, kind: ServiceAccount, metadata: {name: default}, imagePullSecrets: [{name: a}]}`:            "",
+		`{apiVersion: v1, kind: ServiceAccount, metadata: {name: web}}`:                                               "",
 		`{apiVersion: v1, kind: Pod, status: {phase: Succeeded}}`:                                                     Finished,
 		`{apiVersion: batch/v1, kind: Job, status: {conditions: [{type: Complete, status: "True"}]}}`:                 Finished,
 		`{apiVersion: batch/v1, kind: Job, status: {active: 1}}`:                                                      "",
 	} {
 		if got := exported.reasonFor(parse(t, document)); got != want {
 			t.Errorf("%s: got %q, want %q", document, got, want)
+		}
+	}
+}
+
+func TestRankPutsPoliciesBeforeWorkloadsAndQuotasAfter(t *testing.T) {
+	ordered := []string{
+		`{apiVersion: v1, kind: Namespace}`,
+		`{apiVersion: v1, kind: LimitRange}`,
+		`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy}`,
+		`{apiVersion: apps/v1, kind: Deployment}`,
+		`{apiVersion: v1, kind: ResourceQuota}`,
+	}
+	for i, later := range ordered[1:] {
+		if rank(parse(t, ordered[i])) >= rank(parse(t, later)) {
+			t.Errorf("%s is not applied before %s", ordered[i], later)
 		}
 	}
 }

@@ -1,0 +1,131 @@
+//go:build kube
+
+package e2e
+
+import (
+	"encoding/json"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/etcdmend/etcdmend/internal/etcdtest"
+)
+
+const (
+	definitionName = "widgets.example.com"
+	// Two of the Deployment, one each of the StatefulSet and the Job, and a bare one.
+	shopPods = 5
+)
+
+// startShop returns a control plane with one namespace of the common kinds.
+func startShop(t *testing.T) (*etcdtest.Member, *etcdtest.ControlPlane) {
+	t.Helper()
+	m := etcdtest.Start(t, etcdtest.V36, 1).Members[0]
+	kube := etcdtest.StartControlPlane(t, m)
+	kube.Kubectl("", "apply", "-f", "testdata/definition.yaml")
+	kube.Kubectl("", "wait", "--for=condition=established", "crd/"+definitionName)
+	kube.Kubectl("", "apply", "-f", "testdata/shop.yaml")
+	etcdtest.Eventually(t, "the namespace admits a pod", func() bool {
+		_, err := kube.TryKubectl("", "run", "-n", "shop", "debug", "--image=debug:1")
+		return err == nil
+	})
+	awaitPods(t, kube)
+	return m, kube
+}
+
+func awaitPods(t *testing.T, kube *etcdtest.ControlPlane) {
+	t.Helper()
+	etcdtest.Eventually(t, "the controllers have made the pods", func() bool {
+		return len(strings.Fields(kube.Kubectl("", "get", "pods", "-n", "shop", "-o", "name"))) == shopPods
+	})
+}
+
+func backupOf(t *testing.T, m *etcdtest.Member) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "backup.db")
+	m.SaveBackup(path)
+	return path
+}
+
+func TestKubernetesObjectsReadAsKubectlPrintsThem(t *testing.T) {
+	t.Parallel()
+	m, kube := startShop(t)
+	kube.StopControllers()
+	resources := strings.Fields(kube.Kubectl("", "api-resources", "--verbs=list,create", "-o", "name"))
+	var served unstructured.UnstructuredList
+	if err := served.UnmarshalJSON([]byte(kube.Kubectl("", "get", strings.Join(resources, ","), "-A", "-o", "json"))); err != nil {
+		t.Fatal(err)
+	}
+	backup := backupOf(t, m)
+
+	stored := map[string]unstructured.Unstructured{}
+	for line := range strings.Lines(mustExit(t, exitFine, "db", "keys", "-w", "json", "--prefix", "/registry/", backup).stdout) {
+		var row struct{ Key string }
+		var o unstructured.Unstructured
+		if err := json.Unmarshal([]byte(line), &row); err != nil {
+			t.Fatal(err)
+		}
+		if err := o.UnmarshalJSON([]byte(mustExit(t, exitFine, "db", "get", "-w", "json", backup, row.Key).stdout)); err != nil {
+			t.Fatalf("%s: %v", row.Key, err)
+		}
+		stored[string(o.GetUID())] = o
+	}
+	kinds, compared := map[string]bool{}, 0
+	for _, want := range served.Items {
+		got, ok := stored[string(want.GetUID())]
+		if !ok {
+			t.Errorf("the db seems to lack %s %s", want.GetKind(), want.GetName())
+		} else if got.GetAPIVersion() == want.GetAPIVersion() { // else the server converts it
+			kinds[want.GetKind()], compared = true, compared+1
+			if diff := cmp.Diff(asStored(t, want), got.Object); diff != "" {
+				t.Errorf("%s %s: -kubectl +ours:\n%s", want.GetKind(), want.GetName(), diff)
+			}
+		}
+	}
+	if t.Logf("compared %d objects of %d kinds", compared, len(kinds)); len(kinds) < 25 {
+		t.Errorf("only these kinds were compared: %v", kinds)
+	}
+}
+
+// asStored takes away the defaults that the API server adds only as it reads.
+func asStored(t *testing.T, served unstructured.Unstructured) map[string]any {
+	t.Helper()
+	switch served.GetKind() {
+	case "PersistentVolumeClaim":
+		unstructured.RemoveNestedField(served.Object, "status", "phase")
+	case "StatefulSet":
+		templates, _, err := unstructured.NestedFieldNoCopy(served.Object, "spec", "volumeClaimTemplates")
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, template := range templates.([]any) {
+			delete(template.(map[string]any), "apiVersion")
+			delete(template.(map[string]any), "kind")
+		}
+	}
+	return served.Object
+}
+
+func TestKubernetesTakesBackADeletedNamespace(t *testing.T) {
+	t.Parallel()
+	m, kube := startShop(t)
+	exportShop := func() result { return mustExit(t, exitFine, "export", "--namespace", "shop", backupOf(t, m)) }
+	definition := func() string { return kube.Kubectl("", "get", "crd", definitionName, "-o", "jsonpath={.spec}") }
+	wantShop, wantDefinition := exportShop(), definition()
+	kube.Kubectl("", "delete", "namespace", "shop")
+	kube.Kubectl("", "delete", "crd", definitionName)
+	m.Compact()
+
+	deleted := on(m, "export", "--live", "--before-delete")
+	kube.Kubectl(mustExit(t, exitFine, append(deleted, "--prefix", "/registry/apiextensions.k8s.io/")...).stdout, "apply", "-f", "-")
+	kube.Kubectl("", "wait", "--for=condition=established", "crd/"+definitionName)
+	if diff := cmp.Diff(wantDefinition, definition()); diff != "" {
+		t.Errorf("the definition: -before +after:\n%s", diff)
+	}
+	kube.Kubectl(mustExit(t, exitFine, append(deleted, "--namespace", "shop")...).stdout, "apply", "-f", "-")
+	awaitPods(t, kube)
+	requireManifests(t, wantShop, exportShop())
+}
