@@ -147,6 +147,8 @@ type Plan struct {
 
 	// apply stands in for the steps in a plan that resumes or undoes a change.
 	apply func() error
+	// announce, if set, runs on every member before apply does on any.
+	announce func() error
 }
 
 // Empty reports whether there is nothing to do.

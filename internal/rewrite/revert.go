@@ -10,8 +10,10 @@ func (s *site) revert(c *Change) error {
 	if c.State == preparing {
 		return s.forget(c)
 	}
-	if err := s.record(c, undoing); err != nil {
-		return err
+	if c.State != undoing {
+		if err := s.record(c, undoing); err != nil {
+			return err
+		}
 	}
 	for _, step := range slices.Backward(c.Steps) {
 		if err := s.backward(c, step); err != nil {

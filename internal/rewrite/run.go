@@ -143,6 +143,13 @@ func (r *Request) runStandIns(plans []*Plan) error {
 		return err
 	}
 	for _, plan := range plans {
+		if plan.announce != nil {
+			if err := plan.announce(); err != nil {
+				return &Interrupted{plan.Member.Path, err}
+			}
+		}
+	}
+	for _, plan := range plans {
 		if plan.apply != nil {
 			if err := plan.apply(); err != nil {
 				return err

@@ -62,6 +62,8 @@ func (s *site) planUndo(c *Change) (*Plan, error) {
 			"To go back to a newer release, just start it; `undo --discard` drops the journal", c.Command, s.Path, how)
 	}
 	plan.Clusterwide, plan.Leaving = c.Clusterwide, c.Leaving
+	// After a crash, this tells the members that are still to be undone from those that are done.
+	plan.announce = func() error { return s.record(c, undoing) }
 	for _, step := range slices.Backward(c.Steps) {
 		back := Step{Op: Remove, File: step.File, What: "take it away again"}
 		switch {
@@ -79,17 +81,28 @@ func (s *site) planUndo(c *Change) (*Plan, error) {
 
 // Undo takes back the last change of each data dir, or of none.
 func Undo(request Request) ([]*Plan, error) {
-	return fromJournal(request, func(s *site) (*Plan, error) {
-		if s.journal.last() == nil {
+	return fromJournal(request, func(s *site, all []*site) (*Plan, error) {
+		c := s.journal.last()
+		switch {
+		case c == nil:
 			return s.planNoChange(), nil
+		case c.State == done && slices.ContainsFunc(all, func(other *site) bool { return other.isUndoingWithout(c) }):
+			note := fmt.Sprintf("This run only finishes an interrupted undo. To take back `%s` here, run undo again.", c.Command)
+			return &Plan{Member: s.Member, Command: "undo", Notes: []string{note}}, nil
 		}
-		return s.planUndo(s.journal.last())
+		return s.planUndo(c)
 	})
+}
+
+// isUndoingWithout reports an interrupted undo that another member's change need be no part of.
+func (s *site) isUndoingWithout(other *Change) bool {
+	c := s.journal.last()
+	return c != nil && c.State == undoing && (!c.Clusterwide || c.Command != other.Command)
 }
 
 // Discard drops each data dir's journal, after which its changes cannot be undone.
 func Discard(request Request) ([]*Plan, error) {
-	return fromJournal(request, func(s *site) (*Plan, error) {
+	return fromJournal(request, func(s *site, _ []*site) (*Plan, error) {
 		changes := slices.Clone(s.journal.changes)
 		if len(changes) == 0 && len(s.journal.husks) == 0 {
 			return s.planNoChange(), nil
@@ -119,14 +132,14 @@ func (s *site) planNoChange() *Plan {
 	return &Plan{Member: s.Member, Command: "undo", Notes: []string{fmt.Sprintf("The journal in %s has no change of this member.", s.journal.dir)}}
 }
 
-func fromJournal(request Request, plan func(*site) (*Plan, error)) (plans []*Plan, err error) {
+func fromJournal(request Request, plan func(s *site, all []*site) (*Plan, error)) (plans []*Plan, err error) {
 	sites, err := openSites(&request)
 	defer func() { err = errors.Join(err, closeSites(sites)) }()
 	if err != nil {
 		return nil, err
 	}
 	for _, s := range sites {
-		p, err := plan(s)
+		p, err := plan(s, sites)
 		if err != nil {
 			return nil, err
 		}

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/fixtures"
 	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -44,6 +45,40 @@ func TestUndoRunAgainTakesBackOneChange(t *testing.T) {
 		if !reached() {
 			return
 		}
+	}
+}
+
+func TestUndoOfSeveralMembersRunAgainKeepsTheEarlierChange(t *testing.T) {
+	for position := 0; ; position++ {
+		cluster := fixtures.Copy(t, "v3.6-cluster")
+		dirs := []string{filepath.Join(cluster, "m1"), filepath.Join(cluster, "m2")}
+		mustRun(t, on(dirs...), label("first"))
+		want := []map[string]string{contentsOf(t, dirs[0]), contentsOf(t, dirs[1])}
+		both := rewrite.Request{Dirs: dirs, AllStopped: true}
+		mustRun(t, both, clusterwide(label("second")))
+
+		request, reached := killedAt("", position)
+		request.Dirs, request.AllStopped = dirs, true
+		if _, err := rewrite.Undo(request); err != nil {
+			mustUndo(t, both)
+		}
+
+		for i, dir := range dirs {
+			requireContents(t, dir, want[i])
+		}
+		if !reached() {
+			return
+		}
+	}
+}
+
+func clusterwide(planner rewrite.Planner) rewrite.Planner {
+	return func(members []*datadir.Member) ([]*rewrite.Plan, error) {
+		plans, err := planner(members)
+		for _, plan := range plans {
+			plan.Clusterwide = true
+		}
+		return plans, err
 	}
 }
 
