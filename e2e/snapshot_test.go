@@ -75,6 +75,7 @@ func TestDropV2ExportsKeysFirst(t *testing.T) {
 
 			r := mustExit(t, exitFine, on(s.first(), "snapshot", "--drop-v2", "--yes")...)
 
+			requireSays(t, mustExit(t, exitFine, on(s.first(), "undo", "--discard", "--yes")...), "only copy of its keys")
 			if !hasJSONFileWith(t, s.first().Dir, v2Value) {
 				t.Errorf("no JSON file has the dropped value: %s", r)
 			}

@@ -99,5 +99,9 @@ func changesOf(dir string, options datadir.Options, journalDir string) ([]rewrit
 		return nil, err
 	}
 	defer m.Close()
-	return rewrite.List(m, journalDir)
+	changes, err := rewrite.List(m, journalDir)
+	for _, change := range changes {
+		change.Dir = m.Display(change.Dir)
+	}
+	return changes, err
 }

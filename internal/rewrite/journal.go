@@ -86,7 +86,9 @@ type journal struct {
 	changes []*Change
 	// husks are entry folders without a change.json, left by a crash at either end.
 	husks []string
-	next  int
+	// exports are the files that changes saved for the user, which outlive them.
+	exports []string
+	next    int
 }
 
 func openJournal(dir string, member snapdb.ID) (*journal, error) {
@@ -96,6 +98,9 @@ func openJournal(dir string, member snapdb.ID) (*journal, error) {
 		return nil, err
 	}
 	for _, folder := range folders {
+		if folder.Type().IsRegular() && strings.Contains(folder.Name(), "-"+member.String()+"-") {
+			j.exports = append(j.exports, filepath.Join(dir, folder.Name()))
+		}
 		var number int
 		suffix, ours := strings.CutPrefix(folder.Name(), member.String()+"-")
 		if _, err := fmt.Sscanf(suffix, "%06d", &number); !ours || err != nil || !folder.IsDir() {
@@ -112,6 +117,20 @@ func openJournal(dir string, member snapdb.ID) (*journal, error) {
 		}
 	}
 	return j, nil
+}
+
+// requireFound keeps a journal that was looked for wrongly from passing for an empty one.
+func (j *journal) requireFound(m *datadir.Member, givenDir string) error {
+	switch {
+	case len(j.changes)+len(j.husks) > 0:
+	case m.Form != datadir.Directory:
+		return fmt.Errorf("%s is not a whole data dir, so it has no journal", m.Path)
+	case m.Log == nil:
+		return fmt.Errorf("%s has no WAL to say which member it is; if the WAL is kept elsewhere, name it with --wal-dir", m.Path)
+	case givenDir != "" && !exists(givenDir):
+		return fmt.Errorf("--journal-dir: %s does not exist", givenDir)
+	}
+	return nil
 }
 
 func readChange(dir string) (*Change, error) {

@@ -14,9 +14,12 @@
 package rewrite
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"path/filepath"
+	"syscall"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -33,6 +36,19 @@ func (r *Refusal) Error() string { return r.Reason }
 
 // Refuse returns a *Refusal.
 func Refuse(format string, args ...any) error { return &Refusal{Reason: fmt.Sprintf(format, args...)} }
+
+// Denied reports whether err is for want of write access.
+func Denied(err error) bool {
+	return errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS)
+}
+
+// notWritten is a Refusal, unless the command could not have run for want of access.
+func notWritten(outcome string, cause error) error {
+	if Denied(cause) {
+		return fmt.Errorf("%s: %w", outcome, cause)
+	}
+	return Refuse("%s: %v", outcome, cause)
+}
 
 // Op is what a step does.
 type Op string

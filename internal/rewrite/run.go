@@ -122,7 +122,7 @@ func (r *Request) apply(sites []*site, plans []*Plan) error {
 					_ = sites[j].forget(c) // the next run clears what is left
 				}
 			}
-			return Refuse("nothing was changed, as the change could not be prepared: %v", err)
+			return notWritten("nothing was changed, as the change could not be prepared", err)
 		}
 	}
 	for i, s := range sites {

@@ -3,6 +3,7 @@ package rewrite_test
 import (
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"testing"
@@ -102,4 +103,20 @@ func TestWriteNewLosesARaceForTheName(t *testing.T) {
 		t.Errorf("the other file now has %q: %v", content, err)
 	}
 	requireAbsent(t, path+".etcdmend")
+}
+
+func TestDeniedWriteIsNoRefusal(t *testing.T) {
+	dir := fixtures.Copy(t, "v3.6-fresh")
+	want, request := contentsOf(t, dir), on(dir)
+	request.Hook = func(string, string) error { return fs.ErrPermission }
+
+	_, changeErr := rewrite.Run(request, label("first"))
+	outputErr := rewrite.WriteNew(filepath.Join(dir, "new"), 0, request.Hook, func(io.Writer) error { return nil })
+
+	for _, err := range []error{changeErr, outputErr} {
+		if _, refused := errors.AsType[*rewrite.Refusal](err); refused || !rewrite.Denied(err) {
+			t.Errorf("got %#v, want the error of access itself", err)
+		}
+	}
+	requireContents(t, dir, want)
 }

@@ -124,12 +124,16 @@ func Discard(request Request) ([]*Plan, error) {
 		for _, c := range changes {
 			plan.Notes = append(plan.Notes, fmt.Sprintf("Delete %s, after which `%s` cannot be undone.", c.Dir, c.Command))
 		}
+		for _, export := range s.journal.exports {
+			plan.Notes = append(plan.Notes, fmt.Sprintf("Keep %s, which may be the only copy of its keys.", export))
+		}
 		return plan, nil
 	})
 }
 
 func (s *site) planNoChange() *Plan {
-	return &Plan{Member: s.Member, Command: "undo", Notes: []string{fmt.Sprintf("The journal in %s has no change of this member.", s.journal.dir)}}
+	note := fmt.Sprintf("The journal in %s has no change of this member. If one was made with --journal-dir, give the same here.", s.journal.dir)
+	return &Plan{Member: s.Member, Command: "undo", Notes: []string{note}}
 }
 
 func fromJournal(request Request, plan func(s *site, all []*site) (*Plan, error)) (plans []*Plan, err error) {
@@ -139,6 +143,9 @@ func fromJournal(request Request, plan func(s *site, all []*site) (*Plan, error)
 		return nil, err
 	}
 	for _, s := range sites {
+		if err := s.journal.requireFound(s.Member, request.JournalDir); err != nil {
+			return nil, err
+		}
 		p, err := plan(s, sites)
 		if err != nil {
 			return nil, err
@@ -161,6 +168,9 @@ type Listed struct {
 // List returns a member's changes, oldest first. It only reads.
 func List(m *datadir.Member, journalFolder string) ([]Listed, error) {
 	j, err := openJournal(journalDir(m, journalFolder), m.ID())
+	if err == nil {
+		err = j.requireFound(m, journalFolder)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -168,6 +178,8 @@ func List(m *datadir.Member, journalFolder string) ([]Listed, error) {
 	for i, c := range j.changes {
 		listed[i].Change = c
 		switch {
+		case m.Archived():
+			listed[i].Obstacle = "it is in an archive"
 		case c != j.last():
 			listed[i].Obstacle = "a later change must be undone first"
 		case c.State == overtaken:
