@@ -1,0 +1,230 @@
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+// Locate finds the files that path stands for. It reads no more of them than it
+// takes to tell their kind.
+func Locate(path, walDir string) (*Layout, error) {
+	l := &Layout{Path: path, GivenWALDir: walDir}
+	return l, l.locate(path)
+}
+
+func (l *Layout) locate(path string) error {
+	info, err := os.Stat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("%s: %w", path, errors.Unwrap(err))
+	case err != nil:
+		return err
+	case info.IsDir():
+		err = l.locateDir(path)
+	case info.Mode().IsRegular():
+		err = l.locateFile(path, info.Size())
+	default:
+		err = fmt.Errorf("%s %w: it is neither a file nor a directory", l.Path, ErrNotEtcd)
+	}
+	if err != nil {
+		return err
+	}
+	if l.GivenWALDir != "" {
+		l.WALDir = l.GivenWALDir
+		if _, err := os.Stat(l.WALDir); err != nil {
+			return fmt.Errorf("--wal-dir: %w", err)
+		}
+	}
+	if err := errors.Join(l.listSnapDir(), l.listWALDir()); err != nil {
+		return err
+	}
+	if l.DB == "" && len(l.Segments)+len(l.Snaps)+len(l.SnapDBs) == 0 {
+		return fmt.Errorf("%s %w", l.Path, ErrEmpty)
+	}
+	return nil
+}
+
+func (l *Layout) locateDir(dir string) error {
+	if _, err := os.ReadDir(dir); err != nil {
+		return err
+	}
+	member := filepath.Join(dir, "member")
+	if _, err := os.ReadDir(member); errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	switch name := realBase(dir); {
+	case isDir(member):
+		l.setMember(dir, member)
+	case isMemberDir(dir):
+		l.setMember(rootOf(dir), dir)
+	case name == "wal" && isDir(filepath.Join(parent(dir), "snap")), name == "snap" && isDir(filepath.Join(parent(dir), "wal")):
+		l.setMember(rootOf(parent(dir)), parent(dir))
+	default:
+		return l.locateFolder(dir)
+	}
+	return nil
+}
+
+// locateFolder takes a folder of segments, of snap files, or of both.
+func (l *Layout) locateFolder(dir string) error {
+	l.Form, l.SnapDir, l.WALDir = Fragment, dir, dir
+	files, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		if name := file.Name(); name == "db" && !file.IsDir() || strings.HasSuffix(name, ".wal") ||
+			strings.HasSuffix(name, ".snap") || strings.HasSuffix(name, ".snap.db") {
+			return nil
+		}
+	}
+	for _, file := range files {
+		if inner := filepath.Join(dir, file.Name()); isDir(filepath.Join(inner, "member")) {
+			return fmt.Errorf("%s %w, but %s in it is a data dir", l.Path, ErrNotEtcd, inner)
+		}
+	}
+	for _, file := range files {
+		// A fresh volume has lost+found and perhaps a dot file, and a wiped one its journal.
+		if name := file.Name(); name != "lost+found" && name != JournalFolder && !strings.HasPrefix(name, ".") {
+			return fmt.Errorf("%s %w: it has no member folder, WAL, snapshot or db", l.Path, ErrNotEtcd)
+		}
+	}
+	if l.GivenWALDir != "" {
+		l.setMember(dir, filepath.Join(dir, "member"))
+	}
+	return nil
+}
+
+func (l *Layout) setMember(root, member string) {
+	l.Form, l.Root = Directory, root
+	l.SnapDir, l.WALDir = filepath.Join(member, "snap"), filepath.Join(member, "wal")
+}
+
+func isMemberDir(dir string) bool {
+	return isDir(filepath.Join(dir, "snap")) || isDir(filepath.Join(dir, "wal"))
+}
+
+// rootOf returns the data dir of a member folder. A copy under another name is its own.
+func rootOf(member string) string {
+	if realBase(member) == "member" {
+		return parent(member)
+	}
+	return member
+}
+
+func realBase(path string) string {
+	if abs, err := filepath.Abs(path); err == nil {
+		path = abs
+	}
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		path = resolved
+	}
+	return filepath.Base(path)
+}
+
+// parent is the directory that really holds path, which may be a symlink.
+func parent(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		path = resolved
+	}
+	return filepath.Join(path, "..")
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+// locateFile goes by content. Only for a file too damaged to tell does it go by name.
+func (l *Layout) locateFile(path string, size int64) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	head := make([]byte, 512)
+	n, err := file.ReadAt(head, 0)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	head, name := head[:n], filepath.Base(path)
+	switch {
+	case archiveKind(head) != notArchive:
+		return fmt.Errorf("%s %w", l.Path, errArchive)
+	case wal.IsSegment(head):
+		return l.setSegment(path)
+	case snapdb.IsBackend(file):
+		l.Form, l.DB = BackendFile, path
+	case isSnap(path, head, size), strings.HasSuffix(name, ".snap") && size < 1<<20:
+		l.Form, l.Snaps = Fragment, []string{path}
+	case strings.HasSuffix(name, ".wal"):
+		return l.setSegment(path)
+	case name == "db" && realBase(filepath.Dir(path)) == "snap":
+		l.Form, l.DB = BackendFile, path
+	default:
+		return fmt.Errorf("%s %w: it is not a backup, db, WAL segment, snapshot or archive", l.Path, ErrNotEtcd)
+	}
+	return nil
+}
+
+func (l *Layout) setSegment(path string) error {
+	segment, err := wal.Stat(path)
+	l.Form, l.Segments = Fragment, []wal.Segment{segment}
+	return err
+}
+
+func isSnap(path string, head []byte, size int64) bool {
+	if len(head) == 0 || head[0] != 0x08 || size > snapdb.MaxSnapSize {
+		return false
+	}
+	_, err := snapdb.ReadSnap(path)
+	return err == nil
+}
+
+func (l *Layout) listSnapDir() error {
+	return eachFile(l.SnapDir, func(name, path string) {
+		switch {
+		case name == "db":
+			l.DB = path
+		case strings.HasPrefix(name, "tmp"), strings.HasPrefix(name, "db.tmp"), strings.HasSuffix(name, ".snap.broken"):
+			l.Leftovers = append(l.Leftovers, path)
+		case strings.HasSuffix(name, ".snap"):
+			l.Snaps = append(l.Snaps, path)
+		case strings.HasSuffix(name, ".snap.db"):
+			l.SnapDBs = append(l.SnapDBs, path)
+		}
+	})
+}
+
+func (l *Layout) listWALDir() (err error) {
+	if l.WALDir == "" {
+		return nil
+	}
+	if l.Segments, err = wal.List(l.WALDir); err != nil && isDir(l.WALDir) {
+		return err
+	}
+	return eachFile(l.WALDir, func(name, path string) {
+		if strings.HasSuffix(name, ".wal.broken") {
+			l.Leftovers = append(l.Leftovers, path)
+		}
+	})
+}
+
+func eachFile(dir string, visit func(name, path string)) error {
+	files, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, file := range files {
+		visit(file.Name(), filepath.Join(dir, file.Name()))
+	}
+	return err
+}
