@@ -257,7 +257,7 @@ func (c *checker) remarks(target Target, others []PatchVerdict) (findings verify
 		return findings
 	}
 	if others := cluster.Others(m.ID()); len(others) > 0 {
-		add(verify.Info, ClusterAssumed, "Check every member.", "This verdict is for member %s alone. It assumes a quorum of compatible peers "+
+		add(verify.Info, ClusterAssumed, "Check every member. A downgrade needs them all: give it their data dirs, --peer reports of them, or --all-stopped.", "This verdict is for member %s alone. It assumes a quorum of compatible peers "+
 			"among the %s, and that the tail of its log commits.", m.ID(), text.Count(len(others), "other member"))
 	}
 	if changes, _ := rewrite.List(m, ""); len(changes) > 0 { // an unreadable journal does not bear on a start

@@ -58,6 +58,7 @@ func TestClusterThroughRollingUpgrade(t *testing.T) {
 	if r := <-waited; r.exit != exitFine || !strings.Contains(r.stdout, "version   3.6") {
 		t.Fatalf("exit %d: %s", r.exit, r)
 	}
+	judgeCluster(t, exitFine, urls, "--target="+string(etcdtest.V36), untilSettled).isStable(true)
 }
 
 func TestClusterWithMembersDown(t *testing.T) {
@@ -70,6 +71,7 @@ func TestClusterWithMembersDown(t *testing.T) {
 	judgeCluster(t, exitFine, urls, removeM3, untilSettled).hasVersion("3.7").isStable(true).
 		hasStates(cluster.Running, cluster.Running, cluster.Unreachable, cluster.NotGiven)
 	judgeCluster(t, exitProblem, urls, removeM2).finds(cluster.RemoveUnsafe, "healthy")
+	judgeCluster(t, exitProblem, []string{strings.Join(urls, ",")}, "--target=3.7", "--wait=1ms").hasVersion("3.7").finds(cluster.TargetBlocked, "not accounted for")
 	judgeCluster(t, exitFine, urlsOf(m1, m1)).hasVersion(noVersion).finds(cluster.Duplicate, "does not count")
 
 	m2.Kill()

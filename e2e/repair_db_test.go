@@ -58,7 +58,7 @@ func TestRepairFromBackup(t *testing.T) {
 		c.Kill()
 		dir := etcdtest.Copy(t, c.Members[0].Dir)
 		must(t, os.Remove(backendPath(&etcdtest.Member{Dir: dir})))
-		mustRefuseRepair(t, dir, recent+" is no base", "--from", recent)
+		mustRefuseRepair(t, dir, recent+" cannot be built on", "--from", recent)
 	})
 }
 

@@ -237,7 +237,7 @@ func (c *backendChecker) checkState() {
 	}
 	switch scheduled, finished := state.ScheduledCompaction, state.FinishedCompaction; {
 	case scheduled > finished:
-		c.note(c.finding(DBCompaction, nowhere, "A compaction to revision %d was interrupted. etcd resumes it at start.", scheduled))
+		c.note(c.finding(DBCompaction, nowhere, "A compaction to revision %d is scheduled, and not finished. etcd finishes it at start.", scheduled))
 	case scheduled < finished && !state.Partial:
 		c.fail(RunsWrong, c.finding(DBCompaction, nowhere, "A compaction finished at revision %d, but only %d was scheduled.", finished, scheduled))
 	}

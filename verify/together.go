@@ -33,7 +33,7 @@ func (c *checker) checkDirectory() {
 			})
 		}
 	}
-	if c.Form == datadir.Fragment {
+	if c.Form == datadir.Fragment || c.Enclosing() != "" {
 		c.note(Finding{
 			ID: DirPartial, File: c.Path, Message: "This is only a part of a data dir, so it was not checked against the rest.",
 			Remedy: "Give the whole data dir, if you have it.",

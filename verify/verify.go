@@ -70,7 +70,11 @@ func (e *Exam) Report(options Options) (*Report, error) {
 func Conclude(m *datadir.Member, findings Findings) Findings {
 	findings = findings.Sorted()
 	for i := range findings {
-		findings[i].File, findings[i].Message = m.Display(findings[i].File), m.Display(findings[i].Message)
+		f := &findings[i]
+		f.File, f.Message = m.Display(f.File), m.Display(f.Message)
+		if shown := m.Display(f.Remedy); shown != f.Remedy {
+			f.Remedy = "Unpack the archive first. " + shown
+		}
 	}
 	return findings
 }

@@ -81,12 +81,21 @@ func Run(args []string, streams Streams, options ...Option) int {
 	if err == nil || errors.Is(err, syscall.EPIPE) {
 		return exitOK
 	}
-	if refusal := new(rewrite.Refusal); errors.As(err, &refusal) && refusal.Lines {
+	a.printError(err)
+	return exitCode(err)
+}
+
+// printError gives each of several joined errors a line.
+func (a *app) printError(err error) {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok && err.Error() == errors.Join(joined.Unwrap()...).Error() {
+		for _, part := range joined.Unwrap() {
+			a.printError(part)
+		}
+	} else if refusal := new(rewrite.Refusal); errors.As(err, &refusal) && refusal.Lines {
 		fmt.Fprintln(a.Err, "etcdmend:", refusal.Reason)
 	} else if err.Error() != "" {
 		fmt.Fprintln(a.Err, "etcdmend:", text.Line(err.Error()))
 	}
-	return exitCode(err)
 }
 
 func exitCode(err error) int {

@@ -5,15 +5,14 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/cluster"
 	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -60,19 +59,29 @@ func (a *app) change(c *cli.Context, dirs []string, run func(rewrite.Request) ([
 	switch {
 	case errors.Is(err, datadir.ErrRunning):
 		return fmt.Errorf("%w; stop it, and whatever restarts it", err)
-	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
-		err = fmt.Errorf("%w; a change needs write access, as the user that etcd runs as or as root", err)
+	case rewrite.Denied(err) && !c.IsSet("output"):
+		err = fmt.Errorf("%w; a change needs write access, as the user that etcd runs as or as root. For a journal elsewhere, see --journal-dir", err)
+	case errors.Is(err, datadir.ErrNotEtcd) && slices.ContainsFunc(dirs, isReport):
+		err = fmt.Errorf("%w; a report of another member goes after --peer", err)
 	}
-	if wantsJSON(c) {
-		if err == nil || exitCode(err) == exitProblem {
-			return errors.Join(err, printJSON(a, newChangeOutput(plans, err)))
+	if !wantsJSON(c) {
+		if show(plans); err == nil {
+			a.printOutcome(c, plans)
 		}
-		return err
+	} else if err == nil || exitCode(err) == exitProblem {
+		err = errors.Join(err, printJSON(a, newChangeOutput(plans, err)))
 	}
-	if show(plans); err == nil {
-		a.printOutcome(c, plans)
+	if flushErr := a.out.Flush(); err == nil && flushErr != nil && slices.ContainsFunc(plans, isApplied) {
+		return fmt.Errorf("the change was made, but could not be reported: %w", flushErr)
 	}
 	return err
+}
+
+func isApplied(plan *rewrite.Plan) bool { return plan.Applied }
+
+func isReport(path string) bool {
+	_, err := cluster.LoadReport(path)
+	return err == nil
 }
 
 func (a *app) confirm(c *cli.Context, plans []*rewrite.Plan, show func([]*rewrite.Plan)) (bool, error) {
@@ -129,7 +138,7 @@ func describeRow(row rewrite.Row, value []byte) string {
 }
 
 func (a *app) printOutcome(c *cli.Context, plans []*rewrite.Plan) {
-	applied := slices.IndexFunc(plans, func(p *rewrite.Plan) bool { return p.Applied })
+	applied := slices.IndexFunc(plans, isApplied)
 	switch {
 	case !slices.ContainsFunc(plans, func(p *rewrite.Plan) bool { return !p.Empty() }):
 		a.printf("Nothing to do.\n")
@@ -139,6 +148,9 @@ func (a *app) printOutcome(c *cli.Context, plans []*rewrite.Plan) {
 		a.printf("Done.\n")
 	default:
 		a.printf("Done, and read back. Until etcd has run on it, this takes it back: %s\n", undoCommandLine(c, plans))
+		if c.IsSet("peer") {
+			a.printf("Before an undo, save those reports again.\n")
+		}
 	}
 }
 

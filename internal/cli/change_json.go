@@ -1,6 +1,10 @@
 package cli
 
 import (
+	"errors"
+
+	"github.com/urfave/cli/v2"
+
 	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -10,6 +14,21 @@ type changeOutput struct {
 	Changed bool         `json:"changed"`
 	Error   string       `json:"error,omitempty"`
 	Plans   []planOutput `json:"plans"`
+}
+
+// notWrittenOutput is the JSON of a command that refused to write its --output.
+type notWrittenOutput struct {
+	Output  string `json:"output"`
+	Written bool   `json:"written"`
+	Error   string `json:"error"`
+}
+
+// reportRefusal passes on an error, with its JSON if it is a refusal.
+func (a *app) reportRefusal(c *cli.Context, err error) error {
+	if wantsJSON(c) && exitCode(err) == exitProblem {
+		return errors.Join(err, printJSON(a, notWrittenOutput{Output: c.String("output"), Error: err.Error()}))
+	}
+	return err
 }
 
 type planOutput struct {

@@ -6,11 +6,13 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/urfave/cli/v2"
 	"k8s.io/apimachinery/pkg/util/json"
 
+	"github.com/etcdmend/etcdmend/fixtures"
 	"github.com/etcdmend/etcdmend/internal/release"
 )
 
@@ -65,4 +67,18 @@ func TestVersionNamesEveryKnownRelease(t *testing.T) {
 			t.Errorf("want etcd %s in:\n%s", newest, table)
 		}
 	}
+}
+
+type fullDisk struct{}
+
+func (fullDisk) Write([]byte) (int, error) { return 0, syscall.ENOSPC }
+
+func TestChangeThatCannotBePrintedSaysThatItWasMade(t *testing.T) {
+	dir := fixtures.Copy(t, "v3.6")
+	var stderr bytes.Buffer
+	exit := Run([]string{"downgrade", "--target=3.5", "--yes", dir}, Streams{Out: fullDisk{}, Err: &stderr})
+	if exit != exitCannot || !strings.Contains(stderr.String(), "the change was made") {
+		t.Errorf("exit %d: %s", exit, &stderr)
+	}
+	output(t, "check", "--target=3.5", dir)
 }

@@ -61,18 +61,21 @@ func (a *app) readStore(m *datadir.Member, read func(*keyspace.Store) error) err
 		return err
 	}
 	err = read(store)
-	if damaged := a.reportSkippedStore(m, store); err == nil || errors.Is(err, errReported) && damaged != nil {
-		return damaged
-	}
 	var compacted *keyspace.CompactedError
 	var future *keyspace.FutureError
 	if errors.As(err, &compacted) || errors.As(err, &future) {
-		return problem(err.Error())
+		err = problem(err.Error())
+	}
+	if damaged := a.reportSkippedStore(m, store); damaged != nil && (err == nil || exitCode(err) == exitProblem) {
+		return errors.Join(err, damaged)
 	}
 	return err
 }
 
 func (a *app) noteUnapplied(m *datadir.Member, store *keyspace.Store) error {
+	if root := m.Enclosing(); root != "" {
+		fmt.Fprintf(a.Err, "etcdmend: this is the db alone, and the WAL may hold later writes; to count them, give %s\n", text.Line(root))
+	}
 	count, first, err := store.Unapplied(m.Log)
 	if count > 0 {
 		list := append([]string{"wal", "entries", "--from-index", strconv.FormatUint(first, 10)}, m.Args()...)

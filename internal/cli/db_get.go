@@ -97,7 +97,7 @@ func (a *app) getLogged(c *cli.Context, m *datadir.Member, key []byte) error {
 	index := c.Uint64("index")
 	var put *snapdb.KeyValue
 	var doubt string
-	_, err := history.Run(m, history.Query{Range: entries.KeyRange{Key: key}, Values: true}, func(event *history.Event) error {
+	_, err := history.Run(m, history.Query{Range: entries.KeyRange{Key: key}, Values: true, Unmatched: true}, func(event *history.Event) error {
 		if event.Index != index || index == 0 || !hasValue(event) {
 			return nil
 		}
@@ -111,7 +111,7 @@ func (a *app) getLogged(c *cli.Context, m *datadir.Member, key []byte) error {
 	case err != nil:
 		return err
 	case put == nil:
-		err = problem(fmt.Sprintf("the WAL has no entry %d that wrote a value to %s", index, text.Word(key)))
+		err = problem(fmt.Sprintf("the WAL shows no entry %d that wrote a value to %s", index, text.Word(key)))
 	default:
 		if doubt != "" {
 			fmt.Fprintln(a.Err, "etcdmend: this value may never have been stored:", doubt)

@@ -123,6 +123,9 @@ func (a *app) explainExport(result *export.Result) {
 	if fromBackup > 0 {
 		note("took %s from a backup, which may lack later changes; -w table shows which", text.Count(fromBackup, "object"))
 	}
+	for _, path := range result.Strangers {
+		note("check that %s is of this cluster: they have no member in common", path)
+	}
 	for _, missing := range result.Missing {
 		note("missing %s: %v", text.Word(missing.Key), missing.Why)
 	}

@@ -69,7 +69,11 @@ func (a *app) printSummary(s datadir.Summary) {
 	}
 	add("last ran", "etcd %s (inferred)", s.LastRelease)
 	if s.OldestReleaseReason != "" {
-		add("needs", "etcd %s or later, for %s", s.OldestRelease, s.OldestReleaseReason)
+		line := fmt.Sprintf("etcd %s or later, for %s", s.OldestRelease, s.OldestReleaseReason)
+		if s.Form == datadir.BackendFile {
+			line += "; a restore may need less, as `check` shows"
+		}
+		add("needs", "%s", line)
 	}
 	if line := timeline(s); line != "" {
 		add("log", "%s", line)

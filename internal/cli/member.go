@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"os"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -9,6 +10,9 @@ import (
 	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
+
+// minIDLength tells a member's ID from a short name that happens to be hex.
+const minIDLength = 12
 
 func (a *app) memberCommand() *cli.Command {
 	return &cli.Command{
@@ -42,6 +46,12 @@ func (a *app) memberRemove(c *cli.Context) error {
 			return usageError(c, "%v", err)
 		}
 		dead = append(dead, id)
+	}
+	for _, dir := range c.Args().Tail() {
+		_, missing := os.Stat(dir)
+		if _, err := snapdb.ParseID(dir); err == nil && missing != nil && len(dir) >= minIDLength {
+			return usageError(c, "%s is no directory; several IDs are joined with commas", dir)
+		}
 	}
 	peers, err := cluster.LoadPeers(c.StringSlice("peer"))
 	if err != nil {

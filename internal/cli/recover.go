@@ -38,7 +38,7 @@ func (a *app) recover(c *cli.Context) error {
 		AcceptLoss: c.Bool("accept-loss"), DryRun: c.Bool("dry-run"), Hook: a.hook,
 	}
 	switch {
-	case options.Output == "":
+	case options.Output == "" && !options.DryRun:
 		return usageError(c, "--output is missing")
 	case c.IsSet("to-revision") && c.IsSet("to-index"):
 		return usageError(c, "give --to-revision or --to-index, not both")
@@ -61,6 +61,7 @@ func (a *app) recover(c *cli.Context) error {
 		result, err := recovery.Run(m, options)
 		switch {
 		case result == nil:
+			err = a.reportRefusal(c, err)
 		case wantsJSON(c):
 			err = errors.Join(err, printJSON(a, result))
 		default:

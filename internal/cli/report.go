@@ -34,12 +34,15 @@ func (a *app) report(c *cli.Context) error {
 		return usageError(c, "--output is missing")
 	}
 	if err := rewrite.RequireNew(output); err != nil {
-		return err
+		return a.reportRefusal(c, err)
 	}
 	reading := readOptions(c)
 	reading.WholeMember = true
 	var page *report.Report
 	err := judge(c, reading, func(m *datadir.Member) (findings verify.Findings, err error) {
+		if err := rewrite.RequireOutside(output, m.Layout); err != nil {
+			return nil, err
+		}
 		if page, err = report.Build(m); err != nil {
 			return nil, err
 		}
@@ -53,7 +56,7 @@ func (a *app) report(c *cli.Context) error {
 	}
 	switch {
 	case err != nil:
-		return err
+		return a.reportRefusal(c, err)
 	case wantsJSON(c):
 		err = printJSON(a, reportOutput{output, page})
 	default:

@@ -24,7 +24,9 @@ func (a *app) walCommand() *cli.Command {
 // then says what it skipped.
 func (a *app) withLog(run func(*cli.Context, *datadir.Member) error) cli.ActionFunc {
 	return withMember(func(c *cli.Context, m *datadir.Member) error {
-		if m.Log == nil {
+		if root := m.Enclosing(); m.Log == nil && root != "" {
+			return fmt.Errorf("%s is a member's db; for its WAL, give the data dir, %s", m.Path, root)
+		} else if m.Log == nil {
 			return fmt.Errorf("%s has no WAL; if it is kept elsewhere, name it with --wal-dir", m.Path)
 		}
 		if err := run(c, m); err != nil {

@@ -89,8 +89,8 @@ func Judge(ctx context.Context, sources *Sources, question Question) (*Judgement
 		}
 		// A streak that has begun may run past the deadline.
 		if !waits || streak == settledPolls || streak == 0 && time.Now().After(deadline) {
-			if !slices.ContainsFunc(j.all, func(v *View) bool { return v.Report != nil }) && question.Wait == 0 {
-				return nil, fmt.Errorf("no source could be read: %s", j.all[0].failure())
+			if len(j.own) == 0 && (question.Wait == 0 || !waits) {
+				return nil, fmt.Errorf("no source could be read: %w", j.all[0].failure())
 			}
 			if err := j.compareAll(ctx); err != nil {
 				return nil, err
@@ -144,10 +144,8 @@ func (j *judge) admit() {
 	}
 	for _, v := range j.all {
 		switch {
-		case v.Report == nil:
+		case v.Report == nil || v.MemberID == nil:
 			j.add(verify.Warning, Unreadable, "Check the source. The others are judged without it.", "%s.", v.failure())
-		case v.MemberID == nil:
-			j.add(verify.Warning, Unreadable, "Give the whole data dir.", "%s has no WAL, so nothing says which member it is.", v.label())
 		case value(v.ClusterID) != clusterID:
 			j.diverge(OtherCluster, "If it should be a member, move its data dir aside and add it anew. Never change an ID.",
 				"%s belongs to cluster %s, and the others to %s.", v.label(), value(v.ClusterID), clusterID)

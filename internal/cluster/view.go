@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -40,17 +41,27 @@ func (v *View) label() string {
 	return fmt.Sprintf("member %s (%s)", v.id(), text.Word(v.Source))
 }
 
-// failure says why the source could not be read, and names it once.
-func (v *View) failure() string {
+// failure says why the source shows no member, and names it once.
+func (v *View) failure() error {
 	cause := v.Err
+	switch {
+	case cause == nil:
+		return fmt.Errorf("%s has no WAL to say which member it is; give the whole data dir, or a report from `inspect --wal-dir`", v.label())
+	case errors.Is(cause, datadir.ErrRunning):
+		return fmt.Errorf("%w; give its client URL, or read anyway with --live", cause)
+	case errors.Is(cause, fs.ErrNotExist) && hostAndPort.MatchString(v.Source):
+		return fmt.Errorf("%s is no file, and a client URL starts with http:// or https://", v.label())
+	}
 	if pathError, ok := errors.AsType[*fs.PathError](cause); ok && pathError.Path == v.Source {
 		cause = pathError.Err
 	}
 	if strings.HasPrefix(cause.Error(), v.Source+" ") {
-		return cause.Error()
+		return cause
 	}
-	return fmt.Sprintf("%s: %v", v.label(), cause)
+	return fmt.Errorf("%s: %w", v.label(), cause)
 }
+
+var hostAndPort = regexp.MustCompile(`^[^/]+:\d+$`)
 
 func (v *View) roster() snapdb.Roster {
 	roster := snapdb.NewRoster()
@@ -94,7 +105,7 @@ func IsURL(source string) bool {
 // with an error: it must not keep the others from being judged.
 func Open(sources []string, reading datadir.Options, access Access) (*Sources, error) {
 	s := &Sources{clients: map[int]*client{}}
-	for i, source := range sources {
+	for i, source := range splitURLs(sources) {
 		if !IsURL(source) {
 			s.views = append(s.views, openPath(source, reading))
 			continue
@@ -109,6 +120,18 @@ func Open(sources []string, reading datadir.Options, access Access) (*Sources, e
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
+}
+
+// splitURLs takes apart lists of URLs, as etcdctl's --endpoints has them.
+func splitURLs(sources []string) (split []string) {
+	for _, source := range sources {
+		if parts := strings.Split(source, ","); !slices.ContainsFunc(parts, func(part string) bool { return !IsURL(part) }) {
+			split = append(split, parts...)
+		} else {
+			split = append(split, source)
+		}
+	}
+	return split
 }
 
 func openPath(path string, reading datadir.Options) *View {

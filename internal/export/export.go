@@ -12,6 +12,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/history"
 	"github.com/etcdmend/etcdmend/internal/kube"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // Options say what to export.
@@ -51,6 +52,9 @@ type Result struct {
 	LeftOut   map[Reason][]kube.Key
 	// Gaps are sentences that say why there may have been further objects.
 	Gaps []string
+	// Strangers are the backups that have no member in common with the source: they
+	// are of another cluster, or from before a restore.
+	Strangers []string
 }
 
 var (
@@ -71,6 +75,11 @@ func Run(m *datadir.Member, backups []*datadir.Member, options Options) (*Result
 		return nil, err
 	}
 	result := &Result{LeftOut: map[Reason][]kube.Key{}}
+	for _, backup := range backups {
+		if areStrangers(m.Current().Backend.Roster, backup.Current().Backend.Roster) {
+			result.Strangers = append(result.Strangers, backup.Path)
+		}
+	}
 	if chosen.gap != "" {
 		result.Gaps = append(result.Gaps, chosen.gap)
 	}
@@ -92,6 +101,11 @@ func Run(m *datadir.Member, backups []*datadir.Member, options Options) (*Result
 	}
 	slices.SortStableFunc(result.Manifests, func(a, b Manifest) int { return cmp.Compare(rank(a.Object), rank(b.Object)) })
 	return result, nil
+}
+
+func areStrangers(own, backup snapdb.Roster) bool {
+	known := func(m snapdb.Member) bool { return own.Has(m.ID) || own.Removed[m.ID] }
+	return len(own.Members) > 0 && len(backup.Members) > 0 && !slices.ContainsFunc(backup.List(), known)
 }
 
 func (o Options) leavesOut(key string) Reason {

@@ -69,14 +69,12 @@ func (m *merger) lineUp() (after uint64, err error) {
 	}
 	// Entries ahead of a gap in the log cannot be lined up, but may be all that
 	// is left of compacted writes.
-	if m.backend.Compacted() > 0 {
-		for raw, err := range m.member.Log.Entries(0, totals.After) {
-			if err == nil {
-				err = m.replay(raw, &outcome{index: raw.Index})
-			}
-			if err != nil {
-				return 0, err
-			}
+	for raw, err := range m.member.Log.Entries(0, totals.After) {
+		if err == nil {
+			err = m.replay(raw, &outcome{index: raw.Index})
+		}
+		if err != nil {
+			return 0, err
 		}
 	}
 	fromBirth := totals.After == 0 && !m.member.Restored()
@@ -163,7 +161,7 @@ func (m *merger) replay(raw *wal.Entry, o *outcome) error {
 	if m.entry.Decode(raw); !m.concerns(&m.entry) {
 		return nil
 	}
-	if !o.placed() && m.reached >= m.backend.Compacted() { // whatever it did is in the backend
+	if !o.placed() && m.reached >= m.backend.Compacted() && !m.query.Unmatched { // whatever it did is in the backend
 		m.unmatched.add(o.index)
 		return nil
 	}

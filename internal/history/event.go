@@ -75,6 +75,9 @@ type Query struct {
 	Match func(key []byte) bool
 	// Values asks for Event.Value.
 	Values bool
+	// Unmatched also lists, from the log, the writes that cannot be matched to a
+	// revision. The db may list the same again.
+	Unmatched bool
 }
 
 func (q *Query) unbounded() bool { return len(q.Range.Key) == 0 && len(q.Range.End) == 0 }

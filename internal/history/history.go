@@ -99,7 +99,7 @@ func (t *timeline) explainGaps() {
 	}
 	note(t.lostUpTo > 0, "compaction has removed changes up to revision %d; of those, only a key's last put may be left", t.lostUpTo)
 	note(t.unplaced.count > 0, "the revision of %s is not known, so such a write may be listed again from the db", t.unplaced)
-	note(t.unmatched.count > 0, "%s could not be matched to a revision, so a change may be listed without its index and user", t.unmatched)
+	note(t.unmatched.count > 0, "%s could not be matched to a revision, so a change may be listed without its index and user; `wal entries` has the requests", t.unmatched)
 	note(t.unnamed.count > 0, "by range or by lease, %s may have deleted further keys that the files do not name", t.unnamed)
 	note(t.tangled.count > 0, "the writes of %s cannot be followed", t.tangled)
 }

@@ -3,6 +3,7 @@
 package recovery
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -63,7 +64,7 @@ type job struct {
 
 // Run writes the backup. It returns the result also when it refuses for loss.
 func Run(m *datadir.Member, options Options) (_ *Result, err error) {
-	if err := rewrite.RequireNew(options.Output); err != nil {
+	if err := cmp.Or(rewrite.RequireNew(options.Output), rewrite.RequireOutside(options.Output, m.Layout)); err != nil {
 		return nil, err
 	}
 	j := &job{Member: m, Options: options, Result: Result{Output: options.Output, Losses: []string{}, Notes: []string{}}}
@@ -120,7 +121,7 @@ func (j *job) build() error {
 		}
 		// An older base that cannot get as far as a damaged db did would lose more than a salvage.
 		if j.ToRevision == 0 && j.ToIndex == 0 && j.reach(base.ConsistentIndex) < applied {
-			reasons = append(reasons, fmt.Sprintf("%s is no base: the log does not lead from it to index %d", base.Name, applied))
+			reasons = append(reasons, fmt.Sprintf("%s %v: the log does not lead from it to index %d", base.Name, repair.ErrUnfit, applied))
 			continue
 		}
 		sound = append(sound, base)
@@ -168,7 +169,8 @@ func (j *job) restoreCommand(source *datadir.Member) []string {
 	if source.Log != nil {
 		seen += int64(source.Log.Last() - min(own.ConsistentIndex, source.Log.Last()))
 	}
-	args := []string{"etcdutl", "snapshot", "restore", j.Options.Output, "--data-dir", j.Options.Output + ".restored"}
+	file := cmp.Or(j.Options.Output, "FILE") // a dry run need not name one
+	args := []string{"etcdutl", "snapshot", "restore", file, "--data-dir", file + ".restored"}
 	if source.Log != nil {
 		if self, ok := j.ClusterAt(j.Committed()).Roster.Members[j.ID()]; ok && self.Name != "" && len(self.PeerURLs) > 0 {
 			args = append(args, "--name", self.Name, "--initial-cluster", self.Name+"="+strings.Join(text.URLs(self.PeerURLs), ","+self.Name+"="),

@@ -51,7 +51,7 @@ func Bases(m *datadir.Member, from []*datadir.Member) ([]Base, error) {
 }
 
 // ErrUnfit marks the reason that a base cannot be used.
-var ErrUnfit = errors.New("is no base")
+var ErrUnfit = errors.New("cannot be built on")
 
 func (b Base) unfit(format string, args ...any) error {
 	return fmt.Errorf("%s %w: %s", b.Name, ErrUnfit, fmt.Sprintf(format, args...))
