@@ -60,9 +60,11 @@ fuzz:
 bench: build
 	go run ./bench $(BENCHFLAGS)
 
+# The result is thrown away, so only this platform, which is cached, is optimised.
 cross:
 	@set -e; for platform in $(PLATFORMS); do \
-		echo "compiling for $$platform"; GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -o /dev/null .; \
+		flags=; test $$platform = "$$(go env GOOS)/$$(go env GOARCH)" || flags="-gcflags=all=-N -l -dwarf=false"; \
+		echo "compiling for $$platform"; GOOS=$${platform%/*} GOARCH=$${platform#*/} go build $${flags:+"$$flags"} -o /dev/null .; \
 	done
 
 release:
