@@ -6,6 +6,9 @@ linters:
   enable: [bodyclose, depguard, errorlint, misspell, revive, unconvert, unparam]
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # The cases of a table share one signature.
+      - {path: wal/fault_test\.go, linters: [unparam], text: is always nil}
   settings:
     depguard:
       # Imports point one way: readers <- datadir <- verify <- jobs <- cli.

@@ -18,13 +18,11 @@ demo: build
 	run downgrade --target 3.5 --yes data; \
 	run check --target 3.5 data
 
-# Tests would build these on demand, but then within their timeout.
+# Tests would build these on demand, but then within their timeout. Two go at once,
+# so that one compiles while the other downloads or links.
 servers:
-	@set -e; for dir in fixtures/servers/*/; do \
-		for tool in $$(go -C $$dir list tool); do \
-			echo "building $$tool in $$dir"; go -C $$dir tool -n $$tool >/dev/null; \
-		done; \
-	done
+	@printf '%s\n' fixtures/servers/*/ | xargs -n 1 -P 2 sh -ec 'tools=$$(go -C $$0 list tool); for tool in $$tools; do \
+		echo "building $$tool in $$0"; go -C $$0 tool -n $$tool >/dev/null; done'
 
 test: servers
 	go test -timeout 20m ./...
@@ -44,9 +42,10 @@ fixtures:
 	go run ./fixtures/generate
 	go test ./internal/cli -update
 
+# LINTER may name a ready-made golangci-lint of the pinned version.
 lint:
 	go vet -tags etcd34,kube ./...
-	linter=$$(go -C tools/lint tool -n golangci-lint) && "$$linter" run --allow-parallel-runners --build-tags etcd34,kube ./...
+	linter=$${LINTER:-$$(go -C tools/lint tool -n golangci-lint)} && "$$linter" run --allow-parallel-runners --build-tags etcd34,kube ./...
 
 # go test takes one fuzz target at a time.
 fuzz:
