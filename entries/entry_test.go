@@ -184,7 +184,7 @@ func TestEntriesWithoutARequest(t *testing.T) {
 		{decode(withID(lengthDelimited(4, "\x0a\x05k"))), Unknown, true, "malformed"},
 		{decode(withID(lengthDelimited(4, "\x08\x01"))), Unknown, true, "PutRequest.key has wire type 0"},
 		{decode(v3(t, `cluster_version_set {ver: "3.6"}`)), Unknown, true, "not a version"},
-		{decode(nestedTxn(MaxNesting / 2)), Unknown, true, "nested"},
+		{decode(nestedTxn(maxNesting / 2)), Unknown, true, "nested"},
 		{decodeAs(wal.ConfChangeV2Entry, nil), Unknown, true, "simple conf changes"},
 		{decodeAs(wal.ConfChangeEntry, []byte("\xff")), Unknown, true, "conf change"},
 		{decodeAs(wal.ConfChangeEntry, confChange(t, 9, "")), Unknown, true, "unknown type 9"},

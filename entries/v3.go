@@ -21,11 +21,11 @@ const (
 	usernameField = 2 // of the header
 )
 
-// MaxNesting bounds the depth of messages in a request. etcd's own default
+// maxNesting bounds the depth of messages in a request. etcd's own default
 // allows 128 nested txns, which is about 260 levels.
-const MaxNesting = 10_000
+const maxNesting = 10_000
 
-var errTooDeep = fmt.Errorf("it is nested more than %d levels deep", MaxNesting)
+var errTooDeep = fmt.Errorf("it is nested more than %d levels deep", maxNesting)
 
 func (e *Entry) decodeV3(data []byte) error {
 	schema := requestSchema()
@@ -103,7 +103,7 @@ func (e *Entry) checkField(known *field, f *wire.Fields, depth int) error {
 }
 
 func (e *Entry) checkMessage(schema *message, data []byte, depth int) error {
-	if depth > MaxNesting {
+	if depth > maxNesting {
 		return errTooDeep
 	}
 	f := wire.Over(data)

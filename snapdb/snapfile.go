@@ -48,11 +48,11 @@ func ReadSnap(path string) (*Snap, error) {
 	if err != nil {
 		return nil, err
 	}
-	return DecodeSnap(content)
+	return decodeSnap(content)
 }
 
-// DecodeSnap reads the bytes of a .snap file.
-func DecodeSnap(content []byte) (*Snap, error) {
+// decodeSnap reads the bytes of a .snap file.
+func decodeSnap(content []byte) (*Snap, error) {
 	var crc uint32
 	var data []byte
 	f := wire.Over(content)

@@ -174,14 +174,14 @@ func FuzzSnap(f *testing.F) {
 }
 
 func checkSnapRoundTrip(t *testing.T, data []byte) {
-	first, err := DecodeSnap(data)
+	first, err := decodeSnap(data)
 	if err != nil {
 		equal(t, "wraps ErrBadSnap", errors.Is(err, ErrBadSnap), true)
 		return
 	}
 	encoded, err := first.Encode()
 	must(t, err)
-	second, err := DecodeSnap(encoded)
+	second, err := decodeSnap(encoded)
 	must(t, err)
 	equal(t, "snap", second, first)
 }

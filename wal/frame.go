@@ -18,9 +18,9 @@ const (
 	dataTag = 3<<3 | byte(protowire.BytesType)
 )
 
-// MaxRecordSize bounds what a damaged length can make a reader allocate. etcd
+// maxRecordSize bounds what a damaged length can make a reader allocate. etcd
 // accepts requests of 1.5 MiB by default, and warns above 10 MiB.
-const MaxRecordSize = 512 << 20
+const maxRecordSize = 512 << 20
 
 // maxHeaderSize is three tags and three varints.
 const maxHeaderSize = 3 * (1 + binary.MaxVarintLen64)
@@ -91,7 +91,7 @@ func parseHeader(b []byte, recordSize int64) (h header, ok bool) {
 	crc, _ := field(crcTag)
 	dataSize, _ := field(dataTag)
 	h.kind, h.crc, h.dataSize = RecordType(kind), uint32(crc), int64(dataSize)
-	return h, ok && dataSize <= MaxRecordSize
+	return h, ok && dataSize <= maxRecordSize
 }
 
 // IsSegment reports whether a file that starts with head is a WAL segment.

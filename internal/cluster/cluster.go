@@ -83,7 +83,7 @@ func Judge(ctx context.Context, sources *Sources, question Question) (*Judgement
 	deadline := time.Now().Add(question.Wait)
 	waits := question.Wait > 0 && len(sources.clients) > 0
 	for streak := 0; ; {
-		j := newJudge(sources.Poll(ctx))
+		j := newJudge(sources.poll(ctx))
 		if streak++; !j.answer(question) {
 			streak = 0
 		}

@@ -163,8 +163,8 @@ func addDigests(views []*View) error {
 	return nil
 }
 
-// Poll asks the running members, and returns a view for each source.
-func (s *Sources) Poll(ctx context.Context) []*View {
+// poll asks the running members, and returns a view for each source.
+func (s *Sources) poll(ctx context.Context) []*View {
 	views := slices.Clone(s.views)
 	each := func(do func(i int, c *client)) {
 		var polls sync.WaitGroup

@@ -40,14 +40,14 @@ func (s *Snapshot) addBackend(plan *rewrite.Plan) (err error) {
 			return err
 		}
 	}
-	step, err := s.ReplaceDB(plan.Scratch, what)
+	step, err := s.replaceDB(plan.Scratch, what)
 	plan.Steps = append(plan.Steps, step)
 	return err
 }
 
-// ReplaceDB gives a scratch backend the snapshot's rows, and returns the step
+// replaceDB gives a scratch backend the snapshot's rows, and returns the step
 // that makes it the member's db.
-func (s *Snapshot) ReplaceDB(scratch *rewrite.Scratch, what string) (rewrite.Step, error) {
+func (s *Snapshot) replaceDB(scratch *rewrite.Scratch, what string) (rewrite.Step, error) {
 	copied, err := datadir.OpenBackend(scratch.Path)
 	if err != nil {
 		return rewrite.Step{}, err

@@ -10,8 +10,8 @@ import (
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
-// ErrDeclined means that the plan was shown, and not confirmed.
-var ErrDeclined = &Refusal{Reason: "not confirmed, so nothing was changed"}
+// errDeclined means that the plan was shown, and not confirmed.
+var errDeclined = &Refusal{Reason: "not confirmed, so nothing was changed"}
 
 // Request names the data dirs to change, and how.
 type Request struct {
@@ -169,7 +169,7 @@ func (r *Request) confirmed(plans []*Plan) (bool, error) {
 	}
 	ok, err := r.Confirm(plans)
 	if !ok && err == nil {
-		err = ErrDeclined
+		err = errDeclined
 	}
 	return ok && err == nil, err
 }
