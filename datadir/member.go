@@ -68,6 +68,9 @@ type Backend struct {
 	*snapdb.State
 }
 
+// LostMeta reports whether one meta page is invalid, so that DB may not show the last commit.
+func (b *Backend) LostMeta() bool { return b.DB != nil && b.DB.Other.Err != nil }
+
 // Open reads whatever path stands for: a data dir, a part of one, a backup, or
 // an archive with one of those. It scans the WAL once, and the small buckets of
 // the backend.

@@ -71,6 +71,21 @@ func Carve(path string) (*DB, error) {
 	return db, nil
 }
 
+// CarvedIndex returns the consistent index of the view that Carve finds, or 0 if
+// the file shows none.
+func CarvedIndex(path string) uint64 {
+	db, err := Carve(path)
+	if err != nil {
+		return 0
+	}
+	defer db.Close()
+	state, err := db.ReadState()
+	if err != nil {
+		return 0
+	}
+	return state.ConsistentIndex
+}
+
 func carve(path string, file *os.File) (*DB, error) {
 	size, err := file.Seek(0, io.SeekEnd)
 	if err != nil {

@@ -84,7 +84,12 @@ func (c *backendChecker) checkFile(db *snapdb.DB, survey *snapdb.Survey) {
 		if c.Form != datadir.Directory {
 			f.Remedy = "Prefer another copy of this file."
 		}
-		c.warn(f)
+		if c.Form != datadir.Directory && snapdb.CarvedIndex(c.backend.Path) > c.backend.ConsistentIndex {
+			f.Message, f.Remedy = f.Message+" The file holds a newer state, and there is no log to bring that back.", ""
+			c.fail(RunsWrong, f)
+		} else {
+			c.warn(f)
+		}
 	}
 	if db.Allocated() <= db.Size {
 		return

@@ -79,7 +79,7 @@ func (c *checker) checkBackendAgainstLog(backend *datadir.Backend) {
 		f.ID, f.EtcdSays = DBBehindSnapshot, "does not match with snapshot"
 		f.Message = fmt.Sprintf("This db came with the snapshot at index %d, but has applied only up to %d.", start.Index, applied)
 		c.fail(Dies, f)
-	case backend.DB == nil && start.Index == 0:
+	case start.Index == 0 && (backend.DB == nil || applied == 0 && c.Restored()):
 		f.ID, f.Message = DBMissing, "The db is missing or empty. etcd rebuilds it by replaying the whole log."
 		f.Remedy = "Copy the data dir, then start etcd."
 		if c.Restored() {

@@ -39,7 +39,8 @@ func blindOutcome(r *request) *Outcome {
 func (s *store) madeNoRevision(h *hypothesis, r *request) *step {
 	know := func(key string) fact { return s.know(h, key) }
 	writes := func(w Write) bool {
-		return w.Put != nil || r.findsItsKey || w.Delete != nil && w.Delete.Contains(w.Delete.Key) && know(string(w.Delete.Key)).presence == present
+		return w.Put != nil || r.findsItsKey ||
+			w.Delete != nil && (w.Delete.Contains(w.Delete.Key) && know(string(w.Delete.Key)).presence == present || s.holdsKeyIn(w.Delete, h.revision))
 	}
 	var idle []*Path
 	for _, path := range r.paths {

@@ -6,6 +6,7 @@ import (
 	"sort"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/packed"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -45,7 +46,8 @@ type store struct {
 	// reported has the offsets of the records whose difference is in an outcome.
 	reported map[int64]bool
 	// ahead is how many records the walk has yet to pass.
-	ahead int
+	ahead         int
+	rangeSearches int
 
 	settled
 	lineages map[string]lineage
@@ -115,6 +117,24 @@ func (s *store) stored(key string, revision int64) fact {
 		return fact{key: key, presence: present, modified: r.revision, record: r}
 	}
 	return fact{key: key, presence: absent, asOf: math.MaxUint64}
+}
+
+// maxRangeSearches keeps the work linear, as each search goes through every key.
+// The newest range deletes get them.
+const maxRangeSearches = 64
+
+// holdsKeyIn reports whether a range is known to have a key at a revision.
+func (s *store) holdsKeyIn(keys *entries.KeyRange, revision int64) bool {
+	if !isRange(keys) || revision == lost || revision < s.compacted || s.rangeSearches == maxRangeSearches {
+		return false
+	}
+	s.rangeSearches++
+	for i := range s.keys.Len() {
+		if key := s.names.At(s.keys.At(i).name); keys.Contains([]byte(key)) && s.stored(key, revision).presence == present {
+			return true
+		}
+	}
+	return false
 }
 
 // recordAt returns a key's last record up to a revision, or nil.

@@ -60,6 +60,8 @@ type job struct {
 	scratch *rewrite.Scratch
 	// index is the last entry whose effect the scratch backend has.
 	index uint64
+	// rewound is set when its keys went back, so that it is the state at no index.
+	rewound bool
 }
 
 // Run writes the backup. It returns the result also when it refuses for loss.

@@ -49,7 +49,7 @@ func (j *job) salvage() (err error) {
 		return rewrite.Refuse("there is no db to salvage, and no base to replay the log over. An earlier backup would be one: see --from")
 	}
 	w := &wreck{db: own.DB, state: own.State, records: map[snapdb.Revision]place{}, rowsLost: map[snapdb.Bucket]bool{}}
-	if _, lostBuckets := listBuckets(own.DB); lostBuckets {
+	if _, lostBuckets := listBuckets(own.DB); lostBuckets || own.LostMeta() && repair.AppliedByDB(j.Member) > own.ConsistentIndex {
 		if w.db, err = snapdb.Carve(own.Path); err != nil {
 			return rewrite.Refuse("nothing can be salvaged: %v", err)
 		}
@@ -57,7 +57,7 @@ func (j *job) salvage() (err error) {
 		if w.state, err = w.db.ReadState(); err != nil {
 			return err
 		}
-		j.lose("The db's root is lost, so it was read through an older one. It may be out of date, or mix states.")
+		j.lose("The db's root is lost, so it was read through the newest one that a search found. It may be out of date, or mix states.")
 	}
 	if err := w.read(); err != nil {
 		return err

@@ -59,7 +59,7 @@ func (j *job) rewind(db *snapdb.DB, revision int64) error {
 	if revision < j.Revision || j.ToIndex != 0 {
 		j.note("Only the keys go back. Leases, users, roles and alarms have no history in the db, so they are as at index %d.", j.index)
 	}
-	j.Revision = revision
+	j.rewound, j.Revision = revision < j.Revision, revision
 	return j.use(rewrite.Rebuild(db, func(bucket snapdb.Bucket, item *snapdb.Item) bool {
 		stored, err := snapdb.ParseRevision(item.Key)
 		return bucket != snapdb.KeyBucket || err == nil && stored.Main <= revision

@@ -61,16 +61,19 @@ func (b Base) unfit(format string, args ...any) error {
 // that this member's log passed through. IDs cannot show that: a cluster made
 // with the same flags has the same ones.
 func (b Base) Prove(m *datadir.Member) error {
-	if b.DB == nil {
-		switch {
-		case m.Log == nil || m.Log.First() != 1:
-			return b.unfit("the log does not go back to the cluster's birth")
-		case m.Restored():
-			return b.unfit("the cluster was restored from a backup, whose data is not in the log")
-		case len(m.Log.Faults) > 0 && m.Log.Faults[0].Before <= m.Log.Terms()[0].Last && m.Log.Faults[0].Before < m.Log.Last():
-			return b.unfit("the start of the log is damaged, and that is where a restore from a backup would show")
+	if err := b.proveFit(m); err != nil {
+		return err
+	}
+	return b.proveNothingLost(m)
+}
+
+func (b Base) proveFit(m *datadir.Member) error {
+	// A failed start leaves a db that has applied nothing, and so does a defragment
+	// behind its older meta page. Those are empty dbs too.
+	if b.DB == nil || b.ConsistentIndex == 0 && !b.Partial && !b.foreign && (m.Log != nil || b.Backend != m.Backend) {
+		if err := b.proveBirth(m); err != nil || b.DB == nil {
+			return err
 		}
-		return nil
 	}
 	findings, err := verify.Backend(m, b.Backend)
 	if err != nil {
@@ -90,9 +93,26 @@ func (b Base) Prove(m *datadir.Member) error {
 	return b.proveAgainstLog(m)
 }
 
+// proveBirth returns an error with ErrUnfit unless the log began with no data.
+func (b Base) proveBirth(m *datadir.Member) error {
+	switch {
+	case m.Log == nil || m.Log.First() > 1 || m.Log.First() == 0 && b.DB == nil:
+		return b.unfit("the log does not go back to the cluster's birth")
+	case m.Restored():
+		return b.unfit("the cluster was restored from a backup, whose data is not in the log")
+	case m.Log.First() == 0:
+		return nil
+	case len(m.Log.Faults) > 0 && m.Log.Faults[0].Before <= m.Log.Terms()[0].Last && m.Log.Faults[0].Before < m.Log.Last():
+		return b.unfit("the start of the log is damaged, and that is where a restore from a backup would show")
+	}
+	return nil
+}
+
 func (b Base) proveAgainstLog(m *datadir.Member) error {
 	term, inLog := m.Log.TermOrSnapshot(b.ConsistentIndex)
 	switch {
+	case b.foreign && b.ConsistentIndex == 0:
+		return b.unfit("it is at no index of the log, like a backup whose keys `recover` took back")
 	case b.foreign && b.ConsistentIndex < m.Log.First():
 		return b.unfit("it is at index %d, older than the log, which begins at %d", b.ConsistentIndex, m.Log.First())
 	case b.foreign && !inLog:
@@ -116,17 +136,9 @@ func (b Base) proveAgainstLog(m *datadir.Member) error {
 // carved to tell. No rebuild may end short of that.
 func AppliedByDB(m *datadir.Member) uint64 {
 	own := m.Current().Backend
-	if own.ConsistentIndex > 0 || !own.Partial {
-		return own.ConsistentIndex
+	// The log makes up for a lost meta page, unless the other one shows nothing applied.
+	if unsure := own.Partial || own.LostMeta(); unsure && own.ConsistentIndex == 0 || own.LostMeta() && m.Log == nil {
+		return max(own.ConsistentIndex, snapdb.CarvedIndex(own.Path))
 	}
-	carved, err := snapdb.Carve(own.Path)
-	if err != nil {
-		return 0 // it shows nothing
-	}
-	defer carved.Close()
-	state, err := carved.ReadState()
-	if err != nil {
-		return 0
-	}
-	return state.ConsistentIndex
+	return own.ConsistentIndex
 }

@@ -100,7 +100,17 @@ func (j *job) rebuildFrom(base Base) (err error) {
 	if err := j.apply(steps...); err != nil || !behind {
 		return err
 	}
-	return j.stoppedBy(j.catchUp())
+	if err := j.catchUp(); err != nil || j.Backend.DB != nil {
+		return j.stoppedBy(err)
+	}
+	// All of the log is left to etcd, but a file without pages cannot be journalled.
+	if err := scratch.Edit(nil); err != nil {
+		return err
+	}
+	if step, err = scratch.AsDB("give it its first pages"); err != nil {
+		return err
+	}
+	return j.apply(step)
 }
 
 // catchUp replays the log over a base. If some entry can only be judged by etcd,
@@ -117,6 +127,7 @@ func (j *job) catchUp() error {
 			return err
 		}
 	}
+	j.bypassed = append(j.bypassed, reasonOf(err))
 	j.notes = append(j.notes, fmt.Sprintf("The entries after %d are left for etcd to apply. Start the release that last ran, %s, as another might judge them differently.",
 		needed, j.LastRelease().Short()))
 	return nil

@@ -32,6 +32,8 @@ type job struct {
 	findings verify.Findings
 	// notes go in the plan, and obstacles in a refusal.
 	notes, obstacles []string
+	// bypassed are obstacles with a way around, which matter only if that fails too.
+	bypassed []string
 }
 
 // Plan returns the repair of one member, or refuses if none is free of loss.
@@ -67,7 +69,7 @@ func Plan(m *datadir.Member, options Options) (_ *rewrite.Plan, err error) {
 		}
 	}
 	if left := j.findings.Errors(); len(left) > 0 {
-		return plan, refusal(m, left, j.obstacles)
+		return plan, refusal(m, left, append(j.bypassed, j.obstacles...))
 	}
 	if plan.Steps, plan.Notes = draft.Steps, append(j.notes, j.obstacles...); len(plan.Steps) > 0 {
 		plan.Notes = append(plan.Notes, "What this replaces or removes is kept in the journal.")

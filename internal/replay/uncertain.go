@@ -7,6 +7,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/server/v3/auth"
+	etcderrors "go.etcd.io/etcd/server/v3/etcdserver/errors"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 )
 
@@ -36,6 +37,8 @@ func (a *Applier) releasesDiffer(request *etcdserverpb.InternalRaftRequest, fail
 	case !writes(txn):
 	case errors.Is(failure, mvcc.ErrCompacted), errors.Is(failure, mvcc.ErrFutureRev):
 		return "its txn reads a revision that is not there, which older releases check only on the member that received it"
+	case errors.Is(failure, etcderrors.ErrNoSpace) && !putsDirectly(txn):
+		return "its txn meets the space alarm with only nested puts, which older releases let through"
 	case errors.Is(failure, auth.ErrPermissionDenied) && a.oldestRulePermits(request):
 		return "its txn fails a permission check that older releases do not make (on prev_kv, a lease, a read or a nested txn)"
 	}
@@ -46,6 +49,10 @@ func writes(txn *etcdserverpb.TxnRequest) bool {
 	return txn != nil && slices.ContainsFunc(slices.Concat(txn.GetSuccess(), txn.GetFailure()), func(op *etcdserverpb.RequestOp) bool {
 		return op.GetRequestPut() != nil || op.GetRequestDeleteRange() != nil || writes(op.GetRequestTxn())
 	})
+}
+
+func putsDirectly(txn *etcdserverpb.TxnRequest) bool {
+	return slices.ContainsFunc(slices.Concat(txn.GetSuccess(), txn.GetFailure()), func(op *etcdserverpb.RequestOp) bool { return op.GetRequestPut() != nil })
 }
 
 // oldestRulePermits makes only the checks that every release makes on a txn.

@@ -152,6 +152,11 @@ func fromJournal(request Request, plan func(s *site, all []*site) (*Plan, error)
 		}
 		plans = append(plans, p)
 	}
+	for _, p := range plans {
+		if p.Empty() && slices.ContainsFunc(plans, func(other *Plan) bool { return other.Clusterwide }) {
+			p.Notes = append(p.Notes, "The others have a change to take back. Before you start any, see with `etcdmend cluster` that all agree.")
+		}
+	}
 	if err := request.requireEveryMember(plans); err != nil {
 		return nil, err
 	}
