@@ -1,14 +1,17 @@
 package e2e
 
 import (
+	"context"
 	"errors"
 	"testing"
 
 	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/api/v3/authpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdmend/etcdmend/internal/cluster"
+	"github.com/etcdmend/etcdmend/internal/etcdtest"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -26,5 +29,29 @@ func TestClusterFindsARoleThatOneMemberHas(t *testing.T) {
 	dirs := dirsOf(m1, m2, m3)
 	for _, sources := range [][]string{dirs, saveReports(t, dirs, "--digests")} {
 		judgeCluster(t, exitProblem, sources).finds(cluster.AuthDiverges, "odd one out")
+	}
+}
+
+// 3.5.0 grants a range that later patches reject.
+func TestClusterFindsAGrantThatOnlyOneMemberMade(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V35, 3)
+	lenient := c.Members[0]
+	lenient.Stop()
+	lenient.Start(etcdtest.V350)
+	lenient.AddUser("alice", "/alice/")
+	lenient.Do("grant a backward range", func(ctx context.Context, client *clientv3.Client) error {
+		_, err := client.RoleGrantPermission(ctx, "alice", "z", "a", clientv3.PermissionType(clientv3.PermWrite))
+		return err
+	})
+	lenient.Put("/later", "value")
+	for _, m := range c.Members {
+		m.CatchUp()
+	}
+	c.Stop()
+
+	dirs := dirsOf(c.Members...)
+	for _, sources := range [][]string{dirs, saveReports(t, dirs, "--digests")} {
+		judgeCluster(t, exitProblem, sources).finds(cluster.AuthDiverges, "auth revision")
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/keyspace"
+	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
@@ -119,8 +120,17 @@ func compareLogs(p pair) (outcome, error) {
 // compareAuth says nothing where it cannot compare: the finding for the keys has that.
 func compareAuth(p pair) (outcome, error) {
 	a, b := value(p.a.Digests).Auth, value(p.b.Digests).Auth
-	if a != nil && b != nil && a.At == b.At && a.Sum != b.Sum {
+	// Fewer changes after no less of the log is not lag. On 3.4 the rows may be ahead of their index.
+	skipped := func(v, other *View) bool {
+		return value(v.ConsistentIndex) >= value(other.ConsistentIndex) && v.Digests.Auth.At < other.Digests.Auth.At && other.ClusterVersion.AtLeast(release.V(5, 0))
+	}
+	switch {
+	case a == nil || b == nil || a.Sum == b.Sum:
+	case a.At == b.At:
 		return outcome{difference: fmt.Sprintf("at auth revision %d", a.At)}, nil
+	case skipped(p.a, p.b) || skipped(p.b, p.a):
+		return outcome{difference: fmt.Sprintf("one is at auth revision %d after entry %d, and the other at %d after entry %d",
+			a.At, value(p.a.ConsistentIndex), b.At, value(p.b.ConsistentIndex))}, nil
 	}
 	return outcome{}, nil
 }
