@@ -2,14 +2,17 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"go.etcd.io/etcd/api/v3/authpb"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/etcdtest"
@@ -38,6 +41,10 @@ func TestLogBegunOverAnOldDBIsNotItsHistory(t *testing.T) {
 		must(t, os.WriteFile(backendPath(m), oldDB, 0o600))
 
 		mustRefuseRepair(t, m.Dir, "3 values that the log never wrote")
+		wrecked := damage.Open(t, etcdtest.Copy(t, m.Dir))
+		wrecked.ZeroPage(0)
+		wrecked.ZeroPage(1)
+		mustRefuseRepair(t, wrecked.Path, "values that the log never wrote")
 		mustRefuseRecovery(t, m.Dir, "--accept-loss")
 		got := restoredData(t, release, mustRecover(t, m.Dir, "--accept-loss").Output)
 		if diff := cmp.Diff(want, got.Keys); diff != "" {
@@ -140,4 +147,56 @@ func TestNestedPutUnderSpaceAlarmIsLeftToEtcd(t *testing.T) {
 			requireServes(t, m.Dir, release, want)
 		})
 	}
+}
+
+func TestRepairKeepsUsersThatOnlyTheDBHas(t *testing.T) {
+	t.Parallel()
+	d := damage.Copy(t, "3.6")
+	user, err := proto.Marshal(&authpb.User{Name: []byte("older")})
+	must(t, err)
+	d.Put(snapdb.AuthUsersBucket, "older", user)
+	mustRefuseRepair(t, d.Path, "users, roles or leases that the log never wrote")
+}
+
+func TestRepairAfterATxnWithManyBranches(t *testing.T) {
+	t.Parallel()
+	c, m := startPopulated(t, etcdtest.V36, 1)
+	var branches []clientv3.Op
+	for i := range 7 {
+		key := fmt.Sprint("/branch/", i)
+		isNew := clientv3.Compare(clientv3.Version(key), "=", 0)
+		branches = append(branches, clientv3.OpTxn([]clientv3.Cmp{isNew}, []clientv3.Op{clientv3.OpPut(key, "new")}, []clientv3.Op{clientv3.OpPut(key, "old")}))
+	}
+	m.Apply(txnOf(branches...))
+	want := stopped(c).state
+	d := damage.Open(t, m.Dir)
+	d.ZeroPage(0)
+	d.ZeroPage(1)
+	mustExit(t, exitFine, repairArgs(m.Dir)...)
+	requireServes(t, m.Dir, etcdtest.V36, want)
+}
+
+func TestRecoverWithoutTheWALThatASnapshotShows(t *testing.T) {
+	t.Parallel()
+	d := damage.Copy(t, "3.6")
+	d.RollBack(d.Snapshot - 5)
+	d.Remove(d.Segments()...)
+	mustRefuseRecovery(t, d.Path, "short of what this member had")
+}
+
+func TestBackupCopiedOverTheDBOfItsRestore(t *testing.T) {
+	t.Parallel()
+	source := etcdtest.Start(t, etcdtest.V36, 1).Members[0]
+	source.Fill("/old/", 4, 8)
+	backup := saveBackup(t, source)
+	c := restore(t, etcdtest.V36, backup)
+	c.Upgrade(etcdtest.V36)
+	m := c.Members[0]
+	m.Fill("/new/", 8, 8)
+	c.Stop()
+	content, err := os.ReadFile(backup)
+	must(t, errors.Join(err, os.WriteFile(backendPath(m), content, 0o600)))
+
+	mustExit(t, exitProblem, "verify", m.Dir)
+	mustExit(t, exitProblem, "check", m.Dir)
 }

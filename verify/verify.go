@@ -4,6 +4,7 @@ package verify
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/release"
@@ -58,6 +59,9 @@ func (e *Exam) Report(options Options) (*Report, error) {
 		if m.Running {
 			differences = inconclusive(differences)
 		}
+		findings = slices.DeleteFunc(findings, func(f Finding) bool { // as for a copied backup
+			return slices.ContainsFunc(differences, func(d Finding) bool { return d.ID == f.ID && d.Message == f.Message })
+		})
 		findings = append(findings, differences...)
 	}
 	if report.Findings = Conclude(m, findings); len(report.Findings.Errors()) > 0 {
@@ -123,10 +127,23 @@ func (e *Exam) Damage(version snapdb.Version) (Findings, error) {
 	if m.Form == datadir.Directory {
 		c.checkTogether()
 	}
+	if isCopiedBackup(m, c.start.Backend) && len(c.findings.Errors()) == 0 {
+		differences, _, err := AgainstLog(m, c.start.Backend)
+		if err != nil {
+			return nil, err
+		}
+		c.findings = append(c.findings, differences...)
+	}
 	if m.Running {
 		return inconclusive(c.findings), nil
 	}
 	return c.findings, nil
+}
+
+// isCopiedBackup finds a backup that was put in place of the db without a restore.
+// Its index and term may fit the log by chance, so its values are compared too.
+func isCopiedBackup(m *datadir.Member, backend *datadir.Backend) bool {
+	return m.Form == datadir.Directory && m.Log != nil && backend.DB != nil && backend.DB.HasTrailer
 }
 
 func (e *Exam) backend(backend *datadir.Backend) (Findings, error) {

@@ -25,7 +25,7 @@ func (j *job) finish() error {
 	var rows rewrite.Rows
 	err := j.withScratch(func(db *snapdb.DB, state *snapdb.State) error {
 		rows.DB, j.Revision = db, state.Revision
-		if j.rewound { // or it would pass for a base on which to go on from that index
+		if j.rewound || len(j.Losses) > 0 { // or it would pass for a base on which to go on from that index
 			rows.Set(snapdb.MetaBucket, snapdb.ConsistentIndexKey, snapdb.EncodeUint(0))
 		} else if j.Log != nil && j.index != state.ConsistentIndex {
 			rows.Set(snapdb.MetaBucket, snapdb.ConsistentIndexKey, snapdb.EncodeUint(j.index))

@@ -2,6 +2,7 @@ package recovery
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
@@ -109,9 +110,7 @@ func (j *job) replay(version snapdb.Version) (err error) {
 	}
 	defer func() { err = errors.Join(err, applier.Close()) }()
 	if j.Revision = applier.Revision(); j.Log == nil {
-		if j.Form == datadir.Directory {
-			j.note("There is no WAL, so any write after index %d is not in this.", j.index)
-		}
+		j.noteMissingLog()
 		return nil
 	}
 	last, committed := j.reach(j.index), j.Committed()
@@ -140,6 +139,17 @@ func (j *job) replay(version snapdb.Version) (err error) {
 		j.noteLostTail()
 	}
 	return nil
+}
+
+func (j *job) noteMissingLog() {
+	outrun := func(file *datadir.SnapFile) bool { return file.Snap != nil && file.Index > j.index }
+	switch {
+	case j.Form != datadir.Directory:
+	case j.index == 0 || slices.ContainsFunc(j.SnapFiles, outrun):
+		j.lose("There is no WAL, and the db stops at index %d, short of what this member had. If the WAL is kept elsewhere, name it with --wal-dir.", j.index)
+	default:
+		j.note("There is no WAL, so any write after index %d is not in this.", j.index)
+	}
 }
 
 // noteLostTail says what the log shows to have come after the last entry applied.

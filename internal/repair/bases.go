@@ -112,7 +112,7 @@ func (b Base) proveAgainstLog(m *datadir.Member) error {
 	term, inLog := m.Log.TermOrSnapshot(b.ConsistentIndex)
 	switch {
 	case b.foreign && b.ConsistentIndex == 0:
-		return b.unfit("it is at no index of the log, like a backup whose keys `recover` took back")
+		return b.unfit("it is at no index of the log, like a backup that `recover` rewound or salvaged")
 	case b.foreign && b.ConsistentIndex < m.Log.First():
 		return b.unfit("it is at index %d, older than the log, which begins at %d", b.ConsistentIndex, m.Log.First())
 	case b.foreign && !inLog:
