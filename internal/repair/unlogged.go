@@ -139,17 +139,22 @@ func (k *known) putOf(key, value []byte) put {
 func (k *known) countOtherPuts(db *snapdb.DB, after int64, loose bool) (int, error) {
 	others := map[snapdb.Revision]bool{}
 	var kv snapdb.KeyValue
-	visit := func(item *snapdb.Item) error {
+	count := func(item *snapdb.Item) {
 		if kv.Decode(item) == nil && !kv.Tombstone && kv.ModRevision == kv.Main && kv.Version > 0 && kv.Main > after {
 			if p := k.putOf(kv.Key, kv.Value); !k.puts[p] && !k.puts[put{p.key, anyValue}] {
 				others[kv.Revision] = true
 			}
 		}
-		return nil
 	}
-	err := db.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) {}}, visit)
+	err := db.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) {}}, func(item *snapdb.Item) error {
+		count(item)
+		return nil
+	})
 	if loose { // whether or not there was a bucket to scan
-		err = db.ScanLoose(func(_ snapdb.PageID, item *snapdb.Item) error { return visit(item) })
+		err = db.ScanLoose(func(_ snapdb.PageID, item *snapdb.Item) error {
+			count(item)
+			return nil
+		})
 	}
 	return len(others), err
 }
