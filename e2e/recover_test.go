@@ -161,6 +161,9 @@ func TestRecoverNeedsConsentToLoseEntries(t *testing.T) {
 	commitUncertainEntry(t, uncertain)
 	mustRefuseRecovery(t, uncertain.Path, "may have run")
 	requireSameKeys(t, whole.DB, mustRecover(t, uncertain.Path, "--accept-loss").Output)
+	uncertain.Remove(uncertain.DB)
+	replayed := mustRecover(t, uncertain.Path, "--accept-loss").Output
+	requireSays(t, mustExit(t, exitFine, "inspect", "-w", "json", replayed), `"cluster_version":"3.7.0"`, `"storage_version":"3.7.0"`)
 
 	holed := damage.Copy(t, "3.7")
 	holed.RollBack(holed.Snapshot + 3)

@@ -25,10 +25,13 @@ func (j *job) finish() error {
 	var rows rewrite.Rows
 	err := j.withScratch(func(db *snapdb.DB, state *snapdb.State) error {
 		rows.DB, j.Revision = db, state.Revision
+		replayed := j.Log != nil && j.index != state.ConsistentIndex
 		if j.rewound || len(j.Losses) > 0 { // or it would pass for a base on which to go on from that index
 			rows.Set(snapdb.MetaBucket, snapdb.ConsistentIndexKey, snapdb.EncodeUint(0))
-		} else if j.Log != nil && j.index != state.ConsistentIndex {
+		} else if replayed {
 			rows.Set(snapdb.MetaBucket, snapdb.ConsistentIndexKey, snapdb.EncodeUint(j.index))
+		}
+		if replayed {
 			j.setVersions(&rows)
 		}
 		for _, alarm := range state.Alarms {
