@@ -100,8 +100,10 @@ func changesOf(dir string, options datadir.Options, journalDir string) ([]rewrit
 	}
 	defer m.Close()
 	changes, err := rewrite.List(m, journalDir)
-	for _, change := range changes {
-		change.Dir = m.Display(change.Dir)
+	if m.Archived() {
+		for i, change := range changes {
+			changes[i].Dir, changes[i].Obstacle = m.Display(change.Dir), "it is in an archive"
+		}
 	}
 	return changes, err
 }

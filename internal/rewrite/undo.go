@@ -183,8 +183,6 @@ func List(m *datadir.Member, journalFolder string) ([]Listed, error) {
 	for i, c := range j.changes {
 		listed[i].Change = c
 		switch {
-		case m.Archived():
-			listed[i].Obstacle = "it is in an archive"
 		case c != j.last():
 			listed[i].Obstacle = "a later change must be undone first"
 		case c.State == overtaken:
