@@ -91,7 +91,7 @@ func (l *Layout) findIn(dir string) (string, error) {
 		switch {
 		case entry.Name() == "__MACOSX":
 			return fs.SkipDir
-		case entry.IsDir() && err == nil && isWrapper(path) && probe.WALDir == filepath.Join(path, "wal"): // the folder in it is all that was packed
+		case entry.IsDir() && err == nil && probe.isWrapper(): // the folder in it is all that was packed
 		case entry.IsDir() && err == nil && (probe.Form == Directory || len(probe.Segments)+len(probe.Snaps)+len(probe.SnapDBs) > 1 || probe.DB != "" && len(probe.Snaps) > 0):
 			folders = append(folders, path)
 			return fs.SkipDir
@@ -117,8 +117,8 @@ func (l *Layout) findIn(dir string) (string, error) {
 
 // isWrapper reports a folder that holds a wal or a snap folder, and is not known to
 // have lost the other.
-func isWrapper(dir string) bool {
-	return filepath.Base(dir) != "member" && isDir(filepath.Join(dir, "wal")) != isDir(filepath.Join(dir, "snap"))
+func (l *Layout) isWrapper() bool {
+	return filepath.Base(l.Path) != "member" && l.WALDir == filepath.Join(l.Path, "wal") && isDir(l.WALDir) != isDir(l.SnapDir)
 }
 
 type unpacker struct {

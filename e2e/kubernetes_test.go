@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -43,13 +42,6 @@ func awaitPods(t *testing.T, kube *etcdtest.ControlPlane) {
 	})
 }
 
-func backupOf(t *testing.T, m *etcdtest.Member) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "backup.db")
-	m.SaveBackup(path)
-	return path
-}
-
 func TestKubernetesObjectsReadAsKubectlPrintsThem(t *testing.T) {
 	t.Parallel()
 	m, kube := startShop(t)
@@ -59,7 +51,7 @@ func TestKubernetesObjectsReadAsKubectlPrintsThem(t *testing.T) {
 	if err := served.UnmarshalJSON([]byte(kube.Kubectl("", "get", strings.Join(resources, ","), "-A", "-o", "json"))); err != nil {
 		t.Fatal(err)
 	}
-	backup := backupOf(t, m)
+	backup := saveBackup(t, m)
 
 	stored := map[string]unstructured.Unstructured{}
 	for line := range strings.Lines(mustExit(t, exitFine, "db", "keys", "-w", "json", "--prefix", "/registry/", backup).stdout) {
@@ -112,7 +104,7 @@ func asStored(t *testing.T, served unstructured.Unstructured) map[string]any {
 func TestKubernetesTakesBackADeletedNamespace(t *testing.T) {
 	t.Parallel()
 	m, kube := startShop(t)
-	exportShop := func() result { return mustExit(t, exitFine, "export", "--namespace", "shop", backupOf(t, m)) }
+	exportShop := func() result { return mustExit(t, exitFine, "export", "--namespace", "shop", saveBackup(t, m)) }
 	definition := func() string { return kube.Kubectl("", "get", "crd", definitionName, "-o", "jsonpath={.spec}") }
 	wantShop, wantDefinition := exportShop(), definition()
 	kube.Kubectl("", "delete", "namespace", "shop")

@@ -53,7 +53,7 @@ func (e *Exam) Report(options Options) (*Report, error) {
 	report := &Report{Verdict: OK, Release: version.Short()}
 	if options.Deep {
 		var differences Findings
-		if differences, report.Deep, err = AgainstLog(m, m.Current().Backend); err != nil {
+		if differences, report.Deep, err = e.againstLog(m.Current().Backend); err != nil {
 			return nil, err
 		}
 		if m.Running {
@@ -87,11 +87,18 @@ func Conclude(m *datadir.Member, findings Findings) Findings {
 type Exam struct {
 	member   *datadir.Member
 	backends map[*datadir.Backend]Findings
+	compared map[*datadir.Backend]compared
+}
+
+// compared is a result of AgainstLog.
+type compared struct {
+	differences Findings
+	counts      *Comparison
 }
 
 // NewExam prepares to examine m.
 func NewExam(m *datadir.Member) *Exam {
-	return &Exam{member: m, backends: map[*datadir.Backend]Findings{}}
+	return &Exam{member: m, backends: map[*datadir.Backend]Findings{}, compared: map[*datadir.Backend]compared{}}
 }
 
 // Damage returns what is unsound in the files, with the effect on one release.
@@ -128,7 +135,7 @@ func (e *Exam) Damage(version snapdb.Version) (Findings, error) {
 		c.checkTogether()
 	}
 	if isCopiedBackup(m, c.start.Backend) && len(c.findings.Errors()) == 0 {
-		differences, _, err := AgainstLog(m, c.start.Backend)
+		differences, _, err := e.againstLog(c.start.Backend)
 		if err != nil {
 			return nil, err
 		}
@@ -144,6 +151,17 @@ func (e *Exam) Damage(version snapdb.Version) (Findings, error) {
 // Its index and term may fit the log by chance, so its values are compared too.
 func isCopiedBackup(m *datadir.Member, backend *datadir.Backend) bool {
 	return m.Form == datadir.Directory && m.Log != nil && backend.DB != nil && backend.DB.HasTrailer
+}
+
+func (e *Exam) againstLog(backend *datadir.Backend) (Findings, *Comparison, error) {
+	if known, ok := e.compared[backend]; ok {
+		return known.differences, known.counts, nil
+	}
+	differences, counts, err := AgainstLog(e.member, backend)
+	if err == nil {
+		e.compared[backend] = compared{differences, counts}
+	}
+	return differences, counts, err
 }
 
 func (e *Exam) backend(backend *datadir.Backend) (Findings, error) {

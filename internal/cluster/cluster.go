@@ -89,7 +89,7 @@ func Judge(ctx context.Context, sources *Sources, question Question) (*Judgement
 		}
 		// A streak that has begun may run past the deadline.
 		if !waits || streak == settledPolls || streak == 0 && time.Now().After(deadline) {
-			if len(j.own) == 0 && (question.Wait == 0 || !waits) {
+			if len(j.own) == 0 && !waits {
 				return nil, fmt.Errorf("no source could be read: %w", j.all[0].failure())
 			}
 			if err := j.compareAll(ctx); err != nil {

@@ -49,7 +49,7 @@ func (v *View) failure() error {
 		return fmt.Errorf("%s has no WAL to say which member it is; give the whole data dir, or a report from `inspect --wal-dir`", v.label())
 	case errors.Is(cause, datadir.ErrRunning):
 		return fmt.Errorf("%w; give its client URL, or read anyway with --live", cause)
-	case errors.Is(cause, fs.ErrNotExist) && hostAndPort.MatchString(v.Source):
+	case errors.Is(cause, fs.ErrNotExist) && regexp.MustCompile(`^[^/]+:\d+$`).MatchString(v.Source):
 		return fmt.Errorf("%s is no file, and a client URL starts with http:// or https://", v.label())
 	}
 	if pathError, ok := errors.AsType[*fs.PathError](cause); ok && pathError.Path == v.Source {
@@ -60,8 +60,6 @@ func (v *View) failure() error {
 	}
 	return fmt.Errorf("%s: %w", v.label(), cause)
 }
-
-var hostAndPort = regexp.MustCompile(`^[^/]+:\d+$`)
 
 func (v *View) roster() snapdb.Roster {
 	roster := snapdb.NewRoster()

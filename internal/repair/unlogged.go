@@ -19,8 +19,11 @@ import (
 // that neither the base nor the log would bring back.
 func (b Base) proveNothingLost(m *datadir.Member) error {
 	own := m.Current().Backend
-	// A gap in the log is an obstacle of its own.
-	if m.Log == nil || own == b.Backend || own.Size == 0 || m.Log.Reach(b.ConsistentIndex) < min(AppliedByDB(m), m.Log.Last()) {
+	if m.Log == nil || own == b.Backend || own.Size == 0 {
+		return nil
+	}
+	// A gap in the log is an obstacle of its own. AppliedByDB comes last, as it may search the file.
+	if reach := m.Log.Reach(b.ConsistentIndex); reach < m.Log.Last() && reach < AppliedByDB(m) {
 		return nil
 	}
 	db := own.DB
