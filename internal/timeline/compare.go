@@ -1,0 +1,96 @@
+package timeline
+
+import (
+	"cmp"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/etcdmend/etcdmend/entries"
+)
+
+// Takes says whether a request's compares would lead it down a path.
+func (k *Keys) Takes(path *Path) Answer { return path.Taken(k.holds) }
+
+// Taken says whether a request takes the path, given whether each compare holds.
+func (p *Path) Taken(holds func(*etcdserverpb.Compare) Answer) Answer {
+	result := Yes
+	for _, condition := range p.Conditions {
+		allHold := Yes
+		for _, c := range condition.Compares {
+			allHold = min(allHold, holds(c))
+		}
+		if condition.Hold {
+			result = min(result, allHold)
+		} else {
+			result = min(result, allHold.Not())
+		}
+	}
+	return result
+}
+
+// holds follows etcd: every key of the range must pass, and an empty range
+// counts as one key that does not exist.
+func (k *Keys) holds(c *etcdserverpb.Compare) Answer {
+	found, all := k.InRange(entries.KeyRange{Key: c.GetKey(), End: c.GetRangeEnd()})
+	if all && len(found) == 0 {
+		return (&Key{Exists: No}).Passes(c, k.Hash)
+	}
+	result := onlyIf(all)
+	for _, key := range found {
+		result = min(result, key.Passes(c, k.Hash))
+	}
+	return result
+}
+
+// Passes says whether a compare holds for this one key. hash is the function that made its Value.
+func (key *Key) Passes(c *etcdserverpb.Compare, hash func([]byte) uint64) Answer {
+	satisfies := func(order int) Answer { return AnswerOf(Satisfies(c.GetResult(), order)) }
+	target, operand := c.GetTarget(), Operand(c)
+	var stored int64
+	switch {
+	case key.Exists == Maybe:
+		return Maybe
+	case key.Exists == No: // its numbers are zero, and it has no value
+		return min(AnswerOf(target != etcdserverpb.Compare_VALUE), satisfies(cmp.Compare(0, operand)))
+	case target == etcdserverpb.Compare_LEASE:
+		return satisfies(cmp.Compare(key.Lease, operand))
+	case target == etcdserverpb.Compare_VALUE:
+		switch {
+		case key.Value == hash(c.GetValue()):
+			return satisfies(0)
+		case key.Value != 0 && satisfies(-1) == satisfies(1): // a hash has no order
+			return satisfies(1)
+		}
+		return Maybe
+	case target == etcdserverpb.Compare_CREATE:
+		stored = key.Created
+	case target == etcdserverpb.Compare_VERSION:
+		stored = key.Version
+	default:
+		stored = key.Modified
+	}
+	if stored == 0 && operand > 0 {
+		return Maybe
+	}
+	return satisfies(cmp.Compare(max(stored, 1), operand))
+}
+
+// Operand is the number that a compare is against. Only one of these is set.
+func Operand(c *etcdserverpb.Compare) int64 {
+	return cmp.Or(c.GetModRevision(), c.GetCreateRevision(), c.GetVersion(), c.GetLease())
+}
+
+// Satisfies reports whether a compare holds, given how the stored side orders
+// against the compare's own.
+func Satisfies(result etcdserverpb.Compare_CompareResult, order int) bool {
+	switch result {
+	case etcdserverpb.Compare_EQUAL:
+		return order == 0
+	case etcdserverpb.Compare_NOT_EQUAL:
+		return order != 0
+	case etcdserverpb.Compare_GREATER:
+		return order > 0
+	default:
+		return order < 0
+	}
+}

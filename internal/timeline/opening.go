@@ -1,0 +1,146 @@
+package timeline
+
+import (
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+// OpenLedger returns the ledger as of just after an entry. The entry must not be
+// above the backend's consistent index, and the log must be unbroken in between.
+//
+// A cluster is born with no leases, auth or alarms. At any later entry, the state
+// is worked out from the backend: what no entry in between can have changed was
+// already as the backend has it. A lease in the backend was there all along unless
+// an entry grants it, and one that is not there was missing unless an entry
+// revokes it. What the backend cannot give is unknown.
+func OpenLedger(m *datadir.Member, backend *datadir.Backend, after uint64) (*Ledger, error) {
+	l := &Ledger{
+		hashes: map[string][]string{}, index: after,
+		rowsRunAhead: release.RulesFor(m.LastRelease()).Series == release.V(4, 0),
+	}
+	l.Forget()
+	if backend.DB != nil && !backend.Partial {
+		l.storedAuthRevision, l.storedAt = max(backend.AuthRevision, 1), backend.ConsistentIndex
+	}
+	if after == 0 && startsAtBirth(m) {
+		l.openAtBirth()
+		return l, nil
+	}
+	last := backend.ConsistentIndex
+	if l.rowsRunAhead && m.Log != nil {
+		last = m.Log.Reach(last)
+	}
+	between, err := readChanges(m.Log, after, last)
+	if err != nil || between.undecoded {
+		return l, err
+	}
+	s, err := readStored(backend)
+	if err != nil {
+		return nil, err
+	}
+	l.openLeases(s, between)
+	if backend.DB != nil && !backend.Partial {
+		l.openAuth(s, between)
+		l.authRevisionBound = l.storedAuthRevision
+		l.openAlarms(backend.Alarms, between.alarms)
+	}
+	return l, nil
+}
+
+func startsAtBirth(m *datadir.Member) bool {
+	return m.Log != nil && m.Log.First() <= 1 && !m.Restored()
+}
+
+func (l *Ledger) openAtBirth() {
+	l.allLeases, l.allAuth = true, true
+	l.believe(authRevision, belief{value: "1", known: true})
+	l.authRevisionBound = 1
+	l.openAlarms(nil, nil)
+}
+
+// changes is what a stretch of the log may have changed.
+type changes struct {
+	granted, revoked []int64
+	alarms           []*etcdserverpb.AlarmRequest
+	// enablesAuth and disablesAuth are for the switch, and editsAuth for all else.
+	enablesAuth, disablesAuth, editsAuth bool
+	undecoded                            bool
+}
+
+func readChanges(log *wal.Log, after, last uint64) (*changes, error) {
+	c := &changes{}
+	if log == nil || after >= last {
+		return c, nil
+	}
+	var e entries.Entry
+	for raw, err := range log.Entries(after+1, last) {
+		if err != nil {
+			return nil, err
+		}
+		e.Decode(raw)
+		if MovesLedger(e.Kind) {
+			c.add(e.Request())
+		}
+	}
+	return c, nil
+}
+
+func (c *changes) add(r *etcdserverpb.InternalRaftRequest) {
+	switch {
+	case r == nil:
+		c.undecoded = true
+	case r.GetLeaseGrant() != nil:
+		c.granted = append(c.granted, r.GetLeaseGrant().GetID())
+	case r.GetLeaseRevoke() != nil:
+		c.revoked = append(c.revoked, r.GetLeaseRevoke().GetID())
+	case r.GetAlarm().GetAction() != etcdserverpb.AlarmRequest_GET:
+		c.alarms = append(c.alarms, r.GetAlarm())
+	case r.GetAuthEnable() != nil:
+		c.enablesAuth = true
+	case changesAuth(r):
+		c.editsAuth = true
+		c.disablesAuth = c.disablesAuth || r.GetAuthDisable() != nil
+	}
+}
+
+func (l *Ledger) openLeases(s *stored, between *changes) {
+	l.allLeases = s.allLeases
+	for f, value := range s.facts {
+		if f.isOfLease() {
+			l.believe(f, belief{value: value, known: true})
+		}
+	}
+	for _, id := range between.granted {
+		if s.facts[leaseOf(id)] != "" {
+			l.forgetLease(id)
+		}
+	}
+	for _, id := range between.revoked {
+		if s.facts[leaseOf(id)] == "" {
+			l.forgetLease(id)
+		}
+	}
+}
+
+func (l *Ledger) openAuth(s *stored, between *changes) {
+	if s.allAuth && !between.editsAuth {
+		l.allAuth = true
+		for f, value := range s.facts {
+			if !f.isOfLease() {
+				l.believe(f, belief{value: value, known: true})
+			}
+		}
+	}
+	enabled := belief{value: s.facts[authEnabled], known: !between.disablesAuth}
+	if enabled.value == isSet {
+		enabled.known = !between.enablesAuth
+	}
+	if !enabled.known {
+		enabled = belief{}
+	}
+	l.believe(authEnabled, enabled)
+}
