@@ -35,6 +35,12 @@ linters:
             - pkg: github.com/etcdmend/etcdmend/downgrade
             - pkg: github.com/etcdmend/etcdmend/internal/rewrite
             - pkg: github.com/etcdmend/etcdmend/internal/replay
+        timeline:
+          files: ["**/internal/timeline/*.go", "!$test"]
+          deny:
+            - pkg: github.com/etcdmend/etcdmend/verify
+            - pkg: github.com/etcdmend/etcdmend/internal/align
+            - pkg: github.com/etcdmend/etcdmend/internal/history
         verify:
           files: ["**/verify/*.go", "!$test"]
           deny:

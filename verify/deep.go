@@ -7,7 +7,6 @@ import (
 	"github.com/etcdmend/etcdmend/internal/align"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
-	"github.com/etcdmend/etcdmend/wal"
 )
 
 // Comparison counts the backend's values by whether the log could vouch for them.
@@ -26,8 +25,6 @@ type deepChecker struct {
 	// if they are all that ever made the backend.
 	after, applied uint64
 	whole          bool
-	// rowsRunAhead is for 3.4, which saves its consistent index only along with keys.
-	rowsRunAhead bool
 }
 
 // AgainstLog compares a backend's values, leases, users, roles, members and marks
@@ -36,33 +33,38 @@ type deepChecker struct {
 func AgainstLog(m *datadir.Member, backend *datadir.Backend) (Findings, *Comparison, error) {
 	c := &deepChecker{backendChecker: backendChecker{checker{Member: m}, backend}, applied: backend.ConsistentIndex}
 	if m.Log == nil {
-		totals, err := align.Run(&datadir.Member{Log: &wal.Log{}}, backend, nil)
-		return nil, &Comparison{NotCompared: totals.Values}, err
+		values, err := align.CountValues(backend)
+		return nil, &Comparison{NotCompared: values}, err
 	}
 	c.rules = release.RulesFor(m.LastRelease())
 	c.after = m.Log.UnbrokenFrom(c.applied)
 	c.whole = c.after == 0 && !m.Restored()
-	c.rowsRunAhead = c.rules.Series == release.V(4, 0)
 
-	expected, err := c.readLedger()
+	alignment, err := align.Prepare(m, backend)
 	if err != nil {
 		return nil, nil, err
 	}
-	compactions := newCompactionCheck(expected.compactions)
-	if err := c.checkValues(compactions.observe); err != nil {
+	compactions := newCompactionCheck(alignment.Compactions)
+	if err := c.checkValues(alignment, compactions.observe); err != nil {
 		return nil, nil, err
 	}
-	if backend.DB != nil && !backend.Partial {
-		c.checkCompactionMark(compactions)
-		c.checkVersions()
-		c.checkMemberRows()
-		err = c.checkLedger(expected)
+	if backend.DB == nil || backend.Partial {
+		return c.findings, &c.counts, nil
 	}
+	compactionsAhead, err := c.passRowsAhead(alignment.Ledger)
+	if err != nil {
+		return nil, nil, err
+	}
+	compactions.logged = append(compactions.logged, compactionsAhead...)
+	c.checkCompactionMark(compactions)
+	c.checkVersions()
+	c.checkMemberRows()
+	err = c.checkLedger(alignment.Ledger)
 	return c.findings, &c.counts, err
 }
 
-func (c *deepChecker) checkValues(observe func(*align.Outcome)) error {
-	totals, err := align.Run(c.Member, c.backend, func(o *align.Outcome) error {
+func (c *deepChecker) checkValues(alignment *align.Alignment, observe func(*align.Outcome)) error {
+	totals, err := alignment.Walk(func(o *align.Outcome) error {
 		observe(o)
 		c.checkOutcome(o)
 		return nil

@@ -5,28 +5,22 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/align"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 )
-
-// compaction is a logged request to compact.
-type compaction struct {
-	index    uint64
-	revision int64
-	mayFail  bool
-}
 
 // compactionCheck bounds the backend's compaction mark, from the revisions that
 // the alignment finds around each request.
 type compactionCheck struct {
-	logged []compaction
+	logged []align.Compaction
 	// ahead are those that the alignment, which runs backward, has yet to pass.
-	ahead []compaction
+	ahead []align.Compaction
 	// surest is the highest that cannot have asked for a future revision.
-	surest compaction
+	surest align.Compaction
 	// oldestRevision is at least the store's when the log began.
 	oldestRevision int64
 }
 
-func newCompactionCheck(logged []compaction) *compactionCheck {
+func newCompactionCheck(logged []align.Compaction) *compactionCheck {
 	return &compactionCheck{logged: logged, ahead: logged, oldestRevision: math.MaxInt64}
 }
 
@@ -35,8 +29,8 @@ func (k *compactionCheck) observe(o *align.Outcome) {
 		return
 	}
 	k.oldestRevision = o.Revision
-	for ; len(k.ahead) > 0 && k.ahead[len(k.ahead)-1].index > o.Index; k.ahead = k.ahead[:len(k.ahead)-1] {
-		if next := k.ahead[len(k.ahead)-1]; !next.mayFail && next.revision <= o.Revision && next.revision > k.surest.revision {
+	for ; len(k.ahead) > 0 && k.ahead[len(k.ahead)-1].Index > o.Index; k.ahead = k.ahead[:len(k.ahead)-1] {
+		if next := k.ahead[len(k.ahead)-1]; next.Admitted == timeline.Yes && next.Revision <= o.Revision && next.Revision > k.surest.Revision {
 			k.surest = next
 		}
 	}
@@ -44,10 +38,10 @@ func (k *compactionCheck) observe(o *align.Outcome) {
 
 func (c *deepChecker) checkCompactionMark(k *compactionCheck) {
 	mark := c.backend.Compacted()
-	isLogged := slices.ContainsFunc(k.logged, func(logged compaction) bool { return logged.revision == mark })
+	isLogged := slices.ContainsFunc(k.logged, func(logged align.Compaction) bool { return logged.Revision == mark })
 	switch {
-	case mark < k.surest.revision:
-		c.rowDiffers(k.surest.index, "Entry %d compacted to revision %d, but the db's mark is at %d.", k.surest.index, k.surest.revision, mark)
+	case mark < k.surest.Revision:
+		c.rowDiffers(k.surest.Index, "Entry %d compacted to revision %d, but the db's mark is at %d.", k.surest.Index, k.surest.Revision, mark)
 	case mark > 0 && !isLogged && (c.whole || mark > k.oldestRevision):
 		c.rowDiffers(0, "The db is marked as compacted to revision %d, which no entry asked for.", mark)
 	}

@@ -17,6 +17,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 )
 
 // Result is what an entry did to the keys.
@@ -42,7 +43,7 @@ type Outcome struct {
 	// Revision is the store's revision after the entry, or 0 if that is not known.
 	Revision int64
 	// Path is the way through the request that was taken, or nil if that is not known.
-	Path *Path
+	Path *timeline.Path
 	// Unexplained is set for a Rejected entry that shows no reason to fail.
 	Unexplained bool
 	// Skipped counts the revisions after this entry's that no applied entry made.
@@ -73,42 +74,78 @@ type Totals struct {
 	Revision int64
 }
 
-// Run calls visit for each applied entry in the log that can write, newest
-// first. It passes over bad pages of the backend.
-func Run(m *datadir.Member, backend *datadir.Backend, visit func(*Outcome) error) (Totals, error) {
-	store, err := loadStore(backend)
-	if err != nil {
-		return Totals{}, err
-	}
-	hazards, err := loadHazards(backend)
-	if err != nil {
-		return Totals{}, err
-	}
+// Alignment is a log that has been read forward, and is ready to be walked backward.
+type Alignment struct {
+	// Ledger is the leases and auth that the log leaves at the consistent index.
+	Ledger *timeline.Ledger
+	// Compactions are the applied requests to compact, oldest first.
+	Compactions []Compaction
+
+	member  *datadir.Member
+	backend *datadir.Backend
+	after   uint64
+	forward *forward
+}
+
+// Prepare reads forward through the applied entries that are in the log.
+func Prepare(m *datadir.Member, backend *datadir.Backend) (*Alignment, error) {
 	applied := backend.ConsistentIndex
-	totals := Totals{Values: store.values, After: m.Log.UnbrokenFrom(applied)}
-	var present map[uint64]bool
-	if store.compacted > 0 { // otherwise the backend has every delete
-		if present, err = presentKeys(m.Log, totals.After, applied); err != nil {
-			return totals, err
+	after := m.Log.UnbrokenFrom(applied)
+	ledger, err := timeline.OpenLedger(m, backend, after)
+	if err != nil {
+		return nil, err
+	}
+	f := &forward{ledger: ledger, refusable: map[uint64]bool{}, leases: map[int64][]leaseChange{}, present: newPresentKeys()}
+	if backend.Compacted() > 0 { // otherwise the backend has every delete
+		if err := f.present.chooseKeys(m.Log, after, applied); err != nil {
+			return nil, err
 		}
 	}
-	a := &aligner{store: store, visit: visit, beam: []*hypothesis{{revision: backend.Revision}}}
-	for logged, err := range chunksBackward(m.Log, totals.After, applied) {
+	if err := f.read(m.Log, after, applied); err != nil {
+		return nil, err
+	}
+	return &Alignment{Ledger: ledger, Compactions: f.compactions, member: m, backend: backend, after: after, forward: f}, nil
+}
+
+// Walk calls visit for each applied entry in the log that can write, newest
+// first. It passes over bad pages of the backend. The Ledger must not have been moved on.
+func (a *Alignment) Walk(visit func(*Outcome) error) (Totals, error) {
+	store, err := loadStore(a.backend)
+	if err != nil {
+		return Totals{}, err
+	}
+	totals := Totals{Values: store.values, After: a.after}
+	walk := &aligner{store: store, visit: visit, beam: []*hypothesis{{revision: a.backend.Revision}}}
+	for logged, err := range chunksBackward(a.member.Log, a.after, a.backend.ConsistentIndex) {
 		if err != nil {
 			return totals, err
 		}
 		for _, entry := range slices.Backward(logged) {
-			if r := hazards.stepBack(entry); r != nil {
-				r.findsItsKey = present[r.index] && !hazards.auth && !hazards.alarm
-				if err := a.take(r); err != nil {
+			if r := a.forward.request(entry); r != nil {
+				if err := walk.take(r); err != nil {
 					return totals, err
 				}
 			}
 		}
 	}
-	if totals.After == 0 && !m.Restored() {
-		a.preferBirth()
+	if a.after == 0 && !a.member.Restored() {
+		walk.preferBirth()
 	}
-	totals.Revision, err = a.finish()
+	totals.Revision, err = walk.finish()
 	return totals, err
+}
+
+// Run is Prepare and Walk.
+func Run(m *datadir.Member, backend *datadir.Backend, visit func(*Outcome) error) (Totals, error) {
+	a, err := Prepare(m, backend)
+	if err != nil {
+		return Totals{}, err
+	}
+	return a.Walk(visit)
+}
+
+// CountValues is Totals.Values for a member that has no log.
+func CountValues(backend *datadir.Backend) (int, error) {
+	store, err := loadStore(backend)
+	return store.values, err
 }

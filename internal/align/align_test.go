@@ -13,6 +13,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/internal/align"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 )
 
 var (
@@ -100,7 +101,7 @@ func requireTrue(t *testing.T, h *history, outcomes []align.Outcome) (known int)
 	return known
 }
 
-func branches(path *align.Path) (taken []bool) {
+func branches(path *timeline.Path) (taken []bool) {
 	for _, condition := range path.Conditions {
 		taken = append(taken, condition.Hold)
 	}

@@ -4,12 +4,20 @@ import (
 	"iter"
 	"sync"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
 // chunk is how many entries are read forward, to be walked backward.
 const chunk = 512
+
+// loggedEntry is an entry that can write. Its request is nil if it could not be decoded.
+type loggedEntry struct {
+	index   uint64
+	request *etcdserverpb.InternalRaftRequest
+}
 
 // chunksBackward yields the entries with after < index <= last, newest chunk
 // first. It decodes the next chunk while the caller walks one.
@@ -39,7 +47,7 @@ func chunksBackward(log *wal.Log, after, last uint64) iter.Seq2[[]loggedEntry, e
 	}
 }
 
-// readChunk returns the entries that write, or that bear on whether a write fails.
+// readChunk returns the entries that can write.
 func readChunk(log *wal.Log, from, to uint64) (logged []loggedEntry, err error) {
 	var e entries.Entry
 	for raw, err := range log.Entries(from, to) {
@@ -47,10 +55,10 @@ func readChunk(log *wal.Log, from, to uint64) (logged []loggedEntry, err error) 
 			return nil, err
 		}
 		switch e.Decode(raw); e.Kind {
-		case entries.Put, entries.DeleteRange, entries.Txn, entries.LeaseRevoke, entries.LeaseGrant, alarmKind, authDisableKind:
-			logged = append(logged, loggedEntry{e.Index, e.Kind, e.Request()})
+		case entries.Put, entries.DeleteRange, entries.Txn, entries.LeaseRevoke:
+			logged = append(logged, loggedEntry{e.Index, e.Request()})
 		case entries.Unknown: // it may have been a write when it was applied
-			logged = append(logged, loggedEntry{index: e.Index, kind: e.Kind})
+			logged = append(logged, loggedEntry{index: e.Index})
 		default:
 		}
 	}

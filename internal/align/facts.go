@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 )
 
 // maxFog bounds the range deletes that one look-up of a key goes through.
@@ -106,12 +107,14 @@ func (f fact) before(r *request) fact {
 }
 
 func (r *request) revokes() bool {
-	return len(r.paths) == 1 && r.paths[0].Writes[0].Put == nil && r.paths[0].Writes[0].Delete == nil
+	return len(r.paths) == 1 && r.paths[0].Writes[0].IsRevoke()
 }
 
 func (r *request) mayDeleteInRange(key string) bool {
-	return len(r.paths) == 0 || slices.ContainsFunc(r.paths, func(p *Path) bool {
-		return slices.ContainsFunc(p.Writes, func(w Write) bool { return w.Delete != nil && isRange(w.Delete) && w.Delete.Contains([]byte(key)) })
+	return len(r.paths) == 0 || slices.ContainsFunc(r.paths, func(p *timeline.Path) bool {
+		return slices.ContainsFunc(p.Writes, func(w timeline.Write) bool {
+			return w.Delete != nil && isRange(w.Delete) && w.Delete.Contains([]byte(key))
+		})
 	})
 }
 

@@ -3,105 +3,112 @@ package align
 import (
 	"bytes"
 	"hash/maphash"
-	"maps"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
-// presentKeys returns the entries with after < index <= upTo that may delete one
-// key, and before which the log shows that key to exist, without a lease.
+// presentKeys follows, forward through the log, the keys that are sure to exist.
 //
 // Walking backward, an absent key cannot tell a delete that ran from one that
 // found nothing, and a run of deletes, as of a namespace, doubles the readings
 // with each. Walking forward, a key that was just made is plainly there.
-func presentKeys(log *wal.Log, after, upTo uint64) (map[uint64]bool, error) {
-	seed, deleted := maphash.MakeSeed(), map[uint64]bool{}
+type presentKeys struct {
+	// keys drops a key as soon as an entry may have deleted it, so No only means
+	// that it is not known to exist. Maybe is a key that may have a lease.
+	keys *timeline.Keys
+	// deleted has the hashes of the keys that some entry deletes by name. No others are followed.
+	deleted map[uint64]bool
+	seed    maphash.Seed
+	// found has the entries that may delete one key, which then exists without a lease.
+	found map[uint64]bool
+}
+
+func newPresentKeys() *presentKeys {
+	return &presentKeys{keys: timeline.NewKeys(true), deleted: map[uint64]bool{}, seed: maphash.MakeSeed(), found: map[uint64]bool{}}
+}
+
+// chooseKeys picks the keys to follow, from the entries with after < index <= upTo.
+func (p *presentKeys) chooseKeys(log *wal.Log, after, upTo uint64) error {
 	var e entries.Entry
 	for raw, err := range log.Entries(after+1, upTo) {
 		if err != nil {
-			return nil, err
+			return err
 		}
 		e.Decode(raw)
 		e.Ops(func(op entries.Op) {
 			if op.Type == entries.DeleteOp && len(op.End) == 0 {
-				deleted[maphash.Bytes(seed, op.Key)] = true
+				p.deleted[maphash.Bytes(p.seed, op.Key)] = true
 			}
 		})
 	}
-	p := existing{leased: map[string]bool{}, before: map[uint64]bool{}}
-	for raw, err := range log.Entries(after+1, upTo) {
-		if err != nil || len(deleted) == 0 {
-			return nil, err
-		}
-		if e.Decode(raw); e.Kind == alarmKind || e.Kind == authDisableKind {
-			clear(p.leased) // the puts before it may have been rejected
-		}
-		matters := e.Kind == entries.LeaseRevoke || e.Kind == entries.Unknown
-		e.Ops(func(op entries.Op) {
-			matters = matters || op.Type == entries.DeleteOp || op.Type == entries.PutOp && deleted[maphash.Bytes(seed, op.Key)]
-		})
-		if matters {
-			p.take(&e)
-		}
+	return nil
+}
+
+func (p *presentKeys) follows(key []byte) bool { return p.deleted[maphash.Bytes(p.seed, key)] }
+
+func (p *presentKeys) concerns(e *entries.Entry) bool {
+	if len(p.deleted) == 0 {
+		return false
 	}
-	return p.before, nil
+	concerned := e.Kind == entries.LeaseRevoke || e.Kind == entries.Unknown
+	e.Ops(func(op entries.Op) {
+		concerned = concerned || op.Type == entries.DeleteOp || (op.Type == entries.PutOp && p.follows(op.Key))
+	})
+	return concerned
 }
 
-// existing follows the keys that are sure to exist.
-type existing struct {
-	// leased has those keys, and whether a lease may take each away.
-	leased map[string]bool
-	before map[uint64]bool
-}
-
-func (p *existing) take(e *entries.Entry) {
+// pass moves past an entry, which the ledger has yet to pass.
+func (p *presentKeys) pass(e *entries.Entry, ledger *timeline.Ledger) {
+	if !p.concerns(e) {
+		return
+	}
 	decoded := e.Request()
 	r := newRequest(e.Index, decoded)
 	if r == nil {
 		return
 	}
 	if len(r.paths) == 0 {
-		clear(p.leased)
+		p.keys = timeline.NewKeys(true)
 		return
 	}
-	if key, ok := r.soleDelete(); ok {
-		if leased, exists := p.leased[key]; exists && !leased {
-			p.before[e.Index] = true
-		}
+	if name, ok := r.soleDelete(); ok && p.keys.State([]byte(name)).Exists == timeline.Yes {
+		p.found[e.Index] = true
 	}
 	for _, path := range r.paths {
 		for _, w := range path.Writes {
 			p.mayRun(w)
 		}
 	}
-	if put, ok := r.ensuredPut(); ok && !ReadsRevision(decoded.GetTxn()) && put.GetLease() == 0 && !put.GetIgnoreLease() && !put.GetIgnoreValue() {
-		// A create that failed leaves the key as it was, with any lease that it is known to have.
-		p.leased[string(put.GetKey())] = p.leased[string(put.GetKey())] && len(r.paths) > 1
+	put, ok := r.ensuredPut()
+	if !ok || put.GetLease() != 0 || min(ledger.Admits(decoded), ledger.Accepts(r.paths[0], nil)) != timeline.Yes {
+		return
+	}
+	// A create that failed leaves the key as it was, with any lease that it is known to have.
+	if key := p.keys.State(put.GetKey()); len(r.paths) == 1 || key.Exists != timeline.Maybe {
+		p.keys.Set(key, timeline.Key{Exists: timeline.Yes})
 	}
 }
 
-func (p *existing) mayRun(w Write) {
+func (p *presentKeys) mayRun(w timeline.Write) {
 	switch {
-	case w.Put != nil:
-		if leased, ok := p.leased[string(w.Put.GetKey())]; ok {
-			p.leased[string(w.Put.GetKey())] = leased || w.Put.GetLease() != 0
+	case w.Put == nil:
+		victims, _ := p.keys.Victims(w)
+		for _, key := range victims {
+			p.keys.Set(key, timeline.Key{})
 		}
-	case w.Delete == nil:
-		maps.DeleteFunc(p.leased, func(_ string, leased bool) bool { return leased })
-	case isRange(w.Delete):
-		maps.DeleteFunc(p.leased, func(key string, _ bool) bool { return w.Delete.Contains([]byte(key)) })
-	default:
-		delete(p.leased, string(w.Delete.Key))
+	case w.Put.GetLease() != 0 && p.follows(w.Put.GetKey()):
+		p.keys.Set(p.keys.State(w.Put.GetKey()), timeline.Key{Exists: timeline.Maybe, Lease: w.Put.GetLease()})
 	}
 }
 
 // soleDelete returns the key of a request whose only write is to delete it.
 func (r *request) soleDelete() (key string, ok bool) {
-	var writes []Write
+	var writes []timeline.Write
 	for _, path := range r.paths {
 		writes = append(writes, path.Writes...)
 	}
@@ -116,7 +123,7 @@ func (r *request) soleDelete() (key string, ok bool) {
 func (r *request) ensuredPut() (*etcdserverpb.PutRequest, bool) {
 	first := r.paths[0]
 	if len(first.Writes) != 1 || first.Writes[0].Put == nil || len(first.Conditions) > 1 ||
-		slices.ContainsFunc(r.paths[1:], func(p *Path) bool { return len(p.Writes) > 0 }) {
+		slices.ContainsFunc(r.paths[1:], func(p *timeline.Path) bool { return len(p.Writes) > 0 }) {
 		return nil, false
 	}
 	put := first.Writes[0].Put
@@ -125,7 +132,7 @@ func (r *request) ensuredPut() (*etcdserverpb.PutRequest, bool) {
 	}
 	return put, !slices.ContainsFunc(first.Conditions[0].Compares, func(c *etcdserverpb.Compare) bool {
 		counts := c.GetTarget() != etcdserverpb.Compare_VALUE && c.GetTarget() != etcdserverpb.Compare_LEASE
-		return !counts || c.GetResult() != etcdserverpb.Compare_EQUAL || Operand(c) != 0 || len(c.GetRangeEnd()) > 0 || !bytes.Equal(c.GetKey(), put.GetKey())
+		return !counts || c.GetResult() != etcdserverpb.Compare_EQUAL || timeline.Operand(c) != 0 || len(c.GetRangeEnd()) > 0 || !bytes.Equal(c.GetKey(), put.GetKey())
 	})
 }
 

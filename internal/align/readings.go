@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/etcdmend/etcdmend/internal/timeline"
 )
 
 // readings returns each way that a request fits a hypothesis. There is always one.
@@ -27,7 +29,7 @@ func (s *store) readings(h *hypothesis, r *request) []*step {
 func blindOutcome(r *request) *Outcome {
 	o := &Outcome{Index: r.index}
 	if len(r.paths) == 1 && !r.mayBeDenied && len(r.fragile) == 0 {
-		if o.Path = r.paths[0]; slices.ContainsFunc(o.Path.Writes, func(w Write) bool { return w.Put != nil }) {
+		if o.Path = r.paths[0]; slices.ContainsFunc(o.Path.Writes, func(w timeline.Write) bool { return w.Put != nil }) {
 			o.Result = Wrote
 		}
 	}
@@ -38,17 +40,17 @@ func blindOutcome(r *request) *Outcome {
 // earlier entry can tell them apart.
 func (s *store) madeNoRevision(h *hypothesis, r *request) *step {
 	know := func(key string) fact { return s.know(h, key) }
-	writes := func(w Write) bool {
+	writes := func(w timeline.Write) bool {
 		return w.Put != nil || r.findsItsKey ||
 			w.Delete != nil && (w.Delete.Contains(w.Delete.Key) && know(string(w.Delete.Key)).presence == present || s.holdsKeyIn(w.Delete, h.revision))
 	}
-	var idle []*Path
+	var idle []*timeline.Path
 	for _, path := range r.paths {
 		if !r.removedItsKey(know) && !slices.ContainsFunc(path.Writes, writes) && s.allows(path, know) {
 			idle = append(idle, path)
 		}
 	}
-	mayFail := r.mayBeDenied || slices.ContainsFunc(r.fragile, func(p *Path) bool { return s.allows(p, know) })
+	mayFail := r.mayBeDenied || slices.ContainsFunc(r.fragile, func(p *timeline.Path) bool { return s.allows(p, know) })
 	reading := &step{Outcome: Outcome{Result: NoChange, Revision: max(h.revision, 0)}}
 	switch {
 	case len(idle) == 1 && !mayFail:
@@ -61,7 +63,7 @@ func (s *store) madeNoRevision(h *hypothesis, r *request) *step {
 
 // madeRevision reads a path as the maker of the hypothesis's revision. Failing
 // that, it may be the maker of an older one, at which the walk can go on.
-func (s *store) madeRevision(h *hypothesis, r *request, path *Path) *step {
+func (s *store) madeRevision(h *hypothesis, r *request, path *timeline.Path) *step {
 	if h.revision != lost {
 		if reading := s.wrote(h, r, path); reading != nil {
 			return reading
@@ -90,7 +92,7 @@ func (s *store) madeRevision(h *hypothesis, r *request, path *Path) *step {
 	return nil
 }
 
-func (s *store) wrote(h *hypothesis, r *request, path *Path) (reading *step) {
+func (s *store) wrote(h *hypothesis, r *request, path *timeline.Path) (reading *step) {
 	switch {
 	case len(path.Writes) == 0 || h.revision == 1:
 	case h.revision > s.compacted:
@@ -105,7 +107,7 @@ func (s *store) wrote(h *hypothesis, r *request, path *Path) (reading *step) {
 }
 
 // wroteStored holds a path against a revision that the backend has in full.
-func (s *store) wroteStored(h *hypothesis, path *Path) *step {
+func (s *store) wroteStored(h *hypothesis, path *timeline.Path) *step {
 	next, end := s.changes(h.revision)
 	if next == end { // lost with a page
 		return &step{}
@@ -135,7 +137,7 @@ func (s *step) keyDiffers() bool {
 	return slices.ContainsFunc(s.Differences, func(d Difference) bool { return d.What == "key" })
 }
 
-func (s *store) deletes(w Write, change *record) bool {
+func (s *store) deletes(w timeline.Write, change *record) bool {
 	switch {
 	case change.version != 0:
 		return false
@@ -175,7 +177,7 @@ func (r *record) differs(key, what string) Difference {
 }
 
 // wroteCompacted holds a path against what is left of a compacted revision.
-func (s *store) wroteCompacted(h *hypothesis, r *request, path *Path) *step {
+func (s *store) wroteCompacted(h *hypothesis, r *request, path *timeline.Path) *step {
 	reading, unmatched := &step{}, s.writersOf(h)
 	onlyPuts := true // so far: then each write makes exactly one sub-revision
 	for position, w := range path.Writes {
@@ -252,7 +254,7 @@ func (s *store) putCompacted(h *hypothesis, r *request, reading *step, put *etcd
 
 // learnFromCompares fills in the written keys' earlier state from the compares
 // that held. It reports false if one names a revision that was not yet there.
-func learnFromCompares(reading *step, r *request, path *Path, revision int64) bool {
+func learnFromCompares(reading *step, r *request, path *timeline.Path, revision int64) bool {
 	for _, condition := range path.Conditions {
 		for _, c := range condition.Compares {
 			f := reading.factOn(string(c.GetKey()))
@@ -261,12 +263,12 @@ func learnFromCompares(reading *step, r *request, path *Path, revision int64) bo
 			}
 			switch target := c.GetTarget(); {
 			case target == etcdserverpb.Compare_VALUE || target == etcdserverpb.Compare_LEASE:
-			case Operand(c) == 0:
+			case timeline.Operand(c) == 0:
 				*f = fact{key: f.key, presence: absent, asOf: r.index}
-			case target != etcdserverpb.Compare_VERSION && revision != lost && Operand(c) >= revision:
+			case target != etcdserverpb.Compare_VERSION && revision != lost && timeline.Operand(c) >= revision:
 				return false
 			case target == etcdserverpb.Compare_MOD:
-				*f = fact{key: f.key, presence: present, modified: Operand(c)}
+				*f = fact{key: f.key, presence: present, modified: timeline.Operand(c)}
 			default:
 				f.presence, f.asOf = present, 0
 			}

@@ -5,122 +5,27 @@ import (
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 )
-
-// maxPaths bounds the ways through nested txns that are told apart.
-const maxPaths = 64
-
-// Path is one way through a request: the compares that must come out a certain
-// way, and the writes that then run.
-type Path struct {
-	// Branch is "success" or "failure" for a txn, and otherwise empty.
-	Branch     string
-	Conditions []Condition
-	Writes     []Write
-}
-
-// Condition is the compares of one txn, and whether they all hold on this path.
-type Condition struct {
-	Compares []*etcdserverpb.Compare
-	Hold     bool
-}
-
-// Write is a put, a delete of a key or range, or the revocation of a lease.
-type Write struct {
-	Put    *etcdserverpb.PutRequest
-	Delete *entries.KeyRange
-	// Revoke is the lease whose keys are deleted, when neither of the above is set.
-	Revoke int64
-}
-
-// Paths lists the ways through a request, or none if it cannot write. It reports
-// false for a txn that has too many.
-func Paths(r *etcdserverpb.InternalRaftRequest) (paths []*Path, ok bool) {
-	switch {
-	case r.GetPut() != nil:
-		paths = []*Path{{Writes: []Write{{Put: r.GetPut()}}}}
-	case r.GetDeleteRange() != nil:
-		paths = []*Path{{Writes: []Write{deleteOf(r.GetDeleteRange())}}}
-	case r.GetLeaseRevoke() != nil:
-		paths = []*Path{{Writes: []Write{{Revoke: r.GetLeaseRevoke().GetID()}}}}
-	case r.GetTxn() != nil:
-		if paths, ok = txnPaths(r.GetTxn()); !ok {
-			return nil, false
-		}
-	}
-	if !slices.ContainsFunc(paths, func(p *Path) bool { return len(p.Writes) > 0 }) {
-		return nil, true
-	}
-	return paths, true
-}
-
-func deleteOf(r *etcdserverpb.DeleteRangeRequest) Write {
-	return Write{Delete: &entries.KeyRange{Key: r.GetKey(), End: r.GetRangeEnd()}}
-}
-
-func txnPaths(txn *etcdserverpb.TxnRequest) ([]*Path, bool) {
-	success, ok := branchPaths(&Path{Branch: "success", Conditions: []Condition{{txn.GetCompare(), true}}}, txn.GetSuccess())
-	if !ok || len(txn.GetCompare()) == 0 {
-		return success, ok
-	}
-	failure, ok := branchPaths(&Path{Branch: "failure", Conditions: []Condition{{txn.GetCompare(), false}}}, txn.GetFailure())
-	return append(success, failure...), ok
-}
-
-// branchPaths extends a path by each op. etcd evaluates nested compares before
-// any write, so all conditions are on the state before the request.
-func branchPaths(start *Path, ops []*etcdserverpb.RequestOp) ([]*Path, bool) {
-	paths := []*Path{start}
-	for _, op := range ops {
-		if write, ok := writeOf(op); ok {
-			for _, p := range paths {
-				p.Writes = append(p.Writes, write)
-			}
-		}
-		if op.GetRequestTxn() == nil {
-			continue
-		}
-		tails, ok := txnPaths(op.GetRequestTxn())
-		if !ok || len(tails)*len(paths) > maxPaths {
-			return nil, false
-		}
-		var longer []*Path
-		for _, p := range paths {
-			for _, tail := range tails {
-				longer = append(longer, &Path{p.Branch, slices.Concat(p.Conditions, tail.Conditions), slices.Concat(p.Writes, tail.Writes)})
-			}
-		}
-		paths = longer
-	}
-	return paths, true
-}
-
-func writeOf(op *etcdserverpb.RequestOp) (_ Write, ok bool) {
-	if del := op.GetRequestDeleteRange(); del != nil {
-		return deleteOf(del), true
-	}
-	return Write{Put: op.GetRequestPut()}, op.GetRequestPut() != nil
-}
 
 // request is an entry that can write.
 type request struct {
 	index uint64
-	paths []*Path // none if it is too tangled to follow
+	paths []*timeline.Path // none if it is too tangled to follow
 	// mayBeDenied is set when it could be rejected whichever path it takes.
 	mayBeDenied bool
 	// findsItsKey is set for a delete of one key that is sure to exist.
 	findsItsKey bool
 	// fragile are the paths that could be rejected for a missing lease or key.
-	fragile []*Path
+	fragile []*timeline.Path
 }
 
 // newRequest returns nil for a request that cannot write. One that could not be
 // decoded may have written anything.
 func newRequest(index uint64, decoded *etcdserverpb.InternalRaftRequest) *request {
-	paths, ok := Paths(decoded)
+	paths, ok := timeline.Paths(decoded)
 	switch {
-	case decoded == nil || !ok || slices.ContainsFunc(paths, (*Path).deletesOwnPut):
+	case decoded == nil || !ok || slices.ContainsFunc(paths, deletesOwnPut):
 		paths = nil
 	case len(paths) == 0:
 		return nil
@@ -129,8 +34,8 @@ func newRequest(index uint64, decoded *etcdserverpb.InternalRaftRequest) *reques
 }
 
 // deletesOwnPut is rare: etcd refuses such a txn, unless the range is open-ended.
-func (p *Path) deletesOwnPut() bool {
-	return slices.ContainsFunc(p.Writes, func(del Write) bool {
-		return del.Delete != nil && slices.ContainsFunc(p.Writes, func(w Write) bool { return w.Put != nil && del.Delete.Contains(w.Put.GetKey()) })
+func deletesOwnPut(p *timeline.Path) bool {
+	return slices.ContainsFunc(p.Writes, func(del timeline.Write) bool {
+		return del.Delete != nil && slices.ContainsFunc(p.Writes, func(w timeline.Write) bool { return w.Put != nil && del.Delete.Contains(w.Put.GetKey()) })
 	})
 }

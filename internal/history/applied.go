@@ -6,14 +6,15 @@ import (
 
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/align"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
 // merger walks the backend's revisions and the applied entries side by side.
 type merger struct {
-	*timeline
-	keys     *keys
+	*listing
+	keys     *timeline.Keys
 	outcomes []outcome // those still ahead
 	next     func() (*wal.Entry, error, bool)
 	entry    entries.Entry
@@ -27,11 +28,11 @@ type merger struct {
 }
 
 // applied lists everything up to the backend's consistent index.
-func (t *timeline) applied() error {
+func (t *listing) applied() error {
 	if t.backend.DB == nil {
 		return nil
 	}
-	m := &merger{timeline: t, keys: newKeys(false)}
+	m := &merger{listing: t, keys: timeline.NewKeys(false)}
 	t.lostUpTo = t.backend.Compacted()
 	if log := t.member.Log; log != nil {
 		after, err := m.lineUp()
@@ -78,7 +79,7 @@ func (m *merger) lineUp() (after uint64, err error) {
 		}
 	}
 	fromBirth := totals.After == 0 && !m.member.Restored()
-	m.keys, m.reached = newKeys(fromBirth), totals.Revision
+	m.keys, m.reached = timeline.NewKeys(fromBirth), totals.Revision
 	switch {
 	case fromBirth:
 		m.lostUpTo = 0
@@ -138,7 +139,7 @@ func (m *merger) finishRevision() error {
 func (m *merger) step(o *outcome) error {
 	inFull := o.placed() && o.revision == m.revision && o.revision > m.backend.Compacted()
 	if inFull {
-		m.keys.forget() // no longer kept up
+		m.keys.Forget() // no longer kept up
 	}
 	if o.result == align.NoChange || o.result == align.Rejected || inFull && len(m.stored) == 0 {
 		return nil
@@ -165,14 +166,14 @@ func (m *merger) replay(raw *wal.Entry, o *outcome) error {
 		m.unmatched.add(o.index)
 		return nil
 	}
-	p := performer{timeline: m.timeline, keys: m.keys, changed: o.result == align.Wrote}
+	p := performer{listing: m.listing, keys: m.keys, changed: o.result == align.Wrote}
 	p.stamp = Event{Index: o.index, Source: WAL, Applied: true, User: m.entry.User}
 	if p.changed {
 		p.stamp.Revision = o.revision
 	} else {
 		p.stamp.Doubt = EffectUnknown
 	}
-	paths, followed := align.Paths(m.entry.Request())
+	paths, followed := timeline.Paths(m.entry.Request())
 	paths = o.candidates(paths)
 	if !o.placed() {
 		m.unplaced.add(o.index)
@@ -185,13 +186,13 @@ func (m *merger) replay(raw *wal.Entry, o *outcome) error {
 	}
 	if !followed {
 		m.tangled.add(o.index)
-		m.keys.forget()
+		m.keys.Forget()
 	}
 	return p.perform(paths)
 }
 
 // concerns reports whether an entry can write to a selected key.
-func (t *timeline) concerns(e *entries.Entry) bool {
+func (t *listing) concerns(e *entries.Entry) bool {
 	found := e.Kind == entries.LeaseRevoke
 	e.Ops(func(op entries.Op) {
 		found = found || (op.Type == entries.PutOp || op.Type == entries.DeleteOp) && t.query.touches(op.KeyRange)

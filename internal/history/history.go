@@ -28,7 +28,7 @@ type Gaps struct {
 // Run calls visit for each event on the selected keys, oldest first. An error
 // from visit ends it, and is returned.
 func Run(m *datadir.Member, query Query, visit func(*Event) error) (Gaps, error) {
-	t := &timeline{member: m, backend: m.Current().Backend, query: query, visit: visit}
+	t := &listing{member: m, backend: m.Current().Backend, query: query, visit: visit}
 	err := t.applied()
 	if err == nil && m.Log != nil {
 		err = t.unapplied()
@@ -37,8 +37,8 @@ func Run(m *datadir.Member, query Query, visit func(*Event) error) (Gaps, error)
 	return t.gaps, err
 }
 
-// timeline is one run.
-type timeline struct {
+// listing is one run.
+type listing struct {
 	member  *datadir.Member
 	backend *datadir.Backend
 	query   Query
@@ -56,7 +56,7 @@ type timeline struct {
 	unnamed, tangled tally
 }
 
-func (t *timeline) emit(event Event) error {
+func (t *listing) emit(event Event) error {
 	if t.event = event; !t.query.Values {
 		t.event.Value = nil
 	}
@@ -85,7 +85,7 @@ func (t tally) String() string {
 	return fmt.Sprintf("%d entries from %d to %d", t.count, t.first, t.last)
 }
 
-func (t *timeline) explainGaps() {
+func (t *listing) explainGaps() {
 	note := func(applies bool, format string, args ...any) {
 		if applies {
 			t.gaps.Notes = append(t.gaps.Notes, fmt.Sprintf(format, args...))

@@ -66,12 +66,16 @@ func TestLogAlone(t *testing.T) {
 			want: []step{{"put a direct", 2, ""}, {"put b direct", 3, ""}, {"put a direct", 4, ""}, {"delete b lease_revoke", 5, ""}},
 		},
 		"a write that may be denied puts later ones in doubt": {
-			log: waltest.From(1, waltest.By("alice", put("a")), waltest.By("root", put("b")), waltest.By("root", waltest.Delete("a", ""))), commit: all,
-			want: []step{{"put a direct", 2, history.MayBeDenied}, {"put b direct", 0, ""}, {"delete a direct", 0, history.KeyUnknown}},
+			log: waltest.From(50, waltest.By("alice", put("a")), put("b"), waltest.Delete("a", "")), commit: all,
+			want: []step{{"put a direct", 0, history.MayBeDenied}, {"put b direct", 0, ""}, {"delete a direct", 0, history.KeyUnknown}},
 		},
-		"an alarm may reject a write": {
-			log: waltest.From(1, noSpace, put("a")), commit: all,
-			want: []step{{"put a direct", 2, history.MayBeRejected}},
+		"the space alarm rejects a put, and not a delete": {
+			log: waltest.From(1, put("a"), noSpace, put("b"), waltest.Delete("a", "c")), commit: all,
+			want: []step{{"put a direct", 2, ""}, {"delete a range_delete", 3, ""}},
+		},
+		"a lease from before the log may be missing": {
+			log: waltest.From(50, leased("a", 7)), commit: all,
+			want: []step{{"put a direct", 0, history.MayBeRejected}},
 		},
 		"uncommitted entries keep their revisions": {
 			log: waltest.From(1, put("a"), put("b"), waltest.Delete("b", "")), commit: 1,

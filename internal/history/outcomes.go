@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/align"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 )
 
 // outcome is an align.Outcome without its request, which is too large to keep.
@@ -21,7 +22,7 @@ func (o *outcome) placed() bool { return o.result == align.Wrote && o.revision !
 // came out. It is 0 for a path that is not known.
 type route uint64
 
-func routeOf(path *align.Path) route {
+func routeOf(path *timeline.Path) route {
 	if path == nil {
 		return 0
 	}
@@ -36,14 +37,14 @@ func routeOf(path *align.Path) route {
 }
 
 // candidates returns those of the request's paths that the outcome leaves open.
-func (o *outcome) candidates(paths []*align.Path) []*align.Path {
-	return slices.DeleteFunc(paths, func(path *align.Path) bool {
+func (o *outcome) candidates(paths []*timeline.Path) []*timeline.Path {
+	return slices.DeleteFunc(paths, func(path *timeline.Path) bool {
 		return o.route != 0 && routeOf(path) != o.route || o.result == align.Wrote && len(path.Writes) == 0
 	})
 }
 
 // align lines the log up with the backend, and returns the result oldest first.
-func (t *timeline) align() ([]outcome, align.Totals, error) {
+func (t *listing) align() ([]outcome, align.Totals, error) {
 	applied := t.backend.ConsistentIndex
 	list := make([]outcome, 0, applied-t.member.Log.UnbrokenFrom(applied))
 	totals, err := align.Run(t.member, t.backend, func(o *align.Outcome) error {

@@ -7,13 +7,13 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/align"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 )
 
 // performer turns the writes of one entry into events, and keeps the keys up to date.
 type performer struct {
-	*timeline
-	keys *keys
+	*listing
+	keys *timeline.Keys
 	// stamp is what the entry's events share. Its Doubt is about the entry's outcome.
 	stamp Event
 	// caveat is a doubt that, if it comes true, voids all later entries too, and
@@ -26,7 +26,7 @@ type performer struct {
 }
 
 // perform runs the paths that the entry may have taken.
-func (p *performer) perform(paths []*align.Path) error {
+func (p *performer) perform(paths []*timeline.Path) error {
 	if len(paths) > 1 {
 		p.stamp.Doubt = BranchUnknown
 	}
@@ -53,17 +53,17 @@ func (p *performer) put(put *etcdserverpb.PutRequest) error {
 	if !selected && p.stamp.Applied {
 		return nil
 	}
-	state := p.keys.state(put.GetKey())
+	state := p.keys.State(put.GetKey())
 	next := p.afterPut(state, put)
 	event := p.stamp
-	event.Op, event.Key, event.Lease, event.Cause = entries.PutOp, put.GetKey(), next.lease, Direct
+	event.Op, event.Key, event.Lease, event.Cause = entries.PutOp, put.GetKey(), next.Lease, Direct
 	event.Value, event.Size, event.KeepsValue = put.GetValue(), len(put.GetValue()), put.GetIgnoreValue()
 	event.Doubt = cmp.Or(event.Doubt, p.caveat)
 	if len(p.stored) > 0 && isPutOf(&p.stored[0], put) {
 		event = p.confirm(Direct)
-		next.exists, next.lease = yes, event.Lease
+		next.Exists, next.Lease = timeline.Yes, event.Lease
 	}
-	if p.keys.set(state, next); !selected {
+	if p.keys.Set(state, next); !selected {
 		return nil
 	}
 	return p.emit(event)
@@ -73,54 +73,54 @@ func isPutOf(stored *Event, put *etcdserverpb.PutRequest) bool {
 	return stored.Op == entries.PutOp && bytes.Equal(stored.Key, put.GetKey()) && (put.GetIgnoreValue() || bytes.Equal(stored.Value, put.GetValue()))
 }
 
-func (p *performer) afterPut(before *keyState, put *etcdserverpb.PutRequest) keyState {
-	next := keyState{exists: yes, modified: p.stamp.Revision, lease: put.GetLease(), value: p.keys.hash(put.GetValue())}
+func (p *performer) afterPut(before *timeline.Key, put *etcdserverpb.PutRequest) timeline.Key {
+	next := timeline.Key{Exists: timeline.Yes, Modified: p.stamp.Revision, Lease: put.GetLease(), Value: p.keys.Hash(put.GetValue())}
 	switch {
-	case before.exists == no:
-		next.created, next.version = p.stamp.Revision, 1
-	case before.exists == yes && before.version != 0:
-		next.created, next.version = before.created, before.version+1
+	case before.Exists == timeline.No:
+		next.Created, next.Version = p.stamp.Revision, 1
+	case before.Exists == timeline.Yes && before.Version != 0:
+		next.Created, next.Version = before.Created, before.Version+1
 	}
 	if put.GetIgnoreValue() {
-		next.value = before.value
+		next.Value = before.Value
 	}
-	if put.GetIgnoreLease() && before.exists == yes {
-		next.lease = before.lease
+	if put.GetIgnoreLease() && before.Exists == timeline.Yes {
+		next.Lease = before.Lease
 	}
-	if p.stamp.Doubt != Certain || before.exists != yes && (put.GetIgnoreLease() || put.GetIgnoreValue()) {
-		next.exists = maybe
+	if p.stamp.Doubt != Certain || before.Exists != timeline.Yes && (put.GetIgnoreLease() || put.GetIgnoreValue()) {
+		next.Exists = timeline.Maybe
 	}
 	return next
 }
 
 // delete runs a delete or a revocation. With found set, it surely deleted something.
-func (p *performer) delete(w align.Write, found bool) error {
+func (p *performer) delete(w timeline.Write, found bool) error {
 	cause := causeOf(w)
 	if w.Delete != nil && p.stamp.Applied && !p.query.touches(*w.Delete) {
 		return nil
 	}
 	for len(p.stored) > 0 && covers(w, &p.stored[0]) {
 		event := p.confirm(cause)
-		p.keys.state(event.Key).exists, event.Lease = no, w.Revoke
+		p.keys.State(event.Key).Exists, event.Lease = timeline.No, w.Revoke
 		if err := p.emit(event); err != nil {
 			return err
 		}
 	}
-	victims, all := p.keys.victims(w)
+	victims, all := p.keys.Victims(w)
 	if !all && (w.Delete == nil || p.query.touches(*w.Delete)) {
 		p.unnamed.add(p.stamp.Index)
 	}
 	for _, state := range victims {
 		event := p.stamp
-		event.Op, event.Key, event.Lease, event.Cause = entries.DeleteOp, []byte(state.key), w.Revoke, cause
-		if state.exists == maybe && (!found || cause != Direct) {
+		event.Op, event.Key, event.Lease, event.Cause = entries.DeleteOp, []byte(state.Name), w.Revoke, cause
+		if state.Exists == timeline.Maybe && (!found || cause != Direct) {
 			event.Doubt = cmp.Or(event.Doubt, KeyUnknown)
 		}
 		// A key that is in doubt may have had another lease.
-		if p.stamp.Doubt != Certain || cause == LeaseRevoke && state.exists == maybe {
-			state.exists = maybe
+		if p.stamp.Doubt != Certain || cause == LeaseRevoke && state.Exists == timeline.Maybe {
+			state.Exists = timeline.Maybe
 		} else {
-			state.exists = no
+			state.Exists = timeline.No
 		}
 		if event.Doubt = cmp.Or(event.Doubt, p.caveat); p.query.selects(event.Key) {
 			if err := p.emit(event); err != nil {
@@ -140,7 +140,7 @@ func (p *performer) confirm(cause Cause) Event {
 }
 
 // annotate lists a revision that the backend has in full. The paths only explain it.
-func (p *performer) annotate(paths []*align.Path) error {
+func (p *performer) annotate(paths []*timeline.Path) error {
 	for len(p.stored) > 0 {
 		event := p.confirm("")
 		if len(paths) == 1 {
@@ -160,16 +160,16 @@ func (p *performer) annotate(paths []*align.Path) error {
 }
 
 // covers reports whether a write can have made a stored change.
-func covers(w align.Write, stored *Event) bool {
+func covers(w timeline.Write, stored *Event) bool {
 	if w.Put != nil {
 		return stored.Op == entries.PutOp && bytes.Equal(w.Put.GetKey(), stored.Key)
 	}
 	return stored.Op == entries.DeleteOp && (w.Delete == nil || w.Delete.Contains(stored.Key))
 }
 
-func causeOf(w align.Write) Cause {
+func causeOf(w timeline.Write) Cause {
 	switch {
-	case w.Put == nil && w.Delete == nil:
+	case w.IsRevoke():
 		return LeaseRevoke
 	case w.Put == nil && len(w.Delete.End) > 0:
 		return RangeDelete

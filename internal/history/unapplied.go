@@ -5,34 +5,41 @@ import (
 	"math"
 	"slices"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/align"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // forecast works out what the entries after the consistent index will do.
 type forecast struct {
-	*timeline
-	keys *keys
-	gate *gate
+	*listing
+	keys   *timeline.Keys
+	ledger *timeline.Ledger
 	// revision is the store's so far, or 0 once that is in doubt.
 	revision int64
 }
 
 // unapplied lists the writes that the backend has yet to take in. Without a
 // backend that is all of the log.
-func (t *timeline) unapplied() error {
+func (t *listing) unapplied() error {
 	log, last := t.member.Log, t.backend.ConsistentIndex
 	if log.Last() <= last {
 		return nil
 	}
-	f := &forecast{timeline: t, keys: newKeys(true), gate: newGate(t.backend.State), revision: t.backend.Revision}
+	ledger, err := timeline.OpenLedger(t.member, t.backend, last)
+	if err != nil {
+		return err
+	}
+	ledger.AssumeUnrestricted()
+	f := &forecast{listing: t, keys: timeline.NewKeys(true), ledger: ledger, revision: t.backend.Revision}
 	if t.backend.DB != nil {
 		if err := f.load(); err != nil {
 			return err
 		}
 	} else if t.member.Restored() {
-		f.loseTrack()
+		f.loseKeys()
 	}
 	certain := t.member.Certain()
 	var e entries.Entry
@@ -48,50 +55,70 @@ func (t *timeline) unapplied() error {
 		if err := f.evaluate(&e, raw.Index <= certain); err != nil {
 			return err
 		}
+		ledger.PassEntry(&e)
 	}
 	return nil
 }
 
+// loseTrack is for a gap in the log.
 func (f *forecast) loseTrack() {
-	f.keys.forget()
-	f.gate.forget()
+	f.loseKeys()
+	f.ledger.Forget()
+	f.ledger.AssumeUnrestricted()
+}
+
+func (f *forecast) loseKeys() {
+	f.keys.Forget()
 	f.revision = 0
+}
+
+// doubt says why a request that is not sure to be refused may yet be.
+func (f *forecast) doubt(request *etcdserverpb.InternalRaftRequest) Doubt {
+	switch {
+	case f.ledger.Permits(request) != timeline.Yes:
+		return MayBeDenied
+	case f.ledger.Admits(request) != timeline.Yes:
+		return MayBeRejected
+	}
+	return Certain
 }
 
 func (f *forecast) evaluate(e *entries.Entry, committed bool) error {
 	request := e.Request()
-	defer f.gate.pass(e.Kind, request)
-	paths, followed := align.Paths(request)
+	paths, followed := timeline.Paths(request)
 	if !followed || e.Kind == entries.Unknown {
 		f.tangled.add(e.Index)
-		f.loseTrack()
+		f.loseKeys()
 	}
-	p := performer{timeline: f.timeline, keys: f.keys}
-	p.stamp = Event{Index: e.Index, Source: WAL, Unapplied: f.backend.ConsistentIndex != 0, User: e.User, Doubt: f.gate.doubt(request)}
+	if len(paths) == 0 || f.ledger.Admits(request) == timeline.No {
+		return nil
+	}
+	p := performer{listing: f.listing, keys: f.keys}
+	p.stamp = Event{Index: e.Index, Source: WAL, Unapplied: f.backend.ConsistentIndex != 0, User: e.User, Doubt: f.doubt(request)}
 	if !committed {
 		p.caveat = Uncommitted
 	}
-	paths = slices.DeleteFunc(paths, func(path *align.Path) bool { return f.keys.takes(path) == no })
-	surely, possibly := yes, no // makes a revision
+	paths = slices.DeleteFunc(paths, func(path *timeline.Path) bool { return f.keys.Takes(path) == timeline.No })
+	surely, possibly := timeline.Yes, timeline.No // makes a revision
 	for i, path := range paths {
-		admitted := f.gate.admits(path, f.keys)
+		admitted := f.ledger.Accepts(path, f.keys)
 		switch admitted {
-		case no:
-			paths[i] = &align.Path{}
-		case maybe:
+		case timeline.No:
+			paths[i] = &timeline.Path{}
+		case timeline.Maybe:
 			p.stamp.Doubt = cmp.Or(p.stamp.Doubt, MayBeRejected)
-		case yes:
+		case timeline.Yes:
 		}
-		changes := min(admitted, f.keys.changes(path))
+		changes := min(admitted, f.keys.Changes(path))
 		surely, possibly = min(surely, changes), max(possibly, changes)
 	}
-	if possibly == no {
+	if possibly == timeline.No {
 		return nil
 	}
 	if f.revision != 0 {
 		p.stamp.Revision = f.revision + 1
 	}
-	if f.revision = p.stamp.Revision; surely != yes || p.stamp.Doubt != Certain {
+	if f.revision = p.stamp.Revision; surely != timeline.Yes || p.stamp.Doubt != Certain {
 		f.revision = 0
 	}
 	return p.perform(paths)
@@ -137,37 +164,33 @@ func (f *forecast) interest() (*interest, error) {
 	return wanted, nil
 }
 
-// load reads from the backend the leases, and the keys that will matter.
+// load reads from the backend the keys that will matter.
 func (f *forecast) load() error {
 	wanted, err := f.interest()
 	if err != nil || len(wanted.keys)+len(wanted.ranges)+len(wanted.revoked) == 0 {
 		return err
 	}
 	damaged := f.backend.Partial || len(f.gaps.BadPages) > 0 || f.gaps.BadRecords > 0
-	scan := func(bucket snapdb.Bucket, read func(*snapdb.Item) error) error {
-		return f.backend.DB.Scan(snapdb.Scan{Bucket: bucket, Damaged: func(*snapdb.PageError) { damaged = true }}, func(item *snapdb.Item) error {
-			damaged = read(item) != nil || damaged
-			return nil
-		})
-	}
 	var kv snapdb.KeyValue
-	err = cmp.Or(scan(snapdb.LeaseBucket, f.gate.loadLease), scan(snapdb.KeyBucket, func(item *snapdb.Item) error {
-		if err := kv.Decode(item); err != nil {
-			return err
+	scan := snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) { damaged = true }}
+	err = f.backend.DB.Scan(scan, func(item *snapdb.Item) error {
+		if kv.Decode(item) != nil {
+			damaged = true
+			return nil
 		}
 		if wanted.revoked[kv.Lease] {
 			wanted.keys[string(kv.Key)] = true
 		}
 		if wanted.has(kv.Key) && !kv.IsBump() {
-			f.keys.set(f.keys.state(kv.Key), keyState{
-				exists: answerOf(!kv.Tombstone), created: kv.CreateRevision, modified: kv.Main, version: kv.Version,
-				lease: kv.Lease, value: f.keys.hash(kv.Value),
+			f.keys.Set(f.keys.State(kv.Key), timeline.Key{
+				Exists: timeline.AnswerOf(!kv.Tombstone), Created: kv.CreateRevision, Modified: kv.Main, Version: kv.Version,
+				Lease: kv.Lease, Value: f.keys.Hash(kv.Value),
 			})
 		}
 		return nil
-	}))
+	})
 	if damaged {
-		f.loseTrack()
+		f.loseKeys()
 	}
 	return err
 }

@@ -10,13 +10,14 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/align"
 	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // loggedWrites returns the log's writes for each revision that the wreck lacks
 // or has wrong.
-func (j *job) loggedWrites(w *wreck) (map[int64][]align.Write, error) {
-	logged := map[int64][]align.Write{}
+func (j *job) loggedWrites(w *wreck) (map[int64][]timeline.Write, error) {
+	logged := map[int64][]timeline.Write{}
 	if j.Log == nil {
 		return logged, nil
 	}
@@ -26,7 +27,7 @@ func (j *job) loggedWrites(w *wreck) (map[int64][]align.Write, error) {
 	}
 	defer backend.DB.Close()
 	// The log is walked backward, so these are the writes between an entry and the compaction.
-	var later []align.Write
+	var later []timeline.Write
 	_, err = align.Run(j.Member, backend, func(o *align.Outcome) error {
 		if o.Result != align.Wrote || o.Path == nil || o.Revision == 0 {
 			return nil
@@ -35,7 +36,7 @@ func (j *job) loggedWrites(w *wreck) (map[int64][]align.Write, error) {
 		_, deleted := w.records[snapdb.Revision{Main: o.Revision, Tombstone: true}]
 		writes := o.Path.Writes
 		if o.Revision <= backend.Compacted() { // only a key's last put outlived the compaction
-			writes = slices.DeleteFunc(slices.Clone(writes), func(write align.Write) bool { return write.Put == nil || superseded(write, later) })
+			writes = slices.DeleteFunc(slices.Clone(writes), func(write timeline.Write) bool { return write.Put == nil || superseded(write, later) })
 			if len(w.holes) > 0 {
 				later = append(later, o.Path.Writes...)
 			}
@@ -49,11 +50,11 @@ func (j *job) loggedWrites(w *wreck) (map[int64][]align.Write, error) {
 	return logged, err
 }
 
-func superseded(put align.Write, later []align.Write) bool {
-	return slices.ContainsFunc(later, func(w align.Write) bool { return touches(w, put.Put.GetKey(), put.Put.GetLease()) })
+func superseded(put timeline.Write, later []timeline.Write) bool {
+	return slices.ContainsFunc(later, func(w timeline.Write) bool { return touches(w, put.Put.GetKey(), put.Put.GetLease()) })
 }
 
-func touches(w align.Write, key []byte, lease int64) bool {
+func touches(w timeline.Write, key []byte, lease int64) bool {
 	switch {
 	case w.Put != nil:
 		return string(w.Put.GetKey()) == string(key)
@@ -65,7 +66,7 @@ func touches(w align.Write, key []byte, lease int64) bool {
 
 // stillLost returns the revisions that neither the wreck nor the log has. Below
 // the compaction the files cannot show which revisions of a hole there were.
-func (w *wreck) stillLost(logged map[int64][]align.Write) (lost []revisionRange) {
+func (w *wreck) stillLost(logged map[int64][]timeline.Write) (lost []revisionRange) {
 	compacted := w.state.Compacted()
 	for _, hole := range w.holes {
 		if hole.first <= compacted {
@@ -124,7 +125,7 @@ type liveKey struct {
 
 // build makes a backend of the wreck's rows and records, with the logged writes
 // in place of their revisions.
-func (w *wreck) build(logged map[int64][]align.Write) (*rewrite.Scratch, error) {
+func (w *wreck) build(logged map[int64][]timeline.Write) (*rewrite.Scratch, error) {
 	return rewrite.Build(w.db.Size, func(out *rewrite.Builder) error {
 		b := builder{out, w, map[string]liveKey{}}
 		for _, row := range w.rows {
@@ -159,7 +160,7 @@ func (b builder) copyRecord(revision snapdb.Revision) error {
 	return b.Put(snapdb.KeyBucket, revision.Key(), value)
 }
 
-func (b builder) write(main int64, writes []align.Write) error {
+func (b builder) write(main int64, writes []timeline.Write) error {
 	revision := snapdb.Revision{Main: main}
 	emit := func(kv *mvccpb.KeyValue) error {
 		revision.Tombstone = kv.GetVersion() == 0
@@ -191,7 +192,7 @@ func (b builder) write(main int64, writes []align.Write) error {
 	return nil
 }
 
-func (b builder) deletedBy(w align.Write) (keys []string) {
+func (b builder) deletedBy(w timeline.Write) (keys []string) {
 	if w.Delete != nil && len(w.Delete.End) == 0 {
 		if _, ok := b.live[string(w.Delete.Key)]; ok {
 			keys = []string{string(w.Delete.Key)}
@@ -207,7 +208,7 @@ func (b builder) deletedBy(w align.Write) (keys []string) {
 	return keys
 }
 
-func (b builder) put(revision snapdb.Revision, w align.Write) (*mvccpb.KeyValue, error) {
+func (b builder) put(revision snapdb.Revision, w timeline.Write) (*mvccpb.KeyValue, error) {
 	key := string(w.Put.GetKey())
 	old, existed := b.live[key]
 	kv := &mvccpb.KeyValue{

@@ -9,10 +9,10 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/align"
 	"github.com/etcdmend/etcdmend/internal/repair"
 	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -239,9 +239,9 @@ func (j *job) anchor(w *wreck) error {
 }
 
 func puts(e *entries.Entry, kv *snapdb.KeyValue) bool {
-	paths, _ := align.Paths(e.Request())
-	return slices.ContainsFunc(paths, func(path *align.Path) bool {
-		return slices.ContainsFunc(path.Writes, func(w align.Write) bool {
+	paths, _ := timeline.Paths(e.Request())
+	return slices.ContainsFunc(paths, func(path *timeline.Path) bool {
+		return slices.ContainsFunc(path.Writes, func(w timeline.Write) bool {
 			return w.Put != nil && bytes.Equal(w.Put.GetKey(), kv.Key) && bytes.Equal(w.Put.GetValue(), kv.Value)
 		})
 	})
