@@ -15,6 +15,11 @@ const (
 	horizon = 64
 	// maxHypotheses bounds the work for one entry.
 	maxHypotheses = 256
+	// After patience entries in a row of which none could be confirmed, as in a run
+	// of compacted revocations, only fewHypotheses are kept. The number doubles with
+	// each such entry, and nothing comes to tell them apart.
+	patience      = 16
+	fewHypotheses = 4
 	// maxRevisions is how many candidates for the revision are worth following.
 	maxRevisions = 64
 )
@@ -46,6 +51,24 @@ func (h *hypothesis) extend(s *step) *hypothesis {
 	return next
 }
 
+// outline is what two hypotheses must share to be the same.
+type outline struct {
+	revision int64
+	// wrote has a bit for each pending step that made a revision.
+	wrote uint64
+}
+
+func (h *hypothesis) outline() outline {
+	o := outline{revision: h.revision}
+	for _, s := range h.pending {
+		o.wrote <<= 1
+		if s.Result == Wrote {
+			o.wrote |= 1
+		}
+	}
+	return o
+}
+
 // beats reports whether h explains as much as other, with less damage.
 func (h *hypothesis) beats(other *hypothesis) bool {
 	return h.damage < other.damage && h.revision != lost && h.revision <= other.revision && h.score() >= other.score()
@@ -58,6 +81,8 @@ type aligner struct {
 	beam  []*hypothesis
 	// blind is set once the walk is lost for good, and the facts with it.
 	blind bool
+	// unconfirmed counts the entries since one that some reading confirmed.
+	unconfirmed int
 }
 
 func (a *aligner) take(r *request) error {
@@ -65,9 +90,13 @@ func (a *aligner) take(r *request) error {
 		return a.visit(blindOutcome(r))
 	}
 	next := make([]*hypothesis, 0, 2*len(a.beam))
+	a.unconfirmed++
 	for _, h := range a.beam {
 		for _, s := range a.readings(h, r) {
 			next = append(next, h.extend(s))
+			if s.confirmed {
+				a.unconfirmed = 0
+			}
 		}
 	}
 	slices.SortStableFunc(next, func(a, b *hypothesis) int { return cmp.Compare(b.score(), a.score()) })
@@ -81,7 +110,7 @@ func (a *aligner) take(r *request) error {
 			a.beam = append(a.beam, h)
 		}
 	}
-	for a.open() > 0 && (a.open() > horizon || len(a.beam) > maxHypotheses || a.agreed()) {
+	for a.open() > 0 && (a.open() > horizon || len(a.beam) > a.room() || a.agreed()) {
 		if err := a.settleOldest(); err != nil {
 			return err
 		}
@@ -96,6 +125,14 @@ func (a *aligner) take(r *request) error {
 	_, err := a.finish()
 	a.beam, a.blind = []*hypothesis{{revision: lost}}, tangled || highest > a.compacted
 	return err
+}
+
+// room is how many hypotheses may stay open.
+func (a *aligner) room() int {
+	if a.unconfirmed > patience {
+		return fewHypotheses
+	}
+	return maxHypotheses
 }
 
 func countRevisions(beam []*hypothesis) int {
@@ -146,15 +183,17 @@ func (a *aligner) settleOldest() error {
 			steps = append(steps, h.pending[0])
 		}
 	}
-	kept := a.beam[:0]
+	kept, alike := a.beam[:0], map[outline][]*hypothesis{}
 	for _, h := range a.beam {
 		covered := slices.ContainsFunc(steps, h.pending[0].sameAs)
 		h.pending = h.pending[1:]
 		twin := func(other *hypothesis) bool {
-			return other.revision == h.revision && other.damage <= h.damage && slices.EqualFunc(other.pending, h.pending, (*step).sameAs)
+			return other.damage <= h.damage && slices.EqualFunc(other.pending, h.pending, (*step).sameAs)
 		}
-		if covered && (len(steps) == 1 && h.damage == least && len(h.pending) > 0 || !slices.ContainsFunc(kept, twin)) {
-			kept = append(kept, h)
+		shape := h.outline()
+		stillDistinct := len(steps) == 1 && h.damage == least && len(h.pending) > 0
+		if covered && (stillDistinct || !slices.ContainsFunc(alike[shape], twin)) {
+			kept, alike[shape] = append(kept, h), append(alike[shape], h)
 		}
 	}
 	a.beam = kept

@@ -125,10 +125,7 @@ func (s *store) writersOf(h *hypothesis) []string {
 	if h.revision == lost {
 		return nil
 	}
-	var keys []string
-	for i, end := s.changes(h.revision); i < end; i++ {
-		keys = append(keys, s.keyOf(s.records.At(i)))
-	}
+	keys := s.keysPutAt(h.revision)
 	if key, ok := s.writers[h.revision]; ok {
 		keys = append(keys, key)
 	}

@@ -115,9 +115,7 @@ func (s *store) wroteStored(h *hypothesis, path *timeline.Path) *step {
 	reading := &step{confirmed: true}
 	for _, w := range path.Writes {
 		if w.Put == nil {
-			for next < end && s.deletes(w, s.records.At(next)) {
-				next++
-			}
+			next = s.pastTombstones(w, next, end)
 			continue
 		}
 		if next == end || !s.comparePut(reading, w.Put, s.records.At(next)) {

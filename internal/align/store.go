@@ -3,11 +3,13 @@ package align
 import (
 	"hash/maphash"
 	"math"
+	"slices"
 	"sort"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/packed"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -48,6 +50,8 @@ type store struct {
 	// ahead is how many records the walk has yet to pass.
 	ahead         int
 	rangeSearches int
+	largePuts     map[int64][]string
+	largeDeletes  map[deletion]int
 
 	settled
 	lineages map[string]lineage
@@ -57,6 +61,7 @@ func loadStore(backend *datadir.Backend) (*store, error) {
 	s := &store{
 		compacted: backend.Compacted(), seed: maphash.MakeSeed(),
 		reported: map[int64]bool{}, lineages: map[string]lineage{},
+		largePuts: map[int64][]string{}, largeDeletes: map[deletion]int{},
 		settled: settled{facts: map[string]fact{}, writers: map[int64]string{}},
 	}
 	if backend.DB == nil {
@@ -104,11 +109,61 @@ func (s *store) keyOf(r *record) string { return s.names.At(s.keys.At(int(r.key)
 // changes returns the backend's records of one revision, as a range of store.records.
 func (s *store) changes(revision int64) (from, to int) {
 	from = sort.Search(s.records.Len(), func(i int) bool { return s.records.At(i).revision >= revision })
-	to = from
-	for to < s.records.Len() && s.records.At(to).revision == revision {
-		to++
+	isLater := func(i int) bool { return i >= s.records.Len() || s.records.At(i).revision != revision }
+	span := 1 // nearly every revision has one record
+	for !isLater(from + span) {
+		span *= 2
 	}
-	return from, to
+	return from, from + sort.Search(span, func(i int) bool { return isLater(from + i) })
+}
+
+// largeRevision is a number of records that only deletes reach. Every entry that
+// follows such a revision and changes nothing is held against it, so what that
+// needs of it is worked out once.
+const largeRevision = 256
+
+// keysPutAt returns the keys of a revision's records that are no tombstones.
+func (s *store) keysPutAt(revision int64) []string {
+	keys, ok := s.largePuts[revision]
+	if ok {
+		return slices.Clone(keys)
+	}
+	from, to := s.changes(revision)
+	for i := from; i < to; i++ {
+		if r := s.records.At(i); r.version != 0 {
+			keys = append(keys, s.keyOf(r))
+		}
+	}
+	if to-from > largeRevision {
+		s.largePuts[revision] = slices.Clone(keys)
+	}
+	return keys
+}
+
+// deletion is a delete or revocation, held against the records from one on.
+type deletion struct {
+	from     int
+	key, end string
+	lease    int64
+}
+
+// pastTombstones returns the first of some records that a delete or revocation cannot have made.
+func (s *store) pastTombstones(w timeline.Write, from, to int) int {
+	d := deletion{from: from, lease: w.Revoke}
+	if w.Delete != nil && to-from > largeRevision {
+		d.key, d.end = string(w.Delete.Key), string(w.Delete.End)
+	}
+	if next, ok := s.largeDeletes[d]; ok {
+		return next
+	}
+	next := from
+	for next < to && s.deletes(w, s.records.At(next)) {
+		next++
+	}
+	if next-from > largeRevision {
+		s.largeDeletes[d] = next
+	}
+	return next
 }
 
 // stored returns the key as the backend has it at a revision at or above the compaction.
