@@ -21,8 +21,8 @@ const (
 	serverTooOld        = "invalid downgrade; server version is lower than determined cluster version"
 )
 
-// table is the one place to teach the tool a release. Add a series, pin its
-// server under fixtures/servers, and add that to the matrix test.
+// table teaches the tool how a release starts. Add a series, pin its server
+// under fixtures/servers, and add that to the matrix test.
 var table = []series{
 	{
 		newest: V(4, 45),

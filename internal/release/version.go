@@ -1,4 +1,5 @@
-// Package release knows what each etcd release does when it starts.
+// Package release knows what each etcd release does when it starts, and where
+// releases apply an entry differently.
 package release
 
 import (
