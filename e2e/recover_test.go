@@ -156,16 +156,16 @@ func TestRecoverUnappliedWritesAndRestoreAsPrinted(t *testing.T) {
 
 func TestRecoverNeedsConsentToLoseEntries(t *testing.T) {
 	t.Parallel()
-	whole := damage.Copy(t, "3.7")
-	uncertain := damage.Copy(t, "3.7")
+	whole := damage.Copy(t, "3.6")
+	uncertain := damage.Copy(t, "3.6")
 	commitUncertainEntry(t, uncertain)
 	mustRefuseRecovery(t, uncertain.Path, "may have run")
 	requireSameKeys(t, whole.DB, mustRecover(t, uncertain.Path, "--accept-loss").Output)
 	uncertain.Remove(uncertain.DB)
 	replayed := mustRecover(t, uncertain.Path, "--accept-loss").Output
-	requireSays(t, mustExit(t, exitFine, "inspect", "-w", "json", replayed), `"cluster_version":"3.7.0"`, `"storage_version":"3.7.0"`)
+	requireSays(t, mustExit(t, exitFine, "inspect", "-w", "json", replayed), `"cluster_version":"3.6.0"`, `"storage_version":"3.6.0"`)
 
-	holed := damage.Copy(t, "3.7")
+	holed := damage.Copy(t, "3.6")
 	holed.RollBack(holed.Snapshot + 3)
 	lost := holed.ZeroSector(holed.Snapshot + 6).Index
 	mustRefuseRecovery(t, holed.Path, fmt.Sprintf("Entry %d is lost", lost))

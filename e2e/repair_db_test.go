@@ -115,10 +115,10 @@ func commitUncertainEntry(t *testing.T, d *damage.Dir) {
 
 func TestRepairLeavesUncertainEntryToEtcd(t *testing.T) {
 	t.Parallel()
-	d := damage.Copy(t, "3.7")
+	d := damage.Copy(t, "3.6")
 	commitUncertainEntry(t, d)
-	want := servedFrom(t, d.Path, etcdtest.V37)
+	want := servedFrom(t, d.Path, etcdtest.V36)
 	d.Remove(d.DB)
 	mustRepair(t, d.Path, "left for etcd to apply")
-	requireServes(t, d.Path, etcdtest.V37, want)
+	requireServes(t, d.Path, etcdtest.V36, want)
 }

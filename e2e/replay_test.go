@@ -119,7 +119,7 @@ func TestReplayRefusesWhatReleasesJudgeDifferently(t *testing.T) {
 	}{
 		{etcdtest.V359, etcdtest.V359, nil, rollback{etcdtest.V36, etcdtest.V35}},
 		{etcdtest.V360, etcdtest.V360, nil, rollback{etcdtest.V37, etcdtest.V36}},
-		{etcdtest.V36, etcdtest.V37, rpctypes.ErrPermissionDenied, rollback{etcdtest.V37, etcdtest.V36}},
+		{etcdtest.V36, etcdtest.V36, rpctypes.ErrPermissionDenied, rollback{etcdtest.V37, etcdtest.V36}},
 	}
 	for _, tc := range cases {
 		t.Run(string(tc.writer), func(t *testing.T) {

@@ -3,11 +3,13 @@
 package replay
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/coreos/go-semver/semver"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/client/pkg/v3/types"
 	"go.etcd.io/etcd/server/v3/auth"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
@@ -31,14 +33,24 @@ import (
 // the versions and the consistent index to its caller: etcd's code for those
 // checks them against its own release, and changes process-wide state.
 type Applier struct {
-	backend backend.Backend
-	lessor  lease.Lessor
-	kv      mvcc.KV
-	auth    auth.AuthStore
-	applier apply.UberApplier
-	server  *stoppedServer
-	entry   entries.Entry
-	result  *apply.Result
+	backend   backend.Backend
+	lessor    lease.Lessor
+	kv        mvcc.KV
+	auth      auth.AuthStore
+	authRows  auth.AuthBackend
+	applier   apply.UberApplier
+	unchecked apply.UberApplier
+	server    *stoppedServer
+	entry     entries.Entry
+	result    *apply.Result
+
+	// The rest serves to judge entries as other releases do.
+	log            *wal.Log
+	evidence       *logEvidence
+	settle         func(*etcdserverpb.InternalRaftRequest, int64) (ran, known bool)
+	alarms         alarms
+	grantedAt      map[int64]uint64 // the entry that granted each forgettable lease
+	lastCompaction dated
 }
 
 // stoppedServer is what the applier asks of a server. It is never the leader, so
@@ -68,7 +80,7 @@ func Open(path string, version snapdb.Version) (a *Applier, err error) {
 	config := backend.DefaultBackendConfig(logger)
 	// No timed commits: a failure in that goroutine could not be recovered.
 	config.Path, config.UnsafeNoFsync, config.BatchInterval = path, true, 1000*time.Hour
-	a = &Applier{backend: backend.New(config), server: &stoppedServer{version}}
+	a = &Applier{backend: backend.New(config), server: &stoppedServer{version}, grantedAt: map[int64]uint64{}}
 	schema.CreateMetaBucket(a.backend.BatchTx())
 	schema.NewMembershipBackend(logger, a.backend).MustCreateBackendBuckets()
 	// etcd's own minimum follows from its election timeout; this is the default's.
@@ -78,18 +90,21 @@ func Open(path string, version snapdb.Version) (a *Applier, err error) {
 	if err != nil {
 		return nil, err
 	}
-	a.auth = auth.NewAuthStore(logger, schema.NewAuthBackend(logger, a.backend), tokens, bcrypt.DefaultCost)
-	alarms, err := v3alarm.NewAlarmStore(logger, schema.NewAlarmBackend(logger, a.backend))
+	a.authRows = schema.NewAuthBackend(logger, a.backend)
+	a.auth = auth.NewAuthStore(logger, a.authRows, tokens, bcrypt.DefaultCost)
+	alarmStore, err := v3alarm.NewAlarmStore(logger, schema.NewAlarmBackend(logger, a.backend))
 	if err != nil {
 		return nil, err
 	}
-	a.applier = apply.NewUberApplier(apply.ApplierOptions{
-		Logger: logger, KV: a.kv, AlarmStore: alarms, AuthStore: a.auth, Lessor: a.lessor, Backend: a.backend,
+	a.alarms = alarms{store: alarmStore, stored: storedTypes(alarmStore)}
+	options := apply.ApplierOptions{
+		Logger: logger, KV: a.kv, AlarmStore: alarmStore, AuthStore: a.auth, Lessor: a.lessor, Backend: a.backend,
 		Cluster: membership.NewCluster(logger), RaftStatus: a.server, SnapshotServer: a.server,
 		ConsistentIndex: cindex.NewFakeConsistentIndex(0), WarningApplyDuration: time.Hour,
 		// The quota changes no outcome here: a write over it is applied, and the alarm is an entry of its own.
 		QuotaBackendBytesCfg: 1 << 62,
-	})
+	}
+	a.applier, a.unchecked = apply.NewUberApplier(options), newUncheckedApplier(options)
 	return a, nil
 }
 
@@ -100,8 +115,8 @@ func recoverTo(err *error) {
 }
 
 // Apply applies one entry. A request that etcd denies is no error. An
-// *Uncertain error means that the entry was denied here, but that some release
-// would have run it.
+// *Uncertain error means that the entry was left out, but may have run: the
+// releases that may have applied it disagree. Later entries can still be applied.
 func (a *Applier) Apply(raw *wal.Entry) (err error) {
 	defer recoverTo(&err)
 	e := &a.entry
@@ -121,17 +136,45 @@ func (a *Applier) Apply(raw *wal.Entry) (err error) {
 	if request == nil {
 		return &Uncertain{e.Index, "it has a name that is not UTF-8, which etcd 3.7 cannot decode"}
 	}
-	result := a.applier.Apply(&apply.InternalRaftRequestWrapper{InternalRaftRequest: request, SkipRangeExecution: true}, membership.ApplyBoth)
-	if a.result = result; result == nil {
-		return nil
+	verdict, err := a.judge(request)
+	switch verdict {
+	case asLinked:
+		a.run(a.applier, request)
+	case unchecked:
+		a.runUnchecked(request)
+	case rejected:
+		a.result = &apply.Result{Err: cmp.Or(err, errRejected)}
 	}
-	if result.Physc != nil && result.Err == nil {
-		<-result.Physc
+	return err
+}
+
+var errRejected = errors.New("the member's release rejected the request")
+
+func (a *Applier) run(applier apply.UberApplier, request *etcdserverpb.InternalRaftRequest) {
+	a.result = applier.Apply(&apply.InternalRaftRequestWrapper{InternalRaftRequest: request, SkipRangeExecution: true}, membership.ApplyBoth)
+	switch {
+	case a.result == nil || a.result.Err != nil:
+	case request.GetCompaction() != nil:
+		<-a.result.Physc
+		a.lastCompaction = a.current()
+	case request.GetAlarm() != nil:
+		a.alarms.applied(a.entry.Index, request.GetAlarm())
+	case isForgettable(request.GetLeaseGrant().GetID()):
+		a.grantedAt[request.GetLeaseGrant().GetID()] = a.entry.Index
 	}
-	if reason := a.releasesDiffer(request, result.Err); reason != "" {
-		return &Uncertain{e.Index, reason}
-	}
-	return nil
+}
+
+// Consult names the member's own log, which the entries come from. Its publish
+// entries show restarts and narrow the release, so fewer entries are uncertain.
+// Call it before the first Apply.
+func (a *Applier) Consult(log *wal.Log) { a.log = log }
+
+// Settle names other evidence, which Apply asks before it calls an entry
+// uncertain. ask says whether the request made nextRevision, and must not change
+// it. It is asked only about a request that makes that revision if it runs, and
+// before anything is applied.
+func (a *Applier) Settle(ask func(request *etcdserverpb.InternalRaftRequest, nextRevision int64) (ran, known bool)) {
+	a.settle = ask
 }
 
 // ChangesData reports whether a kind of entry needs an Applier.
@@ -154,6 +197,7 @@ func (a *Applier) Revision() int64 { return a.kv.Rev() }
 // Close commits what was applied.
 func (a *Applier) Close() (err error) {
 	defer recoverTo(&err)
+	a.dropHashedTombstones()
 	a.lessor.Stop()
 	return errors.Join(a.kv.Close(), a.auth.Close(), a.backend.Close())
 }
@@ -168,6 +212,7 @@ func Range(path string, version snapdb.Version, log *wal.Log, after, upTo uint64
 		return err
 	}
 	defer func() { err = errors.Join(err, a.Close()) }()
+	a.Consult(log)
 	for entry, err := range log.Entries(after+1, upTo) {
 		if err == nil {
 			err = a.Apply(entry)
