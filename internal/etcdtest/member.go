@@ -145,3 +145,9 @@ func (m *Member) Said(text string) bool {
 	log := m.Log()
 	return strings.Contains(log, text) || strings.Contains(log, strings.ReplaceAll(text, `"`, `\"`))
 }
+
+// At returns a stopped member with the same name, addresses and flags on another
+// data dir, which belongs to t. Only one of the two can run at a time.
+func (m *Member) At(t T, dir string) *Member {
+	return &Member{Name: m.Name, Dir: dir, PeerURL: m.PeerURL, ClientURL: m.ClientURL, t: t, flags: m.flags}
+}

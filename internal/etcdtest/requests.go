@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -70,6 +71,19 @@ func (m *Member) Revoke(id clientv3.LeaseID) {
 	m.Do("revoke a lease", func(ctx context.Context, client *clientv3.Client) error {
 		_, err := client.Revoke(ctx, id)
 		return err
+	})
+}
+
+// AwaitExpiry waits until the server has revoked a lease that nobody renews.
+func (m *Member) AwaitExpiry(id clientv3.LeaseID) {
+	m.t.Helper()
+	Eventually(m.t, "the lease expires", func() (gone bool) {
+		m.Do("list the leases", func(ctx context.Context, client *clientv3.Client) error {
+			response, err := client.Leases(ctx)
+			gone = err == nil && !slices.Contains(response.Leases, clientv3.LeaseStatus{ID: id})
+			return err
+		})
+		return gone
 	})
 }
 

@@ -1,0 +1,14 @@
+//go:build etcd34
+
+package e2e
+
+import (
+	"testing"
+
+	"github.com/etcdmend/etcdmend/internal/etcdtest"
+)
+
+func TestEtcd34Disasters(t *testing.T) {
+	t.Parallel()
+	runDisasters(t, []etcdtest.Release{etcdtest.V34}, *disasterSeeds)
+}

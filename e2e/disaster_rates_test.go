@@ -1,0 +1,73 @@
+package e2e
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/etcdmend/etcdmend/internal/disaster"
+)
+
+// disasterFloors are per cent of a family's harmful scenes.
+var disasterFloors = map[disaster.Family]struct{ inPlace, whole int }{
+	disaster.PowerCut: {inPlace: 80, whole: 90},
+}
+
+// fewestForFloor keeps a run of a few seeds from failing by chance.
+const fewestForFloor = 10
+
+type familyCounts struct {
+	scenes, wrong, missed int
+	// The rest count harmful scenes.
+	harmful, inPlace, whole, valuesLeft int
+}
+
+type disasterRates struct {
+	mu       sync.Mutex
+	families map[disaster.Family]familyCounts
+}
+
+func newDisasterRates() *disasterRates {
+	return &disasterRates{families: map[disaster.Family]familyCounts{}}
+}
+
+func (r *disasterRates) add(h *hearing) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	count := func(counter *int, applies bool) {
+		if applies {
+			*counter++
+		}
+	}
+	c, harmful := r.families[h.scene.Family], h.scene.Harmful
+	c.scenes++
+	count(&c.wrong, len(h.wrong) > 0)
+	count(&c.missed, len(h.missed) > 0)
+	count(&c.harmful, harmful)
+	count(&c.inPlace, harmful && h.inPlace)
+	count(&c.whole, harmful && h.whole)
+	count(&c.valuesLeft, harmful && h.scene.ValuesGone == 0)
+	r.families[h.scene.Family] = c
+}
+
+func (r *disasterRates) report(t *testing.T) {
+	for _, family := range slices.Sorted(maps.Keys(r.families)) {
+		c := r.families[family]
+		share := func(count int) int { return 100 * count / max(1, c.harmful) }
+		t.Logf("%s: %d seeds, %d wrong, %d missed by verify or check; of %d harmful, %d (%d%%) mended in place, %d (%d%%) whole",
+			family, c.scenes, c.wrong, c.missed, c.harmful, c.inPlace, share(c.inPlace), c.whole, share(c.whole))
+		if family == disaster.PowerCut {
+			t.Logf("%s: %d (%d%%) of the harmful have every live value in the files", family, c.valuesLeft, share(c.valuesLeft))
+		}
+		// Most disasters do harm. If few do, the rates say nothing.
+		if c.scenes >= 2*fewestForFloor && c.harmful < c.scenes/4 {
+			t.Errorf("%s: only %d of %d seeds did harm", family, c.harmful, c.scenes)
+		}
+		floor := disasterFloors[family]
+		tooFewMended := share(c.inPlace) < floor.inPlace || share(c.whole) < floor.whole
+		if c.harmful >= fewestForFloor && tooFewMended {
+			t.Errorf("%s: want at least %d%% mended in place and %d%% whole", family, floor.inPlace, floor.whole)
+		}
+	}
+}
