@@ -178,13 +178,13 @@ func (t *timeline) settle(backendUsable bool) {
 // witness returns meta/confState, unless it came with a backup of another cluster.
 func (t *timeline) witness() *snapdb.ConfState {
 	conf := t.backend.ConfState
-	if conf == nil || !slices.ContainsFunc(conf.Voters, t.ConfState.Has) && t.member.restoredAt() > 0 {
+	if conf == nil || !slices.ContainsFunc(conf.Voters, t.ConfState.Has) && t.member.RestoredAt() > 0 {
 		return nil
 	}
-	changed := slices.ContainsFunc(t.member.EventsIn(t.member.restoredAt(), t.backend.ConsistentIndex), func(e Event) bool {
+	changed := slices.ContainsFunc(t.member.EventsIn(t.member.RestoredAt(), t.backend.ConsistentIndex), func(e Event) bool {
 		return e.Kind == entries.ConfChange
 	})
-	if t.member.restoredAt() > 0 && !changed {
+	if t.member.RestoredAt() > 0 && !changed {
 		return nil
 	}
 	return conf

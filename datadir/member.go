@@ -180,7 +180,7 @@ func OpenBackend(path string) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	backend := newBackend(path)
+	backend := NewBackend(path)
 	if backend.Size = info.Size(); backend.Size == 0 && info.Mode().IsRegular() {
 		return backend, nil
 	}
@@ -197,7 +197,8 @@ func OpenBackend(path string) (*Backend, error) {
 	return backend, nil
 }
 
-func newBackend(path string) *Backend {
+// NewBackend returns the backend that etcd would make at a path: one with nothing in it.
+func NewBackend(path string) *Backend {
 	return &Backend{Path: path, State: &snapdb.State{Roster: snapdb.NewRoster(), Revision: 1}}
 }
 

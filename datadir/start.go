@@ -29,7 +29,7 @@ type Start struct {
 func (m *Member) Start(version snapdb.Version) Start {
 	start := Start{Backend: m.Backend}
 	if start.Backend == nil {
-		start.Backend = newBackend(filepath.Join(m.SnapDir, "db"))
+		start.Backend = NewBackend(filepath.Join(m.SnapDir, "db"))
 	}
 	if m.Log == nil {
 		return start
@@ -170,15 +170,16 @@ func (m *Member) SoleVoter() bool {
 
 // Restored reports whether the log opens with the snapshot that a restore
 // writes. Such a log starts at index 1, but does not hold the restored data.
-func (m *Member) Restored() bool { return m.restoredAt() > 0 }
+func (m *Member) Restored() bool { return m.RestoredAt() > 0 }
 
 // JustRestored reports whether nothing was applied since a restore. The db's
 // term, and after 3.4's restore its members, are then still those of the backup.
 func (m *Member) JustRestored() bool {
-	return m.Restored() && m.Backend != nil && m.Backend.ConsistentIndex == m.restoredAt()
+	return m.Restored() && m.Backend != nil && m.Backend.ConsistentIndex == m.RestoredAt()
 }
 
-func (m *Member) restoredAt() uint64 {
+// RestoredAt returns the index at which a restore left the db, or 0 if the log shows none.
+func (m *Member) RestoredAt() uint64 {
 	if m.Log == nil {
 		return 0
 	}

@@ -16,12 +16,12 @@ import (
 
 	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/etcdtest"
-	"github.com/etcdmend/etcdmend/internal/recovery"
+	"github.com/etcdmend/etcdmend/repair"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // mustRecover requires a backup, and that the source is untouched.
-func mustRecover(t *testing.T, dir string, flags ...string) (recovered recovery.Result) {
+func mustRecover(t *testing.T, dir string, flags ...string) (recovered repair.Recovered) {
 	t.Helper()
 	output := filepath.Join(t.TempDir(), "recovered.db")
 	r := mustLeaveAlone(t, dir, exitFine, slices.Concat([]string{"recover", "-w", "json", "--output", output, dir}, flags)...)
@@ -50,7 +50,7 @@ func restoredData(t *testing.T, release etcdtest.Release, backup string) etcdtes
 	return killed(c).state.Data
 }
 
-func requireRecovered(t *testing.T, release etcdtest.Release, want etcdtest.Data, r recovery.Result) {
+func requireRecovered(t *testing.T, release etcdtest.Release, want etcdtest.Data, r repair.Recovered) {
 	t.Helper()
 	if diff := cmp.Diff(want, restoredData(t, release, r.Output)); diff != "" {
 		t.Fatalf("%+v\nrestores other data (-want +got):\n%s", r, diff)

@@ -15,6 +15,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/cluster"
 	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/repair"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -39,6 +40,11 @@ func dropV2Flag() cli.Flag {
 
 // change runs a command that changes the data dirs given, and reports on it.
 func (a *app) change(c *cli.Context, dirs []string, run func(rewrite.Request) ([]*rewrite.Plan, error)) error {
+	return a.changeWithVerdict(c, dirs, nil, run)
+}
+
+// changeWithVerdict is change for a command whose JSON has a verdict, which run sets.
+func (a *app) changeWithVerdict(c *cli.Context, dirs []string, verdict *repair.Verdict, run func(rewrite.Request) ([]*rewrite.Plan, error)) error {
 	if len(dirs) == 0 {
 		return usageError(c, "DIR is missing")
 	}
@@ -69,7 +75,7 @@ func (a *app) change(c *cli.Context, dirs []string, run func(rewrite.Request) ([
 			a.printOutcome(c, plans)
 		}
 	} else if err == nil || exitCode(err) == exitProblem {
-		err = errors.Join(err, printJSON(a, newChangeOutput(plans, err)))
+		err = errors.Join(err, printJSON(a, newChangeOutput(plans, verdict, err)))
 	}
 	if flushErr := a.out.Flush(); err == nil && flushErr != nil && slices.ContainsFunc(plans, isApplied) {
 		return fmt.Errorf("the change was made, but could not be reported: %w", flushErr)

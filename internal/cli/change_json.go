@@ -6,6 +6,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/repair"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -14,6 +15,7 @@ type changeOutput struct {
 	Changed bool         `json:"changed"`
 	Error   string       `json:"error,omitempty"`
 	Plans   []planOutput `json:"plans"`
+	*repair.Verdict
 }
 
 // notWrittenOutput is the JSON of a command that refused to write its --output.
@@ -55,8 +57,8 @@ type rowOutput struct {
 	After  *string       `json:"after"`
 }
 
-func newChangeOutput(plans []*rewrite.Plan, err error) changeOutput {
-	output := changeOutput{Plans: []planOutput{}}
+func newChangeOutput(plans []*rewrite.Plan, verdict *repair.Verdict, err error) changeOutput {
+	output := changeOutput{Plans: []planOutput{}, Verdict: verdict}
 	if err != nil {
 		output.Error = err.Error()
 	}

@@ -7,8 +7,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/recovery"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/repair"
 )
 
 func (a *app) recoverCommand() *cli.Command {
@@ -23,6 +23,7 @@ func (a *app) recoverCommand() *cli.Command {
 			&cli.Int64Flag{Name: "to-revision", Usage: "the keys as they were at revision `N`", DefaultText: "the newest"},
 			&cli.Uint64Flag{Name: "to-index", Usage: "the keys as they were after log entry `N`", DefaultText: "the last"},
 			sourcesFlag(),
+			&cli.BoolFlag{Name: "accept-unproved", Usage: "write the backup if nothing contradicts it, though the files cannot prove it", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "accept-loss", Usage: "write the backup even if it lacks something, or may be wrong", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "dry-run", Usage: "say what the backup would hold, and write nothing", DisableDefaultText: true},
 			// Nothing is changed, so nothing is asked. Scripts may pass it all the same.
@@ -33,9 +34,9 @@ func (a *app) recoverCommand() *cli.Command {
 }
 
 func (a *app) recover(c *cli.Context) error {
-	options := recovery.Options{
+	options := repair.RecoverOptions{
 		Output: c.String("output"), ToRevision: c.Int64("to-revision"), ToIndex: c.Uint64("to-index"),
-		AcceptLoss: c.Bool("accept-loss"), DryRun: c.Bool("dry-run"), Hook: a.hook,
+		AcceptUnproved: c.Bool("accept-unproved"), AcceptLoss: c.Bool("accept-loss"), DryRun: c.Bool("dry-run"), Hook: a.hook,
 	}
 	switch {
 	case options.Output == "" && !options.DryRun:
@@ -58,7 +59,7 @@ func (a *app) recover(c *cli.Context) error {
 	defer m.Close()
 	return withSources(c, func(sources []*datadir.Member) error {
 		options.From = sources
-		result, err := recovery.Run(m, options)
+		result, err := repair.Recover(m, options)
 		switch {
 		case result == nil:
 			err = a.reportRefusal(c, err)
@@ -71,16 +72,22 @@ func (a *app) recover(c *cli.Context) error {
 	})
 }
 
-func (a *app) printRecovery(r *recovery.Result) {
+var proofWords = map[repair.Proof]string{
+	repair.Proved:   "Proved whole.",
+	repair.Unproved: "Unproved: nothing contradicts it, but the files cannot show it to be whole.",
+	repair.Lossy:    "Lossy: something is missing or contradicted.",
+}
+
+func (a *app) printRecovery(r *repair.Recovered) {
 	a.printf("Revision %d, from %s", r.Revision, text.Line(r.Base))
 	if r.Replayed > 0 {
 		a.printf(" and %s of the log, of which %d not known to be committed", text.Count(r.Replayed, "write"), r.Uncommitted)
 	}
-	a.printf(".\n")
+	a.printf(". %s\n", proofWords[r.Proof])
 	for _, note := range r.Notes {
 		a.printf("  %s\n", text.Line(note))
 	}
-	for _, loss := range r.Losses {
+	for _, loss := range r.Describe() {
 		a.printf("  %s %s\n", paint(a, "warning"), text.Line(loss))
 	}
 	if !r.Written {

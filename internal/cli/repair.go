@@ -4,8 +4,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/repair"
 	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/repair"
 )
 
 func (a *app) repairCommand() *cli.Command {
@@ -16,13 +16,14 @@ func (a *app) repairCommand() *cli.Command {
 		Description: "Where there is no such repair it changes nothing, exits 1 and says what to do.\n\n" +
 			"Examples:\n  etcdmend repair /var/lib/etcd\n  etcdmend repair --from backup.db /var/lib/etcd\n  etcdmend repair --reclaim /var/lib/etcd",
 		Flags: changeFlags(sourcesFlag(),
+			&cli.BoolFlag{Name: "accept-unproved", Usage: "on a sole voter, mend if nothing contradicts the result, though the files cannot prove it", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "reclaim", Usage: "defragment; on a sole voter also drop all history and clear the space alarm", DisableDefaultText: true}),
 		Action: a.repair,
 	}
 }
 
 func sourcesFlag() cli.Flag {
-	return &cli.StringSliceFlag{Name: "from", Usage: "a backup to replay the log over, or another member to take records from, at `PATH`"}
+	return &cli.StringSliceFlag{Name: "from", Usage: "a backup, or another member's data dir, at `PATH`, to take what is missing from"}
 }
 
 // withSources opens the paths of --from while run runs.
@@ -45,9 +46,11 @@ func (a *app) repair(c *cli.Context) error {
 		return err
 	}
 	return withSources(c, func(sources []*datadir.Member) error {
-		options := repair.Options{From: sources, Reclaim: c.Bool("reclaim")}
-		return a.change(c, dirs, func(request rewrite.Request) ([]*rewrite.Plan, error) {
-			return rewrite.Run(request, rewrite.Each(func(m *datadir.Member) (*rewrite.Plan, error) { return repair.Plan(m, options) }))
+		options := repair.Options{From: sources, AcceptUnproved: c.Bool("accept-unproved"), Reclaim: c.Bool("reclaim")}
+		var verdict repair.Verdict
+		return a.changeWithVerdict(c, dirs, &verdict, func(request rewrite.Request) (plans []*rewrite.Plan, err error) {
+			plans, verdict, err = repair.Run(request, options)
+			return plans, err
 		})
 	})
 }

@@ -108,11 +108,17 @@ func (s *Snapshot) addExport(plan *rewrite.Plan) error {
 	if len(s.dropped) == 0 {
 		return nil
 	}
-	content, err := json.MarshalIndent(s.dropped, "", "  ")
+	content, err := EncodeV2Keys(s.dropped)
 	name := fmt.Sprintf("v2-keys-%s-%d.json", s.member.ID(), s.Index)
-	plan.Exports = append(plan.Exports, rewrite.Export{Name: name, Content: append(content, '\n')})
+	plan.Exports = append(plan.Exports, rewrite.Export{Name: name, Content: content})
 	plan.Notes = append(plan.Notes, fmt.Sprintf("This drops %s of the v2 API, after saving them as %s in the journal's folder.", text.Count(len(s.dropped), "key"), name))
 	return err
+}
+
+// EncodeV2Keys returns the file that keys of the v2 API are exported as.
+func EncodeV2Keys(keys []snapdb.V2Key) ([]byte, error) {
+	content, err := json.MarshalIndent(keys, "", "  ")
+	return append(content, '\n'), err
 }
 
 func (s *Snapshot) addSnapFile(plan *rewrite.Plan) error {

@@ -143,3 +143,11 @@ func Prefix[T ~string | ~[]byte](key T) T {
 	}
 	return key[:end]
 }
+
+// UTF8 returns s as it is if JSON can hold it, and otherwise in quotes with Go's escapes.
+func UTF8(s string) string {
+	if utf8.ValidString(s) {
+		return s
+	}
+	return strconv.Quote(s)
+}

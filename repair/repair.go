@@ -1,6 +1,8 @@
-// Package repair mends a damaged member in place, where that loses nothing.
+// Package repair mends a damaged member in place where that loses nothing, and
+// otherwise recovers what is left of it to a new backup. Both rebuild the db from
+// all that the files hold, and say in a [Verdict] whether the result is whole.
 //
-// Each remedy is tried on a draft of the data dir, in an order that lets the
+// [Run] tries each remedy on a draft of the data dir, in an order that lets the
 // later ones lean on the earlier: single records of the log, then the db, which
 // is derived from the log, then the rest of the log, which a snapshot of the db
 // can replace. The plan is the draft's net change, and only if the draft then
@@ -17,12 +19,35 @@ import (
 	"github.com/etcdmend/etcdmend/verify"
 )
 
-// Options adjust Plan.
+type (
+	// Request names the data dir to change, and how.
+	Request = rewrite.Request
+	// Plan is the change to a member.
+	Plan = rewrite.Plan
+	// Refusal is the error for a change that was not made, or a backup that was not written.
+	Refusal = rewrite.Refusal
+)
+
+// Options adjust Run.
 type Options struct {
-	// From are backups to rebuild the db from, and other members to take records from.
+	// From are backups and other members to take rows and log records from.
 	From []*datadir.Member
+	// AcceptUnproved lets a sole voter be mended where the result is [Unproved].
+	AcceptUnproved bool
 	// Reclaim defragments the db. On a sole voter it also compacts, and clears the space alarm.
 	Reclaim bool
+}
+
+// Run mends the one member that the request names. The change is journalled, and
+// safe under a crash. It returns the plans that it showed, and the verdict, also
+// with a *Refusal. The verdict has no Proof if the files were not judged.
+func Run(request Request, options Options) (plans []*Plan, verdict Verdict, err error) {
+	if len(request.Dirs) != 1 {
+		return nil, verdict, errors.New("a repair takes one data dir")
+	}
+	j := &job{Options: options, verdict: newVerdict("")}
+	plans, err = rewrite.Run(request, rewrite.Each(j.plan))
+	return plans, j.verdict, err
 }
 
 // job is one repair in the making.
@@ -32,24 +57,26 @@ type job struct {
 	findings verify.Findings
 	// notes go in the plan, and obstacles in a refusal.
 	notes, obstacles []string
-	// bypassed are obstacles with a way around, which matter only if that fails too.
-	bypassed []string
+	verdict          Verdict
+	// help is what would let a refused rebuild go ahead, or is empty.
+	help string
 }
 
-// Plan returns the repair of one member, or refuses if none is free of loss.
-func Plan(m *datadir.Member, options Options) (_ *rewrite.Plan, err error) {
+// plan returns the repair of one member, or refuses if none is free of loss.
+func (j *job) plan(m *datadir.Member) (_ *rewrite.Plan, err error) {
 	plan := &rewrite.Plan{Member: m, Command: "repair"}
 	report, err := verify.Member(m, verify.Options{Deep: true})
 	switch {
 	case err != nil:
 		return nil, err
-	case !slices.ContainsFunc(report.Findings, callsForRepair) && !options.Reclaim:
-		plan.Notes = []string{"The files are sound."}
+	case !slices.ContainsFunc(report.Findings, callsForRepair) && !j.Reclaim:
+		plan.Notes, j.verdict.Proof = []string{"The files are sound."}, Proved
 		return plan, nil
 	case report.Findings.Has(verify.DirProxy):
 		return nil, rewrite.Refuse("nothing was changed: etcd does not start beside %s. Move that folder out of the data dir, and run this again", filepath.Join(m.Root, "proxy"))
 	case m.Log == nil || m.Log.Metadata == nil && len(m.Log.Faults) == 0:
-		return nil, refusal(m, report.Findings, []string{"there is no WAL; if etcd runs with --wal-dir, give the same here"})
+		j.help = "If etcd runs with --wal-dir, give the same here."
+		return nil, j.refuse(m, report.Findings)
 	}
 	draft, err := rewrite.NewDraft(m)
 	if err != nil {
@@ -58,8 +85,8 @@ func Plan(m *datadir.Member, options Options) (_ *rewrite.Plan, err error) {
 	defer func() { err = errors.Join(err, draft.Close()) }()
 	// From here on the plan goes back even with an error, for its scratch to be removed.
 	plan.Scratch = draft.Scratch
-	j := &job{Draft: draft, Options: options, findings: report.Findings}
-	for _, remedy := range []func() error{j.mendRecords, j.correctMemberRows, j.rebuildDB, j.cutTornTail, j.snapshotPast, j.reclaim} {
+	j.Draft, j.findings = draft, report.Findings
+	for _, remedy := range []func() error{j.mendLogRecords, j.correctMemberRows, j.rebuildDB, j.cutTornTail, j.snapshotPast, j.reclaim} {
 		if err := remedy(); err != nil {
 			return plan, err
 		}
@@ -68,8 +95,11 @@ func Plan(m *datadir.Member, options Options) (_ *rewrite.Plan, err error) {
 			break
 		}
 	}
-	if left := j.findings.Errors(); len(left) > 0 {
-		return plan, refusal(m, left, append(j.bypassed, j.obstacles...))
+	if len(j.findings.Errors()) > 0 || j.help != "" {
+		return plan, j.refuse(m, j.findings)
+	}
+	if j.verdict.Proof == "" {
+		j.verdict.Proof = Proved
 	}
 	if plan.Steps, plan.Notes = draft.Steps, append(j.notes, j.obstacles...); len(plan.Steps) > 0 {
 		plan.Notes = append(plan.Notes, "What this replaces or removes is kept in the journal.")
@@ -128,8 +158,8 @@ func (j *job) stoppedBy(err error) error {
 	return nil
 }
 
-func (j *job) mendRecords() error {
-	notes, err := MendRecords(j.Draft, j.From)
+func (j *job) mendLogRecords() error {
+	notes, err := mendRecords(j.Draft, j.From)
 	if j.notes = append(j.notes, notes...); err != nil || len(j.Steps) == 0 {
 		return err
 	}

@@ -24,10 +24,10 @@ const (
 	maxMends = 64
 )
 
-// MendRecords restores damaged records of a draft's log exactly: from their CRC
+// mendRecords restores damaged records of a draft's log exactly: from their CRC
 // where one bit flipped, or from another member's log. It returns notes on
 // peers that were of no use.
-func MendRecords(d *rewrite.Draft, from []*datadir.Member) (notes []string, err error) {
+func mendRecords(d *rewrite.Draft, from []*datadir.Member) (notes []string, err error) {
 	var peers []*datadir.Member
 	for _, m := range from {
 		switch {

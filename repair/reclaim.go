@@ -20,7 +20,7 @@ import (
 )
 
 func (j *job) reclaim() error {
-	if !j.Reclaim || len(j.findings.Errors()) > 0 {
+	if !j.Reclaim || len(j.findings.Errors()) > 0 || j.help != "" {
 		return nil
 	}
 	before := j.Current().Backend.Size
@@ -66,7 +66,7 @@ func (j *job) compactAndDisarm() error {
 	if err := j.commit(requests); err != nil {
 		return err
 	}
-	return j.snapshotAt(j.Log.Last(), nil)
+	return j.snapshotAt(j.Log.Last())
 }
 
 // finalState returns the db's revision and alarms once the whole log is applied.

@@ -31,7 +31,7 @@ func (j *job) snapshotPast() error {
 	if !slices.ContainsFunc(j.findings, needed) || slices.ContainsFunc(j.findings.Errors(), concernsDB) {
 		return nil
 	}
-	return j.stoppedBy(j.snapshotAt(j.Current().Backend.ConsistentIndex, nil))
+	return j.stoppedBy(j.snapshotAt(j.Current().Backend.ConsistentIndex))
 }
 
 func (j *job) removeBrokenSnaps() error {
@@ -49,7 +49,7 @@ func (j *job) removeBrokenSnaps() error {
 
 // snapshotAt forces a snapshot in the draft, and drops the damaged segments
 // before it. Where that cannot be done without loss, it refuses.
-func (j *job) snapshotAt(index uint64, adjust func(*forcesnap.Snapshot)) (err error) {
+func (j *job) snapshotAt(index uint64) (err error) {
 	var forced rewrite.Plan
 	defer func() { err = errors.Join(err, forced.Scratch.Remove()) }()
 	drop, err := j.damagedSegments(index)
@@ -60,9 +60,7 @@ func (j *job) snapshotAt(index uint64, adjust func(*forcesnap.Snapshot)) (err er
 	if err != nil {
 		return err
 	}
-	if snapshot.DropSegments = drop; adjust != nil {
-		adjust(snapshot)
-	}
+	snapshot.DropSegments = drop
 	if err := snapshot.AddTo(&forced); err != nil {
 		return err
 	}

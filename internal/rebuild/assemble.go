@@ -1,0 +1,240 @@
+package rebuild
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// assembly is a key bucket put together from pages and the log, compacted to one mark.
+type assembly struct {
+	*evidence
+	*timeline.Joined
+	sources []*source
+	mark    int64
+	// stored has the copy behind each stored row of the join.
+	stored    map[*timeline.Row]*row
+	contested map[*row]bool
+	// highest is the last revision that is stored.
+	highest int64
+}
+
+// assemble joins the rows of the member's db and some sources with the log. The
+// root, which may be nil, says what could have rejected a write.
+func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, error) {
+	a := &assembly{evidence: e, sources: sources, mark: mark, stored: map[*timeline.Row]*row{}}
+	files, lost := []*file{e.own}, e.own.lostPlaces(mark)
+	for _, s := range sources {
+		files = append(files, s.file)
+	}
+	var claims []claim
+	for _, f := range files {
+		claims = append(claims, f.claims()...)
+	}
+	// A page from after a later compaction lacks rows that were there at the mark.
+	claims = slices.DeleteFunc(claims, func(c claim) bool { return c.by.compactedTo > mark })
+	slices.SortFunc(lost, position.compare)
+
+	var rows []*row
+	rows, a.contested = e.merge(files...)
+	e.markOmitted(rows, claims)
+	bucket := &timeline.Bucket{Seed: e.seed, Mark: mark, Holes: findHoles(rows, cover(claims, lost), lost, mark), Backend: datadir.NewBackend("")}
+	dateRows(rows, bucket.Holes)
+	for _, r := range rows {
+		if r.inDB {
+			a.highest = r.Main
+		}
+		if !r.isBump {
+			a.stored[&r.Row], bucket.Rows = r, append(bucket.Rows, &r.Row)
+		}
+	}
+	if r != nil {
+		bucket.Backend, bucket.RevisionKnown = r.Backend, r.showsRevision() && r.Revision >= a.highest
+	}
+	var err error
+	a.Joined, err = timeline.Join(e.member, bucket, e.joinedUpTo())
+	return a, err
+}
+
+// showsRevision reports whether the way to the root's last row can be read.
+func (r *root) showsRevision() bool {
+	return r.top != nil && r.top.shape.lastLeaf != nil && !r.RevisionHidden
+}
+
+// joinedUpTo returns the end of the stretch of the log that the db was last in.
+func (e *evidence) joinedUpTo() uint64 {
+	log := e.member.Log
+	if log == nil {
+		return 0
+	}
+	if reach := log.Reach(e.applied()); reach > e.applied() || log.UnbrokenFrom(reach) < reach {
+		return reach
+	}
+	return log.Last()
+}
+
+// checkpoint is an entry at which both the keys and the other buckets are known.
+type checkpoint struct {
+	// root has the other buckets, as of this entry or an earlier one. It may be nil.
+	root     *root
+	index    uint64
+	revision int64
+	// guessed is set if the revision may not be the one that the store had at the entry.
+	guessed bool
+}
+
+// checkpoints returns those that a root offers, the most credible first.
+func (a *assembly) checkpoints(r *root) (found []checkpoint) {
+	if r == nil {
+		return []checkpoint{a.lastCheckpoint(nil)}
+	}
+	joined, known := a.RevisionAt(r.ConsistentIndex)
+	if known && joined >= a.mark {
+		found = append(found, checkpoint{root: r, index: r.ConsistentIndex, revision: joined})
+	}
+	if r.showsRevision() && r.Revision > joined-1 && r.Revision >= a.mark && (!known || r.Revision > joined) {
+		found = append(found, checkpoint{root: r, index: r.ConsistentIndex, revision: r.Revision})
+	}
+	if len(found) == 0 {
+		found = append(found, a.lastCheckpoint(r))
+	}
+	return found
+}
+
+// lastCheckpoint is for a root that is too old, or whose revision is not known. It
+// takes the first entry by which the stored rows were all made.
+func (a *assembly) lastCheckpoint(r *root) checkpoint {
+	c := checkpoint{root: r, revision: max(a.highest, a.mark, 1), guessed: true}
+	if r != nil {
+		c.index = r.ConsistentIndex
+	}
+	log := a.member.Log
+	if log == nil {
+		return c
+	}
+	for index := max(c.index, log.First()); index <= a.joinedUpTo(); index++ {
+		if revision, known := a.RevisionAt(index); known && revision >= c.revision {
+			return checkpoint{root: r, index: index, revision: revision}
+		}
+	}
+	// To apply any of the log might apply it twice.
+	if r == nil || log.Reach(c.index) > c.index {
+		c.index = max(c.index, log.Last())
+	}
+	if last := len(a.Rows) - 1; last >= 0 && a.Rows[last].Logged != nil {
+		c.revision = max(c.revision, a.Rows[last].Main)
+	}
+	return c
+}
+
+// candidate writes the db as of a checkpoint.
+func (a *assembly) candidate(at checkpoint) (*candidate, error) {
+	c := &candidate{base: "the readable pages of the db", index: at.index, sources: a.sources, members: datadir.NewBackend(""), assembled: true}
+	for _, s := range a.sources {
+		c.base += " and of " + s.name
+	}
+	rows := a.Rows[:len(a.Rows):len(a.Rows)]
+	for len(rows) > 0 && rows[len(rows)-1].Main > at.revision {
+		rows = rows[:len(rows)-1]
+	}
+	rows = a.mend(rows)
+	a.account(c, at, rows)
+	small, err := a.smallRows(c, at, rows)
+	if err != nil {
+		return nil, err
+	}
+	c.scratch, err = rewrite.Build(a.size(), func(b *rewrite.Builder) error {
+		for _, r := range small {
+			if err := b.Put(r.bucket, []byte(r.key), r.value); err != nil {
+				return err
+			}
+		}
+		return a.writeRows(b, rows)
+	})
+	return c, err
+}
+
+func (a *assembly) size() (size int64) {
+	if a.own.db != nil {
+		size = a.own.db.Size
+	}
+	for _, s := range a.sources {
+		size = max(size, s.backend.Size)
+	}
+	return size + a.logSize()
+}
+
+// mend puts the log's version in place of each stored row that differs from it.
+// The proof then judges whether that row was damaged.
+func (a *assembly) mend(rows []*timeline.Row) []*timeline.Row {
+	keepsTombstones := a.member.LastRelease().Minor > 5 // later patches of 3.4 and 3.5 do too, and need none
+	mended := make([]*timeline.Row, 0, len(rows))
+	for _, r := range rows {
+		if logged := a.Differing[r]; logged != nil && isNearCopy(r, logged) {
+			r = logged
+		}
+		isCurrent := r.Logged == nil && a.stored[r].liveAt >= a.mark
+		if !r.Tombstone || r.Main > a.mark || keepsTombstones || isCurrent {
+			mended = append(mended, r)
+		}
+	}
+	return mended
+}
+
+// isNearCopy reports whether two rows can be one write, since they share the key or the value.
+func isNearCopy(a, b *timeline.Row) bool {
+	return a.Tombstone == b.Tombstone && (a.Key == b.Key || a.Value == b.Value || a.Tombstone && len(a.Key) == len(b.Key))
+}
+
+// account notes what the rows up to a checkpoint may lack, or have wrong.
+func (a *assembly) account(c *candidate, at checkpoint, rows []*timeline.Row) {
+	for _, hole := range a.Unfilled {
+		if hole.First <= at.revision {
+			c.holes = c.holes.Add(timeline.Span{First: hole.First, Last: min(hole.Last, at.revision)})
+		}
+	}
+	if at.guessed {
+		c.holes = c.holes.Add(timeline.Span{First: at.revision + 1, Last: timeline.Endless})
+	}
+	if a.MarkRefuted {
+		c.lose("It is not known whether the compaction to revision %d ran.", a.mark)
+	}
+	for _, doubt := range a.Doubts {
+		if doubt.Revision <= at.revision || at.guessed {
+			c.doubts = append(c.doubts, doubt)
+		}
+	}
+	fromLog, newest := 0, map[string]int64{}
+	for _, r := range rows {
+		newest[r.Key] = r.Main
+		if stored := a.stored[r]; stored == nil {
+			fromLog++
+		} else if stored.suspect || a.contested[stored] {
+			c.unsure = append(c.unsure, r.Key)
+		}
+	}
+	for place, key := range a.own.unsoundKeys {
+		if c.holes.Has(place.main) && newest[key] < place.main {
+			c.doubts = append(c.doubts, timeline.Doubt{Key: key, Reason: timeline.Lost, Revision: place.main})
+		}
+	}
+	if fromLog > 0 {
+		c.notes = append(c.notes, fmt.Sprintf("Taken from the log: %s of the key bucket.", text.Count(fromLog, "row")))
+	}
+}
+
+func markRows(mark int64) []smallRow {
+	if mark == 0 {
+		return nil
+	}
+	value := snapdb.Revision{Main: mark}.Key()
+	return []smallRow{
+		{rowName{snapdb.MetaBucket, snapdb.ScheduledCompactKey}, value},
+		{rowName{snapdb.MetaBucket, snapdb.FinishedCompactKey}, value},
+	}
+}

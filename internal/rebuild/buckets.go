@@ -1,0 +1,125 @@
+package rebuild
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// smallRow is a row of a bucket other than the key bucket.
+type smallRow struct {
+	rowName
+	value []byte
+}
+
+// readBucket returns the sound rows of a root's bucket, and whether those are all.
+func readBucket(r *root, bucket snapdb.Bucket) (rows []smallRow, whole bool, err error) {
+	buckets, err := r.DB.Buckets()
+	if err != nil {
+		return nil, false, err
+	}
+	whole = slices.Contains(buckets, bucket)
+	err = r.DB.Scan(snapdb.Scan{Bucket: bucket, Damaged: func(*snapdb.PageError) { whole = false }}, func(item *snapdb.Item) error {
+		if bucket.Known() && snapdb.CheckRow(bucket, item) != nil {
+			whole = false
+		} else {
+			rows = append(rows, smallRow{rowName{bucket, string(item.Key)}, bytes.Clone(item.Value)})
+		}
+		return nil
+	})
+	return rows, whole, err
+}
+
+// roots returns every root there is, those of the member's db first.
+func (a *assembly) roots() []*root {
+	roots := slices.Clone(a.own.roots)
+	for _, s := range a.sources {
+		if !s.beforeRestore {
+			roots = append(roots, s.roots...)
+		}
+	}
+	return roots
+}
+
+// smallRows returns all but the key bucket as of a checkpoint. Versions and members
+// are set later, from the log and the snapshots.
+func (a *assembly) smallRows(c *candidate, at checkpoint, keys []*timeline.Row) ([]smallRow, error) {
+	rows, err := a.leases(c, at, keys)
+	if err != nil {
+		return nil, err
+	}
+	switch r := at.root; {
+	case r == nil:
+		c.lose("No list of the db's buckets is left, so any users, roles and alarms are lost.")
+	case r.ConsistentIndex < at.index && !a.rulesStood(r, at.index):
+		c.lose("Users, roles and alarms are as at index %d, and may have changed by index %d.", r.ConsistentIndex, at.index)
+		fallthrough
+	default:
+		stored, err := a.storedRows(c, r)
+		if err != nil {
+			return nil, err
+		}
+		rows = append(rows, stored...)
+	}
+	index := smallRow{rowName{snapdb.MetaBucket, snapdb.ConsistentIndexKey}, snapdb.EncodeUint(at.index)}
+	return slices.Concat(rows, markRows(a.mark), []smallRow{index}), nil
+}
+
+// rulesStood reports whether the log shows that auth and alarms stayed as a root has them.
+func (a *assembly) rulesStood(r *root, upTo uint64) bool {
+	return a.member.Log.Reach(r.ConsistentIndex) >= upTo && !a.logged.changesRules(r.ConsistentIndex, upTo)
+}
+
+func (a *assembly) storedRows(c *candidate, r *root) (all []smallRow, err error) {
+	buckets, err := r.DB.Buckets()
+	if err != nil {
+		return nil, err
+	}
+	// A bucket of another name is kept, unless it is one of etcd's with its name damaged.
+	if slices.ContainsFunc(snapdb.EtcdBuckets(), func(b snapdb.Bucket) bool { return !slices.Contains(buckets, b) }) {
+		buckets = snapdb.EtcdBuckets()
+	}
+	if !r.Partial {
+		c.members = r.Backend
+	}
+	for _, bucket := range buckets {
+		if bucket == snapdb.KeyBucket || bucket == snapdb.LeaseBucket {
+			continue
+		}
+		rows, whole, err := a.bucketAt(r, bucket)
+		if err != nil {
+			return nil, err
+		}
+		followsFromLog := a.member.Log != nil && slices.Contains([]snapdb.Bucket{snapdb.MembersBucket, snapdb.MembersRemovedBucket, snapdb.ClusterBucket}, bucket)
+		if !whole && !followsFromLog {
+			c.lose("Rows of the bucket %s are lost.", text.Word(bucket))
+		}
+		all = append(all, slices.DeleteFunc(rows, isMark)...)
+	}
+	return all, nil
+}
+
+func isMark(r smallRow) bool {
+	return r.bucket == snapdb.MetaBucket && (r.key == snapdb.ScheduledCompactKey || r.key == snapdb.FinishedCompactKey)
+}
+
+// bucketAt reads a root's bucket. Users and roles may come from any other root with
+// the same auth revision, since each change to them raises it.
+func (a *assembly) bucketAt(r *root, bucket snapdb.Bucket) (rows []smallRow, whole bool, err error) {
+	rows, whole, err = readBucket(r, bucket)
+	if isAuth := bucket == snapdb.AuthUsersBucket || bucket == snapdb.AuthRolesBucket; whole || err != nil || !isAuth {
+		return rows, whole, err
+	}
+	for _, other := range a.roots() {
+		if other.AuthRevision != r.AuthRevision {
+			continue
+		}
+		if theirs, whole, err := readBucket(other, bucket); whole || err != nil {
+			return theirs, whole, err
+		}
+	}
+	return rows, false, nil
+}

@@ -1,0 +1,289 @@
+package rebuild
+
+import (
+	"cmp"
+	"errors"
+	"hash/maphash"
+	"io"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// evidence is all that a member's files, and the sources given with them, can still give.
+type evidence struct {
+	member *datadir.Member
+	logged *logged
+	// roster is the cluster's members, as the log and the snapshots show them.
+	roster snapdb.Roster
+	// own is the db that etcd would use. It has no pages if there is none.
+	own *file
+	// rows are the rows in it, in order and once each.
+	rows []*row
+	// contested are those with two versions in it, where nothing shows which is right.
+	contested map[*row]bool
+	// latestMark is the highest revision that a compaction may have begun to remove.
+	latestMark int64
+	sources    []*source
+
+	seed   maphash.Seed
+	opened []io.Closer
+}
+
+func collect(m *datadir.Member, from []*datadir.Member, upTo uint64) (_ *evidence, err error) {
+	e := &evidence{member: m, seed: maphash.MakeSeed()}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, e.close())
+		}
+	}()
+	if e.logged, err = readLogged(m.Log, e.seed); err != nil {
+		return nil, err
+	}
+	e.roster = e.loggedRoster()
+	current := m.Current().Backend
+	if e.own, err = e.read("the db", current); err != nil {
+		return nil, err
+	}
+	e.findLatestMark(upTo)
+	e.own.date(e.latestMark)
+	e.dropOtherHistories()
+	e.rows, e.contested = e.merge(e.own)
+	e.markOmitted(e.rows, e.own.claims())
+
+	for _, spare := range append([]*datadir.Backend{m.Backend}, m.Received...) {
+		if spare != nil && spare != current {
+			err = errors.Join(err, e.addSource(filepath.Base(spare.Path), spare, true))
+		}
+	}
+	for _, path := range m.Leftovers {
+		if name := filepath.Base(path); strings.HasPrefix(name, "db.tmp") || strings.HasPrefix(name, "tmp") {
+			err = errors.Join(err, e.addLeftover(path))
+		}
+	}
+	for _, other := range from {
+		err = errors.Join(err, e.addSource(other.Path, other.Current().Backend, false))
+	}
+	return e, err
+}
+
+func (e *evidence) close() error {
+	var errs []error
+	for _, file := range e.opened {
+		errs = append(errs, file.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// read reads a bbolt file, with or without its meta pages.
+func (e *evidence) read(name string, backend *datadir.Backend) (*file, error) {
+	db := backend.DB
+	if db == nil && backend.Size > 0 {
+		carved, err := snapdb.Carve(backend.Path)
+		if err == nil {
+			db, e.opened = carved, append(e.opened, carved)
+			db.Meta.Root = 0 // no meta page names one
+		}
+	}
+	if db == nil {
+		return &file{name: name}, nil
+	}
+	return readFile(name, db, e.seed, e.belongs)
+}
+
+// belongs reports whether a root can be a commit of this member.
+func (e *evidence) belongs(r *root) bool {
+	log := e.member.Log
+	switch {
+	case log == nil:
+		return true
+	case r.ConsistentIndex == 0: // as a failed start leaves it, and a defragment behind its older meta page
+		return false
+	case r.isMeta:
+		return true
+	}
+	// A restore keeps the free pages of the old cluster.
+	predatesRestore := e.member.Restored() && r.ConsistentIndex > log.Last()
+	return !predatesRestore && e.otherHistory(r.Backend) == ""
+}
+
+// otherHistory says if the log shows a db to be of another history.
+func (e *evidence) otherHistory(backend *datadir.Backend) string {
+	if e.member.Log == nil {
+		return ""
+	}
+	if backend.ConsistentIndex != e.member.RestoredAt() && areStrangers(backend.Roster, e.roster) {
+		return "it has no member in common with the log"
+	}
+	return e.termConflict(backend)
+}
+
+func (e *evidence) addLeftover(path string) error {
+	backend, err := datadir.OpenBackend(path)
+	if err != nil {
+		return nil //nolint:nilerr // not every leftover is a file that can be read, and none is needed
+	}
+	if backend.DB != nil {
+		e.opened = append(e.opened, backend.DB)
+	}
+	return e.addSource(filepath.Base(path), backend, true)
+}
+
+// newestRoot returns the last commit of the member's db that can be read, or nil.
+func (e *evidence) newestRoot() *root {
+	if len(e.own.roots) == 0 {
+		return nil
+	}
+	return e.own.roots[0]
+}
+
+// applied returns the last entry that the member's db is known to have applied.
+func (e *evidence) applied() uint64 {
+	if r := e.newestRoot(); r != nil {
+		return r.ConsistentIndex
+	}
+	return 0
+}
+
+// findLatestMark counts on a logged compaction too, as the commit that would show it may be lost.
+func (e *evidence) findLatestMark(upTo uint64) {
+	var highest int64
+	for _, n := range e.own.nodes {
+		if len(n.rows) > 0 {
+			highest = max(highest, n.rows[len(n.rows)-1].Main)
+		}
+	}
+	for _, r := range e.own.roots {
+		e.latestMark = max(e.latestMark, r.mark())
+	}
+	highest = max(highest, e.latestMark)
+	for _, c := range e.logged.compactions {
+		withinReach := c.revision <= highest+int64(c.index-min(c.index, e.member.Log.First()))
+		if c.index > e.applied() && c.index <= upTo && withinReach {
+			e.latestMark = max(e.latestMark, c.revision)
+		}
+	}
+}
+
+// dropOtherHistories forgets the free pages that never were a part of this db. A
+// backup taken under load has some from commits after its own, and they stay in a
+// db that is restored from it.
+func (e *evidence) dropOtherHistories() {
+	newest := e.newestRoot()
+	if newest == nil || newest.top == nil {
+		return
+	}
+	inTree := map[position]*row{}
+	newest.top.once(func(n *node) {
+		for _, r := range n.rows {
+			inTree[r.position()] = r
+		}
+	})
+	endsWithTree, named := e.endsWithTree(newest), map[*node]bool{}
+	for _, r := range e.own.roots {
+		if r.isMeta && r.top != nil {
+			r.top.once(func(n *node) { named[n] = true })
+		}
+	}
+	isForeign := func(r *row) bool {
+		if twin := inTree[r.position()]; twin != nil {
+			return twin.Key != r.Key && twin.Value != r.Value || twin.size != r.size
+		}
+		isLogged := e.logged.wrote(r) || r.Tombstone && e.logged.mayDelete(r)
+		return endsWithTree && r.Main > newest.Revision && !isLogged
+	}
+	before := len(e.own.nodes)
+	maps.DeleteFunc(e.own.nodes, func(_ snapdb.PageID, n *node) bool {
+		return !named[n] && !n.newest && slices.ContainsFunc(n.rows, isForeign)
+	})
+	if len(e.own.nodes) == before {
+		return
+	}
+	e.own.roots = slices.DeleteFunc(e.own.roots, func(r *root) bool { return !r.isMeta && r.ConsistentIndex > newest.ConsistentIndex })
+	for _, n := range e.own.nodes {
+		n.shape = nil
+	}
+	e.own.date(e.latestMark)
+}
+
+// endsWithTree reports whether the db is, or began as, a copy, and nothing is amiss with its last commit.
+func (e *evidence) endsWithTree(newest *root) bool {
+	isCopy := e.member.Log == nil || e.member.Restored() || e.own.db.HasTrailer
+	top := newest.top.shape
+	for _, n := range e.own.nodes {
+		if n.shape.height > top.height && n.shape.highest.main > newest.Revision {
+			return false // the tree's top may be an old page
+		}
+	}
+	return isCopy && e.own.db.Other.Err == nil && newest.isMeta && top.intact
+}
+
+// merge returns the rows of some files in order, and of several copies the most credible one.
+func (e *evidence) merge(files ...*file) (merged []*row, contested map[*row]bool) {
+	var copies []*row
+	for _, f := range files {
+		for _, n := range f.nodes {
+			copies = append(copies, n.rows...)
+		}
+	}
+	slices.SortFunc(copies, func(a, b *row) int {
+		if order := a.position().compare(b.position()); order != 0 {
+			return order
+		}
+		return cmp.Or(cmp.Compare(e.doubtOn(a), e.doubtOn(b)), cmp.Compare(a.offset, b.offset))
+	})
+	contested = map[*row]bool{}
+	for _, r := range copies {
+		if r.suspect && !r.leaf.rooted {
+			continue
+		}
+		if len(merged) == 0 || merged[len(merged)-1].position() != r.position() {
+			chosen := *r
+			merged = append(merged, &chosen)
+		}
+		chosen := merged[len(merged)-1]
+		if r.sum != chosen.sum {
+			settled := r.suspect || e.logged.wrote(chosen) && !e.logged.wrote(r)
+			if !settled {
+				contested[chosen] = true
+			}
+			continue
+		}
+		chosen.liveAt = max(chosen.liveAt, r.leaf.liveAt)
+		chosen.whole = chosen.whole || r.leaf.compactedTo < r.Main
+		chosen.inDB = chosen.inDB || r.leaf.file == e.own
+		chosen.inTree = chosen.inTree || r.leaf.file == e.own && r.leaf.newest
+		chosen.suspect = chosen.suspect && r.leaf.file == e.own && !e.logged.wrote(r)
+	}
+	return merged, contested
+}
+
+// doubtOn ranks the copies of one row, the most credible lowest.
+func (e *evidence) doubtOn(r *row) int {
+	return rank(!e.logged.wrote(r), r.suspect, r.leaf.file != e.own || !r.leaf.newest, !r.leaf.rooted)
+}
+
+// markOmitted finds the rows that a compaction has removed: those that a page
+// would list, and does not. Between two leaves that takes a page of a later date.
+func (e *evidence) markOmitted(rows []*row, claims []claim) {
+	for _, c := range claims {
+		from, _ := slices.BinarySearchFunc(rows, c.from, func(r *row, p position) int { return r.position().compare(p) })
+		listed := c.by.rows
+		for _, r := range rows[from:] {
+			if !r.position().before(c.to) || r.Main > c.by.compactedTo {
+				break
+			}
+			for len(listed) > 0 && listed[0].position().before(r.position()) {
+				listed = listed[1:]
+			}
+			isListed := len(listed) > 0 && listed[0].position() == r.position()
+			isNewer := c.insideLeaf || c.by.liveAt > r.liveAt
+			isOutranked := r.inTree && c.by.file != e.own
+			r.Omitted = r.Omitted || !isListed && isNewer && !isOutranked
+		}
+	}
+}

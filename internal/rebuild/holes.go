@@ -1,0 +1,101 @@
+package rebuild
+
+import (
+	"slices"
+	"sort"
+
+	"github.com/etcdmend/etcdmend/internal/timeline"
+)
+
+// coverage is the stretches in which all rows are known. They are in order, and do not touch.
+type coverage []stretch
+
+// cover joins claims. A claim between two leaves ends where a newer tree had a
+// row that is lost, as it is then from before that row moved to another leaf.
+func cover(claims []claim, lost []position) (covered coverage) {
+	stretches := make([]stretch, 0, len(claims))
+	for _, c := range claims {
+		i, _ := slices.BinarySearchFunc(lost, c.from, position.compare)
+		if !c.insideLeaf && i < len(lost) && lost[i].before(c.to) {
+			c.to = lost[i]
+		}
+		stretches = append(stretches, c.stretch)
+	}
+	slices.SortFunc(stretches, func(a, b stretch) int { return a.from.compare(b.from) })
+	for _, s := range stretches {
+		last := len(covered) - 1
+		switch {
+		case !s.from.before(s.to):
+		case last < 0 || covered[last].to.before(s.from):
+			covered = append(covered, s)
+		case covered[last].to.before(s.to):
+			covered[last].to = s.to
+		}
+	}
+	return covered
+}
+
+func (c coverage) has(s stretch) bool {
+	i := sort.Search(len(c), func(i int) bool { return s.from.before(c[i].from) }) - 1
+	return !s.from.before(s.to) || i >= 0 && !c[i].to.before(s.to)
+}
+
+// findHoles returns the revisions at which a row may be missing. Above the mark
+// that is each one without a row. Up to it, it is all that no page vouches for.
+func findHoles(rows []*row, covered coverage, lost []position, mark int64) (holes timeline.Spans) {
+	previous, aboveMark := position{1, 0}, position{mark + 1, 0}
+	for i := 0; i <= len(rows); i++ {
+		next := position{timeline.Endless + 1, 0}
+		if i < len(rows) {
+			next = rows[i].position()
+		}
+		between := stretch{previous.next(), next}
+		nextRevision := position{previous.main + 1, 0}
+
+		// A revision has one row, unless something shows otherwise.
+		rest := stretch{between.from, earlier(next, nextRevision)}
+		j, _ := slices.BinarySearchFunc(lost, rest.from, position.compare)
+		mayGoOn := previous.sub > 0 || next.main == previous.main || j < len(lost) && lost[j].before(rest.to)
+		skipsRow := next.main == previous.main && next != between.from && previous.main > mark
+		if skipsRow || i > 0 && mayGoOn && !covered.has(rest) {
+			holes = holes.Add(timeline.Span{First: previous.main, Last: previous.main})
+		}
+
+		last := next.main - 1
+		if next.sub > 0 {
+			last++
+		}
+		first := nextRevision.main
+		if covered.has(stretch{nextRevision, earlier(next, aboveMark)}) {
+			first = max(first, aboveMark.main)
+		}
+		holes = holes.Add(timeline.Span{First: first, Last: last})
+		previous = next
+	}
+	return holes
+}
+
+func earlier(a, b position) position {
+	if a.before(b) {
+		return a
+	}
+	return b
+}
+
+// dateRows says of each row how far every later write of its key is known too.
+// That is so up to its date, and from there through all revisions that are stored whole.
+func dateRows(rows []*row, holes timeline.Spans) {
+	var whole timeline.Spans
+	for _, r := range rows {
+		if r.whole && r.Sub == 0 && !holes.Has(r.Main) {
+			whole = whole.Add(timeline.Span{First: r.Main, Last: r.Main})
+		}
+	}
+	for _, r := range rows {
+		r.KnownTo = max(r.Main, r.liveAt)
+		i := sort.Search(len(whole), func(i int) bool { return whole[i].Last > r.KnownTo })
+		if i < len(whole) && whole[i].First <= r.KnownTo+1 {
+			r.KnownTo = whole[i].Last
+		}
+	}
+}

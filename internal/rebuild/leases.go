@@ -1,0 +1,192 @@
+package rebuild
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"maps"
+	"slices"
+
+	"go.etcd.io/etcd/server/v3/lease/leasepb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+const (
+	leaseKeySize = 8
+	// defaultTTL, in seconds, is for a lease of which no file has the grant or the row.
+	defaultTTL = 3600
+	// minTTL is what etcd raises a shorter one to, with its default election timeout.
+	minTTL = 2
+)
+
+func leaseID(key string) int64 { return int64(binary.BigEndian.Uint64([]byte(key))) }
+
+func leaseName(id int64) rowName {
+	return rowName{snapdb.LeaseBucket, string(snapdb.EncodeUint(uint64(id)))}
+}
+
+func (f *file) addLeasePage(page *snapdb.Page) {
+	f.leaseBranch = f.leaseBranch || len(page.Children) > 0
+	var rows []smallRow
+	for i := range page.Items {
+		item := &page.Items[i]
+		if _, err := snapdb.DecodeLease(item); err != nil || !page.Regular {
+			return
+		}
+		rows = append(rows, smallRow{rowName{snapdb.LeaseBucket, string(item.Key)}, bytes.Clone(item.Value)})
+	}
+	f.leasePages = append(f.leasePages, rows)
+}
+
+// leases returns the lease bucket at a checkpoint. A lease that the log grants or
+// revokes follows from the log. The others are the same in any copy of the bucket
+// from a time that the log covers.
+func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]smallRow, error) {
+	copied, whole, err := a.leaseCopy(at)
+	if err != nil {
+		return nil, err
+	}
+	ledger, err := a.ledgerAt(at)
+	if err != nil {
+		return nil, err
+	}
+	held := heldLeases(keys)
+	wanted := maps.Clone(held)
+	for id := range a.logged.grants {
+		wanted[id] = true
+	}
+	for id := range copied {
+		wanted[id] = true
+	}
+	var rows []smallRow
+	known := a.knownLeases()
+	maps.Copy(known, copied)
+	for _, id := range slices.Sorted(maps.Keys(wanted)) {
+		isCopied, granted, revoked := copied[id] != nil, a.logged.grants[id].index, a.logged.revoked[id]
+		grantedSince, revokedSince := granted > at.index && revoked <= at.index, revoked > at.index && granted <= at.index
+		exists := isCopied
+		switch answer := ledger.HasLease(id); {
+		case held[id]:
+			exists = true
+		case granted == 0 && revoked == 0:
+		case answer != timeline.Maybe && (granted != 0 || answer == timeline.No || isCopied):
+			exists = answer == timeline.Yes && !(grantedSince && a.member.LastRelease().Minor > 4)
+		case granted != 0 && granted <= at.index:
+			exists = isCopied || !whole && (revoked == 0 || revokedSince)
+		}
+		if !exists {
+			continue
+		}
+		value, isKnown := a.leaseRow(id, known[id])
+		if !isKnown && !revokedSince {
+			c.lose("Lease %x is lost. It is granted again for one hour, so that its keys expire.", id)
+		}
+		rows = append(rows, smallRow{leaseName(id), value})
+	}
+	if !whole {
+		c.lose("Leases that are older than the log may be lost, or be back after their end.")
+	}
+	return rows, nil
+}
+
+// heldLeases returns those that a live key has.
+func heldLeases(rows []*timeline.Row) map[int64]bool {
+	leaseOf, held := map[string]int64{}, map[int64]bool{}
+	for _, r := range rows {
+		if r.Lease != 0 {
+			leaseOf[r.Key] = r.Lease
+		} else {
+			delete(leaseOf, r.Key)
+		}
+	}
+	for _, id := range leaseOf {
+		held[id] = true
+	}
+	return held
+}
+
+// leaseRow returns a lease's row: a stored one, or else one that follows from its grant.
+func (e *evidence) leaseRow(id int64, stored []byte) (value []byte, known bool) {
+	granted, isLogged := e.logged.grants[id]
+	if stored != nil {
+		lease, err := snapdb.DecodeLease(&snapdb.Item{Key: []byte(leaseName(id).key), Value: stored})
+		if err == nil && (!isLogged || lease.TTL >= granted.ttl) {
+			return stored, true
+		}
+	}
+	value, _ = proto.Marshal(&leasepb.Lease{ID: id, TTL: max(cmp.Or(granted.ttl, defaultTTL), minTTL)}) // two numbers cannot fail
+	return value, isLogged
+}
+
+// leaseCopy returns a copy of the lease bucket, and whether it is whole and of a time that the log covers.
+func (a *assembly) leaseCopy(at checkpoint) (copied map[int64][]byte, whole bool, err error) {
+	roots, log := a.roots(), a.member.Log
+	if at.root != nil {
+		roots = slices.Insert(roots, 0, at.root)
+	}
+	var partial []smallRow
+	for _, r := range roots {
+		index := r.ConsistentIndex
+		if inReach := index == at.index || log != nil && log.Reach(min(index, at.index)) >= max(index, at.index); !inReach {
+			continue
+		}
+		rows, whole, err := readBucket(r, snapdb.LeaseBucket)
+		if err != nil || whole {
+			return leasesByID(rows), true, err
+		}
+		partial = append(partial, rows...)
+	}
+	for _, page := range a.own.leasePages {
+		if slices.ContainsFunc(page, func(r smallRow) bool { return a.logged.grants[leaseID(r.key)].index != 0 }) {
+			partial, whole = append(partial, page...), !a.own.leaseBranch
+		}
+	}
+	return leasesByID(partial), whole || log != nil && log.First() == 1 && !a.member.Restored(), nil
+}
+
+func leasesByID(rows []smallRow) map[int64][]byte {
+	leases := map[int64][]byte{}
+	for _, r := range rows {
+		leases[leaseID(r.key)] = r.value
+	}
+	return leases
+}
+
+// knownLeases returns every lease that any file has a row of, however old.
+func (a *assembly) knownLeases() map[int64][]byte {
+	rows := slices.Concat(a.own.leasePages...)
+	for _, r := range a.roots() {
+		stored, _, _ := readBucket(r, snapdb.LeaseBucket) // what cannot be read is not known
+		rows = append(rows, stored...)
+	}
+	return leasesByID(rows)
+}
+
+func (a *assembly) ledgerAt(at checkpoint) (*timeline.Ledger, error) {
+	backend, log := datadir.NewBackend(""), a.member.Log
+	if at.root != nil {
+		backend = at.root.Backend
+	}
+	if log == nil {
+		return timeline.OpenLedger(a.member, backend, at.index)
+	}
+	after := log.UnbrokenFrom(at.index)
+	ledger, err := timeline.OpenLedgerOrGuess(a.member, backend, after)
+	if err != nil {
+		return nil, err
+	}
+	var e entries.Entry
+	for raw, err := range log.Entries(after+1, at.index) {
+		if err != nil {
+			return nil, err
+		}
+		e.Decode(raw)
+		ledger.PassEntry(&e)
+	}
+	return ledger, nil
+}

@@ -1,0 +1,185 @@
+package rebuild
+
+import (
+	"bytes"
+	"hash/maphash"
+	"math"
+	"slices"
+	"sort"
+	"strings"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/replay"
+	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+// logged is what the entries of a log ask for, whether or not they ran.
+type logged struct {
+	puts map[put]bool
+	// deleted and ranges are the keys that some entry deletes. The ranges are in order, and do not overlap.
+	deleted map[string]bool
+	ranges  []entries.KeyRange
+
+	grants map[int64]grant
+	// revoked has the last entry that revokes each lease.
+	revoked map[int64]uint64
+	// named has the users and roles that an entry adds or changes.
+	named map[rowName]bool
+	// ruleChanges are the entries that change auth or an alarm.
+	ruleChanges []uint64
+	compactions []compaction
+	// revisions are the highest few that a compare or a compaction names.
+	revisions []int64
+}
+
+// put is a key and a value, by their hashes.
+type put struct{ key, value uint64 }
+
+type grant struct {
+	index uint64
+	ttl   int64
+}
+
+type compaction struct {
+	index    uint64
+	revision int64
+}
+
+// rowName is a row of a bucket other than the key bucket.
+type rowName struct {
+	bucket snapdb.Bucket
+	key    string
+}
+
+func readLogged(log *wal.Log, seed maphash.Seed) (*logged, error) {
+	l := &logged{puts: map[put]bool{}, deleted: map[string]bool{}, grants: map[int64]grant{}, revoked: map[int64]uint64{}, named: map[rowName]bool{}}
+	if log == nil {
+		return l, nil
+	}
+	var e entries.Entry
+	for raw, err := range log.Entries(0, math.MaxUint64) {
+		if err != nil {
+			return nil, err
+		}
+		if e.Decode(raw); replay.ChangesData(e.Kind) {
+			l.add(&e, seed)
+		}
+	}
+	l.mergeRanges()
+	return l, nil
+}
+
+func (l *logged) add(e *entries.Entry, seed maphash.Seed) {
+	r := e.Request()
+	switch {
+	case r.GetLeaseGrant() != nil:
+		l.grants[r.GetLeaseGrant().GetID()] = grant{e.Index, r.GetLeaseGrant().GetTTL()}
+	case r.GetLeaseRevoke() != nil:
+		l.revoked[r.GetLeaseRevoke().GetID()] = e.Index
+	case r.GetCompaction() != nil:
+		l.compactions = append(l.compactions, compaction{e.Index, r.GetCompaction().GetRevision()})
+		l.addRevision(r.GetCompaction().GetRevision())
+	case r.GetAlarm().GetAction() != etcdserverpb.AlarmRequest_GET, strings.HasPrefix(string(e.Kind), "auth_"):
+		l.ruleChanges = append(l.ruleChanges, e.Index)
+		l.addNames(r)
+	default:
+		l.addWrites(r.GetPut(), r.GetDeleteRange(), r.GetTxn(), seed)
+	}
+}
+
+func (l *logged) addNames(r *etcdserverpb.InternalRaftRequest) {
+	for _, user := range []string{
+		r.GetAuthUserAdd().GetName(), r.GetAuthUserDelete().GetName(), r.GetAuthUserChangePassword().GetName(),
+		r.GetAuthUserGrantRole().GetUser(), r.GetAuthUserRevokeRole().GetName(),
+	} {
+		l.named[rowName{snapdb.AuthUsersBucket, user}] = true
+	}
+	for _, role := range []string{
+		r.GetAuthRoleAdd().GetName(), r.GetAuthRoleDelete().GetRole(), r.GetAuthRoleGrantPermission().GetName(), r.GetAuthRoleRevokePermission().GetRole(),
+	} {
+		l.named[rowName{snapdb.AuthRolesBucket, role}] = true
+	}
+	switch {
+	case r.GetAuthRoleDelete() != nil: // it leaves every user that has it
+		l.named[rowName{bucket: snapdb.AuthUsersBucket, key: everyRow}] = true
+	case r.GetAlarm() != nil:
+		l.named[rowName{bucket: snapdb.AlarmBucket, key: everyRow}] = true
+	case r.GetAuthEnable() != nil, r.GetAuthDisable() != nil:
+		l.named[rowName{snapdb.AuthBucket, snapdb.AuthEnabledKey}] = true
+	}
+}
+
+// everyRow is no name that etcd accepts.
+const everyRow = "\xff"
+
+func (l *logged) addWrites(p *etcdserverpb.PutRequest, d *etcdserverpb.DeleteRangeRequest, txn *etcdserverpb.TxnRequest, seed maphash.Seed) {
+	switch {
+	case p != nil:
+		l.puts[put{maphash.Bytes(seed, p.GetKey()), maphash.Bytes(seed, p.GetValue())}] = true
+	case d != nil && len(d.GetRangeEnd()) == 0:
+		l.deleted[string(d.GetKey())] = true
+	case d != nil:
+		l.ranges = append(l.ranges, entries.KeyRange{Key: d.GetKey(), End: d.GetRangeEnd()})
+	}
+	for _, c := range txn.GetCompare() {
+		if c.GetTarget() == etcdserverpb.Compare_MOD && c.GetResult() == etcdserverpb.Compare_EQUAL {
+			l.addRevision(timeline.Operand(c))
+		}
+	}
+	for _, op := range slices.Concat(txn.GetSuccess(), txn.GetFailure()) {
+		l.addWrites(op.GetRequestPut(), op.GetRequestDeleteRange(), op.GetRequestTxn(), seed)
+	}
+}
+
+const keptRevisions = 8
+
+func (l *logged) addRevision(revision int64) {
+	if i, found := slices.BinarySearch(l.revisions, revision); !found {
+		l.revisions = slices.Insert(l.revisions, i, revision)
+		l.revisions = l.revisions[max(len(l.revisions)-keptRevisions, 0):]
+	}
+}
+
+func (l *logged) mergeRanges() {
+	slices.SortFunc(l.ranges, func(a, b entries.KeyRange) int { return bytes.Compare(a.Key, b.Key) })
+	var merged []entries.KeyRange
+	for _, r := range l.ranges {
+		isEndless := bytes.Equal(r.End, []byte{0})
+		switch last := len(merged) - 1; {
+		case last < 0 || !merged[last].Contains(r.Key):
+			merged = append(merged, r)
+		case isEndless || !merged[last].Contains(r.End):
+			merged[last].End = r.End
+		}
+	}
+	l.ranges = merged
+}
+
+// wrote reports whether some entry puts a row's key and value.
+func (l *logged) wrote(r *row) bool {
+	return l.puts[put{maphash.String(r.leaf.file.seed, r.Key), r.Value}]
+}
+
+// mayDelete reports whether some entry would delete a row's key.
+func (l *logged) mayDelete(r *row) bool {
+	i := sort.Search(len(l.ranges), func(i int) bool { return string(l.ranges[i].Key) > r.Key }) - 1
+	return l.deleted[r.Key] || r.Lease != 0 && l.revoked[r.Lease] != 0 || i >= 0 && l.ranges[i].Contains([]byte(r.Key))
+}
+
+// mayChange reports whether some entry would change a lease, a user, a role or an alarm.
+func (l *logged) mayChange(name rowName) bool {
+	if name.bucket == snapdb.LeaseBucket {
+		id := leaseID(name.key)
+		return l.grants[id].index != 0 || l.revoked[id] != 0
+	}
+	return l.named[name] || l.named[rowName{name.bucket, everyRow}]
+}
+
+// changesRules reports whether an entry with after < index <= upTo changes auth or an alarm.
+func (l *logged) changesRules(after, upTo uint64) bool {
+	return slices.ContainsFunc(l.ruleChanges, func(index uint64) bool { return after < index && index <= upTo })
+}

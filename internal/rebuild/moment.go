@@ -1,0 +1,158 @@
+package rebuild
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/align"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// Moment is a point in a cluster's past, by one of two names.
+type Moment struct {
+	Revision int64
+	Index    uint64
+}
+
+func (m Moment) isAt(r *Result) bool {
+	return m.Revision != 0 && r.Revision >= m.Revision || m.Index != 0 && r.Index >= m.Index
+}
+
+// Unreachable is the error for a moment that the files do not reach. It gives those that they do.
+type Unreachable struct {
+	OldestRevision, NewestRevision int64
+	OldestIndex, NewestIndex       uint64
+	// Reasons say why sources were of no help.
+	Reasons []string
+}
+
+func (u *Unreachable) Error() string {
+	return fmt.Sprintf("only revisions %d to %d can be reached", u.OldestRevision, u.NewestRevision)
+}
+
+func (u *Unreachable) widen(oldest Moment, newest *Result) {
+	if u.NewestRevision == 0 {
+		u.OldestRevision, u.OldestIndex = oldest.Revision, oldest.Index
+	}
+	u.OldestRevision, u.NewestRevision = min(u.OldestRevision, oldest.Revision), max(u.NewestRevision, newest.Revision)
+	u.OldestIndex, u.NewestIndex = min(u.OldestIndex, oldest.Index), max(u.NewestIndex, newest.Index)
+}
+
+// travel makes a proposal again, and takes it to a moment: forward through the log,
+// or backward through its own history. It keeps the verdict on the newest state that
+// the proposal leads to, which shows that the moment is one of the member's.
+func (e *evidence) travel(propose proposal, first *candidate, newest *Result, moment Moment, unreachable *Unreachable) (_ *Result, err error) {
+	if err := newest.discard(); err != nil {
+		return nil, err
+	}
+	c, err := propose()
+	if err != nil {
+		return nil, err
+	}
+	result, err := e.goTo(c, moment, newest, unreachable)
+	if result == nil || err != nil {
+		return nil, errors.Join(err, c.scratch.Remove())
+	}
+	o := &objections{Verdict: newest.Verdict, keys: map[string]bool{}}
+	o.addLateLosses(slices.DeleteFunc(first.lateLosses, func(loss lateLoss) bool { return loss.index > result.Index || result.Rewound }))
+	notes := append(o.Notes, result.Notes...)
+	result.Verdict = o.conclude(func(string) bool { return true })
+	result.Notes, result.reached = notes, 0
+	slices.Sort(result.DoubtfulKeys)
+	result.DoubtfulKeys = slices.Compact(result.DoubtfulKeys)
+	return result, nil
+}
+
+// goTo returns nil if the candidate does not reach the moment.
+func (e *evidence) goTo(c *candidate, moment Moment, newest *Result, unreachable *Unreachable) (*Result, error) {
+	result := &Result{Base: c.base, BaseIndex: c.index, Index: c.index}
+	var rewound *rewrite.Scratch
+	isAhead := false
+	err := c.read(func(base *datadir.Backend) error {
+		base.ConsistentIndex = c.index
+		oldest, revision, err := e.lookBack(base, moment)
+		unreachable.widen(oldest, newest)
+		isAhead = moment.Index >= c.index && moment.Index != 0 || moment.Revision > base.Revision
+		if err != nil || isAhead || revision < oldest.Revision {
+			return err
+		}
+		result.Revision, result.Rewound = revision, revision < base.Revision
+		rewound, err = e.rewind(base.DB, result)
+		return err
+	})
+	switch {
+	case err != nil || moment.Revision > newest.Revision || moment.Index > newest.Index:
+		return nil, errors.Join(err, rewound.Remove())
+	case isAhead:
+		return e.finish(c, WholeLog, moment)
+	case rewound == nil:
+		return nil, nil
+	}
+	if result.Rewound || moment.Index != 0 {
+		note := fmt.Sprintf("Only the keys go back. Leases, users, roles and alarms have no history in the db, so they are as at index %d.", c.index)
+		result.Notes = slices.Insert(result.Notes, 0, note)
+	}
+	old := c.scratch
+	c.scratch, result.Scratch = rewound, rewound
+	return result, old.Remove()
+}
+
+// lookBack returns the oldest moment in a db's own history, and the revision at
+// the moment asked for, or 0 if the files cannot tell.
+func (e *evidence) lookBack(base *datadir.Backend, moment Moment) (oldest Moment, revision int64, err error) {
+	oldest, revision = Moment{max(base.Compacted(), 1), max(base.ConsistentIndex, 1)}, moment.Revision
+	if moment.Index == 0 || moment.Index >= base.ConsistentIndex || e.member.Log == nil {
+		return oldest, revision, nil
+	}
+	found := false
+	totals, err := align.Run(e.member, base, func(o *align.Outcome) error {
+		if o.Revision >= oldest.Revision {
+			oldest.Index = o.Index
+		}
+		if !found && o.Index <= moment.Index {
+			revision, found = o.Revision, true
+		}
+		return nil
+	})
+	if !found && moment.Index >= totals.After {
+		revision = totals.Revision
+	}
+	return oldest, revision, err
+}
+
+// rewind copies a db without the revisions after a result's. Leases that have ended
+// since are granted again, or their keys would never expire.
+func (e *evidence) rewind(db *snapdb.DB, result *Result) (*rewrite.Scratch, error) {
+	leaseOf, granted := map[string]int64{}, map[int64]bool{0: true}
+	var kv snapdb.KeyValue
+	scratch, err := rewrite.Rebuild(db, func(bucket snapdb.Bucket, item *snapdb.Item) bool {
+		switch {
+		case bucket == snapdb.LeaseBucket:
+			granted[leaseID(string(item.Key))] = true
+		case bucket != snapdb.KeyBucket:
+		case kv.Decode(item) != nil || kv.Main > result.Revision:
+			return false
+		case kv.Lease == 0:
+			delete(leaseOf, string(kv.Key))
+		default:
+			leaseOf[string(kv.Key)] = kv.Lease
+		}
+		return true
+	})
+	var revived []rewrite.Row
+	for _, id := range leaseOf {
+		if !granted[id] {
+			value, _ := e.leaseRow(id, nil)
+			granted[id], revived = true, append(revived, rewrite.Row{Bucket: snapdb.LeaseBucket, Key: leaseName(id).key, After: value})
+		}
+	}
+	if err != nil || len(revived) == 0 {
+		return scratch, err
+	}
+	result.Notes = []string{fmt.Sprintf("Granted again: %s that keys still hold, with the TTL from the log, or else one hour.", text.Count(len(revived), "lease"))}
+	return scratch, scratch.Edit(revived)
+}

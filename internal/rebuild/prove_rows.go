@@ -1,0 +1,183 @@
+package rebuild
+
+import (
+	"bytes"
+	"fmt"
+	"hash/maphash"
+
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// resultKey is what the result has of one key.
+type resultKey struct {
+	live bool
+	// atMark is the revision of its last row up to the mark, and created that of its last creation.
+	atMark, created int64
+}
+
+// resultRow is the result's row at the place of one of the member's.
+type resultRow struct {
+	own  *row
+	size int
+	// isLogged is set if an entry has its key and value.
+	isLogged bool
+}
+
+// keepsRows requires each row of the member's db in the result, byte for byte,
+// unless a compaction explains its absence or the log shows it to be damaged.
+func (t *trial) keepsRows() error {
+	absent, differing, same, err := t.compareRows()
+	if err != nil {
+		return err
+	}
+	var dropped []*row
+	latest := t.latestUpToMark()
+	for _, r := range absent {
+		if !t.isCompactedAway(r, latest) {
+			dropped = append(dropped, r)
+		}
+	}
+	for _, d := range differing {
+		// Damage changes no row's size, and hits few rows. Another history does either.
+		isDamaged := d.own.suspect || d.isLogged && d.size == d.own.size && len(differing) < same
+		if !isDamaged {
+			dropped = append(dropped, d.own)
+			continue
+		}
+		t.Notes = append(t.Notes, fmt.Sprintf("Revision %d of key %s is damaged in the db. Its other copy has a checksum, or lacks no page.", d.own.Main, text.Word(d.own.Key)))
+	}
+	if t.dropped = len(dropped); len(dropped) > 0 {
+		t.raise(KeepsRows, Lossy, "The db has %s that the result lacks, such as revision %d of key %s. "+
+			"That happens when etcd has run with another WAL, or none.", text.Count(len(dropped), "write"), dropped[0].Main, text.Word(dropped[0].Key))
+	}
+	for _, r := range dropped {
+		t.doubt(r.Key, !r.Tombstone && t.resultKeys[r.Key].created == 0)
+	}
+	return t.keepsSmallRows()
+}
+
+// compareRows goes through the rows of the result and of the member's db side by side.
+func (t *trial) compareRows() (absent []*row, differing []resultRow, same int, err error) {
+	t.resultKeys = map[string]resultKey{}
+	own, mark := t.rows, t.result.Compacted()
+	var kv snapdb.KeyValue
+	err = t.result.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket}, func(item *snapdb.Item) error {
+		if err := kv.Decode(item); err != nil {
+			return err
+		}
+		key := t.resultKeys[string(kv.Key)]
+		key.live, key.created = !kv.Tombstone, max(key.created, kv.CreateRevision)
+		if kv.Main <= mark {
+			key.atMark = kv.Main
+		}
+		t.resultKeys[string(kv.Key)] = key
+
+		at, sum := positionOf(kv.Revision), maphash.Bytes(t.seed, item.Value)
+		for ; len(own) > 0 && own[0].position().before(at); own = own[1:] {
+			absent = append(absent, own[0])
+		}
+		switch {
+		case len(own) == 0 || own[0].Main != at.main:
+			return nil
+		case own[0].sum == sum: // its place in the revision may be damaged
+			same++
+		case own[0].position() == at:
+			isLogged := kv.Tombstone || t.logged.puts[put{maphash.Bytes(t.seed, kv.Key), maphash.Bytes(t.seed, kv.Value)}]
+			differing = append(differing, resultRow{own[0], len(item.Value), isLogged && kv.Tombstone == own[0].Tombstone})
+		default:
+			return nil
+		}
+		own = own[1:]
+		return nil
+	})
+	for _, r := range own {
+		if !t.partial || r.Main <= t.result.Revision {
+			absent = append(absent, r)
+		}
+	}
+	return absent, differing, same, err
+}
+
+// latestUpToMark returns the revision of each key's last row in the member's db, up to the result's mark.
+func (t *trial) latestUpToMark() map[string]int64 {
+	latest := map[string]int64{}
+	for _, r := range t.rows {
+		if r.Main <= t.result.Compacted() {
+			latest[r.Key] = r.Main
+		}
+	}
+	return latest
+}
+
+// isCompactedAway reports whether the result's compaction can have removed a row.
+func (t *trial) isCompactedAway(r *row, latest map[string]int64) bool {
+	mark, key := t.result.Compacted(), t.resultKeys[r.Key]
+	newest := t.newestRoot()
+	switch {
+	case r.Main > mark:
+		return false
+	case r.Tombstone || r.isBump || latest[r.Key] > r.Main || r.Omitted:
+		return true
+	case r.inTree && r.liveAt >= mark:
+		return false
+	case !r.inTree && newest != nil && newest.top != nil && newest.top.shape.intact && newest.top.liveAt >= r.Main:
+		return true
+	}
+	return key.atMark > r.Main || key.created > r.Main || t.logged.mayDelete(r) || t.isOmittedBySource(r)
+}
+
+// isOmittedBySource reports whether a source that the result draws on has compacted a row away.
+func (t *trial) isOmittedBySource(r *row) bool {
+	for _, s := range t.drawsOn {
+		if s.unsound == "" && r.Main <= s.backend.Compacted() && !s.has[r.position()] {
+			return true
+		}
+	}
+	return false
+}
+
+// keepsSmallRows is keepsRows for leases, users, roles and alarms, which the log's entries may change.
+func (t *trial) keepsSmallRows() error {
+	newest := t.newestRoot()
+	if newest == nil || t.partial && newest.ConsistentIndex > t.result.ConsistentIndex {
+		return nil
+	}
+	if newest.AuthRevision > max(t.result.AuthRevision, 1) && t.member.LastRelease().Minor > 4 {
+		t.raise(KeepsRows, Lossy, "The db has changes to users or roles that the log never made.")
+	}
+	if newest.finished() > t.result.Compacted() {
+		t.raise(KeepsRows, Lossy, "The db is compacted to revision %d, which no entry asked for.", newest.finished())
+	}
+	for _, bucket := range []snapdb.Bucket{snapdb.LeaseBucket, snapdb.AuthUsersBucket, snapdb.AuthRolesBucket, snapdb.AuthBucket, snapdb.AlarmBucket} {
+		own, _, err := readBucket(newest, bucket)
+		if err != nil {
+			return err
+		}
+		rows, _, err := readBucket(&root{Backend: t.result}, bucket)
+		if err != nil {
+			return err
+		}
+		kept := map[string][]byte{}
+		for _, r := range rows {
+			kept[r.key] = r.value
+		}
+		for _, r := range own {
+			value, has := kept[r.key]
+			if isSame := has && bytes.Equal(value, r.value); !isSame && !t.mayDiffer(r, has) {
+				t.dropped++
+				t.raise(KeepsRows, Lossy, "The db has users, roles, leases or alarms that the log never wrote.")
+			}
+		}
+	}
+	return nil
+}
+
+// mayDiffer reports whether the log accounts for a small row. Its outcome is then
+// for [MatchesLog] to check.
+func (t *trial) mayDiffer(r smallRow, inResult bool) bool {
+	isCounter := r.bucket == snapdb.AuthBucket && r.key == snapdb.AuthRevisionKey
+	isDefault := r.bucket == snapdb.AuthBucket && bytes.Equal(r.value, []byte{0}) && !inResult
+	isCheckpointed := r.bucket == snapdb.LeaseBucket && inResult
+	return isCounter || isDefault || isCheckpointed || t.logged.mayChange(r.rowName)
+}

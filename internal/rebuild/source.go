@@ -1,0 +1,192 @@
+package rebuild
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+// source is a db other than the member's current one. IDs cannot show that it is
+// of the same history, since a cluster made with the same flags has the same ones.
+type source struct {
+	*file
+	backend *datadir.Backend
+	// isSpare is set for one that lies in the member's own data dir.
+	isSpare bool
+	// unsound says what is wrong with it alone, and conflict where the member's files contradict it.
+	unsound, conflict string
+	// has is the places of its rows.
+	has map[position]bool
+	// agreed counts its rows that the member's db or log confirms.
+	agreed int
+	// isOfOtherMembers is set if it has no member in common with the cluster, and
+	// holds rows beyond the last that is confirmed.
+	isOfOtherMembers bool
+	// index is the entry of the member's log that it is the state after, if placed is set.
+	index  uint64
+	placed bool
+	// beforeRestore is set if it can only be the backup that the cluster was restored from.
+	beforeRestore bool
+}
+
+// usable reports whether rows may be taken from it. A damaged spare still has good pages.
+func (s *source) usable() bool { return s.conflict == "" && (s.unsound == "" || s.isSpare) }
+
+func (s *source) confirmed() bool { return s.isSpare || s.agreed > 0 && !s.isOfOtherMembers }
+
+func (e *evidence) addSource(name string, backend *datadir.Backend, isSpare bool) (err error) {
+	s := &source{file: &file{name: name}, backend: backend, isSpare: isSpare}
+	e.sources = append(e.sources, s)
+	if s.unsound, err = e.firstFault(backend); s.unsound == "" && backend.ConsistentIndex == 0 {
+		s.unsound = "it is at no index of a log, like a backup that `recover` rewound or salvaged"
+	}
+	if err != nil || !s.usable() {
+		return err
+	}
+	if s.file, err = e.read(name, backend); err != nil {
+		return err
+	}
+	if s.unsound == "" {
+		s.keepOnlyTree()
+	} else {
+		s.roots = nil
+		s.date(e.latestMark)
+	}
+	e.compareRows(s)
+	if s.unsound != "" || s.conflict != "" || e.member.Log == nil {
+		return nil
+	}
+	return e.place(s)
+}
+
+// firstFault returns what is wrong with a db on its own, or "".
+func (e *evidence) firstFault(backend *datadir.Backend) (string, error) {
+	if backend.DB == nil {
+		return "it has no readable db", nil
+	}
+	findings, err := verify.Backend(e.member, backend)
+	for _, f := range findings.Errors() {
+		// A copy leaves the freelist behind, and an alarm is a part of the state.
+		if f.ID != verify.DBBadFreelist && f.ID != verify.DBAlarm {
+			return f.Message, err
+		}
+	}
+	return "", err
+}
+
+// keepOnlyTree forgets the free pages of a sound db, which add nothing to it.
+func (s *source) keepOnlyTree() {
+	s.roots = slices.DeleteFunc(s.roots, func(r *root) bool { return r.DB.Meta.Root != s.backend.DB.Meta.Root })
+	s.date(s.backend.Compacted())
+	for id, n := range s.nodes {
+		if !n.rooted {
+			delete(s.nodes, id)
+		}
+	}
+}
+
+func (e *evidence) compareRows(s *source) {
+	theirs, _ := e.merge(s.file)
+	var lastAgreed, lastPut int64
+	s.has = map[position]bool{}
+	for _, their := range theirs {
+		s.has[their.position()] = true
+		if !their.Tombstone {
+			lastPut = their.Main
+		}
+	}
+	for _, own := range e.rows {
+		for len(theirs) > 0 && theirs[0].position().before(own.position()) {
+			theirs = theirs[1:]
+		}
+		switch has := len(theirs) > 0 && theirs[0].position() == own.position(); {
+		case has && theirs[0].sum == own.sum:
+			s.agreed, lastAgreed = s.agreed+1, own.Main
+		case has && (own.suspect || e.logged.wrote(theirs[0]) && !e.logged.wrote(own)):
+		case has:
+			s.conflict = fmt.Sprintf("at revision %d it has another write than the member's db, which has key %s", own.Main, text.Word(own.Key))
+			return
+		case s.unsound == "" && s.mustHave(own):
+			s.conflict = fmt.Sprintf("it lacks revision %d of the member's db, which has key %s", own.Main, text.Word(own.Key))
+			return
+		}
+	}
+	s.isOfOtherMembers = lastAgreed < lastPut && areStrangers(s.backend.Roster, e.roster)
+}
+
+// mustHave reports whether a row of the member's db cannot have left a sound source of the same history.
+func (s *source) mustHave(own *row) bool {
+	mark := s.backend.Compacted()
+	outlastedMark := own.inTree && !own.Tombstone && !own.isBump && own.liveAt >= mark
+	return own.Main <= s.backend.Revision && (own.Main > mark || outlastedMark)
+}
+
+func areStrangers(a, b snapdb.Roster) bool {
+	known := func(m snapdb.Member) bool { return b.Has(m.ID) || b.Removed[m.ID] }
+	return len(a.Members) > 0 && len(b.Members) > 0 && !slices.ContainsFunc(a.List(), known)
+}
+
+func (e *evidence) loggedRoster() snapdb.Roster {
+	if e.member.Log == nil {
+		return e.member.Current().Backend.Roster
+	}
+	return e.with(datadir.NewBackend("")).ClusterAt(e.member.Log.Last()).Roster
+}
+
+// with returns the member as it would be with another db.
+func (e *evidence) with(backend *datadir.Backend) *datadir.Member {
+	view := *e.member
+	view.Backend, view.Received = backend, nil
+	return &view
+}
+
+// place finds the entry of the member's log that a sound source is the state after.
+func (e *evidence) place(s *source) error {
+	log, index := e.member.Log, s.backend.ConsistentIndex
+	conflict := e.termConflict(s.backend)
+	findings, counts, err := verify.AgainstLog(e.member, s.backend)
+	if err != nil {
+		return err
+	}
+	if faults := findings.Errors(); conflict == "" && len(faults) > 0 {
+		conflict = "it does not match this log. " + faults[0].Message
+	}
+	restoredAt := e.member.RestoredAt()
+	matchesLog := conflict == "" && counts.Compared > 0
+	switch {
+	case restoredAt > 0 && !matchesLog && !s.isSpare:
+		s.index, s.placed, s.beforeRestore = restoredAt, log.Reach(restoredAt) > restoredAt || log.Last() == restoredAt, true
+	case conflict != "":
+		s.conflict = conflict
+	default:
+		s.index, s.placed = index, index == log.Last() || log.Reach(index) > index
+		s.agreed += counts.Compared
+		s.isOfOtherMembers = s.isOfOtherMembers && !matchesLog
+	}
+	return nil
+}
+
+// termConflict says if a db's last entry is not the one that the log has at that index.
+func (e *evidence) termConflict(backend *datadir.Backend) string {
+	index := backend.ConsistentIndex
+	term, inLog := e.member.Log.TermOrSnapshot(index)
+	// 3.4 leaves the term as it finds it, and so does a restore.
+	keepsTerm := backend.Term != 0 && backend.ClusterVersion.Minor > 4 && index != e.member.RestoredAt()
+	if !inLog || !keepsTerm || backend.Term == term {
+		return ""
+	}
+	return fmt.Sprintf("its entry %d has term %d, but the log's has term %d", index, backend.Term, term)
+}
+
+// whyUnused says why a source was of no help, or is empty.
+func (s *source) whyUnused() string {
+	if s.isSpare || s.usable() {
+		return ""
+	}
+	return fmt.Sprintf("%s was not used: %s.", s.name, strings.TrimSuffix(s.unsound+s.conflict, "."))
+}

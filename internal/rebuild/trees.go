@@ -1,0 +1,268 @@
+package rebuild
+
+// bbolt never changes a page in place, so a file holds parts of many versions of
+// its tree. This file finds out what each part shows, and of what time.
+//
+// A branch names each child by its page and its first key. If the page still
+// begins with that key it is taken for the child, and otherwise the child is lost.
+// Rows are only ever added at the end and removed by a compaction. So a leaf lists
+// every row that can still exist between its first and last, however old it is,
+// and a branch shows the same for the stretch between two leaves.
+//
+// A leaf is dated by the list of buckets that leads to it, which has the compaction
+// marks. It also dates itself: a compaction goes through the rows in order, so if
+// revision 900 is missing from a tree, its rows below 900 were all live at 900.
+
+import (
+	"math"
+	"slices"
+)
+
+// shape is what a node shows with all that lies below it.
+type shape struct {
+	height int
+	// highest is the last position that it has or names.
+	highest position
+	// lastLeaf is nil if the way to it is lost.
+	lastLeaf *node
+	// missing is the highest revision that a compaction has removed from it.
+	missing int64
+	// intact is set if no page and no row of it is lost.
+	intact bool
+}
+
+// childOf returns the page that a branch leads to, or nil if that is lost.
+func (n *node) childOf(c child) *node {
+	if found := n.file.nodes[c.page]; found != nil && found.first == c.first && found.shape != beingMeasured {
+		return found
+	}
+	return nil
+}
+
+// beingMeasured marks a node above the one at hand, to which only a cycle leads back.
+var beingMeasured = &shape{}
+
+// measure finds a node's shape. No compaction went above latestMark.
+func (n *node) measure(latestMark int64) *shape {
+	if n.shape != nil {
+		return n.shape
+	}
+	n.shape = beingMeasured
+	s := &shape{highest: n.first, intact: true}
+	if len(n.children) == 0 {
+		s.intact = len(n.unsound) == 0 && (n.closed || len(n.rows) == 0)
+		s.lastLeaf, s.missing = n, n.highestMissing(latestMark)
+		if len(n.rows) > 0 {
+			s.highest = n.rows[len(n.rows)-1].position()
+		}
+	}
+	for i, c := range n.children {
+		s.highest, s.lastLeaf, s.height = c.first, nil, max(s.height, 1)
+		below := n.childOf(c)
+		if below == nil {
+			n.children[i].page, s.intact = 0, false
+			continue
+		}
+		sub := below.measure(latestMark)
+		s.highest, s.lastLeaf = sub.highest, sub.lastLeaf
+		s.height, s.missing, s.intact = max(s.height, sub.height+1), max(s.missing, sub.missing), s.intact && sub.intact
+	}
+	n.shape = s
+	return s
+}
+
+func (n *node) highestMissing(latestMark int64) int64 {
+	for i := len(n.rows) - 1; i > 0 && len(n.unsound) == 0; i-- {
+		missing := n.rows[i].Main - 1
+		if missing > n.rows[i-1].Main && missing <= latestMark {
+			return missing
+		}
+	}
+	return 0
+}
+
+// each calls visit for a node, and for those below it for as long as visit returns true.
+func (n *node) each(visit func(*node) bool) {
+	if !visit(n) {
+		return
+	}
+	for _, c := range n.children {
+		if below := n.childOf(c); below != nil {
+			below.each(visit)
+		}
+	}
+}
+
+// once calls visit one time for a node and for each below it.
+func (n *node) once(visit func(*node)) {
+	seen := map[*node]bool{}
+	n.each(func(n *node) bool {
+		if seen[n] {
+			return false
+		}
+		seen[n] = true
+		visit(n)
+		return true
+	})
+}
+
+// date gives each page the times that it can be shown to be of.
+func (f *file) date(latestMark int64) {
+	var nodes []*node
+	for _, n := range f.nodes {
+		n.measure(latestMark)
+		nodes = append(nodes, n)
+	}
+	for i, r := range f.roots {
+		if r.top == nil {
+			continue
+		}
+		compactedSince := r.top.measure(latestMark).missing > r.mark()
+		isOfItsCommit := f.isOfItsCommit(r)
+		r.top.once(func(n *node) {
+			n.rooted, n.newest = true, n.newest || i == 0
+			if isOfItsCommit {
+				n.liveAt = max(n.liveAt, r.finished())
+			}
+			if !compactedSince {
+				n.compactedTo = min(n.compactedTo, r.mark())
+			}
+		})
+	}
+	// The latest date goes first, so that each page is written once.
+	slices.SortFunc(nodes, func(a, b *node) int { return int(b.shape.missing - a.shape.missing) })
+	dated := map[*node]bool{}
+	for _, top := range nodes {
+		top.each(func(n *node) bool {
+			isNew := !dated[n]
+			dated[n], n.liveAt, n.compactedTo = true, max(n.liveAt, top.shape.missing), min(n.compactedTo, latestMark)
+			return isNew
+		})
+	}
+}
+
+// isOfItsCommit reports whether a root's tree can be as new as the root. After a
+// lost write it leads to whatever the page held before.
+func (f *file) isOfItsCommit(r *root) bool {
+	top, finished := r.top.shape, r.finished()
+	if top.highest.main < finished && (top.lastLeaf != nil || f.hasBranchBeyond(top.highest)) {
+		return f.hasNothingBeyond(top.highest) && !hasDeadRows(r.top, finished)
+	}
+	return !hasDeadRows(r.top, finished)
+}
+
+func (f *file) hasBranchBeyond(at position) bool {
+	for _, n := range f.nodes {
+		if len(n.children) > 0 && at.before(n.children[len(n.children)-1].first) {
+			return true
+		}
+	}
+	return false
+}
+
+func (f *file) hasNothingBeyond(at position) bool {
+	for _, n := range f.nodes {
+		if at.before(n.shape.highest) {
+			return false
+		}
+	}
+	return true
+}
+
+// hasDeadRows reports whether a tree has a row that a compaction to a revision removes.
+func hasDeadRows(top *node, compacted int64) (found bool) {
+	seen := map[string]bool{}
+	top.once(func(n *node) {
+		for _, r := range n.rows {
+			if r.Main < compacted && !r.isBump {
+				found = found || r.Tombstone || seen[r.Key]
+				seen[r.Key] = true
+			}
+		}
+	})
+	return found
+}
+
+// claim is a page's word that it lists all rows of a stretch.
+type claim struct {
+	stretch
+	by *node
+	// insideLeaf is set if one leaf has rows at both ends, which cannot be a mistake.
+	insideLeaf bool
+}
+
+// claims returns those of all pages.
+func (f *file) claims() (claims []claim) {
+	extend := func(leaf *node, to position, by *node) {
+		if leaf != nil && leaf.closed {
+			claims = append(claims, claim{stretch: stretch{leaf.runs[len(leaf.runs)-1].to, to}, by: by})
+		}
+	}
+	for _, n := range f.nodes {
+		for _, run := range n.runs {
+			claims = append(claims, claim{run, n, true})
+		}
+		for i := 1; i < len(n.children); i++ {
+			if below := n.childOf(n.children[i-1]); below != nil {
+				extend(below.shape.lastLeaf, n.children[i].first, n)
+			}
+		}
+	}
+	for _, r := range f.roots {
+		if r.top != nil && r.top.shape.height > 0 && r.top.liveAt >= r.finished() {
+			extend(r.top.shape.lastLeaf, position{max(r.top.shape.highest.main, r.finished()) + 1, 0}, r.top)
+		}
+	}
+	for _, top := range f.tops() {
+		claims = append(claims, claim{stretch: stretch{to: top.first}, by: top})
+	}
+	return claims
+}
+
+// tops returns the pages that were the top of a whole tree, so that no row lay
+// before their first. A page that could as well be a part of one is left out.
+func (f *file) tops() (tops []*node) {
+	// By height: the lowest end of a branch, and the latest date of one.
+	lowestEnd, latestDate := map[int]int64{}, map[int]int64{}
+	tallest, lowest := 0, position{main: math.MaxInt64}
+	for _, n := range f.nodes {
+		height := n.shape.height
+		if end, ok := lowestEnd[height]; !ok || n.shape.highest.main < end {
+			lowestEnd[height] = n.shape.highest.main
+		}
+		latestDate[height], tallest = max(latestDate[height], n.liveAt), max(tallest, height)
+		if n.first.before(lowest) {
+			lowest = n.first
+		}
+	}
+	for _, n := range f.nodes {
+		isTop := n.shape.height > 0 || n.rooted && n.first == lowest
+		for height := n.shape.height; height <= tallest && isTop && n.first != lowest; height++ {
+			hasLeftSibling := lowestEnd[height] != 0 && lowestEnd[height] < n.first.main
+			hasParent := height > n.shape.height && latestDate[height] >= n.liveAt
+			isTop = !hasLeftSibling && !hasParent
+		}
+		if isTop {
+			tops = append(tops, n)
+		}
+	}
+	return tops
+}
+
+// lostPlaces returns where the trees that are compacted to a mark had a row that cannot be read there.
+func (f *file) lostPlaces(mark int64) (places []position) {
+	for _, r := range f.roots {
+		if r.top == nil || r.mark() < mark || r.top.liveAt < r.finished() {
+			continue
+		}
+		r.top.once(func(n *node) {
+			places = append(places, n.unsound...)
+			for _, c := range n.children {
+				if n.childOf(c) == nil {
+					places = append(places, c.first)
+				}
+			}
+		})
+	}
+	return places
+}

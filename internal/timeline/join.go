@@ -1,0 +1,182 @@
+package timeline
+
+// The join fills the holes in a damaged key bucket from the log.
+//
+// An entry records neither whether it wrote nor the revision that it made. Three
+// rules work that out, and each feeds the others until nothing changes:
+//
+//	pin       A stored row was made by the one logged put with its key and value.
+//	          A compare that held names the revision of its key's previous write.
+//	count     Between two pins the number of writes is known.
+//	evaluate  Where a key's state is known, so is the outcome of a txn on it.
+//
+// Say that rows 10 and 13 are stored, and pin entries 50 and 54. Two of the
+// entries 51 to 53 then wrote. If 52 compares a key with a revision that it no
+// longer has, it failed, so 51 made revision 11 and 53 made 12.
+//
+// What the rules leave open is reported, and never passed off as known. One thing
+// is assumed: a row that fits a logged put in key, value and place was made by
+// that put, and not by the same request before the log began.
+//
+// Where the log and the rows contradict each other, as after writes that another
+// log held, the rows are right and the log before that point is not used.
+
+import (
+	"hash/maphash"
+	"math"
+	"sort"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// Row is a put or a delete in the key bucket: a stored one, or one that the log gives.
+type Row struct {
+	snapdb.Revision
+	Key string
+	// Value is a hash, with the seed of the [Bucket].
+	Value                   uint64
+	Created, Version, Lease int64
+
+	// KnownTo is the revision up to which every later write of a stored row's key is stored too.
+	KnownTo int64
+	// Omitted is set for a stored row that a newer page would have, were it still there.
+	Omitted bool
+
+	// Logged is set for a row that the log gives.
+	Logged *Logged
+}
+
+// Logged says where a row from the log comes from.
+type Logged struct {
+	// Index is the entry, and Path and Write the place of the write in its [Paths].
+	Index       uint64
+	Path, Write int
+	// ValueOf is the earlier row whose value a put keeps, or nil.
+	ValueOf *Row
+
+	// revisions are those that the write may have.
+	revisions Span
+	// certain is set if the write surely ran, and its value and lease are known.
+	certain bool
+	life    *life
+	puts    int64 // in that life, with this one
+}
+
+// Span is the revisions First to Last.
+type Span struct{ First, Last int64 }
+
+// Endless is the Last of a span with no known end.
+const Endless = math.MaxInt64 / 2
+
+// Spans are in order, and do not overlap.
+type Spans []Span
+
+// Meet returns the part of a span that lies in the last of the spans that it overlaps.
+func (s Spans) Meet(span Span) (common Span, ok bool) {
+	i := sort.Search(len(s), func(i int) bool { return s[i].First > span.Last }) - 1
+	if i < 0 || s[i].Last < span.First {
+		return Span{}, false
+	}
+	return Span{max(s[i].First, span.First), min(s[i].Last, span.Last)}, true
+}
+
+// Has reports whether a revision lies in one of the spans.
+func (s Spans) Has(revision int64) bool {
+	_, ok := s.Meet(Span{revision, revision})
+	return ok
+}
+
+// Add returns the spans with one more, which begins no earlier than the last.
+func (s Spans) Add(span Span) Spans {
+	switch last := len(s) - 1; {
+	case span.First > span.Last:
+	case last >= 0 && span.First <= s[last].Last+1:
+		s[last].Last = max(s[last].Last, span.Last)
+	default:
+		s = append(s, span)
+	}
+	return s
+}
+
+// Bucket is what is left of a key bucket.
+type Bucket struct {
+	// Rows are in order. They may include rows that a compaction has removed.
+	Rows []*Row
+	Seed maphash.Seed
+	// Mark is the revision to which the result is to be compacted.
+	Mark int64
+	// Holes are the revisions at which rows may be missing. The last is Endless.
+	Holes Spans
+	// Backend has the leases, auth and alarms at its consistent index. Its DB may be nil.
+	Backend *datadir.Backend
+	// RevisionKnown is set if the Backend's revision can be taken as that of its index.
+	RevisionKnown bool
+}
+
+// Joined is a key bucket with its holes filled, as far as the log goes.
+type Joined struct {
+	// Rows are the live rows at the mark, its tombstones, and all later rows, in order.
+	Rows []*Row
+	// Unfilled is what is left of the holes.
+	Unfilled Spans
+	// Differing has the log's version of each stored row that is not the same.
+	Differing map[*Row]*Row
+	Doubts    []Doubt
+	// MarkRefuted is set if the store had not reached the mark when it was asked to compact to it.
+	MarkRefuted bool
+
+	after   uint64
+	entries []*joinEntry
+	points  []Span
+}
+
+// Doubt is a key of which the Rows may be wrong.
+type Doubt struct {
+	Key    string
+	Reason Reason
+	// Revision is the lowest from which on that is so.
+	Revision int64
+}
+
+// Reason is why a key is in doubt.
+type Reason int
+
+// The reasons.
+const (
+	// MayBeGone is a row from an old page, whose key may have been deleted since.
+	MayBeGone Reason = iota
+	// Unplaced is a logged write whose outcome, revision or version is not known.
+	Unplaced
+	// Lost is a write that the files name, but do not hold.
+	Lost
+)
+
+// RevisionAt returns the store's revision after an entry, if that is known.
+func (j *Joined) RevisionAt(index uint64) (revision int64, known bool) {
+	if len(j.points) == 0 || index < j.after {
+		return 0, false
+	}
+	point := j.points[sort.Search(len(j.entries), func(i int) bool { return j.entries[i].index > index })]
+	return point.First, point.First == point.Last
+}
+
+// maxRounds bounds the work. Logs of Kubernetes settle in three.
+const maxRounds = 10
+
+// Join joins a bucket with the member's log up to an entry.
+func Join(m *datadir.Member, bucket *Bucket, upTo uint64) (*Joined, error) {
+	j := &joiner{Bucket: bucket}
+	if err := j.load(m, upTo); err != nil {
+		return nil, err
+	}
+	for range maxRounds {
+		j.learned = false
+		j.pinAndCount()
+		if walk := j.evaluate(true); !j.learned {
+			return walk.result(), nil
+		}
+	}
+	j.pinAndCount()
+	return j.evaluate(false).result(), nil
+}

@@ -1,0 +1,201 @@
+package timeline
+
+import (
+	"hash/maphash"
+	"slices"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
+)
+
+// joiner is a join in the making.
+type joiner struct {
+	*Bucket
+	// entries are those that can write, with an index above after.
+	entries []*joinEntry
+	after   uint64
+	// points bound the store's revision: points[i] before entries[i], and points[i+1] after it.
+	points []Span
+	// fromBirth is set while the entries begin with an empty store.
+	fromBirth bool
+	// compactedAt is the last entry that asks to compact to the mark, or 0.
+	compactedAt uint64
+	markRefuted bool
+	// anchored is set where the backend's revision has to do in place of a pin.
+	anchored bool
+
+	// values has the hash of each put's value, which is too large to keep.
+	values map[*etcdserverpb.PutRequest]uint64
+	// granted has the entry that first grants each lease, if that ID was new.
+	granted map[int64]uint64
+	// learned is set when a round has found something new.
+	learned bool
+}
+
+// joinEntry is an entry that can write.
+type joinEntry struct {
+	index uint64
+	// paths is empty for a request that cannot be followed.
+	paths    []*Path
+	admitted Answer
+	// leases has the ledger's word on those that the request names.
+	leases map[int64]Answer
+
+	wrote Answer
+	// path is the one that wrote, once that is known.
+	path *Path
+	// pin is the revision that a row shows the entry to have made, or 0.
+	pin int64
+}
+
+func (j *joiner) load(m *datadir.Member, upTo uint64) error {
+	j.values, j.granted = map[*etcdserverpb.PutRequest]uint64{}, map[int64]uint64{}
+	if m.Log == nil {
+		return nil
+	}
+	j.after = m.Log.UnbrokenFrom(upTo)
+	j.fromBirth = j.after == 0 && startsAtBirth(m)
+	ledger, err := OpenLedgerOrGuess(m, j.Backend, j.after)
+	if err != nil {
+		return err
+	}
+	var e entries.Entry
+	for raw, err := range m.Log.Entries(j.after+1, upTo) {
+		if err != nil {
+			return err
+		}
+		switch e.Decode(raw); e.Kind {
+		case entries.Put, entries.DeleteRange, entries.Txn, entries.LeaseRevoke, entries.Unknown:
+			j.add(e.Index, e.Request(), ledger)
+		case entries.Compaction:
+			if e.Request().GetCompaction().GetRevision() == j.Mark {
+				j.compactedAt = e.Index
+			}
+		case entries.LeaseGrant:
+			j.addGrant(e.Index, e.Request(), ledger)
+		default:
+		}
+		ledger.PassEntry(&e)
+	}
+	j.forgetOutcomes()
+	return nil
+}
+
+// OpenLedgerOrGuess is OpenLedger for a backend that may be older than the log.
+// It then assumes that nothing restricted the writes, which proves nothing.
+func OpenLedgerOrGuess(m *datadir.Member, backend *datadir.Backend, after uint64) (*Ledger, error) {
+	if backend.DB != nil && backend.ConsistentIndex >= after {
+		return OpenLedger(m, backend, after)
+	}
+	ledger, err := OpenLedger(m, datadir.NewBackend(""), after)
+	if err == nil {
+		ledger.AssumeUnrestricted()
+	}
+	return ledger, err
+}
+
+func (j *joiner) add(index uint64, request *etcdserverpb.InternalRaftRequest, ledger *Ledger) {
+	paths, followed := Paths(request)
+	if request != nil && followed && len(paths) == 0 {
+		return
+	}
+	e := &joinEntry{index: index, paths: paths, admitted: ledger.Admits(request)}
+	for _, path := range paths {
+		for _, w := range path.Writes {
+			if lease := w.Revoke + w.Put.GetLease(); lease != 0 {
+				e.noteLease(lease, ledger.HasLease(lease))
+			}
+			if _, hashed := j.values[w.Put]; w.Put != nil && !hashed {
+				j.values[w.Put] = maphash.Bytes(j.Seed, w.Put.GetValue())
+				w.Put.Value = nil
+			}
+		}
+	}
+	j.entries = append(j.entries, e)
+}
+
+func (e *joinEntry) noteLease(id int64, exists Answer) {
+	if e.leases == nil {
+		e.leases = map[int64]Answer{}
+	}
+	e.leases[id] = exists
+}
+
+func (j *joiner) addGrant(index uint64, request *etcdserverpb.InternalRaftRequest, ledger *Ledger) {
+	id := request.GetLeaseGrant().GetID()
+	if isNew := ledger.HasLease(id) == No || serverChoseID(request); isNew && j.granted[id] == 0 {
+		j.granted[id] = index
+	}
+}
+
+// forgetOutcomes leaves of each entry only what it shows by itself.
+func (j *joiner) forgetOutcomes() {
+	for _, e := range j.entries {
+		e.wrote, e.path, e.pin = e.writesAlone(), nil, 0
+	}
+	j.points = slices.Repeat([]Span{{1, Endless}}, len(j.entries)+1)
+}
+
+// writesAlone says whether the entry writes, whatever the keys are.
+func (e *joinEntry) writesAlone() Answer {
+	if len(e.paths) == 0 {
+		return Maybe
+	}
+	surely, possibly := Yes, No
+	for _, path := range e.paths {
+		writes := min(e.admitted, path.Accepted(e.hasLease, nil), AnswerOf(len(path.Writes) > 0), onlyIf(path.puts()))
+		surely, possibly = min(surely, writes), max(possibly, writes)
+	}
+	return between(surely, possibly)
+}
+
+func (e *joinEntry) hasLease(id int64) Answer { return e.leases[id] }
+
+// between is the answer that holds whichever of several cases is the true one,
+// given the lowest and the highest of theirs.
+func between(lowest, highest Answer) Answer {
+	if lowest == highest {
+		return lowest
+	}
+	return Maybe
+}
+
+func (p *Path) puts() bool {
+	return slices.ContainsFunc(p.Writes, func(w Write) bool { return w.Put != nil })
+}
+
+// writingPaths returns the paths that can have made the entry's revision.
+func (e *joinEntry) writingPaths() []*Path {
+	if e.path != nil {
+		return []*Path{e.path}
+	}
+	return slices.DeleteFunc(slices.Clone(e.paths), func(p *Path) bool { return len(p.Writes) == 0 })
+}
+
+// modifiedAt calls visit for each key whose mod revision the path requires. For
+// a key that must be absent that is 0.
+func (p *Path) modifiedAt(visit func(key []byte, revision int64)) {
+	for _, condition := range p.Conditions {
+		for _, c := range condition.Compares {
+			if condition.Hold && namesModRevision(c) {
+				visit(c.GetKey(), Operand(c))
+			}
+		}
+	}
+}
+
+func namesModRevision(c *etcdserverpb.Compare) bool {
+	if c.GetResult() != etcdserverpb.Compare_EQUAL || len(c.GetRangeEnd()) > 0 {
+		return false
+	}
+	switch c.GetTarget() {
+	case etcdserverpb.Compare_MOD:
+		return true
+	case etcdserverpb.Compare_CREATE, etcdserverpb.Compare_VERSION:
+		return Operand(c) == 0
+	default:
+		return false
+	}
+}

@@ -1,0 +1,147 @@
+package timeline
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// place is a row's revision, whether it is a put or a delete.
+type place struct{ main, sub int64 }
+
+func placeOf(revision snapdb.Revision) place { return place{revision.Main, revision.Sub} }
+
+// CompareRows orders rows as the key bucket does.
+func CompareRows(a, b *Row) int {
+	return cmp.Or(cmp.Compare(a.Main, b.Main), cmp.Compare(a.Sub, b.Sub))
+}
+
+// collector gathers the result of a finished walk.
+type collector struct {
+	*walk
+	*Joined
+	taken map[place]*Row
+	// newest is the revision of each key's last row in the result.
+	newest map[string]int64
+}
+
+func (w *walk) result() *Joined {
+	c := &collector{walk: w, taken: map[place]*Row{}, newest: map[string]int64{}}
+	c.Joined = &Joined{Unfilled: w.unfilled(), Differing: map[*Row]*Row{}, MarkRefuted: w.markRefuted, after: w.after}
+	if w.points[0].Last != Endless {
+		c.Joined.entries, c.Joined.points = w.entries, w.points
+	}
+	for _, row := range w.Bucket.Rows {
+		c.taken[placeOf(row.Revision)] = row
+		if row.Main > w.Mark {
+			c.add(row)
+		}
+	}
+	var guesses []*Row
+	for _, row := range w.atMark {
+		if row.Logged == nil {
+			c.add(row)
+		}
+	}
+	for _, row := range w.atMark {
+		if row.Logged != nil && !c.addExact(row) {
+			guesses = append(guesses, row)
+		}
+	}
+	for _, row := range w.logged {
+		c.compare(row)
+		_, inHole := w.Holes.Meet(row.Logged.revisions)
+		if row.Logged.revisions.First > w.Mark && inHole && !c.addExact(row) {
+			guesses = append(guesses, row)
+		}
+	}
+	for _, row := range slices.Backward(guesses) {
+		c.addGuess(row)
+	}
+	c.nameLostKeys()
+	c.Doubts = append(c.Doubts, w.doubts...)
+	slices.SortFunc(c.Joined.Rows, CompareRows)
+	return c.Joined
+}
+
+func (c *collector) add(row *Row) {
+	c.Joined.Rows = append(c.Joined.Rows, row)
+	c.taken[placeOf(row.Revision)] = row
+	c.newest[row.Key] = max(c.newest[row.Key], row.Main)
+}
+
+// complete gives a logged row its create revision and version, and reports
+// whether all of it is then known.
+func (row *Row) complete() bool {
+	logged := row.Logged
+	if !row.Tombstone {
+		row.Created, row.Version = logged.life.numbers(logged.puts)
+	}
+	return logged.certain && logged.revisions.First == logged.revisions.Last && (row.Tombstone || row.Version > 0)
+}
+
+// compare notes a stored row that is not what its entry wrote.
+func (c *collector) compare(row *Row) {
+	stored := c.taken[placeOf(row.Revision)]
+	if stored == nil || stored.Logged != nil || !row.complete() {
+		return
+	}
+	sameKey := stored.Key == row.Key && stored.Tombstone == row.Tombstone
+	samePut := stored.Value == row.Value && stored.Lease == row.Lease && stored.Created == row.Created && stored.Version == row.Version
+	if !sameKey || !row.Tombstone && !samePut {
+		c.Differing[stored] = row
+	}
+}
+
+// addExact adds a logged row unless that is stored, and reports false if it is not known in full.
+func (c *collector) addExact(row *Row) bool {
+	if !row.complete() {
+		return false
+	}
+	stored := c.taken[placeOf(row.Revision)]
+	if stored == nil {
+		c.add(row)
+		return true
+	}
+	return c.newest[stored.Key] >= stored.Main // or its place is taken by a row that is left out
+}
+
+// addGuess adds a logged write that may belong in a hole, so that a result with a
+// loss still has the values that the log holds.
+func (c *collector) addGuess(row *Row) {
+	if stored := c.taken[placeOf(row.Revision)]; stored != nil && stored.Key == row.Key && row.Logged.revisions.First == row.Main {
+		return
+	}
+	hole, inHole := c.Holes.Meet(row.Logged.revisions)
+	if !inHole {
+		hole = row.Logged.revisions
+	}
+	c.Doubts = append(c.Doubts, Doubt{row.Key, Unplaced, row.Logged.revisions.First})
+	overtaken := c.newest[row.Key] >= row.Logged.revisions.First
+	if overtaken || hole.Last == Endless || row.Tombstone && !row.Logged.certain {
+		return
+	}
+	row.Main, row.Sub = hole.Last, 0
+	for c.taken[placeOf(row.Revision)] != nil {
+		row.Sub++
+	}
+	if !row.Tombstone && (row.Version < 1 || row.Created >= row.Main) {
+		row.Created, row.Version = row.Main, 1
+	}
+	c.add(row)
+}
+
+// nameLostKeys finds the keys that a compare shows to have been written in an unfilled hole.
+func (c *collector) nameLostKeys() {
+	for _, e := range c.walk.entries {
+		for _, path := range e.paths {
+			path.modifiedAt(func(name []byte, modified int64) {
+				deleted := c.keys.State(name).Exists == No
+				if c.Unfilled.Has(modified) && c.newest[string(name)] < modified && !deleted {
+					c.Doubts = append(c.Doubts, Doubt{string(name), Lost, modified})
+				}
+			})
+		}
+	}
+}

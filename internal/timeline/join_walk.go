@@ -1,0 +1,322 @@
+package timeline
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+
+	"github.com/etcdmend/etcdmend/entries"
+)
+
+// walk is one pass of a join over the entries and the stored rows, oldest first.
+type walk struct {
+	*joiner
+	keys   *Keys
+	traces map[*Key]*trace
+	// unread are the stored rows that the walk has yet to pass.
+	unread []*Row
+	// blindDelete is the last entry that may have deleted keys which the walk cannot name.
+	blindDelete uint64
+	// lostTrack is the last entry that could not be followed.
+	lostTrack uint64
+
+	// filled are the revisions of the holes whose writes are all known.
+	filled Spans
+	// logged are the rows that the entries made, or may have, in order.
+	logged []*Row
+	// atMark is nil until the walk has passed the mark.
+	atMark []*Row
+	doubts []Doubt
+}
+
+// trace is how a key came to its state.
+type trace struct {
+	// assumed is set when the state holds only if there was no write that the files lack.
+	assumed bool
+	// row is the key's last write. If the key is in doubt, it is the last put that may have run.
+	row *Row
+	// touched are the revisions of the last write that may have run.
+	touched Span
+	life    *life
+	puts    int64
+	// tried is the last txn that required a mod revision of the key in order to write it.
+	tried attempt
+}
+
+type attempt struct {
+	index    uint64
+	modified int64
+}
+
+// evaluate walks the log. With learning off it adds nothing to what is known of the entries.
+func (j *joiner) evaluate(learning bool) *walk {
+	w := &walk{joiner: j, keys: NewKeys(j.fromBirth), traces: map[*Key]*trace{}, unread: j.Rows}
+	w.keys.seed = j.Seed
+	w.open()
+	for i, e := range j.entries {
+		w.passMark(j.points[i])
+		paths, wrote := w.outcome(e, j.points[i])
+		sure := !w.restsOnAssumption(e)
+		if sure && learning {
+			j.learn(e, wrote)
+		}
+		j.narrow(i)
+		w.perform(e, paths, wrote, sure, Span{j.points[i].First + 1, j.points[i+1].Last})
+		w.readUpTo(j.points[i+1])
+	}
+	w.readUpTo(Span{Endless, Endless})
+	w.passMark(Span{Endless, Endless})
+	return w
+}
+
+func (w *walk) traceOf(key *Key) *trace {
+	t := w.traces[key]
+	if t == nil {
+		t = &trace{}
+		w.traces[key] = t
+	}
+	return t
+}
+
+// open sets the keys as the stored rows show them before the first entry.
+func (w *walk) open() {
+	start := w.points[0]
+	for ; len(w.unread) > 0 && w.unread[0].Main <= start.Last; w.unread = w.unread[1:] {
+		row := w.unread[0]
+		key := w.keys.State([]byte(row.Key))
+		w.become(key, row)
+		w.traceOf(key).assumed = row.KnownTo < start.Last
+	}
+	if start.First == start.Last {
+		return
+	}
+	// A row among the revisions that the log may have begun with can be an entry's work.
+	for _, e := range w.entries {
+		e.eachKey(func(name []byte) {
+			if t := w.traces[w.keys.byName[string(name)]]; t != nil && t.row.Main > start.First && e.wrote != No {
+				t.assumed = t.assumed || w.points[w.pointAfter(e.index)-1].First < t.row.Main
+			}
+		})
+	}
+}
+
+// eachKey calls visit for each single key that the entry may write.
+func (e *joinEntry) eachKey(visit func([]byte)) {
+	for _, path := range e.writingPaths() {
+		for _, write := range path.Writes {
+			if name := write.soleKey(); name != nil {
+				visit(name)
+			}
+		}
+	}
+}
+
+func (w Write) soleKey() []byte {
+	if w.Delete != nil && len(w.Delete.End) == 0 {
+		return w.Delete.Key
+	}
+	return w.Put.GetKey()
+}
+
+// readUpTo takes in the stored rows that were surely made by a point.
+func (w *walk) readUpTo(point Span) {
+	for ; len(w.unread) > 0 && w.unread[0].Main <= point.First; w.unread = w.unread[1:] {
+		row := w.unread[0]
+		if row.Main > w.Mark {
+			w.passMark(point)
+		}
+		key := w.keys.State([]byte(row.Key))
+		t := w.traceOf(key)
+		isLatest := row.Main >= t.touched.Last || row.KnownTo >= point.Last
+		switch {
+		case row.Main < t.touched.First || !isLatest:
+		case t.row != nil && t.row.isLoggedAs(row):
+			t.life.count(row, t.puts)
+			created, version := t.life.numbers(t.puts)
+			w.keys.Set(key, Key{Exists: Yes, Created: created, Modified: row.Main, Version: version, Lease: t.row.Lease, Value: t.row.Value})
+			t.row, t.touched = row, Span{row.Main, row.Main}
+		default:
+			w.become(key, row)
+		}
+	}
+}
+
+// isLoggedAs reports whether this is the log's version of a stored put.
+func (r *Row) isLoggedAs(stored *Row) bool {
+	if r.Logged == nil || !r.Logged.certain || r.Tombstone || stored.Tombstone {
+		return false
+	}
+	revisions := r.Logged.revisions
+	return revisions == Span{stored.Main, stored.Main} || r.Value == stored.Value && revisions.First <= stored.Main && stored.Main <= revisions.Last
+}
+
+// become gives a key the state of a stored row.
+func (w *walk) become(key *Key, row *Row) {
+	t := w.traceOf(key)
+	*t = trace{row: row, touched: Span{row.Main, row.Main}, tried: t.tried}
+	if row.Tombstone {
+		w.keys.Set(key, Key{Exists: No})
+		return
+	}
+	t.life = &life{}
+	t.life.count(row, 0)
+	w.keys.Set(key, Key{Exists: Yes, Created: row.Created, Modified: row.Main, Version: row.Version, Lease: row.Lease, Value: row.Value})
+}
+
+// stored returns the stored put of a key at a revision, or nil.
+func (j *joiner) stored(key string, revision int64) *Row {
+	i := sort.Search(len(j.Rows), func(i int) bool { return j.Rows[i].Main >= revision })
+	for ; i < len(j.Rows) && j.Rows[i].Main == revision; i++ {
+		if row := j.Rows[i]; row.Key == key && !row.Tombstone {
+			return row
+		}
+	}
+	return nil
+}
+
+// outcome returns the paths on which the entry would write, and whether it does.
+func (w *walk) outcome(e *joinEntry, at Span) (writing []*Path, wrote Answer) {
+	if len(e.paths) == 0 {
+		return nil, Maybe
+	}
+	repeats := w.repeatsAttempt(e, at)
+	surely, possibly := Yes, No
+	for _, path := range e.paths {
+		if w.keys.Takes(path) == No || repeats && len(path.Writes) > 0 {
+			continue
+		}
+		changes := min(e.admitted, w.accepts(e, path), w.changes(path))
+		surely, possibly = min(surely, changes), max(possibly, changes)
+		if changes != No {
+			writing = append(writing, path)
+		}
+	}
+	return writing, between(min(surely, possibly), possibly)
+}
+
+// repeatsAttempt notes a txn that writes a key if that has some mod revision, and
+// reports whether it is the second in a row. That one fails: the first either
+// changed the key, or found it to have another revision.
+func (w *walk) repeatsAttempt(e *joinEntry, at Span) (repeats bool) {
+	path := e.paths[0]
+	isGuardedWrite := len(e.paths) == 2 && len(e.paths[1].Writes) == 0 && len(path.Writes) == 1 && len(path.Conditions[0].Compares) == 1
+	if !isGuardedWrite {
+		return false
+	}
+	path.modifiedAt(func(name []byte, modified int64) {
+		changesKey := slices.Equal(name, path.Writes[0].soleKey()) && (modified > 0 || path.puts())
+		if !changesKey || modified > at.First {
+			return
+		}
+		t := w.traceOf(w.keys.State(name))
+		repeats = t.tried.index != 0 && t.tried.modified == modified && (modified > 0 || t.tried.index > w.blindDelete)
+		if min(e.admitted, path.Accepted(e.hasLease, nil)) == Yes {
+			t.tried = attempt{e.index, modified}
+		}
+	})
+	return repeats
+}
+
+func (w *walk) accepts(e *joinEntry, path *Path) Answer {
+	return path.Accepted(func(id int64) Answer {
+		if e.hasLease(id) != Maybe {
+			return e.hasLease(id)
+		}
+		// A lease lasts as long as any of its keys.
+		holders := w.keys.leased[id]
+		return onlyIf(slices.ContainsFunc(holders[max(len(holders)-maxMakers, 0):], func(key *Key) bool {
+			return key.Exists == Yes && key.Lease == id && !w.traceOf(key).assumed
+		}))
+	}, w.keys)
+}
+
+func (w *walk) changes(path *Path) Answer {
+	if len(path.Writes) != 1 || !path.Writes[0].IsRevoke() {
+		return w.keys.Changes(path)
+	}
+	victims, all := w.victims(path.Writes[0])
+	result := onlyIf(all).Not()
+	for _, key := range victims {
+		result = max(result, key.Exists)
+	}
+	return result
+}
+
+// victims is Keys.Victims, but knows all keys of a lease that is younger than the log.
+func (w *walk) victims(write Write) (found []*Key, all bool) {
+	found, all = w.keys.Victims(write)
+	followedSinceGrant := write.IsRevoke() && w.granted[write.Revoke] > max(w.after, w.lostTrack)
+	return found, all || followedSinceGrant
+}
+
+// restsOnAssumption reports whether the entry's outcome depends on an assumed key.
+func (w *walk) restsOnAssumption(e *joinEntry) bool {
+	assumed := func(key *Key) bool { return w.traceOf(key).assumed }
+	for _, path := range e.paths {
+		for _, condition := range path.Conditions {
+			for _, c := range condition.Compares {
+				if w.anyInRange(Write{Delete: &entries.KeyRange{Key: c.GetKey(), End: c.GetRangeEnd()}}, assumed) {
+					return true
+				}
+			}
+		}
+		for _, write := range path.Writes {
+			needsKey := write.Put == nil || write.Put.GetIgnoreValue() || write.Put.GetIgnoreLease()
+			if needsKey && w.anyInRange(write, assumed) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (w *walk) anyInRange(write Write, matches func(*Key) bool) bool {
+	if name := write.soleKey(); name != nil {
+		return matches(w.keys.State(name))
+	}
+	found, _ := w.keys.Victims(write)
+	return slices.ContainsFunc(found, matches)
+}
+
+// life is a key from its creation to its deletion, or the part of that which the
+// walk has followed without a doubt.
+type life struct {
+	// born is set if it begins with the creation, and created is that revision if known.
+	born    bool
+	created int64
+	votes   []vote
+}
+
+// vote is what some stored rows say of a life.
+type vote struct {
+	created int64
+	// earlierPuts are those before the part that was followed.
+	earlierPuts int64
+	rows        int
+}
+
+// count counts a stored row, which is the life's given put.
+func (l *life) count(row *Row, puts int64) {
+	for i := range l.votes {
+		if v := &l.votes[i]; v.created == row.Created && v.earlierPuts == row.Version-puts {
+			v.rows++
+			return
+		}
+	}
+	if len(l.votes) < maxMakers {
+		l.votes = append(l.votes, vote{row.Created, row.Version - puts, 1})
+	}
+}
+
+// numbers returns the create revision and version of one of the life's puts, or
+// zeros. A damaged row is outvoted.
+func (l *life) numbers(puts int64) (created, version int64) {
+	if l.born && l.created != 0 {
+		return l.created, puts
+	}
+	slices.SortFunc(l.votes, func(a, b vote) int { return cmp.Compare(b.rows, a.rows) })
+	if len(l.votes) == 0 || len(l.votes) > 1 && l.votes[0].rows == l.votes[1].rows {
+		return 0, 0
+	}
+	return l.votes[0].created, l.votes[0].earlierPuts + puts
+}

@@ -1,0 +1,187 @@
+package timeline
+
+import "slices"
+
+// effect is how an entry's writes go into the keys.
+type effect struct {
+	*joinEntry
+	// revisions are those that the entry may have made.
+	revisions Span
+	// ran is Yes or Maybe. With guessed set, Yes holds only if the assumed keys are right.
+	ran     Answer
+	guessed bool
+
+	path, write int
+	// rows counts those made so far, and whole is set while none can be missing.
+	rows  int64
+	whole bool
+}
+
+// perform applies an entry to the keys. By them alone, it would write on the given
+// paths with the given answer, which is sure unless it rests on an assumed key.
+func (w *walk) perform(e *joinEntry, paths []*Path, wrote Answer, sure bool, revisions Span) {
+	if len(e.paths) == 0 {
+		w.loseTrack(e, revisions)
+		return
+	}
+	f := &effect{joinEntry: e, revisions: revisions, ran: e.wrote}
+	switch {
+	case e.wrote == No && sure && wrote == Yes: // the count and the keys disagree
+		f.ran, f.revisions.Last = Maybe, revisions.First
+	case e.wrote == No:
+		return
+	case e.wrote == Yes && (!sure || len(paths) != 1 || e.path != nil):
+		paths = e.writingPaths()
+	case e.wrote == Maybe && !sure && wrote == No:
+		w.assumeUnchanged(e, revisions)
+		return
+	case e.wrote == Maybe && !sure:
+		f.ran, f.guessed = wrote, true
+	}
+	if len(paths) > 1 {
+		f.ran = Maybe
+	}
+	for _, path := range paths {
+		w.run(f, path)
+	}
+	if exact := revisions.First == revisions.Last; exact && f.isCertain() && (f.whole || revisions.Last <= w.Mark) {
+		w.filled = w.filled.Add(revisions)
+	}
+}
+
+func (f *effect) isCertain() bool { return f.ran == Yes && !f.guessed }
+
+// loseTrack is for an entry that may have written any key.
+func (w *walk) loseTrack(e *joinEntry, revisions Span) {
+	_, mayHide := w.Holes.Meet(revisions)
+	if e.wrote == No || !mayHide && revisions.First > w.Mark {
+		return // its rows, if any, are stored
+	}
+	w.lostTrack, w.blindDelete, w.keys.complete = e.index, e.index, false
+	for _, key := range w.keys.byName {
+		w.keys.Set(key, Key{Exists: Maybe, Lease: key.Lease})
+		w.traceOf(key).touched = revisions
+	}
+}
+
+// assumeUnchanged is for an entry that fails if the assumed keys are right.
+func (w *walk) assumeUnchanged(e *joinEntry, revisions Span) {
+	e.eachKey(func(name []byte) {
+		w.traceOf(w.keys.State(name)).assumed = true
+		if _, inHole := w.Holes.Meet(revisions); inHole {
+			w.doubts = append(w.doubts, Doubt{string(name), Unplaced, revisions.First})
+		}
+	})
+}
+
+func (w *walk) run(f *effect, path *Path) {
+	if f.isCertain() {
+		path.modifiedAt(func(name []byte, modified int64) { w.correct(w.keys.State(name), modified, f.revisions.First-1) })
+	}
+	f.path, f.rows, f.whole = slices.Index(f.paths, path), 0, true
+	for i, write := range path.Writes {
+		if f.write = i; write.Put != nil {
+			w.put(f, write)
+		} else {
+			w.delete(f, write, len(path.Writes) == 1)
+		}
+	}
+}
+
+// correct sets a key by a compare that held at a revision.
+func (w *walk) correct(key *Key, modified, revision int64) {
+	t := w.traceOf(key)
+	row := w.stored(key.Name, modified)
+	if row != nil && row.KnownTo < revision {
+		row.KnownTo, w.learned = revision, true
+	}
+	isLastWrite := key.Exists == Yes && !t.assumed && t.touched.First <= modified && modified <= t.touched.Last
+	switch {
+	case modified == 0:
+		w.keys.Set(key, Key{Exists: No})
+	case isLastWrite:
+	case row != nil:
+		w.become(key, row)
+	default:
+		w.keys.Set(key, Key{Exists: Maybe, Lease: key.Lease})
+	}
+	t.assumed = false
+}
+
+func (w *walk) put(f *effect, write Write) {
+	key := w.keys.State(write.Put.GetKey())
+	t := w.traceOf(key)
+	existed := key.Exists
+	if t.assumed {
+		existed = Maybe
+	}
+	row := f.newRow(key.Name)
+	row.Value, row.Lease = w.values[write.Put], write.Put.GetLease()
+	if write.Put.GetIgnoreValue() {
+		row.Value, row.Logged.ValueOf = key.Value, t.row
+	}
+	if write.Put.GetIgnoreLease() {
+		row.Lease = key.Lease
+	}
+	keepsUnknown := existed != Yes && (write.Put.GetIgnoreValue() || write.Put.GetIgnoreLease())
+	row.Logged.certain = row.Logged.certain && !keepsUnknown
+
+	if existed != Yes || !f.isCertain() {
+		t.life, t.puts = &life{born: existed == No && f.isCertain()}, 0
+	}
+	next := Key{Exists: min(f.ran, onlyIf(!keepsUnknown)), Lease: row.Lease, Value: row.Value}
+	if f.revisions.First == f.revisions.Last {
+		next.Modified = row.Main
+	}
+	if t.puts++; t.puts == 1 && t.life.born {
+		t.life.created = next.Modified
+	}
+	row.Logged.life, row.Logged.puts = t.life, t.puts
+	next.Created, next.Version = t.life.numbers(t.puts)
+	w.keys.Set(key, next)
+	t.row = row
+	w.touch(f, t, row)
+}
+
+// delete runs a delete or a revocation. If it is the path's only write, and the
+// entry wrote, it found something.
+func (w *walk) delete(f *effect, write Write, only bool) {
+	victims, all := w.victims(write)
+	if !all {
+		f.whole, w.blindDelete = false, f.index
+	}
+	found := only && all && len(victims) == 1
+	for _, key := range victims {
+		t := w.traceOf(key)
+		if (key.Exists != Yes || t.assumed) && !found {
+			f.whole = false
+		}
+		row := f.newRow(key.Name)
+		row.Tombstone = true
+		// A key that is in doubt may have had another lease.
+		spared := write.IsRevoke() && key.Exists == Maybe && !found
+		stillAssumed := write.IsRevoke() && t.assumed
+		if f.ran == Yes && !spared {
+			key.Exists, t.row = No, row
+		} else {
+			key.Exists = Maybe
+		}
+		w.touch(f, t, row)
+		t.assumed = t.assumed || stillAssumed
+	}
+}
+
+func (f *effect) newRow(key string) *Row {
+	row := &Row{Key: key, Logged: &Logged{Index: f.index, Path: f.path, Write: f.write, revisions: f.revisions, certain: f.isCertain() && f.whole}}
+	row.Main, row.Sub = f.revisions.Last, f.rows
+	f.rows++
+	return row
+}
+
+func (w *walk) touch(f *effect, t *trace, row *Row) {
+	t.assumed, t.touched = f.guessed, f.revisions
+	if t.tried.index != f.index {
+		t.tried = attempt{}
+	}
+	w.logged = append(w.logged, row)
+}

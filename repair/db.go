@@ -1,0 +1,120 @@
+package repair
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdmend/etcdmend/internal/rebuild"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+// concernsDB reports whether a finding is one that another copy of the db clears.
+func concernsDB(f verify.Finding) bool {
+	switch f.ID {
+	case verify.DBAheadOfLog, verify.DBAlarm: // those are about the log, and the cluster
+		return false
+	}
+	return strings.HasPrefix(string(f.ID), "db.") && callsForRepair(f)
+}
+
+// correctMemberRows edits rows that differ from raft's members. Unlike a
+// rebuild, that needs no base and no old entries.
+func (j *job) correctMemberRows() error {
+	beyondRows := func(f verify.Finding) bool { return concernsDB(f) && f.ID != verify.DBRowDiffers }
+	if !j.findings.Has(verify.MembersDiffer) || slices.ContainsFunc(j.findings, beyondRows) {
+		return nil
+	}
+	return j.stoppedBy(j.snapshotAt(j.Current().Backend.ConsistentIndex))
+}
+
+// rebuildDB puts a rebuilt db in place of the member's, if it can be proved whole.
+func (j *job) rebuildDB() (err error) {
+	if !slices.ContainsFunc(j.findings, concernsDB) {
+		return nil
+	}
+	result, err := j.rebuildToCommit()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, result.Scratch.Remove()) }()
+	j.verdict = verdictOf(result.Verdict)
+	j.notes = append(j.notes, result.Notes...)
+	switch {
+	case result.Proof == rebuild.Lossy:
+		j.obstacles = append(j.obstacles, result.Notes...)
+		j.help = j.helpWithLoss(result)
+		return nil
+	case result.MembersUnknown != "":
+		j.obstacles = append(j.obstacles, result.MembersUnknown)
+		return nil
+	}
+	if err := j.install(result); err != nil {
+		return err
+	}
+	switch {
+	case j.findings.Has(verify.DBWriteUnlogged):
+		j.obstacles = append(j.obstacles, "the db has writes that the log lacks, and they are kept: etcd serves them, and `recover` saves them")
+	case result.Proof == rebuild.Proved:
+	case !j.SoleVoter():
+		j.help = "That is too little for a member of a cluster, where it could differ from the others unseen."
+	case !j.AcceptUnproved:
+		j.help = "Nothing contradicts the result. To take it on your word, pass --accept-unproved."
+	default:
+		j.notes = append(j.notes, j.verdict.Describe()...)
+	}
+	return nil
+}
+
+// rebuildToCommit rebuilds the db up to the last entry that is sure to commit. If
+// some entry can only be judged by etcd, it goes no further than the snapshot,
+// after which etcd applies the log itself.
+func (j *job) rebuildToCommit() (*rebuild.Result, error) {
+	options := rebuild.Options{From: j.From, Limit: min(j.Certain(), j.Log.Last())}
+	result, err := rebuild.Run(j.Member, options)
+	if options.Limit = j.Current().Index; err != nil || result.Undecided <= options.Limit {
+		return result, err
+	}
+	if err := result.Scratch.Remove(); err != nil {
+		return nil, err
+	}
+	if result, err = rebuild.Run(j.Member, options); err == nil && result.Proof != rebuild.Lossy {
+		result.Notes = append(result.Notes, fmt.Sprintf("The entries after %d are left for etcd to apply. Start the release that last ran, %s, as another might judge them differently.",
+			result.Index, j.LastRelease().Short()))
+	}
+	return result, err
+}
+
+func (j *job) helpWithLoss(result *rebuild.Result) string {
+	switch {
+	case slices.Contains(result.Broken, rebuild.KeepsRows), j.findings.Has(verify.DBOtherCluster):
+		return "If the db does not belong here, move it aside and run this again."
+	case !slices.Contains(result.Broken, rebuild.FillsHoles):
+		return "The db and the log contradict each other, and no file shows which is right."
+	case len(j.From) == 0:
+		return "A backup, or another member's data dir, may have what is missing: see --from."
+	}
+	return "Another backup, or another member's data dir, may have what is missing."
+}
+
+func (j *job) install(result *rebuild.Result) error {
+	what := fmt.Sprintf("start from %s, at index %d", result.Base, result.BaseIndex)
+	if result.IsCopy {
+		what = "the same data, with new meta pages and no stored freelist"
+	}
+	if result.Index > result.BaseIndex {
+		what += "; then apply " + text.Span("entry", result.BaseIndex+1, result.Index)
+	}
+	step, err := result.Scratch.AsDB(what)
+	if err != nil {
+		return err
+	}
+	steps := []rewrite.Step{step}
+	if start := j.Current(); start.Swapped {
+		steps = append(steps, rewrite.Step{Op: rewrite.Remove, File: rewrite.SnapFile(start.Backend.Path), What: "the db that came with a leader's snapshot, which this replaces"})
+	}
+	return j.apply(steps...)
+}

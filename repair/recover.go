@@ -1,0 +1,177 @@
+package repair
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/rebuild"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+// RecoverOptions say what to recover.
+type RecoverOptions struct {
+	// Output is the new backup. A dry run needs none.
+	Output string
+	// ToRevision or ToIndex, if not 0, is the moment to go back to.
+	ToRevision int64
+	ToIndex    uint64
+	// From are backups and other members to take rows and log records from.
+	From []*datadir.Member
+	// AcceptUnproved writes a backup that is [Unproved]. AcceptLoss also writes one that is [Lossy].
+	AcceptUnproved, AcceptLoss bool
+	DryRun                     bool
+	Hook                       rewrite.Hook
+}
+
+// Recovered describes a recovered backup.
+type Recovered struct {
+	Output  string `json:"output"`
+	Written bool   `json:"written"`
+	// Base is what the state was built from.
+	Base     string `json:"base"`
+	Revision int64  `json:"revision"`
+	// Replayed counts the log's writes that were applied to the base, and
+	// Uncommitted those of them that were not known to be committed.
+	Replayed    int `json:"replayed"`
+	Uncommitted int `json:"uncommitted"`
+	Verdict
+	Notes []string `json:"notes"`
+	// V2Export is the file that has the keys of the v2 API, which no backup can hold.
+	V2Export string `json:"v2_export,omitempty"`
+	// Restore is the command that makes a data dir from the backup.
+	Restore []string `json:"restore_command"`
+}
+
+// Recover writes a new backup from a member's files: of the newest state that they
+// hold, or of an earlier one. It only reads them. If it refuses for want of a
+// proof, it also returns what the backup would have been.
+func Recover(m *datadir.Member, options RecoverOptions) (_ *Recovered, err error) {
+	if err := cmp.Or(rewrite.RequireNew(options.Output), rewrite.RequireOutside(options.Output, m.Layout)); err != nil {
+		return nil, err
+	}
+	mended, notes := m, []string{}
+	if m.Log != nil && len(m.Log.Faults) > 0 && m.Form == datadir.Directory {
+		draft, err := rewrite.NewDraft(m)
+		if err != nil {
+			return nil, err
+		}
+		defer draft.Discard() //nolint:errcheck // only temporary files
+		unused, err := mendRecords(draft, options.From)
+		if err != nil {
+			return nil, err
+		}
+		mended, notes = draft.Member, append(notes, unused...)
+	}
+	moment := rebuild.Moment{Revision: options.ToRevision, Index: options.ToIndex}
+	result, err := rebuild.Run(mended, rebuild.Options{From: options.From, Limit: rebuild.WholeLog, Moment: moment})
+	if unreachable, ok := errors.AsType[*rebuild.Unreachable](err); ok {
+		return nil, refuseMoment(unreachable, options)
+	} else if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, result.Scratch.Remove()) }()
+	r := &recovery{RecoverOptions: options, member: mended, result: result, Recovered: &Recovered{
+		Output: options.Output, Base: result.Base, Revision: result.Revision, Replayed: result.Replayed, Uncommitted: result.Uncommitted,
+		Verdict: verdictOf(result.Verdict), Notes: append(notes, result.Notes...),
+	}}
+	r.planRestore(m)
+	return r.Recovered, r.write()
+}
+
+// recovery is a rebuilt db on its way to a backup.
+type recovery struct {
+	RecoverOptions
+	*Recovered
+	member *datadir.Member
+	result *rebuild.Result
+}
+
+func refuseMoment(u *rebuild.Unreachable, options RecoverOptions) error {
+	hint := "An earlier backup may reach further back: see --from"
+	if len(options.From) > 0 {
+		hint = strings.Join(u.Reasons, " ")
+	}
+	if options.ToIndex != 0 {
+		return rewrite.Refuse("index %d cannot be reached; %d to %d can. %s", options.ToIndex, u.OldestIndex, u.NewestIndex, hint)
+	}
+	return rewrite.Refuse("revision %d cannot be reached; %d to %d can. %s", options.ToRevision, u.OldestRevision, u.NewestRevision, hint)
+}
+
+func (r *recovery) write() error {
+	v2Keys, err := r.findV2Keys()
+	if err == nil {
+		err = r.noteAlarms()
+	}
+	if err != nil {
+		return err
+	}
+	switch isEmpty := r.result.Index == 0 && r.Revision <= 1 && len(v2Keys) == 0; {
+	case r.Proof == Lossy && isEmpty:
+		return rewrite.Refuse("nothing was written, as there is nothing to apply the log to. %s", r.helpWithNothing())
+	case r.Proof == Lossy && !r.AcceptLoss:
+		return rewrite.Refuse("nothing was written, as the backup would not be whole. To write it anyway, pass --accept-loss")
+	case r.Proof == Unproved && !r.AcceptLoss && !r.AcceptUnproved:
+		return rewrite.Refuse("nothing was written, as the backup cannot be proved whole. To write it anyway, pass --accept-unproved or --accept-loss")
+	case r.DryRun:
+		return nil
+	}
+	if r.result.Rewound || r.result.Proof != rebuild.Proved {
+		// Otherwise it would pass for the state at its index, and be built on.
+		unset := rewrite.Row{Bucket: snapdb.MetaBucket, Key: snapdb.ConsistentIndexKey, After: snapdb.EncodeUint(0)}
+		if err := r.result.Scratch.Edit([]rewrite.Row{unset}); err != nil {
+			return err
+		}
+	}
+	if err := r.exportV2Keys(v2Keys); err != nil {
+		return err
+	}
+	if err := r.result.Scratch.SaveBackup(r.Recovered.Output, r.Hook); err != nil {
+		return err
+	}
+	r.Written = true
+	return r.readBack()
+}
+
+func (r *recovery) helpWithNothing() string {
+	const history = "`history --values` shows the writes that the log still has"
+	if len(r.From) > 0 {
+		return history
+	}
+	return "A backup would do: see --from. " + history
+}
+
+func (r *recovery) noteAlarms() error {
+	backend, err := datadir.OpenBackend(r.result.Scratch.Path)
+	if err != nil {
+		return err
+	}
+	for _, alarm := range backend.Alarms {
+		r.Notes = append(r.Notes, fmt.Sprintf("The alarm %s is in the backup. After the restore, clear it with `etcdctl alarm disarm`.", alarm.Type))
+	}
+	return backend.DB.Close()
+}
+
+func (r *recovery) readBack() error {
+	m, err := datadir.Open(r.Recovered.Output, datadir.Options{})
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	report, err := verify.Member(m, verify.Options{})
+	if err != nil {
+		return err
+	}
+	for _, f := range report.Findings.Errors() {
+		// A loss leaves holes in the history, and an alarm is carried over.
+		followsFromLoss := r.Proof == Lossy && (f.ID == verify.DBBadHistory || f.ID == verify.DBOrphanLease)
+		if f.ID != verify.DBAlarm && !followsFromLoss {
+			return rewrite.Refuse("%s did not read back sound, so do not use it: %s", r.Recovered.Output, f.Message)
+		}
+	}
+	return nil
+}

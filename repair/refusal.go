@@ -1,0 +1,58 @@
+package repair
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+// refuse says what is still wrong, why no remedy applied, and what to do instead.
+func (j *job) refuse(m *datadir.Member, findings verify.Findings) error {
+	var reason strings.Builder
+	if faults := findings.Errors(); len(faults) > 0 {
+		j.verdict.Proof = Lossy
+		fmt.Fprintf(&reason, "nothing was changed, as there is no repair without loss.\n  %s: %s", faults[0].ID, text.Line(faults[0].Message))
+	} else {
+		reason.WriteString("nothing was changed, as the rebuilt db cannot be proved whole.")
+	}
+	for _, line := range slices.Concat(j.verdict.Describe(), j.obstacles) {
+		fmt.Fprintf(&reason, "\n  - %s", text.Line(line))
+	}
+	for _, resort := range []string{j.help, replacement(m, findings)} {
+		if resort != "" {
+			reason.WriteString("\n" + resort)
+		}
+	}
+	fmt.Fprintf(&reason, "\nTo save what is left as a backup, and restore a new cluster from that:\n  %s", j.recoverCommand(m))
+	return &rewrite.Refusal{Reason: reason.String(), Lines: true}
+}
+
+func (j *job) recoverCommand(m *datadir.Member) string {
+	args := []string{"recover", "--output", "recovered.db"}
+	for _, source := range j.From {
+		args = append(args, "--from", source.Path)
+	}
+	return text.Command(append(args, m.Args()...)...)
+}
+
+// replacement says how the cluster can do without the member's files. It is empty for a cluster of one.
+func replacement(m *datadir.Member, findings verify.Findings) string {
+	const start = "and start it with --initial-cluster-state=existing."
+	moveAside := fmt.Sprintf("mv %s %s", text.Shell(m.Root), text.Shell(filepath.Clean(m.Root)+".damaged"))
+	cluster := m.ClusterAt(m.Committed())
+	self, listed := cluster.Roster.Members[m.ID()]
+	switch {
+	case findings.Has(verify.MemberRemoved):
+		return fmt.Sprintf("If the cluster still runs, add this host to it as a new member:\n  %s\n  etcdctl member add NAME --peer-urls=URL\n%s", moveAside, start)
+	case !listed || len(cluster.Others(m.ID())) == 0:
+		return ""
+	}
+	return fmt.Sprintf("If the other members have quorum, replace this one:\n  etcdctl member remove %s\n  %s\n  etcdctl member add %s --peer-urls=%s\n%s",
+		m.ID(), moveAside, text.Shell(self.Name), text.Shell(strings.Join(text.URLs(self.PeerURLs), ",")), start)
+}

@@ -1,0 +1,68 @@
+package repair
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/etcdmend/etcdmend/internal/forcesnap"
+	"github.com/etcdmend/etcdmend/internal/replay"
+	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// findV2Keys returns the keys of the v2 API, and counts them as lost. They live in
+// the snapshots and the log, and a backup has no place for them.
+func (r *recovery) findV2Keys() (keys []snapdb.V2Key, err error) {
+	store, err := r.v2Store()
+	if errors.Is(err, replay.ErrV2Inexact) {
+		r.lose("Some keys of the v2 API may be missing or old: %v.", err)
+	} else if err != nil {
+		return nil, err
+	}
+	if store == nil {
+		return nil, nil
+	}
+	if keys = store.UserKeys(); len(keys) == 0 {
+		return nil, nil
+	}
+	r.V2Export = cmp.Or(r.Recovered.Output, "FILE") + ".v2-keys.json"
+	r.lose("A backup cannot hold the %s of the v2 API. Beside it, they go to %s.", text.Count(len(keys), "key"), r.V2Export)
+	for _, key := range keys {
+		r.LostKeys = append(r.LostKeys, key.Path)
+	}
+	return keys, rewrite.RequireNew(r.V2Export)
+}
+
+func (r *recovery) v2Store() (*snapdb.V2Store, error) {
+	m := r.member
+	switch snap := m.RecordedSnap(); {
+	case m.Log != nil && (r.ToRevision != 0 || r.ToIndex != 0) && m.Log.First() <= 1:
+		return replay.V2Store(m, cmp.Or(r.ToIndex, r.result.Index))
+	case m.Log != nil:
+		return replay.V2Store(m, m.Log.Last())
+	case snap != nil:
+		return snap.V2, nil
+	}
+	return nil, nil
+}
+
+func (r *recovery) lose(format string, args ...any) {
+	r.Proof, r.Losses = Lossy, append(r.Losses, fmt.Sprintf(format, args...))
+}
+
+func (r *recovery) exportV2Keys(keys []snapdb.V2Key) error {
+	if len(keys) == 0 {
+		return nil
+	}
+	content, err := forcesnap.EncodeV2Keys(keys)
+	if err != nil {
+		return err
+	}
+	return rewrite.WriteNew(r.V2Export, int64(len(content)), r.Hook, func(w io.Writer) error {
+		_, err := w.Write(content)
+		return err
+	})
+}

@@ -1,0 +1,140 @@
+package snapdb
+
+import (
+	"bufio"
+	"bytes"
+)
+
+// Page is a branch or a leaf, read on its own. It and its bytes are valid only
+// during the call that receives it.
+type Page struct {
+	ID PageID
+	// Items are those of a leaf. One that lies outside the page has no Key.
+	Items []Item
+	// Children are those of a branch.
+	Children []Child
+	// Regular is set when the elements follow each other as bbolt lays them out,
+	// so that none is missing.
+	Regular bool
+}
+
+// Child is an element of a branch: a page, and the first key below it.
+type Child struct {
+	Key  []byte
+	Page PageID
+}
+
+// Pages visits every branch and leaf in the file, whether or not a tree reaches
+// it. A freed page holds old data until it is used again. A page ends early where
+// another one has been written over its overflow.
+func (db *DB) Pages(visit func(*Page) error) error {
+	size := db.Meta.PageSize
+	content := bufio.NewReaderSize(db.Content(), max(1<<20, size))
+	var (
+		open    page // the page whose overflow is being gathered
+		decoded Page
+	)
+	flush := func() error {
+		if len(open) == 0 {
+			return nil
+		}
+		decoded.fill(open, db.Offset(open.id()))
+		open = open[:0]
+		return visit(&decoded)
+	}
+	for id := range db.pagesInFile() {
+		next, err := content.Peek(size)
+		if err != nil {
+			return err
+		}
+		continues := len(open) > 0 && id <= open.id()+open.overflow() && len(open) < MaxPageSpan && !page(next).begins(id)
+		if !continues {
+			err = flush()
+		}
+		if continues || page(next).beginsNode(id) {
+			open = append(open, next...)
+		}
+		if err != nil {
+			return err
+		}
+		if _, err := content.Discard(size); err != nil {
+			return err
+		}
+	}
+	return flush()
+}
+
+func (p page) begins(id PageID) bool {
+	return p.beginsNode(id) || p.id() == id && p.flags() == freelistFlag
+}
+
+func (p page) beginsNode(id PageID) bool {
+	isNode := p.flags() == leafFlag || p.flags() == branchFlag
+	return id >= 2 && p.id() == id && isNode
+}
+
+func (decoded *Page) fill(p page, offset int64) {
+	*decoded = Page{ID: p.id(), Items: decoded.Items[:0], Children: decoded.Children[:0], Regular: true}
+	end := pageHeaderSize + p.count()*elementSize
+	if end > len(p) {
+		decoded.Regular = false
+		return
+	}
+	var e element
+	for i := range p.count() {
+		inside := p.element(i, &e)
+		decoded.Regular = decoded.Regular && inside && e.valueAt-len(e.key) == end
+		end = e.valueAt + len(e.value)
+		switch {
+		case p.flags() == branchFlag && inside:
+			decoded.Children = append(decoded.Children, Child{e.key, e.child})
+		case p.flags() == branchFlag:
+		case inside:
+			decoded.Items = append(decoded.Items, Item{Key: e.key, Value: e.value, Offset: offset + int64(e.valueAt), isBucket: e.isBucket})
+		default:
+			decoded.Items = append(decoded.Items, Item{})
+		}
+	}
+}
+
+// WithRoot returns the view of the file through another list of buckets, such as
+// one that [DB.Pages] found. Its pages may have been used again since.
+func (db *DB) WithRoot(root PageID) *DB {
+	view := *db
+	view.Meta.Root, view.Meta.Freelist = root, noFreelist
+	view.Meta.HighWater = db.pagesInFile()
+	return &view
+}
+
+// RootOf returns the first page of a bucket's tree, or 0 if the bucket is absent
+// or lies inside the list of buckets.
+func (db *DB) RootOf(bucket Bucket) (PageID, error) {
+	roots, err := db.newWalker(nil).roots()
+	for _, root := range roots {
+		if Bucket(root.Key) == bucket && len(root.Value) >= bucketHeaderSize {
+			return PageID(le.Uint64(root.Value)), nil
+		}
+	}
+	return 0, err
+}
+
+// minZeroedRun is the fewest zeros that are taken for a lost page.
+const minZeroedRun = 64
+
+// SpansZeroedPage reports whether an item's value turns into zeros exactly where
+// a page begins, and stays so to the end of that page. A value may do that by
+// chance, but an overflow page that was lost leaves no other trace.
+func (db *DB) SpansZeroedPage(item *Item) bool {
+	size := db.Meta.PageSize
+	for at := size - int(item.Offset%int64(size)); at+minZeroedRun <= len(item.Value); at += size {
+		if item.Value[at-1] == 0 || item.Value[at] != 0 {
+			continue
+		}
+		zeros := len(item.Value[at:]) - len(bytes.TrimLeft(item.Value[at:], "\x00"))
+		wholePages := zeros%size == 0
+		if wholePages || at+zeros == len(item.Value) {
+			return true
+		}
+	}
+	return false
+}
