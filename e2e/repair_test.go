@@ -187,7 +187,9 @@ func TestRepairRandomDamage(t *testing.T) {
 			t.Parallel()
 			sound := newVictim(t, r)
 			random := rand.New(rand.NewPCG(*damageSeed, uint64(len(victimRows)+position)))
-			served, repaired, count := map[string]bool{}, 0, *damageCount/3
+			served, count := map[string]bool{}, *damageCount/3
+			// Passing an injury that does no harm mends nothing, so only the others count.
+			var harmful, mended int
 			for range count {
 				i := sound.anatomy.randomInjury(random)
 				t.Run(i.String(), func(t *testing.T) {
@@ -195,6 +197,10 @@ func TestRepairRandomDamage(t *testing.T) {
 					v.dir = etcdtest.Copy(t, sound.dir)
 					i.inflict(t, v.dir)
 					before, _ := verifyDeep(t, v.dir)
+					isHarmful := before.Verdict != verify.OK
+					if isHarmful {
+						harmful++
+					}
 					damaged := fingerprint(t, v.dir)
 					r := run(repairArgs(v.dir)...)
 					if r.exit != exitFine {
@@ -203,14 +209,19 @@ func TestRepairRandomDamage(t *testing.T) {
 						}
 						return
 					}
-					repaired++
+					if isHarmful {
+						mended++
+					}
 					if files := fmt.Sprint(memberContents(t, v.dir)); !served[files] {
 						served[files] = true
 						v.requireHarmless(t, i, before.Findings, r)
 					}
 				})
 			}
-			t.Logf("repair passed %d of %d, in %d distinct states", repaired, count, len(served))
+			t.Logf("of %d injuries %d did harm, and repair mended %d, in %d distinct states", count, harmful, mended, len(served))
+			if floor := max(1, harmful/3); mended < floor {
+				t.Errorf("repair mended %d of %d, want at least %d", mended, harmful, floor)
+			}
 		})
 	}
 }
