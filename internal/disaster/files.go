@@ -38,15 +38,27 @@ func writeFile(t etcdtest.T, path string, content []byte) {
 	must(t, os.WriteFile(path, content, 0o600))
 }
 
-// copyMember copies a data dir whose db is sound, without preallocated space.
+// copyMember copies a data dir without its preallocated space.
 func copyMember(t etcdtest.T, dir string) string {
 	dir = etcdtest.Copy(t, dir)
-	db, err := snapdb.Open(dbPath(dir))
-	must(t, err)
-	defer db.Close()
-	must(t, os.Truncate(db.Path, db.Allocated()))
+	trimDB(t, dbPath(dir))
 	return dir
 }
+
+// trimDB cuts a db at its last page. It leaves alone one that does not open.
+func trimDB(t etcdtest.T, path string) {
+	db, err := snapdb.Open(path)
+	if err != nil {
+		return
+	}
+	defer db.Close()
+	if db.Size > db.Allocated() {
+		must(t, os.Truncate(path, db.Allocated()))
+	}
+}
+
+// trimMember takes the preallocated space out of a stopped member's data dir.
+func trimMember(t etcdtest.T, dir string) { replaceDir(t, copyMember(t, dir), dir) }
 
 func replaceDir(t etcdtest.T, source, dest string) {
 	must(t, os.RemoveAll(dest))

@@ -24,10 +24,10 @@ type Life struct {
 
 	// want is what clients last saw.
 	want etcdtest.State
-	// crashed is the data dir as the last request left it. stopped is the same
-	// after a start and a clean stop.
+	// crashed is the data dir as the last request left it. cluster is stopped,
+	// and has the same after one more start and a clean stop.
 	crashed string
-	stopped *etcdtest.Cluster
+	cluster *etcdtest.Cluster
 	// commits is the db as each of its last commits left it, oldest first.
 	commits [][]byte
 	rows    rows
@@ -38,23 +38,39 @@ type Life struct {
 	purgedRevision int64
 	// fillers counts the txns that filled the purged segment.
 	fillers int
-	// backups are oldest first. Those before firstInLog are older than a purged log.
+	// backups are oldest first. The first two are older than a purged log.
 	backups     []string
 	twinBackups []string
 
 	served map[contentDigest]served
 }
 
-const firstInLog = 2
-
 // Live runs the life of that number.
 func Live(t etcdtest.T, number uint64, release etcdtest.Release) *Life {
 	t.Helper()
-	l := &Life{plan: newPlan(number, release), t: t, served: map[contentDigest]served{}}
-	c := etcdtest.New(t, 1)
-	m := l.bootstrap(c)
-	w := l.newWorkload(m)
+	l := live(t, newPlan(number, release), 1)
+	m := l.cluster.Members[0]
+	m.Put("/never-acknowledged", strings.Repeat("x", unacknowledgedSize))
+	m.Kill()
+	before := readFile(t, lastSegment(t, l.crashed))
+	l.unacknowledged = readFile(t, lastSegment(t, copyMember(t, m.Dir)))[len(before):]
 
+	// The oracle is fair only if etcd serves it on the undamaged files.
+	replaceDir(t, l.crashed, m.Dir)
+	m.Start(release)
+	if diff := cmp.Diff(l.want, m.State()); diff != "" {
+		t.Fatalf("etcd serves another state on undamaged files (-want +got):\n%s", diff)
+	}
+	m.Stop()
+	trimMember(t, m.Dir)
+	return l
+}
+
+// live leaves the cluster idle and running, with the first member's files copied.
+func live(t etcdtest.T, p plan, size int) *Life {
+	l := &Life{plan: p, t: t, cluster: etcdtest.New(t, size), served: map[contentDigest]served{}}
+	m := l.bootstrap(l.cluster)
+	w := l.newWorkload(m)
 	l.backups = l.liveEarly(w)
 	if !l.wholeLog {
 		l.purgedRevision = m.Status().Header.Revision
@@ -63,17 +79,6 @@ func Live(t etcdtest.T, number uint64, release etcdtest.Release) *Life {
 	l.backups = append(l.backups, l.liveLate(w)...)
 	etcdtest.Eventually(t, "the log is purged", func() bool { return len(segments(t, m.Dir)) == 1 })
 	l.liveLast(w)
-	m.Kill()
-
-	// The preallocated files go, and the undamaged copy must hold what clients saw.
-	replaceDir(t, l.crashed, m.Dir)
-	m.Start(release)
-	if diff := cmp.Diff(l.want, m.State()); diff != "" {
-		t.Fatalf("etcd serves another state on undamaged files (-want +got):\n%s", diff)
-	}
-	m.Stop()
-	replaceDir(t, copyMember(t, m.Dir), m.Dir)
-	l.stopped = c
 	return l
 }
 
@@ -164,10 +169,6 @@ func (l *Life) liveLast(w *workload) {
 	l.want = m.State()
 	l.crashed = recorder.copyAtRest()
 	l.commits = recorder.last(l.lastCommits + 1)
-
-	m.Put("/never-acknowledged", strings.Repeat("x", unacknowledgedSize))
-	before := readFile(l.t, lastSegment(l.t, l.crashed))
-	l.unacknowledged = readFile(l.t, lastSegment(l.t, copyMember(l.t, m.Dir)))[len(before):]
 }
 
 func (l *Life) backUp(m *etcdtest.Member) string {
@@ -182,7 +183,7 @@ func (l *Life) twin() []string {
 	if l.twinBackups != nil {
 		return l.twinBackups
 	}
-	c := l.stopped.Clone(l.t)
+	c := l.cluster.Clone(l.t)
 	must(l.t, os.RemoveAll(c.Members[0].Dir))
 	m := l.bootstrap(c)
 	w := l.newWorkload(m)

@@ -23,6 +23,8 @@ type plan struct {
 	snapshotCount              int
 	// batchLimit is how many changes go into one bbolt commit.
 	batchLimit int
+	// compactionBatch is how many rows a compaction goes through in one commit.
+	compactionBatch int
 	// lastCommits is how many commits a power cut can reach.
 	lastCommits int
 
@@ -38,7 +40,7 @@ func newPlan(number uint64, release etcdtest.Release) plan {
 	random := rand.New(rand.NewPCG(number, planStream))
 	p := plan{
 		number: number, release: release,
-		objects: 150 + random.IntN(150), valueSize: 160, leases: 5,
+		objects: 150 + random.IntN(150), valueSize: 160, leases: 5, compactionBatch: 1000,
 		snapshotCount: 60 + random.IntN(140), batchLimit: 8 + random.IntN(50), lastCommits: 2 + random.IntN(4),
 		auth: number%4 == 2, wholeLog: number%5 == 4, compactsLast: number%3 == 1,
 		defragments: random.IntN(3) == 0, endsIdle: random.IntN(2) == 0,
@@ -48,6 +50,9 @@ func newPlan(number uint64, release etcdtest.Release) plan {
 	}
 	if random.IntN(2) == 0 {
 		p.leases = 35 + random.IntN(30) // too many to lie inside the page of buckets
+	}
+	if number%6 == 4 {
+		p.compactionBatch = 250 // several batches, as etcd's default gives in a larger db
 	}
 	if p.compactsLast {
 		p.lastCommits = max(p.lastCommits, 4)
@@ -63,9 +68,9 @@ func (p plan) String() string {
 // flags make the db commit by count and not by the clock, so that a busy machine
 // gets the same commits.
 func (p plan) flags() []string {
-	compactionBatch := "--compaction-batch-limit=250"
+	compactionBatch := fmt.Sprint("--compaction-batch-limit=", p.compactionBatch)
 	if p.release.Minor() < "3.6" {
-		compactionBatch = "--experimental-compaction-batch-limit=250"
+		compactionBatch = fmt.Sprint("--experimental-compaction-batch-limit=", p.compactionBatch)
 	}
 	return []string{
 		compactionBatch, "--backend-batch-interval=1h", "--max-wals=1",

@@ -25,7 +25,7 @@ func (l *Life) cutPower(t etcdtest.T, random *rand.Rand) *Scene {
 		return s
 	}
 	damage := l.losePages
-	if dice >= 88 {
+	if dice >= 92 {
 		damage = func(s *Scene, random *rand.Rand) []byte { return zeroAnyPage(s, random, l.commits[len(l.commits)-1]) }
 	}
 	l.damageDB(t, s, l.trueRows(t), func() []byte { return damage(s, random) })
@@ -51,7 +51,7 @@ func (l *Life) damageDB(t etcdtest.T, s *Scene, truth rows, draw func() []byte) 
 // losePages returns the db without some of the writes of its last commits.
 func (l *Life) losePages(s *Scene, random *rand.Rand) []byte {
 	commits := l.commits
-	// Ending early puts the cut between the batches of a compaction.
+	// Ending early puts the cut inside the compaction, or just before it.
 	if unmade := random.IntN(3); l.compactsLast && unmade > 0 {
 		commits = commits[:len(commits)-unmade]
 		s.note("the last %d commits never began", unmade)
@@ -76,6 +76,16 @@ func (l *Life) losePages(s *Scene, random *rand.Rand) []byte {
 	}
 	s.note("of %d pages from %d commits, zeroed %v and stale %v", len(written), depth, zeroed, stale)
 	return db
+}
+
+// zeroLeaf zeroes a leaf of the key bucket that has only revisions above a given one.
+func zeroLeaf(t etcdtest.T, s *Scene, random *rand.Rand, above int64) {
+	leaves := keyLeaves(t, dbPath(s.Dir))
+	leaves = slices.DeleteFunc(leaves, func(l leaf) bool { return l.first <= above })
+	chosen, db := pick(random, leaves...), readFile(t, dbPath(s.Dir))
+	clear(page(db, int(chosen.id)))
+	writeFile(t, dbPath(s.Dir), db)
+	s.note("zeroed leaf %d, with revisions %d to %d", chosen.id, chosen.first, chosen.last)
 }
 
 func zeroAnyPage(s *Scene, random *rand.Rand, sound []byte) []byte {

@@ -90,3 +90,35 @@ type keyAt struct {
 	key      string
 	revision int64
 }
+
+// leaf is a page of the key bucket, with its first and last revision.
+type leaf struct {
+	id          snapdb.PageID
+	first, last int64
+}
+
+// keyLeaves lists the leaves in the tree of a sound db.
+func keyLeaves(t etcdtest.T, path string) (leaves []leaf) {
+	db, err := snapdb.Open(path)
+	must(t, err)
+	defer db.Close()
+	revisionAt := map[int64]int64{}
+	must(t, db.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket}, func(item *snapdb.Item) error {
+		revision, err := snapdb.ParseRevision(item.Key)
+		revisionAt[item.Offset] = revision.Main
+		return err
+	}))
+	// Only this scan says which page an item is in.
+	must(t, db.ScanLoose(func(id snapdb.PageID, item *snapdb.Item) error {
+		revision, inTree := revisionAt[item.Offset]
+		if !inTree {
+			return nil
+		}
+		if len(leaves) == 0 || leaves[len(leaves)-1].id != id {
+			leaves = append(leaves, leaf{id: id, first: revision})
+		}
+		leaves[len(leaves)-1].last = revision
+		return nil
+	}))
+	return leaves
+}

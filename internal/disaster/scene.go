@@ -69,10 +69,16 @@ func (s *Scene) note(format string, args ...any) {
 func (l *Life) Strike(t etcdtest.T, seed uint64) *Scene {
 	t.Helper()
 	random := rand.New(rand.NewPCG(seed, disasterStream))
-	s := l.cutPower(t, random)
-	if seed%10 == 3 {
+	var s *Scene
+	switch seed % 10 {
+	case 6, 9:
+		s = l.makeMistakes(t, random)
+	case 3:
+		s = l.cutPower(t, random)
 		s.Family = PowerCutBackup
 		l.offerBackup(t, s, random, true)
+	default:
+		s = l.cutPower(t, random)
 	}
 	s.Harmful = s.Harmful || l.doesHarm(t, s)
 	return s

@@ -2,6 +2,7 @@ package disaster
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -42,7 +43,7 @@ func (l *Life) Serve(t etcdtest.T, files Files) (etcdtest.State, error) {
 	}
 	return l.serveOnce(sum, func(t etcdtest.T) *etcdtest.Member {
 		copied := files.Copy(t)
-		m := l.stopped.Members[0].At(t, copied.Dir)
+		m := l.cluster.Members[0].At(t, copied.Dir)
 		m.WALDir = copied.WALDir
 		return m
 	})
@@ -58,7 +59,7 @@ func (l *Life) ServeBackup(t etcdtest.T, backup string) (etcdtest.Data, error) {
 	fmt.Fprintln(sum, "backup")
 	digestDB(t, sum, backup)
 	state, err := l.serveOnce(sum, func(t etcdtest.T) *etcdtest.Member {
-		m := l.stopped.Members[0].At(t, filepath.Join(t.TempDir(), "restored"))
+		m := l.cluster.Members[0].At(t, filepath.Join(t.TempDir(), "restored"))
 		l.restore(t, m, backup)
 		return m
 	})
@@ -78,7 +79,12 @@ func (l *Life) serveOnce(sum hash.Hash, prepare func(etcdtest.T) *etcdtest.Membe
 			t.Fatalf("etcd %s:\n%s", fate, m.LogTail())
 		}
 		result.state = m.State()
-		m.Put("/written-afterwards", "value")
+		// One attempt: a server whose db is ahead of its log drops writes until the log catches up.
+		ctx, cancel := context.WithTimeout(context.Background(), startLimit)
+		defer cancel()
+		if err := putOf("/written-afterwards")(ctx, m.Client()); err != nil {
+			t.Fatalf("etcd takes no write: %v", err)
+		}
 	})
 	l.served[digest] = result
 	return result.state, result.err

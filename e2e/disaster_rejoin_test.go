@@ -1,0 +1,47 @@
+package e2e
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/etcdmend/etcdmend/internal/disaster"
+	"github.com/etcdmend/etcdmend/internal/etcdtest"
+)
+
+func TestMendedMemberRejoinsItsPeers(t *testing.T) {
+	t.Parallel()
+	onEachMinor(t, func(t *testing.T, release etcdtest.Release) {
+		trio := disaster.LiveWithPeers(t, uint64(2*slices.Index(minors, release)), release)
+		for name, strike := range map[string]func(etcdtest.T, uint64) (*etcdtest.Cluster, *disaster.Scene){
+			"zeroed leaf": trio.ZeroLeaf,
+			"power cut":   trio.CutPower,
+		} {
+			t.Run(name, func(t *testing.T) {
+				c, scene := strike(t, *disasterSeed)
+				t.Log(scene)
+				mended, peers := c.Members[0], c.Members[1:]
+				mustExit(t, exitProblem, "verify", mended.Dir)
+				mustExit(t, exitFine, repairArgs(mended.Dir)...)
+
+				// The peers go on without it, so it has entries to catch up on.
+				for _, peer := range peers {
+					peer.Launch(release)
+				}
+				for _, peer := range peers {
+					peer.AwaitServing()
+				}
+				if diff := deviation(peers[0], scene.Want); diff != "" {
+					t.Fatalf("a healthy peer serves another state (-want +got):\n%s", diff)
+				}
+				peers[0].Fill("/while-away/", 3, 8)
+				mended.Start(release)
+				mended.Put("/rejoined", "value")
+				requireState(t, c, peers[0].State())
+				// A db from the leader would hide a wrong repair.
+				if mended.Said("applying snapshot") {
+					t.Fatalf("the member took its state from the leader:\n%s", mended.LogTail())
+				}
+			})
+		}
+	})
+}
