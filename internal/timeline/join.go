@@ -170,6 +170,7 @@ func Join(m *datadir.Member, bucket *Bucket, upTo uint64) (*Joined, error) {
 	if err := j.load(m, upTo); err != nil {
 		return nil, err
 	}
+	j.forgetOutcomes()
 	for range maxRounds {
 		j.learned = false
 		j.pinAndCount()

@@ -79,7 +79,6 @@ func (j *joiner) load(m *datadir.Member, upTo uint64) error {
 		}
 		ledger.PassEntry(&e)
 	}
-	j.forgetOutcomes()
 	return nil
 }
 
