@@ -13,7 +13,7 @@ import (
 var disasterFloors = map[disaster.Family]struct{ inPlace, whole int }{
 	disaster.PowerCut: {inPlace: 80, whole: 90},
 	// Many mistakes destroy the only copy of some keys, or the log that repair needs.
-	disaster.Mistakes: {inPlace: 25, whole: 50},
+	disaster.Mistakes: {inPlace: 20, whole: 50},
 }
 
 // fewestForFloor keeps a run of a few seeds from failing by chance.

@@ -146,11 +146,11 @@ func (o *operator) replaceDB(backup, name string) {
 func (o *operator) offerSource() {
 	switch dice := o.random.IntN(10); {
 	case dice < 3:
+	case o.lostAllRecent:
+		// Any source that is newer than the .snap files would pass for the whole state.
 	case o.peerDir != "":
 		o.From = o.peerDir
 		o.note("--from the peer")
-	case o.lostAllRecent:
-		// A backup that is newer than the .snap files would pass for the whole state.
 	case o.restoredFrom != "" && (o.lostRows || dice < 7):
 		// With its rows gone, nothing could tell the right backup from another.
 		o.From = o.restoredFrom
