@@ -95,6 +95,11 @@ func (t *timeline) fromBackend(snapshot uint64, traced bool) {
 			t.Roster.Members[id] = row
 		}
 	}
+	for _, e := range t.member.EventsIn(0, t.backend.ConsistentIndex) {
+		if e.Kind == entries.ClusterMemberAttrSet && t.Roster.Has(e.Member.ID) && t.rules.State == release.V2Store {
+			e.ApplyTo(t.Roster) // some patches never write a member's name to its row
+		}
+	}
 	for _, e := range t.member.EventsIn(snapshot, t.backend.ConsistentIndex) {
 		if e.Kind == entries.ClusterVersionSet {
 			t.Version = e.Version

@@ -42,10 +42,9 @@ func (j *job) rebuildDB() (err error) {
 	}
 	defer func() { err = errors.Join(err, result.Scratch.Remove()) }()
 	j.verdict = verdictOf(result.Verdict)
-	j.notes = append(j.notes, result.Notes...)
+	j.notes, j.obstacles = append(j.notes, result.Notes...), append(j.obstacles, result.Unused...)
 	switch {
 	case result.Proof == rebuild.Lossy:
-		j.obstacles = append(j.obstacles, result.Notes...)
 		j.help = j.helpWithLoss(result)
 		return nil
 	case result.MembersUnknown != "":

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -77,7 +78,7 @@ func Recover(m *datadir.Member, options RecoverOptions) (_ *Recovered, err error
 	defer func() { err = errors.Join(err, result.Scratch.Remove()) }()
 	r := &recovery{RecoverOptions: options, member: mended, result: result, Recovered: &Recovered{
 		Output: options.Output, Base: result.Base, Revision: result.Revision, Replayed: result.Replayed, Uncommitted: result.Uncommitted,
-		Verdict: verdictOf(result.Verdict), Notes: append(notes, result.Notes...),
+		Verdict: verdictOf(result.Verdict), Notes: append(notes, slices.Concat(result.Unused, result.Notes)...),
 	}}
 	r.planRestore(m)
 	return r.Recovered, r.write()

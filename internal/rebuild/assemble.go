@@ -46,7 +46,7 @@ func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, 
 	bucket := &timeline.Bucket{Seed: e.seed, Mark: mark, Holes: findHoles(rows, cover(claims, lost), lost, mark), Backend: datadir.NewBackend("")}
 	dateRows(rows, bucket.Holes)
 	for _, r := range rows {
-		if r.inDB {
+		if r.inDB || len(e.rows) == 0 {
 			a.highest = r.Main
 		}
 		if !r.isBump {
@@ -137,6 +137,9 @@ func (a *assembly) candidate(at checkpoint) (*candidate, error) {
 	c := &candidate{base: "the readable pages of the db", index: at.index, sources: a.sources, members: datadir.NewBackend(""), assembled: true}
 	for _, s := range a.sources {
 		c.base += " and of " + s.name
+	}
+	if at.root != nil {
+		c.otherHistory = a.otherHistory(at.root.Backend)
 	}
 	rows := a.Rows[:len(a.Rows):len(a.Rows)]
 	for len(rows) > 0 && rows[len(rows)-1].Main > at.revision {

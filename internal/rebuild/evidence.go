@@ -65,6 +65,10 @@ func collect(m *datadir.Member, from []*datadir.Member, upTo uint64) (_ *evidenc
 			err = errors.Join(err, e.addLeftover(path))
 		}
 	}
+	if r := e.newestRoot(); r != nil && m.Restored() && e.otherHistory(r.Backend) != "" {
+		// It may be the backup that the cluster was restored from, copied over the db.
+		from = append([]*datadir.Member{{Layout: &datadir.Layout{Path: "the db"}, Backend: current}}, from...)
+	}
 	for _, other := range from {
 		err = errors.Join(err, e.addSource(other.Path, other.Current().Backend, false))
 	}
@@ -193,7 +197,7 @@ func (e *evidence) dropOtherHistories() {
 		if twin := inTree[r.position()]; twin != nil {
 			return twin.Key != r.Key && twin.Value != r.Value || twin.size != r.size
 		}
-		isLogged := e.logged.wrote(r) || r.Tombstone && e.logged.mayDelete(r)
+		isLogged := e.logged.wrote(r) || r.Tombstone && e.logged.mayDelete(r.Key, 0)
 		return endsWithTree && r.Main > newest.Revision && !isLogged
 	}
 	before := len(e.own.nodes)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -64,7 +65,7 @@ func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]
 		wanted[id] = true
 	}
 	var rows []smallRow
-	known := a.knownLeases()
+	known, revived := a.knownLeases(), 0
 	maps.Copy(known, copied)
 	for _, id := range slices.Sorted(maps.Keys(wanted)) {
 		isCopied, granted, revoked := copied[id] != nil, a.logged.grants[id].index, a.logged.revoked[id]
@@ -84,9 +85,12 @@ func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]
 		}
 		value, isKnown := a.leaseRow(id, known[id])
 		if !isKnown && !revokedSince {
-			c.lose("Lease %x is lost. It is granted again for one hour, so that its keys expire.", id)
+			revived++
 		}
 		rows = append(rows, smallRow{leaseName(id), value})
+	}
+	if revived > 0 {
+		c.lose("Granted again for one hour, so that their keys expire: %s that no file has.", text.Count(revived, "lease"))
 	}
 	if !whole {
 		c.lose("Leases that are older than the log may be lost, or be back after their end.")

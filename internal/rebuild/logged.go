@@ -20,6 +20,8 @@ import (
 // logged is what the entries of a log ask for, whether or not they ran.
 type logged struct {
 	puts map[put]bool
+	// lastPut has the hash of the value that each key is last put with, or 0 if it is then deleted.
+	lastPut map[string]uint64
 	// deleted and ranges are the keys that some entry deletes. The ranges are in order, and do not overlap.
 	deleted map[string]bool
 	ranges  []entries.KeyRange
@@ -56,7 +58,7 @@ type rowName struct {
 }
 
 func readLogged(log *wal.Log, seed maphash.Seed) (*logged, error) {
-	l := &logged{puts: map[put]bool{}, deleted: map[string]bool{}, grants: map[int64]grant{}, revoked: map[int64]uint64{}, named: map[rowName]bool{}}
+	l := &logged{puts: map[put]bool{}, lastPut: map[string]uint64{}, deleted: map[string]bool{}, grants: map[int64]grant{}, revoked: map[int64]uint64{}, named: map[rowName]bool{}}
 	if log == nil {
 		return l, nil
 	}
@@ -120,8 +122,9 @@ func (l *logged) addWrites(p *etcdserverpb.PutRequest, d *etcdserverpb.DeleteRan
 	switch {
 	case p != nil:
 		l.puts[put{maphash.Bytes(seed, p.GetKey()), maphash.Bytes(seed, p.GetValue())}] = true
+		l.lastPut[string(p.GetKey())] = maphash.Bytes(seed, p.GetValue())
 	case d != nil && len(d.GetRangeEnd()) == 0:
-		l.deleted[string(d.GetKey())] = true
+		l.deleted[string(d.GetKey())], l.lastPut[string(d.GetKey())] = true, 0
 	case d != nil:
 		l.ranges = append(l.ranges, entries.KeyRange{Key: d.GetKey(), End: d.GetRangeEnd()})
 	}
@@ -164,10 +167,11 @@ func (l *logged) wrote(r *row) bool {
 	return l.puts[put{maphash.String(r.leaf.file.seed, r.Key), r.Value}]
 }
 
-// mayDelete reports whether some entry would delete a row's key.
-func (l *logged) mayDelete(r *row) bool {
-	i := sort.Search(len(l.ranges), func(i int) bool { return string(l.ranges[i].Key) > r.Key }) - 1
-	return l.deleted[r.Key] || r.Lease != 0 && l.revoked[r.Lease] != 0 || i >= 0 && l.ranges[i].Contains([]byte(r.Key))
+// mayDelete reports whether some entry would delete a key that has a lease, or 0.
+func (l *logged) mayDelete(key string, lease int64) bool {
+	i := sort.Search(len(l.ranges), func(i int) bool { return string(l.ranges[i].Key) > key }) - 1
+	isRevoked, isInRange := lease != 0 && l.revoked[lease] != 0, i >= 0 && l.ranges[i].Contains([]byte(key))
+	return l.deleted[key] || isRevoked || isInRange
 }
 
 // mayChange reports whether some entry would change a lease, a user, a role or an alarm.

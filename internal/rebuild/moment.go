@@ -28,6 +28,9 @@ type Unreachable struct {
 	OldestIndex, NewestIndex       uint64
 	// Reasons say why sources were of no help.
 	Reasons []string
+
+	// proved is set once some proposal has led to a proved state.
+	proved bool
 }
 
 func (u *Unreachable) Error() string {
@@ -46,9 +49,12 @@ func (u *Unreachable) widen(oldest Moment, newest *Result) {
 // or backward through its own history. It keeps the verdict on the newest state that
 // the proposal leads to, which shows that the moment is one of the member's.
 func (e *evidence) travel(propose proposal, first *candidate, newest *Result, moment Moment, unreachable *Unreachable) (_ *Result, err error) {
-	if err := newest.discard(); err != nil {
+	// Free pages have bits of any time, which are no reason to offer it.
+	isScraps := first.assembled && newest.Proof == Lossy && unreachable.proved
+	if err := newest.discard(); err != nil || isScraps {
 		return nil, err
 	}
+	unreachable.proved = unreachable.proved || newest.Proof == Proved
 	c, err := propose()
 	if err != nil {
 		return nil, err

@@ -38,6 +38,8 @@ type account struct {
 	unsure []string
 	// losses and caveats are sentences on what is lost, and on what cannot be shown.
 	losses, caveats []string
+	// otherHistory says why the db that it takes its index from is not one of this log, or is empty.
+	otherHistory string
 	// lateLosses lie in the log, each from an entry on.
 	lateLosses []lateLoss
 	notes      []string
@@ -47,6 +49,8 @@ type lateLoss struct {
 	index uint64
 	text  string
 	keys  []string
+	// isEnd is set if no entry from there on was applied.
+	isEnd bool
 }
 
 func (a *account) lose(format string, args ...any) {
@@ -63,7 +67,10 @@ func (e *evidence) proposals() iter.Seq[proposal] {
 		if !yield(e.ownTree) {
 			return
 		}
-		whole := slices.DeleteFunc(slices.Clone(e.sources), func(s *source) bool { return !s.placed })
+		whole := slices.DeleteFunc(slices.Clone(e.sources), func(s *source) bool {
+			endsSooner := e.member.Log != nil && e.member.Log.Reach(s.index) == s.index && s.index < e.applied()
+			return !s.placed || endsSooner
+		})
 		slices.SortStableFunc(whole, func(a, b *source) int { return cmp.Compare(b.index, a.index) })
 		for _, s := range whole {
 			if !yield(func() (*candidate, error) { return e.sourceTree(s) }) {
@@ -104,7 +111,9 @@ func (e *evidence) assemblies(sources []*source, yield func(proposal) bool) bool
 		if len(e.rows) == 0 && len(roots) == 0 {
 			return true
 		}
-		roots = append(slices.DeleteFunc(roots, func(r *root) bool { return e.otherHistory(r.Backend) != "" }), nil)
+		if roots = slices.DeleteFunc(roots, func(r *root) bool { return e.otherHistory(r.Backend) != "" }); len(roots) == 0 {
+			roots = []*root{nil}
+		}
 	}
 	count := 0
 	for _, r := range roots {
@@ -143,6 +152,10 @@ func (e *evidence) ownTree() (*candidate, error) {
 	}
 	if fault, err := e.firstFault(backend); fault != "" || err != nil {
 		return nil, err
+	}
+	c.otherHistory = e.otherHistory(r.Backend)
+	if isCopiedIn := r.DB.HasTrailer && e.member.Log != nil; isCopiedIn && !slices.ContainsFunc(e.rows, e.logged.wrote) {
+		c.caveats = append(c.caveats, "The db is a backup that was copied into place, and the log has no write to show that it is of this cluster's history.")
 	}
 	for _, row := range e.rows {
 		if row.inTree && (row.suspect || e.contested[row]) {

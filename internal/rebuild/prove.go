@@ -93,21 +93,41 @@ func (t *trial) matchesLog() error {
 	// An alarm is a part of the state, and rows that the log lacks were kept from the db.
 	faults := slices.DeleteFunc(findings.Errors(), func(f verify.Finding) bool { return f.ID == verify.DBAlarm || f.ID == verify.DBWriteUnlogged })
 	switch {
+	case t.unaccounted.otherHistory != "":
+		t.raise(MatchesLog, Lossy, "The db and the log are of different histories: %s.", t.unaccounted.otherHistory)
 	case len(faults) == 0:
+		return nil
 	case len(t.unaccounted.holes) > 0:
 		t.breaks(MatchesLog, Lossy)
+		return nil
 	default:
 		t.raise(MatchesLog, Lossy, "The result fails a check, %s. %s", faults[0].ID, faults[0].Message)
 	}
+	t.doubtLoggedKeys()
 	return nil
+}
+
+// doubtLoggedKeys names the keys that are not as the log's last write of each would leave them.
+func (t *trial) doubtLoggedKeys() {
+	for key, got := range t.resultKeys {
+		if got.live && t.logged.lastPut[key] == 0 && t.logged.mayDelete(key, got.lease) {
+			t.doubt(key, false)
+		}
+	}
+	for key, value := range t.logged.lastPut {
+		if got := t.resultKeys[key]; got.live != (value != 0) || got.live && got.value != value {
+			t.doubt(key, false)
+		}
+	}
 }
 
 func (t *trial) fillsHoles() error {
 	a := t.unaccounted
-	if len(a.holes) > 0 {
-		t.raise(FillsHoles, Lossy, "Lost: %s. Keys that were last written there may be missing, have old values, or be back after a delete.", describeHoles(a.holes))
-	}
-	for _, hole := range a.holes {
+	holes := slices.Clone(a.holes)
+	for _, hole := range holes {
+		if hole.Last == timeline.Endless { // the result skips the entries that it could not place
+			t.reached = 0
+		}
 		t.unread += min(hole.Last, t.result.Revision+1) - hole.First + 1
 	}
 	for _, loss := range a.losses {
@@ -115,6 +135,12 @@ func (t *trial) fillsHoles() error {
 	}
 	if !t.partial {
 		t.addLateLosses(a.lateLosses)
+	}
+	if endsEarly := slices.ContainsFunc(a.lateLosses, func(l lateLoss) bool { return l.isEnd }); endsEarly && !t.partial {
+		holes = holes.Add(timeline.Span{First: t.result.Revision + 1, Last: timeline.Endless})
+	}
+	if len(holes) > 0 {
+		t.raise(FillsHoles, Lossy, "Lost: %s. Keys may be missing, may have old values, or may be back though they were deleted.", describeHoles(holes))
 	}
 	for _, caveat := range a.caveats {
 		t.raise(FillsHoles, Unproved, "%s", caveat)
@@ -185,13 +211,5 @@ func (t *trial) sourcesAgree() error {
 			t.raise(SourcesAgree, Unproved, "Nothing in the member's files shows that %s is of this cluster's history.", s.name)
 		}
 	}
-	if r := t.newestRoot(); r != nil && t.otherHistory(r.Backend) != "" && !t.isWhollyLogged() {
-		t.raise(SourcesAgree, Lossy, "The db and the log are of different histories: %s.", t.otherHistory(r.Backend))
-	}
 	return nil
-}
-
-// isWhollyLogged reports whether the log accounts for every row, so that it does not matter whose db had them.
-func (t *trial) isWhollyLogged() bool {
-	return t.whyNoEmptyBase() == "" && !slices.Contains(t.Broken, MatchesLog)
 }

@@ -11,7 +11,9 @@ import (
 
 // resultKey is what the result has of one key.
 type resultKey struct {
-	live bool
+	live           bool
+	value          uint64
+	lease, version int64
 	// atMark is the revision of its last row up to the mark, and created that of its last creation.
 	atMark, created int64
 }
@@ -67,7 +69,12 @@ func (t *trial) compareRows() (absent []*row, differing []resultRow, same int, e
 			return err
 		}
 		key := t.resultKeys[string(kv.Key)]
+		if skipsVersion := key.live && kv.Main > mark && kv.Version > key.version+1; skipsVersion {
+			t.doubt(string(kv.Key), false) // etcd counts the next version from the rows that it finds
+		}
+		key.version = kv.Version
 		key.live, key.created = !kv.Tombstone, max(key.created, kv.CreateRevision)
+		key.value, key.lease = maphash.Bytes(t.seed, kv.Value), kv.Lease
 		if kv.Main <= mark {
 			key.atMark = kv.Main
 		}
@@ -83,7 +90,7 @@ func (t *trial) compareRows() (absent []*row, differing []resultRow, same int, e
 		case own[0].sum == sum: // its place in the revision may be damaged
 			same++
 		case own[0].position() == at:
-			isLogged := kv.Tombstone || t.logged.puts[put{maphash.Bytes(t.seed, kv.Key), maphash.Bytes(t.seed, kv.Value)}]
+			isLogged := kv.Tombstone || t.logged.puts[put{maphash.Bytes(t.seed, kv.Key), key.value}]
 			differing = append(differing, resultRow{own[0], len(item.Value), isLogged && kv.Tombstone == own[0].Tombstone})
 		default:
 			return nil
@@ -124,7 +131,7 @@ func (t *trial) isCompactedAway(r *row, latest map[string]int64) bool {
 	case !r.inTree && newest != nil && newest.top != nil && newest.top.shape.intact && newest.top.liveAt >= r.Main:
 		return true
 	}
-	return key.atMark > r.Main || key.created > r.Main || t.logged.mayDelete(r) || t.isOmittedBySource(r)
+	return key.atMark > r.Main || key.created > r.Main || t.logged.mayDelete(r.Key, r.Lease) || t.isOmittedBySource(r)
 }
 
 // isOmittedBySource reports whether a source that the result draws on has compacted a row away.

@@ -17,7 +17,6 @@ import (
 	"cmp"
 	"errors"
 	"math"
-	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/rewrite"
@@ -56,6 +55,8 @@ type Result struct {
 	Replayed, Uncommitted int
 	// Undecided is the first entry that releases judge differently and nothing settles, or 0.
 	Undecided uint64
+	// Unused says why sources were of no help.
+	Unused []string
 	// MembersUnknown says why its members and versions may not be those at the Index, or is empty.
 	MembersUnknown string
 }
@@ -92,7 +93,7 @@ func Run(m *datadir.Member, options Options) (_ *Result, err error) {
 		unreachable.Reasons = e.unusedSources()
 		return nil, unreachable
 	}
-	best.Notes = slices.Concat(e.unusedSources(), best.Notes)
+	best.Unused = e.unusedSources()
 	return best, nil
 }
 

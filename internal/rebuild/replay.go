@@ -62,7 +62,7 @@ func (e *evidence) replay(c *candidate, r *Result, limit uint64, moment Moment) 
 		entry.Decode(raw)
 		if uncertain, ok := errors.AsType[*replay.Uncertain](err); ok {
 			text := fmt.Sprintf("Entry %d may have run, or not: %s.", raw.Index, uncertain.Reason)
-			c.lateLosses = append(c.lateLosses, lateLoss{raw.Index, text, writtenKeys(&entry)})
+			c.lateLosses = append(c.lateLosses, lateLoss{index: raw.Index, text: text, keys: writtenKeys(&entry)})
 			if r.Undecided == 0 {
 				r.Undecided = raw.Index
 			}

@@ -116,6 +116,9 @@ func (e *evidence) compareRows(s *source) {
 			return
 		}
 	}
+	if r := e.newestRoot(); r != nil && e.otherHistory(r.Backend) != "" {
+		s.agreed, lastAgreed = 0, 0 // that db is no evidence of this log's history
+	}
 	s.isOfOtherMembers = lastAgreed < lastPut && areStrangers(s.backend.Roster, e.roster)
 }
 
@@ -160,11 +163,11 @@ func (e *evidence) place(s *source) error {
 	matchesLog := conflict == "" && counts.Compared > 0
 	switch {
 	case restoredAt > 0 && !matchesLog && !s.isSpare:
-		s.index, s.placed, s.beforeRestore = restoredAt, log.Reach(restoredAt) > restoredAt || log.Last() == restoredAt, true
+		s.index, s.placed, s.beforeRestore = restoredAt, true, true
 	case conflict != "":
 		s.conflict = conflict
 	default:
-		s.index, s.placed = index, index == log.Last() || log.Reach(index) > index
+		s.index, s.placed = index, index <= log.Last()
 		s.agreed += counts.Compared
 		s.isOfOtherMembers = s.isOfOtherMembers && !matchesLog
 	}

@@ -13,7 +13,7 @@ import (
 func (e *evidence) accountForLog(c *candidate, applied, limit uint64) error {
 	m := e.member
 	lose := func(format string, args ...any) {
-		c.lateLosses = append(c.lateLosses, lateLoss{index: applied + 1, text: fmt.Sprintf(format, args...)})
+		c.lateLosses = append(c.lateLosses, lateLoss{index: applied + 1, text: fmt.Sprintf(format, args...), isEnd: true})
 	}
 	if m.Log == nil {
 		e.accountForNoLog(c, applied, lose)
@@ -26,7 +26,11 @@ func (e *evidence) accountForLog(c *candidate, applied, limit uint64) error {
 		}
 	}
 	if end = max(min(end, limit), e.applied()); end > applied {
-		lose("Entry %d is lost, so %s could not be applied.", applied+1, text.Span("entry", applied+1, end))
+		if unapplied := text.Span("entry", applied+1, end); applied > 0 && applied+1 < m.Log.First() {
+			lose("The state in %s is older than the log, which begins at %d, so %s could not be applied.", c.base, m.Log.First(), unapplied)
+		} else {
+			lose("Entry %d is lost, so %s could not be applied.", applied+1, unapplied)
+		}
 		return e.nameUnapplied(&c.lateLosses[len(c.lateLosses)-1], end)
 	}
 	if limit != WholeLog {
