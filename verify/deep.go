@@ -25,13 +25,14 @@ type deepChecker struct {
 	// if they are all that ever made the backend.
 	after, applied uint64
 	whole          bool
+	bumps          align.Bumps
 }
 
 // AgainstLog compares a backend's values, leases, users, roles, members and marks
 // with the entries that are still in the member's log. The backend may be one
 // that is not yet the member's own.
 func AgainstLog(m *datadir.Member, backend *datadir.Backend) (Findings, *Comparison, error) {
-	c := &deepChecker{backendChecker: backendChecker{checker{Member: m}, backend}, applied: backend.ConsistentIndex}
+	c := &deepChecker{backendChecker: backendChecker{checker: checker{Member: m}, backend: backend}, applied: backend.ConsistentIndex}
 	if m.Log == nil {
 		values, err := align.CountValues(backend)
 		return nil, &Comparison{NotCompared: values}, err
@@ -69,6 +70,7 @@ func (c *deepChecker) checkValues(alignment *align.Alignment, observe func(*alig
 		c.checkOutcome(o)
 		return nil
 	})
+	c.bumps = totals.Bumps
 	c.counts.NotCompared = totals.Values - c.counts.Compared
 	if c.whole && totals.Revision > 1 && len(c.findings) == 0 {
 		c.fail(RunsWrong, c.finding(DBWriteUnlogged, nowhere,

@@ -42,7 +42,8 @@ func (c *deepChecker) checkCompactionMark(k *compactionCheck) {
 	switch {
 	case mark < k.surest.Revision:
 		c.rowDiffers(k.surest.Index, "Entry %d compacted to revision %d, but the db's mark is at %d.", k.surest.Index, k.surest.Revision, mark)
-	case mark > 0 && !isLogged && (c.whole || mark > k.oldestRevision):
+	case isLogged, c.bumps.Has(mark):
+	case mark > 0 && (c.whole || mark > k.oldestRevision):
 		c.rowDiffers(0, "The db is marked as compacted to revision %d, which no entry asked for.", mark)
 	}
 }

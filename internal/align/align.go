@@ -72,6 +72,7 @@ type Totals struct {
 	After uint64
 	// Revision is the store's revision at After, or 0 if that is not known.
 	Revision int64
+	Bumps    Bumps
 }
 
 // Alignment is a log that has been read forward, and is ready to be walked backward.
@@ -114,8 +115,8 @@ func (a *Alignment) Walk(visit func(*Outcome) error) (Totals, error) {
 	if err != nil {
 		return Totals{}, err
 	}
-	totals := Totals{Values: store.values, After: a.after}
-	walk := &aligner{store: store, visit: visit, beam: []*hypothesis{{revision: a.backend.Revision}}}
+	totals := Totals{Values: store.values, After: a.after, Bumps: store.bumps}
+	walk := &aligner{store: store, visit: visit, beam: []*hypothesis{store.allowForBump(&hypothesis{revision: a.backend.Revision})}}
 	for logged, err := range chunksBackward(a.member.Log, a.after, a.backend.ConsistentIndex) {
 		if err != nil {
 			return totals, err

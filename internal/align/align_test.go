@@ -12,6 +12,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/align"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 )
@@ -48,6 +49,8 @@ func TestRandomLogs(t *testing.T) {
 				c.anyRequest()
 			})
 		}, 0.3},
+		{"Kubernetes with a bump", 60, func(c *clients) { c.bumpAmid(c.likeKubernetes) }, 0.8},
+		{"any requests with a bump", 20, func(c *clients) { c.bumpAmid(c.anyRequest) }, 0.25},
 		{"an alarm", 20, func(c *clients) {
 			repeat(logLength/2, c.anyRequest)
 			c.alarm(pb.AlarmRequest_ACTIVATE)
@@ -65,12 +68,13 @@ func TestRandomLogs(t *testing.T) {
 					c := newClients(newHistory(t), random, 4+random.IntN(shape.maxKeys))
 					shape.send(c)
 					purged := max(0, random.IntN(logLength)-logLength/3)
-					c.stop(random.Int64N(c.applier.Revision()+1), purged)
+					c.stop(c.bumpedTo+random.Int64N(c.applier.Revision()-c.bumpedTo+1), purged)
 					outcomes, totals := c.align(0)
 					known, all = known+requireTrue(t, c.history, outcomes), all+len(outcomes)
 					if purged > 0 && totals.Revision != 0 && totals.Revision != c.truths[purged-1].revision {
 						t.Errorf("the log starts at revision %d, not %d", c.truths[purged-1].revision, totals.Revision)
 					}
+					requireLedgerTrue(t, c.history, uint64(purged))
 				})
 			}
 			share := float64(known) / float64(all)
@@ -99,6 +103,35 @@ func requireTrue(t *testing.T, h *history, outcomes []align.Outcome) (known int)
 		}
 	}
 	return known
+}
+
+// requireLedgerTrue holds each sure answer of the ledger to what etcd's applier did.
+func requireLedgerTrue(t *testing.T, h *history, after uint64) {
+	t.Helper()
+	m := h.open(0)
+	defer m.Close()
+	ledger, err := timeline.OpenLedger(m, m.Backend, after)
+	must(t, err)
+	var e entries.Entry
+	for raw, err := range m.Log.Entries(after+1, m.Backend.ConsistentIndex) {
+		must(t, err)
+		e.Decode(raw)
+		paths, _ := timeline.Paths(e.Request())
+		surely, possibly := timeline.Yes, timeline.No
+		for _, path := range paths {
+			runs := min(ledger.Admits(e.Request()), ledger.Accepts(path, nil))
+			surely, possibly = min(surely, runs), max(possibly, runs)
+		}
+		rejected := h.truths[e.Index-1].result == align.Rejected
+		wrong := (rejected && surely == timeline.Yes) || (!rejected && possibly == timeline.No)
+		if len(paths) > 0 && wrong {
+			t.Fatalf("entry %d runs: %s, but rejected is %t: %v", e.Index, surely, rejected, e.Request())
+		}
+		ledger.PassEntry(&e)
+	}
+	if mismatches, err := ledger.Audit(m.Backend); err != nil || len(mismatches) > 0 {
+		t.Fatalf("the ledger ends with %+v, error %v", mismatches, err)
+	}
 }
 
 func branches(path *timeline.Path) (taken []bool) {

@@ -93,7 +93,7 @@ func (a *aligner) take(r *request) error {
 	a.unconfirmed++
 	for _, h := range a.beam {
 		for _, s := range a.readings(h, r) {
-			next = append(next, h.extend(s))
+			next = append(next, a.allowForBump(h.extend(s)))
 			if s.confirmed {
 				a.unconfirmed = 0
 			}
@@ -125,6 +125,14 @@ func (a *aligner) take(r *request) error {
 	_, err := a.finish()
 	a.beam, a.blind = []*hypothesis{{revision: lost}}, tangled || highest > a.compacted
 	return err
+}
+
+// allowForBump drops a hypothesis's revision where no entry may have made it.
+func (s *store) allowForBump(h *hypothesis) *hypothesis {
+	if s.bumps.Has(h.revision) {
+		h.revision = lost
+	}
+	return h
 }
 
 // room is how many hypotheses may stay open.

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"go.etcd.io/bbolt"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	etcdwal "go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
@@ -17,6 +18,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/align"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/replay"
+	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -44,6 +46,8 @@ type history struct {
 	header  *pb.RequestHeader
 	entries []*raftpb.Entry
 	truths  []truth
+	// bumpedTo is the revision of the last bump, or 0.
+	bumpedTo int64
 }
 
 func must(t testing.TB, err error) {
@@ -102,6 +106,25 @@ func (did *truth) follow(txn *pb.TxnRequest, response *pb.TxnResponse) {
 	}
 }
 
+// bump raises the revision with no entry, and compacts there.
+func (h *history) bump(amount int64, keepRow bool) {
+	h.bumpedTo = h.applier.Revision() + amount
+	must(h.t, h.applier.Close())
+	db, err := bbolt.Open(h.dbPath(), 0o600, &bbolt.Options{NoSync: true})
+	must(h.t, err)
+	row := snapdb.Revision{Main: h.bumpedTo}.Key()
+	must(h.t, db.Update(func(tx *bbolt.Tx) error {
+		meta := tx.Bucket([]byte(snapdb.MetaBucket))
+		if keepRow {
+			must(h.t, tx.Bucket([]byte(snapdb.KeyBucket)).Put(row, []byte{}))
+		}
+		return meta.Put([]byte(snapdb.ScheduledCompactKey), row)
+	}))
+	must(h.t, db.Close())
+	h.applier, err = replay.Open(h.dbPath(), release.V(7, 0))
+	must(h.t, err)
+}
+
 // stop compacts the backend, and writes the log but for its first entries.
 func (h *history) stop(compaction int64, purged int) {
 	if compaction > 0 {
@@ -118,12 +141,17 @@ func (h *history) stop(compaction int64, purged int) {
 	must(h.t, log.Close())
 }
 
-// align returns the outcomes for a backend that has applied all entries but some last ones.
-func (h *history) align(unapplied int) (outcomes []align.Outcome, totals align.Totals) {
+// open returns the member, with a backend that has applied all entries but some last ones.
+func (h *history) open(unapplied int) *datadir.Member {
 	m, err := datadir.Open(h.dir, datadir.Options{})
 	must(h.t, err)
 	m.Backend.ConsistentIndex = uint64(len(h.entries) - unapplied)
-	totals, err = align.Run(m, m.Backend, func(o *align.Outcome) error {
+	return m
+}
+
+func (h *history) align(unapplied int) (outcomes []align.Outcome, totals align.Totals) {
+	m := h.open(unapplied)
+	totals, err := align.Run(m, m.Backend, func(o *align.Outcome) error {
 		outcomes = append(outcomes, *o)
 		return nil
 	})

@@ -7,7 +7,6 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/verify"
 )
 
@@ -84,10 +83,8 @@ func BenchmarkBulkRequests(b *testing.B) {
 				c := newClients(newHistory(b), rand.New(rand.NewPCG(1, 0)), 1)
 				shape.send(c, count)
 				c.stop(c.applier.Revision(), 0)
-				m, err := datadir.Open(c.dir, datadir.Options{})
-				must(b, err)
+				m := c.open(0)
 				defer m.Close()
-				m.Backend.ConsistentIndex = uint64(len(c.entries))
 				for b.Loop() {
 					findings, _, err := verify.AgainstLog(m, m.Backend)
 					must(b, err)

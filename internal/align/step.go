@@ -65,6 +65,11 @@ func (s *store) join(steps []*step) *step {
 			}
 		}
 	}
+	// Without a revision to count by, a put that differs from its record could as
+	// well be missing. That is the same damage.
+	if joined.Revision == 0 && len(joined.Differences) > 0 {
+		joined.Unexplained = false
+	}
 	return joined
 }
 

@@ -40,6 +40,7 @@ type store struct {
 	keys      packed.Table[storedKey]
 	names     packed.Strings
 	values    int
+	bumps     Bumps
 	seed      maphash.Seed
 	// hashed is the logged value last hashed, which every hypothesis asks about.
 	hashed   []byte
@@ -68,12 +69,21 @@ func loadStore(backend *datadir.Backend) (*store, error) {
 		return s, nil
 	}
 	var kv snapdb.KeyValue
+	previous := int64(1)
 	err := backend.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) {}}, func(item *snapdb.Item) error {
-		if kv.Decode(item) == nil && !kv.IsBump() {
+		if kv.Decode(item) != nil {
+			return nil
+		}
+		s.bumps.addGap(backend, previous, kv.Main)
+		previous = kv.Main
+		if kv.IsBump() {
+			s.bumps.addRow(backend, kv.Main)
+		} else {
 			s.add(&kv, item.Offset)
 		}
 		return nil
 	})
+	s.bumps.addGap(backend, previous, math.MaxInt64)
 	s.ahead = s.records.Len()
 	return s, err
 }

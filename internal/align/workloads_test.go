@@ -122,6 +122,18 @@ func (c *clients) likeKubernetes() {
 	c.txn(&pb.TxnRequest{Compare: []*pb.Compare{modIs(key, c.modRevision(key, stale))}, Success: []*pb.RequestOp{write}, Failure: []*pb.RequestOp{get(key)}})
 }
 
+// bumpAmid raises the revision with no entry, somewhere among requests.
+func (c *clients) bumpAmid(request func()) {
+	before := c.random.IntN(logLength + 1)
+	repeat(before, request)
+	if c.chance(50) {
+		c.bump(1+c.random.Int64N(1000), true)
+	} else {
+		c.bump(1_000_000_000, false)
+	}
+	repeat(logLength-before, request)
+}
+
 // anyRequest sends one request of any shape, with values that repeat.
 func (c *clients) anyRequest() {
 	switch roll := c.random.IntN(100); {
