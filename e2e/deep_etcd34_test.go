@@ -29,3 +29,8 @@ func TestEtcd34DeepRaisesNoFalseAlarm(t *testing.T) {
 		{"auth", etcdtest.V35, withAuth, etcdtest.V34},
 	})
 }
+
+func TestEtcd34LostWriteShowsWithoutDeep(t *testing.T) {
+	t.Parallel()
+	requireLostWritesSeen(t, etcdtest.V34)
+}

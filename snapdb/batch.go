@@ -18,6 +18,8 @@ const (
 type ref struct {
 	id        PageID
 	low, high []byte
+	// startsAtLow is set when low is the key that a sound branch has for the page.
+	startsAtLow bool
 }
 
 // batch reads the children of one branch in few system calls. It is only a

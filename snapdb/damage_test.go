@@ -42,7 +42,7 @@ func (tr *tree) element(id PageID, i int) []byte { return tr.page(id)[pageHeader
 // repoint makes the branch name another page in place of its third leaf.
 func (tr *tree) repoint(id PageID) ref {
 	le.PutUint64(tr.element(tr.branch, 2)[8:], uint64(id))
-	return ref{id, tr.leaves[2].low, tr.leaves[2].high}
+	return ref{id: id, low: tr.leaves[2].low, high: tr.leaves[2].high}
 }
 
 func TestDamagedPages(t *testing.T) {
@@ -72,6 +72,11 @@ func TestDamagedPages(t *testing.T) {
 			var e element
 			p.element(1, &e)
 			e.key[7] = 0
+		})},
+		"leaf without its first key": {Stale, inLeaf(func(_ *tree, p page) {
+			var e element
+			p.element(0, &e)
+			e.key[len(e.key)-1]++
 		})},
 		"zeroed branch": {WrongPage, func(tr *tree) ref {
 			clear(tr.page(tr.branch))

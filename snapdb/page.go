@@ -74,6 +74,9 @@ const (
 	BadElement PageFault = "bad-element"
 	// KeyOrder is a key out of order, or outside its parent's range.
 	KeyOrder PageFault = "key-order"
+	// Stale is a well-formed page that starts above the key which its parent has for
+	// it. bbolt keeps the two equal, so one is left from an earlier commit.
+	Stale PageFault = "stale"
 	// TooDeep is a tree deeper than any that bbolt builds.
 	TooDeep PageFault = "too-deep"
 )

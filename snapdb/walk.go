@@ -80,7 +80,10 @@ func (w *walker) descend(r ref, cached page, children *batch, depth int) error {
 		}
 		for i := range children.refs { // the children may yet be sound
 			children.refs[i].low, children.refs[i].high = r.low, r.high
+			children.refs[i].startsAtLow = false
 		}
+	} else if r.startsAtLow && !bytes.Equal(r.low, children.refs[0].low) {
+		return w.stale(r)
 	}
 	return w.children(children, depth+1)
 }
@@ -141,7 +144,7 @@ func (w *walker) startBatch(parent ref, branch page) *batch {
 		if i > 0 {
 			b.refs[i-1].high = e.key
 		}
-		b.refs = append(b.refs, ref{id: e.child, low: e.key, high: parent.high})
+		b.refs = append(b.refs, ref{id: e.child, low: e.key, high: parent.high, startsAtLow: true})
 	}
 	switch {
 	case len(b.refs) == 0 || len(b.refs) < branch.count():
@@ -230,6 +233,9 @@ func (w *walker) leaf(r ref, p page, offset int64) error {
 		}
 		previous = e.key
 	}
+	if r.startsAtLow && p.element(0, &e) && !bytes.Equal(r.low, e.key) {
+		return w.stale(r)
+	}
 	for i := range count {
 		if w.backward {
 			i = count - 1 - i
@@ -244,6 +250,10 @@ func (w *walker) leaf(r ref, p page, offset int64) error {
 		}
 	}
 	return nil
+}
+
+func (w *walker) stale(r ref) error {
+	return w.fault(r, Stale, "lacks the first key that its parent has for it, as after a lost write")
 }
 
 func (w *walker) fault(r ref, fault PageFault, format string, args ...any) error {

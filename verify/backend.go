@@ -13,6 +13,8 @@ import (
 type backendChecker struct {
 	checker
 	backend *datadir.Backend
+	// recent, unless it is nil, is shown every row of the key and lease buckets.
+	recent *recentEntries
 }
 
 func (c *backendChecker) finding(id ID, offset int64, format string, args ...any) Finding {
@@ -124,7 +126,11 @@ func (c *backendChecker) checkPages(db *snapdb.DB, survey *snapdb.Survey) error 
 		if i == len(survey.Damage)-1 && survey.DamageCount > len(survey.Damage) {
 			f.Count = survey.DamageCount - i
 		}
-		c.fail(Dies, f)
+		if damage.Fault == snapdb.Stale { // bbolt finds nothing wrong with it
+			c.fail(RunsWrong, f)
+		} else {
+			c.fail(Dies, f)
+		}
 	}
 	return nil
 }

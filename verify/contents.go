@@ -77,6 +77,9 @@ func (c *contents) visit(bucket snapdb.Bucket, item *snapdb.Item) error {
 		var lease snapdb.Lease
 		lease, err = snapdb.DecodeLease(item)
 		c.leases[lease.ID] = true
+		if c.recent != nil {
+			c.recent.seeLease(lease.ID)
+		}
 	case snapdb.AuthUsersBucket:
 		_, err = snapdb.DecodeUser(item)
 	case snapdb.AuthRolesBucket:
@@ -98,6 +101,9 @@ func (c *contents) enqueue(item *snapdb.Item) error {
 	r := &q.records[len(q.hashes)]
 	if err := r.Decode(item); err != nil {
 		return err
+	}
+	if c.recent != nil {
+		c.recent.seeRow(&r.KeyValue, item)
 	}
 	r.offset, r.isBump = item.Offset, r.IsBump()
 	q.keys = append(q.keys, r.Key...)
@@ -165,6 +171,9 @@ func (c *contents) checkRevision(r *queuedRecord, hash uint64) {
 	state := c.keys.At(number)
 	before, live := *state, state.live
 	*state = stateAfter(kv)
+	if c.outlivedCompaction(kv, live) {
+		bad(&c.history, DBBadHistory, "shows a row that the compaction to revision %d removed, so a page is from before that compaction", c.backend.FinishedCompaction)
+	}
 	if kv.Tombstone {
 		if !live && kv.Main > c.compacted {
 			bad(&c.history, DBBadHistory, "deletes it, but it did not exist")
@@ -183,6 +192,14 @@ func (c *contents) checkRevision(r *queuedRecord, hash uint64) {
 		bad(&c.history, DBBadHistory, "is version %d of a key made at revision %d, but follows version %d of one made at %d",
 			kv.Version, kv.CreateRevision, before.version, before.created)
 	}
+}
+
+// outlivedCompaction reports whether a finished compaction should have removed
+// this record, or the key's record before it. Some releases keep a tombstone at
+// the very revision of the compaction.
+func (c *contents) outlivedCompaction(kv *snapdb.KeyValue, hasEarlierPut bool) bool {
+	finished := min(c.backend.FinishedCompaction, c.backend.ScheduledCompaction)
+	return kv.Main < finished && (kv.Tombstone || hasEarlierPut)
 }
 
 // checkSuccession holds that above the compaction no revision is skipped.

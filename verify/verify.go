@@ -59,7 +59,7 @@ func (e *Exam) Report(options Options) (*Report, error) {
 		if m.Running {
 			differences = inconclusive(differences)
 		}
-		findings = slices.DeleteFunc(findings, func(f Finding) bool { // as for a copied backup
+		findings = slices.DeleteFunc(findings, func(f Finding) bool { // as after a suspicion
 			return slices.ContainsFunc(differences, func(d Finding) bool { return d.ID == f.ID && d.Message == f.Message })
 		})
 		findings = append(findings, differences...)
@@ -85,9 +85,10 @@ func Conclude(m *datadir.Member, findings Findings) Findings {
 
 // Exam answers for several releases from one pass over the backend.
 type Exam struct {
-	member   *datadir.Member
-	backends map[*datadir.Backend]Findings
-	compared map[*datadir.Backend]compared
+	member     *datadir.Member
+	backends   map[*datadir.Backend]Findings
+	compared   map[*datadir.Backend]compared
+	suspicions map[*datadir.Backend]suspicion
 }
 
 // compared is a result of AgainstLog.
@@ -98,7 +99,10 @@ type compared struct {
 
 // NewExam prepares to examine m.
 func NewExam(m *datadir.Member) *Exam {
-	return &Exam{member: m, backends: map[*datadir.Backend]Findings{}, compared: map[*datadir.Backend]compared{}}
+	return &Exam{
+		member: m, backends: map[*datadir.Backend]Findings{},
+		compared: map[*datadir.Backend]compared{}, suspicions: map[*datadir.Backend]suspicion{},
+	}
 }
 
 // Damage returns what is unsound in the files, with the effect on one release.
@@ -134,8 +138,8 @@ func (e *Exam) Damage(version snapdb.Version) (Findings, error) {
 	if m.Form == datadir.Directory {
 		c.checkTogether()
 	}
-	if isCopiedBackup(m, c.start.Backend) && len(c.findings.Errors()) == 0 {
-		differences, _, err := e.againstLog(c.start.Backend)
+	if len(c.findings.Errors()) == 0 {
+		differences, err := e.followSuspicion(c.start.Backend)
 		if err != nil {
 			return nil, err
 		}
@@ -144,6 +148,22 @@ func (e *Exam) Damage(version snapdb.Version) (Findings, error) {
 	if m.Running {
 		return inconclusive(c.findings), nil
 	}
+	return c.findings, nil
+}
+
+// followSuspicion compares a backend with the whole log, if there is cause to.
+func (e *Exam) followSuspicion(backend *datadir.Backend) (Findings, error) {
+	s := e.suspicions[backend]
+	if !s.raised && !isCopiedBackup(e.member, backend) {
+		return nil, nil
+	}
+	differences, _, err := e.againstLog(backend)
+	if err != nil || len(differences) > 0 || s.unseenRevision == 0 {
+		return differences, err
+	}
+	c := &backendChecker{checker: checker{Member: e.member}, backend: backend}
+	c.fail(RunsWrong, c.finding(DBWriteMissing, nowhere,
+		"The db is at revision %d and has none of the log's last writes, whose txns name revisions up to %d.", backend.Revision, s.unseenRevision))
 	return c.findings, nil
 }
 
@@ -168,9 +188,18 @@ func (e *Exam) backend(backend *datadir.Backend) (Findings, error) {
 	if findings, ok := e.backends[backend]; ok {
 		return findings, nil
 	}
-	c := &backendChecker{checker: checker{Member: e.member}, backend: backend}
-	err := c.run()
+	recent, err := readRecentEntries(e.member, backend)
+	if err != nil {
+		return nil, err
+	}
+	c := &backendChecker{checker: checker{Member: e.member}, backend: backend, recent: recent}
+	if err := c.run(); err != nil {
+		return nil, err
+	}
 	e.backends[backend] = c.findings
+	if recent != nil && len(c.findings.Errors()) == 0 {
+		e.suspicions[backend], err = recent.judge()
+	}
 	return c.findings, err
 }
 
@@ -223,5 +252,7 @@ func Backend(m *datadir.Member, backend *datadir.Backend) (Findings, error) {
 	if backend.DB != nil && backend.DB.HasTrailer {
 		m = &datadir.Member{Layout: &datadir.Layout{Path: backend.Path, Form: datadir.BackendFile}, Backend: backend}
 	}
-	return NewExam(m).backend(backend)
+	c := &backendChecker{checker: checker{Member: m}, backend: backend}
+	err := c.run()
+	return c.findings, err
 }
