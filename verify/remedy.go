@@ -5,7 +5,10 @@ import "github.com/etcdmend/etcdmend/datadir"
 const replaceMember = "If the rest of the cluster has quorum, replace this member: " +
 	"`etcdctl member remove`, move the data dir aside, `etcdctl member add`."
 
-// adviseOnDamage points at repair, which either mends the damage or says what else to do.
+const repairIsSafe = "it changes nothing unless it can prove that nothing is lost."
+
+// adviseOnDamage points at repair only as a thing to try: whether the files hold
+// enough to mend the damage is known only once it has looked.
 func (c *checker) adviseOnDamage(f *Finding) {
 	switch {
 	case c.Form == datadir.BackendFile:
@@ -14,8 +17,9 @@ func (c *checker) adviseOnDamage(f *Finding) {
 	case c.Form != datadir.Directory:
 		f.Remedy = "Verify the whole data dir: the rest of it may make up for this."
 	case c.Archived():
-		f.Remedy = "Unpack the archive, and run `etcdmend repair` on the data dir in it."
+		f.Remedy = "Unpack the archive, and try `etcdmend repair` on the data dir in it; " + repairIsSafe
 	default:
 		f.Run(append([]string{"repair"}, c.Args()...)...)
+		f.Remedy = "Try `" + f.Remedy + "`; " + repairIsSafe
 	}
 }
