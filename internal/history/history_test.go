@@ -74,7 +74,7 @@ func TestLogAlone(t *testing.T) {
 			want: []step{{"put a direct", 2, ""}, {"delete a range_delete", 3, ""}},
 		},
 		"a lease from before the log may be missing": {
-			log: waltest.From(50, leased("a", 7)), commit: all,
+			log: waltest.From(50, leased("a", 8)), commit: all,
 			want: []step{{"put a direct", 0, history.MayBeRejected}},
 		},
 		"uncommitted entries keep their revisions": {
