@@ -65,6 +65,9 @@ var (
 // Run exports from a member, and from backups of the same cluster.
 func Run(m *datadir.Member, backups []*datadir.Member, options Options) (*Result, error) {
 	t, err := readTimeline(m, backups, options)
+	if err == nil && t.unreadable && m.Current().Backend.Size > 0 {
+		t, err = readDamaged(m, backups, options)
+	}
 	if err != nil {
 		return nil, err
 	}
