@@ -68,11 +68,11 @@ func (j *job) rebuildDB() (err error) {
 	return nil
 }
 
-// rebuildToCommit rebuilds the db up to the last entry that is sure to commit. If
+// rebuildToCommit rebuilds the db up to the last committed entry. If
 // some entry can only be judged by etcd, it goes no further than the snapshot,
 // after which etcd applies the log itself.
 func (j *job) rebuildToCommit() (*rebuild.Result, error) {
-	options := rebuild.Options{From: j.From, Limit: min(j.Certain(), j.Log.Last())}
+	options := rebuild.Options{From: j.From, Limit: min(j.Committed(), j.Log.Last())}
 	result, err := rebuild.Run(j.Member, options)
 	if options.Limit = j.Current().Index; err != nil || result.Undecided <= options.Limit {
 		return result, err

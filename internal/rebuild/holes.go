@@ -55,7 +55,9 @@ func findHoles(rows []*row, covered coverage, lost []position, mark int64) (hole
 		// A revision has one row, unless something shows otherwise.
 		rest := stretch{between.from, earlier(next, nextRevision)}
 		j, _ := slices.BinarySearchFunc(lost, rest.from, position.compare)
-		mayGoOn := previous.sub > 0 || next.main == previous.main || j < len(lost) && lost[j].before(rest.to)
+		isThinnedOut := i > 0 && previous.main > mark && !rows[i-1].whole
+		hasLostRow := j < len(lost) && lost[j].before(rest.to)
+		mayGoOn := previous.sub > 0 || next.main == previous.main || hasLostRow || isThinnedOut
 		skipsRow := next.main == previous.main && next != between.from && previous.main > mark
 		if skipsRow || i > 0 && mayGoOn && !covered.has(rest) {
 			holes = holes.Add(timeline.Span{First: previous.main, Last: previous.main})

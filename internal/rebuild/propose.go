@@ -53,6 +53,11 @@ type lateLoss struct {
 	isEnd bool
 }
 
+// isLossy reports whether rows of the key bucket are known to be missing or guessed.
+func (a *account) isLossy() bool {
+	return len(a.holes) > 0 || slices.ContainsFunc(a.doubts, func(d timeline.Doubt) bool { return d.Reason != timeline.MayBeGone })
+}
+
 func (a *account) lose(format string, args ...any) {
 	a.losses = append(a.losses, fmt.Sprintf(format, args...))
 }

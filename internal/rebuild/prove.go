@@ -83,21 +83,30 @@ func (t *trial) matchesLog() error {
 	if err != nil {
 		return err
 	}
-	if t.member.Log != nil {
+	// With known holes the comparison would only find them again, and slowly.
+	if t.member.Log != nil && !t.unaccounted.isLossy() {
 		differences, _, err := verify.AgainstLog(t.with(t.result), t.result)
 		if err != nil {
 			return err
 		}
 		findings = append(findings, differences...)
 	}
-	// An alarm is a part of the state, and rows that the log lacks were kept from the db.
+	if findings.Has(verify.DBWriteUnlogged) && t.result.Revision > t.highestRevision() {
+		t.raise(MatchesLog, Lossy, "The db has writes that the log does not account for, so those after revision %d may have been applied twice.", t.highestRevision())
+		for key, got := range t.resultKeys {
+			if got.modified > t.highestRevision() {
+				t.doubt(key, false)
+			}
+		}
+	}
+	// An alarm is a part of the state. Rows that the log lacks are the db's own, and are kept.
 	faults := slices.DeleteFunc(findings.Errors(), func(f verify.Finding) bool { return f.ID == verify.DBAlarm || f.ID == verify.DBWriteUnlogged })
 	switch {
 	case t.unaccounted.otherHistory != "":
 		t.raise(MatchesLog, Lossy, "The db and the log are of different histories: %s.", t.unaccounted.otherHistory)
 	case len(faults) == 0:
 		return nil
-	case len(t.unaccounted.holes) > 0:
+	case t.unaccounted.isLossy():
 		t.breaks(MatchesLog, Lossy)
 		return nil
 	default:

@@ -11,9 +11,9 @@ import (
 
 // resultKey is what the result has of one key.
 type resultKey struct {
-	live           bool
-	value          uint64
-	lease, version int64
+	live                     bool
+	value                    uint64
+	lease, version, modified int64
 	// atMark is the revision of its last row up to the mark, and created that of its last creation.
 	atMark, created int64
 }
@@ -72,7 +72,7 @@ func (t *trial) compareRows() (absent []*row, differing []resultRow, same int, e
 		if skipsVersion := key.live && kv.Main > mark && kv.Version > key.version+1; skipsVersion {
 			t.doubt(string(kv.Key), false) // etcd counts the next version from the rows that it finds
 		}
-		key.version = kv.Version
+		key.version, key.modified = kv.Version, kv.Main
 		key.live, key.created = !kv.Tombstone, max(key.created, kv.CreateRevision)
 		key.value, key.lease = maphash.Bytes(t.seed, kv.Value), kv.Lease
 		if kv.Main <= mark {

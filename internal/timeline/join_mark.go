@@ -45,7 +45,6 @@ func (w *walk) liveRow(key *Key, stored, next *Row, unfilled Spans) (*Row, Answe
 		revisions := logged.Logged.revisions
 		unstored := stored == nil || stored.Main < revisions.First
 		isLast := t.touched == revisions && revisions.Last <= w.Mark
-		_, inHole := w.Holes.Meet(Span{revisions.First, min(revisions.Last, w.Mark)})
 		switch exact := logged.Logged.certain && revisions.First == revisions.Last; {
 		case !unstored:
 		case logged.Tombstone && exact && logged.Main == w.Mark && !isCurrent:
@@ -53,7 +52,7 @@ func (w *walk) liveRow(key *Key, stored, next *Row, unfilled Spans) (*Row, Answe
 		case logged.Tombstone:
 		case exact && isLast && key.Exists == Yes && !isCurrent:
 			return logged, Yes
-		case inHole && !isCurrent:
+		case w.mayLieInHole(logged, unfilled) && !isCurrent:
 			return logged, Maybe
 		}
 	}
@@ -73,6 +72,17 @@ func (w *walk) liveRow(key *Key, stored, next *Row, unfilled Spans) (*Row, Answe
 		w.doubts = append(w.doubts, Doubt{key.Name, MayBeGone, stored.Main})
 	}
 	return stored, live
+}
+
+// mayLieInHole reports whether a logged write may have a row that is not stored.
+// One that is not placed cannot have a revision that another entry has filled.
+func (w *walk) mayLieInHole(row *Row, unfilled Spans) bool {
+	revisions := row.Logged.revisions
+	if revisions.First == revisions.Last {
+		return w.Holes.Has(revisions.First)
+	}
+	_, meets := unfilled.Meet(revisions)
+	return meets
 }
 
 // outlasted says whether a stored put, with no later row up to the mark, was still live there.

@@ -51,8 +51,7 @@ func (w *walk) result() *Joined {
 	}
 	for _, row := range w.logged {
 		c.compare(row)
-		_, inHole := w.Holes.Meet(row.Logged.revisions)
-		if row.Logged.revisions.First > w.Mark && inHole && !c.addExact(row) {
+		if row.Logged.revisions.First > w.Mark && w.mayLieInHole(row, c.Unfilled) && !c.addExact(row) {
 			guesses = append(guesses, row)
 		}
 	}
@@ -113,7 +112,7 @@ func (c *collector) addGuess(row *Row) {
 	if stored := c.taken[placeOf(row.Revision)]; stored != nil && stored.Key == row.Key && row.Logged.revisions.First == row.Main {
 		return
 	}
-	hole, inHole := c.Holes.Meet(row.Logged.revisions)
+	hole, inHole := c.Unfilled.Meet(row.Logged.revisions)
 	if !inHole {
 		hole = row.Logged.revisions
 	}
@@ -122,7 +121,7 @@ func (c *collector) addGuess(row *Row) {
 	if overtaken || hole.Last == Endless || row.Tombstone && !row.Logged.certain {
 		return
 	}
-	row.Main, row.Sub = hole.Last, 0
+	row.Main = hole.Last
 	for c.taken[placeOf(row.Revision)] != nil {
 		row.Sub++
 	}
