@@ -31,38 +31,26 @@ func withoutBase(t *testing.T, release etcdtest.Release) (d *damage.Dir, keys []
 	return d, d.Rows(snapdb.KeyBucket)
 }
 
-func TestRecoverSalvagesAllThatTheFilesHold(t *testing.T) {
+func TestDamagedPagesAreRebuiltFromTheFiles(t *testing.T) {
 	t.Parallel()
 	onEachMinor(t, func(t *testing.T, release etcdtest.Release) {
-		for _, row := range []struct {
-			name   string
-			injure func(t *testing.T, d *damage.Dir, keys []damage.Row)
-			// doubt is what needs --accept-loss, since the files cannot prove the result.
-			doubt string
-		}{
-			{"zeroed leaf", func(t *testing.T, d *damage.Dir, keys []damage.Row) { zeroLeavesWith(t, d, keys[len(keys)-15]) }, ""},
-			{"lost newest leaf", func(t *testing.T, d *damage.Dir, keys []damage.Row) { zeroLeavesWith(t, d, keys[len(keys)-1]) }, "made again from the log"},
-			{"lost branch", func(_ *testing.T, d *damage.Dir, _ []damage.Row) {
+		whole := undamagedState(t, release)
+		for name, injure := range map[string]func(t *testing.T, d *damage.Dir, keys []damage.Row){
+			"zeroed leaf":      func(t *testing.T, d *damage.Dir, keys []damage.Row) { zeroLeavesWith(t, d, keys[len(keys)-15]) },
+			"lost newest leaf": func(t *testing.T, d *damage.Dir, keys []damage.Row) { zeroLeavesWith(t, d, keys[len(keys)-1]) },
+			"lost branch": func(_ *testing.T, d *damage.Dir, _ []damage.Row) {
 				branch, _ := d.KeyPages()
 				d.ZeroPage(branch)
-			}, "made again from the log"},
-			{"both meta pages", func(_ *testing.T, d *damage.Dir, _ []damage.Row) { d.Zero(d.Page(0), 2*d.Meta().PageSize) }, "root is lost"},
+			},
+			"both meta pages": func(_ *testing.T, d *damage.Dir, _ []damage.Row) { d.Zero(d.Page(0), 2*d.Meta().PageSize) },
 		} {
-			t.Run(row.name, func(t *testing.T) {
+			t.Run(name, func(t *testing.T) {
 				t.Parallel()
 				d, keys := withoutBase(t, release)
-				row.injure(t, d, keys)
-				mustRefuseRepair(t, d.Path, "etcdmend recover")
-				var flags []string
-				if row.doubt != "" {
-					mustRefuseRecovery(t, d.Path, row.doubt)
-					flags = []string{"--accept-loss"}
-				}
-				recovered := mustRecover(t, d.Path, flags...)
-				requireSameKeys(t, damage.Copy(t, release.Minor()).DB, recovered.Output)
-				if release == etcdtest.V36 {
-					requireRecovered(t, release, undamagedState(t, release).Data, recovered)
-				}
+				injure(t, d, keys)
+				requireSameKeys(t, damage.Copy(t, release.Minor()).DB, mustRecover(t, d.Path).Output)
+				mustRepair(t, d.Path, "write snap/db")
+				requireServes(t, d.Path, release, whole)
 			})
 		}
 	})

@@ -98,6 +98,7 @@ func TestRecoverToBeforeADelete(t *testing.T) {
 		compacted := etcdtest.Copy(t, m.Dir)
 		trimBackends(t, uncompacted)
 		trimBackends(t, compacted)
+		damage.Open(t, compacted).ZeroFreePages() // they may still have the compacted rows
 
 		replayed := mustRecover(t, compacted, toRevision)
 		requireRecovered(t, release, want, replayed)

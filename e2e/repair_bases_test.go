@@ -40,15 +40,16 @@ func TestLogBegunOverAnOldDBIsNotItsHistory(t *testing.T) {
 		c.Stop()
 		must(t, os.WriteFile(backendPath(m), oldDB, 0o600))
 
-		mustRefuseRepair(t, m.Dir, "3 values that the log never wrote")
+		mustRefuseRepair(t, m.Dir, "do not account for 3 revisions")
 		wrecked := damage.Open(t, etcdtest.Copy(t, m.Dir))
 		wrecked.ZeroPage(0)
 		wrecked.ZeroPage(1)
-		mustRefuseRepair(t, wrecked.Path, "values that the log never wrote")
-		mustRefuseRecovery(t, m.Dir, "--accept-loss")
-		got := restoredData(t, release, mustRecover(t, m.Dir, "--accept-loss").Output)
-		if diff := cmp.Diff(want, got.Keys); diff != "" {
-			t.Errorf("the salvage has other keys (-want +got):\n%s", diff)
+		mustRefuseRepair(t, wrecked.Path, "etcdmend recover")
+		for _, dir := range []string{m.Dir, wrecked.Path} {
+			got := restoredData(t, release, mustRecover(t, dir, "--accept-loss").Output)
+			if diff := cmp.Diff(want, got.Keys); diff != "" {
+				t.Errorf("the backup has other keys (-want +got):\n%s", diff)
+			}
 		}
 	})
 }
@@ -73,7 +74,7 @@ func TestEmptyDBIsNoBaseAfterARestore(t *testing.T) {
 			t.Fatalf("etcd %s, and should die with a new db:\n%s", fate, failed.LogTail())
 		}
 		mustRefuseRepair(t, failed.Dir, "restored from a backup")
-		mustRefuseRecovery(t, failed.Dir, "nothing")
+		mustRefuseRecovery(t, failed.Dir, "restored from a backup")
 
 		reclaimed := etcdtest.Copy(t, s.first().Dir)
 		mustExit(t, exitFine, repairArgs(reclaimed, "--reclaim")...)
@@ -82,8 +83,9 @@ func TestEmptyDBIsNoBaseAfterARestore(t *testing.T) {
 		dir := s.first().Dir
 		etcdtest.V36.Etcdutl(t, "defrag", "--data-dir", dir)
 		spoilNewestMeta(damage.Open(t, dir))
-		mustRefuseRepair(t, dir, "restored from a backup")
-		requireRecovered(t, release, s.state.Data, mustRecover(t, dir, "--accept-loss"))
+		requireRecovered(t, release, s.state.Data, mustRecover(t, dir))
+		mustRepair(t, dir, "the newest commit that a search of the db found")
+		requireServes(t, dir, release, s.state)
 	})
 }
 
@@ -155,7 +157,7 @@ func TestRepairKeepsUsersThatOnlyTheDBHas(t *testing.T) {
 	user, err := proto.Marshal(&authpb.User{Name: []byte("older")})
 	must(t, err)
 	d.Put(snapdb.AuthUsersBucket, "older", user)
-	mustRefuseRepair(t, d.Path, "users, roles or leases that the log never wrote")
+	mustRefuseRepair(t, d.Path, "The db has user older")
 }
 
 func TestRepairAfterATxnWithManyBranches(t *testing.T) {

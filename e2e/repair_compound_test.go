@@ -47,7 +47,7 @@ func TestACutLogIsNotHiddenByRebuildingADBWithoutMetaPages(t *testing.T) {
 	d.Remove(d.SnapFiles()...)
 	d.ZeroPage(0)
 	d.ZeroPage(1)
-	mustRefuseRepair(t, d.Path, "no base can reach that")
+	mustRefuseRepair(t, d.Path, "db.ahead-of-log")
 }
 
 func TestRecoverPrefersADamagedDBToAShorterLog(t *testing.T) {

@@ -58,7 +58,7 @@ func TestRepairFromBackup(t *testing.T) {
 		c.Kill()
 		dir := etcdtest.Copy(t, c.Members[0].Dir)
 		must(t, os.Remove(backendPath(&etcdtest.Member{Dir: dir})))
-		mustRefuseRepair(t, dir, recent+" cannot be built on", "--from", recent)
+		mustRefuseRepair(t, dir, "nothing shows that it was "+recent, "--from", recent)
 	})
 }
 
@@ -79,7 +79,7 @@ func TestRepairOnPurgedLog(t *testing.T) {
 		earlier.RollBack(earlier.Snapshot - 5)
 		d = purgedFixture(t, release)
 		d.ZeroPage(d.MiddleLeaf())
-		mustRefuseRepair(t, d.Path, "does not go back to the cluster's birth")
+		mustRefuseRepair(t, d.Path, "Lost: revisions")
 		received := snapdb.SnapDBName(earlier.Snapshot - 5)
 		must(t, os.Rename(earlier.DB, filepath.Join(filepath.Dir(d.DB), received)))
 		mustRepair(t, d.Path, "start from "+received)
@@ -93,7 +93,7 @@ func TestRepairKeepsDamagedDBThatIsAheadOfLog(t *testing.T) {
 	d := damage.Copy(t, "3.6")
 	d.Truncate(d.Entry(d.Last - 5).Place)
 	d.ZeroPage(d.MiddleLeaf())
-	mustRefuseRepair(t, d.Path, "no base can reach that")
+	mustRefuseRepair(t, d.Path, "db.ahead-of-log")
 }
 
 func appendRequest(t *testing.T, d *damage.Dir, request *etcdserverpb.InternalRaftRequest) {

@@ -1,7 +1,6 @@
 package timeline
 
 import (
-	"cmp"
 	"slices"
 	"sort"
 
@@ -14,7 +13,7 @@ const maxCuts = 8
 // pinAndCount brings the points up to date with what is known of the entries.
 func (j *joiner) pinAndCount() {
 	for cuts := 0; ; cuts++ {
-		firstSound := cmp.Or(j.count(), j.pin(), j.anchor(), j.count())
+		firstSound := j.firstSound()
 		if firstSound == 0 {
 			break
 		}
@@ -28,6 +27,21 @@ func (j *joiner) pinAndCount() {
 	}
 }
 
+// firstSound pins and counts, twice since each helps the other. It returns the
+// position of the first entry after a contradiction, or 0 if there is none.
+func (j *joiner) firstSound() int {
+	for range 2 {
+		if position := j.pin(); position > 0 {
+			return position
+		}
+		j.anchor()
+		if position := j.count(); position > 0 {
+			return position
+		}
+	}
+	return 0
+}
+
 func (j *joiner) dropBefore(position int) {
 	if position > 0 {
 		j.after = j.entries[position-1].index
@@ -37,10 +51,9 @@ func (j *joiner) dropBefore(position int) {
 }
 
 // anchor falls back on the backend's revision if no row matches an entry.
-func (j *joiner) anchor() (firstSound int) {
+func (j *joiner) anchor() {
 	pinned := slices.ContainsFunc(j.entries, func(e *joinEntry) bool { return e.pin != 0 })
 	j.anchored = j.RevisionKnown && !pinned && !j.fromBirth && j.Backend.ConsistentIndex >= j.after
-	return 0
 }
 
 // pointAfter returns the point that follows an entry, which need not be one that writes.
