@@ -54,7 +54,7 @@ linters:
             - pkg: github.com/urfave/cli
             - pkg: github.com/olekukonko/tablewriter
         writers:
-          files: ["!**/internal/rewrite/*.go", "!**/internal/replay/*.go", "!**/internal/forcesnap/log.go", "!**/fixtures/**", "!**/internal/etcdtest/*.go", "!$test"]
+          files: ["!**/internal/rewrite/*.go", "!**/internal/replay/*.go", "!**/internal/forcesnap/log.go", "!**/fixtures/**", "!**/internal/etcdtest/*.go", "!**/internal/disaster/*.go", "!$test"]
           deny:
             - pkg: go.etcd.io/bbolt
               desc: it writes, even on open; read with snapdb

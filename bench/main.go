@@ -20,8 +20,10 @@ import (
 type dataset struct {
 	name       string
 	txns, keys int
-	dir, copy  string
-	firstIndex uint64
+	// revokes is how many leases come and go in a second, small data dir: revoked.
+	revokes            int
+	dir, copy, revoked string
+	firstIndex         uint64
 }
 
 func (d dataset) db(dir string) string { return filepath.Join(dir, "member", "snap", "db") }
@@ -46,7 +48,8 @@ func run(root string, runs int, only string) error {
 	if err != nil {
 		return err
 	}
-	large, small := &dataset{name: "large", txns: 640_000, keys: 270_000}, &dataset{name: "small", txns: 64_000, keys: 27_000}
+	large := &dataset{name: "large", txns: 640_000, keys: 270_000, revokes: 10_000}
+	small := &dataset{name: "small", txns: 64_000, keys: 27_000, revokes: 1_000}
 	if err := errors.Join(os.MkdirAll(root, 0o700), small.prepare(root, tools), large.prepare(root, tools)); err != nil {
 		return err
 	}
@@ -75,11 +78,12 @@ func run(root string, runs int, only string) error {
 
 func (d *dataset) prepare(root string, tools tools) error {
 	d.dir, d.copy = filepath.Join(root, d.name), filepath.Join(root, d.name+"-copy")
-	if _, err := os.Stat(d.dir); err != nil {
-		log.Println("writing", d.dir)
-		if _, err := output("go", "run", "./bench/generate", "-dir", d.dir, "-txns", fmt.Sprint(d.txns), "-keys", fmt.Sprint(d.keys)); err != nil {
-			return err
-		}
+	d.revoked = filepath.Join(root, d.name+"-revoked")
+	if err := generate(d.dir, "-txns", fmt.Sprint(d.txns), "-keys", fmt.Sprint(d.keys)); err != nil {
+		return err
+	}
+	if err := generate(d.revoked, "-txns", "1280", "-keys", "1280", "-revokes", fmt.Sprint(d.revokes)); err != nil {
+		return err
 	}
 	report, err := output(tools.ours, "inspect", "-w", "json", d.dir)
 	if err != nil {
@@ -97,6 +101,16 @@ func (d *dataset) prepare(root string, tools tools) error {
 	fmt.Printf("%s: a db of %d MB, and %d MB of WAL in %d segments\n", d.name, summary.DB/1e6, summary.WAL/1e6, summary.Segments)
 	d.firstIndex = summary.First
 	return d.freshCopy()
+}
+
+// generate makes a data dir, unless an earlier run has.
+func generate(dir string, flags ...string) error {
+	if _, err := os.Stat(dir); err == nil {
+		return nil
+	}
+	log.Println("writing", dir)
+	_, err := output("go", append([]string{"run", "./bench/generate", "-dir", dir}, flags...)...)
+	return err
 }
 
 // freshCopy also syncs, so that a timed command does not pay for writing it out.

@@ -1,10 +1,7 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 )
 
 // row is one of our commands, beside the peer that does the same job.
@@ -24,6 +21,7 @@ func rows(t tools, d dataset) []row {
 	migrate := peer(t.etcdutl, "migrate", "--data-dir", d.copy, "--target-version", "3.5").after(func() error {
 		return peer(t.etcdutl, "migrate", "--data-dir", d.copy, "--target-version", "3.6").quietly()
 	})
+	defrag := peer(t.etcdutl, "defrag", "--data-dir", d.copy).after(d.freshCopy)
 	return []row{
 		{"check --target", ours("check", "--target", "3.5", d.dir).exiting(1), "etcdutl migrate", migrate},
 		{"verify", ours("verify", d.dir), "bbolt check", bboltCheck},
@@ -41,16 +39,11 @@ func rows(t tools, d dataset) []row {
 		{name: "verify --deep", ours: ours("verify", "--deep", d.dir)},
 		{name: "downgrade --yes", ours: ours("downgrade", "--target", "3.5", "--yes", d.copy).after(d.freshCopy)},
 		{name: "repair --yes, of lost .snap files", ours: ours("repair", "--yes", d.copy).after(d.loseSnapFiles)},
+		{"repair --yes, of one bad leaf", ours("repair", "--yes", d.copy).after(d.zeroLeaf(inLog)), "etcdutl defrag", defrag},
+		{"recover, of a sound member", ours("recover", "--output", d.recovered(), d.copy).after(d.freshCopy), "etcdutl defrag", defrag},
+		{"recover --accept-loss, of one bad leaf", ours("recover", "--accept-loss", "--output", d.recovered(), d.copy).after(d.zeroLeaf(beforeLog)), "etcdutl defrag", defrag},
+		{name: "verify --deep, of lease revokes", ours: ours("verify", "--deep", d.revoked)},
 	}
-}
-
-func (d dataset) loseSnapFiles() error {
-	errs := []error{d.freshCopy()}
-	files, err := filepath.Glob(filepath.Join(d.copy, "member", "snap", "*.snap"))
-	for _, file := range files {
-		errs = append(errs, os.Remove(file))
-	}
-	return errors.Join(append(errs, err)...)
 }
 
 // evict drops a data dir's files from the page cache, which needs GNU dd but not root.

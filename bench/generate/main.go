@@ -28,6 +28,7 @@ const (
 func main() {
 	log.SetFlags(0)
 	dir, txns, keys := flag.String("dir", "", "the data dir to make"), flag.Int("txns", 0, "txns to write"), flag.Int("keys", 0, "keys to spread them over")
+	revokes := flag.Int("revokes", 0, "leases to grant, put a key on and revoke, before a compaction")
 	flag.Parse()
 	if *dir == "" || *keys < writers || *txns < *keys {
 		log.Fatal("give -dir, -keys, and at least as many -txns")
@@ -46,6 +47,9 @@ func main() {
 		group.Go(func() error { return write(client, writer, *txns/writers, *keys/writers) })
 	}
 	program.Must(group.Wait())
+	if *revokes > 0 {
+		program.Must(revokeAndCompact(client, *revokes))
+	}
 	// etcd purges old segments at start, and otherwise only twice a minute.
 	cluster.Stop()
 	cluster.Start(etcdtest.V36, "--quota-backend-bytes=4000000000")
@@ -55,6 +59,28 @@ func main() {
 	})
 	cluster.Stop()
 	program.Must(os.Rename(member.Dir, *dir))
+}
+
+// revokeAndCompact leaves a log of revokes whose deletes are in the db no more.
+func revokeAndCompact(client *clientv3.Client, count int) error {
+	ctx := context.Background()
+	var revision int64
+	for i := range count {
+		lease, err := client.Grant(ctx, 3600)
+		if err != nil {
+			return err
+		}
+		if _, err := client.Put(ctx, fmt.Sprint("/registry/events/e", i), "v", clientv3.WithLease(lease.ID)); err != nil {
+			return err
+		}
+		revoked, err := client.Revoke(ctx, lease.ID)
+		if err != nil {
+			return err
+		}
+		revision = revoked.Header.GetRevision()
+	}
+	_, err := client.Compact(ctx, revision, clientv3.WithCompactPhysical())
+	return err
 }
 
 // write creates one writer's keys, then updates them at random, as the API server does.
