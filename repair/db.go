@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/rebuild"
 	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -66,6 +67,25 @@ func (j *job) rebuildDB() (err error) {
 		j.notes = append(j.notes, j.verdict.Describe()...)
 	}
 	return nil
+}
+
+// compareWithSources is for files that look sound. The db has no checksum on its
+// values, so only another copy can show that an old one has changed.
+func (j *job) compareWithSources(m *datadir.Member) error {
+	if len(j.From) == 0 {
+		return nil
+	}
+	result, err := rebuild.Run(m, rebuild.Options{From: j.From})
+	if err != nil {
+		return err
+	}
+	if err := result.Scratch.Remove(); err != nil || len(result.Disputed) == 0 {
+		return err
+	}
+	j.verdict = verdictOf(result.Verdict)
+	return rewrite.Refuse("nothing was changed. The files look sound, but another copy has a different value for %s, such as %s. "+
+		"Compare the two with `etcdmend db get`. If the other copy is right, move the db aside and run this again",
+		text.Count(len(result.Disputed), "key"), text.Word(result.Disputed[0]))
 }
 
 // rebuildToCommit rebuilds the db up to the last committed entry. If

@@ -71,7 +71,7 @@ func (j *job) plan(m *datadir.Member) (_ *rewrite.Plan, err error) {
 		return nil, err
 	case !slices.ContainsFunc(report.Findings, callsForRepair) && !j.Reclaim:
 		plan.Notes, j.verdict.Proof = []string{"The files are sound."}, Proved
-		return plan, nil
+		return plan, j.compareWithSources(m)
 	case report.Findings.Has(verify.DirProxy):
 		return nil, rewrite.Refuse("nothing was changed: etcd does not start beside %s. Move that folder out of the data dir, and run this again", filepath.Join(m.Root, "proxy"))
 	case m.Log == nil || m.Log.Metadata == nil && len(m.Log.Faults) == 0:

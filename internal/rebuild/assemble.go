@@ -3,6 +3,7 @@ package rebuild
 import (
 	"fmt"
 	"slices"
+	"sort"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/rewrite"
@@ -20,6 +21,8 @@ type assembly struct {
 	// stored has the copy behind each stored row of the join.
 	stored    map[*timeline.Row]*row
 	contested map[*row]bool
+	// bumps are the empty rows that raised the revision, which the join knows nothing of.
+	bumps []*row
 	// highest is the last revision that is stored.
 	highest int64
 }
@@ -49,8 +52,11 @@ func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, 
 		if r.inDB || len(e.rows) == 0 {
 			a.highest = r.Main
 		}
-		if !r.isBump {
-			a.stored[&r.Row], bucket.Rows = r, append(bucket.Rows, &r.Row)
+		a.stored[&r.Row] = r
+		if r.isBump {
+			a.addBump(r)
+		} else {
+			bucket.Rows = append(bucket.Rows, &r.Row)
 		}
 	}
 	if r != nil {
@@ -59,6 +65,27 @@ func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, 
 	var err error
 	a.Joined, err = timeline.Join(e.member, bucket, e.joinedUpTo())
 	return a, err
+}
+
+// addBump keeps bumps as etcd does, which takes them for puts of a key with no name.
+func (a *assembly) addBump(r *row) {
+	if r.Main <= a.mark {
+		a.bumps = nil
+	}
+	if !r.Omitted {
+		a.bumps = append(a.bumps, r)
+	}
+}
+
+// withBumps puts the bumps up to a revision in their places among rows.
+func (a *assembly) withBumps(rows []*timeline.Row, upTo int64) []*timeline.Row {
+	for _, bump := range a.bumps {
+		if bump.Main <= upTo {
+			i := sort.Search(len(rows), func(i int) bool { return rows[i].Main >= bump.Main })
+			rows = slices.Insert(rows, i, &bump.Row)
+		}
+	}
+	return rows
 }
 
 // showsRevision reports whether the way to the root's last row can be read.
@@ -157,7 +184,7 @@ func (a *assembly) candidate(at checkpoint) (*candidate, error) {
 				return err
 			}
 		}
-		return a.writeRows(b, rows)
+		return a.writeRows(b, a.withBumps(rows, at.revision))
 	})
 	return c, err
 }

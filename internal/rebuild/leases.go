@@ -84,13 +84,14 @@ func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]
 			continue
 		}
 		value, isKnown := a.leaseRow(id, known[id])
-		if !isKnown && !revokedSince {
+		isAsStored := isCopied && at.root != nil && at.root.ConsistentIndex == at.index && whole
+		if !isKnown && !isAsStored && !revokedSince {
 			revived++
 		}
 		rows = append(rows, smallRow{leaseName(id), value})
 	}
 	if revived > 0 {
-		c.lose("Granted again for one hour, so that their keys expire: %s that no file has.", text.Count(revived, "lease"))
+		c.lose("No file shows the TTL of %s. Where the log has none either, it is now one hour.", text.Count(revived, "lease"))
 	}
 	if !whole {
 		c.lose("Leases that are older than the log may be lost, or be back after their end.")
@@ -115,16 +116,23 @@ func heldLeases(rows []*timeline.Row) map[int64]bool {
 }
 
 // leaseRow returns a lease's row: a stored one, or else one that follows from its grant.
+// A grant that differs from the stored row was rejected, unless a revoke had freed the ID.
 func (e *evidence) leaseRow(id int64, stored []byte) (value []byte, known bool) {
 	granted, isLogged := e.logged.grants[id]
+	ttl := max(cmp.Or(granted.ttl, defaultTTL), minTTL)
 	if stored != nil {
-		lease, err := snapdb.DecodeLease(&snapdb.Item{Key: []byte(leaseName(id).key), Value: stored})
-		if err == nil && (!isLogged || lease.TTL >= granted.ttl) {
-			return stored, true
-		}
+		mayBeReplaced := isLogged && e.logged.revoked[id] != 0
+		isAsGranted := ttlOf(leaseName(id).key, stored) == ttl && !granted.ttlVaries
+		return stored, !mayBeReplaced || isAsGranted
 	}
-	value, _ = proto.Marshal(&leasepb.Lease{ID: id, TTL: max(cmp.Or(granted.ttl, defaultTTL), minTTL)}) // two numbers cannot fail
-	return value, isLogged
+	value, _ = proto.Marshal(&leasepb.Lease{ID: id, TTL: ttl}) // two numbers cannot fail
+	return value, isLogged && !granted.ttlVaries
+}
+
+// ttlOf returns the TTL in a row of the lease bucket, or 0 if that is damaged.
+func ttlOf(key string, value []byte) int64 {
+	lease, _ := snapdb.DecodeLease(&snapdb.Item{Key: []byte(key), Value: value})
+	return lease.TTL
 }
 
 // leaseCopy returns a copy of the lease bucket, and whether it is whole and of a time that the log covers.
@@ -145,12 +153,34 @@ func (a *assembly) leaseCopy(at checkpoint) (copied map[int64][]byte, whole bool
 		}
 		partial = append(partial, rows...)
 	}
+	loose, whole := a.looseLeases()
+	hasEveryGrant := log != nil && log.First() == 1 && !a.member.Restored()
+	return leasesByID(append(partial, loose...)), whole || hasEveryGrant, nil
+}
+
+// looseLeases returns the rows of the lease pages that no root leads to. A page that
+// has a logged grant is of a time that the log covers. It was the whole bucket unless
+// something shows that the bucket had more pages.
+func (a *assembly) looseLeases() (rows []smallRow, whole bool) {
+	isGranted := func(r smallRow) bool { return a.logged.grants[leaseID(r.key)].index != 0 }
+	var recent [][]smallRow
 	for _, page := range a.own.leasePages {
-		if slices.ContainsFunc(page, func(r smallRow) bool { return a.logged.grants[leaseID(r.key)].index != 0 }) {
-			partial, whole = append(partial, page...), !a.own.leaseBranch
+		if slices.ContainsFunc(page, isGranted) {
+			recent = append(recent, page)
 		}
 	}
-	return leasesByID(partial), whole || log != nil && log.First() == 1 && !a.member.Restored(), nil
+	all := slices.Concat(a.own.leasePages...)
+	if len(recent) == 0 || a.own.leaseBranch {
+		return all, false
+	}
+	unlogged := slices.DeleteFunc(slices.Clone(all), func(r smallRow) bool { return a.logged.mayChange(r.rowName) })
+	for _, page := range recent {
+		listed := leasesByID(page)
+		if slices.ContainsFunc(unlogged, func(r smallRow) bool { return listed[leaseID(r.key)] == nil }) {
+			return all, false
+		}
+	}
+	return slices.Concat(recent...), true
 }
 
 func leasesByID(rows []smallRow) map[int64][]byte {

@@ -41,9 +41,12 @@ type logged struct {
 // put is a key and a value, by their hashes.
 type put struct{ key, value uint64 }
 
+// grant is the last entry that asks for a lease.
 type grant struct {
 	index uint64
 	ttl   int64
+	// ttlVaries is set if an earlier entry asks for the same ID with another TTL.
+	ttlVaries bool
 }
 
 type compaction struct {
@@ -79,7 +82,7 @@ func (l *logged) add(e *entries.Entry, seed maphash.Seed) {
 	r := e.Request()
 	switch {
 	case r.GetLeaseGrant() != nil:
-		l.grants[r.GetLeaseGrant().GetID()] = grant{e.Index, r.GetLeaseGrant().GetTTL()}
+		l.addGrant(e.Index, r.GetLeaseGrant())
 	case r.GetLeaseRevoke() != nil:
 		l.revoked[r.GetLeaseRevoke().GetID()] = e.Index
 	case r.GetCompaction() != nil:
@@ -91,6 +94,12 @@ func (l *logged) add(e *entries.Entry, seed maphash.Seed) {
 	default:
 		l.addWrites(r.GetPut(), r.GetDeleteRange(), r.GetTxn(), seed)
 	}
+}
+
+func (l *logged) addGrant(index uint64, r *etcdserverpb.LeaseGrantRequest) {
+	earlier, isRepeated := l.grants[r.GetID()]
+	varies := earlier.ttlVaries || (isRepeated && earlier.ttl != r.GetTTL())
+	l.grants[r.GetID()] = grant{index: index, ttl: r.GetTTL(), ttlVaries: varies}
 }
 
 func (l *logged) addNames(r *etcdserverpb.InternalRaftRequest) {

@@ -209,6 +209,12 @@ func (t *trial) checkOwnTrailer() error {
 }
 
 func (t *trial) sourcesAgree() error {
+	for _, s := range t.sources {
+		for _, key := range s.disputed {
+			t.raise(SourcesAgree, Unproved, "%s agrees with the db on all but a few values, so these may be damaged. The db's are kept.", s.name)
+			t.doubt(key, false)
+		}
+	}
 	for _, s := range t.drawsOn {
 		switch {
 		case !s.usable():

@@ -124,7 +124,7 @@ func (t *trial) isCompactedAway(r *row, latest map[string]int64) bool {
 	switch {
 	case r.Main > mark:
 		return false
-	case r.Tombstone || r.isBump || latest[r.Key] > r.Main || r.Omitted:
+	case r.Tombstone || latest[r.Key] > r.Main || r.Omitted:
 		return true
 	case r.inTree && r.liveAt >= mark:
 		return false
@@ -171,7 +171,7 @@ func (t *trial) keepsSmallRows() error {
 		}
 		for _, r := range own {
 			value, has := kept[r.key]
-			if isSame := has && bytes.Equal(value, r.value); !isSame && !t.mayDiffer(r, has) {
+			if isSame := has && bytes.Equal(value, r.value); !isSame && !t.mayDiffer(r, value) {
 				t.dropped++
 				t.raise(KeepsRows, Lossy, "The db has users, roles, leases or alarms that the log never wrote.")
 			}
@@ -182,9 +182,12 @@ func (t *trial) keepsSmallRows() error {
 
 // mayDiffer reports whether the log accounts for a small row. Its outcome is then
 // for [MatchesLog] to check.
-func (t *trial) mayDiffer(r smallRow, inResult bool) bool {
+func (t *trial) mayDiffer(r smallRow, inResult []byte) bool {
+	if r.bucket == snapdb.LeaseBucket && inResult != nil {
+		// A checkpoint changes only the time that is left.
+		return ttlOf(r.key, r.value) == ttlOf(r.key, inResult) || t.logged.revoked[leaseID(r.key)] != 0
+	}
 	isCounter := r.bucket == snapdb.AuthBucket && r.key == snapdb.AuthRevisionKey
-	isDefault := r.bucket == snapdb.AuthBucket && bytes.Equal(r.value, []byte{0}) && !inResult
-	isCheckpointed := r.bucket == snapdb.LeaseBucket && inResult
-	return isCounter || isDefault || isCheckpointed || t.logged.mayChange(r.rowName)
+	isDefault := r.bucket == snapdb.AuthBucket && bytes.Equal(r.value, []byte{0}) && inResult == nil
+	return isCounter || isDefault || t.logged.mayChange(r.rowName)
 }

@@ -17,6 +17,7 @@ import (
 	"cmp"
 	"errors"
 	"math"
+	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/rewrite"
@@ -57,6 +58,8 @@ type Result struct {
 	Undecided uint64
 	// Unused says why sources were of no help.
 	Unused []string
+	// Disputed are the keys that a source has another value for, though it agrees on the rest.
+	Disputed []string
 	// MembersUnknown says why its members and versions may not be those at the Index, or is empty.
 	MembersUnknown string
 }
@@ -93,7 +96,7 @@ func Run(m *datadir.Member, options Options) (_ *Result, err error) {
 		unreachable.Reasons = e.unusedSources()
 		return nil, unreachable
 	}
-	best.Unused = e.unusedSources()
+	best.Unused, best.Disputed = e.unusedSources(), e.disputedKeys()
 	return best, nil
 }
 
@@ -132,6 +135,13 @@ func (r *Result) discard() error {
 		return nil
 	}
 	return r.Scratch.Remove()
+}
+
+func (e *evidence) disputedKeys() (keys []string) {
+	for _, s := range e.sources {
+		keys = append(keys, s.disputed...)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(keys)))
 }
 
 func (e *evidence) unusedSources() (notes []string) {

@@ -1,6 +1,7 @@
 package rebuild
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,6 +25,9 @@ type source struct {
 	has map[position]bool
 	// agreed counts its rows that the member's db or log confirms.
 	agreed int
+	// disputed are the few keys that it has another value for, if it agrees on all else.
+	// That looks like damage to one copy, and the db has no checksum to say which.
+	disputed []string
 	// isOfOtherMembers is set if it has no member in common with the cluster, and
 	// holds rows beyond the last that is confirmed.
 	isOfOtherMembers bool
@@ -93,6 +97,7 @@ func (s *source) keepOnlyTree() {
 func (e *evidence) compareRows(s *source) {
 	theirs, _ := e.merge(s.file)
 	var lastAgreed, lastPut int64
+	isOtherHistory := false
 	s.has = map[position]bool{}
 	for _, their := range theirs {
 		s.has[their.position()] = true
@@ -109,12 +114,17 @@ func (e *evidence) compareRows(s *source) {
 			s.agreed, lastAgreed = s.agreed+1, own.Main
 		case has && (own.suspect || e.logged.wrote(theirs[0]) && !e.logged.wrote(own)):
 		case has:
-			s.conflict = fmt.Sprintf("at revision %d it has another write than the member's db, which has key %s", own.Main, text.Word(own.Key))
-			return
+			s.conflict = cmp.Or(s.conflict, fmt.Sprintf("at revision %d it has another write than the member's db, which has key %s", own.Main, text.Word(own.Key)))
+			s.disputed = append(s.disputed, own.Key, theirs[0].Key)
+			isOtherHistory = isOtherHistory || theirs[0].size != own.size
 		case s.unsound == "" && s.mustHave(own):
-			s.conflict = fmt.Sprintf("it lacks revision %d of the member's db, which has key %s", own.Main, text.Word(own.Key))
-			return
+			s.conflict = cmp.Or(s.conflict, fmt.Sprintf("it lacks revision %d of the member's db, which has key %s", own.Main, text.Word(own.Key)))
+			isOtherHistory = true
 		}
+	}
+	// Damage changes no row's size, and hits few rows.
+	if isOtherHistory || len(s.disputed) > s.agreed {
+		s.disputed = nil
 	}
 	if r := e.newestRoot(); r != nil && e.otherHistory(r.Backend) != "" {
 		s.agreed, lastAgreed = 0, 0 // that db is no evidence of this log's history

@@ -1,0 +1,126 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdmend/etcdmend/fixtures/damage"
+	"github.com/etcdmend/etcdmend/internal/etcdtest"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+func defragment(m *etcdtest.Member) {
+	m.Do("defragment", func(ctx context.Context, c *clientv3.Client) error {
+		_, err := c.Defragment(ctx, m.ClientURL)
+		return err
+	})
+}
+
+func grantFor(m *etcdtest.Member, id, ttl int64) (err error) {
+	m.Do("grant", func(ctx context.Context, c *clientv3.Client) error {
+		_, err = clientv3.RetryLeaseClient(c).LeaseGrant(ctx, &etcdserverpb.LeaseGrantRequest{ID: id, TTL: ttl})
+		return nil
+	})
+	return err
+}
+
+func rootPageOf(t *testing.T, d *damage.Dir, bucket snapdb.Bucket) (id snapdb.PageID) {
+	db, err := bbolt.Open(d.DB, 0o600, &bbolt.Options{ReadOnly: true})
+	must(t, err)
+	defer db.Close()
+	must(t, db.View(func(tx *bbolt.Tx) error {
+		id = snapdb.PageID(tx.Bucket([]byte(bucket)).Root())
+		return nil
+	}))
+	if id == 0 {
+		t.Fatalf("the bucket %s has no page of its own", bucket)
+	}
+	return id
+}
+
+func rowWith(d *damage.Dir, bucket snapdb.Bucket, content string) damage.Row {
+	rows := d.Rows(bucket)
+	return rows[slices.IndexFunc(rows, func(r damage.Row) bool { return bytes.Contains(r.Value, []byte(content)) })]
+}
+
+func TestLostLeaseBranchIsALoss(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	for id := range 300 {
+		m.Grant(clientv3.LeaseID(id + 1))
+	}
+	m.Fill("/data/", 30, 200)
+	firstKept := m.Status().RaftIndex
+	m.Grant(1000)
+	passSnapshots(m)
+	defragment(m)
+	m.Put("/later", "value")
+	want := stopped(c).state
+	d := purgedCopy(t, m, firstKept)
+	d.ZeroPage(rootPageOf(t, d, snapdb.LeaseBucket))
+	mustRefuseRepair(t, d.Path, "Leases that are older than the log may be lost")
+
+	output := filepath.Join(t.TempDir(), "recovered.db")
+	mustExit(t, exitFine, "recover", "--accept-loss", "--output", output, d.Path)
+	if diff := cmp.Diff(want.Data, restoredData(t, etcdtest.V36, output)); diff != "" {
+		t.Errorf("the leaves still had every lease, but (-want +got):\n%s", diff)
+	}
+}
+
+func TestRejectedGrantKeepsTheTTL(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	must(t, grantFor(m, 7, 600))
+	m.Put("/leased", "held", clientv3.WithLease(7))
+	m.Fill("/data/", 30, 200)
+	firstKept := m.Status().RaftIndex
+	if grantFor(m, 7, 90000) == nil {
+		t.Fatal("the lease was granted twice")
+	}
+	m.Fill("/new/", 60, 200)
+	want := stopped(c).state
+	d := purgedCopy(t, m, firstKept)
+	zeroLeavesOf(t, d, "/new/030")
+	mustRepair(t, d.Path, "the readable pages of the db")
+	requireServes(t, d.Path, etcdtest.V36, want)
+}
+
+func TestBackupShowsAFlippedValue(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Put("/secret", "the-right-value")
+	m.Fill("/data/", 60, 200)
+	m.Compact()
+	firstKept := m.Status().RaftIndex
+	m.Fill("/new/", 60, 200)
+	defragment(m)
+	backup := saveBackup(t, m)
+	m.Put("/later", "value")
+	want := stopped(c).state
+	for name, more := range map[string]string{"alone": "", "and a logged leaf": "/new/030", "and an old leaf": "/data/030"} {
+		t.Run(name, func(t *testing.T) {
+			d := purgedCopy(t, m, firstKept)
+			row := rowWith(d, snapdb.KeyBucket, "the-right-value")
+			d.FlipBit(row.Plus(int64(len(row.Value) - 1)))
+			if more != "" {
+				zeroLeavesOf(t, d, more)
+			}
+			mustRefuseRepair(t, d.Path, "/secret", "--from", backup)
+
+			d.Remove(d.DB)
+			mustRepair(t, d.Path, backup, "--from", backup)
+			requireServes(t, d.Path, etcdtest.V36, want)
+		})
+	}
+}
