@@ -113,6 +113,28 @@ func TestBackupThatTheClusterWasRestoredFromIsUnproved(t *testing.T) {
 	})
 }
 
+// With no snapshot to stop it, 3.5 applies a restored cluster's log to a new db, and serves that.
+func TestDBThatLacksTheRestoredBackupIsNotProved(t *testing.T) {
+	t.Parallel()
+	backup, _ := backUp(t, etcdtest.V35)
+	c := restore(t, etcdtest.V35, backup)
+	c.Upgrade(etcdtest.V35)
+	m := c.Members[0]
+	m.Put("/counter", "1")
+	seen := clientv3.Compare(clientv3.ModRevision("/counter"), "=", m.Status().Header.Revision)
+	m.Apply(clientv3.OpTxn([]clientv3.Cmp{seen}, []clientv3.Op{clientv3.OpPut("/counter", "2")}, nil))
+	want := stopped(c).state
+	d := damage.Open(t, m.Dir)
+	d.Remove(append(d.Snaps(), d.DB)...)
+	m.Start(etcdtest.V35)
+	c.Stop()
+
+	requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, "verify", "--deep", m.Dir), "db.lacks-backup")
+	mustRefuseRecovery(t, m.Dir, "any revisions from 2 on")
+	d.Remove(d.DB)
+	requireRecovered(t, etcdtest.V35, want.Data, mustRecover(t, m.Dir, "--from", backup, "--accept-unproved"))
+}
+
 func TestUnprovedRepairIsOnlyForASoleVoter(t *testing.T) {
 	t.Parallel()
 	c, m := startPopulated(t, etcdtest.V36, 2, frequentSnapshots)

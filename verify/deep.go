@@ -76,6 +76,10 @@ func (c *deepChecker) checkValues(alignment *align.Alignment, observe func(*alig
 		c.fail(RunsWrong, c.finding(DBWriteUnlogged, nowhere,
 			"The log is whole, but its entries up to the db's consistent index, %d, do not account for %s.", c.applied, text.Count(totals.Revision-1, "revision")))
 	}
+	beginsAtRestore := c.Restored() && c.after <= c.RestoredAt()
+	if err == nil && beginsAtRestore && totals.Revision == 1 && c.backend.Revision > 1 {
+		return c.checkEmptyRestore()
+	}
 	return err
 }
 

@@ -48,6 +48,7 @@ const (
 	DBValueDiffers   ID = "db.value-differs"
 	DBWriteMissing   ID = "db.write-missing"
 	DBWriteUnlogged  ID = "db.write-unlogged"
+	DBLacksBackup    ID = "db.lacks-backup"
 	DBRowDiffers     ID = "db.row-differs"
 	DBAlarm          ID = "db.alarm"
 

@@ -70,6 +70,8 @@ type node struct {
 	liveAt int64
 	// compactedTo is the highest that a compaction can have reached when the page was written.
 	compactedTo int64
+	// firstDead is a leaf's lowest revision that a compaction is known to remove.
+	firstDead int64
 	// rooted is set if some list of buckets leads here, and newest if the newest does.
 	rooted, newest bool
 	shape          *shape
@@ -144,7 +146,9 @@ func firstKeyOf(page *snapdb.Page) []byte {
 	return nil
 }
 
-func (f *file) newNode() *node { return &node{file: f, compactedTo: math.MaxInt64} }
+func (f *file) newNode() *node {
+	return &node{file: f, compactedTo: math.MaxInt64, firstDead: math.MaxInt64}
+}
 
 func (f *file) addBranch(page *snapdb.Page) {
 	n := f.newNode()

@@ -192,6 +192,7 @@ func (e *evidence) emptyDB() (c *candidate, err error) {
 	c = &candidate{base: "an empty db", members: datadir.NewBackend("")}
 	if why := e.whyNoEmptyBase(); why != "" {
 		c.lose("There is no db, and %s.", why)
+		c.holes = timeline.Spans{{First: 2, Last: timeline.Endless}}
 	}
 	c.scratch, err = rewrite.Build(e.logSize(), func(*rewrite.Builder) error { return nil })
 	return c, err

@@ -99,6 +99,11 @@ func (t *trial) matchesLog() error {
 			}
 		}
 	}
+	if findings.Errors().Has(verify.DBLacksBackup) {
+		t.raise(MatchesLog, Lossy, "Lost with the backup that the cluster was restored from: any revisions from 2 on.")
+	} else if findings.Has(verify.DBLacksBackup) {
+		t.raise(MatchesLog, Unproved, "The result has nothing of the backup that the cluster was restored from. Unless that was empty, any revisions from 2 on are lost.")
+	}
 	// An alarm is a part of the state. Rows that the log lacks are the db's own, and are kept.
 	faults := slices.DeleteFunc(findings.Errors(), func(f verify.Finding) bool { return f.ID == verify.DBAlarm || f.ID == verify.DBWriteUnlogged })
 	switch {

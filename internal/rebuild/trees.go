@@ -12,10 +12,14 @@ package rebuild
 // A leaf is dated by the list of buckets that leads to it, which has the compaction
 // marks. It also dates itself: a compaction goes through the rows in order, so if
 // revision 900 is missing from a tree, its rows below 900 were all live at 900.
+// That goes wrong where a page of an old tree now holds a newer version of the same
+// leaf, so a tree that shows a dead row below 900 gets no date from it.
 
 import (
+	"cmp"
 	"math"
 	"slices"
+	"sort"
 )
 
 // shape is what a node shows with all that lies below it.
@@ -27,6 +31,8 @@ type shape struct {
 	lastLeaf *node
 	// missing is the highest revision that a compaction has removed from it.
 	missing int64
+	// firstDead is the lowest revision in it that is a delete, or that another leaf omits.
+	firstDead int64
 	// intact is set if no page and no row of it is lost.
 	intact bool
 }
@@ -48,7 +54,7 @@ func (n *node) measure(latestMark int64) *shape {
 		return n.shape
 	}
 	n.shape = beingMeasured
-	s := &shape{highest: n.first, intact: true}
+	s := &shape{highest: n.first, intact: true, firstDead: n.firstDead}
 	if len(n.children) == 0 {
 		s.intact = len(n.unsound) == 0 && (n.closed || len(n.rows) == 0)
 		s.lastLeaf, s.missing = n, n.highestMissing(latestMark)
@@ -64,11 +70,51 @@ func (n *node) measure(latestMark int64) *shape {
 			continue
 		}
 		sub := below.measure(latestMark)
-		s.highest, s.lastLeaf = sub.highest, sub.lastLeaf
+		s.highest, s.lastLeaf, s.firstDead = sub.highest, sub.lastLeaf, min(s.firstDead, sub.firstDead)
 		s.height, s.missing, s.intact = max(s.height, sub.height+1), max(s.missing, sub.missing), s.intact && sub.intact
 	}
 	n.shape = s
 	return s
+}
+
+// date is the revision at which its older rows were all live, or 0.
+func (s *shape) date() int64 {
+	if s.height > 0 && s.firstDead < s.missing {
+		return 0
+	}
+	return s.missing
+}
+
+// findDeadRows sets the firstDead of each leaf.
+func (f *file) findDeadRows(latestMark int64) {
+	var places []position
+	for _, n := range f.nodes {
+		for _, r := range n.rowsUpTo(latestMark) {
+			places = append(places, r.position())
+		}
+	}
+	slices.SortFunc(places, position.compare)
+	places = slices.Compact(places)
+	omitted := map[position]bool{}
+	for _, n := range f.nodes {
+		rows := n.rowsUpTo(latestMark)
+		for i := 1; i < len(rows) && len(n.unsound) == 0; i++ {
+			after, _ := slices.BinarySearchFunc(places, rows[i-1].position(), position.compare)
+			for next := after + 1; places[next] != rows[i].position(); next++ {
+				omitted[places[next]] = true
+			}
+		}
+	}
+	for _, n := range f.nodes {
+		isDead := func(r *row) bool { return r.Tombstone || omitted[r.position()] }
+		if i := slices.IndexFunc(n.rowsUpTo(latestMark), isDead); i >= 0 {
+			n.firstDead = n.rows[i].Main
+		}
+	}
+}
+
+func (n *node) rowsUpTo(revision int64) []*row {
+	return n.rows[:sort.Search(len(n.rows), func(i int) bool { return n.rows[i].Main > revision })]
 }
 
 func (n *node) highestMissing(latestMark int64) int64 {
@@ -108,6 +154,7 @@ func (n *node) once(visit func(*node)) {
 
 // date gives each page the times that it can be shown to be of.
 func (f *file) date(latestMark int64) {
+	f.findDeadRows(latestMark)
 	var nodes []*node
 	for _, n := range f.nodes {
 		n.measure(latestMark)
@@ -130,12 +177,12 @@ func (f *file) date(latestMark int64) {
 		})
 	}
 	// The latest date goes first, so that each page is written once.
-	slices.SortFunc(nodes, func(a, b *node) int { return int(b.shape.missing - a.shape.missing) })
+	slices.SortFunc(nodes, func(a, b *node) int { return cmp.Compare(b.shape.date(), a.shape.date()) })
 	dated := map[*node]bool{}
 	for _, top := range nodes {
 		top.each(func(n *node) bool {
 			isNew := !dated[n]
-			dated[n], n.liveAt, n.compactedTo = true, max(n.liveAt, top.shape.missing), min(n.compactedTo, latestMark)
+			dated[n], n.liveAt, n.compactedTo = true, max(n.liveAt, top.shape.date()), min(n.compactedTo, latestMark)
 			return isNew
 		})
 	}

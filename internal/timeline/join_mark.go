@@ -111,6 +111,8 @@ func (w *walk) outlasted(key *Key, stored, next *Row, isCurrent bool, unfilled S
 	switch {
 	case isCurrent: // a page that is stale after all would contradict the log
 		return onlyIf(byLog != No)
+	case byLog == Yes && stored.Omitted: // the row's date or the newer page is wrong
+		return Maybe
 	case byLog != Maybe:
 		return byLog
 	case stored.Omitted:
