@@ -8,6 +8,8 @@ import (
 	"slices"
 	"testing"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
+
 	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/etcdtest"
 	"github.com/etcdmend/etcdmend/internal/kube/kubetest"
@@ -125,7 +127,7 @@ func TestDBThatLacksTheRestoredBackupIsNotProved(t *testing.T) {
 	m.Apply(clientv3.OpTxn([]clientv3.Cmp{seen}, []clientv3.Op{clientv3.OpPut("/counter", "2")}, nil))
 	want := stopped(c).state
 	d := damage.Open(t, m.Dir)
-	d.Remove(append(d.Snaps(), d.DB)...)
+	d.Remove(append(d.SnapFiles(), d.DB)...)
 	m.Start(etcdtest.V35)
 	c.Stop()
 
