@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/etcdmend/etcdmend/fixtures"
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
 const runAsProgram = "ETCDMEND_TEST_MAIN"

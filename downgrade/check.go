@@ -13,8 +13,8 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/release"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
@@ -260,7 +260,7 @@ func (c *checker) remarks(target Target, others []PatchVerdict) (findings verify
 		add(verify.Info, ClusterAssumed, "Check every member. A downgrade needs them all: give it their data dirs, --peer reports of them, or --all-stopped.", "This verdict is for member %s alone. It assumes a quorum of compatible peers "+
 			"among the %s, and that the tail of its log commits.", m.ID(), text.Count(len(others), "other member"))
 	}
-	if changes, _ := rewrite.List(m, ""); len(changes) > 0 { // an unreadable journal does not bear on a start
+	if changes, _ := change.List(m, ""); len(changes) > 0 { // an unreadable journal does not bear on a start
 		if last := changes[len(changes)-1]; !last.Finished() && last.Obstacle == "" {
 			add(verify.Warning, Unfinished, "Run it again to finish it, or undo it.", "`%s` was interrupted on this data dir.", last.Command)
 		}

@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/forcesnap"
+	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
 	"github.com/etcdmend/etcdmend/internal/release"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -24,8 +24,8 @@ type planner struct {
 	keepsV2 bool
 }
 
-func planDowngrade(m *datadir.Member, target Target, dropV2 bool) (*rewrite.Plan, error) {
-	plan := &rewrite.Plan{Member: m, Command: "downgrade --target " + target.String(), Clusterwide: true}
+func planDowngrade(m *datadir.Member, target Target, dropV2 bool) (*change.Plan, error) {
+	plan := &change.Plan{Member: m, Command: "downgrade --target " + target.String(), Clusterwide: true}
 	p := &planner{checker: newChecker(m, CheckOptions{}), releases: []release.Version{target.Version}, lowerTo: target.Series(), dropV2: dropV2}
 	if err := p.requireSound(); err != nil {
 		return nil, err
@@ -45,8 +45,8 @@ func planDowngrade(m *datadir.Member, target Target, dropV2 bool) (*rewrite.Plan
 	return plan, p.fill(plan)
 }
 
-func planSnapshot(m *datadir.Member, dropV2 bool) (*rewrite.Plan, error) {
-	plan := &rewrite.Plan{Member: m, Command: "snapshot"}
+func planSnapshot(m *datadir.Member, dropV2 bool) (*change.Plan, error) {
+	plan := &change.Plan{Member: m, Command: "snapshot"}
 	p := &planner{checker: newChecker(m, CheckOptions{}), releases: []release.Version{m.LastRelease()}, dropV2: dropV2, keepsV2: true}
 	if err := p.requireSound(); err != nil {
 		return nil, err
@@ -91,10 +91,10 @@ func (p *planner) requireSound() error {
 		return err
 	}
 	if m.Form == datadir.Directory && m.Log == nil {
-		return rewrite.Refuse("%s has no WAL. If etcd runs with --wal-dir, give the same here", m.Path)
+		return change.Refuse("%s has no WAL. If etcd runs with --wal-dir, give the same here", m.Path)
 	}
 	if digest := damage.Digest(m); digest != "" {
-		return rewrite.Refuse("nothing was changed, as %s", digest)
+		return change.Refuse("nothing was changed, as %s", digest)
 	}
 	return nil
 }
@@ -116,7 +116,7 @@ func (p *planner) obstacles(findings verify.Findings) verify.Findings {
 
 // fill moves the snapshot up from the consistent index until nothing after it
 // is in the way.
-func (p *planner) fill(plan *rewrite.Plan) error {
+func (p *planner) fill(plan *change.Plan) error {
 	m := p.member
 	index, certain := m.Current().Backend.ConsistentIndex, min(m.Certain(), m.Log.Last())
 	if index == 0 { // there is no state to take a snapshot of
@@ -132,16 +132,16 @@ func (p *planner) fill(plan *rewrite.Plan) error {
 		case !found:
 			return p.finish(plan, snapshot)
 		case obstacle.ID == V2Keys:
-			return rewrite.Refuse("%s To drop them, after an export as JSON, pass --drop-v2", obstacle.Message)
+			return change.Refuse("%s To drop them, after an export as JSON, pass --drop-v2", obstacle.Message)
 		case obstacle.Index > certain:
-			return rewrite.Refuse("entry %d is in the way, and is not known to be committed (the commit is %d), so it cannot be applied offline. %s %s",
+			return change.Refuse("entry %d is in the way, and is not known to be committed (the commit is %d), so it cannot be applied offline. %s %s",
 				obstacle.Index, certain, obstacle.Message, forcesnap.LetEtcdApply(m))
 		case obstacle.Index > index:
 			index = obstacle.Index
 		case index < certain:
 			index = certain
 		default:
-			return rewrite.Refuse("no snapshot up to the commit at %d would help. %s %s", certain, obstacle.Message, forcesnap.LetEtcdApply(m))
+			return change.Refuse("no snapshot up to the commit at %d would help. %s %s", certain, obstacle.Message, forcesnap.LetEtcdApply(m))
 		}
 	}
 }
@@ -199,7 +199,7 @@ func (p *planner) firstObstacle(s *forcesnap.Snapshot) (verify.Finding, bool) {
 	return verify.Finding{}, false
 }
 
-func (p *planner) finish(plan *rewrite.Plan, s *forcesnap.Snapshot) error {
+func (p *planner) finish(plan *change.Plan, s *forcesnap.Snapshot) error {
 	version := p.releases[0]
 	if learners := len(s.ConfState.Learners); learners > 1 {
 		plan.Notes = append(plan.Notes, fmt.Sprintf("etcd 3.6 and later need --max-learners=%d to start on this.", learners))

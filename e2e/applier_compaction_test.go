@@ -8,8 +8,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
 	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
 func TestApplierCompactsAtADelete(t *testing.T) {

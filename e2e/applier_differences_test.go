@@ -14,8 +14,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
 	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
 // dispute is a request that releases judge differently.

@@ -13,10 +13,10 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/apply"
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/release"
-	"github.com/etcdmend/etcdmend/internal/replay"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -57,7 +57,7 @@ type replayOptions struct {
 }
 
 // replayMember returns the resulting db, and the entries that were uncertain.
-func replayMember(t *testing.T, m *etcdtest.Member, options replayOptions) (path string, doubts []*replay.Uncertain) {
+func replayMember(t *testing.T, m *etcdtest.Member, options replayOptions) (path string, doubts []*apply.Uncertain) {
 	t.Helper()
 	member, err := datadir.Open(m.Dir, datadir.Options{})
 	must(t, err)
@@ -69,7 +69,7 @@ func replayMember(t *testing.T, m *etcdtest.Member, options replayOptions) (path
 		must(t, backend.DB.Close())
 		path, base = etcdtest.Copy(t, options.base), backend.State
 	}
-	applier, err := replay.Open(path, base.ClusterVersion)
+	applier, err := apply.Open(path, base.ClusterVersion)
 	must(t, err)
 	if !options.withoutLog {
 		applier.Consult(member.Log)
@@ -78,7 +78,7 @@ func replayMember(t *testing.T, m *etcdtest.Member, options replayOptions) (path
 	for entry, err := range member.Log.Entries(base.ConsistentIndex+1, member.Log.Last()) {
 		must(t, err)
 		err = applier.Apply(entry)
-		if doubt, ok := errors.AsType[*replay.Uncertain](err); ok {
+		if doubt, ok := errors.AsType[*apply.Uncertain](err); ok {
 			doubts = append(doubts, doubt)
 		} else {
 			must(t, err)
@@ -130,6 +130,6 @@ func withJWT(t *testing.T) string {
 
 func forceSnapshotAtLastEntry(t *testing.T, m *etcdtest.Member) {
 	t.Helper()
-	_, err := rewrite.Run(rewrite.Request{Dirs: []string{m.Dir}}, rewrite.Each(snapshotAtLastEntry))
+	_, err := change.Run(change.Request{Dirs: []string{m.Dir}}, change.Each(snapshotAtLastEntry))
 	must(t, err)
 }

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/etcdmend/etcdmend/internal/cli"
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/etcdmend/etcdmend/internal/cluster"
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 

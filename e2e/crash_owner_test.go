@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
 type ownership struct {

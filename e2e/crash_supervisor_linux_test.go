@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
 // A supervisor may start etcd at any moment. That etcd opens the db, and waits for its lock.

@@ -5,7 +5,7 @@ package e2e
 import (
 	"testing"
 
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
 // rowsAheadOfTheIndex ends in requests for which 3.4 saves no consistent index.

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
 type proofGrade string

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/etcdmend/etcdmend/internal/disaster"
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/testutil/disaster"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
 const (

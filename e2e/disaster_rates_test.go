@@ -6,7 +6,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/etcdmend/etcdmend/internal/disaster"
+	"github.com/etcdmend/etcdmend/internal/testutil/disaster"
 )
 
 // disasterFloors are per cent of a family's harmful scenes.

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/etcdmend/etcdmend/internal/disaster"
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/testutil/disaster"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
 func TestMendedMemberRejoinsItsPeers(t *testing.T) {

@@ -5,7 +5,7 @@ package e2e
 import (
 	"testing"
 
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
 func TestEtcd34AsTarget(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
-	"github.com/etcdmend/etcdmend/internal/kube/kubetest"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/testutil/kubetest"
 )
 
 // requireManifests compares an export with one that was made before the loss.

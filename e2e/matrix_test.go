@@ -3,7 +3,7 @@ package e2e
 import (
 	"testing"
 
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
 var targets = []etcdtest.Release{etcdtest.V350, etcdtest.V35, etcdtest.V360, etcdtest.V36, etcdtest.V371, etcdtest.V37}

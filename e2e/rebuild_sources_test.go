@@ -11,8 +11,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdmend/etcdmend/fixtures/damage"
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
-	"github.com/etcdmend/etcdmend/internal/kube/kubetest"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/testutil/kubetest"
 	"github.com/etcdmend/etcdmend/repair"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -119,22 +119,28 @@ func TestBackupThatTheClusterWasRestoredFromIsUnproved(t *testing.T) {
 func TestDBThatLacksTheRestoredBackupIsNotProved(t *testing.T) {
 	t.Parallel()
 	backup, _ := backUp(t, etcdtest.V35)
-	c := restore(t, etcdtest.V35, backup)
-	c.Upgrade(etcdtest.V35)
-	m := c.Members[0]
-	m.Put("/counter", "1")
-	seen := clientv3.Compare(clientv3.ModRevision("/counter"), "=", m.Status().Header.Revision)
-	m.Apply(clientv3.OpTxn([]clientv3.Cmp{seen}, []clientv3.Op{clientv3.OpPut("/counter", "2")}, nil))
-	want := stopped(c).state
-	d := damage.Open(t, m.Dir)
-	d.Remove(append(d.SnapFiles(), d.DB)...)
-	m.Start(etcdtest.V35)
-	c.Stop()
+	// Only a compare in the log shows that the backup was not empty.
+	for compares, verifyExit := range map[bool]int{true: exitProblem, false: exitFine} {
+		c := restore(t, etcdtest.V35, backup)
+		c.Upgrade(etcdtest.V35)
+		m := c.Members[0]
+		m.Put("/counter", "1")
+		if compares {
+			seen := clientv3.Compare(clientv3.ModRevision("/counter"), "=", m.Status().Header.Revision)
+			m.Apply(clientv3.OpTxn([]clientv3.Cmp{seen}, []clientv3.Op{clientv3.OpPut("/counter", "2")}, nil))
+		}
+		want := stopped(c).state
+		d := damage.Open(t, m.Dir)
+		d.Remove(append(d.SnapFiles(), d.DB)...)
+		m.Start(etcdtest.V35)
+		c.Stop()
 
-	requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, "verify", "--deep", m.Dir), "db.lacks-backup")
-	mustRefuseRecovery(t, m.Dir, "any revisions from 2 on")
-	d.Remove(d.DB)
-	requireRecovered(t, etcdtest.V35, want.Data, mustRecover(t, m.Dir, "--from", backup, "--accept-unproved"))
+		requireSays(t, mustLeaveAlone(t, m.Dir, verifyExit, "verify", "--deep", m.Dir), "db.lacks-backup")
+		requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, "repair", "--yes", m.Dir), "any revisions from 2 on")
+		mustRefuseRecovery(t, m.Dir, "any revisions from 2 on")
+		d.Remove(d.DB)
+		requireRecovered(t, etcdtest.V35, want.Data, mustRecover(t, m.Dir, "--from", backup, "--accept-unproved"))
+	}
 }
 
 func TestUnprovedRepairIsOnlyForASoleVoter(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
 // Recipes for ordinary lives of a cluster.

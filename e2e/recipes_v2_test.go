@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
 // Recipes that use the v2 API, which 3.5 is the last to serve.

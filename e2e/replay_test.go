@@ -15,9 +15,9 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
-	"github.com/etcdmend/etcdmend/internal/forcesnap"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
 // The snapshot goes at the last entry, so the server applies none of the history itself.
@@ -34,7 +34,7 @@ func TestReplayMatchesTheServer(t *testing.T) {
 				want = authRevision(m)
 			})
 
-			_, err := rewrite.Run(rewrite.Request{Dirs: []string{m.Dir}}, rewrite.Each(snapshotAtLastEntry))
+			_, err := change.Run(change.Request{Dirs: []string{m.Dir}}, change.Each(snapshotAtLastEntry))
 			must(t, err)
 
 			m.Start(release)
@@ -46,12 +46,12 @@ func TestReplayMatchesTheServer(t *testing.T) {
 	}
 }
 
-func snapshotAtLastEntry(m *datadir.Member) (*rewrite.Plan, error) {
+func snapshotAtLastEntry(m *datadir.Member) (*change.Plan, error) {
 	snapshot, err := forcesnap.New(m, m.Log.Last())
 	if err != nil {
 		return nil, err
 	}
-	plan := &rewrite.Plan{Member: m, Command: "snapshot", ReadBack: snapshot.Holds(m.LastRelease())}
+	plan := &change.Plan{Member: m, Command: "snapshot", ReadBack: snapshot.Holds(m.LastRelease())}
 	return plan, snapshot.AddTo(plan)
 }
 

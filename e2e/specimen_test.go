@@ -3,7 +3,7 @@ package e2e
 import (
 	"testing"
 
-	"github.com/etcdmend/etcdmend/internal/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
 // specimen is a stopped cluster, and the state that its files hold.

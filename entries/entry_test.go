@@ -13,8 +13,8 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"pgregory.net/rapid"
 
-	"github.com/etcdmend/etcdmend/internal/fuzzguard"
 	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/testutil/fuzzguard"
 	"github.com/etcdmend/etcdmend/wal"
 )
 

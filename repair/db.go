@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/rebuild"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -83,7 +83,7 @@ func (j *job) compareWithSources(m *datadir.Member) error {
 		return err
 	}
 	j.verdict = verdictOf(result.Verdict)
-	return rewrite.Refuse("nothing was changed. The files look sound, but another copy has a different value for %s, such as %s. "+
+	return change.Refuse("nothing was changed. The files look sound, but another copy has a different value for %s, such as %s. "+
 		"Compare the two with `etcdmend db get`. If the other copy is right, move the db aside and run this again",
 		text.Count(len(result.Disputed), "key"), text.Word(result.Disputed[0]))
 }
@@ -131,9 +131,9 @@ func (j *job) install(result *rebuild.Result) error {
 	if err != nil {
 		return err
 	}
-	steps := []rewrite.Step{step}
+	steps := []change.Step{step}
 	if start := j.Current(); start.Swapped {
-		steps = append(steps, rewrite.Step{Op: rewrite.Remove, File: rewrite.SnapFile(start.Backend.Path), What: "the db that came with a leader's snapshot, which this replaces"})
+		steps = append(steps, change.Step{Op: change.Remove, File: change.SnapFile(start.Backend.Path), What: "the db that came with a leader's snapshot, which this replaces"})
 	}
 	return j.apply(steps...)
 }

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcdmend/etcdmend/internal/forcesnap"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
 	"github.com/etcdmend/etcdmend/verify"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -35,10 +35,10 @@ func (j *job) snapshotPast() error {
 }
 
 func (j *job) removeBrokenSnaps() error {
-	var steps []rewrite.Step
+	var steps []change.Step
 	for _, file := range j.SnapFiles {
 		if file.V2 == nil {
-			steps = append(steps, rewrite.Step{Op: rewrite.Remove, File: rewrite.SnapFile(file.Path), What: "a broken snapshot"})
+			steps = append(steps, change.Step{Op: change.Remove, File: change.SnapFile(file.Path), What: "a broken snapshot"})
 		}
 	}
 	if len(steps) == 0 {
@@ -50,7 +50,7 @@ func (j *job) removeBrokenSnaps() error {
 // snapshotAt forces a snapshot in the draft, and drops the damaged segments
 // before it. Where that cannot be done without loss, it refuses.
 func (j *job) snapshotAt(index uint64) (err error) {
-	var forced rewrite.Plan
+	var forced change.Plan
 	defer func() { err = errors.Join(err, forced.Scratch.Remove()) }()
 	drop, err := j.damagedSegments(index)
 	if err != nil {
@@ -72,10 +72,10 @@ func (j *job) snapshotAt(index uint64) (err error) {
 func (j *job) damagedSegments(index uint64) (count int, err error) {
 	log := j.Log
 	if log.Metadata == nil {
-		return 0, rewrite.Refuse("the IDs of the member and its cluster are lost, as only the start of a segment has them")
+		return 0, change.Refuse("the IDs of the member and its cluster are lost, as only the start of a segment has them")
 	}
 	if commit := log.HighestState.Commit; commit > max(log.Last(), index) {
-		return 0, rewrite.Refuse("the log has lost committed entries: its commit is %d, but it ends at %d", commit, log.Last())
+		return 0, change.Refuse("the log has lost committed entries: its commit is %d, but it ends at %d", commit, log.Last())
 	}
 	covered := log.Last() >= index
 	for _, fault := range log.Faults {
@@ -84,11 +84,11 @@ func (j *job) damagedSegments(index uint64) (count int, err error) {
 		case fault.Kind == wal.Unreadable && fault.LooksTorn && !fault.Followed && lastSegment && log.Last() >= index:
 			continue // a torn tail, which the snapshot cuts
 		case fault.Kind == wal.OtherIdentity || fault.Kind == wal.Disorder:
-			return 0, rewrite.Refuse("the log contradicts itself, and nothing shows which part is true")
+			return 0, change.Refuse("the log contradicts itself, and nothing shows which part is true")
 		case !stateFollows(log, fault):
-			return 0, rewrite.Refuse("no HardState follows the damage, so a term, a vote or acknowledged entries may be lost with it")
+			return 0, change.Refuse("no HardState follows the damage, so a term, a vote or acknowledged entries may be lost with it")
 		case fault.After == 0 && fault.LosesRecords() && !j.isLastAppliedEntry(fault, index):
-			return 0, rewrite.Refuse("no entry follows the damage, so it may hide entries above the consistent index, %d", index)
+			return 0, change.Refuse("no entry follows the damage, so it may hide entries above the consistent index, %d", index)
 		}
 		covered = covered || fault.After == 0
 		if count = fault.Segment + 1; fault.Kind == wal.BrokenChain || fault.Kind == wal.SequenceGap {
@@ -96,10 +96,10 @@ func (j *job) damagedSegments(index uint64) (count int, err error) {
 		}
 	}
 	if !covered {
-		return 0, rewrite.Refuse("the log ends at %d, before the db at %d, and whatever followed is lost", log.Last(), index)
+		return 0, change.Refuse("the log ends at %d, before the db at %d, and whatever followed is lost", log.Last(), index)
 	}
 	if reach := log.Reach(index); reach < log.Last() {
-		return 0, rewrite.Refuse("entry %d is lost, and is not in the db. Another member's log may have it: see --from", reach+1)
+		return 0, change.Refuse("entry %d is lost, and is not in the db. Another member's log may have it: see --from", reach+1)
 	}
 	return count, nil
 }

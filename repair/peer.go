@@ -6,14 +6,14 @@ import (
 	"io"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
 // takeFromPeer replaces a damaged stretch with another member's entries, or
 // returns no steps if nothing proves them to be the ones that were lost.
-func takeFromPeer(m *datadir.Member, fault wal.Fault, peer *datadir.Member) ([]rewrite.Step, error) {
+func takeFromPeer(m *datadir.Member, fault wal.Fault, peer *datadir.Member) ([]change.Step, error) {
 	if fault.Kind != wal.Unreadable {
 		return nil, nil
 	}
@@ -22,7 +22,7 @@ func takeFromPeer(m *datadir.Member, fault wal.Fault, peer *datadir.Member) ([]r
 	}
 	first := fault.Before + 1
 	if frame, err := provedByCRC(m, fault, peer); frame != nil || err != nil {
-		return []rewrite.Step{patch(m.Segments[fault.Segment], describe(first, first), fault.Offset, frame)}, err
+		return []change.Step{patch(m.Segments[fault.Segment], describe(first, first), fault.Offset, frame)}, err
 	}
 	if fault.Doubtful {
 		first = min(first, fault.Commit+1)
@@ -112,7 +112,7 @@ func stateFollows(log *wal.Log, fault wal.Fault) bool {
 
 // rechain returns the steps that write the segments anew from a fault on, with
 // entries in its place. Their content must be produced in order.
-func rechain(m *datadir.Member, fault wal.Fault, entries [][]byte) (steps []rewrite.Step) {
+func rechain(m *datadir.Member, fault wal.Fault, entries [][]byte) (steps []change.Step) {
 	var encoder wal.Encoder
 	if fault.Segment > 0 {
 		encoder.CRC = m.Log.Segments[fault.Segment-1].CRC
@@ -134,7 +134,7 @@ func rechain(m *datadir.Member, fault wal.Fault, entries [][]byte) (steps []rewr
 				return err
 			})
 		}
-		steps = append(steps, rewrite.Step{Op: rewrite.Put, File: rewrite.WALFile(segment.Path), What: "continue the new CRCs", Size: segment.Size, Content: content})
+		steps = append(steps, change.Step{Op: change.Put, File: change.WALFile(segment.Path), What: "continue the new CRCs", Size: segment.Size, Content: content})
 	}
 	return steps
 }

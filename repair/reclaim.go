@@ -11,9 +11,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/forcesnap"
-	"github.com/etcdmend/etcdmend/internal/replay"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/apply"
+	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
@@ -75,14 +75,14 @@ func (j *job) finalState() (_ *snapdb.State, err error) {
 	if backend.ConsistentIndex >= j.Log.Last() {
 		return backend.State, nil
 	}
-	scratch, err := rewrite.NewScratch(backend.DB, 0)
+	scratch, err := change.NewScratch(backend.DB, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, scratch.Remove()) }()
-	err = replay.Range(scratch.Path, backend.ClusterVersion, j.Log, backend.ConsistentIndex, j.Log.Last())
-	if uncertain, ok := errors.AsType[*replay.Uncertain](err); ok {
-		return nil, rewrite.Refuse("%v. %s", uncertain, forcesnap.LetEtcdApply(j.Member))
+	err = apply.Range(scratch.Path, backend.ClusterVersion, j.Log, backend.ConsistentIndex, j.Log.Last())
+	if uncertain, ok := errors.AsType[*apply.Uncertain](err); ok {
+		return nil, change.Refuse("%v. %s", uncertain, forcesnap.LetEtcdApply(j.Member))
 	} else if err != nil {
 		return nil, err
 	}
@@ -114,7 +114,7 @@ func (j *job) commit(requests []*etcdserverpb.InternalRaftRequest) error {
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	step := rewrite.PutCopy(rewrite.WALFile(last.Path), "append "+text.Count(len(requests), "request"), last.Path, last.End)
+	step := change.PutCopy(change.WALFile(last.Path), "append "+text.Count(len(requests), "request"), last.Path, last.End)
 	copyOld := step.Content
 	step.Content = func(w io.Writer) error {
 		if err := copyOld(w); err != nil {
@@ -127,7 +127,7 @@ func (j *job) commit(requests []*etcdserverpb.InternalRaftRequest) error {
 }
 
 func (j *job) defragment() (err error) {
-	scratch, err := rewrite.Rebuild(j.Current().Backend.DB, nil)
+	scratch, err := change.Rebuild(j.Current().Backend.DB, nil)
 	if err != nil {
 		return err
 	}

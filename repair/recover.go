@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/rebuild"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -26,7 +26,7 @@ type RecoverOptions struct {
 	// AcceptUnproved writes a backup that is [Unproved]. AcceptLoss also writes one that is [Lossy].
 	AcceptUnproved, AcceptLoss bool
 	DryRun                     bool
-	Hook                       rewrite.Hook
+	Hook                       change.Hook
 }
 
 // Recovered describes a recovered backup.
@@ -52,12 +52,12 @@ type Recovered struct {
 // hold, or of an earlier one. It only reads them. If it refuses for want of a
 // proof, it also returns what the backup would have been.
 func Recover(m *datadir.Member, options RecoverOptions) (_ *Recovered, err error) {
-	if err := cmp.Or(rewrite.RequireNew(options.Output), rewrite.RequireOutside(options.Output, m.Layout)); err != nil {
+	if err := cmp.Or(change.RequireNew(options.Output), change.RequireOutside(options.Output, m.Layout)); err != nil {
 		return nil, err
 	}
 	mended, notes := m, []string{}
 	if m.Log != nil && len(m.Log.Faults) > 0 && m.Form == datadir.Directory {
-		draft, err := rewrite.NewDraft(m)
+		draft, err := change.NewDraft(m)
 		if err != nil {
 			return nil, err
 		}
@@ -98,9 +98,9 @@ func refuseMoment(u *rebuild.Unreachable, options RecoverOptions) error {
 		hint = strings.Join(u.Reasons, " ")
 	}
 	if options.ToIndex != 0 {
-		return rewrite.Refuse("index %d cannot be reached; %d to %d can. %s", options.ToIndex, u.OldestIndex, u.NewestIndex, hint)
+		return change.Refuse("index %d cannot be reached; %d to %d can. %s", options.ToIndex, u.OldestIndex, u.NewestIndex, hint)
 	}
-	return rewrite.Refuse("revision %d cannot be reached; %d to %d can. %s", options.ToRevision, u.OldestRevision, u.NewestRevision, hint)
+	return change.Refuse("revision %d cannot be reached; %d to %d can. %s", options.ToRevision, u.OldestRevision, u.NewestRevision, hint)
 }
 
 func (r *recovery) write() error {
@@ -113,18 +113,18 @@ func (r *recovery) write() error {
 	}
 	switch isEmpty := r.result.Index == 0 && r.Revision <= 1 && len(v2Keys) == 0; {
 	case r.Proof == Lossy && isEmpty:
-		return rewrite.Refuse("nothing was written, as there is nothing to apply the log to. %s", r.helpWithNothing())
+		return change.Refuse("nothing was written, as there is nothing to apply the log to. %s", r.helpWithNothing())
 	case r.Proof == Lossy && !r.AcceptLoss:
-		return rewrite.Refuse("nothing was written, as the backup would not be whole. To write it anyway, pass --accept-loss")
+		return change.Refuse("nothing was written, as the backup would not be whole. To write it anyway, pass --accept-loss")
 	case r.Proof == Unproved && !r.AcceptLoss && !r.AcceptUnproved:
-		return rewrite.Refuse("nothing was written, as the backup cannot be proved whole. To write it anyway, pass --accept-unproved or --accept-loss")
+		return change.Refuse("nothing was written, as the backup cannot be proved whole. To write it anyway, pass --accept-unproved or --accept-loss")
 	case r.DryRun:
 		return nil
 	}
 	if r.result.Rewound || r.result.Proof != rebuild.Proved {
 		// Otherwise it would pass for the state at its index, and be built on.
-		unset := rewrite.Row{Bucket: snapdb.MetaBucket, Key: snapdb.ConsistentIndexKey, After: snapdb.EncodeUint(0)}
-		if err := r.result.Scratch.Edit([]rewrite.Row{unset}); err != nil {
+		unset := change.Row{Bucket: snapdb.MetaBucket, Key: snapdb.ConsistentIndexKey, After: snapdb.EncodeUint(0)}
+		if err := r.result.Scratch.Edit([]change.Row{unset}); err != nil {
 			return err
 		}
 	}
@@ -171,7 +171,7 @@ func (r *recovery) readBack() error {
 		// A loss leaves holes in the history, and an alarm is carried over.
 		followsFromLoss := r.Proof == Lossy && (f.ID == verify.DBBadHistory || f.ID == verify.DBOrphanLease)
 		if f.ID != verify.DBAlarm && !followsFromLoss {
-			return rewrite.Refuse("%s did not read back sound, so do not use it: %s", r.Recovered.Output, f.Message)
+			return change.Refuse("%s did not read back sound, so do not use it: %s", r.Recovered.Output, f.Message)
 		}
 	}
 	return nil

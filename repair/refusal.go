@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -30,7 +30,7 @@ func (j *job) refuse(m *datadir.Member, findings verify.Findings) error {
 		}
 	}
 	fmt.Fprintf(&reason, "\nTo save what is left as a backup, and restore a new cluster from that:\n  %s", j.recoverCommand(m))
-	return &rewrite.Refusal{Reason: reason.String(), Lines: true}
+	return &change.Refusal{Reason: reason.String(), Lines: true}
 }
 
 func (j *job) recoverCommand(m *datadir.Member) string {

@@ -15,17 +15,17 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/verify"
 )
 
 type (
 	// Request names the data dir to change, and how.
-	Request = rewrite.Request
+	Request = change.Request
 	// Plan is the change to a member.
-	Plan = rewrite.Plan
+	Plan = change.Plan
 	// Refusal is the error for a change that was not made, or a backup that was not written.
-	Refusal = rewrite.Refusal
+	Refusal = change.Refusal
 )
 
 // Options adjust Run.
@@ -46,13 +46,13 @@ func Run(request Request, options Options) (plans []*Plan, verdict Verdict, err 
 		return nil, verdict, errors.New("a repair takes one data dir")
 	}
 	j := &job{Options: options, verdict: newVerdict("")}
-	plans, err = rewrite.Run(request, rewrite.Each(j.plan))
+	plans, err = change.Run(request, change.Each(j.plan))
 	return plans, j.verdict, err
 }
 
 // job is one repair in the making.
 type job struct {
-	*rewrite.Draft
+	*change.Draft
 	Options
 	findings verify.Findings
 	// notes go in the plan, and obstacles in a refusal.
@@ -63,8 +63,8 @@ type job struct {
 }
 
 // plan returns the repair of one member, or refuses if none is free of loss.
-func (j *job) plan(m *datadir.Member) (_ *rewrite.Plan, err error) {
-	plan := &rewrite.Plan{Member: m, Command: "repair"}
+func (j *job) plan(m *datadir.Member) (_ *change.Plan, err error) {
+	plan := &change.Plan{Member: m, Command: "repair"}
 	report, err := verify.Member(m, verify.Options{Deep: true})
 	switch {
 	case err != nil:
@@ -73,12 +73,12 @@ func (j *job) plan(m *datadir.Member) (_ *rewrite.Plan, err error) {
 		plan.Notes, j.verdict.Proof = []string{"The files are sound."}, Proved
 		return plan, j.compareWithSources(m)
 	case report.Findings.Has(verify.DirProxy):
-		return nil, rewrite.Refuse("nothing was changed: etcd does not start beside %s. Move that folder out of the data dir, and run this again", filepath.Join(m.Root, "proxy"))
+		return nil, change.Refuse("nothing was changed: etcd does not start beside %s. Move that folder out of the data dir, and run this again", filepath.Join(m.Root, "proxy"))
 	case m.Log == nil || m.Log.Metadata == nil && len(m.Log.Faults) == 0:
 		j.help = "If etcd runs with --wal-dir, give the same here."
 		return nil, j.refuse(m, report.Findings)
 	}
-	draft, err := rewrite.NewDraft(m)
+	draft, err := change.NewDraft(m)
 	if err != nil {
 		return nil, err
 	}
@@ -111,6 +111,7 @@ func (j *job) plan(m *datadir.Member) (_ *rewrite.Plan, err error) {
 func callsForRepair(f verify.Finding) bool {
 	return f.Severity == verify.Error || slices.Contains([]verify.ID{
 		verify.WALTornTail, verify.SnapMissing, verify.SnapUnreadable, verify.SnapBadStore, verify.MembersDiffer, verify.DBMissing, verify.DBBadMeta,
+		verify.DBLacksBackup,
 	}, f.ID)
 }
 
@@ -123,7 +124,7 @@ func readBack(m *datadir.Member) error {
 }
 
 // apply makes steps in the draft, and finds what is still wrong.
-func (j *job) apply(steps ...rewrite.Step) error {
+func (j *job) apply(steps ...change.Step) error {
 	if err := j.Apply(steps...); err != nil {
 		return err
 	}
@@ -140,7 +141,7 @@ func (j *job) examine() error {
 
 // reasonOf returns the reason of a refusal, or "" for any other outcome.
 func reasonOf(err error) string {
-	if refused, ok := errors.AsType[*rewrite.Refusal](err); ok {
+	if refused, ok := errors.AsType[*change.Refusal](err); ok {
 		return refused.Reason
 	}
 	return ""

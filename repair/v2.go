@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/etcdmend/etcdmend/internal/forcesnap"
-	"github.com/etcdmend/etcdmend/internal/replay"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/apply"
+	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -17,7 +17,7 @@ import (
 // the snapshots and the log, and a backup has no place for them.
 func (r *recovery) findV2Keys() (keys []snapdb.V2Key, err error) {
 	store, err := r.v2Store()
-	if errors.Is(err, replay.ErrV2Inexact) {
+	if errors.Is(err, apply.ErrV2Inexact) {
 		r.lose("Some keys of the v2 API may be missing or old: %v.", err)
 	} else if err != nil {
 		return nil, err
@@ -33,16 +33,16 @@ func (r *recovery) findV2Keys() (keys []snapdb.V2Key, err error) {
 	for _, key := range keys {
 		r.LostKeys = append(r.LostKeys, key.Path)
 	}
-	return keys, rewrite.RequireNew(r.V2Export)
+	return keys, change.RequireNew(r.V2Export)
 }
 
 func (r *recovery) v2Store() (*snapdb.V2Store, error) {
 	m := r.member
 	switch snap := m.RecordedSnap(); {
 	case m.Log != nil && (r.ToRevision != 0 || r.ToIndex != 0) && m.Log.First() <= 1:
-		return replay.V2Store(m, cmp.Or(r.ToIndex, r.result.Index))
+		return apply.V2Store(m, cmp.Or(r.ToIndex, r.result.Index))
 	case m.Log != nil:
-		return replay.V2Store(m, m.Log.Last())
+		return apply.V2Store(m, m.Log.Last())
 	case snap != nil:
 		return snap.V2, nil
 	}
@@ -61,7 +61,7 @@ func (r *recovery) exportV2Keys(keys []snapdb.V2Key) error {
 	if err != nil {
 		return err
 	}
-	return rewrite.WriteNew(r.V2Export, int64(len(content)), r.Hook, func(w io.Writer) error {
+	return change.WriteNew(r.V2Export, int64(len(content)), r.Hook, func(w io.Writer) error {
 		_, err := w.Write(content)
 		return err
 	})

@@ -16,8 +16,8 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/zap"
 
-	"github.com/etcdmend/etcdmend/internal/fuzzguard"
 	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/testutil/fuzzguard"
 )
 
 func testSnap(t testing.TB) *Snap {

@@ -13,7 +13,7 @@ import (
 	"go.etcd.io/bbolt"
 	"pgregory.net/rapid"
 
-	"github.com/etcdmend/etcdmend/internal/fuzzguard"
+	"github.com/etcdmend/etcdmend/internal/testutil/fuzzguard"
 )
 
 type pair struct{ Key, Value []byte }

@@ -4,9 +4,9 @@ import (
 	"fmt"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/align"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/internal/timeline/align"
 )
 
 // Comparison counts the backend's values by whether the log could vouch for them.

@@ -4,8 +4,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/etcdmend/etcdmend/internal/align"
 	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/timeline/align"
 )
 
 // compactionCheck bounds the backend's compaction mark, from the revisions that

@@ -2,8 +2,8 @@ package verify
 
 import (
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/align"
 	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/timeline/align"
 )
 
 // passRowsAhead moves a ledger on from the consistent index, if the backend's rows

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/etcdmend/etcdmend/internal/fuzzguard"
+	"github.com/etcdmend/etcdmend/internal/testutil/fuzzguard"
 )
 
 func scan(content []byte) *Scanner { return NewScanner(bytes.NewReader(content), int64(len(content))) }

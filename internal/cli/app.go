@@ -12,7 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
 
@@ -40,14 +40,14 @@ type Streams struct {
 type Option func(*app)
 
 // BeforeWriteForTesting calls hook before each write to a data dir or journal.
-func BeforeWriteForTesting(hook rewrite.Hook) Option { return func(a *app) { a.hook = hook } }
+func BeforeWriteForTesting(hook change.Hook) Option { return func(a *app) { a.hook = hook } }
 
 // app is one run of the program.
 type app struct {
 	Streams
 	// out buffers Out and keeps its first error, so rendering need not check each write.
 	out  *bufio.Writer
-	hook rewrite.Hook
+	hook change.Hook
 	// meter is nil unless Err is a terminal.
 	meter *meter
 }
@@ -91,7 +91,7 @@ func (a *app) printError(err error) {
 		for _, part := range joined.Unwrap() {
 			a.printError(part)
 		}
-	} else if refusal := new(rewrite.Refusal); errors.As(err, &refusal) && refusal.Lines {
+	} else if refusal := new(change.Refusal); errors.As(err, &refusal) && refusal.Lines {
 		fmt.Fprintln(a.Err, "etcdmend:", refusal.Reason)
 	} else if err.Error() != "" {
 		fmt.Fprintln(a.Err, "etcdmend:", text.Line(err.Error()))
@@ -101,8 +101,8 @@ func (a *app) printError(err error) {
 func exitCode(err error) int {
 	var (
 		found       problem
-		refusal     *rewrite.Refusal
-		interrupted *rewrite.Interrupted
+		refusal     *change.Refusal
+		interrupted *change.Interrupted
 	)
 	switch {
 	case errors.As(err, &found), errors.As(err, &refusal), errors.As(err, &interrupted):

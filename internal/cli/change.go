@@ -12,8 +12,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/cluster"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/repair"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -39,17 +39,17 @@ func dropV2Flag() cli.Flag {
 }
 
 // change runs a command that changes the data dirs given, and reports on it.
-func (a *app) change(c *cli.Context, dirs []string, run func(rewrite.Request) ([]*rewrite.Plan, error)) error {
+func (a *app) change(c *cli.Context, dirs []string, run func(change.Request) ([]*change.Plan, error)) error {
 	return a.changeWithVerdict(c, dirs, nil, run)
 }
 
 // changeWithVerdict is change for a command whose JSON has a verdict, which run sets.
-func (a *app) changeWithVerdict(c *cli.Context, dirs []string, verdict *repair.Verdict, run func(rewrite.Request) ([]*rewrite.Plan, error)) error {
+func (a *app) changeWithVerdict(c *cli.Context, dirs []string, verdict *repair.Verdict, run func(change.Request) ([]*change.Plan, error)) error {
 	if len(dirs) == 0 {
 		return usageError(c, "DIR is missing")
 	}
-	var shown []*rewrite.Plan
-	show := func(plans []*rewrite.Plan) {
+	var shown []*change.Plan
+	show := func(plans []*change.Plan) {
 		for _, plan := range plans {
 			if !slices.Contains(shown, plan) {
 				a.printPlan(plan)
@@ -57,15 +57,15 @@ func (a *app) changeWithVerdict(c *cli.Context, dirs []string, verdict *repair.V
 			}
 		}
 	}
-	plans, err := run(rewrite.Request{
+	plans, err := run(change.Request{
 		Dirs: dirs, WALDirs: c.StringSlice("wal-dir"), JournalDir: c.String("journal-dir"),
 		AllStopped: c.Bool("all-stopped"), DryRun: c.Bool("dry-run"), Hook: a.hook,
-		Confirm: func(plans []*rewrite.Plan) (bool, error) { return a.confirm(c, plans, show) },
+		Confirm: func(plans []*change.Plan) (bool, error) { return a.confirm(c, plans, show) },
 	})
 	switch {
 	case errors.Is(err, datadir.ErrRunning):
 		return fmt.Errorf("%w; stop it, and whatever restarts it", err)
-	case rewrite.Denied(err) && !c.IsSet("output"):
+	case change.Denied(err) && !c.IsSet("output"):
 		err = fmt.Errorf("%w; a change needs write access, as the user that etcd runs as or as root. For a journal elsewhere, see --journal-dir", err)
 	case errors.Is(err, datadir.ErrNotEtcd) && slices.ContainsFunc(dirs, isReport):
 		err = fmt.Errorf("%w; a report of another member goes after --peer", err)
@@ -83,14 +83,14 @@ func (a *app) changeWithVerdict(c *cli.Context, dirs []string, verdict *repair.V
 	return err
 }
 
-func isApplied(plan *rewrite.Plan) bool { return plan.Applied }
+func isApplied(plan *change.Plan) bool { return plan.Applied }
 
 func isReport(path string) bool {
 	_, err := cluster.LoadReport(path)
 	return err == nil
 }
 
-func (a *app) confirm(c *cli.Context, plans []*rewrite.Plan, show func([]*rewrite.Plan)) (bool, error) {
+func (a *app) confirm(c *cli.Context, plans []*change.Plan, show func([]*change.Plan)) (bool, error) {
 	asks := !c.Bool("yes") && isTerminal(a.In)
 	if !wantsJSON(c) {
 		show(plans)
@@ -106,7 +106,7 @@ func (a *app) confirm(c *cli.Context, plans []*rewrite.Plan, show func([]*rewrit
 	case c.Bool("yes"):
 		return true, nil
 	case !asks:
-		return false, rewrite.Refuse("nothing was changed: there is no terminal to ask on, so pass --yes to apply the plan")
+		return false, change.Refuse("nothing was changed: there is no terminal to ask on, so pass --yes to apply the plan")
 	}
 	fmt.Fprint(a.Err, "Apply this plan? [y/N] ")
 	answer, _ := bufio.NewReader(a.In).ReadString('\n') // no answer is no
@@ -114,13 +114,13 @@ func (a *app) confirm(c *cli.Context, plans []*rewrite.Plan, show func([]*rewrit
 	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))), nil
 }
 
-func (a *app) printPlan(plan *rewrite.Plan) {
+func (a *app) printPlan(plan *change.Plan) {
 	a.printf("%s: %s", text.Line(plan.Member.Path), plan.Command)
 	if id := plan.Member.ID(); id != 0 {
 		a.printf(" (member %s)", id)
 	}
 	a.printf("\n")
-	verbs := map[rewrite.Op]string{rewrite.Put: "write", rewrite.Edit: "edit", rewrite.Remove: "remove"}
+	verbs := map[change.Op]string{change.Put: "write", change.Edit: "edit", change.Remove: "remove"}
 	for i, step := range plan.Steps {
 		a.printf("  %d. %s %s: %s\n", i+1, verbs[step.Op], text.Line(step.String()), text.Line(step.What))
 		for _, row := range step.Rows {
@@ -133,7 +133,7 @@ func (a *app) printPlan(plan *rewrite.Plan) {
 	a.printf("\n")
 }
 
-func describeRow(row rewrite.Row, value []byte) string {
+func describeRow(row change.Row, value []byte) string {
 	switch {
 	case value == nil:
 		return "(none)"
@@ -143,10 +143,10 @@ func describeRow(row rewrite.Row, value []byte) string {
 	return text.Line(text.NoUserinfo(string(value)))
 }
 
-func (a *app) printOutcome(c *cli.Context, plans []*rewrite.Plan) {
+func (a *app) printOutcome(c *cli.Context, plans []*change.Plan) {
 	applied := slices.IndexFunc(plans, isApplied)
 	switch {
-	case !slices.ContainsFunc(plans, func(p *rewrite.Plan) bool { return !p.Empty() }):
+	case !slices.ContainsFunc(plans, func(p *change.Plan) bool { return !p.Empty() }):
 		a.printf("Nothing to do.\n")
 	case applied < 0:
 		a.printf("Dry run: nothing was changed.\n")
@@ -160,7 +160,7 @@ func (a *app) printOutcome(c *cli.Context, plans []*rewrite.Plan) {
 	}
 }
 
-func undoCommandLine(c *cli.Context, plans []*rewrite.Plan) string {
+func undoCommandLine(c *cli.Context, plans []*change.Plan) string {
 	args := []string{"undo"}
 	if c.Bool("all-stopped") {
 		args = append(args, "--all-stopped")

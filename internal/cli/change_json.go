@@ -5,7 +5,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/repair"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -44,7 +44,7 @@ type planOutput struct {
 }
 
 type stepOutput struct {
-	Op   rewrite.Op  `json:"op"`
+	Op   change.Op   `json:"op"`
 	File string      `json:"file"`
 	What string      `json:"what"`
 	Rows []rowOutput `json:"rows,omitempty"`
@@ -57,7 +57,7 @@ type rowOutput struct {
 	After  *string       `json:"after"`
 }
 
-func newChangeOutput(plans []*rewrite.Plan, verdict *repair.Verdict, err error) changeOutput {
+func newChangeOutput(plans []*change.Plan, verdict *repair.Verdict, err error) changeOutput {
 	output := changeOutput{Plans: []planOutput{}, Verdict: verdict}
 	if err != nil {
 		output.Error = err.Error()
@@ -75,7 +75,7 @@ func newChangeOutput(plans []*rewrite.Plan, verdict *repair.Verdict, err error) 
 	return output
 }
 
-func newStepOutput(step rewrite.Step) stepOutput {
+func newStepOutput(step change.Step) stepOutput {
 	output := stepOutput{Op: step.Op, File: step.String(), What: step.What}
 	for _, row := range step.Rows {
 		describe := func(value []byte) *string {

@@ -8,7 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/keyspace"
+	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -29,7 +29,7 @@ func (a *app) dbCommand() *cli.Command {
 	}
 }
 
-// revisionFlag is a revision to read at. Its default is keyspace.Latest.
+// revisionFlag is a revision to read at. Its default is inspect.Latest.
 func revisionFlag(name, usage string) cli.Flag {
 	return &cli.Int64Flag{Name: name, Usage: usage, DefaultText: "the latest",
 		Action: func(c *cli.Context, revision int64) error {
@@ -42,16 +42,16 @@ func revisionFlag(name, usage string) cli.Flag {
 }
 
 // withStore runs a command that reads the backend of its one argument, PATH.
-func (a *app) withStore(run func(*cli.Context, *keyspace.Store) error) cli.ActionFunc {
+func (a *app) withStore(run func(*cli.Context, *inspect.Store) error) cli.ActionFunc {
 	return withMember(func(c *cli.Context, m *datadir.Member) error {
-		return a.readStore(m, func(store *keyspace.Store) error { return run(c, store) })
+		return a.readStore(m, func(store *inspect.Store) error { return run(c, store) })
 	})
 }
 
 // readStore runs read on the backend that etcd would use. It first says what only
 // the WAL has, and afterwards what damage was skipped.
-func (a *app) readStore(m *datadir.Member, read func(*keyspace.Store) error) error {
-	store, err := keyspace.Open(m)
+func (a *app) readStore(m *datadir.Member, read func(*inspect.Store) error) error {
+	store, err := inspect.Open(m)
 	if broken, ok := errors.AsType[*snapdb.MetaError](err); ok {
 		return problem(m.Display(broken.Error()))
 	} else if err != nil {
@@ -61,8 +61,8 @@ func (a *app) readStore(m *datadir.Member, read func(*keyspace.Store) error) err
 		return err
 	}
 	err = read(store)
-	var compacted *keyspace.CompactedError
-	var future *keyspace.FutureError
+	var compacted *inspect.CompactedError
+	var future *inspect.FutureError
 	if errors.As(err, &compacted) || errors.As(err, &future) {
 		err = problem(err.Error())
 	}
@@ -72,7 +72,7 @@ func (a *app) readStore(m *datadir.Member, read func(*keyspace.Store) error) err
 	return err
 }
 
-func (a *app) noteUnapplied(m *datadir.Member, store *keyspace.Store) error {
+func (a *app) noteUnapplied(m *datadir.Member, store *inspect.Store) error {
 	if root := m.Enclosing(); root != "" {
 		fmt.Fprintf(a.Err, "etcdmend: this is the db alone, and the WAL may hold later writes; to count them, give %s\n", text.Line(root))
 	}
@@ -84,7 +84,7 @@ func (a *app) noteUnapplied(m *datadir.Member, store *keyspace.Store) error {
 	return err
 }
 
-func (a *app) reportSkippedStore(m *datadir.Member, store *keyspace.Store) error {
+func (a *app) reportSkippedStore(m *datadir.Member, store *inspect.Store) error {
 	if len(store.Skipped.Places) == 0 {
 		return nil
 	}

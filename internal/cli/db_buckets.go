@@ -5,7 +5,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/internal/keyspace"
+	"github.com/etcdmend/etcdmend/internal/inspect"
+	"github.com/etcdmend/etcdmend/internal/listing"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
 
@@ -20,7 +21,7 @@ func (a *app) dbBucketsCommand() *cli.Command {
 	}
 }
 
-func (a *app) dbBuckets(c *cli.Context, store *keyspace.Store) error {
+func (a *app) dbBuckets(c *cli.Context, store *inspect.Store) error {
 	buckets, err := store.Buckets()
 	if err != nil {
 		return err
@@ -34,7 +35,7 @@ func (a *app) dbBuckets(c *cli.Context, store *keyspace.Store) error {
 		return nil
 	}
 	for _, b := range buckets {
-		var line text.JSON
+		var line listing.JSON
 		line.Open('{')
 		line.Bytes("bucket", []byte(b.Bucket))
 		line.Key("rows").Int(b.Keys)

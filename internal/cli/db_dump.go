@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/internal/keyspace"
+	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -28,7 +28,7 @@ func (a *app) dbDumpCommand() *cli.Command {
 	}
 }
 
-func (a *app) dbDump(c *cli.Context, store *keyspace.Store) error {
+func (a *app) dbDump(c *cli.Context, store *inspect.Store) error {
 	bucket := snapdb.Bucket(c.String("bucket"))
 	// If the list of buckets is damaged, the dump itself says so.
 	if present, err := store.DB.Buckets(); err == nil && !slices.Contains(present, bucket) {
@@ -46,9 +46,9 @@ func (a *app) dbDump(c *cli.Context, store *keyspace.Store) error {
 	})
 }
 
-func (a *app) dumpRecords(c *cli.Context, store *keyspace.Store) error {
+func (a *app) dumpRecords(c *cli.Context, store *inspect.Store) error {
 	l := a.newKeyListing(c, []int{9, 4, 6, 9, 7, 16, 7}, []string{"REVISION", "SUB", "OP", "CREATED", "VERSION", "LEASE", "SIZE", "KEY"}, "VALUE")
-	return store.Records(func(r *keyspace.Record) error {
+	return store.Records(func(r *inspect.Record) error {
 		if l.asJSON {
 			l.recordObject(r)
 		} else {
@@ -58,13 +58,13 @@ func (a *app) dumpRecords(c *cli.Context, store *keyspace.Store) error {
 	})
 }
 
-func (l *keyListing) recordObject(r *keyspace.Record) {
+func (l *keyListing) recordObject(r *inspect.Record) {
 	l.json.Open('{')
 	l.json.Key("revision").Int(r.Main)
 	l.json.Key("sub").Int(r.Sub)
 	l.json.Key("op").String(string(r.Op()))
 	l.json.Bytes("key", r.Key)
-	if r.Op() == keyspace.Put {
+	if r.Op() == inspect.Put {
 		l.keyFields(r.CreateRevision, r.ModRevision, r.Version, r.Lease, len(r.Value))
 		if l.withValues {
 			l.json.Bytes("value", r.Value)
@@ -73,11 +73,11 @@ func (l *keyListing) recordObject(r *keyspace.Record) {
 	l.json.Close('}')
 }
 
-func (l *keyListing) recordRow(r *keyspace.Record) {
+func (l *keyListing) recordRow(r *inspect.Record) {
 	l.row.Int(r.Main)
 	l.row.Int(r.Sub)
 	l.row.Text(string(r.Op()))
-	if r.Op() != keyspace.Put {
+	if r.Op() != inspect.Put {
 		for range 4 {
 			l.row.Text("-")
 		}

@@ -12,10 +12,11 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/history"
-	"github.com/etcdmend/etcdmend/internal/keyspace"
+	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
+	"github.com/etcdmend/etcdmend/internal/listing"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/internal/timeline/history"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -73,7 +74,7 @@ func (a *app) dbGet(c *cli.Context) error {
 	if c.IsSet("index") {
 		return a.getLogged(c, m, key)
 	}
-	return a.readStore(m, func(store *keyspace.Store) error {
+	return a.readStore(m, func(store *inspect.Store) error {
 		revision, err := store.Resolve(c.Int64("rev"))
 		if err != nil {
 			return err
@@ -201,7 +202,7 @@ func keyRows(kv *snapdb.KeyValue) [][]string {
 }
 
 func valueJSON(kv *snapdb.KeyValue, encrypted *object.Encrypted) []byte {
-	var record text.JSON
+	var record listing.JSON
 	known := func(name string, n int64) {
 		if n != 0 {
 			record.Key(name).Int(n)

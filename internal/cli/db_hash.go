@@ -5,7 +5,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/internal/keyspace"
+	"github.com/etcdmend/etcdmend/internal/inspect"
 )
 
 func (a *app) dbHashCommand() *cli.Command {
@@ -21,7 +21,7 @@ func (a *app) dbHashCommand() *cli.Command {
 	}
 }
 
-func (a *app) dbHash(c *cli.Context, store *keyspace.Store) error {
+func (a *app) dbHash(c *cli.Context, store *inspect.Store) error {
 	hash, err := store.Hash(c.Int64("rev"))
 	if err != nil {
 		return err

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/internal/keyspace"
+	"github.com/etcdmend/etcdmend/internal/inspect"
 )
 
 func (a *app) dbKeysCommand() *cli.Command {
@@ -18,7 +18,7 @@ func (a *app) dbKeysCommand() *cli.Command {
 	}
 }
 
-func (a *app) dbKeys(c *cli.Context, store *keyspace.Store) error {
+func (a *app) dbKeys(c *cli.Context, store *inspect.Store) error {
 	keys, err := store.Keys([]byte(c.String("prefix")), c.Int64("rev"))
 	if err != nil {
 		return err
@@ -43,7 +43,7 @@ func (a *app) dbKeys(c *cli.Context, store *keyspace.Store) error {
 	return nil
 }
 
-func (l *keyListing) keyObject(key *keyspace.Key, name, value []byte) {
+func (l *keyListing) keyObject(key *inspect.Key, name, value []byte) {
 	l.json.Open('{')
 	l.json.Bytes("key", name)
 	l.keyFields(key.CreateRevision, key.ModRevision, key.Version, key.Lease, key.Size())
@@ -53,7 +53,7 @@ func (l *keyListing) keyObject(key *keyspace.Key, name, value []byte) {
 	l.json.Close('}')
 }
 
-func (l *keyListing) keyRow(key *keyspace.Key, name, value []byte) {
+func (l *keyListing) keyRow(key *inspect.Key, name, value []byte) {
 	l.row.Int(key.CreateRevision)
 	l.row.Int(key.ModRevision)
 	l.row.Int(key.Version)

@@ -3,20 +3,20 @@ package cli
 import (
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/internal/listing"
 )
 
 // keyListing streams keys as table rows or JSON lines, without allocating for each.
 type keyListing struct {
 	app                *app
 	asJSON, withValues bool
-	json               text.JSON
-	row                text.Columns
+	json               listing.JSON
+	row                listing.Columns
 }
 
 // newKeyListing starts a listing whose columns are the header's, and then the values'.
 func (a *app) newKeyListing(c *cli.Context, widths []int, header []string, values ...string) *keyListing {
-	l := &keyListing{app: a, asJSON: wantsJSON(c), withValues: c.Bool("values"), row: text.Columns{Widths: widths}}
+	l := &keyListing{app: a, asJSON: wantsJSON(c), withValues: c.Bool("values"), row: listing.Columns{Widths: widths}}
 	if !l.asJSON {
 		if l.withValues {
 			header = append(header, values...)

@@ -5,7 +5,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/internal/keyspace"
+	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
 
@@ -21,7 +21,7 @@ func (a *app) dbStatsCommand() *cli.Command {
 	}
 }
 
-func (a *app) dbStats(c *cli.Context, store *keyspace.Store) error {
+func (a *app) dbStats(c *cli.Context, store *inspect.Store) error {
 	stats, err := store.Stats(c.Int("top"))
 	if err != nil {
 		return err
@@ -54,7 +54,7 @@ func (a *app) dbStats(c *cli.Context, store *keyspace.Store) error {
 	return nil
 }
 
-func (a *app) printGroups(title string, groups []keyspace.Group) {
+func (a *app) printGroups(title string, groups []inspect.Group) {
 	if len(groups) == 0 {
 		return
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/internal/keyspace"
+	"github.com/etcdmend/etcdmend/internal/inspect"
 )
 
 func (a *app) diffCommand() *cli.Command {
@@ -34,33 +34,33 @@ func (a *app) diff(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	return a.withSide(c, paths[0], "rev-a", func(sideA keyspace.Side) error {
-		return a.withSide(c, paths[1], "rev-b", func(sideB keyspace.Side) error {
+	return a.withSide(c, paths[0], "rev-a", func(sideA inspect.Side) error {
+		return a.withSide(c, paths[1], "rev-b", func(sideB inspect.Side) error {
 			return a.printDiff(c, sideA, sideB)
 		})
 	})
 }
 
-func (a *app) withSide(c *cli.Context, path, revisionFlag string, run func(keyspace.Side) error) error {
+func (a *app) withSide(c *cli.Context, path, revisionFlag string, run func(inspect.Side) error) error {
 	m, err := open(path, readOptions(c))
 	if err != nil {
 		return err
 	}
 	defer m.Close()
-	return a.readStore(m, func(store *keyspace.Store) error {
+	return a.readStore(m, func(store *inspect.Store) error {
 		revision, err := store.Resolve(cmp.Or(c.Int64(revisionFlag), c.Int64("rev")))
 		if err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
-		return run(keyspace.Side{Store: store, Revision: revision})
+		return run(inspect.Side{Store: store, Revision: revision})
 	})
 }
 
-func (a *app) printDiff(c *cli.Context, sideA, sideB keyspace.Side) error {
+func (a *app) printDiff(c *cli.Context, sideA, sideB inspect.Side) error {
 	var l *keyListing // nil until a key differs, so that equal sides get no header
-	counts := map[keyspace.Change]int{}
+	counts := map[inspect.Change]int{}
 	var name []byte
-	err := keyspace.Diff(sideA, sideB, []byte(c.String("prefix")), func(d *keyspace.Difference) error {
+	err := inspect.Diff(sideA, sideB, []byte(c.String("prefix")), func(d *inspect.Difference) error {
 		if l == nil {
 			l = a.newKeyListing(c, []int{7, 10, 10, 26}, []string{"CHANGE", "MODIFIED A", "MODIFIED B", "DIFFERS IN", "KEY"}, "VALUE A", "VALUE B")
 		}
@@ -81,7 +81,7 @@ func (a *app) printDiff(c *cli.Context, sideA, sideB keyspace.Side) error {
 	}
 	if !wantsJSON(c) {
 		a.printf("%d added, %d removed, %d changed, from revision %d of A to revision %d of B\n",
-			counts[keyspace.Added], counts[keyspace.Removed], counts[keyspace.Changed], sideA.Revision, sideB.Revision)
+			counts[inspect.Added], counts[inspect.Removed], counts[inspect.Changed], sideA.Revision, sideB.Revision)
 	}
 	if len(counts) > 0 {
 		return errReported
@@ -89,7 +89,7 @@ func (a *app) printDiff(c *cli.Context, sideA, sideB keyspace.Side) error {
 	return nil
 }
 
-func (l *keyListing) sideValues(d *keyspace.Difference, a, b *keyspace.Store) (valueA, valueB []byte, err error) {
+func (l *keyListing) sideValues(d *inspect.Difference, a, b *inspect.Store) (valueA, valueB []byte, err error) {
 	if l.withValues && d.A != nil {
 		valueA, err = a.Read(d.A)
 	}
@@ -99,8 +99,8 @@ func (l *keyListing) sideValues(d *keyspace.Difference, a, b *keyspace.Store) (v
 	return valueA, valueB, err
 }
 
-func (l *keyListing) differenceObject(d *keyspace.Difference, name, valueA, valueB []byte) {
-	side := func(field string, key *keyspace.Key, value []byte) {
+func (l *keyListing) differenceObject(d *inspect.Difference, name, valueA, valueB []byte) {
+	side := func(field string, key *inspect.Key, value []byte) {
 		if l.json.Key(field); key == nil {
 			l.json.Raw([]byte("null"))
 			return
@@ -121,9 +121,9 @@ func (l *keyListing) differenceObject(d *keyspace.Difference, name, valueA, valu
 	l.json.Close('}')
 }
 
-func (l *keyListing) differenceRow(d *keyspace.Difference, name, valueA, valueB []byte) {
+func (l *keyListing) differenceRow(d *inspect.Difference, name, valueA, valueB []byte) {
 	sides := [...]struct {
-		key   *keyspace.Key
+		key   *inspect.Key
 		value []byte
 	}{{d.A, valueA}, {d.B, valueB}}
 	l.row.Text(string(d.Change))

@@ -10,11 +10,11 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/export"
-	"github.com/etcdmend/etcdmend/internal/history"
-	"github.com/etcdmend/etcdmend/internal/keyspace"
+	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/kube"
+	"github.com/etcdmend/etcdmend/internal/kube/export"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/internal/timeline/history"
 )
 
 func (a *app) exportCommand() *cli.Command {
@@ -58,7 +58,7 @@ func (a *app) export(c *cli.Context) error {
 			backups = append(backups, backup)
 		}
 		result, err := export.Run(m, backups, options)
-		if future, ok := errors.AsType[*keyspace.FutureError](err); ok {
+		if future, ok := errors.AsType[*inspect.FutureError](err); ok {
 			return problem(future.Error())
 		} else if err != nil {
 			return err

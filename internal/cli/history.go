@@ -8,9 +8,10 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/history"
 	"github.com/etcdmend/etcdmend/internal/kube"
+	"github.com/etcdmend/etcdmend/internal/listing"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/internal/timeline/history"
 )
 
 func (a *app) historyCommand() *cli.Command {
@@ -74,7 +75,7 @@ func (a *app) history(c *cli.Context) error {
 			line = appendEventJSON(line[:0], e, query.Values)
 		default:
 			if line == nil {
-				a.printf("%s", text.Header(eventWidths, "REVISION", "INDEX", "OP", "SOURCE", "USER", "SIZE", "KEY", "DETAIL"))
+				a.printf("%s", listing.Header(eventWidths, "REVISION", "INDEX", "OP", "SOURCE", "USER", "SIZE", "KEY", "DETAIL"))
 			}
 			line = appendEventRow(line[:0], e, query.Values)
 		}
@@ -122,7 +123,7 @@ func hasValue(e *history.Event) bool { return e.Op == entries.PutOp && !e.KeepsV
 var eventWidths = []int{8, 8, 6, 6, 7, 6, 31}
 
 func appendEventRow(dst []byte, e *history.Event, values bool) []byte {
-	row := text.Columns{Widths: eventWidths}
+	row := listing.Columns{Widths: eventWidths}
 	row.AppendTo(dst)
 	row.Known(uint64(e.Revision))
 	row.Known(e.Index)
@@ -155,7 +156,7 @@ func appendEventRow(dst []byte, e *history.Event, values bool) []byte {
 }
 
 func appendEventJSON(dst []byte, e *history.Event, values bool) []byte {
-	line := text.JSON{Buf: dst}
+	line := listing.JSON{Buf: dst}
 	optional := func(name, value string) {
 		if value != "" {
 			line.Key(name).String(value)

@@ -6,8 +6,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/cluster"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -57,7 +57,7 @@ func (a *app) memberRemove(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	return a.change(c, c.Args().Tail(), func(request rewrite.Request) ([]*rewrite.Plan, error) {
+	return a.change(c, c.Args().Tail(), func(request change.Request) ([]*change.Plan, error) {
 		return cluster.RemoveMembers(request, dead, peers)
 	})
 }

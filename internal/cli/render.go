@@ -14,6 +14,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
+	"github.com/etcdmend/etcdmend/internal/listing"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -42,7 +43,7 @@ func printJSON[T any](a *app, value T) error {
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	a.out.Write(text.SafeJSON(encoded.Bytes())) //nolint:errcheck // kept by the writer
+	a.out.Write(listing.SafeJSON(encoded.Bytes())) //nolint:errcheck // kept by the writer
 	return nil
 }
 

@@ -4,7 +4,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/repair"
 )
 
@@ -48,7 +48,7 @@ func (a *app) repair(c *cli.Context) error {
 	return withSources(c, func(sources []*datadir.Member) error {
 		options := repair.Options{From: sources, AcceptUnproved: c.Bool("accept-unproved"), Reclaim: c.Bool("reclaim")}
 		var verdict repair.Verdict
-		return a.changeWithVerdict(c, dirs, &verdict, func(request rewrite.Request) (plans []*rewrite.Plan, err error) {
+		return a.changeWithVerdict(c, dirs, &verdict, func(request change.Request) (plans []*change.Plan, err error) {
 			plans, verdict, err = repair.Run(request, options)
 			return plans, err
 		})

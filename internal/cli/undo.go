@@ -6,8 +6,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/cluster"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
 
@@ -34,26 +34,26 @@ func (a *app) undo(c *cli.Context) error {
 	case c.Bool("list"):
 		return a.listChanges(c)
 	case c.Bool("discard"):
-		return a.change(c, c.Args().Slice(), rewrite.Discard)
+		return a.change(c, c.Args().Slice(), change.Discard)
 	}
 	peers, err := cluster.LoadPeers(c.StringSlice("peer"))
 	if err != nil {
 		return err
 	}
-	return a.change(c, c.Args().Slice(), func(request rewrite.Request) ([]*rewrite.Plan, error) {
+	return a.change(c, c.Args().Slice(), func(request change.Request) ([]*change.Plan, error) {
 		peers.GuardUndo(&request)
-		return rewrite.Undo(request)
+		return change.Undo(request)
 	})
 }
 
 type listedChange struct {
-	Path     string        `json:"path"`
-	Time     time.Time     `json:"time"`
-	Command  string        `json:"command"`
-	State    rewrite.State `json:"state"`
-	Journal  string        `json:"journal"`
-	Undoable bool          `json:"undoable"`
-	Obstacle string        `json:"obstacle,omitempty"`
+	Path     string       `json:"path"`
+	Time     time.Time    `json:"time"`
+	Command  string       `json:"command"`
+	State    change.State `json:"state"`
+	Journal  string       `json:"journal"`
+	Undoable bool         `json:"undoable"`
+	Obstacle string       `json:"obstacle,omitempty"`
 }
 
 func (a *app) listChanges(c *cli.Context) error {
@@ -93,13 +93,13 @@ func (a *app) listChanges(c *cli.Context) error {
 	return nil
 }
 
-func changesOf(dir string, options datadir.Options, journalDir string) ([]rewrite.Listed, error) {
+func changesOf(dir string, options datadir.Options, journalDir string) ([]change.Listed, error) {
 	m, err := open(dir, options)
 	if err != nil {
 		return nil, err
 	}
 	defer m.Close()
-	changes, err := rewrite.List(m, journalDir)
+	changes, err := change.List(m, journalDir)
 	if m.Archived() {
 		for i, change := range changes {
 			changes[i].Dir, changes[i].Obstacle = m.Display(change.Dir), "it is in an archive"

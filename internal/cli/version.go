@@ -7,8 +7,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/release"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
 )
 
 // version is set by the linker in a release.
@@ -39,7 +39,7 @@ func (a *app) version(c *cli.Context) error {
 	if _, err := exactArgs(c); err != nil {
 		return err
 	}
-	v := versionOutput{version, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, release.Known(), rewrite.JournalFormat, datadir.SummaryFormat}
+	v := versionOutput{version, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, release.Known(), change.JournalFormat, datadir.SummaryFormat}
 	if build, ok := debug.ReadBuildInfo(); ok && v.Version == "" {
 		v.Version = build.Main.Version
 	}

@@ -10,8 +10,9 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/inspect"
+	"github.com/etcdmend/etcdmend/internal/listing"
 	"github.com/etcdmend/etcdmend/internal/text"
-	"github.com/etcdmend/etcdmend/internal/walview"
 )
 
 func (a *app) walEntriesCommand() *cli.Command {
@@ -44,8 +45,8 @@ func (a *app) walEntriesCommand() *cli.Command {
 	}
 }
 
-func entryFilter(c *cli.Context) (walview.Filter, error) {
-	f := walview.Filter{
+func entryFilter(c *cli.Context) (inspect.EntryFilter, error) {
+	f := inspect.EntryFilter{
 		From: c.Uint64("from-index"), To: c.Uint64("to-index"), Keys: keysOf(c, c.String("key")),
 		Overwritten: c.Bool("overwritten"), Limit: c.Uint64("limit"),
 	}
@@ -71,20 +72,20 @@ func entryFilter(c *cli.Context) (walview.Filter, error) {
 	return f, nil
 }
 
-func (a *app) walEntries(c *cli.Context, m *datadir.Member, filter walview.Filter) error {
-	format := entryFormat{progress: walview.ProgressOf(m), values: c.Bool("values")}
+func (a *app) walEntries(c *cli.Context, m *datadir.Member, filter inspect.EntryFilter) error {
+	format := entryFormat{progress: inspect.ProgressOf(m), values: c.Bool("values")}
 	for _, segment := range m.Segments {
 		format.files = append(format.files, filepath.Base(segment.Path))
 	}
 	if wantsJSON(c) {
-		return walview.Render(a.out, m, filter, format.json)
+		return inspect.RenderEntries(a.out, m, filter, format.json)
 	}
-	a.printf("%s", text.Header(entryWidths, "INDEX", "TERM", "STAGE", "USER", "SIZE", "KIND", "REQUEST"))
-	return walview.Render(a.out, m, filter, format.table)
+	a.printf("%s", listing.Header(entryWidths, "INDEX", "TERM", "STAGE", "USER", "SIZE", "KIND", "REQUEST"))
+	return inspect.RenderEntries(a.out, m, filter, format.table)
 }
 
 type entryFormat struct {
-	progress walview.Progress
+	progress inspect.Progress
 	files    []string // by segment
 	values   bool
 }
@@ -92,7 +93,7 @@ type entryFormat struct {
 var entryWidths = []int{8, 4, 11, 7, 6, 28}
 
 func (f *entryFormat) table(dst []byte, e *entries.Entry) []byte {
-	row := text.Columns{Widths: entryWidths}
+	row := listing.Columns{Widths: entryWidths}
 	row.AppendTo(dst)
 	row.Uint(e.Index)
 	row.Uint(e.Term)
@@ -112,7 +113,7 @@ func (f *entryFormat) table(dst []byte, e *entries.Entry) []byte {
 }
 
 func (f *entryFormat) json(dst []byte, e *entries.Entry) []byte {
-	line := text.JSON{Buf: dst}
+	line := listing.JSON{Buf: dst}
 	line.Open('{')
 	line.Key("index").Uint(e.Index)
 	line.Key("term").Uint(e.Term)

@@ -7,8 +7,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/text"
-	"github.com/etcdmend/etcdmend/internal/walview"
+	"github.com/etcdmend/etcdmend/internal/inspect"
+	"github.com/etcdmend/etcdmend/internal/listing"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -28,7 +28,7 @@ func (a *app) walRecords(c *cli.Context, m *datadir.Member) error {
 	format := appendRecordJSON
 	if !wantsJSON(c) {
 		format = appendRecordRow
-		a.printf("%s", text.Header(recordWidths, "FILE", "OFFSET", "SIZE", "TYPE", "CRC", "CONTENT"))
+		a.printf("%s", listing.Header(recordWidths, "FILE", "OFFSET", "SIZE", "TYPE", "CRC", "CONTENT"))
 	}
 	var line []byte
 	for _, segment := range m.Segments {
@@ -58,19 +58,19 @@ func recordType(r *wal.Record) string {
 var recordWidths = []int{37, 8, 6, 8, 12}
 
 func appendRecordRow(dst, file []byte, r *wal.Record) []byte {
-	row := text.Columns{Widths: recordWidths}
+	row := listing.Columns{Widths: recordWidths}
 	row.AppendTo(dst)
 	row.Word(file)
 	row.Int(r.Offset)
 	row.Int(r.Size)
 	row.Text(cmp.Or(recordType(r), "-"))
 	row.Text(crcState(r))
-	walview.Content(r, func(name string, n uint64) { row.Pair(name, n, 10) }, func(name string, id uint64) { row.Pair(name, id, 16) })
+	inspect.RecordContent(r, func(name string, n uint64) { row.Pair(name, n, 10) }, func(name string, id uint64) { row.Pair(name, id, 16) })
 	return row.End()
 }
 
 func appendRecordJSON(dst, file []byte, r *wal.Record) []byte {
-	line := text.JSON{Buf: dst}
+	line := listing.JSON{Buf: dst}
 	line.Open('{')
 	line.Bytes("file", file)
 	line.Key("offset").Int(r.Offset)
@@ -80,7 +80,7 @@ func appendRecordJSON(dst, file []byte, r *wal.Record) []byte {
 		line.Key("crc").Uint(uint64(r.CRC))
 	}
 	line.Key("crc_state").String(crcState(r))
-	walview.Content(r, func(name string, n uint64) { line.Key(name).Uint(n) }, func(name string, id uint64) { line.Key(name).Hex(id) })
+	inspect.RecordContent(r, func(name string, n uint64) { line.Key(name).Uint(n) }, func(name string, id uint64) { line.Key(name).Hex(id) })
 	line.Close('}')
 	return append(line.Buf, '\n')
 }

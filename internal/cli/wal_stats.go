@@ -7,8 +7,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/inspect"
+	"github.com/etcdmend/etcdmend/internal/listing"
 	"github.com/etcdmend/etcdmend/internal/text"
-	"github.com/etcdmend/etcdmend/internal/walview"
 )
 
 func (a *app) walStatsCommand() *cli.Command {
@@ -24,7 +25,7 @@ func (a *app) walStatsCommand() *cli.Command {
 }
 
 func (a *app) walStats(c *cli.Context, m *datadir.Member) error {
-	stats, err := walview.Count(m, c.Int("top"))
+	stats, err := inspect.CountLog(m, c.Int("top"))
 	if err != nil {
 		return err
 	}
@@ -39,10 +40,10 @@ func (a *app) walStats(c *cli.Context, m *datadir.Member) error {
 // logGrouping is one way to divide the log.
 type logGrouping struct {
 	list, field, heading string
-	groups               []*walview.Group
+	groups               []*inspect.LogGroup
 }
 
-func logGroupings(s *walview.Stats) []logGrouping {
+func logGroupings(s *inspect.LogStats) []logGrouping {
 	return []logGrouping{
 		{"kinds", "kind", "KIND", s.Kinds},
 		{"prefixes", "prefix", "PREFIX", s.Prefixes},
@@ -51,7 +52,7 @@ func logGroupings(s *walview.Stats) []logGrouping {
 	}
 }
 
-func (a *app) printLogStats(s *walview.Stats) {
+func (a *app) printLogStats(s *inspect.LogStats) {
 	section := func(rows [][]string, header ...string) {
 		if len(rows) > 0 {
 			a.printf("\n")
@@ -81,9 +82,9 @@ func (a *app) printLogStats(s *walview.Stats) {
 	section(terms, "LEADER TERM", "FIRST", "LAST", "ENTRIES", "SIZE")
 }
 
-func logStatsJSON(s *walview.Stats) []byte {
-	var j text.JSON
-	total := func(t walview.Total) {
+func logStatsJSON(s *inspect.LogStats) []byte {
+	var j listing.JSON
+	total := func(t inspect.Total) {
 		j.Key("entries").Int(t.Entries)
 		j.Key("bytes").Int(t.Bytes)
 	}

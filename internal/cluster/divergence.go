@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/keyspace"
+	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -263,16 +263,16 @@ func compareHashes(ctx context.Context, p pair) outcome {
 	return outcome{difference: fmt.Sprintf("their hashes at revision %d are %d and %d", revision, a.Hash, b.Hash)}
 }
 
-func (v *View) hash(ctx context.Context, revision int64) (keyspace.Hash, error) {
+func (v *View) hash(ctx context.Context, revision int64) (inspect.Hash, error) {
 	switch {
 	case v.Live != nil:
 		return v.Live.client.hash(ctx, revision)
 	case v.files == nil:
-		return keyspace.Hash{}, errors.New("a report cannot be held against a running member")
+		return inspect.Hash{}, errors.New("a report cannot be held against a running member")
 	}
-	store, err := keyspace.Open(v.files)
+	store, err := inspect.Open(v.files)
 	if err != nil {
-		return keyspace.Hash{}, err
+		return inspect.Hash{}, err
 	}
 	return store.Hash(revision)
 }

@@ -7,8 +7,8 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/downgrade"
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/release"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -45,9 +45,9 @@ func (peers Peers) join(members []*datadir.Member) (*judge, error) {
 		switch own := slices.ContainsFunc(members, func(m *datadir.Member) bool { return m.ID() == peer.id() && m.ClusterID() == value(peer.ClusterID) }); {
 		case own: // so that one list of reports serves on every host
 		case peer.Running:
-			return nil, rewrite.Refuse("%s was running when its report was made; stop it, and make the report again", peer.label())
+			return nil, change.Refuse("%s was running when its report was made; stop it, and make the report again", peer.label())
 		case !peer.sound():
-			return nil, rewrite.Refuse("%s is damaged (%s); repair it, or remove it from the cluster", peer.label(), peer.damage()[0].ID)
+			return nil, change.Refuse("%s is damaged (%s); repair it, or remove it from the cluster", peer.label(), peer.damage()[0].ID)
 		default:
 			views = append(views, peer)
 		}
@@ -60,13 +60,13 @@ func (peers Peers) join(members []*datadir.Member) (*judge, error) {
 		return nil, err
 	}
 	if j.diverged {
-		return nil, rewrite.Refuse("nothing was changed, as the members have diverged. %s %s", j.findings.Errors()[0].Message, j.findings.Errors()[0].Remedy)
+		return nil, change.Refuse("nothing was changed, as the members have diverged. %s %s", j.findings.Errors()[0].Message, j.findings.Errors()[0].Remedy)
 	}
 	return j, nil
 }
 
 // noteUncompared keeps a plan from passing for more thoroughly checked than it is.
-func (j *judge) noteUncompared(plans []*rewrite.Plan) {
+func (j *judge) noteUncompared(plans []*change.Plan) {
 	for _, f := range j.findings {
 		if n := len(plans); n > 0 && f.ID == NotCompared {
 			plans[n-1].Notes = append(plans[n-1].Notes, f.Message)
@@ -82,9 +82,9 @@ func (peers Peers) ids() (ids []snapdb.ID) {
 }
 
 // guard makes a request count the peers as given, and hold its plans against them.
-func (peers Peers) guard(request *rewrite.Request, obstacle func(peer *View) string) {
+func (peers Peers) guard(request *change.Request, obstacle func(peer *View) string) {
 	request.Peers = peers.ids()
-	request.Vet = func(plans []*rewrite.Plan) error {
+	request.Vet = func(plans []*change.Plan) error {
 		var members []*datadir.Member
 		for _, plan := range plans {
 			members = append(members, plan.Member)
@@ -98,7 +98,7 @@ func (peers Peers) guard(request *rewrite.Request, obstacle func(peer *View) str
 		}
 		for _, peer := range peers {
 			if why := obstacle(peer); why != "" && slices.Contains(j.own, peer) {
-				return rewrite.Refuse("nothing was changed, as the same cannot be done on %s: %s", peer.label(), why)
+				return change.Refuse("nothing was changed, as the same cannot be done on %s: %s", peer.label(), why)
 			}
 		}
 		j.noteUncompared(plans)
@@ -107,7 +107,7 @@ func (peers Peers) guard(request *rewrite.Request, obstacle func(peer *View) str
 }
 
 // GuardDowngrade makes a request refuse unless every member can be downgraded.
-func (peers Peers) GuardDowngrade(request *rewrite.Request, target release.Target) {
+func (peers Peers) GuardDowngrade(request *change.Request, target release.Target) {
 	peers.guard(request, func(peer *View) string {
 		switch verdict, known := peer.verdictFor(target.Version); {
 		case !known:
@@ -120,7 +120,7 @@ func (peers Peers) GuardDowngrade(request *rewrite.Request, target release.Targe
 }
 
 // GuardUndo makes a request refuse if a peer can no longer undo its change.
-func (peers Peers) GuardUndo(request *rewrite.Request) {
+func (peers Peers) GuardUndo(request *change.Request) {
 	peers.guard(request, func(peer *View) string {
 		if change := value(peer.LastChange); change.Obstacle != "" {
 			return fmt.Sprintf("by its report, the %s cannot be undone (%s). If the report is older than this change, save it again", change.Command, change.Obstacle)
@@ -128,9 +128,9 @@ func (peers Peers) GuardUndo(request *rewrite.Request) {
 		return ""
 	})
 	vet := request.Vet
-	request.Vet = func(plans []*rewrite.Plan) error {
+	request.Vet = func(plans []*change.Plan) error {
 		// Undoing a repair goes back to damage, and concerns no other member.
-		if !slices.ContainsFunc(plans, func(p *rewrite.Plan) bool { return p.Clusterwide }) {
+		if !slices.ContainsFunc(plans, func(p *change.Plan) bool { return p.Clusterwide }) {
 			return nil
 		}
 		return vet(plans)

@@ -20,7 +20,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/keyspace"
+	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -184,12 +184,12 @@ func (c *client) reaches(ctx context.Context, index uint64) bool {
 }
 
 // hash is HashKV, which reads the member's whole db.
-func (c *client) hash(ctx context.Context, revision int64) (keyspace.Hash, error) {
+func (c *client) hash(ctx context.Context, revision int64) (inspect.Hash, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*c.access.Timeout)
 	defer cancel()
 	response, err := c.maintenance.HashKV(ctx, c.url, revision)
 	if err != nil {
-		return keyspace.Hash{}, err
+		return inspect.Hash{}, err
 	}
-	return keyspace.Hash{Hash: response.Hash, Revision: revision, CompactRevision: response.CompactRevision}, nil
+	return inspect.Hash{Hash: response.Hash, Revision: revision, CompactRevision: response.CompactRevision}, nil
 }

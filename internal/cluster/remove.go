@@ -9,8 +9,8 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/forcesnap"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -19,10 +19,10 @@ import (
 // elect a leader. Each survivor gets a snapshot with the new membership at its
 // own index. No entry is invented: the logs are unequal, and an entry that one
 // member made up would not match another's.
-func RemoveMembers(request rewrite.Request, dead []snapdb.ID, peers Peers) ([]*rewrite.Plan, error) {
+func RemoveMembers(request change.Request, dead []snapdb.ID, peers Peers) ([]*change.Plan, error) {
 	request.Peers = peers.ids()
 	r := removal{dead: slices.Compact(slices.Sorted(slices.Values(dead))), allStopped: request.AllStopped}
-	return rewrite.Run(request, func(members []*datadir.Member) ([]*rewrite.Plan, error) {
+	return change.Run(request, func(members []*datadir.Member) ([]*change.Plan, error) {
 		j, err := peers.join(members)
 		if err != nil {
 			return nil, err
@@ -30,7 +30,7 @@ func RemoveMembers(request rewrite.Request, dead []snapdb.ID, peers Peers) ([]*r
 		if err := r.check(j); err != nil {
 			return nil, err
 		}
-		plans, err := rewrite.Each(r.plan)(members)
+		plans, err := change.Each(r.plan)(members)
 		j.noteUncompared(plans)
 		return plans, err
 	})
@@ -57,16 +57,16 @@ func (r removal) check(j *judge) error {
 	for _, v := range j.all {
 		switch {
 		case v.MemberID == nil:
-			return rewrite.Refuse("%s has no WAL. If etcd runs with --wal-dir, give the same here", v.label())
+			return change.Refuse("%s has no WAL. If etcd runs with --wal-dir, give the same here", v.label())
 		case !v.sound():
-			return rewrite.Refuse("%s is damaged (%s); repair it, or remove it too", v.label(), v.damage()[0].ID)
+			return change.Refuse("%s is damaged (%s); repair it, or remove it too", v.label(), v.damage()[0].ID)
 		case slices.Contains(r.dead, v.id()):
-			return rewrite.Refuse("%s is to be removed, and so cannot be a survivor; leave its files out", v.label())
+			return change.Refuse("%s is to be removed, and so cannot be a survivor; leave its files out", v.label())
 		}
 	}
 	for _, id := range r.dead {
 		if !slices.ContainsFunc(j.own, func(v *View) bool { return v.knowsOf(id) }) {
-			return rewrite.Refuse("%s is not a member; the members are %s", id, snapdb.JoinIDs(slices.Sorted(maps.Keys(j.roster.Members))))
+			return change.Refuse("%s is not a member; the members are %s", id, snapdb.JoinIDs(slices.Sorted(maps.Keys(j.roster.Members))))
 		}
 	}
 	toChange := slices.DeleteFunc(slices.Clone(j.own), func(v *View) bool { return v.files == nil || r.isDone(v.roster()) })
@@ -75,12 +75,12 @@ func (r removal) check(j *judge) error {
 	}
 	for _, v := range toChange {
 		if voters, left := len(v.roster().ConfState().Voters), len(r.survivorsOf(v.roster()).ConfState().Voters); left >= quorum(voters) {
-			return rewrite.Refuse("the survivors still have quorum, with %d of %d voters. Start them, and use `etcdctl member remove`", left, voters)
+			return change.Refuse("the survivors still have quorum, with %d of %d voters. Start them, and use `etcdctl member remove`", left, voters)
 		}
 	}
 	survivors := r.survivorsOf(j.roster)
 	if len(survivors.ConfState().Voters) == 0 {
-		return rewrite.Refuse("no voter would remain. To make a cluster of a learner's data, use `etcdmend recover`")
+		return change.Refuse("no voter would remain. To make a cluster of a learner's data, use `etcdmend recover`")
 	}
 	if err := r.checkAgreement(j, survivors); err != nil {
 		return err
@@ -91,15 +91,15 @@ func (r removal) check(j *judge) error {
 // checkAgreement requires that the survivors would count the same voters, now and later.
 func (r removal) checkAgreement(j *judge, survivors snapdb.Roster) error {
 	for _, v := range j.own {
-		for _, change := range v.Pending {
+		for _, pending := range v.Pending {
 			// A change to a dead member is rejected once its ID is removed.
-			if change.Kind == entries.ConfChange && change.Index > v.committed() && !slices.Contains(r.dead, change.Member) {
-				return rewrite.Refuse("%s has a change to member %s at index %d that may or may not commit, so the outcome is open. "+
-					"Remove that member too, or make a new cluster with `etcdmend recover`", v.label(), change.Member, change.Index)
+			if pending.Kind == entries.ConfChange && pending.Index > v.committed() && !slices.Contains(r.dead, pending.Member) {
+				return change.Refuse("%s has a change to member %s at index %d that may or may not commit, so the outcome is open. "+
+					"Remove that member too, or make a new cluster with `etcdmend recover`", v.label(), pending.Member, pending.Index)
 			}
 		}
 		if own := r.survivorsOf(v.roster()).ConfState(); !own.Equal(survivors.ConfState()) {
-			return rewrite.Refuse("%s would be left with %s, and the others with %s, as its log lacks a conf change. Remove it too, and add it back later",
+			return change.Refuse("%s would be left with %s, and the others with %s, as its log lacks a conf change. Remove it too, and add it back later",
 				v.label(), own, survivors.ConfState())
 		}
 	}
@@ -121,21 +121,21 @@ func (r removal) checkElection(j *judge, survivors snapdb.Roster) error {
 		}
 	}
 	if len(unseen) > 0 && !r.allStopped {
-		return rewrite.Refuse("every survivor needs the same change, and not all are accounted for. Give %s as a DIR or --peer, or remove what is dead too", snapdb.JoinIDs(unseen))
+		return change.Refuse("every survivor needs the same change, and not all are accounted for. Give %s as a DIR or --peer, or remove what is dead too", snapdb.JoinIDs(unseen))
 	}
 	// Of one or two voters every election needs all, so the freshest wins unseen.
 	if len(unseen) > 0 && (len(conf.Voters) > 2 || len(conf.Learners) > 0) {
-		return rewrite.Refuse("with more than two voters or a learner left, the logs must be compared, and --all-stopped is not enough. Give %s as a DIR or --peer", snapdb.JoinIDs(unseen))
+		return change.Refuse("with more than two voters or a learner left, the logs must be compared, and --all-stopped is not enough. Give %s as a DIR or --peer", snapdb.JoinIDs(unseen))
 	}
 	if len(staler) >= quorum(len(conf.Voters)) {
-		return rewrite.Refuse("%s has the newest writes, but the voters that lack them (%s) could elect a leader without it. "+
+		return change.Refuse("%s has the newest writes, but the voters that lack them (%s) could elect a leader without it. "+
 			"Remove those too and add them back later; or, if it is a learner, make a new cluster from it with `etcdmend recover`", freshest.label(), snapdb.JoinIDs(staler))
 	}
 	return nil
 }
 
-func (r removal) plan(m *datadir.Member) (*rewrite.Plan, error) {
-	plan := &rewrite.Plan{
+func (r removal) plan(m *datadir.Member) (*change.Plan, error) {
+	plan := &change.Plan{
 		Member: m, Command: "member remove " + strings.ReplaceAll(snapdb.JoinIDs(r.dead), " ", ""), Clusterwide: true, Leaving: r.dead,
 	}
 	now := m.ClusterAt(m.Committed())

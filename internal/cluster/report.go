@@ -16,8 +16,8 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/downgrade"
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/release"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -97,7 +97,7 @@ func NewReport(m *datadir.Member) (*Report, error) {
 			r.Pending = append(r.Pending, Change{e.Index, e.Kind, e.Member.ID})
 		}
 	}
-	if changes, _ := rewrite.List(m, ""); len(changes) > 0 && m.Form == datadir.Directory { // undo reports an unreadable journal
+	if changes, _ := change.List(m, ""); len(changes) > 0 && m.Form == datadir.Directory { // undo reports an unreadable journal
 		last := changes[len(changes)-1]
 		r.LastChange = &JournalEntry{last.Command, last.Obstacle}
 	}

@@ -14,10 +14,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/apply"
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/release"
-	"github.com/etcdmend/etcdmend/internal/replay"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
-	"github.com/etcdmend/etcdmend/internal/waltest"
+	"github.com/etcdmend/etcdmend/internal/testutil/waltest"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -34,8 +34,8 @@ func must(tb testing.TB, err error) {
 // life is a log, and the db that etcd's applier makes of it, commit by commit.
 type life struct {
 	tb      testing.TB
-	scratch *rewrite.Scratch
-	applier *replay.Applier
+	scratch *change.Scratch
+	applier *apply.Applier
 	log     []waltest.Entry
 	// commits has the file as each commit left it.
 	commits [][]byte
@@ -44,7 +44,7 @@ type life struct {
 }
 
 func newLife(tb testing.TB) *life {
-	scratch, err := rewrite.Build(0, func(b *rewrite.Builder) error {
+	scratch, err := change.Build(0, func(b *change.Builder) error {
 		return b.Put(snapdb.MetaBucket, []byte(snapdb.ConsistentIndexKey), snapdb.EncodeUint(0))
 	})
 	must(tb, err)
@@ -55,7 +55,7 @@ func newLife(tb testing.TB) *life {
 func (l *life) revision() int64 {
 	if l.applier == nil {
 		var err error
-		l.applier, err = replay.Open(l.scratch.Path, release.V(7, 0))
+		l.applier, err = apply.Open(l.scratch.Path, release.V(7, 0))
 		must(l.tb, err)
 	}
 	return l.applier.Revision()

@@ -11,7 +11,7 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/replay"
+	"github.com/etcdmend/etcdmend/internal/apply"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
@@ -70,7 +70,7 @@ func readLogged(log *wal.Log, seed maphash.Seed) (*logged, error) {
 		if err != nil {
 			return nil, err
 		}
-		if e.Decode(raw); replay.ChangesData(e.Kind) {
+		if e.Decode(raw); apply.ChangesData(e.Kind) {
 			l.add(&e, seed)
 		}
 	}

@@ -20,7 +20,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
+	"github.com/etcdmend/etcdmend/internal/change"
 )
 
 // WholeLog is the Limit that applies every entry, committed or not.
@@ -39,7 +39,7 @@ type Options struct {
 // Result is a rebuilt db.
 type Result struct {
 	// Scratch holds it. The caller removes that.
-	Scratch *rewrite.Scratch
+	Scratch *change.Scratch
 	Verdict
 	// Base says what it was built on, and BaseIndex is the entry that this was the state after.
 	Base      string

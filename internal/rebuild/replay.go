@@ -10,10 +10,10 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/forcesnap"
+	"github.com/etcdmend/etcdmend/internal/apply"
+	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
 	"github.com/etcdmend/etcdmend/internal/release"
-	"github.com/etcdmend/etcdmend/internal/replay"
-	"github.com/etcdmend/etcdmend/internal/rewrite"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -41,7 +41,7 @@ func (e *evidence) replay(c *candidate, r *Result, limit uint64, moment Moment) 
 			return nil
 		})
 	}
-	applier, err := replay.Open(c.scratch.Path, c.members.ClusterVersion)
+	applier, err := apply.Open(c.scratch.Path, c.members.ClusterVersion)
 	if err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func (e *evidence) replay(c *candidate, r *Result, limit uint64, moment Moment) 
 		}
 		err = applier.Apply(raw)
 		entry.Decode(raw)
-		if uncertain, ok := errors.AsType[*replay.Uncertain](err); ok {
+		if uncertain, ok := errors.AsType[*apply.Uncertain](err); ok {
 			text := fmt.Sprintf("Entry %d may have run, or not: %s.", raw.Index, uncertain.Reason)
 			c.lateLosses = append(c.lateLosses, lateLoss{index: raw.Index, text: text, keys: writtenKeys(&entry)})
 			if r.Undecided == 0 {
@@ -69,7 +69,7 @@ func (e *evidence) replay(c *candidate, r *Result, limit uint64, moment Moment) 
 		} else if err != nil {
 			return err
 		}
-		if replay.ChangesData(entry.Kind) {
+		if apply.ChangesData(entry.Kind) {
 			r.Replayed++
 			if raw.Index > committed {
 				r.Uncommitted++
@@ -137,12 +137,12 @@ func (e *evidence) setClusterRows(c *candidate, r *Result) error {
 	if e.member.Log == nil || r.Index == 0 || asItWas {
 		return nil
 	}
-	var rows []rewrite.Row
+	var rows []change.Row
 	err := c.read(func(stored *datadir.Backend) (err error) {
 		want := *stored.State
 		view := e.with(c.members)
 		snapshot, err := forcesnap.New(view, r.Index)
-		if refusal, ok := errors.AsType[*rewrite.Refusal](err); ok {
+		if refusal, ok := errors.AsType[*change.Refusal](err); ok {
 			r.MembersUnknown, want.ConsistentIndex = refusal.Reason, r.Index
 			if version := view.ClusterAt(r.Index).Version; !version.IsZero() {
 				want.ClusterVersion = version

@@ -80,22 +80,6 @@ func TestBashReadsShellBack(t *testing.T) {
 	}
 }
 
-func TestPlainPrefixStopsAtEveryOtherByte(t *testing.T) {
-	for b := range 256 {
-		for at := range 17 {
-			data := []byte(strings.Repeat("a", 17))
-			data[at] = byte(b)
-			want := len(data)
-			if b < ' ' || b > '~' || b == '"' || b == '\\' {
-				want = at
-			}
-			if got := plainPrefix(data); got != want {
-				t.Fatalf("%q: got %d, want %d", data, got, want)
-			}
-		}
-	}
-}
-
 func TestNoUserinfo(t *testing.T) {
 	for given, want := range map[string]string{
 		"https://me:p@ss@a:2380,http://b:2380": "https://a:2380,http://b:2380",

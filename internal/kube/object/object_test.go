@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"pgregory.net/rapid"
 
-	"github.com/etcdmend/etcdmend/internal/kube/kubetest"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
+	"github.com/etcdmend/etcdmend/internal/testutil/kubetest"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
 

@@ -1,0 +1,140 @@
+package forcesnap
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/apply"
+	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// addBackend edits the db in place. Only to apply entries, or to put a .snap.db
+// in place as etcd would, does it work on a copy.
+func (s *Snapshot) addBackend(plan *change.Plan) (err error) {
+	backend := s.start.Backend
+	growth, err := s.dataToApply()
+	if err != nil {
+		return err
+	}
+	if growth == 0 && !s.start.Swapped && backend.DB != nil {
+		rows, err := s.rows(backend.DB, backend.State)
+		if len(rows) > 0 {
+			plan.Steps = append(plan.Steps, change.Step{Op: change.Edit, File: change.DB, What: "change " + text.Count(len(rows), "row"), Rows: rows})
+		}
+		return err
+	}
+	if plan.Scratch, err = change.NewScratch(backend.DB, 4*growth); err != nil {
+		return err
+	}
+	what := "the db that came with the leader's snapshot"
+	if s.Index > backend.ConsistentIndex {
+		what = "a copy with " + text.Span("entry", backend.ConsistentIndex+1, s.Index) + " applied"
+		err = apply.Range(plan.Scratch.Path, backend.ClusterVersion, s.member.Log, backend.ConsistentIndex, s.Index)
+		if uncertain := new(apply.Uncertain); errors.As(err, &uncertain) {
+			return change.Refuse("%v. %s", uncertain, LetEtcdApply(s.member))
+		} else if err != nil {
+			return err
+		}
+	}
+	step, err := s.replaceDB(plan.Scratch, what)
+	plan.Steps = append(plan.Steps, step)
+	return err
+}
+
+// replaceDB gives a scratch backend the snapshot's rows, and returns the step
+// that makes it the member's db.
+func (s *Snapshot) replaceDB(scratch *change.Scratch, what string) (change.Step, error) {
+	copied, err := datadir.OpenBackend(scratch.Path)
+	if err != nil {
+		return change.Step{}, err
+	}
+	rows, err := s.rows(copied.DB, copied.State)
+	if err := errors.Join(err, copied.DB.Close()); err != nil {
+		return change.Step{}, err
+	}
+	if err := scratch.Edit(rows); err != nil {
+		return change.Step{}, err
+	}
+	step, err := scratch.AsDB(what)
+	step.Rows = rows
+	return step, err
+}
+
+// dataToApply returns the size of the entries up to the snapshot that need etcd's applier.
+func (s *Snapshot) dataToApply() (size int64, err error) {
+	var e entries.Entry
+	applied := s.start.Backend.ConsistentIndex
+	if reach := s.member.Log.Reach(applied); reach < s.Index {
+		return 0, change.Refuse("the log lacks entry %d, which would have to be applied", reach+1)
+	}
+	for raw, err := range s.member.Log.Entries(applied+1, s.Index) {
+		if err != nil {
+			return 0, err
+		}
+		if e.Decode(raw); apply.ChangesData(e.Kind) {
+			size += int64(len(raw.Raw))
+		}
+	}
+	return size, nil
+}
+
+func (s *Snapshot) rows(db *snapdb.DB, old *snapdb.State) ([]change.Row, error) {
+	want := s.Rows
+	want.Roster = s.Store.Roster
+	return StateRows(db, old, &want, s.OmitNewerRows)
+}
+
+// StateRows returns the changes that give a backend the versions, members and
+// consistent index of want.
+func StateRows(db *snapdb.DB, old, want *snapdb.State, omitNewerRows bool) ([]change.Row, error) {
+	rows := change.Rows{DB: db}
+	version := func(v snapdb.Version) []byte {
+		if v.IsZero() {
+			return nil
+		}
+		return []byte(v.String())
+	}
+	rows.Set(snapdb.ClusterBucket, snapdb.ClusterVersionKey, version(want.ClusterVersion))
+	rows.Set(snapdb.MetaBucket, snapdb.StorageVersionKey, version(want.StorageVersion))
+	if want.ConsistentIndex != old.ConsistentIndex {
+		rows.Set(snapdb.MetaBucket, snapdb.ConsistentIndexKey, snapdb.EncodeUint(want.ConsistentIndex))
+	}
+	if omitNewerRows {
+		rows.Set(snapdb.MetaBucket, snapdb.TermKey, nil)
+		rows.Set(snapdb.MetaBucket, snapdb.ConfStateKey, nil)
+		rows.Set(snapdb.ClusterBucket, snapdb.DowngradeKey, nil)
+	} else {
+		if want.Term != old.Term {
+			rows.Set(snapdb.MetaBucket, snapdb.TermKey, snapdb.EncodeUint(want.Term))
+		}
+		if want.ConfState != nil && (old.ConfState == nil || !old.ConfState.Equal(*want.ConfState)) {
+			rows.Set(snapdb.MetaBucket, snapdb.ConfStateKey, want.ConfState.Encode())
+		}
+		if want.Downgrade != old.Downgrade {
+			rows.Set(snapdb.ClusterBucket, snapdb.DowngradeKey, want.Downgrade.Encode())
+		}
+	}
+	for _, member := range old.Roster.List() {
+		if !want.Roster.Has(member.ID) {
+			rows.Set(snapdb.MembersBucket, member.ID.String(), nil)
+		}
+	}
+	for _, member := range want.Roster.List() {
+		if !slices.Equal(member.Encode(), old.Roster.Members[member.ID].Encode()) {
+			rows.Set(snapdb.MembersBucket, member.ID.String(), member.Encode())
+		}
+		if old.Roster.Removed[member.ID] {
+			rows.Set(snapdb.MembersRemovedBucket, member.ID.String(), nil)
+		}
+	}
+	for _, id := range want.Roster.RemovedIDs() {
+		if !old.Roster.Removed[id] {
+			rows.Set(snapdb.MembersRemovedBucket, id.String(), []byte("removed"))
+		}
+	}
+	return rows.List, rows.Err
+}

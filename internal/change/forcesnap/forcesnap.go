@@ -1,0 +1,149 @@
+// Package forcesnap plans a raft snapshot that etcd did not take: the .snap
+// file, the backend rows that go with it, and a WAL segment that makes it count.
+//
+// The steps are in that order, and etcd can serve after any prefix of them. Until
+// the segment appears, etcd ignores the .snap file and starts as it did before.
+package forcesnap
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/apply"
+	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// Snapshot is a snapshot to force. New fills it with what is true at its index;
+// the caller then changes what it means to change.
+type Snapshot struct {
+	Index, Term uint64
+	ConfState   snapdb.ConfState
+	// Store has the members, the cluster version and any v2 keys, for the .snap file.
+	Store *snapdb.V2Store
+	// Rows is what the backend is to hold. Its members are those of Store.
+	Rows snapdb.State
+	// DropSegments is how many of the oldest segments to move to the journal.
+	DropSegments int
+	// OmitNewerRows deletes the rows that 3.4 does not know.
+	OmitNewerRows bool
+
+	member  *datadir.Member
+	start   datadir.Start
+	inexact error
+	dropped []snapdb.V2Key
+}
+
+// New describes a snapshot at index, which is the consistent index or a later
+// one that is sure to commit.
+func New(m *datadir.Member, index uint64) (*Snapshot, error) {
+	start, cluster := m.Current(), m.ClusterAt(index)
+	term, inLog := m.Log.TermOrSnapshot(index)
+	if backend := start.Backend; !inLog && index == backend.ConsistentIndex && backend.ClusterVersion.Minor > 4 {
+		term, inLog = backend.Term, backend.Term != 0 // the entry is lost, but the db kept its term
+	}
+	switch {
+	case !inLog:
+		return nil, change.Refuse("the log has no entry %d, where the snapshot would go", index)
+	case cluster.Unsettled != "":
+		return nil, change.Refuse("the files disagree on who votes, so no snapshot can be written: %s", cluster.Unsettled)
+	case cluster.Guessed != 0:
+		return nil, change.Refuse("entry %d adds a further learner, and whether etcd accepts it depends on its --max-learners. %s", cluster.Guessed, LetEtcdApply(m))
+	case len(cluster.ConfState.Voters) == 0:
+		return nil, change.Refuse("no voter is known at index %d, so no snapshot can be written there", index)
+	}
+	s := &Snapshot{Index: index, Term: term, ConfState: cluster.ConfState, Rows: *start.Backend.State, member: m, start: start}
+	var err error
+	if s.Store, err = apply.V2Store(m, index); errors.Is(err, apply.ErrV2Inexact) {
+		s.inexact = err
+	} else if err != nil {
+		return nil, err
+	}
+	s.Store.Roster, s.Store.Version = cluster.Roster, cluster.Version
+	s.Rows.ConsistentIndex, s.Rows.Downgrade = index, cluster.Downgrade
+	if !cluster.Version.IsZero() {
+		s.Rows.ClusterVersion = cluster.Version
+	}
+	// 3.4 keeps neither row, and later releases take their presence for 3.5.
+	if m.LastRelease().Minor > 4 || s.Rows.Term != 0 {
+		s.Rows.Term, s.Rows.ConfState = term, &s.ConfState
+	}
+	return s, nil
+}
+
+// LetEtcdApply is the way out when entries cannot be applied offline.
+func LetEtcdApply(m *datadir.Member) string {
+	return fmt.Sprintf("Start etcd %s on this member and a quorum of the others, let it catch up, stop it cleanly, and run this again", m.LastRelease().Short())
+}
+
+// DropV2 empties the store of all that v2 clients put there. The plan exports it first.
+func (s *Snapshot) DropV2() {
+	if s.dropped = s.Store.UserKeys(); len(s.dropped) > 0 || s.Store.HasCustomContent(false) {
+		s.Store.DropUserContent()
+	}
+	s.inexact = nil
+}
+
+// AddTo adds the steps to a plan.
+func (s *Snapshot) AddTo(plan *change.Plan) error {
+	if s.inexact != nil {
+		return change.Refuse("%v. To go on without the v2 keys, and export those that are left, pass --drop-v2", s.inexact)
+	}
+	if err := s.addExport(plan); err != nil {
+		return err
+	}
+	if err := s.addSnapFile(plan); err != nil {
+		return err
+	}
+	if err := s.addBackend(plan); err != nil {
+		return err
+	}
+	return s.addLog(plan)
+}
+
+func (s *Snapshot) addExport(plan *change.Plan) error {
+	if len(s.dropped) == 0 {
+		return nil
+	}
+	content, err := EncodeV2Keys(s.dropped)
+	name := fmt.Sprintf("v2-keys-%s-%d.json", s.member.ID(), s.Index)
+	plan.Exports = append(plan.Exports, change.Export{Name: name, Content: content})
+	plan.Notes = append(plan.Notes, fmt.Sprintf("This drops %s of the v2 API, after saving them as %s in the journal's folder.", text.Count(len(s.dropped), "key"), name))
+	return err
+}
+
+// EncodeV2Keys returns the file that keys of the v2 API are exported as.
+func EncodeV2Keys(keys []snapdb.V2Key) ([]byte, error) {
+	content, err := json.MarshalIndent(keys, "", "  ")
+	return append(content, '\n'), err
+}
+
+func (s *Snapshot) addSnapFile(plan *change.Plan) error {
+	store, err := s.Store.Encode()
+	if err != nil {
+		return err
+	}
+	snap := &snapdb.Snap{Index: s.Index, Term: s.Term, ConfState: s.ConfState, Store: store}
+	content, err := snap.Encode()
+	if err != nil {
+		return err
+	}
+	// A later name would be tried first, now or once the commit has passed its record.
+	for _, file := range s.member.SnapFiles {
+		if name := change.SnapFile(file.Path); name.Name > snap.Name() && file != s.member.RecordedSnap() {
+			plan.Steps = append(plan.Steps, change.Step{Op: change.Remove, File: name, What: "an unused snapshot that etcd would try before the new one"})
+		} else if name.Name > snap.Name() {
+			return change.Refuse("etcd would prefer %s to the new snapshot; give it its proper name, %s", file.Path, file.Name())
+		}
+	}
+	version := "no cluster version"
+	if !s.Store.Version.IsZero() {
+		version = "cluster version " + s.Store.Version.String()
+	}
+	what := fmt.Sprintf("a snapshot at index %d, with %s and %s", s.Index, version, text.Count(len(s.Store.Roster.Members), "member"))
+	plan.Steps = append(plan.Steps, change.PutBytes(change.SnapFile(snap.Name()), what, content))
+	return nil
+}

@@ -1,0 +1,120 @@
+package forcesnap
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+// addLog starts a new segment, named for the snapshot so that etcd starts from
+// it. Appending would not do: etcd would bring back entries that were replaced
+// by one at or below the snapshot. And a new file appears in one atomic step.
+func (s *Snapshot) addLog(plan *change.Plan) error {
+	log := s.member.Log
+	last := log.Segments[len(log.Segments)-1]
+	if step, torn := CutTornTail(log); torn {
+		plan.Steps = append(plan.Steps, step)
+	}
+	what := "the snapshot's record"
+	if log.Last() > s.Index {
+		what += ", then " + text.Span("entry", s.Index+1, log.Last()) + " again"
+	}
+	if reach := log.Reach(s.Index); reach < log.Last() {
+		return change.Refuse("the log lacks entry %d, which is not in the db", reach+1)
+	}
+	step := change.Step{
+		Op: change.Put, File: change.WALFile(wal.SegmentName(last.Seq+1, s.Index)), What: what,
+		Content: func(w io.Writer) error { return s.writeSegment(w, last.CRC) },
+	}
+	for entry, err := range log.Entries(s.Index+1, log.Last()) {
+		if err != nil {
+			return err
+		}
+		step.Size += int64(len(entry.Raw)) + 32
+	}
+	plan.Steps = append(plan.Steps, step)
+	// Oldest first, so that what is left is always an unbroken chain.
+	for _, segment := range log.Segments[:s.DropSegments] {
+		plan.Steps = append(plan.Steps, change.Step{Op: change.Remove, File: change.WALFile(segment.Path), What: "history before the snapshot"})
+	}
+	return nil
+}
+
+// CutTornTail returns the step that cuts what follows the log's last whole
+// record, if anything does. Only the last segment may be torn.
+func CutTornTail(log *wal.Log) (step change.Step, torn bool) {
+	index := len(log.Segments) - 1
+	last := log.Segments[index]
+	torn = slices.ContainsFunc(log.Faults, func(f wal.Fault) bool { return f.Kind == wal.Unreadable && f.Segment == index && f.Offset >= last.End })
+	return change.PutCopy(change.WALFile(last.Path), fmt.Sprintf("cut the torn write at offset %d, as etcd would", last.End), last.Path, last.End), torn
+}
+
+// hardState keeps the term and vote. The commit must reach the snapshot, or etcd
+// would ignore its record.
+func (s *Snapshot) hardState() wal.HardState {
+	state := s.member.Log.HighestState
+	if state.Commit = max(state.Commit, s.Index); s.Term > state.Term {
+		state.Term, state.Vote = s.Term, 0 // a torn write took the HardState of that term
+	}
+	return state
+}
+
+func (s *Snapshot) writeSegment(w io.Writer, crc uint32) error {
+	log, state := s.member.Log, s.hardState()
+	stateRecord, stateErr := proto.Marshal(&raftpb.HardState{Term: &state.Term, Vote: &state.Vote, Commit: &state.Commit})
+	snapshotRecord, snapshotErr := proto.Marshal(&walpb.Snapshot{Index: &s.Index, Term: &s.Term, ConfState: s.ConfState.Proto()})
+	if err := errors.Join(stateErr, snapshotErr); err != nil {
+		return err
+	}
+	encoder := wal.Encoder{CRC: crc}
+	frames := encoder.Append(nil, wal.CRCRecord, nil)
+	frames = encoder.Append(frames, wal.MetadataRecord, log.Metadata)
+	frames = encoder.Append(frames, wal.StateRecord, stateRecord)
+	frames = encoder.Append(frames, wal.SnapshotRecord, snapshotRecord)
+	if _, err := w.Write(frames); err != nil {
+		return err
+	}
+	for entry, err := range log.Entries(s.Index+1, log.Last()) {
+		if err != nil {
+			return err
+		}
+		frames = encoder.Append(frames[:0], wal.EntryRecord, entry.Raw)
+		if _, err := w.Write(frames); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Holds returns a check that a member, read anew, starts from this snapshot on
+// the given release and has lost nothing of its log.
+func (s *Snapshot) Holds(version snapdb.Version) func(*datadir.Member) error {
+	identity, state, last := s.member.Log.Identity, s.hardState(), s.member.Log.Last()
+	lastTerm, _ := s.member.Log.TermOrSnapshot(last)
+	return func(m *datadir.Member) error {
+		start, snap := m.Start(version), m.RecordedSnap()
+		term, _ := m.Log.TermOrSnapshot(last)
+		switch {
+		case start.Index != s.Index || snap == nil || snap.V2 == nil || snap.Index != s.Index || !snap.ConfState.Equal(s.ConfState):
+			return fmt.Errorf("etcd would start from index %d, not from the new snapshot", start.Index)
+		case start.Swapped || start.Backend.ConsistentIndex != s.Index:
+			return fmt.Errorf("the db is at index %d, not %d", start.Backend.ConsistentIndex, s.Index)
+		case m.Log.Identity != identity || m.Log.State != state:
+			return errors.New("the member's identity, term, vote or commit changed")
+		case start.Gap != nil || start.Last != last || term != lastTerm:
+			return fmt.Errorf("the log ends at %d, not %d", start.Last, last)
+		}
+		return nil
+	}
+}

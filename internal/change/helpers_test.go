@@ -1,0 +1,173 @@
+package change_test
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func on(dirs ...string) change.Request { return change.Request{Dirs: dirs} }
+
+func dbOf(dir string) string { return filepath.Join(dir, "member", "snap", "db") }
+
+func journalOf(dir string) string { return filepath.Join(dir, "etcdmend") }
+
+// planning makes a planner of a function that adds steps to a plan.
+func planning(command string, fill func(*change.Plan) error) change.Planner {
+	return change.Each(func(m *datadir.Member) (*change.Plan, error) {
+		plan := &change.Plan{Member: m, Command: command}
+		return plan, fill(plan)
+	})
+}
+
+// label writes a word to a file and to a row, so that changes are told apart.
+func label(word string) change.Planner {
+	return planning("label "+word, func(plan *change.Plan) error {
+		rows := change.Rows{DB: plan.Member.Backend.DB}
+		rows.Set(snapdb.MetaBucket, "label", []byte(word))
+		plan.Steps = []change.Step{
+			change.PutBytes(change.SnapFile("label"), "the label", []byte(word)),
+			{Op: change.Edit, File: change.DB, Rows: rows.List},
+		}
+		return rows.Err
+	})
+}
+
+// replaceDB puts a labelled copy in place of the db.
+var replaceDB = planning("replace", func(plan *change.Plan) (err error) {
+	if plan.Scratch, err = change.NewScratch(plan.Member.Backend.DB, 0); err != nil {
+		return err
+	}
+	editErr := plan.Scratch.Edit([]change.Row{{Bucket: snapdb.MetaBucket, Key: "label", After: []byte("copy")}})
+	step, err := plan.Scratch.AsDB("a copy")
+	plan.Steps = []change.Step{step}
+	return errors.Join(editErr, err)
+})
+
+var nothing = planning("nothing", func(*change.Plan) error { return nil })
+
+func mustRun(t *testing.T, request change.Request, planner change.Planner) {
+	t.Helper()
+	_, err := change.Run(request, planner)
+	must(t, err)
+}
+
+func mustUndo(t *testing.T, request change.Request) {
+	t.Helper()
+	_, err := change.Undo(request)
+	must(t, err)
+}
+
+// failing fails each write of one kind to a file whose path ends in suffix.
+func failing(dir, op, suffix string) change.Request {
+	return change.Request{Dirs: []string{dir}, Hook: func(thisOp, path string) error {
+		if thisOp == op && strings.HasSuffix(path, suffix) {
+			return syscall.EIO
+		}
+		return nil
+	}}
+}
+
+// killedAt fails every write from a position on, and tells whether that was reached.
+func killedAt(dir string, position int) (request change.Request, reached func() bool) {
+	seen := 0
+	return change.Request{Dirs: []string{dir}, Hook: func(string, string) error {
+		if seen++; seen > position {
+			return syscall.EIO
+		}
+		return nil
+	}}, func() bool { return seen > position }
+}
+
+// requireError requires an error of type E that has the words.
+func requireError[E error](t *testing.T, err error, words string) {
+	t.Helper()
+	var want E
+	if !errors.As(err, &want) || !strings.Contains(err.Error(), words) {
+		t.Fatalf("got the error %v, want a %T with %q", err, want, words)
+	}
+}
+
+// contentsOf has a digest of each file below member/, and of each row of the db.
+func contentsOf(t *testing.T, dir string) map[string]string {
+	t.Helper()
+	found := map[string]string{}
+	add := func(name string, content []byte) { found[name] = fmt.Sprintf("%.8x", sha256.Sum256(content)) }
+	paths, err := filepath.Glob(filepath.Join(dir, "member", "*", "*"))
+	must(t, err)
+	for _, path := range paths {
+		if path != dbOf(dir) {
+			content, err := os.ReadFile(path)
+			must(t, err)
+			add(filepath.Base(path), content)
+		}
+	}
+	db, err := snapdb.Open(dbOf(dir))
+	must(t, err)
+	defer db.Close()
+	_, err = db.Survey(func(bucket snapdb.Bucket, item *snapdb.Item) error {
+		add(fmt.Sprintf("%s/%q", bucket, item.Key), item.Value)
+		return nil
+	})
+	must(t, err)
+	return found
+}
+
+func requireContents(t *testing.T, dir string, want map[string]string) {
+	t.Helper()
+	if diff := cmp.Diff(want, contentsOf(t, dir)); diff != "" {
+		t.Fatalf("the member holds something else (-want +got):\n%s", diff)
+	}
+}
+
+func requireAbsent(t *testing.T, path string) {
+	t.Helper()
+	if _, err := os.Lstat(path); !errors.Is(err, os.ErrNotExist) {
+		t.Fatalf("%s should not exist: %v", path, err)
+	}
+}
+
+// requireListed compares the journal, as "command: state: obstacle" for each change.
+func requireListed(t *testing.T, dir, journalDir string, want ...string) {
+	t.Helper()
+	m, err := datadir.Open(dir, datadir.Options{})
+	must(t, err)
+	defer m.Close()
+	changes, err := change.List(m, journalDir)
+	must(t, err)
+	var got []string
+	for _, c := range changes {
+		got = append(got, strings.TrimSuffix(fmt.Sprintf("%s: %s: %s", c.Command, c.State, c.Obstacle), ": "))
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Fatalf("the journal lists (-want +got):\n%s", diff)
+	}
+}
+
+// onlyEntry returns the folder of the journal's one change.
+func onlyEntry(t *testing.T, dir string) string {
+	t.Helper()
+	entries, err := filepath.Glob(filepath.Join(journalOf(dir), "*"))
+	if err != nil || len(entries) != 1 {
+		t.Fatalf("the journal has %q: %v", entries, err)
+	}
+	return entries[0]
+}

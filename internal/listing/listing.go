@@ -1,0 +1,24 @@
+// Package listing builds the lines of a dump, as JSON or in columns, without
+// allocating. It is for output that can run to millions of lines. All other output
+// goes through encoding/json or a table.
+package listing
+
+import "encoding/binary"
+
+// plainPrefix returns how many leading bytes are printable ASCII other than a
+// quote or backslash. It tests eight at a time.
+func plainPrefix(data []byte) int {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	n := 0
+	for ; n+8 <= len(data); n += 8 {
+		w := binary.LittleEndian.Uint64(data[n:])
+		quote, backslash := w^(ones*'"'), w^(ones*'\\')
+		if (w|(w+ones)|(w-ones*' ')|(quote-ones)&^quote|(backslash-ones)&^backslash)&highs != 0 {
+			break
+		}
+	}
+	for n < len(data) && data[n] >= ' ' && data[n] < 0x7f && data[n] != '"' && data[n] != '\\' {
+		n++
+	}
+	return n
+}

@@ -1,0 +1,93 @@
+package disaster
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// commitRecorder keeps a running server's db as each commit leaves it. Two commits
+// in quick succession may be kept as one, which only leaves a cut fewer choices.
+type commitRecorder struct {
+	t       etcdtest.T
+	dir     string
+	txID    uint64
+	commits [][]byte
+}
+
+func newCommitRecorder(t etcdtest.T, dir string) *commitRecorder {
+	r := &commitRecorder{t: t, dir: dir}
+	r.record()
+	return r
+}
+
+func (r *commitRecorder) open() *snapdb.DB {
+	db, err := snapdb.Open(dbPath(r.dir))
+	must(r.t, err)
+	return db
+}
+
+// record keeps the db if it has committed since the last call, and reports whether it had.
+func (r *commitRecorder) record() bool {
+	db := r.open()
+	defer db.Close()
+	if db.Meta.TxID == r.txID {
+		return false
+	}
+	content := make([]byte, db.Allocated())
+	_, err := io.ReadFull(db.Content(), content)
+	must(r.t, err)
+	after := r.open()
+	defer after.Close()
+	if after.Meta.TxID != db.Meta.TxID {
+		return r.record() // The copy may mix two commits.
+	}
+	r.txID = db.Meta.TxID
+	r.commits = append(r.commits, content)
+	return true
+}
+
+// runFor makes requests until the db has committed that many times.
+func (r *commitRecorder) runFor(w *workload, commits int) {
+	for goal := len(r.commits) + commits; len(r.commits) < goal; {
+		w.step()
+		r.record()
+	}
+}
+
+// compact records the batches of a compaction, between which etcd pauses for 10 ms.
+func (r *commitRecorder) compact(w *workload) {
+	request, client := compaction(w.announceCompaction()), w.member.Client()
+	r.record()
+	ctx, cancel := context.WithTimeout(context.Background(), etcdtest.Patience)
+	defer cancel()
+	done := make(chan error, 1)
+	go func() { done <- request(ctx, client) }()
+	for poll := time.Tick(time.Millisecond); ; {
+		select {
+		case err := <-done:
+			must(r.t, err)
+			r.record()
+			return
+		case <-poll:
+			r.record()
+		}
+	}
+}
+
+// copyAtRest copies the data dir, with the last recorded commit as its db.
+func (r *commitRecorder) copyAtRest() string {
+	for {
+		r.record()
+		dir := etcdtest.Copy(r.t, r.dir)
+		if !r.record() {
+			writeFile(r.t, dbPath(dir), r.commits[len(r.commits)-1])
+			return dir
+		}
+	}
+}
+
+func (r *commitRecorder) last(count int) [][]byte { return r.commits[len(r.commits)-count:] }

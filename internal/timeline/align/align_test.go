@@ -1,0 +1,241 @@
+package align_test
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"runtime"
+	"slices"
+	"testing"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/timeline/align"
+)
+
+var (
+	firstSeed = flag.Uint64("seed", 1, "seed of the first random log")
+	seedCount = flag.Uint64("seeds", 12, "number of random logs of each shape")
+)
+
+const logLength = 400
+
+func repeat(count int, request func()) {
+	for range count {
+		request()
+	}
+}
+
+// For a long run: go test ./internal/align -run RandomLogs -seeds 2000
+func TestRandomLogs(t *testing.T) {
+	shapes := []struct {
+		name    string
+		maxKeys int
+		send    func(*clients)
+		// known is the least share of outcomes that must have a result and a revision.
+		known float64
+	}{
+		{"Kubernetes", 60, func(c *clients) { repeat(logLength, c.likeKubernetes) }, 0.95},
+		{"any requests", 20, func(c *clients) { repeat(logLength, c.anyRequest) }, 0.3},
+		{"denied users", 20, func(c *clients) {
+			repeat(logLength/4, c.anyRequest)
+			senders := c.enableAuth()
+			repeat(logLength, func() {
+				c.header = senders[c.random.IntN(len(senders))]
+				c.anyRequest()
+			})
+		}, 0.3},
+		{"Kubernetes with a bump", 60, func(c *clients) { c.bumpAmid(c.likeKubernetes) }, 0.8},
+		{"any requests with a bump", 20, func(c *clients) { c.bumpAmid(c.anyRequest) }, 0.25},
+		{"an alarm", 20, func(c *clients) {
+			repeat(logLength/2, c.anyRequest)
+			c.alarm(pb.AlarmRequest_ACTIVATE)
+			repeat(logLength/10, c.anyRequest)
+			c.alarm(pb.AlarmRequest_DEACTIVATE)
+			repeat(logLength/2, c.anyRequest)
+		}, 0.3},
+	}
+	for _, shape := range shapes {
+		t.Run(shape.name, func(t *testing.T) {
+			var known, all int
+			for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
+				t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+					random := rand.New(rand.NewPCG(seed, 0))
+					c := newClients(newHistory(t), random, 4+random.IntN(shape.maxKeys))
+					shape.send(c)
+					purged := max(0, random.IntN(logLength)-logLength/3)
+					c.stop(c.bumpedTo+random.Int64N(c.applier.Revision()-c.bumpedTo+1), purged)
+					outcomes, totals := c.align(0)
+					known, all = known+requireTrue(t, c.history, outcomes), all+len(outcomes)
+					if purged > 0 && totals.Revision != 0 && totals.Revision != c.truths[purged-1].revision {
+						t.Errorf("the log starts at revision %d, not %d", c.truths[purged-1].revision, totals.Revision)
+					}
+					requireLedgerTrue(t, c.history, uint64(purged))
+				})
+			}
+			share := float64(known) / float64(all)
+			if t.Logf("%.1f%% of %d outcomes are known", 100*share, all); share < shape.known {
+				t.Errorf("want at least %.0f%%", 100*shape.known)
+			}
+		})
+	}
+}
+
+// requireTrue fails on any false statement, and counts the outcomes that are known.
+func requireTrue(t *testing.T, h *history, outcomes []align.Outcome) (known int) {
+	t.Helper()
+	for _, o := range outcomes {
+		want := h.truths[o.Index-1]
+		maybeRejected := o.Result == align.NoChange && o.Path == nil && want.result == align.Rejected
+		switch {
+		case o.Unexplained || o.Skipped != 0 || len(o.Differences) > 0:
+			t.Fatalf("false alarm: %+v", o)
+		case o.Result != align.Unknown && o.Result != want.result && !maybeRejected,
+			o.Revision != 0 && o.Revision != want.revision,
+			o.Path != nil && (want.result == align.Rejected || !slices.Equal(branches(o.Path), want.branches)):
+			t.Fatalf("got %+v, want result %d at revision %d by branches %v", o, want.result, want.revision, want.branches)
+		case o.Result != align.Unknown && o.Revision != 0:
+			known++
+		}
+	}
+	return known
+}
+
+// requireLedgerTrue holds each sure answer of the ledger to what etcd's applier did.
+func requireLedgerTrue(t *testing.T, h *history, after uint64) {
+	t.Helper()
+	m := h.open(0)
+	defer m.Close()
+	ledger, err := timeline.OpenLedger(m, m.Backend, after)
+	must(t, err)
+	var e entries.Entry
+	for raw, err := range m.Log.Entries(after+1, m.Backend.ConsistentIndex) {
+		must(t, err)
+		e.Decode(raw)
+		paths, _ := timeline.Paths(e.Request())
+		surely, possibly := timeline.Yes, timeline.No
+		for _, path := range paths {
+			runs := min(ledger.Admits(e.Request()), ledger.Accepts(path, nil))
+			surely, possibly = min(surely, runs), max(possibly, runs)
+		}
+		rejected := h.truths[e.Index-1].result == align.Rejected
+		wrong := (rejected && surely == timeline.Yes) || (!rejected && possibly == timeline.No)
+		if len(paths) > 0 && wrong {
+			t.Fatalf("entry %d runs: %s, but rejected is %t: %v", e.Index, surely, rejected, e.Request())
+		}
+		ledger.PassEntry(&e)
+	}
+	if mismatches, err := ledger.Audit(m.Backend); err != nil || len(mismatches) > 0 {
+		t.Fatalf("the ledger ends with %+v, error %v", mismatches, err)
+	}
+}
+
+func branches(path *timeline.Path) (taken []bool) {
+	for _, condition := range path.Conditions {
+		taken = append(taken, condition.Hold)
+	}
+	return taken
+}
+
+// kubernetesHistory has its first half compacted, and its first eighth purged.
+func kubernetesHistory(t testing.TB, length int) *clients {
+	c := newClients(newHistory(t), rand.New(rand.NewPCG(1, 0)), 40)
+	c.blind(put(&pb.PutRequest{Key: []byte("/purged"), Value: []byte("older than the log")}))
+	repeat(length/4, c.likeKubernetes)
+	c.txn(&pb.TxnRequest{Compare: []*pb.Compare{modIs("/early", 0)}, Success: []*pb.RequestOp{put(&pb.PutRequest{Key: []byte("/early"), Value: []byte("compacted")})}})
+	repeat(length/4, c.likeKubernetes)
+	compaction := c.applier.Revision()
+	c.txn(&pb.TxnRequest{Compare: []*pb.Compare{modIs("/late", 0)}, Success: []*pb.RequestOp{put(&pb.PutRequest{Key: []byte("/late"), Value: []byte("in the history")})}})
+	repeat(length/2, c.likeKubernetes)
+	c.stop(compaction, length/8)
+	return c
+}
+
+func TestDamageIsNamed(t *testing.T) {
+	for _, test := range []struct{ stored, damaged, key, what string }{
+		{"compacted", "compaCted", "/early", "value"},
+		{"in the history", "in the History", "/late", "value"},
+		{"/early", "/eaRly", "/early", "key"},
+		{"/late", "/lAte", "/late", "key"},
+	} {
+		t.Run(test.damaged, func(t *testing.T) {
+			c := kubernetesHistory(t, logLength)
+			db, err := os.ReadFile(c.dbPath())
+			must(t, err)
+			must(t, os.WriteFile(c.dbPath(), bytes.ReplaceAll(db, []byte(test.stored), []byte(test.damaged)), 0o600))
+			outcomes, _ := c.align(0)
+			var got []align.Difference
+			for _, o := range outcomes {
+				got = append(got, o.Differences...)
+			}
+			if len(got) != 1 || got[0].Key != test.key || got[0].What != test.what {
+				t.Errorf("got %+v, want the %s of %s", got, test.what, test.key)
+			}
+		})
+	}
+}
+
+func TestRevisionsBeyondTheConsistentIndex(t *testing.T) {
+	c := kubernetesHistory(t, logLength)
+	const unapplied = 20
+	outcomes, _ := c.align(unapplied)
+	last := len(c.truths) - 1
+	want := c.truths[last].revision - c.truths[last-unapplied].revision
+	if !slices.ContainsFunc(outcomes, func(o align.Outcome) bool { return o.Skipped >= want }) {
+		t.Errorf("no outcome shows %d revisions without an entry", want)
+	}
+}
+
+// Allocations stand in for time, which a busy machine stretches.
+func TestWorkIsLinear(t *testing.T) {
+	perEntry := func(length int) float64 {
+		c := kubernetesHistory(t, length)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		outcomes, _ := c.align(0)
+		runtime.ReadMemStats(&after)
+		if known := requireTrue(t, c.history, outcomes); known < len(outcomes)*95/100 {
+			t.Errorf("only %d of %d outcomes are known", known, len(outcomes))
+		}
+		return float64(after.TotalAlloc-before.TotalAlloc) / float64(length)
+	}
+	if short, long := perEntry(2_000), perEntry(20_000); long > 1.5*short {
+		t.Errorf("an entry costs %.0f bytes in a short log, but %.0f in a long one", short, long)
+	}
+}
+
+func BenchmarkRun(b *testing.B) {
+	for _, length := range []int{20_000, 200_000} {
+		b.Run(fmt.Sprint(length), func(b *testing.B) {
+			c := kubernetesHistory(b, length)
+			for b.Loop() {
+				c.align(0)
+			}
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*length), "ns/entry")
+		})
+	}
+}
+
+// A namespace goes as one compare-and-delete an object, all in a row.
+func TestARunOfDeletesIsKnown(t *testing.T) {
+	const objects = 300
+	c := newClients(newHistory(t), rand.New(rand.NewPCG(1, 0)), objects)
+	for _, write := range []func(key string) *pb.RequestOp{
+		func(key string) *pb.RequestOp { return put(&pb.PutRequest{Key: []byte(key), Value: c.uniqueValue()}) },
+		func(key string) *pb.RequestOp { return remove(key, "") },
+	} {
+		for i := range objects {
+			key := fmt.Sprint("/registry/pods/shop/", i)
+			c.txn(&pb.TxnRequest{Compare: []*pb.Compare{modIs(key, c.modRevision(key, 0))}, Success: []*pb.RequestOp{write(key)}, Failure: []*pb.RequestOp{get(key)}})
+		}
+	}
+	c.stop(c.applier.Revision(), 0)
+	outcomes, _ := c.align(0)
+	if known := requireTrue(t, c.history, outcomes); known != 2*objects {
+		t.Errorf("%d of %d outcomes are known", known, 2*objects)
+	}
+}

@@ -1,0 +1,201 @@
+package history
+
+import (
+	"iter"
+	"math"
+
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/timeline/align"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+// merger walks the backend's revisions and the applied entries side by side.
+type merger struct {
+	*listing
+	keys     *timeline.Keys
+	outcomes []outcome // those still ahead
+	next     func() (*wal.Entry, error, bool)
+	entry    entries.Entry
+	// reached is the last revision that the entries behind are known to have made.
+	reached int64
+
+	// The revision being read from the backend, its selected changes, and their bytes.
+	revision int64
+	stored   []Event
+	arena    []byte
+}
+
+// applied lists everything up to the backend's consistent index.
+func (t *listing) applied() error {
+	if t.backend.DB == nil {
+		return nil
+	}
+	m := &merger{listing: t, keys: timeline.NewKeys(false)}
+	t.lostUpTo = t.backend.Compacted()
+	if log := t.member.Log; log != nil {
+		after, err := m.lineUp()
+		if err != nil {
+			return err
+		}
+		next, stop := iter.Pull2(log.Entries(after+1, t.backend.ConsistentIndex))
+		defer stop()
+		m.next = next
+	}
+	var kv snapdb.KeyValue
+	badPage := func(err *snapdb.PageError) { t.gaps.BadPages = append(t.gaps.BadPages, err) }
+	err := t.backend.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: badPage}, func(item *snapdb.Item) error {
+		if kv.Decode(item) != nil {
+			t.gaps.BadRecords++
+			return nil
+		}
+		return m.add(&kv)
+	})
+	if err != nil {
+		return err
+	}
+	if err := m.finishRevision(); err != nil {
+		return err
+	}
+	m.revision = math.MaxInt64
+	return m.finishRevision()
+}
+
+// lineUp finds the outcomes, and returns the index after which they start.
+func (m *merger) lineUp() (after uint64, err error) {
+	var totals align.Totals
+	if m.outcomes, totals, err = m.align(); err != nil {
+		return 0, err
+	}
+	// Entries ahead of a gap in the log cannot be lined up, but may be all that
+	// is left of compacted writes.
+	for raw, err := range m.member.Log.Entries(0, totals.After) {
+		if err == nil {
+			err = m.replay(raw, &outcome{index: raw.Index})
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	fromBirth := totals.After == 0 && !m.member.Restored()
+	m.keys, m.reached = timeline.NewKeys(fromBirth), totals.Revision
+	switch {
+	case fromBirth:
+		m.lostUpTo = 0
+	case totals.Revision != 0:
+		m.lostUpTo = min(m.lostUpTo, totals.Revision)
+	}
+	return totals.After, nil
+}
+
+func (m *merger) add(kv *snapdb.KeyValue) error {
+	if kv.Main != m.revision {
+		if err := m.finishRevision(); err != nil {
+			return err
+		}
+		m.revision = kv.Main
+	}
+	if kv.IsBump() || !m.query.selects(kv.Key) {
+		return nil
+	}
+	event := Event{
+		Op: entries.PutOp, Key: m.keep(kv.Key), Value: m.keep(kv.Value), Size: len(kv.Value), Lease: kv.Lease,
+		Revision: kv.Main, Source: DB, Applied: true,
+	}
+	if kv.Tombstone {
+		event.Op, event.Value = entries.DeleteOp, nil
+	}
+	m.stored = append(m.stored, event)
+	return nil
+}
+
+func (m *merger) keep(data []byte) []byte {
+	m.arena = append(m.arena, data...)
+	return m.arena[len(m.arena)-len(data) : len(m.arena) : len(m.arena)]
+}
+
+// finishRevision lists the entries up to the current revision, and then what
+// they leave unexplained of it. An entry of unknown revision goes as early as it
+// can: what a compaction leaves of a key is its last write.
+func (m *merger) finishRevision() error {
+	buffer := m.stored[:0]
+	for len(m.outcomes) > 0 && m.reached < m.revision && m.outcomes[0].revision <= m.revision {
+		o := &m.outcomes[0]
+		if err := m.step(o); err != nil {
+			return err
+		}
+		m.outcomes, m.reached = m.outcomes[1:], max(m.reached, o.revision)
+	}
+	for _, event := range m.stored {
+		if err := m.emit(event); err != nil {
+			return err
+		}
+	}
+	m.stored, m.arena = buffer, m.arena[:0]
+	return nil
+}
+
+func (m *merger) step(o *outcome) error {
+	inFull := o.placed() && o.revision == m.revision && o.revision > m.backend.Compacted()
+	if inFull {
+		m.keys.Forget() // no longer kept up
+	}
+	if o.result == align.NoChange || o.result == align.Rejected || inFull && len(m.stored) == 0 {
+		return nil
+	}
+	for {
+		raw, err, ok := m.next()
+		switch {
+		case err != nil:
+			return err
+		case !ok:
+			return wal.ErrChanged
+		case raw.Index == o.index:
+			return m.replay(raw, o)
+		}
+	}
+}
+
+// replay lists the events of one applied entry.
+func (m *merger) replay(raw *wal.Entry, o *outcome) error {
+	if m.entry.Decode(raw); !m.concerns(&m.entry) {
+		return nil
+	}
+	if !o.placed() && m.reached >= m.backend.Compacted() && !m.query.Unmatched { // whatever it did is in the backend
+		m.unmatched.add(o.index)
+		return nil
+	}
+	p := performer{listing: m.listing, keys: m.keys, changed: o.result == align.Wrote}
+	p.stamp = Event{Index: o.index, Source: WAL, Applied: true, User: m.entry.User}
+	if p.changed {
+		p.stamp.Revision = o.revision
+	} else {
+		p.stamp.Doubt = EffectUnknown
+	}
+	paths, followed := timeline.Paths(m.entry.Request())
+	paths = o.candidates(paths)
+	if !o.placed() {
+		m.unplaced.add(o.index)
+	} else if o.revision == m.revision {
+		p.stored = m.stored
+		defer func() { m.stored = p.stored }()
+		if o.revision > m.backend.Compacted() {
+			return p.annotate(paths)
+		}
+	}
+	if !followed {
+		m.tangled.add(o.index)
+		m.keys.Forget()
+	}
+	return p.perform(paths)
+}
+
+// concerns reports whether an entry can write to a selected key.
+func (t *listing) concerns(e *entries.Entry) bool {
+	found := e.Kind == entries.LeaseRevoke
+	e.Ops(func(op entries.Op) {
+		found = found || (op.Type == entries.PutOp || op.Type == entries.DeleteOp) && t.query.touches(op.KeyRange)
+	})
+	return found
+}
