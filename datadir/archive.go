@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"cmp"
 	"compress/gzip"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -18,8 +19,8 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/etcdmend/etcdmend/internal/disk"
-	"github.com/etcdmend/etcdmend/internal/progress"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/progress"
 )
 
 // Limits on archives, well above real use.
@@ -60,11 +61,11 @@ func archiveKind(head []byte) archiveFormat {
 
 // unpack extracts the archive at l.Path to a temporary folder, and locates the
 // one member or file in it.
-func (l *Layout) unpack() (err error) {
+func (l *Layout) unpack(ctx context.Context) (err error) {
 	if l.unpacked, err = disk.MakeTemp(); err != nil {
 		return err
 	}
-	u := unpacker{maxSize: MaxUnpackedSize, maxZeroRun: MaxZeroRun, maxFiles: MaxArchiveFiles}
+	u := unpacker{ctx: ctx, maxSize: MaxUnpackedSize, maxZeroRun: MaxZeroRun, maxFiles: MaxArchiveFiles}
 	for archive, dest := l.Path, l.unpacked; ; {
 		if err := u.file(archive, dest); err != nil {
 			return fmt.Errorf("unpack %s: %w", l.Path, err)
@@ -122,6 +123,7 @@ func (l *Layout) isWrapper() bool {
 }
 
 type unpacker struct {
+	ctx                 context.Context
 	maxSize, maxZeroRun int64
 	maxFiles            int
 
@@ -249,8 +251,7 @@ func (u *unpacker) copySparse(file *os.File, content io.Reader) error {
 	block, zeros := make([]byte, 64<<10), make([]byte, 64<<10)
 	for {
 		n, readErr := content.Read(block)
-		progress.Add(n)
-		if err := u.admit(int64(n)); err != nil {
+		if err := cmp.Or(progress.Add(u.ctx, int64(n)), u.admit(int64(n))); err != nil {
 			return err
 		}
 		if zeroRun += int64(n); !bytes.Equal(block[:n], zeros[:n]) {

@@ -175,7 +175,7 @@ func TestUnpackingStopsAtTheLimit(t *testing.T) {
 		"more than 2 files":                 p.tar(p.member("")...),
 	} {
 		t.Run(says, func(t *testing.T) {
-			u := unpacker{maxSize: 2 * limit, maxZeroRun: limit, maxFiles: 2}
+			u := unpacker{ctx: t.Context(), maxSize: 2 * limit, maxZeroRun: limit, maxFiles: 2}
 			dest := t.TempDir()
 			err := u.file(packing{t}.save(archive), dest)
 			if err == nil || !strings.Contains(err.Error(), says) || u.size > u.maxSize {

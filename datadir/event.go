@@ -2,6 +2,7 @@ package datadir
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"strings"
 
@@ -132,12 +133,12 @@ func newEvent(e *entries.Entry) Event {
 	return event
 }
 
-func (m *Member) readLog() (err error) {
+func (m *Member) readLog(ctx context.Context) (err error) {
 	if len(m.Segments) == 0 {
 		return nil
 	}
 	collectors := make([]collector, len(m.Segments))
-	if m.Log, err = wal.Read(m.Segments, func(e *wal.Entry) { collectors[e.Segment].observe(e) }); err != nil {
+	if m.Log, err = wal.ReadContext(ctx, m.Segments, func(e *wal.Entry) { collectors[e.Segment].observe(e) }); err != nil {
 		return err
 	}
 	for i := range collectors {

@@ -40,7 +40,7 @@ func (l *Layout) locate(path string) error {
 	if l.GivenWALDir != "" {
 		l.WALDir = l.GivenWALDir
 		if _, err := os.Stat(l.WALDir); err != nil {
-			return fmt.Errorf("--wal-dir: %w", err)
+			return fmt.Errorf("the WAL's folder: %w", err)
 		}
 	}
 	if err := errors.Join(l.listSnapDir(), l.listWALDir()); err != nil {

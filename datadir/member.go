@@ -4,6 +4,7 @@
 package datadir
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -44,6 +45,7 @@ type Member struct {
 
 	// lastWriterOmitsType is set when the last entry has the form that only 3.7 writes.
 	lastWriterOmitsType bool
+	ctx                 context.Context
 }
 
 // SnapFile is a .snap file.
@@ -74,10 +76,15 @@ func (b *Backend) LostMeta() bool { return b.DB != nil && b.DB.Other.Err != nil 
 // Open reads whatever path stands for: a data dir, a part of one, a backup, or
 // an archive with one of those. It scans the WAL once, and the small buckets of
 // the backend.
-func Open(path string, options Options) (m *Member, err error) {
+func Open(path string, options Options) (*Member, error) {
+	return OpenContext(context.Background(), path, options)
+}
+
+// OpenContext is Open, which stops once ctx is done. ctx does not bear on the member that it returns.
+func OpenContext(ctx context.Context, path string, options Options) (m *Member, err error) {
 	layout, err := Locate(path, options.WALDir)
 	if errors.Is(err, errArchive) {
-		err = layout.unpack()
+		err = layout.unpack(ctx)
 	} else if root := layout.Enclosing(); err == nil && options.WholeMember && root != "" {
 		layout, err = Locate(root, options.WALDir)
 	}
@@ -89,7 +96,7 @@ func Open(path string, options Options) (m *Member, err error) {
 		err = fmt.Errorf("%s: %w", path, ErrRunning)
 	}
 	if err == nil {
-		m, err = Read(layout)
+		m, err = ReadContext(ctx, layout)
 	}
 	if err != nil {
 		return nil, errors.Join(err, layout.removeUnpacked())
@@ -116,10 +123,14 @@ func (l *Layout) removeUnpacked() error {
 }
 
 // Read is Open for a caller that has located the files and holds their locks.
-func Read(layout *Layout) (*Member, error) {
+func Read(layout *Layout) (*Member, error) { return ReadContext(context.Background(), layout) }
+
+// ReadContext is Read, which stops once ctx is done.
+func ReadContext(ctx context.Context, layout *Layout) (*Member, error) {
 	m := &Member{Layout: layout}
+	readLog := func() error { return m.readLog(ctx) }
 	// The backend comes first: under a running etcd the log then cannot seem behind it.
-	for _, step := range []func() error{m.readBackends, m.readSnaps, m.readLog} {
+	for _, step := range []func() error{m.readBackends, m.readSnaps, readLog, ctx.Err} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, m.Close())
 		}

@@ -9,8 +9,11 @@ package downgrade
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
+
+	"github.com/etcdmend/etcdmend/version"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
@@ -20,8 +23,8 @@ import (
 	"github.com/etcdmend/etcdmend/verify"
 )
 
-// Target is an etcd release to start.
-type Target = release.Target
+// Target is an etcd release to start. See [version.Target] for its fields.
+type Target = version.Target
 
 // ParseTarget reads "3.5", "v3.5" or "3.5.21". A bare minor stands for its newest known patch.
 func ParseTarget(text string) (Target, error) { return release.ParseTarget(text) }
@@ -68,6 +71,16 @@ type CheckOptions struct {
 // package verify's checks.
 func Check(m *datadir.Member, target Target, options CheckOptions) (*Report, error) {
 	return newChecker(m, options).report(target)
+}
+
+// CheckContext is [Check], which stops once ctx is done.
+func CheckContext(ctx context.Context, m *datadir.Member, target Target, options CheckOptions) (*Report, error) {
+	return Check(m.WithContext(ctx), target, options)
+}
+
+// CheckAllContext is [CheckAll], which stops once ctx is done.
+func CheckAllContext(ctx context.Context, m *datadir.Member, options CheckOptions) ([]*Report, error) {
+	return CheckAll(m.WithContext(ctx), options)
 }
 
 // CheckAll is Check for each known minor, oldest first.
@@ -118,6 +131,9 @@ func (c *checker) report(target Target) (*Report, error) {
 		}
 	}
 	report.Findings = verify.Conclude(m, append(findings, c.remarks(target, report.OtherPatches)...))
+	if err := m.Context().Err(); err != nil {
+		return nil, err
+	}
 	return report, nil
 }
 

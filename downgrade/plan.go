@@ -5,9 +5,10 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
 	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -24,8 +25,8 @@ type planner struct {
 	keepsV2 bool
 }
 
-func planDowngrade(m *datadir.Member, target Target, dropV2 bool) (*change.Plan, error) {
-	plan := &change.Plan{Member: m, Command: "downgrade --target " + target.String(), Clusterwide: true}
+func planDowngrade(m *datadir.Member, target Target, dropV2 bool) (*job.Plan, error) {
+	plan := &job.Plan{Member: m, Command: "downgrade --target " + target.String(), Clusterwide: true}
 	p := &planner{checker: newChecker(m, CheckOptions{}), releases: []release.Version{target.Version}, lowerTo: target.Series(), dropV2: dropV2}
 	if err := p.requireSound(); err != nil {
 		return nil, err
@@ -45,8 +46,8 @@ func planDowngrade(m *datadir.Member, target Target, dropV2 bool) (*change.Plan,
 	return plan, p.fill(plan)
 }
 
-func planSnapshot(m *datadir.Member, dropV2 bool) (*change.Plan, error) {
-	plan := &change.Plan{Member: m, Command: "snapshot"}
+func planSnapshot(m *datadir.Member, dropV2 bool) (*job.Plan, error) {
+	plan := &job.Plan{Member: m, Command: "snapshot"}
 	p := &planner{checker: newChecker(m, CheckOptions{}), releases: []release.Version{m.LastRelease()}, dropV2: dropV2, keepsV2: true}
 	if err := p.requireSound(); err != nil {
 		return nil, err
@@ -91,10 +92,10 @@ func (p *planner) requireSound() error {
 		return err
 	}
 	if m.Form == datadir.Directory && m.Log == nil {
-		return change.Refuse("%s has no WAL. If etcd runs with --wal-dir, give the same here", m.Path)
+		return refusal.New(refusal.NoWAL, "%s has no WAL", m.Path)
 	}
 	if digest := damage.Digest(m); digest != "" {
-		return change.Refuse("nothing was changed, as %s", digest)
+		return refusal.New(refusal.Damaged, "nothing was changed, as %s", digest)
 	}
 	return nil
 }
@@ -116,7 +117,7 @@ func (p *planner) obstacles(findings verify.Findings) verify.Findings {
 
 // fill moves the snapshot up from the consistent index until nothing after it
 // is in the way.
-func (p *planner) fill(plan *change.Plan) error {
+func (p *planner) fill(plan *job.Plan) error {
 	m := p.member
 	index, certain := m.Current().Backend.ConsistentIndex, min(m.Certain(), m.Log.Last())
 	if index == 0 { // there is no state to take a snapshot of
@@ -132,16 +133,16 @@ func (p *planner) fill(plan *change.Plan) error {
 		case !found:
 			return p.finish(plan, snapshot)
 		case obstacle.ID == V2Keys:
-			return change.Refuse("%s To drop them, after an export as JSON, pass --drop-v2", obstacle.Message)
+			return refusal.New(refusal.V2Keys, "%s", obstacle.Message)
 		case obstacle.Index > certain:
-			return change.Refuse("entry %d is in the way, and is not known to be committed (the commit is %d), so it cannot be applied offline. %s %s",
+			return refusal.New(refusal.NeedsEtcd, "entry %d is in the way, and is not known to be committed (the commit is %d), so it cannot be applied offline. %s %s",
 				obstacle.Index, certain, obstacle.Message, forcesnap.LetEtcdApply(m))
 		case obstacle.Index > index:
 			index = obstacle.Index
 		case index < certain:
 			index = certain
 		default:
-			return change.Refuse("no snapshot up to the commit at %d would help. %s %s", certain, obstacle.Message, forcesnap.LetEtcdApply(m))
+			return refusal.New(refusal.NeedsEtcd, "no snapshot up to the commit at %d would help. %s %s", certain, obstacle.Message, forcesnap.LetEtcdApply(m))
 		}
 	}
 }
@@ -199,13 +200,13 @@ func (p *planner) firstObstacle(s *forcesnap.Snapshot) (verify.Finding, bool) {
 	return verify.Finding{}, false
 }
 
-func (p *planner) finish(plan *change.Plan, s *forcesnap.Snapshot) error {
+func (p *planner) finish(plan *job.Plan, s *forcesnap.Snapshot) error {
 	version := p.releases[0]
 	if learners := len(s.ConfState.Learners); learners > 1 {
 		plan.Notes = append(plan.Notes, fmt.Sprintf("etcd 3.6 and later need --max-learners=%d to start on this.", learners))
 	}
 	if keys := len(s.Store.UserKeys()); keys > 0 {
-		plan.Notes = append(plan.Notes, "The snapshot keeps the keys of the v2 API. Before etcd 3.6 or later, they must go: see --drop-v2.")
+		plan.Notes = append(plan.Notes, "The snapshot keeps the keys of the v2 API. Before etcd 3.6 or later, they must be dropped.")
 	}
 	holds := s.Holds(version)
 	plan.ReadBack = func(m *datadir.Member) error {

@@ -1,22 +1,29 @@
 package downgrade
 
 import (
+	"context"
 	"errors"
 	"fmt"
+
+	"github.com/etcdmend/etcdmend/cluster"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
+	"github.com/etcdmend/etcdmend/internal/change/newfile"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
 
 type (
-	// Request names the data dirs to change, and how.
-	Request = change.Request
-	// Plan is the change to one member.
-	Plan = change.Plan
-	// Refusal is the error for a change that was not made. Nothing was written.
-	Refusal = change.Refusal
+	// Request names the data dirs to change, and how. See [job.Request] for its fields.
+	Request = job.Request
+	// Plan is the change to one member. See [job.Plan] for its fields.
+	Plan = job.Plan
+	// Refusal is the error for a change that was not made. See [refusal.Error] for its fields.
+	Refusal = refusal.Error
 )
 
 // Options adjust Run and Snapshot.
@@ -28,29 +35,58 @@ type Options struct {
 // Run lowers the stored versions to the target's, and forces a snapshot over
 // the entries that it would die on. It keeps the IDs and every entry that is
 // not in the db. The change is journalled, and safe under a crash.
+//
+// Every member needs the change. Run refuses unless the request accounts for them
+// all, and if those that it has data dirs or reports of have diverged.
 func Run(request Request, target Target, options Options) ([]*Plan, error) {
-	return change.Run(request, change.Each(func(m *datadir.Member) (*Plan, error) { return planDowngrade(m, target, options.DropV2) }))
+	return RunContext(context.Background(), request, target, options)
+}
+
+// RunContext is [Run], which can be cancelled as package job describes.
+func RunContext(ctx context.Context, request Request, target Target, options Options) ([]*Plan, error) {
+	planEach := change.Each(func(m *datadir.Member) (*Plan, error) { return planDowngrade(m, target, options.DropV2) })
+	return change.Run(ctx, request, func(group *change.Group) ([]*Plan, error) {
+		group.PeerObstacle = func(peer *cluster.Report) string { return whyPeerCannotDowngrade(peer, target) }
+		return planEach(group)
+	})
 }
 
 // Snapshot is Run without a change of version. It corrects the db's members, and
-// clears what would stop an upgrade.
+// clears what would stop an upgrade. Members can take it one at a time.
 func Snapshot(request Request, options Options) ([]*Plan, error) {
-	return change.Run(request, change.Each(func(m *datadir.Member) (*Plan, error) { return planSnapshot(m, options.DropV2) }))
+	return SnapshotContext(context.Background(), request, options)
 }
 
-// Undo takes back the last change to each data dir, unless etcd has moved on since.
-func Undo(request Request) ([]*Plan, error) { return change.Undo(request) }
+// SnapshotContext is [Snapshot], which can be cancelled as package job describes.
+func SnapshotContext(ctx context.Context, request Request, options Options) ([]*Plan, error) {
+	return change.Run(ctx, request, change.Each(func(m *datadir.Member) (*Plan, error) { return planSnapshot(m, options.DropV2) }))
+}
+
+// Undo takes back the last change to each data dir, whichever job made it, unless
+// etcd has moved on since. A change to every member is guarded as it is in [Run].
+func Undo(request Request) ([]*Plan, error) { return UndoContext(context.Background(), request) }
+
+// UndoContext is [Undo], which can be cancelled as package job describes.
+func UndoContext(ctx context.Context, request Request) ([]*Plan, error) {
+	return change.Undo(ctx, request)
+}
 
 // Backup writes a copy of a backup that the target restores and starts on. Of
-// the request it uses only DryRun. It never overwrites output.
-func Backup(m *datadir.Member, target Target, output string, request Request) (_ *Plan, err error) {
+// the request it uses only DryRun and Hook. It never overwrites path.
+func Backup(m *datadir.Member, target Target, path string, request Request) (*Plan, error) {
+	return BackupContext(m.Context(), m, target, path, request)
+}
+
+// BackupContext is [Backup], which stops and leaves no file if ctx is done before the copy is whole.
+func BackupContext(ctx context.Context, m *datadir.Member, target Target, path string, request Request) (_ *Plan, err error) {
+	m = m.WithContext(ctx)
 	if m.Form != datadir.BackendFile {
-		return nil, fmt.Errorf("--output is for a backup file, and %s is none; a data dir is changed in place", m.Path)
+		return nil, fmt.Errorf("only a backup is downgraded to a new file, and %s is none; a data dir is changed in place", m.Path)
 	}
 	if root := m.Enclosing(); root != "" {
-		return nil, change.Refuse("%s is a member's own db, and its WAL may hold writes that it lacks. Downgrade the data dir, %s, in place", m.Path, root)
+		return nil, refusal.New(refusal.NotABackup, "%s is a member's own db, and its WAL may hold writes that it lacks. Downgrade the data dir, %s, in place", m.Path, root)
 	}
-	if err := change.RequireNew(output); err != nil {
+	if err := newfile.RequireNew(path); err != nil {
 		return nil, err
 	}
 	p := &planner{checker: newChecker(m, CheckOptions{})}
@@ -64,25 +100,25 @@ func Backup(m *datadir.Member, target Target, output string, request Request) (_
 	}
 	plan := &Plan{
 		Member: m, Command: "downgrade --target " + target.String(),
-		Steps: []change.Step{{Op: change.Put, File: change.File{Name: output}, What: "a copy with a new SHA-256 trailer, and " + text.Count(len(rows), "row") + " changed", Rows: rows}},
-		Notes: []string{fmt.Sprintf("Restore it with the tools of etcd %s, into a new directory: etcdutl snapshot restore %s --data-dir NEW-DIR", target.Short(), text.Shell(output))},
+		Steps: []job.Step{{Op: job.Put, File: job.File{Name: path}, What: "a copy with a new SHA-256 trailer, and " + text.Count(len(rows), "row") + " changed", Rows: rows}},
+		Notes: []string{fmt.Sprintf("Restore it with the tools of etcd %s, into a new directory: etcdutl snapshot restore %s --data-dir NEW-DIR", target.Short(), text.Shell(path))},
 	}
 	if request.DryRun {
 		return plan, nil
 	}
-	scratch, err := change.NewScratch(m.Backend.DB, 0)
+	db, err := scratch.Copy(ctx, m.Backend.DB, 0)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, scratch.Remove()) }()
-	if err := scratch.Edit(rows); err != nil {
+	defer func() { err = errors.Join(err, db.Remove()) }()
+	if err := db.Edit(rows); err != nil {
 		return nil, err
 	}
-	if err := scratch.SaveBackup(output, request.Hook); err != nil {
+	if err := db.SaveBackup(path, request.Hook); err != nil {
 		return nil, err
 	}
 	plan.Applied = true
-	return plan, readBackBackup(output, target, m.Backend.Revision)
+	return plan, readBackBackup(path, target, m.Backend.Revision)
 }
 
 func readBackBackup(path string, target Target, revision int64) error {
@@ -93,7 +129,7 @@ func readBackBackup(path string, target Target, revision int64) error {
 	defer m.Close()
 	report, err := Check(m, Target{Version: target.Version}, CheckOptions{})
 	if err == nil && (report.Verdict != OK || m.Backend.Revision != revision) {
-		err = change.Refuse("%s did not read back as planned; do not use it", path)
+		err = refusal.New(refusal.ReadBackFailed, "%s did not read back as planned; do not use it", path)
 	}
 	return err
 }

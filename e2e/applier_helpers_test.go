@@ -17,6 +17,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -130,6 +131,6 @@ func withJWT(t *testing.T) string {
 
 func forceSnapshotAtLastEntry(t *testing.T, m *etcdtest.Member) {
 	t.Helper()
-	_, err := change.Run(change.Request{Dirs: []string{m.Dir}}, change.Each(snapshotAtLastEntry))
+	_, err := change.Run(t.Context(), job.Request{Dirs: []string{m.Dir}}, change.Each(snapshotAtLastEntry))
 	must(t, err)
 }

@@ -10,7 +10,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/etcdmend/etcdmend/internal/cluster"
+	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 	"github.com/etcdmend/etcdmend/snapdb"
 )

@@ -8,9 +8,9 @@ import (
 	"go.etcd.io/etcd/api/v3/membershippb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/fixtures"
 	"github.com/etcdmend/etcdmend/fixtures/damage"
-	"github.com/etcdmend/etcdmend/internal/cluster"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 

@@ -13,9 +13,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/cli"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -82,7 +82,7 @@ func trimBackends(t *testing.T, dir string) {
 	}
 }
 
-func runHooked(hook change.Hook, args ...string) result {
+func runHooked(hook job.Hook, args ...string) result {
 	var stdout, stderr bytes.Buffer
 	exit := cli.Run(args, cli.Streams{In: strings.NewReader(""), Out: &stdout, Err: &stderr}, cli.BeforeWriteForTesting(hook))
 	return result{args, exit, stdout.String(), stderr.String()}
@@ -90,7 +90,7 @@ func runHooked(hook change.Hook, args ...string) result {
 
 // runUnforked keeps other tests from starting a process meanwhile. Until its
 // exec it would share our handles on the db, and pass for a waiting etcd.
-func runUnforked(hook change.Hook, args ...string) result {
+func runUnforked(hook job.Hook, args ...string) result {
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	return runHooked(hook, args...)

@@ -9,8 +9,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/job"
 )
 
 // mishap is a way for a command to go wrong at one of its writes.
@@ -22,7 +22,7 @@ type mishap struct {
 
 var mishaps = []mishap{{name: "a full disk"}, {name: "a kill", lasting: true}}
 
-func (m mishap) at(position int) change.Hook {
+func (m mishap) at(position int) job.Hook {
 	seen := -1
 	return func(string, string) error {
 		if seen++; seen == position || m.lasting && seen > position {
@@ -59,7 +59,7 @@ type crashTrial struct {
 }
 
 // survive breaks one run, and requires that every way on from there works.
-func (c *crashTrial) survive(t *testing.T, broken leg, hook change.Hook) {
+func (c *crashTrial) survive(t *testing.T, broken leg, hook job.Hook) {
 	dir := etcdtest.Copy(t, broken.start)
 	r := runUnforked(hook, broken.on(dir)...)
 	left := memberContents(t, dir)

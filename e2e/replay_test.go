@@ -18,6 +18,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/job"
 )
 
 // The snapshot goes at the last entry, so the server applies none of the history itself.
@@ -34,7 +35,7 @@ func TestReplayMatchesTheServer(t *testing.T) {
 				want = authRevision(m)
 			})
 
-			_, err := change.Run(change.Request{Dirs: []string{m.Dir}}, change.Each(snapshotAtLastEntry))
+			_, err := change.Run(t.Context(), job.Request{Dirs: []string{m.Dir}}, change.Each(snapshotAtLastEntry))
 			must(t, err)
 
 			m.Start(release)
@@ -46,12 +47,12 @@ func TestReplayMatchesTheServer(t *testing.T) {
 	}
 }
 
-func snapshotAtLastEntry(m *datadir.Member) (*change.Plan, error) {
+func snapshotAtLastEntry(m *datadir.Member) (*job.Plan, error) {
 	snapshot, err := forcesnap.New(m, m.Log.Last())
 	if err != nil {
 		return nil, err
 	}
-	plan := &change.Plan{Member: m, Command: "snapshot", ReadBack: snapshot.Holds(m.LastRelease())}
+	plan := &job.Plan{Member: m, Command: "snapshot", ReadBack: snapshot.Holds(m.LastRelease())}
 	return plan, snapshot.AddTo(plan)
 }
 

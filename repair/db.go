@@ -10,6 +10,8 @@ import (
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/rebuild"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/verify"
 )
 
@@ -24,7 +26,7 @@ func concernsDB(f verify.Finding) bool {
 
 // correctMemberRows edits rows that differ from raft's members. Unlike a
 // rebuild, that needs no base and no old entries.
-func (j *job) correctMemberRows() error {
+func (j *repairer) correctMemberRows() error {
 	beyondRows := func(f verify.Finding) bool { return concernsDB(f) && f.ID != verify.DBRowDiffers }
 	if !j.findings.Has(verify.MembersDiffer) || slices.ContainsFunc(j.findings, beyondRows) {
 		return nil
@@ -33,7 +35,7 @@ func (j *job) correctMemberRows() error {
 }
 
 // rebuildDB puts a rebuilt db in place of the member's, if it can be proved whole.
-func (j *job) rebuildDB() (err error) {
+func (j *repairer) rebuildDB() (err error) {
 	if !slices.ContainsFunc(j.findings, concernsDB) {
 		return nil
 	}
@@ -46,7 +48,7 @@ func (j *job) rebuildDB() (err error) {
 	j.notes, j.obstacles = append(j.notes, result.Notes...), append(j.obstacles, result.Unused...)
 	switch {
 	case result.Proof == rebuild.Lossy:
-		j.help = j.helpWithLoss(result)
+		j.code, j.help = j.helpWithLoss(result)
 		return nil
 	case result.MembersUnknown != "":
 		j.obstacles = append(j.obstacles, result.MembersUnknown)
@@ -60,9 +62,9 @@ func (j *job) rebuildDB() (err error) {
 		j.obstacles = append(j.obstacles, "the db has writes that the log lacks, and they are kept: etcd serves them, and `recover` saves them")
 	case result.Proof == rebuild.Proved:
 	case !j.SoleVoter():
-		j.help = "That is too little for a member of a cluster, where it could differ from the others unseen."
+		j.code, j.help = refusal.UnprovedInCluster, "That is too little for a member of a cluster, where it could differ from the others unseen."
 	case !j.AcceptUnproved:
-		j.help = "Nothing contradicts the result. To take it on your word, pass --accept-unproved."
+		j.code, j.help = refusal.Unproved, "Nothing contradicts the result."
 	default:
 		j.notes = append(j.notes, j.verdict.Describe()...)
 	}
@@ -71,7 +73,7 @@ func (j *job) rebuildDB() (err error) {
 
 // compareWithSources is for files that look sound. The db has no checksum on its
 // values, so only another copy can show that an old one has changed.
-func (j *job) compareWithSources(m *datadir.Member) error {
+func (j *repairer) compareWithSources(m *datadir.Member) error {
 	if len(j.From) == 0 {
 		return nil
 	}
@@ -83,7 +85,7 @@ func (j *job) compareWithSources(m *datadir.Member) error {
 		return err
 	}
 	j.verdict = verdictOf(result.Verdict)
-	return change.Refuse("nothing was changed. The files look sound, but another copy has a different value for %s, such as %s. "+
+	return refusal.New(refusal.Disputed, "nothing was changed. The files look sound, but another copy has a different value for %s, such as %s. "+
 		"Compare the two with `etcdmend db get`. If the other copy is right, move the db aside and run this again",
 		text.Count(len(result.Disputed), "key"), text.Word(result.Disputed[0]))
 }
@@ -91,7 +93,7 @@ func (j *job) compareWithSources(m *datadir.Member) error {
 // rebuildToCommit rebuilds the db up to the last committed entry. If
 // some entry can only be judged by etcd, it goes no further than the snapshot,
 // after which etcd applies the log itself.
-func (j *job) rebuildToCommit() (*rebuild.Result, error) {
+func (j *repairer) rebuildToCommit() (*rebuild.Result, error) {
 	options := rebuild.Options{From: j.From, Limit: min(j.Committed(), j.Log.Last())}
 	result, err := rebuild.Run(j.Member, options)
 	if options.Limit = j.Current().Index; err != nil || result.Undecided <= options.Limit {
@@ -107,19 +109,19 @@ func (j *job) rebuildToCommit() (*rebuild.Result, error) {
 	return result, err
 }
 
-func (j *job) helpWithLoss(result *rebuild.Result) string {
+func (j *repairer) helpWithLoss(result *rebuild.Result) (refusal.Code, string) {
 	switch {
 	case slices.Contains(result.Broken, rebuild.KeepsRows), j.findings.Has(verify.DBOtherCluster):
-		return "If the db does not belong here, move it aside and run this again."
+		return refusal.Damaged, "If the db does not belong here, move it aside and run this again."
 	case !slices.Contains(result.Broken, rebuild.FillsHoles):
-		return "The db and the log contradict each other, and no file shows which is right."
+		return refusal.Damaged, "The db and the log contradict each other, and no file shows which is right."
 	case len(j.From) == 0:
-		return "A backup, or another member's data dir, may have what is missing: see --from."
+		return refusal.NeedsSource, "A backup, or another member's data dir, may have what is missing."
 	}
-	return "Another backup, or another member's data dir, may have what is missing."
+	return refusal.NeedsSource, "Another backup, or another member's data dir, may have what is missing."
 }
 
-func (j *job) install(result *rebuild.Result) error {
+func (j *repairer) install(result *rebuild.Result) error {
 	what := fmt.Sprintf("start from %s, at index %d", result.Base, result.BaseIndex)
 	if result.IsCopy {
 		what = "the same data, with new meta pages and no stored freelist"
@@ -131,9 +133,9 @@ func (j *job) install(result *rebuild.Result) error {
 	if err != nil {
 		return err
 	}
-	steps := []change.Step{step}
+	steps := []job.Step{step}
 	if start := j.Current(); start.Swapped {
-		steps = append(steps, change.Step{Op: change.Remove, File: change.SnapFile(start.Backend.Path), What: "the db that came with a leader's snapshot, which this replaces"})
+		steps = append(steps, job.Step{Op: job.Remove, File: change.SnapFile(start.Backend.Path), What: "the db that came with a leader's snapshot, which this replaces"})
 	}
 	return j.apply(steps...)
 }

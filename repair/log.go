@@ -7,12 +7,14 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/verify"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
-func (j *job) cutTornTail() error {
-	step, torn := forcesnap.CutTornTail(j.Log)
+func (j *repairer) cutTornTail() error {
+	step, torn := forcesnap.CutTornTail(j.Member)
 	if !torn || !j.findings.Has(verify.WALTornTail) {
 		return nil
 	}
@@ -21,7 +23,7 @@ func (j *job) cutTornTail() error {
 
 // snapshotPast takes a snapshot at the consistent index. That replaces the log
 // before it, the .snap files and the db's member rows.
-func (j *job) snapshotPast() error {
+func (j *repairer) snapshotPast() error {
 	if err := j.removeBrokenSnaps(); err != nil {
 		return err
 	}
@@ -34,11 +36,11 @@ func (j *job) snapshotPast() error {
 	return j.stoppedBy(j.snapshotAt(j.Current().Backend.ConsistentIndex))
 }
 
-func (j *job) removeBrokenSnaps() error {
-	var steps []change.Step
+func (j *repairer) removeBrokenSnaps() error {
+	var steps []job.Step
 	for _, file := range j.SnapFiles {
 		if file.V2 == nil {
-			steps = append(steps, change.Step{Op: change.Remove, File: change.SnapFile(file.Path), What: "a broken snapshot"})
+			steps = append(steps, job.Step{Op: job.Remove, File: change.SnapFile(file.Path), What: "a broken snapshot"})
 		}
 	}
 	if len(steps) == 0 {
@@ -49,8 +51,8 @@ func (j *job) removeBrokenSnaps() error {
 
 // snapshotAt forces a snapshot in the draft, and drops the damaged segments
 // before it. Where that cannot be done without loss, it refuses.
-func (j *job) snapshotAt(index uint64) (err error) {
-	var forced change.Plan
+func (j *repairer) snapshotAt(index uint64) (err error) {
+	var forced job.Plan
 	defer func() { err = errors.Join(err, forced.Scratch.Remove()) }()
 	drop, err := j.damagedSegments(index)
 	if err != nil {
@@ -69,13 +71,13 @@ func (j *job) snapshotAt(index uint64) (err error) {
 
 // damagedSegments returns how many of the oldest segments must go with their
 // faults. It refuses unless a snapshot at index makes up for all that was lost.
-func (j *job) damagedSegments(index uint64) (count int, err error) {
+func (j *repairer) damagedSegments(index uint64) (count int, err error) {
 	log := j.Log
 	if log.Metadata == nil {
-		return 0, change.Refuse("the IDs of the member and its cluster are lost, as only the start of a segment has them")
+		return 0, refusal.New(refusal.Damaged, "the IDs of the member and its cluster are lost, as only the start of a segment has them")
 	}
 	if commit := log.HighestState.Commit; commit > max(log.Last(), index) {
-		return 0, change.Refuse("the log has lost committed entries: its commit is %d, but it ends at %d", commit, log.Last())
+		return 0, refusal.New(refusal.Damaged, "the log has lost committed entries: its commit is %d, but it ends at %d", commit, log.Last())
 	}
 	covered := log.Last() >= index
 	for _, fault := range log.Faults {
@@ -84,11 +86,11 @@ func (j *job) damagedSegments(index uint64) (count int, err error) {
 		case fault.Kind == wal.Unreadable && fault.LooksTorn && !fault.Followed && lastSegment && log.Last() >= index:
 			continue // a torn tail, which the snapshot cuts
 		case fault.Kind == wal.OtherIdentity || fault.Kind == wal.Disorder:
-			return 0, change.Refuse("the log contradicts itself, and nothing shows which part is true")
+			return 0, refusal.New(refusal.Damaged, "the log contradicts itself, and nothing shows which part is true")
 		case !stateFollows(log, fault):
-			return 0, change.Refuse("no HardState follows the damage, so a term, a vote or acknowledged entries may be lost with it")
+			return 0, refusal.New(refusal.Damaged, "no HardState follows the damage, so a term, a vote or acknowledged entries may be lost with it")
 		case fault.After == 0 && fault.LosesRecords() && !j.isLastAppliedEntry(fault, index):
-			return 0, change.Refuse("no entry follows the damage, so it may hide entries above the consistent index, %d", index)
+			return 0, refusal.New(refusal.Damaged, "no entry follows the damage, so it may hide entries above the consistent index, %d", index)
 		}
 		covered = covered || fault.After == 0
 		if count = fault.Segment + 1; fault.Kind == wal.BrokenChain || fault.Kind == wal.SequenceGap {
@@ -96,17 +98,17 @@ func (j *job) damagedSegments(index uint64) (count int, err error) {
 		}
 	}
 	if !covered {
-		return 0, change.Refuse("the log ends at %d, before the db at %d, and whatever followed is lost", log.Last(), index)
+		return 0, refusal.New(refusal.Damaged, "the log ends at %d, before the db at %d, and whatever followed is lost", log.Last(), index)
 	}
 	if reach := log.Reach(index); reach < log.Last() {
-		return 0, change.Refuse("entry %d is lost, and is not in the db. Another member's log may have it: see --from", reach+1)
+		return 0, refusal.New(refusal.NeedsSource, "entry %d is lost, and is not in the db. Another member's log may have it", reach+1)
 	}
 	return count, nil
 }
 
 // isLastAppliedEntry reports whether a fault is exactly one record, which can
 // only be the entry at index.
-func (j *job) isLastAppliedEntry(fault wal.Fault, index uint64) bool {
+func (j *repairer) isLastAppliedEntry(fault wal.Fault, index uint64) bool {
 	_, single, _ := singleRecord(j.Member, fault) // unread, it is not known to be
 	return single && fault.Before+1 == index
 }

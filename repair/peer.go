@@ -8,12 +8,13 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
 // takeFromPeer replaces a damaged stretch with another member's entries, or
 // returns no steps if nothing proves them to be the ones that were lost.
-func takeFromPeer(m *datadir.Member, fault wal.Fault, peer *datadir.Member) ([]change.Step, error) {
+func takeFromPeer(m *datadir.Member, fault wal.Fault, peer *datadir.Member) ([]job.Step, error) {
 	if fault.Kind != wal.Unreadable {
 		return nil, nil
 	}
@@ -22,7 +23,7 @@ func takeFromPeer(m *datadir.Member, fault wal.Fault, peer *datadir.Member) ([]c
 	}
 	first := fault.Before + 1
 	if frame, err := provedByCRC(m, fault, peer); frame != nil || err != nil {
-		return []change.Step{patch(m.Segments[fault.Segment], describe(first, first), fault.Offset, frame)}, err
+		return []job.Step{patch(m.Segments[fault.Segment], describe(first, first), fault.Offset, frame)}, err
 	}
 	if fault.Doubtful {
 		first = min(first, fault.Commit+1)
@@ -112,7 +113,7 @@ func stateFollows(log *wal.Log, fault wal.Fault) bool {
 
 // rechain returns the steps that write the segments anew from a fault on, with
 // entries in its place. Their content must be produced in order.
-func rechain(m *datadir.Member, fault wal.Fault, entries [][]byte) (steps []change.Step) {
+func rechain(m *datadir.Member, fault wal.Fault, entries [][]byte) (steps []job.Step) {
 	var encoder wal.Encoder
 	if fault.Segment > 0 {
 		encoder.CRC = m.Log.Segments[fault.Segment-1].CRC
@@ -134,7 +135,7 @@ func rechain(m *datadir.Member, fault wal.Fault, entries [][]byte) (steps []chan
 				return err
 			})
 		}
-		steps = append(steps, change.Step{Op: change.Put, File: change.WALFile(segment.Path), What: "continue the new CRCs", Size: segment.Size, Content: content})
+		steps = append(steps, job.Step{Op: job.Put, File: change.WALFile(segment.Path), What: "continue the new CRCs", Size: segment.Size, Content: content})
 	}
 	return steps
 }

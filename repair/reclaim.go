@@ -14,12 +14,14 @@ import (
 	"github.com/etcdmend/etcdmend/internal/apply"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
-func (j *job) reclaim() error {
+func (j *repairer) reclaim() error {
 	if !j.Reclaim || len(j.findings.Errors()) > 0 || j.help != "" {
 		return nil
 	}
@@ -41,7 +43,7 @@ func (j *job) reclaim() error {
 
 // compactAndDisarm does it through the log, as a sole voter may: it is its own
 // quorum. A later replay of the log then gives the same db.
-func (j *job) compactAndDisarm() error {
+func (j *repairer) compactAndDisarm() error {
 	state, err := j.finalState()
 	if err != nil {
 		return err
@@ -70,23 +72,23 @@ func (j *job) compactAndDisarm() error {
 }
 
 // finalState returns the db's revision and alarms once the whole log is applied.
-func (j *job) finalState() (_ *snapdb.State, err error) {
+func (j *repairer) finalState() (_ *snapdb.State, err error) {
 	backend := j.Current().Backend
 	if backend.ConsistentIndex >= j.Log.Last() {
 		return backend.State, nil
 	}
-	scratch, err := change.NewScratch(backend.DB, 0)
+	db, err := scratch.Copy(j.Context(), backend.DB, 0)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, scratch.Remove()) }()
-	err = apply.Range(scratch.Path, backend.ClusterVersion, j.Log, backend.ConsistentIndex, j.Log.Last())
+	defer func() { err = errors.Join(err, db.Remove()) }()
+	err = apply.Range(db.Path, backend.ClusterVersion, j.Log, backend.ConsistentIndex, j.Log.Last())
 	if uncertain, ok := errors.AsType[*apply.Uncertain](err); ok {
-		return nil, change.Refuse("%v. %s", uncertain, forcesnap.LetEtcdApply(j.Member))
+		return nil, refusal.New(refusal.NeedsEtcd, "%v. %s", uncertain, forcesnap.LetEtcdApply(j.Member))
 	} else if err != nil {
 		return nil, err
 	}
-	applied, err := datadir.OpenBackend(scratch.Path)
+	applied, err := datadir.OpenBackend(db.Path)
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +97,7 @@ func (j *job) finalState() (_ *snapdb.State, err error) {
 
 // commit appends requests to the log, as if this member had won a new term and
 // proposed them. The new term keeps them apart from any entry that a learner has.
-func (j *job) commit(requests []*etcdserverpb.InternalRaftRequest) error {
+func (j *repairer) commit(requests []*etcdserverpb.InternalRaftRequest) error {
 	last := j.Log.Segments[len(j.Log.Segments)-1]
 	encoder, term, index := wal.Encoder{CRC: last.CRC}, j.Log.State.Term+1, j.Log.Last()
 	var frames []byte
@@ -114,7 +116,7 @@ func (j *job) commit(requests []*etcdserverpb.InternalRaftRequest) error {
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	step := change.PutCopy(change.WALFile(last.Path), "append "+text.Count(len(requests), "request"), last.Path, last.End)
+	step := change.PutCopy(j.Context(), change.WALFile(last.Path), "append "+text.Count(len(requests), "request"), last.Path, last.End)
 	copyOld := step.Content
 	step.Content = func(w io.Writer) error {
 		if err := copyOld(w); err != nil {
@@ -126,13 +128,13 @@ func (j *job) commit(requests []*etcdserverpb.InternalRaftRequest) error {
 	return j.Apply(step)
 }
 
-func (j *job) defragment() (err error) {
-	scratch, err := change.Rebuild(j.Current().Backend.DB, nil)
+func (j *repairer) defragment() (err error) {
+	db, err := scratch.Rebuild(j.Context(), j.Current().Backend.DB, nil)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, scratch.Remove()) }()
-	step, err := scratch.AsDB("defragment")
+	defer func() { err = errors.Join(err, db.Remove()) }()
+	step, err := db.AsDB("defragment")
 	if err != nil || j.Backend != nil && step.Size >= j.Backend.Size {
 		return err
 	}

@@ -12,6 +12,8 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -27,7 +29,7 @@ const (
 // mendRecords restores damaged records of a draft's log exactly: from their CRC
 // where one bit flipped, or from another member's log. It returns notes on
 // peers that were of no use.
-func mendRecords(d *change.Draft, from []*datadir.Member) (notes []string, err error) {
+func mendRecords(d *scratch.Draft, from []*datadir.Member) (notes []string, err error) {
 	var peers []*datadir.Member
 	for _, m := range from {
 		switch {
@@ -61,7 +63,7 @@ func mendRecords(d *change.Draft, from []*datadir.Member) (notes []string, err e
 	return notes, nil
 }
 
-func flipBack(m *datadir.Member, fault wal.Fault) ([]change.Step, error) {
+func flipBack(m *datadir.Member, fault wal.Fault) ([]job.Step, error) {
 	if fault.Kind != wal.Unreadable && fault.Kind != wal.Undecodable {
 		return nil, nil
 	}
@@ -91,7 +93,7 @@ func flipBack(m *datadir.Member, fault wal.Fault) ([]change.Step, error) {
 	_, err = file.ReadAt(mended, flip.Offset)
 	mended[0] ^= flip.Mask
 	what := fmt.Sprintf("flip one bit back at offset %d, in a record of type %s", flip.Offset, flip.Record.Type)
-	return []change.Step{patch(segment, what, flip.Offset, mended)}, err
+	return []job.Step{patch(segment, what, flip.Offset, mended)}, err
 }
 
 // byMemberID decides between a flip in a segment's member ID and one in the CRC
@@ -120,8 +122,8 @@ func continuesLog(record wal.Record, fault wal.Fault) bool {
 }
 
 // patch returns the step that writes a segment with other bytes at an offset.
-func patch(segment wal.Segment, what string, offset int64, mended []byte) change.Step {
-	return change.Step{Op: change.Put, File: change.WALFile(segment.Path), What: what, Size: segment.Size, Content: func(w io.Writer) error {
+func patch(segment wal.Segment, what string, offset int64, mended []byte) job.Step {
+	return job.Step{Op: job.Put, File: change.WALFile(segment.Path), What: what, Size: segment.Size, Content: func(w io.Writer) error {
 		file, err := os.Open(segment.Path)
 		if err != nil {
 			return err

@@ -2,14 +2,18 @@ package repair
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/newfile"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/rebuild"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -26,7 +30,7 @@ type RecoverOptions struct {
 	// AcceptUnproved writes a backup that is [Unproved]. AcceptLoss also writes one that is [Lossy].
 	AcceptUnproved, AcceptLoss bool
 	DryRun                     bool
-	Hook                       change.Hook
+	Hook                       job.Hook
 }
 
 // Recovered describes a recovered backup.
@@ -51,13 +55,28 @@ type Recovered struct {
 // Recover writes a new backup from a member's files: of the newest state that they
 // hold, or of an earlier one. It only reads them. If it refuses for want of a
 // proof, it also returns what the backup would have been.
-func Recover(m *datadir.Member, options RecoverOptions) (_ *Recovered, err error) {
-	if err := cmp.Or(change.RequireNew(options.Output), change.RequireOutside(options.Output, m.Layout)); err != nil {
+func Recover(m *datadir.Member, options RecoverOptions) (*Recovered, error) {
+	return RecoverContext(m.Context(), m, options)
+}
+
+// RecoverContext is [Recover], which stops and leaves no file if ctx is done before the backup is whole.
+func RecoverContext(ctx context.Context, m *datadir.Member, options RecoverOptions) (*Recovered, error) {
+	options.From = withContext(ctx, options.From)
+	recovered, err := recoverMember(m.WithContext(ctx), options)
+	written := recovered != nil && recovered.Written
+	if !written && ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	return recovered, err
+}
+
+func recoverMember(m *datadir.Member, options RecoverOptions) (_ *Recovered, err error) {
+	if err := cmp.Or(newfile.RequireNew(options.Output), newfile.RequireOutside(options.Output, m.Layout)); err != nil {
 		return nil, err
 	}
 	mended, notes := m, []string{}
 	if m.Log != nil && len(m.Log.Faults) > 0 && m.Form == datadir.Directory {
-		draft, err := change.NewDraft(m)
+		draft, err := scratch.NewDraft(m)
 		if err != nil {
 			return nil, err
 		}
@@ -93,14 +112,14 @@ type recovery struct {
 }
 
 func refuseMoment(u *rebuild.Unreachable, options RecoverOptions) error {
-	hint := "An earlier backup may reach further back: see --from"
+	hint := "An earlier backup may reach further back"
 	if len(options.From) > 0 {
 		hint = strings.Join(u.Reasons, " ")
 	}
 	if options.ToIndex != 0 {
-		return change.Refuse("index %d cannot be reached; %d to %d can. %s", options.ToIndex, u.OldestIndex, u.NewestIndex, hint)
+		return refusal.New(refusal.OutOfReach, "index %d cannot be reached; %d to %d can. %s", options.ToIndex, u.OldestIndex, u.NewestIndex, hint)
 	}
-	return change.Refuse("revision %d cannot be reached; %d to %d can. %s", options.ToRevision, u.OldestRevision, u.NewestRevision, hint)
+	return refusal.New(refusal.OutOfReach, "revision %d cannot be reached; %d to %d can. %s", options.ToRevision, u.OldestRevision, u.NewestRevision, hint)
 }
 
 func (r *recovery) write() error {
@@ -113,37 +132,37 @@ func (r *recovery) write() error {
 	}
 	switch isEmpty := r.result.Index == 0 && r.Revision <= 1 && len(v2Keys) == 0; {
 	case r.Proof == Lossy && isEmpty:
-		return change.Refuse("nothing was written, as there is nothing to apply the log to. %s", r.helpWithNothing())
+		return refusal.New(refusal.NeedsSource, "nothing was written, as there is nothing to apply the log to. %s", r.helpWithNothing())
 	case r.Proof == Lossy && !r.AcceptLoss:
-		return change.Refuse("nothing was written, as the backup would not be whole. To write it anyway, pass --accept-loss")
+		return refusal.New(refusal.Lossy, "nothing was written, as the backup would not be whole")
 	case r.Proof == Unproved && !r.AcceptLoss && !r.AcceptUnproved:
-		return change.Refuse("nothing was written, as the backup cannot be proved whole. To write it anyway, pass --accept-unproved or --accept-loss")
+		return refusal.New(refusal.Unproved, "nothing was written, as the backup cannot be proved whole")
 	case r.DryRun:
 		return nil
 	}
 	if r.result.Rewound || r.result.Proof != rebuild.Proved {
 		// Otherwise it would pass for the state at its index, and be built on.
-		unset := change.Row{Bucket: snapdb.MetaBucket, Key: snapdb.ConsistentIndexKey, After: snapdb.EncodeUint(0)}
-		if err := r.result.Scratch.Edit([]change.Row{unset}); err != nil {
+		unset := job.Row{Bucket: snapdb.MetaBucket, Key: snapdb.ConsistentIndexKey, After: snapdb.EncodeUint(0)}
+		if err := r.result.Scratch.Edit([]job.Row{unset}); err != nil {
 			return err
 		}
-	}
-	if err := r.exportV2Keys(v2Keys); err != nil {
-		return err
 	}
 	if err := r.result.Scratch.SaveBackup(r.Recovered.Output, r.Hook); err != nil {
 		return err
 	}
 	r.Written = true
+	if err := r.exportV2Keys(v2Keys); err != nil {
+		return err
+	}
 	return r.readBack()
 }
 
 func (r *recovery) helpWithNothing() string {
-	const history = "`history --values` shows the writes that the log still has"
+	const history = "`etcdmend history` shows the writes that the log still has"
 	if len(r.From) > 0 {
 		return history
 	}
-	return "A backup would do: see --from. " + history
+	return "A backup would do. " + history
 }
 
 func (r *recovery) noteAlarms() error {
@@ -171,7 +190,7 @@ func (r *recovery) readBack() error {
 		// A loss leaves holes in the history, and an alarm is carried over.
 		followsFromLoss := r.Proof == Lossy && (f.ID == verify.DBBadHistory || f.ID == verify.DBOrphanLease)
 		if f.ID != verify.DBAlarm && !followsFromLoss {
-			return change.Refuse("%s did not read back sound, so do not use it: %s", r.Recovered.Output, f.Message)
+			return refusal.New(refusal.ReadBackFailed, "%s did not read back sound, so do not use it: %s", r.Recovered.Output, f.Message)
 		}
 	}
 	return nil

@@ -1,19 +1,20 @@
 package repair
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/verify"
 )
 
 // refuse says what is still wrong, why no remedy applied, and what to do instead.
-func (j *job) refuse(m *datadir.Member, findings verify.Findings) error {
+func (j *repairer) refuse(m *datadir.Member, findings verify.Findings) error {
 	var reason strings.Builder
 	if faults := findings.Errors(); len(faults) > 0 {
 		j.verdict.Proof = Lossy
@@ -24,16 +25,14 @@ func (j *job) refuse(m *datadir.Member, findings verify.Findings) error {
 	for _, line := range slices.Concat(j.verdict.Describe(), j.obstacles) {
 		fmt.Fprintf(&reason, "\n  - %s", text.Line(line))
 	}
-	for _, resort := range []string{j.help, replacement(m, findings)} {
-		if resort != "" {
-			reason.WriteString("\n" + resort)
-		}
+	if j.help != "" {
+		reason.WriteString("\n" + j.help)
 	}
-	fmt.Fprintf(&reason, "\nTo save what is left as a backup, and restore a new cluster from that:\n  %s", j.recoverCommand(m))
-	return &change.Refusal{Reason: reason.String(), Lines: true}
+	runbook := replacement(m, findings) + "\nTo save what is left as a backup, and restore a new cluster from that:\n  " + j.recoverCommand(m)
+	return &refusal.Error{Code: cmp.Or(j.code, refusal.Damaged), Reason: reason.String(), Lines: true, Runbook: strings.TrimSpace(runbook)}
 }
 
-func (j *job) recoverCommand(m *datadir.Member) string {
+func (j *repairer) recoverCommand(m *datadir.Member) string {
 	args := []string{"recover", "--output", "recovered.db"}
 	for _, source := range j.From {
 		args = append(args, "--from", source.Path)

@@ -10,22 +10,27 @@
 package repair
 
 import (
+	"context"
 	"errors"
 	"path/filepath"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/verify"
 )
 
 type (
-	// Request names the data dir to change, and how.
-	Request = change.Request
-	// Plan is the change to a member.
-	Plan = change.Plan
+	// Request names the data dir to change, and how. See [job.Request] for its fields.
+	Request = job.Request
+	// Plan is the change to a member. See [job.Plan] for its fields.
+	Plan = job.Plan
 	// Refusal is the error for a change that was not made, or a backup that was not written.
-	Refusal = change.Refusal
+	// See [refusal.Error] for its fields.
+	Refusal = refusal.Error
 )
 
 // Options adjust Run.
@@ -41,18 +46,34 @@ type Options struct {
 // Run mends the one member that the request names. The change is journalled, and
 // safe under a crash. It returns the plans that it showed, and the verdict, also
 // with a *Refusal. The verdict has no Proof if the files were not judged.
-func Run(request Request, options Options) (plans []*Plan, verdict Verdict, err error) {
+func Run(request Request, options Options) ([]*Plan, Verdict, error) {
+	return RunContext(context.Background(), request, options)
+}
+
+// RunContext is [Run], which can be cancelled as package job describes.
+func RunContext(ctx context.Context, request Request, options Options) (plans []*Plan, verdict Verdict, err error) {
+	options.From = withContext(ctx, options.From)
 	if len(request.Dirs) != 1 {
 		return nil, verdict, errors.New("a repair takes one data dir")
 	}
-	j := &job{Options: options, verdict: newVerdict("")}
-	plans, err = change.Run(request, change.Each(j.plan))
+	j := &repairer{Options: options, verdict: newVerdict("")}
+	plans, err = change.Run(ctx, request, change.Each(j.plan))
+	if err != nil && ctx.Err() != nil {
+		return plans, newVerdict(""), err
+	}
 	return plans, j.verdict, err
 }
 
-// job is one repair in the making.
-type job struct {
-	*change.Draft
+func withContext(ctx context.Context, members []*datadir.Member) (bound []*datadir.Member) {
+	for _, m := range members {
+		bound = append(bound, m.WithContext(ctx))
+	}
+	return bound
+}
+
+// repairer is one repair in the making.
+type repairer struct {
+	*scratch.Draft
 	Options
 	findings verify.Findings
 	// notes go in the plan, and obstacles in a refusal.
@@ -60,11 +81,13 @@ type job struct {
 	verdict          Verdict
 	// help is what would let a refused rebuild go ahead, or is empty.
 	help string
+	// code is that of the refusal, if it is more than damage.
+	code refusal.Code
 }
 
 // plan returns the repair of one member, or refuses if none is free of loss.
-func (j *job) plan(m *datadir.Member) (_ *change.Plan, err error) {
-	plan := &change.Plan{Member: m, Command: "repair"}
+func (j *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
+	plan := &job.Plan{Member: m, Command: "repair"}
 	report, err := verify.Member(m, verify.Options{Deep: true})
 	switch {
 	case err != nil:
@@ -73,12 +96,12 @@ func (j *job) plan(m *datadir.Member) (_ *change.Plan, err error) {
 		plan.Notes, j.verdict.Proof = []string{"The files are sound."}, Proved
 		return plan, j.compareWithSources(m)
 	case report.Findings.Has(verify.DirProxy):
-		return nil, change.Refuse("nothing was changed: etcd does not start beside %s. Move that folder out of the data dir, and run this again", filepath.Join(m.Root, "proxy"))
+		return nil, refusal.New(refusal.Damaged, "nothing was changed: etcd does not start beside %s. Move that folder out of the data dir, and run this again", filepath.Join(m.Root, "proxy"))
 	case m.Log == nil || m.Log.Metadata == nil && len(m.Log.Faults) == 0:
-		j.help = "If etcd runs with --wal-dir, give the same here."
+		j.code = refusal.NoWAL
 		return nil, j.refuse(m, report.Findings)
 	}
-	draft, err := change.NewDraft(m)
+	draft, err := scratch.NewDraft(m)
 	if err != nil {
 		return nil, err
 	}
@@ -124,14 +147,14 @@ func readBack(m *datadir.Member) error {
 }
 
 // apply makes steps in the draft, and finds what is still wrong.
-func (j *job) apply(steps ...change.Step) error {
+func (j *repairer) apply(steps ...job.Step) error {
 	if err := j.Apply(steps...); err != nil {
 		return err
 	}
 	return j.examine()
 }
 
-func (j *job) examine() error {
+func (j *repairer) examine() error {
 	report, err := verify.Member(j.Member, verify.Options{Deep: true})
 	if err == nil {
 		j.findings = report.Findings
@@ -141,25 +164,28 @@ func (j *job) examine() error {
 
 // reasonOf returns the reason of a refusal, or "" for any other outcome.
 func reasonOf(err error) string {
-	if refused, ok := errors.AsType[*change.Refusal](err); ok {
+	if refused, ok := errors.AsType[*refusal.Error](err); ok {
 		return refused.Reason
 	}
 	return ""
 }
 
 // stoppedBy keeps a refusal as the reason that one remedy did not apply.
-func (j *job) stoppedBy(err error) error {
-	reason := reasonOf(err)
-	if reason == "" {
+func (j *repairer) stoppedBy(err error) error {
+	refused, ok := errors.AsType[*refusal.Error](err)
+	if !ok {
 		return err
 	}
-	if !slices.Contains(j.obstacles, reason) {
-		j.obstacles = append(j.obstacles, reason)
+	if refused.Code == refusal.NeedsSource {
+		j.code = refused.Code
+	}
+	if !slices.Contains(j.obstacles, refused.Reason) {
+		j.obstacles = append(j.obstacles, refused.Reason)
 	}
 	return nil
 }
 
-func (j *job) mendLogRecords() error {
+func (j *repairer) mendLogRecords() error {
 	notes, err := mendRecords(j.Draft, j.From)
 	if j.notes = append(j.notes, notes...); err != nil || len(j.Steps) == 0 {
 		return err

@@ -4,11 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/etcdmend/etcdmend/internal/apply"
-	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
+	"github.com/etcdmend/etcdmend/internal/change/newfile"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -33,7 +32,7 @@ func (r *recovery) findV2Keys() (keys []snapdb.V2Key, err error) {
 	for _, key := range keys {
 		r.LostKeys = append(r.LostKeys, key.Path)
 	}
-	return keys, change.RequireNew(r.V2Export)
+	return keys, newfile.RequireNew(r.V2Export)
 }
 
 func (r *recovery) v2Store() (*snapdb.V2Store, error) {
@@ -61,8 +60,5 @@ func (r *recovery) exportV2Keys(keys []snapdb.V2Key) error {
 	if err != nil {
 		return err
 	}
-	return change.WriteNew(r.V2Export, int64(len(content)), r.Hook, func(w io.Writer) error {
-		_, err := w.Write(content)
-		return err
-	})
+	return newfile.WriteBytes(r.V2Export, r.Hook, content)
 }

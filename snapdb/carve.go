@@ -2,6 +2,7 @@ package snapdb
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"hash/fnv"
@@ -59,12 +60,15 @@ func (db *DB) ScanLoose(visit func(PageID, *Item) error) error {
 // Carve opens a backend whose meta pages or list of buckets are lost. It searches
 // the file for such lists, and takes the one with the highest consistent index.
 // Without any, the view has no buckets, and only ScanLoose finds something.
-func Carve(path string) (*DB, error) {
+func Carve(path string) (*DB, error) { return CarveContext(context.Background(), path) }
+
+// CarveContext is Carve, which stops once ctx is done. The view is as after [DB.WithContext].
+func CarveContext(ctx context.Context, path string) (*DB, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	db, err := carve(path, file)
+	db, err := carve(ctx, path, file)
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
@@ -73,8 +77,11 @@ func Carve(path string) (*DB, error) {
 
 // CarvedIndex returns the consistent index of the view that Carve finds, or 0 if
 // the file shows none.
-func CarvedIndex(path string) uint64 {
-	db, err := Carve(path)
+func CarvedIndex(path string) uint64 { return CarvedIndexContext(context.Background(), path) }
+
+// CarvedIndexContext is CarvedIndex, which gives 0 once ctx is done.
+func CarvedIndexContext(ctx context.Context, path string) uint64 {
+	db, err := CarveContext(ctx, path)
 	if err != nil {
 		return 0
 	}
@@ -86,13 +93,15 @@ func CarvedIndex(path string) uint64 {
 	return state.ConsistentIndex
 }
 
-func carve(path string, file *os.File) (*DB, error) {
+func carve(ctx context.Context, path string, file *os.File) (*DB, error) {
 	size, err := file.Seek(0, io.SeekEnd)
 	if err != nil {
 		return nil, err
 	}
-	db := &DB{Path: path, Size: size, file: file, closer: file, Other: MetaPage{Err: errMagic}}
-	if db.Meta.PageSize = guessPageSize(file, size); db.Meta.PageSize == 0 {
+	db := &DB{Path: path, Size: size, source: file, closer: file, Other: MetaPage{Err: errMagic}}
+	db = db.WithContext(ctx)
+	db.Meta.PageSize = guessPageSize(file, size)
+	if db.Meta.PageSize == 0 {
 		return nil, fmt.Errorf("%s has no pages of a backend", path)
 	}
 	db.Meta.HighWater = db.pagesInFile()

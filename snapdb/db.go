@@ -2,12 +2,13 @@ package snapdb
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"io"
 	"os"
 
-	"github.com/etcdmend/etcdmend/internal/progress"
+	"github.com/etcdmend/etcdmend/progress"
 )
 
 // DB is a read-only view of a backend file through one of its meta pages. It
@@ -21,8 +22,9 @@ type DB struct {
 	// Meta is the meta page in force, and Other the remaining one.
 	Meta, Other MetaPage
 
-	file   io.ReaderAt
-	closer io.Closer
+	// file reads from source, through any context.
+	file, source io.ReaderAt
+	closer       io.Closer
 }
 
 // MetaError means that neither meta page is valid.
@@ -48,7 +50,7 @@ func Open(path string) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	db, err := newDB(path, progress.ReaderAt{Source: file}, info.Size())
+	db, err := newDB(path, file, info.Size())
 	if err != nil {
 		_ = file.Close() // read-only
 		return nil, err
@@ -58,7 +60,7 @@ func Open(path string) (*DB, error) {
 }
 
 func newDB(path string, file io.ReaderAt, size int64) (*DB, error) {
-	db := &DB{Path: path, Size: size, file: file}
+	db := &DB{Path: path, Size: size, file: file, source: file}
 	if size%minPageSize == sha256.Size {
 		db.Size, db.HasTrailer = size-sha256.Size, true
 	}
@@ -71,6 +73,13 @@ func newDB(path string, file io.ReaderAt, size int64) (*DB, error) {
 		return nil, &MetaError{Path: path, Metas: metas}
 	}
 	return db, nil
+}
+
+// WithContext returns the same view, whose reads fail once ctx is done. The two share one open file.
+func (db *DB) WithContext(ctx context.Context) *DB {
+	bound := *db
+	bound.file = progress.ReaderAt(ctx, db.source)
+	return &bound
 }
 
 // Close releases the file, also for the view that Older returned.

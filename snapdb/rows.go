@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/etcdmend/etcdmend/version"
+
 	"go.etcd.io/etcd/api/v3/authpb"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
@@ -14,7 +16,7 @@ import (
 )
 
 // Version is a cluster or storage version. The zero value means none.
-type Version = release.Version
+type Version = version.Version
 
 // Lease is a row of the lease bucket. Times are in seconds.
 type Lease struct {

@@ -86,7 +86,7 @@ func (c *backendChecker) checkFile(db *snapdb.DB, survey *snapdb.Survey) {
 		if c.Form != datadir.Directory {
 			f.Remedy = "Prefer another copy of this file."
 		}
-		if c.Form != datadir.Directory && snapdb.CarvedIndex(c.backend.Path) > c.backend.ConsistentIndex {
+		if c.Form != datadir.Directory && snapdb.CarvedIndexContext(c.Context(), c.backend.Path) > c.backend.ConsistentIndex {
 			f.Message, f.Remedy = f.Message+" The file holds a newer state, and there is no log to bring that back.", ""
 			c.fail(RunsWrong, f)
 		} else {

@@ -3,6 +3,7 @@
 package verify
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -41,6 +42,11 @@ type Options struct {
 // the backend. Its error is for files that could not be read, never for damage.
 func Member(m *datadir.Member, options Options) (*Report, error) { return NewExam(m).Report(options) }
 
+// MemberContext is [Member], which stops once ctx is done.
+func MemberContext(ctx context.Context, m *datadir.Member, options Options) (*Report, error) {
+	return Member(m.WithContext(ctx), options)
+}
+
 // Report is [Member] for a caller that has other questions for the same exam.
 func (e *Exam) Report(options Options) (*Report, error) {
 	m := e.member
@@ -64,7 +70,11 @@ func (e *Exam) Report(options Options) (*Report, error) {
 		})
 		findings = append(findings, differences...)
 	}
-	if report.Findings = Conclude(m, findings); len(report.Findings.Errors()) > 0 {
+	if err := m.Context().Err(); err != nil {
+		return nil, err
+	}
+	report.Findings = Conclude(m, findings)
+	if len(report.Findings.Errors()) > 0 {
 		report.Verdict = Damaged
 	}
 	return report, nil
@@ -97,7 +107,7 @@ type compared struct {
 	counts      *Comparison
 }
 
-// NewExam prepares to examine m.
+// NewExam prepares to examine m. To make the exam stop early, give it m.WithContext.
 func NewExam(m *datadir.Member) *Exam {
 	return &Exam{
 		member: m, backends: map[*datadir.Backend]Findings{},
@@ -144,6 +154,10 @@ func (e *Exam) Damage(version snapdb.Version) (Findings, error) {
 			return nil, err
 		}
 		c.findings = append(c.findings, differences...)
+	}
+	// A read that was cancelled must not pass for damage.
+	if err := m.Context().Err(); err != nil {
+		return nil, err
 	}
 	if m.Running {
 		return inconclusive(c.findings), nil

@@ -1,11 +1,14 @@
 package wal
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"iter"
 	"os"
 	"sort"
+
+	"github.com/etcdmend/etcdmend/progress"
 )
 
 // ErrChanged means that a segment no longer holds what Read found in it.
@@ -26,7 +29,7 @@ func (l *Log) Written(from, to uint64) iter.Seq2[*Entry, error] {
 
 func (l *Log) entriesOf(spans []span, from, to uint64) iter.Seq2[*Entry, error] {
 	return func(yield func(*Entry, error) bool) {
-		reader := spanReader{segment: -1}
+		reader := spanReader{ctx: l.context(), segment: -1}
 		defer reader.close()
 		for _, s := range spans {
 			if s.last < from || s.first > to {
@@ -50,6 +53,7 @@ func (l *Log) entriesOf(spans []span, from, to uint64) iter.Seq2[*Entry, error] 
 }
 
 type spanReader struct {
+	ctx     context.Context
 	segment int
 	file    *os.File
 	scanner Scanner
@@ -63,7 +67,7 @@ func (r *spanReader) seek(segment Segment, s span) (err error) {
 			return err
 		}
 		r.segment = s.Segment
-		r.scanner = Scanner{win: window{file: r.file, size: segment.Size, buf: r.scanner.win.buf[:0]}}
+		r.scanner = Scanner{win: window{file: progress.ReaderAt(r.ctx, r.file), size: segment.Size, buf: r.scanner.win.buf[:0]}}
 	}
 	r.scanner.seek(s.Offset, s.seed)
 	return nil

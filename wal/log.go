@@ -1,6 +1,8 @@
 package wal
 
 import (
+	"cmp"
+	"context"
 	"slices"
 	"sort"
 )
@@ -23,7 +25,17 @@ type Log struct {
 
 	spans   []span // the entries in force, by index
 	written []span // all entries, in the order written
+	ctx     context.Context
 }
+
+// WithContext returns the same log, whose reads of entries fail once ctx is done.
+func (l *Log) WithContext(ctx context.Context) *Log {
+	bound := *l
+	bound.ctx = ctx
+	return &bound
+}
+
+func (l *Log) context() context.Context { return cmp.Or(l.ctx, context.Background()) }
 
 // AsEtcdReads returns the log that etcd would be left with, had it cut the last
 // segment at its first damage. That segment's End and CRC are those of the cut.
@@ -32,7 +44,7 @@ func (l *Log) AsEtcdReads() *Log {
 	if last < 0 || l.Segments[last].beforeDamage == nil {
 		return l
 	}
-	return assemble(append(l.Segments[:last:last], *l.Segments[last].beforeDamage))
+	return assemble(append(l.Segments[:last:last], *l.Segments[last].beforeDamage)).WithContext(l.context())
 }
 
 // First returns the lowest index that the log holds, or 0 if it has no entries.

@@ -2,10 +2,13 @@ package wal
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"runtime"
+
+	"github.com/etcdmend/etcdmend/progress"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -62,6 +65,11 @@ type SegmentSummary struct {
 // If observe is not nil it sees every sound entry, replaced ones too. Calls for
 // one segment are in order; calls for different segments are concurrent.
 func Read(segments []Segment, observe func(*Entry)) (*Log, error) {
+	return ReadContext(context.Background(), segments, observe)
+}
+
+// ReadContext is Read, which stops once ctx is done. ctx does not bear on the log that it returns.
+func ReadContext(ctx context.Context, segments []Segment, observe func(*Entry)) (*Log, error) {
 	summaries := make([]SegmentSummary, len(segments))
 	done := make([]chan struct{}, len(segments))
 	var group errgroup.Group
@@ -80,7 +88,7 @@ func Read(segments []Segment, observe func(*Entry)) (*Log, error) {
 			defer close(done[i])
 			pass := segmentPass{SegmentSummary: &summaries[i], observe: observe}
 			pass.entry.Segment = i
-			return pass.run(previousCRC)
+			return pass.run(ctx, previousCRC)
 		})
 	}
 	if err := group.Wait(); err != nil {
@@ -102,13 +110,13 @@ type segmentPass struct {
 	previous RecordType
 }
 
-func (p *segmentPass) run(previousCRC func() uint32) error {
+func (p *segmentPass) run(ctx context.Context, previousCRC func() uint32) error {
 	file, err := os.Open(p.Path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	scanner := NewScanner(file, p.Size)
+	scanner := NewScanner(progress.ReaderAt(ctx, file), p.Size)
 	if h, ok := parseHeader(scanner.win.at(wordSize, maxHeaderSize), maxHeaderSize); !ok || h.kind != CRCRecord {
 		// etcd writes on into an emptied segment without a leading CRC record.
 		p.CRC = previousCRC()

@@ -1,11 +1,14 @@
 package wal
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
+
+	"github.com/etcdmend/etcdmend/progress"
 )
 
 // Segment is one file of a log.
@@ -64,12 +67,17 @@ func Stat(path string) (Segment, error) {
 
 // Records calls visit for each record of the segment, and each stretch of damage.
 func (s Segment) Records(visit func(*Record) error) error {
+	return s.RecordsContext(context.Background(), visit)
+}
+
+// RecordsContext is Records, which stops once ctx is done.
+func (s Segment) RecordsContext(ctx context.Context, visit func(*Record) error) error {
 	file, err := os.Open(s.Path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	scanner := NewScanner(file, s.Size)
+	scanner := NewScanner(progress.ReaderAt(ctx, file), s.Size)
 	for scanner.Next() {
 		if err := visit(scanner.Record()); err != nil {
 			return err

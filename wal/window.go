@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-
-	"github.com/etcdmend/etcdmend/internal/progress"
 )
 
 // readSize keeps a buffer inside a core's cache while system calls stay rare.
@@ -42,7 +40,6 @@ func (w *window) at(offset, want int64) []byte {
 		}
 		w.buf, w.err = w.buf[:0], err
 	}
-	progress.Add(len(w.buf))
 	return w.buf
 }
 

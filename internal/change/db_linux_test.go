@@ -6,6 +6,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/fixtures"
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/job"
 )
 
 // With an etcd waiting on the db, the old file is cut before the rename. A crash
@@ -18,9 +19,9 @@ func TestCrashAfterCuttingAnAwaitedDB(t *testing.T) {
 	must(t, err)
 	defer waiting.Close()
 
-	_, err = change.Run(failing(dir, "rename", "snap/db"), replaceDB)
+	_, err = change.Run(t.Context(), failing(dir, "rename", "snap/db"), replaceDB)
 
-	requireError[*change.Interrupted](t, err, "No data is lost")
+	requireError[*job.Interrupted](t, err, "No data is lost")
 	if info, err := waiting.Stat(); err != nil || info.Size() != 1 {
 		t.Fatalf("the waiting etcd could run on its file: %v, %v", info, err)
 	}

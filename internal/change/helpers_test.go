@@ -14,6 +14,8 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -24,61 +26,61 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func on(dirs ...string) change.Request { return change.Request{Dirs: dirs} }
+func on(dirs ...string) job.Request { return job.Request{Dirs: dirs} }
 
 func dbOf(dir string) string { return filepath.Join(dir, "member", "snap", "db") }
 
 func journalOf(dir string) string { return filepath.Join(dir, "etcdmend") }
 
 // planning makes a planner of a function that adds steps to a plan.
-func planning(command string, fill func(*change.Plan) error) change.Planner {
-	return change.Each(func(m *datadir.Member) (*change.Plan, error) {
-		plan := &change.Plan{Member: m, Command: command}
+func planning(command string, fill func(*job.Plan) error) change.Planner {
+	return change.Each(func(m *datadir.Member) (*job.Plan, error) {
+		plan := &job.Plan{Member: m, Command: command}
 		return plan, fill(plan)
 	})
 }
 
 // label writes a word to a file and to a row, so that changes are told apart.
 func label(word string) change.Planner {
-	return planning("label "+word, func(plan *change.Plan) error {
+	return planning("label "+word, func(plan *job.Plan) error {
 		rows := change.Rows{DB: plan.Member.Backend.DB}
 		rows.Set(snapdb.MetaBucket, "label", []byte(word))
-		plan.Steps = []change.Step{
+		plan.Steps = []job.Step{
 			change.PutBytes(change.SnapFile("label"), "the label", []byte(word)),
-			{Op: change.Edit, File: change.DB, Rows: rows.List},
+			{Op: job.Edit, File: change.DB, Rows: rows.List},
 		}
 		return rows.Err
 	})
 }
 
 // replaceDB puts a labelled copy in place of the db.
-var replaceDB = planning("replace", func(plan *change.Plan) (err error) {
-	if plan.Scratch, err = change.NewScratch(plan.Member.Backend.DB, 0); err != nil {
+var replaceDB = planning("replace", func(plan *job.Plan) (err error) {
+	if plan.Scratch, err = scratch.Copy(plan.Member.Context(), plan.Member.Backend.DB, 0); err != nil {
 		return err
 	}
-	editErr := plan.Scratch.Edit([]change.Row{{Bucket: snapdb.MetaBucket, Key: "label", After: []byte("copy")}})
+	editErr := plan.Scratch.Edit([]job.Row{{Bucket: snapdb.MetaBucket, Key: "label", After: []byte("copy")}})
 	step, err := plan.Scratch.AsDB("a copy")
-	plan.Steps = []change.Step{step}
+	plan.Steps = []job.Step{step}
 	return errors.Join(editErr, err)
 })
 
-var nothing = planning("nothing", func(*change.Plan) error { return nil })
+var nothing = planning("nothing", func(*job.Plan) error { return nil })
 
-func mustRun(t *testing.T, request change.Request, planner change.Planner) {
+func mustRun(t *testing.T, request job.Request, planner change.Planner) {
 	t.Helper()
-	_, err := change.Run(request, planner)
+	_, err := change.Run(t.Context(), request, planner)
 	must(t, err)
 }
 
-func mustUndo(t *testing.T, request change.Request) {
+func mustUndo(t *testing.T, request job.Request) {
 	t.Helper()
-	_, err := change.Undo(request)
+	_, err := change.Undo(t.Context(), request)
 	must(t, err)
 }
 
 // failing fails each write of one kind to a file whose path ends in suffix.
-func failing(dir, op, suffix string) change.Request {
-	return change.Request{Dirs: []string{dir}, Hook: func(thisOp, path string) error {
+func failing(dir, op, suffix string) job.Request {
+	return job.Request{Dirs: []string{dir}, Hook: func(thisOp, path string) error {
 		if thisOp == op && strings.HasSuffix(path, suffix) {
 			return syscall.EIO
 		}
@@ -87,9 +89,9 @@ func failing(dir, op, suffix string) change.Request {
 }
 
 // killedAt fails every write from a position on, and tells whether that was reached.
-func killedAt(dir string, position int) (request change.Request, reached func() bool) {
+func killedAt(dir string, position int) (request job.Request, reached func() bool) {
 	seen := 0
-	return change.Request{Dirs: []string{dir}, Hook: func(string, string) error {
+	return job.Request{Dirs: []string{dir}, Hook: func(string, string) error {
 		if seen++; seen > position {
 			return syscall.EIO
 		}

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
+	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -50,16 +52,16 @@ type Change struct {
 
 	Steps []journalStep `json:"steps"`
 
-	Before      mark   `json:"before"`
-	After       mark   `json:"after"`
-	FirstNeeded string `json:"first_needed_segment"`
+	Before      checkpoint `json:"before"`
+	After       checkpoint `json:"after"`
+	FirstNeeded string     `json:"first_needed_segment"`
 
 	// Dir is the entry's folder.
 	Dir string `json:"-"`
 }
 
 type journalStep struct {
-	Step
+	job.Step
 	// Saved is set when the file existed, and the entry has a copy of it.
 	Saved bool `json:"saved,omitempty"`
 	// Mode is what the file has, before and after.
@@ -71,12 +73,12 @@ type journalStep struct {
 // Finished reports whether the change was made in full, and is not being undone.
 func (c *Change) Finished() bool { return c.State == done }
 
-func (c *Change) savedCopy(file File) string {
+func (c *Change) savedCopy(file job.File) string {
 	return filepath.Join(c.Dir, string(file.Area)+"-"+file.Name)
 }
 
 func (c *Change) replacesDB() bool {
-	return slices.ContainsFunc(c.Steps, func(s journalStep) bool { return s.Op == Put && s.File == DB })
+	return slices.ContainsFunc(c.Steps, func(step journalStep) bool { return step.Op == job.Put && step.File == DB })
 }
 
 // journal is one member's changes, oldest first. Several members may share its folder.
@@ -84,8 +86,8 @@ type journal struct {
 	dir     string
 	member  snapdb.ID
 	changes []*Change
-	// husks are entry folders without a change.json, left by a crash at either end.
-	husks []string
+	// leftovers are entry folders without a change.json, left by a crash at either end.
+	leftovers []string
 	// exports are the files that changes saved for the user, which outlive them.
 	exports []string
 	next    int
@@ -109,7 +111,7 @@ func openJournal(dir string, member snapdb.ID) (*journal, error) {
 		j.next = max(j.next, number+1)
 		switch change, err := readChange(filepath.Join(dir, folder.Name())); {
 		case errors.Is(err, fs.ErrNotExist):
-			j.husks = append(j.husks, filepath.Join(dir, folder.Name()))
+			j.leftovers = append(j.leftovers, filepath.Join(dir, folder.Name()))
 		case err != nil:
 			return nil, err
 		default:
@@ -122,13 +124,13 @@ func openJournal(dir string, member snapdb.ID) (*journal, error) {
 // requireFound keeps a journal that was looked for wrongly from passing for an empty one.
 func (j *journal) requireFound(m *datadir.Member, givenDir string) error {
 	switch {
-	case len(j.changes)+len(j.husks) > 0:
+	case len(j.changes)+len(j.leftovers) > 0:
 	case m.Form != datadir.Directory:
 		return fmt.Errorf("%s is not a whole data dir, so it has no journal", m.Path)
 	case m.Log == nil:
-		return fmt.Errorf("%s has no WAL to say which member it is; if the WAL is kept elsewhere, name it with --wal-dir", m.Path)
-	case givenDir != "" && !exists(givenDir):
-		return fmt.Errorf("--journal-dir: %s does not exist", givenDir)
+		return fmt.Errorf("%s has no WAL to say which member it is; if the WAL is kept elsewhere, name its folder", m.Path)
+	case givenDir != "" && !durable.Exists(givenDir):
+		return fmt.Errorf("the journal's folder, %s, does not exist", givenDir)
 	}
 	return nil
 }
@@ -158,7 +160,7 @@ func (c *Change) validate() error {
 		return errors.New("it has no format or state")
 	}
 	for _, step := range c.Steps {
-		if !slices.Contains([]Op{Put, Remove, Edit}, step.Op) || step.Area != SnapArea && step.Area != WALArea ||
+		if !slices.Contains([]job.Op{job.Put, job.Remove, job.Edit}, step.Op) || step.Area != job.SnapArea && step.Area != job.WALArea ||
 			step.Name != filepath.Base(step.Name) || !filepath.IsLocal(step.Name) || step.Name == "." {
 			return fmt.Errorf("it has a step %q on %q", step.Op, step.File)
 		}
@@ -178,9 +180,9 @@ func (j *journal) nextDir() string {
 }
 
 // record makes the change durable in a new state.
-func (s *site) record(c *Change, state State) error {
+func (d *memberDir) record(c *Change, state State) error {
 	c.State = state
-	return s.replace(filepath.Join(c.Dir, changeFile), s.journalOwner, func(w io.Writer) error {
+	return d.Replace(filepath.Join(c.Dir, changeFile), d.journalOwner, func(w io.Writer) error {
 		encoder := json.NewEncoder(w)
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(c)
@@ -189,40 +191,40 @@ func (s *site) record(c *Change, state State) error {
 
 // forget removes a change's staged files and its entry. The entry stops
 // counting in one atomic step, before its copies go.
-func (s *site) forget(c *Change) error {
-	if err := s.unstage(c); err != nil {
+func (d *memberDir) forget(c *Change) error {
+	if err := d.unstage(c); err != nil {
 		return err
 	}
-	if err := s.remove(filepath.Join(c.Dir, changeFile)); err != nil {
+	if err := d.Remove(filepath.Join(c.Dir, changeFile)); err != nil {
 		return err
 	}
-	s.journal.changes = slices.DeleteFunc(s.journal.changes, func(other *Change) bool { return other == c })
+	d.journal.changes = slices.DeleteFunc(d.journal.changes, func(other *Change) bool { return other == c })
 	// No error from here on: told to run undo again, the user would take back the
 	// change before this one. Unsynced, the entry may come back, and needs its copies.
-	if exists(c.Dir) && s.syncDir(c.Dir) != nil {
+	if durable.Exists(c.Dir) && d.SyncDir(c.Dir) != nil {
 		return nil
 	}
-	s.journal.husks = append(s.journal.husks, c.Dir)
+	d.journal.leftovers = append(d.journal.leftovers, c.Dir)
 	// What is left is inert, and the next change sweeps it up.
-	if s.sweep() == nil && s.journal.dir == filepath.Join(s.Root, datadir.JournalFolder) {
-		_ = s.do("remove", s.journal.dir, func() error { return os.Remove(s.journal.dir) }) // only if empty
+	if d.sweep() == nil && d.journal.dir == filepath.Join(d.Root, datadir.JournalFolder) {
+		_ = d.Do("remove", d.journal.dir, func() error { return os.Remove(d.journal.dir) }) // only if empty
 	}
 	return nil
 }
 
-func (s *site) sweep() error {
-	for _, husk := range s.journal.husks {
-		if err := s.remove(husk); err != nil {
+func (d *memberDir) sweep() error {
+	for _, leftover := range d.journal.leftovers {
+		if err := d.Remove(leftover); err != nil {
 			return err
 		}
 	}
-	s.journal.husks = nil
+	d.journal.leftovers = nil
 	return nil
 }
 
-func (s *site) unstage(c *Change) error {
+func (d *memberDir) unstage(c *Change) error {
 	for _, step := range c.Steps {
-		if err := s.remove(staged(s.path(step.File))); err != nil {
+		if err := d.Remove(durable.Staged(d.path(step.File))); err != nil {
 			return err
 		}
 	}

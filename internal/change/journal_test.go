@@ -8,6 +8,8 @@ import (
 
 	"github.com/etcdmend/etcdmend/fixtures"
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 )
 
 // testdata/format1 must never be made again: it stands for the journals that
@@ -44,9 +46,9 @@ func TestUnreadableJournalStopsEveryChange(t *testing.T) {
 			must(t, err)
 			must(t, os.WriteFile(path, []byte(strings.Replace(string(content), c.old, c.new, 1)), 0o600))
 
-			_, err = change.Undo(on(dir))
+			_, err = change.Undo(t.Context(), on(dir))
 			requireError[error](t, err, c.want)
-			_, err = change.Run(on(dir), label("second"))
+			_, err = change.Run(t.Context(), on(dir), label("second"))
 			requireError[error](t, err, path)
 			requireContents(t, dir, want)
 		})
@@ -58,16 +60,16 @@ func TestJournalDirIsSharedByMembers(t *testing.T) {
 	first, second := filepath.Join(cluster, "m1"), filepath.Join(cluster, "m2")
 	original := contentsOf(t, first)
 
-	mustRun(t, change.Request{Dirs: []string{first, second}, JournalDir: journal}, label("both"))
+	mustRun(t, job.Request{Dirs: []string{first, second}, JournalDir: journal}, label("both"))
 
 	requireAbsent(t, journalOf(first))
 	if info, err := os.Stat(journal); err != nil || info.Mode().Perm() != 0o700 {
 		t.Fatalf("the journal is not private: %v, %v", info, err)
 	}
-	if plans, err := change.Undo(on(first)); err != nil || !plans[0].Empty() {
+	if plans, err := change.Undo(t.Context(), on(first)); err != nil || !plans[0].Empty() {
 		t.Fatalf("undo found a change without the journal's place: %v", err)
 	}
-	mustUndo(t, change.Request{Dirs: []string{first}, JournalDir: journal})
+	mustUndo(t, job.Request{Dirs: []string{first}, JournalDir: journal})
 	requireContents(t, first, original)
 	requireListed(t, first, journal)
 	requireListed(t, second, journal, "label both: done")
@@ -79,7 +81,7 @@ func TestDiscardKeepsTheChanges(t *testing.T) {
 	mustRun(t, on(dir), label("second"))
 	want := contentsOf(t, dir)
 
-	_, err := change.Discard(on(dir))
+	_, err := change.Discard(t.Context(), on(dir))
 	must(t, err)
 
 	requireAbsent(t, journalOf(dir))
@@ -89,12 +91,12 @@ func TestDiscardKeepsTheChanges(t *testing.T) {
 
 func TestDiscardRefusesAnUnfinishedChange(t *testing.T) {
 	dir := fixtures.Copy(t, "v3.6-fresh")
-	_, err := change.Run(failing(dir, "commit", "db"), label("first"))
-	requireError[*change.Interrupted](t, err, "run the same command again")
+	_, err := change.Run(t.Context(), failing(dir, "commit", "db"), label("first"))
+	requireError[*job.Interrupted](t, err, "run the same command again")
 
-	_, err = change.Discard(on(dir))
+	_, err = change.Discard(t.Context(), on(dir))
 
-	requireError[*change.Refusal](t, err, "is unfinished")
+	requireError[*refusal.Error](t, err, "is unfinished")
 	requireListed(t, dir, "", "label first: applying")
 }
 
@@ -104,11 +106,11 @@ func TestDiscardRunAgainLeavesNoOldData(t *testing.T) {
 		mustRun(t, on(dir), replaceDB)
 		entry := onlyEntry(t, dir)
 		request, reached := killedAt(dir, position)
-		if _, err := change.Discard(request); !reached() {
+		if _, err := change.Discard(t.Context(), request); !reached() {
 			must(t, err)
 			return
 		}
-		_, err := change.Discard(on(dir))
+		_, err := change.Discard(t.Context(), on(dir))
 		must(t, err)
 		requireAbsent(t, entry)
 	}

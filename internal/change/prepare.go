@@ -10,25 +10,25 @@ import (
 	"slices"
 	"time"
 
+	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
 	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 )
 
-// slack is the room kept for the journal's own file and for bbolt to grow.
-const slack = 1 << 20
-
 // preflight refuses a plan that is bound to fail part-way.
-func (s *site) preflight(plan *Plan) error {
+func (d *memberDir) preflight(plan *job.Plan) error {
 	need := map[string]int64{}
-	journal := nearestExisting(s.journal.dir)
+	journal := nearestExisting(d.journal.dir)
 	for _, step := range plan.Steps {
-		path := s.path(step.File)
-		if step.Op == Put {
+		path := d.path(step.File)
+		if step.Op == job.Put {
 			need[nearestExisting(filepath.Dir(path))] += step.Size
 		}
-		if info, err := os.Stat(path); err == nil && step.Op != Edit {
+		if info, err := os.Stat(path); err == nil && step.Op != job.Edit {
 			need[journal] += info.Size()
 		}
-		if step.Op == Put && step.File == DB {
+		if step.Op == job.Put && step.File == DB {
 			if err := requireOneName(path); err != nil {
 				return err
 			}
@@ -36,21 +36,21 @@ func (s *site) preflight(plan *Plan) error {
 	}
 	for dir := range need {
 		// Folders on one file system share its room.
-		total := int64(slack)
+		total := int64(durable.Slack)
 		for other, size := range need {
 			if disk.SameDevice(dir, other) {
 				total += size
 			}
 		}
 		if err := disk.Need(dir, total); err != nil {
-			return Refuse("%v", err)
+			return refusal.New(refusal.NoSpace, "%v", err)
 		}
 	}
 	return nil
 }
 
 func nearestExisting(dir string) string {
-	for !exists(dir) {
+	for !durable.Exists(dir) {
 		dir = filepath.Dir(dir)
 	}
 	return dir
@@ -58,73 +58,73 @@ func nearestExisting(dir string) string {
 
 // prepare journals the plan and stages its files. It changes nothing that etcd
 // reads, and after an error it cleans up as far as the disk allows.
-func (s *site) prepare(plan *Plan) (_ *Change, err error) {
+func (d *memberDir) prepare(plan *job.Plan) (_ *Change, err error) {
 	c := &Change{
 		Format: JournalFormat, Command: plan.Command, Time: time.Now().UTC().Truncate(time.Second),
-		ClusterID: s.ClusterID(), MemberID: s.ID(), Clusterwide: plan.Clusterwide, Leaving: plan.Leaving,
-		Before: markOf(s.Member), FirstNeeded: firstNeeded(s.Member), Dir: s.journal.nextDir(),
+		ClusterID: d.ClusterID(), MemberID: d.ID(), Clusterwide: plan.Clusterwide, Leaving: plan.Leaving,
+		Before: checkpointOf(d.Member), FirstNeeded: firstNeeded(d.Member), Dir: d.journal.nextDir(),
 	}
-	c.After = mark{maps.Clone(c.Before.Segments), c.Before.DB}
+	c.After = checkpoint{maps.Clone(c.Before.Segments), c.Before.DB}
 	for _, step := range plan.Steps {
-		c.Steps = append(c.Steps, journalStep{Step: step, Saved: step.Op != Edit && exists(s.path(step.File))})
+		c.Steps = append(c.Steps, journalStep{Step: step, Saved: step.Op != job.Edit && durable.Exists(d.path(step.File))})
 	}
 	defer func() {
 		if err != nil {
-			_ = s.forget(c) // the error that matters is the first
+			_ = d.forget(c) // the error that matters is the first
 		}
 	}()
-	if err := s.clearAbandoned(); err != nil {
+	if err := d.clearAbandoned(); err != nil {
 		return nil, err
 	}
-	if err := s.mkdir(c.Dir, s.journalOwner); err != nil {
+	if err := d.Mkdir(c.Dir, d.journalOwner); err != nil {
 		return nil, err
 	}
-	if err := s.record(c, preparing); err != nil {
+	if err := d.record(c, preparing); err != nil {
 		return nil, err
 	}
 	for _, export := range plan.Exports {
-		if err := s.export(c, export); err != nil {
+		if err := d.export(c, export); err != nil {
 			return nil, err
 		}
 	}
 	dirs := []string{c.Dir}
 	for i := range c.Steps {
-		if err := s.stage(c, &c.Steps[i]); err != nil {
+		if err := d.stage(c, &c.Steps[i]); err != nil {
 			return nil, err
 		}
-		if dir := filepath.Dir(s.path(c.Steps[i].File)); c.Steps[i].Op == Put && !slices.Contains(dirs, dir) {
+		if dir := filepath.Dir(d.path(c.Steps[i].File)); c.Steps[i].Op == job.Put && !slices.Contains(dirs, dir) {
 			dirs = append(dirs, dir)
 		}
 	}
 	for _, dir := range dirs {
-		if err := s.syncDir(dir); err != nil {
+		if err := d.SyncDir(dir); err != nil {
 			return nil, err
 		}
 	}
-	s.journal.changes, s.journal.next = append(s.journal.changes, c), s.journal.next+1
+	d.journal.changes, d.journal.next = append(d.journal.changes, c), d.journal.next+1
 	return c, nil
 }
 
 // export stages the file in the change's folder, so that a partial one goes with that.
-func (s *site) export(c *Change, export Export) error {
-	waiting := staged(filepath.Join(c.Dir, export.Name))
-	if err := s.create(waiting, s.journalOwner, PutBytes(File{}, "", export.Content).Content); err != nil {
+func (d *memberDir) export(c *Change, export job.Export) error {
+	waiting := durable.Staged(filepath.Join(c.Dir, export.Name))
+	if err := d.Create(waiting, d.journalOwner, durable.Bytes(export.Content)); err != nil {
 		return err
 	}
-	return s.rename(waiting, filepath.Join(s.journal.dir, export.Name))
+	return d.Rename(waiting, filepath.Join(d.journal.dir, export.Name))
 }
 
 // clearAbandoned tidies up after changes that will never be finished: those
 // that had not begun, and those that etcd has since run over.
-func (s *site) clearAbandoned() error {
-	for _, c := range slices.Clone(s.journal.changes) {
+func (d *memberDir) clearAbandoned() error {
+	for _, c := range slices.Clone(d.journal.changes) {
 		var err error
 		switch c.State {
 		case preparing:
-			err = s.forget(c)
+			err = d.forget(c)
 		case applying, undoing:
-			if err = s.unstage(c); err == nil {
-				err = s.record(c, overtaken)
+			if err = d.unstage(c); err == nil {
+				err = d.record(c, overtaken)
 			}
 		default:
 		}
@@ -132,42 +132,45 @@ func (s *site) clearAbandoned() error {
 			return err
 		}
 	}
-	return s.sweep()
+	return d.sweep()
 }
 
-func (s *site) stage(c *Change, step *journalStep) error {
-	path := s.path(step.File)
-	o, err := s.ownerFor(step.File)
-	if step.Mode = o.mode; err != nil {
+func (d *memberDir) stage(c *Change, step *journalStep) error {
+	path := d.path(step.File)
+	o, err := d.ownerFor(step.File)
+	if err != nil {
 		return err
 	}
+	step.Mode = o.Mode
 	if step.Saved {
-		if err := s.create(c.savedCopy(step.File), s.journalOwner, copyOf(path)); err != nil {
+		if err := d.Create(c.savedCopy(step.File), d.journalOwner, durable.CopyOf(d.Context(), path)); err != nil {
 			return err
 		}
 	}
 	switch {
-	case step.Op == Edit:
+	case step.Op == job.Edit:
 		c.After.DB = c.After.DB.after(step.Rows)
 		return nil
-	case step.Op == Remove:
+	case step.Op == job.Remove:
 		delete(c.After.Segments, step.Name)
 		return nil
-	case !exists(filepath.Dir(path)):
-		if err := s.mkdir(filepath.Dir(path), o); err != nil {
+	case !durable.Exists(filepath.Dir(path)):
+		if err := d.Mkdir(filepath.Dir(path), o); err != nil {
 			return err
 		}
 	}
 	if step.File == DB {
-		if err = s.create(staged(path), o, step.Content); err == nil {
-			c.After.DB, err = markDBFile(staged(path))
+		if err := d.Create(durable.Staged(path), o, step.Content); err != nil {
+			return err
 		}
+		c.After.DB, err = checkpointDBFile(durable.Staged(path))
 		return err
 	}
 	sum := sha256.New()
-	err = s.create(staged(path), o, func(w io.Writer) error { return step.Content(io.MultiWriter(w, sum)) })
-	if step.SHA256 = hex.EncodeToString(sum.Sum(nil)); err == nil && step.Area == WALArea {
-		c.After.Segments[step.Name], err = markSegmentFile(staged(path))
+	err = d.Create(durable.Staged(path), o, func(w io.Writer) error { return step.Content(io.MultiWriter(w, sum)) })
+	step.SHA256 = hex.EncodeToString(sum.Sum(nil))
+	if err == nil && step.Area == job.WALArea {
+		c.After.Segments[step.Name], err = checkpointSegmentFile(durable.Staged(path))
 	}
 	return err
 }

@@ -3,45 +3,48 @@ package change
 import (
 	"errors"
 	"slices"
+
+	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
+	"github.com/etcdmend/etcdmend/job"
 )
 
 // revert takes back whichever steps of a change were made, and forgets it.
-func (s *site) revert(c *Change) error {
+func (d *memberDir) revert(c *Change) error {
 	if c.State == preparing {
-		return s.forget(c)
+		return d.forget(c)
 	}
 	if c.State != undoing {
-		if err := s.record(c, undoing); err != nil {
+		if err := d.record(c, undoing); err != nil {
 			return err
 		}
 	}
 	for _, step := range slices.Backward(c.Steps) {
-		if err := s.backward(c, step); err != nil {
+		if err := d.backward(c, step); err != nil {
 			return err
 		}
 	}
-	if err := s.reread(); err != nil {
+	if err := d.reread(); err != nil {
 		return err
 	}
-	if now := markOf(s.Member); now.DB != c.Before.DB {
+	if now := checkpointOf(d.Member); now.DB != c.Before.DB {
 		return errors.New("the db did not read back as it was before")
 	}
-	return s.forget(c)
+	return d.forget(c)
 }
 
-func (s *site) backward(c *Change, step journalStep) error {
+func (d *memberDir) backward(c *Change, step journalStep) error {
 	switch {
-	case step.Op == Edit:
-		return s.edit(reversed(step.Rows))
+	case step.Op == job.Edit:
+		return d.edit(reversed(step.Rows))
 	case !step.Saved:
-		return s.takeAway(step.File)
+		return d.takeAway(step.File)
 	}
-	o, err := s.ownerFor(step.File)
+	o, err := d.ownerFor(step.File)
 	if err != nil {
 		return err
 	}
-	if err := s.create(staged(s.path(step.File)), o.withMode(step.Mode), copyOf(c.savedCopy(step.File))); err != nil {
+	if err := d.Create(durable.Staged(d.path(step.File)), o.WithMode(step.Mode), durable.CopyOf(d.Context(), c.savedCopy(step.File))); err != nil {
 		return err
 	}
-	return s.place(step.File)
+	return d.place(step.File)
 }

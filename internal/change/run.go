@@ -1,53 +1,45 @@
+// Package change and those below it are the only code that changes a data dir.
+// Every change is a plan: guarded, shown, journalled, applied under etcd's own locks
+// so that a crash at any point is safe, read back, and undoable.
+//
+// A change goes through these states, each made durable before the next:
+//
+//	preparing  new files are staged beside their targets, old ones copied to the journal
+//	applying   the steps run in order, each atomic and safe to repeat
+//	done       the result was read back
+//	undoing    the steps are taken back, last first
+//
+// The planner orders the steps so that etcd can serve after any prefix of them.
+// Undoing passes through the same prefixes.
 package change
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
+	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 )
 
-// errDeclined means that the plan was shown, and not confirmed.
-var errDeclined = &Refusal{Reason: "not confirmed, so nothing was changed"}
-
-// Request names the data dirs to change, and how.
-type Request struct {
-	Dirs []string
-	// WALDirs is empty, or has the --wal-dir of each of Dirs.
-	WALDirs []string
-	// JournalDir is where the journal is kept, if not in DIR/etcdmend.
-	JournalDir string
-	// AllStopped is the user's word that the members not given are stopped, and
-	// get the same change before any starts.
-	AllStopped bool
-	// Peers are the members on other hosts that the user has given reports of.
-	Peers []snapdb.ID
-	// Vet, if set, may refuse the plans before they are shown.
-	Vet func([]*Plan) error
-	// DryRun takes no lock and writes nothing.
-	DryRun bool
-	// Confirm is shown plans of which at least one is not empty. If it is nil
-	// they are applied unasked. It is not called in a dry run.
-	Confirm func([]*Plan) (bool, error)
-	Hook    Hook
-}
-
 // Planner makes one plan for each member, or refuses for all.
-type Planner func([]*datadir.Member) ([]*Plan, error)
+type Planner func(*Group) ([]*job.Plan, error)
 
 // Each turns a function that plans for one member into a Planner.
-func Each(plan func(*datadir.Member) (*Plan, error)) Planner {
-	return func(members []*datadir.Member) ([]*Plan, error) {
-		var plans []*Plan
-		for _, m := range members {
+func Each(plan func(*datadir.Member) (*job.Plan, error)) Planner {
+	return func(group *Group) ([]*job.Plan, error) {
+		var plans []*job.Plan
+		for _, m := range group.Members {
 			p, err := plan(m)
 			if p != nil {
 				plans = append(plans, p)
 			}
-			if err != nil && len(members) > 1 {
+			if err != nil && len(group.Members) > 1 {
 				err = fmt.Errorf("%s: %w", m.Path, err)
 			}
 			if err != nil {
@@ -58,30 +50,32 @@ func Each(plan func(*datadir.Member) (*Plan, error)) Planner {
 	}
 }
 
+// Denied reports whether err is for want of write access.
+func Denied(err error) bool { return durable.Denied(err) }
+
+// run is one request, with its data dirs open.
+type run struct {
+	job.Request
+	ctx  context.Context
+	dirs []*memberDir
+}
+
 // Run locks the data dirs, finishes any change that was interrupted, and then
 // makes the planner's. It writes to none of them unless it has a plan for all.
 // It returns the plans that it showed, also with an error.
-func Run(request Request, planner Planner) (plans []*Plan, err error) {
-	sites, err := openSites(&request)
-	defer func() { err = errors.Join(err, closeSites(sites)) }()
-	if err != nil {
+func Run(ctx context.Context, request job.Request, planner Planner) (plans []*job.Plan, err error) {
+	r := &run{Request: request, ctx: ctx}
+	defer func() { err = errors.Join(r.orCancelled(err), r.close()) }()
+	if err := r.open(); err != nil {
 		return nil, err
 	}
-	for _, s := range sites {
-		plan, err := s.planResume()
-		if err != nil {
-			return nil, err
-		}
-		if plan != nil {
-			plans = append(plans, plan)
-		}
+	plans, err = r.resume()
+	resumed := len(plans) > 0
+	if err != nil || (resumed && r.DryRun) {
+		return plans, err
 	}
-	if len(plans) > 0 {
-		if err := request.runStandIns(plans); err != nil || request.DryRun {
-			return plans, err
-		}
-	}
-	fresh, err := planner(membersOf(sites))
+	group := r.group()
+	fresh, err := planner(group)
 	defer func() {
 		for _, plan := range fresh {
 			err = errors.Join(err, plan.Scratch.Remove())
@@ -91,45 +85,66 @@ func Run(request Request, planner Planner) (plans []*Plan, err error) {
 		return plans, err
 	}
 	for i, plan := range fresh {
-		plan.Journal = sites[i].journal.dir
-		if err := sites[i].preflight(plan); err != nil {
+		plan.Journal = r.dirs[i].journal.dir
+		if err := r.dirs[i].preflight(plan); err != nil {
 			return plans, err
 		}
 	}
-	if err := request.requireEveryMember(fresh); err != nil {
+	if err := r.guard(group, fresh); err != nil {
 		return plans, err
 	}
-	if len(plans) > 0 && allEmpty(fresh) {
+	if resumed && allEmpty(fresh) {
 		return plans, nil
 	}
-	return append(plans, fresh...), request.apply(sites, fresh)
+	return append(plans, fresh...), r.apply(fresh)
 }
 
-func (r *Request) apply(sites []*site, plans []*Plan) error {
+// orCancelled keeps a read that was cancelled from passing for a fault of the files.
+func (r *run) orCancelled(err error) error {
+	if err == nil || r.ctx.Err() == nil || slices.ContainsFunc(r.dirs, func(d *memberDir) bool { return d.midChange }) {
+		return err
+	}
+	return r.ctx.Err()
+}
+
+// resume finishes the changes that were interrupted, and returns their plans.
+func (r *run) resume() ([]*job.Plan, error) {
+	var interrupted []*journalPlan
+	for _, d := range r.dirs {
+		plan, err := d.planResume()
+		if err != nil {
+			return nil, err
+		}
+		if plan != nil {
+			interrupted = append(interrupted, plan)
+		}
+	}
+	if len(interrupted) == 0 {
+		return nil, nil
+	}
+	if err := r.applyFromJournal(interrupted); err != nil || r.DryRun {
+		return plansOf(interrupted), err
+	}
+	for _, d := range r.dirs {
+		d.bind(r.ctx)
+	}
+	return plansOf(interrupted), nil
+}
+
+func (r *run) apply(plans []*job.Plan) error {
 	if ok, err := r.confirmed(plans); !ok {
 		return err
 	}
-	// Stage everywhere first: a full disk should stop the run before any member changes.
-	changes := make([]*Change, len(sites))
-	for i, s := range sites {
-		var err error
-		if plans[i].Empty() {
-			continue
-		}
-		if changes[i], err = s.prepare(plans[i]); err != nil {
-			for j, c := range changes[:i] {
-				if c != nil {
-					_ = sites[j].forget(c) // the next run clears what is left
-				}
-			}
-			return notWritten("nothing was changed, as the change could not be prepared", err)
-		}
+	changes, err := r.prepareAll(plans)
+	if err != nil {
+		return durable.NotWritten("nothing was changed, as the change could not be prepared", err)
 	}
-	for i, s := range sites {
+	r.ignoreCancel()
+	for i, d := range r.dirs {
 		if changes[i] == nil {
 			continue
 		}
-		if err := s.finish(changes[i], plans[i].ReadBack); err != nil {
+		if err := d.finish(changes[i], plans[i].ReadBack); err != nil {
 			return err
 		}
 		plans[i].Applied = true
@@ -137,104 +152,101 @@ func (r *Request) apply(sites []*site, plans []*Plan) error {
 	return nil
 }
 
-// runStandIns applies plans that work from the journal.
-func (r *Request) runStandIns(plans []*Plan) error {
-	if ok, err := r.confirmed(plans); !ok {
-		return err
-	}
-	for _, plan := range plans {
-		if plan.announce != nil {
-			if err := plan.announce(); err != nil {
-				return &Interrupted{plan.Member.Path, err}
-			}
+// prepareAll stages everywhere first: a full disk should stop the run before any member changes.
+func (r *run) prepareAll(plans []*job.Plan) (changes []*Change, err error) {
+	changes = make([]*Change, len(r.dirs))
+	for i := 0; i < len(r.dirs) && err == nil; i++ {
+		if !plans[i].Empty() {
+			changes[i], err = r.dirs[i].prepare(plans[i])
 		}
 	}
-	for _, plan := range plans {
-		if plan.apply != nil {
-			if err := plan.apply(); err != nil {
-				return err
-			}
-			plan.Applied = true
+	err = cmp.Or(err, r.ctx.Err())
+	for i, c := range changes {
+		if err != nil && c != nil {
+			_ = r.dirs[i].forget(c) // the next run clears what is left
 		}
 	}
-	return nil
+	return changes, err
 }
 
-func (r *Request) confirmed(plans []*Plan) (bool, error) {
-	if r.DryRun || allEmpty(plans) {
-		return false, nil
+// ignoreCancel comes before the first step. Stopping later would leave a change half made.
+func (r *run) ignoreCancel() {
+	for _, d := range r.dirs {
+		d.bind(context.WithoutCancel(r.ctx))
+		d.midChange = true
+	}
+}
+
+// confirmed reports whether there is something to do, and the caller wants it done.
+func (r *run) confirmed(plans []*job.Plan) (bool, error) {
+	if err := r.ctx.Err(); err != nil || r.DryRun || allEmpty(plans) {
+		return false, err
 	}
 	if r.Confirm == nil {
 		return true, nil
 	}
 	ok, err := r.Confirm(plans)
-	if !ok && err == nil {
-		err = errDeclined
+	if err := cmp.Or(err, r.ctx.Err()); err != nil {
+		return false, err
 	}
-	return ok && err == nil, err
+	if !ok {
+		return false, refusal.New(refusal.NotConfirmed, "not confirmed, so nothing was changed")
+	}
+	return true, nil
 }
 
-func allEmpty(plans []*Plan) bool {
-	return !slices.ContainsFunc(plans, func(p *Plan) bool { return !p.Empty() })
+func allEmpty(plans []*job.Plan) bool {
+	return !slices.ContainsFunc(plans, func(p *job.Plan) bool { return !p.Empty() })
 }
 
-func openSites(request *Request) (sites []*site, err error) {
-	if n := len(request.WALDirs); n != 0 && n != len(request.Dirs) {
-		return nil, fmt.Errorf("give --wal-dir once for each data dir, in the same order: there are %d for %d", n, len(request.Dirs))
+func (r *run) open() error {
+	if n := len(r.WALDirs); n != 0 && n != len(r.Dirs) {
+		return fmt.Errorf("give one WAL folder for each data dir, in the same order: there are %d for %d", n, len(r.Dirs))
 	}
-	for i, dir := range request.Dirs {
+	for i, path := range r.Dirs {
 		var walDir string
-		if len(request.WALDirs) > 0 {
-			walDir = request.WALDirs[i]
+		if len(r.WALDirs) > 0 {
+			walDir = r.WALDirs[i]
 		}
-		if err := requireDistinct(sites, dir); err != nil {
-			return sites, err
+		if err := r.requireDistinct(path); err != nil {
+			return err
 		}
-		s, err := openSite(dir, walDir, request)
+		d, err := openMemberDir(r.ctx, path, walDir, &r.Request)
 		if err != nil {
-			return sites, err
+			return err
 		}
-		sites = append(sites, s)
-		for _, other := range sites[:i] {
+		r.dirs = append(r.dirs, d)
+		for _, other := range r.dirs[:i] {
 			switch {
-			case s.Log == nil || other.Log == nil:
-			case other.ClusterID() != s.ClusterID():
-				return sites, Refuse("%s and %s belong to different clusters, %s and %s", other.Path, dir, other.ClusterID(), s.ClusterID())
-			case other.ID() == s.ID():
-				return sites, Refuse("%s and %s are the same member, %s", other.Path, dir, s.ID())
+			case d.Log == nil || other.Log == nil:
+			case other.ClusterID() != d.ClusterID():
+				return refusal.New(refusal.MembersMismatch, "%s and %s belong to different clusters, %s and %s", other.Path, path, other.ClusterID(), d.ClusterID())
+			case other.ID() == d.ID():
+				return refusal.New(refusal.MembersMismatch, "%s and %s are the same member, %s", other.Path, path, d.ID())
 			}
-		}
-	}
-	return sites, nil
-}
-
-// requireDistinct keeps our own lock from passing for a running etcd.
-func requireDistinct(sites []*site, dir string) error {
-	layout, err := datadir.Locate(dir, "")
-	if err != nil {
-		return nil //nolint:nilerr // openSite reports it
-	}
-	this, err := os.Stat(layout.SnapDir)
-	for _, s := range sites {
-		if other, otherErr := os.Stat(s.SnapDir); err == nil && otherErr == nil && os.SameFile(this, other) {
-			return fmt.Errorf("%s and %s are the same data dir", s.Path, dir)
 		}
 	}
 	return nil
 }
 
-func closeSites(sites []*site) error {
-	var errs []error
-	for _, s := range sites {
-		errs = append(errs, s.close())
+// requireDistinct keeps our own lock from passing for a running etcd.
+func (r *run) requireDistinct(path string) error {
+	layout, err := datadir.Locate(path, "")
+	if err != nil {
+		return nil //nolint:nilerr // openMemberDir reports it
 	}
-	return errors.Join(errs...)
+	for _, d := range r.dirs {
+		if disk.SameFile(d.SnapDir, layout.SnapDir) {
+			return fmt.Errorf("%s and %s are the same data dir", d.Path, path)
+		}
+	}
+	return nil
 }
 
-func membersOf(sites []*site) []*datadir.Member {
-	members := make([]*datadir.Member, len(sites))
-	for i, s := range sites {
-		members[i] = s.Member
+func (r *run) close() error {
+	var errs []error
+	for _, d := range r.dirs {
+		errs = append(errs, d.close())
 	}
-	return members
+	return errors.Join(errs...)
 }

@@ -11,6 +11,10 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/fixtures"
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/newfile"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 )
 
 const moreThanAnyDisk = 1 << 60
@@ -20,16 +24,16 @@ func TestRefusalChangesNothing(t *testing.T) {
 		name, want string
 		planner    change.Planner
 	}{
-		{"no room for a file", "this needs 1.0 EiB", planning("grow", func(plan *change.Plan) error {
-			plan.Steps = []change.Step{change.PutCopy(change.SnapFile("huge"), "", os.DevNull, moreThanAnyDisk)}
+		{"no room for a file", "this needs 1.0 EiB", planning("grow", func(plan *job.Plan) error {
+			plan.Steps = []job.Step{change.PutCopy(t.Context(), change.SnapFile("huge"), "", os.DevNull, moreThanAnyDisk)}
 			return nil
 		})},
-		{"no room for a scratch db", "set TMPDIR", planning("grow", func(plan *change.Plan) (err error) {
-			plan.Scratch, err = change.NewScratch(plan.Member.Backend.DB, moreThanAnyDisk)
+		{"no room for a scratch db", "set TMPDIR", planning("grow", func(plan *job.Plan) (err error) {
+			plan.Scratch, err = scratch.Copy(t.Context(), plan.Member.Backend.DB, moreThanAnyDisk)
 			return err
 		})},
-		{"a wrong result", "was undone: it is wrong", func(members []*datadir.Member) ([]*change.Plan, error) {
-			plans, err := label("first")(members)
+		{"a wrong result", "was undone: it is wrong", func(group *change.Group) ([]*job.Plan, error) {
+			plans, err := label("first")(group)
 			plans[0].ReadBack = func(*datadir.Member) error { return errors.New("it is wrong") }
 			return plans, err
 		}},
@@ -39,9 +43,9 @@ func TestRefusalChangesNothing(t *testing.T) {
 			dir := fixtures.Copy(t, "v3.6-fresh")
 			want := contentsOf(t, dir)
 
-			_, err := change.Run(on(dir), c.planner)
+			_, err := change.Run(t.Context(), on(dir), c.planner)
 
-			requireError[*change.Refusal](t, err, c.want)
+			requireError[*refusal.Error](t, err, c.want)
 			requireContents(t, dir, want)
 			requireAbsent(t, journalOf(dir))
 		})
@@ -54,16 +58,16 @@ func TestHardLinkedDBIsNotReplaced(t *testing.T) {
 	link := filepath.Join(dir, "backup")
 	original := contentsOf(t, dir)
 	must(t, os.Link(dbOf(dir), link))
-	_, err := change.Run(on(dir), replaceDB)
-	requireError[*change.Refusal](t, err, "has other hard links")
+	_, err := change.Run(t.Context(), on(dir), replaceDB)
+	requireError[*refusal.Error](t, err, "has other hard links")
 	requireContents(t, dir, original)
 
 	must(t, os.Remove(link))
 	mustRun(t, on(dir), replaceDB)
 	replaced := contentsOf(t, dir)
 	must(t, os.Link(dbOf(dir), link))
-	_, err = change.Undo(on(dir))
-	requireError[*change.Refusal](t, err, "has other hard links")
+	_, err = change.Undo(t.Context(), on(dir))
+	requireError[*refusal.Error](t, err, "has other hard links")
 	requireContents(t, dir, replaced)
 }
 
@@ -74,9 +78,9 @@ func TestNoMemberChangesUnlessAllAreStaged(t *testing.T) {
 	request := failing(second, "write", "m2/member/snap/label.etcdmend")
 	request.Dirs = []string{first, second}
 
-	_, err := change.Run(request, label("both"))
+	_, err := change.Run(t.Context(), request, label("both"))
 
-	requireError[*change.Refusal](t, err, "nothing was changed")
+	requireError[*refusal.Error](t, err, "nothing was changed")
 	requireContents(t, first, want)
 	requireAbsent(t, journalOf(first))
 }
@@ -84,8 +88,8 @@ func TestNoMemberChangesUnlessAllAreStaged(t *testing.T) {
 func TestAnyCommandFinishesAnInterruptedChange(t *testing.T) {
 	unbroken, dir := fixtures.Copy(t, "v3.6-fresh"), fixtures.Copy(t, "v3.6-fresh")
 	mustRun(t, on(unbroken), label("first"))
-	_, err := change.Run(failing(dir, "commit", "db"), label("first"))
-	requireError[*change.Interrupted](t, err, "input/output error")
+	_, err := change.Run(t.Context(), failing(dir, "commit", "db"), label("first"))
+	requireError[*job.Interrupted](t, err, "input/output error")
 
 	mustRun(t, on(dir), nothing)
 
@@ -96,9 +100,9 @@ func TestAnyCommandFinishesAnInterruptedChange(t *testing.T) {
 func TestWriteNewLosesARaceForTheName(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "output")
 
-	err := change.WriteNew(path, 0, nil, func(io.Writer) error { return os.WriteFile(path, []byte("theirs"), 0o600) })
+	err := newfile.Write(path, 0, nil, func(io.Writer) error { return os.WriteFile(path, []byte("theirs"), 0o600) })
 
-	requireError[*change.Refusal](t, err, "file exists")
+	requireError[*refusal.Error](t, err, "file exists")
 	if content, err := os.ReadFile(path); string(content) != "theirs" {
 		t.Errorf("the other file now has %q: %v", content, err)
 	}
@@ -110,11 +114,11 @@ func TestDeniedWriteIsNoRefusal(t *testing.T) {
 	want, request := contentsOf(t, dir), on(dir)
 	request.Hook = func(string, string) error { return fs.ErrPermission }
 
-	_, changeErr := change.Run(request, label("first"))
-	outputErr := change.WriteNew(filepath.Join(dir, "new"), 0, request.Hook, func(io.Writer) error { return nil })
+	_, changeErr := change.Run(t.Context(), request, label("first"))
+	outputErr := newfile.Write(filepath.Join(dir, "new"), 0, request.Hook, func(io.Writer) error { return nil })
 
 	for _, err := range []error{changeErr, outputErr} {
-		if _, refused := errors.AsType[*change.Refusal](err); refused || !change.Denied(err) {
+		if _, refused := errors.AsType[*refusal.Error](err); refused || !change.Denied(err) {
 			t.Errorf("got %#v, want the error of access itself", err)
 		}
 	}

@@ -10,10 +10,11 @@ import (
 	"github.com/etcdmend/etcdmend/fixtures"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
+	"github.com/etcdmend/etcdmend/job"
 )
 
 // dropSegments forces a snapshot, and removes every segment before it.
-var dropSegments = planning("drop segments", func(plan *change.Plan) error {
+var dropSegments = planning("drop segments", func(plan *job.Plan) error {
 	m := plan.Member
 	snapshot, err := forcesnap.New(m, m.Backend.ConsistentIndex)
 	if err != nil {
@@ -28,7 +29,7 @@ func TestKillWhileDroppingSegments(t *testing.T) {
 	twoSegments := fixtures.Copy(t, "v3.6")
 	_, err := downgrade.Snapshot(on(twoSegments), downgrade.Options{})
 	must(t, err)
-	_, err = change.Discard(on(twoSegments))
+	_, err = change.Discard(t.Context(), on(twoSegments))
 	must(t, err)
 	dropped := copyOf(t, twoSegments)
 	mustRun(t, on(dropped), dropSegments)
@@ -36,10 +37,10 @@ func TestKillWhileDroppingSegments(t *testing.T) {
 	for position, more := 0, true; more; position++ {
 		changing, undoing := copyOf(t, twoSegments), copyOf(t, dropped)
 		request, reached := killedAt(changing, position)
-		_, changeErr := change.Run(request, dropSegments)
+		_, changeErr := change.Run(t.Context(), request, dropSegments)
 		more = reached()
 		request, _ = killedAt(undoing, position)
-		_, _ = change.Undo(request) // whether it fails depends on the position
+		_, _ = change.Undo(t.Context(), request) // whether it fails depends on the position
 
 		t.Run(fmt.Sprint("at ", position), func(t *testing.T) {
 			if more == (changeErr == nil) {

@@ -1,195 +1,236 @@
 package change
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/etcdmend/etcdmend/cluster"
+	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
+
 	"github.com/etcdmend/etcdmend/datadir"
 )
 
+// journalPlan is a plan that resumes, undoes or discards what the journal has. Its
+// steps are only shown: apply does the work.
+type journalPlan struct {
+	*job.Plan
+	apply func() error
+	// announce, if set, runs on every member before apply does on any.
+	announce func() error
+}
+
+func plansOf(journalPlans []*journalPlan) (plans []*job.Plan) {
+	for _, p := range journalPlans {
+		plans = append(plans, p.Plan)
+	}
+	return plans
+}
+
+func (r *run) applyFromJournal(plans []*journalPlan) error {
+	if ok, err := r.confirmed(plansOf(plans)); !ok {
+		return err
+	}
+	r.ignoreCancel()
+	for _, plan := range plans {
+		if plan.announce == nil {
+			continue
+		}
+		if err := plan.announce(); err != nil {
+			return &job.Interrupted{Path: plan.Member.Path, Err: err}
+		}
+	}
+	for _, plan := range plans {
+		if plan.Empty() {
+			continue
+		}
+		if err := plan.apply(); err != nil {
+			return err
+		}
+		plan.Applied = true
+	}
+	return nil
+}
+
+func (d *memberDir) newJournalPlan(command string, notes ...string) *journalPlan {
+	return &journalPlan{Plan: &job.Plan{Member: d.Member, Command: command, Journal: d.journal.dir, Notes: notes}}
+}
+
 // planResume returns the plan that finishes an interrupted change or undo, or
 // nil if there is none that etcd has left alone.
-func (s *site) planResume() (*Plan, error) {
-	c := s.journal.last()
-	if c == nil || c.State != applying && c.State != undoing || c.movedOn(s.Member) != "" {
+func (d *memberDir) planResume() (*journalPlan, error) {
+	c := d.journal.last()
+	if !c.canResume(d.Member) {
 		return nil, nil
 	}
 	if c.State == undoing {
-		return s.planUndo(c)
+		return d.planUndo(c)
 	}
-	plan := &Plan{
-		Member: s.Member, Command: c.Command, Journal: s.journal.dir,
-		Notes: []string{"This change was interrupted. The steps that are left will be made."},
-		apply: func() error { return s.finish(c, nil) },
-	}
+	plan := d.newJournalPlan(c.Command, "This change was interrupted. The steps that are left will be made.")
+	plan.apply = func() error { return d.finish(c, nil) }
 	for _, step := range c.Steps {
 		plan.Steps = append(plan.Steps, step.Step)
 	}
-	return plan, s.requireEditable(c)
+	return plan, d.requireEditable(c)
 }
 
-func (s *site) requireEditable(c *Change) error {
+// canResume reports a change or undo that stopped part-way, on files that etcd has left alone. c may be nil.
+func (c *Change) canResume(m *datadir.Member) bool {
+	return c != nil && (c.State == applying || c.State == undoing) && c.movedOn(m) == ""
+}
+
+func (d *memberDir) requireEditable(c *Change) error {
 	if c.replacesDB() {
-		return requireOneName(s.path(DB))
+		return requireOneName(d.path(DB))
 	}
-	if !slices.ContainsFunc(c.Steps, func(step journalStep) bool { return step.Op == Edit }) {
+	if !slices.ContainsFunc(c.Steps, func(step journalStep) bool { return step.Op == job.Edit }) {
 		return nil
 	}
-	if s.Backend == nil {
+	if d.Backend == nil {
 		return requireSound(nil)
 	}
-	return requireSound(s.Backend.DB)
+	return requireSound(d.Backend.DB)
 }
 
-func (s *site) planUndo(c *Change) (*Plan, error) {
-	plan := &Plan{Member: s.Member, Command: "undo of " + c.Command, Journal: s.journal.dir, apply: func() error {
-		if err := s.revert(c); err != nil {
-			return &Interrupted{s.Path, err}
+func (d *memberDir) planUndo(c *Change) (*journalPlan, error) {
+	plan := d.newJournalPlan("undo of " + c.Command)
+	plan.apply = func() error {
+		if err := d.revert(c); err != nil {
+			return &job.Interrupted{Path: d.Path, Err: err}
 		}
 		return nil
-	}}
+	}
 	if c.State == preparing {
+		plan.JournalOnly = true
 		plan.Notes = []string{"That change was interrupted before its first step. Only its staged files are removed."}
 		return plan, nil
 	}
-	how := c.movedOn(s.Member)
+	how := c.movedOn(d.Member)
 	if c.State == overtaken {
 		how = "it ran while the change was unfinished"
 	}
-	if how != "" || c.ClusterID != s.ClusterID() {
-		return nil, Refuse("etcd has moved on since `%s` on %s: %s. Undoing it now would lose data. "+
-			"To go back to a newer release, just start it; `undo --discard` drops the journal", c.Command, s.Path, how)
+	if how != "" || c.ClusterID != d.ClusterID() {
+		return nil, refusal.New(refusal.MovedOn, "etcd has moved on since `%s` on %s: %s. Undoing it now would lose data. "+
+			"To go back to a newer release, just start it", c.Command, d.Path, how)
 	}
 	plan.Clusterwide, plan.Leaving = c.Clusterwide, c.Leaving
 	// After a crash, this tells the members that are still to be undone from those that are done.
-	plan.announce = func() error { return s.record(c, undoing) }
+	plan.announce = func() error { return d.record(c, undoing) }
 	for _, step := range slices.Backward(c.Steps) {
-		back := Step{Op: Remove, File: step.File, What: "take it away again"}
+		back := job.Step{Op: job.Remove, File: step.File, What: "take it away again"}
 		switch {
-		case step.Op == Edit:
-			back.Op, back.What, back.Rows = Edit, "put back the rows", reversed(step.Rows)
-		case step.Saved && !exists(c.savedCopy(step.File)):
-			return nil, Refuse("the journal has lost %s, so the change cannot be undone", c.savedCopy(step.File))
+		case step.Op == job.Edit:
+			back.Op, back.What, back.Rows = job.Edit, "put back the rows", reversed(step.Rows)
+		case step.Saved && !durable.Exists(c.savedCopy(step.File)):
+			return nil, refusal.New(refusal.JournalIncomplete, "the journal has lost %s, so the change cannot be undone", c.savedCopy(step.File))
 		case step.Saved:
-			back.Op, back.What = Put, "put back the journal's copy"
+			back.Op, back.What = job.Put, "put back the journal's copy"
 		}
 		plan.Steps = append(plan.Steps, back)
 	}
-	return plan, s.requireEditable(c)
+	return plan, d.requireEditable(c)
 }
 
 // Undo takes back the last change of each data dir, or of none.
-func Undo(request Request) ([]*Plan, error) {
-	return fromJournal(request, func(s *site, all []*site) (*Plan, error) {
-		c := s.journal.last()
+func Undo(ctx context.Context, request job.Request) ([]*job.Plan, error) {
+	return fromJournal(ctx, request, func(d *memberDir, all []*memberDir) (*journalPlan, error) {
+		c := d.journal.last()
 		switch {
 		case c == nil:
-			return s.planNoChange(), nil
-		case c.State == done && slices.ContainsFunc(all, func(other *site) bool { return other.isUndoingWithout(c) }):
+			return d.planNoChange(), nil
+		case c.State == done && slices.ContainsFunc(all, func(other *memberDir) bool { return other.isUndoingWithout(c) }):
 			note := fmt.Sprintf("This run only finishes an interrupted undo. To take back `%s` here, run undo again.", c.Command)
-			return &Plan{Member: s.Member, Command: "undo", Notes: []string{note}}, nil
+			return d.planNothing(note), nil
 		}
-		return s.planUndo(c)
+		return d.planUndo(c)
 	})
 }
 
 // isUndoingWithout reports an interrupted undo that another member's change need be no part of.
-func (s *site) isUndoingWithout(other *Change) bool {
-	c := s.journal.last()
+func (d *memberDir) isUndoingWithout(other *Change) bool {
+	c := d.journal.last()
 	return c != nil && c.State == undoing && (!c.Clusterwide || c.Command != other.Command)
 }
 
 // Discard drops each data dir's journal, after which its changes cannot be undone.
-func Discard(request Request) ([]*Plan, error) {
-	return fromJournal(request, func(s *site, _ []*site) (*Plan, error) {
-		changes := slices.Clone(s.journal.changes)
-		if len(changes) == 0 && len(s.journal.husks) == 0 {
-			return s.planNoChange(), nil
+func Discard(ctx context.Context, request job.Request) ([]*job.Plan, error) {
+	return fromJournal(ctx, request, func(d *memberDir, _ []*memberDir) (*journalPlan, error) {
+		changes := slices.Clone(d.journal.changes)
+		if len(changes) == 0 && len(d.journal.leftovers) == 0 {
+			return d.planNoChange(), nil
 		}
-		if last := s.journal.last(); last != nil && (last.State == applying || last.State == undoing) && last.movedOn(s.Member) == "" {
-			return nil, Refuse("`%s` on %s is unfinished; run it again or undo it first", last.Command, s.Path)
+		if last := d.journal.last(); last.canResume(d.Member) {
+			return nil, refusal.New(refusal.Unfinished, "`%s` on %s is unfinished; run it again or undo it first", last.Command, d.Path)
 		}
-		plan := &Plan{Member: s.Member, Command: "undo --discard", Journal: s.journal.dir, apply: func() error {
+		plan := d.newJournalPlan("undo --discard")
+		plan.JournalOnly = true
+		plan.apply = func() error {
 			for _, c := range changes {
-				if err := s.forget(c); err != nil {
+				if err := d.forget(c); err != nil {
 					return err
 				}
 			}
-			return s.sweep()
-		}}
-		for _, husk := range s.journal.husks {
-			plan.Notes = append(plan.Notes, fmt.Sprintf("Delete %s, which an interrupted run left.", husk))
+			return d.sweep()
+		}
+		for _, leftover := range d.journal.leftovers {
+			plan.Notes = append(plan.Notes, fmt.Sprintf("Delete %s, which an interrupted run left.", leftover))
 		}
 		for _, c := range changes {
 			plan.Notes = append(plan.Notes, fmt.Sprintf("Delete %s, after which `%s` cannot be undone.", c.Dir, c.Command))
 		}
-		for _, export := range s.journal.exports {
+		for _, export := range d.journal.exports {
 			plan.Notes = append(plan.Notes, fmt.Sprintf("Keep %s, which may be the only copy of its keys.", export))
 		}
 		return plan, nil
 	})
 }
 
-func (s *site) planNoChange() *Plan {
-	note := fmt.Sprintf("The journal in %s has no change of this member. If one was made with --journal-dir, give the same here.", s.journal.dir)
-	return &Plan{Member: s.Member, Command: "undo", Notes: []string{note}}
+func (d *memberDir) planNoChange() *journalPlan {
+	return d.planNothing(fmt.Sprintf("The journal in %s has no change of this member. If one was journalled in another folder, name that folder.", d.journal.dir))
 }
 
-func fromJournal(request Request, plan func(s *site, all []*site) (*Plan, error)) (plans []*Plan, err error) {
-	sites, err := openSites(&request)
-	defer func() { err = errors.Join(err, closeSites(sites)) }()
-	if err != nil {
+func (d *memberDir) planNothing(note string) *journalPlan {
+	return &journalPlan{Plan: &job.Plan{Member: d.Member, Command: "undo", Notes: []string{note}}}
+}
+
+func fromJournal(ctx context.Context, request job.Request, plan func(d *memberDir, all []*memberDir) (*journalPlan, error)) (_ []*job.Plan, err error) {
+	r := &run{Request: request, ctx: ctx}
+	defer func() { err = errors.Join(r.orCancelled(err), r.close()) }()
+	if err := r.open(); err != nil {
 		return nil, err
 	}
-	for _, s := range sites {
-		if err := s.journal.requireFound(s.Member, request.JournalDir); err != nil {
+	var journalPlans []*journalPlan
+	for _, d := range r.dirs {
+		if err := d.journal.requireFound(d.Member, request.JournalDir); err != nil {
 			return nil, err
 		}
-		p, err := plan(s, sites)
+		p, err := plan(d, r.dirs)
 		if err != nil {
 			return nil, err
 		}
-		plans = append(plans, p)
+		journalPlans = append(journalPlans, p)
 	}
+	plans := plansOf(journalPlans)
 	for _, p := range plans {
-		if p.Empty() && slices.ContainsFunc(plans, func(other *Plan) bool { return other.Clusterwide }) {
+		if p.Empty() && slices.ContainsFunc(plans, func(other *job.Plan) bool { return other.Clusterwide }) {
 			p.Notes = append(p.Notes, "The others have a change to take back. Before you start any, see with `etcdmend cluster` that all agree.")
 		}
 	}
-	if err := request.requireEveryMember(plans); err != nil {
+	group := r.group()
+	group.PeerObstacle = whyPeerCannotUndo
+	if err := r.guard(group, plans); err != nil {
 		return nil, err
 	}
-	return plans, request.runStandIns(plans)
+	return plans, r.applyFromJournal(journalPlans)
 }
 
-// Listed is a change in a journal.
-type Listed struct {
-	*Change
-	// Obstacle says why the change cannot be undone next, or is empty.
-	Obstacle string
-}
-
-// List returns a member's changes, oldest first. It only reads.
-func List(m *datadir.Member, journalFolder string) ([]Listed, error) {
-	j, err := openJournal(journalDir(m, journalFolder), m.ID())
-	if err == nil {
-		err = j.requireFound(m, journalFolder)
+func whyPeerCannotUndo(peer *cluster.Report) string {
+	last := peer.LastChange
+	if last == nil || last.Obstacle == "" {
+		return ""
 	}
-	if err != nil {
-		return nil, err
-	}
-	listed := make([]Listed, len(j.changes))
-	for i, c := range j.changes {
-		listed[i].Change = c
-		switch {
-		case c != j.last():
-			listed[i].Obstacle = "a later change must be undone first"
-		case c.State == overtaken:
-			listed[i].Obstacle = "etcd ran while it was unfinished"
-		case c.State != preparing:
-			listed[i].Obstacle = c.movedOn(m)
-		}
-	}
-	return listed, nil
+	return fmt.Sprintf("by its report, the %s cannot be undone (%s). If the report is older than this change, save it again", last.Command, last.Obstacle)
 }

@@ -8,6 +8,8 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/fixtures"
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -36,8 +38,8 @@ func TestUndoRunAgainTakesBackOneChange(t *testing.T) {
 		mustRun(t, on(dir), label("second"))
 
 		request, reached := killedAt(dir, position)
-		if _, err := change.Undo(request); err != nil {
-			requireError[*change.Interrupted](t, err, "run the same command again")
+		if _, err := change.Undo(t.Context(), request); err != nil {
+			requireError[*job.Interrupted](t, err, "run the same command again")
 			mustUndo(t, on(dir))
 		}
 
@@ -54,12 +56,12 @@ func TestUndoOfSeveralMembersRunAgainKeepsTheEarlierChange(t *testing.T) {
 		dirs := []string{filepath.Join(cluster, "m1"), filepath.Join(cluster, "m2")}
 		mustRun(t, on(dirs...), label("first"))
 		want := []map[string]string{contentsOf(t, dirs[0]), contentsOf(t, dirs[1])}
-		both := change.Request{Dirs: dirs, AllStopped: true}
+		both := job.Request{Dirs: dirs, AllStopped: true}
 		mustRun(t, both, clusterwide(label("second")))
 
 		request, reached := killedAt("", position)
 		request.Dirs, request.AllStopped = dirs, true
-		if _, err := change.Undo(request); err != nil {
+		if _, err := change.Undo(t.Context(), request); err != nil {
 			mustUndo(t, both)
 		}
 
@@ -73,7 +75,7 @@ func TestUndoOfSeveralMembersRunAgainKeepsTheEarlierChange(t *testing.T) {
 }
 
 func clusterwide(planner change.Planner) change.Planner {
-	return func(members []*datadir.Member) ([]*change.Plan, error) {
+	return func(members []*datadir.Member) ([]*job.Plan, error) {
 		plans, err := planner(members)
 		for _, plan := range plans {
 			plan.Clusterwide = true
@@ -85,13 +87,13 @@ func clusterwide(planner change.Planner) change.Planner {
 func TestUndoRefusesOnceTheDBHasMovedOn(t *testing.T) {
 	dir := fixtures.Copy(t, "v3.6-fresh")
 	mustRun(t, on(dir), label("first"))
-	inPlace := change.Scratch{Path: dbOf(dir)}
-	must(t, inPlace.Edit([]change.Row{{Bucket: snapdb.MetaBucket, Key: snapdb.ConsistentIndexKey, After: snapdb.EncodeUint(99)}}))
+	inPlace := job.Scratch{Path: dbOf(dir)}
+	must(t, inPlace.Edit([]job.Row{{Bucket: snapdb.MetaBucket, Key: snapdb.ConsistentIndexKey, After: snapdb.EncodeUint(99)}}))
 	want := contentsOf(t, dir)
 
-	_, err := change.Undo(on(dir))
+	_, err := change.Undo(t.Context(), on(dir))
 
-	requireError[*change.Refusal](t, err, "the db is at index 99")
+	requireError[*refusal.Error](t, err, "the db is at index 99")
 	requireContents(t, dir, want)
 }
 
@@ -101,8 +103,8 @@ func TestUndoRefusesWithoutItsCopy(t *testing.T) {
 	must(t, os.Remove(filepath.Join(onlyEntry(t, dir), "snap-db")))
 	want := contentsOf(t, dir)
 
-	_, err := change.Undo(on(dir))
+	_, err := change.Undo(t.Context(), on(dir))
 
-	requireError[*change.Refusal](t, err, "the journal has lost")
+	requireError[*refusal.Error](t, err, "the journal has lost")
 	requireContents(t, dir, want)
 }

@@ -4,15 +4,19 @@ package cli
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"syscall"
 
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/progress"
+	"github.com/etcdmend/etcdmend/refusal"
+
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
 
@@ -40,14 +44,14 @@ type Streams struct {
 type Option func(*app)
 
 // BeforeWriteForTesting calls hook before each write to a data dir or journal.
-func BeforeWriteForTesting(hook change.Hook) Option { return func(a *app) { a.hook = hook } }
+func BeforeWriteForTesting(hook job.Hook) Option { return func(a *app) { a.hook = hook } }
 
 // app is one run of the program.
 type app struct {
 	Streams
 	// out buffers Out and keeps its first error, so rendering need not check each write.
 	out  *bufio.Writer
-	hook change.Hook
+	hook job.Hook
 	// meter is nil unless Err is a terminal.
 	meter *meter
 }
@@ -66,14 +70,16 @@ func Run(args []string, streams Streams, options ...Option) int {
 	for _, option := range options {
 		option(a)
 	}
+	ctx := context.Background()
 	if isTerminal(a.Err) {
-		stop := a.showProgress()
-		defer stop()
+		a.showProgress()
+		defer a.meter.stop()
+		ctx = progress.With(ctx, a.meter.bytes.Store)
 	}
 	root := a.root()
 	args, err := flagsFirst(root, args)
 	if err == nil {
-		err = root.Run(append([]string{root.Name}, args...))
+		err = root.RunContext(ctx, append([]string{root.Name}, args...))
 	}
 	if flushErr := a.out.Flush(); err == nil {
 		err = flushErr
@@ -91,8 +97,8 @@ func (a *app) printError(err error) {
 		for _, part := range joined.Unwrap() {
 			a.printError(part)
 		}
-	} else if refusal := new(change.Refusal); errors.As(err, &refusal) && refusal.Lines {
-		fmt.Fprintln(a.Err, "etcdmend:", refusal.Reason)
+	} else if refused, ok := errors.AsType[*refusal.Error](err); ok && refused.Lines {
+		fmt.Fprintln(a.Err, "etcdmend:", refused.Reason)
 	} else if err.Error() != "" {
 		fmt.Fprintln(a.Err, "etcdmend:", text.Line(err.Error()))
 	}
@@ -101,11 +107,11 @@ func (a *app) printError(err error) {
 func exitCode(err error) int {
 	var (
 		found       problem
-		refusal     *change.Refusal
-		interrupted *change.Interrupted
+		refused     *refusal.Error
+		interrupted *job.Interrupted
 	)
 	switch {
-	case errors.As(err, &found), errors.As(err, &refusal), errors.As(err, &interrupted):
+	case errors.As(err, &found), errors.As(err, &refused), errors.As(err, &interrupted):
 		return exitProblem
 	case errors.Is(err, datadir.ErrRunning):
 		return exitRunning

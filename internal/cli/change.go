@@ -11,10 +11,12 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
-	"github.com/etcdmend/etcdmend/internal/cluster"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/repair"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -39,17 +41,25 @@ func dropV2Flag() cli.Flag {
 }
 
 // change runs a command that changes the data dirs given, and reports on it.
-func (a *app) change(c *cli.Context, dirs []string, run func(change.Request) ([]*change.Plan, error)) error {
+func (a *app) change(c *cli.Context, dirs []string, run func(job.Request) ([]*job.Plan, error)) error {
 	return a.changeWithVerdict(c, dirs, nil, run)
 }
 
 // changeWithVerdict is change for a command whose JSON has a verdict, which run sets.
-func (a *app) changeWithVerdict(c *cli.Context, dirs []string, verdict *repair.Verdict, run func(change.Request) ([]*change.Plan, error)) error {
+func (a *app) changeWithVerdict(c *cli.Context, dirs []string, verdict *repair.Verdict, run func(job.Request) ([]*job.Plan, error)) error {
 	if len(dirs) == 0 {
 		return usageError(c, "DIR is missing")
 	}
-	var shown []*change.Plan
-	show := func(plans []*change.Plan) {
+	var reports []*cluster.Report
+	for _, path := range c.StringSlice("peer") {
+		report, err := cluster.LoadReport(path)
+		if err != nil {
+			return fmt.Errorf("--peer: %w", err)
+		}
+		reports = append(reports, report)
+	}
+	var shown []*job.Plan
+	show := func(plans []*job.Plan) {
 		for _, plan := range plans {
 			if !slices.Contains(shown, plan) {
 				a.printPlan(plan)
@@ -57,11 +67,12 @@ func (a *app) changeWithVerdict(c *cli.Context, dirs []string, verdict *repair.V
 			}
 		}
 	}
-	plans, err := run(change.Request{
+	plans, err := run(job.Request{
 		Dirs: dirs, WALDirs: c.StringSlice("wal-dir"), JournalDir: c.String("journal-dir"),
-		AllStopped: c.Bool("all-stopped"), DryRun: c.Bool("dry-run"), Hook: a.hook,
-		Confirm: func(plans []*change.Plan) (bool, error) { return a.confirm(c, plans, show) },
+		Reports: reports, AllStopped: c.Bool("all-stopped"), DryRun: c.Bool("dry-run"), Hook: a.hook,
+		Confirm: func(plans []*job.Plan) (bool, error) { return a.confirm(c, plans, show) },
 	})
+	err = withAdvice(c, err)
 	switch {
 	case errors.Is(err, datadir.ErrRunning):
 		return fmt.Errorf("%w; stop it, and whatever restarts it", err)
@@ -83,14 +94,14 @@ func (a *app) changeWithVerdict(c *cli.Context, dirs []string, verdict *repair.V
 	return err
 }
 
-func isApplied(plan *change.Plan) bool { return plan.Applied }
+func isApplied(plan *job.Plan) bool { return plan.Applied }
 
 func isReport(path string) bool {
 	_, err := cluster.LoadReport(path)
 	return err == nil
 }
 
-func (a *app) confirm(c *cli.Context, plans []*change.Plan, show func([]*change.Plan)) (bool, error) {
+func (a *app) confirm(c *cli.Context, plans []*job.Plan, show func([]*job.Plan)) (bool, error) {
 	asks := !c.Bool("yes") && isTerminal(a.In)
 	if !wantsJSON(c) {
 		show(plans)
@@ -106,7 +117,7 @@ func (a *app) confirm(c *cli.Context, plans []*change.Plan, show func([]*change.
 	case c.Bool("yes"):
 		return true, nil
 	case !asks:
-		return false, change.Refuse("nothing was changed: there is no terminal to ask on, so pass --yes to apply the plan")
+		return false, refusal.New(refusal.NotConfirmed, "nothing was changed: there is no terminal to ask on, so pass --yes to apply the plan")
 	}
 	fmt.Fprint(a.Err, "Apply this plan? [y/N] ")
 	answer, _ := bufio.NewReader(a.In).ReadString('\n') // no answer is no
@@ -114,13 +125,13 @@ func (a *app) confirm(c *cli.Context, plans []*change.Plan, show func([]*change.
 	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))), nil
 }
 
-func (a *app) printPlan(plan *change.Plan) {
+func (a *app) printPlan(plan *job.Plan) {
 	a.printf("%s: %s", text.Line(plan.Member.Path), plan.Command)
 	if id := plan.Member.ID(); id != 0 {
 		a.printf(" (member %s)", id)
 	}
 	a.printf("\n")
-	verbs := map[change.Op]string{change.Put: "write", change.Edit: "edit", change.Remove: "remove"}
+	verbs := map[job.Op]string{job.Put: "write", job.Edit: "edit", job.Remove: "remove"}
 	for i, step := range plan.Steps {
 		a.printf("  %d. %s %s: %s\n", i+1, verbs[step.Op], text.Line(step.String()), text.Line(step.What))
 		for _, row := range step.Rows {
@@ -133,7 +144,7 @@ func (a *app) printPlan(plan *change.Plan) {
 	a.printf("\n")
 }
 
-func describeRow(row change.Row, value []byte) string {
+func describeRow(row job.Row, value []byte) string {
 	switch {
 	case value == nil:
 		return "(none)"
@@ -143,10 +154,10 @@ func describeRow(row change.Row, value []byte) string {
 	return text.Line(text.NoUserinfo(string(value)))
 }
 
-func (a *app) printOutcome(c *cli.Context, plans []*change.Plan) {
+func (a *app) printOutcome(c *cli.Context, plans []*job.Plan) {
 	applied := slices.IndexFunc(plans, isApplied)
 	switch {
-	case !slices.ContainsFunc(plans, func(p *change.Plan) bool { return !p.Empty() }):
+	case !slices.ContainsFunc(plans, func(p *job.Plan) bool { return !p.Empty() }):
 		a.printf("Nothing to do.\n")
 	case applied < 0:
 		a.printf("Dry run: nothing was changed.\n")
@@ -160,7 +171,7 @@ func (a *app) printOutcome(c *cli.Context, plans []*change.Plan) {
 	}
 }
 
-func undoCommandLine(c *cli.Context, plans []*change.Plan) string {
+func undoCommandLine(c *cli.Context, plans []*job.Plan) string {
 	args := []string{"undo"}
 	if c.Bool("all-stopped") {
 		args = append(args, "--all-stopped")

@@ -5,7 +5,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/repair"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -14,21 +15,23 @@ type changeOutput struct {
 	// Changed is set when some plan was applied in full.
 	Changed bool         `json:"changed"`
 	Error   string       `json:"error,omitempty"`
+	Code    refusal.Code `json:"code,omitempty"`
 	Plans   []planOutput `json:"plans"`
 	*repair.Verdict
 }
 
 // notWrittenOutput is the JSON of a command that refused to write its --output.
 type notWrittenOutput struct {
-	Output  string `json:"output"`
-	Written bool   `json:"written"`
-	Error   string `json:"error"`
+	Output  string       `json:"output"`
+	Written bool         `json:"written"`
+	Error   string       `json:"error"`
+	Code    refusal.Code `json:"code,omitempty"`
 }
 
 // reportRefusal passes on an error, with its JSON if it is a refusal.
 func (a *app) reportRefusal(c *cli.Context, err error) error {
 	if wantsJSON(c) && exitCode(err) == exitProblem {
-		return errors.Join(err, printJSON(a, notWrittenOutput{Output: c.String("output"), Error: err.Error()}))
+		return errors.Join(err, printJSON(a, notWrittenOutput{Output: c.String("output"), Error: err.Error(), Code: refusal.CodeOf(err)}))
 	}
 	return err
 }
@@ -44,7 +47,7 @@ type planOutput struct {
 }
 
 type stepOutput struct {
-	Op   change.Op   `json:"op"`
+	Op   job.Op      `json:"op"`
 	File string      `json:"file"`
 	What string      `json:"what"`
 	Rows []rowOutput `json:"rows,omitempty"`
@@ -57,10 +60,10 @@ type rowOutput struct {
 	After  *string       `json:"after"`
 }
 
-func newChangeOutput(plans []*change.Plan, verdict *repair.Verdict, err error) changeOutput {
+func newChangeOutput(plans []*job.Plan, verdict *repair.Verdict, err error) changeOutput {
 	output := changeOutput{Plans: []planOutput{}, Verdict: verdict}
 	if err != nil {
-		output.Error = err.Error()
+		output.Error, output.Code = err.Error(), refusal.CodeOf(err)
 	}
 	for _, plan := range plans {
 		p := planOutput{
@@ -75,7 +78,7 @@ func newChangeOutput(plans []*change.Plan, verdict *repair.Verdict, err error) c
 	return output
 }
 
-func newStepOutput(step change.Step) stepOutput {
+func newStepOutput(step job.Step) stepOutput {
 	output := stepOutput{Op: step.Op, File: step.String(), What: step.What}
 	for _, row := range step.Rows {
 		describe := func(value []byte) *string {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -11,9 +12,10 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
+	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/downgrade"
-	"github.com/etcdmend/etcdmend/internal/cluster"
+	"github.com/etcdmend/etcdmend/internal/cluster/live"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -55,12 +57,20 @@ func (a *app) cluster(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	sources, err := cluster.Open(c.Args().Slice(), datadir.Options{Live: c.Bool("live")}, access)
+	var views []*cluster.View
+	for _, source := range splitURLs(c.Args().Slice()) {
+		v := openSource(c, source)
+		if v.Files != nil {
+			defer v.Files.Close()
+		}
+		views = append(views, v)
+	}
+	poller, err := live.NewPoller(views, access)
 	if err != nil {
 		return err
 	}
-	defer sources.Close()
-	judgement, err := cluster.Judge(c.Context, sources, question)
+	defer poller.Close()
+	judgement, err := cluster.Watch(c.Context, poller.Poll, question)
 	switch {
 	case err != nil:
 		return err
@@ -73,6 +83,38 @@ func (a *app) cluster(c *cli.Context) error {
 		return errReported
 	}
 	return err
+}
+
+// splitURLs takes apart lists of URLs, as etcdctl's --endpoints has them.
+func splitURLs(sources []string) (split []string) {
+	for _, source := range sources {
+		if parts := strings.Split(source, ","); !slices.ContainsFunc(parts, func(part string) bool { return !cluster.IsURL(part) }) {
+			split = append(split, parts...)
+		} else {
+			split = append(split, source)
+		}
+	}
+	return split
+}
+
+// openSource puts any error in the view: one source must not keep the others from being judged.
+func openSource(c *cli.Context, source string) *cluster.View {
+	v := &cluster.View{Source: source}
+	if cluster.IsURL(source) {
+		return v
+	}
+	v.Report, v.Err = cluster.LoadReport(source)
+	if !errors.Is(v.Err, cluster.ErrNotReport) {
+		return v
+	}
+	v.Files, v.Err = datadir.OpenContext(c.Context, source, datadir.Options{Live: c.Bool("live"), WholeMember: true})
+	switch {
+	case v.Err == nil:
+		v.Report, v.Err = downgrade.Describe(c.Context, v.Files, downgrade.DescribeOptions{})
+	case errors.Is(v.Err, datadir.ErrRunning):
+		v.Err = fmt.Errorf("%w; give its client URL, or read anyway with --live", v.Err)
+	}
+	return v
 }
 
 func questionOf(c *cli.Context) (question cluster.Question, err error) {
@@ -94,8 +136,8 @@ func questionOf(c *cli.Context) (question cluster.Question, err error) {
 	return question, err
 }
 
-func (a *app) accessOf(c *cli.Context) (cluster.Access, error) {
-	access := cluster.Access{CACert: c.String("cacert"), Cert: c.String("cert"), Key: c.String("key"), Timeout: c.Duration("timeout")}
+func (a *app) accessOf(c *cli.Context) (live.Access, error) {
+	access := live.Access{CACert: c.String("cacert"), Cert: c.String("cert"), Key: c.String("key"), Timeout: c.Duration("timeout")}
 	var given bool
 	if access.User, access.Password, given = strings.Cut(c.String("user"), ":"); given || access.User == "" || !slices.ContainsFunc(c.Args().Slice(), cluster.IsURL) {
 		return access, nil

@@ -65,7 +65,7 @@ func (a *app) dbGet(c *cli.Context) error {
 	case c.Bool("raw") && c.IsSet("write-out"):
 		return usageError(c, "give --raw or -w, not both")
 	}
-	m, err := open(args[0], readOptions(c))
+	m, err := open(c, args[0], readOptions(c))
 	if err != nil {
 		return err
 	}

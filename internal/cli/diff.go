@@ -42,7 +42,7 @@ func (a *app) diff(c *cli.Context) error {
 }
 
 func (a *app) withSide(c *cli.Context, path, revisionFlag string, run func(inspect.Side) error) error {
-	m, err := open(path, readOptions(c))
+	m, err := open(c, path, readOptions(c))
 	if err != nil {
 		return err
 	}

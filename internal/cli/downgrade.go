@@ -5,7 +5,6 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/downgrade"
-	"github.com/etcdmend/etcdmend/internal/cluster"
 )
 
 func (a *app) downgradeCommand() *cli.Command {
@@ -29,16 +28,11 @@ func (a *app) downgrade(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	peers, err := cluster.LoadPeers(c.StringSlice("peer"))
-	if err != nil {
-		return err
-	}
 	return a.change(c, c.Args().Slice(), func(request downgrade.Request) ([]*downgrade.Plan, error) {
 		if c.IsSet("output") {
 			return downgradeBackup(c, request, target)
 		}
-		peers.GuardDowngrade(&request, target)
-		return downgrade.Run(request, target, downgrade.Options{DropV2: c.Bool("drop-v2")})
+		return downgrade.RunContext(c.Context, request, target, downgrade.Options{DropV2: c.Bool("drop-v2")})
 	})
 }
 
@@ -47,12 +41,12 @@ func downgradeBackup(c *cli.Context, request downgrade.Request, target downgrade
 	if err != nil {
 		return nil, err
 	}
-	m, err := datadir.Open(args[0], datadir.Options{})
+	m, err := datadir.OpenContext(c.Context, args[0], datadir.Options{})
 	if err != nil {
 		return nil, err
 	}
 	defer m.Close()
-	plan, err := downgrade.Backup(m, target, c.String("output"), request)
+	plan, err := downgrade.BackupContext(c.Context, m, target, c.String("output"), request)
 	if plan == nil {
 		return nil, err
 	}

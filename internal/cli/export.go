@@ -50,7 +50,7 @@ func (a *app) export(c *cli.Context) error {
 	return withMember(func(c *cli.Context, m *datadir.Member) error {
 		var backups []*datadir.Member
 		for _, path := range c.StringSlice("from") {
-			backup, err := open(path, datadir.Options{Live: c.Bool("live")})
+			backup, err := open(c, path, datadir.Options{Live: c.Bool("live")})
 			if err != nil {
 				return err
 			}

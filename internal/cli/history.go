@@ -56,7 +56,7 @@ func (a *app) history(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	m, err := open(c.Args().First(), readOptions(c))
+	m, err := open(c, c.Args().First(), readOptions(c))
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/cluster"
+	"github.com/etcdmend/etcdmend/downgrade"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -30,10 +30,7 @@ func (a *app) inspect(c *cli.Context, m *datadir.Member) error {
 	if c.Bool("digests") && !wantsJSON(c) {
 		return usageError(c, "--digests needs -w json")
 	}
-	report, err := cluster.NewReport(m)
-	if err == nil && c.Bool("digests") {
-		err = report.AddDigests(m)
-	}
+	report, err := downgrade.Describe(c.Context, m, downgrade.DescribeOptions{Digests: c.Bool("digests")})
 	switch {
 	case err != nil:
 		return err

@@ -6,8 +6,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/internal/change"
-	"github.com/etcdmend/etcdmend/internal/cluster"
+	"github.com/etcdmend/etcdmend/internal/edit"
+	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -53,11 +53,7 @@ func (a *app) memberRemove(c *cli.Context) error {
 			return usageError(c, "%s is no directory; several IDs are joined with commas", dir)
 		}
 	}
-	peers, err := cluster.LoadPeers(c.StringSlice("peer"))
-	if err != nil {
-		return err
-	}
-	return a.change(c, c.Args().Tail(), func(request change.Request) ([]*change.Plan, error) {
-		return cluster.RemoveMembers(request, dead, peers)
+	return a.change(c, c.Args().Tail(), func(request job.Request) ([]*job.Plan, error) {
+		return edit.RemoveMembers(c.Context, request, dead)
 	})
 }

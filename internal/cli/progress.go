@@ -5,11 +5,10 @@ import (
 	"io/fs"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
-
-	"github.com/etcdmend/etcdmend/internal/progress"
 )
 
 const (
@@ -22,6 +21,7 @@ const (
 // bar has no end: how many passes a command makes depends on what it finds.
 type meter struct {
 	terminal io.Writer
+	bytes    atomic.Int64
 
 	mu          sync.Mutex
 	bar         *progressbar.ProgressBar // nil while not on screen
@@ -31,8 +31,8 @@ type meter struct {
 	stopped bool
 }
 
-// showProgress puts a meter on stderr, and returns what takes it off.
-func (a *app) showProgress() (stop func()) {
+// showProgress puts a meter on stderr.
+func (a *app) showProgress() {
 	m := &meter{terminal: a.Err, silentSince: time.Now()}
 	a.meter, a.Err = m, writerFunc(func(p []byte) (int, error) { return m.write(m.terminal, p) })
 	switch {
@@ -49,7 +49,6 @@ func (a *app) showProgress() (stop func()) {
 			time.Sleep(progressInterval)
 		}
 	}()
-	return m.stop
 }
 
 type writerFunc func([]byte) (int, error)
@@ -79,7 +78,7 @@ func (m *meter) draw() (again bool) {
 			progressbar.OptionSetSpinnerChangeInterval(0), // or it draws from a goroutine of its own
 		)
 	}
-	return m.bar.Set64(progress.Bytes()) == nil
+	return m.bar.Set64(m.bytes.Load()) == nil
 }
 
 // write takes the bar off the screen first.

@@ -36,7 +36,8 @@ func TestProgressBarYieldsToOutputAndPrompts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var terminal screen
 		a := &app{Streams: Streams{Err: &terminal}}
-		stop := a.showProgress()
+		a.showProgress()
+		stop := a.meter.stop
 		after := func(wait time.Duration, want string, wantBar bool) {
 			t.Helper()
 			time.Sleep(wait)

@@ -48,18 +48,21 @@ func readOptions(c *cli.Context) datadir.Options {
 }
 
 // open reads a path for a command that only reads.
-func open(path string, options datadir.Options) (*datadir.Member, error) {
-	m, err := datadir.Open(path, options)
+func open(c *cli.Context, path string, options datadir.Options) (*datadir.Member, error) {
+	m, err := datadir.OpenContext(c.Context, path, options)
 	for attempt := 1; options.Live && attempt < liveAttempts && (err != nil || m.Running && m.Log != nil && len(m.Log.Faults) > 0); attempt++ {
 		if err == nil {
 			_ = m.Close() // read-only
 		}
-		m, err = datadir.Open(path, options)
+		m, err = datadir.OpenContext(c.Context, path, options)
 	}
 	if errors.Is(err, datadir.ErrRunning) {
 		return nil, fmt.Errorf("%w; stop it, or read anyway with --live", err)
 	}
-	return m, withAccessAdvice(err)
+	if err != nil {
+		return nil, withAccessAdvice(err)
+	}
+	return m.WithContext(c.Context), nil
 }
 
 func withAccessAdvice(err error) error {
@@ -76,7 +79,7 @@ func withMember(run func(*cli.Context, *datadir.Member) error) cli.ActionFunc {
 		if err != nil {
 			return err
 		}
-		m, err := open(args[0], readOptions(c))
+		m, err := open(c, args[0], readOptions(c))
 		if err != nil {
 			return err
 		}
@@ -92,7 +95,7 @@ func judge(c *cli.Context, options datadir.Options, examine func(*datadir.Member
 		return err
 	}
 	for attempt := 1; ; attempt++ {
-		m, err := open(args[0], options)
+		m, err := open(c, args[0], options)
 		if err != nil {
 			return err
 		}

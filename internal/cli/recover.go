@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/repair"
 )
 
@@ -52,24 +53,30 @@ func (a *app) recover(c *cli.Context) error {
 	}
 	reading := readOptions(c)
 	reading.WholeMember = true
-	m, err := open(args[0], reading)
+	m, err := open(c, args[0], reading)
 	if err != nil {
 		return err
 	}
 	defer m.Close()
 	return withSources(c, func(sources []*datadir.Member) error {
 		options.From = sources
-		result, err := repair.Recover(m, options)
+		result, err := repair.RecoverContext(c.Context, m, options)
+		err = withAdvice(c, err)
 		switch {
 		case result == nil:
 			err = a.reportRefusal(c, err)
 		case wantsJSON(c):
-			err = errors.Join(err, printJSON(a, result))
+			err = errors.Join(err, printJSON(a, recoverOutput{result, refusal.CodeOf(err)}))
 		default:
 			a.printRecovery(result)
 		}
 		return err
 	})
+}
+
+type recoverOutput struct {
+	*repair.Recovered
+	Code refusal.Code `json:"code,omitempty"`
 }
 
 var proofWords = map[repair.Proof]string{

@@ -4,7 +4,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/repair"
 )
 
@@ -30,7 +30,7 @@ func sourcesFlag() cli.Flag {
 func withSources(c *cli.Context, run func([]*datadir.Member) error) (err error) {
 	var sources []*datadir.Member
 	for _, path := range c.StringSlice("from") {
-		m, err := open(path, datadir.Options{})
+		m, err := open(c, path, datadir.Options{})
 		if err != nil {
 			return err
 		}
@@ -48,8 +48,8 @@ func (a *app) repair(c *cli.Context) error {
 	return withSources(c, func(sources []*datadir.Member) error {
 		options := repair.Options{From: sources, AcceptUnproved: c.Bool("accept-unproved"), Reclaim: c.Bool("reclaim")}
 		var verdict repair.Verdict
-		return a.changeWithVerdict(c, dirs, &verdict, func(request change.Request) (plans []*change.Plan, err error) {
-			plans, verdict, err = repair.Run(request, options)
+		return a.changeWithVerdict(c, dirs, &verdict, func(request job.Request) (plans []*job.Plan, err error) {
+			plans, verdict, err = repair.RunContext(c.Context, request, options)
 			return plans, err
 		})
 	})

@@ -3,8 +3,9 @@ package cli
 import (
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/internal/change/newfile"
+
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/inspect/report"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/verify"
@@ -33,14 +34,14 @@ func (a *app) report(c *cli.Context) error {
 	if output == "" {
 		return usageError(c, "--output is missing")
 	}
-	if err := change.RequireNew(output); err != nil {
+	if err := newfile.RequireNew(output); err != nil {
 		return a.reportRefusal(c, err)
 	}
 	reading := readOptions(c)
 	reading.WholeMember = true
 	var page *report.Report
 	err := judge(c, reading, func(m *datadir.Member) (findings verify.Findings, err error) {
-		if err := change.RequireOutside(output, m.Layout); err != nil {
+		if err := newfile.RequireOutside(output, m.Layout); err != nil {
 			return nil, err
 		}
 		if page, err = report.Build(m); err != nil {

@@ -17,7 +17,7 @@ func (a *app) snapshotCommand() *cli.Command {
 		Flags: changeFlags(dropV2Flag(), &cli.BoolFlag{Name: "all-stopped", Hidden: true}),
 		Action: func(c *cli.Context) error {
 			return a.change(c, c.Args().Slice(), func(request downgrade.Request) ([]*downgrade.Plan, error) {
-				return downgrade.Snapshot(request, downgrade.Options{DropV2: c.Bool("drop-v2")})
+				return downgrade.SnapshotContext(c.Context, request, downgrade.Options{DropV2: c.Bool("drop-v2")})
 			})
 		},
 	}

@@ -6,9 +6,10 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/downgrade"
 	"github.com/etcdmend/etcdmend/internal/change"
-	"github.com/etcdmend/etcdmend/internal/cluster"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/job"
 )
 
 func (a *app) undoCommand() *cli.Command {
@@ -33,17 +34,12 @@ func (a *app) undo(c *cli.Context) error {
 		return usageError(c, "give --list or --discard, not both")
 	case c.Bool("list"):
 		return a.listChanges(c)
-	case c.Bool("discard"):
-		return a.change(c, c.Args().Slice(), change.Discard)
 	}
-	peers, err := cluster.LoadPeers(c.StringSlice("peer"))
-	if err != nil {
-		return err
+	undo := downgrade.UndoContext
+	if c.Bool("discard") {
+		undo = change.Discard
 	}
-	return a.change(c, c.Args().Slice(), func(request change.Request) ([]*change.Plan, error) {
-		peers.GuardUndo(&request)
-		return change.Undo(request)
-	})
+	return a.change(c, c.Args().Slice(), func(request job.Request) ([]*job.Plan, error) { return undo(c.Context, request) })
 }
 
 type listedChange struct {
@@ -66,7 +62,7 @@ func (a *app) listChanges(c *cli.Context) error {
 		if walDirs := c.StringSlice("wal-dir"); i < len(walDirs) {
 			options.WALDir = walDirs[i]
 		}
-		changes, err := changesOf(dir, options, c.String("journal-dir"))
+		changes, err := changesOf(c, dir, options, c.String("journal-dir"))
 		if err != nil {
 			return err
 		}
@@ -93,8 +89,8 @@ func (a *app) listChanges(c *cli.Context) error {
 	return nil
 }
 
-func changesOf(dir string, options datadir.Options, journalDir string) ([]change.Listed, error) {
-	m, err := open(dir, options)
+func changesOf(c *cli.Context, dir string, options datadir.Options, journalDir string) ([]change.Listed, error) {
+	m, err := open(c, dir, options)
 	if err != nil {
 		return nil, err
 	}

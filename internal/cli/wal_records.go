@@ -33,7 +33,7 @@ func (a *app) walRecords(c *cli.Context, m *datadir.Member) error {
 	var line []byte
 	for _, segment := range m.Segments {
 		file := []byte(filepath.Base(segment.Path))
-		err := segment.Records(func(r *wal.Record) error {
+		err := segment.RecordsContext(m.Context(), func(r *wal.Record) error {
 			line = format(line[:0], file, r)
 			_, err := a.out.Write(line)
 			return err

@@ -3,6 +3,7 @@ package disk
 
 import (
 	"fmt"
+	"os"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
@@ -46,4 +47,11 @@ func NeedScratch(dir string, size int64) error {
 func SameDevice(a, b string) bool {
 	var first, second unix.Stat_t
 	return unix.Stat(a, &first) == nil && unix.Stat(b, &second) == nil && first.Dev == second.Dev
+}
+
+// SameFile reports whether two paths exist, and lead to one file.
+func SameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }

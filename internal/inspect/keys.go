@@ -94,16 +94,22 @@ func sortedValues[T any](byName map[string]T, name func(T) string) []T {
 
 // Read returns the value of a key from [Store.Keys]. It is valid until the next Read.
 func (s *Store) Read(key *Key) ([]byte, error) {
+	kv, err := s.ReadRecord(key)
+	return kv.Value, err
+}
+
+// ReadRecord is Read for the whole record.
+func (s *Store) ReadRecord(key *Key) (kv snapdb.KeyValue, err error) {
 	s.record = slices.Grow(s.record[:0], int(key.length))[:key.length]
 	if _, err := s.content.ReadAt(s.record, key.offset); err != nil {
-		return nil, fmt.Errorf("read %s at offset %d: %w", s.Path, key.offset, err)
+		return kv, fmt.Errorf("read %s at offset %d: %w", s.Path, key.offset, err)
 	}
-	var kv snapdb.KeyValue
-	err := kv.Decode(&snapdb.Item{Key: anyRevision, Value: s.record})
+	err = kv.Decode(&snapdb.Item{Key: anyRevision, Value: s.record})
 	if err != nil || string(kv.Key) != key.Name || kv.ModRevision != key.ModRevision {
-		return nil, fmt.Errorf("%s changed while it was being read", s.Path)
+		return kv, fmt.Errorf("%s changed while it was being read", s.Path)
 	}
-	return kv.Value, nil
+	kv.Main = kv.ModRevision
+	return kv, nil
 }
 
 // anyRevision lets a record be decoded without the key that it is stored under.

@@ -6,7 +6,7 @@ import (
 	"sort"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -178,7 +178,7 @@ func (a *assembly) candidate(at checkpoint) (*candidate, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.scratch, err = change.Build(a.size(), func(b *change.Builder) error {
+	c.scratch, err = scratch.Build(a.member.Context(), a.size(), func(b *scratch.Builder) error {
 		for _, r := range small {
 			if err := b.Put(r.bucket, []byte(r.key), r.value); err != nil {
 				return err

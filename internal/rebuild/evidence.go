@@ -87,7 +87,7 @@ func (e *evidence) close() error {
 func (e *evidence) read(name string, backend *datadir.Backend) (*file, error) {
 	db := backend.DB
 	if db == nil && backend.Size > 0 {
-		carved, err := snapdb.Carve(backend.Path)
+		carved, err := snapdb.CarveContext(e.member.Context(), backend.Path)
 		if err == nil {
 			db, e.opened = carved, append(e.opened, carved)
 			db.Meta.Root = 0 // no meta page names one
@@ -134,7 +134,7 @@ func (e *evidence) addLeftover(path string) error {
 	if backend.DB != nil {
 		e.opened = append(e.opened, backend.DB)
 	}
-	return e.addSource(filepath.Base(path), backend, true)
+	return e.addSource(filepath.Base(path), backend.WithContext(e.member.Context()), true)
 }
 
 // newestRoot returns the last commit of the member's db that can be read, or nil.

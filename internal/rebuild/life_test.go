@@ -15,9 +15,10 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/apply"
-	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/testutil/waltest"
+	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -34,7 +35,7 @@ func must(tb testing.TB, err error) {
 // life is a log, and the db that etcd's applier makes of it, commit by commit.
 type life struct {
 	tb      testing.TB
-	scratch *change.Scratch
+	scratch *job.Scratch
 	applier *apply.Applier
 	log     []waltest.Entry
 	// commits has the file as each commit left it.
@@ -44,7 +45,7 @@ type life struct {
 }
 
 func newLife(tb testing.TB) *life {
-	scratch, err := change.Build(0, func(b *change.Builder) error {
+	scratch, err := scratch.Build(tb.Context(), 0, func(b *scratch.Builder) error {
 		return b.Put(snapdb.MetaBucket, []byte(snapdb.ConsistentIndexKey), snapdb.EncodeUint(0))
 	})
 	must(tb, err)

@@ -6,9 +6,10 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/timeline/align"
+	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -76,9 +77,9 @@ func (e *evidence) travel(propose proposal, first *candidate, newest *Result, mo
 // goTo returns nil if the candidate does not reach the moment.
 func (e *evidence) goTo(c *candidate, moment Moment, newest *Result, unreachable *Unreachable) (*Result, error) {
 	result := &Result{Base: c.base, BaseIndex: c.index, Index: c.index}
-	var rewound *change.Scratch
+	var rewound *job.Scratch
 	isAhead := false
-	err := c.read(func(base *datadir.Backend) error {
+	err := e.readDB(c, func(base *datadir.Backend) error {
 		base.ConsistentIndex = c.index
 		oldest, revision, err := e.lookBack(base, moment)
 		unreachable.widen(oldest, newest)
@@ -132,10 +133,10 @@ func (e *evidence) lookBack(base *datadir.Backend, moment Moment) (oldest Moment
 
 // rewind copies a db without the revisions after a result's. Leases that have ended
 // since are granted again, or their keys would never expire.
-func (e *evidence) rewind(db *snapdb.DB, result *Result) (*change.Scratch, error) {
+func (e *evidence) rewind(db *snapdb.DB, result *Result) (*job.Scratch, error) {
 	leaseOf, granted := map[string]int64{}, map[int64]bool{0: true}
 	var kv snapdb.KeyValue
-	scratch, err := change.Rebuild(db, func(bucket snapdb.Bucket, item *snapdb.Item) bool {
+	scratch, err := scratch.Rebuild(e.member.Context(), db, func(bucket snapdb.Bucket, item *snapdb.Item) bool {
 		switch {
 		case bucket == snapdb.LeaseBucket:
 			granted[leaseID(string(item.Key))] = true
@@ -149,11 +150,11 @@ func (e *evidence) rewind(db *snapdb.DB, result *Result) (*change.Scratch, error
 		}
 		return true
 	})
-	var revived []change.Row
+	var revived []job.Row
 	for _, id := range leaseOf {
 		if !granted[id] {
 			value, _ := e.leaseRow(id, nil)
-			granted[id], revived = true, append(revived, change.Row{Bucket: snapdb.LeaseBucket, Key: leaseName(id).key, After: value})
+			granted[id], revived = true, append(revived, job.Row{Bucket: snapdb.LeaseBucket, Key: leaseName(id).key, After: value})
 		}
 	}
 	if err != nil || len(revived) == 0 {

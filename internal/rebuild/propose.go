@@ -7,8 +7,9 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/job"
 )
 
 // proposal makes a candidate, or returns nil if it turns out to have none. It may be called again.
@@ -18,7 +19,7 @@ type proposal func() (*candidate, error)
 type candidate struct {
 	// base describes it to the user.
 	base    string
-	scratch *change.Scratch
+	scratch *job.Scratch
 	index   uint64
 	// members is the db from which the log leads to the cluster's members and versions.
 	members *datadir.Backend
@@ -169,13 +170,13 @@ func (e *evidence) ownTree() (*candidate, error) {
 	}
 	var err error
 	if c.isCopy {
-		c.scratch, err = change.NewScratch(own.DB, e.logSize())
+		c.scratch, err = scratch.Copy(e.member.Context(), own.DB, e.logSize())
 		return c, err
 	}
 	if c.base = "the newest commit that a search of the db found"; r.isMeta {
 		c.base = "the db's older meta page"
 	}
-	c.scratch, err = change.Rebuild(r.DB, nil)
+	c.scratch, err = scratch.Rebuild(e.member.Context(), r.DB, nil)
 	return c, err
 }
 
@@ -184,7 +185,7 @@ func (e *evidence) sourceTree(s *source) (c *candidate, err error) {
 	if s.beforeRestore {
 		c.members = datadir.NewBackend("")
 	}
-	c.scratch, err = change.NewScratch(s.backend.DB, e.logSize())
+	c.scratch, err = scratch.Copy(e.member.Context(), s.backend.DB, e.logSize())
 	return c, err
 }
 
@@ -194,7 +195,7 @@ func (e *evidence) emptyDB() (c *candidate, err error) {
 		c.lose("There is no db, and %s.", why)
 		c.holes = timeline.Spans{{First: 2, Last: timeline.Endless}}
 	}
-	c.scratch, err = change.Build(e.logSize(), func(*change.Builder) error { return nil })
+	c.scratch, err = scratch.Build(e.member.Context(), e.logSize(), func(*scratch.Builder) error { return nil })
 	return c, err
 }
 

@@ -25,7 +25,7 @@ type trial struct {
 }
 
 func (e *evidence) judge(c *candidate, partial bool) (verdict Verdict, err error) {
-	err = c.read(func(result *datadir.Backend) (err error) {
+	err = e.readDB(c, func(result *datadir.Backend) (err error) {
 		verdict, err = e.prove(result, c.sources, &c.account, partial)
 		return err
 	})

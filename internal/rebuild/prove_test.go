@@ -12,9 +12,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/testutil/waltest"
 	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -36,8 +37,8 @@ func plainLife(t *testing.T, value string) *life {
 }
 
 // edited returns a copy of a db with some rows changed.
-func edited(t *testing.T, content []byte, rows ...change.Row) *datadir.Backend {
-	scratch, err := change.NewScratch(openDB(t, content).DB, 0)
+func edited(t *testing.T, content []byte, rows ...job.Row) *datadir.Backend {
+	scratch, err := scratch.Copy(t.Context(), openDB(t, content).DB, 0)
 	must(t, err)
 	t.Cleanup(func() { must(t, scratch.Remove()) })
 	must(t, scratch.Edit(rows))
@@ -47,8 +48,8 @@ func edited(t *testing.T, content []byte, rows ...change.Row) *datadir.Backend {
 	return backend
 }
 
-func withoutRevision(revision int64) change.Row {
-	return change.Row{Bucket: snapdb.KeyBucket, Key: string(snapdb.Revision{Main: revision}.Key())}
+func withoutRevision(revision int64) job.Row {
+	return job.Row{Bucket: snapdb.KeyBucket, Key: string(snapdb.Revision{Main: revision}.Key())}
 }
 
 func TestEachRuleFailsAlone(t *testing.T) {
@@ -76,7 +77,7 @@ func TestEachRuleFailsAlone(t *testing.T) {
 			member: l.member(whole, oldKeys+1), result: edited(t, bytes.ReplaceAll(whole, []byte("aaaa"), []byte("aaab"))), want: Lossy, broken: []Rule{KeepsRows},
 		},
 		"a user is missing": {
-			member: withDB(l.member(whole, oldKeys+1), edited(t, whole, change.Row{Bucket: snapdb.AuthUsersBucket, Key: "alice", After: user})),
+			member: withDB(l.member(whole, oldKeys+1), edited(t, whole, job.Row{Bucket: snapdb.AuthUsersBucket, Key: "alice", After: user})),
 			result: edited(t, whole), want: Lossy, broken: []Rule{KeepsRows},
 		},
 		"the revision is lower than the log shows": {member: raised.member(nil, 1), result: edited(t, raised.commit()), want: Lossy, broken: []Rule{KeepsRevision}},

@@ -20,7 +20,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/job"
 )
 
 // WholeLog is the Limit that applies every entry, committed or not.
@@ -39,7 +39,7 @@ type Options struct {
 // Result is a rebuilt db.
 type Result struct {
 	// Scratch holds it. The caller removes that.
-	Scratch *change.Scratch
+	Scratch *job.Scratch
 	Verdict
 	// Base says what it was built on, and BaseIndex is the entry that this was the state after.
 	Base      string
@@ -78,6 +78,9 @@ func Run(m *datadir.Member, options Options) (_ *Result, err error) {
 		result, err := e.try(propose, options, unreachable)
 		if err != nil {
 			return nil, errors.Join(err, best.discard())
+		}
+		if err := m.Context().Err(); err != nil { // a cancelled read may have passed for damage
+			return nil, errors.Join(err, result.discard(), best.discard())
 		}
 		if result == nil {
 			continue

@@ -11,10 +11,11 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/apply"
-	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -36,7 +37,7 @@ func (e *evidence) finish(c *candidate, limit uint64, moment Moment) (*Result, e
 func (e *evidence) replay(c *candidate, r *Result, limit uint64, moment Moment) (err error) {
 	log := e.member.Log
 	if log == nil || log.Reach(c.index) == c.index {
-		return c.read(func(backend *datadir.Backend) error {
+		return e.readDB(c, func(backend *datadir.Backend) error {
 			r.Revision = backend.Revision
 			return nil
 		})
@@ -119,8 +120,8 @@ func writtenKeys(e *entries.Entry) (keys []string) {
 	return keys
 }
 
-// read opens the candidate's db for the length of a call.
-func (c *candidate) read(use func(*datadir.Backend) error) error {
+// readDB opens the candidate's db for the length of a call.
+func (e *evidence) readDB(c *candidate, use func(*datadir.Backend) error) error {
 	backend, err := datadir.OpenBackend(c.scratch.Path)
 	if err != nil {
 		return err
@@ -128,7 +129,7 @@ func (c *candidate) read(use func(*datadir.Backend) error) error {
 	if backend.DB == nil {
 		return errors.New("the rebuilt db is unreadable")
 	}
-	return errors.Join(use(backend), backend.DB.Close())
+	return errors.Join(use(backend.WithContext(e.member.Context())), backend.DB.Close())
 }
 
 // setClusterRows sets the consistent index, and the members and versions at it.
@@ -137,12 +138,12 @@ func (e *evidence) setClusterRows(c *candidate, r *Result) error {
 	if e.member.Log == nil || r.Index == 0 || asItWas {
 		return nil
 	}
-	var rows []change.Row
-	err := c.read(func(stored *datadir.Backend) (err error) {
+	var rows []job.Row
+	err := e.readDB(c, func(stored *datadir.Backend) (err error) {
 		want := *stored.State
 		view := e.with(c.members)
 		snapshot, err := forcesnap.New(view, r.Index)
-		if refusal, ok := errors.AsType[*change.Refusal](err); ok {
+		if refusal, ok := errors.AsType[*refusal.Error](err); ok {
 			r.MembersUnknown, want.ConsistentIndex = refusal.Reason, r.Index
 			if version := view.ClusterAt(r.Index).Version; !version.IsZero() {
 				want.ClusterVersion = version

@@ -58,7 +58,7 @@ func (e *evidence) accountForNoLog(c *candidate, applied uint64, lose func(strin
 	switch {
 	case m.Form != datadir.Directory:
 	case applied == 0 || slices.ContainsFunc(m.SnapFiles, outrun):
-		lose("There is no WAL, and the db stops at index %d, short of what this member had. If the WAL is kept elsewhere, name it with --wal-dir.", applied)
+		lose("There is no WAL, and the db stops at index %d, short of what this member had. If the WAL is kept elsewhere, name its folder.", applied)
 	default:
 		c.notes = append(c.notes, fmt.Sprintf("There is no WAL, so any write after index %d is not in this.", applied))
 	}

@@ -7,14 +7,14 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
 // writeRows writes the key bucket: stored rows as they are, and the others as etcd would.
-func (a *assembly) writeRows(b *change.Builder, rows []*timeline.Row) error {
+func (a *assembly) writeRows(b *scratch.Builder, rows []*timeline.Row) error {
 	log := &logReader{log: a.member.Log}
 	defer log.close()
 	for _, r := range rows {

@@ -9,7 +9,7 @@ import (
 func TestParseTarget(t *testing.T) {
 	newest := Newest(V(5, 0))
 	for text, want := range map[string]Target{
-		"3.5": {newest, true}, "v3.5": {newest, true}, "3.5.0": {V(5, 0), false}, "v3.5.21": {V(5, 21), false}, "3.6.999": {V(6, 999), false},
+		"3.5": {Version: newest, Bare: true}, "v3.5": {Version: newest, Bare: true}, "3.5.0": {Version: V(5, 0)}, "v3.5.21": {Version: V(5, 21)}, "3.6.999": {Version: V(6, 999)},
 	} {
 		got, err := ParseTarget(text)
 		if err != nil || got != want || got.String() != strings.TrimPrefix(text, "v") {
@@ -32,7 +32,7 @@ func TestParseTargetRejects(t *testing.T) {
 }
 
 func TestOrder(t *testing.T) {
-	ascending := []Version{{}, V(0, 0), V(5, 9), V(5, 10), V(10, 0), {4, 0, 0}}
+	ascending := []Version{{}, V(0, 0), V(5, 9), V(5, 10), V(10, 0), {Major: 4}}
 	for i, v := range ascending {
 		for j, w := range ascending {
 			if v.After(w) != (i > j) || v.AtLeast(w) != (i >= j) || Max(v, w) != ascending[max(i, j)] {

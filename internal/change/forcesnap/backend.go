@@ -8,13 +8,16 @@ import (
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/apply"
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // addBackend edits the db in place. Only to apply entries, or to put a .snap.db
 // in place as etcd would, does it work on a copy.
-func (s *Snapshot) addBackend(plan *change.Plan) (err error) {
+func (s *Snapshot) addBackend(plan *job.Plan) (err error) {
 	backend := s.start.Backend
 	growth, err := s.dataToApply()
 	if err != nil {
@@ -23,11 +26,11 @@ func (s *Snapshot) addBackend(plan *change.Plan) (err error) {
 	if growth == 0 && !s.start.Swapped && backend.DB != nil {
 		rows, err := s.rows(backend.DB, backend.State)
 		if len(rows) > 0 {
-			plan.Steps = append(plan.Steps, change.Step{Op: change.Edit, File: change.DB, What: "change " + text.Count(len(rows), "row"), Rows: rows})
+			plan.Steps = append(plan.Steps, job.Step{Op: job.Edit, File: change.DB, What: "change " + text.Count(len(rows), "row"), Rows: rows})
 		}
 		return err
 	}
-	if plan.Scratch, err = change.NewScratch(backend.DB, 4*growth); err != nil {
+	if plan.Scratch, err = scratch.Copy(s.member.Context(), backend.DB, 4*growth); err != nil {
 		return err
 	}
 	what := "the db that came with the leader's snapshot"
@@ -35,7 +38,7 @@ func (s *Snapshot) addBackend(plan *change.Plan) (err error) {
 		what = "a copy with " + text.Span("entry", backend.ConsistentIndex+1, s.Index) + " applied"
 		err = apply.Range(plan.Scratch.Path, backend.ClusterVersion, s.member.Log, backend.ConsistentIndex, s.Index)
 		if uncertain := new(apply.Uncertain); errors.As(err, &uncertain) {
-			return change.Refuse("%v. %s", uncertain, LetEtcdApply(s.member))
+			return refusal.New(refusal.NeedsEtcd, "%v. %s", uncertain, LetEtcdApply(s.member))
 		} else if err != nil {
 			return err
 		}
@@ -47,17 +50,17 @@ func (s *Snapshot) addBackend(plan *change.Plan) (err error) {
 
 // replaceDB gives a scratch backend the snapshot's rows, and returns the step
 // that makes it the member's db.
-func (s *Snapshot) replaceDB(scratch *change.Scratch, what string) (change.Step, error) {
+func (s *Snapshot) replaceDB(scratch *job.Scratch, what string) (job.Step, error) {
 	copied, err := datadir.OpenBackend(scratch.Path)
 	if err != nil {
-		return change.Step{}, err
+		return job.Step{}, err
 	}
 	rows, err := s.rows(copied.DB, copied.State)
 	if err := errors.Join(err, copied.DB.Close()); err != nil {
-		return change.Step{}, err
+		return job.Step{}, err
 	}
 	if err := scratch.Edit(rows); err != nil {
-		return change.Step{}, err
+		return job.Step{}, err
 	}
 	step, err := scratch.AsDB(what)
 	step.Rows = rows
@@ -69,7 +72,7 @@ func (s *Snapshot) dataToApply() (size int64, err error) {
 	var e entries.Entry
 	applied := s.start.Backend.ConsistentIndex
 	if reach := s.member.Log.Reach(applied); reach < s.Index {
-		return 0, change.Refuse("the log lacks entry %d, which would have to be applied", reach+1)
+		return 0, refusal.New(refusal.Damaged, "the log lacks entry %d, which would have to be applied", reach+1)
 	}
 	for raw, err := range s.member.Log.Entries(applied+1, s.Index) {
 		if err != nil {
@@ -82,7 +85,7 @@ func (s *Snapshot) dataToApply() (size int64, err error) {
 	return size, nil
 }
 
-func (s *Snapshot) rows(db *snapdb.DB, old *snapdb.State) ([]change.Row, error) {
+func (s *Snapshot) rows(db *snapdb.DB, old *snapdb.State) ([]job.Row, error) {
 	want := s.Rows
 	want.Roster = s.Store.Roster
 	return StateRows(db, old, &want, s.OmitNewerRows)
@@ -90,7 +93,7 @@ func (s *Snapshot) rows(db *snapdb.DB, old *snapdb.State) ([]change.Row, error) 
 
 // StateRows returns the changes that give a backend the versions, members and
 // consistent index of want.
-func StateRows(db *snapdb.DB, old, want *snapdb.State, omitNewerRows bool) ([]change.Row, error) {
+func StateRows(db *snapdb.DB, old, want *snapdb.State, omitNewerRows bool) ([]job.Row, error) {
 	rows := change.Rows{DB: db}
 	version := func(v snapdb.Version) []byte {
 		if v.IsZero() {

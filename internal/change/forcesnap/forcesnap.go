@@ -14,6 +14,8 @@ import (
 	"github.com/etcdmend/etcdmend/internal/apply"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -47,13 +49,13 @@ func New(m *datadir.Member, index uint64) (*Snapshot, error) {
 	}
 	switch {
 	case !inLog:
-		return nil, change.Refuse("the log has no entry %d, where the snapshot would go", index)
+		return nil, refusal.New(refusal.Damaged, "the log has no entry %d, where the snapshot would go", index)
 	case cluster.Unsettled != "":
-		return nil, change.Refuse("the files disagree on who votes, so no snapshot can be written: %s", cluster.Unsettled)
+		return nil, refusal.New(refusal.Damaged, "the files disagree on who votes, so no snapshot can be written: %s", cluster.Unsettled)
 	case cluster.Guessed != 0:
-		return nil, change.Refuse("entry %d adds a further learner, and whether etcd accepts it depends on its --max-learners. %s", cluster.Guessed, LetEtcdApply(m))
+		return nil, refusal.New(refusal.NeedsEtcd, "entry %d adds a further learner, and whether etcd accepts it depends on its --max-learners. %s", cluster.Guessed, LetEtcdApply(m))
 	case len(cluster.ConfState.Voters) == 0:
-		return nil, change.Refuse("no voter is known at index %d, so no snapshot can be written there", index)
+		return nil, refusal.New(refusal.Damaged, "no voter is known at index %d, so no snapshot can be written there", index)
 	}
 	s := &Snapshot{Index: index, Term: term, ConfState: cluster.ConfState, Rows: *start.Backend.State, member: m, start: start}
 	var err error
@@ -88,9 +90,9 @@ func (s *Snapshot) DropV2() {
 }
 
 // AddTo adds the steps to a plan.
-func (s *Snapshot) AddTo(plan *change.Plan) error {
+func (s *Snapshot) AddTo(plan *job.Plan) error {
 	if s.inexact != nil {
-		return change.Refuse("%v. To go on without the v2 keys, and export those that are left, pass --drop-v2", s.inexact)
+		return refusal.New(refusal.V2Keys, "%v", s.inexact)
 	}
 	if err := s.addExport(plan); err != nil {
 		return err
@@ -104,13 +106,13 @@ func (s *Snapshot) AddTo(plan *change.Plan) error {
 	return s.addLog(plan)
 }
 
-func (s *Snapshot) addExport(plan *change.Plan) error {
+func (s *Snapshot) addExport(plan *job.Plan) error {
 	if len(s.dropped) == 0 {
 		return nil
 	}
 	content, err := EncodeV2Keys(s.dropped)
 	name := fmt.Sprintf("v2-keys-%s-%d.json", s.member.ID(), s.Index)
-	plan.Exports = append(plan.Exports, change.Export{Name: name, Content: content})
+	plan.Exports = append(plan.Exports, job.Export{Name: name, Content: content})
 	plan.Notes = append(plan.Notes, fmt.Sprintf("This drops %s of the v2 API, after saving them as %s in the journal's folder.", text.Count(len(s.dropped), "key"), name))
 	return err
 }
@@ -121,7 +123,7 @@ func EncodeV2Keys(keys []snapdb.V2Key) ([]byte, error) {
 	return append(content, '\n'), err
 }
 
-func (s *Snapshot) addSnapFile(plan *change.Plan) error {
+func (s *Snapshot) addSnapFile(plan *job.Plan) error {
 	store, err := s.Store.Encode()
 	if err != nil {
 		return err
@@ -134,9 +136,9 @@ func (s *Snapshot) addSnapFile(plan *change.Plan) error {
 	// A later name would be tried first, now or once the commit has passed its record.
 	for _, file := range s.member.SnapFiles {
 		if name := change.SnapFile(file.Path); name.Name > snap.Name() && file != s.member.RecordedSnap() {
-			plan.Steps = append(plan.Steps, change.Step{Op: change.Remove, File: name, What: "an unused snapshot that etcd would try before the new one"})
+			plan.Steps = append(plan.Steps, job.Step{Op: job.Remove, File: name, What: "an unused snapshot that etcd would try before the new one"})
 		} else if name.Name > snap.Name() {
-			return change.Refuse("etcd would prefer %s to the new snapshot; give it its proper name, %s", file.Path, file.Name())
+			return refusal.New(refusal.Damaged, "etcd would prefer %s to the new snapshot; give it its proper name, %s", file.Path, file.Name())
 		}
 	}
 	version := "no cluster version"

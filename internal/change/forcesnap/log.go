@@ -13,6 +13,8 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -20,10 +22,10 @@ import (
 // addLog starts a new segment, named for the snapshot so that etcd starts from
 // it. Appending would not do: etcd would bring back entries that were replaced
 // by one at or below the snapshot. And a new file appears in one atomic step.
-func (s *Snapshot) addLog(plan *change.Plan) error {
+func (s *Snapshot) addLog(plan *job.Plan) error {
 	log := s.member.Log
 	last := log.Segments[len(log.Segments)-1]
-	if step, torn := CutTornTail(log); torn {
+	if step, torn := CutTornTail(s.member); torn {
 		plan.Steps = append(plan.Steps, step)
 	}
 	what := "the snapshot's record"
@@ -31,10 +33,10 @@ func (s *Snapshot) addLog(plan *change.Plan) error {
 		what += ", then " + text.Span("entry", s.Index+1, log.Last()) + " again"
 	}
 	if reach := log.Reach(s.Index); reach < log.Last() {
-		return change.Refuse("the log lacks entry %d, which is not in the db", reach+1)
+		return refusal.New(refusal.Damaged, "the log lacks entry %d, which is not in the db", reach+1)
 	}
-	step := change.Step{
-		Op: change.Put, File: change.WALFile(wal.SegmentName(last.Seq+1, s.Index)), What: what,
+	step := job.Step{
+		Op: job.Put, File: change.WALFile(wal.SegmentName(last.Seq+1, s.Index)), What: what,
 		Content: func(w io.Writer) error { return s.writeSegment(w, last.CRC) },
 	}
 	for entry, err := range log.Entries(s.Index+1, log.Last()) {
@@ -46,18 +48,19 @@ func (s *Snapshot) addLog(plan *change.Plan) error {
 	plan.Steps = append(plan.Steps, step)
 	// Oldest first, so that what is left is always an unbroken chain.
 	for _, segment := range log.Segments[:s.DropSegments] {
-		plan.Steps = append(plan.Steps, change.Step{Op: change.Remove, File: change.WALFile(segment.Path), What: "history before the snapshot"})
+		plan.Steps = append(plan.Steps, job.Step{Op: job.Remove, File: change.WALFile(segment.Path), What: "history before the snapshot"})
 	}
 	return nil
 }
 
 // CutTornTail returns the step that cuts what follows the log's last whole
 // record, if anything does. Only the last segment may be torn.
-func CutTornTail(log *wal.Log) (step change.Step, torn bool) {
+func CutTornTail(m *datadir.Member) (step job.Step, torn bool) {
+	log := m.Log
 	index := len(log.Segments) - 1
 	last := log.Segments[index]
 	torn = slices.ContainsFunc(log.Faults, func(f wal.Fault) bool { return f.Kind == wal.Unreadable && f.Segment == index && f.Offset >= last.End })
-	return change.PutCopy(change.WALFile(last.Path), fmt.Sprintf("cut the torn write at offset %d, as etcd would", last.End), last.Path, last.End), torn
+	return change.PutCopy(m.Context(), change.WALFile(last.Path), fmt.Sprintf("cut the torn write at offset %d, as etcd would", last.End), last.Path, last.End), torn
 }
 
 // hardState keeps the term and vote. The commit must reach the snapshot, or etcd

@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"embed"
 	"html/template"
-	"io"
 	"strconv"
 	"strings"
 
-	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/newfile"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/job"
 )
 
 //go:embed page.html page.css
@@ -47,13 +47,10 @@ func (r *Report) HTML() ([]byte, error) {
 }
 
 // Save writes the page to a new file.
-func (r *Report) Save(path string, hook change.Hook) error {
+func (r *Report) Save(path string, hook job.Hook) error {
 	html, err := r.HTML()
 	if err != nil {
 		return err
 	}
-	return change.WriteNew(path, int64(len(html)), hook, func(w io.Writer) error {
-		_, err := w.Write(html)
-		return err
-	})
+	return newfile.WriteBytes(path, hook, html)
 }

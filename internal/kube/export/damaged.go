@@ -27,7 +27,7 @@ func readDamaged(m *datadir.Member, backups []*datadir.Member, options Options) 
 	}
 	defer backend.DB.Close()
 	mended := *m
-	mended.Backend, mended.Received = backend, nil
+	mended.Backend, mended.Received = backend.WithContext(m.Context()), nil
 	t, err := readTimeline(&mended, backups, options)
 	if err != nil {
 		return nil, err

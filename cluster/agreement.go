@@ -1,0 +1,78 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/refusal"
+)
+
+// Agreement is members that were compared before a change, and have not diverged.
+type Agreement struct {
+	judge *judge
+}
+
+// Agree compares the members that are to be changed with each other, and with the
+// reports of their peers. It refuses if a peer was running or is damaged, or if any
+// have diverged. A report of one of the members is passed over, so that one list of
+// reports serves on every host.
+func Agree(ctx context.Context, members []*datadir.Member, peers []*Report) (*Agreement, error) {
+	var views []*View
+	for _, m := range members {
+		v, err := ViewOf(ctx, m)
+		if err != nil {
+			return nil, err
+		}
+		views = append(views, v)
+	}
+	for _, report := range peers {
+		peer := &View{Source: cmp.Or(report.File, report.Path), Report: report}
+		isPeer := func(m *datadir.Member) bool { return m.ID() == peer.id() && m.ClusterID() == value(peer.ClusterID) }
+		switch {
+		case peer.MemberID == nil:
+			return nil, fmt.Errorf("%s is a report of %s, which has no WAL to say which member it is", peer.Source, peer.Path)
+		case slices.ContainsFunc(members, isPeer):
+		case peer.Running:
+			return nil, refusal.New(refusal.PeerRunning, "%s was running when its report was made; stop it, and make the report again", peer.label())
+		case !peer.sound():
+			return nil, refusal.New(refusal.PeerDamaged, "%s is damaged (%s); repair it, or remove it from the cluster", peer.label(), peer.damage()[0].ID)
+		default:
+			views = append(views, peer)
+		}
+	}
+	j := newJudge(ctx, views)
+	if err := j.compareAll(ctx); err != nil {
+		return nil, err
+	}
+	if j.diverged {
+		first := j.findings.Errors()[0]
+		return nil, refusal.New(refusal.Diverged, "nothing was changed, as the members have diverged. %s %s", first.Message, first.Remedy)
+	}
+	return &Agreement{j}, nil
+}
+
+// Uncompared says, in sentences, what could not be compared.
+func (a *Agreement) Uncompared() (notes []string) {
+	for _, f := range a.judge.findings {
+		if f.ID == NotCompared {
+			notes = append(notes, f.Message)
+		}
+	}
+	return notes
+}
+
+// RequireOfPeers refuses if obstacle gives a reason for any peer's report.
+func (a *Agreement) RequireOfPeers(obstacle func(*Report) string) error {
+	for _, v := range a.judge.own {
+		if v.Files != nil {
+			continue
+		}
+		if why := obstacle(v.Report); why != "" {
+			return refusal.New(refusal.PeerBlocked, "nothing was changed, as the same cannot be done on %s: %s", v.label(), why)
+		}
+	}
+	return nil
+}

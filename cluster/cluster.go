@@ -1,0 +1,298 @@
+// Package cluster judges several members together. One member's files cannot
+// show that it has diverged, that it was removed while down, or which version the
+// cluster as a whole runs.
+//
+// Each member is first turned into a [Report], which has no keys or values and can be
+// saved as JSON. So members on other hosts need not send their data. [Compare] judges
+// the reports. This package opens no connection.
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcdmend/etcdmend/version"
+
+	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+const (
+	// A cluster has settled once the answer has been yes for this many polls in a row.
+	settledPolls = 3
+	pollInterval = 500 * time.Millisecond
+)
+
+// Verdict sums up a Judgement.
+type Verdict string
+
+// The verdicts.
+const (
+	OK       Verdict = "ok"
+	Diverged Verdict = "diverged"
+	// Blocked means that a Question was answered no.
+	Blocked Verdict = "blocked"
+)
+
+// Question is what the user wants a yes or no for. Its zero value asks nothing.
+type Question struct {
+	// Target asks whether every member may start on a release. It needs reports from
+	// package downgrade's Describe.
+	Target *version.Target
+	// Remove asks whether it is safe to remove a member now.
+	Remove snapdb.ID
+	// Wait is how long to wait for the cluster to be stable, and the answers to be yes.
+	Wait time.Duration
+}
+
+// Judgement is what the members say together.
+type Judgement struct {
+	// Version is the minor that a majority of the voters report, or nil.
+	Version *string `json:"version"`
+	Stable  bool    `json:"stable"`
+	// Freshest is the voter with the most up-to-date log, or nil.
+	Freshest *snapdb.ID      `json:"freshest"`
+	Verdict  Verdict         `json:"verdict"`
+	Findings verify.Findings `json:"findings"`
+	Members  []Row           `json:"members"`
+}
+
+// judge holds the views while they are weighed.
+type judge struct {
+	all []*View
+	// own has one view for each member of this cluster, and sound those of them to rely on.
+	own, sound []*View
+	// roster is the membership as the member that is furthest on has it.
+	roster   snapdb.Roster
+	version  release.Version
+	findings verify.Findings
+	// unstable are the findings against stability, with the member that each is about, or 0.
+	unstable map[snapdb.ID][]string
+	diverged bool
+}
+
+func (j *judge) add(severity verify.Severity, id verify.ID, remedy, format string, args ...any) {
+	message := fmt.Sprintf(format, args...)
+	if rest, ok := strings.CutPrefix(message, "member "); ok { // a label opens the sentence
+		message = "Member " + rest
+	}
+	j.findings = append(j.findings, verify.Finding{ID: id, Severity: severity, Message: message, Remedy: remedy})
+}
+
+// Compare judges the members as the views show them. A view with Files gets digests added.
+func Compare(ctx context.Context, views []*View, question Question) (*Judgement, error) {
+	return Watch(ctx, func(context.Context) []*View { return views }, question)
+}
+
+// Watch is Compare for views that change. If some are of running members, it polls
+// until the cluster has settled, or the question's Wait is over.
+func Watch(ctx context.Context, poll func(context.Context) []*View, question Question) (*Judgement, error) {
+	deadline := time.Now().Add(question.Wait)
+	yesInARow := 0
+	for {
+		j := newJudge(ctx, poll(ctx))
+		if j.answer(question) {
+			yesInARow++
+		} else {
+			yesInARow = 0
+		}
+		waits := question.Wait > 0 && j.hasURL()
+		if len(j.own) == 0 && !waits {
+			return nil, cmp.Or(ctx.Err(), j.whyNoSource())
+		}
+		// A run of yeses that has begun may go past the deadline.
+		timedOut := yesInARow == 0 && time.Now().After(deadline)
+		if !waits || yesInARow == settledPolls || timedOut {
+			if err := j.compareAll(ctx); err != nil {
+				return nil, err
+			}
+			if question.Wait > 0 && yesInARow == 0 {
+				j.add(verify.Error, NeverSettled, "See the findings for what is in the way.", "The cluster did not settle within %s.", question.Wait)
+			}
+			return j.conclude(yesInARow > 0), nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
+func (j *judge) hasURL() bool {
+	return slices.ContainsFunc(j.all, func(v *View) bool { return IsURL(v.Source) })
+}
+
+func (j *judge) whyNoSource() error {
+	if len(j.all) == 0 {
+		return errors.New("there is no member to compare")
+	}
+	return fmt.Errorf("no source could be read: %w", j.all[0].failure())
+}
+
+func newJudge(ctx context.Context, views []*View) *judge {
+	j := &judge{roster: snapdb.NewRoster(), unstable: map[snapdb.ID][]string{}}
+	for _, v := range views {
+		bound := *v
+		if v.Files != nil {
+			bound.Files = v.Files.WithContext(ctx)
+		}
+		j.all = append(j.all, &bound)
+	}
+	j.admit()
+	// A member removed offline may be further on than the survivors, and must not supply the roster.
+	j.findRemoved()
+	if listing := slices.DeleteFunc(slices.Clone(j.sound), func(v *View) bool { return len(v.Members) == 0 }); len(listing) > 0 {
+		j.roster = slices.MaxFunc(listing, func(a, b *View) int { return cmp.Compare(a.committed(), b.committed()) }).roster()
+	}
+	for _, m := range j.roster.List() {
+		if j.viewOf(m.ID) == nil {
+			j.add(verify.Info, Unseen, "Give its data dir, a report of it, or its client URL.", "No source shows member %s (%s).", m.ID, text.Word(m.Name))
+		}
+	}
+	j.findVersion()
+	j.checkStability()
+	return j
+}
+
+// admit picks one view for each member of the cluster that most members belong to.
+func (j *judge) admit() {
+	members := map[snapdb.ID]map[snapdb.ID]bool{}
+	var clusterID snapdb.ID
+	for _, v := range j.all {
+		if v.Report == nil || v.MemberID == nil {
+			continue
+		}
+		id := value(v.ClusterID)
+		if members[id] == nil {
+			members[id] = map[snapdb.ID]bool{}
+		}
+		if members[id][v.id()] = true; len(members[id]) > len(members[clusterID]) {
+			clusterID = id
+		}
+	}
+	for _, v := range j.all {
+		switch {
+		case v.Report == nil || v.MemberID == nil:
+			j.add(verify.Warning, Unreadable, "Check the source. The others are judged without it.", "%s.", v.failure())
+		case value(v.ClusterID) != clusterID:
+			j.diverge(OtherCluster, "If it should be a member, move its data dir aside and add it anew. Never change an ID.",
+				"%s belongs to cluster %s, and the others to %s.", v.label(), value(v.ClusterID), clusterID)
+		default:
+			j.admitOne(v)
+		}
+	}
+	for _, v := range j.own {
+		if v.sound() {
+			j.sound = append(j.sound, v)
+		} else {
+			j.add(verify.Warning, Unreadable, "Run `etcdmend verify` on it. The others are judged without it.",
+				"%s is damaged (%s): %s", v.label(), v.damage()[0].ID, v.damage()[0].Message)
+		}
+	}
+}
+
+// admitOne keeps the later of two views of one member.
+func (j *judge) admitOne(v *View) {
+	i := slices.IndexFunc(j.own, func(other *View) bool { return other.id() == v.id() })
+	if i < 0 {
+		j.own = append(j.own, v)
+		return
+	}
+	if v.Live != nil && j.own[i].Live == nil || j.own[i].Live == nil && v.committed() > j.own[i].committed() {
+		j.own[i], v = v, j.own[i]
+	}
+	j.add(verify.Info, Duplicate, "Nothing to do.", "%s shows member %s again, and does not count.", text.Word(v.Source), v.id())
+}
+
+func (j *judge) viewOf(id snapdb.ID) *View {
+	if i := slices.IndexFunc(j.own, func(v *View) bool { return v.id() == id }); i >= 0 {
+		return j.own[i]
+	}
+	return nil
+}
+
+// findRemoved takes out the members that another knows to be removed.
+func (j *judge) findRemoved() {
+	all := slices.Clone(j.sound)
+	j.sound = slices.DeleteFunc(j.sound, func(v *View) bool {
+		i := slices.IndexFunc(all, func(other *View) bool {
+			// A running member does not list the removed, but one that is further on would list this one.
+			dropped := other.Live != nil && len(other.Members) > 0 && other.committed() > v.committed() && v.roster().Has(v.id()) && !other.roster().Has(v.id())
+			return dropped || other.roster().Removed[v.id()]
+		})
+		if i >= 0 {
+			j.diverge(RemovedMember, "Do not start it. Move its data dir aside, and add the host anew.", "%s was removed from the cluster, as %s shows.", v.label(), all[i].label())
+		}
+		return i >= 0
+	})
+}
+
+func (j *judge) diverge(id verify.ID, remedy, format string, args ...any) {
+	j.diverged = true
+	j.add(verify.Error, id, remedy, format, args...)
+}
+
+func quorum(voters int) int { return voters/2 + 1 }
+
+// voters returns the sound views of voters.
+func (j *judge) voters() []*View {
+	conf := j.roster.ConfState()
+	return slices.DeleteFunc(slices.Clone(j.sound), func(v *View) bool { return !conf.IsVoter(v.id()) })
+}
+
+func (j *judge) findVersion() {
+	voters, reports := len(j.roster.ConfState().Voters), map[release.Version]int{}
+	for _, v := range j.voters() {
+		reports[v.ClusterVersion.Series()]++
+	}
+	why := fmt.Sprintf("it takes %d of the %s to agree, and %d could be read", quorum(voters), text.Count(voters, "voter"), len(j.voters()))
+	switch {
+	case voters == 0:
+		why = "no source shows who the voters are"
+	case len(j.voters()) >= quorum(voters):
+		why = "the voters report different versions, and none has a majority"
+	}
+	for version, count := range reports {
+		switch {
+		case count < quorum(voters):
+		case version.Decided():
+			j.version = version
+			return
+		default:
+			why = "the cluster is still forming, and agrees on a version only once every member has started"
+		}
+	}
+	j.add(verify.Info, Undecided, "Give more members, or start those that never ran.", "The cluster version is undecided: %s.", why)
+}
+
+// byFreshness is raft's order of logs: by the last entry's term, then its index.
+func byFreshness(a, b *View) int {
+	return cmp.Or(cmp.Compare(value(a.LastTerm), value(b.LastTerm)), cmp.Compare(value(a.LastIndex), value(b.LastIndex)))
+}
+
+func (j *judge) stable() bool { return len(j.unstable) == 0 && len(j.sound) > 0 && !j.diverged }
+
+func (j *judge) conclude(answeredYes bool) *Judgement {
+	result := &Judgement{Stable: j.stable(), Verdict: OK, Findings: j.findings.Sorted(), Members: j.rows()}
+	if !j.version.IsZero() {
+		result.Version = new(j.version.Short())
+	}
+	if voters := j.voters(); len(voters) > 0 {
+		result.Freshest = slices.MaxFunc(voters, byFreshness).MemberID
+	}
+	switch {
+	case j.diverged:
+		result.Verdict = Diverged
+	case !answeredYes:
+		result.Verdict = Blocked
+	}
+	return result
+}

@@ -1,0 +1,161 @@
+package cluster
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"slices"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+// maxReportSize is far above a report's, which has a few hundred kilobytes with digests.
+const maxReportSize = 64 << 20
+
+// Report is what `inspect -w json` prints: all that judging a cluster needs to
+// know of one member, without its keys or values. Its format is that of its Summary.
+type Report struct {
+	datadir.Summary
+	// Damage has the errors that verify finds.
+	Damage verify.Findings `json:"damage"`
+	// Releases says what each known release does on the files.
+	Releases []ReleaseVerdict `json:"releases"`
+	// Terms are the stretches of the log that each leader wrote.
+	Terms []Term `json:"terms"`
+	// Pending are the changes of membership or version that the db does not have yet.
+	Pending []Change `json:"pending"`
+	// LastChange is the newest entry of the member's undo journal, or nil.
+	LastChange *JournalEntry `json:"last_change,omitempty"`
+	Digests    *Digests      `json:"digests,omitempty"`
+
+	// File is where LoadReport read it from.
+	File string `json:"-"`
+}
+
+// ReleaseVerdict is check's verdict for a run of patch releases.
+type ReleaseVerdict struct {
+	First   snapdb.Version `json:"first"`
+	Last    snapdb.Version `json:"last"`
+	Verdict StartVerdict   `json:"verdict"`
+	// Obstacle says why a rewrite could not make the verdict ok, or is empty.
+	Obstacle string `json:"obstacle,omitempty"`
+}
+
+// StartVerdict has the values of package downgrade's Verdict.
+type StartVerdict string
+
+// Starts is the verdict for a release that starts and runs right.
+const Starts StartVerdict = "ok"
+
+// Term is the entries of one term.
+type Term struct {
+	Term  uint64 `json:"term"`
+	First uint64 `json:"first"`
+	Last  uint64 `json:"last"`
+}
+
+// Change is a conf change, or a change of the version or the downgrade flag.
+type Change struct {
+	Index uint64       `json:"index"`
+	Kind  entries.Kind `json:"kind"`
+	// Member is set for a conf change.
+	Member snapdb.ID `json:"member_id,omitempty"`
+}
+
+// JournalEntry is a change that this tool made.
+type JournalEntry struct {
+	Command string `json:"command"`
+	// Obstacle says why it can no longer be undone, or is empty.
+	Obstacle string `json:"obstacle,omitempty"`
+}
+
+// NewReport examines a member. An exam of it, if not nil, shares its pass over the db.
+// Releases and LastChange are left to package downgrade's Describe.
+func NewReport(ctx context.Context, m *datadir.Member, exam *verify.Exam) (*Report, error) {
+	r := &Report{Summary: m.Summarize(), Releases: []ReleaseVerdict{}, Terms: []Term{}, Pending: []Change{}}
+	exam = cmp.Or(exam, verify.NewExam(m.WithContext(ctx)))
+	findings, err := exam.Report(verify.Options{})
+	if err != nil {
+		return nil, err
+	}
+	r.Damage = findings.Findings.Errors()
+	if m.Log == nil {
+		return r, nil
+	}
+	for _, t := range m.Log.Terms() {
+		r.Terms = append(r.Terms, Term(t))
+	}
+	for _, e := range m.EventsIn(m.Current().Backend.ConsistentIndex, math.MaxUint64) {
+		// 3.4 leaves its consistent index behind what it has applied.
+		applied := m.LastRelease().Minor == 4 && e.Index <= m.Committed()
+		if !applied && (e.Kind == entries.ConfChange || e.Kind == entries.ClusterVersionSet || e.Kind == entries.DowngradeInfoSet) {
+			r.Pending = append(r.Pending, Change{e.Index, e.Kind, e.Member.ID})
+		}
+	}
+	return r, nil
+}
+
+// VerdictFor returns what a release does on the member's files. A patch newer
+// than the report knows is taken for the newest that it does.
+func (r *Report) VerdictFor(version snapdb.Version) (ReleaseVerdict, bool) {
+	for _, v := range slices.Backward(r.Releases) {
+		if v.First.Series() == version.Series() && version.AtLeast(v.First) {
+			return v, true
+		}
+	}
+	return ReleaseVerdict{}, false
+}
+
+// ErrNotReport is wrapped by LoadReport for a file that is something else, such as a backup.
+var ErrNotReport = errors.New("is not a report from `etcdmend inspect -w json`")
+
+// LoadReport reads a saved report, also as a Windows shell or an editor saves it.
+func LoadReport(path string) (*Report, error) {
+	if info, err := os.Stat(path); err != nil {
+		return nil, err
+	} else if info.IsDir() || info.Size() > maxReportSize {
+		return nil, fmt.Errorf("%s %w", path, ErrNotReport)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	content, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxReportSize), unicode.BOMOverride(transform.Nop)))
+	if err != nil {
+		return nil, err
+	}
+	if !bytes.HasPrefix(bytes.TrimSpace(content), []byte("{")) {
+		return nil, fmt.Errorf("%s %w", path, ErrNotReport)
+	}
+	return parseReport(path, content)
+}
+
+func parseReport(path string, content []byte) (*Report, error) {
+	// A decoder stops at the object's end, where inspect's stderr may have been saved too.
+	decode := func(into any) error { return json.NewDecoder(bytes.NewReader(content)).Decode(into) }
+	var version struct{ Format int }
+	if decode(&version) == nil && version.Format > datadir.SummaryFormat {
+		return nil, fmt.Errorf("%s has report format %d, and this build knows up to %d; use a newer etcdmend", path, version.Format, datadir.SummaryFormat)
+	}
+	r := Report{File: path}
+	if err := decode(&r); err != nil {
+		return nil, fmt.Errorf("%s was cut short or edited, so save the report again: %w", path, err)
+	}
+	if r.Format < 1 || r.Damage == nil || r.Releases == nil {
+		return nil, fmt.Errorf("%s is JSON, but not a report from `etcdmend inspect -w json`", path)
+	}
+	return &r, nil
+}

@@ -1,0 +1,132 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/etcdmend/etcdmend/keys"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+// View is one member as one source shows it.
+type View struct {
+	// Source is the path or URL as given.
+	Source string
+	// Report is nil, and Err says why, for a source that could not be read.
+	*Report
+	Err error
+	// Live is set for a running member, whose Report has only what its API tells.
+	Live *Status
+	// Files, if they are at hand, let a difference be traced to its entry or key.
+	Files *datadir.Member
+}
+
+// ViewOf examines a member's files. The view lasts as long as m is open.
+func ViewOf(ctx context.Context, m *datadir.Member) (*View, error) {
+	report, err := NewReport(ctx, m, nil)
+	if err != nil {
+		return nil, err
+	}
+	return &View{Source: m.Path, Report: report, Files: m}, nil
+}
+
+// Status is what only a running member can say.
+type Status struct {
+	Release snapdb.Version
+	// Leader is 0 if the member has none.
+	Leader snapdb.ID
+	// CaughtUp is set if it has applied all that any member seen had committed.
+	CaughtUp bool
+	// HashKV asks the member for its hash at a revision.
+	HashKV func(ctx context.Context, revision int64) (keys.Hash, error)
+}
+
+func (v *View) id() snapdb.ID { return value(v.MemberID) }
+
+// label names the member in a message.
+func (v *View) label() string {
+	if v.Report == nil || v.MemberID == nil {
+		return text.Word(v.Source)
+	}
+	return fmt.Sprintf("member %s (%s)", v.id(), text.Word(v.Source))
+}
+
+// failure says why the source shows no member, and names it once.
+func (v *View) failure() error {
+	cause := v.Err
+	switch {
+	case cause == nil:
+		return fmt.Errorf("%s has no WAL to say which member it is; give the whole data dir, or a report made with its WAL", v.label())
+	case errors.Is(cause, datadir.ErrRunning): // it names the source
+		return cause
+	case errors.Is(cause, fs.ErrNotExist) && regexp.MustCompile(`^[^/]+:\d+$`).MatchString(v.Source):
+		return fmt.Errorf("%s is no file, and a client URL starts with http:// or https://", v.label())
+	}
+	if pathError, ok := errors.AsType[*fs.PathError](cause); ok && pathError.Path == v.Source {
+		cause = pathError.Err
+	}
+	if strings.HasPrefix(cause.Error(), v.Source+" ") {
+		return cause
+	}
+	return fmt.Errorf("%s: %w", v.label(), cause)
+}
+
+func (v *View) roster() snapdb.Roster {
+	roster := snapdb.NewRoster()
+	for _, m := range v.Members {
+		roster.Members[m.ID] = m
+	}
+	for _, id := range v.RemovedIDs {
+		roster.Removed[id] = true
+	}
+	return roster
+}
+
+// knowsOf reports whether a member is, was or is about to be in the cluster.
+func (v *View) knowsOf(id snapdb.ID) bool {
+	roster := v.roster()
+	return roster.Has(id) || roster.Removed[id] || slices.ContainsFunc(v.Pending, func(c Change) bool { return c.Kind == entries.ConfChange && c.Member == id })
+}
+
+// damage returns the findings that make what the member says unreliable.
+func (v *View) damage() verify.Findings {
+	// These are about the cluster, and the files that show them are sound.
+	return slices.DeleteFunc(slices.Clone(v.Damage), func(f verify.Finding) bool {
+		return f.ID == verify.MemberRemoved || f.ID == verify.DBAlarm || f.ID == verify.MembersDiffer
+	})
+}
+
+func (v *View) sound() bool { return v.Report != nil && v.MemberID != nil && len(v.damage()) == 0 }
+
+// IsURL reports whether a source is the client URL of a running member.
+func IsURL(source string) bool {
+	return strings.HasPrefix(source, "http://") || strings.HasPrefix(source, "https://")
+}
+
+// addDigests prepares the views of files for comparison, if there is anything to compare with.
+func addDigests(views []*View) error {
+	var reports []*Report
+	for _, v := range views {
+		if v.Report != nil && v.Live == nil {
+			reports = append(reports, v.Report)
+		}
+	}
+	for _, v := range views {
+		if v.Files != nil && v.Report != nil && len(reports) > 1 {
+			if err := v.AddDigests(v.Files.Context(), v.Files, reports...); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

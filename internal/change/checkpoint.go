@@ -1,0 +1,127 @@
+package change
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+// checkpoint is how far a member has come. It stays the same through a failed start,
+// which changes the db's bytes and may cut a torn tail.
+type checkpoint struct {
+	Segments map[string]segmentCheckpoint `json:"segments"`
+	DB       dbCheckpoint                 `json:"db"`
+}
+
+type segmentCheckpoint struct {
+	End int64  `json:"end"`
+	CRC uint32 `json:"crc"`
+}
+
+// dbCheckpoint is that of a new backend where the db is missing or unreadable.
+type dbCheckpoint struct {
+	ConsistentIndex uint64 `json:"consistent_index"`
+	Revision        int64  `json:"revision"`
+}
+
+func checkpointOf(m *datadir.Member) checkpoint {
+	k := checkpoint{Segments: map[string]segmentCheckpoint{}, DB: checkpointBackend(m.Backend)}
+	if m.Log != nil {
+		for _, segment := range m.Log.Segments {
+			k.Segments[filepath.Base(segment.Path)] = segmentCheckpoint{segment.End, segment.CRC}
+		}
+	}
+	return k
+}
+
+func checkpointBackend(backend *datadir.Backend) dbCheckpoint {
+	if backend == nil {
+		return dbCheckpoint{Revision: 1}
+	}
+	return dbCheckpoint{backend.ConsistentIndex, backend.Revision}
+}
+
+func checkpointSegmentFile(path string) (segmentCheckpoint, error) {
+	segment, err := wal.Stat(path)
+	if err != nil {
+		return segmentCheckpoint{}, err
+	}
+	log, err := wal.Read([]wal.Segment{segment}, nil)
+	if err != nil {
+		return segmentCheckpoint{}, err
+	}
+	return segmentCheckpoint{log.Segments[0].End, log.Segments[0].CRC}, nil
+}
+
+func checkpointDBFile(path string) (dbCheckpoint, error) {
+	backend, err := datadir.OpenBackend(path)
+	if err == nil && backend.DB == nil {
+		err = errors.New("the new db is not readable")
+	}
+	if err != nil {
+		return dbCheckpoint{}, err
+	}
+	return checkpointBackend(backend), backend.DB.Close()
+}
+
+// firstNeeded names the oldest segment that any release would start from. etcd
+// may purge the ones before it even in a start that fails.
+func firstNeeded(m *datadir.Member) string {
+	if m.Log == nil {
+		return ""
+	}
+	first := len(m.Segments) - 1
+	for _, version := range release.Known() {
+		first = min(first, max(m.Start(version).Segment, 0))
+	}
+	return filepath.Base(m.Segments[first].Path)
+}
+
+// movedOn says how the member differs from anything that the change could have
+// left, or returns "" if it does not.
+func (c *Change) movedOn(m *datadir.Member) string {
+	now, allowed := checkpointOf(m), []checkpoint{c.After}
+	if c.State != done {
+		allowed = append(allowed, c.Before)
+	}
+	for _, name := range slices.Sorted(maps.Keys(now.Segments)) {
+		if !slices.ContainsFunc(allowed, func(k checkpoint) bool {
+			segment, ok := k.Segments[name]
+			return ok && segment == now.Segments[name]
+		}) {
+			return "the WAL has new records in " + name
+		}
+	}
+	for name := range c.After.Segments {
+		_, present := now.Segments[name]
+		_, old := c.Before.Segments[name]
+		if !present && (old && name >= c.FirstNeeded || !old && c.State == done) {
+			return "the WAL segment " + name + " is gone"
+		}
+	}
+	spoiled := c.State != done && c.replacesDB() && m.Backend != nil && m.Backend.Err != nil
+	if !spoiled && !slices.ContainsFunc(allowed, func(k checkpoint) bool { return k.DB == now.DB }) {
+		return fmt.Sprintf("the db is at index %d and revision %d, not at %d and %d",
+			now.DB.ConsistentIndex, now.DB.Revision, c.After.DB.ConsistentIndex, c.After.DB.Revision)
+	}
+	return ""
+}
+
+// after returns the checkpoint once the rows are written.
+func (k dbCheckpoint) after(rows []job.Row) dbCheckpoint {
+	for _, row := range rows {
+		if row.Bucket == snapdb.MetaBucket && row.Key == snapdb.ConsistentIndexKey && len(row.After) == 8 {
+			k.ConsistentIndex = binary.BigEndian.Uint64(row.After)
+		}
+	}
+	return k
+}

@@ -1,0 +1,241 @@
+// Package durable writes files so that they survive a crash. Only package change
+// and those below it can import it.
+package durable
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/progress"
+	"github.com/etcdmend/etcdmend/refusal"
+)
+
+// Slack is the room to keep for the journal's own file, and for bbolt to grow.
+const Slack = 1 << 20
+
+// Content writes the bytes of a file.
+type Content = func(io.Writer) error
+
+// Writer tells its hook of each write before it makes it.
+type Writer struct {
+	Hook job.Hook
+}
+
+// Do makes one write, and names it in any error.
+func (f Writer) Do(op, path string, write func() error) error {
+	var err error
+	if f.Hook != nil {
+		err = f.Hook(op, path)
+	}
+	if err == nil {
+		err = write()
+	}
+	if err != nil {
+		return fmt.Errorf("%s %s: %w", op, path, unwrapPath(err))
+	}
+	return nil
+}
+
+func unwrapPath(err error) error {
+	if pathErr, ok := err.(*fs.PathError); ok { //nolint:errorlint // only the outermost repeats our path
+		return pathErr.Err
+	}
+	return err
+}
+
+// Owner is who a file belongs to, and its mode.
+type Owner struct {
+	uid, gid int
+	Mode     fs.FileMode
+}
+
+// OwnerOf returns the owner and mode of a file.
+func OwnerOf(path string) (Owner, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return Owner{}, err
+	}
+	stat := info.Sys().(*syscall.Stat_t)
+	return Owner{int(stat.Uid), int(stat.Gid), info.Mode().Perm()}, nil
+}
+
+// WithMode returns the same owner with another mode.
+func (o Owner) WithMode(mode fs.FileMode) Owner {
+	o.Mode = mode
+	return o
+}
+
+// Self is the user of this process, with a private mode.
+func Self() Owner { return Owner{uid: -1, gid: -1, Mode: 0o600} }
+
+func (o Owner) give(file *os.File) error {
+	if err := file.Chown(o.uid, o.gid); err != nil {
+		// A user may own a file whose group they are not in.
+		if o.uid != os.Geteuid() || !errors.Is(err, fs.ErrPermission) {
+			return fmt.Errorf("cannot give it to user %d, who owns its neighbours: %w", o.uid, unwrapPath(err))
+		}
+	}
+	return file.Chmod(o.Mode)
+}
+
+// Create writes and syncs a new file, in place of any leftover of that name.
+// After an error the file may be partial.
+func (f Writer) Create(path string, o Owner, content Content) error {
+	if err := f.Remove(path); err != nil {
+		return err
+	}
+	var file *os.File
+	err := f.Do("create", path, func() (err error) {
+		if file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+			return err
+		}
+		return o.give(file)
+	})
+	if file == nil {
+		return err
+	}
+	if err == nil {
+		err = f.Do("write", path, func() error { return Buffered(file, content) })
+	}
+	if err == nil {
+		err = f.Do("sync", path, file.Sync)
+	}
+	return errors.Join(err, file.Close())
+}
+
+// Replace puts a new file at path atomically and durably.
+func (f Writer) Replace(path string, o Owner, content Content) error {
+	if err := f.Create(Staged(path), o, content); err != nil {
+		return err
+	}
+	return f.Rename(Staged(path), path)
+}
+
+// Staged returns the name under which a file waits beside its target. etcd
+// neither loads, purges nor deletes such a name.
+func Staged(path string) string { return path + ".etcdmend" }
+
+// Rename also syncs the folder.
+func (f Writer) Rename(from, to string) error {
+	if err := f.Do("rename", to, func() error { return os.Rename(from, to) }); err != nil {
+		return err
+	}
+	return f.SyncDir(filepath.Dir(to))
+}
+
+// Remove does nothing where there is no file. The caller syncs the folder.
+func (f Writer) Remove(path string) error {
+	if !Exists(path) {
+		return nil
+	}
+	return f.Do("remove", path, func() error { return os.RemoveAll(path) })
+}
+
+// SyncDir makes the names in a folder durable.
+func (f Writer) SyncDir(path string) error {
+	return f.Do("syncdir", path, func() error {
+		dir, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		return errors.Join(dir.Sync(), dir.Close())
+	})
+}
+
+// Mkdir makes a private folder, and any that it lies in, durably.
+func (f Writer) Mkdir(path string, o Owner) error {
+	parent := filepath.Dir(path)
+	if !Exists(parent) {
+		if err := f.Mkdir(parent, o); err != nil {
+			return err
+		}
+	}
+	if !Exists(path) {
+		err := f.Do("mkdir", path, func() error {
+			if err := os.Mkdir(path, 0o700); err != nil {
+				return err
+			}
+			if os.Geteuid() != 0 {
+				return nil
+			}
+			return os.Lchown(path, o.uid, o.gid)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return f.SyncDir(parent)
+}
+
+// Exists reports whether a name is taken, if only by a dangling link.
+func Exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// CopyFrom writes the first size bytes of a file.
+func CopyFrom(ctx context.Context, w io.Writer, source string, size int64) error {
+	// A counting reader would stop the kernel from copying, so it goes in pieces.
+	const piece = 32 << 20
+	file, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	for size > 0 {
+		copied, err := io.CopyN(w, file, min(size, piece))
+		if err := cmp.Or(err, progress.Add(ctx, copied)); err != nil {
+			return err
+		}
+		size -= copied
+	}
+	return nil
+}
+
+// CopyOf returns the content of a whole file.
+func CopyOf(ctx context.Context, source string) Content {
+	return func(w io.Writer) error {
+		info, err := os.Stat(source)
+		if err != nil {
+			return err
+		}
+		return CopyFrom(ctx, w, source, info.Size())
+	}
+}
+
+// Bytes returns content that is in memory.
+func Bytes(content []byte) Content {
+	return func(w io.Writer) error {
+		_, err := w.Write(content)
+		return err
+	}
+}
+
+// Buffered writes content to a file in large pieces.
+func Buffered(file *os.File, content Content) error {
+	w := bufio.NewWriterSize(file, 256<<10)
+	return errors.Join(content(w), w.Flush())
+}
+
+// Denied reports whether err is for want of write access.
+func Denied(err error) bool {
+	return errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS)
+}
+
+// NotWritten is a refusal, unless the job lacked access or was cancelled.
+func NotWritten(outcome string, cause error) error {
+	cancelled := errors.Is(cause, context.Canceled) || errors.Is(cause, context.DeadlineExceeded)
+	if cancelled || Denied(cause) {
+		return fmt.Errorf("%s: %w", outcome, cause)
+	}
+	return refusal.New(refusal.WriteFailed, "%s: %v", outcome, cause)
+}

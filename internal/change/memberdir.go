@@ -1,0 +1,200 @@
+package change
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
+	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/job"
+)
+
+// memberDir is one data dir that is being changed, with etcd's locks on it.
+type memberDir struct {
+	durable.Writer
+	*datadir.Member
+	// midChange is set from the first step on, when cancelling no longer counts.
+	midChange    bool
+	journal      *journal
+	journalOwner durable.Owner
+
+	// db holds the lock on the backend, and held the other locks.
+	db   *os.File
+	held []*os.File
+	// editor stays open to the end, as closing it drops the lock that it shares with db.
+	editor *bolt.DB
+}
+
+// openMemberDir reads a data dir. Unless the run only looks, it takes the locks first.
+func openMemberDir(ctx context.Context, path, walDir string, request *job.Request) (_ *memberDir, err error) {
+	layout, err := datadir.Locate(path, walDir)
+	if err != nil {
+		return nil, err
+	}
+	if root := layout.Enclosing(); root != "" {
+		return nil, fmt.Errorf("%s is a member's own db; give its data dir, %s", path, root)
+	}
+	if layout.Form != datadir.Directory {
+		return nil, fmt.Errorf("%s is not a whole data dir, with its member/snap and member/wal; a backup is never changed in place: downgrade or recover it to a new file", path)
+	}
+	d := &memberDir{Writer: durable.Writer{Hook: request.Hook}}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, d.close())
+		}
+	}()
+	if request.DryRun {
+		d.Member, err = datadir.OpenContext(ctx, path, datadir.Options{WALDir: walDir})
+	} else {
+		err = d.lockAndRead(ctx, layout)
+	}
+	if err != nil {
+		return nil, err
+	}
+	d.bind(ctx)
+	if d.journalOwner, err = durable.OwnerOf(filepath.Dir(d.SnapDir)); err != nil {
+		return nil, err
+	}
+	d.journalOwner.Mode = 0o600
+	if os.Geteuid() != 0 {
+		d.journalOwner = durable.Self()
+	}
+	d.journal, err = openJournal(journalDir(d.Member, request.JournalDir), d.ID())
+	if err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+func journalDir(m *datadir.Member, given string) string {
+	if given != "" {
+		return filepath.Clean(given)
+	}
+	return filepath.Join(m.Root, datadir.JournalFolder)
+}
+
+// bind makes ctx the context of every later read and copy.
+func (d *memberDir) bind(ctx context.Context) {
+	d.Member = d.WithContext(ctx)
+	d.midChange = false
+}
+
+func (d *memberDir) lockAndRead(ctx context.Context, layout *datadir.Layout) error {
+	if err := d.lock(layout); err != nil {
+		return err
+	}
+	return d.read(ctx, layout.Path, layout.GivenWALDir)
+}
+
+// read lists the files anew, as etcd may have changed them before we had the lock.
+func (d *memberDir) read(ctx context.Context, path, walDir string) error {
+	layout, err := datadir.Locate(path, walDir)
+	if err != nil {
+		return err
+	}
+	m, err := datadir.ReadContext(ctx, layout)
+	if err != nil {
+		return err
+	}
+	if d.Member != nil {
+		err = d.Close()
+	}
+	d.Member = m.WithContext(ctx)
+	return err
+}
+
+func (d *memberDir) reread() error { return d.read(d.Context(), d.Path, d.GivenWALDir) }
+
+func (d *memberDir) lock(layout *datadir.Layout) (err error) {
+	if layout.DB != "" {
+		d.db, err = d.hold(layout.DB, disk.LockDB)
+	}
+	if n := len(layout.Segments); n > 0 && err == nil {
+		// Whatever snapshot etcd starts from, it must lock the last segment.
+		_, err = d.hold(layout.Segments[n-1].Path, disk.LockSegment)
+	}
+	if errors.Is(err, disk.ErrLocked) {
+		return fmt.Errorf("%s: %w", layout.Path, datadir.ErrRunning)
+	}
+	return err
+}
+
+func (d *memberDir) hold(path string, lock func(*os.File) error) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := lock(file); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	d.held = append(d.held, file)
+	opened, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if now, err := os.Stat(path); err != nil || !os.SameFile(opened, now) {
+		return nil, disk.ErrLocked // someone replaced it while we took the lock
+	}
+	return file, nil
+}
+
+// close lets etcd in. The db goes last, since etcd takes that lock first.
+func (d *memberDir) close() error {
+	var errs []error
+	for _, file := range d.held {
+		if file != d.db {
+			errs = append(errs, disk.Unlock(file))
+		}
+	}
+	if d.editor != nil {
+		errs = append(errs, d.editor.Close())
+	}
+	if d.db != nil {
+		errs = append(errs, disk.Unlock(d.db))
+	}
+	if d.Member != nil {
+		errs = append(errs, d.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// path follows a symlink, so that a file kept on another disk stays there.
+func (d *memberDir) path(file job.File) string {
+	path := filepath.Join(d.SnapDir, file.Name)
+	if file.Area == job.WALArea {
+		path = filepath.Join(d.WALDir, file.Name)
+	}
+	if info, err := os.Lstat(path); err == nil && info.Mode()&os.ModeSymlink != 0 && file == DB {
+		if resolved, err := filepath.EvalSymlinks(path); err == nil {
+			return resolved
+		}
+	}
+	return path
+}
+
+// ownerFor returns the owner of the file, or of its nearest neighbour.
+func (d *memberDir) ownerFor(file job.File) (durable.Owner, error) {
+	neighbours := append([]string{d.path(file)}, d.Snaps...)
+	if file.Area == job.WALArea || file == DB {
+		neighbours = neighbours[:1]
+	}
+	if file.Area == job.SnapArea {
+		neighbours = append(neighbours, d.DB)
+	}
+	for _, segment := range d.Segments {
+		neighbours = append(neighbours, segment.Path)
+	}
+	for _, path := range neighbours {
+		if o, err := durable.OwnerOf(path); err == nil {
+			return o, nil
+		}
+	}
+	o, err := durable.OwnerOf(filepath.Dir(d.SnapDir))
+	return o.WithMode(0o600), err
+}

@@ -1,0 +1,49 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/refusal"
+)
+
+// flagAdvice names the flag that gets past a refusal. The library knows of no flags.
+var flagAdvice = map[refusal.Code]string{
+	refusal.NoWAL:          "If etcd runs with --wal-dir, give the same here",
+	refusal.V2Keys:         "To drop the v2 keys, after an export as JSON, pass --drop-v2",
+	refusal.MembersMissing: "Give their data dirs or --peer reports too, or stop them all, pass --all-stopped, and run the same command on each",
+	refusal.ReportsNeeded:  "Give their data dirs or --peer reports too; --all-stopped is not enough",
+	refusal.MovedOn:        "`undo --discard` drops the journal",
+	refusal.Unproved:       "To take it on your word, pass --accept-unproved",
+	refusal.Lossy:          "To write it anyway, pass --accept-loss",
+	refusal.NeedsSource:    "To give a backup or another member, see --from",
+	refusal.OutOfReach:     "To give a backup or another member, see --from",
+}
+
+// withAdvice adds to a refusal what the user of the command can do about it.
+func withAdvice(c *cli.Context, err error) error {
+	refused, ok := errors.AsType[*refusal.Error](err)
+	if !ok {
+		return err
+	}
+	advice := flagAdvice[refused.Code]
+	if strings.HasSuffix(advice, "--from") && c.IsSet("from") {
+		advice = ""
+	}
+	switch {
+	case refused.Lines:
+		if advice != "" {
+			refused.Reason += "\n" + advice + "."
+		}
+		refused.Reason += "\n" + refused.Runbook
+		return err
+	case advice == "":
+		return err
+	case strings.HasSuffix(refused.Reason, "."):
+		return fmt.Errorf("%w %s", err, advice)
+	}
+	return fmt.Errorf("%w. %s", err, advice)
+}

@@ -1,0 +1,78 @@
+// Package edit has the offline changes that a user asks for, as opposed to those
+// that a release or damage calls for.
+package edit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+// RemoveMembers drops dead members from the survivors' files, so that these can
+// elect a leader. Each survivor gets a snapshot with the new membership at its
+// own index. No entry is invented: the logs are unequal, and an entry that one
+// member made up would not match another's.
+func RemoveMembers(ctx context.Context, request job.Request, dead []snapdb.ID) ([]*job.Plan, error) {
+	dead = slices.Compact(slices.Sorted(slices.Values(dead)))
+	return change.Run(ctx, request, func(group *change.Group) ([]*job.Plan, error) {
+		agreement, err := group.Agreement()
+		if err != nil {
+			return nil, err
+		}
+		if err := agreement.RequireRemovable(dead, request.AllStopped); err != nil {
+			return nil, err
+		}
+		return change.Each(func(m *datadir.Member) (*job.Plan, error) { return planRemoval(m, dead) })(group)
+	})
+}
+
+func planRemoval(m *datadir.Member, dead []snapdb.ID) (*job.Plan, error) {
+	plan := &job.Plan{
+		Member: m, Command: "member remove " + strings.ReplaceAll(snapdb.JoinIDs(dead), " ", ""), Clusterwide: true, Leaving: dead,
+	}
+	now := m.ClusterAt(m.Committed())
+	if !slices.ContainsFunc(dead, func(id snapdb.ID) bool { return !now.Roster.Removed[id] }) {
+		plan.Notes = []string{"They are already removed."}
+		return plan, nil
+	}
+	// The snapshot must lie past each committed conf change, which was checked against the old members.
+	index := m.Current().Backend.ConsistentIndex
+	for _, e := range m.EventsIn(index, m.Committed()) {
+		if e.Kind == entries.ConfChange {
+			index = e.Index
+		}
+	}
+	snapshot, err := forcesnap.New(m, index)
+	if err != nil {
+		return nil, err
+	}
+	snapshot.Store.Roster = snapshot.Store.Roster.Clone()
+	for _, id := range dead {
+		snapshot.Store.Roster.Remove(id)
+	}
+	snapshot.ConfState = snapshot.Store.Roster.ConfState()
+	plan.Notes = []string{
+		fmt.Sprintf("The cluster goes from %s to %s.", now.ConfState, snapshot.ConfState),
+		"The removed members must never start again: together they could form a second cluster with the same ID. Wipe their data dirs.",
+		"Writes that only they had are lost. Stop whatever restarts etcd first.",
+	}
+	holds := snapshot.Holds(m.LastRelease())
+	plan.ReadBack = func(m *datadir.Member) error {
+		report, err := verify.Member(m, verify.Options{})
+		if err == nil && report.Findings.Has(verify.MembersUnsettled, verify.MemberRemoved, verify.MembersDiffer) {
+			err = errors.New(report.Findings[0].Message)
+		}
+		return errors.Join(err, holds(m))
+	}
+	return plan, snapshot.AddTo(plan)
+}

@@ -1,0 +1,124 @@
+package job
+
+import (
+	"io"
+	"path/filepath"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// Plan is the change to one member.
+type Plan struct {
+	// Member is the files as they were. It is closed when the job returns.
+	Member *datadir.Member
+	// Command names the change in the journal, such as "downgrade --target 3.5".
+	Command string
+	// Notes tell the user what to know before and after.
+	Notes []string
+	// Steps are in an order that lets etcd serve after any number of them.
+	Steps   []Step
+	Exports []Export
+	// JournalOnly is set for a plan without steps that deletes from the journal.
+	JournalOnly bool
+	// Clusterwide is set when the change, and its undoing, must be made on every member.
+	Clusterwide bool
+	// Leaving are members that the change removes, and that need not get it.
+	Leaving []snapdb.ID
+	// ReadBack judges the result. If it fails, the change is undone.
+	ReadBack func(*datadir.Member) error
+	// Scratch holds the content of some steps. The job removes it before it returns.
+	Scratch *Scratch
+
+	// Journal is the folder that the change is journalled in.
+	Journal string
+	// Applied is set once the change is made and read back.
+	Applied bool
+}
+
+// Empty reports whether there is nothing to do.
+func (p *Plan) Empty() bool { return len(p.Steps) == 0 && !p.JournalOnly }
+
+// Step is one atomic change. The journal stores it as JSON.
+type Step struct {
+	Op Op `json:"op"`
+	File
+	// What describes the step to the user.
+	What string `json:"what"`
+	Rows []Row  `json:"rows,omitempty"`
+
+	// Content writes a Put's bytes, of which there are about Size.
+	Content func(io.Writer) error `json:"-"`
+	Size    int64                 `json:"-"`
+}
+
+// Op is what a step does.
+type Op string
+
+// The operations.
+const (
+	// Put writes a whole file, in place of any that has its name.
+	Put Op = "put"
+	// Remove moves a file into the journal.
+	Remove Op = "remove"
+	// Edit changes rows of the db in one transaction.
+	Edit Op = "edit"
+)
+
+// File names a file so that a journal still finds it after the data dir has moved.
+type File struct {
+	Area Area   `json:"area"`
+	Name string `json:"name"`
+}
+
+// String returns the file's place below member/. Without an Area, Name is a path.
+func (f File) String() string { return filepath.Join(string(f.Area), f.Name) }
+
+// Area is one of a member's two folders.
+type Area string
+
+// The areas.
+const (
+	SnapArea Area = "snap"
+	WALArea  Area = "wal"
+)
+
+// Row is a change to one row of the db. A nil value is an absent row.
+type Row struct {
+	Bucket snapdb.Bucket `json:"bucket"`
+	Key    string        `json:"key"`
+	Before []byte        `json:"before"`
+	After  []byte        `json:"after"`
+}
+
+// Export is a file for the user. It is written to the journal's folder before
+// anything changes, and outlives the change.
+type Export struct {
+	Name    string
+	Content []byte
+}
+
+// Scratch is a db in the temporary directory, where a job may change what it likes.
+type Scratch struct {
+	Path string
+	ScratchDB
+}
+
+// ScratchDB is what can be done with a [Scratch].
+type ScratchDB interface {
+	// Edit changes its rows.
+	Edit(rows []Row) error
+	// AsDB returns the step that puts it in place of a member's db.
+	AsDB(what string) (Step, error)
+	// SaveBackup writes it to a new file, in the form of `etcdctl snapshot save`.
+	SaveBackup(path string, hook Hook) error
+	Remove() error
+}
+
+// Remove deletes the db. It may be called on nil.
+func (s *Scratch) Remove() error {
+	if s == nil {
+		return nil
+	}
+	return s.ScratchDB.Remove()
+}
