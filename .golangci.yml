@@ -9,57 +9,66 @@ linters:
     rules:
       # The cases of a table share one signature.
       - {path: wal/fault_test\.go, linters: [unparam], text: is always nil}
+      - {path: ^(internal/testutil|fixtures|bench|packaging)/, linters: [depguard]}
   settings:
     depguard:
-      # Imports point one way: readers <- datadir <- verify <- jobs <- cli.
+      # Imports point one way. Each rule names a layer of docs/architecture.md, and denies those above it.
       rules:
-        release:
-          files: ["**/internal/release/*.go", "!$test"]
-          deny:
-            - pkg: github.com/etcdmend/etcdmend
-        readers:
-          files: ["**/wal/*.go", "**/snapdb/*.go", "**/entries/*.go", "!$test"]
+        tools:
+          files: ["**/version/*.go", "**/refusal/*.go", "**/progress/*.go", "**/internal/{release,disk,text,listing,wire,packed}/*.go", "!$test"]
           list-mode: lax
-          allow:
-            - github.com/etcdmend/etcdmend/wal
-            - github.com/etcdmend/etcdmend/internal/progress
-            - github.com/etcdmend/etcdmend/internal/release
-            - github.com/etcdmend/etcdmend/internal/text
-            - github.com/etcdmend/etcdmend/internal/wire
+          allow: [github.com/etcdmend/etcdmend/version, github.com/etcdmend/etcdmend/internal/text]
+          deny: [{pkg: github.com/etcdmend/etcdmend}]
+        readers:
+          files: ["**/{wal,snapdb,entries}/*.go", "!$test"]
           deny:
-            - pkg: github.com/etcdmend/etcdmend
-        datadir:
+            - pkg: github.com/etcdmend/etcdmend/datadir
+        member:
           files: ["**/datadir/*.go", "!$test"]
           deny:
-            - pkg: github.com/etcdmend/etcdmend/verify
-            - pkg: github.com/etcdmend/etcdmend/downgrade
-            - pkg: github.com/etcdmend/etcdmend/internal/rewrite
-            - pkg: github.com/etcdmend/etcdmend/internal/replay
-        timeline:
-          files: ["**/internal/timeline/*.go", "!$test"]
+            - pkg: github.com/etcdmend/etcdmend/internal/apply
+            - pkg: github.com/etcdmend/etcdmend/internal/timeline
+            - pkg: github.com/etcdmend/etcdmend/internal/inspect
+        models:
+          files: ["**/internal/{apply,timeline}/*.go", "**/internal/timeline/align/*.go", "**/internal/inspect/*.go", "**/keys/*.go", "!$test"]
           deny:
             - pkg: github.com/etcdmend/etcdmend/verify
-            - pkg: github.com/etcdmend/etcdmend/internal/align
-            - pkg: github.com/etcdmend/etcdmend/internal/history
-        verify:
-          files: ["**/verify/*.go", "!$test"]
+            - pkg: github.com/etcdmend/etcdmend/cluster
+            - pkg: github.com/etcdmend/etcdmend/job
+            - pkg: github.com/etcdmend/etcdmend/internal/change
+        judges:
+          files: ["**/verify/*.go", "**/cluster/**", "!$test"]
+          deny:
+            - pkg: github.com/etcdmend/etcdmend/job
+            - pkg: github.com/etcdmend/etcdmend/internal/change
+            - pkg: github.com/etcdmend/etcdmend/internal/rebuild
+            - pkg: github.com/etcdmend/etcdmend/downgrade
+        engines:
+          files: ["**/job/*.go", "**/internal/{change,rebuild}/**", "!$test"]
           deny:
             - pkg: github.com/etcdmend/etcdmend/downgrade
-            - pkg: github.com/etcdmend/etcdmend/internal/rewrite
-            - pkg: github.com/etcdmend/etcdmend/internal/replay
+            - pkg: github.com/etcdmend/etcdmend/repair
+            - pkg: github.com/etcdmend/etcdmend/internal/edit
         cli:
           files: ["!**/internal/cli/*.go", "!**/main.go", "!$test"]
           deny:
             - pkg: github.com/etcdmend/etcdmend/internal/cli
             - pkg: github.com/urfave/cli
             - pkg: github.com/olekukonko/tablewriter
-        writers:
-          files: ["!**/internal/rewrite/*.go", "!**/internal/replay/*.go", "!**/internal/forcesnap/log.go", "!**/fixtures/**", "!**/internal/etcdtest/*.go", "!**/internal/disaster/*.go", "!$test"]
+        product:
+          files: ["!$test"]
           deny:
-            - pkg: go.etcd.io/bbolt
-              desc: it writes, even on open; read with snapdb
-            - pkg: go.etcd.io/etcd/server/v3/storage
-              desc: it writes, even on open; read with wal and snapdb
+            - {pkg: github.com/etcdmend/etcdmend/internal/testutil, desc: it is for tests}
+        network:
+          files: ["!**/internal/cluster/live/*.go", "!$test"]
+          deny:
+            - {pkg: go.etcd.io/etcd/client/v3, desc: only internal/cluster/live opens connections}
+            - {pkg: net/http, desc: only internal/cluster/live opens connections}
+        writers:
+          files: ["!**/internal/change/**", "!**/internal/apply/*.go", "!$test"]
+          deny:
+            - {pkg: go.etcd.io/bbolt, desc: "it writes, even on open; read with snapdb"}
+            - {pkg: go.etcd.io/etcd/server/v3/storage, desc: "it writes, even on open; read with wal and snapdb"}
 formatters:
   enable: [gofmt, goimports]
   settings:

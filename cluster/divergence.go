@@ -75,7 +75,11 @@ func (j *judge) compare(views []*View, id verify.ID, what string, compare func(p
 	}
 	if len(uncompared) > 0 {
 		p := uncompared[len(uncompared)-1]
-		j.add(verify.Info, NotCompared, "Nothing to do.", "Could not compare the %s of %s and %s: %s.", what, p.a.label(), p.b.label(), unknown.unknown)
+		remedy := "Nothing to do."
+		if unknown.unknown == needsDigests {
+			remedy = "To compare them, save it again with `etcdmend inspect --digests -w json`."
+		}
+		j.add(verify.Info, NotCompared, remedy, "Could not compare the %s of %s and %s: %s.", what, p.a.label(), p.b.label(), unknown.unknown)
 		if len(uncompared) > 1 {
 			j.findings[len(j.findings)-1].Count = len(uncompared)
 		}

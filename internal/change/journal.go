@@ -121,6 +121,9 @@ func openJournal(dir string, member snapdb.ID) (*journal, error) {
 	return j, nil
 }
 
+// ErrNoWAL is a data dir whose journal cannot be looked up.
+var ErrNoWAL = errors.New("has no WAL to say which member it is")
+
 // requireFound keeps a journal that was looked for wrongly from passing for an empty one.
 func (j *journal) requireFound(m *datadir.Member, givenDir string) error {
 	switch {
@@ -128,7 +131,7 @@ func (j *journal) requireFound(m *datadir.Member, givenDir string) error {
 	case m.Form != datadir.Directory:
 		return fmt.Errorf("%s is not a whole data dir, so it has no journal", m.Path)
 	case m.Log == nil:
-		return fmt.Errorf("%s has no WAL to say which member it is; if the WAL is kept elsewhere, name its folder", m.Path)
+		return fmt.Errorf("%s %w", m.Path, ErrNoWAL)
 	case givenDir != "" && !durable.Exists(givenDir):
 		return fmt.Errorf("the journal's folder, %s, does not exist", givenDir)
 	}

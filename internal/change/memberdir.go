@@ -15,6 +15,9 @@ import (
 	"github.com/etcdmend/etcdmend/job"
 )
 
+// ErrNotADataDir is a backup, or a part of a data dir.
+var ErrNotADataDir = errors.New("is not a whole data dir, with its member/snap and member/wal; a backup is never changed in place")
+
 // memberDir is one data dir that is being changed, with etcd's locks on it.
 type memberDir struct {
 	durable.Writer
@@ -41,7 +44,7 @@ func openMemberDir(ctx context.Context, path, walDir string, request *job.Reques
 		return nil, fmt.Errorf("%s is a member's own db; give its data dir, %s", path, root)
 	}
 	if layout.Form != datadir.Directory {
-		return nil, fmt.Errorf("%s is not a whole data dir, with its member/snap and member/wal; a backup is never changed in place: downgrade or recover it to a new file", path)
+		return nil, fmt.Errorf("%s %w", path, ErrNotADataDir)
 	}
 	d := &memberDir{Writer: durable.Writer{Hook: request.Hook}}
 	defer func() {

@@ -189,7 +189,7 @@ func Discard(ctx context.Context, request job.Request) ([]*job.Plan, error) {
 }
 
 func (d *memberDir) planNoChange() *journalPlan {
-	return d.planNothing(fmt.Sprintf("The journal in %s has no change of this member. If one was journalled in another folder, name that folder.", d.journal.dir))
+	return d.planNothing(fmt.Sprintf("The journal in %s has no change of this member.", d.journal.dir))
 }
 
 func (d *memberDir) planNothing(note string) *journalPlan {

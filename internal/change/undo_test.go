@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/fixtures"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/job"
@@ -75,8 +74,8 @@ func TestUndoOfSeveralMembersRunAgainKeepsTheEarlierChange(t *testing.T) {
 }
 
 func clusterwide(planner change.Planner) change.Planner {
-	return func(members []*datadir.Member) ([]*job.Plan, error) {
-		plans, err := planner(members)
+	return func(group *change.Group) ([]*job.Plan, error) {
+		plans, err := planner(group)
 		for _, plan := range plans {
 			plan.Clusterwide = true
 		}

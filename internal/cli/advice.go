@@ -7,6 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/refusal"
 )
 
@@ -23,10 +24,15 @@ var flagAdvice = map[refusal.Code]string{
 	refusal.OutOfReach:     "To give a backup or another member, see --from",
 }
 
-// withAdvice adds to a refusal what the user of the command can do about it.
+// withAdvice adds to an error what the user of the command can do about it.
 func withAdvice(c *cli.Context, err error) error {
 	refused, ok := errors.AsType[*refusal.Error](err)
-	if !ok {
+	switch {
+	case errors.Is(err, change.ErrNotADataDir):
+		return fmt.Errorf("%w (see `downgrade --output` and `recover`)", err)
+	case errors.Is(err, change.ErrNoWAL):
+		return fmt.Errorf("%w; if the WAL is kept elsewhere, name it with --wal-dir", err)
+	case !ok:
 		return err
 	}
 	advice := flagAdvice[refused.Code]

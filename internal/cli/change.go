@@ -159,6 +159,9 @@ func (a *app) printOutcome(c *cli.Context, plans []*job.Plan) {
 	switch {
 	case !slices.ContainsFunc(plans, func(p *job.Plan) bool { return !p.Empty() }):
 		a.printf("Nothing to do.\n")
+		if c.Command.Name == "undo" && !c.IsSet("journal-dir") {
+			a.printf("If a change was made with --journal-dir, give the same here.\n")
+		}
 	case applied < 0:
 		a.printf("Dry run: nothing was changed.\n")
 	case c.Command.Name == "undo" || plans[applied].Journal == "":

@@ -64,7 +64,7 @@ func (a *app) listChanges(c *cli.Context) error {
 		}
 		changes, err := changesOf(c, dir, options, c.String("journal-dir"))
 		if err != nil {
-			return err
+			return withAdvice(c, err)
 		}
 		for _, change := range changes {
 			undoable := "yes"

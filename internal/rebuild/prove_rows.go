@@ -42,7 +42,8 @@ func (t *trial) keepsRows() error {
 	}
 	for _, d := range differing {
 		// Damage changes no row's size, and hits few rows. Another history does either.
-		isDamaged := d.own.suspect || d.isLogged && d.size == d.own.size && len(differing) < same
+		logCorrectsIt := d.isLogged && d.size == d.own.size && len(differing) < same && t.unaccounted.otherHistory == ""
+		isDamaged := d.own.suspect || logCorrectsIt
 		if !isDamaged {
 			dropped = append(dropped, d.own)
 			continue

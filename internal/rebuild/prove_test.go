@@ -130,3 +130,21 @@ func TestRevisionBelowTheDBsIsNotProved(t *testing.T) {
 		t.Errorf("rules %v are broken, and %q are lost", verdict.Broken, verdict.LostKeys)
 	}
 }
+
+func TestLogOfAnotherHistoryCorrectsNoRow(t *testing.T) {
+	lifeThatDeletes := func(key string) *life {
+		l := plainLife(t, "a")
+		l.apply(waltest.Delete(key, ""))
+		l.commit()
+		return l
+	}
+	own, other := lifeThatDeletes("/old/11"), lifeThatDeletes("/old/22")
+	e, err := collect(other.member(own.newest(), oldKeys+1), nil, WholeLog)
+	must(t, err)
+	defer e.close()
+	verdict, err := e.prove(edited(t, other.newest()), nil, &account{otherHistory: "it has no member in common with the log"}, false)
+	must(t, err)
+	if !slices.Contains(verdict.Broken, KeepsRows) || !slices.Contains(verdict.DoubtfulKeys, "/old/11") {
+		t.Errorf("rules %v are broken, and %q are in doubt", verdict.Broken, verdict.DoubtfulKeys)
+	}
+}

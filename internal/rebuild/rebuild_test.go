@@ -183,3 +183,20 @@ func TestLostLeasePageComesFromAnOlderCopyAndTheLog(t *testing.T) {
 	clear(pageOf(db, page))
 	requireProved(t, l.newest(), l.member(db, first))
 }
+
+func TestWritesAfterATxnOnALostKeyAreInDoubt(t *testing.T) {
+	l := plainLife(t, "a")
+	base := zeroRevision(t, l.newest(), l.modified["/old/30"])
+	l.update("/old/30", "fails without the lost row")
+	l.update("/bystander", "gets a lower revision")
+	want := readContents(t, openDB(t, l.commit()))
+
+	result, got := rebuilt(t, l.member(base, oldKeys+1))
+	if got.live["/bystander"].modified != want.live["/bystander"].modified-1 {
+		t.Fatalf("the bystander is at revision %d, and was at %d", got.live["/bystander"].modified, want.live["/bystander"].modified)
+	}
+	named := slices.Concat(result.LostKeys, result.DoubtfulKeys)
+	if !slices.Contains(named, "/old/30") || !slices.Contains(named, "/bystander") || slices.Contains(named, "/new/1") {
+		t.Errorf("the keys named are %q", named)
+	}
+}

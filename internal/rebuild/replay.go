@@ -51,6 +51,8 @@ func (e *evidence) replay(c *candidate, r *Result, limit uint64, moment Moment) 
 	applier.Settle(e.made)
 	r.Revision = applier.Revision()
 	committed, limit := max(e.member.Committed(), e.applied()), max(limit, e.applied())
+	unsure := newUnsureReplay(&c.account)
+	defer unsure.admit()
 	var entry entries.Entry
 	for raw, err := range log.Entries(c.index+1, log.Reach(c.index)) {
 		if err != nil {
@@ -71,6 +73,7 @@ func (e *evidence) replay(c *candidate, r *Result, limit uint64, moment Moment) 
 			return err
 		}
 		if apply.ChangesData(entry.Kind) {
+			unsure.add(&entry, applier.Revision() > r.Revision && e.confirms(&entry, applier.Revision()))
 			r.Replayed++
 			if raw.Index > committed {
 				r.Uncommitted++
@@ -87,6 +90,15 @@ func (e *evidence) highestRevision() int64 {
 		return 0
 	}
 	return e.rows[len(e.rows)-1].Main
+}
+
+// confirms reports whether the member's db has the entry's write at a revision.
+func (e *evidence) confirms(entry *entries.Entry, revision int64) bool {
+	if revision > e.highestRevision() {
+		return false
+	}
+	ran, known := e.made(entry.Request(), revision)
+	return ran && known
 }
 
 // made says, from the member's db, whether a request made a revision.

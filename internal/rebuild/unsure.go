@@ -1,0 +1,51 @@
+package rebuild
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/entries"
+)
+
+// unsureReplay follows the applier on a base that lacks something, or may have it wrong.
+//
+// The applier is exact only on the right base. A txn that compares a lost key takes
+// the other branch, so every later revision is off by one, and the txns that name those
+// revisions fail in turn. From the first entry that can have gone wrong, each written key
+// is in doubt, unless the member's db has a later entry's write at the same revision.
+type unsureReplay struct {
+	base *account
+	// anyEntry is set if the base has lost something that it cannot name.
+	anyEntry bool
+	doubtful map[string]bool
+	loss     lateLoss
+}
+
+func newUnsureReplay(base *account) *unsureReplay {
+	u := &unsureReplay{base: base, anyEntry: base.isLossy() || len(base.losses) > 0, doubtful: map[string]bool{}}
+	for _, doubt := range base.doubts {
+		u.doubtful[doubt.Key] = true
+	}
+	return u
+}
+
+func (u *unsureReplay) add(entry *entries.Entry, confirmed bool) {
+	if confirmed || (!u.anyEntry && len(u.doubtful) == 0) {
+		u.loss = lateLoss{}
+		return
+	}
+	keys := writtenKeys(entry)
+	if u.loss.index == 0 && (u.anyEntry || slices.ContainsFunc(keys, func(key string) bool { return u.doubtful[key] })) {
+		u.loss.index = entry.Index
+	}
+	if u.loss.index != 0 {
+		u.loss.keys = append(u.loss.keys, keys...)
+	}
+}
+
+func (u *unsureReplay) admit() {
+	if len(u.loss.keys) > 0 {
+		u.loss.text = fmt.Sprintf("The entries from %d on were applied to incomplete data, so their writes may be missing, or have other revisions.", u.loss.index)
+		u.base.lateLosses = append(u.base.lateLosses, u.loss)
+	}
+}
