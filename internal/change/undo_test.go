@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/etcdmend/etcdmend/fixtures"
+	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -86,8 +87,7 @@ func clusterwide(planner change.Planner) change.Planner {
 func TestUndoRefusesOnceTheDBHasMovedOn(t *testing.T) {
 	dir := fixtures.Copy(t, "v3.6-fresh")
 	mustRun(t, on(dir), label("first"))
-	inPlace := job.Scratch{Path: dbOf(dir)}
-	must(t, inPlace.Edit([]job.Row{{Bucket: snapdb.MetaBucket, Key: snapdb.ConsistentIndexKey, After: snapdb.EncodeUint(99)}}))
+	damage.Open(t, dir).Put(snapdb.MetaBucket, snapdb.ConsistentIndexKey, snapdb.EncodeUint(99))
 	want := contentsOf(t, dir)
 
 	_, err := change.Undo(t.Context(), on(dir))
