@@ -11,6 +11,7 @@ import (
 	"github.com/coreos/go-semver/semver"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/client/pkg/v3/types"
+	"go.etcd.io/etcd/pkg/v3/traceutil"
 	"go.etcd.io/etcd/server/v3/auth"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3alarm"
@@ -72,7 +73,7 @@ func (s *stoppedServer) Version() *semver.Version {
 }
 
 // Open opens a scratch backend whose pages are known to be sound. version is the
-// cluster version at its consistent index.
+// cluster version at its consistent index. Open finishes an interrupted compaction.
 func Open(path string, version snapdb.Version) (a *Applier, err error) {
 	defer recoverTo(&err)
 	// By default etcd's Fatal exits the process, even with a silent logger.
@@ -86,6 +87,7 @@ func Open(path string, version snapdb.Version) (a *Applier, err error) {
 	// etcd's own minimum follows from its election timeout; this is the default's.
 	a.lessor = lease.NewLessor(logger, a.backend, a.server, lease.LessorConfig{MinLeaseTTL: 2})
 	a.kv = mvcc.NewStore(logger, a.backend, a.lessor, mvcc.StoreConfig{CompactionBatchLimit: 10_000, CompactionSleepInterval: time.Microsecond})
+	a.awaitCompaction()
 	tokens, err := auth.NewTokenProvider(logger, "", nil, 0)
 	if err != nil {
 		return nil, err
@@ -106,6 +108,14 @@ func Open(path string, version snapdb.Version) (a *Applier, err error) {
 	}
 	a.applier, a.unchecked = apply.NewUberApplier(options), newUncheckedApplier(options)
 	return a, nil
+}
+
+// awaitCompaction waits for the compaction that etcd resumes in the background.
+// Close would cut it short, and the result would then depend on timing.
+func (a *Applier) awaitCompaction() {
+	// etcd refuses a compaction to the mark, but still queues it behind the running one.
+	done, _ := a.kv.Compact(traceutil.TODO(), a.kv.FirstRev())
+	<-done
 }
 
 func recoverTo(err *error) {

@@ -145,6 +145,9 @@ func (h *history) stop(compaction int64, purged int) {
 func (h *history) open(unapplied int) *datadir.Member {
 	m, err := datadir.Open(h.dir, datadir.Options{})
 	must(h.t, err)
+	if m.Backend.FinishedCompaction != m.Backend.ScheduledCompaction {
+		h.t.Fatalf("the applier left the compaction to %d unfinished", m.Backend.ScheduledCompaction)
+	}
 	m.Backend.ConsistentIndex = uint64(len(h.entries) - unapplied)
 	return m
 }
