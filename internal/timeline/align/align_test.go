@@ -30,7 +30,7 @@ func repeat(count int, request func()) {
 	}
 }
 
-// For a long run: go test ./internal/align -run RandomLogs -seeds 2000
+// For a long run: go test ./internal/timeline/align -run RandomLogs -seeds 2000
 func TestRandomLogs(t *testing.T) {
 	shapes := []struct {
 		name    string
@@ -187,6 +187,37 @@ func TestRevisionsBeyondTheConsistentIndex(t *testing.T) {
 	want := c.truths[last].revision - c.truths[last-unapplied].revision
 	if !slices.ContainsFunc(outcomes, func(o align.Outcome) bool { return o.Skipped >= want }) {
 		t.Errorf("no outcome shows %d revisions without an entry", want)
+	}
+}
+
+// A member may stop before the compaction at a bump has finished.
+func TestBumpWithUnfinishedCompaction(t *testing.T) {
+	for name, test := range map[string]struct {
+		laterPuts int
+		isBump    bool
+	}{
+		"a later row shows the jump":    {laterPuts: 3, isBump: true},
+		"the mark alone may be damaged": {laterPuts: 0, isBump: false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newClients(newHistory(t), rand.New(rand.NewPCG(1, 0)), 1)
+			times(10, func(i int) { c.putNumbered("/before/", i, 0) })
+			c.bump(1_000_000_000, false)
+			times(test.laterPuts, func(i int) { c.putNumbered("/after/", i, 0) })
+			c.stop(0, 0)
+			m := c.open(0)
+			defer m.Close()
+			m.Backend.FinishedCompaction = 0
+			alarmed := false
+			totals, err := align.Run(m, m.Backend, func(o *align.Outcome) error {
+				alarmed = alarmed || o.Unexplained || o.Skipped > 0
+				return nil
+			})
+			must(t, err)
+			if isBump := totals.Bumps.Has(c.bumpedTo); isBump != test.isBump || alarmed == test.isBump {
+				t.Errorf("taken for a bump: %t; reported as damage: %t", isBump, alarmed)
+			}
+		})
 	}
 }
 

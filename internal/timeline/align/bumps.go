@@ -1,9 +1,8 @@
 package align
 
 import (
-	"sort"
-
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 )
 
 // Bumps is the revisions to which the store may have jumped with no log entry.
@@ -14,34 +13,23 @@ import (
 // next put whose revision the files give.
 //
 // While the empty row is there, it marks the jump exactly. A compaction removes
-// it once there is a later one, and then the jump shows as a gap in the compacted revisions that is too wide for entries to
-// have made: each revision takes one, and the consistent index counts them all.
-// At index 500, with rows at revisions 40 and 1,000,000,050, the jump went to a
-// revision between 541 and 1,000,000,049. A smaller jump whose row is gone cannot
-// be told from revisions that came from another log.
-type Bumps struct {
-	ranges []revisionRange // in order
-}
-
-type revisionRange struct{ first, last int64 }
-
-// Has reports whether a revision may have been reached by a jump.
-func (b *Bumps) Has(revision int64) bool {
-	i := sort.Search(len(b.ranges), func(i int) bool { return b.ranges[i].last >= revision })
-	return i < len(b.ranges) && b.ranges[i].first <= revision
-}
+// it once there is a later one. The jump then shows as a gap in the compacted
+// revisions that is too wide for entries to have made: each revision takes one,
+// and the consistent index counts them all. At index 500, with rows at revisions
+// 40 and 1,000,000,050, the jump went to a revision between 541 and 1,000,000,049.
+// A smaller jump whose row is gone cannot be told from revisions of another log.
+type Bumps struct{ timeline.Spans }
 
 // addRow notes an empty row.
 func (b *Bumps) addRow(backend *datadir.Backend, revision int64) {
 	if revision <= backend.Compacted() {
-		b.ranges = append(b.ranges, revisionRange{revision, revision})
+		b.Spans = b.Add(timeline.Span{First: revision, Last: revision})
 	}
 }
 
-// addGap notes that there are no rows between two revisions.
-func (b *Bumps) addGap(backend *datadir.Backend, below, above int64) {
-	last := min(above-1, backend.FinishedCompaction, backend.ScheduledCompaction)
+// addGap notes that there are no rows above one revision and up to another.
+func (b *Bumps) addGap(backend *datadir.Backend, below, last int64) {
 	if width := last - below; width > 0 && uint64(width) > backend.ConsistentIndex {
-		b.ranges = append(b.ranges, revisionRange{below + int64(backend.ConsistentIndex) + 1, last})
+		b.Spans = b.Add(timeline.Span{First: below + int64(backend.ConsistentIndex) + 1, Last: last})
 	}
 }

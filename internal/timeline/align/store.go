@@ -74,7 +74,7 @@ func loadStore(backend *datadir.Backend) (*store, error) {
 		if kv.Decode(item) != nil {
 			return nil
 		}
-		s.bumps.addGap(backend, previous, kv.Main)
+		s.bumps.addGap(backend, previous, min(kv.Main-1, s.compacted))
 		previous = kv.Main
 		if kv.IsBump() {
 			s.bumps.addRow(backend, kv.Main)
@@ -83,7 +83,8 @@ func loadStore(backend *datadir.Backend) (*store, error) {
 		}
 		return nil
 	})
-	s.bumps.addGap(backend, previous, math.MaxInt64)
+	// No row shows that the store got past this gap, and one mark alone may be damaged.
+	s.bumps.addGap(backend, previous, min(backend.FinishedCompaction, backend.ScheduledCompaction))
 	s.ahead = s.records.Len()
 	return s, err
 }
