@@ -20,7 +20,8 @@ func (a *app) historyCommand() *cli.Command {
 		Usage:     "list every put and delete of a key, from the db and the WAL",
 		UsageText: "etcdmend history [flags] PATH [KEY]",
 		Description: "It includes writes that a compaction removed from the db, and those not yet applied.\n" +
-			"A write that the files cannot confirm is marked uncertain, with the reason. The log\n" +
+			"A write that the files cannot confirm is marked uncertain, with the reason. One\n" +
+			"that a search placed below the compaction mark is marked inferred. The log\n" +
 			"holds a lease's expiry as a revocation. With nothing to list, it exits 1.\n\n" +
 			"Examples:\n  etcdmend history /var/lib/etcd /registry/configmaps/shop/settings\n" +
 			"  etcdmend history --namespace shop --deleted /var/lib/etcd",
@@ -148,6 +149,7 @@ func appendEventRow(dst []byte, e *history.Event, values bool) []byte {
 	}
 	detail(e.KeepsValue, "keeps-value", "")
 	detail(e.Unapplied, "unapplied", "")
+	detail(e.Inferred, "inferred", "")
 	if values && hasValue(e) {
 		detail(true, "value=", text.Word(e.Value))
 	}
@@ -176,6 +178,9 @@ func appendEventJSON(dst []byte, e *history.Event, values bool) []byte {
 		line.Key("applied").Bool(e.Applied)
 	}
 	line.Key("certain").Bool(e.Doubt == history.Certain)
+	if e.Inferred {
+		line.Key("inferred").Bool(true)
+	}
 	optional("doubt", string(e.Doubt))
 	optional("cause", string(e.Cause))
 	optional("branch", e.Branch)

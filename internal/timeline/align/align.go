@@ -21,7 +21,7 @@ import (
 )
 
 // Result is what an entry did to the keys.
-type Result int
+type Result int8
 
 // The results.
 const (
@@ -44,6 +44,9 @@ type Outcome struct {
 	Revision int64
 	// Path is the way through the request that was taken, or nil if that is not known.
 	Path *timeline.Path
+	// Inferred is set when the above rest on the search at or below the compaction
+	// mark, and not on complete rows alone.
+	Inferred bool
 	// Unexplained is set for a Rejected entry that shows no reason to fail.
 	Unexplained bool
 	// Skipped counts the revisions after this entry's that no applied entry made.

@@ -179,6 +179,23 @@ func TestDamageIsNamed(t *testing.T) {
 	}
 }
 
+func TestOnlyTheSearchIsInferred(t *testing.T) {
+	for _, mark := range []int64{0, 6} {
+		c := newClients(newHistory(t), rand.New(rand.NewPCG(1, 0)), 1)
+		times(10, func(i int) { c.putNumbered("/rewritten/", i%2, 0) })
+		c.stop(mark, 0)
+		outcomes, _ := c.align(0)
+		if known := requireTrue(t, c.history, outcomes); known != 10 {
+			t.Errorf("with the mark at %d, %d of 10 outcomes are known", mark, known)
+		}
+		for _, o := range outcomes {
+			if want := o.Revision <= mark; o.Inferred != want {
+				t.Errorf("with the mark at %d, got %+v", mark, o)
+			}
+		}
+	}
+}
+
 func TestRevisionsBeyondTheConsistentIndex(t *testing.T) {
 	c := kubernetesHistory(t, logLength)
 	const unapplied = 20

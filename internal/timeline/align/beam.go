@@ -81,6 +81,9 @@ type aligner struct {
 	beam  []*hypothesis
 	// blind is set once the walk is lost for good, and the facts with it.
 	blind bool
+	// reachedMark is set once a least damaged hypothesis has read an entry at or
+	// below the compaction mark. Guesses then help to decide every open entry.
+	reachedMark bool
 	// unconfirmed counts the entries since one that some reading confirmed.
 	unconfirmed int
 }
@@ -89,6 +92,7 @@ func (a *aligner) take(r *request) error {
 	if a.blind {
 		return a.visit(blindOutcome(r))
 	}
+	a.reachedMark = a.reachedMark || a.isAtMark()
 	next := make([]*hypothesis, 0, 2*len(a.beam))
 	a.unconfirmed++
 	for _, h := range a.beam {
@@ -184,7 +188,7 @@ func (a *aligner) finish() (revision int64, err error) {
 // settleOldest reports the oldest open entry. Damage is admitted only where no
 // hypothesis does with less. Those that differed only in this entry become one.
 func (a *aligner) settleOldest() error {
-	least := slices.MinFunc(a.beam, func(a, b *hypothesis) int { return cmp.Compare(a.damage, b.damage) }).damage
+	least := a.leastDamage()
 	var steps []*step
 	for _, h := range a.beam {
 		if h.damage == least && !slices.Contains(steps, h.pending[0]) {
@@ -206,7 +210,26 @@ func (a *aligner) settleOldest() error {
 	}
 	a.beam = kept
 	joined := a.join(steps)
+	joined.Inferred = a.isInferred(&joined.Outcome)
 	a.checkLineage(joined)
 	a.learn(joined)
 	return a.visit(&joined.Outcome)
+}
+
+func (a *aligner) leastDamage() int {
+	return slices.MinFunc(a.beam, func(a, b *hypothesis) int { return cmp.Compare(a.damage, b.damage) }).damage
+}
+
+// isAtMark reports whether a least damaged hypothesis has run out of complete rows.
+func (a *aligner) isAtMark() bool {
+	least := a.leastDamage()
+	return a.compacted > 0 && slices.ContainsFunc(a.beam, func(h *hypothesis) bool {
+		return h.damage == least && h.revision <= a.compacted
+	})
+}
+
+func (a *aligner) isInferred(o *Outcome) bool {
+	statesSomething := o.Result != Unknown || o.Revision != 0 || o.Path != nil
+	isCompacted := o.Revision != 0 && o.Revision <= a.compacted
+	return statesSomething && (a.reachedMark || isCompacted)
 }

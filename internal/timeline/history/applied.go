@@ -167,7 +167,7 @@ func (m *merger) replay(raw *wal.Entry, o *outcome) error {
 		return nil
 	}
 	p := performer{listing: m.listing, keys: m.keys, changed: o.result == align.Wrote}
-	p.stamp = Event{Index: o.index, Source: WAL, Applied: true, User: m.entry.User}
+	p.stamp = Event{Index: o.index, Source: WAL, Applied: true, Inferred: o.inferred, User: m.entry.User}
 	if p.changed {
 		p.stamp.Revision = o.revision
 	} else {

@@ -60,6 +60,9 @@ type Event struct {
 	// neither is.
 	Applied, Unapplied bool
 	Doubt              Doubt
+	// Inferred is set when the write was matched to its entry and revision by the
+	// search below the compaction mark, where the db cannot check every step.
+	Inferred bool
 
 	// The rest is known only from the log. Branch is "success" or "failure" in a txn.
 	User   []byte

@@ -11,8 +11,9 @@ import (
 type outcome struct {
 	index    uint64
 	revision int64
-	result   align.Result
 	route    route
+	result   align.Result
+	inferred bool
 }
 
 // placed reports whether the entry is known to have made a known revision.
@@ -48,7 +49,7 @@ func (t *listing) align() ([]outcome, align.Totals, error) {
 	applied := t.backend.ConsistentIndex
 	list := make([]outcome, 0, applied-t.member.Log.UnbrokenFrom(applied))
 	totals, err := align.Run(t.member, t.backend, func(o *align.Outcome) error {
-		list = append(list, outcome{o.Index, o.Revision, o.Result, routeOf(o.Path)})
+		list = append(list, outcome{o.Index, o.Revision, routeOf(o.Path), o.Result, o.Inferred})
 		return nil
 	})
 	slices.Reverse(list)

@@ -135,7 +135,10 @@ func (p *performer) delete(w timeline.Write, found bool) error {
 func (p *performer) confirm(cause Cause) Event {
 	event := p.stored[0]
 	p.stored = p.stored[1:]
-	event.Source, event.Index, event.User, event.Branch, event.Cause = Both, p.stamp.Index, p.stamp.User, p.stamp.Branch, cause
+	event.Source = Both
+	event.Cause = cause
+	event.Index, event.Inferred = p.stamp.Index, p.stamp.Inferred
+	event.User, event.Branch = p.stamp.User, p.stamp.Branch
 	return event
 }
 
