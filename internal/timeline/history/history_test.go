@@ -43,14 +43,19 @@ type step struct {
 }
 
 func TestLogAlone(t *testing.T) {
-	const all = 100
+	const (
+		all    = 100
+		noDB   = "there is no readable db, so outcomes are worked out from the log alone"
+		purged = "the log does not reach back to the cluster's start, so earlier changes are missing"
+	)
 	noSpace := &request{Alarm: &etcdserverpb.AlarmRequest{Action: etcdserverpb.AlarmRequest_ACTIVATE, Alarm: etcdserverpb.AlarmType_NOSPACE}}
 	for name, test := range map[string]struct {
 		log    []waltest.Entry
 		commit uint64
 		query  history.Query
 		want   []step
-		note   string
+		// notes are those after the one that every log without a db gets.
+		notes []string
 	}{
 		"a delete that finds nothing makes no revision": {
 			log: waltest.From(1, waltest.Delete("a", ""), put("b"), put("a"), waltest.Delete("a", "c")), commit: all,
@@ -67,7 +72,8 @@ func TestLogAlone(t *testing.T) {
 		},
 		"a write that may be denied puts later ones in doubt": {
 			log: waltest.From(50, waltest.By("alice", put("a")), put("b"), waltest.Delete("a", "")), commit: all,
-			want: []step{{"put a direct", 0, history.MayBeDenied}, {"put b direct", 0, ""}, {"delete a direct", 0, history.KeyUnknown}},
+			want:  []step{{"put a direct", 0, history.MayBeDenied}, {"put b direct", 0, ""}, {"delete a direct", 0, history.KeyUnknown}},
+			notes: []string{purged},
 		},
 		"the space alarm rejects a put, and not a delete": {
 			log: waltest.From(1, put("a"), noSpace, put("b"), waltest.Delete("a", "c")), commit: all,
@@ -75,7 +81,8 @@ func TestLogAlone(t *testing.T) {
 		},
 		"a lease from before the log may be missing": {
 			log: waltest.From(50, leased("a", 8)), commit: all,
-			want: []step{{"put a direct", 0, history.MayBeRejected}},
+			want:  []step{{"put a direct", 0, history.MayBeRejected}},
+			notes: []string{purged},
 		},
 		"uncommitted entries keep their revisions": {
 			log: waltest.From(1, put("a"), put("b"), waltest.Delete("b", "")), commit: 1,
@@ -87,7 +94,7 @@ func TestLogAlone(t *testing.T) {
 				{"put a direct success", 0, history.BranchUnknown}, {"put b direct failure", 0, history.BranchUnknown},
 				{"put c direct", 0, ""}, {"delete c range_delete", 0, ""},
 			},
-			note: "entry 52 may have deleted further keys",
+			notes: []string{purged, "by range or by lease, entry 52 may have deleted further keys that the files do not name"},
 		},
 		"a gap ends what is known": {
 			log: slices.Concat(waltest.From(1, put("a")), waltest.From(5, waltest.Delete("a", ""))), commit: all,
@@ -106,8 +113,8 @@ func TestLogAlone(t *testing.T) {
 			if diff := cmp.Diff(test.want, got); err != nil || diff != "" {
 				t.Errorf("error %v; events (-want +got):\n%s", err, diff)
 			}
-			if notes := strings.Join(gaps.Notes, "\n"); !strings.Contains(notes, test.note) {
-				t.Errorf("the notes lack %q:\n%s", test.note, notes)
+			if diff := cmp.Diff(append([]string{noDB}, test.notes...), gaps.Notes); diff != "" {
+				t.Errorf("notes (-want +got):\n%s", diff)
 			}
 		})
 	}
