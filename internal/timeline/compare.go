@@ -44,7 +44,7 @@ func (k *Keys) holds(c *etcdserverpb.Compare) Answer {
 
 // Passes says whether a compare holds for this one key. hash is the function that made its Value.
 func (key *Key) Passes(c *etcdserverpb.Compare, hash func([]byte) uint64) Answer {
-	satisfies := func(order int) Answer { return AnswerOf(Satisfies(c.GetResult(), order)) }
+	satisfies := func(order int) Answer { return AnswerOf(isResult(c.GetResult(), order)) }
 	target, operand := c.GetTarget(), Operand(c)
 	var stored int64
 	switch {
@@ -80,9 +80,9 @@ func Operand(c *etcdserverpb.Compare) int64 {
 	return cmp.Or(c.GetModRevision(), c.GetCreateRevision(), c.GetVersion(), c.GetLease())
 }
 
-// Satisfies reports whether a compare holds, given how the stored side orders
+// isResult reports whether a compare holds, given how the stored side orders
 // against the compare's own.
-func Satisfies(result etcdserverpb.Compare_CompareResult, order int) bool {
+func isResult(result etcdserverpb.Compare_CompareResult, order int) bool {
 	switch result {
 	case etcdserverpb.Compare_EQUAL:
 		return order == 0
@@ -93,4 +93,25 @@ func Satisfies(result etcdserverpb.Compare_CompareResult, order int) bool {
 	default:
 		return order < 0
 	}
+}
+
+// modifiedAt calls visit for each key whose mod revision the path requires. For
+// a key that must be absent that is 0.
+func (p *Path) modifiedAt(visit func(key []byte, revision int64)) {
+	for _, condition := range p.Conditions {
+		for _, c := range condition.Compares {
+			if condition.Hold && NamesModRevision(c) {
+				visit(c.GetKey(), Operand(c))
+			}
+		}
+	}
+}
+
+// NamesModRevision reports whether a compare holds only at one mod revision of one
+// key, which is its Operand. For a key that must be absent that is 0.
+func NamesModRevision(c *etcdserverpb.Compare) bool {
+	isEquality := c.GetResult() == etcdserverpb.Compare_EQUAL && len(c.GetRangeEnd()) == 0
+	isZeroIfAbsent := c.GetTarget() == etcdserverpb.Compare_CREATE || c.GetTarget() == etcdserverpb.Compare_VERSION
+	wantsAbsent := isZeroIfAbsent && Operand(c) == 0
+	return isEquality && (c.GetTarget() == etcdserverpb.Compare_MOD || wantsAbsent)
 }

@@ -61,25 +61,17 @@ func (j *joiner) load(m *datadir.Member, upTo uint64) error {
 	if err != nil {
 		return err
 	}
-	var e entries.Entry
-	for raw, err := range m.Log.Entries(j.after+1, upTo) {
-		if err != nil {
-			return err
-		}
-		switch e.Decode(raw); e.Kind {
-		case entries.Put, entries.DeleteRange, entries.Txn, entries.LeaseRevoke, entries.Unknown:
+	return EachEntry(m.Log, j.after, upTo, func(e *entries.Entry) {
+		switch {
+		case MayWrite(e.Kind):
 			j.add(e.Index, e.Request(), ledger)
-		case entries.Compaction:
-			if e.Request().GetCompaction().GetRevision() == j.Mark {
-				j.compactedAt = e.Index
-			}
-		case entries.LeaseGrant:
+		case e.Kind == entries.LeaseGrant:
 			j.addGrant(e.Index, e.Request(), ledger)
-		default:
+		case e.Kind == entries.Compaction && e.Request().GetCompaction().GetRevision() == j.Mark:
+			j.compactedAt = e.Index
 		}
-		ledger.PassEntry(&e)
-	}
-	return nil
+		ledger.PassEntry(e)
+	})
 }
 
 // OpenLedgerOrGuess is OpenLedger for a backend that may be older than the log.
@@ -142,28 +134,15 @@ func (e *joinEntry) writesAlone() Answer {
 	if len(e.paths) == 0 {
 		return Maybe
 	}
-	surely, possibly := Yes, No
+	var byPath []Answer
 	for _, path := range e.paths {
-		writes := min(e.admitted, path.Accepted(e.hasLease, nil), AnswerOf(len(path.Writes) > 0), onlyIf(path.puts()))
-		surely, possibly = min(surely, writes), max(possibly, writes)
+		runs := min(e.admitted, path.Accepted(e.hasLease, nil))
+		byPath = append(byPath, min(runs, AnswerOf(path.HasWrites()), onlyIf(path.HasPut())))
 	}
-	return between(surely, possibly)
+	return agreed(byPath)
 }
 
 func (e *joinEntry) hasLease(id int64) Answer { return e.leases[id] }
-
-// between is the answer that holds whichever of several cases is the true one,
-// given the lowest and the highest of theirs.
-func between(lowest, highest Answer) Answer {
-	if lowest == highest {
-		return lowest
-	}
-	return Maybe
-}
-
-func (p *Path) puts() bool {
-	return slices.ContainsFunc(p.Writes, func(w Write) bool { return w.Put != nil })
-}
 
 // writingPaths returns the paths that can have made the entry's revision.
 func (e *joinEntry) writingPaths() []*Path {
@@ -171,30 +150,4 @@ func (e *joinEntry) writingPaths() []*Path {
 		return []*Path{e.path}
 	}
 	return slices.DeleteFunc(slices.Clone(e.paths), func(p *Path) bool { return len(p.Writes) == 0 })
-}
-
-// modifiedAt calls visit for each key whose mod revision the path requires. For
-// a key that must be absent that is 0.
-func (p *Path) modifiedAt(visit func(key []byte, revision int64)) {
-	for _, condition := range p.Conditions {
-		for _, c := range condition.Compares {
-			if condition.Hold && namesModRevision(c) {
-				visit(c.GetKey(), Operand(c))
-			}
-		}
-	}
-}
-
-func namesModRevision(c *etcdserverpb.Compare) bool {
-	if c.GetResult() != etcdserverpb.Compare_EQUAL || len(c.GetRangeEnd()) > 0 {
-		return false
-	}
-	switch c.GetTarget() {
-	case etcdserverpb.Compare_MOD:
-		return true
-	case etcdserverpb.Compare_CREATE, etcdserverpb.Compare_VERSION:
-		return Operand(c) == 0
-	default:
-		return false
-	}
 }

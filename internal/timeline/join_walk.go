@@ -111,13 +111,6 @@ func (e *joinEntry) eachKey(visit func([]byte)) {
 	}
 }
 
-func (w Write) soleKey() []byte {
-	if w.Delete != nil && len(w.Delete.End) == 0 {
-		return w.Delete.Key
-	}
-	return w.Put.GetKey()
-}
-
 // readUpTo takes in the stored rows that were surely made by a point.
 func (w *walk) readUpTo(point Span) {
 	for ; len(w.unread) > 0 && w.unread[0].Main <= point.First; w.unread = w.unread[1:] {
@@ -180,18 +173,19 @@ func (w *walk) outcome(e *joinEntry, at Span) (writing []*Path, wrote Answer) {
 		return nil, Maybe
 	}
 	repeats := w.repeatsAttempt(e, at)
-	surely, possibly := Yes, No
+	var byPath []Answer
 	for _, path := range e.paths {
-		if w.keys.Takes(path) == No || repeats && len(path.Writes) > 0 {
+		failsAgain := repeats && path.HasWrites()
+		if w.keys.Takes(path) == No || failsAgain {
 			continue
 		}
 		changes := min(e.admitted, w.accepts(e, path), w.changes(path))
-		surely, possibly = min(surely, changes), max(possibly, changes)
+		byPath = append(byPath, changes)
 		if changes != No {
 			writing = append(writing, path)
 		}
 	}
-	return writing, between(min(surely, possibly), possibly)
+	return writing, agreed(byPath)
 }
 
 // repeatsAttempt notes a txn that writes a key if that has some mod revision, and
@@ -204,7 +198,7 @@ func (w *walk) repeatsAttempt(e *joinEntry, at Span) (repeats bool) {
 		return false
 	}
 	path.modifiedAt(func(name []byte, modified int64) {
-		changesKey := slices.Equal(name, path.Writes[0].soleKey()) && (modified > 0 || path.puts())
+		changesKey := slices.Equal(name, path.Writes[0].soleKey()) && (modified > 0 || path.HasPut())
 		if !changesKey || modified > at.First {
 			return
 		}
@@ -261,7 +255,7 @@ func (w *walk) restsOnAssumption(e *joinEntry) bool {
 			}
 		}
 		for _, write := range path.Writes {
-			needsKey := write.Put == nil || write.Put.GetIgnoreValue() || write.Put.GetIgnoreLease()
+			needsKey := write.Put == nil || keepsPart(write.Put)
 			if needsKey && w.anyInRange(write, assumed) {
 				return true
 			}

@@ -123,7 +123,7 @@ func (w *walk) put(f *effect, write Write) {
 	if write.Put.GetIgnoreLease() {
 		row.Lease = key.Lease
 	}
-	keepsUnknown := existed != Yes && (write.Put.GetIgnoreValue() || write.Put.GetIgnoreLease())
+	keepsUnknown := existed != Yes && keepsPart(write.Put)
 	row.Logged.certain = row.Logged.certain && !keepsUnknown
 
 	if existed != Yes || !f.isCertain() {

@@ -55,9 +55,6 @@ func (k *Keys) Forget() {
 	}
 }
 
-// Complete reports whether a key that was never set is known not to exist.
-func (k *Keys) Complete() bool { return k.complete }
-
 // Hash returns what stands for a value in a Key.
 func (k *Keys) Hash(value []byte) uint64 { return maphash.Bytes(k.seed, value) }
 

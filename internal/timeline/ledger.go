@@ -134,7 +134,7 @@ func (p *Path) Accepted(hasLease func(id int64) Answer, keys *Keys) Answer {
 		if lease := w.Put.GetLease(); lease != 0 {
 			result = min(result, hasLease(lease))
 		}
-		switch needsKey := w.Put.GetIgnoreValue() || w.Put.GetIgnoreLease(); {
+		switch needsKey := keepsPart(w.Put); {
 		case needsKey && keys == nil:
 			result = min(result, Maybe)
 		case needsKey:

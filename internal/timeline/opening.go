@@ -76,17 +76,12 @@ func readChanges(log *wal.Log, after, last uint64) (*changes, error) {
 	if log == nil || after >= last {
 		return c, nil
 	}
-	var e entries.Entry
-	for raw, err := range log.Entries(after+1, last) {
-		if err != nil {
-			return nil, err
-		}
-		e.Decode(raw)
+	err := EachEntry(log, after, last, func(e *entries.Entry) {
 		if MovesLedger(e.Kind) {
 			c.add(e.Request())
 		}
-	}
-	return c, nil
+	})
+	return c, err
 }
 
 func (c *changes) add(r *etcdserverpb.InternalRaftRequest) {

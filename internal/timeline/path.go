@@ -37,6 +37,30 @@ type Write struct {
 // IsRevoke reports whether the write is the revocation of a lease.
 func (w Write) IsRevoke() bool { return w.Put == nil && w.Delete == nil }
 
+// IsRange reports whether the write deletes a range, and not one key.
+func (w Write) IsRange() bool { return w.Delete != nil && len(w.Delete.End) > 0 }
+
+// soleKey returns the one key that the write names, or nil for a range or a revocation.
+func (w Write) soleKey() []byte {
+	if w.Delete != nil && !w.IsRange() {
+		return w.Delete.Key
+	}
+	return w.Put.GetKey()
+}
+
+// keepsPart reports whether a put keeps its key's value or lease. It then fails without the key.
+func keepsPart(put *etcdserverpb.PutRequest) bool {
+	return put.GetIgnoreValue() || put.GetIgnoreLease()
+}
+
+// HasWrites reports whether the path puts, deletes or revokes anything.
+func (p *Path) HasWrites() bool { return len(p.Writes) > 0 }
+
+// HasPut reports whether the path has a put, and so makes a revision whenever it runs.
+func (p *Path) HasPut() bool {
+	return slices.ContainsFunc(p.Writes, func(w Write) bool { return w.Put != nil })
+}
+
 // Paths lists the ways through a request, or none if it cannot write. It reports
 // false for a txn that has too many.
 func Paths(r *etcdserverpb.InternalRaftRequest) (paths []*Path, ok bool) {
@@ -48,11 +72,12 @@ func Paths(r *etcdserverpb.InternalRaftRequest) (paths []*Path, ok bool) {
 	case r.GetLeaseRevoke() != nil:
 		paths = []*Path{{Writes: []Write{{Revoke: r.GetLeaseRevoke().GetID()}}}}
 	case r.GetTxn() != nil:
-		if paths, ok = txnPaths(r.GetTxn()); !ok {
+		paths, ok = txnPaths(r.GetTxn())
+		if !ok {
 			return nil, false
 		}
 	}
-	if !slices.ContainsFunc(paths, func(p *Path) bool { return len(p.Writes) > 0 }) {
+	if !slices.ContainsFunc(paths, (*Path).HasWrites) {
 		return nil, true
 	}
 	return paths, true

@@ -36,6 +36,9 @@ const (
 	Rejected
 )
 
+// NoPath is the PathNumber of an outcome without a Path.
+const NoPath = -1
+
 // Outcome is what one entry that can write did.
 type Outcome struct {
 	Index  uint64
@@ -44,6 +47,8 @@ type Outcome struct {
 	Revision int64
 	// Path is the way through the request that was taken, or nil if that is not known.
 	Path *timeline.Path
+	// PathNumber is the place of Path among the request's [timeline.Paths], or NoPath.
+	PathNumber int
 	// Inferred is set when the above rest on the search at or below the compaction
 	// mark, and not on complete rows alone.
 	Inferred bool
@@ -101,11 +106,11 @@ func Prepare(m *datadir.Member, backend *datadir.Backend) (*Alignment, error) {
 	}
 	f := &forward{ledger: ledger, refusable: map[uint64]bool{}, leases: map[int64][]leaseChange{}, present: newPresentKeys()}
 	if backend.Compacted() > 0 { // otherwise the backend has every delete
-		if err := f.present.chooseKeys(m.Log, after, applied); err != nil {
+		if err := timeline.EachEntry(m.Log, after, applied, f.present.chooseKeys); err != nil {
 			return nil, err
 		}
 	}
-	if err := f.read(m.Log, after, applied); err != nil {
+	if err := timeline.EachEntry(m.Log, after, applied, f.pass); err != nil {
 		return nil, err
 	}
 	return &Alignment{Ledger: ledger, Compactions: f.compactions, member: m, backend: backend, after: after, forward: f}, nil

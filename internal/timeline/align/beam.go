@@ -210,6 +210,7 @@ func (a *aligner) settleOldest() error {
 	}
 	a.beam = kept
 	joined := a.join(steps)
+	joined.PathNumber = slices.Index(joined.request.paths, joined.Path)
 	joined.Inferred = a.isInferred(&joined.Outcome)
 	a.checkLineage(joined)
 	a.learn(joined)

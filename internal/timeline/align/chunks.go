@@ -7,6 +7,7 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -49,18 +50,12 @@ func chunksBackward(log *wal.Log, after, last uint64) iter.Seq2[[]loggedEntry, e
 
 // readChunk returns the entries that can write.
 func readChunk(log *wal.Log, from, to uint64) (logged []loggedEntry, err error) {
-	var e entries.Entry
-	for raw, err := range log.Entries(from, to) {
-		if err != nil {
-			return nil, err
-		}
-		switch e.Decode(raw); e.Kind {
-		case entries.Put, entries.DeleteRange, entries.Txn, entries.LeaseRevoke:
-			logged = append(logged, loggedEntry{e.Index, e.Request()})
-		case entries.Unknown: // it may have been a write when it was applied
+	err = timeline.EachEntry(log, from-1, to, func(e *entries.Entry) {
+		if e.Kind == entries.Unknown {
 			logged = append(logged, loggedEntry{index: e.Index})
-		default:
+		} else if timeline.MayWrite(e.Kind) {
+			logged = append(logged, loggedEntry{e.Index, e.Request()})
 		}
-	}
-	return logged, nil
+	})
+	return logged, err
 }

@@ -3,7 +3,6 @@ package align
 import (
 	"slices"
 
-	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 )
 
@@ -113,12 +112,10 @@ func (r *request) revokes() bool {
 func (r *request) mayDeleteInRange(key string) bool {
 	return len(r.paths) == 0 || slices.ContainsFunc(r.paths, func(p *timeline.Path) bool {
 		return slices.ContainsFunc(p.Writes, func(w timeline.Write) bool {
-			return w.Delete != nil && isRange(w.Delete) && w.Delete.Contains([]byte(key))
+			return w.IsRange() && w.Delete.Contains([]byte(key))
 		})
 	})
 }
-
-func isRange(r *entries.KeyRange) bool { return len(r.End) > 0 }
 
 // writersOf returns the keys known to have been put at a hypothesis's revision.
 func (s *store) writersOf(h *hypothesis) []string {

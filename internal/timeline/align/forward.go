@@ -5,7 +5,6 @@ import (
 
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/timeline"
-	"github.com/etcdmend/etcdmend/wal"
 )
 
 // Compaction is a logged request to compact.
@@ -34,19 +33,11 @@ type leaseChange struct {
 	existed timeline.Answer
 }
 
-// read passes the entries with after < index <= upTo.
-func (f *forward) read(log *wal.Log, after, upTo uint64) error {
-	var e entries.Entry
-	for raw, err := range log.Entries(after+1, upTo) {
-		if err != nil {
-			return err
-		}
-		e.Decode(raw)
-		f.note(&e)
-		f.present.pass(&e, f.ledger)
-		f.ledger.PassEntry(&e)
-	}
-	return nil
+// pass notes an entry, and moves the ledger past it.
+func (f *forward) pass(e *entries.Entry) {
+	f.note(e)
+	f.present.pass(e, f.ledger)
+	f.ledger.PassEntry(e)
 }
 
 func (f *forward) note(e *entries.Entry) {

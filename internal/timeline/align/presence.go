@@ -9,7 +9,6 @@ import (
 
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/timeline"
-	"github.com/etcdmend/etcdmend/wal"
 )
 
 // presentKeys follows, forward through the log, the keys that are sure to exist.
@@ -32,21 +31,13 @@ func newPresentKeys() *presentKeys {
 	return &presentKeys{keys: timeline.NewKeys(true), deleted: map[uint64]bool{}, seed: maphash.MakeSeed(), found: map[uint64]bool{}}
 }
 
-// chooseKeys picks the keys to follow, from the entries with after < index <= upTo.
-func (p *presentKeys) chooseKeys(log *wal.Log, after, upTo uint64) error {
-	var e entries.Entry
-	for raw, err := range log.Entries(after+1, upTo) {
-		if err != nil {
-			return err
+// chooseKeys follows the keys that an entry may delete by name.
+func (p *presentKeys) chooseKeys(e *entries.Entry) {
+	e.Ops(func(op entries.Op) {
+		if op.Type == entries.DeleteOp && len(op.End) == 0 {
+			p.deleted[maphash.Bytes(p.seed, op.Key)] = true
 		}
-		e.Decode(raw)
-		e.Ops(func(op entries.Op) {
-			if op.Type == entries.DeleteOp && len(op.End) == 0 {
-				p.deleted[maphash.Bytes(p.seed, op.Key)] = true
-			}
-		})
-	}
-	return nil
+	})
 }
 
 func (p *presentKeys) follows(key []byte) bool { return p.deleted[maphash.Bytes(p.seed, key)] }
@@ -112,7 +103,7 @@ func (r *request) soleDelete() (key string, ok bool) {
 	for _, path := range r.paths {
 		writes = append(writes, path.Writes...)
 	}
-	if len(writes) != 1 || writes[0].Delete == nil || isRange(writes[0].Delete) {
+	if len(writes) != 1 || writes[0].Delete == nil || writes[0].IsRange() {
 		return "", false
 	}
 	return string(writes[0].Delete.Key), true
@@ -122,18 +113,21 @@ func (r *request) soleDelete() (key string, ok bool) {
 // path: a plain put, or a txn that creates the key unless it is there.
 func (r *request) ensuredPut() (*etcdserverpb.PutRequest, bool) {
 	first := r.paths[0]
-	if len(first.Writes) != 1 || first.Writes[0].Put == nil || len(first.Conditions) > 1 ||
-		slices.ContainsFunc(r.paths[1:], func(p *timeline.Path) bool { return len(p.Writes) > 0 }) {
+	isOnePut := len(first.Writes) == 1 && first.HasPut()
+	othersWrite := slices.ContainsFunc(r.paths[1:], (*timeline.Path).HasWrites)
+	if !isOnePut || othersWrite || len(first.Conditions) > 1 {
 		return nil, false
 	}
 	put := first.Writes[0].Put
-	if len(first.Conditions) == 0 {
-		return put, true
+	for _, condition := range first.Conditions {
+		for _, c := range condition.Compares {
+			wantsAbsent := timeline.NamesModRevision(c) && timeline.Operand(c) == 0
+			if !wantsAbsent || !bytes.Equal(c.GetKey(), put.GetKey()) {
+				return nil, false
+			}
+		}
 	}
-	return put, !slices.ContainsFunc(first.Conditions[0].Compares, func(c *etcdserverpb.Compare) bool {
-		counts := c.GetTarget() != etcdserverpb.Compare_VALUE && c.GetTarget() != etcdserverpb.Compare_LEASE
-		return !counts || c.GetResult() != etcdserverpb.Compare_EQUAL || timeline.Operand(c) != 0 || len(c.GetRangeEnd()) > 0 || !bytes.Equal(c.GetKey(), put.GetKey())
-	})
+	return put, true
 }
 
 // removedItsKey reports whether a key that was there before the request is gone after it.

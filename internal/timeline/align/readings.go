@@ -27,9 +27,10 @@ func (s *store) readings(h *hypothesis, r *request) []*step {
 
 // blindOutcome is all that a request shows by itself.
 func blindOutcome(r *request) *Outcome {
-	o := &Outcome{Index: r.index}
+	o := &Outcome{Index: r.index, PathNumber: NoPath}
 	if len(r.paths) == 1 && !r.mayBeDenied && len(r.fragile) == 0 {
-		if o.Path = r.paths[0]; slices.ContainsFunc(o.Path.Writes, func(w timeline.Write) bool { return w.Put != nil }) {
+		o.Path, o.PathNumber = r.paths[0], 0
+		if o.Path.HasPut() {
 			o.Result = Wrote
 		}
 	}
@@ -41,8 +42,14 @@ func blindOutcome(r *request) *Outcome {
 func (s *store) madeNoRevision(h *hypothesis, r *request) *step {
 	know := func(key string) fact { return s.know(h, key) }
 	writes := func(w timeline.Write) bool {
-		return w.Put != nil || r.findsItsKey ||
-			w.Delete != nil && (w.Delete.Contains(w.Delete.Key) && know(string(w.Delete.Key)).presence == present || s.holdsKeyIn(w.Delete, h.revision))
+		if w.Put != nil || r.findsItsKey {
+			return true
+		}
+		if w.IsRevoke() {
+			return false
+		}
+		hasFirstKey := w.Delete.Contains(w.Delete.Key) && know(string(w.Delete.Key)).presence == present
+		return hasFirstKey || (w.IsRange() && s.holdsKeyIn(w.Delete, h.revision))
 	}
 	var idle []*timeline.Path
 	for _, path := range r.paths {
@@ -190,7 +197,7 @@ func (s *store) wroteCompacted(h *hypothesis, r *request, path *timeline.Path) *
 				reading.Differences = append(reading.Differences, after.record.differs(after.key, "sub-revision"))
 			}
 			unmatched = slices.DeleteFunc(unmatched, func(key string) bool { return key == after.key })
-		case w.Delete == nil || isRange(w.Delete):
+		case w.IsRevoke() || w.IsRange():
 			reading.foggy = true
 		case s.know(h, string(w.Delete.Key)).presence == present:
 			return nil

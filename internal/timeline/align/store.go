@@ -191,7 +191,8 @@ const maxRangeSearches = 64
 
 // holdsKeyIn reports whether a range is known to have a key at a revision.
 func (s *store) holdsKeyIn(keys *entries.KeyRange, revision int64) bool {
-	if !isRange(keys) || revision == lost || revision < s.compacted || s.rangeSearches == maxRangeSearches {
+	hasAllRows := revision != lost && revision >= s.compacted
+	if !hasAllRows || s.rangeSearches == maxRangeSearches {
 		return false
 	}
 	s.rangeSearches++

@@ -72,7 +72,7 @@ func (m *merger) lineUp() (after uint64, err error) {
 	// is left of compacted writes.
 	for raw, err := range m.member.Log.Entries(0, totals.After) {
 		if err == nil {
-			err = m.replay(raw, &outcome{index: raw.Index})
+			err = m.replay(raw, &outcome{index: raw.Index, path: align.NoPath})
 		}
 		if err != nil {
 			return 0, err

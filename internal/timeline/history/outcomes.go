@@ -11,7 +11,8 @@ import (
 type outcome struct {
 	index    uint64
 	revision int64
-	route    route
+	// path is the place of the path that was taken among the request's, or align.NoPath.
+	path     int16
 	result   align.Result
 	inferred bool
 }
@@ -19,29 +20,12 @@ type outcome struct {
 // placed reports whether the entry is known to have made a known revision.
 func (o *outcome) placed() bool { return o.result == align.Wrote && o.revision != 0 }
 
-// route tells the paths of one request apart: a hash of how their compares
-// came out. It is 0 for a path that is not known.
-type route uint64
-
-func routeOf(path *timeline.Path) route {
-	if path == nil {
-		return 0
-	}
-	const multiplier = 0x100000001b3 // odd, so no two short routes meet
-	r := route(1)
-	for _, condition := range path.Conditions {
-		if r = r*multiplier + 1; condition.Hold {
-			r++
-		}
-	}
-	return r
-}
-
 // candidates returns those of the request's paths that the outcome leaves open.
 func (o *outcome) candidates(paths []*timeline.Path) []*timeline.Path {
-	return slices.DeleteFunc(paths, func(path *timeline.Path) bool {
-		return o.route != 0 && routeOf(path) != o.route || o.result == align.Wrote && len(path.Writes) == 0
-	})
+	if o.path != align.NoPath && int(o.path) < len(paths) {
+		return paths[o.path : o.path+1]
+	}
+	return slices.DeleteFunc(paths, func(path *timeline.Path) bool { return o.result == align.Wrote && !path.HasWrites() })
 }
 
 // align lines the log up with the backend, and returns the result oldest first.
@@ -49,7 +33,7 @@ func (t *listing) align() ([]outcome, align.Totals, error) {
 	applied := t.backend.ConsistentIndex
 	list := make([]outcome, 0, applied-t.member.Log.UnbrokenFrom(applied))
 	totals, err := align.Run(t.member, t.backend, func(o *align.Outcome) error {
-		list = append(list, outcome{o.Index, o.Revision, routeOf(o.Path), o.Result, o.Inferred})
+		list = append(list, outcome{o.Index, o.Revision, int16(o.PathNumber), o.Result, o.Inferred})
 		return nil
 	})
 	slices.Reverse(list)

@@ -174,7 +174,7 @@ func causeOf(w timeline.Write) Cause {
 	switch {
 	case w.IsRevoke():
 		return LeaseRevoke
-	case w.Put == nil && len(w.Delete.End) > 0:
+	case w.IsRange():
 		return RangeDelete
 	}
 	return Direct

@@ -151,17 +151,13 @@ func (i *interest) has(key []byte) bool {
 
 func (f *forecast) interest() (*interest, error) {
 	wanted := &interest{keys: map[string]bool{}, revoked: map[int64]bool{}}
-	var e entries.Entry
-	for raw, err := range f.member.Log.Entries(f.backend.ConsistentIndex+1, math.MaxUint64) {
-		if err != nil {
-			return nil, err
-		}
-		if e.Decode(raw); e.Kind == entries.LeaseRevoke {
+	err := timeline.EachEntry(f.member.Log, f.backend.ConsistentIndex, math.MaxUint64, func(e *entries.Entry) {
+		if e.Kind == entries.LeaseRevoke {
 			wanted.revoked[e.Request().GetLeaseRevoke().GetID()] = true
 		}
 		e.Ops(wanted.add)
-	}
-	return wanted, nil
+	})
+	return wanted, err
 }
 
 // load reads from the backend the keys that will matter.
