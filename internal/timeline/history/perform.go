@@ -10,7 +10,8 @@ import (
 	"github.com/etcdmend/etcdmend/internal/timeline"
 )
 
-// performer turns the writes of one entry into events, and keeps the keys up to date.
+// performer turns the writes of one entry into events, and passes each to the
+// keys. What a write does to a key is for package timeline to say.
 type performer struct {
 	*listing
 	keys *timeline.Keys
@@ -54,7 +55,7 @@ func (p *performer) put(put *etcdserverpb.PutRequest) error {
 		return nil
 	}
 	state := p.keys.State(put.GetKey())
-	next := p.afterPut(state, put)
+	next := p.keys.AfterPut(state, put, p.stamp.Revision, p.stamp.Doubt == Certain)
 	event := p.stamp
 	event.Op, event.Key, event.Lease, event.Cause = entries.PutOp, put.GetKey(), next.Lease, Direct
 	event.Value, event.Size, event.KeepsValue = put.GetValue(), len(put.GetValue()), put.GetIgnoreValue()
@@ -71,26 +72,6 @@ func (p *performer) put(put *etcdserverpb.PutRequest) error {
 
 func isPutOf(stored *Event, put *etcdserverpb.PutRequest) bool {
 	return stored.Op == entries.PutOp && bytes.Equal(stored.Key, put.GetKey()) && (put.GetIgnoreValue() || bytes.Equal(stored.Value, put.GetValue()))
-}
-
-func (p *performer) afterPut(before *timeline.Key, put *etcdserverpb.PutRequest) timeline.Key {
-	next := timeline.Key{Exists: timeline.Yes, Modified: p.stamp.Revision, Lease: put.GetLease(), Value: p.keys.Hash(put.GetValue())}
-	switch {
-	case before.Exists == timeline.No:
-		next.Created, next.Version = p.stamp.Revision, 1
-	case before.Exists == timeline.Yes && before.Version != 0:
-		next.Created, next.Version = before.Created, before.Version+1
-	}
-	if put.GetIgnoreValue() {
-		next.Value = before.Value
-	}
-	if put.GetIgnoreLease() && before.Exists == timeline.Yes {
-		next.Lease = before.Lease
-	}
-	if p.stamp.Doubt != Certain || before.Exists != timeline.Yes && (put.GetIgnoreLease() || put.GetIgnoreValue()) {
-		next.Exists = timeline.Maybe
-	}
-	return next
 }
 
 // delete runs a delete or a revocation. With found set, it surely deleted something.
@@ -116,13 +97,9 @@ func (p *performer) delete(w timeline.Write, found bool) error {
 		if state.Exists == timeline.Maybe && (!found || cause != Direct) {
 			event.Doubt = cmp.Or(event.Doubt, KeyUnknown)
 		}
-		// A key that is in doubt may have had another lease.
-		if p.stamp.Doubt != Certain || cause == LeaseRevoke && state.Exists == timeline.Maybe {
-			state.Exists = timeline.Maybe
-		} else {
-			state.Exists = timeline.No
-		}
-		if event.Doubt = cmp.Or(event.Doubt, p.caveat); p.query.selects(event.Key) {
+		event.Doubt = cmp.Or(event.Doubt, p.caveat)
+		state.Delete(w, p.stamp.Doubt == Certain)
+		if p.query.selects(event.Key) {
 			if err := p.emit(event); err != nil {
 				return err
 			}

@@ -12,7 +12,9 @@ import (
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
-// forecast works out what the entries after the consistent index will do.
+// forecast works out what the entries after the consistent index will do, with
+// the model of package timeline. The exact replay of package apply would need a
+// writable copy of the db, and a db that is whole.
 type forecast struct {
 	*listing
 	keys   *timeline.Keys
@@ -98,30 +100,21 @@ func (f *forecast) evaluate(e *entries.Entry, committed bool) error {
 	if !committed {
 		p.caveat = Uncommitted
 	}
-	paths = slices.DeleteFunc(paths, func(path *timeline.Path) bool { return f.keys.Takes(path) == timeline.No })
-	surely, possibly := timeline.Yes, timeline.No // makes a revision
-	for i, path := range paths {
-		admitted := f.ledger.Accepts(path, f.keys)
-		switch admitted {
-		case timeline.No:
-			paths[i] = &timeline.Path{}
-		case timeline.Maybe:
-			p.stamp.Doubt = cmp.Or(p.stamp.Doubt, MayBeRejected)
-		case timeline.Yes:
-		}
-		changes := min(admitted, f.keys.Changes(path))
-		surely, possibly = min(surely, changes), max(possibly, changes)
-	}
-	if possibly == timeline.No {
+	predicted := f.ledger.Predict(paths, f.keys)
+	if predicted.Writes == timeline.No {
 		return nil
 	}
-	if f.revision != 0 {
-		p.stamp.Revision = f.revision + 1
+	if predicted.MayBeRejected {
+		p.stamp.Doubt = cmp.Or(p.stamp.Doubt, MayBeRejected)
 	}
-	if f.revision = p.stamp.Revision; surely != timeline.Yes || p.stamp.Doubt != Certain {
+	if f.revision != 0 {
+		f.revision++
+	}
+	p.stamp.Revision = f.revision
+	if predicted.Writes != timeline.Yes || p.stamp.Doubt != Certain {
 		f.revision = 0
 	}
-	return p.perform(paths)
+	return p.perform(predicted.Paths)
 }
 
 // interest is the keys that the unapplied entries read or write.
