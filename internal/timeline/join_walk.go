@@ -15,8 +15,8 @@ type walk struct {
 	traces map[*Key]*trace
 	// unread are the stored rows that the walk has yet to pass.
 	unread []*Row
-	// blindDelete is the last entry that may have deleted keys which the walk cannot name.
-	blindDelete uint64
+	// unnamedDelete is the last entry that may have deleted keys which the walk cannot name.
+	unnamedDelete uint64
 	// lostTrack is the last entry that could not be followed.
 	lostTrack uint64
 
@@ -203,7 +203,7 @@ func (w *walk) repeatsAttempt(e *joinEntry, at Span) (repeats bool) {
 			return
 		}
 		t := w.traceOf(w.keys.State(name))
-		repeats = t.tried.index != 0 && t.tried.modified == modified && (modified > 0 || t.tried.index > w.blindDelete)
+		repeats = t.tried.index != 0 && t.tried.modified == modified && (modified > 0 || t.tried.index > w.unnamedDelete)
 		if min(e.admitted, path.Accepted(e.hasLease, nil)) == Yes {
 			t.tried = attempt{e.index, modified}
 		}

@@ -57,7 +57,7 @@ func (w *walk) loseTrack(e *joinEntry, revisions Span) {
 	if e.wrote == No || !mayHide && revisions.First > w.Mark {
 		return // its rows, if any, are stored
 	}
-	w.lostTrack, w.blindDelete, w.keys.complete = e.index, e.index, false
+	w.lostTrack, w.unnamedDelete, w.keys.complete = e.index, e.index, false
 	for _, key := range w.keys.byName {
 		w.keys.Set(key, Key{Exists: Maybe, Lease: key.Lease})
 		w.traceOf(key).touched = revisions
@@ -148,7 +148,7 @@ func (w *walk) put(f *effect, write Write) {
 func (w *walk) delete(f *effect, write Write, only bool) {
 	victims, all := w.victims(write)
 	if !all {
-		f.whole, w.blindDelete = false, f.index
+		f.whole, w.unnamedDelete = false, f.index
 	}
 	found := only && all && len(victims) == 1
 	for _, key := range victims {

@@ -62,14 +62,14 @@ type Outcome struct {
 	Differences []Difference
 }
 
-// Difference is a record of the backend that is not what the log wrote.
+// Difference is a row of the backend that is not what the log wrote.
 type Difference struct {
 	// Key is as the log has it.
 	Key string
 	// What is "key", "value", "lease", "sub-revision" or "version or create revision".
 	What     string
-	Revision int64 // of the record
-	Offset   int64 // of the record in the backend file
+	Revision int64 // of the row
+	Offset   int64 // of the row in the backend file
 }
 
 // Totals describe one alignment.

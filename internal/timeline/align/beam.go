@@ -24,12 +24,12 @@ const (
 	maxRevisions = 64
 )
 
-// lost stands for a revision that is not known.
-const lost = -1
+// unknownRevision stands for a revision that is not known.
+const unknownRevision = -1
 
 // hypothesis is one reading of the entries that are not yet settled.
 type hypothesis struct {
-	// revision is the store's before those entries, or lost.
+	// revision is the store's before those entries, or unknownRevision.
 	revision          int64
 	confirmed, damage int
 	pending           []*step // newest entry first
@@ -41,7 +41,7 @@ func (h *hypothesis) extend(s *step) *hypothesis {
 	next := &hypothesis{s.Revision, h.confirmed, h.damage + s.damage(), slices.Concat(h.pending, []*step{s})}
 	switch {
 	case s.Revision == 0:
-		next.revision = lost
+		next.revision = unknownRevision
 	case s.Result == Wrote:
 		next.revision--
 	}
@@ -71,7 +71,7 @@ func (h *hypothesis) outline() outline {
 
 // beats reports whether h explains as much as other, with less damage.
 func (h *hypothesis) beats(other *hypothesis) bool {
-	return h.damage < other.damage && h.revision != lost && h.revision <= other.revision && h.score() >= other.score()
+	return h.damage < other.damage && h.revision != unknownRevision && h.revision <= other.revision && h.score() >= other.score()
 }
 
 // aligner keeps the hypotheses that are still open, best first.
@@ -79,8 +79,8 @@ type aligner struct {
 	*store
 	visit func(*Outcome) error
 	beam  []*hypothesis
-	// blind is set once the walk is lost for good, and the facts with it.
-	blind bool
+	// gaveUp is set once the walk is lost for good, and the facts with it.
+	gaveUp bool
 	// reachedMark is set once a least damaged hypothesis has read an entry at or
 	// below the compaction mark. Guesses then help to decide every open entry.
 	reachedMark bool
@@ -89,8 +89,8 @@ type aligner struct {
 }
 
 func (a *aligner) take(r *request) error {
-	if a.blind {
-		return a.visit(blindOutcome(r))
+	if a.gaveUp {
+		return a.visit(outcomeAlone(r))
 	}
 	a.reachedMark = a.reachedMark || a.isAtMark()
 	next := make([]*hypothesis, 0, 2*len(a.beam))
@@ -121,20 +121,20 @@ func (a *aligner) take(r *request) error {
 	}
 	highest := slices.MaxFunc(a.beam, func(a, b *hypothesis) int { return cmp.Compare(a.revision, b.revision) }).revision
 	a.rewind(highest)
-	// A request too tangled to follow may have put any key, and only the backend can make up for that.
-	tangled := len(r.paths) == 0 && slices.ContainsFunc(a.beam, func(h *hypothesis) bool { return h.revision < a.compacted })
-	if !tangled && (len(a.beam) <= maxRevisions || countRevisions(a.beam) <= maxRevisions) {
+	// A request too deeply nested to follow may have put any key, and only the backend can make up for that.
+	unfollowed := len(r.paths) == 0 && slices.ContainsFunc(a.beam, func(h *hypothesis) bool { return h.revision < a.compacted })
+	if !unfollowed && (len(a.beam) <= maxRevisions || countRevisions(a.beam) <= maxRevisions) {
 		return nil
 	}
 	_, err := a.finish()
-	a.beam, a.blind = []*hypothesis{{revision: lost}}, tangled || highest > a.compacted
+	a.beam, a.gaveUp = []*hypothesis{{revision: unknownRevision}}, unfollowed || highest > a.compacted
 	return err
 }
 
 // allowForBump drops a hypothesis's revision where no entry may have made it.
 func (s *store) allowForBump(h *hypothesis) *hypothesis {
 	if s.bumps.Has(h.revision) {
-		h.revision = lost
+		h.revision = unknownRevision
 	}
 	return h
 }
@@ -166,7 +166,7 @@ func (a *aligner) agreed() bool {
 
 // preferBirth is for a log from the cluster's birth, which starts at revision 1.
 func (a *aligner) preferBirth() {
-	born := slices.DeleteFunc(slices.Clone(a.beam), func(h *hypothesis) bool { return h.revision != 1 && h.revision != lost })
+	born := slices.DeleteFunc(slices.Clone(a.beam), func(h *hypothesis) bool { return h.revision != 1 && h.revision != unknownRevision })
 	if len(born) > 0 {
 		a.beam = born
 	}

@@ -21,8 +21,8 @@ func (s *store) holds(c *etcdserverpb.Compare, f fact) timeline.Answer {
 		key.Exists = timeline.No
 	case f.presence != present:
 		return timeline.Maybe
-	case f.record != nil:
-		key.Created, key.Version, key.Lease, key.Value = f.record.created, int64(f.record.version), f.record.lease, f.record.value
+	case f.row != nil:
+		key.Created, key.Version, key.Lease, key.Value = f.row.created, int64(f.row.version), f.row.lease, f.row.value
 	case c.GetTarget() == etcdserverpb.Compare_LEASE: // a Key cannot leave its lease open
 		return timeline.Maybe
 	}

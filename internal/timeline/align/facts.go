@@ -6,8 +6,8 @@ import (
 	"github.com/etcdmend/etcdmend/internal/timeline"
 )
 
-// maxFog bounds the range deletes that one look-up of a key goes through.
-const maxFog = 64
+// maxRangeDeletes bounds the range deletes that one look-up of a key goes through.
+const maxRangeDeletes = 64
 
 // presence is whether a key exists at some point.
 type presence int8
@@ -24,8 +24,8 @@ const (
 type fact struct {
 	key      string
 	presence presence
-	modified int64   // 0 if not known
-	record   *record // nil if the backend no longer has this version
+	modified int64 // 0 if not known
+	row      *row  // nil if the backend no longer has this version
 	// asOf is the entry at which the key was seen to be absent.
 	asOf uint64
 }
@@ -36,10 +36,10 @@ type settled struct {
 	facts map[string]fact
 	// writers has a key that a compare shows to be modified at a revision.
 	writers map[int64]string
-	// fog is the requests that may have deleted ranges, and revocation the last
+	// rangeDeletes is the requests that may have deleted ranges, and revocation the last
 	// one passed that may have deleted a lease's keys.
-	fog        []*request
-	revocation *request
+	rangeDeletes []*request
+	revocation   *request
 }
 
 // learn keeps what a settled step shows.
@@ -50,11 +50,11 @@ func (s *settled) learn(step *step) {
 		}
 	}
 	switch {
-	case !step.foggy:
+	case !step.deletesUnnamed:
 	case step.request.revokes():
 		s.revocation = step.request
 	default:
-		s.fog = append(s.fog, step.request)
+		s.rangeDeletes = append(s.rangeDeletes, step.request)
 	}
 	if step.Result == Wrote {
 		delete(s.writers, step.Revision)
@@ -73,16 +73,16 @@ func (s *store) know(h *hypothesis, key string) fact {
 	if s.revocation != nil {
 		f = f.before(s.revocation)
 	}
-	for i, r := range slices.Backward(s.fog) {
+	for i, r := range slices.Backward(s.rangeDeletes) {
 		if r.index >= f.asOf {
 			break
 		}
-		if f = f.before(r); len(s.fog)-i > maxFog {
+		if f = f.before(r); len(s.rangeDeletes)-i > maxRangeDeletes {
 			f = fact{key: key}
 		}
 	}
 	for _, step := range h.pending {
-		if step.foggy {
+		if step.deletesUnnamed {
 			f = f.before(step.request)
 		}
 		if earlier := step.factOn(key); earlier != nil {
@@ -119,7 +119,7 @@ func (r *request) mayDeleteInRange(key string) bool {
 
 // writersOf returns the keys known to have been put at a hypothesis's revision.
 func (s *store) writersOf(h *hypothesis) []string {
-	if h.revision == lost {
+	if h.revision == unknownRevision {
 		return nil
 	}
 	keys := s.keysPutAt(h.revision)

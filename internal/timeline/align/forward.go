@@ -87,7 +87,7 @@ func (f *forward) request(e loggedEntry) *request {
 	hasLease := func(id int64) timeline.Answer { return f.hadLease(e.index, id) }
 	for _, path := range r.paths {
 		if path.Accepted(hasLease, nil) != timeline.Yes {
-			r.fragile = append(r.fragile, path)
+			r.rejectable = append(r.rejectable, path)
 		}
 	}
 	return r

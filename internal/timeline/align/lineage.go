@@ -1,14 +1,14 @@
 package align
 
-// lineage follows a record below the compaction back through the earlier puts of
+// lineage follows a row below the compaction back through the earlier puts of
 // its key, which the backend has dropped, to the one that created it.
 type lineage struct {
-	record *record
+	row *row
 	// version is the one that the next put back must have made.
 	version int32
 }
 
-// checkLineage adds a difference to a settled step for each record whose version
+// checkLineage adds a difference to a settled step for each row whose version
 // and create revision do not meet at the same put.
 func (s *store) checkLineage(step *step) {
 	if step.Result != Wrote || step.Path == nil || step.Revision == 0 {
@@ -25,17 +25,17 @@ func (s *store) checkLineage(step *step) {
 			continue
 		}
 		key := string(w.Put.GetKey())
-		if r := s.stored(key, s.compacted).record; r != nil && r.revision == step.Revision {
+		if r := s.stored(key, s.compacted).row; r != nil && r.revision == step.Revision {
 			s.lineages[key] = lineage{r, r.version}
 		}
 		l, ok := s.lineages[key]
 		delete(s.lineages, key)
 		switch {
-		case !ok || l.version == 1 && l.record.created == step.Revision:
-		case l.version == 1 || l.record.created >= step.Revision:
-			step.Differences = append(step.Differences, l.record.differs(key, "version or create revision"))
+		case !ok || l.version == 1 && l.row.created == step.Revision:
+		case l.version == 1 || l.row.created >= step.Revision:
+			step.Differences = append(step.Differences, l.row.differs(key, "version or create revision"))
 		default:
-			s.lineages[key] = lineage{l.record, l.version - 1}
+			s.lineages[key] = lineage{l.row, l.version - 1}
 		}
 	}
 }

@@ -25,10 +25,10 @@ func (s *store) readings(h *hypothesis, r *request) []*step {
 	return steps
 }
 
-// blindOutcome is all that a request shows by itself.
-func blindOutcome(r *request) *Outcome {
+// outcomeAlone is all that a request shows by itself.
+func outcomeAlone(r *request) *Outcome {
 	o := &Outcome{Index: r.index, PathNumber: NoPath}
-	if len(r.paths) == 1 && !r.mayBeDenied && len(r.fragile) == 0 {
+	if len(r.paths) == 1 && !r.mayBeDenied && len(r.rejectable) == 0 {
 		o.Path, o.PathNumber = r.paths[0], 0
 		if o.Path.HasPut() {
 			o.Result = Wrote
@@ -57,7 +57,7 @@ func (s *store) madeNoRevision(h *hypothesis, r *request) *step {
 			idle = append(idle, path)
 		}
 	}
-	mayFail := r.mayBeDenied || slices.ContainsFunc(r.fragile, func(p *timeline.Path) bool { return s.allows(p, know) })
+	mayFail := r.mayBeDenied || slices.ContainsFunc(r.rejectable, func(p *timeline.Path) bool { return s.allows(p, know) })
 	reading := &step{Outcome: Outcome{Result: NoChange, Revision: max(h.revision, 0)}}
 	switch {
 	case len(idle) == 1 && !mayFail:
@@ -71,7 +71,7 @@ func (s *store) madeNoRevision(h *hypothesis, r *request) *step {
 // madeRevision reads a path as the maker of the hypothesis's revision. Failing
 // that, it may be the maker of an older one, at which the walk can go on.
 func (s *store) madeRevision(h *hypothesis, r *request, path *timeline.Path) *step {
-	if h.revision != lost {
+	if h.revision != unknownRevision {
 		if reading := s.wrote(h, r, path); reading != nil {
 			return reading
 		}
@@ -82,10 +82,10 @@ func (s *store) madeRevision(h *hypothesis, r *request, path *timeline.Path) *st
 		}
 		after := s.know(h, string(w.Put.GetKey()))
 		anchored := &hypothesis{revision: after.modified, pending: h.pending}
-		if h.revision == lost && after.modified != 0 {
+		if h.revision == unknownRevision && after.modified != 0 {
 			return s.wrote(anchored, r, path)
 		}
-		if after.record != nil && after.modified < h.revision && after.record.value == s.hash(w.Put.GetValue()) {
+		if after.row != nil && after.modified < h.revision && after.row.value == s.hash(w.Put.GetValue()) {
 			reading := s.wrote(anchored, r, path)
 			if reading != nil {
 				reading.Skipped = h.revision - after.modified
@@ -93,7 +93,7 @@ func (s *store) madeRevision(h *hypothesis, r *request, path *timeline.Path) *st
 			return reading
 		}
 	}
-	if h.revision == lost {
+	if h.revision == unknownRevision {
 		return s.wrote(h, r, path)
 	}
 	return nil
@@ -125,7 +125,7 @@ func (s *store) wroteStored(h *hypothesis, path *timeline.Path) *step {
 			next = s.pastTombstones(w, next, end)
 			continue
 		}
-		if next == end || !s.comparePut(reading, w.Put, s.records.At(next)) {
+		if next == end || !s.comparePut(reading, w.Put, s.rows.At(next)) {
 			return nil
 		}
 		next++
@@ -142,19 +142,19 @@ func (s *step) keyDiffers() bool {
 	return slices.ContainsFunc(s.Differences, func(d Difference) bool { return d.What == "key" })
 }
 
-func (s *store) deletes(w timeline.Write, change *record) bool {
+func (s *store) deletes(w timeline.Write, change *row) bool {
 	switch {
 	case change.version != 0:
 		return false
 	case w.Delete != nil:
 		return w.Delete.Contains([]byte(s.keyOf(change)))
 	}
-	return change.previous < 0 || s.records.At(int(change.previous)).lease == w.Revoke
+	return change.previous < 0 || s.rows.At(int(change.previous)).lease == w.Revoke
 }
 
-// comparePut notes how a record differs from a put. It reports false if the
-// record is of another write altogether.
-func (s *store) comparePut(reading *step, put *etcdserverpb.PutRequest, stored *record) bool {
+// comparePut notes how a row differs from a put. It reports false if the
+// row is of another write altogether.
+func (s *store) comparePut(reading *step, put *etcdserverpb.PutRequest, stored *row) bool {
 	sameKey := s.keyOf(stored) == string(put.GetKey())
 	sameValue := stored.value == s.hash(put.GetValue())
 	var what string
@@ -177,7 +177,7 @@ func (s *store) comparePut(reading *step, put *etcdserverpb.PutRequest, stored *
 	return true
 }
 
-func (r *record) differs(key, what string) Difference {
+func (r *row) differs(key, what string) Difference {
 	return Difference{Key: key, What: what, Revision: r.revision, Offset: r.offset}
 }
 
@@ -193,12 +193,12 @@ func (s *store) wroteCompacted(h *hypothesis, r *request, path *timeline.Path) *
 			if !ok {
 				return nil
 			}
-			if after.record != nil && onlyPuts && int(after.record.sub) != position {
-				reading.Differences = append(reading.Differences, after.record.differs(after.key, "sub-revision"))
+			if after.row != nil && onlyPuts && int(after.row.sub) != position {
+				reading.Differences = append(reading.Differences, after.row.differs(after.key, "sub-revision"))
 			}
 			unmatched = slices.DeleteFunc(unmatched, func(key string) bool { return key == after.key })
 		case w.IsRevoke() || w.IsRange():
-			reading.foggy = true
+			reading.deletesUnnamed = true
 		case s.know(h, string(w.Delete.Key)).presence == present:
 			return nil
 		default:
@@ -213,7 +213,7 @@ func (s *store) wroteCompacted(h *hypothesis, r *request, path *timeline.Path) *
 		if f := reading.factOn(key); f != nil {
 			return *f
 		}
-		if reading.foggy {
+		if reading.deletesUnnamed {
 			return s.know(h, key).before(r)
 		}
 		return s.know(h, key)
@@ -237,7 +237,7 @@ func (s *store) putCompacted(h *hypothesis, r *request, reading *step, put *etcd
 	case after.presence == absent, after.presence == absentOrLeased && !leased:
 		// The key should have lasted, so it can only be there under a damaged name.
 		i := slices.IndexFunc(writers, func(other string) bool {
-			stored := s.know(h, other).record
+			stored := s.know(h, other).row
 			return stored != nil && stored.value == s.hash(put.GetValue())
 		})
 		if i < 0 {
@@ -246,9 +246,9 @@ func (s *store) putCompacted(h *hypothesis, r *request, reading *step, put *etcd
 		after = s.know(h, writers[i])
 		reading.before = append(reading.before, fact{key: after.key})
 	}
-	if after.record != nil {
-		s.comparePut(reading, put, after.record)
-		if earlier.presence = present; after.record.created == after.record.revision {
+	if after.row != nil {
+		s.comparePut(reading, put, after.row)
+		if earlier.presence = present; after.row.created == after.row.revision {
 			earlier.presence, earlier.asOf = absent, r.index
 		}
 	}
@@ -270,7 +270,7 @@ func learnFromCompares(reading *step, r *request, path *timeline.Path, revision 
 			case target == etcdserverpb.Compare_VALUE || target == etcdserverpb.Compare_LEASE:
 			case timeline.Operand(c) == 0:
 				*f = fact{key: f.key, presence: absent, asOf: r.index}
-			case target != etcdserverpb.Compare_VERSION && revision != lost && timeline.Operand(c) >= revision:
+			case target != etcdserverpb.Compare_VERSION && revision != unknownRevision && timeline.Operand(c) >= revision:
 				return false
 			case target == etcdserverpb.Compare_MOD:
 				*f = fact{key: f.key, presence: present, modified: timeline.Operand(c)}

@@ -11,13 +11,13 @@ import (
 // request is an entry that can write.
 type request struct {
 	index uint64
-	paths []*timeline.Path // none if it is too tangled to follow
+	paths []*timeline.Path // none if it is too deeply nested to follow
 	// mayBeDenied is set when it could be rejected whichever path it takes.
 	mayBeDenied bool
 	// findsItsKey is set for a delete of one key that is sure to exist.
 	findsItsKey bool
-	// fragile are the paths that could be rejected for a missing lease or key.
-	fragile []*timeline.Path
+	// rejectable are the paths that could be rejected for a missing lease or key.
+	rejectable []*timeline.Path
 }
 
 // newRequest returns nil for a request that cannot write. One that could not be

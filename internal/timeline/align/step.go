@@ -8,16 +8,16 @@ type step struct {
 	request *request
 	// confirmed is set when the files expected this write at this revision.
 	confirmed bool
-	// held is the records whose values it was held against.
-	held []*record
+	// held is the rows whose values it was held against.
+	held []*row
 	// before is what the entry shows of keys before it, where the backend is silent.
 	before []fact
-	// foggy is set when it may have deleted keys that it does not name.
-	foggy bool
+	// deletesUnnamed is set when it may have deleted keys that it does not name.
+	deletesUnnamed bool
 }
 
 // damage is how many confirmed writes make up for a reading that healthy files
-// never need. Skipping a record is the last resort, since it names nothing.
+// never need. Skipping a row is the last resort, since it names nothing.
 func (s *step) damage() int {
 	switch {
 	case s.Skipped > 0:
@@ -55,7 +55,7 @@ func (s *store) join(steps []*step) *step {
 		if reading.Revision != joined.Revision {
 			joined.Revision = 0
 		}
-		joined.foggy = joined.foggy || reading.foggy
+		joined.deletesUnnamed = joined.deletesUnnamed || reading.deletesUnnamed
 		joined.Unexplained = joined.Unexplained || reading.Unexplained
 		joined.Skipped = max(joined.Skipped, reading.Skipped)
 		s.tally(&joined.Outcome, reading)
@@ -65,7 +65,7 @@ func (s *store) join(steps []*step) *step {
 			}
 		}
 	}
-	// Without a revision to count by, a put that differs from its record could as
+	// Without a revision to count by, a put that differs from its row could as
 	// well be missing. That is the same damage.
 	if joined.Revision == 0 && len(joined.Differences) > 0 {
 		joined.Unexplained = false

@@ -13,22 +13,22 @@ import (
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
-// record is one revision of the backend, with a hash in place of its value.
-type record struct {
+// row is one revision of the backend, with a hash in place of its value.
+type row struct {
 	revision, created, lease int64
 	value                    uint64
 	offset                   int64
 	sub                      int32
 	version                  int32 // 0 for a tombstone
 	key                      int32 // its number in store.keys
-	previous                 int32 // the key's record before this one, or -1
+	previous                 int32 // the key's row before this one, or -1
 	counted                  bool  // in some outcome's Compared
 }
 
-// storedKey is a key that has records.
+// storedKey is a key that has rows.
 type storedKey struct {
 	name packed.StringRef
-	// newest is its last record that the walk has yet to pass, or -1.
+	// newest is its last row that the walk has yet to pass, or -1.
 	newest int32
 }
 
@@ -36,7 +36,7 @@ type storedKey struct {
 // compaction from the entries settled so far.
 type store struct {
 	compacted int64
-	records   packed.List[record] // by revision
+	rows      packed.List[row] // by revision
 	keys      packed.Table[storedKey]
 	names     packed.Strings
 	values    int
@@ -46,9 +46,9 @@ type store struct {
 	hashed   []byte
 	lastHash uint64
 
-	// reported has the offsets of the records whose difference is in an outcome.
+	// reported has the offsets of the rows whose difference is in an outcome.
 	reported map[int64]bool
-	// ahead is how many records the walk has yet to pass.
+	// ahead is how many rows the walk has yet to pass.
 	ahead         int
 	rangeSearches int
 	largePuts     map[int64][]string
@@ -85,7 +85,7 @@ func loadStore(backend *datadir.Backend) (*store, error) {
 	})
 	// No row shows that the store got past this gap, and one mark alone may be damaged.
 	s.bumps.addGap(backend, previous, min(backend.FinishedCompaction, backend.ScheduledCompaction))
-	s.ahead = s.records.Len()
+	s.ahead = s.rows.Len()
 	return s, err
 }
 
@@ -95,7 +95,7 @@ func (s *store) add(kv *snapdb.KeyValue, offset int64) {
 	if isNew {
 		*key = storedKey{name: s.names.Add(kv.Key), newest: -1}
 	}
-	r := record{
+	r := row{
 		revision: kv.Main, sub: int32(min(kv.Sub, math.MaxInt32)), created: kv.CreateRevision, lease: kv.Lease,
 		offset: offset, key: int32(number), previous: key.newest,
 	}
@@ -103,8 +103,8 @@ func (s *store) add(kv *snapdb.KeyValue, offset int64) {
 		r.version, r.value = int32(min(max(kv.Version, 1), math.MaxInt32)), maphash.Bytes(s.seed, kv.Value)
 		s.values++
 	}
-	key.newest = int32(s.records.Len())
-	s.records.Append(r)
+	key.newest = int32(s.rows.Len())
+	s.rows.Append(r)
 }
 
 // hash is for a logged request's value, whose bytes never change.
@@ -115,25 +115,25 @@ func (s *store) hash(value []byte) uint64 {
 	return s.lastHash
 }
 
-func (s *store) keyOf(r *record) string { return s.names.At(s.keys.At(int(r.key)).name) }
+func (s *store) keyOf(r *row) string { return s.names.At(s.keys.At(int(r.key)).name) }
 
-// changes returns the backend's records of one revision, as a range of store.records.
+// changes returns the backend's rows of one revision, as a range of store.rows.
 func (s *store) changes(revision int64) (from, to int) {
-	from = sort.Search(s.records.Len(), func(i int) bool { return s.records.At(i).revision >= revision })
-	isLater := func(i int) bool { return i >= s.records.Len() || s.records.At(i).revision != revision }
-	span := 1 // nearly every revision has one record
+	from = sort.Search(s.rows.Len(), func(i int) bool { return s.rows.At(i).revision >= revision })
+	isLater := func(i int) bool { return i >= s.rows.Len() || s.rows.At(i).revision != revision }
+	span := 1 // nearly every revision has one row
 	for !isLater(from + span) {
 		span *= 2
 	}
 	return from, from + sort.Search(span, func(i int) bool { return isLater(from + i) })
 }
 
-// largeRevision is a number of records that only deletes reach. Every entry that
+// largeRevision is a number of rows that only deletes reach. Every entry that
 // follows such a revision and changes nothing is held against it, so what that
 // needs of it is worked out once.
 const largeRevision = 256
 
-// keysPutAt returns the keys of a revision's records that are no tombstones.
+// keysPutAt returns the keys of a revision's rows that are no tombstones.
 func (s *store) keysPutAt(revision int64) []string {
 	keys, ok := s.largePuts[revision]
 	if ok {
@@ -141,7 +141,7 @@ func (s *store) keysPutAt(revision int64) []string {
 	}
 	from, to := s.changes(revision)
 	for i := from; i < to; i++ {
-		if r := s.records.At(i); r.version != 0 {
+		if r := s.rows.At(i); r.version != 0 {
 			keys = append(keys, s.keyOf(r))
 		}
 	}
@@ -151,14 +151,14 @@ func (s *store) keysPutAt(revision int64) []string {
 	return keys
 }
 
-// deletion is a delete or revocation, held against the records from one on.
+// deletion is a delete or revocation, held against the rows from one on.
 type deletion struct {
 	from     int
 	key, end string
 	lease    int64
 }
 
-// pastTombstones returns the first of some records that a delete or revocation cannot have made.
+// pastTombstones returns the first of some rows that a delete or revocation cannot have made.
 func (s *store) pastTombstones(w timeline.Write, from, to int) int {
 	d := deletion{from: from, lease: w.Revoke}
 	if w.Delete != nil && to-from > largeRevision {
@@ -168,7 +168,7 @@ func (s *store) pastTombstones(w timeline.Write, from, to int) int {
 		return next
 	}
 	next := from
-	for next < to && s.deletes(w, s.records.At(next)) {
+	for next < to && s.deletes(w, s.rows.At(next)) {
 		next++
 	}
 	if next-from > largeRevision {
@@ -179,8 +179,8 @@ func (s *store) pastTombstones(w timeline.Write, from, to int) int {
 
 // stored returns the key as the backend has it at a revision at or above the compaction.
 func (s *store) stored(key string, revision int64) fact {
-	if r := s.recordAt(key, revision); r != nil && r.version != 0 {
-		return fact{key: key, presence: present, modified: r.revision, record: r}
+	if r := s.rowAt(key, revision); r != nil && r.version != 0 {
+		return fact{key: key, presence: present, modified: r.revision, row: r}
 	}
 	return fact{key: key, presence: absent, asOf: math.MaxUint64}
 }
@@ -191,7 +191,7 @@ const maxRangeSearches = 64
 
 // holdsKeyIn reports whether a range is known to have a key at a revision.
 func (s *store) holdsKeyIn(keys *entries.KeyRange, revision int64) bool {
-	hasAllRows := revision != lost && revision >= s.compacted
+	hasAllRows := revision != unknownRevision && revision >= s.compacted
 	if !hasAllRows || s.rangeSearches == maxRangeSearches {
 		return false
 	}
@@ -204,14 +204,14 @@ func (s *store) holdsKeyIn(keys *entries.KeyRange, revision int64) bool {
 	return false
 }
 
-// recordAt returns a key's last record up to a revision, or nil.
-func (s *store) recordAt(key string, revision int64) *record {
+// rowAt returns a key's last row up to a revision, or nil.
+func (s *store) rowAt(key string, revision int64) *row {
 	found := s.keys.Find(maphash.String(s.seed, key))
 	if found == nil {
 		return nil
 	}
 	for i := found.newest; i >= 0; {
-		r := s.records.At(int(i))
+		r := s.rows.At(int(i))
 		if r.revision <= revision {
 			return r
 		}
@@ -220,11 +220,11 @@ func (s *store) recordAt(key string, revision int64) *record {
 	return nil
 }
 
-// rewind forgets the records above a revision, so that a key with a long history
+// rewind forgets the rows above a revision, so that a key with a long history
 // is not searched from its end every time.
 func (s *store) rewind(revision int64) {
-	for ; s.ahead > 0 && s.records.At(s.ahead-1).revision > max(revision, s.compacted); s.ahead-- {
-		r := s.records.At(s.ahead - 1)
+	for ; s.ahead > 0 && s.rows.At(s.ahead-1).revision > max(revision, s.compacted); s.ahead-- {
+		r := s.rows.At(s.ahead - 1)
 		s.keys.At(int(r.key)).newest = r.previous
 	}
 }

@@ -167,11 +167,11 @@ func (m *merger) replay(raw *wal.Entry, o *outcome) error {
 		return nil
 	}
 	p := performer{listing: m.listing, keys: m.keys, changed: o.result == align.Wrote}
-	p.stamp = Event{Index: o.index, Source: WAL, Applied: true, Inferred: o.inferred, User: m.entry.User}
+	p.template = Event{Index: o.index, Source: WAL, Applied: true, Inferred: o.inferred, User: m.entry.User}
 	if p.changed {
-		p.stamp.Revision = o.revision
+		p.template.Revision = o.revision
 	} else {
-		p.stamp.Doubt = EffectUnknown
+		p.template.Doubt = EffectUnknown
 	}
 	paths, followed := timeline.Paths(m.entry.Request())
 	paths = o.candidates(paths)
@@ -185,7 +185,7 @@ func (m *merger) replay(raw *wal.Entry, o *outcome) error {
 		}
 	}
 	if !followed {
-		m.tangled.add(o.index)
+		m.unfollowed.add(o.index)
 		m.keys.Forget()
 	}
 	return p.perform(paths)

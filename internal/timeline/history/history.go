@@ -52,8 +52,8 @@ type listing struct {
 	// below the compaction and above it.
 	unplaced, unmatched tally
 	// unnamed are the entries that may have deleted keys that no file names, and
-	// tangled those that cannot be followed.
-	unnamed, tangled tally
+	// unfollowed those that cannot be followed.
+	unnamed, unfollowed tally
 }
 
 func (t *listing) emit(event Event) error {
@@ -101,5 +101,5 @@ func (t *listing) explainGaps() {
 	note(t.unplaced.count > 0, "the revision of %s is not known, so such a write may be listed again from the db", t.unplaced)
 	note(t.unmatched.count > 0, "%s could not be matched to a revision, so a change may be listed without its index and user; `wal entries` has the requests", t.unmatched)
 	note(t.unnamed.count > 0, "by range or by lease, %s may have deleted further keys that the files do not name", t.unnamed)
-	note(t.tangled.count > 0, "the writes of %s cannot be followed", t.tangled)
+	note(t.unfollowed.count > 0, "the writes of %s cannot be followed", t.unfollowed)
 }

@@ -15,8 +15,8 @@ import (
 type performer struct {
 	*listing
 	keys *timeline.Keys
-	// stamp is what the entry's events share. Its Doubt is about the entry's outcome.
-	stamp Event
+	// template is what the entry's events share. Its Doubt is about the entry's outcome.
+	template Event
 	// caveat is a doubt that, if it comes true, voids all later entries too, and
 	// so leaves the keys as sure as they were.
 	caveat Doubt
@@ -29,10 +29,10 @@ type performer struct {
 // perform runs the paths that the entry may have taken.
 func (p *performer) perform(paths []*timeline.Path) error {
 	if len(paths) > 1 {
-		p.stamp.Doubt = BranchUnknown
+		p.template.Doubt = BranchUnknown
 	}
 	for _, path := range paths {
-		p.stamp.Branch = path.Branch
+		p.template.Branch = path.Branch
 		for _, w := range path.Writes {
 			var err error
 			if w.Put != nil {
@@ -51,12 +51,12 @@ func (p *performer) perform(paths []*timeline.Path) error {
 func (p *performer) put(put *etcdserverpb.PutRequest) error {
 	// The keys of an applied entry matter only if they are listed.
 	selected := p.query.selects(put.GetKey())
-	if !selected && p.stamp.Applied {
+	if !selected && p.template.Applied {
 		return nil
 	}
 	state := p.keys.State(put.GetKey())
-	next := p.keys.AfterPut(state, put, p.stamp.Revision, p.stamp.Doubt == Certain)
-	event := p.stamp
+	next := p.keys.AfterPut(state, put, p.template.Revision, p.template.Doubt == Certain)
+	event := p.template
 	event.Op, event.Key, event.Lease, event.Cause = entries.PutOp, put.GetKey(), next.Lease, Direct
 	event.Value, event.Size, event.KeepsValue = put.GetValue(), len(put.GetValue()), put.GetIgnoreValue()
 	event.Doubt = cmp.Or(event.Doubt, p.caveat)
@@ -77,7 +77,7 @@ func isPutOf(stored *Event, put *etcdserverpb.PutRequest) bool {
 // delete runs a delete or a revocation. With found set, it surely deleted something.
 func (p *performer) delete(w timeline.Write, found bool) error {
 	cause := causeOf(w)
-	if w.Delete != nil && p.stamp.Applied && !p.query.touches(*w.Delete) {
+	if w.Delete != nil && p.template.Applied && !p.query.touches(*w.Delete) {
 		return nil
 	}
 	for len(p.stored) > 0 && covers(w, &p.stored[0]) {
@@ -89,16 +89,16 @@ func (p *performer) delete(w timeline.Write, found bool) error {
 	}
 	victims, all := p.keys.Victims(w)
 	if !all && (w.Delete == nil || p.query.touches(*w.Delete)) {
-		p.unnamed.add(p.stamp.Index)
+		p.unnamed.add(p.template.Index)
 	}
 	for _, state := range victims {
-		event := p.stamp
+		event := p.template
 		event.Op, event.Key, event.Lease, event.Cause = entries.DeleteOp, []byte(state.Name), w.Revoke, cause
 		if state.Exists == timeline.Maybe && (!found || cause != Direct) {
 			event.Doubt = cmp.Or(event.Doubt, KeyUnknown)
 		}
 		event.Doubt = cmp.Or(event.Doubt, p.caveat)
-		state.Delete(w, p.stamp.Doubt == Certain)
+		state.Delete(w, p.template.Doubt == Certain)
 		if p.query.selects(event.Key) {
 			if err := p.emit(event); err != nil {
 				return err
@@ -114,8 +114,8 @@ func (p *performer) confirm(cause Cause) Event {
 	p.stored = p.stored[1:]
 	event.Source = Both
 	event.Cause = cause
-	event.Index, event.Inferred = p.stamp.Index, p.stamp.Inferred
-	event.User, event.Branch = p.stamp.User, p.stamp.Branch
+	event.Index, event.Inferred = p.template.Index, p.template.Inferred
+	event.User, event.Branch = p.template.User, p.template.Branch
 	return event
 }
 

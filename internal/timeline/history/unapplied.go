@@ -89,14 +89,14 @@ func (f *forecast) evaluate(e *entries.Entry, committed bool) error {
 	request := e.Request()
 	paths, followed := timeline.Paths(request)
 	if !followed || e.Kind == entries.Unknown {
-		f.tangled.add(e.Index)
+		f.unfollowed.add(e.Index)
 		f.loseKeys()
 	}
 	if len(paths) == 0 || f.ledger.Admits(request) == timeline.No {
 		return nil
 	}
 	p := performer{listing: f.listing, keys: f.keys}
-	p.stamp = Event{Index: e.Index, Source: WAL, Unapplied: f.backend.ConsistentIndex != 0, User: e.User, Doubt: f.doubt(request)}
+	p.template = Event{Index: e.Index, Source: WAL, Unapplied: f.backend.ConsistentIndex != 0, User: e.User, Doubt: f.doubt(request)}
 	if !committed {
 		p.caveat = Uncommitted
 	}
@@ -105,13 +105,13 @@ func (f *forecast) evaluate(e *entries.Entry, committed bool) error {
 		return nil
 	}
 	if predicted.MayBeRejected {
-		p.stamp.Doubt = cmp.Or(p.stamp.Doubt, MayBeRejected)
+		p.template.Doubt = cmp.Or(p.template.Doubt, MayBeRejected)
 	}
 	if f.revision != 0 {
 		f.revision++
 	}
-	p.stamp.Revision = f.revision
-	if predicted.Writes != timeline.Yes || p.stamp.Doubt != Certain {
+	p.template.Revision = f.revision
+	if predicted.Writes != timeline.Yes || p.template.Doubt != Certain {
 		f.revision = 0
 	}
 	return p.perform(predicted.Paths)
