@@ -36,10 +36,14 @@ func (a *app) historyCommand() *cli.Command {
 }
 
 func historyQuery(c *cli.Context) (query history.Query, err error) {
-	if c.IsSet("prefix") || c.IsSet("namespace") || c.Bool("deleted") && c.NArg() < 2 {
+	deletesOfAllKeys := c.Bool("deleted") && c.NArg() < 2
+	if c.IsSet("prefix") || c.IsSet("namespace") || deletesOfAllKeys {
 		_, err = exactArgs(c, "PATH")
-	} else if _, err = exactArgs(c, "PATH", "KEY"); err == nil && c.Args().Get(1) == "" {
-		err = usageError(c, "KEY cannot be empty")
+	} else {
+		_, err = exactArgs(c, "PATH", "KEY")
+		if err == nil && c.Args().Get(1) == "" {
+			err = usageError(c, "KEY cannot be empty")
+		}
 	}
 	if keys := keysOf(c, c.Args().Get(1)); keys != nil {
 		query.Range = *keys
@@ -113,7 +117,8 @@ func (a *app) reportHistoryGaps(m *datadir.Member, gaps history.Gaps) error {
 	if gaps.BadRecords > 0 {
 		fmt.Fprintf(a.Err, "etcdmend: %s: skipped %s\n", file, text.Count(gaps.BadRecords, "unreadable record"))
 	}
-	if !m.Running && (backend.Err != nil || len(gaps.BadPages) > 0 || gaps.BadRecords > 0) {
+	dbIsDamaged := backend.Err != nil || len(gaps.BadPages) > 0 || gaps.BadRecords > 0
+	if dbIsDamaged && !m.Running {
 		return cmp.Or[error](damage, problem("the db is damaged; run: "+text.Command(append([]string{"verify"}, m.Args()...)...)))
 	}
 	return damage
@@ -194,7 +199,8 @@ func appendEventJSON(dst []byte, e *history.Event, values bool) []byte {
 		line.Key("keeps_value").Bool(true)
 	}
 	if hasValue(e) {
-		if line.Size("value", e.Size); values {
+		line.Size("value", e.Size)
+		if values {
 			line.Bytes("value", e.Value)
 		}
 	}

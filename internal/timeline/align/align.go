@@ -1,16 +1,31 @@
 // Package align lines up the log with the backend: which revision each applied
 // entry made, and which branch of a txn ran. Entries record neither.
 //
-// It walks backward from the consistent index, where the revision is known.
-// Above the compaction the backend says exactly what each revision changed.
-// Below it only each key's last write survives, but a compare that held gives
-// the revision of the write before, and so on down the chain.
+// It walks backward from the consistent index, where the revision is known. Each
+// way to read an entry is followed as a hypothesis, until the files contradict it.
+// Only what all remaining hypotheses agree on is stated.
 //
-// Where an entry can be read in more than one way, each reading is followed as
-// a hypothesis until the files contradict it. Only what all that remain agree on
-// is stated. There is one assumption, since any log of txns could be all failed
+// Above the compaction mark the backend has every row, so a reading must match the
+// rows of its revision, and its compares must fit the rows before. Matching key and
+// value alone would not do, since a retried txn has the same ones.
+//
+// At and below the mark only each key's last put is left, and the walk becomes a
+// search. A compare that held gives the revision of the write before, and so on
+// down the chain. Say that the mark is 9, the only row left is key a at revision 9,
+// and the log ends with:
+//
+//	entry 20: if mod(a) = 5, put a=x
+//	entry 21: if mod(a) = 5, put a=y
+//	entry 22: if mod(a) = 8, put a=z
+//
+// The row has z, so entry 22 made revision 9, and a was written at 8. Entry 21 or
+// 20 can have done that. Both readings stay open, and if no earlier entry rules
+// one out, both entries are Unknown.
+//
+// The search makes one assumption, since any log of txns could be all failed
 // retries of older writes: a hypothesis is given up once another has had several
-// more of its writes confirmed.
+// more of its writes confirmed. That can drop the true one, so the results of the
+// search are marked as Inferred.
 package align
 
 import (
@@ -124,7 +139,8 @@ func (a *Alignment) Walk(visit func(*Outcome) error) (Totals, error) {
 		return Totals{}, err
 	}
 	totals := Totals{Values: store.values, After: a.after, Bumps: store.bumps}
-	walk := &aligner{store: store, visit: visit, beam: []*hypothesis{store.allowForBump(&hypothesis{revision: a.backend.Revision})}}
+	start := store.allowForBump(&hypothesis{revision: a.backend.Revision})
+	walk := &aligner{store: store, visit: visit, beam: []*hypothesis{start}}
 	for logged, err := range chunksBackward(a.member.Log, a.after, a.backend.ConsistentIndex) {
 		if err != nil {
 			return totals, err

@@ -24,62 +24,14 @@ const (
 	maxRevisions = 64
 )
 
-// unknownRevision stands for a revision that is not known.
-const unknownRevision = -1
-
-// hypothesis is one reading of the entries that are not yet settled.
-type hypothesis struct {
-	// revision is the store's before those entries, or unknownRevision.
-	revision          int64
-	confirmed, damage int
-	pending           []*step // newest entry first
-}
-
-func (h *hypothesis) score() int { return h.confirmed - h.damage }
-
-func (h *hypothesis) extend(s *step) *hypothesis {
-	next := &hypothesis{s.Revision, h.confirmed, h.damage + s.damage(), slices.Concat(h.pending, []*step{s})}
-	switch {
-	case s.Revision == 0:
-		next.revision = unknownRevision
-	case s.Result == Wrote:
-		next.revision--
-	}
-	if s.confirmed {
-		next.confirmed++
-	}
-	return next
-}
-
-// outline is what two hypotheses must share to be the same.
-type outline struct {
-	revision int64
-	// wrote has a bit for each pending step that made a revision.
-	wrote uint64
-}
-
-func (h *hypothesis) outline() outline {
-	o := outline{revision: h.revision}
-	for _, s := range h.pending {
-		o.wrote <<= 1
-		if s.Result == Wrote {
-			o.wrote |= 1
-		}
-	}
-	return o
-}
-
-// beats reports whether h explains as much as other, with less damage.
-func (h *hypothesis) beats(other *hypothesis) bool {
-	return h.damage < other.damage && h.revision != unknownRevision && h.revision <= other.revision && h.score() >= other.score()
-}
-
-// aligner keeps the hypotheses that are still open, best first.
+// aligner runs the walk as a beam search. An entry is open while hypotheses differ
+// on it, and settled once its outcome is reported.
 type aligner struct {
 	*store
 	visit func(*Outcome) error
-	beam  []*hypothesis
-	// gaveUp is set once the walk is lost for good, and the facts with it.
+	// beam is the hypotheses that are still followed, best first.
+	beam []*hypothesis
+	// gaveUp is set once the walk can no longer find its revision, or trust its facts.
 	gaveUp bool
 	// reachedMark is set once a least damaged hypothesis has read an entry at or
 	// below the compaction mark. Guesses then help to decide every open entry.
@@ -88,11 +40,34 @@ type aligner struct {
 	unconfirmed int
 }
 
+// take reads the next entry back.
 func (a *aligner) take(r *request) error {
 	if a.gaveUp {
 		return a.visit(outcomeAlone(r))
 	}
 	a.reachedMark = a.reachedMark || a.isAtMark()
+	a.prune(a.extendAll(r))
+	for a.mustSettle() {
+		if err := a.settleOldest(); err != nil {
+			return err
+		}
+	}
+	highest := slices.MaxFunc(a.beam, func(a, b *hypothesis) int { return cmp.Compare(a.revision, b.revision) }).revision
+	a.rewind(highest)
+	// A request that cannot be followed may have put any key, and only the backend can make up for that.
+	unfollowed := len(r.paths) == 0 && slices.ContainsFunc(a.beam, func(h *hypothesis) bool { return h.revision < a.compacted })
+	tooManyRevisions := len(a.beam) > maxRevisions && countRevisions(a.beam) > maxRevisions
+	if !unfollowed && !tooManyRevisions {
+		return nil
+	}
+	_, err := a.finish()
+	a.beam = []*hypothesis{{revision: unknownRevision}}
+	a.gaveUp = unfollowed || highest > a.compacted
+	return err
+}
+
+// extendAll returns each hypothesis with each reading of a request.
+func (a *aligner) extendAll(r *request) []*hypothesis {
 	next := make([]*hypothesis, 0, 2*len(a.beam))
 	a.unconfirmed++
 	for _, h := range a.beam {
@@ -103,6 +78,11 @@ func (a *aligner) take(r *request) error {
 			}
 		}
 	}
+	return next
+}
+
+// prune keeps the hypotheses that are close to the best, and that no other beats.
+func (a *aligner) prune(next []*hypothesis) {
 	slices.SortStableFunc(next, func(a, b *hypothesis) int { return cmp.Compare(b.score(), a.score()) })
 	lowest := next[0].score() - margin
 	if len(next) > maxHypotheses && next[maxHypotheses].score() >= lowest {
@@ -114,21 +94,10 @@ func (a *aligner) take(r *request) error {
 			a.beam = append(a.beam, h)
 		}
 	}
-	for a.open() > 0 && (a.open() > horizon || len(a.beam) > a.room() || a.agreed()) {
-		if err := a.settleOldest(); err != nil {
-			return err
-		}
-	}
-	highest := slices.MaxFunc(a.beam, func(a, b *hypothesis) int { return cmp.Compare(a.revision, b.revision) }).revision
-	a.rewind(highest)
-	// A request too deeply nested to follow may have put any key, and only the backend can make up for that.
-	unfollowed := len(r.paths) == 0 && slices.ContainsFunc(a.beam, func(h *hypothesis) bool { return h.revision < a.compacted })
-	if !unfollowed && (len(a.beam) <= maxRevisions || countRevisions(a.beam) <= maxRevisions) {
-		return nil
-	}
-	_, err := a.finish()
-	a.beam, a.gaveUp = []*hypothesis{{revision: unknownRevision}}, unfollowed || highest > a.compacted
-	return err
+}
+
+func (a *aligner) mustSettle() bool {
+	return a.open() > 0 && (a.open() > horizon || len(a.beam) > a.room() || a.agreed())
 }
 
 // allowForBump drops a hypothesis's revision where no entry may have made it.
@@ -195,7 +164,8 @@ func (a *aligner) settleOldest() error {
 			steps = append(steps, h.pending[0])
 		}
 	}
-	kept, alike := a.beam[:0], map[outline][]*hypothesis{}
+	kept := a.beam[:0]
+	alike := map[outline][]*hypothesis{}
 	for _, h := range a.beam {
 		covered := slices.ContainsFunc(steps, h.pending[0].sameAs)
 		h.pending = h.pending[1:]
@@ -205,7 +175,8 @@ func (a *aligner) settleOldest() error {
 		shape := h.outline()
 		stillDistinct := len(steps) == 1 && h.damage == least && len(h.pending) > 0
 		if covered && (stillDistinct || !slices.ContainsFunc(alike[shape], twin)) {
-			kept, alike[shape] = append(kept, h), append(alike[shape], h)
+			kept = append(kept, h)
+			alike[shape] = append(alike[shape], h)
 		}
 	}
 	a.beam = kept

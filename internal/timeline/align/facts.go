@@ -36,8 +36,8 @@ type settled struct {
 	facts map[string]fact
 	// writers has a key that a compare shows to be modified at a revision.
 	writers map[int64]string
-	// rangeDeletes is the requests that may have deleted ranges, and revocation the last
-	// one passed that may have deleted a lease's keys.
+	// rangeDeletes are the requests that may have deleted ranges, and revocation is
+	// the last one passed that may have deleted a lease's keys.
 	rangeDeletes []*request
 	revocation   *request
 }
@@ -45,7 +45,8 @@ type settled struct {
 // learn keeps what a settled step shows.
 func (s *settled) learn(step *step) {
 	for _, f := range step.before {
-		if s.facts[f.key] = f; f.modified != 0 {
+		s.facts[f.key] = f
+		if f.modified != 0 {
 			s.writers[f.modified] = f.key
 		}
 	}
@@ -77,7 +78,8 @@ func (s *store) know(h *hypothesis, key string) fact {
 		if r.index >= f.asOf {
 			break
 		}
-		if f = f.before(r); len(s.rangeDeletes)-i > maxRangeDeletes {
+		f = f.before(r)
+		if len(s.rangeDeletes)-i > maxRangeDeletes {
 			f = fact{key: key}
 		}
 	}

@@ -1,7 +1,8 @@
 package align
 
 // lineage follows a row below the compaction back through the earlier puts of
-// its key, which the backend has dropped, to the one that created it.
+// its key, which the backend has dropped, to the one that created it. A row with
+// version 3 and create revision 10 needs two earlier puts, the first at revision 10.
 type lineage struct {
 	row *row
 	// version is the one that the next put back must have made.
@@ -31,7 +32,8 @@ func (s *store) checkLineage(step *step) {
 		l, ok := s.lineages[key]
 		delete(s.lineages, key)
 		switch {
-		case !ok || l.version == 1 && l.row.created == step.Revision:
+		case !ok:
+		case l.version == 1 && l.row.created == step.Revision: // traced to its creation
 		case l.version == 1 || l.row.created >= step.Revision:
 			step.Differences = append(step.Differences, l.row.differs(key, "version or create revision"))
 		default:

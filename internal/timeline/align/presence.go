@@ -76,7 +76,10 @@ func (p *presentKeys) pass(e *entries.Entry, ledger *timeline.Ledger) {
 		}
 	}
 	put, ok := r.ensuredPut()
-	if !ok || put.GetLease() != 0 || min(ledger.Admits(decoded), ledger.Accepts(r.paths[0], nil)) != timeline.Yes {
+	if !ok || put.GetLease() != 0 {
+		return
+	}
+	if runs := min(ledger.Admits(decoded), ledger.Accepts(r.paths[0], nil)); runs != timeline.Yes {
 		return
 	}
 	// A create that failed leaves the key as it was, with any lease that it is known to have.

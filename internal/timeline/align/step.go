@@ -38,8 +38,11 @@ func (s *step) factOn(key string) *fact {
 }
 
 func (s *step) sameAs(other *step) bool {
-	return s == other || s.Result == other.Result && s.Path == other.Path && s.Revision == other.Revision &&
-		s.damage() == other.damage() && slices.Equal(s.before, other.before)
+	if s == other {
+		return true
+	}
+	sameOutcome := s.Result == other.Result && s.Path == other.Path && s.Revision == other.Revision
+	return sameOutcome && s.damage() == other.damage() && slices.Equal(s.before, other.before)
 }
 
 // join returns what several readings of one entry have in common. Damage that

@@ -13,7 +13,7 @@ import (
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
-// row is one revision of the backend, with a hash in place of its value.
+// row is one put or tombstone of the key bucket, with a hash in place of its value.
 type row struct {
 	revision, created, lease int64
 	value                    uint64
@@ -100,7 +100,8 @@ func (s *store) add(kv *snapdb.KeyValue, offset int64) {
 		offset: offset, key: int32(number), previous: key.newest,
 	}
 	if !kv.Tombstone {
-		r.version, r.value = int32(min(max(kv.Version, 1), math.MaxInt32)), maphash.Bytes(s.seed, kv.Value)
+		r.version = int32(min(max(kv.Version, 1), math.MaxInt32))
+		r.value = maphash.Bytes(s.seed, kv.Value)
 		s.values++
 	}
 	key.newest = int32(s.rows.Len())
@@ -109,7 +110,8 @@ func (s *store) add(kv *snapdb.KeyValue, offset int64) {
 
 // hash is for a logged request's value, whose bytes never change.
 func (s *store) hash(value []byte) uint64 {
-	if len(value) == 0 || len(value) != len(s.hashed) || &value[0] != &s.hashed[0] {
+	isLastHashed := len(value) > 0 && len(value) == len(s.hashed) && &value[0] == &s.hashed[0]
+	if !isLastHashed {
 		s.hashed, s.lastHash = value, maphash.Bytes(s.seed, value)
 	}
 	return s.lastHash

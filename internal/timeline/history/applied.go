@@ -11,7 +11,13 @@ import (
 	"github.com/etcdmend/etcdmend/wal"
 )
 
-// merger walks the backend's revisions and the applied entries side by side.
+// merger walks the backend's revisions and the applied entries side by side,
+// so that a write which both files hold is listed once.
+//
+// Say that entries 5, 6 and 7 made revisions 2, 3 and 4, and a compaction has left
+// only row 4. On reaching that row, the merger lists entries 5 and 6 from the log,
+// and then the row with entry 7's index and user. An entry whose revision is not
+// known cannot be paired, so its write may be listed twice; the Gaps say so.
 type merger struct {
 	*listing
 	keys     *timeline.Keys
@@ -79,7 +85,8 @@ func (m *merger) lineUp() (after uint64, err error) {
 		}
 	}
 	fromBirth := totals.After == 0 && !m.member.Restored()
-	m.keys, m.reached = timeline.NewKeys(fromBirth), totals.Revision
+	m.keys = timeline.NewKeys(fromBirth)
+	m.reached = totals.Revision
 	switch {
 	case fromBirth:
 		m.lostUpTo = 0
@@ -125,7 +132,8 @@ func (m *merger) finishRevision() error {
 		if err := m.step(o); err != nil {
 			return err
 		}
-		m.outcomes, m.reached = m.outcomes[1:], max(m.reached, o.revision)
+		m.outcomes = m.outcomes[1:]
+		m.reached = max(m.reached, o.revision)
 	}
 	for _, event := range m.stored {
 		if err := m.emit(event); err != nil {
@@ -141,7 +149,9 @@ func (m *merger) step(o *outcome) error {
 	if inFull {
 		m.keys.Forget() // no longer kept up
 	}
-	if o.result == align.NoChange || o.result == align.Rejected || inFull && len(m.stored) == 0 {
+	wroteNothing := o.result == align.NoChange || o.result == align.Rejected
+	noneSelected := inFull && len(m.stored) == 0
+	if wroteNothing || noneSelected {
 		return nil
 	}
 	for {
@@ -159,7 +169,8 @@ func (m *merger) step(o *outcome) error {
 
 // replay lists the events of one applied entry.
 func (m *merger) replay(raw *wal.Entry, o *outcome) error {
-	if m.entry.Decode(raw); !m.concerns(&m.entry) {
+	m.entry.Decode(raw)
+	if !m.concerns(&m.entry) {
 		return nil
 	}
 	if !o.placed() && m.reached >= m.backend.Compacted() && !m.query.Unmatched { // whatever it did is in the backend
@@ -195,7 +206,8 @@ func (m *merger) replay(raw *wal.Entry, o *outcome) error {
 func (t *listing) concerns(e *entries.Entry) bool {
 	found := e.Kind == entries.LeaseRevoke
 	e.Ops(func(op entries.Op) {
-		found = found || (op.Type == entries.PutOp || op.Type == entries.DeleteOp) && t.query.touches(op.KeyRange)
+		writes := op.Type == entries.PutOp || op.Type == entries.DeleteOp
+		found = found || (writes && t.query.touches(op.KeyRange))
 	})
 	return found
 }

@@ -57,7 +57,8 @@ type listing struct {
 }
 
 func (t *listing) emit(event Event) error {
-	if t.event = event; !t.query.Values {
+	t.event = event
+	if !t.query.Values {
 		t.event.Value = nil
 	}
 	return t.visit(&t.event)
@@ -74,7 +75,8 @@ func (t *tally) add(index uint64) {
 		t.first = index
 	}
 	if index != t.last {
-		t.count, t.last = t.count+1, index
+		t.count++
+		t.last = index
 	}
 }
 

@@ -56,22 +56,22 @@ func (p *performer) put(put *etcdserverpb.PutRequest) error {
 	}
 	state := p.keys.State(put.GetKey())
 	next := p.keys.AfterPut(state, put, p.template.Revision, p.template.Doubt == Certain)
-	event := p.template
-	event.Op, event.Key, event.Lease, event.Cause = entries.PutOp, put.GetKey(), next.Lease, Direct
+	event := p.newEvent(entries.PutOp, put.GetKey(), next.Lease, Direct)
 	event.Value, event.Size, event.KeepsValue = put.GetValue(), len(put.GetValue()), put.GetIgnoreValue()
 	event.Doubt = cmp.Or(event.Doubt, p.caveat)
 	if len(p.stored) > 0 && isPutOf(&p.stored[0], put) {
 		event = p.confirm(Direct)
 		next.Exists, next.Lease = timeline.Yes, event.Lease
 	}
-	if p.keys.Set(state, next); !selected {
+	p.keys.Set(state, next)
+	if !selected {
 		return nil
 	}
 	return p.emit(event)
 }
 
 func isPutOf(stored *Event, put *etcdserverpb.PutRequest) bool {
-	return stored.Op == entries.PutOp && bytes.Equal(stored.Key, put.GetKey()) && (put.GetIgnoreValue() || bytes.Equal(stored.Value, put.GetValue()))
+	return covers(timeline.Write{Put: put}, stored) && (put.GetIgnoreValue() || bytes.Equal(stored.Value, put.GetValue()))
 }
 
 // delete runs a delete or a revocation. With found set, it surely deleted something.
@@ -82,7 +82,8 @@ func (p *performer) delete(w timeline.Write, found bool) error {
 	}
 	for len(p.stored) > 0 && covers(w, &p.stored[0]) {
 		event := p.confirm(cause)
-		p.keys.State(event.Key).Exists, event.Lease = timeline.No, w.Revoke
+		event.Lease = w.Revoke
+		p.keys.State(event.Key).Exists = timeline.No
 		if err := p.emit(event); err != nil {
 			return err
 		}
@@ -92,8 +93,7 @@ func (p *performer) delete(w timeline.Write, found bool) error {
 		p.unnamed.add(p.template.Index)
 	}
 	for _, state := range victims {
-		event := p.template
-		event.Op, event.Key, event.Lease, event.Cause = entries.DeleteOp, []byte(state.Name), w.Revoke, cause
+		event := p.newEvent(entries.DeleteOp, []byte(state.Name), w.Revoke, cause)
 		if state.Exists == timeline.Maybe && (!found || cause != Direct) {
 			event.Doubt = cmp.Or(event.Doubt, KeyUnknown)
 		}
@@ -106,6 +106,14 @@ func (p *performer) delete(w timeline.Write, found bool) error {
 		}
 	}
 	return nil
+}
+
+// newEvent returns an event that only the log holds.
+func (p *performer) newEvent(op entries.OpType, key []byte, lease int64, cause Cause) Event {
+	event := p.template
+	event.Op, event.Cause = op, cause
+	event.Key, event.Lease = key, lease
+	return event
 }
 
 // confirm takes the next stored change, and adds what the log knows of it.

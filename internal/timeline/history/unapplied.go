@@ -3,13 +3,11 @@ package history
 import (
 	"cmp"
 	"math"
-	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/timeline"
-	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // forecast works out what the entries after the consistent index will do, with
@@ -115,71 +113,4 @@ func (f *forecast) evaluate(e *entries.Entry, committed bool) error {
 		f.revision = 0
 	}
 	return p.perform(predicted.Paths)
-}
-
-// interest is the keys that the unapplied entries read or write.
-type interest struct {
-	keys    map[string]bool
-	ranges  []entries.KeyRange
-	revoked map[int64]bool
-}
-
-// maxRanges is how many ranges a key is held against. With more, every key is loaded.
-const maxRanges = 32
-
-func (i *interest) add(op entries.Op) {
-	switch {
-	case op.Type == entries.GetOp:
-	case len(op.End) == 0:
-		i.keys[string(op.Key)] = true
-	case len(i.ranges) <= maxRanges:
-		i.ranges = append(i.ranges, entries.KeyRange{Key: slices.Clone(op.Key), End: slices.Clone(op.End)})
-	}
-}
-
-func (i *interest) has(key []byte) bool {
-	return i.keys[string(key)] || len(i.ranges) > maxRanges ||
-		slices.ContainsFunc(i.ranges, func(r entries.KeyRange) bool { return r.Contains(key) })
-}
-
-func (f *forecast) interest() (*interest, error) {
-	wanted := &interest{keys: map[string]bool{}, revoked: map[int64]bool{}}
-	err := timeline.EachEntry(f.member.Log, f.backend.ConsistentIndex, math.MaxUint64, func(e *entries.Entry) {
-		if e.Kind == entries.LeaseRevoke {
-			wanted.revoked[e.Request().GetLeaseRevoke().GetID()] = true
-		}
-		e.Ops(wanted.add)
-	})
-	return wanted, err
-}
-
-// load reads from the backend the keys that will matter.
-func (f *forecast) load() error {
-	wanted, err := f.interest()
-	if err != nil || len(wanted.keys)+len(wanted.ranges)+len(wanted.revoked) == 0 {
-		return err
-	}
-	damaged := f.backend.Partial || len(f.gaps.BadPages) > 0 || f.gaps.BadRecords > 0
-	var kv snapdb.KeyValue
-	scan := snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) { damaged = true }}
-	err = f.backend.DB.Scan(scan, func(item *snapdb.Item) error {
-		if kv.Decode(item) != nil {
-			damaged = true
-			return nil
-		}
-		if wanted.revoked[kv.Lease] {
-			wanted.keys[string(kv.Key)] = true
-		}
-		if wanted.has(kv.Key) && !kv.IsBump() {
-			f.keys.Set(f.keys.State(kv.Key), timeline.Key{
-				Exists: timeline.AnswerOf(!kv.Tombstone), Created: kv.CreateRevision, Modified: kv.Main, Version: kv.Version,
-				Lease: kv.Lease, Value: f.keys.Hash(kv.Value),
-			})
-		}
-		return nil
-	})
-	if damaged {
-		f.loseKeys()
-	}
-	return err
 }
