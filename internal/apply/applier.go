@@ -79,8 +79,10 @@ func Open(path string, version snapdb.Version) (a *Applier, err error) {
 	// By default etcd's Fatal exits the process, even with a silent logger.
 	logger := zap.New(zapcore.NewNopCore(), zap.WithFatalHook(zapcore.WriteThenPanic))
 	config := backend.DefaultBackendConfig(logger)
+	config.Path = path
+	config.UnsafeNoFsync = true
 	// No timed commits: a failure in that goroutine could not be recovered.
-	config.Path, config.UnsafeNoFsync, config.BatchInterval = path, true, 1000*time.Hour
+	config.BatchInterval = 1000 * time.Hour
 	a = &Applier{backend: backend.New(config), server: &stoppedServer{version}, grantedAt: map[int64]uint64{}}
 	schema.CreateMetaBucket(a.backend.BatchTx())
 	schema.NewMembershipBackend(logger, a.backend).MustCreateBackendBuckets()
@@ -131,16 +133,15 @@ func (a *Applier) Apply(raw *wal.Entry) (err error) {
 	defer recoverTo(&err)
 	e := &a.entry
 	a.result = nil
-	switch e.Decode(raw); e.Kind {
-	case entries.Unknown:
+	e.Decode(raw)
+	switch {
+	case e.Kind == entries.Unknown:
 		return &Uncertain{e.Index, e.Reason}
-	case entries.ClusterVersionSet:
+	case e.Kind == entries.ClusterVersionSet:
 		a.server.version = e.ClusterVersion()
 		return nil
-	default:
-		if !ChangesData(e.Kind) {
-			return nil
-		}
+	case !ChangesData(e.Kind):
+		return nil
 	}
 	request := e.Request()
 	if request == nil {

@@ -19,7 +19,8 @@ var ErrV2Inexact = errors.New("the v2 store cannot be rebuilt exactly")
 // V2Store returns the v2 store as 3.4 or 3.5 would have it at index, but for /0,
 // which the caller sets. With ErrV2Inexact it returns the best that it can.
 func V2Store(m *datadir.Member, index uint64) (*snapdb.V2Store, error) {
-	store, from := v2store.New("/0", "/1"), uint64(0)
+	store := v2store.New("/0", "/1")
+	var from uint64
 	snap := m.RecordedSnap()
 	if snap != nil && snap.V2 != nil && snap.Index <= index {
 		if err := store.Recovery(snap.Store); err != nil {
@@ -41,7 +42,8 @@ func V2Store(m *datadir.Member, index uint64) (*snapdb.V2Store, error) {
 			if err != nil {
 				return nil, err
 			}
-			if e.Decode(raw); e.Kind == entries.V2 && !e.Malformed {
+			e.Decode(raw)
+			if e.Kind == entries.V2 && !e.Malformed {
 				catchUp(e.Index)
 				applyV2(store, e.V2)
 			}

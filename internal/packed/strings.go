@@ -22,7 +22,8 @@ func (s *Strings) Add(text []byte) StringRef {
 	}
 	ref := StringRef{block: uint32(len(s.blocks) - 1), from: uint32(s.open.Len())}
 	s.open.Write(text)
-	s.blocks[ref.block], ref.to = s.open.String(), uint32(s.open.Len())
+	s.blocks[ref.block] = s.open.String()
+	ref.to = uint32(s.open.Len())
 	return ref
 }
 

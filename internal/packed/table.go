@@ -39,7 +39,8 @@ func (t *Table[T]) Add(hash uint64) (number int, isNew bool) {
 		t.grow()
 	}
 	slot := t.slot(hash)
-	if isNew = *slot == 0; isNew {
+	isNew = *slot == 0
+	if isNew {
 		t.rows.Append(row[T]{hash: hash})
 		*slot = uint32(t.Len())
 	}
@@ -66,7 +67,8 @@ func (t *Table[T]) Warm(hashes []uint64) {
 
 // slot returns the slot that has a hash, or the free one where it belongs.
 func (t *Table[T]) slot(hash uint64) *uint32 {
-	for i, mask := hash, uint64(len(t.slots)-1); ; i++ {
+	mask := uint64(len(t.slots) - 1)
+	for i := hash; ; i++ {
 		if slot := &t.slots[i&mask]; *slot == 0 || t.rows.At(int(*slot-1)).hash == hash {
 			return slot
 		}

@@ -22,7 +22,8 @@ func changesAuth(r *etcdserverpb.InternalRaftRequest) bool {
 
 // applyAuth follows a change of auth. Any other request it ignores.
 func (l *Ledger) applyAuth(r *etcdserverpb.InternalRaftRequest) {
-	off, permitted := l.has(authEnabled).Not(), l.mayAdminister(r.GetHeader())
+	off := l.has(authEnabled).Not()
+	permitted := l.mayAdminister(r.GetHeader())
 	// unlessRoot is for what etcd will not do to root while auth is on.
 	unlessRoot := func(isRoot bool) Answer { return min(permitted, max(off, AnswerOf(!isRoot))) }
 	changed := No

@@ -16,7 +16,8 @@ type joiner struct {
 	// entries are those that can write, with an index above after.
 	entries []*joinEntry
 	after   uint64
-	// points bound the store's revision: points[i] before entries[i], and points[i+1] after it.
+	// A point is a place between entries, with the bounds of the store's revision
+	// there: points[i] is before entries[i], and points[i+1] after it.
 	points []Span
 	// fromBirth is set while the entries begin with an empty store.
 	fromBirth bool
@@ -116,7 +117,8 @@ func (e *joinEntry) noteLease(id int64, exists Answer) {
 
 func (j *joiner) addGrant(index uint64, request *etcdserverpb.InternalRaftRequest, ledger *Ledger) {
 	id := request.GetLeaseGrant().GetID()
-	if isNew := ledger.HasLease(id) == No || serverChoseID(request); isNew && j.granted[id] == 0 {
+	isNew := ledger.HasLease(id) == No || serverChoseID(request)
+	if isNew && j.granted[id] == 0 {
 		j.granted[id] = index
 	}
 }
@@ -149,5 +151,5 @@ func (e *joinEntry) writingPaths() []*Path {
 	if e.path != nil {
 		return []*Path{e.path}
 	}
-	return slices.DeleteFunc(slices.Clone(e.paths), func(p *Path) bool { return len(p.Writes) == 0 })
+	return slices.DeleteFunc(slices.Clone(e.paths), func(p *Path) bool { return !p.HasWrites() })
 }

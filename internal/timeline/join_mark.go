@@ -1,5 +1,15 @@
 package timeline
 
+// A compaction leaves one row of each key that was live at its mark. In a damaged
+// bucket that row may be missing, and a freed page may offer one that the
+// compaction had removed. So each key's row is chosen from three kinds of evidence:
+// the page that the row is on, the log, and the key's next row.
+//
+// Say that the mark is 20, and a freed page has key a at revision 12 with version 3.
+// If the next row of a has version 4, row 12 was live. If it has version 1, the key
+// was deleted in between. With neither a next row nor the log, row 12 is kept,
+// though the key may be gone, and the result has that Doubt.
+
 import "slices"
 
 // passMark decides which rows were live at the mark, once the walk has surely reached it.
@@ -31,7 +41,9 @@ func (w *walk) passMark(point Span) {
 		if t.touched.Last <= w.Mark {
 			w.resume(key, row, live)
 		}
-		t.assumed = t.assumed || hasUnreached && t.touched.First <= unreached.Last
+		if hasUnreached && t.touched.First <= unreached.Last {
+			t.assumed = true
+		}
 	}
 }
 
@@ -45,7 +57,8 @@ func (w *walk) liveRow(key *Key, stored, next *Row, unfilled Spans) (*Row, Answe
 		revisions := logged.Logged.revisions
 		unstored := stored == nil || stored.Main < revisions.First
 		isLast := t.touched == revisions && revisions.Last <= w.Mark
-		switch exact := logged.Logged.certain && revisions.First == revisions.Last; {
+		exact := logged.Logged.certain && revisions.isExact()
+		switch {
 		case !unstored:
 		case logged.Tombstone && exact && logged.Main == w.Mark && !isCurrent:
 			return logged, No
@@ -57,12 +70,10 @@ func (w *walk) liveRow(key *Key, stored, next *Row, unfilled Spans) (*Row, Answe
 		}
 	}
 	switch {
-	case stored == nil:
+	case stored == nil, stored.Tombstone && stored.Main != w.Mark:
 		return nil, No
-	case stored.Tombstone && stored.Main == w.Mark:
-		return stored, No
 	case stored.Tombstone:
-		return nil, No
+		return stored, No
 	}
 	live := w.outlasted(key, stored, next, isCurrent, unfilled)
 	if live == No {
@@ -78,7 +89,7 @@ func (w *walk) liveRow(key *Key, stored, next *Row, unfilled Spans) (*Row, Answe
 // One that is not placed cannot have a revision that another entry has filled.
 func (w *walk) mayLieInHole(row *Row, unfilled Spans) bool {
 	revisions := row.Logged.revisions
-	if revisions.First == revisions.Last {
+	if revisions.isExact() {
 		return w.Holes.Has(revisions.First)
 	}
 	_, meets := unfilled.Meet(revisions)
@@ -88,12 +99,13 @@ func (w *walk) mayLieInHole(row *Row, unfilled Spans) bool {
 // outlasted says whether a stored put, with no later row up to the mark, was still live there.
 func (w *walk) outlasted(key *Key, stored, next *Row, isCurrent bool, unfilled Spans) Answer {
 	t := w.traceOf(key)
+	logTakesOver := stored.KnownTo >= w.points[0].Last || stored.Main > w.points[0].Last
 	byLog := Maybe
 	switch {
 	case t.touched.Last > w.Mark:
 	case key.Exists == No:
 		byLog = No
-	case key.Exists == Yes && t.row == stored && stored.KnownTo >= w.points[0].Last, key.Exists == Yes && t.row == stored && stored.Main > w.points[0].Last:
+	case key.Exists == Yes && t.row == stored && logTakesOver:
 		byLog = Yes
 	}
 	byNext := Maybe
@@ -130,12 +142,11 @@ func (w *walk) resume(key *Key, row *Row, live Answer) {
 	case live == No && key.Exists == Yes:
 		key.Exists, t.assumed = Maybe, false
 	case live == No:
-	case row.Logged != nil:
-		t.assumed = live == Maybe
-	case t.row != row || key.Exists != Yes:
-		w.become(key, row)
-		fallthrough
 	default:
+		isInPlace := t.row == row && key.Exists == Yes
+		if row.Logged == nil && !isInPlace {
+			w.become(key, row)
+		}
 		t.assumed = live == Maybe
 	}
 }

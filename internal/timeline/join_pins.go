@@ -7,140 +7,6 @@ import (
 	"k8s.io/utils/third_party/forked/golang/btree"
 )
 
-// maxCuts is how often a join begins again with less of the log, before it does without.
-const maxCuts = 8
-
-// pinAndCount brings the points up to date with what is known of the entries.
-func (j *joiner) pinAndCount() {
-	for cuts := 0; ; cuts++ {
-		firstSound := j.firstSound()
-		if firstSound == 0 {
-			break
-		}
-		if cuts == maxCuts {
-			firstSound = len(j.entries)
-		}
-		j.dropBefore(firstSound)
-	}
-	if j.points[0].Last == Endless {
-		j.dropBefore(len(j.entries))
-	}
-}
-
-// firstSound pins and counts, twice since each helps the other. It returns the
-// position of the first entry after a contradiction, or 0 if there is none.
-func (j *joiner) firstSound() int {
-	for range 2 {
-		if position := j.pin(); position > 0 {
-			return position
-		}
-		j.anchor()
-		if position := j.count(); position > 0 {
-			return position
-		}
-	}
-	return 0
-}
-
-func (j *joiner) dropBefore(position int) {
-	if position > 0 {
-		j.after = j.entries[position-1].index
-	}
-	j.entries, j.fromBirth, j.anchored = j.entries[position:], false, false
-	j.forgetOutcomes()
-}
-
-// anchor falls back on the backend's revision if no row matches an entry.
-func (j *joiner) anchor() {
-	pinned := slices.ContainsFunc(j.entries, func(e *joinEntry) bool { return e.pin != 0 })
-	j.anchored = j.RevisionKnown && !pinned && !j.fromBirth && j.Backend.ConsistentIndex >= j.after
-}
-
-// pointAfter returns the point that follows an entry, which need not be one that writes.
-func (j *joiner) pointAfter(index uint64) int {
-	return sort.Search(len(j.entries), func(i int) bool { return j.entries[i].index > index })
-}
-
-// count bounds the revision at each point by the pins, and the number of writes
-// that can lie in between. If they contradict each other it returns the position
-// of the first entry after that, and otherwise 0.
-func (j *joiner) count() (firstSound int) {
-	compactedAt, anchorAt := -1, -1
-	if j.compactedAt > j.after {
-		compactedAt = j.pointAfter(j.compactedAt)
-	}
-	if j.anchored {
-		anchorAt = j.pointAfter(j.Backend.ConsistentIndex)
-	}
-	point, lastFixed := Span{1, Endless}, len(j.entries)
-	for i := len(j.entries); i >= 0; i-- {
-		var fixed int64
-		switch {
-		case i == 0 && j.fromBirth:
-			fixed = 1
-		case i == anchorAt:
-			fixed = j.Backend.Revision
-		case i > 0:
-			fixed = j.entries[i-1].pin
-		}
-		if fixed != 0 {
-			point = Span{max(point.First, fixed), min(point.Last, fixed)}
-		}
-		if point.First > point.Last {
-			return max(lastFixed, 1)
-		}
-		if fixed != 0 {
-			lastFixed = i - 1
-		}
-		if i == compactedAt {
-			j.markRefuted = point.Last < j.Mark
-			point.First = max(point.First, min(j.Mark, point.Last))
-		}
-		j.points[i] = point
-		if i > 0 {
-			point = before(point, j.entries[i-1].wrote)
-		}
-	}
-	for i := range j.entries {
-		j.narrow(i)
-	}
-	return 0
-}
-
-func before(point Span, wrote Answer) Span {
-	if wrote != No {
-		point.First = max(point.First-1, 1)
-	}
-	if wrote == Yes && point.Last != Endless {
-		point.Last--
-	}
-	return point
-}
-
-// narrow carries the bounds forward over an entry, and sees what they show of it.
-func (j *joiner) narrow(i int) {
-	e, from, to := j.entries[i], j.points[i], &j.points[i+1]
-	switch {
-	case to.First > from.Last:
-		j.learn(e, Yes)
-	case to.Last <= from.First:
-		j.learn(e, No)
-	}
-	if e.wrote == Yes {
-		from.First++
-	}
-	if e.wrote != No {
-		from.Last++
-	}
-	*to = Span{max(to.First, from.First), min(to.Last, from.Last)}
-}
-
-func (j *joiner) learn(e *joinEntry, wrote Answer) {
-	if e.wrote == Maybe && wrote != Maybe {
-		e.wrote, j.learned = wrote, true
-	}
-}
-
 // put is a key and the hash of a value.
 type put struct {
 	key   string
@@ -156,7 +22,13 @@ type clue struct {
 	revision int64
 }
 
-// pinner matches clues with entries, from the newest to the oldest.
+// pinner matches clues with entries, from the newest to the oldest. It pins an
+// entry to a revision if that entry is the only one to fit a clue.
+//
+// Say that entries 40 and 52 both put a=x, a row has a=x at revision 11, and entry
+// 54 is pinned to 13. Only one write lies between revisions 11 and 13, so if two
+// entries after 40 surely wrote, the row is from entry 52. If entry 52 required b
+// to have mod revision 7, that is a new clue: b was put at 7.
 type pinner struct {
 	*joiner
 	clues *btree.BTree[clue]
@@ -191,7 +63,8 @@ func (j *joiner) pin() (firstSound int) {
 	}
 	for c, ok := p.clues.DeleteMax(); ok; c, ok = p.clues.DeleteMax() {
 		makers := p.makersOf(c)
-		switch madeEarlier := p.last > 0 && len(p.makers[c.put]) > 0 && p.makers[c.put][0] < p.last; {
+		madeEarlier := p.last > 0 && len(p.makers[c.put]) > 0 && p.makers[c.put][0] < p.last
+		switch {
 		case len(makers) == 1:
 			p.fix(makers[0], c)
 		case len(makers) == 0 && c.value != anyValue && madeEarlier:
@@ -202,7 +75,8 @@ func (j *joiner) pin() (firstSound int) {
 }
 
 func (p *pinner) index(i int, e *joinEntry) {
-	p.sure, p.possible = append(p.sure, p.sure[i]), append(p.possible, p.possible[i])
+	p.sure = append(p.sure, p.sure[i])
+	p.possible = append(p.possible, p.possible[i])
 	if e.wrote == No {
 		return
 	}
@@ -237,7 +111,8 @@ func (p *pinner) followCompares(e *joinEntry) {
 	}
 	paths[0].modifiedAt(func(key []byte, revision int64) {
 		c := clue{put{string(key), anyValue}, revision}
-		if earlier := e.pin == 0 || revision < e.pin; revision > 0 && earlier && !p.clues.Has(c) {
+		isEarlier := e.pin == 0 || revision < e.pin
+		if revision > 0 && isEarlier && !p.clues.Has(c) {
 			p.clues.ReplaceOrInsert(c)
 		}
 	})
@@ -254,7 +129,8 @@ func (p *pinner) makersOf(c clue) (fitting []int) {
 	}
 	makers := p.makers[c.put]
 	tooEarly := func(i int) bool {
-		return p.points[i+1].Last < c.revision || p.last > i && p.sure[p.last]-p.sure[i+1] > p.writesSince(c)
+		tooManyWrites := p.last > i && p.sure[p.last]-p.sure[i+1] > p.writesSince(c)
+		return p.points[i+1].Last < c.revision || tooManyWrites
 	}
 	tooLate := func(i int) bool {
 		outOfReach := p.last >= 0 && (i >= p.last || p.possible[p.last]-p.possible[i+1] < p.writesSince(c))
@@ -292,6 +168,7 @@ func (p *pinner) fix(i int, c clue) {
 		e.path = paths[0]
 	}
 	p.learned = p.learned || e.pin == 0
-	e.wrote, e.pin, p.last = Yes, c.revision, i
+	e.wrote, e.pin = Yes, c.revision
+	p.last = i
 	p.followCompares(e)
 }

@@ -39,20 +39,25 @@ func (w *walk) result() *Joined {
 		}
 	}
 	var guesses []*Row
+	addOrGuess := func(row *Row) {
+		if !c.addExact(row) {
+			guesses = append(guesses, row)
+		}
+	}
 	for _, row := range w.atMark {
 		if row.Logged == nil {
 			c.add(row)
 		}
 	}
 	for _, row := range w.atMark {
-		if row.Logged != nil && !c.addExact(row) {
-			guesses = append(guesses, row)
+		if row.Logged != nil {
+			addOrGuess(row)
 		}
 	}
 	for _, row := range w.logged {
 		c.compare(row)
-		if row.Logged.revisions.First > w.Mark && w.mayLieInHole(row, c.Unfilled) && !c.addExact(row) {
-			guesses = append(guesses, row)
+		if row.Logged.revisions.First > w.Mark && w.mayLieInHole(row, c.Unfilled) {
+			addOrGuess(row)
 		}
 	}
 	for _, row := range slices.Backward(guesses) {
@@ -77,7 +82,7 @@ func (row *Row) complete() bool {
 	if !row.Tombstone {
 		row.Created, row.Version = logged.life.numbers(logged.puts)
 	}
-	return logged.certain && logged.revisions.First == logged.revisions.Last && (row.Tombstone || row.Version > 0)
+	return logged.certain && logged.revisions.isExact() && (row.Tombstone || row.Version > 0)
 }
 
 // compare notes a stored row that is not what its entry wrote.
@@ -88,7 +93,8 @@ func (c *collector) compare(row *Row) {
 	}
 	sameKey := stored.Key == row.Key && stored.Tombstone == row.Tombstone
 	samePut := stored.Value == row.Value && stored.Lease == row.Lease && stored.Created == row.Created && stored.Version == row.Version
-	if !sameKey || !row.Tombstone && !samePut {
+	same := sameKey && (row.Tombstone || samePut)
+	if !same {
 		c.Differing[stored] = row
 	}
 }
@@ -118,7 +124,8 @@ func (c *collector) addGuess(row *Row) {
 	}
 	c.Doubts = append(c.Doubts, Doubt{row.Key, Unplaced, row.Logged.revisions.First})
 	overtaken := c.newest[row.Key] >= row.Logged.revisions.First
-	if overtaken || hole.Last == Endless || row.Tombstone && !row.Logged.certain {
+	isDoubtfulDelete := row.Tombstone && !row.Logged.certain
+	if overtaken || hole.Last == Endless || isDoubtfulDelete {
 		return
 	}
 	row.Main = hole.Last

@@ -1,7 +1,6 @@
 package timeline
 
 import (
-	"cmp"
 	"slices"
 	"sort"
 
@@ -9,6 +8,13 @@ import (
 )
 
 // walk is one pass of a join over the entries and the stored rows, oldest first.
+// It is the rule "evaluate": it keeps each key's state, and judges each entry by it.
+//
+// A hole can hide a write, so a key's last stored row may be stale. Such a state
+// is "assumed". If row 10 has a=x, revision 11 is in a hole that the log does not
+// reach, and the next entry requires mod(a) = 10, then that entry probably wrote.
+// The walk goes on as if it did, but learns nothing from it, and the rows that it
+// makes are not certain.
 type walk struct {
 	*joiner
 	keys   *Keys
@@ -140,7 +146,9 @@ func (r *Row) isLoggedAs(stored *Row) bool {
 		return false
 	}
 	revisions := r.Logged.revisions
-	return revisions == Span{stored.Main, stored.Main} || r.Value == stored.Value && revisions.First <= stored.Main && stored.Main <= revisions.Last
+	hasItsRevision := revisions == Span{stored.Main, stored.Main}
+	hasItsValue := r.Value == stored.Value && revisions.has(stored.Main)
+	return hasItsRevision || hasItsValue
 }
 
 // become gives a key the state of a stored row.
@@ -193,7 +201,8 @@ func (w *walk) outcome(e *joinEntry, at Span) (writing []*Path, wrote Answer) {
 // changed the key, or found it to have another revision.
 func (w *walk) repeatsAttempt(e *joinEntry, at Span) (repeats bool) {
 	path := e.paths[0]
-	isGuardedWrite := len(e.paths) == 2 && len(e.paths[1].Writes) == 0 && len(path.Writes) == 1 && len(path.Conditions[0].Compares) == 1
+	onlySuccessWrites := len(e.paths) == 2 && !e.paths[1].HasWrites()
+	isGuardedWrite := onlySuccessWrites && len(path.Writes) == 1 && len(path.Conditions[0].Compares) == 1
 	if !isGuardedWrite {
 		return false
 	}
@@ -203,7 +212,9 @@ func (w *walk) repeatsAttempt(e *joinEntry, at Span) (repeats bool) {
 			return
 		}
 		t := w.traceOf(w.keys.State(name))
-		repeats = t.tried.index != 0 && t.tried.modified == modified && (modified > 0 || t.tried.index > w.unnamedDelete)
+		sameAttempt := t.tried.index != 0 && t.tried.modified == modified
+		mayBeAbsentAgain := modified <= 0 && t.tried.index <= w.unnamedDelete
+		repeats = sameAttempt && !mayBeAbsentAgain
 		if min(e.admitted, path.Accepted(e.hasLease, nil)) == Yes {
 			t.tried = attempt{e.index, modified}
 		}
@@ -270,47 +281,4 @@ func (w *walk) anyInRange(write Write, matches func(*Key) bool) bool {
 	}
 	found, _ := w.keys.Victims(write)
 	return slices.ContainsFunc(found, matches)
-}
-
-// life is a key from its creation to its deletion, or the part of that which the
-// walk has followed without a doubt.
-type life struct {
-	// born is set if it begins with the creation, and created is that revision if known.
-	born    bool
-	created int64
-	votes   []vote
-}
-
-// vote is what some stored rows say of a life.
-type vote struct {
-	created int64
-	// earlierPuts are those before the part that was followed.
-	earlierPuts int64
-	rows        int
-}
-
-// count counts a stored row, which is the life's given put.
-func (l *life) count(row *Row, puts int64) {
-	for i := range l.votes {
-		if v := &l.votes[i]; v.created == row.Created && v.earlierPuts == row.Version-puts {
-			v.rows++
-			return
-		}
-	}
-	if len(l.votes) < maxMakers {
-		l.votes = append(l.votes, vote{row.Created, row.Version - puts, 1})
-	}
-}
-
-// numbers returns the create revision and version of one of the life's puts, or
-// zeros. A damaged row is outvoted.
-func (l *life) numbers(puts int64) (created, version int64) {
-	if l.born && l.created != 0 {
-		return l.created, puts
-	}
-	slices.SortFunc(l.votes, func(a, b vote) int { return cmp.Compare(b.rows, a.rows) })
-	if len(l.votes) == 0 || len(l.votes) > 1 && l.votes[0].rows == l.votes[1].rows {
-		return 0, 0
-	}
-	return l.votes[0].created, l.votes[0].earlierPuts + puts
 }

@@ -44,7 +44,8 @@ func (w *walk) perform(e *joinEntry, paths []*Path, wrote Answer, sure bool, rev
 	for _, path := range paths {
 		w.run(f, path)
 	}
-	if exact := revisions.First == revisions.Last; exact && f.isCertain() && (f.whole || revisions.Last <= w.Mark) {
+	hasAllRows := f.whole || revisions.Last <= w.Mark
+	if revisions.isExact() && f.isCertain() && hasAllRows {
 		w.filled = w.filled.Add(revisions)
 	}
 }
@@ -54,10 +55,12 @@ func (f *effect) isCertain() bool { return f.ran == Yes && !f.guessed }
 // loseTrack is for an entry that may have written any key.
 func (w *walk) loseTrack(e *joinEntry, revisions Span) {
 	_, mayHide := w.Holes.Meet(revisions)
-	if e.wrote == No || !mayHide && revisions.First > w.Mark {
-		return // its rows, if any, are stored
+	rowsAreStored := !mayHide && revisions.First > w.Mark
+	if e.wrote == No || rowsAreStored {
+		return
 	}
-	w.lostTrack, w.unnamedDelete, w.keys.complete = e.index, e.index, false
+	w.lostTrack, w.unnamedDelete = e.index, e.index
+	w.keys.complete = false
 	for _, key := range w.keys.byName {
 		w.keys.Set(key, Key{Exists: Maybe, Lease: key.Lease})
 		w.traceOf(key).touched = revisions
@@ -78,9 +81,11 @@ func (w *walk) run(f *effect, path *Path) {
 	if f.isCertain() {
 		path.modifiedAt(func(name []byte, modified int64) { w.correct(w.keys.State(name), modified, f.revisions.First-1) })
 	}
-	f.path, f.rows, f.whole = slices.Index(f.paths, path), 0, true
+	f.path = slices.Index(f.paths, path)
+	f.rows, f.whole = 0, true
 	for i, write := range path.Writes {
-		if f.write = i; write.Put != nil {
+		f.write = i
+		if write.Put != nil {
 			w.put(f, write)
 		} else {
 			w.delete(f, write, len(path.Writes) == 1)
@@ -93,9 +98,10 @@ func (w *walk) correct(key *Key, modified, revision int64) {
 	t := w.traceOf(key)
 	row := w.stored(key.Name, modified)
 	if row != nil && row.KnownTo < revision {
-		row.KnownTo, w.learned = revision, true
+		row.KnownTo = revision
+		w.learned = true
 	}
-	isLastWrite := key.Exists == Yes && !t.assumed && t.touched.First <= modified && modified <= t.touched.Last
+	isLastWrite := key.Exists == Yes && !t.assumed && t.touched.has(modified)
 	switch {
 	case modified == 0:
 		w.keys.Set(key, Key{Exists: No})
@@ -130,10 +136,11 @@ func (w *walk) put(f *effect, write Write) {
 		t.life, t.puts = &life{born: existed == No && f.isCertain()}, 0
 	}
 	next := Key{Exists: min(f.ran, onlyIf(!keepsUnknown)), Lease: row.Lease, Value: row.Value}
-	if f.revisions.First == f.revisions.Last {
+	if f.revisions.isExact() {
 		next.Modified = row.Main
 	}
-	if t.puts++; t.puts == 1 && t.life.born {
+	t.puts++
+	if t.puts == 1 && t.life.born {
 		t.life.created = next.Modified
 	}
 	row.Logged.life, row.Logged.puts = t.life, t.puts
@@ -148,7 +155,8 @@ func (w *walk) put(f *effect, write Write) {
 func (w *walk) delete(f *effect, write Write, only bool) {
 	victims, all := w.victims(write)
 	if !all {
-		f.whole, w.unnamedDelete = false, f.index
+		f.whole = false
+		w.unnamedDelete = f.index
 	}
 	found := only && all && len(victims) == 1
 	for _, key := range victims {
@@ -162,7 +170,8 @@ func (w *walk) delete(f *effect, write Write, only bool) {
 		spared := write.IsRevoke() && key.Exists == Maybe && !found
 		stillAssumed := write.IsRevoke() && t.assumed
 		if f.ran == Yes && !spared {
-			key.Exists, t.row = No, row
+			key.Exists = No
+			t.row = row
 		} else {
 			key.Exists = Maybe
 		}

@@ -1,0 +1,147 @@
+package timeline
+
+import (
+	"slices"
+	"sort"
+)
+
+// maxCuts is how often a join begins again with less of the log, before it does without.
+const maxCuts = 8
+
+// pinAndCount brings the points up to date with what is known of the entries.
+func (j *joiner) pinAndCount() {
+	for cuts := 0; ; cuts++ {
+		firstSound := j.firstSound()
+		if firstSound == 0 {
+			break
+		}
+		if cuts == maxCuts {
+			firstSound = len(j.entries)
+		}
+		j.dropBefore(firstSound)
+	}
+	if j.points[0].Last == Endless {
+		j.dropBefore(len(j.entries))
+	}
+}
+
+// firstSound pins and counts, twice since each helps the other. It returns the
+// position of the first entry after a contradiction, or 0 if there is none.
+func (j *joiner) firstSound() int {
+	for range 2 {
+		if position := j.pin(); position > 0 {
+			return position
+		}
+		j.anchor()
+		if position := j.count(); position > 0 {
+			return position
+		}
+	}
+	return 0
+}
+
+func (j *joiner) dropBefore(position int) {
+	if position > 0 {
+		j.after = j.entries[position-1].index
+	}
+	j.entries = j.entries[position:]
+	j.fromBirth, j.anchored = false, false
+	j.forgetOutcomes()
+}
+
+// anchor falls back on the backend's revision if no row matches an entry.
+func (j *joiner) anchor() {
+	pinned := slices.ContainsFunc(j.entries, func(e *joinEntry) bool { return e.pin != 0 })
+	j.anchored = j.RevisionKnown && !pinned && !j.fromBirth && j.Backend.ConsistentIndex >= j.after
+}
+
+// pointAfter returns the point that follows an entry, which need not be one that writes.
+func (j *joiner) pointAfter(index uint64) int {
+	return sort.Search(len(j.entries), func(i int) bool { return j.entries[i].index > index })
+}
+
+// count bounds the revision at each point by the pins, and the number of writes
+// that can lie in between. Going back from a pin at revision 13, the point before
+// it is 12, and the one before an entry that may have written is 11 to 12. A pass
+// forward then narrows those bounds.
+//
+// If pins and writes contradict each other, count returns the position of the
+// first entry after that, and otherwise 0.
+func (j *joiner) count() (firstSound int) {
+	compactedAt, anchorAt := -1, -1
+	if j.compactedAt > j.after {
+		compactedAt = j.pointAfter(j.compactedAt)
+	}
+	if j.anchored {
+		anchorAt = j.pointAfter(j.Backend.ConsistentIndex)
+	}
+	point := Span{1, Endless}
+	lastFixed := len(j.entries)
+	for i := len(j.entries); i >= 0; i-- {
+		var fixed int64
+		switch {
+		case i == 0 && j.fromBirth:
+			fixed = 1
+		case i == anchorAt:
+			fixed = j.Backend.Revision
+		case i > 0:
+			fixed = j.entries[i-1].pin
+		}
+		if fixed != 0 {
+			point = Span{max(point.First, fixed), min(point.Last, fixed)}
+		}
+		if point.First > point.Last {
+			return max(lastFixed, 1)
+		}
+		if fixed != 0 {
+			lastFixed = i - 1
+		}
+		if i == compactedAt {
+			j.markRefuted = point.Last < j.Mark
+			point.First = max(point.First, min(j.Mark, point.Last))
+		}
+		j.points[i] = point
+		if i > 0 {
+			point = before(point, j.entries[i-1].wrote)
+		}
+	}
+	for i := range j.entries {
+		j.narrow(i)
+	}
+	return 0
+}
+
+func before(point Span, wrote Answer) Span {
+	if wrote != No {
+		point.First = max(point.First-1, 1)
+	}
+	if wrote == Yes && point.Last != Endless {
+		point.Last--
+	}
+	return point
+}
+
+// narrow carries the bounds forward over an entry, and sees what they show of it.
+func (j *joiner) narrow(i int) {
+	e, from, to := j.entries[i], j.points[i], &j.points[i+1]
+	switch {
+	case to.First > from.Last:
+		j.learn(e, Yes)
+	case to.Last <= from.First:
+		j.learn(e, No)
+	}
+	if e.wrote == Yes {
+		from.First++
+	}
+	if e.wrote != No {
+		from.Last++
+	}
+	*to = Span{max(to.First, from.First), min(to.Last, from.Last)}
+}
+
+func (j *joiner) learn(e *joinEntry, wrote Answer) {
+	if e.wrote == Maybe && wrote != Maybe {
+		e.wrote = wrote
+		j.learned = true
+	}
+}
