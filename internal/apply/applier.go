@@ -108,7 +108,8 @@ func Open(path string, version snapdb.Version) (a *Applier, err error) {
 		// The quota changes no outcome here: a write over it is applied, and the alarm is an entry of its own.
 		QuotaBackendBytesCfg: 1 << 62,
 	}
-	a.applier, a.unchecked = apply.NewUberApplier(options), newUncheckedApplier(options)
+	a.applier = apply.NewUberApplier(options)
+	a.unchecked = newUncheckedApplier(options)
 	return a, nil
 }
 

@@ -70,7 +70,8 @@ func (a *app) history(c *cli.Context) error {
 		return fmt.Errorf("%s has neither a db nor a WAL", m.Path)
 	}
 
-	asJSON, onlyDeletes := wantsJSON(c), c.Bool("deleted")
+	asJSON := wantsJSON(c)
+	onlyDeletes := c.Bool("deleted")
 	var line []byte // nil until there is something to list
 	gaps, err := history.Run(m, query, func(e *history.Event) error {
 		switch {

@@ -123,7 +123,9 @@ func before(point Span, wrote Answer) Span {
 
 // narrow carries the bounds forward over an entry, and sees what they show of it.
 func (j *joiner) narrow(i int) {
-	e, from, to := j.entries[i], j.points[i], &j.points[i+1]
+	e := j.entries[i]
+	from := j.points[i]
+	to := &j.points[i+1]
 	switch {
 	case to.First > from.Last:
 		j.learn(e, Yes)

@@ -52,7 +52,8 @@ type joinEntry struct {
 }
 
 func (j *joiner) load(m *datadir.Member, upTo uint64) error {
-	j.values, j.granted = map[*etcdserverpb.PutRequest]uint64{}, map[int64]uint64{}
+	j.values = map[*etcdserverpb.PutRequest]uint64{}
+	j.granted = map[int64]uint64{}
 	if m.Log == nil {
 		return nil
 	}

@@ -138,9 +138,11 @@ func (w *walk) resume(key *Key, row *Row, live Answer) {
 	t := w.traceOf(key)
 	switch {
 	case live == No && w.keys.complete:
-		key.Exists, t.assumed = No, false
+		key.Exists = No
+		t.assumed = false
 	case live == No && key.Exists == Yes:
-		key.Exists, t.assumed = Maybe, false
+		key.Exists = Maybe
+		t.assumed = false
 	case live == No:
 	default:
 		isInPlace := t.row == row && key.Exists == Yes

@@ -142,7 +142,8 @@ func (w *walk) readUpTo(point Span) {
 
 // isLoggedAs reports whether this is the log's version of a stored put.
 func (r *Row) isLoggedAs(stored *Row) bool {
-	if r.Logged == nil || !r.Logged.certain || r.Tombstone || stored.Tombstone {
+	isCertainPut := r.Logged != nil && r.Logged.certain && !r.Tombstone
+	if !isCertainPut || stored.Tombstone {
 		return false
 	}
 	revisions := r.Logged.revisions

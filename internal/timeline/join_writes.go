@@ -27,7 +27,8 @@ func (w *walk) perform(e *joinEntry, paths []*Path, wrote Answer, sure bool, rev
 	f := &effect{joinEntry: e, revisions: revisions, ran: e.wrote}
 	switch {
 	case e.wrote == No && sure && wrote == Yes: // the count and the keys disagree
-		f.ran, f.revisions.Last = Maybe, revisions.First
+		f.ran = Maybe
+		f.revisions.Last = revisions.First
 	case e.wrote == No:
 		return
 	case e.wrote == Yes && (!sure || len(paths) != 1 || e.path != nil):
@@ -124,7 +125,8 @@ func (w *walk) put(f *effect, write Write) {
 	row := f.newRow(key.Name)
 	row.Value, row.Lease = w.values[write.Put], write.Put.GetLease()
 	if write.Put.GetIgnoreValue() {
-		row.Value, row.Logged.ValueOf = key.Value, t.row
+		row.Value = key.Value
+		row.Logged.ValueOf = t.row
 	}
 	if write.Put.GetIgnoreLease() {
 		row.Lease = key.Lease
@@ -188,7 +190,8 @@ func (f *effect) newRow(key string) *Row {
 }
 
 func (w *walk) touch(f *effect, t *trace, row *Row) {
-	t.assumed, t.touched = f.guessed, f.revisions
+	t.assumed = f.guessed
+	t.touched = f.revisions
 	if t.tried.index != f.index {
 		t.tried = attempt{}
 	}

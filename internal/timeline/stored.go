@@ -29,7 +29,8 @@ func readStored(backend *datadir.Backend) (*stored, error) {
 	allLeases, leaseErr := scanRows(backend.DB, snapdb.LeaseBucket, s.addLease)
 	allUsers, userErr := scanRows(backend.DB, snapdb.AuthUsersBucket, s.addUser)
 	allRoles, roleErr := scanRows(backend.DB, snapdb.AuthRolesBucket, s.addRole)
-	s.allLeases, s.allAuth = allLeases, allUsers && allRoles && !backend.Partial
+	s.allLeases = allLeases
+	s.allAuth = allUsers && allRoles && !backend.Partial
 	return s, errors.Join(leaseErr, userErr, roleErr)
 }
 

@@ -11,16 +11,16 @@
 //
 // At and below the mark only each key's last put is left, and the walk becomes a
 // search. A compare that held gives the revision of the write before, and so on
-// down the chain. Say that the mark is 9, the only row left is key a at revision 9,
+// down the chain. Say that the mark is 9, the row left of key a is at revision 9,
 // and the log ends with:
 //
 //	entry 20: if mod(a) = 5, put a=x
 //	entry 21: if mod(a) = 5, put a=y
 //	entry 22: if mod(a) = 8, put a=z
 //
-// The row has z, so entry 22 made revision 9, and a was written at 8. Entry 21 or
-// 20 can have done that. Both readings stay open, and if no earlier entry rules
-// one out, both entries are Unknown.
+// The row has z, so entry 22 made revision 9, and a was written at 8. Had entry 21
+// done that, entry 20 would have found a at revision 5 and could not have failed.
+// So entry 21 is a failed retry, and entry 20 made revision 8.
 //
 // The search makes one assumption, since any log of txns could be all failed
 // retries of older writes: a hypothesis is given up once another has had several

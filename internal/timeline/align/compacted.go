@@ -46,7 +46,10 @@ func (s *store) wroteCompacted(h *hypothesis, r *request, path *timeline.Path) *
 		}
 		return s.know(h, key)
 	}
-	if len(unmatched) > 0 || !s.allows(path, before) || !learnFromCompares(reading, r, path, h.revision) {
+	if len(unmatched) > 0 || !s.allows(path, before) {
+		return nil
+	}
+	if possible := learnFromCompares(reading, r, path, h.revision); !possible {
 		return nil
 	}
 	return reading

@@ -22,7 +22,8 @@ func (s *store) holds(c *etcdserverpb.Compare, f fact) timeline.Answer {
 	case f.presence != present:
 		return timeline.Maybe
 	case f.row != nil:
-		key.Created, key.Version, key.Lease, key.Value = f.row.created, int64(f.row.version), f.row.lease, f.row.value
+		key.Created, key.Version = f.row.created, int64(f.row.version)
+		key.Lease, key.Value = f.row.lease, f.row.value
 	case c.GetTarget() == etcdserverpb.Compare_LEASE: // a Key cannot leave its lease open
 		return timeline.Maybe
 	}

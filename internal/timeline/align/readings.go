@@ -108,7 +108,9 @@ func (s *store) wrote(h *hypothesis, r *request, path *timeline.Path) (reading *
 		reading = s.wroteCompacted(h, r, path)
 	}
 	if reading != nil {
-		reading.Result, reading.Revision, reading.Path = Wrote, max(h.revision, 0), path
+		reading.Result = Wrote
+		reading.Revision = max(h.revision, 0)
+		reading.Path = path
 	}
 	return reading
 }

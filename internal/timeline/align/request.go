@@ -35,7 +35,11 @@ func newRequest(index uint64, decoded *etcdserverpb.InternalRaftRequest) *reques
 
 // deletesOwnPut is rare: etcd refuses such a txn, unless the range is open-ended.
 func deletesOwnPut(p *timeline.Path) bool {
-	return slices.ContainsFunc(p.Writes, func(del timeline.Write) bool {
-		return del.Delete != nil && slices.ContainsFunc(p.Writes, func(w timeline.Write) bool { return w.Put != nil && del.Delete.Contains(w.Put.GetKey()) })
-	})
+	for _, del := range p.Writes {
+		isDeleted := func(w timeline.Write) bool { return w.Put != nil && del.Delete.Contains(w.Put.GetKey()) }
+		if del.Delete != nil && slices.ContainsFunc(p.Writes, isDeleted) {
+			return true
+		}
+	}
+	return false
 }

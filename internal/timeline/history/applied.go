@@ -140,7 +140,8 @@ func (m *merger) finishRevision() error {
 			return err
 		}
 	}
-	m.stored, m.arena = buffer, m.arena[:0]
+	m.stored = buffer
+	m.arena = m.arena[:0]
 	return nil
 }
 

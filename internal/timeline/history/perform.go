@@ -57,7 +57,9 @@ func (p *performer) put(put *etcdserverpb.PutRequest) error {
 	state := p.keys.State(put.GetKey())
 	next := p.keys.AfterPut(state, put, p.template.Revision, p.template.Doubt == Certain)
 	event := p.newEvent(entries.PutOp, put.GetKey(), next.Lease, Direct)
-	event.Value, event.Size, event.KeepsValue = put.GetValue(), len(put.GetValue()), put.GetIgnoreValue()
+	event.Value = put.GetValue()
+	event.Size = len(put.GetValue())
+	event.KeepsValue = put.GetIgnoreValue()
 	event.Doubt = cmp.Or(event.Doubt, p.caveat)
 	if len(p.stored) > 0 && isPutOf(&p.stored[0], put) {
 		event = p.confirm(Direct)

@@ -24,7 +24,8 @@ type forecast struct {
 // unapplied lists the writes that the backend has yet to take in. Without a
 // backend that is all of the log.
 func (t *listing) unapplied() error {
-	log, last := t.member.Log, t.backend.ConsistentIndex
+	log := t.member.Log
+	last := t.backend.ConsistentIndex
 	if log.Last() <= last {
 		return nil
 	}
