@@ -33,8 +33,9 @@ type watchedChange struct {
 
 type listedChange struct {
 	watchedChange
-	Source  string
-	Certain bool
+	Source   string
+	Certain  bool
+	Inferred bool
 }
 
 func eachLoggedRelease(t *testing.T, test func(*testing.T, etcdtest.Release, *rand.Rand)) {
@@ -98,6 +99,12 @@ func TestHistoryOfCompactedDBAndPurgedLog(t *testing.T) {
 			}
 		}
 		listed = listed[survivors:]
+		for _, c := range listed {
+			isPlaced := c.Source != "db" && c.Revision != 0
+			if isPlaced && !c.Inferred {
+				t.Errorf("%+v is below the compaction mark, but not marked as inferred", c)
+			}
+		}
 		watched = slices.DeleteFunc(watched, func(c watchedChange) bool { return c.Revision <= purged })
 		requireTruthful(t, watched, listed)
 		// The oldest entries could as well be failed retries of purged ones.
