@@ -30,9 +30,9 @@ func (w *walk) result() *Joined {
 	c := &collector{walk: w, taken: map[place]*Row{}, newest: map[string]int64{}}
 	c.Joined = &Joined{Unfilled: w.unfilled(), Differing: map[*Row]*Row{}, MarkRefuted: w.markRefuted, after: w.after}
 	if w.points[0].Last != Endless {
-		c.Joined.entries, c.Joined.points = w.entries, w.points
+		c.entries, c.points = w.entries, w.points
 	}
-	for _, row := range w.Bucket.Rows {
+	for _, row := range w.Rows {
 		c.taken[placeOf(row.Revision)] = row
 		if row.Main > w.Mark {
 			c.add(row)
@@ -65,12 +65,12 @@ func (w *walk) result() *Joined {
 	}
 	c.nameLostKeys()
 	c.Doubts = append(c.Doubts, w.doubts...)
-	slices.SortFunc(c.Joined.Rows, CompareRows)
+	slices.SortFunc(c.Rows, CompareRows)
 	return c.Joined
 }
 
 func (c *collector) add(row *Row) {
-	c.Joined.Rows = append(c.Joined.Rows, row)
+	c.Rows = append(c.Rows, row)
 	c.taken[placeOf(row.Revision)] = row
 	c.newest[row.Key] = max(c.newest[row.Key], row.Main)
 }
