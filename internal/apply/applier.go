@@ -11,6 +11,7 @@ import (
 	"github.com/coreos/go-semver/semver"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/client/pkg/v3/types"
+	"go.etcd.io/etcd/pkg/v3/traceutil"
 	"go.etcd.io/etcd/server/v3/auth"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3alarm"
@@ -72,20 +73,23 @@ func (s *stoppedServer) Version() *semver.Version {
 }
 
 // Open opens a scratch backend whose pages are known to be sound. version is the
-// cluster version at its consistent index.
+// cluster version at its consistent index. Open finishes an interrupted compaction.
 func Open(path string, version snapdb.Version) (a *Applier, err error) {
 	defer recoverTo(&err)
 	// By default etcd's Fatal exits the process, even with a silent logger.
 	logger := zap.New(zapcore.NewNopCore(), zap.WithFatalHook(zapcore.WriteThenPanic))
 	config := backend.DefaultBackendConfig(logger)
+	config.Path = path
+	config.UnsafeNoFsync = true
 	// No timed commits: a failure in that goroutine could not be recovered.
-	config.Path, config.UnsafeNoFsync, config.BatchInterval = path, true, 1000*time.Hour
+	config.BatchInterval = 1000 * time.Hour
 	a = &Applier{backend: backend.New(config), server: &stoppedServer{version}, grantedAt: map[int64]uint64{}}
 	schema.CreateMetaBucket(a.backend.BatchTx())
 	schema.NewMembershipBackend(logger, a.backend).MustCreateBackendBuckets()
 	// etcd's own minimum follows from its election timeout; this is the default's.
 	a.lessor = lease.NewLessor(logger, a.backend, a.server, lease.LessorConfig{MinLeaseTTL: 2})
 	a.kv = mvcc.NewStore(logger, a.backend, a.lessor, mvcc.StoreConfig{CompactionBatchLimit: 10_000, CompactionSleepInterval: time.Microsecond})
+	a.awaitCompaction()
 	tokens, err := auth.NewTokenProvider(logger, "", nil, 0)
 	if err != nil {
 		return nil, err
@@ -104,8 +108,17 @@ func Open(path string, version snapdb.Version) (a *Applier, err error) {
 		// The quota changes no outcome here: a write over it is applied, and the alarm is an entry of its own.
 		QuotaBackendBytesCfg: 1 << 62,
 	}
-	a.applier, a.unchecked = apply.NewUberApplier(options), newUncheckedApplier(options)
+	a.applier = apply.NewUberApplier(options)
+	a.unchecked = newUncheckedApplier(options)
 	return a, nil
+}
+
+// awaitCompaction waits for the compaction that etcd resumes in the background.
+// Close would cut it short, and the result would then depend on timing.
+func (a *Applier) awaitCompaction() {
+	// etcd refuses a compaction to the mark, but still queues it behind the running one.
+	done, _ := a.kv.Compact(traceutil.TODO(), a.kv.FirstRev())
+	<-done
 }
 
 func recoverTo(err *error) {
@@ -121,16 +134,15 @@ func (a *Applier) Apply(raw *wal.Entry) (err error) {
 	defer recoverTo(&err)
 	e := &a.entry
 	a.result = nil
-	switch e.Decode(raw); e.Kind {
-	case entries.Unknown:
+	e.Decode(raw)
+	switch {
+	case e.Kind == entries.Unknown:
 		return &Uncertain{e.Index, e.Reason}
-	case entries.ClusterVersionSet:
+	case e.Kind == entries.ClusterVersionSet:
 		a.server.version = e.ClusterVersion()
 		return nil
-	default:
-		if !ChangesData(e.Kind) {
-			return nil
-		}
+	case !ChangesData(e.Kind):
+		return nil
 	}
 	request := e.Request()
 	if request == nil {

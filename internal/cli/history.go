@@ -20,7 +20,8 @@ func (a *app) historyCommand() *cli.Command {
 		Usage:     "list every put and delete of a key, from the db and the WAL",
 		UsageText: "etcdmend history [flags] PATH [KEY]",
 		Description: "It includes writes that a compaction removed from the db, and those not yet applied.\n" +
-			"A write that the files cannot confirm is marked uncertain, with the reason. The log\n" +
+			"A write that the files cannot confirm is marked uncertain, with the reason. One\n" +
+			"that a search placed below the compaction mark is marked inferred. The log\n" +
 			"holds a lease's expiry as a revocation. With nothing to list, it exits 1.\n\n" +
 			"Examples:\n  etcdmend history /var/lib/etcd /registry/configmaps/shop/settings\n" +
 			"  etcdmend history --namespace shop --deleted /var/lib/etcd",
@@ -35,10 +36,14 @@ func (a *app) historyCommand() *cli.Command {
 }
 
 func historyQuery(c *cli.Context) (query history.Query, err error) {
-	if c.IsSet("prefix") || c.IsSet("namespace") || c.Bool("deleted") && c.NArg() < 2 {
+	deletesOfAllKeys := c.Bool("deleted") && c.NArg() < 2
+	if c.IsSet("prefix") || c.IsSet("namespace") || deletesOfAllKeys {
 		_, err = exactArgs(c, "PATH")
-	} else if _, err = exactArgs(c, "PATH", "KEY"); err == nil && c.Args().Get(1) == "" {
-		err = usageError(c, "KEY cannot be empty")
+	} else {
+		_, err = exactArgs(c, "PATH", "KEY")
+		if err == nil && c.Args().Get(1) == "" {
+			err = usageError(c, "KEY cannot be empty")
+		}
 	}
 	if keys := keysOf(c, c.Args().Get(1)); keys != nil {
 		query.Range = *keys
@@ -65,7 +70,8 @@ func (a *app) history(c *cli.Context) error {
 		return fmt.Errorf("%s has neither a db nor a WAL", m.Path)
 	}
 
-	asJSON, onlyDeletes := wantsJSON(c), c.Bool("deleted")
+	asJSON := wantsJSON(c)
+	onlyDeletes := c.Bool("deleted")
 	var line []byte // nil until there is something to list
 	gaps, err := history.Run(m, query, func(e *history.Event) error {
 		switch {
@@ -112,7 +118,8 @@ func (a *app) reportHistoryGaps(m *datadir.Member, gaps history.Gaps) error {
 	if gaps.BadRecords > 0 {
 		fmt.Fprintf(a.Err, "etcdmend: %s: skipped %s\n", file, text.Count(gaps.BadRecords, "unreadable record"))
 	}
-	if !m.Running && (backend.Err != nil || len(gaps.BadPages) > 0 || gaps.BadRecords > 0) {
+	dbIsDamaged := backend.Err != nil || len(gaps.BadPages) > 0 || gaps.BadRecords > 0
+	if dbIsDamaged && !m.Running {
 		return cmp.Or[error](damage, problem("the db is damaged; run: "+text.Command(append([]string{"verify"}, m.Args()...)...)))
 	}
 	return damage
@@ -148,6 +155,7 @@ func appendEventRow(dst []byte, e *history.Event, values bool) []byte {
 	}
 	detail(e.KeepsValue, "keeps-value", "")
 	detail(e.Unapplied, "unapplied", "")
+	detail(e.Inferred, "inferred", "")
 	if values && hasValue(e) {
 		detail(true, "value=", text.Word(e.Value))
 	}
@@ -176,6 +184,9 @@ func appendEventJSON(dst []byte, e *history.Event, values bool) []byte {
 		line.Key("applied").Bool(e.Applied)
 	}
 	line.Key("certain").Bool(e.Doubt == history.Certain)
+	if e.Inferred {
+		line.Key("inferred").Bool(true)
+	}
 	optional("doubt", string(e.Doubt))
 	optional("cause", string(e.Cause))
 	optional("branch", e.Branch)
@@ -189,7 +200,8 @@ func appendEventJSON(dst []byte, e *history.Event, values bool) []byte {
 		line.Key("keeps_value").Bool(true)
 	}
 	if hasValue(e) {
-		if line.Size("value", e.Size); values {
+		line.Size("value", e.Size)
+		if values {
 			line.Bytes("value", e.Value)
 		}
 	}

@@ -27,7 +27,8 @@ func (w *walk) perform(e *joinEntry, paths []*Path, wrote Answer, sure bool, rev
 	f := &effect{joinEntry: e, revisions: revisions, ran: e.wrote}
 	switch {
 	case e.wrote == No && sure && wrote == Yes: // the count and the keys disagree
-		f.ran, f.revisions.Last = Maybe, revisions.First
+		f.ran = Maybe
+		f.revisions.Last = revisions.First
 	case e.wrote == No:
 		return
 	case e.wrote == Yes && (!sure || len(paths) != 1 || e.path != nil):
@@ -44,7 +45,8 @@ func (w *walk) perform(e *joinEntry, paths []*Path, wrote Answer, sure bool, rev
 	for _, path := range paths {
 		w.run(f, path)
 	}
-	if exact := revisions.First == revisions.Last; exact && f.isCertain() && (f.whole || revisions.Last <= w.Mark) {
+	hasAllRows := f.whole || revisions.Last <= w.Mark
+	if revisions.isExact() && f.isCertain() && hasAllRows {
 		w.filled = w.filled.Add(revisions)
 	}
 }
@@ -54,10 +56,12 @@ func (f *effect) isCertain() bool { return f.ran == Yes && !f.guessed }
 // loseTrack is for an entry that may have written any key.
 func (w *walk) loseTrack(e *joinEntry, revisions Span) {
 	_, mayHide := w.Holes.Meet(revisions)
-	if e.wrote == No || !mayHide && revisions.First > w.Mark {
-		return // its rows, if any, are stored
+	rowsAreStored := !mayHide && revisions.First > w.Mark
+	if e.wrote == No || rowsAreStored {
+		return
 	}
-	w.lostTrack, w.blindDelete, w.keys.complete = e.index, e.index, false
+	w.lostTrack, w.unnamedDelete = e.index, e.index
+	w.keys.complete = false
 	for _, key := range w.keys.byName {
 		w.keys.Set(key, Key{Exists: Maybe, Lease: key.Lease})
 		w.traceOf(key).touched = revisions
@@ -78,9 +82,11 @@ func (w *walk) run(f *effect, path *Path) {
 	if f.isCertain() {
 		path.modifiedAt(func(name []byte, modified int64) { w.correct(w.keys.State(name), modified, f.revisions.First-1) })
 	}
-	f.path, f.rows, f.whole = slices.Index(f.paths, path), 0, true
+	f.path = slices.Index(f.paths, path)
+	f.rows, f.whole = 0, true
 	for i, write := range path.Writes {
-		if f.write = i; write.Put != nil {
+		f.write = i
+		if write.Put != nil {
 			w.put(f, write)
 		} else {
 			w.delete(f, write, len(path.Writes) == 1)
@@ -93,9 +99,10 @@ func (w *walk) correct(key *Key, modified, revision int64) {
 	t := w.traceOf(key)
 	row := w.stored(key.Name, modified)
 	if row != nil && row.KnownTo < revision {
-		row.KnownTo, w.learned = revision, true
+		row.KnownTo = revision
+		w.learned = true
 	}
-	isLastWrite := key.Exists == Yes && !t.assumed && t.touched.First <= modified && modified <= t.touched.Last
+	isLastWrite := key.Exists == Yes && !t.assumed && t.touched.has(modified)
 	switch {
 	case modified == 0:
 		w.keys.Set(key, Key{Exists: No})
@@ -118,22 +125,24 @@ func (w *walk) put(f *effect, write Write) {
 	row := f.newRow(key.Name)
 	row.Value, row.Lease = w.values[write.Put], write.Put.GetLease()
 	if write.Put.GetIgnoreValue() {
-		row.Value, row.Logged.ValueOf = key.Value, t.row
+		row.Value = key.Value
+		row.Logged.ValueOf = t.row
 	}
 	if write.Put.GetIgnoreLease() {
 		row.Lease = key.Lease
 	}
-	keepsUnknown := existed != Yes && (write.Put.GetIgnoreValue() || write.Put.GetIgnoreLease())
+	keepsUnknown := existed != Yes && keepsPart(write.Put)
 	row.Logged.certain = row.Logged.certain && !keepsUnknown
 
 	if existed != Yes || !f.isCertain() {
 		t.life, t.puts = &life{born: existed == No && f.isCertain()}, 0
 	}
 	next := Key{Exists: min(f.ran, onlyIf(!keepsUnknown)), Lease: row.Lease, Value: row.Value}
-	if f.revisions.First == f.revisions.Last {
+	if f.revisions.isExact() {
 		next.Modified = row.Main
 	}
-	if t.puts++; t.puts == 1 && t.life.born {
+	t.puts++
+	if t.puts == 1 && t.life.born {
 		t.life.created = next.Modified
 	}
 	row.Logged.life, row.Logged.puts = t.life, t.puts
@@ -148,7 +157,8 @@ func (w *walk) put(f *effect, write Write) {
 func (w *walk) delete(f *effect, write Write, only bool) {
 	victims, all := w.victims(write)
 	if !all {
-		f.whole, w.blindDelete = false, f.index
+		f.whole = false
+		w.unnamedDelete = f.index
 	}
 	found := only && all && len(victims) == 1
 	for _, key := range victims {
@@ -162,7 +172,8 @@ func (w *walk) delete(f *effect, write Write, only bool) {
 		spared := write.IsRevoke() && key.Exists == Maybe && !found
 		stillAssumed := write.IsRevoke() && t.assumed
 		if f.ran == Yes && !spared {
-			key.Exists, t.row = No, row
+			key.Exists = No
+			t.row = row
 		} else {
 			key.Exists = Maybe
 		}
@@ -179,7 +190,8 @@ func (f *effect) newRow(key string) *Row {
 }
 
 func (w *walk) touch(f *effect, t *trace, row *Row) {
-	t.assumed, t.touched = f.guessed, f.revisions
+	t.assumed = f.guessed
+	t.touched = f.revisions
 	if t.tried.index != f.index {
 		t.tried = attempt{}
 	}

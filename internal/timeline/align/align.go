@@ -1,16 +1,31 @@
 // Package align lines up the log with the backend: which revision each applied
 // entry made, and which branch of a txn ran. Entries record neither.
 //
-// It walks backward from the consistent index, where the revision is known.
-// Above the compaction the backend says exactly what each revision changed.
-// Below it only each key's last write survives, but a compare that held gives
-// the revision of the write before, and so on down the chain.
+// It walks backward from the consistent index, where the revision is known. Each
+// way to read an entry is followed as a hypothesis, until the files contradict it.
+// Only what all remaining hypotheses agree on is stated.
 //
-// Where an entry can be read in more than one way, each reading is followed as
-// a hypothesis until the files contradict it. Only what all that remain agree on
-// is stated. There is one assumption, since any log of txns could be all failed
+// Above the compaction mark the backend has every row, so a reading must match the
+// rows of its revision, and its compares must fit the rows before. Matching key and
+// value alone would not do, since a retried txn has the same ones.
+//
+// At and below the mark only each key's last put is left, and the walk becomes a
+// search. A compare that held gives the revision of the write before, and so on
+// down the chain. Say that the mark is 9, the row left of key a is at revision 9,
+// and the log ends with:
+//
+//	entry 20: if mod(a) = 5, put a=x
+//	entry 21: if mod(a) = 5, put a=y
+//	entry 22: if mod(a) = 8, put a=z
+//
+// The row has z, so entry 22 made revision 9, and a was written at 8. Had entry 21
+// done that, entry 20 would have found a at revision 5 and could not have failed.
+// So entry 21 is a failed retry, and entry 20 made revision 8.
+//
+// The search makes one assumption, since any log of txns could be all failed
 // retries of older writes: a hypothesis is given up once another has had several
-// more of its writes confirmed.
+// more of its writes confirmed. That can drop the true one, so the results of the
+// search are marked as Inferred.
 package align
 
 import (
@@ -21,7 +36,7 @@ import (
 )
 
 // Result is what an entry did to the keys.
-type Result int
+type Result int8
 
 // The results.
 const (
@@ -36,6 +51,9 @@ const (
 	Rejected
 )
 
+// NoPath is the PathNumber of an outcome without a Path.
+const NoPath = -1
+
 // Outcome is what one entry that can write did.
 type Outcome struct {
 	Index  uint64
@@ -44,6 +62,11 @@ type Outcome struct {
 	Revision int64
 	// Path is the way through the request that was taken, or nil if that is not known.
 	Path *timeline.Path
+	// PathNumber is the place of Path among the request's [timeline.Paths], or NoPath.
+	PathNumber int
+	// Inferred is set when the above rest on the search at or below the compaction
+	// mark, and not on complete rows alone.
+	Inferred bool
 	// Unexplained is set for a Rejected entry that shows no reason to fail.
 	Unexplained bool
 	// Skipped counts the revisions after this entry's that no applied entry made.
@@ -54,14 +77,14 @@ type Outcome struct {
 	Differences []Difference
 }
 
-// Difference is a record of the backend that is not what the log wrote.
+// Difference is a row of the backend that is not what the log wrote.
 type Difference struct {
 	// Key is as the log has it.
 	Key string
 	// What is "key", "value", "lease", "sub-revision" or "version or create revision".
 	What     string
-	Revision int64 // of the record
-	Offset   int64 // of the record in the backend file
+	Revision int64 // of the row
+	Offset   int64 // of the row in the backend file
 }
 
 // Totals describe one alignment.
@@ -98,11 +121,11 @@ func Prepare(m *datadir.Member, backend *datadir.Backend) (*Alignment, error) {
 	}
 	f := &forward{ledger: ledger, refusable: map[uint64]bool{}, leases: map[int64][]leaseChange{}, present: newPresentKeys()}
 	if backend.Compacted() > 0 { // otherwise the backend has every delete
-		if err := f.present.chooseKeys(m.Log, after, applied); err != nil {
+		if err := timeline.EachEntry(m.Log, after, applied, f.present.chooseKeys); err != nil {
 			return nil, err
 		}
 	}
-	if err := f.read(m.Log, after, applied); err != nil {
+	if err := timeline.EachEntry(m.Log, after, applied, f.pass); err != nil {
 		return nil, err
 	}
 	return &Alignment{Ledger: ledger, Compactions: f.compactions, member: m, backend: backend, after: after, forward: f}, nil
@@ -116,7 +139,8 @@ func (a *Alignment) Walk(visit func(*Outcome) error) (Totals, error) {
 		return Totals{}, err
 	}
 	totals := Totals{Values: store.values, After: a.after, Bumps: store.bumps}
-	walk := &aligner{store: store, visit: visit, beam: []*hypothesis{store.allowForBump(&hypothesis{revision: a.backend.Revision})}}
+	start := store.allowForBump(&hypothesis{revision: a.backend.Revision})
+	walk := &aligner{store: store, visit: visit, beam: []*hypothesis{start}}
 	for logged, err := range chunksBackward(a.member.Log, a.after, a.backend.ConsistentIndex) {
 		if err != nil {
 			return totals, err

@@ -24,71 +24,50 @@ const (
 	maxRevisions = 64
 )
 
-// lost stands for a revision that is not known.
-const lost = -1
-
-// hypothesis is one reading of the entries that are not yet settled.
-type hypothesis struct {
-	// revision is the store's before those entries, or lost.
-	revision          int64
-	confirmed, damage int
-	pending           []*step // newest entry first
-}
-
-func (h *hypothesis) score() int { return h.confirmed - h.damage }
-
-func (h *hypothesis) extend(s *step) *hypothesis {
-	next := &hypothesis{s.Revision, h.confirmed, h.damage + s.damage(), slices.Concat(h.pending, []*step{s})}
-	switch {
-	case s.Revision == 0:
-		next.revision = lost
-	case s.Result == Wrote:
-		next.revision--
-	}
-	if s.confirmed {
-		next.confirmed++
-	}
-	return next
-}
-
-// outline is what two hypotheses must share to be the same.
-type outline struct {
-	revision int64
-	// wrote has a bit for each pending step that made a revision.
-	wrote uint64
-}
-
-func (h *hypothesis) outline() outline {
-	o := outline{revision: h.revision}
-	for _, s := range h.pending {
-		o.wrote <<= 1
-		if s.Result == Wrote {
-			o.wrote |= 1
-		}
-	}
-	return o
-}
-
-// beats reports whether h explains as much as other, with less damage.
-func (h *hypothesis) beats(other *hypothesis) bool {
-	return h.damage < other.damage && h.revision != lost && h.revision <= other.revision && h.score() >= other.score()
-}
-
-// aligner keeps the hypotheses that are still open, best first.
+// aligner runs the walk as a beam search. An entry is open while hypotheses differ
+// on it, and settled once its outcome is reported.
 type aligner struct {
 	*store
 	visit func(*Outcome) error
-	beam  []*hypothesis
-	// blind is set once the walk is lost for good, and the facts with it.
-	blind bool
+	// beam is the hypotheses that are still followed, best first.
+	beam []*hypothesis
+	// gaveUp is set once the walk can no longer find its revision, or trust its facts.
+	gaveUp bool
+	// reachedMark is set once a least damaged hypothesis has read an entry at or
+	// below the compaction mark. Guesses then help to decide every open entry.
+	reachedMark bool
 	// unconfirmed counts the entries since one that some reading confirmed.
 	unconfirmed int
 }
 
+// take reads the next entry back.
 func (a *aligner) take(r *request) error {
-	if a.blind {
-		return a.visit(blindOutcome(r))
+	if a.gaveUp {
+		return a.visit(outcomeAlone(r))
 	}
+	a.reachedMark = a.reachedMark || a.isAtMark()
+	a.prune(a.extendAll(r))
+	for a.mustSettle() {
+		if err := a.settleOldest(); err != nil {
+			return err
+		}
+	}
+	highest := slices.MaxFunc(a.beam, func(a, b *hypothesis) int { return cmp.Compare(a.revision, b.revision) }).revision
+	a.rewind(highest)
+	// A request that cannot be followed may have put any key, and only the backend can make up for that.
+	unfollowed := len(r.paths) == 0 && slices.ContainsFunc(a.beam, func(h *hypothesis) bool { return h.revision < a.compacted })
+	tooManyRevisions := len(a.beam) > maxRevisions && countRevisions(a.beam) > maxRevisions
+	if !unfollowed && !tooManyRevisions {
+		return nil
+	}
+	_, err := a.finish()
+	a.beam = []*hypothesis{{revision: unknownRevision}}
+	a.gaveUp = unfollowed || highest > a.compacted
+	return err
+}
+
+// extendAll returns each hypothesis with each reading of a request.
+func (a *aligner) extendAll(r *request) []*hypothesis {
 	next := make([]*hypothesis, 0, 2*len(a.beam))
 	a.unconfirmed++
 	for _, h := range a.beam {
@@ -99,6 +78,11 @@ func (a *aligner) take(r *request) error {
 			}
 		}
 	}
+	return next
+}
+
+// prune keeps the hypotheses that are close to the best, and that no other beats.
+func (a *aligner) prune(next []*hypothesis) {
 	slices.SortStableFunc(next, func(a, b *hypothesis) int { return cmp.Compare(b.score(), a.score()) })
 	lowest := next[0].score() - margin
 	if len(next) > maxHypotheses && next[maxHypotheses].score() >= lowest {
@@ -110,27 +94,16 @@ func (a *aligner) take(r *request) error {
 			a.beam = append(a.beam, h)
 		}
 	}
-	for a.open() > 0 && (a.open() > horizon || len(a.beam) > a.room() || a.agreed()) {
-		if err := a.settleOldest(); err != nil {
-			return err
-		}
-	}
-	highest := slices.MaxFunc(a.beam, func(a, b *hypothesis) int { return cmp.Compare(a.revision, b.revision) }).revision
-	a.rewind(highest)
-	// A request too tangled to follow may have put any key, and only the backend can make up for that.
-	tangled := len(r.paths) == 0 && slices.ContainsFunc(a.beam, func(h *hypothesis) bool { return h.revision < a.compacted })
-	if !tangled && (len(a.beam) <= maxRevisions || countRevisions(a.beam) <= maxRevisions) {
-		return nil
-	}
-	_, err := a.finish()
-	a.beam, a.blind = []*hypothesis{{revision: lost}}, tangled || highest > a.compacted
-	return err
+}
+
+func (a *aligner) mustSettle() bool {
+	return a.open() > 0 && (a.open() > horizon || len(a.beam) > a.room() || a.agreed())
 }
 
 // allowForBump drops a hypothesis's revision where no entry may have made it.
 func (s *store) allowForBump(h *hypothesis) *hypothesis {
 	if s.bumps.Has(h.revision) {
-		h.revision = lost
+		h.revision = unknownRevision
 	}
 	return h
 }
@@ -162,7 +135,7 @@ func (a *aligner) agreed() bool {
 
 // preferBirth is for a log from the cluster's birth, which starts at revision 1.
 func (a *aligner) preferBirth() {
-	born := slices.DeleteFunc(slices.Clone(a.beam), func(h *hypothesis) bool { return h.revision != 1 && h.revision != lost })
+	born := slices.DeleteFunc(slices.Clone(a.beam), func(h *hypothesis) bool { return h.revision != 1 && h.revision != unknownRevision })
 	if len(born) > 0 {
 		a.beam = born
 	}
@@ -184,14 +157,15 @@ func (a *aligner) finish() (revision int64, err error) {
 // settleOldest reports the oldest open entry. Damage is admitted only where no
 // hypothesis does with less. Those that differed only in this entry become one.
 func (a *aligner) settleOldest() error {
-	least := slices.MinFunc(a.beam, func(a, b *hypothesis) int { return cmp.Compare(a.damage, b.damage) }).damage
+	least := a.leastDamage()
 	var steps []*step
 	for _, h := range a.beam {
 		if h.damage == least && !slices.Contains(steps, h.pending[0]) {
 			steps = append(steps, h.pending[0])
 		}
 	}
-	kept, alike := a.beam[:0], map[outline][]*hypothesis{}
+	kept := a.beam[:0]
+	alike := map[outline][]*hypothesis{}
 	for _, h := range a.beam {
 		covered := slices.ContainsFunc(steps, h.pending[0].sameAs)
 		h.pending = h.pending[1:]
@@ -201,12 +175,33 @@ func (a *aligner) settleOldest() error {
 		shape := h.outline()
 		stillDistinct := len(steps) == 1 && h.damage == least && len(h.pending) > 0
 		if covered && (stillDistinct || !slices.ContainsFunc(alike[shape], twin)) {
-			kept, alike[shape] = append(kept, h), append(alike[shape], h)
+			kept = append(kept, h)
+			alike[shape] = append(alike[shape], h)
 		}
 	}
 	a.beam = kept
 	joined := a.join(steps)
+	joined.PathNumber = slices.Index(joined.request.paths, joined.Path)
+	joined.Inferred = a.isInferred(&joined.Outcome)
 	a.checkLineage(joined)
 	a.learn(joined)
 	return a.visit(&joined.Outcome)
+}
+
+func (a *aligner) leastDamage() int {
+	return slices.MinFunc(a.beam, func(a, b *hypothesis) int { return cmp.Compare(a.damage, b.damage) }).damage
+}
+
+// isAtMark reports whether a least damaged hypothesis has run out of complete rows.
+func (a *aligner) isAtMark() bool {
+	least := a.leastDamage()
+	return a.compacted > 0 && slices.ContainsFunc(a.beam, func(h *hypothesis) bool {
+		return h.damage == least && h.revision <= a.compacted
+	})
+}
+
+func (a *aligner) isInferred(o *Outcome) bool {
+	statesSomething := o.Result != Unknown || o.Revision != 0 || o.Path != nil
+	isCompacted := o.Revision != 0 && o.Revision <= a.compacted
+	return statesSomething && (a.reachedMark || isCompacted)
 }

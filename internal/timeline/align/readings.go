@@ -25,11 +25,12 @@ func (s *store) readings(h *hypothesis, r *request) []*step {
 	return steps
 }
 
-// blindOutcome is all that a request shows by itself.
-func blindOutcome(r *request) *Outcome {
-	o := &Outcome{Index: r.index}
-	if len(r.paths) == 1 && !r.mayBeDenied && len(r.fragile) == 0 {
-		if o.Path = r.paths[0]; slices.ContainsFunc(o.Path.Writes, func(w timeline.Write) bool { return w.Put != nil }) {
+// outcomeAlone is all that a request shows by itself.
+func outcomeAlone(r *request) *Outcome {
+	o := &Outcome{Index: r.index, PathNumber: NoPath}
+	if len(r.paths) == 1 && !r.mayBeDenied && len(r.rejectable) == 0 {
+		o.Path, o.PathNumber = r.paths[0], 0
+		if o.Path.HasPut() {
 			o.Result = Wrote
 		}
 	}
@@ -41,8 +42,14 @@ func blindOutcome(r *request) *Outcome {
 func (s *store) madeNoRevision(h *hypothesis, r *request) *step {
 	know := func(key string) fact { return s.know(h, key) }
 	writes := func(w timeline.Write) bool {
-		return w.Put != nil || r.findsItsKey ||
-			w.Delete != nil && (w.Delete.Contains(w.Delete.Key) && know(string(w.Delete.Key)).presence == present || s.holdsKeyIn(w.Delete, h.revision))
+		if w.Put != nil || r.findsItsKey {
+			return true
+		}
+		if w.IsRevoke() {
+			return false
+		}
+		hasFirstKey := w.Delete.Contains(w.Delete.Key) && know(string(w.Delete.Key)).presence == present
+		return hasFirstKey || (w.IsRange() && s.holdsKeyIn(w.Delete, h.revision))
 	}
 	var idle []*timeline.Path
 	for _, path := range r.paths {
@@ -50,7 +57,7 @@ func (s *store) madeNoRevision(h *hypothesis, r *request) *step {
 			idle = append(idle, path)
 		}
 	}
-	mayFail := r.mayBeDenied || slices.ContainsFunc(r.fragile, func(p *timeline.Path) bool { return s.allows(p, know) })
+	mayFail := r.mayBeDenied || slices.ContainsFunc(r.rejectable, func(p *timeline.Path) bool { return s.allows(p, know) })
 	reading := &step{Outcome: Outcome{Result: NoChange, Revision: max(h.revision, 0)}}
 	switch {
 	case len(idle) == 1 && !mayFail:
@@ -64,7 +71,7 @@ func (s *store) madeNoRevision(h *hypothesis, r *request) *step {
 // madeRevision reads a path as the maker of the hypothesis's revision. Failing
 // that, it may be the maker of an older one, at which the walk can go on.
 func (s *store) madeRevision(h *hypothesis, r *request, path *timeline.Path) *step {
-	if h.revision != lost {
+	if h.revision != unknownRevision {
 		if reading := s.wrote(h, r, path); reading != nil {
 			return reading
 		}
@@ -75,10 +82,10 @@ func (s *store) madeRevision(h *hypothesis, r *request, path *timeline.Path) *st
 		}
 		after := s.know(h, string(w.Put.GetKey()))
 		anchored := &hypothesis{revision: after.modified, pending: h.pending}
-		if h.revision == lost && after.modified != 0 {
+		if h.revision == unknownRevision && after.modified != 0 {
 			return s.wrote(anchored, r, path)
 		}
-		if after.record != nil && after.modified < h.revision && after.record.value == s.hash(w.Put.GetValue()) {
+		if after.row != nil && after.modified < h.revision && after.row.value == s.hash(w.Put.GetValue()) {
 			reading := s.wrote(anchored, r, path)
 			if reading != nil {
 				reading.Skipped = h.revision - after.modified
@@ -86,7 +93,7 @@ func (s *store) madeRevision(h *hypothesis, r *request, path *timeline.Path) *st
 			return reading
 		}
 	}
-	if h.revision == lost {
+	if h.revision == unknownRevision {
 		return s.wrote(h, r, path)
 	}
 	return nil
@@ -101,7 +108,9 @@ func (s *store) wrote(h *hypothesis, r *request, path *timeline.Path) (reading *
 		reading = s.wroteCompacted(h, r, path)
 	}
 	if reading != nil {
-		reading.Result, reading.Revision, reading.Path = Wrote, max(h.revision, 0), path
+		reading.Result = Wrote
+		reading.Revision = max(h.revision, 0)
+		reading.Path = path
 	}
 	return reading
 }
@@ -118,13 +127,16 @@ func (s *store) wroteStored(h *hypothesis, path *timeline.Path) *step {
 			next = s.pastTombstones(w, next, end)
 			continue
 		}
-		if next == end || !s.comparePut(reading, w.Put, s.records.At(next)) {
+		if next == end || !s.comparePut(reading, w.Put, s.rows.At(next)) {
 			return nil
 		}
 		next++
 	}
 	before := func(key string) fact { return s.stored(key, h.revision-1) }
-	if next < end || !reading.keyDiffers() && !s.allows(path, before) {
+	if next < end { // rows that the path does not explain
+		return nil
+	}
+	if !reading.keyDiffers() && !s.allows(path, before) {
 		return nil
 	}
 	return reading
@@ -135,24 +147,24 @@ func (s *step) keyDiffers() bool {
 	return slices.ContainsFunc(s.Differences, func(d Difference) bool { return d.What == "key" })
 }
 
-func (s *store) deletes(w timeline.Write, change *record) bool {
+func (s *store) deletes(w timeline.Write, change *row) bool {
 	switch {
 	case change.version != 0:
 		return false
 	case w.Delete != nil:
 		return w.Delete.Contains([]byte(s.keyOf(change)))
 	}
-	return change.previous < 0 || s.records.At(int(change.previous)).lease == w.Revoke
+	return change.previous < 0 || s.rows.At(int(change.previous)).lease == w.Revoke
 }
 
-// comparePut notes how a record differs from a put. It reports false if the
-// record is of another write altogether.
-func (s *store) comparePut(reading *step, put *etcdserverpb.PutRequest, stored *record) bool {
+// comparePut notes how a row differs from a put. It reports false if the
+// row is of another write altogether.
+func (s *store) comparePut(reading *step, put *etcdserverpb.PutRequest, stored *row) bool {
 	sameKey := s.keyOf(stored) == string(put.GetKey())
 	sameValue := stored.value == s.hash(put.GetValue())
 	var what string
 	switch {
-	case stored.version == 0 || !sameKey && !sameValue:
+	case stored.version == 0, !sameKey && !sameValue:
 		return false
 	case !sameKey:
 		what = "key"
@@ -170,107 +182,6 @@ func (s *store) comparePut(reading *step, put *etcdserverpb.PutRequest, stored *
 	return true
 }
 
-func (r *record) differs(key, what string) Difference {
+func (r *row) differs(key, what string) Difference {
 	return Difference{Key: key, What: what, Revision: r.revision, Offset: r.offset}
-}
-
-// wroteCompacted holds a path against what is left of a compacted revision.
-func (s *store) wroteCompacted(h *hypothesis, r *request, path *timeline.Path) *step {
-	reading, unmatched := &step{}, s.writersOf(h)
-	onlyPuts := true // so far: then each write makes exactly one sub-revision
-	for position, w := range path.Writes {
-		onlyPuts = onlyPuts && w.Put != nil
-		switch {
-		case w.Put != nil:
-			after, ok := s.putCompacted(h, r, reading, w.Put, unmatched)
-			if !ok {
-				return nil
-			}
-			if after.record != nil && onlyPuts && int(after.record.sub) != position {
-				reading.Differences = append(reading.Differences, after.record.differs(after.key, "sub-revision"))
-			}
-			unmatched = slices.DeleteFunc(unmatched, func(key string) bool { return key == after.key })
-		case w.Delete == nil || isRange(w.Delete):
-			reading.foggy = true
-		case s.know(h, string(w.Delete.Key)).presence == present:
-			return nil
-		default:
-			deleted := fact{key: string(w.Delete.Key)}
-			if len(path.Writes) == 1 { // or there would be no revision
-				deleted.presence = present
-			}
-			reading.before = append(reading.before, deleted)
-		}
-	}
-	before := func(key string) fact {
-		if f := reading.factOn(key); f != nil {
-			return *f
-		}
-		if reading.foggy {
-			return s.know(h, key).before(r)
-		}
-		return s.know(h, key)
-	}
-	if len(unmatched) > 0 || !s.allows(path, before) || !learnFromCompares(reading, r, path, h.revision) {
-		return nil
-	}
-	return reading
-}
-
-// putCompacted holds one put against the keys that its revision is known to have
-// written, and returns the fact that it accounts for.
-func (s *store) putCompacted(h *hypothesis, r *request, reading *step, put *etcdserverpb.PutRequest, writers []string) (after fact, ok bool) {
-	key := string(put.GetKey())
-	after = s.know(h, key)
-	earlier := fact{key: key}
-	leased := put.GetLease() != 0 || put.GetIgnoreLease()
-	switch {
-	case after.modified != 0 && after.modified != h.revision:
-		return after, false
-	case after.presence == absent, after.presence == absentOrLeased && !leased:
-		// The key should have lasted, so it can only be there under a damaged name.
-		i := slices.IndexFunc(writers, func(other string) bool {
-			stored := s.know(h, other).record
-			return stored != nil && stored.value == s.hash(put.GetValue())
-		})
-		if i < 0 {
-			return after, false
-		}
-		after = s.know(h, writers[i])
-		reading.before = append(reading.before, fact{key: after.key})
-	}
-	if after.record != nil {
-		s.comparePut(reading, put, after.record)
-		if earlier.presence = present; after.record.created == after.record.revision {
-			earlier.presence, earlier.asOf = absent, r.index
-		}
-	}
-	reading.confirmed = reading.confirmed || after.modified != 0
-	reading.before = append(reading.before, earlier)
-	return after, true
-}
-
-// learnFromCompares fills in the written keys' earlier state from the compares
-// that held. It reports false if one names a revision that was not yet there.
-func learnFromCompares(reading *step, r *request, path *timeline.Path, revision int64) bool {
-	for _, condition := range path.Conditions {
-		for _, c := range condition.Compares {
-			f := reading.factOn(string(c.GetKey()))
-			if !condition.Hold || f == nil || len(c.GetRangeEnd()) > 0 || c.GetResult() != etcdserverpb.Compare_EQUAL {
-				continue
-			}
-			switch target := c.GetTarget(); {
-			case target == etcdserverpb.Compare_VALUE || target == etcdserverpb.Compare_LEASE:
-			case timeline.Operand(c) == 0:
-				*f = fact{key: f.key, presence: absent, asOf: r.index}
-			case target != etcdserverpb.Compare_VERSION && revision != lost && timeline.Operand(c) >= revision:
-				return false
-			case target == etcdserverpb.Compare_MOD:
-				*f = fact{key: f.key, presence: present, modified: timeline.Operand(c)}
-			default:
-				f.presence, f.asOf = present, 0
-			}
-		}
-	}
-	return true
 }

@@ -10,12 +10,13 @@ import (
 	"github.com/etcdmend/etcdmend/internal/timeline"
 )
 
-// performer turns the writes of one entry into events, and keeps the keys up to date.
+// performer turns the writes of one entry into events, and passes each to the
+// keys. What a write does to a key is for package timeline to say.
 type performer struct {
 	*listing
 	keys *timeline.Keys
-	// stamp is what the entry's events share. Its Doubt is about the entry's outcome.
-	stamp Event
+	// template is what the entry's events share. Its Doubt is about the entry's outcome.
+	template Event
 	// caveat is a doubt that, if it comes true, voids all later entries too, and
 	// so leaves the keys as sure as they were.
 	caveat Doubt
@@ -28,10 +29,10 @@ type performer struct {
 // perform runs the paths that the entry may have taken.
 func (p *performer) perform(paths []*timeline.Path) error {
 	if len(paths) > 1 {
-		p.stamp.Doubt = BranchUnknown
+		p.template.Doubt = BranchUnknown
 	}
 	for _, path := range paths {
-		p.stamp.Branch = path.Branch
+		p.template.Branch = path.Branch
 		for _, w := range path.Writes {
 			var err error
 			if w.Put != nil {
@@ -50,79 +51,57 @@ func (p *performer) perform(paths []*timeline.Path) error {
 func (p *performer) put(put *etcdserverpb.PutRequest) error {
 	// The keys of an applied entry matter only if they are listed.
 	selected := p.query.selects(put.GetKey())
-	if !selected && p.stamp.Applied {
+	if !selected && p.template.Applied {
 		return nil
 	}
 	state := p.keys.State(put.GetKey())
-	next := p.afterPut(state, put)
-	event := p.stamp
-	event.Op, event.Key, event.Lease, event.Cause = entries.PutOp, put.GetKey(), next.Lease, Direct
-	event.Value, event.Size, event.KeepsValue = put.GetValue(), len(put.GetValue()), put.GetIgnoreValue()
+	next := p.keys.AfterPut(state, put, p.template.Revision, p.template.Doubt == Certain)
+	event := p.newEvent(entries.PutOp, put.GetKey(), next.Lease, Direct)
+	event.Value = put.GetValue()
+	event.Size = len(put.GetValue())
+	event.KeepsValue = put.GetIgnoreValue()
 	event.Doubt = cmp.Or(event.Doubt, p.caveat)
 	if len(p.stored) > 0 && isPutOf(&p.stored[0], put) {
 		event = p.confirm(Direct)
 		next.Exists, next.Lease = timeline.Yes, event.Lease
 	}
-	if p.keys.Set(state, next); !selected {
+	p.keys.Set(state, next)
+	if !selected {
 		return nil
 	}
 	return p.emit(event)
 }
 
 func isPutOf(stored *Event, put *etcdserverpb.PutRequest) bool {
-	return stored.Op == entries.PutOp && bytes.Equal(stored.Key, put.GetKey()) && (put.GetIgnoreValue() || bytes.Equal(stored.Value, put.GetValue()))
-}
-
-func (p *performer) afterPut(before *timeline.Key, put *etcdserverpb.PutRequest) timeline.Key {
-	next := timeline.Key{Exists: timeline.Yes, Modified: p.stamp.Revision, Lease: put.GetLease(), Value: p.keys.Hash(put.GetValue())}
-	switch {
-	case before.Exists == timeline.No:
-		next.Created, next.Version = p.stamp.Revision, 1
-	case before.Exists == timeline.Yes && before.Version != 0:
-		next.Created, next.Version = before.Created, before.Version+1
-	}
-	if put.GetIgnoreValue() {
-		next.Value = before.Value
-	}
-	if put.GetIgnoreLease() && before.Exists == timeline.Yes {
-		next.Lease = before.Lease
-	}
-	if p.stamp.Doubt != Certain || before.Exists != timeline.Yes && (put.GetIgnoreLease() || put.GetIgnoreValue()) {
-		next.Exists = timeline.Maybe
-	}
-	return next
+	return covers(timeline.Write{Put: put}, stored) && (put.GetIgnoreValue() || bytes.Equal(stored.Value, put.GetValue()))
 }
 
 // delete runs a delete or a revocation. With found set, it surely deleted something.
 func (p *performer) delete(w timeline.Write, found bool) error {
 	cause := causeOf(w)
-	if w.Delete != nil && p.stamp.Applied && !p.query.touches(*w.Delete) {
+	if w.Delete != nil && p.template.Applied && !p.query.touches(*w.Delete) {
 		return nil
 	}
 	for len(p.stored) > 0 && covers(w, &p.stored[0]) {
 		event := p.confirm(cause)
-		p.keys.State(event.Key).Exists, event.Lease = timeline.No, w.Revoke
+		event.Lease = w.Revoke
+		p.keys.State(event.Key).Exists = timeline.No
 		if err := p.emit(event); err != nil {
 			return err
 		}
 	}
 	victims, all := p.keys.Victims(w)
 	if !all && (w.Delete == nil || p.query.touches(*w.Delete)) {
-		p.unnamed.add(p.stamp.Index)
+		p.unnamed.add(p.template.Index)
 	}
 	for _, state := range victims {
-		event := p.stamp
-		event.Op, event.Key, event.Lease, event.Cause = entries.DeleteOp, []byte(state.Name), w.Revoke, cause
+		event := p.newEvent(entries.DeleteOp, []byte(state.Name), w.Revoke, cause)
 		if state.Exists == timeline.Maybe && (!found || cause != Direct) {
 			event.Doubt = cmp.Or(event.Doubt, KeyUnknown)
 		}
-		// A key that is in doubt may have had another lease.
-		if p.stamp.Doubt != Certain || cause == LeaseRevoke && state.Exists == timeline.Maybe {
-			state.Exists = timeline.Maybe
-		} else {
-			state.Exists = timeline.No
-		}
-		if event.Doubt = cmp.Or(event.Doubt, p.caveat); p.query.selects(event.Key) {
+		event.Doubt = cmp.Or(event.Doubt, p.caveat)
+		state.Delete(w, p.template.Doubt == Certain)
+		if p.query.selects(event.Key) {
 			if err := p.emit(event); err != nil {
 				return err
 			}
@@ -131,11 +110,22 @@ func (p *performer) delete(w timeline.Write, found bool) error {
 	return nil
 }
 
+// newEvent returns an event that only the log holds.
+func (p *performer) newEvent(op entries.OpType, key []byte, lease int64, cause Cause) Event {
+	event := p.template
+	event.Op, event.Cause = op, cause
+	event.Key, event.Lease = key, lease
+	return event
+}
+
 // confirm takes the next stored change, and adds what the log knows of it.
 func (p *performer) confirm(cause Cause) Event {
 	event := p.stored[0]
 	p.stored = p.stored[1:]
-	event.Source, event.Index, event.User, event.Branch, event.Cause = Both, p.stamp.Index, p.stamp.User, p.stamp.Branch, cause
+	event.Source = Both
+	event.Cause = cause
+	event.Index, event.Inferred = p.template.Index, p.template.Inferred
+	event.User, event.Branch = p.template.User, p.template.Branch
 	return event
 }
 
@@ -171,7 +161,7 @@ func causeOf(w timeline.Write) Cause {
 	switch {
 	case w.IsRevoke():
 		return LeaseRevoke
-	case w.Put == nil && len(w.Delete.End) > 0:
+	case w.IsRange():
 		return RangeDelete
 	}
 	return Direct

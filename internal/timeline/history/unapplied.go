@@ -3,16 +3,16 @@ package history
 import (
 	"cmp"
 	"math"
-	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/timeline"
-	"github.com/etcdmend/etcdmend/snapdb"
 )
 
-// forecast works out what the entries after the consistent index will do.
+// forecast works out what the entries after the consistent index will do, with
+// the model of package timeline. The exact replay of package apply would need a
+// writable copy of the db, and a db that is whole.
 type forecast struct {
 	*listing
 	keys   *timeline.Keys
@@ -24,7 +24,8 @@ type forecast struct {
 // unapplied lists the writes that the backend has yet to take in. Without a
 // backend that is all of the log.
 func (t *listing) unapplied() error {
-	log, last := t.member.Log, t.backend.ConsistentIndex
+	log := t.member.Log
+	last := t.backend.ConsistentIndex
 	if log.Last() <= last {
 		return nil
 	}
@@ -87,110 +88,30 @@ func (f *forecast) evaluate(e *entries.Entry, committed bool) error {
 	request := e.Request()
 	paths, followed := timeline.Paths(request)
 	if !followed || e.Kind == entries.Unknown {
-		f.tangled.add(e.Index)
+		f.unfollowed.add(e.Index)
 		f.loseKeys()
 	}
 	if len(paths) == 0 || f.ledger.Admits(request) == timeline.No {
 		return nil
 	}
 	p := performer{listing: f.listing, keys: f.keys}
-	p.stamp = Event{Index: e.Index, Source: WAL, Unapplied: f.backend.ConsistentIndex != 0, User: e.User, Doubt: f.doubt(request)}
+	p.template = Event{Index: e.Index, Source: WAL, Unapplied: f.backend.ConsistentIndex != 0, User: e.User, Doubt: f.doubt(request)}
 	if !committed {
 		p.caveat = Uncommitted
 	}
-	paths = slices.DeleteFunc(paths, func(path *timeline.Path) bool { return f.keys.Takes(path) == timeline.No })
-	surely, possibly := timeline.Yes, timeline.No // makes a revision
-	for i, path := range paths {
-		admitted := f.ledger.Accepts(path, f.keys)
-		switch admitted {
-		case timeline.No:
-			paths[i] = &timeline.Path{}
-		case timeline.Maybe:
-			p.stamp.Doubt = cmp.Or(p.stamp.Doubt, MayBeRejected)
-		case timeline.Yes:
-		}
-		changes := min(admitted, f.keys.Changes(path))
-		surely, possibly = min(surely, changes), max(possibly, changes)
-	}
-	if possibly == timeline.No {
+	predicted := f.ledger.Predict(paths, f.keys)
+	if predicted.Writes == timeline.No {
 		return nil
+	}
+	if predicted.MayBeRejected {
+		p.template.Doubt = cmp.Or(p.template.Doubt, MayBeRejected)
 	}
 	if f.revision != 0 {
-		p.stamp.Revision = f.revision + 1
+		f.revision++
 	}
-	if f.revision = p.stamp.Revision; surely != timeline.Yes || p.stamp.Doubt != Certain {
+	p.template.Revision = f.revision
+	if predicted.Writes != timeline.Yes || p.template.Doubt != Certain {
 		f.revision = 0
 	}
-	return p.perform(paths)
-}
-
-// interest is the keys that the unapplied entries read or write.
-type interest struct {
-	keys    map[string]bool
-	ranges  []entries.KeyRange
-	revoked map[int64]bool
-}
-
-// maxRanges is how many ranges a key is held against. With more, every key is loaded.
-const maxRanges = 32
-
-func (i *interest) add(op entries.Op) {
-	switch {
-	case op.Type == entries.GetOp:
-	case len(op.End) == 0:
-		i.keys[string(op.Key)] = true
-	case len(i.ranges) <= maxRanges:
-		i.ranges = append(i.ranges, entries.KeyRange{Key: slices.Clone(op.Key), End: slices.Clone(op.End)})
-	}
-}
-
-func (i *interest) has(key []byte) bool {
-	return i.keys[string(key)] || len(i.ranges) > maxRanges ||
-		slices.ContainsFunc(i.ranges, func(r entries.KeyRange) bool { return r.Contains(key) })
-}
-
-func (f *forecast) interest() (*interest, error) {
-	wanted := &interest{keys: map[string]bool{}, revoked: map[int64]bool{}}
-	var e entries.Entry
-	for raw, err := range f.member.Log.Entries(f.backend.ConsistentIndex+1, math.MaxUint64) {
-		if err != nil {
-			return nil, err
-		}
-		if e.Decode(raw); e.Kind == entries.LeaseRevoke {
-			wanted.revoked[e.Request().GetLeaseRevoke().GetID()] = true
-		}
-		e.Ops(wanted.add)
-	}
-	return wanted, nil
-}
-
-// load reads from the backend the keys that will matter.
-func (f *forecast) load() error {
-	wanted, err := f.interest()
-	if err != nil || len(wanted.keys)+len(wanted.ranges)+len(wanted.revoked) == 0 {
-		return err
-	}
-	damaged := f.backend.Partial || len(f.gaps.BadPages) > 0 || f.gaps.BadRecords > 0
-	var kv snapdb.KeyValue
-	scan := snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) { damaged = true }}
-	err = f.backend.DB.Scan(scan, func(item *snapdb.Item) error {
-		if kv.Decode(item) != nil {
-			damaged = true
-			return nil
-		}
-		if wanted.revoked[kv.Lease] {
-			wanted.keys[string(kv.Key)] = true
-		}
-		if wanted.has(kv.Key) && !kv.IsBump() {
-			f.keys.Set(f.keys.State(kv.Key), timeline.Key{
-				Exists: timeline.AnswerOf(!kv.Tombstone), Created: kv.CreateRevision, Modified: kv.Main, Version: kv.Version,
-				Lease: kv.Lease, Value: f.keys.Hash(kv.Value),
-			})
-		}
-		return nil
-	})
-	if damaged {
-		f.loseKeys()
-	}
-	return err
+	return p.perform(predicted.Paths)
 }
