@@ -193,7 +193,8 @@ func TestEntriesWithoutARequest(t *testing.T) {
 	}
 	for i, test := range tests {
 		e := test.entry
-		if e.Kind != test.kind || e.Malformed != test.malformed || !strings.Contains(e.Reason, test.reason) {
+		reasonFits := strings.Contains(e.Reason, test.reason) && (e.Reason == "") == (test.reason == "")
+		if e.Kind != test.kind || e.Malformed != test.malformed || !reasonFits {
 			t.Errorf("case %d: got kind %s, malformed %v, reason %q", i, e.Kind, e.Malformed, e.Reason)
 		}
 		equal(t, "ops", opsOf(e), nil)

@@ -102,6 +102,9 @@ func killedAt(dir string, position int) (request job.Request, reached func() boo
 // requireError requires an error of type E that has the words.
 func requireError[E error](t *testing.T, err error, words string) {
 	t.Helper()
+	if words == "" {
+		t.Fatal("every error has the empty string")
+	}
 	var want E
 	if !errors.As(err, &want) || !strings.Contains(err.Error(), words) {
 		t.Fatalf("got the error %v, want a %T with %q", err, want, words)
