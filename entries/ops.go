@@ -46,12 +46,14 @@ func (r KeyRange) Contains(key []byte) bool {
 	if len(r.End) == 0 {
 		return bytes.Equal(r.Key, key)
 	}
-	return bytes.Compare(r.Key, key) <= 0 && (len(r.End) == 1 && r.End[0] == 0 || bytes.Compare(key, r.End) < 0)
+	openEnded := len(r.End) == 1 && r.End[0] == 0
+	return bytes.Compare(r.Key, key) <= 0 && (openEnded || bytes.Compare(key, r.End) < 0)
 }
 
 // Overlaps reports whether some key lies in both ranges.
 func (r KeyRange) Overlaps(s KeyRange) bool {
-	return r.Contains(s.Key) && s.Contains(s.Key) || s.Contains(r.Key) && r.Contains(r.Key)
+	inBoth := func(key []byte) bool { return r.Contains(key) && s.Contains(key) }
+	return inBoth(r.Key) || inBoth(s.Key)
 }
 
 // Ops calls visit for each operation on keys in the request. For a txn that is

@@ -59,7 +59,8 @@ func flatten(descriptor protoreflect.MessageDescriptor, done map[protoreflect.Fu
 	done[descriptor.FullName()] = m
 	for i := range descriptor.Fields().Len() {
 		f := flattenField(descriptor.Fields().Get(i), done)
-		if m.all = append(m.all, f); int(f.number) < len(m.low) {
+		m.all = append(m.all, f)
+		if int(f.number) < len(m.low) {
 			m.low[f.number] = f
 		} else {
 			m.high[f.number] = f
@@ -76,7 +77,8 @@ func flattenField(d protoreflect.FieldDescriptor, done map[protoreflect.FullName
 	}
 	switch d.Kind() {
 	case protoreflect.MessageKind:
-		f.wireType, f.message = protowire.BytesType, flatten(d.Message(), done)
+		f.wireType = protowire.BytesType
+		f.message = flatten(d.Message(), done)
 		f.since = release.Max(f.since, annotation(d.Message().Options(), versionpb.E_EtcdVersionMsg))
 	case protoreflect.StringKind, protoreflect.BytesKind:
 		f.wireType = protowire.BytesType

@@ -47,15 +47,15 @@ func (e *Entry) decodeV2(data []byte) bool {
 	}
 	*e = Entry{Entry: e.Entry, V2: r, Kind: V2, Needs: Requirement{Version: release.V(0, 0)}}
 	translated, err := r.translate()
-	switch {
-	case err != nil:
-	case translated == nil:
+	if err == nil && translated == nil {
 		e.Reason = "only the cluster version and member attributes have a v3 form"
 		return true
-	default:
-		if data, err = proto.Marshal(translated); err == nil {
-			err = e.decodeV3(data)
-		}
+	}
+	if err == nil {
+		data, err = proto.Marshal(translated)
+	}
+	if err == nil {
+		err = e.decodeV3(data)
 	}
 	if err != nil {
 		e.malformed(fmt.Sprintf("v2 PUT of %.80q: %v", r.Path, err))

@@ -46,7 +46,8 @@ func (e *Entry) decodeV3(data []byte) error {
 		case f.Number == idField:
 			identified = identified || f.Uint != 0
 		case f.Number == headerField:
-			identified, e.User = true, fieldBytes(f.Bytes, usernameField)
+			identified = true
+			e.User = fieldBytes(f.Bytes, usernameField)
 		case e.field == nil:
 			e.Kind, e.field, e.body = Kind(known.name), known, f.Bytes
 		}
@@ -65,7 +66,11 @@ func (e *Entry) decodeV3(data []byte) error {
 		e.Kind, e.Reason = Unknown, "it holds no request"
 	}
 	e.request = data
-	return e.checkVersions()
+	if e.Kind == ClusterVersionSet { // etcd would panic on a version that does not parse
+		_, err := release.ParseVersion(string(fieldBytes(e.body, 1)))
+		return err
+	}
+	return nil
 }
 
 // isWrapper tells InternalRaftRequest.v2 from a bare v2 request, whose field 2
@@ -123,15 +128,6 @@ func (e *Entry) need(version release.Version, by *field) {
 	if version.Minor > e.Needs.Version.Minor {
 		e.Needs = Requirement{version, by.fullName}
 	}
-}
-
-// checkVersions rejects the version texts on which etcd would panic.
-func (e *Entry) checkVersions() error {
-	if e.Kind == ClusterVersionSet {
-		_, err := release.ParseVersion(string(fieldBytes(e.body, 1)))
-		return err
-	}
-	return nil
 }
 
 // ClusterVersion returns the version that a ClusterVersionSet entry sets, and

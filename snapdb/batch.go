@@ -55,9 +55,11 @@ func (b *batch) load(db *DB) {
 	}
 }
 
-// fill reads pages into the buffer. It reports false if that was too small.
+// fill reads pages into the buffer, and reports false if that was too small. Pages
+// that lie close together share a read: 7, 8, 10 and 90 take two, of 7 to 10 and of 90.
 func (b *batch) fill(db *DB) (fits bool) {
-	pageSize, free, rest := db.Meta.PageSize, b.buf, b.order
+	pageSize := db.Meta.PageSize
+	free, rest := b.buf, b.order
 	clear(b.pages)
 	for len(rest) > 0 && len(free) >= pageSize {
 		first, n := b.refs[rest[0]].id, 1

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"io"
 	"os"
 )
@@ -26,9 +25,7 @@ func (db *DB) MetaPages() []byte {
 		le.PutUint64(meta[32:], uint64(noFreelist))
 		le.PutUint64(meta[40:], uint64(db.Meta.HighWater))
 		le.PutUint64(meta[48:], db.Meta.TxID)
-		sum := fnv.New64a()
-		sum.Write(meta[:56])
-		le.PutUint64(meta[56:], sum.Sum64())
+		le.PutUint64(meta[56:], metaChecksum(meta))
 	}
 	return pages
 }
@@ -37,15 +34,16 @@ func (db *DB) MetaPages() []byte {
 // reachable or not. Freed pages hold old data, so an item may come twice, or be
 // one that was deleted since.
 func (db *DB) ScanLoose(visit func(PageID, *Item) error) error {
-	w := &walker{db: db, damaged: func(*PageError) error { return nil }}
+	w := db.newWalker(func(*PageError) {})
 	content := bufio.NewReaderSize(db.Content(), max(1<<20, db.Meta.PageSize))
 	for id := range db.pagesInFile() {
 		head, err := content.Peek(pageHeaderSize)
 		if err != nil {
 			return err
 		}
-		if p := page(head); id >= 2 && p.id() == id && p.flags() == leafFlag {
-			w.seen, w.visit = pageSet{}, func(item *Item) error { return visit(id, item) }
+		if p := page(head); p.beginsNode(id) && p.flags() == leafFlag {
+			w.seen = pageSet{}
+			w.visit = func(item *Item) error { return visit(id, item) }
 			if err := w.descend(ref{id: id}, nil, nil, 0); err != nil {
 				return err
 			}
@@ -126,7 +124,7 @@ func guessPageSize(file io.ReaderAt, size int64) int {
 	head := make(page, pageHeaderSize)
 	for id := int64(2); id*minPageSize < size && id < 1<<16; id++ {
 		for pageSize := int64(minPageSize); pageSize <= 64<<10; pageSize *= 2 {
-			if _, err := file.ReadAt(head, id*pageSize); err == nil && head.id() == PageID(id) && (head.flags() == leafFlag || head.flags() == branchFlag) {
+			if _, err := file.ReadAt(head, id*pageSize); err == nil && head.beginsNode(PageID(id)) {
 				return int(pageSize)
 			}
 		}

@@ -107,7 +107,9 @@ func (db *DB) Offset(id PageID) int64 {
 	return int64(id) * int64(db.Meta.PageSize)
 }
 
-func (db *DB) pagesInFile() PageID { return PageID(db.Size / int64(db.Meta.PageSize)) }
+func (db *DB) pageAt(offset int64) PageID { return PageID(offset / int64(db.Meta.PageSize)) }
+
+func (db *DB) pagesInFile() PageID { return db.pageAt(db.Size) }
 
 // Content reads the file without its trailer.
 func (db *DB) Content() *io.SectionReader { return io.NewSectionReader(db.file, 0, db.Size) }

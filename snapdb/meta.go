@@ -82,15 +82,19 @@ func readMeta(file io.ReaderAt, id PageID, offset int64) MetaPage {
 		HighWater: PageID(le.Uint64(b[40:])),
 		TxID:      le.Uint64(b[48:]),
 	}
-	sum := fnv.New64a()
-	sum.Write(b[:56])
 	switch {
 	case le.Uint32(b[4:]) != boltVersion:
 		meta.Err = errVersion
-	case le.Uint64(b[56:]) != sum.Sum64():
+	case le.Uint64(b[56:]) != metaChecksum(b[:]):
 		meta.Err = errChecksum
 	case meta.PageSize < minPageSize || meta.PageSize > maxPageSize || meta.HighWater > PageID(1<<62/meta.PageSize):
 		meta.Err = fmt.Errorf("impossible size: %d pages of %d bytes", meta.HighWater, meta.PageSize)
 	}
 	return meta
+}
+
+func metaChecksum(meta []byte) uint64 {
+	sum := fnv.New64a()
+	sum.Write(meta[:56])
+	return sum.Sum64()
 }

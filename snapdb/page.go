@@ -43,7 +43,8 @@ func (p page) element(i int, e *element) bool {
 	if p.flags() == branchFlag {
 		pos, keySize, e.child = le.Uint32(b), le.Uint32(b[4:]), PageID(le.Uint64(b[8:]))
 	} else {
-		e.isBucket, pos, keySize, valueSize = le.Uint32(b)&bucketElement != 0, le.Uint32(b[4:]), le.Uint32(b[8:]), le.Uint32(b[12:])
+		e.isBucket = le.Uint32(b)&bucketElement != 0
+		pos, keySize, valueSize = le.Uint32(b[4:]), le.Uint32(b[8:]), le.Uint32(b[12:])
 	}
 	keyAt := int64(at) + int64(pos)
 	valueAt := keyAt + int64(keySize)

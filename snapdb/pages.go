@@ -49,13 +49,12 @@ func (db *DB) Pages(visit func(*Page) error) error {
 		}
 		continues := len(open) > 0 && id <= open.id()+open.overflow() && len(open) < MaxPageSpan && !page(next).begins(id)
 		if !continues {
-			err = flush()
+			if err := flush(); err != nil {
+				return err
+			}
 		}
 		if continues || page(next).beginsNode(id) {
 			open = append(open, next...)
-		}
-		if err != nil {
-			return err
 		}
 		if _, err := content.Discard(size); err != nil {
 			return err
@@ -65,7 +64,7 @@ func (db *DB) Pages(visit func(*Page) error) error {
 }
 
 func (p page) begins(id PageID) bool {
-	return p.beginsNode(id) || p.id() == id && p.flags() == freelistFlag
+	return p.beginsNode(id) || (p.id() == id && p.flags() == freelistFlag)
 }
 
 func (p page) beginsNode(id PageID) bool {

@@ -21,7 +21,8 @@ type Revision struct {
 // ParseRevision decodes a key of the key bucket.
 func ParseRevision(key []byte) (Revision, error) {
 	tombstone := len(key) == revisionSize+1 && key[revisionSize] == 't'
-	if len(key) != revisionSize && !tombstone || key[8] != '_' || key[0] >= 0x80 || key[9] >= 0x80 {
+	rightSize := len(key) == revisionSize || tombstone
+	if !rightSize || key[8] != '_' || key[0] >= 0x80 || key[9] >= 0x80 {
 		return Revision{}, fmt.Errorf("key %.40q is not a revision", key)
 	}
 	return Revision{Main: int64(be.Uint64(key)), Sub: int64(be.Uint64(key[9:])), Tombstone: tombstone}, nil

@@ -5,14 +5,13 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/etcdmend/etcdmend/version"
-
 	"go.etcd.io/etcd/api/v3/authpb"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/wire"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // Version is a cluster or storage version. The zero value means none.

@@ -58,7 +58,8 @@ func (db *DB) Scan(scan Scan, visit func(*Item) error) error {
 	}
 	for _, root := range roots {
 		if Bucket(root.Key) == scan.Bucket {
-			w.bucket, w.from, w.backward, w.visit = scan.Bucket, scan.From, scan.Backward, visit
+			w.bucket, w.from, w.backward = scan.Bucket, scan.From, scan.Backward
+			w.visit = visit
 			err = w.tree(root.Value, root.Offset)
 		}
 	}
@@ -90,22 +91,14 @@ func (db *DB) Buckets() ([]Bucket, error) {
 }
 
 func (db *DB) newWalker(damaged func(*PageError)) *walker {
-	w := &walker{db: db, seen: pageSet{}}
-	if damaged != nil {
-		w.damaged = func(err *PageError) error {
-			damaged(err)
-			return nil
-		}
-	}
-	return w
+	return &walker{db: db, seen: pageSet{}, damaged: damaged}
 }
 
 // roots returns the items of the root bucket, each the header of a bucket.
 func (w *walker) roots() (roots []Item, err error) {
 	w.visit = func(item *Item) error {
 		if !item.isBucket {
-			holder := ref{id: PageID(item.Offset / int64(w.db.Meta.PageSize))}
-			return w.fault(holder, BadElement, "has %.40q, which is not a bucket", item.Key)
+			return w.fault(ref{id: w.db.pageAt(item.Offset)}, BadElement, "has %.40q, which is not a bucket", item.Key)
 		}
 		roots = append(roots, Item{Key: bytes.Clone(item.Key), Value: bytes.Clone(item.Value), Offset: item.Offset})
 		return nil

@@ -44,7 +44,8 @@ type Freelist struct {
 func (db *DB) Survey(visit func(Bucket, *Item) error) (*Survey, error) {
 	survey := &Survey{}
 	w := db.newWalker(func(err *PageError) {
-		if survey.DamageCount++; len(survey.Damage) < maxPageErrors {
+		survey.DamageCount++
+		if len(survey.Damage) < maxPageErrors {
 			survey.Damage = append(survey.Damage, err)
 		}
 	})
@@ -53,11 +54,12 @@ func (db *DB) Survey(visit func(Bucket, *Item) error) (*Survey, error) {
 		return nil, err
 	}
 	for _, root := range roots {
-		usage, before := BucketUsage{Bucket: Bucket(root.Key)}, w.pages
+		usage := BucketUsage{Bucket: Bucket(root.Key)}
+		before := w.pages
 		w.bucket = usage.Bucket
 		w.visit = func(item *Item) error {
 			if item.isBucket {
-				holder := ref{id: PageID(item.Offset / int64(db.Meta.PageSize)), low: item.Key, high: slices.Concat(item.Key, []byte{0})}
+				holder := ref{id: db.pageAt(item.Offset), low: item.Key, high: slices.Concat(item.Key, []byte{0})}
 				return w.fault(holder, BadElement, "has a nested bucket, which etcd never makes")
 			}
 			usage.Keys++
@@ -82,7 +84,8 @@ func (db *DB) Survey(visit func(Bucket, *Item) error) (*Survey, error) {
 func (w *walker) freelist() (*Freelist, error) {
 	list := &Freelist{Page: w.db.Meta.Freelist}
 	ids, problem, err := w.freelistIDs(list.Page)
-	if list.Unreadable = problem; problem != "" || err != nil {
+	list.Unreadable = problem
+	if problem != "" || err != nil {
 		return list, err
 	}
 	free, count := pageSet{}, int64(0)
@@ -116,7 +119,8 @@ func (w *walker) freelistIDs(id PageID) (ids []byte, problem string, err error) 
 	if err != nil {
 		return nil, "", err
 	}
-	last, size := id+p.overflow(), int64(p.overflow()+1)*int64(w.db.Meta.PageSize)
+	last := id + p.overflow()
+	size := int64(p.overflow()+1) * int64(w.db.Meta.PageSize)
 	if fault, _ := w.outside(last); fault != "" || size > MaxPageSpan || p.flags() != freelistFlag || p.id() != id {
 		return nil, fmt.Sprintf("is not a freelist page (id %d, flags %#x, overflow %d)", p.id(), p.flags(), p.overflow()), nil
 	}

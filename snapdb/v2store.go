@@ -201,7 +201,8 @@ func (n *v2Node) appendLeaves(keys []V2Key) []V2Key {
 func (s *V2Store) HasCustomContent(tolerateEmptyAuth bool) bool {
 	for name, top := range s.tree.Root.visible() {
 		for _, node := range top.visible() {
-			if name != clusterDir && (name != authDir || !tolerateEmptyAuth || len(node.visible()) > 0) {
+			tolerated := name == authDir && tolerateEmptyAuth && len(node.visible()) == 0
+			if name != clusterDir && !tolerated {
 				return true
 			}
 		}

@@ -22,6 +22,12 @@ type Item struct {
 }
 
 // walker visits the items of trees in key order, and checks each page on the way.
+//
+// A page has no checksum, so it is judged by its place in the tree. Each branch hands
+// its children a range of keys: one with the keys "a" and "m" gives its first child
+// ["a", "m"). A leaf there that starts at "c", or holds "x", is left from another commit.
+// The walker reports the range as lost and goes on with the next child. It cannot
+// see a changed value, or an old page whose keys happen to fit.
 type walker struct {
 	db     *DB
 	seen   pageSet
@@ -31,8 +37,8 @@ type walker struct {
 	// backward walks from the last key, without reading ahead.
 	backward bool
 	visit    func(*Item) error
-	// damaged decides whether to go on after a bad page.
-	damaged func(*PageError) error
+	// damaged is told of each bad page. If it is nil, the first one ends the walk.
+	damaged func(*PageError)
 
 	pages   int64
 	item    Item
@@ -41,7 +47,7 @@ type walker struct {
 
 // tree walks the bucket whose header is value, which lies at offset in the file.
 func (w *walker) tree(value []byte, offset int64) error {
-	holder := ref{id: PageID(offset / int64(w.db.Meta.PageSize))}
+	holder := ref{id: w.db.pageAt(offset)}
 	if len(value) < bucketHeaderSize {
 		return w.fault(holder, BadElement, "has a bucket header of %d bytes", len(value))
 	}
@@ -68,7 +74,8 @@ func (w *walker) descend(r ref, cached page, children *batch, depth int) error {
 		return w.fault(r, TooDeep, "lies %d levels deep", depth)
 	}
 	if children == nil {
-		if children = w.startBatch(r, bytes.Clone(p)); children == nil {
+		children = w.startBatch(r, bytes.Clone(p))
+		if children == nil {
 			return w.fault(r, BadElement, "is a branch with a key outside the page, or with no keys")
 		}
 		defer children.release()
@@ -228,7 +235,9 @@ func (w *walker) leaf(r ref, p page, offset int64) error {
 			return w.fault(r, BadElement, "has element %d of %d outside the page", i, count)
 		}
 		order := bytes.Compare(previous, e.key)
-		if order > 0 || order == 0 && i > 0 || i == count-1 && r.high != nil && bytes.Compare(e.key, r.high) >= 0 {
+		ascends := order < 0 || (order == 0 && i == 0) // the first key may equal the lower bound
+		endsTooHigh := i == count-1 && r.high != nil && bytes.Compare(e.key, r.high) >= 0
+		if !ascends || endsTooHigh {
 			return w.fault(r, KeyOrder, "has key %d of %d out of order", i, count)
 		}
 		previous = e.key
@@ -264,5 +273,6 @@ func (w *walker) fault(r ref, fault PageFault, format string, args ...any) error
 	if w.damaged == nil {
 		return err
 	}
-	return w.damaged(err)
+	w.damaged(err)
+	return nil
 }

@@ -3,9 +3,16 @@ package wal
 import (
 	"bytes"
 	"fmt"
+	"slices"
 )
 
 // assembler replays the segments' events in order to build a Log.
+//
+// The file is only ever appended to, but raft's log is not: a new leader may replace
+// its tail. So the assembler keeps the spans in force, and each new span cuts off what
+// lies at or above its first index. Entries 1 to 9 of term 2, then 7 and 8 of term 3,
+// leave a log that ends at 8. Lost records may have held such a replacement, so a
+// fault across which the term changes is Doubtful.
 type assembler struct {
 	*Log
 	// received is a snapshot record that is waiting for its HardState.
@@ -30,7 +37,8 @@ func assemble(segments []SegmentSummary) *Log {
 }
 
 func (a *assembler) joinSegment(i int) {
-	segment, at := &a.Segments[i], Position{Segment: i}
+	segment := &a.Segments[i]
+	at := Position{Segment: i}
 	if segment.End == 0 && len(segment.events) == 0 {
 		a.addFault(Fault{Kind: EmptySegment, Position: at})
 	}
@@ -41,7 +49,8 @@ func (a *assembler) joinSegment(i int) {
 	if segment.Seq != previous.Seq+1 {
 		a.addFault(Fault{Kind: SequenceGap, Position: at, Detail: fmt.Sprintf("segment %d follows segment %d", segment.Seq, previous.Seq)})
 	}
-	if segment.opening != nil && previous.CRC != 0 && previous.endsIn == Sound && *segment.opening != previous.CRC {
+	chainIsKnown := segment.opening != nil && previous.CRC != 0 && previous.endsIn == Sound
+	if chainIsKnown && !segment.Continues(previous.CRC) {
 		detail := fmt.Sprintf("it continues from CRC %08x, but the segment before it ends at %08x", *segment.opening, previous.CRC)
 		a.addFault(Fault{Kind: BrokenChain, Position: at, Detail: detail})
 	}
@@ -100,7 +109,8 @@ func (a *assembler) setState(state HardState, at Position) {
 	if a.received != nil && a.received.Index <= state.Commit {
 		a.install(a.received)
 	}
-	a.State, a.StateAt, a.received = state, at, nil
+	a.State, a.StateAt = state, at
+	a.received = nil
 	a.HighestState = higher(a.HighestState, state)
 }
 
@@ -108,7 +118,8 @@ func (a *assembler) setState(state HardState, at Position) {
 // log does not match.
 func (a *assembler) install(s *Snapshot) {
 	// Until a HardState is read, one below the first entry is just an old snapshot.
-	if s.Index <= a.State.Commit || a.State == (HardState{}) && s.Index < a.First() {
+	predatesLog := a.State == (HardState{}) && s.Index < a.First()
+	if s.Index <= a.State.Commit || predatesLog {
 		return
 	}
 	if term, ok := a.Term(s.Index); !ok || term != s.Term {
@@ -118,7 +129,7 @@ func (a *assembler) install(s *Snapshot) {
 }
 
 func higher(a, b HardState) HardState {
-	if b.Term > a.Term || b.Term == a.Term && b.Vote != 0 {
+	if b.Term > a.Term || (b.Term == a.Term && b.Vote != 0) {
 		a.Term, a.Vote = b.Term, b.Vote
 	}
 	a.Commit = max(a.Commit, b.Commit)
@@ -130,17 +141,15 @@ func (a *assembler) addSpan(s span) {
 	if a.received != nil && a.received.Index+1 == s.first {
 		a.install(a.received)
 	}
-	explained := false
-	for _, f := range a.Faults[a.unclosed:] {
-		explained = explained || f.LosesRecords()
-	}
-	if a.end() > 0 && s.first > a.end()+1 && !explained && !a.hasSnapshot(s.first-1) {
+	jumps := a.end() > 0 && s.first > a.end()+1
+	if jumps && !a.explainsJumpTo(s.first) {
 		a.addFault(Fault{Kind: IndexGap, Position: s.Position})
 	}
 	lastTerm, _ := a.Term(a.lastEntry())
 	for ; a.unclosed < len(a.Faults); a.unclosed++ {
 		f := &a.Faults[a.unclosed]
-		f.After, f.Doubtful = s.first, f.LosesRecords() && s.term != lastTerm
+		f.After = s.first
+		f.Doubtful = f.LosesRecords() && s.term != lastTerm
 	}
 	if term, ok := a.Term(s.first); ok && term != s.term && s.first <= a.State.Commit {
 		a.addFault(Fault{Kind: Disorder, Position: s.Position, Detail: fmt.Sprintf(
@@ -150,16 +159,15 @@ func (a *assembler) addSpan(s span) {
 			"entry %d has term %d, after an entry of term %d", s.first, s.term, term)})
 	}
 	a.truncate(s.first)
-	a.spans, a.written, a.received = append(a.spans, s), append(a.written, s), nil
+	a.spans = append(a.spans, s)
+	a.written = append(a.written, s)
+	a.received = nil
 }
 
-func (a *assembler) hasSnapshot(index uint64) bool {
-	for _, s := range a.Snapshots {
-		if s.Index == index {
-			return true
-		}
-	}
-	return false
+// explainsJumpTo reports whether lost records or a snapshot come just before an entry.
+func (a *assembler) explainsJumpTo(index uint64) bool {
+	return slices.ContainsFunc(a.Faults[a.unclosed:], func(f Fault) bool { return f.LosesRecords() }) ||
+		slices.ContainsFunc(a.Snapshots, func(s Snapshot) bool { return s.Index == index-1 })
 }
 
 // truncate drops the entries from index on.

@@ -124,7 +124,7 @@ func (l *Log) InForce(at Position, index uint64) bool {
 func (l *Log) voided(at Position, s span) bool {
 	next := sort.Search(len(l.written), func(i int) bool {
 		w := l.written[i]
-		return w.Segment > s.Segment || w.Segment == s.Segment && w.Offset > s.Offset
+		return w.Segment > s.Segment || (w.Segment == s.Segment && w.Offset > s.Offset)
 	})
 	return next < len(l.written) && l.written[next].Segment == at.Segment && l.written[next].Offset <= at.Offset
 }

@@ -21,6 +21,13 @@ func (f BitFlip) InData() bool { return f.Offset >= f.Record.DataOffset }
 
 // FindBitFlips returns each single bit that, flipped, makes the first unsound
 // record from offset on sound, with the next record continuing its CRC.
+//
+// Trying every bit of a large record would take too long. A CRC is linear, so the
+// difference between the stored and the computed value depends only on how far from
+// the end the bit lies, and one pass finds it. If the difference is the one that the
+// ninth bit from the end makes, the flip is in the last byte but one. The CRC does not
+// cover the framing, so those few bits are tried one by one. See [BitFlip.InData] for
+// how other damage can pass for a flip.
 func FindBitFlips(segment io.ReaderAt, size, offset int64) ([]BitFlip, error) {
 	scanner := NewScanner(segment, size)
 	var previous Record
@@ -56,12 +63,12 @@ func FindBitFlips(segment io.ReaderAt, size, offset int64) ([]BitFlip, error) {
 	return flips, nil
 }
 
-// locateBit finds the bit whose flip changes a CRC by difference. The CRC is
-// linear, so that change depends only on the bit's distance from the end.
+// locateBit finds the bit whose flip changes a CRC by difference.
 func locateBit(difference uint32, size int) (at int, mask byte, ok bool) {
 	change := uint32(1)
 	for distance := range 8 * size {
-		if change = change>>1 ^ crc32.Castagnoli*(change&1); change == difference {
+		change = change>>1 ^ crc32.Castagnoli*(change&1)
+		if change == difference {
 			return size - 1 - distance/8, 0x80 >> (distance % 8), true
 		}
 	}
@@ -74,7 +81,8 @@ func soundWith(segment io.ReaderAt, size int64, from Record) (Record, bool) {
 	scanner.seek(from.Offset, from.Seed)
 	head := scanner.win.at(from.Offset, wordSize+maxHeaderSize)
 	// A CRC of zero would also read as empty data, but etcd never leaves the CRC out before data.
-	if _, ok := plausibleFrame(head); !ok || bytes.HasPrefix(head[min(wordSize+2, len(head)):], []byte{dataTag}) {
+	omitsCRC := bytes.HasPrefix(head[min(wordSize+2, len(head)):], []byte{dataTag})
+	if _, ok := plausibleFrame(head); !ok || omitsCRC {
 		return Record{}, false
 	}
 	if !scanner.Next() || scanner.record.Damage != Sound {

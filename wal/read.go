@@ -5,10 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
-
-	"github.com/etcdmend/etcdmend/progress"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -102,43 +99,37 @@ type segmentPass struct {
 	*SegmentSummary
 	observe func(*Entry)
 
-	entry    Entry
-	open     *span     // the span that the next entry may extend
-	state    HardState // the newest in this segment
-	stateAt  Position
-	unsaid   bool // state is not yet in events
-	previous RecordType
+	entry        Entry
+	open         *span     // the span that the next entry may extend
+	state        HardState // the newest in this segment
+	stateAt      Position
+	statePending bool // state is not yet in events
+	previous     RecordType
 }
 
 func (p *segmentPass) run(ctx context.Context, previousCRC func() uint32) error {
-	file, err := os.Open(p.Path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	scanner := NewScanner(progress.ReaderAt(ctx, file), p.Size)
-	if h, ok := parseHeader(scanner.win.at(wordSize, maxHeaderSize), maxHeaderSize); !ok || h.kind != CRCRecord {
-		// etcd writes on into an emptied segment without a leading CRC record.
-		p.CRC = previousCRC()
-		scanner.seek(0, p.CRC)
-	}
-	for scanner.Next() {
-		p.take(scanner.Record())
-	}
-	p.sayState()
-	if err := scanner.Err(); err != nil {
-		return fmt.Errorf("read %s: %w", p.Path, err)
-	}
-	return nil
+	return p.scan(ctx, func(scanner *Scanner) error {
+		if h, ok := parseHeader(scanner.win.at(wordSize, maxHeaderSize), maxHeaderSize); !ok || h.kind != CRCRecord {
+			// etcd writes on into an emptied segment without a leading CRC record.
+			p.CRC = previousCRC()
+			scanner.seek(0, p.CRC)
+		}
+		for scanner.Next() {
+			p.take(scanner.Record())
+		}
+		p.flushState()
+		return nil
+	})
 }
 
 func (p *segmentPass) take(r *Record) {
 	at := Position{Segment: p.entry.Segment, Offset: r.Offset}
 	if r.Damage != Sound && p.beforeDamage == nil {
-		p.sayState()
+		p.flushState()
 		p.beforeDamage = new(*p.SegmentSummary)
 	}
-	if p.endsIn = r.Damage; r.Damage != Sound {
+	p.endsIn = r.Damage
+	if r.Damage != Sound {
 		fault := &Fault{Kind: Unreadable, Position: at, Size: r.Size, Damage: r.Damage, LooksTorn: r.LooksTorn}
 		p.add(event{Position: at, fault: fault})
 		return
@@ -210,24 +201,26 @@ func (p *segmentPass) takeEntry(seed uint32) {
 // takeState drops the HardStates that merely advance the commit, which are
 // most of them, and keeps those that say something else.
 func (p *segmentPass) takeState(state HardState, at Position) {
-	routine := state.Term == p.state.Term && state.Vote == p.state.Vote && state.Commit >= p.state.Commit &&
-		(p.previous == EntryRecord || p.previous == StateRecord)
+	onlyCommits := state.Term == p.state.Term && state.Vote == p.state.Vote && state.Commit >= p.state.Commit
+	routine := onlyCommits && (p.previous == EntryRecord || p.previous == StateRecord)
 	if !routine {
 		p.add(event{Position: at, state: new(state)})
 	}
-	p.state, p.stateAt, p.unsaid = state, at, routine
+	p.state, p.stateAt = state, at
+	p.statePending = routine
 }
 
-func (p *segmentPass) sayState() {
-	if p.unsaid {
+func (p *segmentPass) flushState() {
+	if p.statePending {
 		p.events = append(p.events, event{Position: p.stateAt, state: new(p.state)})
-		p.unsaid = false
+		p.statePending = false
 	}
 }
 
 func (p *segmentPass) add(e event) {
-	p.sayState()
-	p.events, p.open = append(p.events, e), nil
+	p.flushState()
+	p.events = append(p.events, e)
+	p.open = nil
 	if e.fault != nil {
 		p.previous = 0
 	}

@@ -52,6 +52,12 @@ type Record struct {
 
 // Scanner yields the records of one segment in order. After damage it finds
 // the next frame and goes on.
+//
+// Frames start at multiples of 8, so the scanner tries each such offset until one holds
+// a frame exactly as etcd writes it. If record 5 is zeroed, record 6 is found that way,
+// but is Unproven, as its CRC continues a value that was lost. Record 7 continues the
+// CRC stored in 6, and is sound again. A value that itself contains WAL frames can be
+// taken for records.
 type Scanner struct {
 	win     window
 	offset  int64
@@ -71,7 +77,13 @@ func NewScanner(segment io.ReaderAt, size int64) *Scanner {
 
 // seek continues at a record's Offset, given its Seed.
 func (s *Scanner) seek(offset int64, seed uint32) {
-	s.offset, s.crc, s.otherCRC, s.chainLost = offset, seed, seed, false
+	s.offset = offset
+	s.continueFrom(seed)
+}
+
+func (s *Scanner) continueFrom(crc uint32) {
+	s.crc, s.otherCRC = crc, crc
+	s.chainLost = false
 }
 
 // Record returns what Next found. It is overwritten by the next call.
@@ -103,15 +115,15 @@ func (s *Scanner) Next() bool {
 	if !ok || h.size+h.dataSize != size {
 		return s.skip(BadFrame, s.win.hasZeroPiece(s.offset+wordSize, end))
 	}
-	torn := func() bool { return s.win.hasZeroPiece(s.offset+wordSize, end) }
-	if b = s.win.at(s.offset, end-s.offset); len(b) == 0 {
+	b = s.win.at(s.offset, end-s.offset)
+	if len(b) == 0 {
 		return false
 	}
 	r := &s.record
 	r.Size, r.Type, r.CRC = end-s.offset, h.kind, h.crc
 	r.Data, r.DataOffset = b[wordSize+h.size:wordSize+size], s.offset+wordSize+h.size
 	s.checkCRC()
-	r.LooksTorn = r.Damage == BadCRC && torn()
+	r.LooksTorn = r.Damage == BadCRC && s.win.hasZeroPiece(s.offset+wordSize, end)
 	s.offset = end
 	return true
 }
@@ -128,7 +140,7 @@ func (s *Scanner) checkCRC() {
 	default:
 		r.Damage = BadCRC
 	}
-	s.crc, s.otherCRC, s.chainLost = r.CRC, r.CRC, false
+	s.continueFrom(r.CRC)
 	if r.Damage == BadCRC {
 		s.otherCRC = computed
 	}
@@ -143,11 +155,14 @@ func (s *Scanner) skip(damage Damage, looksTorn bool) bool {
 		}
 	}
 	next := s.win.size
-	if s.resyncs++; s.resyncs <= maxResyncs {
+	s.resyncs++
+	if s.resyncs <= maxResyncs {
 		next = s.findFrame(s.offset&^(wordSize-1) + wordSize)
 	}
-	s.record.Size, s.record.Damage, s.record.LooksTorn = next-s.offset, damage, looksTorn
-	s.offset, s.chainLost = next, true
+	s.record.Size = next - s.offset
+	s.record.Damage, s.record.LooksTorn = damage, looksTorn
+	s.offset = next
+	s.chainLost = true
 	return s.win.err == nil
 }
 

@@ -72,16 +72,26 @@ func (s Segment) Records(visit func(*Record) error) error {
 
 // RecordsContext is Records, which stops once ctx is done.
 func (s Segment) RecordsContext(ctx context.Context, visit func(*Record) error) error {
+	return s.scan(ctx, func(scanner *Scanner) error {
+		for scanner.Next() {
+			if err := visit(scanner.Record()); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// scan lends read a scanner over the file, and reports any I/O error that stopped it.
+func (s Segment) scan(ctx context.Context, read func(*Scanner) error) error {
 	file, err := os.Open(s.Path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
 	scanner := NewScanner(progress.ReaderAt(ctx, file), s.Size)
-	for scanner.Next() {
-		if err := visit(scanner.Record()); err != nil {
-			return err
-		}
+	if err := read(scanner); err != nil {
+		return err
 	}
 	if err := scanner.Err(); err != nil {
 		return fmt.Errorf("read %s: %w", s.Path, err)

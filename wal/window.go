@@ -38,7 +38,8 @@ func (w *window) at(offset, want int64) []byte {
 		if errors.Is(err, io.EOF) {
 			err = fmt.Errorf("the file shrank while it was read: %w", io.ErrUnexpectedEOF)
 		}
-		w.buf, w.err = w.buf[:0], err
+		w.buf = w.buf[:0]
+		w.err = err
 	}
 	return w.buf
 }

@@ -105,7 +105,8 @@ func uvarint(b []byte, at int) (value uint64, next int) {
 			break
 		}
 		value |= uint64(c&0x7f) << (shift & 63)
-		if at++; c < 0x80 {
+		at++
+		if c < 0x80 {
 			return value, at
 		}
 	}
