@@ -93,7 +93,7 @@ func (l *Layout) findIn(dir string) (string, error) {
 		case entry.Name() == "__MACOSX":
 			return fs.SkipDir
 		case entry.IsDir() && err == nil && probe.isWrapper(): // the folder in it is all that was packed
-		case entry.IsDir() && err == nil && (probe.Form == Directory || len(probe.Segments)+len(probe.Snaps)+len(probe.SnapDBs) > 1 || probe.DB != "" && len(probe.Snaps) > 0):
+		case entry.IsDir() && err == nil && probe.holdsMember():
 			folders = append(folders, path)
 			return fs.SkipDir
 		case !entry.IsDir() && (err == nil || errors.Is(err, errArchive)):
@@ -114,6 +114,13 @@ func (l *Layout) findIn(dir string) (string, error) {
 			l.Path, text.Word(l.Display(folders[0])), text.Word(l.Display(folders[1])))
 	}
 	return folders[0], nil
+}
+
+// holdsMember reports a folder whose files belong together, unlike a folder around one backup.
+func (l *Layout) holdsMember() bool {
+	severalFiles := len(l.Segments)+len(l.Snaps)+len(l.SnapDBs) > 1
+	dbWithSnap := l.DB != "" && len(l.Snaps) > 0
+	return l.Form == Directory || severalFiles || dbWithSnap
 }
 
 // isWrapper reports a folder that holds a wal or a snap folder, and is not known to
@@ -145,7 +152,8 @@ func (u *unpacker) file(path, dest string) error {
 }
 
 func (u *unpacker) enterLayer() error {
-	if u.layers++; u.layers > MaxArchiveNesting {
+	u.layers++
+	if u.layers > MaxArchiveNesting {
 		return fmt.Errorf("it has more than %d layers of packing", MaxArchiveNesting)
 	}
 	return nil
@@ -215,7 +223,8 @@ func (u *unpacker) zip(path, dest string) error {
 
 // write extracts one file. Names cannot leave dest, and links are never made.
 func (u *unpacker) write(dest, name string, content io.Reader, claimed int64) error {
-	if u.files++; u.files > u.maxFiles {
+	u.files++
+	if u.files > u.maxFiles {
 		return fmt.Errorf("it has more than %d files", u.maxFiles)
 	}
 	if err := u.admit(claimed); err != nil {
@@ -254,13 +263,15 @@ func (u *unpacker) copySparse(file *os.File, content io.Reader) error {
 		if err := cmp.Or(progress.Add(u.ctx, int64(n)), u.admit(int64(n))); err != nil {
 			return err
 		}
-		if zeroRun += int64(n); !bytes.Equal(block[:n], zeros[:n]) {
+		zeroRun += int64(n)
+		if !bytes.Equal(block[:n], zeros[:n]) {
 			zeroRun = 0
 			if _, err := file.WriteAt(block[:n], size); err != nil {
 				return err
 			}
 		}
-		size, u.size = size+int64(n), u.size+int64(n)
+		size += int64(n)
+		u.size += int64(n)
 		switch {
 		case zeroRun > u.maxZeroRun:
 			return fmt.Errorf("it has a run of more than %s of zeros, which no etcd file has", humanize.IBytes(uint64(u.maxZeroRun)))

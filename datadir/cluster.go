@@ -34,44 +34,56 @@ type Cluster struct {
 
 // ClusterAt returns the cluster at index, or at the consistent index if that is higher.
 func (m *Member) ClusterAt(index uint64) Cluster {
-	rules, start := release.RulesFor(m.LastRelease()), m.Current()
-	t := timeline{member: m, rules: rules, backend: start.Backend.State}
-	applied := t.backend.ConsistentIndex
-	t.Version, t.Downgrade = t.backend.ClusterVersion, t.backend.Downgrade
+	rules := release.RulesFor(m.LastRelease())
+	start := m.Current()
+	r := clusterReplay{member: m, rules: rules, backend: start.Backend.State}
+	applied := r.backend.ConsistentIndex
+	r.Version, r.Downgrade = r.backend.ClusterVersion, r.backend.Downgrade
 
-	snap := m.RecordedSnap()
 	var from uint64
-	t.Roster = snapdb.NewRoster()
-	if snap != nil && snap.V2 != nil {
-		from, t.Roster, t.ConfState = snap.Index, snap.V2.Roster.Clone(), snap.ConfState
-		if rules.State == release.V2Store || t.Version.IsZero() || applied < from && !snap.V2.Version.IsZero() {
-			t.Version = snap.V2.Version
+	r.Roster = snapdb.NewRoster()
+	if snap := m.snapWithStore(); snap != nil {
+		from = snap.Index
+		r.Roster, r.ConfState = snap.V2.Roster.Clone(), snap.ConfState
+		snapIsNewer := applied < from && !snap.V2.Version.IsZero()
+		if rules.State == release.V2Store || r.Version.IsZero() || snapIsNewer {
+			r.Version = snap.V2.Version
 		}
 	}
-	usable := start.Backend.DB != nil && !t.backend.Partial && applied >= from
+	usable := start.Backend.DB != nil && !r.backend.Partial && applied >= from
 	// Without a log, the backend alone is newer than any snapshot.
 	traceable := m.Log != nil && m.Log.Reach(from) >= min(applied, m.Log.Last())
 	if traceable || !usable {
-		from = t.passLostSnapshots(from, index, usable)
-		t.advance(from, applied)
+		from = r.passLostSnapshots(from, index, usable)
+		r.advance(from, applied)
 	}
 	if usable && (rules.VotersFromBackend || !traceable) {
-		t.fromBackend(max(start.Index, m.lastRecordedIndex()), traceable)
+		r.fromBackend(max(start.Index, m.lastRecordedIndex()), traceable)
 	} else {
-		t.settle(usable)
+		r.settle(usable)
 	}
-	t.advance(max(from, applied), index)
+	r.advance(max(from, applied), index)
 	for _, e := range m.EventsIn(applied, index) { // only the backend has the flag
 		if e.Kind == entries.DowngradeInfoSet {
-			t.Downgrade = e.Downgrade
+			r.Downgrade = e.Downgrade
 		}
 	}
-	t.finish()
-	return t.Cluster
+	r.finish()
+	return r.Cluster
 }
 
-// timeline brings a Cluster forward through the log.
-type timeline struct {
+// clusterReplay brings a Cluster forward through the log.
+//
+// No one file has the true members. The snapshot is old, the log also holds the conf
+// changes that etcd rejected, and known bugs leave stale rows in the backend. So the
+// replay starts from the snapshot, validates each conf change as etcd did, and at the
+// consistent index compares the result with the backend.
+//
+// For example, the snapshot has voters A, B and C, an entry removes C, and the backend
+// still lists C. If meta/confState has A and B, the row is stale and the replay stands.
+// If it has all three, the files cannot decide, and the cluster is Unsettled. The one
+// thing that the replay may guess is the fate of a second learner; see Guessed.
+type clusterReplay struct {
 	Cluster
 	member  *Member
 	rules   release.Rules
@@ -82,73 +94,77 @@ type timeline struct {
 
 // fromBackend takes the backend's view. Where the log was traced too, the voters
 // must agree: 3.7 adopts a stale row as it finds it, and its peers may not have.
-func (t *timeline) fromBackend(snapshot uint64, traced bool) {
-	if rows := t.backend.Roster.ConfState(); traced && !slices.Equal(rows.Voters, t.ConfState.Voters) {
-		t.Unsettled = fmt.Sprintf("the snapshot and log give %s, but etcd %s ran with the backend's %s", t.ConfState, t.rules.Series.Short(), rows)
+func (r *clusterReplay) fromBackend(snapshot uint64, traced bool) {
+	if rows := r.backend.Roster.ConfState(); traced && !slices.Equal(rows.Voters, r.ConfState.Voters) {
+		r.Unsettled = fmt.Sprintf("the snapshot and log give %s, but etcd %s ran with the backend's %s", r.ConfState, r.rules.Series.Short(), rows)
 	}
-	logged := t.Roster
-	t.Roster, t.Version = t.backend.Roster.Clone(), t.backend.ClusterVersion
-	t.ConfState = t.Roster.ConfState()
-	for id, row := range t.Roster.Members {
+	logged := r.Roster
+	r.Roster = r.backend.Roster.Clone()
+	r.Version = r.backend.ClusterVersion
+	r.ConfState = r.Roster.ConfState()
+	for id, row := range r.Roster.Members {
 		if traced && logged.Has(id) { // a row can have missed a move
 			row.PeerURLs = logged.Members[id].PeerURLs
-			t.Roster.Members[id] = row
+			r.Roster.Members[id] = row
 		}
 	}
-	for _, e := range t.member.EventsIn(0, t.backend.ConsistentIndex) {
-		if e.Kind == entries.ClusterMemberAttrSet && t.Roster.Has(e.Member.ID) && t.rules.State == release.V2Store {
-			e.ApplyTo(t.Roster) // some patches never write a member's name to its row
+	for _, e := range r.member.EventsIn(0, r.backend.ConsistentIndex) {
+		if e.Kind == entries.ClusterMemberAttrSet && r.Roster.Has(e.Member.ID) && r.rules.State == release.V2Store {
+			e.ApplyTo(r.Roster) // some patches never write a member's name to its row
 		}
 	}
-	for _, e := range t.member.EventsIn(snapshot, t.backend.ConsistentIndex) {
+	for _, e := range r.member.EventsIn(snapshot, r.backend.ConsistentIndex) {
 		if e.Kind == entries.ClusterVersionSet {
-			t.Version = e.Version
+			r.Version = e.Version
 		}
 	}
-	if witness := t.witness(); !t.rules.VotersFromBackend && t.member.Form == Directory &&
-		witness != nil && !slices.Equal(witness.Voters, t.ConfState.Voters) {
-		t.Unsettled = fmt.Sprintf("the backend's members are %s, but it records raft's as %s, and no snapshot can decide", t.ConfState, witness)
+	stored := r.storedConfState()
+	if !r.rules.VotersFromBackend && r.member.Form == Directory && r.contradictedBy(stored) {
+		r.Unsettled = fmt.Sprintf("the backend's members are %s, but it records raft's as %s, and no snapshot can decide", r.ConfState, stored)
 	}
 }
 
-func (t *timeline) advance(after, upTo uint64) {
-	for _, e := range t.member.EventsIn(after, upTo) {
+func (r *clusterReplay) advance(after, upTo uint64) {
+	for _, e := range r.member.EventsIn(after, upTo) {
 		writes := 1
 		switch {
 		case e.Kind == entries.ClusterVersionSet:
-			t.Version = e.Version
-		case e.Kind == entries.ClusterMemberAttrSet && t.Roster.Has(e.Member.ID):
-			e.ApplyTo(t.Roster)
-		case e.Kind == entries.ConfChange && t.accepted(&e):
-			t.learnerUpdated = t.learnerUpdated || e.Change == entries.UpdateMember && t.Roster.Members[e.Member.ID].IsLearner
-			e.ApplyTo(t.Roster)
-			if t.ConfState = e.ApplyToRaft(t.ConfState); e.Change == entries.RemoveMember {
+			r.Version = e.Version
+		case e.Kind == entries.ClusterMemberAttrSet && r.Roster.Has(e.Member.ID):
+			e.ApplyTo(r.Roster)
+		case e.Kind == entries.ConfChange && r.accepted(&e):
+			if e.Change == entries.UpdateMember && r.Roster.Members[e.Member.ID].IsLearner {
+				r.learnerUpdated = true
+			}
+			e.ApplyTo(r.Roster)
+			r.ConfState = e.ApplyToRaft(r.ConfState)
+			if e.Change == entries.RemoveMember {
 				writes = 2
 			}
 		default:
 			writes = 0
 		}
-		t.V2Writes = append(t.V2Writes, slices.Repeat([]uint64{e.Index}, writes)...)
+		r.V2Writes = append(r.V2Writes, slices.Repeat([]uint64{e.Index}, writes)...)
 	}
 }
 
-// accepted needs a witness for a second learner, since the limit is a flag that
-// no file records, and 3.6 may have run before a downgrade.
-func (t *timeline) accepted(e *Event) bool {
-	if valid := e.Valid(t.Roster, 1); valid || !e.Valid(t.Roster, math.MaxInt) {
+// accepted reports whether etcd accepted a conf change. A second learner needs evidence,
+// since the limit is a flag that no file records, and 3.6 may have run before a downgrade.
+func (r *clusterReplay) accepted(e *Event) bool {
+	if valid := e.Valid(r.Roster, 1); valid || !e.Valid(r.Roster, math.MaxInt) {
 		return valid
 	}
 	id := e.Member.ID
-	if e.Index <= t.backend.ConsistentIndex {
-		return t.backend.Roster.Has(id) || t.backend.Roster.Removed[id]
+	if e.Index <= r.backend.ConsistentIndex {
+		return r.backend.Roster.Has(id) || r.backend.Roster.Removed[id]
 	}
-	for _, later := range t.member.EventsIn(e.Index, math.MaxUint64) {
+	for _, later := range r.member.EventsIn(e.Index, math.MaxUint64) {
 		if later.Kind == entries.ClusterMemberAttrSet && later.Member.ID == id {
 			return true
 		}
 	}
-	if t.rules.HasMaxLearners && t.Guessed == 0 {
-		t.Guessed = e.Index
+	if r.rules.HasMaxLearners && r.Guessed == 0 {
+		r.Guessed = e.Index
 	}
 	return false
 }
@@ -156,68 +172,73 @@ func (t *timeline) accepted(e *Event) bool {
 // settle compares the replayed view with the backend, at the consistent index.
 // Known bugs leave the backend with extra members or stale flags, and raft's
 // own record, meta/confState, then sides with the replay.
-func (t *timeline) settle(backendUsable bool) {
-	for _, id := range slices.Concat(t.ConfState.Voters, t.ConfState.Learners) {
-		if !t.Roster.Has(id) {
-			t.Unsettled = fmt.Sprintf("raft has %s, but the snapshot's members are %s", t.ConfState, t.Roster.ConfState())
+func (r *clusterReplay) settle(backendUsable bool) {
+	for _, id := range slices.Concat(r.ConfState.Voters, r.ConfState.Learners) {
+		if !r.Roster.Has(id) {
+			r.Unsettled = fmt.Sprintf("raft has %s, but the snapshot's members are %s", r.ConfState, r.Roster.ConfState())
 			return
 		}
 	}
 	// 3.4 leaves its consistent index behind its member rows, and keeps no confState.
-	if !backendUsable || t.rules.Series == release.V(4, 0) {
+	if !backendUsable || r.rules.Series == release.V(4, 0) {
 		return
 	}
-	rows, witness := t.backend.Roster.ConfState(), t.witness()
-	if slices.Equal(rows.Voters, t.ConfState.Voters) && !t.learnerUpdated {
+	rows, stored := r.backend.Roster.ConfState(), r.storedConfState()
+	if slices.Equal(rows.Voters, r.ConfState.Voters) && !r.learnerUpdated {
 		return
 	}
-	lacksVoter := slices.ContainsFunc(t.ConfState.Voters, func(id snapdb.ID) bool { return !rows.Has(id) })
+	lacksVoter := slices.ContainsFunc(r.ConfState.Voters, func(id snapdb.ID) bool { return !rows.Has(id) })
 	switch {
-	case witness != nil && !slices.Equal(witness.Voters, t.ConfState.Voters):
-		t.Unsettled = fmt.Sprintf("the snapshot and log give %s, but the backend lists %s and records raft's as %s", t.ConfState, rows, witness)
-	case lacksVoter && t.rules.State == release.Backend && witness == nil && !t.member.JustRestored():
-		t.Unsettled = fmt.Sprintf("the snapshot and log give %s, but the backend lists %s", t.ConfState, rows)
+	case r.contradictedBy(stored):
+		r.Unsettled = fmt.Sprintf("the snapshot and log give %s, but the backend lists %s and records raft's as %s", r.ConfState, rows, stored)
+	case lacksVoter && r.rules.State == release.Backend && stored == nil && !r.member.JustRestored():
+		r.Unsettled = fmt.Sprintf("the snapshot and log give %s, but the backend lists %s", r.ConfState, rows)
 	}
 }
 
-// witness returns meta/confState, unless it came with a backup of another cluster.
-func (t *timeline) witness() *snapdb.ConfState {
-	conf := t.backend.ConfState
-	if conf == nil || !slices.ContainsFunc(conf.Voters, t.ConfState.Has) && t.member.RestoredAt() > 0 {
-		return nil
+func (r *clusterReplay) contradictedBy(stored *snapdb.ConfState) bool {
+	return stored != nil && !slices.Equal(stored.Voters, r.ConfState.Voters)
+}
+
+// storedConfState returns meta/confState, unless it came with a backup of another cluster.
+func (r *clusterReplay) storedConfState() *snapdb.ConfState {
+	conf := r.backend.ConfState
+	restoredAt := r.member.RestoredAt()
+	if conf == nil || restoredAt == 0 {
+		return conf
 	}
-	changed := slices.ContainsFunc(t.member.EventsIn(t.member.RestoredAt(), t.backend.ConsistentIndex), func(e Event) bool {
-		return e.Kind == entries.ConfChange
-	})
-	if t.member.RestoredAt() > 0 && !changed {
-		return nil
+	sharesVoter := slices.ContainsFunc(conf.Voters, r.ConfState.Has)
+	if sharesVoter && r.member.hasEvent(entries.ConfChange, restoredAt, r.backend.ConsistentIndex) {
+		return conf
 	}
-	return conf
+	return nil
 }
 
 // finish makes the roster agree with raft, and bars every other ID ever seen.
-func (t *timeline) finish() {
-	for id, member := range t.Roster.Members {
-		if !t.ConfState.Has(id) {
-			t.Roster.Remove(id)
+func (r *clusterReplay) finish() {
+	for id, member := range r.Roster.Members {
+		if !r.ConfState.Has(id) {
+			r.Roster.Remove(id)
 			continue
 		}
-		member.IsLearner = !t.ConfState.IsVoter(id)
-		if row := t.backend.Roster.Members[id]; member.Name == "" && len(member.ClientURLs) == 0 {
+		member.IsLearner = !r.ConfState.IsVoter(id)
+		if row := r.backend.Roster.Members[id]; member.Name == "" && len(member.ClientURLs) == 0 {
 			member.Name, member.ClientURLs = row.Name, row.ClientURLs
 		}
-		t.Roster.Members[id] = member
+		r.Roster.Members[id] = member
 	}
-	for _, id := range slices.Concat(t.backend.Roster.RemovedIDs(), t.backend.Roster.ConfState().Voters, t.backend.Roster.ConfState().Learners) {
-		if !t.Roster.Has(id) && !t.addedLater(id) && (id != t.member.ID() || t.backend.Roster.Removed[id]) {
-			t.Roster.Removed[id] = true
+	rows := r.backend.Roster
+	for _, id := range slices.Concat(rows.RemovedIDs(), rows.ConfState().Voters, rows.ConfState().Learners) {
+		isLiveSelf := id == r.member.ID() && !rows.Removed[id]
+		if !r.Roster.Has(id) && !r.addedLater(id) && !isLiveSelf {
+			r.Roster.Removed[id] = true
 		}
 	}
 }
 
 // addedLater is for 3.4, whose rows can be ahead of its consistent index.
-func (t *timeline) addedLater(id snapdb.ID) bool {
-	return slices.ContainsFunc(t.member.EventsIn(t.backend.ConsistentIndex, math.MaxUint64), func(e Event) bool {
+func (r *clusterReplay) addedLater(id snapdb.ID) bool {
+	return slices.ContainsFunc(r.member.EventsIn(r.backend.ConsistentIndex, math.MaxUint64), func(e Event) bool {
 		return e.Member.ID == id && (e.Change == entries.AddMember || e.Change == entries.AddLearner)
 	})
 }

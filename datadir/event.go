@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/etcdmend/etcdmend/entries"
@@ -79,18 +80,21 @@ type foldKey struct {
 }
 
 func (c *collector) observe(raw *wal.Entry) {
-	c.omitsType, c.sawAnyEntry = raw.TypeOmitted, true
+	c.sawAnyEntry = true
+	c.omitsType = raw.TypeOmitted
 	e := &c.entry
 	e.Decode(raw)
-	if e.V2 == nil && e.Kind != entries.ConfChange && e.Kind != entries.Unknown && !e.InvalidUTF8 &&
-		e.Needs.Version.Minor <= 4 && len(raw.Raw) < largeEntry {
+	isV3Request := e.V2 == nil && e.Kind != entries.ConfChange && e.Kind != entries.Unknown
+	suitsEveryRelease := !e.InvalidUTF8 && e.Needs.Version.Minor <= 4 && len(raw.Raw) < largeEntry
+	if isV3Request && suitsEveryRelease {
 		return
 	}
 	event := newEvent(e)
 	if event.Kind == entries.V2 && !event.Malformed && event.Size < largeEntry {
 		key := foldKey{event.Term, event.V2Method, event.ResemblesV2Metadata()}
 		if i, ok := c.folds[key]; ok && c.events[i].Index < event.Index {
-			event.First, event.Count = c.events[i].First, c.events[i].Count+1
+			event.First = c.events[i].First
+			event.Count = c.events[i].Count + 1
 			c.events[i] = event
 			return
 		}
@@ -179,13 +183,11 @@ func (m *Member) keepIfInForce(event Event) error {
 // EventsIn returns the events with after < index <= upTo.
 func (m *Member) EventsIn(after, upTo uint64) []Event {
 	above := func(index uint64) int {
-		i, _ := slices.BinarySearchFunc(m.Events, index, func(e Event, index uint64) int {
-			if e.Index <= index {
-				return -1
-			}
-			return 1
-		})
-		return i
+		return sort.Search(len(m.Events), func(i int) bool { return m.Events[i].Index > index })
 	}
 	return m.Events[above(after):above(max(after, upTo))]
+}
+
+func (m *Member) hasEvent(kind entries.Kind, after, upTo uint64) bool {
+	return slices.ContainsFunc(m.EventsIn(after, upTo), func(e Event) bool { return e.Kind == kind })
 }

@@ -62,7 +62,9 @@ func (l *Layout) Enclosing() string {
 	if l.Form != BackendFile || l.unpacked != "" || realBase(l.DB) != "db" {
 		return ""
 	}
-	if snapDir := parent(l.DB); realBase(snapDir) == "snap" && (isDir(filepath.Join(parent(snapDir), "wal")) || l.GivenWALDir != "") {
+	snapDir := parent(l.DB)
+	hasWAL := isDir(filepath.Join(parent(snapDir), "wal")) || l.GivenWALDir != ""
+	if realBase(snapDir) == "snap" && hasWAL {
 		return rootOf(parent(snapDir))
 	}
 	return ""

@@ -81,8 +81,9 @@ func (l *Layout) locateFolder(dir string) error {
 		return err
 	}
 	for _, file := range files {
-		if name := file.Name(); name == "db" && !file.IsDir() || strings.HasSuffix(name, ".wal") ||
-			strings.HasSuffix(name, ".snap") || strings.HasSuffix(name, ".snap.db") {
+		name := file.Name()
+		isDB := name == "db" && !file.IsDir()
+		if isDB || strings.HasSuffix(name, ".wal") || strings.HasSuffix(name, ".snap") || strings.HasSuffix(name, ".snap.db") {
 			return nil
 		}
 	}
@@ -155,7 +156,8 @@ func (l *Layout) locateFile(path string, size int64) error {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	head, name := head[:n], filepath.Base(path)
+	head = head[:n]
+	name := filepath.Base(path)
 	switch {
 	case archiveKind(head) != notArchive:
 		return fmt.Errorf("%s %w", l.Path, errArchive)

@@ -19,7 +19,7 @@ func (m *Member) LostForcedSnapshots() []wal.Snapshot {
 		return nil
 	}
 	var kept uint64
-	if snap := m.RecordedSnap(); snap != nil && snap.V2 != nil {
+	if snap := m.snapWithStore(); snap != nil {
 		kept = snap.Index
 	}
 	// etcd names a segment for the entry after its start, so it holds no snapshot
@@ -38,28 +38,28 @@ func (m *Member) lastRecordedIndex() (index uint64) {
 	return index
 }
 
-// passLostSnapshots brings the timeline through the lost forced snapshots up to
+// passLostSnapshots brings the clusterReplay through the lost forced snapshots up to
 // index, taking from the files what each of them changed. It returns how far it got.
-func (t *timeline) passLostSnapshots(from, index uint64, backendUsable bool) uint64 {
-	for _, record := range t.member.LostForcedSnapshots() {
-		if record.Index > max(index, t.backend.ConsistentIndex) {
+func (r *clusterReplay) passLostSnapshots(from, index uint64, backendUsable bool) uint64 {
+	for _, record := range r.member.LostForcedSnapshots() {
+		if record.Index > max(index, r.backend.ConsistentIndex) {
 			break
 		}
-		t.advance(from, record.Index)
+		r.advance(from, record.Index)
 		from = record.Index
 		if conf, err := snapdb.DecodeConfState(record.ConfState); err == nil && len(conf.Voters) > 0 {
-			for _, member := range t.Roster.List() {
+			for _, member := range r.Roster.List() {
 				if !conf.Has(member.ID) {
-					t.Roster.Remove(member.ID)
+					r.Roster.Remove(member.ID)
 				}
 			}
-			t.ConfState = conf
+			r.ConfState = conf
 		}
-		setAgain := slices.ContainsFunc(t.member.EventsIn(record.Index, math.MaxUint64), func(e Event) bool { return e.Kind == entries.ClusterVersionSet })
-		if backendUsable && t.backend.ConsistentIndex >= record.Index {
-			t.Version = t.backend.ClusterVersion
+		setAgain := r.member.hasEvent(entries.ClusterVersionSet, record.Index, math.MaxUint64)
+		if backendUsable && r.backend.ConsistentIndex >= record.Index {
+			r.Version = r.backend.ClusterVersion
 		} else if !setAgain {
-			t.Unsettled = fmt.Sprintf("the snapshot forced at index %d may have lowered the cluster version, and both its .snap file and the db since are lost", record.Index)
+			r.Unsettled = fmt.Sprintf("the snapshot forced at index %d may have lowered the cluster version, and both its .snap file and the db since are lost", record.Index)
 		}
 	}
 	return from

@@ -153,7 +153,8 @@ func (m *Member) Close() error {
 func (m *Member) readSnaps() error {
 	for _, path := range slices.Backward(m.Snaps) {
 		file := &SnapFile{Path: path}
-		switch file.Snap, file.Err = snapdb.ReadSnap(path); {
+		file.Snap, file.Err = snapdb.ReadSnap(path)
+		switch {
 		case file.Err == nil:
 			file.V2, file.Err = snapdb.ParseV2Store(file.Store)
 			if file.Err != nil {
@@ -192,14 +193,16 @@ func OpenBackend(path string) (*Backend, error) {
 		return nil, err
 	}
 	backend := NewBackend(path)
-	if backend.Size = info.Size(); backend.Size == 0 && info.Mode().IsRegular() {
+	backend.Size = info.Size()
+	if backend.Size == 0 && info.Mode().IsRegular() {
 		return backend, nil
 	}
 	backend.DB, err = snapdb.Open(path)
 	if errors.As(err, &backend.Err) {
 		backend.Partial = true
 		return backend, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	if backend.State, err = backend.DB.ReadState(); err != nil {

@@ -3,6 +3,7 @@ package datadir
 import (
 	"math"
 	"path/filepath"
+	"slices"
 
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/release"
@@ -35,9 +36,10 @@ func (m *Member) Start(version snapdb.Version) Start {
 		return start
 	}
 	start.Log = m.Log.AsEtcdReads()
-	records, rule := start.Log.CommittedSnapshots(), release.RulesFor(version).Snapshot
-	if rule != release.LastRecord {
-		if start.Snap = m.chooseSnap(records, rule); start.Snap != nil {
+	records := start.Log.CommittedSnapshots()
+	if rule := release.RulesFor(version).Snapshot; rule != release.LastRecord {
+		start.Snap = m.chooseSnap(records, rule)
+		if start.Snap != nil {
 			start.Index, start.Term = start.Snap.Index, start.Snap.Term
 		}
 	} else if len(records) > 0 {
@@ -56,20 +58,12 @@ func (m *Member) Start(version snapdb.Version) Start {
 
 func (m *Member) chooseSnap(records []wal.Snapshot, rule release.SnapshotRule) *SnapFile {
 	for _, file := range m.SnapFiles {
-		if file.Snap != nil && (rule == release.NewestFile || recorded(records, file)) {
+		isRecord := func(record wal.Snapshot) bool { return record.Index == file.Index && record.Term == file.Term }
+		if file.Snap != nil && (rule == release.NewestFile || slices.ContainsFunc(records, isRecord)) {
 			return file
 		}
 	}
 	return nil
-}
-
-func recorded(records []wal.Snapshot, file *SnapFile) bool {
-	for _, record := range records {
-		if record.Index == file.Index && record.Term == file.Term {
-			return true
-		}
-	}
-	return false
 }
 
 // RecordedSnap returns the newest readable .snap file that the log vouches for,
@@ -81,17 +75,29 @@ func (m *Member) RecordedSnap() *SnapFile {
 	return m.chooseSnap(m.Log.CommittedSnapshots(), release.RecordedFile)
 }
 
+// snapWithStore is RecordedSnap, or nil if its v2 store is unreadable.
+func (m *Member) snapWithStore() *SnapFile {
+	if snap := m.RecordedSnap(); snap != nil && snap.V2 != nil {
+		return snap
+	}
+	return nil
+}
+
 // Current returns the Start of the release that last ran.
 func (m *Member) Current() Start { return m.Start(m.LastRelease()) }
 
 // LastRelease infers the minor that last ran on the files, and returns its
 // newest known patch. No file records the release itself: the stored versions
 // give a lower bound, and the form of the member's own entries narrows it.
+//
+// For example, a member of a 3.5 cluster that announced itself with a v3 request
+// ran 3.6 or later, as 3.5 uses a v2 request for that. A newer release that wrote
+// nothing goes unseen.
 func (m *Member) LastRelease() snapdb.Version {
 	known := release.Known()
 	backend := m.Start(known[len(known)-1]).Backend
 	version := backend.ClusterVersion
-	if snap := m.RecordedSnap(); version.IsZero() && snap != nil && snap.V2 != nil {
+	if snap := m.snapWithStore(); snap != nil && version.IsZero() {
 		version = snap.V2.Version
 	}
 	var published *Event
@@ -99,7 +105,8 @@ func (m *Member) LastRelease() snapdb.Version {
 	for _, e := range m.EventsIn(0, math.MaxUint64) {
 		switch {
 		case e.Kind == entries.ClusterMemberAttrSet && e.Member.ID == m.ID():
-			published, sincePublished = &e, snapdb.Version{}
+			published = &e
+			sincePublished = snapdb.Version{}
 		case e.Kind == entries.ClusterVersionSet:
 			sincePublished = release.Max(sincePublished, e.Version)
 			if e.Index > backend.ConsistentIndex {
@@ -155,14 +162,9 @@ func (m *Member) Certain() uint64 {
 // SoleVoter reports whether this member is the only voter at the commit index,
 // with no later conf change.
 func (m *Member) SoleVoter() bool {
-	if m.Log == nil {
-		return false
-	}
 	committed := m.Committed()
-	for _, e := range m.EventsIn(committed, math.MaxUint64) {
-		if e.Kind == entries.ConfChange {
-			return false
-		}
+	if m.Log == nil || m.hasEvent(entries.ConfChange, committed, math.MaxUint64) {
+		return false
 	}
 	cluster := m.ClusterAt(committed)
 	return cluster.Unsettled == "" && len(cluster.ConfState.Voters) == 1 && cluster.ConfState.IsVoter(m.ID())

@@ -78,7 +78,8 @@ func (m *Member) Summarize() Summary {
 		s.Unseen = append(s.Unseen, "db")
 	} else {
 		s.ConsistentIndex, s.Revision, s.CompactRevision = &backend.ConsistentIndex, &backend.Revision, new(backend.Compacted())
-		s.AuthEnabled, s.DBSize = &backend.AuthEnabled, &backend.Size
+		s.AuthEnabled = &backend.AuthEnabled
+		s.DBSize = &backend.Size
 	}
 	if m.Log == nil {
 		s.Unseen = append(s.Unseen, "wal")
@@ -101,7 +102,9 @@ func (s *Summary) summarizeLog(m *Member, start Start) {
 	}
 	lastTerm, _ := log.TermOrSnapshot(log.Last())
 	s.FirstIndex, s.SnapshotIndex, s.LastIndex = new(log.First()), &start.Index, new(log.Last())
-	s.CommitIndex, s.Term, s.LastTerm, s.WALSize = &log.State.Commit, &log.State.Term, &lastTerm, new(int64(0))
+	s.CommitIndex, s.Term = &log.State.Commit, &log.State.Term
+	s.LastTerm = &lastTerm
+	s.WALSize = new(int64(0))
 	for _, segment := range log.Segments {
 		*s.WALSize += segment.End
 	}

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -20,10 +21,7 @@ func MakeTemp() (string, error) {
 	dir, err := os.MkdirTemp("", "etcdmend-")
 	if err != nil {
 		// Not wrapped, or it would pass for a missing or unreadable input.
-		cause := err.Error()
-		if inner := errors.Unwrap(err); inner != nil {
-			cause = inner.Error()
-		}
+		cause := cmp.Or(errors.Unwrap(err), err).Error()
 		return "", fmt.Errorf("cannot make a temporary folder in %s: %s; set TMPDIR to a writable one", os.TempDir(), cause)
 	}
 	temporary.paths[dir] = true

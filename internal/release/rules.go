@@ -120,29 +120,27 @@ func Known() []Version {
 }
 
 // Newest returns the newest known patch of v's minor, or of the nearest known one.
-func Newest(v Version) Version {
-	newest := table[0].newest
-	for _, series := range table {
-		if v.AtLeast(series.newest.Series()) {
-			newest = series.newest
-		}
+func Newest(v Version) Version { return nearestSeries(v).newest }
+
+func nearestSeries(v Version) *series {
+	i := len(table) - 1
+	for i > 0 && table[i].newest.Series().After(v) {
+		i--
 	}
-	return newest
+	return &table[i]
 }
 
 // RulesFor returns the rules of a release whose minor is known.
 func RulesFor(v Version) Rules {
-	var rules Rules
-	for _, series := range table {
-		if series.newest.Series() != v.Series() {
-			continue
-		}
-		rules = series.first
-		rules.Series = v.Series()
-		for _, change := range series.changes {
-			if v.Patch >= change.patch {
-				change.apply(&rules)
-			}
+	known := nearestSeries(v)
+	if known.newest.Series() != v.Series() {
+		return Rules{}
+	}
+	rules := known.first
+	rules.Series = v.Series()
+	for _, change := range known.changes {
+		if v.Patch >= change.patch {
+			change.apply(&rules)
 		}
 	}
 	return rules

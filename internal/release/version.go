@@ -45,14 +45,11 @@ func ParseTarget(text string) (Target, error) {
 	}
 	given := Version{Major: number(1), Minor: number(2), Patch: number(3)}
 	known := Known()
-	for _, newest := range known {
-		switch {
-		case newest.Series() != given.Series():
-		case parts[3] == "":
+	if newest := Newest(given); newest.Series() == given.Series() {
+		if parts[3] == "" {
 			return Target{Version: newest, Bare: true}, nil
-		default:
-			return Target{Version: given}, nil
 		}
+		return Target{Version: given}, nil
 	}
 	return Target{}, fmt.Errorf("etcd %s is not known to this build, which knows %s to %s",
 		given.Short(), known[0].Short(), known[len(known)-1].Short())
