@@ -16,12 +16,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/etcdmend/etcdmend/version"
-
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 const (
@@ -149,7 +148,7 @@ func newJudge(ctx context.Context, views []*View) *judge {
 	j.admit()
 	// A member removed offline may be further on than the survivors, and must not supply the roster.
 	j.findRemoved()
-	if listing := slices.DeleteFunc(slices.Clone(j.sound), func(v *View) bool { return len(v.Members) == 0 }); len(listing) > 0 {
+	if listing := where(j.sound, func(v *View) bool { return len(v.Members) > 0 }); len(listing) > 0 {
 		j.roster = slices.MaxFunc(listing, func(a, b *View) int { return cmp.Compare(a.committed(), b.committed()) }).roster()
 	}
 	for _, m := range j.roster.List() {
@@ -174,7 +173,8 @@ func (j *judge) admit() {
 		if members[id] == nil {
 			members[id] = map[snapdb.ID]bool{}
 		}
-		if members[id][v.id()] = true; len(members[id]) > len(members[clusterID]) {
+		members[id][v.id()] = true
+		if len(members[id]) > len(members[clusterID]) {
 			clusterID = id
 		}
 	}
@@ -206,7 +206,8 @@ func (j *judge) admitOne(v *View) {
 		j.own = append(j.own, v)
 		return
 	}
-	if v.Live != nil && j.own[i].Live == nil || j.own[i].Live == nil && v.committed() > j.own[i].committed() {
+	isLater := v.Live != nil || v.committed() > j.own[i].committed()
+	if j.own[i].Live == nil && isLater {
 		j.own[i], v = v, j.own[i]
 	}
 	j.add(verify.Info, Duplicate, "Nothing to do.", "%s shows member %s again, and does not count.", text.Word(v.Source), v.id())
@@ -225,7 +226,8 @@ func (j *judge) findRemoved() {
 	j.sound = slices.DeleteFunc(j.sound, func(v *View) bool {
 		i := slices.IndexFunc(all, func(other *View) bool {
 			// A running member does not list the removed, but one that is further on would list this one.
-			dropped := other.Live != nil && len(other.Members) > 0 && other.committed() > v.committed() && v.roster().Has(v.id()) && !other.roster().Has(v.id())
+			listsLaterMembers := other.Live != nil && len(other.Members) > 0 && other.committed() > v.committed()
+			dropped := listsLaterMembers && v.roster().Has(v.id()) && !other.roster().Has(v.id())
 			return dropped || other.roster().Removed[v.id()]
 		})
 		if i >= 0 {
@@ -245,11 +247,12 @@ func quorum(voters int) int { return voters/2 + 1 }
 // voters returns the sound views of voters.
 func (j *judge) voters() []*View {
 	conf := j.roster.ConfState()
-	return slices.DeleteFunc(slices.Clone(j.sound), func(v *View) bool { return !conf.IsVoter(v.id()) })
+	return where(j.sound, func(v *View) bool { return conf.IsVoter(v.id()) })
 }
 
 func (j *judge) findVersion() {
-	voters, reports := len(j.roster.ConfState().Voters), map[release.Version]int{}
+	voters := len(j.roster.ConfState().Voters)
+	reports := map[release.Version]int{}
 	for _, v := range j.voters() {
 		reports[v.ClusterVersion.Series()]++
 	}
@@ -260,11 +263,11 @@ func (j *judge) findVersion() {
 	case len(j.voters()) >= quorum(voters):
 		why = "the voters report different versions, and none has a majority"
 	}
-	for version, count := range reports {
+	for reported, count := range reports {
 		switch {
 		case count < quorum(voters):
-		case version.Decided():
-			j.version = version
+		case reported.Decided():
+			j.version = reported
 			return
 		default:
 			why = "the cluster is still forming, and agrees on a version only once every member has started"

@@ -28,6 +28,10 @@ const (
 // from the ends. So two members share marks close to where their overlap begins
 // and ends, whatever their lag or compaction, and the window between two shared
 // marks is the difference of the sums.
+//
+// For example, one log has sums 7 and 19 at indexes 100 and 200. Another was purged
+// later, and has 2 and 14 there. Both grew by 12, so entries 101 to 200 agree. Two
+// differences that cancel out go unseen, which happens about once in 2^64 times.
 type Digests struct {
 	// Log has, at each marked index, the sum over the committed entries up to it.
 	Log []Mark `json:"log"`
@@ -122,7 +126,9 @@ func (d *Digests) addLog(m *datadir.Member, also []uint64) error {
 		if err != nil {
 			return err
 		}
-		if mark.At, mark.Sum = e.Index, mark.Sum+h.entry(e); marker.marks(e.Index) {
+		mark.At = e.Index
+		mark.Sum += h.entry(e)
+		if marker.marks(e.Index) {
 			d.Log = append(d.Log, mark)
 		}
 	}
@@ -149,7 +155,8 @@ func (d *Digests) addKeys(backend *datadir.Backend, also []uint64) error {
 			mark.Sum += sum
 		}
 		mark.Live -= live[key]
-		if delete(live, key); !kv.Tombstone {
+		delete(live, key)
+		if !kv.Tombstone {
 			live[key] = sum
 			mark.Live += sum
 		}
@@ -214,7 +221,8 @@ func compareMarks(a, b []Mark) (differs, agrees *window) {
 				agrees = &window{after: x.At}
 			}
 			agrees.upTo = x.At
-			previousA, previousB, a, b = x, y, a[1:], b[1:]
+			previousA, previousB = x, y
+			a, b = a[1:], b[1:]
 		}
 	}
 	return nil, agrees

@@ -7,11 +7,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/etcdmend/etcdmend/keys"
-
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/keys"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -34,9 +33,8 @@ func (j *judge) compareAll(ctx context.Context) error {
 		return err
 	}
 	// A damaged db may differ for that reason alone, but a changed key is damage of its own.
-	views := slices.Concat(j.sound, slices.DeleteFunc(slices.Clone(j.own), func(v *View) bool {
-		return v.sound() || slices.ContainsFunc(v.damage(), func(f verify.Finding) bool { return f.ID != verify.DBBadHistory && f.ID != verify.DBOrphanLease })
-	}))
+	isOtherDamage := func(f verify.Finding) bool { return f.ID != verify.DBBadHistory && f.ID != verify.DBOrphanLease }
+	views := slices.Concat(j.sound, where(j.own, func(v *View) bool { return !v.sound() && !slices.ContainsFunc(v.damage(), isOtherDamage) }))
 	if err := j.compare(views, LogsDiverge, "committed entries", compareLogs); err != nil {
 		return err
 	}
@@ -47,11 +45,15 @@ func (j *judge) compareAll(ctx context.Context) error {
 	return cmp.Or(err, ctx.Err())
 }
 
+// compare holds every pair of members against each other in one respect, and reports
+// the first difference. If A differs from both B and C, and those two agree, it names
+// A as the odd one out. That is only a majority: B and C may be the wrong ones.
 func (j *judge) compare(views []*View, id verify.ID, what string, compare func(pair) (outcome, error)) error {
 	var first pair
 	var found, unknown outcome
 	disagrees, agreements := map[*View]int{}, map[*View]int{}
 	var uncompared []pair
+	differing := 0 // pairs
 	for i, a := range views {
 		for _, b := range views[i+1:] {
 			o, err := compare(pair{a, b})
@@ -59,13 +61,16 @@ func (j *judge) compare(views []*View, id verify.ID, what string, compare func(p
 				return err
 			}
 			if o.unknown != "" {
-				uncompared, unknown = append(uncompared, pair{a, b}), o
+				uncompared = append(uncompared, pair{a, b})
+				unknown = o
 			}
 			switch {
 			case o.difference != "":
-				if disagrees[a]++; found.difference == "" {
+				if differing == 0 {
 					first, found = pair{a, b}, o
 				}
+				differing++
+				disagrees[a]++
 				disagrees[b]++
 			case o.unknown == "" || o.partly:
 				agreements[a]++
@@ -84,17 +89,14 @@ func (j *judge) compare(views []*View, id verify.ID, what string, compare func(p
 			j.findings[len(j.findings)-1].Count = len(uncompared)
 		}
 	}
-	if found.difference == "" {
+	if differing == 0 {
 		return nil
 	}
-	verdict, remedy := "With no majority either way, the files do not say which is right.", "Run `etcdmend verify --deep` on each. Keep one, and replace the other."
+	verdict := "With no majority either way, the files do not say which is right."
+	remedy := "Run `etcdmend verify --deep` on each. Keep one, and replace the other."
 	// One member is the odd one out if it is in every disagreement, and the others agree.
-	pairs := 0
-	for _, n := range disagrees {
-		pairs += n
-	}
 	for _, v := range []*View{first.a, first.b} {
-		if disagrees[v] > 1 && disagrees[v] == pairs/2 && len(agreements) > 1 {
+		if disagrees[v] > 1 && disagrees[v] == differing && len(agreements) > 1 {
 			verdict = fmt.Sprintf("The odd one out is %s.", v.label())
 			remedy = fmt.Sprintf("Replace it: `etcdctl member remove %s`, move its data dir aside, `etcdctl member add`.", v.id())
 		}
@@ -131,7 +133,8 @@ func compareAuth(p pair) (outcome, error) {
 	a, b := value(p.a.Digests).Auth, value(p.b.Digests).Auth
 	// Fewer changes after no less of the log is not lag. On 3.4 the rows may be ahead of their index.
 	skipped := func(v, other *View) bool {
-		return value(v.ConsistentIndex) >= value(other.ConsistentIndex) && v.Digests.Auth.At < other.Digests.Auth.At && other.ClusterVersion.AtLeast(release.V(5, 0))
+		appliedNoLess := value(v.ConsistentIndex) >= value(other.ConsistentIndex)
+		return appliedNoLess && v.Digests.Auth.At < other.Digests.Auth.At && other.ClusterVersion.AtLeast(release.V(5, 0))
 	}
 	switch {
 	case a == nil || b == nil || a.Sum == b.Sum:
@@ -235,7 +238,8 @@ func firstDifferentRecord(p pair, w window) (revision int64, key string, err err
 				return
 			}
 			c := change{kv.Main, string(kv.Key), h.record(kv)}
-			switch delete(live, c.key); {
+			delete(live, c.key)
+			switch {
 			case w.after > 0 && uint64(kv.Main) > w.after:
 				balance[c] += sign
 			case w.after == 0 && !kv.Tombstone:
@@ -247,7 +251,8 @@ func firstDifferentRecord(p pair, w window) (revision int64, key string, err err
 		}
 	}
 	for c, n := range balance {
-		if n != 0 && (revision == 0 || c.revision < revision || c.revision == revision && c.key < key) {
+		earlier := cmp.Or(cmp.Compare(c.revision, revision), cmp.Compare(c.key, key)) < 0
+		if n != 0 && (revision == 0 || earlier) {
 			revision, key = c.revision, c.key
 		}
 	}
@@ -259,6 +264,7 @@ func compareHashes(ctx context.Context, p pair) outcome {
 	revision := min(value(p.a.Revision), value(p.b.Revision))
 	a, errA := p.a.hash(ctx, revision)
 	b, errB := p.b.hash(ctx, revision)
+	sameRelease := p.a.Live != nil && p.b.Live != nil && p.a.Live.Release == p.b.Live.Release
 	switch err := cmp.Or(errA, errB); {
 	case err != nil:
 		return outcome{unknown: err.Error()}
@@ -266,7 +272,7 @@ func compareHashes(ctx context.Context, p pair) outcome {
 		return outcome{unknown: "they have compacted to different revisions"}
 	case a.Hash == b.Hash:
 		return outcome{}
-	case a.CompactRevision > 0 && (p.a.Live == nil || p.b.Live == nil || p.a.Live.Release != p.b.Live.Release):
+	case a.CompactRevision > 0 && !sameRelease:
 		return outcome{unknown: "their hashes differ, but releases do not all hash a compacted db alike"}
 	}
 	return outcome{difference: fmt.Sprintf("their hashes at revision %d are %d and %d", revision, a.Hash, b.Hash)}

@@ -38,8 +38,9 @@ func (j *judge) mayStart(target release.Target) {
 			continue
 		}
 		remedy := "On its host: " + text.Command("check", "--target", target.String(), v.Path)
+		runsSeries := v.Live != nil && v.Live.Release.Series() == target.Series()
 		switch verdict, known := v.VerdictFor(target.Version); {
-		case v.Live != nil && v.Live.Release.Series() == target.Series() && (target.Bare || v.Live.Release == target.Version):
+		case runsSeries && (target.Bare || v.Live.Release == target.Version):
 		case v.Running:
 			j.add(severity, TargetBlocked, "Stop it, and give its data dir or a report of it.", "%s is running, and only its files at rest can show what etcd %s would do.", v.label(), target)
 		case !known:
@@ -64,11 +65,12 @@ func (j *judge) mayRemove(id snapdb.ID) {
 			reasons = append(reasons, ids...)
 		}
 	}
-	if slices.Sort(reasons); len(reasons) > 0 {
+	slices.Sort(reasons)
+	if len(reasons) > 0 {
 		refuse("Try again once it is, or wait for that.", "the cluster is not stable (%s)", strings.Join(slices.Compact(reasons), ", "))
 	}
 	conf, healthy := j.roster.ConfState(), j.healthyVoters()
-	remaining := len(slices.DeleteFunc(slices.Clone(healthy), func(v *View) bool { return v.id() == id }))
+	remaining := len(where(healthy, func(v *View) bool { return v.id() != id }))
 	switch after := len(conf.Without(id).Voters); {
 	case after == 0:
 		refuse("Add another member first.", "it is the last voter")
@@ -83,10 +85,10 @@ func (j *judge) mayRemove(id snapdb.ID) {
 // healthyVoters are those that serve. In a cluster that is wholly stopped, they
 // are those that would.
 func (j *judge) healthyVoters() []*View {
-	return slices.DeleteFunc(j.voters(), func(v *View) bool {
+	return where(j.voters(), func(v *View) bool {
 		if v.Live == nil {
-			return j.hasURL() || len(v.Damage) > 0
+			return !j.hasURL() && len(v.Damage) == 0
 		}
-		return v.Live.Leader == 0 || !v.Live.CaughtUp
+		return v.Live.Leader != 0 && v.Live.CaughtUp
 	})
 }

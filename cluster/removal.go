@@ -49,12 +49,13 @@ func (r removal) check(j *judge) error {
 			return refusal.New(refusal.NotAMember, "%s is not a member; the members are %s", id, snapdb.JoinIDs(slices.Sorted(maps.Keys(j.roster.Members))))
 		}
 	}
-	toChange := slices.DeleteFunc(slices.Clone(j.own), func(v *View) bool { return v.Files == nil || r.isDone(v.roster()) })
+	toChange := where(j.own, func(v *View) bool { return v.Files != nil && !r.isDone(v.roster()) })
 	if len(toChange) == 0 {
 		return nil
 	}
 	for _, v := range toChange {
-		if voters, left := len(v.roster().ConfState().Voters), len(r.survivorsOf(v.roster()).ConfState().Voters); left >= quorum(voters) {
+		voters := len(v.roster().ConfState().Voters)
+		if left := len(r.survivorsOf(v.roster()).ConfState().Voters); left >= quorum(voters) {
 			return refusal.New(refusal.HasQuorum, "the survivors still have quorum, with %d of %d voters. Start them, and use `etcdctl member remove`", left, voters)
 		}
 	}
@@ -87,7 +88,9 @@ func (r removal) checkAgreement(j *judge, survivors snapdb.Roster) error {
 }
 
 // checkElection requires that only a survivor with every write can win. The old
-// cluster may have committed an entry that a single survivor holds.
+// cluster may have committed an entry that a single survivor holds. If A, B and C survive
+// of seven and only A has entry 90, then B and C could elect one of themselves and
+// overwrite it.
 func (r removal) checkElection(j *judge, survivors snapdb.Roster) error {
 	conf := survivors.ConfState()
 	freshest := slices.MaxFunc(j.own, byFreshness)

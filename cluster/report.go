@@ -100,7 +100,8 @@ func NewReport(ctx context.Context, m *datadir.Member, exam *verify.Exam) (*Repo
 	for _, e := range m.EventsIn(m.Current().Backend.ConsistentIndex, math.MaxUint64) {
 		// 3.4 leaves its consistent index behind what it has applied.
 		applied := m.LastRelease().Minor == 4 && e.Index <= m.Committed()
-		if !applied && (e.Kind == entries.ConfChange || e.Kind == entries.ClusterVersionSet || e.Kind == entries.DowngradeInfoSet) {
+		changesCluster := e.Kind == entries.ConfChange || e.Kind == entries.ClusterVersionSet || e.Kind == entries.DowngradeInfoSet
+		if changesCluster && !applied {
 			r.Pending = append(r.Pending, Change{e.Index, e.Kind, e.Member.ID})
 		}
 	}
@@ -123,9 +124,11 @@ var ErrNotReport = errors.New("is not a report from `etcdmend inspect -w json`")
 
 // LoadReport reads a saved report, also as a Windows shell or an editor saves it.
 func LoadReport(path string) (*Report, error) {
-	if info, err := os.Stat(path); err != nil {
+	info, err := os.Stat(path)
+	if err != nil {
 		return nil, err
-	} else if info.IsDir() || info.Size() > maxReportSize {
+	}
+	if info.IsDir() || info.Size() > maxReportSize {
 		return nil, fmt.Errorf("%s %w", path, ErrNotReport)
 	}
 	file, err := os.Open(path)

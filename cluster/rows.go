@@ -47,11 +47,7 @@ type Row struct {
 func (j *judge) rows() []Row {
 	rows := []Row{}
 	for _, v := range j.all {
-		row := Row{Source: v.Source, State: j.stateOf(v), StartsOn: []string{}}
-		if v.Report != nil {
-			row.describe(v, j.roster)
-		}
-		rows = append(rows, row)
+		rows = append(rows, j.rowOf(v))
 	}
 	for _, m := range j.roster.List() {
 		if j.viewOf(m.ID) == nil {
@@ -61,24 +57,33 @@ func (j *judge) rows() []Row {
 	return rows
 }
 
-func (row *Row) describe(v *View, roster snapdb.Roster) {
-	member, ok := roster.Members[v.id()]
+func (j *judge) rowOf(v *View) Row {
+	if v.Report == nil {
+		return Row{Source: v.Source, State: j.stateOf(v), StartsOn: []string{}}
+	}
+	member, ok := j.roster.Members[v.id()]
 	if !ok {
 		member = v.roster().Members[v.id()]
 	}
-	row.ID, row.Name, row.IsLearner, row.Release = v.MemberID, member.Name, member.IsLearner, v.LastRelease
-	row.ClusterVersion, row.LastTerm, row.LastIndex, row.CommitIndex, row.Revision = v.ClusterVersion, v.LastTerm, v.LastIndex, v.CommitIndex, v.Revision
+	row := Row{
+		ID: v.MemberID, Name: member.Name, IsLearner: member.IsLearner, Source: v.Source, State: j.stateOf(v),
+		Release: v.LastRelease, ClusterVersion: v.ClusterVersion, StartsOn: []string{},
+		LastTerm: v.LastTerm, LastIndex: v.LastIndex, CommitIndex: v.CommitIndex, Revision: v.Revision,
+	}
 	if v.Live != nil {
-		row.Release, row.IsLeader = v.Live.Release.String(), v.Live.Leader == v.id()
+		row.Release = v.Live.Release.String()
+		row.IsLeader = v.Live.Leader == v.id()
 	}
 	for _, newest := range release.Known() {
 		if verdict, _ := v.VerdictFor(newest); verdict.Verdict == Starts {
 			row.StartsOn = append(row.StartsOn, newest.Short())
 		}
 	}
+	return row
 }
 
 func (j *judge) stateOf(v *View) State {
+	isAhead := func(other *View) bool { return other.committed() > max(v.committed(), value(v.LastIndex)) }
 	switch {
 	case v.Report == nil && IsURL(v.Source):
 		return Unreachable
@@ -90,8 +95,7 @@ func (j *judge) stateOf(v *View) State {
 		return Damaged
 	case !slices.Contains(j.sound, v):
 		return Foreign
-	case v.Live != nil && !v.Live.CaughtUp,
-		v.Live == nil && slices.ContainsFunc(j.sound, func(other *View) bool { return other.committed() > max(v.committed(), value(v.LastIndex)) }):
+	case v.Live != nil && !v.Live.CaughtUp, v.Live == nil && slices.ContainsFunc(j.sound, isAhead):
 		return Behind
 	case v.Running:
 		return Running

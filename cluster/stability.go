@@ -35,7 +35,9 @@ func (j *judge) checkStability() {
 }
 
 func (j *judge) checkMember(v *View) {
-	if differences := (datadir.Cluster{Roster: j.roster}).Differences(v.roster()); len(differences) > 0 && (v.Live == nil || len(v.Members) > 0) {
+	listsMembers := v.Live == nil || len(v.Members) > 0 // a running learner does not
+	differences := datadir.Cluster{Roster: j.roster}.Differences(v.roster())
+	if listsMembers && len(differences) > 0 {
 		j.against(v.id(), MembersDiffer, letItRun, "For %s, %s.", v.label(), strings.Join(differences, "; "))
 	}
 	expected := j.version
@@ -71,15 +73,10 @@ func (j *judge) checkMember(v *View) {
 	}
 }
 
-func (j *judge) running() []*View {
-	return slices.DeleteFunc(slices.Clone(j.sound), func(v *View) bool { return v.Live == nil })
-}
-
 func (j *judge) checkReleases() {
-	running := j.running()
 	var releases []release.Version
-	for _, v := range running {
-		if !slices.Contains(releases, v.Live.Release) {
+	for _, v := range j.sound {
+		if v.Live != nil && !slices.Contains(releases, v.Live.Release) {
 			releases = append(releases, v.Live.Release)
 		}
 	}
@@ -91,7 +88,8 @@ func (j *judge) checkReleases() {
 	default:
 		// The leader raises the version once every member answers, so a single dead one holds it back.
 		var holdsBack snapdb.ID
-		if silent := slices.DeleteFunc(j.roster.List(), func(m snapdb.Member) bool { return j.viewOf(m.ID) != nil && j.viewOf(m.ID).Live != nil }); len(silent) == 1 {
+		answers := func(m snapdb.Member) bool { return j.viewOf(m.ID) != nil && j.viewOf(m.ID).Live != nil }
+		if silent := slices.DeleteFunc(j.roster.List(), answers); len(silent) == 1 {
 			holdsBack = silent[0].ID
 		}
 		j.against(holdsBack, VersionPending, "Finish the rollout: every member must run the new release.",

@@ -9,11 +9,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcdmend/etcdmend/keys"
-
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/keys"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -49,6 +48,11 @@ type Status struct {
 	CaughtUp bool
 	// HashKV asks the member for its hash at a revision.
 	HashKV func(ctx context.Context, revision int64) (keys.Hash, error)
+}
+
+// where returns the views that keep accepts, in a new slice.
+func where(views []*View, keep func(*View) bool) []*View {
+	return slices.DeleteFunc(slices.Clone(views), func(v *View) bool { return !keep(v) })
 }
 
 func (v *View) id() snapdb.ID { return value(v.MemberID) }

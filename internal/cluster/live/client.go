@@ -13,17 +13,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/etcdmend/etcdmend/cluster"
-	"github.com/etcdmend/etcdmend/keys"
-
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
+	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/keys"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -133,7 +132,8 @@ func (c *client) connect() error {
 	if err != nil {
 		return err
 	}
-	c.etcd, c.maintenance = etcd, clientv3.NewMaintenanceFromMaintenanceClient(clientv3.RetryMaintenanceClient(etcd, etcd.ActiveConnection()), etcd)
+	c.etcd = etcd
+	c.maintenance = clientv3.NewMaintenanceFromMaintenanceClient(clientv3.RetryMaintenanceClient(etcd, etcd.ActiveConnection()), etcd)
 	return nil
 }
 
