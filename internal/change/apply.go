@@ -70,22 +70,24 @@ func (d *memberDir) takeAway(file job.File) error {
 	return d.SyncDir(nearestExisting(filepath.Dir(d.path(file))))
 }
 
+// checkPut returns an error unless a Put's file is in place.
 func (d *memberDir) checkPut(c *Change, step journalStep) error {
-	if step.File == DB {
-		if got, err := checkpointDBFile(d.path(DB)); err != nil || got != c.After.DB {
+	path := d.path(step.File)
+	mismatch := fmt.Errorf("%s is not what was written", step.File)
+	switch {
+	case step.File == DB:
+		if got, err := checkpointOfDBFile(path); err != nil || got != c.After.DB {
 			return errors.Join(errors.New("the db is not the new one"), err)
 		}
-		return nil
-	}
-	if step.Area == job.WALArea { // a failed start may have changed what follows the last record
-		if got, err := checkpointSegmentFile(d.path(step.File)); err != nil || got != c.After.Segments[step.Name] {
-			return errors.Join(fmt.Errorf("%s is not what was written", step.File), err)
+	case step.Area == job.WALArea: // a failed start may have changed what follows the last record
+		if got, err := checkpointOfSegment(path); err != nil || got != c.After.Segments[step.Name] {
+			return errors.Join(mismatch, err)
 		}
-		return nil
-	}
-	sum := sha256.New()
-	if err := durable.CopyOf(d.Context(), d.path(step.File))(sum); err != nil || hex.EncodeToString(sum.Sum(nil)) != step.SHA256 {
-		return errors.Join(fmt.Errorf("%s is not what was written", step.File), err)
+	default:
+		sum := sha256.New()
+		if err := durable.CopyOf(d.Context(), path)(sum); err != nil || hex.EncodeToString(sum.Sum(nil)) != step.SHA256 {
+			return errors.Join(mismatch, err)
+		}
 	}
 	return nil
 }
@@ -117,7 +119,7 @@ func (d *memberDir) readBack(c *Change) error {
 // finish commits a change and reads it back. If that shows a fault, it undoes the change.
 func (d *memberDir) finish(c *Change, judge func(*datadir.Member) error) error {
 	if err := d.commit(c); err != nil {
-		return &job.Interrupted{Path: d.Path, Err: err}
+		return d.interrupted(err)
 	}
 	fault := d.readBack(c)
 	if fault == nil && judge != nil {
@@ -125,12 +127,17 @@ func (d *memberDir) finish(c *Change, judge func(*datadir.Member) error) error {
 	}
 	if fault != nil {
 		if err := d.revert(c); err != nil {
-			return &job.Interrupted{Path: d.Path, Err: errors.Join(fault, err)}
+			return d.interrupted(errors.Join(fault, err))
 		}
 		return refusal.New(refusal.ReadBackFailed, "the change to %s did not read back as planned, and was undone: %v", d.Path, fault)
 	}
-	if err := d.record(c, done); err != nil {
-		return &job.Interrupted{Path: d.Path, Err: err}
+	return d.interrupted(d.record(c, done))
+}
+
+// interrupted marks an error, if there is one, as having left a change part-way.
+func (d *memberDir) interrupted(err error) error {
+	if err == nil {
+		return nil
 	}
-	return nil
+	return &job.Interrupted{Path: d.Path, Err: err}
 }

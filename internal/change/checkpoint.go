@@ -15,8 +15,14 @@ import (
 	"github.com/etcdmend/etcdmend/wal"
 )
 
-// checkpoint is how far a member has come. It stays the same through a failed start,
-// which changes the db's bytes and may cut a torn tail.
+// checkpoint is how far a member's log and db have come. The journal keeps one from
+// before a change and one from after it, to tell whether etcd has run since.
+//
+// A hash of the files would not do: a start that fails changes the db's bytes and may
+// cut a torn tail, and the user then needs the undo most. So a checkpoint holds only
+// what a serving etcd moves. If the last segment ended at offset 4096 after the
+// change and now ends at 4200, etcd has logged something, and an undo would lose it.
+// An edit of the db by another tool that moves neither index nor revision goes unseen.
 type checkpoint struct {
 	Segments map[string]segmentCheckpoint `json:"segments"`
 	DB       dbCheckpoint                 `json:"db"`
@@ -27,14 +33,14 @@ type segmentCheckpoint struct {
 	CRC uint32 `json:"crc"`
 }
 
-// dbCheckpoint is that of a new backend where the db is missing or unreadable.
+// dbCheckpoint is the db's part. A missing or unreadable db counts as a new backend.
 type dbCheckpoint struct {
 	ConsistentIndex uint64 `json:"consistent_index"`
 	Revision        int64  `json:"revision"`
 }
 
 func checkpointOf(m *datadir.Member) checkpoint {
-	k := checkpoint{Segments: map[string]segmentCheckpoint{}, DB: checkpointBackend(m.Backend)}
+	k := checkpoint{Segments: map[string]segmentCheckpoint{}, DB: checkpointOfBackend(m.Backend)}
 	if m.Log != nil {
 		for _, segment := range m.Log.Segments {
 			k.Segments[filepath.Base(segment.Path)] = segmentCheckpoint{segment.End, segment.CRC}
@@ -43,14 +49,14 @@ func checkpointOf(m *datadir.Member) checkpoint {
 	return k
 }
 
-func checkpointBackend(backend *datadir.Backend) dbCheckpoint {
+func checkpointOfBackend(backend *datadir.Backend) dbCheckpoint {
 	if backend == nil {
 		return dbCheckpoint{Revision: 1}
 	}
 	return dbCheckpoint{backend.ConsistentIndex, backend.Revision}
 }
 
-func checkpointSegmentFile(path string) (segmentCheckpoint, error) {
+func checkpointOfSegment(path string) (segmentCheckpoint, error) {
 	segment, err := wal.Stat(path)
 	if err != nil {
 		return segmentCheckpoint{}, err
@@ -62,7 +68,7 @@ func checkpointSegmentFile(path string) (segmentCheckpoint, error) {
 	return segmentCheckpoint{log.Segments[0].End, log.Segments[0].CRC}, nil
 }
 
-func checkpointDBFile(path string) (dbCheckpoint, error) {
+func checkpointOfDBFile(path string) (dbCheckpoint, error) {
 	backend, err := datadir.OpenBackend(path)
 	if err == nil && backend.DB == nil {
 		err = errors.New("the new db is not readable")
@@ -70,7 +76,7 @@ func checkpointDBFile(path string) (dbCheckpoint, error) {
 	if err != nil {
 		return dbCheckpoint{}, err
 	}
-	return checkpointBackend(backend), backend.DB.Close()
+	return checkpointOfBackend(backend), backend.DB.Close()
 }
 
 // firstNeeded names the oldest segment that any release would start from. etcd
@@ -89,27 +95,32 @@ func firstNeeded(m *datadir.Member) string {
 // movedOn says how the member differs from anything that the change could have
 // left, or returns "" if it does not.
 func (c *Change) movedOn(m *datadir.Member) string {
-	now, allowed := checkpointOf(m), []checkpoint{c.After}
+	now := checkpointOf(m)
+	allowed := []checkpoint{c.After}
 	if c.State != done {
 		allowed = append(allowed, c.Before)
 	}
 	for _, name := range slices.Sorted(maps.Keys(now.Segments)) {
-		if !slices.ContainsFunc(allowed, func(k checkpoint) bool {
+		hasSegment := func(k checkpoint) bool {
 			segment, ok := k.Segments[name]
 			return ok && segment == now.Segments[name]
-		}) {
+		}
+		if !slices.ContainsFunc(allowed, hasSegment) {
 			return "the WAL has new records in " + name
 		}
 	}
 	for name := range c.After.Segments {
 		_, present := now.Segments[name]
 		_, old := c.Before.Segments[name]
-		if !present && (old && name >= c.FirstNeeded || !old && c.State == done) {
+		stillNeeded := old && name >= c.FirstNeeded
+		added := !old && c.State == done
+		if !present && (stillNeeded || added) {
 			return "the WAL segment " + name + " is gone"
 		}
 	}
-	spoiled := c.State != done && c.replacesDB() && m.Backend != nil && m.Backend.Err != nil
-	if !spoiled && !slices.ContainsFunc(allowed, func(k checkpoint) bool { return k.DB == now.DB }) {
+	// swapDB cuts the old db short, so a crash in it leaves one that is unreadable.
+	midSwap := c.State != done && c.replacesDB() && m.Backend != nil && m.Backend.Err != nil
+	if !midSwap && !slices.ContainsFunc(allowed, func(k checkpoint) bool { return k.DB == now.DB }) {
 		return fmt.Sprintf("the db is at index %d and revision %d, not at %d and %d",
 			now.DB.ConsistentIndex, now.DB.Revision, c.After.DB.ConsistentIndex, c.After.DB.Revision)
 	}

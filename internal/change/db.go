@@ -9,6 +9,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/job"
@@ -37,8 +38,13 @@ func hasRows(db *snapdb.DB, rows []job.Row) (bool, error) {
 func (d *memberDir) edit(rows []job.Row) error {
 	path := d.path(DB)
 	return d.Do("commit", path, func() (err error) {
+		if d.db == nil {
+			return os.ErrNotExist
+		}
 		if d.editor == nil {
-			if err := d.openEditor(path); err != nil {
+			options := durable.BoltOptions()
+			options.OpenFile = func(string, int, os.FileMode) (*os.File, error) { return disk.Duplicate(d.db) }
+			if d.editor, err = bolt.Open(path, 0o600, options); err != nil {
 				return err
 			}
 		}
@@ -46,22 +52,12 @@ func (d *memberDir) edit(rows []job.Row) error {
 	})
 }
 
-func (d *memberDir) openEditor(path string) (err error) {
-	if d.db == nil {
-		return os.ErrNotExist
-	}
-	options := durable.BoltOptions()
-	options.OpenFile = func(string, int, os.FileMode) (*os.File, error) { return disk.Duplicate(d.db) }
-	d.editor, err = bolt.Open(path, 0o600, options)
-	return err
-}
-
 // requireSound keeps bbolt from a file that it would crash on.
-func requireSound(db *snapdb.DB) error {
-	if db == nil {
+func requireSound(backend *datadir.Backend) error {
+	if backend == nil || backend.DB == nil {
 		return refusal.New(refusal.Damaged, "the db is missing or unreadable")
 	}
-	survey, err := db.Survey(func(snapdb.Bucket, *snapdb.Item) error { return nil })
+	survey, err := backend.DB.Survey(func(snapdb.Bucket, *snapdb.Item) error { return nil })
 	if err == nil && survey.DamageCount > 0 {
 		return refusal.New(refusal.Damaged, "the db has been damaged since: %v", survey.Damage[0])
 	}
@@ -83,7 +79,8 @@ func requireOneName(path string) error {
 // comes first: a crash in between then leaves a db that does not start until
 // the command is run again, and not one that loses writes.
 func (d *memberDir) swapDB(withStaged bool) (err error) {
-	path, old := d.path(DB), d.db
+	path := d.path(DB)
+	old := d.db
 	cutOld := func() error {
 		if old == nil {
 			return nil

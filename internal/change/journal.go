@@ -21,9 +21,7 @@ import (
 // JournalFormat is the version of change.json. Every later release must open it.
 const JournalFormat = 1
 
-const (
-	changeFile = "change.json"
-)
+const changeFile = "change.json"
 
 // State is how far a change has come.
 type State string
@@ -100,8 +98,9 @@ func openJournal(dir string, member snapdb.ID) (*journal, error) {
 		return nil, err
 	}
 	for _, folder := range folders {
+		path := filepath.Join(dir, folder.Name())
 		if folder.Type().IsRegular() && strings.Contains(folder.Name(), "-"+member.String()+"-") {
-			j.exports = append(j.exports, filepath.Join(dir, folder.Name()))
+			j.exports = append(j.exports, path)
 		}
 		var number int
 		suffix, ours := strings.CutPrefix(folder.Name(), member.String()+"-")
@@ -109,9 +108,9 @@ func openJournal(dir string, member snapdb.ID) (*journal, error) {
 			continue
 		}
 		j.next = max(j.next, number+1)
-		switch change, err := readChange(filepath.Join(dir, folder.Name())); {
+		switch change, err := readChange(path); {
 		case errors.Is(err, fs.ErrNotExist):
-			j.leftovers = append(j.leftovers, filepath.Join(dir, folder.Name()))
+			j.leftovers = append(j.leftovers, path)
 		case err != nil:
 			return nil, err
 		default:
@@ -163,8 +162,10 @@ func (c *Change) validate() error {
 		return errors.New("it has no format or state")
 	}
 	for _, step := range c.Steps {
-		if !slices.Contains([]job.Op{job.Put, job.Remove, job.Edit}, step.Op) || step.Area != job.SnapArea && step.Area != job.WALArea ||
-			step.Name != filepath.Base(step.Name) || !filepath.IsLocal(step.Name) || step.Name == "." {
+		knownOp := step.Op == job.Put || step.Op == job.Remove || step.Op == job.Edit
+		knownArea := step.Area == job.SnapArea || step.Area == job.WALArea
+		plainName := step.Name == filepath.Base(step.Name) && filepath.IsLocal(step.Name) && step.Name != "."
+		if !knownOp || !knownArea || !plainName {
 			return fmt.Errorf("it has a step %q on %q", step.Op, step.File)
 		}
 	}

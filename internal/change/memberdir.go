@@ -34,7 +34,7 @@ type memberDir struct {
 	editor *bolt.DB
 }
 
-// openMemberDir reads a data dir. Unless the run only looks, it takes the locks first.
+// openMemberDir reads a data dir. Except in a dry run, it takes the locks first.
 func openMemberDir(ctx context.Context, path, walDir string, request *job.Request) (_ *memberDir, err error) {
 	layout, err := datadir.Locate(path, walDir)
 	if err != nil {
@@ -54,8 +54,8 @@ func openMemberDir(ctx context.Context, path, walDir string, request *job.Reques
 	}()
 	if request.DryRun {
 		d.Member, err = datadir.OpenContext(ctx, path, datadir.Options{WALDir: walDir})
-	} else {
-		err = d.lockAndRead(ctx, layout)
+	} else if err = d.lock(layout); err == nil {
+		d.Member, err = ReadAnew(ctx, path, walDir, nil) // etcd may have changed the files before we had the lock
 	}
 	if err != nil {
 		return nil, err
@@ -88,31 +88,28 @@ func (d *memberDir) bind(ctx context.Context) {
 	d.midChange = false
 }
 
-func (d *memberDir) lockAndRead(ctx context.Context, layout *datadir.Layout) error {
-	if err := d.lock(layout); err != nil {
-		return err
-	}
-	return d.read(ctx, layout.Path, layout.GivenWALDir)
-}
-
-// read lists the files anew, as etcd may have changed them before we had the lock.
-func (d *memberDir) read(ctx context.Context, path, walDir string) error {
+// ReadAnew lists and reads the files of a data dir whose locks need no check, and
+// closes the earlier reading of it, if there is one. If it cannot read them, it
+// returns the earlier reading, still open.
+func ReadAnew(ctx context.Context, path, walDir string, earlier *datadir.Member) (*datadir.Member, error) {
 	layout, err := datadir.Locate(path, walDir)
 	if err != nil {
-		return err
+		return earlier, err
 	}
 	m, err := datadir.ReadContext(ctx, layout)
 	if err != nil {
-		return err
+		return earlier, err
 	}
-	if d.Member != nil {
-		err = d.Close()
+	if earlier != nil {
+		err = earlier.Close()
 	}
-	d.Member = m.WithContext(ctx)
-	return err
+	return m.WithContext(ctx), err
 }
 
-func (d *memberDir) reread() error { return d.read(d.Context(), d.Path, d.GivenWALDir) }
+func (d *memberDir) reread() (err error) {
+	d.Member, err = ReadAnew(d.Context(), d.Path, d.GivenWALDir, d.Member)
+	return err
+}
 
 func (d *memberDir) lock(layout *datadir.Layout) (err error) {
 	if layout.DB != "" {
@@ -128,6 +125,7 @@ func (d *memberDir) lock(layout *datadir.Layout) (err error) {
 	return err
 }
 
+// hold opens and locks a file until the memberDir is closed.
 func (d *memberDir) hold(path string, lock func(*os.File) error) (*os.File, error) {
 	file, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
@@ -183,9 +181,9 @@ func (d *memberDir) path(file job.File) string {
 
 // ownerFor returns the owner of the file, or of its nearest neighbour.
 func (d *memberDir) ownerFor(file job.File) (durable.Owner, error) {
-	neighbours := append([]string{d.path(file)}, d.Snaps...)
-	if file.Area == job.WALArea || file == DB {
-		neighbours = neighbours[:1]
+	neighbours := []string{d.path(file)}
+	if file.Area == job.SnapArea && file != DB {
+		neighbours = append(neighbours, d.Snaps...)
 	}
 	if file.Area == job.SnapArea {
 		neighbours = append(neighbours, d.DB)

@@ -101,7 +101,8 @@ func (d *memberDir) prepare(plan *job.Plan) (_ *Change, err error) {
 			return nil, err
 		}
 	}
-	d.journal.changes, d.journal.next = append(d.journal.changes, c), d.journal.next+1
+	d.journal.changes = append(d.journal.changes, c)
+	d.journal.next++
 	return c, nil
 }
 
@@ -135,6 +136,8 @@ func (d *memberDir) clearAbandoned() error {
 	return d.sweep()
 }
 
+// stage saves the file that a step replaces, writes the new one beside it, and
+// moves the change's After checkpoint past the step.
 func (d *memberDir) stage(c *Change, step *journalStep) error {
 	path := d.path(step.File)
 	o, err := d.ownerFor(step.File)
@@ -163,14 +166,14 @@ func (d *memberDir) stage(c *Change, step *journalStep) error {
 		if err := d.Create(durable.Staged(path), o, step.Content); err != nil {
 			return err
 		}
-		c.After.DB, err = checkpointDBFile(durable.Staged(path))
+		c.After.DB, err = checkpointOfDBFile(durable.Staged(path))
 		return err
 	}
 	sum := sha256.New()
 	err = d.Create(durable.Staged(path), o, func(w io.Writer) error { return step.Content(io.MultiWriter(w, sum)) })
 	step.SHA256 = hex.EncodeToString(sum.Sum(nil))
 	if err == nil && step.Area == job.WALArea {
-		c.After.Segments[step.Name], err = checkpointSegmentFile(durable.Staged(path))
+		c.After.Segments[step.Name], err = checkpointOfSegment(durable.Staged(path))
 	}
 	return err
 }

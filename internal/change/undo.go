@@ -7,11 +7,10 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/cluster"
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
-
-	"github.com/etcdmend/etcdmend/datadir"
 )
 
 // journalPlan is a plan that resumes, undoes or discards what the journal has. Its
@@ -40,7 +39,7 @@ func (r *run) applyFromJournal(plans []*journalPlan) error {
 			continue
 		}
 		if err := plan.announce(); err != nil {
-			return &job.Interrupted{Path: plan.Member.Path, Err: err}
+			return err
 		}
 	}
 	for _, plan := range plans {
@@ -89,20 +88,12 @@ func (d *memberDir) requireEditable(c *Change) error {
 	if !slices.ContainsFunc(c.Steps, func(step journalStep) bool { return step.Op == job.Edit }) {
 		return nil
 	}
-	if d.Backend == nil {
-		return requireSound(nil)
-	}
-	return requireSound(d.Backend.DB)
+	return requireSound(d.Backend)
 }
 
 func (d *memberDir) planUndo(c *Change) (*journalPlan, error) {
 	plan := d.newJournalPlan("undo of " + c.Command)
-	plan.apply = func() error {
-		if err := d.revert(c); err != nil {
-			return &job.Interrupted{Path: d.Path, Err: err}
-		}
-		return nil
-	}
+	plan.apply = func() error { return d.interrupted(d.revert(c)) }
 	if c.State == preparing {
 		plan.JournalOnly = true
 		plan.Notes = []string{"That change was interrupted before its first step. Only its staged files are removed."}
@@ -118,16 +109,16 @@ func (d *memberDir) planUndo(c *Change) (*journalPlan, error) {
 	}
 	plan.Clusterwide, plan.Leaving = c.Clusterwide, c.Leaving
 	// After a crash, this tells the members that are still to be undone from those that are done.
-	plan.announce = func() error { return d.record(c, undoing) }
+	plan.announce = func() error { return d.interrupted(d.record(c, undoing)) }
 	for _, step := range slices.Backward(c.Steps) {
 		back := job.Step{Op: job.Remove, File: step.File, What: "take it away again"}
 		switch {
 		case step.Op == job.Edit:
-			back.Op, back.What, back.Rows = job.Edit, "put back the rows", reversed(step.Rows)
+			back = job.Step{Op: job.Edit, File: step.File, What: "put back the rows", Rows: reversed(step.Rows)}
 		case step.Saved && !durable.Exists(c.savedCopy(step.File)):
 			return nil, refusal.New(refusal.JournalIncomplete, "the journal has lost %s, so the change cannot be undone", c.savedCopy(step.File))
 		case step.Saved:
-			back.Op, back.What = job.Put, "put back the journal's copy"
+			back = job.Step{Op: job.Put, File: step.File, What: "put back the journal's copy"}
 		}
 		plan.Steps = append(plan.Steps, back)
 	}

@@ -37,9 +37,10 @@ func (s *Snapshot) addBackend(plan *job.Plan) (err error) {
 	if s.Index > backend.ConsistentIndex {
 		what = "a copy with " + text.Span("entry", backend.ConsistentIndex+1, s.Index) + " applied"
 		err = apply.Range(plan.Scratch.Path, backend.ClusterVersion, s.member.Log, backend.ConsistentIndex, s.Index)
-		if uncertain := new(apply.Uncertain); errors.As(err, &uncertain) {
+		if uncertain, ok := errors.AsType[*apply.Uncertain](err); ok {
 			return refusal.New(refusal.NeedsEtcd, "%v. %s", uncertain, LetEtcdApply(s.member))
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -50,8 +51,8 @@ func (s *Snapshot) addBackend(plan *job.Plan) (err error) {
 
 // replaceDB gives a scratch backend the snapshot's rows, and returns the step
 // that makes it the member's db.
-func (s *Snapshot) replaceDB(scratch *job.Scratch, what string) (job.Step, error) {
-	copied, err := datadir.OpenBackend(scratch.Path)
+func (s *Snapshot) replaceDB(db *job.Scratch, what string) (job.Step, error) {
+	copied, err := datadir.OpenBackend(db.Path)
 	if err != nil {
 		return job.Step{}, err
 	}
@@ -59,10 +60,10 @@ func (s *Snapshot) replaceDB(scratch *job.Scratch, what string) (job.Step, error
 	if err := errors.Join(err, copied.DB.Close()); err != nil {
 		return job.Step{}, err
 	}
-	if err := scratch.Edit(rows); err != nil {
+	if err := db.Edit(rows); err != nil {
 		return job.Step{}, err
 	}
-	step, err := scratch.AsDB(what)
+	step, err := db.AsDB(what)
 	step.Rows = rows
 	return step, err
 }
@@ -78,7 +79,8 @@ func (s *Snapshot) dataToApply() (size int64, err error) {
 		if err != nil {
 			return 0, err
 		}
-		if e.Decode(raw); apply.ChangesData(e.Kind) {
+		e.Decode(raw)
+		if apply.ChangesData(e.Kind) {
 			size += int64(len(raw.Raw))
 		}
 	}

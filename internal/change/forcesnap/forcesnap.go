@@ -3,6 +3,12 @@
 //
 // The steps are in that order, and etcd can serve after any prefix of them. Until
 // the segment appears, etcd ignores the .snap file and starts as it did before.
+//
+// For example, take a db at index 40, a log that ends at 50, and a snapshot wanted at
+// 45. The .snap file is written for 45. Entries 41 to 45 are applied to a copy of the
+// db, which replaces it. The new segment holds the snapshot's record and entries 46 to
+// 50 again, so no entry is lost. Where releases would apply one of 41 to 45 differently,
+// the files cannot say what the peers did, and the plan is refused.
 package forcesnap
 
 import (
@@ -65,7 +71,8 @@ func New(m *datadir.Member, index uint64) (*Snapshot, error) {
 		return nil, err
 	}
 	s.Store.Roster, s.Store.Version = cluster.Roster, cluster.Version
-	s.Rows.ConsistentIndex, s.Rows.Downgrade = index, cluster.Downgrade
+	s.Rows.ConsistentIndex = index
+	s.Rows.Downgrade = cluster.Downgrade
 	if !cluster.Version.IsZero() {
 		s.Rows.ClusterVersion = cluster.Version
 	}
@@ -83,7 +90,8 @@ func LetEtcdApply(m *datadir.Member) string {
 
 // DropV2 empties the store of all that v2 clients put there. The plan exports it first.
 func (s *Snapshot) DropV2() {
-	if s.dropped = s.Store.UserKeys(); len(s.dropped) > 0 || s.Store.HasCustomContent(false) {
+	s.dropped = s.Store.UserKeys()
+	if len(s.dropped) > 0 || s.Store.HasCustomContent(false) {
 		s.Store.DropUserContent()
 	}
 	s.inexact = nil
@@ -135,10 +143,12 @@ func (s *Snapshot) addSnapFile(plan *job.Plan) error {
 	}
 	// A later name would be tried first, now or once the commit has passed its record.
 	for _, file := range s.member.SnapFiles {
-		if name := change.SnapFile(file.Path); name.Name > snap.Name() && file != s.member.RecordedSnap() {
-			plan.Steps = append(plan.Steps, job.Step{Op: job.Remove, File: name, What: "an unused snapshot that etcd would try before the new one"})
-		} else if name.Name > snap.Name() {
+		switch name := change.SnapFile(file.Path); {
+		case name.Name <= snap.Name():
+		case file == s.member.RecordedSnap():
 			return refusal.New(refusal.Damaged, "etcd would prefer %s to the new snapshot; give it its proper name, %s", file.Path, file.Name())
+		default:
+			plan.Steps = append(plan.Steps, job.Step{Op: job.Remove, File: name, What: "an unused snapshot that etcd would try before the new one"})
 		}
 	}
 	version := "no cluster version"

@@ -67,7 +67,8 @@ func CutTornTail(m *datadir.Member) (step job.Step, torn bool) {
 // would ignore its record.
 func (s *Snapshot) hardState() wal.HardState {
 	state := s.member.Log.HighestState
-	if state.Commit = max(state.Commit, s.Index); s.Term > state.Term {
+	state.Commit = max(state.Commit, s.Index)
+	if s.Term > state.Term {
 		state.Term, state.Vote = s.Term, 0 // a torn write took the HardState of that term
 	}
 	return state
@@ -103,13 +104,15 @@ func (s *Snapshot) writeSegment(w io.Writer, crc uint32) error {
 // Holds returns a check that a member, read anew, starts from this snapshot on
 // the given release and has lost nothing of its log.
 func (s *Snapshot) Holds(version snapdb.Version) func(*datadir.Member) error {
-	identity, state, last := s.member.Log.Identity, s.hardState(), s.member.Log.Last()
+	identity, last := s.member.Log.Identity, s.member.Log.Last()
+	state := s.hardState()
 	lastTerm, _ := s.member.Log.TermOrSnapshot(last)
 	return func(m *datadir.Member) error {
 		start, snap := m.Start(version), m.RecordedSnap()
 		term, _ := m.Log.TermOrSnapshot(last)
+		isOurs := snap != nil && snap.V2 != nil && snap.Index == s.Index && snap.ConfState.Equal(s.ConfState)
 		switch {
-		case start.Index != s.Index || snap == nil || snap.V2 == nil || snap.Index != s.Index || !snap.ConfState.Equal(s.ConfState):
+		case start.Index != s.Index || !isOurs:
 			return fmt.Errorf("etcd would start from index %d, not from the new snapshot", start.Index)
 		case start.Swapped || start.Backend.ConsistentIndex != s.Index:
 			return fmt.Errorf("the db is at index %d, not %d", start.Backend.ConsistentIndex, s.Index)

@@ -43,7 +43,8 @@ func RequireNew(path string) error {
 // Write makes a file of about size bytes that appears whole or not at all,
 // and never in place of another.
 func Write(path string, size int64, hook job.Hook, content func(io.Writer) error) error {
-	f, dir := durable.Writer{Hook: hook}, filepath.Dir(path)
+	f := durable.Writer{Hook: hook}
+	dir := filepath.Dir(path)
 	if err := RequireNew(path); err != nil {
 		return err
 	}

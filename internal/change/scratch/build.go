@@ -70,7 +70,8 @@ func (b *Builder) Put(name snapdb.Bucket, key, value []byte) (err error) {
 	b.pending += len(key) + len(value)
 	if b.pending > commitEvery {
 		tx := b.tx
-		b.tx, b.pending = nil, 0
+		b.tx = nil // so that Build does not commit it again after an error
+		b.pending = 0
 		if err := tx.Commit(); err != nil {
 			return err
 		}

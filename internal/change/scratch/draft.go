@@ -50,8 +50,10 @@ func NewDraft(m *datadir.Member) (_ *Draft, err error) {
 	if m.Backend != nil {
 		sources[change.DB] = m.Backend.Path
 	}
-	if err := errors.Join(os.MkdirAll(d.path(job.File{Area: job.SnapArea}), 0o700), os.MkdirAll(d.path(job.File{Area: job.WALArea}), 0o700)); err != nil {
-		return nil, err
+	for _, area := range []job.Area{job.SnapArea, job.WALArea} {
+		if err := os.MkdirAll(d.path(job.File{Area: area}), 0o700); err != nil {
+			return nil, err
+		}
 	}
 	for file, path := range sources {
 		if path, err = filepath.Abs(path); err != nil {
@@ -67,19 +69,8 @@ func NewDraft(m *datadir.Member) (_ *Draft, err error) {
 
 func (d *Draft) path(file job.File) string { return filepath.Join(d.root, "member", file.String()) }
 
-func (d *Draft) read() error {
-	layout, err := datadir.Locate(d.root, "")
-	if err != nil {
-		return err
-	}
-	m, err := datadir.ReadContext(d.ctx, layout)
-	if err != nil {
-		return err
-	}
-	if d.Member != nil {
-		err = d.Close()
-	}
-	d.Member = m.WithContext(d.ctx)
+func (d *Draft) read() (err error) {
+	d.Member, err = change.ReadAnew(d.ctx, d.root, "", d.Member)
 	return err
 }
 
@@ -143,7 +134,8 @@ func (d *Draft) record(step job.Step) error {
 			place = i
 		}
 		if earlier := d.Steps[i]; step.Op != job.Remove && earlier.Op != job.Remove {
-			step.Op, step.What = job.Put, earlier.What+"; then "+step.What
+			step.Op = job.Put
+			step.What = earlier.What + "; then " + step.What
 		}
 		d.Steps = slices.Delete(d.Steps, i, i+1)
 	}

@@ -31,10 +31,10 @@ type Writer struct {
 }
 
 // Do makes one write, and names it in any error.
-func (f Writer) Do(op, path string, write func() error) error {
+func (w Writer) Do(op, path string, write func() error) error {
 	var err error
-	if f.Hook != nil {
-		err = f.Hook(op, path)
+	if w.Hook != nil {
+		err = w.Hook(op, path)
 	}
 	if err == nil {
 		err = write()
@@ -89,12 +89,12 @@ func (o Owner) give(file *os.File) error {
 
 // Create writes and syncs a new file, in place of any leftover of that name.
 // After an error the file may be partial.
-func (f Writer) Create(path string, o Owner, content Content) error {
-	if err := f.Remove(path); err != nil {
+func (w Writer) Create(path string, o Owner, content Content) error {
+	if err := w.Remove(path); err != nil {
 		return err
 	}
 	var file *os.File
-	err := f.Do("create", path, func() (err error) {
+	err := w.Do("create", path, func() (err error) {
 		if file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
 			return err
 		}
@@ -104,20 +104,20 @@ func (f Writer) Create(path string, o Owner, content Content) error {
 		return err
 	}
 	if err == nil {
-		err = f.Do("write", path, func() error { return Buffered(file, content) })
+		err = w.Do("write", path, func() error { return Buffered(file, content) })
 	}
 	if err == nil {
-		err = f.Do("sync", path, file.Sync)
+		err = w.Do("sync", path, file.Sync)
 	}
 	return errors.Join(err, file.Close())
 }
 
 // Replace puts a new file at path atomically and durably.
-func (f Writer) Replace(path string, o Owner, content Content) error {
-	if err := f.Create(Staged(path), o, content); err != nil {
+func (w Writer) Replace(path string, o Owner, content Content) error {
+	if err := w.Create(Staged(path), o, content); err != nil {
 		return err
 	}
-	return f.Rename(Staged(path), path)
+	return w.Rename(Staged(path), path)
 }
 
 // Staged returns the name under which a file waits beside its target. etcd
@@ -125,24 +125,24 @@ func (f Writer) Replace(path string, o Owner, content Content) error {
 func Staged(path string) string { return path + ".etcdmend" }
 
 // Rename also syncs the folder.
-func (f Writer) Rename(from, to string) error {
-	if err := f.Do("rename", to, func() error { return os.Rename(from, to) }); err != nil {
+func (w Writer) Rename(from, to string) error {
+	if err := w.Do("rename", to, func() error { return os.Rename(from, to) }); err != nil {
 		return err
 	}
-	return f.SyncDir(filepath.Dir(to))
+	return w.SyncDir(filepath.Dir(to))
 }
 
 // Remove does nothing where there is no file. The caller syncs the folder.
-func (f Writer) Remove(path string) error {
+func (w Writer) Remove(path string) error {
 	if !Exists(path) {
 		return nil
 	}
-	return f.Do("remove", path, func() error { return os.RemoveAll(path) })
+	return w.Do("remove", path, func() error { return os.RemoveAll(path) })
 }
 
 // SyncDir makes the names in a folder durable.
-func (f Writer) SyncDir(path string) error {
-	return f.Do("syncdir", path, func() error {
+func (w Writer) SyncDir(path string) error {
+	return w.Do("syncdir", path, func() error {
 		dir, err := os.Open(path)
 		if err != nil {
 			return err
@@ -152,15 +152,15 @@ func (f Writer) SyncDir(path string) error {
 }
 
 // Mkdir makes a private folder, and any that it lies in, durably.
-func (f Writer) Mkdir(path string, o Owner) error {
+func (w Writer) Mkdir(path string, o Owner) error {
 	parent := filepath.Dir(path)
 	if !Exists(parent) {
-		if err := f.Mkdir(parent, o); err != nil {
+		if err := w.Mkdir(parent, o); err != nil {
 			return err
 		}
 	}
 	if !Exists(path) {
-		err := f.Do("mkdir", path, func() error {
+		err := w.Do("mkdir", path, func() error {
 			if err := os.Mkdir(path, 0o700); err != nil {
 				return err
 			}
@@ -173,7 +173,7 @@ func (f Writer) Mkdir(path string, o Owner) error {
 			return err
 		}
 	}
-	return f.SyncDir(parent)
+	return w.SyncDir(parent)
 }
 
 // Exists reports whether a name is taken, if only by a dangling link.
