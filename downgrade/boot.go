@@ -45,8 +45,19 @@ func originOf(m *datadir.Member, version release.Version) origin {
 	return o
 }
 
-// boot follows one release through its start, and past each thing that would
-// stop it, so that every blocker is found.
+// boot is one simulated start of one release.
+//
+// Stored versions alone cannot say whether a release starts, because etcd replays
+// every entry after its snapshot, applied or not. So boot takes the release's own
+// steps: it reads the files, recovers the members and replays the log. Where the
+// release would die, boot notes a finding and goes on, so that every blocker is found.
+//
+// For example, with a snapshot at index 20 and the cluster version set to 3.6 in
+// entry 25, etcd 3.5 passes the snapshot and dies on entry 25. With a snapshot at 30
+// that holds version 3.5, it never sees that entry.
+//
+// The simulation knows only the differences that [release.Rules] lists, and takes
+// the tail of the log as committed.
 type boot struct {
 	origin
 	member      *datadir.Member
@@ -59,10 +70,11 @@ type boot struct {
 	findings verify.Findings
 }
 
-func walk(m *datadir.Member, from origin, target release.Version, maxLearners int) verify.Findings {
-	b := &boot{origin: from, member: m, target: target, rules: release.RulesFor(target), maxLearners: max(maxLearners, 1), flag: from.backend.Downgrade}
-	if !b.rules.HasMaxLearners {
-		b.maxLearners = 1
+// simulateStart returns what goes wrong when the target starts from an origin.
+func simulateStart(m *datadir.Member, from origin, target release.Version, maxLearners int) verify.Findings {
+	b := &boot{origin: from, member: m, target: target, rules: release.RulesFor(target), maxLearners: 1, flag: from.backend.Downgrade}
+	if b.rules.HasMaxLearners {
+		b.maxLearners = max(maxLearners, 1)
 	}
 	b.checkFiles()
 	b.checkRoleNames()
@@ -159,7 +171,8 @@ func (b *boot) replay(e *datadir.Event) {
 	if b.rules.RecordLimit > 0 && int64(e.Size)+16 >= b.rules.RecordLimit && b.firstSegment > e.Segment {
 		b.fail(verify.Dies, b.at(EntryTooLarge, e, "max entry size limit exceeded", "Entry %d is too large for etcd %s.", e.Index, b.target))
 	}
-	known := e.Kind != entries.Unknown && (b.target.AtLeast(e.KindNeeds) || e.Kind == entries.AuthStatus && b.rules.KnowsAuthStatus)
+	backported := e.Kind == entries.AuthStatus && b.rules.KnowsAuthStatus
+	known := e.Kind != entries.Unknown && (b.target.AtLeast(e.KindNeeds) || backported)
 	switch {
 	case e.InvalidUTF8 && b.rules.NeedsUTF8:
 		b.fail(verify.Dies, b.at(EntryNotUTF8, e, "", "Entry %d (%s) has a name that is not UTF-8, which etcd %s cannot decode.", e.Index, e.Kind, b.target.Short()))
@@ -190,7 +203,8 @@ func (b *boot) replayV2(e *datadir.Event) bool {
 	what := fmt.Sprintf("Entry %d is a v2 request, %s %s,", e.Index, e.V2Method, text.Word(e.V2Path))
 	fail := func(effect verify.Effect, says, outcome string) {
 		f := b.at(V2Request, e, says, "%s %s.", what, outcome)
-		if f.StoredAs = "v2"; e.Count > 1 && e.First > b.index {
+		f.StoredAs = "v2"
+		if e.Count > 1 && e.First > b.index {
 			f.Count = e.Count
 		}
 		b.fail(effect, f)

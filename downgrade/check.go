@@ -13,14 +13,13 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/etcdmend/etcdmend/version"
-
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // Target is an etcd release to start. See [version.Target] for its fields.
@@ -87,8 +86,8 @@ func CheckAllContext(ctx context.Context, m *datadir.Member, options CheckOption
 func CheckAll(m *datadir.Member, options CheckOptions) ([]*Report, error) {
 	c := newChecker(m, options)
 	var reports []*Report
-	for _, version := range release.Known() {
-		report, err := c.report(Target{Version: version, Bare: true})
+	for _, newest := range release.Known() {
+		report, err := c.report(Target{Version: newest, Bare: true})
 		if err != nil {
 			return nil, err
 		}
@@ -137,25 +136,33 @@ func (c *checker) report(target Target) (*Report, error) {
 	return report, nil
 }
 
-func (c *checker) findings(version release.Version) (verify.Findings, error) {
-	findings, err := c.exam.Damage(version)
-	return append(findings, c.walk(version)...), err
+func (c *checker) findings(target release.Version) (verify.Findings, error) {
+	findings, err := c.exam.Damage(target)
+	return append(findings, c.simulate(target)...), err
 }
 
-func (c *checker) walk(version release.Version) verify.Findings {
+func (c *checker) simulate(target release.Version) verify.Findings {
 	m := c.member
 	if m.Form == datadir.BackendFile {
-		return walk(m, restored(m.Backend), version, c.options.MaxLearners)
+		return simulateStart(m, restored(m.Backend), target, c.options.MaxLearners)
 	}
-	from := originOf(m, version)
-	findings := walk(m, from, version, c.options.MaxLearners)
-	// What follows from a damaged start says nothing more.
-	if start := m.Start(version); m.Log == nil || len(m.Log.Faults) > 0 && m.Log.Reach(from.index) < m.Log.Last() || start.Segment < 0 || start.Gap != nil || from.backend.Partial || from.backend.ConsistentIndex < from.index {
+	findings := simulateStart(m, originOf(m, target), target, c.options.MaxLearners)
+	if !startsOnWholeFiles(m, target) { // the members are then wrong because of the damage
 		findings = slices.DeleteFunc(findings, func(f verify.Finding) bool {
 			return f.ID == MembersWrong || f.ID == MembersStale || f.ID == MembersReplay
 		})
 	}
 	return findings
+}
+
+func startsOnWholeFiles(m *datadir.Member, target release.Version) bool {
+	if m.Log == nil {
+		return false
+	}
+	start := m.Start(target)
+	lostEntries := len(m.Log.Faults) > 0 && m.Log.Reach(start.Index) < m.Log.Last()
+	logIsWhole := !lostEntries && start.Segment >= 0 && start.Gap == nil
+	return logIsWhole && !start.Backend.Partial && start.Backend.ConsistentIndex >= start.Index
 }
 
 // restored is the start after `etcdutl snapshot restore`, which keeps the
@@ -184,10 +191,12 @@ func (c *checker) otherPatches(newest release.Version, verdict Verdict) ([]Patch
 		if err != nil {
 			return nil, err
 		}
-		switch n, got := len(others), verdictOf(findings); {
+		got := verdictOf(findings)
+		last := len(others) - 1
+		switch {
 		case got == verdict:
-		case n > 0 && others[n-1].Verdict == got && others[n-1].Last.Patch+1 == patches.First.Patch:
-			others[n-1].Last = patches.Last
+		case last >= 0 && others[last].Verdict == got && others[last].Last.Patch+1 == patches.First.Patch:
+			others[last].Last = patches.Last
 		default:
 			others = append(others, PatchVerdict{patches.First, patches.Last, got})
 		}
@@ -211,11 +220,13 @@ func (c *checker) prescribe(findings verify.Findings, target Target) {
 	}
 	args = append(args, m.Args()...)
 	damage, _ := c.damage() // the backend is already examined
+	damaged := len(damage.Errors()) > 0
 	for i := range findings {
 		f := &findings[i]
-		switch ours := f.Remedy == ""; {
-		case !ours && (f.ID != verify.WALStartMissing || len(damage.Errors()) > 0):
-		case len(damage.Errors()) > 0:
+		onlyLostSnapshot := f.ID == verify.WALStartMissing && !damaged
+		switch {
+		case f.Remedy != "" && !onlyLostSnapshot: // it keeps its own
+		case damaged:
 			f.Remedy = "Deal with the damage first, then check again."
 		case m.Archived() && m.Form == datadir.Directory:
 			f.Remedy = "Unpack the archive, and check the data dir in it for the command that clears this."
@@ -236,12 +247,13 @@ func (c *checker) damage() (verify.Findings, error) {
 }
 
 // v2KeysInTheWay reports whether a snapshot would hold v2 keys that the release cannot keep.
-func (c *checker) v2KeysInTheWay(version release.Version) bool {
-	if c.member.Log == nil || release.RulesFor(version).KeepsV2Keys {
+func (c *checker) v2KeysInTheWay(target release.Version) bool {
+	rules := release.RulesFor(target)
+	if c.member.Log == nil || rules.KeepsV2Keys {
 		return false
 	}
-	from := originOf(c.member, version)
-	return len(from.store.UserKeys()) > 0 || from.store.HasCustomContent(release.RulesFor(version).ToleratesEmptyV2Auth) ||
+	from := originOf(c.member, target)
+	return len(from.store.UserKeys()) > 0 || from.store.HasCustomContent(rules.ToleratesEmptyV2Auth) ||
 		slices.ContainsFunc(c.member.EventsIn(from.index, from.last), func(e datadir.Event) bool { return e.IsV2Write() })
 }
 
@@ -252,12 +264,12 @@ func (c *checker) remarks(target Target, others []PatchVerdict) (findings verify
 		findings = append(findings, verify.Finding{ID: id, Severity: severity, Message: fmt.Sprintf(format, args...), Remedy: remedy})
 	}
 	cluster := m.ClusterAt(m.Committed())
-	switch version := cluster.Version; {
-	case !version.Decided():
+	switch stored := cluster.Version; {
+	case !stored.Decided():
 		add(verify.Info, VersionUndecided, "Nothing to do.", "The cluster version is undecided: the cluster was still forming, or this member stopped early.")
-	case target.Minor > version.Minor+1:
-		add(verify.Warning, VersionSkipped, fmt.Sprintf("Run 3.%d first.", version.Minor+1),
-			"The cluster is at %s, and etcd supports upgrades by one minor at a time.", version.Short())
+	case target.Minor > stored.Minor+1:
+		add(verify.Warning, VersionSkipped, fmt.Sprintf("Run 3.%d first.", stored.Minor+1),
+			"The cluster is at %s, and etcd supports upgrades by one minor at a time.", stored.Short())
 	}
 	if newest := release.Newest(target.Version); target.After(newest) {
 		add(verify.Warning, VersionUnknown, "Use a newer etcdmend, if there is one.", "etcd %s is newer than this build knows, so the answer is that for %s.", target, newest)
@@ -276,10 +288,18 @@ func (c *checker) remarks(target Target, others []PatchVerdict) (findings verify
 		add(verify.Info, ClusterAssumed, "Check every member. A downgrade needs them all: give it their data dirs, --peer reports of them, or --all-stopped.", "This verdict is for member %s alone. It assumes a quorum of compatible peers "+
 			"among the %s, and that the tail of its log commits.", m.ID(), text.Count(len(others), "other member"))
 	}
-	if changes, _ := change.List(m, ""); len(changes) > 0 { // an unreadable journal does not bear on a start
-		if last := changes[len(changes)-1]; !last.Finished() && last.Obstacle == "" {
-			add(verify.Warning, Unfinished, "Run it again to finish it, or undo it.", "`%s` was interrupted on this data dir.", last.Command)
-		}
+	if last := lastChange(m); last != nil && !last.Finished() && last.Obstacle == "" {
+		add(verify.Warning, Unfinished, "Run it again to finish it, or undo it.", "`%s` was interrupted on this data dir.", last.Command)
 	}
 	return findings
+}
+
+// lastChange returns the newest change in a data dir's own journal, or nil. An
+// unreadable journal does not bear on a start, and undo reports it.
+func lastChange(m *datadir.Member) *change.Listed {
+	changes, _ := change.List(m, "")
+	if len(changes) == 0 || m.Form != datadir.Directory {
+		return nil
+	}
+	return &changes[len(changes)-1]
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -32,8 +31,7 @@ func Describe(ctx context.Context, m *datadir.Member, options DescribeOptions) (
 			return nil, err
 		}
 	}
-	if changes, _ := change.List(m, ""); len(changes) > 0 && m.Form == datadir.Directory { // undo reports an unreadable journal
-		last := changes[len(changes)-1]
+	if last := lastChange(m); last != nil {
 		report.LastChange = &cluster.JournalEntry{Command: last.Command, Obstacle: last.Obstacle}
 	}
 	if options.Digests {

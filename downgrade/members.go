@@ -34,7 +34,8 @@ func (b *boot) recoverMembers() {
 			v.backend.Members[id] = row
 		}
 	}
-	if v.served = v.v2.Clone(); b.rules.State == release.Backend {
+	v.served = v.v2.Clone()
+	if b.rules.State == release.Backend {
 		v.served = v.backend.Clone()
 	}
 	if b.rules.VotersFromBackend {
@@ -61,13 +62,19 @@ func (b *boot) replayAttributes(e *datadir.Event) {
 	v, id := &b.members, e.Member.ID
 	switch {
 	case v.served.Has(id):
-		v.halfStored[id] = v.halfStored[id] || !v.v2.Has(id) && b.rules.ValidateApplied == release.V2Store
+		if !v.v2.Has(id) && b.rules.ValidateApplied == release.V2Store {
+			v.halfStored[id] = true
+		}
 	case !v.served.Removed[id]:
 		b.fail(verify.Dies, b.at(MembersReplay, e, "failed to update; member unknown",
 			"Entry %d announces member %s, which etcd %s would not know at that point.", e.Index, id, b.target))
 	}
 }
 
+// replayConfChange validates and applies a conf change as the release would. The
+// views can be at different indexes, so a change that is valid in one may crash on
+// another. For example, 3.6.0 replays the promotion of a member that a later entry
+// removed: the v2 store still has that member, but the served list does not.
 func (b *boot) replayConfChange(e *datadir.Event) {
 	v, id := &b.members, e.Member.ID
 	die := func(says, why string) {
@@ -77,8 +84,8 @@ func (b *boot) replayConfChange(e *datadir.Event) {
 	if b.unapplied(e) {
 		against = b.rules.ValidateNew
 	}
-	for half, is := range v.halfStored {
-		if is && against == release.V2Store {
+	for half := range v.halfStored {
+		if against == release.V2Store {
 			die("failed to nodeToMember", fmt.Sprintf("its v2 store has only the attributes of member %s", half))
 			delete(v.halfStored, half)
 		}
@@ -91,21 +98,27 @@ func (b *boot) replayConfChange(e *datadir.Event) {
 		return
 	}
 	adds := e.Change == entries.AddMember || e.Change == entries.AddLearner
+	removes := e.Change == entries.RemoveMember
+	modifies := !adds && !removes
+	promotesInV2 := e.Change == entries.PromoteMember && b.rules.SkipsGonePromotion
+	rewritesAttributes := v.served.Has(id) && (e.Change == entries.UpdateMember || promotesInV2)
 	keepsV2 := b.rules.ValidateApplied == release.V2Store
 	switch {
 	case keepsV2 && adds && v.v2.Has(id):
 		die("failed to save member to store", "its v2 store already has that member")
-	case keepsV2 && e.Change == entries.RemoveMember && !v.v2.Has(id):
+	case keepsV2 && removes && !v.v2.Has(id):
 		die("failed to delete member from store", "its v2 store lacks that member")
-	case keepsV2 && v.served.Has(id) && !v.v2.Has(id) && (e.Change == entries.UpdateMember || e.Change == entries.PromoteMember && b.rules.SkipsGonePromotion):
+	case keepsV2 && rewritesAttributes && !v.v2.Has(id):
 		die("failed to update raftAttributes", "its v2 store lacks that member")
-	case e.Change == entries.RemoveMember && id != b.member.ID() && !v.dialled[id] && b.rules.DiesOnUnknownPeerRemoval:
+	case removes && id != b.member.ID() && !v.dialled[id] && b.rules.DiesOnUnknownPeerRemoval:
 		die("unexpected removal of unknown remote peer", "it never connected to that member")
-	case !adds && e.Change != entries.RemoveMember && !v.served.Has(id) && (b.rules.DiesOnGoneMember || b.rules.ReplaysIntoMemory):
+	case modifies && !v.served.Has(id) && (b.rules.DiesOnGoneMember || b.rules.ReplaysIntoMemory):
 		die("nil pointer dereference", "that member has since been removed")
 	}
 	b.applyConfChange(e)
-	v.dialled[id] = adds || v.dialled[id] && e.Change != entries.RemoveMember
+	if !modifies {
+		v.dialled[id] = adds
+	}
 }
 
 func (b *boot) applyConfChange(e *datadir.Event) {
@@ -123,9 +136,11 @@ func (b *boot) applyConfChange(e *datadir.Event) {
 	case e.Change == entries.PromoteMember && b.rules.SkipsGonePromotion && !v.served.Has(id):
 	case e.Change == entries.UpdateMember && v.served.Has(id):
 		member := v.served.Members[id]
-		member.PeerURLs, member.IsLearner = e.Member.PeerURLs, member.IsLearner && !b.rules.UpdateClearsLearner
+		member.PeerURLs = e.Member.PeerURLs
+		member.IsLearner = member.IsLearner && !b.rules.UpdateClearsLearner
+		v.v2.Members[id] = member
 		// The patch that kept the learner flag also made the change in place, in memory.
-		if v.v2.Members[id] = member; b.unapplied(e) || b.rules.ReplaysIntoMemory || !b.rules.UpdateClearsLearner {
+		if b.unapplied(e) || b.rules.ReplaysIntoMemory || !b.rules.UpdateClearsLearner {
 			v.served.Members[id] = member
 		}
 		if b.unapplied(e) {
@@ -142,7 +157,8 @@ func (b *boot) compareMembers() {
 		return
 	}
 	truth, raft := b.member.ClusterAt(b.last), b.members.raft
-	if truth.Unsettled != "" || truth.Guessed != 0 && b.maxLearners > 1 {
+	dependsOnFlag := truth.Guessed != 0 && b.maxLearners > 1
+	if truth.Unsettled != "" || dependsOnFlag {
 		return
 	}
 	differences := truth.Differences(b.members.served)
@@ -166,16 +182,19 @@ func (b *boot) compareMembers() {
 			genuine++
 		}
 	}
-	if sole := len(truth.ConfState.Voters) == 1 && truth.ConfState.IsVoter(b.member.ID()); genuine <= len(raft.Voters)/2 && (sole || b.rules.VotersFromBackend) {
+	self := b.member.ID()
+	soleVoter := len(truth.ConfState.Voters) == 1 && truth.ConfState.IsVoter(self)
+	lacksQuorum := genuine <= len(raft.Voters)/2
+	lacksItself := truth.Roster.Has(self) && !b.members.served.Has(self) && !b.members.served.Removed[self]
+	switch {
+	case lacksQuorum && (soleVoter || b.rules.VotersFromBackend):
 		f.Message += " It could never elect a leader."
 		b.fail(verify.Hangs, f)
-		return
-	}
-	if self := b.member.ID(); truth.Roster.Has(self) && !b.members.served.Has(self) && !b.members.served.Removed[self] {
+	case lacksItself:
 		f.Message += " It would die as it announces itself."
 		f.EtcdSays = "failed to update; member unknown"
 		b.fail(verify.Dies, f)
-		return
+	default:
+		b.fail(verify.RunsWrong, f)
 	}
-	b.fail(verify.RunsWrong, f)
 }

@@ -14,6 +14,12 @@ import (
 )
 
 // planner finds the lowest snapshot after which a set of releases start.
+//
+// A snapshot hides the entries below it, but those above the db's consistent index
+// must then be applied offline, which is possible only for committed ones. So the
+// planner begins at the consistent index, simulates each start, and moves the
+// snapshot up only as far as an obstacle requires. With the db at 40, the commit at
+// 50 and a fatal entry at 45, the snapshot goes at 45. A fatal entry at 55 is refused.
 type planner struct {
 	*checker
 	// releases must all start afterwards. The first is the one asked for.
@@ -35,7 +41,8 @@ func planDowngrade(m *datadir.Member, target Target, dropV2 bool) (*job.Plan, er
 	if err != nil {
 		return nil, err
 	}
-	if len(p.obstacles(findings)) == 0 && !findings.Has(VersionSnapshot, VersionBackend, VersionStorage) && !p.dropsKeys() {
+	storesNewerVersion := findings.Has(VersionSnapshot, VersionBackend, VersionStorage)
+	if len(p.obstacles(findings)) == 0 && !storesNewerVersion && !p.dropsKeys() {
 		plan.Notes = []string{fmt.Sprintf("No rewrite is needed for etcd %s to start.", target)}
 		if target.Series().After(m.LastRelease()) {
 			plan.Notes = append(plan.Notes, "That is an upgrade: etcd raises the versions itself.")
@@ -69,19 +76,24 @@ func planSnapshot(m *datadir.Member, dropV2 bool) (*job.Plan, error) {
 func (p *planner) snapshotIsCurrent() bool {
 	m, start := p.member, p.member.Current()
 	applied := start.Backend.ConsistentIndex
-	if snap := m.RecordedSnap(); applied > 0 && (snap == nil || snap.Index != applied) || start.Swapped || p.dropsKeys() {
+	snap := m.RecordedSnap()
+	atApplied := applied == 0 || (snap != nil && snap.Index == applied)
+	if !atApplied || start.Swapped || p.dropsKeys() {
 		return false
 	}
 	if len(m.ClusterAt(applied).Differences(start.Backend.Roster)) > 0 {
 		return false
 	}
-	return !slices.ContainsFunc(p.releases, func(version release.Version) bool { return len(p.obstacles(p.walk(version))) > 0 })
+	return !slices.ContainsFunc(p.releases, func(version release.Version) bool { return len(p.obstacles(p.simulate(version))) > 0 })
 }
 
 func (p *planner) dropsKeys() bool {
+	if !p.dropV2 {
+		return false
+	}
 	snap := p.member.RecordedSnap()
-	return p.dropV2 && (snap != nil && snap.V2 != nil && (len(snap.V2.UserKeys()) > 0 || snap.V2.HasCustomContent(false)) ||
-		p.v2KeysInTheWay(release.V(6, 0)))
+	inSnapshot := snap != nil && snap.V2 != nil && (len(snap.V2.UserKeys()) > 0 || snap.V2.HasCustomContent(false))
+	return inSnapshot || p.v2KeysInTheWay(release.V(6, 0))
 }
 
 // requireSound refuses damaged files: a snapshot would make the damage final.
@@ -119,7 +131,8 @@ func (p *planner) obstacles(findings verify.Findings) verify.Findings {
 // is in the way.
 func (p *planner) fill(plan *job.Plan) error {
 	m := p.member
-	index, certain := m.Current().Backend.ConsistentIndex, min(m.Certain(), m.Log.Last())
+	index := m.Current().Backend.ConsistentIndex
+	certain := min(m.Certain(), m.Log.Last())
 	if index == 0 { // there is no state to take a snapshot of
 		index = certain
 	}
@@ -161,7 +174,7 @@ func (p *planner) snapshotAt(index uint64) (*forcesnap.Snapshot, error) {
 	s.Store.Version = lower(s.Store.Version, p.lowerTo)
 	s.OmitNewerRows = lowerRows(&s.Rows, p.lowerTo)
 	// etcd reads every segment, so a snapshot does not hide a record that is too large.
-	if p.walk(p.releases[0]).Has(EntryTooLarge) {
+	if p.simulate(p.releases[0]).Has(EntryTooLarge) {
 		s.DropSegments = len(p.member.Segments)
 	}
 	return s, nil
@@ -178,7 +191,8 @@ func lower(version, ceiling release.Version) release.Version {
 // lowerRows makes a backend's versions fit a series, and reports whether that
 // series predates meta/term, meta/confState and the downgrade flag.
 func lowerRows(rows *snapdb.State, series release.Version) (omitNewerRows bool) {
-	rows.ClusterVersion, rows.StorageVersion = lower(rows.ClusterVersion, series), lower(rows.StorageVersion, series)
+	rows.ClusterVersion = lower(rows.ClusterVersion, series)
+	rows.StorageVersion = lower(rows.StorageVersion, series)
 	if release.RulesFor(series).Storage != release.StorageNotNewer {
 		rows.StorageVersion = release.Version{}
 	}
@@ -193,7 +207,7 @@ func (p *planner) firstObstacle(s *forcesnap.Snapshot) (verify.Finding, bool) {
 	rows.Roster = s.Store.Roster
 	after := origin{index: s.Index, last: p.member.Log.Last(), store: s.Store, confState: s.ConfState, backend: &rows, firstSegment: s.DropSegments}
 	for _, version := range p.releases {
-		if obstacles := p.obstacles(walk(p.member, after, version, p.options.MaxLearners)); len(obstacles) > 0 {
+		if obstacles := p.obstacles(simulateStart(p.member, after, version, p.options.MaxLearners)); len(obstacles) > 0 {
 			return obstacles[0], true
 		}
 	}
@@ -213,7 +227,7 @@ func (p *planner) finish(plan *job.Plan, s *forcesnap.Snapshot) error {
 		if err := holds(m); err != nil {
 			return err
 		}
-		if left := p.obstacles(newChecker(m, p.options).walk(version)); len(left) > 0 {
+		if left := p.obstacles(newChecker(m, p.options).simulate(version)); len(left) > 0 {
 			return fmt.Errorf("etcd %s would still not start: %s", version, left[0].Message)
 		}
 		return nil

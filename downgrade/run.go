@@ -6,15 +6,14 @@ import (
 	"fmt"
 
 	"github.com/etcdmend/etcdmend/cluster"
-	"github.com/etcdmend/etcdmend/job"
-	"github.com/etcdmend/etcdmend/refusal"
-
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
 	"github.com/etcdmend/etcdmend/internal/change/newfile"
 	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 )
 
 type (
@@ -94,7 +93,8 @@ func BackupContext(ctx context.Context, m *datadir.Member, target Target, path s
 		return nil, err
 	}
 	want := *m.Backend.State
-	rows, err := forcesnap.StateRows(m.Backend.DB, m.Backend.State, &want, lowerRows(&want, target.Series()))
+	omitNewerRows := lowerRows(&want, target.Series())
+	rows, err := forcesnap.StateRows(m.Backend.DB, m.Backend.State, &want, omitNewerRows)
 	if err != nil {
 		return nil, err
 	}

@@ -69,7 +69,9 @@ func (b *boot) failOnVersion(f verify.Finding) {
 
 func (b *boot) replayVersion(e *datadir.Event) {
 	f := b.at(VersionEntry, e, "", "Entry %d sets the cluster version to %s, and is replayed at every start.", e.Index, e.Version)
-	if f.Value, f.StoredAs = e.Version.String(), "v3"; e.StoredAsV2() {
+	f.Value = e.Version.String()
+	f.StoredAs = "v3"
+	if e.StoredAsV2() {
 		f.StoredAs = "v2"
 	}
 	switch {
