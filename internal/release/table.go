@@ -41,8 +41,9 @@ var table = []series{
 		changes: []change{
 			{8, func(r *Rules) { r.Snapshot = RecordedFile }},
 			{10, func(r *Rules) { r.RecordLimit = tenMiB }},
-			{31, func(r *Rules) { r.Storage = StorageUpTo35 }},
-			{31, func(r *Rules) { r.KnowsAuthStatus = true }},
+			{31, func(r *Rules) {
+				r.Storage, r.KnowsAuthStatus = StorageUpTo35, true
+			}},
 		},
 	},
 	{
@@ -65,8 +66,7 @@ var table = []series{
 		changes: []change{
 			{1, func(r *Rules) { r.State = V2Store }},
 			{2, func(r *Rules) { r.DiesOnSwap = false }},
-			{5, func(r *Rules) { r.RecordLimit = 0 }},
-			{5, func(r *Rules) { r.DiesOnOverrun = true }},
+			{5, func(r *Rules) { r.RecordLimit, r.DiesOnOverrun = 0, true }},
 			{7, func(r *Rules) { r.DiesOnOverrun = false }},
 			{31, func(r *Rules) { r.UpdateClearsLearner = false }},
 		},
