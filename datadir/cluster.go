@@ -158,10 +158,9 @@ func (r *clusterReplay) accepted(e *Event) bool {
 	if e.Index <= r.backend.ConsistentIndex {
 		return r.backend.Roster.Has(id) || r.backend.Roster.Removed[id]
 	}
-	for _, later := range r.member.EventsIn(e.Index, math.MaxUint64) {
-		if later.Kind == entries.ClusterMemberAttrSet && later.Member.ID == id {
-			return true
-		}
+	announces := func(later Event) bool { return later.Kind == entries.ClusterMemberAttrSet && later.Member.ID == id }
+	if slices.ContainsFunc(r.member.EventsIn(e.Index, math.MaxUint64), announces) {
+		return true
 	}
 	if r.rules.HasMaxLearners && r.Guessed == 0 {
 		r.Guessed = e.Index

@@ -38,7 +38,7 @@ func (m *Member) lastRecordedIndex() (index uint64) {
 	return index
 }
 
-// passLostSnapshots brings the clusterReplay through the lost forced snapshots up to
+// passLostSnapshots brings the cluster through the lost forced snapshots up to
 // index, taking from the files what each of them changed. It returns how far it got.
 func (r *clusterReplay) passLostSnapshots(from, index uint64, backendUsable bool) uint64 {
 	for _, record := range r.member.LostForcedSnapshots() {

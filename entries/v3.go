@@ -36,7 +36,8 @@ func (e *Entry) decodeV3(data []byte) error {
 		known := schema.field(f.Number)
 		switch {
 		case f.Number == wrappedV2:
-			if f.Type == protowire.BytesType && isWrapper(data) && e.decodeV2(f.Bytes) {
+			// In a bare v2 request, this field is the method.
+			if f.Type == protowire.BytesType && !isV2Method(string(fieldBytes(data, wrappedV2))) && e.decodeV2(f.Bytes) {
 				return nil
 			}
 			return errors.New("it is neither a v3 nor a v2 request")
@@ -71,12 +72,6 @@ func (e *Entry) decodeV3(data []byte) error {
 		return err
 	}
 	return nil
-}
-
-// isWrapper tells InternalRaftRequest.v2 from a bare v2 request, whose field 2
-// is its method.
-func isWrapper(data []byte) bool {
-	return !isV2Method(string(fieldBytes(data, wrappedV2)))
 }
 
 func fieldBytes(message []byte, number protowire.Number) (value []byte) {

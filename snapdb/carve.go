@@ -112,7 +112,8 @@ func carve(ctx context.Context, path string, file *os.File) (*DB, error) {
 		view.Meta.Root = id
 		state, err := view.ReadState()
 		if err == nil && (best == nil || state.ConsistentIndex > best.ConsistentIndex) {
-			best, db.Meta.Root = state, id
+			best = state
+			db.Meta.Root = id
 		}
 		return err
 	})

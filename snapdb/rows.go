@@ -156,10 +156,6 @@ func decodeUint(value []byte) (uint64, error) {
 // EncodeUint returns a value for meta/consistent_index or meta/term.
 func EncodeUint(n uint64) []byte { return be.AppendUint64(nil, n) }
 
-func decodeVersion(value []byte) (Version, error) {
-	return release.ParseVersion(string(value))
-}
-
 func decodeBool(value []byte) (bool, error) {
 	if len(value) != 1 || value[0] > 1 {
 		return false, errors.New("it is neither 0 nor 1")

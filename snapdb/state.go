@@ -3,6 +3,8 @@ package snapdb
 import (
 	"errors"
 	"fmt"
+
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // Keys of the meta, cluster and auth buckets.
@@ -130,7 +132,7 @@ func (s *State) setScalar(bucket Bucket, key string, value []byte) (err error) {
 			s.ConfState = &conf
 		}
 	case row{MetaBucket, StorageVersionKey}:
-		s.StorageVersion, err = decodeVersion(value)
+		s.StorageVersion, err = version.Parse(string(value))
 	case row{MetaBucket, ScheduledCompactKey}:
 		revision, err = ParseRevision(value)
 		s.ScheduledCompaction = revision.Main
@@ -138,7 +140,7 @@ func (s *State) setScalar(bucket Bucket, key string, value []byte) (err error) {
 		revision, err = ParseRevision(value)
 		s.FinishedCompaction = revision.Main
 	case row{ClusterBucket, ClusterVersionKey}:
-		s.ClusterVersion, err = decodeVersion(value)
+		s.ClusterVersion, err = version.Parse(string(value))
 	case row{ClusterBucket, DowngradeKey}:
 		s.Downgrade, err = decodeDowngrade(value)
 	case row{AuthBucket, AuthEnabledKey}:

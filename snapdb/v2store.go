@@ -138,8 +138,10 @@ func (n *v2Node) dir(name string) *v2Node {
 
 // Encode returns the store as JSON, with /0 made anew from Roster and Version.
 func (s *V2Store) Encode() ([]byte, error) {
-	tree, root := s.tree, *s.tree.Root
-	tree.Root, root.Children = &root, maps.Clone(root.Children)
+	root := *s.tree.Root
+	root.Children = maps.Clone(root.Children)
+	tree := s.tree
+	tree.Root = &root
 	cluster := root.dir(clusterDir)
 	members, removed := cluster.dir("members"), cluster.dir("removed_members")
 	for id, member := range s.Roster.Members {

@@ -68,8 +68,7 @@ func openMemberDir(ctx context.Context, path, walDir string, request *job.Reques
 	if os.Geteuid() != 0 {
 		d.journalOwner = durable.Self()
 	}
-	d.journal, err = openJournal(journalDir(d.Member, request.JournalDir), d.ID())
-	if err != nil {
+	if d.journal, err = openJournal(journalDir(d.Member, request.JournalDir), d.ID()); err != nil {
 		return nil, err
 	}
 	return d, nil
@@ -165,13 +164,13 @@ func (d *memberDir) close() error {
 	return errors.Join(errs...)
 }
 
-// path follows a symlink, so that a file kept on another disk stays there.
+// path follows the db's symlink, so that a db kept on another disk stays there.
 func (d *memberDir) path(file job.File) string {
 	path := filepath.Join(d.SnapDir, file.Name)
 	if file.Area == job.WALArea {
 		path = filepath.Join(d.WALDir, file.Name)
 	}
-	if info, err := os.Lstat(path); err == nil && info.Mode()&os.ModeSymlink != 0 && file == DB {
+	if info, err := os.Lstat(path); file == DB && err == nil && info.Mode()&os.ModeSymlink != 0 {
 		if resolved, err := filepath.EvalSymlinks(path); err == nil {
 			return resolved
 		}
@@ -197,5 +196,6 @@ func (d *memberDir) ownerFor(file job.File) (durable.Owner, error) {
 		}
 	}
 	o, err := durable.OwnerOf(filepath.Dir(d.SnapDir))
-	return o.WithMode(0o600), err
+	o.Mode = 0o600
+	return o, err
 }

@@ -43,7 +43,8 @@ func (d *memberDir) backward(c *Change, step journalStep) error {
 	if err != nil {
 		return err
 	}
-	if err := d.Create(durable.Staged(d.path(step.File)), o.WithMode(step.Mode), durable.CopyOf(d.Context(), c.savedCopy(step.File))); err != nil {
+	o.Mode = step.Mode
+	if err := d.Create(durable.Staged(d.path(step.File)), o, durable.CopyOf(d.Context(), c.savedCopy(step.File))); err != nil {
 		return err
 	}
 	return d.place(step.File)

@@ -68,12 +68,6 @@ func OwnerOf(path string) (Owner, error) {
 	return Owner{int(stat.Uid), int(stat.Gid), info.Mode().Perm()}, nil
 }
 
-// WithMode returns the same owner with another mode.
-func (o Owner) WithMode(mode fs.FileMode) Owner {
-	o.Mode = mode
-	return o
-}
-
 // Self is the user of this process, with a private mode.
 func Self() Owner { return Owner{uid: -1, gid: -1, Mode: 0o600} }
 
