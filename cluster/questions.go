@@ -29,7 +29,8 @@ func (j *judge) mayStart(target release.Target) {
 		j.add(verify.Error, TargetBlocked, "Give the data dirs of the members, or reports of them.", "No source shows who the members are.")
 	}
 	for _, m := range j.roster.List() {
-		v, severity := j.viewOf(m.ID), verify.Error
+		v := j.viewOf(m.ID)
+		severity := verify.Error
 		if v == nil {
 			if m.IsLearner {
 				severity = verify.Warning
@@ -69,7 +70,8 @@ func (j *judge) mayRemove(id snapdb.ID) {
 	if len(reasons) > 0 {
 		refuse("Try again once it is, or wait for that.", "the cluster is not stable (%s)", strings.Join(slices.Compact(reasons), ", "))
 	}
-	conf, healthy := j.roster.ConfState(), j.healthyVoters()
+	conf := j.roster.ConfState()
+	healthy := j.healthyVoters()
 	remaining := len(where(healthy, func(v *View) bool { return v.id() != id }))
 	switch after := len(conf.Without(id).Voters); {
 	case after == 0:

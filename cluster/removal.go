@@ -16,6 +16,7 @@ func (a *Agreement) RequireRemovable(dead []snapdb.ID, allStopped bool) error {
 	return removal{dead, allStopped}.check(a.judge)
 }
 
+// removal is a request to drop dead members offline.
 type removal struct {
 	dead       []snapdb.ID
 	allStopped bool

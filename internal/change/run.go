@@ -107,30 +107,6 @@ func (r *run) orCancelled(err error) error {
 	return r.ctx.Err()
 }
 
-// resume finishes the changes that were interrupted, and returns their plans.
-func (r *run) resume() ([]*job.Plan, error) {
-	var interrupted []*journalPlan
-	for _, d := range r.dirs {
-		plan, err := d.planResume()
-		if err != nil {
-			return nil, err
-		}
-		if plan != nil {
-			interrupted = append(interrupted, plan)
-		}
-	}
-	if len(interrupted) == 0 {
-		return nil, nil
-	}
-	if err := r.applyFromJournal(interrupted); err != nil || r.DryRun {
-		return plansOf(interrupted), err
-	}
-	for _, d := range r.dirs {
-		d.bind(r.ctx)
-	}
-	return plansOf(interrupted), nil
-}
-
 func (r *run) apply(plans []*job.Plan) error {
 	if ok, err := r.confirmed(plans); !ok {
 		return err
