@@ -70,10 +70,10 @@ func snapName(d *damage.Dir, index uint64) string {
 	return (&snapdb.Snap{Index: index, Term: d.Term}).Name()
 }
 
-func requireRefusal(t *testing.T, err error, code refusal.Code, words string) {
+func requireDamaged(t *testing.T, err error, words string) {
 	t.Helper()
-	if refusal.CodeOf(err) != code || !strings.Contains(err.Error(), words) {
-		t.Fatalf("got the error %v, want the refusal %s with %q", err, code, words)
+	if refusal.CodeOf(err) != refusal.Damaged || !strings.Contains(err.Error(), words) {
+		t.Fatalf("got the error %v, want the refusal %s with %q", err, refusal.Damaged, words)
 	}
 }
 
@@ -161,7 +161,7 @@ func TestSnapFileWithALaterName(t *testing.T) {
 
 	must(t, os.Rename(proper, later))
 	_, err := force(t, d, d.Last, nil)
-	requireRefusal(t, err, refusal.Damaged, "give it its proper name")
+	requireDamaged(t, err, "give it its proper name")
 
 	must(t, os.Rename(later, proper))
 	must(t, os.WriteFile(later, []byte("unused"), 0o600))
@@ -175,21 +175,21 @@ func TestRefusals(t *testing.T) {
 	t.Run("beyond the log", func(t *testing.T) {
 		d := damage.Copy(t, "3.6")
 		_, err := force(t, d, d.Last+1, nil)
-		requireRefusal(t, err, refusal.Damaged, "where the snapshot would go")
+		requireDamaged(t, err, "where the snapshot would go")
 	})
 	t.Run("a lost entry below the snapshot", func(t *testing.T) {
 		d := damage.Copy(t, "3.6")
 		d.RollBack(d.Last - 5)
 		d.FlipEntry(d.Last - 3)
 		_, err := force(t, d, d.Last, nil)
-		requireRefusal(t, err, refusal.Damaged, fmt.Sprintf("lacks entry %d, which would have to be applied", d.Last-3))
+		requireDamaged(t, err, fmt.Sprintf("lacks entry %d, which would have to be applied", d.Last-3))
 	})
 	t.Run("a lost entry above the snapshot", func(t *testing.T) {
 		d := damage.Copy(t, "3.6")
 		d.RollBack(d.Last - 5)
 		d.FlipEntry(d.Last - 3)
 		_, err := force(t, d, d.Last-5, nil)
-		requireRefusal(t, err, refusal.Damaged, fmt.Sprintf("lacks entry %d, which is not in the db", d.Last-3))
+		requireDamaged(t, err, fmt.Sprintf("lacks entry %d, which is not in the db", d.Last-3))
 	})
 	t.Run("voters in dispute", func(t *testing.T) {
 		d := damage.Copy(t, "3.6")
@@ -197,10 +197,10 @@ func TestRefusals(t *testing.T) {
 		d.Put(snapdb.MembersBucket, stranger.ID.String(), stranger.Encode())
 		d.Put(snapdb.MetaBucket, snapdb.ConfStateKey, snapdb.ConfState{Voters: []snapdb.ID{stranger.ID, d.MemberID}}.Encode())
 		_, err := force(t, d, d.Last, nil)
-		requireRefusal(t, err, refusal.Damaged, "disagree on who votes")
+		requireDamaged(t, err, "disagree on who votes")
 	})
 	t.Run("no voter", func(t *testing.T) {
 		_, err := forcesnap.New(waltest.Open(t, 1, waltest.From(1, waltest.Put("key", "value"))), 1)
-		requireRefusal(t, err, refusal.Damaged, "no voter is known")
+		requireDamaged(t, err, "no voter is known")
 	})
 }
