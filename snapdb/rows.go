@@ -5,14 +5,13 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/etcdmend/etcdmend/version"
-
 	"go.etcd.io/etcd/api/v3/authpb"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/wire"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // Version is a cluster or storage version. The zero value means none.
@@ -156,10 +155,6 @@ func decodeUint(value []byte) (uint64, error) {
 
 // EncodeUint returns a value for meta/consistent_index or meta/term.
 func EncodeUint(n uint64) []byte { return be.AppendUint64(nil, n) }
-
-func decodeVersion(value []byte) (Version, error) {
-	return release.ParseVersion(string(value))
-}
 
 func decodeBool(value []byte) (bool, error) {
 	if len(value) != 1 || value[0] > 1 {
