@@ -257,7 +257,7 @@ func (d dispute) holdTo(t *testing.T, r etcdtest.Release) {
 		asked = true
 		return true, false
 	}})
-	if len(doubts) != 1 || !strings.Contains(doubts[0].Reason, d.difference.Releases()) {
+	if len(doubts) != 1 || !contains(t, doubts[0].Reason, d.difference.Releases()) {
 		t.Fatalf("want one doubt that names %s, got %v", d.difference.Releases(), doubts)
 	}
 	if asked != d.writesKeys {

@@ -44,6 +44,28 @@ func mustExit(t *testing.T, want int, args ...string) result {
 	return r
 }
 
+// contains is strings.Contains for an expectation. It fails the test for an empty
+// one, which any text would meet.
+func contains(t *testing.T, got, want string) bool {
+	t.Helper()
+	if want == "" {
+		t.Fatal("the expected text is empty, so the check cannot fail")
+	}
+	return strings.Contains(got, want)
+}
+
+func requireSays(t *testing.T, r result, words ...string) {
+	t.Helper()
+	if len(words) == 0 {
+		t.Fatal("no words are expected, so the check cannot fail")
+	}
+	for _, word := range words {
+		if !contains(t, r.stdout+r.stderr, word) {
+			t.Fatalf("want the words %q: %s", word, r)
+		}
+	}
+}
+
 // on completes a command with the place of a member's files.
 func on(m *etcdtest.Member, args ...string) []string {
 	if m.WALDir != "" {

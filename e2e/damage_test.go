@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -58,7 +57,11 @@ func undamagedState(t *testing.T, release etcdtest.Release) etcdtest.State {
 func requireRestoreFails(t *testing.T, release etcdtest.Release, backup, says string) {
 	t.Helper()
 	output, err := release.TryEtcdutl(t, "snapshot", "restore", backup, "--data-dir", filepath.Join(t.TempDir(), "restored"))
-	if err == nil || !strings.Contains(output, says) {
+	if err == nil {
+		t.Fatalf("etcdutl restored it:\n%s", output)
+	}
+	// Some damage ends in a crash of bbolt, whose words the table does not foretell.
+	if says != "" && !strings.Contains(output, says) {
 		t.Fatalf("want a failure with %q, but etcdutl ended with %v:\n%s", says, err, output)
 	}
 }
@@ -97,21 +100,17 @@ func requireFate(t *testing.T, m *etcdtest.Member, want damage.Expected, whole e
 			t.Fatalf("etcd %s, but a put ends with %v", want.Fate, refusal)
 		}
 	}
-	if !m.Said(want.EtcdSays) && (refusal == nil || !strings.Contains(refusal.Error(), want.EtcdSays)) {
+	if want.EtcdSays == "" { // the finding quotes nothing, so the fate is all there is to check
+		return
+	}
+	refusedWithIt := refusal != nil && contains(t, refusal.Error(), want.EtcdSays)
+	if !m.Said(want.EtcdSays) && !refusedWithIt {
 		t.Fatalf("etcd does not say %q:\n%s", want.EtcdSays, m.LogTail())
 	}
 }
 
-func tryPut(m *etcdtest.Member, limit time.Duration) error {
-	return m.Try(limit, func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.Put(ctx, "/probe", "value")
-		return err
-	})
-}
+func tryPut(m *etcdtest.Member, limit time.Duration) error { return m.Try(limit, putting("/probe")) }
 
 func tryReadAll(m *etcdtest.Member) error {
-	return m.Try(answerWindow, func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.Get(ctx, "", clientv3.WithPrefix())
-		return err
-	})
+	return m.Try(answerWindow, doing(clientv3.OpGet("", clientv3.WithPrefix())))
 }

@@ -134,7 +134,7 @@ func TestDeepOnWhatKubernetesLeaves(t *testing.T) {
 				mustExit(t, exitFine, "verify", dir)
 				got, r := verifyDeep(t, dir)
 				faults := got.Findings.Errors()
-				if *got.Deep != want || len(faults) != 1 || faults[0].ID != verify.DBValueDiffers || !strings.Contains(faults[0].Message, key) {
+				if *got.Deep != want || len(faults) != 1 || faults[0].ID != verify.DBValueDiffers || !contains(t, faults[0].Message, key) {
 					t.Errorf("want %+v, and one error that names %s: %s", want, key, r)
 				}
 			}
@@ -158,7 +158,7 @@ func TestDeepNamesAChangedRow(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			got, r := verifyDeep(t, withStoredTextChanged(t, m, test.stored, test.changed))
 			namesIt := func(f verify.Finding) bool {
-				return f.ID == verify.DBRowDiffers && strings.Contains(f.Message, test.names)
+				return f.ID == verify.DBRowDiffers && contains(t, f.Message, test.names)
 			}
 			if !slices.ContainsFunc(got.Findings, namesIt) || strings.Contains(r.stdout, "$2a$") {
 				t.Errorf("want a finding that names %s, and no hash: %s", test.names, r)

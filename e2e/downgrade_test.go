@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
@@ -88,11 +87,7 @@ func TestDowngradeNeedsEveryMember(t *testing.T) {
 
 	alone := downgradeArgs(first, etcdtest.V35)
 	refusal := mustLeaveAlone(t, first.Dir, exitProblem, alone...)
-	for _, want := range []string{second.Name, third.Name, "--all-stopped"} {
-		if !strings.Contains(refusal.stdout+refusal.stderr, want) {
-			t.Errorf("the refusal lacks %q: %s", want, refusal)
-		}
-	}
+	requireSays(t, refusal, second.Name, third.Name, "--all-stopped")
 	mustLeaveAlone(t, first.Dir, exitProblem, slices.Concat(alone, []string{second.Dir})...)
 
 	mustExit(t, exitFine, slices.Concat(alone, []string{second.Dir, third.Dir})...)

@@ -22,10 +22,7 @@ func requireRejected(t *testing.T, m *etcdtest.Member, want error, request etcdt
 }
 
 func putting(key string, options ...clientv3.OpOption) etcdtest.Request {
-	return func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.Put(ctx, key, "value", options...)
-		return err
-	}
+	return doing(clientv3.OpPut(key, "value", options...))
 }
 
 func putOnRejectedLease(t *testing.T, m *etcdtest.Member) {

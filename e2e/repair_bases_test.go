@@ -41,11 +41,11 @@ func TestLogBegunOverAnOldDBIsNotItsHistory(t *testing.T) {
 		must(t, os.WriteFile(backendPath(m), oldDB, 0o600))
 
 		mustRefuseRepair(t, m.Dir, "do not account for 3 revisions")
-		wrecked := damage.Open(t, etcdtest.Copy(t, m.Dir))
-		wrecked.ZeroPage(0)
-		wrecked.ZeroPage(1)
-		mustRefuseRepair(t, wrecked.Path, "etcdmend recover")
-		for _, dir := range []string{m.Dir, wrecked.Path} {
+		noMeta := damage.Open(t, etcdtest.Copy(t, m.Dir))
+		noMeta.ZeroPage(0)
+		noMeta.ZeroPage(1)
+		mustRefuseRepair(t, noMeta.Path, "etcdmend recover")
+		for _, dir := range []string{m.Dir, noMeta.Path} {
 			got := restoredData(t, release, mustRecover(t, dir, "--accept-loss").Output)
 			if diff := cmp.Diff(want, got.Keys); diff != "" {
 				t.Errorf("the backup has other keys (-want +got):\n%s", diff)

@@ -27,24 +27,73 @@ const (
 	showsSnapFile  = "a snapshot at index"
 	showsEdit      = "edit snap/db"
 	showsNothing   = "Nothing to do."
+	showsTornCut   = "cut the torn write"
+	showsNewMeta   = "the same data, with new meta pages and no stored freelist"
+	showsSearch    = "start from the newest commit that a search of the db found"
+	showsOlderMeta = "start from the db's older meta page"
 )
 
-// repairShows has a row of the damage table for each kind of repair.
+// repairShows has every row of the damage table that repair accepts, with words of its plan.
 var repairShows = map[string]string{
-	"torn tail at the end of the file":           "cut the torn write",
+	"flipped bit before the snapshot":            showsFlip,
+	"flipped bit below the consistent index":     showsFlip,
 	"flipped bit above the consistent index":     showsFlip,
 	"flipped bit in the last HardState":          showsFlip,
+	"zeroed sector in an older segment":          showsDropped,
+	"garbled record header":                      showsDropped,
+	"torn tail at the end of the file":           showsTornCut,
+	"torn tail in preallocated space":            showsTornCut,
+	"zeroed length":                              showsDropped,
 	"oversized length":                           showsFlip,
 	"zeroed sector below the consistent index":   showsDropped,
-	"missing segment below the consistent index": showsDropped,
+	"missing entry":                              showsDropped,
 	"undecodable entry":                          showsSnapFile,
+	"undecodable entry before the snapshot":      showsNothing,
+	"unknown record type":                        showsFlip,
+	"two terms for one snapshot":                 showsSnapFile,
+	"missing segment before the snapshot":        showsDropped,
+	"missing segment below the consistent index": showsDropped,
+	"misnumbered segment":                        showsDropped,
+	"stray bytes after a segment":                showsNothing,
+	"newest snap file missing":                   showsSnapFile,
+	"snap files missing after a purge":           showsSnapFile,
 	"snap files emptied after a purge":           showsSnapFile,
+	"flipped bit in a snap file":                 showsSnapFile,
+	"snap file with an unsound store":            showsSnapFile,
+	"misnamed snap file":                         showsNothing,
+	"orphan snap file":                           showsNothing,
+	"leftover of a defragmentation":              showsNothing,
 	"db deleted":                                 showsEmptyBase,
-	"flipped bit in a value":                     "write snap/db",
-	"zeroed root with a sound older tree":        "start from the db's older meta page",
-	"live leaf on the freelist":                  "no stored freelist",
+	"db emptied":                                 showsEmptyBase,
+	"snap folder deleted":                        showsEmptyBase,
+	"db behind the snapshot":                     showsNewMeta,
+	"received db not yet in place":               showsNothing,
+	"received db behind its snapshot":            showsNewMeta,
+	"db of another term":                         showsEmptyBase,
+	"db of another cluster":                      showsEmptyBase,
+	"zombie member row":                          showsEdit,
 	"stale peer URL in a member row":             showsEdit,
 	"NOSPACE alarm":                              showsNothing,
+	"both meta pages zeroed":                     showsSearch,
+	"both meta checksums wrong":                  showsSearch,
+	"newest meta page zeroed":                    showsSearch,
+	"zeroed leaf":                                showsEmptyBase,
+	"zeroed root with a sound older tree":        showsOlderMeta,
+	"leaf reached twice":                         showsEmptyBase,
+	"cycle of pages":                             showsEmptyBase,
+	"keys out of order":                          showsEmptyBase,
+	"db truncated":                               showsOlderMeta,
+	"freelist page overwritten":                  showsNewMeta,
+	"live leaf on the freelist":                  showsNewMeta,
+	"pages missing from the freelist":            showsNothing,
+	"flipped bit in a value":                     showsEmptyBase,
+	"consistent index ahead of the data":         showsEmptyBase,
+	"undecodable key record":                     showsEmptyBase,
+	"undecodable lease":                          showsEmptyBase,
+	"missing revision":                           showsEmptyBase,
+	"missing key bucket":                         showsEmptyBase,
+	"missing lease":                              showsEmptyBase,
+	"compaction that nobody scheduled":           showsEmptyBase,
 }
 
 // repairRefuses has all the rows that have no repair, with words of the refusal.
@@ -61,15 +110,6 @@ var repairRefuses = map[string]string{
 	"this member removed":                        "as a new member",
 	"CORRUPT alarm":                              "etcdmend recover",
 	"proxy folder":                               "Move that folder",
-}
-
-func requireSays(t *testing.T, r result, words ...string) {
-	t.Helper()
-	for _, word := range words {
-		if !strings.Contains(r.stdout+r.stderr, word) {
-			t.Fatalf("want the words %q: %s", word, r)
-		}
-	}
 }
 
 func repairArgs(dir string, flags ...string) []string {

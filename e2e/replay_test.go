@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"testing"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -169,9 +168,6 @@ func recordAfter(t *testing.T, m *etcdtest.Member, event datadir.Event) int64 {
 func requireRefusal(t *testing.T, m *etcdtest.Member, args []string, words ...string) {
 	t.Helper()
 	r := mustLeaveAlone(t, m.Dir, exitProblem, args...)
-	for _, want := range words {
-		if !strings.Contains(r.stderr, want) {
-			t.Errorf("the refusal lacks %q: %s", want, r)
-		}
-	}
+	r.stdout = "" // a refusal belongs on stderr
+	requireSays(t, r, words...)
 }

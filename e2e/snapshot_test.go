@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"bytes"
 	"encoding/json"
 	"net/http"
 	"os"
@@ -94,7 +93,7 @@ func hasJSONFileWith(t *testing.T, dir, text string) bool {
 		if strings.HasSuffix(path, ".json") {
 			content, err := os.ReadFile(path)
 			must(t, err)
-			if json.Valid(content) && bytes.Contains(content, []byte(text)) {
+			if json.Valid(content) && contains(t, string(content), text) {
 				return true
 			}
 		}

@@ -37,9 +37,9 @@ func killed(c *etcdtest.Cluster) specimen {
 // asServedBy is for files whose state no server has shown yet.
 func asServedBy(t *testing.T, c *etcdtest.Cluster, release etcdtest.Release) specimen {
 	t.Helper()
-	witness := c.Clone(t)
-	witness.Start(release)
-	return specimen{cluster: c, state: killed(witness).state}
+	clone := c.Clone(t)
+	clone.Start(release)
+	return specimen{cluster: c, state: killed(clone).state}
 }
 
 func (s specimen) first() *etcdtest.Member { return s.cluster.Members[0] }
