@@ -80,12 +80,7 @@ func addWriteOnlyUser(m *etcdtest.Member, name, prefix string) {
 
 func txnOf(ops ...clientv3.Op) clientv3.Op { return clientv3.OpTxn(nil, ops, nil) }
 
-func doing(op clientv3.Op) etcdtest.Request {
-	return func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.Do(ctx, op)
-		return err
-	}
-}
+var doing = etcdtest.Sending
 
 func revoking(lease clientv3.LeaseID) etcdtest.Request {
 	return func(ctx context.Context, client *clientv3.Client) error {

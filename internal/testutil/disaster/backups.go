@@ -18,7 +18,8 @@ func (l *Life) offerBackup(t etcdtest.T, s *Scene, random *rand.Rand, hasOldRows
 	age := random.IntN(len(l.backups))
 	// A twin costs a second life, so only some lives have one.
 	mayBeTwin := hasOldRows && l.number%3 == 0
-	switch dice := random.IntN(10); {
+	dice := random.IntN(10)
+	switch {
 	case dice < 5 && mayBeTwin:
 		s.From = l.twin()[age]
 		s.note("--from a twin's %s backup", backupAges[age])

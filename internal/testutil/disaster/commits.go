@@ -1,12 +1,10 @@
 package disaster
 
 import (
-	"context"
 	"io"
 	"time"
 
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
-	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // commitRecorder keeps a running server's db as each commit leaves it. Two commits
@@ -24,15 +22,9 @@ func newCommitRecorder(t etcdtest.T, dir string) *commitRecorder {
 	return r
 }
 
-func (r *commitRecorder) open() *snapdb.DB {
-	db, err := snapdb.Open(dbPath(r.dir))
-	must(r.t, err)
-	return db
-}
-
 // record keeps the db if it has committed since the last call, and reports whether it had.
 func (r *commitRecorder) record() bool {
-	db := r.open()
+	db := openDB(r.t, dbPath(r.dir))
 	defer db.Close()
 	if db.Meta.TxID == r.txID {
 		return false
@@ -40,7 +32,7 @@ func (r *commitRecorder) record() bool {
 	content := make([]byte, db.Allocated())
 	_, err := io.ReadFull(db.Content(), content)
 	must(r.t, err)
-	after := r.open()
+	after := openDB(r.t, dbPath(r.dir))
 	defer after.Close()
 	if after.Meta.TxID != db.Meta.TxID {
 		return r.record() // The copy may mix two commits.
@@ -60,12 +52,11 @@ func (r *commitRecorder) runFor(w *workload, commits int) {
 
 // compact records the batches of a compaction, between which etcd pauses for 10 ms.
 func (r *commitRecorder) compact(w *workload) {
-	request, client := compaction(w.announceCompaction()), w.member.Client()
+	request := etcdtest.Compaction(w.announceCompaction())
+	client := w.member.Client()
 	r.record()
-	ctx, cancel := context.WithTimeout(context.Background(), etcdtest.Patience)
-	defer cancel()
 	done := make(chan error, 1)
-	go func() { done <- request(ctx, client) }()
+	go func() { done <- request.Within(etcdtest.Patience, client) }()
 	for poll := time.Tick(time.Millisecond); ; {
 		select {
 		case err := <-done:

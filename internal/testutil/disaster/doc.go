@@ -14,9 +14,4 @@ package disaster
 
 import "github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 
-func must(t etcdtest.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-}
+var must = etcdtest.Must

@@ -28,6 +28,12 @@ func lastSegment(t etcdtest.T, dir string) string {
 	return paths[len(paths)-1]
 }
 
+func openDB(t etcdtest.T, path string) *snapdb.DB {
+	db, err := snapdb.Open(path)
+	must(t, err)
+	return db
+}
+
 func readFile(t etcdtest.T, path string) []byte {
 	content, err := os.ReadFile(path)
 	must(t, err)
@@ -41,20 +47,8 @@ func writeFile(t etcdtest.T, path string, content []byte) {
 // copyMember copies a data dir without its preallocated space.
 func copyMember(t etcdtest.T, dir string) string {
 	dir = etcdtest.Copy(t, dir)
-	trimDB(t, dbPath(dir))
+	etcdtest.TrimDB(t, dbPath(dir))
 	return dir
-}
-
-// trimDB cuts a db at its last page. It leaves alone one that does not open.
-func trimDB(t etcdtest.T, path string) {
-	db, err := snapdb.Open(path)
-	if err != nil {
-		return
-	}
-	defer db.Close()
-	if db.Size > db.Allocated() {
-		must(t, os.Truncate(path, db.Allocated()))
-	}
 }
 
 // trimMember takes the preallocated space out of a stopped member's data dir.

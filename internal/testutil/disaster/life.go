@@ -1,7 +1,6 @@
 package disaster
 
 import (
-	"context"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -192,7 +191,7 @@ func (l *Life) twin() []string {
 	backups := l.liveEarly(w)
 	w.mark = realMark
 	for range l.fillers {
-		m.Apply(failingTxn(1))
+		m.Apply(etcdtest.FailingTxn(1))
 	}
 	l.twinBackups = append(backups, l.liveLate(w)...)
 	m.Kill()
@@ -215,20 +214,9 @@ func fillSegment(t etcdtest.T, m *etcdtest.Member) (count int) {
 		if (count+3)*large < segmentSize {
 			size = large
 		}
-		m.Apply(failingTxn(size))
+		m.Apply(etcdtest.FailingTxn(size))
 	}
 	return count
 }
 
-// failingTxn takes room in the log and changes nothing.
-func failingTxn(size int) clientv3.Op {
-	never := clientv3.Compare(clientv3.Version("absent"), ">", 0)
-	return clientv3.OpTxn([]clientv3.Cmp{never}, []clientv3.Op{clientv3.OpPut("bulk", strings.Repeat("x", size))}, nil)
-}
-
-func putOf(key string) etcdtest.Request {
-	return func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.Put(ctx, key, "value")
-		return err
-	}
-}
+func putOf(key string) etcdtest.Request { return etcdtest.Sending(clientv3.OpPut(key, "value")) }

@@ -144,7 +144,8 @@ func (o *operator) replaceDB(backup, name string) {
 }
 
 func (o *operator) offerSource() {
-	switch dice := o.random.IntN(10); {
+	dice := o.random.IntN(10)
+	switch {
 	case dice < 3:
 	case o.lostAllRecent:
 		// Any source that is newer than the .snap files would pass for the whole state.

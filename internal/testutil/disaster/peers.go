@@ -14,7 +14,8 @@ type Trio struct{ life *Life }
 func LiveWithPeers(t etcdtest.T, number uint64, release etcdtest.Release) Trio {
 	t.Helper()
 	p := newPlan(number, release)
-	p.wholeLog, p.compactsLast, p.lastCommits = false, false, 4
+	p.wholeLog, p.compactsLast = false, false
+	p.lastCommits = 4
 	l := live(t, p, 3)
 	l.cluster.Kill()
 	for _, m := range l.cluster.Members {
@@ -33,7 +34,8 @@ func (trio Trio) ZeroLeaf(t etcdtest.T, seed uint64) (*etcdtest.Cluster, *Scene)
 // CutPower returns a copy of the cluster in which the first member has lost so
 // much of its last commits that etcd cannot start on it.
 func (trio Trio) CutPower(t etcdtest.T, seed uint64) (*etcdtest.Cluster, *Scene) {
-	l, random := trio.life, rand.New(rand.NewPCG(seed, disasterStream))
+	l := trio.life
+	random := rand.New(rand.NewPCG(seed, disasterStream))
 	c, s := trio.clone(t)
 	for !cannotBeOpened(t, dbPath(s.Dir)) || s.ValuesGone > 0 {
 		s.events = nil

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
-	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -42,23 +41,30 @@ func (l *Life) damageDB(t etcdtest.T, s *Scene, truth rows, draw func() []byte) 
 		writeFile(t, dbPath(s.Dir), draw())
 		left := l.inspect(t, s, truth)
 		if !left.changedUnseen {
-			s.ValueChanged, s.ValuesGone = left.valueChanged, left.valuesGone
+			s.ValueChanged = left.valueChanged
+			s.ValuesGone = left.valuesGone
 			return
 		}
 	}
 }
 
 // losePages returns the db without some of the writes of its last commits.
+//
+// It compares the final db with the last few commits to find the pages that they
+// wrote, and takes some of those writes back. If page 7 held A, then B and then C,
+// it may be left as A, as B or as zeros, under a meta page that expects C.
 func (l *Life) losePages(s *Scene, random *rand.Rand) []byte {
 	commits := l.commits
 	// Ending early puts the cut inside the compaction, or just before it.
-	if unmade := random.IntN(3); l.compactsLast && unmade > 0 {
+	unmade := random.IntN(3)
+	if l.compactsLast && unmade > 0 {
 		commits = commits[:len(commits)-unmade]
 		s.note("the last %d commits never began", unmade)
 	}
 	// bbolt is built to survive the loss of one commit, so most cuts reach further.
 	depth := min(len(commits)-1, pick(random, 1, 2, 3, 4, 5, 5))
-	db, earlier := bytes.Clone(commits[len(commits)-1]), commits[len(commits)-1-depth:len(commits)-1]
+	db := bytes.Clone(commits[len(commits)-1])
+	earlier := commits[len(commits)-1-depth : len(commits)-1]
 
 	written := writtenPages(db, earlier)
 	random.Shuffle(len(written), func(i, j int) { written[i], written[j] = written[j], written[i] })
@@ -82,7 +88,8 @@ func (l *Life) losePages(s *Scene, random *rand.Rand) []byte {
 func zeroLeaf(t etcdtest.T, s *Scene, random *rand.Rand, above int64) {
 	leaves := keyLeaves(t, dbPath(s.Dir))
 	leaves = slices.DeleteFunc(leaves, func(l leaf) bool { return l.first <= above })
-	chosen, db := pick(random, leaves...), readFile(t, dbPath(s.Dir))
+	chosen := pick(random, leaves...)
+	db := readFile(t, dbPath(s.Dir))
 	clear(page(db, int(chosen.id)))
 	writeFile(t, dbPath(s.Dir), db)
 	s.note("zeroed leaf %d, with revisions %d to %d", chosen.id, chosen.first, chosen.last)
@@ -135,8 +142,7 @@ func (l *Life) tearUnacknowledgedWrite(t etcdtest.T, s *Scene, random *rand.Rand
 
 // tearAppliedEntries zeroes the end of the WAL, from inside the entries that the db has.
 func tearAppliedEntries(t etcdtest.T, s *Scene, random *rand.Rand) {
-	db, err := snapdb.Open(dbPath(s.Dir))
-	must(t, err)
+	db := openDB(t, dbPath(s.Dir))
 	defer db.Close()
 	state, err := db.ReadState()
 	must(t, err)

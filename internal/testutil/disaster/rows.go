@@ -11,8 +11,7 @@ import (
 type rows map[string]string
 
 func (r rows) add(t etcdtest.T, path string) {
-	db, err := snapdb.Open(path)
-	must(t, err)
+	db := openDB(t, path)
 	defer db.Close()
 	must(t, db.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket}, func(item *snapdb.Item) error {
 		r[string(item.Key)] = string(item.Value)
@@ -43,6 +42,8 @@ type remains struct {
 	valuesGone    int
 }
 
+// inspect compares a damaged db with the true rows. It reads the tree first, and then
+// every page, since a row that the tree has lost may survive in a free one.
 func (l *Life) inspect(t etcdtest.T, s *Scene, truth rows) (left remains) {
 	db, err := snapdb.Open(dbPath(s.Dir))
 	if err != nil {
@@ -59,7 +60,8 @@ func (l *Life) inspect(t etcdtest.T, s *Scene, truth rows) (left remains) {
 	}
 	inTree := snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) {}}
 	must(t, db.Scan(inTree, func(item *snapdb.Item) error {
-		if kv, same, isRow := compare(item); isRow && !same {
+		kv, same, isRow := compare(item)
+		if isRow && !same {
 			left.valueChanged = true
 			left.changedUnseen = left.changedUnseen || kv.Main <= l.purgedRevision
 		}
@@ -70,7 +72,8 @@ func (l *Life) inspect(t etcdtest.T, s *Scene, truth rows) (left remains) {
 	hasTrueCopy := map[snapdb.Revision]bool{}
 	found := map[keyAt]bool{}
 	must(t, db.ScanLoose(func(_ snapdb.PageID, item *snapdb.Item) error {
-		if kv, same, isRow := compare(item); isRow && kv.Main <= l.purgedRevision {
+		kv, same, isRow := compare(item)
+		if isRow && kv.Main <= l.purgedRevision {
 			hasTrueCopy[kv.Revision] = hasTrueCopy[kv.Revision] || same
 			found[keyAt{string(kv.Key), kv.Main}] = hasTrueCopy[kv.Revision]
 		}
@@ -99,8 +102,7 @@ type leaf struct {
 
 // keyLeaves lists the leaves in the tree of a sound db.
 func keyLeaves(t etcdtest.T, path string) (leaves []leaf) {
-	db, err := snapdb.Open(path)
-	must(t, err)
+	db := openDB(t, path)
 	defer db.Close()
 	revisionAt := map[int64]int64{}
 	must(t, db.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket}, func(item *snapdb.Item) error {

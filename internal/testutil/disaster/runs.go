@@ -24,7 +24,8 @@ const operatorPatience = 3 * time.Second
 // work has clients write, and takes what they then see as the oracle.
 func (o *operator) work() {
 	o.runs++
-	m, value := o.member, fmt.Sprint("written in run ", o.runs)
+	m := o.member
+	value := fmt.Sprint("written in run ", o.runs)
 	keys := m.State().Keys
 	for i := range 3 + o.random.IntN(10) {
 		m.Put(fmt.Sprintf("/later/%d/%d", o.runs, i), value)
@@ -46,7 +47,7 @@ func (o *operator) trim() {
 			replaceDir(o.t, etcdtest.Copy(o.t, dir), dir)
 		}
 	}
-	trimDB(o.t, dbPath(o.Dir))
+	etcdtest.TrimDB(o.t, dbPath(o.Dir))
 }
 
 func (o *operator) forceNewCluster() {
@@ -145,7 +146,7 @@ func retryUntilAnswered(t etcdtest.T, client *clientv3.Client) {
 		var requests sync.WaitGroup
 		for range clients {
 			requests.Go(func() {
-				if _, err := client.Do(ctx, failingTxn(1)); err == nil {
+				if _, err := client.Do(ctx, etcdtest.FailingTxn(1)); err == nil {
 					answered.Store(true)
 				}
 			})

@@ -2,7 +2,6 @@ package disaster
 
 import (
 	"cmp"
-	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -80,9 +79,7 @@ func (l *Life) serveOnce(sum hash.Hash, prepare func(etcdtest.T) *etcdtest.Membe
 		}
 		result.state = m.State()
 		// One attempt: a server whose db is ahead of its log drops writes until the log catches up.
-		ctx, cancel := context.WithTimeout(context.Background(), startLimit)
-		defer cancel()
-		if err := putOf("/written-afterwards")(ctx, m.Client()); err != nil {
+		if err := putOf("/written-afterwards").Within(startLimit, m.Client()); err != nil {
 			t.Fatalf("etcd takes no write: %v", err)
 		}
 	})

@@ -55,7 +55,8 @@ func (w *workload) run(requests int) {
 
 // step makes one request, or a few that belong together.
 func (w *workload) step() {
-	switch dice := w.random.IntN(100); {
+	dice := w.random.IntN(100)
+	switch {
 	case dice < 38:
 		w.heartbeat()
 	case dice < 56:
@@ -136,20 +137,20 @@ func (w *workload) remove(key string) {
 }
 
 // guarded sends the API server's txn, and reports whether its compare held.
-func (w *workload) guarded(key string, modRevision int64, op clientv3.Op) (succeeded bool) {
+func (w *workload) guarded(key string, modRevision int64, op clientv3.Op) bool {
 	var otherwise []clientv3.Op
 	if modRevision != 0 {
 		otherwise = append(otherwise, clientv3.OpGet(key))
 	}
 	unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", modRevision)
-	w.member.Do("send a txn", func(ctx context.Context, client *clientv3.Client) error {
-		response, err := client.Txn(ctx).If(unchanged).Then(op).Else(otherwise...).Commit()
-		if err == nil {
-			succeeded, w.revision = response.Succeeded, response.Header.Revision
-		}
-		return err
+	response := etcdtest.Call(w.member, "send a txn", func(ctx context.Context, client *clientv3.Client) (*clientv3.TxnResponse, error) {
+		return client.Txn(ctx).If(unchanged).Then(op).Else(otherwise...).Commit()
 	})
-	return succeeded
+	if response == nil {
+		return false
+	}
+	w.revision = response.Header.Revision
+	return response.Succeeded
 }
 
 func (w *workload) put(key string) { w.member.Put(key, w.value()) }
@@ -180,7 +181,8 @@ func (w *workload) replaceLease() {
 
 // expireLease puts keys on the shortest lease, and waits until etcd has revoked it.
 func (w *workload) expireLease() {
-	keys, value := []string{w.newName("masterleases"), w.newName("masterleases")}, w.value()
+	keys := []string{w.newName("masterleases"), w.newName("masterleases")}
+	value := w.value()
 	var id clientv3.LeaseID
 	w.member.Do("use a short lease", func(ctx context.Context, client *clientv3.Client) error {
 		lease, err := client.Grant(ctx, 1)
@@ -210,20 +212,12 @@ func (w *workload) announceCompaction() int64 {
 
 func (w *workload) compact() {
 	if target := w.announceCompaction(); target > 0 {
-		w.member.Do("compact", compaction(target))
-	}
-}
-
-func compaction(revision int64) etcdtest.Request {
-	return func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.Compact(ctx, revision, clientv3.WithCompactPhysical())
-		return err
+		w.member.Do("compact", etcdtest.Compaction(target))
 	}
 }
 
 func (w *workload) defragment() {
-	w.member.Do("defragment", func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.Defragment(ctx, w.member.ClientURL)
-		return err
+	etcdtest.Call(w.member, "defragment", func(ctx context.Context, client *clientv3.Client) (any, error) {
+		return client.Defragment(ctx, w.member.ClientURL)
 	})
 }

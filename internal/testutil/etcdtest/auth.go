@@ -16,21 +16,17 @@ func Password(user string) string { return user + "-secret" }
 // the keys under prefix.
 func (m *Member) AddUser(name, prefix string) {
 	m.t.Helper()
-	m.Do("add a user", func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.UserAdd(ctx, name, Password(name))
-		return err
+	Call(m, "add a user", func(ctx context.Context, client *clientv3.Client) (any, error) {
+		return client.UserAdd(ctx, name, Password(name))
 	})
-	m.Do("add a role", func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.RoleAdd(ctx, name)
-		return err
+	Call(m, "add a role", func(ctx context.Context, client *clientv3.Client) (any, error) {
+		return client.RoleAdd(ctx, name)
 	})
-	m.Do("grant a permission", func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.RoleGrantPermission(ctx, name, prefix, clientv3.GetPrefixRangeEnd(prefix), clientv3.PermissionType(clientv3.PermReadWrite))
-		return err
+	Call(m, "grant a permission", func(ctx context.Context, client *clientv3.Client) (any, error) {
+		return client.RoleGrantPermission(ctx, name, prefix, clientv3.GetPrefixRangeEnd(prefix), clientv3.PermissionType(clientv3.PermReadWrite))
 	})
-	m.Do("grant a role", func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.UserGrantRole(ctx, name, name)
-		return err
+	Call(m, "grant a role", func(ctx context.Context, client *clientv3.Client) (any, error) {
+		return client.UserGrantRole(ctx, name, name)
 	})
 }
 
@@ -39,9 +35,8 @@ func (m *Member) AddUser(name, prefix string) {
 func (m *Member) EnableAuth() {
 	m.t.Helper()
 	m.AddUser(Root, "/")
-	m.Do("enable auth", func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.AuthEnable(ctx)
-		return err
+	Call(m, "enable auth", func(ctx context.Context, client *clientv3.Client) (any, error) {
+		return client.AuthEnable(ctx)
 	})
 	m.disconnect()
 }

@@ -18,6 +18,13 @@ const attemptLimit = 15 * time.Second
 // Request is a call to a server. It may be made more than once.
 type Request func(ctx context.Context, client *clientv3.Client) error
 
+// Within makes the request once, with a time limit.
+func (r Request) Within(limit time.Duration, client *clientv3.Client) error {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	return r(ctx, client)
+}
+
 // Client returns a client of this member alone, logged in as root if auth is
 // on. It lasts until the server ends.
 func (m *Member) Client() *clientv3.Client {
@@ -33,7 +40,8 @@ func (m *Member) Do(what string, request Request) {
 	var err error
 	retried := false
 	within(Patience, func() bool {
-		if err = m.attempt(request); retried && isAlreadyDone(err) {
+		err = m.attempt(request)
+		if retried && isAlreadyDone(err) {
 			err = nil
 		}
 		retried = true
@@ -44,15 +52,24 @@ func (m *Member) Do(what string, request Request) {
 	}
 }
 
+// Call is Do for a call of the client that returns a response. The response is nil
+// if an earlier attempt took effect although it failed.
+func Call[R any](m *Member, what string, call func(context.Context, *clientv3.Client) (R, error)) (response R) {
+	m.t.Helper()
+	m.Do(what, func(ctx context.Context, client *clientv3.Client) (err error) {
+		response, err = call(ctx, client)
+		return err
+	})
+	return response
+}
+
 func (m *Member) attempt(request Request) (err error) {
 	if m.client == nil {
 		if m.client, err = m.dial(Root); err != nil {
 			return err
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), attemptLimit)
-	defer cancel()
-	return request(ctx, m.client)
+	return request.Within(attemptLimit, m.client)
 }
 
 // As makes a request once, as a user from AddUser, and returns its error.
@@ -62,9 +79,7 @@ func (m *Member) As(user string, request Request) error {
 		return err
 	}
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), attemptLimit)
-	defer cancel()
-	return request(ctx, client)
+	return request.Within(attemptLimit, client)
 }
 
 // Try makes a request once, without logging in, and returns its error. Unlike
@@ -75,9 +90,7 @@ func (m *Member) Try(limit time.Duration, request Request) error {
 		return err
 	}
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), limit)
-	defer cancel()
-	return request(ctx, client)
+	return request.Within(limit, client)
 }
 
 // dial works with auth off too: the client then goes on without a token.
@@ -100,13 +113,14 @@ func (m *Member) disconnect() {
 
 func isTransient(err error) bool {
 	code := status.Code(err)
-	if etcdError := (rpctypes.EtcdError{}); errors.As(err, &etcdError) {
+	if etcdError, ok := errors.AsType[rpctypes.EtcdError](err); ok {
 		code = etcdError.Code()
 	}
-	return code == codes.Unavailable || code == codes.DeadlineExceeded ||
-		isOneOf(err, context.DeadlineExceeded, rpctypes.ErrMemberLearnerNotReady,
-			rpctypes.ErrNotLeader, rpctypes.Error(rpctypes.ErrGRPCNotSupportedForLearner)) ||
-		err != nil && rpctypes.ErrorDesc(err) == "raft proposal dropped"
+	if code == codes.Unavailable || code == codes.DeadlineExceeded {
+		return true
+	}
+	return isOneOf(err, context.DeadlineExceeded, rpctypes.ErrMemberLearnerNotReady, rpctypes.ErrNotLeader,
+		rpctypes.Error(rpctypes.ErrGRPCNotSupportedForLearner), errors.New("raft proposal dropped"))
 }
 
 // isAlreadyDone recognises the answer to a request whose earlier attempt took

@@ -59,7 +59,8 @@ func newCluster(t T, size int, token string, nextURL func() string) *Cluster {
 func (c *Cluster) appendMember(peerURL, clientURL string) *Member {
 	name := memberName(c.named)
 	m := &Member{Name: name, Dir: filepath.Join(c.t.TempDir(), name), PeerURL: peerURL, ClientURL: clientURL, t: c.t}
-	c.Members, c.named = append(c.Members, m), c.named+1
+	c.Members = append(c.Members, m)
+	c.named++
 	return m
 }
 
@@ -141,11 +142,11 @@ func (c *Cluster) Clone(t T) *Cluster {
 		if m.Running() {
 			t.Fatalf("cannot copy %s while it runs", m.Name)
 		}
-		twin := &Member{Name: m.Name, Dir: Copy(t, m.Dir), PeerURL: m.PeerURL, ClientURL: m.ClientURL, t: t, flags: m.flags}
+		copied := m.At(t, Copy(t, m.Dir))
 		if m.WALDir != "" {
-			twin.WALDir = Copy(t, m.WALDir)
+			copied.WALDir = Copy(t, m.WALDir)
 		}
-		clone.Members = append(clone.Members, twin)
+		clone.Members = append(clone.Members, copied)
 	}
 	return clone
 }

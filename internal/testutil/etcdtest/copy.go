@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // Copy copies a stopped member's directory, or one file, to a temporary place
@@ -13,7 +15,7 @@ import (
 func Copy(t T, source string) string {
 	t.Helper()
 	dest := filepath.Join(t.TempDir(), filepath.Base(source))
-	must(t, CopyTo(source, dest))
+	Must(t, CopyTo(source, dest))
 	return dest
 }
 
@@ -81,4 +83,16 @@ func endOfFrames(segment []byte, used int) int {
 		end += wordSize + int(size+padding)
 	}
 	return end
+}
+
+// TrimDB cuts a db at its last page. It leaves alone one that does not open.
+func TrimDB(t T, path string) {
+	db, err := snapdb.Open(path)
+	if err != nil {
+		return
+	}
+	defer db.Close()
+	if db.Size > db.Allocated() {
+		Must(t, os.Truncate(path, db.Allocated()))
+	}
 }

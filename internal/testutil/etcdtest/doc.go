@@ -26,7 +26,8 @@ type T interface {
 	TempDir() string
 }
 
-func must(t T, err error) {
+// Must fails the test on an error.
+func Must(t T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatalf("%v", err)

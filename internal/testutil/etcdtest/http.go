@@ -15,13 +15,13 @@ var httpClient = &http.Client{Timeout: Patience, Transport: &http.Transport{Disa
 func (m *Member) HTTP(method, path, content string) []byte {
 	m.t.Helper()
 	request, err := http.NewRequest(method, m.ClientURL+path, strings.NewReader(content))
-	must(m.t, err)
+	Must(m.t, err)
 	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	response, err := httpClient.Do(request)
-	must(m.t, err)
+	Must(m.t, err)
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
-	must(m.t, err)
+	Must(m.t, err)
 	if response.StatusCode >= http.StatusMultipleChoices {
 		m.t.Fatalf("%s %s on %s: %s\n%s", method, path, m.Name, response.Status, body)
 	}
@@ -39,9 +39,10 @@ func (c *Cluster) AwaitVersion(minor string) {
 				Cluster string `json:"etcdcluster"`
 				Storage string `json:"storage"`
 			}
-			must(c.t, json.Unmarshal(m.HTTP(http.MethodGet, "/version", ""), &versions))
+			Must(c.t, json.Unmarshal(m.HTTP(http.MethodGet, "/version", ""), &versions))
 			// Storage never follows 3.0.0, which only says that nothing is decided.
-			return versions.Cluster == want && (versions.Storage == want || versions.Storage == "" || minor == "3.0")
+			storageSettled := versions.Storage == want || versions.Storage == "" || minor == "3.0"
+			return versions.Cluster == want && storageSettled
 		})
 	}
 }

@@ -33,10 +33,11 @@ const kubeconfig = `{
 func StartControlPlane(t T, m *Member) *ControlPlane {
 	t.Helper()
 	c := &ControlPlane{t: t, dir: t.TempDir()}
-	listen, token := strings.TrimPrefix(FreeURL(t), "http://"), rand.Text()
+	listen := strings.TrimPrefix(FreeURL(t), "http://")
+	token := rand.Text()
 	host, port, _ := strings.Cut(listen, ":")
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
-	must(t, err)
+	Must(t, err)
 	keyFile := c.write("accounts.key", pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)}))
 	config := c.write("kubeconfig", fmt.Appendf(nil, kubeconfig, listen, token))
 
@@ -68,7 +69,7 @@ func (c *ControlPlane) StopControllers() { c.controllers.end(syscall.SIGKILL) }
 func (c *ControlPlane) Kubectl(stdin string, args ...string) string {
 	c.t.Helper()
 	output, err := c.TryKubectl(stdin, args...)
-	must(c.t, err)
+	Must(c.t, err)
 	return output
 }
 
@@ -88,7 +89,7 @@ func (c *ControlPlane) TryKubectl(stdin string, args ...string) (string, error) 
 func (c *ControlPlane) start(name string, args ...string) *process {
 	c.t.Helper()
 	p, err := startProcess(c.binary(name), args)
-	must(c.t, err)
+	Must(c.t, err)
 	c.t.Cleanup(func() { p.end(syscall.SIGKILL) })
 	return p
 }
@@ -103,6 +104,6 @@ func (c *ControlPlane) binary(name string) string {
 
 func (c *ControlPlane) write(name string, content []byte) string {
 	path := filepath.Join(c.dir, name)
-	must(c.t, os.WriteFile(path, content, 0o600))
+	Must(c.t, os.WriteFile(path, content, 0o600))
 	return path
 }

@@ -71,7 +71,7 @@ func (m *Member) Launch(release Release, flags ...string) {
 		"--strict-reconfig-check=false",
 	}
 	p, err := startProcess(release.Binary(m.t), slices.Concat(args, m.flags, flags))
-	must(m.t, err)
+	Must(m.t, err)
 	m.release, m.process = release, p
 	m.t.Cleanup(m.Kill)
 }
@@ -140,8 +140,11 @@ func (m *Member) LogTail() string {
 }
 
 // Said reports whether the latest run printed text, plainly or inside a JSON
-// log line.
+// log line. It fails the test for an empty text, which every log holds.
 func (m *Member) Said(text string) bool {
+	if text == "" {
+		m.t.Fatalf("no words were given to look for in the log of %s", m.Name)
+	}
 	log := m.Log()
 	return strings.Contains(log, text) || strings.Contains(log, strings.ReplaceAll(text, `"`, `\"`))
 }

@@ -11,9 +11,8 @@ import (
 // AddLearner announces a learner at peerURL, and returns its ID.
 func (m *Member) AddLearner(peerURL string) uint64 {
 	m.t.Helper()
-	m.Do("add a learner", func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.MemberAddAsLearner(ctx, []string{peerURL})
-		return err
+	Call(m, "add a learner", func(ctx context.Context, client *clientv3.Client) (any, error) {
+		return client.MemberAddAsLearner(ctx, []string{peerURL})
 	})
 	return m.idAt(peerURL)
 }
@@ -21,25 +20,24 @@ func (m *Member) AddLearner(peerURL string) uint64 {
 // RemoveMember takes a member out of the cluster.
 func (m *Member) RemoveMember(id uint64) {
 	m.t.Helper()
-	m.Do("remove a member", func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.MemberRemove(ctx, id)
-		return err
+	Call(m, "remove a member", func(ctx context.Context, client *clientv3.Client) (any, error) {
+		return client.MemberRemove(ctx, id)
 	})
 }
 
 // UpdatePeerURL changes the address that the cluster has for a member.
 func (m *Member) UpdatePeerURL(id uint64, peerURL string) {
 	m.t.Helper()
-	m.Do("update a member", func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.MemberUpdate(ctx, id, []string{peerURL})
-		return err
+	Call(m, "update a member", func(ctx context.Context, client *clientv3.Client) (any, error) {
+		return client.MemberUpdate(ctx, id, []string{peerURL})
 	})
 }
 
 // JoinAsLearner adds a learner through the first member, and starts it.
 func (c *Cluster) JoinAsLearner(release Release, flags ...string) *Member {
 	c.t.Helper()
-	sponsor, peerURL := c.Members[0], FreeURL(c.t)
+	sponsor := c.Members[0]
+	peerURL := FreeURL(c.t)
 	id := sponsor.AddLearner(peerURL)
 	// The newcomer may ask any of them for the members, and must get the same list.
 	for _, m := range c.Running() {
@@ -62,11 +60,11 @@ func (c *Cluster) JoinAsLearner(release Release, flags ...string) *Member {
 // Join adds a learner, and promotes it.
 func (c *Cluster) Join(release Release, flags ...string) *Member {
 	c.t.Helper()
-	sponsor, newcomer := c.Members[0], c.JoinAsLearner(release, flags...)
+	sponsor := c.Members[0]
+	newcomer := c.JoinAsLearner(release, flags...)
 	id := sponsor.idAt(newcomer.PeerURL)
-	sponsor.Do("promote a learner", func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.MemberPromote(ctx, id)
-		return err
+	Call(sponsor, "promote a learner", func(ctx context.Context, client *clientv3.Client) (any, error) {
+		return client.MemberPromote(ctx, id)
 	})
 	newcomer.CatchUp()
 	return newcomer
@@ -94,18 +92,13 @@ func (c *Cluster) Leader() (leader *Member) {
 	return leader
 }
 
-func (m *Member) members() (members []*etcdserverpb.Member) {
+func (m *Member) members() []*etcdserverpb.Member {
 	m.t.Helper()
 	// 3.4 lists the members without asking the leader how far it must be.
 	m.CatchUp()
-	m.Do("list the members", func(ctx context.Context, client *clientv3.Client) error {
-		response, err := client.MemberList(ctx)
-		if err == nil {
-			members = response.Members
-		}
-		return err
-	})
-	return members
+	return Call(m, "list the members", func(ctx context.Context, client *clientv3.Client) (*clientv3.MemberListResponse, error) {
+		return client.MemberList(ctx)
+	}).Members
 }
 
 func (m *Member) idAt(peerURL string) uint64 {

@@ -39,7 +39,7 @@ func FreeURL(t T) string {
 		case opensBlock:
 			ports.last += blockSize - 1
 		case err == nil:
-			must(t, listener.Close())
+			Must(t, listener.Close())
 			return loopbackURL(ports.last)
 		}
 	}

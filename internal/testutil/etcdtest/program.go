@@ -1,6 +1,7 @@
 package etcdtest
 
 import (
+	"fmt"
 	"log"
 	"os"
 )
@@ -8,6 +9,8 @@ import (
 // Program is the T of a program that is not a test. It must call Finish.
 type Program struct {
 	cleanups []func()
+	// inTrial makes a failure end only the Trial.
+	inTrial bool
 }
 
 // Helper does nothing.
@@ -18,6 +21,9 @@ func (p *Program) Cleanup(cleanup func()) { p.cleanups = append(p.cleanups, clea
 
 // Fatalf cleans up and exits.
 func (p *Program) Fatalf(format string, args ...any) {
+	if p.inTrial {
+		panic(trialFailure{fmt.Errorf(format, args...)})
+	}
 	p.Finish()
 	log.Fatalf(format, args...)
 }
@@ -26,12 +32,17 @@ func (p *Program) Fatalf(format string, args ...any) {
 func (p *Program) TempDir() string {
 	dir, err := os.MkdirTemp("", "etcdtest")
 	p.Must(err)
-	p.Cleanup(func() { p.Must(os.RemoveAll(dir)) })
+	p.Cleanup(func() {
+		err := os.RemoveAll(dir)
+		if !p.inTrial { // A leftover does not change a trial's outcome.
+			p.Must(err)
+		}
+	})
 	return dir
 }
 
 // Must exits on an error.
-func (p *Program) Must(err error) { must(p, err) }
+func (p *Program) Must(err error) { Must(p, err) }
 
 // Finish pops each cleanup before running it, since one may fail and call it again.
 func (p *Program) Finish() {
@@ -42,3 +53,24 @@ func (p *Program) Finish() {
 		cleanup()
 	}
 }
+
+// Trial runs steps that may fail without ending the test, such as reading from a
+// server on damaged files. It returns their failure, once their servers and
+// folders are gone. The steps may use t only on the calling goroutine.
+func Trial(steps func(t T)) (err error) {
+	t := &Program{inTrial: true}
+	defer t.Finish()
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case trialFailure:
+			err = cause.error
+		default:
+			panic(cause)
+		}
+	}()
+	steps(t)
+	return nil
+}
+
+type trialFailure struct{ error }

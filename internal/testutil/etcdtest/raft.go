@@ -34,7 +34,7 @@ func (m *Member) parseRaftIDs(list string) (ids []uint64) {
 	}
 	for text := range strings.FieldsSeq(list) {
 		id, err := strconv.ParseUint(text, base, 64)
-		must(m.t, err)
+		Must(m.t, err)
 		ids = append(ids, id)
 	}
 	slices.Sort(ids)

@@ -83,9 +83,9 @@ func (r Release) tool(t T, pkg string) string {
 	tool := pinnedTool{r, pkg}
 	if builds.paths[tool] == "" {
 		root, err := ModuleRoot()
-		must(t, err)
+		Must(t, err)
 		builds.paths[tool], err = runGo(filepath.Join(root, "fixtures", "servers", "v"+string(r)), "tool", "-n", pkg)
-		must(t, err)
+		Must(t, err)
 	}
 	return builds.paths[tool]
 }
@@ -102,7 +102,9 @@ func ModuleRoot() (string, error) {
 func runGo(dir string, args ...string) (string, error) {
 	var stderr bytes.Buffer
 	cmd := exec.Command("go", args...)
-	cmd.Dir, cmd.Env, cmd.Stderr = dir, append(os.Environ(), "CGO_ENABLED=0"), &stderr
+	cmd.Dir = dir
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	cmd.Stderr = &stderr
 	output, err := cmd.Output()
 	if err != nil {
 		return "", fmt.Errorf("go %s in %q: %w\n%s", strings.Join(args, " "), dir, err, &stderr)

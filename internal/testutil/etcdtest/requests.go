@@ -16,10 +16,7 @@ import (
 // Apply runs one key operation or transaction, and waits for it.
 func (m *Member) Apply(op clientv3.Op) {
 	m.t.Helper()
-	m.Do("apply an operation", func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.Do(ctx, op)
-		return err
-	})
+	m.Do("apply an operation", Sending(op))
 }
 
 // Put writes one key.
@@ -41,11 +38,15 @@ func (m *Member) Fill(prefix string, count, size int) {
 func (m *Member) FillSegment() {
 	m.t.Helper()
 	const segmentSize, requestSize = 64_000_000, 1_400_000
-	never := clientv3.Compare(clientv3.Version("absent"), ">", 0)
-	bulk := clientv3.OpPut("bulk", strings.Repeat("x", requestSize))
 	for range segmentSize/requestSize + 1 {
-		m.Apply(clientv3.OpTxn([]clientv3.Cmp{never}, []clientv3.Op{bulk}, nil))
+		m.Apply(FailingTxn(requestSize))
 	}
+}
+
+// FailingTxn takes room in the log and changes nothing.
+func FailingTxn(size int) clientv3.Op {
+	never := clientv3.Compare(clientv3.Version("absent"), ">", 0)
+	return clientv3.OpTxn([]clientv3.Cmp{never}, []clientv3.Op{clientv3.OpPut("bulk", strings.Repeat("x", size))}, nil)
 }
 
 // CatchUp waits until the member has applied all that is committed.
@@ -68,23 +69,21 @@ func (m *Member) Grant(id clientv3.LeaseID) {
 // Revoke ends a lease, and so deletes its keys.
 func (m *Member) Revoke(id clientv3.LeaseID) {
 	m.t.Helper()
-	m.Do("revoke a lease", func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.Revoke(ctx, id)
-		return err
+	Call(m, "revoke a lease", func(ctx context.Context, client *clientv3.Client) (any, error) {
+		return client.Revoke(ctx, id)
 	})
 }
 
 // AwaitExpiry waits until the server has revoked a lease that nobody renews.
 func (m *Member) AwaitExpiry(id clientv3.LeaseID) {
 	m.t.Helper()
-	Eventually(m.t, "the lease expires", func() (gone bool) {
-		m.Do("list the leases", func(ctx context.Context, client *clientv3.Client) error {
-			response, err := client.Leases(ctx)
-			gone = err == nil && !slices.Contains(response.Leases, clientv3.LeaseStatus{ID: id})
-			return err
-		})
-		return gone
-	})
+	Eventually(m.t, "the lease expires", func() bool { return !slices.Contains(m.leases(), clientv3.LeaseStatus{ID: id}) })
+}
+
+func (m *Member) leases() []clientv3.LeaseStatus {
+	return Call(m, "list the leases", func(ctx context.Context, client *clientv3.Client) (*clientv3.LeaseLeasesResponse, error) {
+		return client.Leases(ctx)
+	}).Leases
 }
 
 // Compact drops the history before the current revision, from the disk too.
@@ -92,21 +91,32 @@ func (m *Member) Compact() {
 	m.t.Helper()
 	m.CatchUp()
 	revision := m.Status().Header.Revision
-	m.Do("compact", func(ctx context.Context, client *clientv3.Client) error {
+	m.Do("compact", Compaction(revision))
+}
+
+// Compaction is a request to drop the history before a revision, from the disk too.
+func Compaction(revision int64) Request {
+	return func(ctx context.Context, client *clientv3.Client) error {
 		_, err := client.Compact(ctx, revision, clientv3.WithCompactPhysical())
 		return err
-	})
+	}
+}
+
+// Sending is a request to run one key operation or transaction.
+func Sending(op clientv3.Op) Request {
+	return func(ctx context.Context, client *clientv3.Client) error {
+		_, err := client.Do(ctx, op)
+		return err
+	}
 }
 
 // Status returns the member's own view of itself.
-func (m *Member) Status() (status *clientv3.StatusResponse) {
+func (m *Member) Status() *clientv3.StatusResponse {
 	m.t.Helper()
-	m.Do("get the status", func(ctx context.Context, client *clientv3.Client) error {
+	return Call(m, "get the status", func(ctx context.Context, client *clientv3.Client) (*clientv3.StatusResponse, error) {
 		response, err := etcdserverpb.NewMaintenanceClient(client.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{})
-		status = (*clientv3.StatusResponse)(response)
-		return err
+		return (*clientv3.StatusResponse)(response), err
 	})
-	return status
 }
 
 // SaveBackup writes the file that `etcdctl snapshot save` would.

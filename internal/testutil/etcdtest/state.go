@@ -75,7 +75,12 @@ func (m *Member) State() State {
 	slices.SortFunc(s.Members, func(a, b Peer) int { return cmp.Compare(a.ID, b.ID) })
 	m.Do("read the keys", s.readKeys)
 	m.Do("hash the keys", s.readHash)
-	m.Do("read the leases", s.readLeases)
+	s.LeaseTTLs = map[int64]int64{}
+	for _, lease := range m.leases() {
+		s.LeaseTTLs[int64(lease.ID)] = Call(m, "read a lease", func(ctx context.Context, client *clientv3.Client) (*clientv3.LeaseTimeToLiveResponse, error) {
+			return client.TimeToLive(ctx, lease.ID)
+		}).GrantedTTL
+	}
 	m.Do("read the users", s.readUsers)
 	m.Do("read the roles", s.readRoles)
 	return s
@@ -86,7 +91,8 @@ func (s *State) readKeys(ctx context.Context, client *clientv3.Client) error {
 	if err != nil {
 		return err
 	}
-	s.ClusterID, s.MemberID, s.Revision = response.Header.ClusterId, response.Header.MemberId, response.Header.Revision
+	s.ClusterID, s.MemberID = response.Header.ClusterId, response.Header.MemberId
+	s.Revision = response.Header.Revision
 	for _, kv := range response.Kvs {
 		s.Keys = append(s.Keys, Key{string(kv.Key), string(kv.Value), kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease})
 	}
@@ -95,27 +101,8 @@ func (s *State) readKeys(ctx context.Context, client *clientv3.Client) error {
 
 func (s *State) readHash(ctx context.Context, client *clientv3.Client) error {
 	response, err := etcdserverpb.NewMaintenanceClient(client.ActiveConnection()).HashKV(ctx, &etcdserverpb.HashKVRequest{})
-	if err != nil {
-		return err
-	}
-	s.Hash, s.CompactRevision = response.Hash, response.CompactRevision
-	return nil
-}
-
-func (s *State) readLeases(ctx context.Context, client *clientv3.Client) error {
-	response, err := client.Leases(ctx)
-	if err != nil {
-		return err
-	}
-	s.LeaseTTLs = map[int64]int64{}
-	for _, lease := range response.Leases {
-		life, err := client.TimeToLive(ctx, lease.ID)
-		if err != nil {
-			return err
-		}
-		s.LeaseTTLs[int64(lease.ID)] = life.GrantedTTL
-	}
-	return nil
+	s.Hash, s.CompactRevision = response.GetHash(), response.GetCompactRevision()
+	return err
 }
 
 func (s *State) readUsers(ctx context.Context, client *clientv3.Client) error {

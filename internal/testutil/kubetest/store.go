@@ -39,7 +39,8 @@ func (s Stored) Encode(t etcdtest.T) []byte {
 	t.Helper()
 	var value bytes.Buffer
 	var err error
-	switch _, custom := s.Object.(*unstructured.Unstructured); {
+	_, custom := s.Object.(*unstructured.Unstructured)
+	switch {
 	case s.CBOR:
 		err = cbor.NewSerializer(nil, nil).Encode(s.Object, &value)
 	case custom:
