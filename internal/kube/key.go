@@ -50,7 +50,8 @@ func parsePath(path string) (Key, bool) {
 	if !namespaced {
 		namespace, name = "", rest
 	}
-	if resource == "" || name == "" || namespaced && namespace == "" || strings.Contains(name, "/") {
+	hasEmptyPart := resource == "" || name == "" || (namespaced && namespace == "")
+	if hasEmptyPart || strings.Contains(name, "/") {
 		return Key{}, false
 	}
 	return Key{Resource: resource, Namespace: namespace, Name: name}, true
@@ -67,7 +68,8 @@ func cutResource(path string) (resource, rest string) {
 	if !strings.Contains(first, ".") {
 		return first, rest
 	}
-	if resource, rest, _ = strings.Cut(rest, "/"); resource == "" {
+	resource, rest, _ = strings.Cut(rest, "/")
+	if resource == "" {
 		return "", ""
 	}
 	return resource + "." + first, rest

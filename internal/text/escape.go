@@ -3,6 +3,7 @@
 package text
 
 import (
+	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -14,7 +15,9 @@ import (
 // with Go's escapes.
 func Word[T ~string | ~[]byte](data T) string {
 	s := string(data)
-	if quoted := strconv.Quote(s); s == "" || len(quoted) != len(s)+2 || strings.Contains(s, " ") {
+	quoted := strconv.Quote(s)
+	hasEscapes := len(quoted) != len(s)+len(`""`)
+	if s == "" || hasEscapes || strings.Contains(s, " ") {
 		return quoted
 	}
 	return s
@@ -65,7 +68,7 @@ func Shell(s string) string {
 		if shellSafe.Match([]byte{b}) {
 			out.WriteByte(b)
 		} else {
-			out.WriteString(`\x` + strconv.FormatUint(0x100|uint64(b), 16)[1:])
+			fmt.Fprintf(&out, `\x%02x`, b)
 		}
 	}
 	return "$'" + out.String() + "'"

@@ -35,7 +35,8 @@ func (t *timeline) atRevision(revision int64) (choice, error) {
 	}
 	revision = cmp.Or(revision, newest)
 	complete := revision >= t.member.oldest || t.bridged(revision)
-	chosen, seen := choice{versions: map[string]*change{}}, map[string]bool{}
+	chosen := choice{versions: map[string]*change{}}
+	seen := map[string]bool{}
 	for i := range t.changes {
 		switch c := &t.changes[i]; {
 		case c.at > revision:
@@ -90,7 +91,8 @@ func (t *timeline) lives() map[string][]*life {
 	for place := range t.changes {
 		c := &t.changes[place]
 		past := lives[c.key]
-		if len(past) == 0 || past[len(past)-1].removed != never && !c.deletes {
+		recreates := len(past) > 0 && past[len(past)-1].removed != never && !c.deletes
+		if len(past) == 0 || recreates {
 			past = append(past, &life{asked: never, removed: never})
 			lives[c.key] = past
 		}
@@ -102,15 +104,18 @@ func (t *timeline) lives() map[string][]*life {
 func (l *life) add(c *change, place int) {
 	if c.deletes {
 		// A backup and the member may both hold the same delete.
-		l.asked, l.removed, l.doubt = min(l.asked, place), min(l.removed, place), c.doubt
+		l.asked, l.removed = min(l.asked, place), min(l.removed, place)
+		l.doubt = c.doubt
 		return
 	}
 	switch decoded, err := object.Decode(c.value); {
 	case err != nil || !decoded.Terminating():
-		l.version, l.asked, l.askSeen = c, never, false
+		l.version = c
+		l.asked, l.askSeen = never, false
 	case l.asked == never:
+		l.asked = place
 		// The namespace controller adds conditions once it has begun to delete.
-		l.asked, l.askSeen = place, mapAt(decoded.Object, "status")["conditions"] == nil
+		l.askSeen = mapAt(decoded.Object, "status")["conditions"] == nil
 		l.version = cmp.Or(l.version, c)
 	}
 }
@@ -158,17 +163,24 @@ func (t *timeline) beforeDelete(namespace string) choice {
 }
 
 // takenBy chooses the objects that were alive when a namespace's deletion began.
+//
+// Kubernetes marks the namespace, removes its objects, and then removes the namespace.
+// If it is marked at revision 10 and removed at 20, a Pod removed at 15 went with it,
+// and a ConfigMap removed at 8 did not. Where a compaction took the start of the
+// deletion, an object that only a backup has may be of either kind, and is chosen.
 func (t *timeline) takenBy(deletion *life, lives map[string][]*life) choice {
 	chosen := choice{versions: map[string]*change{}}
 	began := t.changes[deletion.asked]
-	inFull := deletion.askSeen && (began.logged || began.at > t.lost) || t.bridged(min(began.at, t.lost))
+	seenFromStart := deletion.askSeen && (began.logged || began.at > t.lost)
+	inFull := seenFromStart || t.bridged(min(began.at, t.lost))
 	if !inFull {
 		chosen.gap = t.lostGap()
 	}
 	for key := range lives {
 		for _, l := range lives[key] {
 			during := l.removed >= deletion.asked && l.removed <= deletion.removed
-			if during || !inFull && l.doubt == deleteUnseen {
+			perhapsDuring := !inFull && l.doubt == deleteUnseen
+			if during || perhapsDuring {
 				chosen.versions[key] = l.chosen()
 				break
 			}

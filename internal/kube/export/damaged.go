@@ -34,7 +34,8 @@ func readDamaged(m *datadir.Member, backups []*datadir.Member, options Options) 
 	}
 	t.unreadable = t.unreadable || rebuilt.Proof == rebuild.Lossy
 	for i := range t.changes {
-		if _, inDoubt := slices.BinarySearch(rebuilt.DoubtfulKeys, t.changes[i].key); inDoubt && t.changes[i].doubt == history.Certain {
+		_, inDoubt := slices.BinarySearch(rebuilt.DoubtfulKeys, t.changes[i].key)
+		if inDoubt && t.changes[i].doubt == history.Certain {
 			t.changes[i].doubt = mayBeStale
 		}
 	}

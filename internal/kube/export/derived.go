@@ -62,7 +62,9 @@ func controllersAmong(manifests []Manifest) controllers {
 func (c controllers) reasonFor(o *object.Object) Reason {
 	kind, owner := kindOf(o), metav1.GetControllerOf(o)
 	switch {
-	case owner != nil && c.uids[owner.UID] && slices.Contains(remadeKinds, kind), kind == "Endpoints" && c.selecting[nameOf(o)]:
+	case owner != nil && c.uids[owner.UID] && slices.Contains(remadeKinds, kind):
+		return Remade
+	case kind == "Endpoints" && c.selecting[nameOf(o)]:
 		return Remade
 	case kind == "ServiceAccount" && isUntouchedDefault(o):
 		return Remade
@@ -77,8 +79,9 @@ func (c controllers) reasonFor(o *object.Object) Reason {
 // isUntouchedDefault finds the account that every new namespace gets. Applying
 // it races with the controller that makes it.
 func isUntouchedDefault(account *object.Object) bool {
-	return account.GetName() == "default" && len(account.GetLabels()) == 0 && len(account.GetAnnotations()) == 0 &&
-		account.Object["secrets"] == nil && account.Object["imagePullSecrets"] == nil && account.Object["automountServiceAccountToken"] == nil
+	hasMetadata := len(account.GetLabels()) > 0 || len(account.GetAnnotations()) > 0
+	hasSettings := account.Object["secrets"] != nil || account.Object["imagePullSecrets"] != nil || account.Object["automountServiceAccountToken"] != nil
+	return account.GetName() == "default" && !hasMetadata && !hasSettings
 }
 
 func endsJob(condition map[string]any) bool {

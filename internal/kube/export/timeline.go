@@ -31,6 +31,10 @@ type change struct {
 type span struct{ oldest, newest int64 }
 
 // timeline is the changes to the selected objects in all the files, oldest first.
+//
+// The files may leave a hole. Say that a backup ends at revision 100, the member is
+// compacted at 300, and its log begins with revision 251. Then lost is 250: of the
+// changes from 101 to 250, only those that the compaction kept are known.
 type timeline struct {
 	changes []change
 	member  span
@@ -55,12 +59,14 @@ func readTimeline(m *datadir.Member, backups []*datadir.Member, options Options)
 			return nil, err
 		}
 	}
-	if m.Log == nil || m.Log.First() > 1 || m.Restored() || len(m.Log.Faults) > 0 {
+	hasWholeLog := m.Log != nil && m.Log.First() <= 1 && !m.Restored() && len(m.Log.Faults) == 0
+	if !hasWholeLog {
 		t.lost = t.member.oldest
 		t.unreadable = t.unreadable || m.Current().Backend.DB == nil
 	}
 	err := t.read(m, options, func(c *change, event *history.Event) {
-		if c.logged = event.Index != 0; c.logged && event.Revision != 0 {
+		c.logged = event.Index != 0
+		if c.logged && event.Revision != 0 {
 			t.lost = min(t.lost, event.Revision-1)
 		}
 		// Without a revision, the index still tells which backups came before.
@@ -99,7 +105,8 @@ func (t *timeline) read(m *datadir.Member, options Options, adjust func(*change,
 		t.changes = append(t.changes, c)
 		return nil
 	})
-	t.unreadable = t.unreadable || len(gaps.BadPages) > 0 || gaps.BadRecords > 0 || m.Current().Backend.Err != nil
+	damaged := len(gaps.BadPages) > 0 || gaps.BadRecords > 0 || m.Current().Backend.Err != nil
+	t.unreadable = t.unreadable || damaged
 	return err
 }
 
