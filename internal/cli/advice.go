@@ -7,7 +7,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/refusal"
 )
 
@@ -52,4 +54,8 @@ func withAdvice(c *cli.Context, err error) error {
 		return fmt.Errorf("%w %s", err, advice)
 	}
 	return fmt.Errorf("%w. %s", err, advice)
+}
+
+func verifyCommandLine(m *datadir.Member) string {
+	return text.Command(append([]string{"verify"}, m.Args()...)...)
 }

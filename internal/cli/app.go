@@ -4,6 +4,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -81,9 +82,7 @@ func Run(args []string, streams Streams, options ...Option) int {
 	if err == nil {
 		err = root.RunContext(ctx, append([]string{root.Name}, args...))
 	}
-	if flushErr := a.out.Flush(); err == nil {
-		err = flushErr
-	}
+	err = cmp.Or(err, a.out.Flush())
 	if err == nil || errors.Is(err, syscall.EPIPE) {
 		return exitOK
 	}
@@ -98,20 +97,15 @@ func (a *app) printError(err error) {
 			a.printError(part)
 		}
 	} else if refused, ok := errors.AsType[*refusal.Error](err); ok && refused.Lines {
-		fmt.Fprintln(a.Err, "etcdmend:", refused.Reason)
+		a.notef("%s", refused.Reason)
 	} else if err.Error() != "" {
-		fmt.Fprintln(a.Err, "etcdmend:", text.Line(err.Error()))
+		a.notef("%s", text.Line(err.Error()))
 	}
 }
 
 func exitCode(err error) int {
-	var (
-		found       problem
-		refused     *refusal.Error
-		interrupted *job.Interrupted
-	)
 	switch {
-	case errors.As(err, &found), errors.As(err, &refused), errors.As(err, &interrupted):
+	case errors.As(err, new(problem)), errors.As(err, new(*refusal.Error)), errors.As(err, new(*job.Interrupted)):
 		return exitProblem
 	case errors.Is(err, datadir.ErrRunning):
 		return exitRunning
@@ -160,16 +154,18 @@ func (a *app) root() *cli.App {
 // is one global, which concurrent runs would race on.
 func prepare(commands []*cli.Command) {
 	for _, command := range commands {
-		command.HideHelp, command.Flags = true, append(command.Flags, helpFlag())
+		command.HideHelp = true
+		command.Flags = append(command.Flags, helpFlag())
 		command.OnUsageError = func(c *cli.Context, err error, _ bool) error { return usageError(c, "%v", err) }
-		if prepare(command.Subcommands); command.Action == nil {
+		prepare(command.Subcommands)
+		if command.Action == nil {
 			command.Action = needsCommand
 		}
 	}
 }
 
 func helpFlag() cli.Flag {
-	return &cli.BoolFlag{Name: "help", Aliases: []string{"h"}, Usage: "show help", DisableDefaultText: true}
+	return boolFlag("help", "show help", "h")
 }
 
 func needsCommand(c *cli.Context) error { return usageError(c, "a command is needed") }

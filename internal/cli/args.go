@@ -10,6 +10,7 @@ import (
 
 // flagsFirst reorders a command line as command, flags, "--", arguments. The
 // library stops at the first argument, and would take a later --dry-run for a path.
+// So `-w json db get DIR KEY --live` becomes `db get -w json --live -- DIR KEY`.
 func flagsFirst(root *cli.App, args []string) ([]string, error) {
 	if len(args) > 0 && args[0] == "help" {
 		args = append(slices.Clone(args[1:]), "--help")
@@ -26,17 +27,22 @@ func flagsFirst(root *cli.App, args []string) ([]string, error) {
 	for i := 0; i < len(args); i++ {
 		switch arg := args[i]; {
 		case arg == "--":
-			rest, i = append(rest, args[i+1:]...), len(args)
+			rest = append(rest, args[i+1:]...)
+			i = len(args)
 		case len(arg) > 1 && arg[0] == '-':
 			name, _, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
-			if flags, given = append(flags, arg), append(given, name); !hasValue && takesValue(command, name) {
-				if i++; i == len(args) {
+			flags = append(flags, arg)
+			given = append(given, name)
+			if !hasValue && takesValue(command, name) {
+				i++
+				if i == len(args) {
 					return nil, fmt.Errorf("%s needs a value; %s", arg, help())
 				}
 				flags = append(flags, args[i])
 			}
 		case len(command.Subcommands) > 0:
-			if command = command.Command(arg); command == nil {
+			command = command.Command(arg)
+			if command == nil {
 				return nil, fmt.Errorf("there is no command %q; %s", strings.Join(append(names, arg), " "), help())
 			}
 			names = append(names, arg)

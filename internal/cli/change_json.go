@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/urfave/cli/v2"
 
@@ -61,7 +62,7 @@ type rowOutput struct {
 }
 
 func newChangeOutput(plans []*job.Plan, verdict *repair.Verdict, err error) changeOutput {
-	output := changeOutput{Plans: []planOutput{}, Verdict: verdict}
+	output := changeOutput{Changed: slices.ContainsFunc(plans, isApplied), Plans: []planOutput{}, Verdict: verdict}
 	if err != nil {
 		output.Error, output.Code = err.Error(), refusal.CodeOf(err)
 	}
@@ -73,7 +74,7 @@ func newChangeOutput(plans []*job.Plan, verdict *repair.Verdict, err error) chan
 		for _, step := range plan.Steps {
 			p.Steps = append(p.Steps, newStepOutput(step))
 		}
-		output.Changed, output.Plans = output.Changed || plan.Applied, append(output.Plans, p)
+		output.Plans = append(output.Plans, p)
 	}
 	return output
 }

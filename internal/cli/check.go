@@ -28,15 +28,11 @@ func (a *app) checkCommand() *cli.Command {
 		Flags: readFlags(
 			targetFlag(),
 			&cli.UintFlag{Name: "max-learners", Value: 1, Usage: "etcd's flag of this name"},
-			&cli.BoolFlag{Name: "allow-empty", Usage: "pass a data dir that is empty or not yet made", DisableDefaultText: true},
+			boolFlag("allow-empty", "pass a data dir that is empty or not yet made"),
 			&cli.StringFlag{Name: "fail-on", Value: "unsafe", Usage: "the mildest `VERDICT` that exits 1: unsafe or blocked"},
 		),
 		Action: a.check,
 	}
-}
-
-func targetFlag() cli.Flag {
-	return &cli.StringFlag{Name: "target", Usage: "the etcd release `V`, such as 3.5 or 3.5.21"}
 }
 
 // checkOutput is the report for the target, or for the release that last ran
@@ -61,24 +57,16 @@ func (a *app) check(c *cli.Context) (err error) {
 	if c.Bool("allow-empty") && isFirstBoot(c, err) {
 		output, err = checkOutput{Report: downgrade.EmptyReport(target, c.Args().First())}, nil
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case wantsJSON(c):
-		err = printJSON(a, output)
-	default:
-		a.printCheck(output)
 	}
-	if output.Verdict == downgrade.Blocked || output.Verdict == failOn {
-		return errReported
-	}
-	return err
+	passed := output.Verdict != downgrade.Blocked && output.Verdict != failOn
+	return a.renderVerdict(c, output, passed, func() { a.printCheck(output) })
 }
 
 func runCheck(c *cli.Context, target downgrade.Target) (output checkOutput, err error) {
-	reading, options := readOptions(c), downgrade.CheckOptions{MaxLearners: int(min(c.Uint("max-learners"), 1<<20))}
-	reading.WholeMember = true
-	err = judge(c, reading, func(m *datadir.Member) (_ verify.Findings, err error) {
+	options := downgrade.CheckOptions{MaxLearners: int(min(c.Uint("max-learners"), 1<<20))}
+	err = judge(c, wholeMemberOptions(c), func(m *datadir.Member) (_ verify.Findings, err error) {
 		if c.IsSet("target") {
 			output.Report, err = downgrade.Check(m, target, options)
 		} else if output.Releases, err = downgrade.CheckAll(m, options); err == nil {

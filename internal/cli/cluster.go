@@ -38,7 +38,7 @@ func (a *app) clusterCommand() *cli.Command {
 			&cli.StringFlag{Name: "key", Usage: "the client key `FILE`"},
 			&cli.StringFlag{Name: "user", Usage: "`NAME[:PASSWORD]`; without a password it is asked for", EnvVars: []string{"ETCDCTL_USER"}},
 			&cli.DurationFlag{Name: "timeout", Value: 3 * time.Second, Usage: "give a running member `DURATION` to answer"},
-			&cli.BoolFlag{Name: "live", Usage: "read a PATH even while etcd is running on it", DisableDefaultText: true},
+			boolFlag("live", "read a PATH even while etcd is running on it"),
 			formatFlag(),
 		},
 		Action: a.cluster,
@@ -71,28 +71,20 @@ func (a *app) cluster(c *cli.Context) error {
 	}
 	defer poller.Close()
 	judgement, err := cluster.Watch(c.Context, poller.Poll, question)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case wantsJSON(c):
-		err = printJSON(a, judgement)
-	default:
-		a.printJudgement(judgement)
 	}
-	if judgement.Verdict != cluster.OK {
-		return errReported
-	}
-	return err
+	return a.renderVerdict(c, judgement, judgement.Verdict == cluster.OK, func() { a.printJudgement(judgement) })
 }
 
 // splitURLs takes apart lists of URLs, as etcdctl's --endpoints has them.
 func splitURLs(sources []string) (split []string) {
 	for _, source := range sources {
-		if parts := strings.Split(source, ","); !slices.ContainsFunc(parts, func(part string) bool { return !cluster.IsURL(part) }) {
-			split = append(split, parts...)
-		} else {
-			split = append(split, source)
+		parts := strings.Split(source, ",")
+		if slices.ContainsFunc(parts, func(part string) bool { return !cluster.IsURL(part) }) {
+			parts = []string{source} // a path may have commas
 		}
+		split = append(split, parts...)
 	}
 	return split
 }
@@ -118,7 +110,8 @@ func openSource(c *cli.Context, source string) *cluster.View {
 }
 
 func questionOf(c *cli.Context) (question cluster.Question, err error) {
-	if question.Wait = c.Duration("wait"); question.Wait < 0 || c.Duration("timeout") <= 0 {
+	question.Wait = c.Duration("wait")
+	if question.Wait < 0 || c.Duration("timeout") <= 0 {
 		return question, usageError(c, "--wait and --timeout take a time such as 30s")
 	}
 	if c.IsSet("target") {
@@ -129,7 +122,8 @@ func questionOf(c *cli.Context) (question cluster.Question, err error) {
 		question.Target = &target
 	}
 	if c.IsSet("remove") {
-		if question.Remove, err = snapdb.ParseID(c.String("remove")); err == nil && question.Remove == 0 {
+		question.Remove, err = snapdb.ParseID(c.String("remove"))
+		if err == nil && question.Remove == 0 {
 			err = usageError(c, "no member has the ID 0")
 		}
 	}
@@ -138,17 +132,19 @@ func questionOf(c *cli.Context) (question cluster.Question, err error) {
 
 func (a *app) accessOf(c *cli.Context) (live.Access, error) {
 	access := live.Access{CACert: c.String("cacert"), Cert: c.String("cert"), Key: c.String("key"), Timeout: c.Duration("timeout")}
-	var given bool
-	if access.User, access.Password, given = strings.Cut(c.String("user"), ":"); given || access.User == "" || !slices.ContainsFunc(c.Args().Slice(), cluster.IsURL) {
+	user, password, hasPassword := strings.Cut(c.String("user"), ":")
+	access.User, access.Password = user, password
+	logsIn := user != "" && slices.ContainsFunc(c.Args().Slice(), cluster.IsURL)
+	if hasPassword || !logsIn {
 		return access, nil
 	}
 	if !isTerminal(a.In) {
 		return access, usageError(c, "there is no terminal to ask for the password on; give --user NAME:PASSWORD, or set ETCDCTL_USER")
 	}
 	fmt.Fprint(a.Err, "Password: ")
-	password, err := term.ReadPassword(int(a.In.(*os.File).Fd()))
+	typed, err := term.ReadPassword(int(a.In.(*os.File).Fd()))
 	fmt.Fprintln(a.Err)
-	access.Password = string(password)
+	access.Password = string(typed)
 	return access, err
 }
 

@@ -74,9 +74,5 @@ func (a *app) completion(c *cli.Context) error {
 	if err := layout.Execute(&script, completables(root.Name, &cli.Command{Subcommands: root.Commands, Flags: root.Flags})); err != nil {
 		return err
 	}
-	if wantsJSON(c) {
-		return printJSON(a, map[string]string{"shell": c.Command.Name, "script": script.String()})
-	}
-	a.printf("%s", &script)
-	return nil
+	return a.render(c, map[string]string{"shell": c.Command.Name, "script": script.String()}, func() { a.printf("%s", &script) })
 }

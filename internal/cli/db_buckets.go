@@ -21,6 +21,14 @@ func (a *app) dbBucketsCommand() *cli.Command {
 	}
 }
 
+type bucketOutput struct {
+	Bucket       *listing.String `json:"bucket,omitempty"`
+	BucketBase64 []byte          `json:"bucket_base64,omitempty"`
+	Rows         int64           `json:"rows"`
+	Bytes        int64           `json:"bytes"`
+	Pages        int64           `json:"pages"`
+}
+
 func (a *app) dbBuckets(c *cli.Context, store *inspect.Store) error {
 	buckets, err := store.Buckets()
 	if err != nil {
@@ -35,14 +43,9 @@ func (a *app) dbBuckets(c *cli.Context, store *inspect.Store) error {
 		return nil
 	}
 	for _, b := range buckets {
-		var line listing.JSON
-		line.Open('{')
-		line.Bytes("bucket", []byte(b.Bucket))
-		line.Key("rows").Int(b.Keys)
-		line.Key("bytes").Int(b.Bytes)
-		line.Key("pages").Int(b.Pages)
-		line.Close('}')
-		a.printf("%s\n", line.Buf)
+		if err := printJSON(a, bucketOutput{listing.Text(b.Bucket), listing.Binary(b.Bucket), b.Keys, b.Bytes, b.Pages}); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -65,10 +65,7 @@ func (l *keyListing) recordObject(r *inspect.Record) {
 	l.json.Key("op").String(string(r.Op()))
 	l.json.Bytes("key", r.Key)
 	if r.Op() == inspect.Put {
-		l.keyFields(r.CreateRevision, r.ModRevision, r.Version, r.Lease, len(r.Value))
-		if l.withValues {
-			l.json.Bytes("value", r.Value)
-		}
+		l.putFields(r.CreateRevision, r.ModRevision, r.Version, r.Lease, len(r.Value), r.Value)
 	}
 	l.json.Close('}')
 }
@@ -85,11 +82,5 @@ func (l *keyListing) recordRow(r *inspect.Record) {
 		return
 	}
 	l.row.Int(r.CreateRevision)
-	l.row.Int(r.Version)
-	l.leaseCell(r.Lease)
-	l.row.Int(int64(len(r.Value)))
-	l.row.Word(r.Key)
-	if l.withValues {
-		l.row.Word(r.Value)
-	}
+	l.putCells(r.Version, r.Lease, len(r.Value), r.Key, r.Value)
 }

@@ -26,10 +26,6 @@ func (a *app) dbHash(c *cli.Context, store *inspect.Store) error {
 	if err != nil {
 		return err
 	}
-	if wantsJSON(c) {
-		return printJSON(a, hash)
-	}
-	a.printTable([]string{"HASH", "REVISION", "COMPACT REVISION"},
-		[][]string{{fmt.Sprint(hash.Hash), fmt.Sprint(hash.Revision), fmt.Sprint(hash.CompactRevision)}})
-	return nil
+	row := []string{fmt.Sprint(hash.Hash), fmt.Sprint(hash.Revision), fmt.Sprint(hash.CompactRevision)}
+	return a.render(c, hash, func() { a.printTable([]string{"HASH", "REVISION", "COMPACT REVISION"}, [][]string{row}) })
 }

@@ -31,7 +31,8 @@ func (a *app) dbKeys(c *cli.Context, store *inspect.Store) error {
 				return err
 			}
 		}
-		if name = append(name[:0], key.Name...); l.asJSON {
+		name = append(name[:0], key.Name...)
+		if l.asJSON {
 			l.keyObject(key, name, value)
 		} else {
 			l.keyRow(key, name, value)
@@ -46,21 +47,12 @@ func (a *app) dbKeys(c *cli.Context, store *inspect.Store) error {
 func (l *keyListing) keyObject(key *inspect.Key, name, value []byte) {
 	l.json.Open('{')
 	l.json.Bytes("key", name)
-	l.keyFields(key.CreateRevision, key.ModRevision, key.Version, key.Lease, key.Size())
-	if l.withValues {
-		l.json.Bytes("value", value)
-	}
+	l.putFields(key.CreateRevision, key.ModRevision, key.Version, key.Lease, key.Size(), value)
 	l.json.Close('}')
 }
 
 func (l *keyListing) keyRow(key *inspect.Key, name, value []byte) {
 	l.row.Int(key.CreateRevision)
 	l.row.Int(key.ModRevision)
-	l.row.Int(key.Version)
-	l.leaseCell(key.Lease)
-	l.row.Int(int64(key.Size()))
-	l.row.Word(name)
-	if l.withValues {
-		l.row.Word(value)
-	}
+	l.putCells(key.Version, key.Lease, key.Size(), name, value)
 }

@@ -21,10 +21,7 @@ func (a *app) newKeyListing(c *cli.Context, widths []int, header []string, value
 		if l.withValues {
 			header = append(header, values...)
 		}
-		for _, name := range header {
-			l.row.Text(name)
-		}
-		_ = l.end() // the writer keeps its error
+		a.printf("%s", listing.Header(widths, header...))
 	}
 	return l
 }
@@ -41,22 +38,29 @@ func (l *keyListing) end() (err error) {
 	return err
 }
 
-func (l *keyListing) leaseCell(lease int64) {
+// putCells adds the columns that keys and records have in common, from VERSION on.
+func (l *keyListing) putCells(version, lease int64, size int, name, value []byte) {
+	l.row.Int(version)
 	if lease == 0 {
 		l.row.Text("-")
 	} else {
 		l.row.Hex(uint64(lease))
 	}
+	l.row.Int(int64(size))
+	l.row.Word(name)
+	if l.withValues {
+		l.row.Word(value)
+	}
 }
 
-func (l *keyListing) keyFields(createRevision, modRevision, version, lease int64, size int) {
+// putFields adds the JSON members that describe one version of a key.
+func (l *keyListing) putFields(createRevision, modRevision, version, lease int64, size int, value []byte) {
 	l.json.Key("create_revision").Int(createRevision)
 	l.json.Key("mod_revision").Int(modRevision)
 	l.json.Key("version").Int(version)
 	l.json.Key("lease").Int(lease)
 	l.json.Key("size").Int(int64(size))
-}
-
-func keyPrefixFlag() cli.Flag {
-	return &cli.StringFlag{Name: "prefix", Usage: "only the keys that start with `PREFIX`"}
+	if l.withValues {
+		l.json.Bytes("value", value)
+	}
 }

@@ -55,13 +55,9 @@ func (a *app) dbStats(c *cli.Context, store *inspect.Store) error {
 }
 
 func (a *app) printGroups(title string, groups []inspect.Group) {
-	if len(groups) == 0 {
-		return
-	}
 	var rows [][]string
 	for _, g := range groups {
 		rows = append(rows, []string{text.Size(g.LiveBytes), text.Size(g.HistoryBytes), fmt.Sprint(g.Keys), fmt.Sprint(g.Revisions), text.Word(g.Name)})
 	}
-	a.printf("\n")
-	a.printTable([]string{"LIVE", "HISTORY", "KEYS", "REVISIONS", title}, rows)
+	a.printSection(rows, "LIVE", "HISTORY", "KEYS", "REVISIONS", title)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/inspect"
 )
 
@@ -41,18 +42,15 @@ func (a *app) diff(c *cli.Context) error {
 	})
 }
 
-func (a *app) withSide(c *cli.Context, path, revisionFlag string, run func(inspect.Side) error) error {
-	m, err := open(c, path, readOptions(c))
-	if err != nil {
-		return err
-	}
-	defer m.Close()
-	return a.readStore(m, func(store *inspect.Store) error {
-		revision, err := store.Resolve(cmp.Or(c.Int64(revisionFlag), c.Int64("rev")))
-		if err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		}
-		return run(inspect.Side{Store: store, Revision: revision})
+func (a *app) withSide(c *cli.Context, path, flag string, run func(inspect.Side) error) error {
+	return withPath(c, path, readOptions(c), func(m *datadir.Member) error {
+		return a.readStore(m, func(store *inspect.Store) error {
+			revision, err := store.Resolve(cmp.Or(c.Int64(flag), c.Int64("rev")))
+			if err != nil {
+				return fmt.Errorf("%s: %w", path, err)
+			}
+			return run(inspect.Side{Store: store, Revision: revision})
+		})
 	})
 }
 
@@ -69,7 +67,8 @@ func (a *app) printDiff(c *cli.Context, sideA, sideB inspect.Side) error {
 		if err != nil {
 			return err
 		}
-		if name = append(name[:0], d.Name...); l.asJSON {
+		name = append(name[:0], d.Name...)
+		if l.asJSON {
 			l.differenceObject(d, name, valueA, valueB)
 		} else {
 			l.differenceRow(d, name, valueA, valueB)
@@ -101,15 +100,13 @@ func (l *keyListing) sideValues(d *inspect.Difference, a, b *inspect.Store) (val
 
 func (l *keyListing) differenceObject(d *inspect.Difference, name, valueA, valueB []byte) {
 	side := func(field string, key *inspect.Key, value []byte) {
-		if l.json.Key(field); key == nil {
+		l.json.Key(field)
+		if key == nil {
 			l.json.Raw([]byte("null"))
 			return
 		}
 		l.json.Open('{')
-		l.keyFields(key.CreateRevision, key.ModRevision, key.Version, key.Lease, key.Size())
-		if l.withValues {
-			l.json.Bytes("value", value)
-		}
+		l.putFields(key.CreateRevision, key.ModRevision, key.Version, key.Lease, key.Size(), value)
 		l.json.Close('}')
 	}
 	l.json.Open('{')

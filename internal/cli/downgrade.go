@@ -28,7 +28,7 @@ func (a *app) downgrade(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	return a.change(c, c.Args().Slice(), func(request downgrade.Request) ([]*downgrade.Plan, error) {
+	return a.change(c, c.Args().Slice(), nil, func(request downgrade.Request) ([]*downgrade.Plan, error) {
 		if c.IsSet("output") {
 			return downgradeBackup(c, request, target)
 		}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -28,9 +29,9 @@ func (a *app) exportCommand() *cli.Command {
 			&cli.StringFlag{Name: "namespace", Aliases: []string{"n"}, Usage: "the namespace `NAME` and the objects in it"},
 			&cli.StringFlag{Name: "prefix", Usage: "the objects whose keys start with `PREFIX`"},
 			revisionFlag("rev", "the objects as of `REVISION`"),
-			&cli.BoolFlag{Name: "before-delete", Usage: "the objects that were deleted, as they were before", DisableDefaultText: true},
+			boolFlag("before-delete", "the objects that were deleted, as they were before"),
 			&cli.StringSliceFlag{Name: "from", Usage: "draw on this `BACKUP` of the same cluster too; may be repeated"},
-			&cli.BoolFlag{Name: "all", Usage: "keep events, leases, finished jobs and what controllers make again", DisableDefaultText: true},
+			boolFlag("all", "keep events, leases, finished jobs and what controllers make again"),
 		)),
 		Action: a.export,
 	}
@@ -48,34 +49,28 @@ func (a *app) export(c *cli.Context) error {
 		return usageError(c, "give --before-delete or --rev, not both")
 	}
 	return withMember(func(c *cli.Context, m *datadir.Member) error {
-		var backups []*datadir.Member
-		for _, path := range c.StringSlice("from") {
-			backup, err := open(c, path, datadir.Options{Live: c.Bool("live")})
-			if err != nil {
-				return err
-			}
-			defer backup.Close()
-			backups = append(backups, backup)
-		}
-		result, err := export.Run(m, backups, options)
-		if future, ok := errors.AsType[*inspect.FutureError](err); ok {
-			return problem(future.Error())
-		} else if err != nil {
-			return err
-		}
-		if err := a.printManifests(c, result.Manifests); err != nil {
-			return err
-		}
-		var damage error
-		if m.Log != nil {
-			damage = a.reportSkippedLog(m)
-		}
-		a.explainExport(result)
-		if damage != nil {
-			return damage
-		}
-		return exportProblem(result, options)
+		return withSources(c, datadir.Options{Live: c.Bool("live")}, func(backups []*datadir.Member) error {
+			return a.exportFrom(c, m, backups, options)
+		})
 	})(c)
+}
+
+func (a *app) exportFrom(c *cli.Context, m *datadir.Member, backups []*datadir.Member, options export.Options) error {
+	result, err := export.Run(m, backups, options)
+	if future, ok := errors.AsType[*inspect.FutureError](err); ok {
+		return problem(future.Error())
+	} else if err != nil {
+		return err
+	}
+	if err := a.printManifests(c, result.Manifests); err != nil {
+		return err
+	}
+	var damage error
+	if m.Log != nil {
+		damage = a.reportSkippedLog(m)
+	}
+	a.explainExport(result)
+	return cmp.Or(damage, exportProblem(result, options))
 }
 
 func (a *app) printManifests(c *cli.Context, manifests []export.Manifest) (err error) {
@@ -103,12 +98,13 @@ func (a *app) printManifests(c *cli.Context, manifests []export.Manifest) (err e
 // explainExport says on stderr what the manifests do not show.
 func (a *app) explainExport(result *export.Result) {
 	note := func(format string, args ...any) {
-		fmt.Fprintln(a.Err, "etcdmend:", text.Line(fmt.Sprintf(format, args...)))
+		a.notef("%s", text.Line(fmt.Sprintf(format, args...)))
 	}
 	for _, reason := range slices.Sorted(maps.Keys(result.LeftOut)) {
 		note("left out without --all (%s): %s", reason, countByResource(result.LeftOut[reason]))
 	}
-	fromBackup, doubts := 0, map[history.Doubt]int{}
+	fromBackup := 0
+	doubts := map[history.Doubt]int{}
 	for _, manifest := range result.Manifests {
 		if manifest.Source == export.Backup {
 			fromBackup++

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -21,7 +20,7 @@ func (a *app) inspectCommand() *cli.Command {
 		Usage:       "show identity, versions, indexes, members, sizes and alarms",
 		UsageText:   "etcdmend inspect [flags] PATH",
 		Description: "Prints no keys, values or secrets. Exits 1 if the files are damaged.\n\nExample:\n  etcdmend inspect /var/lib/etcd",
-		Flags:       readFlags(&cli.BoolFlag{Name: "digests", Usage: "with -w json: add digests of the log and keys, for cluster and --peer to compare", DisableDefaultText: true}),
+		Flags:       readFlags(boolFlag("digests", "with -w json: add digests of the log and keys, for cluster and --peer to compare")),
 		Action:      withMember(a.inspect),
 	}
 }
@@ -31,14 +30,10 @@ func (a *app) inspect(c *cli.Context, m *datadir.Member) error {
 		return usageError(c, "--digests needs -w json")
 	}
 	report, err := downgrade.Describe(c.Context, m, downgrade.DescribeOptions{Digests: c.Bool("digests")})
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case wantsJSON(c):
-		err = printJSON(a, report)
-	default:
-		a.printSummary(report.Summary)
 	}
+	err = a.render(c, report, func() { a.printSummary(report.Summary) })
 	if digest := report.Damage.Digest(m); digest != "" {
 		return problem("this may be incomplete, as " + digest)
 	}
@@ -72,18 +67,18 @@ func (a *app) printSummary(s datadir.Summary) {
 		}
 		add("needs", "%s", line)
 	}
-	if line := timeline(s); line != "" {
+	if line := describeLog(s); line != "" {
 		add("log", "%s", line)
 	}
 	if s.WALSize != nil {
-		add("wal", "%s in %s, term %d", humanize.IBytes(uint64(*s.WALSize)), text.Count(s.WALSegments, "segment"), *s.Term)
+		add("wal", "%s in %s, term %d", text.Size(*s.WALSize), text.Count(s.WALSegments, "segment"), *s.Term)
 	}
 	if s.Revision != nil {
 		compacted := "never compacted"
 		if *s.CompactRevision > 0 {
 			compacted = fmt.Sprintf("compacted to %d", *s.CompactRevision)
 		}
-		add("db", "%s, revision %d, %s", humanize.IBytes(uint64(*s.DBSize)), *s.Revision, compacted)
+		add("db", "%s, revision %d, %s", text.Size(*s.DBSize), *s.Revision, compacted)
 		add("auth", "%s", map[bool]string{true: "on", false: "off"}[*s.AuthEnabled])
 		add("alarms", "%s", describeAlarms(s.Alarms))
 	}
@@ -94,10 +89,7 @@ func (a *app) printSummary(s datadir.Summary) {
 		add("not seen", "%s", strings.Join(s.Unseen, ", "))
 	}
 	a.printTable(nil, rows)
-	if len(s.Members) > 0 {
-		a.printf("\n")
-		a.printMembers(s.Members, s.MemberID)
-	}
+	a.printMembers(s.Members, s.MemberID)
 }
 
 func describeVersion(version snapdb.Version) string {
@@ -121,35 +113,31 @@ func describeAlarms(alarms []snapdb.Alarm) string {
 	return strings.Join(parts, ", ")
 }
 
-// timeline draws the log's marks in order. A link is ---- over entries, and =
+// describeLog draws the log's marks in order. A link is ---- over entries, and =
 // between marks at one index.
-func timeline(s datadir.Summary) string {
+func describeLog(s datadir.Summary) string {
 	type mark struct {
 		name  string
-		index uint64
-	}
-	var marks []mark
-	for _, m := range []struct {
-		name  string
 		index *uint64
-	}{{"first", s.FirstIndex}, {"snapshot", s.SnapshotIndex}, {"consistent", s.ConsistentIndex}, {"commit", s.CommitIndex}, {"last", s.LastIndex}} {
-		if m.index != nil && (*m.index > 0 || m.name != "snapshot") {
-			marks = append(marks, mark{m.name, *m.index})
-		}
 	}
-	slices.SortStableFunc(marks, func(a, b mark) int { return cmp.Compare(a.index, b.index) })
+	marks := []mark{
+		{"first", s.FirstIndex}, {"snapshot", s.SnapshotIndex}, {"consistent", s.ConsistentIndex}, {"commit", s.CommitIndex}, {"last", s.LastIndex},
+	}
+	noSnapshot := s.SnapshotIndex != nil && *s.SnapshotIndex == 0
+	marks = slices.DeleteFunc(marks, func(m mark) bool { return m.index == nil || (noSnapshot && m.name == "snapshot") })
+	slices.SortStableFunc(marks, func(a, b mark) int { return cmp.Compare(*a.index, *b.index) })
 	var line strings.Builder
 	for i, m := range marks {
 		switch {
 		case i == 0:
-		case marks[i-1].index == m.index:
+		case *marks[i-1].index == *m.index:
 			line.WriteString(" = ")
 		default:
 			line.WriteString(" ---- ")
 		}
-		fmt.Fprintf(&line, "%s %d", m.name, m.index)
+		fmt.Fprintf(&line, "%s %d", m.name, *m.index)
 	}
-	if s.SnapshotIndex != nil && *s.SnapshotIndex == 0 {
+	if noSnapshot {
 		line.WriteString(" (no snapshot)")
 	}
 	return line.String()
@@ -164,5 +152,5 @@ func (a *app) printMembers(members []snapdb.Member, self *snapdb.ID) {
 		}
 		rows = append(rows, []string{m.ID.String(), text.Word(m.Name), role, text.Word(strings.Join(m.PeerURLs, ","))})
 	}
-	a.printTable([]string{"MEMBER", "NAME", "ROLE", "PEER URLS"}, rows)
+	a.printSection(rows, "MEMBER", "NAME", "ROLE", "PEER URLS")
 }

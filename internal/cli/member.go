@@ -31,10 +31,6 @@ func (a *app) memberCommand() *cli.Command {
 	}
 }
 
-func peerFlag() cli.Flag {
-	return &cli.StringSliceFlag{Name: "peer", Usage: "a member on another host, as a `REPORT` from inspect --digests -w json"}
-}
-
 func (a *app) memberRemove(c *cli.Context) error {
 	if !c.Args().Present() {
 		return usageError(c, "ID is missing")
@@ -53,7 +49,7 @@ func (a *app) memberRemove(c *cli.Context) error {
 			return usageError(c, "%s is no directory; several IDs are joined with commas", dir)
 		}
 	}
-	return a.change(c, c.Args().Tail(), func(request job.Request) ([]*job.Plan, error) {
+	return a.change(c, c.Args().Tail(), nil, func(request job.Request) ([]*job.Plan, error) {
 		return edit.RemoveMembers(c.Context, request, dead)
 	})
 }

@@ -34,7 +34,8 @@ type meter struct {
 // showProgress puts a meter on stderr.
 func (a *app) showProgress() {
 	m := &meter{terminal: a.Err, silentSince: time.Now()}
-	a.meter, a.Err = m, writerFunc(func(p []byte) (int, error) { return m.write(m.terminal, p) })
+	a.meter = m
+	a.Err = writerFunc(func(p []byte) (int, error) { return m.write(m.terminal, p) })
 	switch {
 	case isTerminal(a.Out):
 		a.out.Reset(writerFunc(func(p []byte) (int, error) { return m.write(a.Out, p) }))
@@ -87,7 +88,8 @@ func (m *meter) write(stream io.Writer, p []byte) (int, error) {
 	defer m.mu.Unlock()
 	if len(p) > 0 {
 		m.erase()
-		m.silentSince, m.midLine = time.Now(), p[len(p)-1] != '\n'
+		m.silentSince = time.Now()
+		m.midLine = p[len(p)-1] != '\n'
 	}
 	return stream.Write(p)
 }
@@ -99,7 +101,8 @@ func (m *meter) answered() {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.silentSince, m.midLine = time.Now(), false
+	m.silentSince = time.Now()
+	m.midLine = false
 }
 
 func (m *meter) stop() {

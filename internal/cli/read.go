@@ -15,61 +15,63 @@ import (
 // looks like damage is reported as inconclusive.
 const liveAttempts = 3
 
-// readFlags are the flags of every command that only reads.
-func readFlags(own ...cli.Flag) []cli.Flag {
-	return append(own,
-		&cli.StringFlag{Name: "wal-dir", Usage: "the WAL is in `DIR`, as with etcd's flag of this name"},
-		liveFlag(),
-		formatFlag(),
-	)
-}
-
-func liveFlag() cli.Flag {
-	return &cli.BoolFlag{Name: "live", Usage: "read even while etcd is running; the files may change underfoot", DisableDefaultText: true}
-}
-
-func valuesFlag() cli.Flag {
-	return &cli.BoolFlag{Name: "values", Usage: "show values, not just their sizes", DisableDefaultText: true}
-}
-
-func topFlag() cli.Flag {
-	return &cli.IntFlag{Name: "top", Value: 10, Usage: "show the first `N` of each ranking",
-		Action: func(c *cli.Context, top int) error {
-			if top < 0 {
-				return usageError(c, "--top cannot be negative")
-			}
-			return nil
-		},
-	}
-}
-
 func readOptions(c *cli.Context) datadir.Options {
 	return datadir.Options{WALDir: c.String("wal-dir"), Live: c.Bool("live")}
+}
+
+// wholeMemberOptions are readOptions for a command that needs all of a member's files.
+func wholeMemberOptions(c *cli.Context) datadir.Options {
+	options := readOptions(c)
+	options.WholeMember = true
+	return options
 }
 
 // open reads a path for a command that only reads.
 func open(c *cli.Context, path string, options datadir.Options) (*datadir.Member, error) {
 	m, err := datadir.OpenContext(c.Context, path, options)
-	for attempt := 1; options.Live && attempt < liveAttempts && (err != nil || m.Running && m.Log != nil && len(m.Log.Faults) > 0); attempt++ {
+	for attempt := 1; options.Live && attempt < liveAttempts; attempt++ {
 		if err == nil {
+			caughtWriting := m.Running && m.Log != nil && len(m.Log.Faults) > 0
+			if !caughtWriting {
+				break
+			}
 			_ = m.Close() // read-only
 		}
 		m, err = datadir.OpenContext(c.Context, path, options)
 	}
-	if errors.Is(err, datadir.ErrRunning) {
+	switch {
+	case errors.Is(err, datadir.ErrRunning):
 		return nil, fmt.Errorf("%w; stop it, or read anyway with --live", err)
-	}
-	if err != nil {
-		return nil, withAccessAdvice(err)
+	case errors.Is(err, fs.ErrPermission):
+		return nil, fmt.Errorf("%w; run as the user that etcd runs as, or as root", err)
+	case err != nil:
+		return nil, err
 	}
 	return m.WithContext(c.Context), nil
 }
 
-func withAccessAdvice(err error) error {
-	if errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("%w; run as the user that etcd runs as, or as root", err)
+// withPath keeps a path open while run runs.
+func withPath(c *cli.Context, path string, options datadir.Options, run func(*datadir.Member) error) error {
+	m, err := open(c, path, options)
+	if err != nil {
+		return err
 	}
-	return err
+	defer m.Close()
+	return run(m)
+}
+
+// withSources keeps the paths of --from open while run runs.
+func withSources(c *cli.Context, options datadir.Options, run func([]*datadir.Member) error) error {
+	var sources []*datadir.Member
+	for _, path := range c.StringSlice("from") {
+		m, err := open(c, path, options)
+		if err != nil {
+			return err
+		}
+		defer m.Close()
+		sources = append(sources, m)
+	}
+	return run(sources)
 }
 
 // withMember runs a command whose one argument is PATH.
@@ -79,12 +81,7 @@ func withMember(run func(*cli.Context, *datadir.Member) error) cli.ActionFunc {
 		if err != nil {
 			return err
 		}
-		m, err := open(c, args[0], readOptions(c))
-		if err != nil {
-			return err
-		}
-		defer m.Close()
-		return run(c, m)
+		return withPath(c, args[0], readOptions(c), func(m *datadir.Member) error { return run(c, m) })
 	}
 }
 
@@ -101,7 +98,8 @@ func judge(c *cli.Context, options datadir.Options, examine func(*datadir.Member
 		}
 		findings, err := examine(m)
 		_ = m.Close() // read-only
-		if !m.Running || attempt == liveAttempts || err == nil && !findings.Has(verify.DirInconclusive) {
+		conclusive := err == nil && !findings.Has(verify.DirInconclusive)
+		if conclusive || !m.Running || attempt == liveAttempts {
 			return err
 		}
 	}

@@ -24,9 +24,9 @@ func (a *app) recoverCommand() *cli.Command {
 			&cli.Int64Flag{Name: "to-revision", Usage: "the keys as they were at revision `N`", DefaultText: "the newest"},
 			&cli.Uint64Flag{Name: "to-index", Usage: "the keys as they were after log entry `N`", DefaultText: "the last"},
 			sourcesFlag(),
-			&cli.BoolFlag{Name: "accept-unproved", Usage: "write the backup if nothing contradicts it, though the files cannot prove it", DisableDefaultText: true},
-			&cli.BoolFlag{Name: "accept-loss", Usage: "write the backup even if it lacks something, or may be wrong", DisableDefaultText: true},
-			&cli.BoolFlag{Name: "dry-run", Usage: "say what the backup would hold, and write nothing", DisableDefaultText: true},
+			boolFlag("accept-unproved", "write the backup if nothing contradicts it, though the files cannot prove it"),
+			boolFlag("accept-loss", "write the backup even if it lacks something, or may be wrong"),
+			boolFlag("dry-run", "say what the backup would hold, and write nothing"),
 			// Nothing is changed, so nothing is asked. Scripts may pass it all the same.
 			&cli.BoolFlag{Name: "yes", Aliases: []string{"y"}, Hidden: true},
 		),
@@ -51,26 +51,20 @@ func (a *app) recover(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	reading := readOptions(c)
-	reading.WholeMember = true
-	m, err := open(c, args[0], reading)
+	m, err := open(c, args[0], wholeMemberOptions(c))
 	if err != nil {
 		return err
 	}
 	defer m.Close()
-	return withSources(c, func(sources []*datadir.Member) error {
+	return withSources(c, datadir.Options{}, func(sources []*datadir.Member) error {
 		options.From = sources
 		result, err := repair.RecoverContext(c.Context, m, options)
 		err = withAdvice(c, err)
-		switch {
-		case result == nil:
-			err = a.reportRefusal(c, err)
-		case wantsJSON(c):
-			err = errors.Join(err, printJSON(a, recoverOutput{result, refusal.CodeOf(err)}))
-		default:
-			a.printRecovery(result)
+		if result == nil {
+			return a.reportRefusal(c, err)
 		}
-		return err
+		output := recoverOutput{result, refusal.CodeOf(err)}
+		return errors.Join(err, a.render(c, output, func() { a.printRecovery(result) }))
 	})
 }
 

@@ -1,11 +1,8 @@
 package cli
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/fatih/color"
@@ -14,37 +11,56 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
+	"github.com/etcdmend/etcdmend/internal/kube/object"
 	"github.com/etcdmend/etcdmend/internal/listing"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/verify"
 )
 
-// formatFlag is -w. Beside table and json it accepts the extra formats given.
-func formatFlag(extra ...string) cli.Flag {
-	formats := append([]string{"table", "json"}, extra...)
-	return &cli.StringFlag{
-		Name: "write-out", Aliases: []string{"w"}, Value: "table", Usage: "output `FORMAT`: " + strings.Join(formats, ", "),
-		Action: func(c *cli.Context, format string) error {
-			if !slices.Contains(formats, format) && format != "simple" { // etcdctl's name for its default
-				return usageError(c, "there is no output format %q", format)
-			}
-			return nil
-		},
+// printJSON prints one object on one line.
+func printJSON(a *app, value any) error {
+	encoded, err := listing.Marshal(value)
+	if err == nil {
+		a.printf("%s\n", encoded)
 	}
+	return err
 }
 
-func wantsJSON(c *cli.Context) bool { return c.String("write-out") == "json" }
+func (a *app) printYAML(content map[string]any) error {
+	rendered, err := object.YAML(content)
+	a.printf("%s", rendered)
+	return err
+}
 
-// printJSON prints one object on one line.
-func printJSON[T any](a *app, value T) error {
-	var encoded bytes.Buffer
-	encoder := json.NewEncoder(&encoded)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		return err
+// render prints a result as JSON if that was asked for, and otherwise calls printText.
+func (a *app) render(c *cli.Context, result any, printText func()) error {
+	if wantsJSON(c) {
+		return printJSON(a, result)
 	}
-	a.out.Write(listing.SafeJSON(encoded.Bytes())) //nolint:errcheck // kept by the writer
+	printText()
 	return nil
+}
+
+// renderVerdict is render for a result that exits 1 unless it passed.
+func (a *app) renderVerdict(c *cli.Context, result any, passed bool, printText func()) error {
+	err := a.render(c, result, printText)
+	if !passed {
+		return errReported
+	}
+	return err
+}
+
+// notef prints a line on stderr. Like printf, it is for text that is already escaped.
+func (a *app) notef(format string, args ...any) {
+	fmt.Fprintf(a.Err, "etcdmend: "+format+"\n", args...)
+}
+
+// printSection prints a table after a blank line, or nothing if it has no rows.
+func (a *app) printSection(rows [][]string, header ...string) {
+	if len(rows) > 0 {
+		a.printf("\n")
+		a.printTable(header, rows)
+	}
 }
 
 // printf is for text that is already escaped.
@@ -70,8 +86,8 @@ func (a *app) printTable(header []string, rows [][]string) {
 	}
 }
 
-func isTerminal[T any](stream T) bool {
-	file, ok := any(stream).(*os.File)
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 

@@ -37,10 +37,8 @@ func (a *app) report(c *cli.Context) error {
 	if err := newfile.RequireNew(output); err != nil {
 		return a.reportRefusal(c, err)
 	}
-	reading := readOptions(c)
-	reading.WholeMember = true
 	var page *report.Report
-	err := judge(c, reading, func(m *datadir.Member) (findings verify.Findings, err error) {
+	err := judge(c, wholeMemberOptions(c), func(m *datadir.Member) (findings verify.Findings, err error) {
 		if err := newfile.RequireOutside(output, m.Layout); err != nil {
 			return nil, err
 		}
@@ -55,16 +53,10 @@ func (a *app) report(c *cli.Context) error {
 	if err == nil {
 		err = page.Save(output, a.hook)
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return a.reportRefusal(c, err)
-	case wantsJSON(c):
-		err = printJSON(a, reportOutput{output, page})
-	default:
+	}
+	return a.renderVerdict(c, reportOutput{output, page}, page.Verdict == verify.OK, func() {
 		a.printf("Wrote %s. The files are %s.\n", text.Line(output), paint(a, page.Verdict))
-	}
-	if page.Verdict != verify.OK {
-		return errReported
-	}
-	return err
+	})
 }

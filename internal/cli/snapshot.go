@@ -16,7 +16,7 @@ func (a *app) snapshotCommand() *cli.Command {
 		// --all-stopped is accepted so that one script can serve for this and downgrade.
 		Flags: changeFlags(dropV2Flag(), &cli.BoolFlag{Name: "all-stopped", Hidden: true}),
 		Action: func(c *cli.Context) error {
-			return a.change(c, c.Args().Slice(), func(request downgrade.Request) ([]*downgrade.Plan, error) {
+			return a.change(c, c.Args().Slice(), nil, func(request downgrade.Request) ([]*downgrade.Plan, error) {
 				return downgrade.SnapshotContext(c.Context, request, downgrade.Options{DropV2: c.Bool("drop-v2")})
 			})
 		},

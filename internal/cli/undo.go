@@ -20,8 +20,8 @@ func (a *app) undoCommand() *cli.Command {
 		Description: "Works after a failed start of etcd, and refuses once etcd has moved on.\n\n" +
 			"Examples:\n  etcdmend undo /var/lib/etcd\n  etcdmend undo --list /var/lib/etcd",
 		Flags: changeFlags(
-			&cli.BoolFlag{Name: "list", Usage: "list the changes in the journal", DisableDefaultText: true},
-			&cli.BoolFlag{Name: "discard", Usage: "delete the journal, and keep the changes", DisableDefaultText: true},
+			boolFlag("list", "list the changes in the journal"),
+			boolFlag("discard", "delete the journal, and keep the changes"),
 			peerFlag(), allStoppedFlag(),
 		),
 		Action: a.undo,
@@ -39,7 +39,7 @@ func (a *app) undo(c *cli.Context) error {
 	if c.Bool("discard") {
 		undo = change.Discard
 	}
-	return a.change(c, c.Args().Slice(), func(request job.Request) ([]*job.Plan, error) { return undo(c.Context, request) })
+	return a.change(c, c.Args().Slice(), nil, func(request job.Request) ([]*job.Plan, error) { return undo(c.Context, request) })
 }
 
 type listedChange struct {
@@ -62,18 +62,18 @@ func (a *app) listChanges(c *cli.Context) error {
 		if walDirs := c.StringSlice("wal-dir"); i < len(walDirs) {
 			options.WALDir = walDirs[i]
 		}
-		changes, err := changesOf(c, dir, options, c.String("journal-dir"))
+		changes, err := changesOf(c, dir, options)
 		if err != nil {
 			return withAdvice(c, err)
 		}
-		for _, change := range changes {
+		for _, listed := range changes {
 			undoable := "yes"
-			if change.Obstacle != "" {
-				undoable = "no: " + change.Obstacle
+			if listed.Obstacle != "" {
+				undoable = "no: " + listed.Obstacle
 			}
-			rows = append(rows, []string{text.Line(change.Dir), change.Time.Format(time.RFC3339), text.Line(change.Command), string(change.State), undoable})
+			rows = append(rows, []string{text.Line(listed.Dir), listed.Time.Format(time.RFC3339), text.Line(listed.Command), string(listed.State), undoable})
 			if wantsJSON(c) {
-				if err := printJSON(a, listedChange{dir, change.Time, change.Command, change.State, change.Dir, change.Obstacle == "", change.Obstacle}); err != nil {
+				if err := printJSON(a, listedChange{dir, listed.Time, listed.Command, listed.State, listed.Dir, listed.Obstacle == "", listed.Obstacle}); err != nil {
 					return err
 				}
 			}
@@ -89,16 +89,17 @@ func (a *app) listChanges(c *cli.Context) error {
 	return nil
 }
 
-func changesOf(c *cli.Context, dir string, options datadir.Options, journalDir string) ([]change.Listed, error) {
+func changesOf(c *cli.Context, dir string, options datadir.Options) ([]change.Listed, error) {
 	m, err := open(c, dir, options)
 	if err != nil {
 		return nil, err
 	}
 	defer m.Close()
-	changes, err := change.List(m, journalDir)
+	changes, err := change.List(m, c.String("journal-dir"))
 	if m.Archived() {
-		for i, change := range changes {
-			changes[i].Dir, changes[i].Obstacle = m.Display(change.Dir), "it is in an archive"
+		for i := range changes {
+			changes[i].Dir = m.Display(changes[i].Dir)
+			changes[i].Obstacle = "it is in an archive"
 		}
 	}
 	return changes, err

@@ -51,11 +51,11 @@ func (a *app) reportSkippedLog(m *datadir.Member) error {
 		if fault.LosesRecords() && fault.After > fault.Before+1 {
 			what += ", without " + text.Span("entry", fault.Before+1, fault.After-1)
 		}
-		fmt.Fprintf(a.Err, "etcdmend: %s, offset %d: %s\n", text.Line(m.Display(m.SegmentPath(fault.Position))), fault.Offset, what)
-		damaged = damaged || !torn && !m.Running
+		a.notef("%s, offset %d: %s", text.Line(m.Display(m.SegmentPath(fault.Position))), fault.Offset, what)
+		damaged = damaged || !torn
 	}
-	if damaged {
-		return problem("the WAL is damaged; run: " + text.Command(append([]string{"verify"}, m.Args()...)...))
+	if damaged && !m.Running {
+		return problem("the WAL is damaged; run: " + verifyCommandLine(m))
 	}
 	return nil
 }

@@ -32,7 +32,7 @@ func (a *app) walEntriesCommand() *cli.Command {
 			&cli.StringFlag{Name: "prefix", Usage: "only requests that name a key under `PREFIX`"},
 			&cli.StringFlag{Name: "user", Usage: "only requests that `USER` sent"},
 			&cli.Uint64Flag{Name: "limit", Usage: "stop after `N` entries", DefaultText: "all"},
-			&cli.BoolFlag{Name: "overwritten", Usage: "include entries that a later leader replaced", DisableDefaultText: true},
+			boolFlag("overwritten", "include entries that a later leader replaced"),
 			valuesFlag(),
 		),
 		Action: func(c *cli.Context) error {

@@ -3,10 +3,10 @@ package cli
 import (
 	"fmt"
 
-	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/listing"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -29,97 +29,106 @@ func (a *app) walStats(c *cli.Context, m *datadir.Member) error {
 	if err != nil {
 		return err
 	}
-	if wantsJSON(c) {
-		a.printf("%s\n", logStatsJSON(stats))
-		return nil
-	}
-	a.printLogStats(stats)
-	return nil
-}
-
-// logGrouping is one way to divide the log.
-type logGrouping struct {
-	list, field, heading string
-	groups               []*inspect.LogGroup
-}
-
-func logGroupings(s *inspect.LogStats) []logGrouping {
-	return []logGrouping{
-		{"kinds", "kind", "KIND", s.Kinds},
-		{"prefixes", "prefix", "PREFIX", s.Prefixes},
-		{"users", "user", "USER", s.Users},
-		{"hottest_keys", "key", "HOTTEST KEY", s.Keys},
-	}
+	return a.render(c, newLogStatsOutput(stats), func() { a.printLogStats(stats) })
 }
 
 func (a *app) printLogStats(s *inspect.LogStats) {
-	section := func(rows [][]string, header ...string) {
-		if len(rows) > 0 {
-			a.printf("\n")
-			a.printTable(header, rows)
-		}
-	}
-	a.printf("%s, %s\n", text.Count(s.Entries, "entry"), humanize.IBytes(uint64(s.Bytes)))
-	for _, grouping := range logGroupings(s) {
-		var rows [][]string
-		for _, g := range grouping.groups {
-			rows = append(rows, []string{text.Word(g.Name), fmt.Sprint(g.Entries), humanize.IBytes(uint64(g.Bytes))})
-		}
-		section(rows, grouping.heading, "ENTRIES", "SIZE")
-	}
+	a.printf("%s, %s\n", text.Count(s.Entries, "entry"), text.Size(s.Bytes))
+	a.printLogGroups("KIND", s.Kinds)
+	a.printLogGroups("PREFIX", s.Prefixes)
+	a.printLogGroups("USER", s.Users)
+	a.printLogGroups("HOTTEST KEY", s.Keys)
 	var largest, terms [][]string
 	for _, e := range s.Largest {
 		key := "-"
 		if e.Key != nil {
 			key = text.Word(e.Key)
 		}
-		largest = append(largest, []string{fmt.Sprint(e.Index), string(e.Kind), humanize.IBytes(uint64(e.Size)), key})
+		largest = append(largest, []string{fmt.Sprint(e.Index), string(e.Kind), text.Size(int64(e.Size)), key})
 	}
-	section(largest, "LARGEST ENTRY", "KIND", "SIZE", "KEY")
+	a.printSection(largest, "LARGEST ENTRY", "KIND", "SIZE", "KEY")
 	for _, t := range s.Terms {
-		terms = append(terms, []string{fmt.Sprint(t.Term), fmt.Sprint(t.First), fmt.Sprint(t.Last), fmt.Sprint(t.Entries), humanize.IBytes(uint64(t.Bytes))})
+		terms = append(terms, []string{fmt.Sprint(t.Term), fmt.Sprint(t.First), fmt.Sprint(t.Last), fmt.Sprint(t.Entries), text.Size(t.Bytes)})
 	}
-	section(terms, "LEADER TERM", "FIRST", "LAST", "ENTRIES", "SIZE")
+	a.printSection(terms, "LEADER TERM", "FIRST", "LAST", "ENTRIES", "SIZE")
 }
 
-func logStatsJSON(s *inspect.LogStats) []byte {
-	var j listing.JSON
-	total := func(t inspect.Total) {
-		j.Key("entries").Int(t.Entries)
-		j.Key("bytes").Int(t.Bytes)
+func (a *app) printLogGroups(title string, groups []*inspect.LogGroup) {
+	var rows [][]string
+	for _, g := range groups {
+		rows = append(rows, []string{text.Word(g.Name), fmt.Sprint(g.Entries), text.Size(g.Bytes)})
 	}
-	list := func(name string, length int, members func(i int)) {
-		j.Key(name).Open('[')
-		for i := range length {
-			j.Open('{')
-			members(i)
-			j.Close('}')
-		}
-		j.Close(']')
+	a.printSection(rows, title, "ENTRIES", "SIZE")
+}
+
+type logStatsOutput struct {
+	inspect.Total
+	Kinds    []logGroupOutput   `json:"kinds"`
+	Prefixes []logGroupOutput   `json:"prefixes"`
+	Users    []logGroupOutput   `json:"users"`
+	Keys     []logGroupOutput   `json:"hottest_keys"`
+	Largest  []largeEntryOutput `json:"largest_entries"`
+	Terms    []termOutput       `json:"terms"`
+}
+
+// logGroupOutput has its name in one field, which says what the name is of.
+type logGroupOutput struct {
+	Kind         string          `json:"kind,omitempty"`
+	Prefix       *listing.String `json:"prefix,omitempty"`
+	PrefixBase64 []byte          `json:"prefix_base64,omitempty"`
+	User         *listing.String `json:"user,omitempty"`
+	UserBase64   []byte          `json:"user_base64,omitempty"`
+	Key          *listing.String `json:"key,omitempty"`
+	KeyBase64    []byte          `json:"key_base64,omitempty"`
+	inspect.Total
+}
+
+type largeEntryOutput struct {
+	Index     uint64          `json:"index"`
+	Kind      entries.Kind    `json:"kind"`
+	Size      int             `json:"size"`
+	Key       *listing.String `json:"key,omitempty"`
+	KeyBase64 []byte          `json:"key_base64,omitempty"`
+}
+
+type termOutput struct {
+	Term  uint64 `json:"term"`
+	First uint64 `json:"first_index"`
+	Last  uint64 `json:"last_index"`
+	inspect.Total
+}
+
+func newLogStatsOutput(s *inspect.LogStats) logStatsOutput {
+	return logStatsOutput{
+		Total: s.Total,
+		Kinds: mapAll(s.Kinds, func(g *inspect.LogGroup) logGroupOutput {
+			return logGroupOutput{Kind: g.Name, Total: g.Total}
+		}),
+		Prefixes: mapAll(s.Prefixes, func(g *inspect.LogGroup) logGroupOutput {
+			return logGroupOutput{Prefix: listing.Text(g.Name), PrefixBase64: listing.Binary(g.Name), Total: g.Total}
+		}),
+		Users: mapAll(s.Users, func(g *inspect.LogGroup) logGroupOutput {
+			return logGroupOutput{User: listing.Text(g.Name), UserBase64: listing.Binary(g.Name), Total: g.Total}
+		}),
+		Keys: mapAll(s.Keys, func(g *inspect.LogGroup) logGroupOutput {
+			return logGroupOutput{Key: listing.Text(g.Name), KeyBase64: listing.Binary(g.Name), Total: g.Total}
+		}),
+		Largest: mapAll(s.Largest, func(e inspect.LargeEntry) largeEntryOutput {
+			output := largeEntryOutput{Index: e.Index, Kind: e.Kind, Size: e.Size}
+			if e.Key != nil {
+				output.Key, output.KeyBase64 = listing.Text(e.Key), listing.Binary(e.Key)
+			}
+			return output
+		}),
+		Terms: mapAll(s.Terms, func(t inspect.Term) termOutput { return termOutput{t.Term, t.First, t.Last, t.Total} }),
 	}
-	j.Open('{')
-	total(s.Total)
-	for _, grouping := range logGroupings(s) {
-		list(grouping.list, len(grouping.groups), func(i int) {
-			j.Bytes(grouping.field, []byte(grouping.groups[i].Name))
-			total(grouping.groups[i].Total)
-		})
+}
+
+// mapAll converts each item. The result is never nil, so that JSON has [] for none.
+func mapAll[From, To any](items []From, convert func(From) To) []To {
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
 	}
-	list("largest_entries", len(s.Largest), func(i int) {
-		e := s.Largest[i]
-		j.Key("index").Uint(e.Index)
-		j.Key("kind").String(string(e.Kind))
-		if j.Key("size").Int(int64(e.Size)); e.Key != nil {
-			j.Bytes("key", e.Key)
-		}
-	})
-	list("terms", len(s.Terms), func(i int) {
-		t := s.Terms[i]
-		j.Key("term").Uint(t.Term)
-		j.Key("first_index").Uint(t.First)
-		j.Key("last_index").Uint(t.Last)
-		total(t.Total)
-	})
-	j.Close('}')
-	return j.Buf
+	return converted
 }

@@ -26,7 +26,9 @@ type EntryFilter struct {
 }
 
 func (f *EntryFilter) matches(e *entries.Entry) bool {
-	if len(f.Kinds) > 0 && !slices.Contains(f.Kinds, e.Kind) || f.User != nil && *f.User != string(e.User) {
+	otherKind := len(f.Kinds) > 0 && !slices.Contains(f.Kinds, e.Kind)
+	otherUser := f.User != nil && *f.User != string(e.User)
+	if otherKind || otherUser {
 		return false
 	}
 	found := f.Keys == nil
@@ -46,10 +48,12 @@ func Entries(m *datadir.Member, f EntryFilter) iter.Seq2[*entries.Entry, error] 
 				yield(nil, err)
 				return
 			}
-			if e.Decode(raw); !f.matches(&e) {
+			e.Decode(raw)
+			if !f.matches(&e) {
 				continue
 			}
-			if count++; !yield(&e, nil) || count == f.Limit {
+			count++
+			if !yield(&e, nil) || count == f.Limit {
 				return
 			}
 		}

@@ -26,6 +26,10 @@ const (
 type EntryFormat func(dst []byte, e *entries.Entry) []byte
 
 // RenderEntries writes the selected entries in order, and formats them on several cores.
+//
+// The indexes are cut into parts, which are dealt to the workers in turn: of two
+// workers, one formats parts 0, 2, 4 and the other 1, 3, 5. The writer drains the
+// workers in the same turn, so the lines come out in order without any sorting.
 func RenderEntries(out io.Writer, m *datadir.Member, f EntryFilter, format EntryFormat) error {
 	parts := f.split(m)
 	workers := make([]*worker, min(runtime.GOMAXPROCS(0), maxWorkers, len(parts)))
@@ -83,10 +87,12 @@ type worker struct {
 func (w *worker) render(ctx context.Context, part EntryFilter) {
 	b := block{text: w.buffer()}
 	for e, err := range Entries(w.member, part) {
-		if b.err = err; err != nil {
+		if err != nil {
+			b.err = err
 			break
 		}
-		if b.text = w.format(b.text, e); len(b.text) >= blockSize {
+		b.text = w.format(b.text, e)
+		if len(b.text) >= blockSize {
 			if !w.send(ctx, b) {
 				return
 			}
@@ -99,8 +105,8 @@ func (w *worker) render(ctx context.Context, part EntryFilter) {
 
 func (w *worker) buffer() []byte {
 	select {
-	case text := <-w.spare:
-		return text[:0]
+	case used := <-w.spare:
+		return used[:0]
 	default:
 		return make([]byte, 0, blockSize+blockSize/8)
 	}
@@ -123,7 +129,8 @@ func (w *worker) drain(out io.Writer) error {
 			return err
 		}
 		// There is always room: no more buffers are made than can be in flight.
-		if w.spare <- b.text; b.last {
+		w.spare <- b.text
+		if b.last {
 			return b.err
 		}
 	}

@@ -2,9 +2,6 @@ package inspect
 
 import (
 	"bytes"
-	"cmp"
-	"maps"
-	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
@@ -13,7 +10,8 @@ import (
 
 // Total is some entries, and their size.
 type Total struct {
-	Entries, Bytes int64
+	Entries int64 `json:"entries"`
+	Bytes   int64 `json:"bytes"`
 }
 
 func (t *Total) add(e *entries.Entry) {
@@ -61,6 +59,7 @@ func CountLog(m *datadir.Member, top int) (*LogStats, error) {
 		s.Terms = append(s.Terms, Term{TermRange: term})
 	}
 	kinds, prefixes, users, keys := logGroups{}, logGroups{}, logGroups{}, logGroups{}
+	largest := newRanking(top, bySize)
 	terms := s.Terms
 	for e, err := range Entries(m, EntryFilter{}) {
 		if err != nil {
@@ -77,30 +76,35 @@ func CountLog(m *datadir.Member, top int) (*LogStats, error) {
 		}
 		var firstKey []byte
 		e.Ops(func(op entries.Op) {
-			if op.Type != entries.PutOp && op.Type != entries.DeleteOp {
+			if !isWrite(op) {
 				return
 			}
-			if prefixes.add(prefixOf(op.Key), e); len(op.End) == 0 {
+			prefixes.add(prefixOf(op.Key), e)
+			if len(op.End) == 0 {
 				keys.add(op.Key, e)
 			}
 			if firstKey == nil {
 				firstKey = op.Key
 			}
 		})
-		s.keepIfLarge(e, firstKey, top)
+		kept := largest.offer(LargeEntry{Index: e.Index, Kind: e.Kind, Size: len(e.Raw)})
+		if kept != nil {
+			kept.Key = bytes.Clone(firstKey)
+		}
 	}
-	bySize := func(g *LogGroup) int64 { return g.Bytes }
-	s.Kinds, s.Prefixes, s.Users = kinds.top(len(kinds), bySize), prefixes.top(top, bySize), users.top(top, bySize)
-	s.Keys = keys.top(top, func(g *LogGroup) int64 { return g.Entries })
+	s.Kinds = topValues(kinds, len(kinds), byLoggedBytes)
+	s.Prefixes = topValues(prefixes, top, byLoggedBytes)
+	s.Users = topValues(users, top, byLoggedBytes)
+	s.Keys = topValues(keys, top, byEntries)
+	s.Largest = largest.best
 	return s, nil
 }
 
-func (s *LogStats) keepIfLarge(e *entries.Entry, key []byte, top int) {
-	place, _ := slices.BinarySearchFunc(s.Largest, len(e.Raw), func(l LargeEntry, size int) int { return cmp.Or(size-l.Size, -1) })
-	if place < top {
-		s.Largest = slices.Insert(s.Largest[:min(len(s.Largest), top-1)], place, LargeEntry{e.Index, e.Kind, len(e.Raw), bytes.Clone(key)})
-	}
-}
+func bySize(a, b LargeEntry) int { return heavierFirst(int64(a.Size), int64(b.Size), a.Index, b.Index) }
+
+func byLoggedBytes(a, b *LogGroup) int { return heavierFirst(a.Bytes, b.Bytes, a.Name, b.Name) }
+
+func byEntries(a, b *LogGroup) int { return heavierFirst(a.Entries, b.Entries, a.Name, b.Name) }
 
 type logGroups map[string]*LogGroup
 
@@ -114,14 +118,4 @@ func (all logGroups) add(name []byte, e *entries.Entry) {
 		g.last = e.Index
 		g.add(e)
 	}
-}
-
-func (all logGroups) top(n int, weight func(*LogGroup) int64) []*LogGroup {
-	sorted := slices.SortedFunc(maps.Values(all), func(a, b *LogGroup) int {
-		if order := cmp.Compare(weight(b), weight(a)); order != 0 {
-			return order
-		}
-		return cmp.Compare(a.Name, b.Name)
-	})
-	return sorted[:min(n, len(sorted))]
 }

@@ -93,6 +93,7 @@ func (c *Columns) next() []byte {
 		}
 		c.buf = append(c.buf, "  "...)
 	}
-	c.cell, c.start = c.cell+1, len(c.buf)
+	c.cell++
+	c.start = len(c.buf)
 	return c.buf
 }

@@ -89,8 +89,9 @@ func (j *JSON) Strings(list []string) {
 // base64 under name_base64.
 func (j *JSON) Bytes(name string, data []byte) {
 	start := len(j.Buf)
-	var ok bool
-	if j.Buf, ok = appendQuoted(j.Key(name).Buf, data, false); !ok {
+	quoted, isUTF8 := appendQuoted(j.Key(name).Buf, data, false)
+	j.Buf = quoted
+	if !isUTF8 {
 		j.Buf = j.Buf[:start]
 		j.key(name, "_base64")
 		j.Buf = append(appendBase64(append(j.Buf, '"'), data), '"')
@@ -107,7 +108,9 @@ func appendQuoted(dst, data []byte, lossy bool) (_ []byte, ok bool) {
 	dst = append(dst, '"')
 	for len(data) > 0 {
 		n := plainPrefix(data)
-		if dst, data = append(dst, data[:n]...), data[n:]; len(data) == 0 {
+		dst = append(dst, data[:n]...)
+		data = data[n:]
+		if len(data) == 0 {
 			break
 		}
 		r, size := utf8.DecodeRune(data)
@@ -129,21 +132,4 @@ func appendQuoted(dst, data []byte, lossy bool) (_ []byte, ok bool) {
 		data = data[size:]
 	}
 	return append(dst, '"'), true
-}
-
-// SafeJSON escapes the characters that encoding/json lets through and a terminal
-// acts on. They can occur only inside strings.
-func SafeJSON(encoded []byte) []byte {
-	safe := make([]byte, 0, len(encoded))
-	for len(encoded) > 0 {
-		r, size := utf8.DecodeRune(encoded)
-		if r < 0x7f {
-			safe = append(safe, byte(r))
-		} else {
-			quoted, _ := appendQuoted(nil, encoded[:size], true)
-			safe = append(safe, quoted[1:len(quoted)-1]...)
-		}
-		encoded = encoded[size:]
-	}
-	return safe
 }

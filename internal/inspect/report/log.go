@@ -33,8 +33,8 @@ func drawLog(log *wal.Log, r *Report) *logPicture {
 	p.addReach("Snapshot", r.Summary.SnapshotIndex)
 	p.addReach("Consistent index", r.Summary.ConsistentIndex)
 	p.addReach("Commit", r.Summary.CommitIndex)
-	for _, release := range r.Releases {
-		p.addBlockers(release.Target.Short(), r.Findings)
+	for _, verdict := range r.Releases {
+		p.addBlockers(verdict.Target.Short(), r.Findings)
 	}
 	p.addDamage(log.Faults)
 	return p
@@ -87,8 +87,9 @@ func (p *logPicture) addBlockers(minor string, findings []Finding) {
 	row := lane{Label: "Blockers for " + minor}
 	var indexes []string
 	for _, f := range findings {
+		blocks := f.Severity == verify.Error && slices.Contains(f.Releases, minor)
 		// Damage has a lane of its own, whichever release it stops.
-		if f.Severity == verify.Error && f.Index != 0 && slices.Contains(f.Releases, minor) && !isDamage(f, findings) {
+		if blocks && f.Index != 0 && !isDamage(f, findings) {
 			row.Bars = append(row.Bars, p.mark(f.Index, f.Index, inkBad, fmt.Sprintf("%s at %d", f.ID, f.Index)))
 			indexes = append(indexes, strconv.FormatUint(f.Index, 10))
 		}

@@ -3,6 +3,7 @@ package inspect
 import (
 	"bytes"
 	"cmp"
+	"strings"
 )
 
 // Side is what one half of a comparison reads.
@@ -96,7 +97,7 @@ func pairUp(sides [2]Side, prefix []byte) ([]*pair, error) {
 			return nil, err
 		}
 	}
-	return sortedValues(pairs, (*pair).name), nil
+	return topValues(pairs, len(pairs), func(a, b *pair) int { return strings.Compare(a.name(), b.name()) }), nil
 }
 
 // compare reads the values even where the revisions agree, as they do when one

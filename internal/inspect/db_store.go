@@ -1,6 +1,8 @@
-// Package inspect says what is in a member's files. From the db it answers as etcd
-// would: the keys at a revision, their hash, and where the space goes. From the log
-// it selects and totals entries. It reads past damage, and lists what it skipped.
+// Package inspect says what is in a member's files. It reads past damage.
+//
+// The db_ files are a [Store], which answers as etcd would: the keys at a revision,
+// their hash, and where the space goes. The log_ files select, format and total the
+// entries of the WAL. Both rank their totals with ranking.go.
 package inspect
 
 import (

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/etcdmend/etcdmend/entries"
@@ -20,13 +21,14 @@ func (s *Store) Unapplied(log *wal.Log) (count int, first uint64, err error) {
 		}
 		e.Decode(raw)
 		writes := e.Kind == entries.LeaseRevoke
-		e.Ops(func(op entries.Op) { writes = writes || op.Type == entries.PutOp || op.Type == entries.DeleteOp })
+		e.Ops(func(op entries.Op) { writes = writes || isWrite(op) })
 		if !writes {
 			continue
 		}
-		if count++; count == 1 {
-			first = e.Index
-		}
+		first = cmp.Or(first, e.Index)
+		count++
 	}
 	return count, first, nil
 }
+
+func isWrite(op entries.Op) bool { return op.Type == entries.PutOp || op.Type == entries.DeleteOp }

@@ -60,7 +60,8 @@ func (s *Store) Stats(top int) (*Stats, error) {
 			keys[string(r.Key)] = key
 		}
 		key.record(int64(size), r.Tombstone)
-		key.latest, sizes = len(sizes), append(sizes, int32(size))
+		key.latest = len(sizes)
+		sizes = append(sizes, int32(size))
 		return nil
 	})
 	if err != nil {
@@ -85,7 +86,7 @@ func liveSizes(keys map[string]*keyUsage, sizes []int32) []int32 {
 
 func (stats *Stats) rank(keys map[string]*keyUsage, top int) {
 	prefixes, resources, namespaces := groups{}, groups{}, groups{}
-	largest, rewritten := newRanking(top, Usage.Bytes), newRanking(top, func(u Usage) int64 { return u.Revisions })
+	largest, rewritten := newRanking(top, byStoredBytes), newRanking(top, byRevisions)
 	for name, key := range keys {
 		stats.add(key.Usage)
 		prefixes.add(prefixOf(name), key.Usage)
@@ -100,6 +101,28 @@ func (stats *Stats) rank(keys map[string]*keyUsage, top int) {
 			rewritten.offer(Group{name, key.Usage})
 		}
 	}
-	stats.Prefixes, stats.Resources, stats.Namespaces = prefixes.largest(top), resources.largest(top), namespaces.largest(top)
+	stats.Prefixes = topValues(prefixes, top, byStoredBytes)
+	stats.Resources = topValues(resources, top, byStoredBytes)
+	stats.Namespaces = topValues(namespaces, top, byStoredBytes)
 	stats.LargestKeys, stats.MostRewritten = largest.best, rewritten.best
+}
+
+// Buckets returns the size of each bucket, in the file's order.
+func (s *Store) Buckets() ([]snapdb.BucketUsage, error) {
+	survey, err := s.survey(func(snapdb.Bucket, *snapdb.Item) error { return nil })
+	if err != nil {
+		return nil, err
+	}
+	return survey.Buckets, nil
+}
+
+func (s *Store) survey(visit func(snapdb.Bucket, *snapdb.Item) error) (*snapdb.Survey, error) {
+	survey, err := s.DB.Survey(visit)
+	if err != nil {
+		return nil, err
+	}
+	for _, damage := range survey.Damage {
+		s.Skipped.page(damage)
+	}
+	return survey, nil
 }

@@ -3,7 +3,6 @@ package inspect
 import (
 	"bytes"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -59,7 +58,7 @@ func (s *Store) Keys(prefix []byte, revision int64) ([]*Key, error) {
 	if err != nil {
 		return nil, err
 	}
-	return sortedValues(live, func(key *Key) string { return key.Name }), nil
+	return topValues(live, len(live), func(a, b *Key) int { return strings.Compare(a.Name, b.Name) }), nil
 }
 
 // replay calls apply for each put and delete under a prefix, up to a revision.
@@ -84,12 +83,6 @@ func keyOf(name string, put *Record) Key {
 		Name: name, CreateRevision: put.CreateRevision, ModRevision: put.ModRevision, Version: put.Version, Lease: put.Lease,
 		offset: put.Offset, length: int32(put.Length), valueSize: int32(len(put.Value)),
 	}
-}
-
-func sortedValues[T any](byName map[string]T, name func(T) string) []T {
-	values := slices.AppendSeq(make([]T, 0, len(byName)), maps.Values(byName))
-	slices.SortFunc(values, func(a, b T) int { return strings.Compare(name(a), name(b)) })
-	return values
 }
 
 // Read returns the value of a key from [Store.Keys]. It is valid until the next Read.

@@ -24,6 +24,10 @@ type Hash struct {
 //   - Until it restarts, it answers for the revision of a recent compaction with
 //     the sum that it took while compacting, which covers the dropped history.
 //   - Early patches of 3.4 and 3.5 refuse the compacted revision itself.
+//
+// The sum is a CRC of every record after the compaction, and of those older ones that
+// are still their key's latest. Say that a is put at 2 and 6, b at 3, and the db is
+// compacted at 4. The hash at 5 covers records 2 and 3; that at 6 covers 3 and 6.
 func (s *Store) Hash(revision int64) (Hash, error) {
 	revision, err := s.Resolve(revision)
 	if err != nil {
@@ -40,7 +44,8 @@ func (s *Store) Hash(revision int64) (Hash, error) {
 	table := crc32.MakeTable(crc32.Castagnoli)
 	hash.Hash = crc32.Checksum([]byte(snapdb.KeyBucket), table)
 	err = s.scan(snapdb.Scan{Bucket: snapdb.KeyBucket}, func(item *snapdb.Item) error {
-		switch at, err := snapdb.ParseRevision(item.Key); {
+		at, err := snapdb.ParseRevision(item.Key)
+		switch {
 		case err != nil:
 			s.Skipped.row(snapdb.KeyBucket, item, err)
 		case at.Main > revision:

@@ -19,11 +19,15 @@ const (
 
 // sizeAfterDefrag predicts the db size with records of these sizes, in order of
 // revision. Counting bytes is not enough: values of 1 KB leave a third of each page empty.
+// So it packs the records into leaves as bbolt does, then one key for each leaf into
+// branches, and so on up to the root. With pages of 4 KB, 300 records of 1 KB make
+// 100 leaves of three, and one branch.
 func sizeAfterDefrag(records []int32, buckets []snapdb.BucketUsage, pageSize int64) int64 {
 	pages := int64(fixedPages)
 	for level := records; len(level) > 0; {
 		nodes, used := pack(level, pageSize)
-		if pages += used; nodes == 1 {
+		pages += used
+		if nodes == 1 {
 			break
 		}
 		level = slices.Repeat([]int32{revisionSize}, nodes)
@@ -40,14 +44,16 @@ func sizeAfterDefrag(records []int32, buckets []snapdb.BucketUsage, pageSize int
 func pack(items []int32, pageSize int64) (nodes int, pages int64) {
 	for ; len(items) > 0; nodes++ {
 		size, n := int64(pageHeader), 0
-		for last := len(items) <= 2*minElements; n < len(items); n++ {
+		last := len(items) <= 2*minElements
+		for ; n < len(items); n++ {
 			grown := size + elementHeader + int64(items[n])
 			if !last && n >= minElements && grown > pageSize*fillPercent/100 {
 				break
 			}
 			size = grown
 		}
-		items, pages = items[n:], pages+(size+pageSize-1)/pageSize
+		items = items[n:]
+		pages += (size + pageSize - 1) / pageSize
 	}
 	return nodes, pages
 }

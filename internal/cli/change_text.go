@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"encoding/binary"
+	"slices"
+	"strconv"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+func (a *app) printPlan(plan *job.Plan) {
+	a.printf("%s: %s", text.Line(plan.Member.Path), plan.Command)
+	if id := plan.Member.ID(); id != 0 {
+		a.printf(" (member %s)", id)
+	}
+	a.printf("\n")
+	verbs := map[job.Op]string{job.Put: "write", job.Edit: "edit", job.Remove: "remove"}
+	for i, step := range plan.Steps {
+		a.printf("  %d. %s %s: %s\n", i+1, verbs[step.Op], text.Line(step.String()), text.Line(step.What))
+		for _, row := range step.Rows {
+			a.printf("       %s/%s: %s -> %s\n", row.Bucket, text.Word(row.Key), describeRow(row, row.Before), describeRow(row, row.After))
+		}
+	}
+	for _, note := range plan.Notes {
+		a.printf("  %s\n", text.Line(note))
+	}
+	a.printf("\n")
+}
+
+func describeRow(row job.Row, value []byte) string {
+	switch {
+	case value == nil:
+		return "(none)"
+	case len(value) == 8 && (row.Key == snapdb.ConsistentIndexKey || row.Key == snapdb.TermKey):
+		return strconv.FormatUint(binary.BigEndian.Uint64(value), 10)
+	}
+	return text.Line(text.NoUserinfo(string(value)))
+}
+
+func (a *app) printOutcome(c *cli.Context, plans []*job.Plan) {
+	applied := slices.IndexFunc(plans, isApplied)
+	switch {
+	case !slices.ContainsFunc(plans, func(p *job.Plan) bool { return !p.Empty() }):
+		a.printf("Nothing to do.\n")
+		if c.Command.Name == "undo" && !c.IsSet("journal-dir") {
+			a.printf("If a change was made with --journal-dir, give the same here.\n")
+		}
+	case applied < 0:
+		a.printf("Dry run: nothing was changed.\n")
+	case c.Command.Name == "undo" || plans[applied].Journal == "":
+		a.printf("Done.\n")
+	default:
+		a.printf("Done, and read back. Until etcd has run on it, this takes it back: %s\n", undoCommandLine(c, plans))
+		if c.IsSet("peer") {
+			a.printf("Before an undo, save those reports again.\n")
+		}
+	}
+}
+
+func undoCommandLine(c *cli.Context, plans []*job.Plan) string {
+	args := []string{"undo"}
+	if c.Bool("all-stopped") {
+		args = append(args, "--all-stopped")
+	}
+	for _, peer := range c.StringSlice("peer") {
+		args = append(args, "--peer", peer)
+	}
+	if dir := c.String("journal-dir"); dir != "" {
+		args = append(args, "--journal-dir", dir)
+	}
+	var seen []string
+	for _, plan := range plans {
+		if !slices.Contains(seen, plan.Member.Path) {
+			args = append(args, plan.Member.Args()...)
+			seen = append(seen, plan.Member.Path)
+		}
+	}
+	return text.Command(args...)
+}

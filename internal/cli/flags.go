@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+)
+
+// These are the flags that several commands share.
+
+func boolFlag(name, usage string, aliases ...string) cli.Flag {
+	return &cli.BoolFlag{Name: name, Aliases: aliases, Usage: usage, DisableDefaultText: true}
+}
+
+func notNegative[N int | int64](name string) func(*cli.Context, N) error {
+	return func(c *cli.Context, value N) error {
+		if value < 0 {
+			return usageError(c, "--%s cannot be negative", name)
+		}
+		return nil
+	}
+}
+
+// revisionFlag is a revision to read at. Its default is inspect.Latest.
+func revisionFlag(name, usage string) cli.Flag {
+	return &cli.Int64Flag{Name: name, Usage: usage, DefaultText: "the latest", Action: notNegative[int64](name)}
+}
+
+func topFlag() cli.Flag {
+	return &cli.IntFlag{Name: "top", Value: 10, Usage: "show the first `N` of each ranking", Action: notNegative[int]("top")}
+}
+
+// readFlags are the flags of every command that only reads.
+func readFlags(own ...cli.Flag) []cli.Flag {
+	return append(own,
+		&cli.StringFlag{Name: "wal-dir", Usage: "the WAL is in `DIR`, as with etcd's flag of this name"},
+		liveFlag(),
+		formatFlag(),
+	)
+}
+
+func liveFlag() cli.Flag {
+	return boolFlag("live", "read even while etcd is running; the files may change underfoot")
+}
+
+func valuesFlag() cli.Flag {
+	return boolFlag("values", "show values, not just their sizes")
+}
+
+func keyPrefixFlag() cli.Flag {
+	return &cli.StringFlag{Name: "prefix", Usage: "only the keys that start with `PREFIX`"}
+}
+
+// changeFlags are the flags of every command that changes a data dir.
+func changeFlags(own ...cli.Flag) []cli.Flag {
+	return append(own,
+		boolFlag("yes", "apply the plan without asking", "y"),
+		boolFlag("dry-run", "print the plan and change nothing"),
+		&cli.StringSliceFlag{Name: "wal-dir", Usage: "the WAL is in `DIR`; give one for each data dir, in order"},
+		&cli.StringFlag{Name: "journal-dir", Usage: "keep the undo journal in `DIR`, not in the data dir"},
+		formatFlag(),
+	)
+}
+
+func allStoppedFlag() cli.Flag {
+	return boolFlag("all-stopped", "state that the members not given are stopped, and get the same change")
+}
+
+func dropV2Flag() cli.Flag {
+	return boolFlag("drop-v2", "drop the keys of the v2 API, after exporting them as JSON")
+}
+
+func targetFlag() cli.Flag {
+	return &cli.StringFlag{Name: "target", Usage: "the etcd release `V`, such as 3.5 or 3.5.21"}
+}
+
+func peerFlag() cli.Flag {
+	return &cli.StringSliceFlag{Name: "peer", Usage: "a member on another host, as a `REPORT` from inspect --digests -w json"}
+}
+
+func sourcesFlag() cli.Flag {
+	return &cli.StringSliceFlag{Name: "from", Usage: "a backup, or another member's data dir, at `PATH`, to take what is missing from"}
+}
+
+// formatFlag is -w. Beside table and json it accepts the extra formats given.
+func formatFlag(extra ...string) cli.Flag {
+	formats := append([]string{"table", "json"}, extra...)
+	return &cli.StringFlag{
+		Name: "write-out", Aliases: []string{"w"}, Value: "table", Usage: "output `FORMAT`: " + strings.Join(formats, ", "),
+		Action: func(c *cli.Context, format string) error {
+			if !slices.Contains(formats, format) && format != "simple" { // etcdctl's name for its default
+				return usageError(c, "there is no output format %q", format)
+			}
+			return nil
+		},
+	}
+}
+
+func wantsJSON(c *cli.Context) bool { return c.String("write-out") == "json" }
+
+// withYAML makes the -w among flags accept yaml, and sets its default.
+func withYAML(byDefault string, flags []cli.Flag) []cli.Flag {
+	format := formatFlag("yaml").(*cli.StringFlag)
+	format.Value = byDefault
+	flags[slices.IndexFunc(flags, func(flag cli.Flag) bool { return flag.Names()[0] == format.Name })] = format
+	return flags
+}
+
+func wantsYAML(c *cli.Context) bool { return c.String("write-out") == "yaml" }
