@@ -90,7 +90,8 @@ func (l *Life) bootstrap(c *etcdtest.Cluster) *etcdtest.Member {
 }
 
 func (l *Life) newWorkload(m *etcdtest.Member) *workload {
-	return newWorkload(m, rand.New(rand.NewPCG(l.number, workloadStream)), l.valueSize)
+	random := rand.New(rand.NewPCG(l.number, workloadStream))
+	return &workload{member: m, random: random, valueSize: l.valueSize, mark: "real", keys: map[string]keyVersion{}}
 }
 
 // liveEarly makes the writes that a purge takes from the log. It returns two backups.

@@ -43,10 +43,6 @@ type keyVersion struct {
 	lease       clientv3.LeaseID
 }
 
-func newWorkload(m *etcdtest.Member, random *rand.Rand, valueSize int) *workload {
-	return &workload{member: m, random: random, valueSize: valueSize, mark: "real", keys: map[string]keyVersion{}}
-}
-
 func (w *workload) run(requests int) {
 	for range requests {
 		w.step()
