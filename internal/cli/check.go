@@ -69,11 +69,14 @@ func runCheck(c *cli.Context, target downgrade.Target) (output checkOutput, err 
 	err = judge(c, wholeMemberOptions(c), func(m *datadir.Member) (_ verify.Findings, err error) {
 		if c.IsSet("target") {
 			output.Report, err = downgrade.Check(m, target, options)
-		} else if output.Releases, err = downgrade.CheckAll(m, options); err == nil {
-			output.Report = output.Releases[slices.Index(release.Known(), m.LastRelease())]
+		} else {
+			output.Releases, err = downgrade.CheckAll(m, options)
 		}
 		if err != nil {
 			return nil, err
+		}
+		if output.Releases != nil {
+			output.Report = output.Releases[slices.Index(release.Known(), m.LastRelease())]
 		}
 		return output.Findings, nil
 	})

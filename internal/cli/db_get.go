@@ -45,12 +45,10 @@ func (a *app) dbGet(c *cli.Context) error {
 	case c.Bool("raw") && c.IsSet("write-out"):
 		return usageError(c, "give --raw or -w, not both")
 	}
-	m, err := open(c, args[0], readOptions(c))
-	if err != nil {
-		return err
-	}
-	defer m.Close()
-	key := []byte(args[1])
+	return withPath(c, args[0], readOptions(c), func(m *datadir.Member) error { return a.get(c, m, []byte(args[1])) })
+}
+
+func (a *app) get(c *cli.Context, m *datadir.Member, key []byte) error {
 	if c.IsSet("index") {
 		return a.getLogged(c, m, key)
 	}
@@ -64,7 +62,7 @@ func (a *app) dbGet(c *cli.Context) error {
 			return err
 		}
 		if kv == nil {
-			past := text.Command(slices.Concat([]string{"history"}, m.Args(), []string{"--", args[1]})...)
+			past := text.Command(slices.Concat([]string{"history"}, m.Args(), []string{"--", string(key)})...)
 			return problem(fmt.Sprintf("there is no key %s at revision %d; see: %s", text.Word(key), revision, past))
 		}
 		return a.printValue(c, kv)

@@ -29,10 +29,9 @@ type (
 	// plainRow has the value of a known setting, and only the size of any other: damage
 	// to a bucket's name is enough to put password hashes in an unknown bucket.
 	plainRow struct {
-		Key       *listing.String `json:"key,omitempty"`
-		KeyBase64 []byte          `json:"key_base64,omitempty"`
-		Value     any             `json:"value,omitempty"`
-		ValueSize *int            `json:"value_size,omitempty"`
+		jsonKey
+		Value     any  `json:"value,omitempty"`
+		ValueSize *int `json:"value_size,omitempty"`
 	}
 	confState struct {
 		Voters   []snapdb.ID `json:"voters"`
@@ -61,19 +60,12 @@ type (
 		Permissions []permission `json:"permissions"`
 	}
 	permission struct {
-		Type      string          `json:"type"`
-		Key       *listing.String `json:"key,omitempty"`
-		KeyBase64 []byte          `json:"key_base64,omitempty"`
+		Type string `json:"type"`
+		jsonKey
 		End       *listing.String `json:"range_end,omitempty"`
 		EndBase64 []byte          `json:"range_end_base64,omitempty"`
 	}
-	jsonName struct {
-		Name       *listing.String `json:"name,omitempty"`
-		NameBase64 []byte          `json:"name_base64,omitempty"`
-	}
 )
-
-func nameOf(name string) jsonName { return jsonName{listing.Text(name), listing.Binary(name)} }
 
 // listOf is never nil, so that an empty list prints as [].
 func listOf(items []string) []listing.String {
@@ -90,7 +82,7 @@ func describe(bucket snapdb.Bucket, item *snapdb.Item) (any, error) {
 		var state snapdb.State
 		err := state.Set(bucket, item)
 		if err == nil {
-			return plainRow{Key: listing.Text(item.Key), Value: settingOf(&state, item)}, nil
+			return plainRow{jsonKey: keyAsJSON(item.Key), Value: settingOf(&state, item)}, nil
 		}
 		if !errors.Is(err, snapdb.ErrUnknownKey) {
 			return nil, err
@@ -108,17 +100,16 @@ func describe(bucket snapdb.Bucket, item *snapdb.Item) (any, error) {
 		return snapdb.DecodeAlarm(item)
 	case snapdb.AuthUsersBucket:
 		user, err := snapdb.DecodeUser(item)
-		return userRow{nameOf(user.Name), listOf(user.Roles), user.NoPassword}, err
+		return userRow{nameAsJSON(user.Name), listOf(user.Roles), user.NoPassword}, err
 	case snapdb.AuthRolesBucket:
 		role, err := snapdb.DecodeRole(item)
-		row := roleRow{nameOf(role.Name), []permission{}}
+		row := roleRow{nameAsJSON(role.Name), []permission{}}
 		for _, p := range role.Permissions {
-			row.Permissions = append(row.Permissions,
-				permission{p.Type, listing.Text(p.Key), listing.Binary(p.Key), listing.Text(p.RangeEnd), listing.Binary(p.RangeEnd)})
+			row.Permissions = append(row.Permissions, permission{p.Type, keyAsJSON(p.Key), listing.Text(p.RangeEnd), listing.Binary(p.RangeEnd)})
 		}
 		return row, err
 	}
-	return plainRow{Key: listing.Text(item.Key), KeyBase64: listing.Binary(item.Key), ValueSize: new(len(item.Value))}, nil
+	return plainRow{jsonKey: keyAsJSON(item.Key), ValueSize: new(len(item.Value))}, nil
 }
 
 // settingOf returns the field of state that item has set.

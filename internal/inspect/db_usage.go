@@ -43,7 +43,7 @@ func (g Group) MarshalJSON() ([]byte, error) {
 	return listing.Marshal(struct {
 		jsonName
 		Usage
-	}{nameOf(g.Name), g.Usage})
+	}{nameAsJSON(g.Name), g.Usage})
 }
 
 // groups sums usage by name.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/wal"
+	"github.com/etcdmend/etcdmend/internal/listing"
 )
 
 // Total is some entries, and their size.
@@ -23,21 +23,34 @@ func (t *Total) add(e *entries.Entry) {
 type LogGroup struct {
 	Name string
 	Total
+	of   string // what the name is of: kind, user, key or prefix
 	last uint64 // the entry counted last, which may name a key several times
+}
+
+// MarshalJSON writes the name under what it is of, as in prefix or prefix_base64.
+func (g *LogGroup) MarshalJSON() ([]byte, error) {
+	encoded, err := listing.Marshal(struct {
+		jsonName
+		Total
+	}{nameAsJSON(g.Name), g.Total})
+	return bytes.Replace(encoded, []byte("name"), []byte(g.of), 1), err
 }
 
 // LargeEntry is one of the largest entries.
 type LargeEntry struct {
-	Index uint64
-	Kind  entries.Kind
-	Size  int
+	Index uint64       `json:"index"`
+	Kind  entries.Kind `json:"kind"`
+	Size  int          `json:"size"`
 	// Key is the first that the entry may write, or nil.
-	Key []byte
+	Key []byte `json:"-"`
+	jsonKey
 }
 
 // Term is the entries of one leader.
 type Term struct {
-	wal.TermRange
+	Term  uint64 `json:"term"`
+	First uint64 `json:"first_index"`
+	Last  uint64 `json:"last_index"`
 	Total
 }
 
@@ -46,17 +59,20 @@ type Term struct {
 type LogStats struct {
 	Total
 	// Kinds, Prefixes and Users are by size, and Keys by the number of entries.
-	Kinds, Prefixes, Users, Keys []*LogGroup
-	Largest                      []LargeEntry
-	Terms                        []Term
+	Kinds    []*LogGroup  `json:"kinds"`
+	Prefixes []*LogGroup  `json:"prefixes"`
+	Users    []*LogGroup  `json:"users"`
+	Keys     []*LogGroup  `json:"hottest_keys"`
+	Largest  []LargeEntry `json:"largest_entries"`
+	Terms    []Term       `json:"terms"`
 }
 
 // CountLog totals a member's log. It keeps the top prefixes, users, keys and
 // largest entries, and every kind and term.
 func CountLog(m *datadir.Member, top int) (*LogStats, error) {
-	s := &LogStats{}
+	s := &LogStats{Terms: []Term{}}
 	for _, term := range m.Log.Terms() {
-		s.Terms = append(s.Terms, Term{TermRange: term})
+		s.Terms = append(s.Terms, Term{Term: term.Term, First: term.First, Last: term.Last})
 	}
 	kinds, prefixes, users, keys := logGroups{}, logGroups{}, logGroups{}, logGroups{}
 	largest := newRanking(top, bySize)
@@ -70,26 +86,27 @@ func CountLog(m *datadir.Member, top int) (*LogStats, error) {
 		}
 		s.add(e)
 		terms[0].add(e)
-		kinds.add([]byte(e.Kind), e)
+		kinds.add("kind", []byte(e.Kind), e)
 		if len(e.User) > 0 {
-			users.add(e.User, e)
+			users.add("user", e.User, e)
 		}
 		var firstKey []byte
 		e.Ops(func(op entries.Op) {
 			if !isWrite(op) {
 				return
 			}
-			prefixes.add(prefixOf(op.Key), e)
+			prefixes.add("prefix", prefixOf(op.Key), e)
 			if len(op.End) == 0 {
-				keys.add(op.Key, e)
+				keys.add("key", op.Key, e)
 			}
 			if firstKey == nil {
 				firstKey = op.Key
 			}
 		})
 		kept := largest.offer(LargeEntry{Index: e.Index, Kind: e.Kind, Size: len(e.Raw)})
-		if kept != nil {
+		if kept != nil && firstKey != nil {
 			kept.Key = bytes.Clone(firstKey)
+			kept.jsonKey = keyAsJSON(kept.Key)
 		}
 	}
 	s.Kinds = topValues(kinds, len(kinds), byLoggedBytes)
@@ -108,10 +125,10 @@ func byEntries(a, b *LogGroup) int { return heavierFirst(a.Entries, b.Entries, a
 
 type logGroups map[string]*LogGroup
 
-func (all logGroups) add(name []byte, e *entries.Entry) {
+func (all logGroups) add(of string, name []byte, e *entries.Entry) {
 	g := all[string(name)]
 	if g == nil {
-		g = &LogGroup{Name: string(name)}
+		g = &LogGroup{Name: string(name), of: of}
 		all[g.Name] = g
 	}
 	if g.Entries == 0 || g.last != e.Index {
