@@ -69,7 +69,7 @@ func TestPeersRefuseDowngradeForAll(t *testing.T) {
 	}{
 		{"damaged", "damaged", corruptLog},
 		{"diverged", "have diverged", alterValue},
-		{"of another cluster", "different clusters", func(t *testing.T, m *etcdtest.Member) { m.Dir = fixtures.Copy(t, "v3.6") }},
+		{"of another cluster", "belong", func(t *testing.T, m *etcdtest.Member) { m.Dir = fixtures.Copy(t, "v3.6") }},
 		{"with an uncommitted version", "not known to be committed", func(t *testing.T, m *etcdtest.Member) {
 			data, err := proto.Marshal(&etcdserverpb.InternalRaftRequest{
 				Header: &etcdserverpb.RequestHeader{ID: 1}, ClusterVersionSet: &membershippb.ClusterVersionSetRequest{Ver: "3.6.0"},

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -10,6 +9,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/verify"
 )
 
 // answerWindow is how long a request waits for a server that is not expected to answer.
@@ -34,7 +34,11 @@ func TestNamedDamage(t *testing.T) {
 					t.Errorf("etcd %s, but %s", want.Fate, r)
 				}
 				if d.IsBackup() {
-					requireRestoreFails(t, release, d.Path, want.EtcdSays)
+					says := want.EtcdSays
+					if want.ID == verify.DBTruncated { // its finding quotes nothing, but the cut took the hash too
+						says = "snapshot missing hash"
+					}
+					requireRestoreFails(t, release, d.Path, says)
 					return
 				}
 				m := etcdtest.Open(t, d.Path)
@@ -57,11 +61,7 @@ func undamagedState(t *testing.T, release etcdtest.Release) etcdtest.State {
 func requireRestoreFails(t *testing.T, release etcdtest.Release, backup, says string) {
 	t.Helper()
 	output, err := release.TryEtcdutl(t, "snapshot", "restore", backup, "--data-dir", filepath.Join(t.TempDir(), "restored"))
-	if err == nil {
-		t.Fatalf("etcdutl restored it:\n%s", output)
-	}
-	// Some damage ends in a crash of bbolt, whose words the table does not foretell.
-	if says != "" && !strings.Contains(output, says) {
+	if err == nil || !contains(t, output, says) {
 		t.Fatalf("want a failure with %q, but etcdutl ended with %v:\n%s", says, err, output)
 	}
 }
