@@ -1,9 +1,7 @@
 package e2e
 
 import (
-	"context"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -11,6 +9,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/verify"
 )
 
 // answerWindow is how long a request waits for a server that is not expected to answer.
@@ -35,7 +34,11 @@ func TestNamedDamage(t *testing.T) {
 					t.Errorf("etcd %s, but %s", want.Fate, r)
 				}
 				if d.IsBackup() {
-					requireRestoreFails(t, release, d.Path, want.EtcdSays)
+					says := want.EtcdSays
+					if want.ID == verify.DBTruncated { // its finding quotes nothing, but the cut took the hash too
+						says = "snapshot missing hash"
+					}
+					requireRestoreFails(t, release, d.Path, says)
 					return
 				}
 				m := etcdtest.Open(t, d.Path)
@@ -58,7 +61,7 @@ func undamagedState(t *testing.T, release etcdtest.Release) etcdtest.State {
 func requireRestoreFails(t *testing.T, release etcdtest.Release, backup, says string) {
 	t.Helper()
 	output, err := release.TryEtcdutl(t, "snapshot", "restore", backup, "--data-dir", filepath.Join(t.TempDir(), "restored"))
-	if err == nil || !strings.Contains(output, says) {
+	if err == nil || !contains(t, output, says) {
 		t.Fatalf("want a failure with %q, but etcdutl ended with %v:\n%s", says, err, output)
 	}
 }
@@ -97,21 +100,17 @@ func requireFate(t *testing.T, m *etcdtest.Member, want damage.Expected, whole e
 			t.Fatalf("etcd %s, but a put ends with %v", want.Fate, refusal)
 		}
 	}
-	if !m.Said(want.EtcdSays) && (refusal == nil || !strings.Contains(refusal.Error(), want.EtcdSays)) {
+	if want.EtcdSays == "" { // the finding quotes nothing, so the fate is all there is to check
+		return
+	}
+	refusedWithIt := refusal != nil && contains(t, refusal.Error(), want.EtcdSays)
+	if !m.Said(want.EtcdSays) && !refusedWithIt {
 		t.Fatalf("etcd does not say %q:\n%s", want.EtcdSays, m.LogTail())
 	}
 }
 
-func tryPut(m *etcdtest.Member, limit time.Duration) error {
-	return m.Try(limit, func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.Put(ctx, "/probe", "value")
-		return err
-	})
-}
+func tryPut(m *etcdtest.Member, limit time.Duration) error { return m.Try(limit, putting("/probe")) }
 
 func tryReadAll(m *etcdtest.Member) error {
-	return m.Try(answerWindow, func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.Get(ctx, "", clientv3.WithPrefix())
-		return err
-	})
+	return m.Try(answerWindow, doing(clientv3.OpGet("", clientv3.WithPrefix())))
 }
