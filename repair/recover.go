@@ -132,7 +132,11 @@ func (r *recovery) write() error {
 	}
 	switch isEmpty := r.result.Index == 0 && r.Revision <= 1 && len(v2Keys) == 0; {
 	case r.Proof == Lossy && isEmpty:
-		return refusal.New(refusal.NeedsSource, "nothing was written, as there is nothing to apply the log to. %s", r.helpWithNothing())
+		help := "`etcdmend history` shows the writes that the log still has"
+		if len(r.From) == 0 {
+			help = "A backup would do. " + help
+		}
+		return refusal.New(refusal.NeedsSource, "nothing was written, as there is nothing to apply the log to. %s", help)
 	case r.Proof == Lossy && !r.AcceptLoss:
 		return refusal.New(refusal.Lossy, "nothing was written, as the backup would not be whole")
 	case r.Proof == Unproved && !r.AcceptLoss && !r.AcceptUnproved:
@@ -155,14 +159,6 @@ func (r *recovery) write() error {
 		return err
 	}
 	return r.readBack()
-}
-
-func (r *recovery) helpWithNothing() string {
-	const history = "`etcdmend history` shows the writes that the log still has"
-	if len(r.From) > 0 {
-		return history
-	}
-	return "A backup would do. " + history
 }
 
 func (r *recovery) noteAlarms() error {

@@ -162,14 +162,6 @@ func (j *repairer) examine() error {
 	return err
 }
 
-// reasonOf returns the reason of a refusal, or "" for any other outcome.
-func reasonOf(err error) string {
-	if refused, ok := errors.AsType[*refusal.Error](err); ok {
-		return refused.Reason
-	}
-	return ""
-}
-
 // stoppedBy keeps a refusal as the reason that one remedy did not apply.
 func (j *repairer) stoppedBy(err error) error {
 	refused, ok := errors.AsType[*refusal.Error](err)

@@ -21,10 +21,10 @@ func (r *recovery) findV2Keys() (keys []snapdb.V2Key, err error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if store == nil {
-		return nil, nil
+	if store != nil {
+		keys = store.UserKeys()
 	}
-	if keys = store.UserKeys(); len(keys) == 0 {
+	if len(keys) == 0 {
 		return nil, nil
 	}
 	r.V2Export = cmp.Or(r.Recovered.Output, "FILE") + ".v2-keys.json"

@@ -206,18 +206,16 @@ func (c *backendChecker) checkFreelist(db *snapdb.DB, survey *snapdb.Survey) {
 
 func (c *backendChecker) checkBuckets(survey *snapdb.Survey) {
 	present := map[snapdb.Bucket]bool{}
-	var strangers []snapdb.Bucket
+	var unknown []snapdb.Bucket
 	for _, usage := range survey.Buckets {
-		if present[usage.Bucket] = true; !usage.Bucket.Known() {
-			strangers = append(strangers, usage.Bucket)
+		present[usage.Bucket] = true
+		if !usage.Bucket.Known() {
+			unknown = append(unknown, usage.Bucket)
 		}
 	}
 	// etcd makes the buckets one by one, but all before it applies an entry.
-	lacksOne := false
-	for _, bucket := range snapdb.EtcdBuckets() {
-		lacksOne = lacksOne || !present[bucket]
-	}
-	for _, bucket := range strangers {
+	lacksOne := slices.ContainsFunc(snapdb.EtcdBuckets(), func(bucket snapdb.Bucket) bool { return !present[bucket] })
+	for _, bucket := range unknown {
 		f := c.finding(DBBadBuckets, nowhere, "The file has a bucket %s, which etcd does not make.", text.Word(bucket))
 		if lacksOne {
 			f.Message += " One of etcd's own is missing, and etcd would make it anew, empty."
@@ -227,7 +225,8 @@ func (c *backendChecker) checkBuckets(survey *snapdb.Survey) {
 			c.warn(f)
 		}
 	}
-	if used := c.backend.ConsistentIndex > 0; used && !present[snapdb.KeyBucket] && len(strangers) == 0 && survey.DamageCount == 0 {
+	nothingExplainsIt := len(unknown) == 0 && survey.DamageCount == 0
+	if c.backend.ConsistentIndex > 0 && !present[snapdb.KeyBucket] && nothingExplainsIt {
 		c.fail(RunsWrong, c.finding(DBBadBuckets, nowhere, "The key bucket is missing. etcd would start with no keys."))
 	}
 }

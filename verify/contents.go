@@ -31,7 +31,6 @@ type contents struct {
 	keys   packed.Table[keyState]
 	seed   maphash.Seed
 	leases map[int64]bool
-	state  snapdb.State
 }
 
 // keyState is a key as its last record left it. It is zero for a deleted one.
@@ -64,7 +63,7 @@ func newContents(c *backendChecker) *contents {
 	return &contents{
 		backendChecker: c, history: checker{Member: c.Member}, compacted: c.backend.Compacted(),
 		previous: snapdb.Revision{Main: 1}, seed: maphash.MakeSeed(),
-		leases: map[int64]bool{}, state: snapdb.State{Roster: snapdb.NewRoster()},
+		leases: map[int64]bool{},
 	}
 }
 
@@ -80,14 +79,10 @@ func (c *contents) visit(bucket snapdb.Bucket, item *snapdb.Item) error {
 		if c.recent != nil {
 			c.recent.seeLease(lease.ID)
 		}
-	case snapdb.AuthUsersBucket:
-		_, err = snapdb.DecodeUser(item)
-	case snapdb.AuthRolesBucket:
-		_, err = snapdb.DecodeRole(item)
 	case snapdb.MembersBucket:
-		err = cmp.Or(c.state.Set(bucket, item), unknownMemberField(item.Value))
+		err = cmp.Or(snapdb.CheckRow(bucket, item), unknownMemberField(item.Value))
 	default:
-		err = c.state.Set(bucket, item)
+		err = snapdb.CheckRow(bucket, item)
 	}
 	if err != nil {
 		c.drain() // findings keep the file's order

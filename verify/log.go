@@ -3,6 +3,7 @@ package verify
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -116,7 +117,7 @@ func (c *checker) checkUnreadable(fault *wal.Fault) {
 		f = c.at(WALTrailingBytes, fault.Position, "There are stray bytes after this segment's last record.")
 		f.Remedy = "Check the disk. etcd does not read these bytes."
 		c.warn(f)
-	case last && fault.LooksTorn && !c.firstDamage(fault):
+	case last && fault.LooksTorn && c.followsDamage(fault):
 		f.ID = WALSilentCut
 		c.fail(RunsWrong, f)
 	case last && fault.Damage == wal.CutShort && c.rules.DiesOnOverrun:
@@ -137,13 +138,11 @@ func (c *checker) chainHolds(fault *wal.Fault) bool {
 	return c.Log.Segments[fault.Segment].End == fault.Offset && c.Log.Segments[fault.Segment+1].Continues(c.Log.Segments[fault.Segment].CRC)
 }
 
-func (c *checker) firstDamage(fault *wal.Fault) bool {
-	for _, other := range c.Log.Faults {
-		if other.Kind == wal.Unreadable && other.Segment == fault.Segment && other.Offset < fault.Offset {
-			return false
-		}
-	}
-	return true
+// followsDamage reports whether the fault's segment has an unreadable record before it.
+func (c *checker) followsDamage(fault *wal.Fault) bool {
+	return slices.ContainsFunc(c.Log.Faults, func(other wal.Fault) bool {
+		return other.Kind == wal.Unreadable && other.Segment == fault.Segment && other.Offset < fault.Offset
+	})
 }
 
 // checkCut judges damage at which etcd would cut the log and start. That is safe

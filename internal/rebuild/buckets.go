@@ -51,13 +51,12 @@ func (a *assembly) smallRows(c *candidate, at checkpoint, keys []*timeline.Row) 
 	if err != nil {
 		return nil, err
 	}
-	switch r := at.root; {
-	case r == nil:
+	if r := at.root; r == nil {
 		c.lose("No list of the db's buckets is left, so any users, roles and alarms are lost.")
-	case r.ConsistentIndex < at.index && !a.rulesStood(r, at.index):
-		c.lose("Users, roles and alarms are as at index %d, and may have changed by index %d.", r.ConsistentIndex, at.index)
-		fallthrough
-	default:
+	} else {
+		if r.ConsistentIndex < at.index && !a.keptAuthAndAlarms(r.ConsistentIndex, at.index) {
+			c.lose("Users, roles and alarms are as at index %d, and may have changed by index %d.", r.ConsistentIndex, at.index)
+		}
 		stored, err := a.storedRows(c, r)
 		if err != nil {
 			return nil, err
@@ -68,9 +67,10 @@ func (a *assembly) smallRows(c *candidate, at checkpoint, keys []*timeline.Row) 
 	return slices.Concat(rows, markRows(a.mark), []smallRow{index}), nil
 }
 
-// rulesStood reports whether the log shows that auth and alarms stayed as a root has them.
-func (a *assembly) rulesStood(r *root, upTo uint64) bool {
-	return a.member.Log.Reach(r.ConsistentIndex) >= upTo && !a.logged.changesRules(r.ConsistentIndex, upTo)
+// keptAuthAndAlarms reports whether the log shows that no entry with after < index <= upTo changed either.
+func (a *assembly) keptAuthAndAlarms(after, upTo uint64) bool {
+	isBetween := func(index uint64) bool { return after < index && index <= upTo }
+	return a.member.Log.Reach(after) >= upTo && !slices.ContainsFunc(a.logged.ruleChanges, isBetween)
 }
 
 func (a *assembly) storedRows(c *candidate, r *root) (all []smallRow, err error) {

@@ -126,7 +126,9 @@ func readFile(name string, db *snapdb.DB, seed maphash.Seed, belongs func(*root)
 		case len(page.Children) > 0:
 			f.addBranch(page)
 		default:
-			f.addLeaf(page)
+			if n := f.readLeaf(page); len(n.rows) > 0 {
+				f.nodes[page.ID] = n
+			}
 		}
 		return nil
 	})
@@ -160,12 +162,6 @@ func (f *file) addBranch(page *snapdb.Page) {
 		n.children = append(n.children, child{positionOf(revision), c.Page})
 	}
 	if n.first = n.children[0].first; page.Regular {
-		f.nodes[page.ID] = n
-	}
-}
-
-func (f *file) addLeaf(page *snapdb.Page) {
-	if n := f.readLeaf(page); len(n.rows) > 0 {
 		f.nodes[page.ID] = n
 	}
 }

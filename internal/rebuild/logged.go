@@ -191,8 +191,3 @@ func (l *logged) mayChange(name rowName) bool {
 	}
 	return l.named[name] || l.named[rowName{name.bucket, everyRow}]
 }
-
-// changesRules reports whether an entry with after < index <= upTo changes auth or an alarm.
-func (l *logged) changesRules(after, upTo uint64) bool {
-	return slices.ContainsFunc(l.ruleChanges, func(index uint64) bool { return after < index && index <= upTo })
-}

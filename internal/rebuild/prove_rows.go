@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"hash/maphash"
+	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -137,12 +138,9 @@ func (t *trial) isCompactedAway(r *row, latest map[string]int64) bool {
 
 // isOmittedBySource reports whether a source that the result draws on has compacted a row away.
 func (t *trial) isOmittedBySource(r *row) bool {
-	for _, s := range t.drawsOn {
-		if s.unsound == "" && r.Main <= s.backend.Compacted() && !s.has[r.position()] {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(t.drawsOn, func(s *source) bool {
+		return s.unsound == "" && r.Main <= s.backend.Compacted() && !s.has[r.position()]
+	})
 }
 
 // keepsSmallRows is keepsRows for leases, users, roles and alarms, which the log's entries may change.

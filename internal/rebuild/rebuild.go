@@ -16,8 +16,10 @@ package rebuild
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/job"
@@ -147,10 +149,11 @@ func (e *evidence) disputedKeys() (keys []string) {
 	return slices.Compact(slices.Sorted(slices.Values(keys)))
 }
 
+// unusedSources says why each source that the user gave was of no help.
 func (e *evidence) unusedSources() (notes []string) {
 	for _, s := range e.sources {
-		if why := s.whyUnused(); why != "" {
-			notes = append(notes, why)
+		if !s.isSpare && !s.usable() {
+			notes = append(notes, fmt.Sprintf("%s was not used: %s.", s.name, strings.TrimSuffix(s.unsound+s.conflict, ".")))
 		}
 	}
 	return notes

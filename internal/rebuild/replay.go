@@ -1,6 +1,7 @@
 package rebuild
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/maphash"
@@ -66,9 +67,7 @@ func (e *evidence) replay(c *candidate, r *Result, limit uint64, moment Moment) 
 		if uncertain, ok := errors.AsType[*apply.Uncertain](err); ok {
 			text := fmt.Sprintf("Entry %d may have run, or not: %s.", raw.Index, uncertain.Reason)
 			c.lateLosses = append(c.lateLosses, lateLoss{index: raw.Index, text: text, keys: writtenKeys(&entry)})
-			if r.Undecided == 0 {
-				r.Undecided = raw.Index
-			}
+			r.Undecided = cmp.Or(r.Undecided, raw.Index)
 		} else if err != nil {
 			return err
 		}

@@ -3,8 +3,8 @@ package rebuild
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -87,11 +87,7 @@ func (e *evidence) firstFault(backend *datadir.Backend) (string, error) {
 func (s *source) keepOnlyTree() {
 	s.roots = slices.DeleteFunc(s.roots, func(r *root) bool { return r.DB.Meta.Root != s.backend.DB.Meta.Root })
 	s.date(s.backend.Compacted())
-	for id, n := range s.nodes {
-		if !n.rooted {
-			delete(s.nodes, id)
-		}
-	}
+	maps.DeleteFunc(s.nodes, func(_ snapdb.PageID, n *node) bool { return !n.rooted })
 }
 
 func (e *evidence) compareRows(s *source) {
@@ -194,12 +190,4 @@ func (e *evidence) termConflict(backend *datadir.Backend) string {
 		return ""
 	}
 	return fmt.Sprintf("its entry %d has term %d, but the log's has term %d", index, backend.Term, term)
-}
-
-// whyUnused says why a source was of no help, or is empty.
-func (s *source) whyUnused() string {
-	if s.isSpare || s.usable() {
-		return ""
-	}
-	return fmt.Sprintf("%s was not used: %s.", s.name, strings.TrimSuffix(s.unsound+s.conflict, "."))
 }

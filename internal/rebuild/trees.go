@@ -192,8 +192,9 @@ func (f *file) date(latestMark int64) {
 // lost write it leads to whatever the page held before.
 func (f *file) isOfItsCommit(r *root) bool {
 	top, finished := r.top.shape, r.finished()
-	if top.highest.main < finished && (top.lastLeaf != nil || f.hasBranchBeyond(top.highest)) {
-		return f.hasNothingBeyond(top.highest) && !hasDeadRows(r.top, finished)
+	endsEarly := top.highest.main < finished && (top.lastLeaf != nil || f.hasBranchBeyond(top.highest))
+	if endsEarly && !f.hasNothingBeyond(top.highest) {
+		return false
 	}
 	return !hasDeadRows(r.top, finished)
 }
