@@ -210,11 +210,13 @@ func (e *Exam) backend(backend *datadir.Backend) (Findings, error) {
 	if err := c.run(); err != nil {
 		return nil, err
 	}
-	e.backends[backend] = c.findings
 	if recent != nil && len(c.findings.Errors()) == 0 {
-		e.suspicions[backend], err = recent.judge()
+		if e.suspicions[backend], err = recent.judge(); err != nil {
+			return nil, err
+		}
 	}
-	return c.findings, err
+	e.backends[backend] = c.findings // last, or a second call would skip a step that failed
+	return c.findings, nil
 }
 
 // inconclusive softens what looks like damage in files that etcd is writing.
