@@ -66,7 +66,7 @@ func provedByCRC(m *datadir.Member, fault wal.Fault, peer *datadir.Member) ([]by
 
 // singleRecord returns the record at a fault, if the fault is just one that fails its CRC.
 func singleRecord(m *datadir.Member, fault wal.Fault) (bad wal.Record, single bool, err error) {
-	err = m.Segments[fault.Segment].Records(func(r *wal.Record) error {
+	err = m.Segments[fault.Segment].RecordsContext(m.Context(), func(r *wal.Record) error {
 		if r.Offset == fault.Offset {
 			bad = *r
 		}
@@ -121,7 +121,7 @@ func rechain(m *datadir.Member, fault wal.Fault, entries [][]byte) (steps []job.
 	for i, segment := range m.Segments[fault.Segment:] {
 		content := func(w io.Writer) error {
 			frames := encoder.Append(encoder.Append(nil, wal.CRCRecord, nil), wal.MetadataRecord, m.Log.Metadata)
-			return segment.Records(func(r *wal.Record) error {
+			return segment.RecordsContext(m.Context(), func(r *wal.Record) error {
 				switch {
 				case i == 0 && r.Offset == fault.Offset:
 					for _, raw := range entries {

@@ -2,6 +2,7 @@ package repair
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -48,7 +49,7 @@ func mendRecords(d *scratch.Draft, from []*datadir.Member) (notes []string, err 
 				steps, err = takeFromPeer(d.Member, fault, peer)
 			}
 		}
-		if err != nil {
+		if err := cmp.Or(err, d.Context().Err()); err != nil {
 			return nil, err
 		}
 		if len(steps) == 0 {

@@ -10,6 +10,7 @@
 package repair
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path/filepath"
@@ -110,7 +111,8 @@ func (j *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	plan.Scratch = draft.Scratch
 	j.Draft, j.findings = draft, report.Findings
 	for _, remedy := range []func() error{j.mendLogRecords, j.correctMemberRows, j.rebuildDB, j.cutTornTail, j.snapshotPast, j.reclaim} {
-		if err := remedy(); err != nil {
+		// A remedy may have taken a cancelled read for damage.
+		if err := cmp.Or(remedy(), m.Context().Err()); err != nil {
 			return plan, err
 		}
 		// Any snapshot would remove this evidence, and bring no entry back.

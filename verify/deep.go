@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -50,7 +51,7 @@ func AgainstLog(m *datadir.Member, backend *datadir.Backend) (Findings, *Compari
 		return nil, nil, err
 	}
 	if backend.DB == nil || backend.Partial {
-		return c.findings, &c.counts, nil
+		return c.findings, &c.counts, m.Context().Err()
 	}
 	compactionsAhead, err := c.passRowsAhead(alignment.Ledger)
 	if err != nil {
@@ -61,7 +62,7 @@ func AgainstLog(m *datadir.Member, backend *datadir.Backend) (Findings, *Compari
 	c.checkVersions()
 	c.checkMemberRows()
 	err = c.checkLedger(alignment.Ledger)
-	return c.findings, &c.counts, err
+	return c.findings, &c.counts, cmp.Or(m.Context().Err(), err)
 }
 
 func (c *deepChecker) checkValues(alignment *align.Alignment, observe func(*align.Outcome)) error {

@@ -3,6 +3,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -265,10 +266,12 @@ func (c *checker) note(f Finding) {
 
 // Backend returns what is unsound in one backend file, which need not be m's own.
 func Backend(m *datadir.Member, backend *datadir.Backend) (Findings, error) {
+	ctx := m.Context()
 	if backend.DB != nil && backend.DB.HasTrailer {
-		m = &datadir.Member{Layout: &datadir.Layout{Path: backend.Path, Form: datadir.BackendFile}, Backend: backend}
+		alone := &datadir.Member{Layout: &datadir.Layout{Path: backend.Path, Form: datadir.BackendFile}, Backend: backend}
+		m = alone.WithContext(ctx)
 	}
 	c := &backendChecker{checker: checker{Member: m}, backend: backend}
 	err := c.run()
-	return c.findings, err
+	return c.findings, cmp.Or(ctx.Err(), err) // a cancelled read may have passed for damage
 }

@@ -43,8 +43,11 @@ func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, 
 	claims = slices.DeleteFunc(claims, func(c claim) bool { return c.by.compactedTo > mark })
 	slices.SortFunc(lost, position.compare)
 
-	var rows []*row
-	rows, a.contested = e.merge(files...)
+	rows, contested, err := e.merge(files...)
+	if err != nil {
+		return nil, err
+	}
+	a.contested = contested
 	e.markOmitted(rows, claims)
 	bucket := &timeline.Bucket{Seed: e.seed, Mark: mark, Holes: findHoles(rows, cover(claims, lost), lost, mark), Backend: datadir.NewBackend("")}
 	dateRows(rows, bucket.Holes)
@@ -62,7 +65,6 @@ func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, 
 	if r != nil {
 		bucket.Backend, bucket.RevisionKnown = r.Backend, r.showsRevision() && r.Revision >= a.highest
 	}
-	var err error
 	a.Joined, err = timeline.Join(e.member, bucket, e.joinedUpTo())
 	return a, err
 }

@@ -52,7 +52,9 @@ func collect(m *datadir.Member, from []*datadir.Member, upTo uint64) (_ *evidenc
 	e.findLatestMark(upTo)
 	e.own.date(e.latestMark)
 	e.dropOtherHistories()
-	e.rows, e.contested = e.merge(e.own)
+	if e.rows, e.contested, err = e.merge(e.own); err != nil {
+		return nil, err
+	}
 	e.markOmitted(e.rows, e.own.claims())
 
 	for _, spare := range append([]*datadir.Backend{m.Backend}, m.Received...) {
@@ -88,10 +90,12 @@ func (e *evidence) read(name string, backend *datadir.Backend) (*file, error) {
 	db := backend.DB
 	if db == nil && backend.Size > 0 {
 		carved, err := snapdb.CarveContext(e.member.Context(), backend.Path)
-		if err == nil {
-			db, e.opened = carved, append(e.opened, carved)
-			db.Meta.Root = 0 // no meta page names one
+		if err != nil { // a file with no pages is empty, unless the search was cancelled
+			return &file{name: name}, e.member.Context().Err()
 		}
+		e.opened = append(e.opened, carved)
+		db = carved
+		db.Meta.Root = 0 // no meta page names one
 	}
 	if db == nil {
 		return &file{name: name}, nil
@@ -227,7 +231,8 @@ func (e *evidence) endsWithTree(newest *root) bool {
 }
 
 // merge returns the rows of some files in order, and of several copies the most credible one.
-func (e *evidence) merge(files ...*file) (merged []*row, contested map[*row]bool) {
+func (e *evidence) merge(files ...*file) (merged []*row, contested map[*row]bool, err error) {
+	ctx := e.member.Context()
 	var copies []*row
 	for _, f := range files {
 		for _, n := range f.nodes {
@@ -235,6 +240,9 @@ func (e *evidence) merge(files ...*file) (merged []*row, contested map[*row]bool
 		}
 	}
 	slices.SortFunc(copies, func(a, b *row) int {
+		if ctx.Err() != nil {
+			return 0 // ends the sort of millions of rows early
+		}
 		if order := a.position().compare(b.position()); order != 0 {
 			return order
 		}
@@ -242,6 +250,9 @@ func (e *evidence) merge(files ...*file) (merged []*row, contested map[*row]bool
 	})
 	contested = map[*row]bool{}
 	for _, r := range copies {
+		if err := ctx.Err(); err != nil {
+			return nil, nil, err
+		}
 		if r.suspect && !r.leaf.rooted {
 			continue
 		}
@@ -263,7 +274,7 @@ func (e *evidence) merge(files ...*file) (merged []*row, contested map[*row]bool
 		chosen.inTree = chosen.inTree || r.leaf.file == e.own && r.leaf.newest
 		chosen.suspect = chosen.suspect && r.leaf.file == e.own && !e.logged.wrote(r)
 	}
-	return merged, contested
+	return merged, contested, ctx.Err()
 }
 
 // doubtOn ranks the copies of one row, the most credible lowest.

@@ -57,7 +57,7 @@ func (e *evidence) travel(propose proposal, first *candidate, newest *Result, mo
 	}
 	unreachable.proved = unreachable.proved || newest.Proof == Proved
 	c, err := propose()
-	if err != nil {
+	if c == nil || err != nil {
 		return nil, err
 	}
 	result, err := e.goTo(c, moment, newest, unreachable)

@@ -41,6 +41,9 @@ func (e *evidence) prove(result *datadir.Backend, drawsOn []*source, unaccounted
 	}
 	// The known holes come first, as the other rules would only report them again.
 	for _, rule := range []func() error{t.fillsHoles, t.keepsRows, t.keepsRevision, t.matchesLog, t.sourcesAgree} {
+		if err := e.member.Context().Err(); err != nil {
+			return Verdict{}, err
+		}
 		if err := rule(); err != nil {
 			return Verdict{}, err
 		}
@@ -79,7 +82,7 @@ func (t *trial) keepsRevision() error {
 
 func (t *trial) matchesLog() error {
 	alone := &datadir.Member{Layout: &datadir.Layout{Path: t.result.Path, Form: datadir.Directory}}
-	findings, err := verify.Backend(alone, t.result)
+	findings, err := verify.Backend(alone.WithContext(t.member.Context()), t.result)
 	if err != nil {
 		return err
 	}

@@ -67,33 +67,34 @@ type Result struct {
 }
 
 // Run rebuilds a member's db, and returns the result whatever the verdict. For a
-// moment that the files do not reach, it returns an *Unreachable.
-func Run(m *datadir.Member, options Options) (_ *Result, err error) {
+// moment that the files do not reach, it returns an *Unreachable. Once the member's
+// context is done, it returns that context's error. An error leaves no scratch file.
+func Run(m *datadir.Member, options Options) (*Result, error) {
 	e, err := collect(m, options.From, options.Limit)
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(m.Context().Err(), err)
 	}
-	defer func() { err = errors.Join(err, e.close()) }()
-	var best *Result
+	best, err := e.findBest(options)
+	// A cancelled read may have passed for damage.
+	if err := errors.Join(cmp.Or(m.Context().Err(), err), e.close()); err != nil {
+		return nil, errors.Join(err, best.discard())
+	}
+	return best, nil
+}
+
+// findBest tries the proposals until one is proved. Even with an error it returns the
+// best so far, for the caller to discard.
+func (e *evidence) findBest(options Options) (best *Result, err error) {
 	unreachable := &Unreachable{}
 	for propose := range e.proposals() {
 		result, err := e.try(propose, options, unreachable)
-		if err != nil {
-			return nil, errors.Join(err, best.discard())
-		}
-		if err := m.Context().Err(); err != nil { // a cancelled read may have passed for damage
-			return nil, errors.Join(err, result.discard(), best.discard())
-		}
-		if result == nil {
-			continue
-		}
-		if best == nil || result.beats(best) {
+		if result != nil && (best == nil || result.beats(best)) {
 			best, result = result, best
 		}
-		if err := result.discard(); err != nil {
-			return nil, errors.Join(err, best.discard())
+		if err := errors.Join(err, result.discard(), e.member.Context().Err()); err != nil {
+			return best, err
 		}
-		if best.Proof == Proved {
+		if best != nil && best.Proof == Proved {
 			break
 		}
 	}
@@ -101,7 +102,8 @@ func Run(m *datadir.Member, options Options) (_ *Result, err error) {
 		unreachable.Reasons = e.unusedSources()
 		return nil, unreachable
 	}
-	best.Unused, best.Disputed = e.unusedSources(), e.disputedKeys()
+	best.Unused = e.unusedSources()
+	best.Disputed = e.disputedKeys()
 	return best, nil
 }
 

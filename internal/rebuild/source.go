@@ -61,7 +61,9 @@ func (e *evidence) addSource(name string, backend *datadir.Backend, isSpare bool
 		s.roots = nil
 		s.date(e.latestMark)
 	}
-	e.compareRows(s)
+	if err := e.compareRows(s); err != nil {
+		return err
+	}
 	if s.unsound != "" || s.conflict != "" || e.member.Log == nil {
 		return nil
 	}
@@ -90,8 +92,12 @@ func (s *source) keepOnlyTree() {
 	maps.DeleteFunc(s.nodes, func(_ snapdb.PageID, n *node) bool { return !n.rooted })
 }
 
-func (e *evidence) compareRows(s *source) {
-	theirs, _ := e.merge(s.file)
+// compareRows finds where a source agrees with the member's db, and where it contradicts it.
+func (e *evidence) compareRows(s *source) error {
+	theirs, _, err := e.merge(s.file)
+	if err != nil {
+		return err
+	}
 	var lastAgreed, lastPut int64
 	isOtherHistory := false
 	s.has = map[position]bool{}
@@ -126,6 +132,7 @@ func (e *evidence) compareRows(s *source) {
 		s.agreed, lastAgreed = 0, 0 // that db is no evidence of this log's history
 	}
 	s.isOfOtherMembers = lastAgreed < lastPut && areStrangers(s.backend.Roster, e.roster)
+	return nil
 }
 
 // mustHave reports whether a row of the member's db cannot have left a sound source of the same history.
