@@ -31,7 +31,7 @@ type assembly struct {
 // root, which may be nil, says what could have rejected a write.
 func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, error) {
 	a := &assembly{evidence: e, sources: sources, mark: mark, stored: map[*timeline.Row]*row{}}
-	files, lost := []*file{e.own}, e.own.lostPlaces(mark)
+	files := []*file{e.own}
 	for _, s := range sources {
 		files = append(files, s.file)
 	}
@@ -41,6 +41,7 @@ func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, 
 	}
 	// A page from after a later compaction lacks rows that were there at the mark.
 	claims = slices.DeleteFunc(claims, func(c claim) bool { return c.by.compactedTo > mark })
+	lost := e.own.lostPlaces(mark)
 	slices.SortFunc(lost, position.compare)
 
 	rows, contested, err := e.merge(files...)
@@ -63,7 +64,8 @@ func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, 
 		}
 	}
 	if r != nil {
-		bucket.Backend, bucket.RevisionKnown = r.Backend, r.showsRevision() && r.Revision >= a.highest
+		bucket.Backend = r.Backend
+		bucket.RevisionKnown = r.showsRevision() && r.Revision >= a.highest
 	}
 	a.Joined, err = timeline.Join(e.member, bucket, e.joinedUpTo())
 	return a, err
@@ -126,7 +128,8 @@ func (a *assembly) checkpoints(r *root) (found []checkpoint) {
 	if known && joined >= a.mark {
 		found = append(found, checkpoint{root: r, index: r.ConsistentIndex, revision: joined})
 	}
-	if r.showsRevision() && r.Revision > joined-1 && r.Revision >= a.mark && (!known || r.Revision > joined) {
+	isAheadOfJoin := r.Revision > joined || (!known && r.Revision == joined)
+	if r.showsRevision() && r.Revision >= a.mark && isAheadOfJoin {
 		found = append(found, checkpoint{root: r, index: r.ConsistentIndex, revision: r.Revision})
 	}
 	if len(found) == 0 {
@@ -220,7 +223,8 @@ func (a *assembly) mend(rows []*timeline.Row) []*timeline.Row {
 
 // isNearCopy reports whether two rows can be one write, since they share the key or the value.
 func isNearCopy(a, b *timeline.Row) bool {
-	return a.Tombstone == b.Tombstone && (a.Key == b.Key || a.Value == b.Value || a.Tombstone && len(a.Key) == len(b.Key))
+	sameKeyLength := a.Tombstone && len(a.Key) == len(b.Key) // a tombstone has no value to go by
+	return a.Tombstone == b.Tombstone && (a.Key == b.Key || a.Value == b.Value || sameKeyLength)
 }
 
 // account notes what the rows up to a checkpoint may lack, or have wrong.
@@ -241,7 +245,8 @@ func (a *assembly) account(c *candidate, at checkpoint, rows []*timeline.Row) {
 			c.doubts = append(c.doubts, doubt)
 		}
 	}
-	fromLog, newest := 0, map[string]int64{}
+	fromLog := 0
+	newest := map[string]int64{}
 	for _, r := range rows {
 		newest[r.Key] = r.Main
 		if stored := a.stored[r]; stored == nil {

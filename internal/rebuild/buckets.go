@@ -110,7 +110,8 @@ func isMark(r smallRow) bool {
 // the same auth revision, since each change to them raises it.
 func (a *assembly) bucketAt(r *root, bucket snapdb.Bucket) (rows []smallRow, whole bool, err error) {
 	rows, whole, err = readBucket(r, bucket)
-	if isAuth := bucket == snapdb.AuthUsersBucket || bucket == snapdb.AuthRolesBucket; whole || err != nil || !isAuth {
+	isAuth := bucket == snapdb.AuthUsersBucket || bucket == snapdb.AuthRolesBucket
+	if whole || err != nil || !isAuth {
 		return rows, whole, err
 	}
 	for _, other := range a.roots() {

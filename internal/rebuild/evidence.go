@@ -191,7 +191,8 @@ func (e *evidence) dropOtherHistories() {
 			inTree[r.position()] = r
 		}
 	})
-	endsWithTree, named := e.endsWithTree(newest), map[*node]bool{}
+	endsWithTree := e.endsWithTree(newest)
+	named := map[*node]bool{}
 	for _, r := range e.own.roots {
 		if r.isMeta && r.top != nil {
 			r.top.once(func(n *node) { named[n] = true })
@@ -199,9 +200,10 @@ func (e *evidence) dropOtherHistories() {
 	}
 	isForeign := func(r *row) bool {
 		if twin := inTree[r.position()]; twin != nil {
-			return twin.Key != r.Key && twin.Value != r.Value || twin.size != r.size
+			isOtherWrite := twin.Key != r.Key && twin.Value != r.Value
+			return isOtherWrite || twin.size != r.size
 		}
-		isLogged := e.logged.wrote(r) || r.Tombstone && e.logged.mayDelete(r.Key, 0)
+		isLogged := e.logged.wrote(r) || (r.Tombstone && e.logged.mayDelete(r.Key, 0))
 		return endsWithTree && r.Main > newest.Revision && !isLogged
 	}
 	before := len(e.own.nodes)
@@ -262,7 +264,7 @@ func (e *evidence) merge(files ...*file) (merged []*row, contested map[*row]bool
 		}
 		chosen := merged[len(merged)-1]
 		if r.sum != chosen.sum {
-			settled := r.suspect || e.logged.wrote(chosen) && !e.logged.wrote(r)
+			settled := r.suspect || (e.logged.wrote(chosen) && !e.logged.wrote(r))
 			if !settled {
 				contested[chosen] = true
 			}
@@ -270,9 +272,10 @@ func (e *evidence) merge(files ...*file) (merged []*row, contested map[*row]bool
 		}
 		chosen.liveAt = max(chosen.liveAt, r.leaf.liveAt)
 		chosen.whole = chosen.whole || r.leaf.compactedTo < r.Main
-		chosen.inDB = chosen.inDB || r.leaf.file == e.own
-		chosen.inTree = chosen.inTree || r.leaf.file == e.own && r.leaf.newest
-		chosen.suspect = chosen.suspect && r.leaf.file == e.own && !e.logged.wrote(r)
+		isOwn := r.leaf.file == e.own
+		chosen.inDB = chosen.inDB || isOwn
+		chosen.inTree = chosen.inTree || (isOwn && r.leaf.newest)
+		chosen.suspect = chosen.suspect && isOwn && !e.logged.wrote(r)
 	}
 	return merged, contested, ctx.Err()
 }
@@ -298,7 +301,7 @@ func (e *evidence) markOmitted(rows []*row, claims []claim) {
 			isListed := len(listed) > 0 && listed[0].position() == r.position()
 			isNewer := c.insideLeaf || c.by.liveAt > r.liveAt
 			isOutranked := r.inTree && c.by.file != e.own
-			r.Omitted = r.Omitted || !isListed && isNewer && !isOutranked
+			r.Omitted = r.Omitted || (!isListed && isNewer && !isOutranked)
 		}
 	}
 }

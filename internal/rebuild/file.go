@@ -156,12 +156,13 @@ func (f *file) addBranch(page *snapdb.Page) {
 	n := f.newNode()
 	for i, c := range page.Children {
 		revision, err := snapdb.ParseRevision(c.Key)
-		if err != nil || i > 0 && !n.children[i-1].first.before(positionOf(revision)) {
+		if err != nil || (i > 0 && !n.children[i-1].first.before(positionOf(revision))) {
 			return
 		}
 		n.children = append(n.children, child{positionOf(revision), c.Page})
 	}
-	if n.first = n.children[0].first; page.Regular {
+	n.first = n.children[0].first
+	if page.Regular {
 		f.nodes[page.ID] = n
 	}
 }
@@ -179,7 +180,8 @@ func (f *file) readLeaf(page *snapdb.Page) *node {
 			n.first = at
 		}
 		if !sound || !last.before(at) {
-			n.unsound, inRun = append(n.unsound, last.next()), false
+			n.unsound = append(n.unsound, last.next())
+			inRun = false
 			if len(kv.Key) > 0 && !kv.Tombstone {
 				f.unsoundKeys[at] = string(kv.Key)
 			}
@@ -189,7 +191,9 @@ func (f *file) readLeaf(page *snapdb.Page) *node {
 			n.runs = append(n.runs, stretch{from: at})
 		}
 		n.rows = append(n.rows, f.newRow(n, item, &kv))
-		n.runs[len(n.runs)-1].to, last, inRun = at.next(), at, true
+		n.runs[len(n.runs)-1].to = at.next()
+		last = at
+		inRun = true
 	}
 	n.closed = inRun && page.Regular
 	return n
@@ -276,7 +280,8 @@ func (f *file) findTop(r *root) error {
 		inline.Items = append(inline.Items, snapdb.Item{Key: slices.Clone(item.Key), Value: slices.Clone(item.Value), Offset: item.Offset})
 		return nil
 	})
-	if r.top = f.readLeaf(inline); len(r.top.rows) > 0 {
+	r.top = f.readLeaf(inline)
+	if len(r.top.rows) > 0 {
 		f.nodes[r.DB.Meta.Root] = r.top
 	}
 	return err

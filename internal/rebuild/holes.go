@@ -37,7 +37,8 @@ func cover(claims []claim, lost []position) (covered coverage) {
 
 func (c coverage) has(s stretch) bool {
 	i := sort.Search(len(c), func(i int) bool { return s.from.before(c[i].from) }) - 1
-	return !s.from.before(s.to) || i >= 0 && !c[i].to.before(s.to)
+	isEmpty := !s.from.before(s.to)
+	return isEmpty || (i >= 0 && !c[i].to.before(s.to))
 }
 
 // findHoles returns the revisions at which a row may be missing. Above the mark
@@ -59,7 +60,8 @@ func findHoles(rows []*row, covered coverage, lost []position, mark int64) (hole
 		hasLostRow := j < len(lost) && lost[j].before(rest.to)
 		mayGoOn := previous.sub > 0 || next.main == previous.main || hasLostRow || isThinnedOut
 		skipsRow := next.main == previous.main && next != between.from && previous.main > mark
-		if skipsRow || i > 0 && mayGoOn && !covered.has(rest) {
+		mayLackRest := i > 0 && mayGoOn && !covered.has(rest)
+		if skipsRow || mayLackRest {
 			holes = holes.Add(timeline.Span{First: previous.main, Last: previous.main})
 		}
 

@@ -65,20 +65,26 @@ func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]
 		wanted[id] = true
 	}
 	var rows []smallRow
-	known, revived := a.knownLeases(), 0
+	revived := 0
+	known := a.knownLeases()
 	maps.Copy(known, copied)
 	for _, id := range slices.Sorted(maps.Keys(wanted)) {
-		isCopied, granted, revoked := copied[id] != nil, a.logged.grants[id].index, a.logged.revoked[id]
-		grantedSince, revokedSince := granted > at.index && revoked <= at.index, revoked > at.index && granted <= at.index
+		isCopied := copied[id] != nil
+		granted, revoked := a.logged.grants[id].index, a.logged.revoked[id]
+		grantedSince := granted > at.index && revoked <= at.index
+		revokedSince := revoked > at.index && granted <= at.index
+		answer := ledger.HasLease(id)
+		ledgerDecides := answer != timeline.Maybe && (granted != 0 || answer == timeline.No || isCopied)
 		exists := isCopied
-		switch answer := ledger.HasLease(id); {
+		switch {
 		case held[id]:
 			exists = true
 		case granted == 0 && revoked == 0:
-		case answer != timeline.Maybe && (granted != 0 || answer == timeline.No || isCopied):
+		case ledgerDecides:
 			exists = answer == timeline.Yes && !(grantedSince && a.member.LastRelease().Minor > 4)
 		case granted != 0 && granted <= at.index:
-			exists = isCopied || !whole && (revoked == 0 || revokedSince)
+			wasLive := revoked == 0 || revokedSince
+			exists = isCopied || (!whole && wasLive)
 		}
 		if !exists {
 			continue
@@ -101,7 +107,7 @@ func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]
 
 // heldLeases returns those that a live key has.
 func heldLeases(rows []*timeline.Row) map[int64]bool {
-	leaseOf, held := map[string]int64{}, map[int64]bool{}
+	leaseOf := map[string]int64{}
 	for _, r := range rows {
 		if r.Lease != 0 {
 			leaseOf[r.Key] = r.Lease
@@ -109,6 +115,7 @@ func heldLeases(rows []*timeline.Row) map[int64]bool {
 			delete(leaseOf, r.Key)
 		}
 	}
+	held := map[int64]bool{}
 	for _, id := range leaseOf {
 		held[id] = true
 	}
@@ -144,7 +151,8 @@ func (a *assembly) leaseCopy(at checkpoint) (copied map[int64][]byte, whole bool
 	var partial []smallRow
 	for _, r := range roots {
 		index := r.ConsistentIndex
-		if inReach := index == at.index || log != nil && log.Reach(min(index, at.index)) >= max(index, at.index); !inReach {
+		logJoinsThem := log != nil && log.Reach(min(index, at.index)) >= max(index, at.index)
+		if index != at.index && !logJoinsThem {
 			continue
 		}
 		rows, whole, err := readBucket(r, snapdb.LeaseBucket)

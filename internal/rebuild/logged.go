@@ -70,7 +70,8 @@ func readLogged(log *wal.Log, seed maphash.Seed) (*logged, error) {
 		if err != nil {
 			return nil, err
 		}
-		if e.Decode(raw); apply.ChangesData(e.Kind) {
+		e.Decode(raw)
+		if apply.ChangesData(e.Kind) {
 			l.add(&e, seed)
 		}
 	}
@@ -133,7 +134,8 @@ func (l *logged) addWrites(p *etcdserverpb.PutRequest, d *etcdserverpb.DeleteRan
 		l.puts[put{maphash.Bytes(seed, p.GetKey()), maphash.Bytes(seed, p.GetValue())}] = true
 		l.lastPut[string(p.GetKey())] = maphash.Bytes(seed, p.GetValue())
 	case d != nil && len(d.GetRangeEnd()) == 0:
-		l.deleted[string(d.GetKey())], l.lastPut[string(d.GetKey())] = true, 0
+		l.deleted[string(d.GetKey())] = true
+		l.lastPut[string(d.GetKey())] = 0
 	case d != nil:
 		l.ranges = append(l.ranges, entries.KeyRange{Key: d.GetKey(), End: d.GetRangeEnd()})
 	}
@@ -179,7 +181,8 @@ func (l *logged) wrote(r *row) bool {
 // mayDelete reports whether some entry would delete a key that has a lease, or 0.
 func (l *logged) mayDelete(key string, lease int64) bool {
 	i := sort.Search(len(l.ranges), func(i int) bool { return string(l.ranges[i].Key) > key }) - 1
-	isRevoked, isInRange := lease != 0 && l.revoked[lease] != 0, i >= 0 && l.ranges[i].Contains([]byte(key))
+	isInRange := i >= 0 && l.ranges[i].Contains([]byte(key))
+	isRevoked := lease != 0 && l.revoked[lease] != 0
 	return l.deleted[key] || isRevoked || isInRange
 }
 

@@ -20,7 +20,7 @@ type Moment struct {
 }
 
 func (m Moment) isAt(r *Result) bool {
-	return m.Revision != 0 && r.Revision >= m.Revision || m.Index != 0 && r.Index >= m.Index
+	return (m.Revision != 0 && r.Revision >= m.Revision) || (m.Index != 0 && r.Index >= m.Index)
 }
 
 // Unreachable is the error for a moment that the files do not reach. It gives those that they do.
@@ -51,8 +51,8 @@ func (u *Unreachable) widen(oldest Moment, newest *Result) {
 // the proposal leads to, which shows that the moment is one of the member's.
 func (e *evidence) travel(propose proposal, first *candidate, newest *Result, moment Moment, unreachable *Unreachable) (_ *Result, err error) {
 	// Free pages have bits of any time, which are no reason to offer it.
-	isScraps := first.assembled && newest.Proof == Lossy && unreachable.proved
-	if err := newest.discard(); err != nil || isScraps {
+	isFragment := first.assembled && newest.Proof == Lossy && unreachable.proved
+	if err := newest.discard(); err != nil || isFragment {
 		return nil, err
 	}
 	unreachable.proved = unreachable.proved || newest.Proof == Proved
@@ -68,7 +68,8 @@ func (e *evidence) travel(propose proposal, first *candidate, newest *Result, mo
 	o.addLateLosses(slices.DeleteFunc(first.lateLosses, func(loss lateLoss) bool { return loss.index > result.Index || result.Rewound }))
 	notes := append(o.Notes, result.Notes...)
 	result.Verdict = o.conclude(func(string) bool { return true })
-	result.Notes, result.reached = notes, 0
+	result.Notes = notes
+	result.reached = 0
 	slices.Sort(result.DoubtfulKeys)
 	result.DoubtfulKeys = slices.Compact(result.DoubtfulKeys)
 	return result, nil
@@ -83,11 +84,12 @@ func (e *evidence) goTo(c *candidate, moment Moment, newest *Result, unreachable
 		base.ConsistentIndex = c.index
 		oldest, revision, err := e.lookBack(base, moment)
 		unreachable.widen(oldest, newest)
-		isAhead = moment.Index >= c.index && moment.Index != 0 || moment.Revision > base.Revision
+		isAhead = (moment.Index != 0 && moment.Index >= c.index) || moment.Revision > base.Revision
 		if err != nil || isAhead || revision < oldest.Revision {
 			return err
 		}
-		result.Revision, result.Rewound = revision, revision < base.Revision
+		result.Revision = revision
+		result.Rewound = revision < base.Revision
 		rewound, err = e.rewind(base.DB, result)
 		return err
 	})
@@ -111,7 +113,8 @@ func (e *evidence) goTo(c *candidate, moment Moment, newest *Result, unreachable
 // lookBack returns the oldest moment in a db's own history, and the revision at
 // the moment asked for, or 0 if the files cannot tell.
 func (e *evidence) lookBack(base *datadir.Backend, moment Moment) (oldest Moment, revision int64, err error) {
-	oldest, revision = Moment{max(base.Compacted(), 1), max(base.ConsistentIndex, 1)}, moment.Revision
+	oldest = Moment{max(base.Compacted(), 1), max(base.ConsistentIndex, 1)}
+	revision = moment.Revision
 	if moment.Index == 0 || moment.Index >= base.ConsistentIndex || e.member.Log == nil {
 		return oldest, revision, nil
 	}
@@ -134,9 +137,10 @@ func (e *evidence) lookBack(base *datadir.Backend, moment Moment) (oldest Moment
 // rewind copies a db without the revisions after a result's. Leases that have ended
 // since are granted again, or their keys would never expire.
 func (e *evidence) rewind(db *snapdb.DB, result *Result) (*job.Scratch, error) {
-	leaseOf, granted := map[string]int64{}, map[int64]bool{0: true}
+	leaseOf := map[string]int64{}
+	granted := map[int64]bool{0: true}
 	var kv snapdb.KeyValue
-	scratch, err := scratch.Rebuild(e.member.Context(), db, func(bucket snapdb.Bucket, item *snapdb.Item) bool {
+	rewound, err := scratch.Rebuild(e.member.Context(), db, func(bucket snapdb.Bucket, item *snapdb.Item) bool {
 		switch {
 		case bucket == snapdb.LeaseBucket:
 			granted[leaseID(string(item.Key))] = true
@@ -154,12 +158,13 @@ func (e *evidence) rewind(db *snapdb.DB, result *Result) (*job.Scratch, error) {
 	for _, id := range leaseOf {
 		if !granted[id] {
 			value, _ := e.leaseRow(id, nil)
-			granted[id], revived = true, append(revived, job.Row{Bucket: snapdb.LeaseBucket, Key: leaseName(id).key, After: value})
+			granted[id] = true
+			revived = append(revived, job.Row{Bucket: snapdb.LeaseBucket, Key: leaseName(id).key, After: value})
 		}
 	}
 	if err != nil || len(revived) == 0 {
-		return scratch, err
+		return rewound, err
 	}
 	result.Notes = []string{fmt.Sprintf("Granted again: %s that keys still hold, with the TTL from the log, or else one hour.", text.Count(len(revived), "lease"))}
-	return scratch, scratch.Edit(revived)
+	return rewound, rewound.Edit(revived)
 }

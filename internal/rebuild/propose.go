@@ -117,7 +117,8 @@ func (e *evidence) assemblies(sources []*source, yield func(proposal) bool) bool
 		if len(e.rows) == 0 && len(roots) == 0 {
 			return true
 		}
-		if roots = slices.DeleteFunc(roots, func(r *root) bool { return e.otherHistory(r.Backend) != "" }); len(roots) == 0 {
+		roots = slices.DeleteFunc(roots, func(r *root) bool { return e.otherHistory(r.Backend) != "" })
+		if len(roots) == 0 {
 			roots = []*root{nil}
 		}
 	}
@@ -128,7 +129,8 @@ func (e *evidence) assemblies(sources []*source, yield func(proposal) bool) bool
 			marks = slices.Compact([]int64{r.mark(), max(r.mark(), e.latestMark)})
 		}
 		for _, mark := range marks {
-			if count++; count > maxAssemblies {
+			count++
+			if count > maxAssemblies {
 				return true
 			}
 			a, err := e.assemble(r, mark, sources)
@@ -153,7 +155,8 @@ func (e *evidence) ownTree() (*candidate, error) {
 	}
 	c := &candidate{base: "the db", index: r.ConsistentIndex, members: r.Backend}
 	own, backend := e.member.Current().Backend, r.Backend
-	if c.isCopy = own.DB != nil && own.DB.Meta.Root == r.DB.Meta.Root; c.isCopy {
+	c.isCopy = own.DB != nil && own.DB.Meta.Root == r.DB.Meta.Root
+	if c.isCopy {
 		backend = own
 	}
 	if fault, err := e.firstFault(backend); fault != "" || err != nil {
@@ -173,7 +176,8 @@ func (e *evidence) ownTree() (*candidate, error) {
 		c.scratch, err = scratch.Copy(e.member.Context(), own.DB, e.logSize())
 		return c, err
 	}
-	if c.base = "the newest commit that a search of the db found"; r.isMeta {
+	c.base = "the newest commit that a search of the db found"
+	if r.isMeta {
 		c.base = "the db's older meta page"
 	}
 	c.scratch, err = scratch.Rebuild(e.member.Context(), r.DB, nil)

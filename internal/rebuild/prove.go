@@ -71,7 +71,8 @@ func (t *trial) keepsRevision() error {
 	// One such revision may be made up. Two close together are what clients saw.
 	named := t.logged.revisions
 	for i := 1; i < len(named); i++ {
-		if named[i-1] > t.result.Revision+raisedBy && named[i]-named[i-1] < raisedBy && t.dropped == 0 && len(t.rows) == 0 {
+		isRaised := named[i-1] > t.result.Revision+raisedBy && named[i]-named[i-1] < raisedBy
+		if isRaised && t.dropped == 0 && len(t.rows) == 0 {
 			t.raise(KeepsRevision, Lossy, "The log names revision %d, but the result ends at %d. The revision was raised with no entry, and later txns depend on by how much.",
 				named[i], t.result.Revision)
 			break
@@ -132,7 +133,7 @@ func (t *trial) doubtLoggedKeys() {
 		}
 	}
 	for key, value := range t.logged.lastPut {
-		if got := t.resultKeys[key]; got.live != (value != 0) || got.live && got.value != value {
+		if got := t.resultKeys[key]; got.live != (value != 0) || (got.live && got.value != value) {
 			t.doubt(key, false)
 		}
 	}
@@ -197,7 +198,8 @@ func (o *objections) addLateLosses(losses []lateLoss) {
 func describeHoles(holes timeline.Spans) string {
 	parts := make([]string, len(holes))
 	for i, hole := range holes {
-		if parts[i] = text.Span("revision", hole.First, hole.Last); hole.Last == timeline.Endless {
+		parts[i] = text.Span("revision", hole.First, hole.Last)
+		if hole.Last == timeline.Endless {
 			parts[i] = fmt.Sprintf("any revisions from %d on", hole.First)
 		}
 	}

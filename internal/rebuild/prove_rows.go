@@ -51,7 +51,8 @@ func (t *trial) keepsRows() error {
 		}
 		t.Notes = append(t.Notes, fmt.Sprintf("Revision %d of key %s is damaged in the db. Its other copy has a checksum, or lacks no page.", d.own.Main, text.Word(d.own.Key)))
 	}
-	if t.dropped = len(dropped); len(dropped) > 0 {
+	t.dropped = len(dropped)
+	if len(dropped) > 0 {
 		t.raise(KeepsRows, Lossy, "The db has %s that the result lacks, such as revision %d of key %s. "+
 			"That happens when etcd has run with another WAL, or none.", text.Count(len(dropped), "write"), dropped[0].Main, text.Word(dropped[0].Key))
 	}
@@ -74,22 +75,23 @@ func (t *trial) compareRows() (absent []*row, differing []resultRow, same int, e
 		if skipsVersion := key.live && kv.Main > mark && kv.Version > key.version+1; skipsVersion {
 			t.doubt(string(kv.Key), false) // etcd counts the next version from the rows that it finds
 		}
-		key.version, key.modified = kv.Version, kv.Main
-		key.live, key.created = !kv.Tombstone, max(key.created, kv.CreateRevision)
-		key.value, key.lease = maphash.Bytes(t.seed, kv.Value), kv.Lease
+		key.live = !kv.Tombstone
+		key.version, key.modified, key.lease = kv.Version, kv.Main, kv.Lease
+		key.created = max(key.created, kv.CreateRevision)
+		key.value = maphash.Bytes(t.seed, kv.Value)
 		if kv.Main <= mark {
 			key.atMark = kv.Main
 		}
 		t.resultKeys[string(kv.Key)] = key
 
-		at, sum := positionOf(kv.Revision), maphash.Bytes(t.seed, item.Value)
+		at := positionOf(kv.Revision)
 		for ; len(own) > 0 && own[0].position().before(at); own = own[1:] {
 			absent = append(absent, own[0])
 		}
 		switch {
 		case len(own) == 0 || own[0].Main != at.main:
 			return nil
-		case own[0].sum == sum: // its place in the revision may be damaged
+		case own[0].sum == maphash.Bytes(t.seed, item.Value): // its place in the revision may be damaged
 			same++
 		case own[0].position() == at:
 			isLogged := kv.Tombstone || t.logged.puts[put{maphash.Bytes(t.seed, kv.Key), key.value}]
@@ -123,6 +125,7 @@ func (t *trial) latestUpToMark() map[string]int64 {
 func (t *trial) isCompactedAway(r *row, latest map[string]int64) bool {
 	mark, key := t.result.Compacted(), t.resultKeys[r.Key]
 	newest := t.newestRoot()
+	hasIntactTree := newest != nil && newest.top != nil && newest.top.shape.intact
 	switch {
 	case r.Main > mark:
 		return false
@@ -130,7 +133,7 @@ func (t *trial) isCompactedAway(r *row, latest map[string]int64) bool {
 		return true
 	case r.inTree && r.liveAt >= mark:
 		return false
-	case !r.inTree && newest != nil && newest.top != nil && newest.top.shape.intact && newest.top.liveAt >= r.Main:
+	case !r.inTree && hasIntactTree && newest.top.liveAt >= r.Main:
 		return true
 	}
 	return key.atMark > r.Main || key.created > r.Main || t.logged.mayDelete(r.Key, r.Lease) || t.isOmittedBySource(r)
@@ -146,7 +149,7 @@ func (t *trial) isOmittedBySource(r *row) bool {
 // keepsSmallRows is keepsRows for leases, users, roles and alarms, which the log's entries may change.
 func (t *trial) keepsSmallRows() error {
 	newest := t.newestRoot()
-	if newest == nil || t.partial && newest.ConsistentIndex > t.result.ConsistentIndex {
+	if newest == nil || (t.partial && newest.ConsistentIndex > t.result.ConsistentIndex) {
 		return nil
 	}
 	if newest.AuthRevision > max(t.result.AuthRevision, 1) && t.member.LastRelease().Minor > 4 {

@@ -51,7 +51,8 @@ func (e *evidence) replay(c *candidate, r *Result, limit uint64, moment Moment) 
 	applier.Consult(log)
 	applier.Settle(e.made)
 	r.Revision = applier.Revision()
-	committed, limit := max(e.member.Committed(), e.applied()), max(limit, e.applied())
+	committed := max(e.member.Committed(), e.applied())
+	limit = max(limit, e.applied())
 	unsure := newUnsureReplay(&c.account)
 	defer unsure.admit()
 	var entry entries.Entry
@@ -59,14 +60,15 @@ func (e *evidence) replay(c *candidate, r *Result, limit uint64, moment Moment) 
 		if err != nil {
 			return err
 		}
-		if moment.isAt(r) || raw.Index > limit && r.Revision >= e.highestRevision() {
+		isPastLimit := raw.Index > limit && r.Revision >= e.highestRevision()
+		if moment.isAt(r) || isPastLimit {
 			break
 		}
 		err = applier.Apply(raw)
 		entry.Decode(raw)
 		if uncertain, ok := errors.AsType[*apply.Uncertain](err); ok {
-			text := fmt.Sprintf("Entry %d may have run, or not: %s.", raw.Index, uncertain.Reason)
-			c.lateLosses = append(c.lateLosses, lateLoss{index: raw.Index, text: text, keys: writtenKeys(&entry)})
+			loss := fmt.Sprintf("Entry %d may have run, or not: %s.", raw.Index, uncertain.Reason)
+			c.lateLosses = append(c.lateLosses, lateLoss{index: raw.Index, text: loss, keys: writtenKeys(&entry)})
 			r.Undecided = cmp.Or(r.Undecided, raw.Index)
 		} else if err != nil {
 			return err
@@ -154,8 +156,9 @@ func (e *evidence) setClusterRows(c *candidate, r *Result) error {
 		want := *stored.State
 		view := e.with(c.members)
 		snapshot, err := forcesnap.New(view, r.Index)
-		if refusal, ok := errors.AsType[*refusal.Error](err); ok {
-			r.MembersUnknown, want.ConsistentIndex = refusal.Reason, r.Index
+		if refused, ok := errors.AsType[*refusal.Error](err); ok {
+			r.MembersUnknown = refused.Reason
+			want.ConsistentIndex = r.Index
 			if version := view.ClusterAt(r.Index).Version; !version.IsZero() {
 				want.ClusterVersion = version
 			}

@@ -41,12 +41,14 @@ type source struct {
 // usable reports whether rows may be taken from it. A damaged spare still has good pages.
 func (s *source) usable() bool { return s.conflict == "" && (s.unsound == "" || s.isSpare) }
 
-func (s *source) confirmed() bool { return s.isSpare || s.agreed > 0 && !s.isOfOtherMembers }
+// confirmed reports whether the member's files show it to be of their history.
+func (s *source) confirmed() bool { return s.isSpare || (s.agreed > 0 && !s.isOfOtherMembers) }
 
 func (e *evidence) addSource(name string, backend *datadir.Backend, isSpare bool) (err error) {
 	s := &source{file: &file{name: name}, backend: backend, isSpare: isSpare}
 	e.sources = append(e.sources, s)
-	if s.unsound, err = e.firstFault(backend); s.unsound == "" && backend.ConsistentIndex == 0 {
+	s.unsound, err = e.firstFault(backend)
+	if s.unsound == "" && backend.ConsistentIndex == 0 {
 		s.unsound = "it is at no index of a log, like a backup that `recover` rewound or salvaged"
 	}
 	if err != nil || !s.usable() {
@@ -113,8 +115,10 @@ func (e *evidence) compareRows(s *source) error {
 		}
 		switch has := len(theirs) > 0 && theirs[0].position() == own.position(); {
 		case has && theirs[0].sum == own.sum:
-			s.agreed, lastAgreed = s.agreed+1, own.Main
-		case has && (own.suspect || e.logged.wrote(theirs[0]) && !e.logged.wrote(own)):
+			s.agreed++
+			lastAgreed = own.Main
+		case has && own.suspect: // the db's copy is the damaged one
+		case has && e.logged.wrote(theirs[0]) && !e.logged.wrote(own): // and so the log says here
 		case has:
 			s.conflict = cmp.Or(s.conflict, fmt.Sprintf("at revision %d it has another write than the member's db, which has key %s", own.Main, text.Word(own.Key)))
 			s.disputed = append(s.disputed, own.Key, theirs[0].Key)

@@ -25,8 +25,10 @@ func (e *evidence) accountForLog(c *candidate, applied, limit uint64) error {
 			end = max(end, file.Index)
 		}
 	}
-	if end = max(min(end, limit), e.applied()); end > applied {
-		if unapplied := text.Span("entry", applied+1, end); applied > 0 && applied+1 < m.Log.First() {
+	end = max(min(end, limit), e.applied())
+	if end > applied {
+		unapplied := text.Span("entry", applied+1, end)
+		if applied > 0 && applied+1 < m.Log.First() {
 			lose("The state in %s is older than the log, which begins at %d, so %s could not be applied.", c.base, m.Log.First(), unapplied)
 		} else {
 			lose("Entry %d is lost, so %s could not be applied.", applied+1, unapplied)

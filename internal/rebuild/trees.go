@@ -57,21 +57,27 @@ func (n *node) measure(latestMark int64) *shape {
 	s := &shape{highest: n.first, intact: true, firstDead: n.firstDead}
 	if len(n.children) == 0 {
 		s.intact = len(n.unsound) == 0 && (n.closed || len(n.rows) == 0)
-		s.lastLeaf, s.missing = n, n.highestMissing(latestMark)
+		s.lastLeaf = n
+		s.missing = n.highestMissing(latestMark)
 		if len(n.rows) > 0 {
 			s.highest = n.rows[len(n.rows)-1].position()
 		}
 	}
 	for i, c := range n.children {
-		s.highest, s.lastLeaf, s.height = c.first, nil, max(s.height, 1)
+		s.highest, s.lastLeaf = c.first, nil
+		s.height = max(s.height, 1)
 		below := n.childOf(c)
 		if below == nil {
-			n.children[i].page, s.intact = 0, false
+			n.children[i].page = 0
+			s.intact = false
 			continue
 		}
 		sub := below.measure(latestMark)
-		s.highest, s.lastLeaf, s.firstDead = sub.highest, sub.lastLeaf, min(s.firstDead, sub.firstDead)
-		s.height, s.missing, s.intact = max(s.height, sub.height+1), max(s.missing, sub.missing), s.intact && sub.intact
+		s.highest, s.lastLeaf = sub.highest, sub.lastLeaf
+		s.firstDead = min(s.firstDead, sub.firstDead)
+		s.height = max(s.height, sub.height+1)
+		s.missing = max(s.missing, sub.missing)
+		s.intact = s.intact && sub.intact
 	}
 	n.shape = s
 	return s
@@ -167,7 +173,8 @@ func (f *file) date(latestMark int64) {
 		compactedSince := r.top.measure(latestMark).missing > r.mark()
 		isOfItsCommit := f.isOfItsCommit(r)
 		r.top.once(func(n *node) {
-			n.rooted, n.newest = true, n.newest || i == 0
+			n.rooted = true
+			n.newest = n.newest || i == 0
 			if isOfItsCommit {
 				n.liveAt = max(n.liveAt, r.finished())
 			}
@@ -182,7 +189,9 @@ func (f *file) date(latestMark int64) {
 	for _, top := range nodes {
 		top.each(func(n *node) bool {
 			isNew := !dated[n]
-			dated[n], n.liveAt, n.compactedTo = true, max(n.liveAt, top.shape.date()), min(n.compactedTo, latestMark)
+			dated[n] = true
+			n.liveAt = max(n.liveAt, top.shape.date())
+			n.compactedTo = min(n.compactedTo, latestMark)
 			return isNew
 		})
 	}
@@ -278,13 +287,14 @@ func (f *file) tops() (tops []*node) {
 		if end, ok := lowestEnd[height]; !ok || n.shape.highest.main < end {
 			lowestEnd[height] = n.shape.highest.main
 		}
-		latestDate[height], tallest = max(latestDate[height], n.liveAt), max(tallest, height)
+		latestDate[height] = max(latestDate[height], n.liveAt)
+		tallest = max(tallest, height)
 		if n.first.before(lowest) {
 			lowest = n.first
 		}
 	}
 	for _, n := range f.nodes {
-		isTop := n.shape.height > 0 || n.rooted && n.first == lowest
+		isTop := n.shape.height > 0 || (n.rooted && n.first == lowest)
 		for height := n.shape.height; height <= tallest && isTop && n.first != lowest; height++ {
 			hasLeftSibling := lowestEnd[height] != 0 && lowestEnd[height] < n.first.main
 			hasParent := height > n.shape.height && latestDate[height] >= n.liveAt

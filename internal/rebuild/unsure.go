@@ -35,7 +35,8 @@ func (u *unsureReplay) add(entry *entries.Entry, confirmed bool) {
 		return
 	}
 	keys := writtenKeys(entry)
-	if u.loss.index == 0 && (u.anyEntry || slices.ContainsFunc(keys, func(key string) bool { return u.doubtful[key] })) {
+	writesDoubtful := slices.ContainsFunc(keys, func(key string) bool { return u.doubtful[key] })
+	if u.loss.index == 0 && (u.anyEntry || writesDoubtful) {
 		u.loss.index = entry.Index
 	}
 	if u.loss.index != 0 {
