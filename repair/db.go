@@ -45,7 +45,8 @@ func (j *repairer) rebuildDB() (err error) {
 	}
 	defer func() { err = errors.Join(err, result.Scratch.Remove()) }()
 	j.verdict = verdictOf(result.Verdict)
-	j.notes, j.obstacles = append(j.notes, result.Notes...), append(j.obstacles, result.Unused...)
+	j.notes = append(j.notes, result.Notes...)
+	j.obstacles = append(j.obstacles, result.Unused...)
 	switch {
 	case result.Proof == rebuild.Lossy:
 		j.code, j.help = j.helpWithLoss(result)
@@ -96,13 +97,15 @@ func (j *repairer) compareWithSources(m *datadir.Member) error {
 func (j *repairer) rebuildToCommit() (*rebuild.Result, error) {
 	options := rebuild.Options{From: j.From, Limit: min(j.Committed(), j.Log.Last())}
 	result, err := rebuild.Run(j.Member, options)
-	if options.Limit = j.Current().Index; err != nil || result.Undecided <= options.Limit {
+	options.Limit = j.Current().Index
+	if err != nil || result.Undecided <= options.Limit {
 		return result, err
 	}
 	if err := result.Scratch.Remove(); err != nil {
 		return nil, err
 	}
-	if result, err = rebuild.Run(j.Member, options); err == nil && result.Proof != rebuild.Lossy {
+	result, err = rebuild.Run(j.Member, options)
+	if err == nil && result.Proof != rebuild.Lossy {
 		result.Notes = append(result.Notes, fmt.Sprintf("The entries after %d are left for etcd to apply. Start the release that last ran, %s, as another might judge them differently.",
 			result.Index, j.LastRelease().Short()))
 	}

@@ -28,7 +28,8 @@ func (j *repairer) snapshotPast() error {
 		return err
 	}
 	needed := func(f verify.Finding) bool {
-		return f.ID == verify.SnapMissing || f.ID == verify.MembersDiffer || f.Severity == verify.Error && strings.HasPrefix(string(f.ID), "wal.")
+		isLogDamage := f.Severity == verify.Error && strings.HasPrefix(string(f.ID), "wal.")
+		return f.ID == verify.SnapMissing || f.ID == verify.MembersDiffer || isLogDamage
 	}
 	if !slices.ContainsFunc(j.findings, needed) || slices.ContainsFunc(j.findings.Errors(), concernsDB) {
 		return nil
@@ -81,10 +82,11 @@ func (j *repairer) damagedSegments(index uint64) (count int, err error) {
 	}
 	covered := log.Last() >= index
 	for _, fault := range log.Faults {
-		lastSegment := fault.Segment == len(log.Segments)-1
+		inLastSegment := fault.Segment == len(log.Segments)-1
+		isTornTail := fault.Kind == wal.Unreadable && fault.LooksTorn && !fault.Followed && inLastSegment
 		switch {
-		case fault.Kind == wal.Unreadable && fault.LooksTorn && !fault.Followed && lastSegment && log.Last() >= index:
-			continue // a torn tail, which the snapshot cuts
+		case isTornTail && log.Last() >= index:
+			continue // the snapshot cuts it
 		case fault.Kind == wal.OtherIdentity || fault.Kind == wal.Disorder:
 			return 0, refusal.New(refusal.Damaged, "the log contradicts itself, and nothing shows which part is true")
 		case !stateFollows(log, fault):
@@ -93,7 +95,8 @@ func (j *repairer) damagedSegments(index uint64) (count int, err error) {
 			return 0, refusal.New(refusal.Damaged, "no entry follows the damage, so it may hide entries above the consistent index, %d", index)
 		}
 		covered = covered || fault.After == 0
-		if count = fault.Segment + 1; fault.Kind == wal.BrokenChain || fault.Kind == wal.SequenceGap {
+		count = fault.Segment + 1
+		if fault.Kind == wal.BrokenChain || fault.Kind == wal.SequenceGap {
 			count = fault.Segment // what is missing lies before it
 		}
 	}

@@ -56,7 +56,8 @@ func provedByCRC(m *datadir.Member, fault wal.Fault, peer *datadir.Member) ([]by
 		bare := bytes.TrimPrefix(entry.Raw, zeroType)
 		for _, raw := range [][]byte{bare, append(zeroType, bare...)} {
 			encoder := wal.Encoder{CRC: bad.Seed}
-			if frame := encoder.Append(nil, wal.EntryRecord, raw); encoder.CRC == bad.CRC && int64(len(frame)) == bad.Size {
+			frame := encoder.Append(nil, wal.EntryRecord, raw)
+			if encoder.CRC == bad.CRC && int64(len(frame)) == bad.Size {
 				return frame, nil
 			}
 		}
@@ -92,7 +93,8 @@ func provedByLogMatching(m *datadir.Member, fault wal.Fault, peer *datadir.Membe
 				return nil, err
 			}
 		}
-		if identified = len(own.Data) > 0; identified {
+		identified = len(own.Data) > 0
+		if identified {
 			break
 		}
 	}
@@ -108,12 +110,13 @@ func provedByLogMatching(m *datadir.Member, fault wal.Fault, peer *datadir.Membe
 // stateFollows reports whether a HardState comes after the fault, so that no
 // term or vote can have been lost in it.
 func stateFollows(log *wal.Log, fault wal.Fault) bool {
-	return log.StateAt.Segment > fault.Segment || log.StateAt.Segment == fault.Segment && log.StateAt.Offset >= fault.Offset
+	at := log.StateAt
+	return at.Segment > fault.Segment || (at.Segment == fault.Segment && at.Offset >= fault.Offset)
 }
 
 // rechain returns the steps that write the segments anew from a fault on, with
-// entries in its place. Their content must be produced in order.
-func rechain(m *datadir.Member, fault wal.Fault, entries [][]byte) (steps []job.Step) {
+// the lost entries in its place. Their content must be produced in order.
+func rechain(m *datadir.Member, fault wal.Fault, lost [][]byte) (steps []job.Step) {
 	var encoder wal.Encoder
 	if fault.Segment > 0 {
 		encoder.CRC = m.Log.Segments[fault.Segment-1].CRC
@@ -124,7 +127,7 @@ func rechain(m *datadir.Member, fault wal.Fault, entries [][]byte) (steps []job.
 			return segment.RecordsContext(m.Context(), func(r *wal.Record) error {
 				switch {
 				case i == 0 && r.Offset == fault.Offset:
-					for _, raw := range entries {
+					for _, raw := range lost {
 						frames = encoder.Append(frames, wal.EntryRecord, raw)
 					}
 				case r.Damage == wal.Sound && r.Type != wal.CRCRecord && r.Type != wal.MetadataRecord:

@@ -99,7 +99,8 @@ func (j *repairer) finalState() (_ *snapdb.State, err error) {
 // proposed them. The new term keeps them apart from any entry that a learner has.
 func (j *repairer) commit(requests []*etcdserverpb.InternalRaftRequest) error {
 	last := j.Log.Segments[len(j.Log.Segments)-1]
-	encoder, term, index := wal.Encoder{CRC: last.CRC}, j.Log.State.Term+1, j.Log.Last()
+	encoder := wal.Encoder{CRC: last.CRC}
+	term, index := j.Log.State.Term+1, j.Log.Last()
 	var frames []byte
 	var errs []error
 	encode := func(message proto.Message) []byte {
@@ -135,7 +136,7 @@ func (j *repairer) defragment() (err error) {
 	}
 	defer func() { err = errors.Join(err, db.Remove()) }()
 	step, err := db.AsDB("defragment")
-	if err != nil || j.Backend != nil && step.Size >= j.Backend.Size {
+	if err != nil || (j.Backend != nil && step.Size >= j.Backend.Size) {
 		return err
 	}
 	return j.apply(step)

@@ -144,9 +144,12 @@ func dbConfirms(db *snapdb.DB, flip wal.BitFlip) (confirmed bool, err error) {
 	}
 	var kv snapdb.KeyValue
 	data := flip.Record.Data
+	minValue := len(data) - maxUnconfirmed
 	err = db.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) {}}, func(item *snapdb.Item) error {
-		if len(item.Value)+maxUnconfirmed >= len(data) && kv.Decode(item) == nil && len(kv.Value)+maxUnconfirmed >= len(data) &&
-			bytes.Contains(data, kv.Key) && bytes.Contains(data, kv.Value) {
+		if len(item.Value) < minValue || kv.Decode(item) != nil || len(kv.Value) < minValue {
+			return nil
+		}
+		if bytes.Contains(data, kv.Key) && bytes.Contains(data, kv.Value) {
 			confirmed = true
 			return snapdb.ErrStop
 		}

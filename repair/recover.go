@@ -74,7 +74,8 @@ func recoverMember(m *datadir.Member, options RecoverOptions) (_ *Recovered, err
 	if err := cmp.Or(newfile.RequireNew(options.Output), newfile.RequireOutside(options.Output, m.Layout)); err != nil {
 		return nil, err
 	}
-	mended, notes := m, []string{}
+	mended := m
+	notes := []string{}
 	if m.Log != nil && len(m.Log.Faults) > 0 && m.Form == datadir.Directory {
 		draft, err := scratch.NewDraft(m)
 		if err != nil {
@@ -85,7 +86,8 @@ func recoverMember(m *datadir.Member, options RecoverOptions) (_ *Recovered, err
 		if err != nil {
 			return nil, err
 		}
-		mended, notes = draft.Member, append(notes, unused...)
+		mended = draft.Member
+		notes = append(notes, unused...)
 	}
 	moment := rebuild.Moment{Revision: options.ToRevision, Index: options.ToIndex}
 	result, err := rebuild.Run(mended, rebuild.Options{From: options.From, Limit: rebuild.WholeLog, Moment: moment})

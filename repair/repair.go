@@ -94,11 +94,12 @@ func (j *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	case err != nil:
 		return nil, err
 	case !slices.ContainsFunc(report.Findings, callsForRepair) && !j.Reclaim:
-		plan.Notes, j.verdict.Proof = []string{"The files are sound."}, Proved
+		plan.Notes = []string{"The files are sound."}
+		j.verdict.Proof = Proved
 		return plan, j.compareWithSources(m)
 	case report.Findings.Has(verify.DirProxy):
 		return nil, refusal.New(refusal.Damaged, "nothing was changed: etcd does not start beside %s. Move that folder out of the data dir, and run this again", filepath.Join(m.Root, "proxy"))
-	case m.Log == nil || m.Log.Metadata == nil && len(m.Log.Faults) == 0:
+	case m.Log == nil || (m.Log.Metadata == nil && len(m.Log.Faults) == 0):
 		j.code = refusal.NoWAL
 		return nil, j.refuse(m, report.Findings)
 	}
@@ -109,7 +110,8 @@ func (j *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	defer func() { err = errors.Join(err, draft.Close()) }()
 	// From here on the plan goes back even with an error, for its scratch to be removed.
 	plan.Scratch = draft.Scratch
-	j.Draft, j.findings = draft, report.Findings
+	j.Draft = draft
+	j.findings = report.Findings
 	for _, remedy := range []func() error{j.mendLogRecords, j.correctMemberRows, j.rebuildDB, j.cutTornTail, j.snapshotPast, j.reclaim} {
 		// A remedy may have taken a cancelled read for damage.
 		if err := cmp.Or(remedy(), m.Context().Err()); err != nil {
@@ -126,7 +128,9 @@ func (j *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	if j.verdict.Proof == "" {
 		j.verdict.Proof = Proved
 	}
-	if plan.Steps, plan.Notes = draft.Steps, append(j.notes, j.obstacles...); len(plan.Steps) > 0 {
+	plan.Steps = draft.Steps
+	plan.Notes = append(j.notes, j.obstacles...)
+	if len(plan.Steps) > 0 {
 		plan.Notes = append(plan.Notes, "What this replaces or removes is kept in the journal.")
 	}
 	plan.ReadBack = readBack
@@ -181,7 +185,8 @@ func (j *repairer) stoppedBy(err error) error {
 
 func (j *repairer) mendLogRecords() error {
 	notes, err := mendRecords(j.Draft, j.From)
-	if j.notes = append(j.notes, notes...); err != nil || len(j.Steps) == 0 {
+	j.notes = append(j.notes, notes...)
+	if err != nil || len(j.Steps) == 0 {
 		return err
 	}
 	return j.examine()

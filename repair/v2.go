@@ -37,8 +37,9 @@ func (r *recovery) findV2Keys() (keys []snapdb.V2Key, err error) {
 
 func (r *recovery) v2Store() (*snapdb.V2Store, error) {
 	m := r.member
+	goesBack := r.ToRevision != 0 || r.ToIndex != 0
 	switch snap := m.RecordedSnap(); {
-	case m.Log != nil && (r.ToRevision != 0 || r.ToIndex != 0) && m.Log.First() <= 1:
+	case m.Log != nil && goesBack && m.Log.First() <= 1:
 		return apply.V2Store(m, cmp.Or(r.ToIndex, r.result.Index))
 	case m.Log != nil:
 		return apply.V2Store(m, m.Log.Last())
@@ -49,7 +50,8 @@ func (r *recovery) v2Store() (*snapdb.V2Store, error) {
 }
 
 func (r *recovery) lose(format string, args ...any) {
-	r.Proof, r.Losses = Lossy, append(r.Losses, fmt.Sprintf(format, args...))
+	r.Proof = Lossy
+	r.Losses = append(r.Losses, fmt.Sprintf(format, args...))
 }
 
 func (r *recovery) exportV2Keys(keys []snapdb.V2Key) error {

@@ -29,7 +29,8 @@ const nowhere = -1
 
 func (c *backendChecker) run() error {
 	db := c.backend.DB
-	if err := c.backend.Err; err != nil || db == nil && c.Form != datadir.Directory {
+	isEmptyFile := db == nil && c.Form != datadir.Directory
+	if err := c.backend.Err; err != nil || isEmptyFile {
 		f := c.finding(DBNoMeta, 0, "The file is empty.")
 		if err != nil {
 			f.Message = fmt.Sprintf("Neither meta page is valid (page 0: %v; page 1: %v), so no data can be found.", err.Metas[0].Err, err.Metas[1].Err)
@@ -64,7 +65,8 @@ func (c *backendChecker) run() error {
 func (c *backendChecker) checkTrailer(db *snapdb.DB) error {
 	if !db.HasTrailer {
 		f := c.finding(BackupNoHash, nowhere, "The file has no SHA-256 trailer: it is a copied db, or a backup that was cut short or opened for writing.")
-		f.EtcdSays, f.Remedy = "snapshot missing hash but --skip-hash-check=false", "If nothing else is wrong, restore it with --skip-hash-check."
+		f.EtcdSays = "snapshot missing hash but --skip-hash-check=false"
+		f.Remedy = "If nothing else is wrong, restore it with --skip-hash-check."
 		c.warn(f)
 		return nil
 	}
@@ -87,7 +89,8 @@ func (c *backendChecker) checkFile(db *snapdb.DB, survey *snapdb.Survey) {
 			f.Remedy = "Prefer another copy of this file."
 		}
 		if c.Form != datadir.Directory && snapdb.CarvedIndexContext(c.Context(), c.backend.Path) > c.backend.ConsistentIndex {
-			f.Message, f.Remedy = f.Message+" The file holds a newer state, and there is no log to bring that back.", ""
+			f.Message += " The file holds a newer state, and there is no log to bring that back."
+			f.Remedy = ""
 			c.fail(RunsWrong, f)
 		} else {
 			c.warn(f)
@@ -237,11 +240,13 @@ func (c *backendChecker) checkState() {
 		f := c.finding(DBAlarm, nowhere, "Member %s raised the alarm %s.", alarm.Member, alarm.Type)
 		if alarm.Type == "NOSPACE" {
 			f.Message += " etcd starts, but refuses writes."
-			f.EtcdSays, f.Remedy = "database space exceeded", "Start etcd, then `etcdctl compact`, `etcdctl defrag` and `etcdctl alarm disarm`."
+			f.EtcdSays = "database space exceeded"
+			f.Remedy = "Start etcd, then `etcdctl compact`, `etcdctl defrag` and `etcdctl alarm disarm`."
 			c.warn(f)
 		} else {
 			f.Message += " The members' data differed, and etcd refuses writes."
-			f.EtcdSays, f.Remedy = "corrupt cluster", "Replace the member that differs, then `etcdctl alarm disarm`."
+			f.EtcdSays = "corrupt cluster"
+			f.Remedy = "Replace the member that differs, then `etcdctl alarm disarm`."
 			c.fail(RunsWrong, f)
 		}
 	}

@@ -100,10 +100,12 @@ func (c *contents) enqueue(item *snapdb.Item) error {
 	if c.recent != nil {
 		c.recent.seeRow(&r.KeyValue, item)
 	}
-	r.offset, r.isBump = item.Offset, r.IsBump()
+	r.offset = item.Offset
+	r.isBump = r.IsBump()
 	q.keys = append(q.keys, r.Key...)
 	r.Key, r.Value = q.keys[len(q.keys)-len(r.Key):], nil
-	if q.hashes = append(q.hashes, maphash.Bytes(c.seed, r.Key)); len(q.hashes) == queueLength {
+	q.hashes = append(q.hashes, maphash.Bytes(c.seed, r.Key))
+	if len(q.hashes) == queueLength {
 		c.drain()
 	}
 	return nil
@@ -175,8 +177,9 @@ func (c *contents) checkRevision(r *queuedRecord, hash uint64) {
 		}
 		return
 	}
+	hasImpossibleNumbers := kv.ModRevision != kv.Main || kv.Version < 1 || kv.CreateRevision > kv.Main || kv.CreateRevision < 1
 	switch {
-	case len(kv.Key) == 0 || kv.ModRevision != kv.Main || kv.Version < 1 || kv.CreateRevision > kv.Main || kv.CreateRevision < 1:
+	case len(kv.Key) == 0 || hasImpossibleNumbers:
 		bad(&c.checker, DBBadRecord, "claims mod revision %d, create revision %d and version %d", kv.ModRevision, kv.CreateRevision, kv.Version)
 	case kv.Version == 1 && kv.CreateRevision != kv.Main:
 		bad(&c.checker, DBBadRecord, "cannot be version %d of a key made at revision %d", kv.Version, kv.CreateRevision)
@@ -213,7 +216,8 @@ func (c *contents) checkSuccession(now snapdb.Revision, offset int64) {
 // finish reports what only the whole file can show. After a lost page or
 // record that would be the same damage again.
 func (c *contents) finish(allPagesSound bool) error {
-	if !allPagesSound || c.findings.Has(DBBadRecord) && len(c.history.findings) > 0 {
+	badRecordExplainsIt := c.findings.Has(DBBadRecord) && len(c.history.findings) > 0
+	if !allPagesSound || badRecordExplainsIt {
 		return nil
 	}
 	c.findings = append(c.findings, c.history.findings...)
@@ -230,7 +234,8 @@ func (c *contents) finish(allPagesSound bool) error {
 	for _, lease := range slices.Sorted(maps.Keys(orphans)) {
 		f := examples[lease]
 		f.Message = fmt.Sprintf("Lease %x is missing, so %s will never expire, such as %s.", lease, text.Count(orphans[lease], "key"), f.Message)
-		f.EtcdSays, f.Remedy = "failed to attach a lease", "Start etcd and delete the keys with `etcdctl del`, so that every member does."
+		f.EtcdSays = "failed to attach a lease"
+		f.Remedy = "Start etcd and delete the keys with `etcdctl del`, so that every member does."
 		c.fail(RunsWrong, f)
 	}
 	return err

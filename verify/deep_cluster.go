@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -23,10 +24,12 @@ func (c *deepChecker) checkVersions() {
 	logged := false
 	for _, e := range c.EventsIn(0, math.MaxUint64) {
 		if e.Kind == entries.ClusterVersionSet {
-			had, logged = append(had, e.Version), logged || e.Index <= c.applied
+			had = append(had, e.Version)
+			logged = logged || e.Index <= c.applied
 		}
 	}
-	if snap := c.RecordedSnap(); !logged && (snap == nil || snap.V2 == nil || snap.V2.Version.IsZero() || snap.Index < c.after) {
+	snap := c.snapThatLogContinues()
+	if !logged && (snap == nil || snap.V2.Version.IsZero()) {
 		return
 	}
 	cluster, storage := c.backend.ClusterVersion, c.backend.StorageVersion
@@ -36,33 +39,48 @@ func (c *deepChecker) checkVersions() {
 	// 3.5 keeps any storage version that it finds, and a downgrade lowers it last.
 	follows := cluster.AtLeast(release.V(6, 0)) && !c.backend.Downgrade.Enabled && !c.Restored()
 	impossible := storage.Major != 3 || storage.Patch != 0 || !storage.AtLeast(release.V(5, 0))
-	if !storage.IsZero() && (impossible || follows && storage.After(slices.MaxFunc(had, snapdb.Version.Compare))) {
+	if storage.IsZero() {
+		return
+	}
+	if impossible || (follows && storage.After(slices.MaxFunc(had, snapdb.Version.Compare))) {
 		c.rowDiffers(0, "The db has storage version %s, which does not follow from its cluster version, %s.", storage, cluster)
 	}
+}
+
+// snapThatLogContinues returns the recorded snapshot if it is readable and no entry after it is missing, or else nil.
+func (c *deepChecker) snapThatLogContinues() *datadir.SnapFile {
+	if snap := c.RecordedSnap(); snap != nil && snap.V2 != nil && snap.Index >= c.after {
+		return snap
+	}
+	return nil
 }
 
 // checkMemberRows holds each row to what the log and the snapshots ever said of
 // that member. Any of it will do, since some releases leave a row as it first was.
 func (c *deepChecker) checkMemberRows() {
 	snap := c.RecordedSnap()
-	if traceable := c.after == 0 || snap != nil && snap.V2 != nil && snap.Index >= c.after; !traceable || c.rules.State != release.Backend {
+	traceable := c.after == 0 || c.snapThatLogContinues() != nil
+	if !traceable || c.rules.State != release.Backend {
 		return
 	}
-	rows, said := c.backend.Roster, map[snapdb.ID][]snapdb.Member{}
+	rows := c.backend.Roster
+	said := map[snapdb.ID][]snapdb.Member{}
 	joined := map[snapdb.ID]bool{}
 	for _, file := range c.SnapFiles {
 		if file.V2 == nil {
 			continue
 		}
 		for id, member := range file.V2.Roster.Members {
-			said[id], joined[id] = append(said[id], member), joined[id] || file == snap && file.Index <= c.applied
+			said[id] = append(said[id], member)
+			joined[id] = joined[id] || (file == snap && file.Index <= c.applied)
 		}
 	}
 	for _, e := range c.EventsIn(0, math.MaxUint64) {
 		if id := e.Member.ID; id != 0 {
 			// A conf change may have been refused, unless raft has the member or it spoke up.
-			shown := e.Kind == entries.ClusterMemberAttrSet || c.backend.ConfState != nil && c.backend.ConfState.Has(id)
-			said[id], joined[id] = append(said[id], e.Member), joined[id] || shown && e.Index <= c.applied
+			shown := e.Kind == entries.ClusterMemberAttrSet || (c.backend.ConfState != nil && c.backend.ConfState.Has(id))
+			said[id] = append(said[id], e.Member)
+			joined[id] = joined[id] || (shown && e.Index <= c.applied)
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(said)) {

@@ -30,7 +30,9 @@ func (k *compactionCheck) observe(o *align.Outcome) {
 	}
 	k.oldestRevision = o.Revision
 	for ; len(k.ahead) > 0 && k.ahead[len(k.ahead)-1].Index > o.Index; k.ahead = k.ahead[:len(k.ahead)-1] {
-		if next := k.ahead[len(k.ahead)-1]; next.Admitted == timeline.Yes && next.Revision <= o.Revision && next.Revision > k.surest.Revision {
+		next := k.ahead[len(k.ahead)-1]
+		mustHaveRun := next.Admitted == timeline.Yes && next.Revision <= o.Revision
+		if mustHaveRun && next.Revision > k.surest.Revision {
 			k.surest = next
 		}
 	}

@@ -101,7 +101,7 @@ func (list *Findings) Add(f Finding) {
 	like := func(other Finding) bool {
 		return other.ID == f.ID && other.Severity == f.Severity && other.Effect == f.Effect
 	}
-	first, alike := slices.IndexFunc(*list, like), 0
+	alike := 0
 	for _, other := range *list {
 		if like(other) {
 			alike += max(other.Count, 1)
@@ -111,6 +111,7 @@ func (list *Findings) Add(f Finding) {
 		*list = append(*list, f)
 		return
 	}
+	first := slices.IndexFunc(*list, like)
 	(*list)[first].Count = alike + max(f.Count, 1)
 	*list = append((*list)[:first+1], slices.DeleteFunc((*list)[first+1:], like)...)
 }

@@ -32,7 +32,8 @@ func (c *checker) checkLog() {
 			continue
 		}
 		f := c.at(WALBadEntry, e.Position, "Entry %d passes its CRC, but no release can apply it: %s.", e.Index, e.Reason)
-		if f.Index, f.Term = e.Index, e.Term; e.Index > c.start.Index {
+		f.Index, f.Term = e.Index, e.Term
+		if e.Index > c.start.Index {
 			f.EtcdSays = c.saysOfBadEntry(e.Reason)
 			c.fail(Dies, f)
 			continue
@@ -65,7 +66,8 @@ func (c *checker) checkFault(fault *wal.Fault) {
 		f = c.at(WALBadRecord, fault.Position, "Here %s. %s", fault.Detail, c.loss(fault))
 	case wal.BrokenChain:
 		f = c.at(WALBrokenChain, fault.Position, "Records are missing before this segment: %s. %s", fault.Detail, c.loss(fault))
-		f.EtcdSays, replayed = saysCRCMismatch, true
+		f.EtcdSays = saysCRCMismatch
+		replayed = true
 	case wal.EmptySegment:
 		f = c.at(WALEmptySegment, fault.Position, "This segment has no records, but etcd gives each one a header. %s", c.loss(fault))
 		f.Index = fault.Before + 1
@@ -73,19 +75,22 @@ func (c *checker) checkFault(fault *wal.Fault) {
 		return
 	case wal.SequenceGap:
 		f = c.at(WALSequenceGap, fault.Position, "A segment is missing or doubled: %s.", fault.Detail)
-		if f.EtcdSays = "failed to open WAL"; c.start.SequenceGap != fault.Segment {
-			f.EtcdSays, f.Remedy = "", "Find out who renamed or removed the segments. etcd overlooks this gap."
+		if c.start.SequenceGap != fault.Segment {
+			f.Remedy = "Find out who renamed or removed the segments. etcd overlooks this gap."
 			c.warn(f)
 			return
 		}
+		f.EtcdSays = "failed to open WAL"
 	case wal.OtherIdentity:
 		f = c.at(WALOtherIdentity, fault.Position, "This segment belongs to another member: %s.", fault.Detail)
-		if replayed = fault.Segment > c.start.Segment; replayed {
+		replayed = fault.Segment > c.start.Segment
+		if replayed {
 			f.EtcdSays = "wal: conflicting metadata found"
 		}
 	case wal.IndexGap:
 		f = c.at(WALIndexGap, fault.Position, "Entry %d follows entry %d, and no snapshot covers the gap. %s", fault.After, fault.Before, c.loss(fault))
-		if replayed = c.start.Gap != nil && c.start.Gap.Position == fault.Position; replayed {
+		replayed = c.start.Gap != nil && c.start.Gap.Position == fault.Position
+		if replayed {
 			f.EtcdSays = saysOutOfBounds
 		}
 	case wal.Disorder:
@@ -121,7 +126,8 @@ func (c *checker) checkUnreadable(fault *wal.Fault) {
 		f.ID = WALSilentCut
 		c.fail(RunsWrong, f)
 	case last && fault.Damage == wal.CutShort && c.rules.DiesOnOverrun:
-		f.EtcdSays, f.Remedy = "wal: max entry size limit exceeded", "Start 3.5.7 or later, which mends this."
+		f.EtcdSays = "wal: max entry size limit exceeded"
+		f.Remedy = "Start 3.5.7 or later, which mends this."
 		c.fail(Dies, f)
 	case last && fault.LooksTorn:
 		c.checkCut(fault, f)
@@ -172,13 +178,14 @@ func (c *checker) checkCut(fault *wal.Fault, f Finding) {
 // loss says which entries a fault took, and how they stand to the rest.
 func (c *checker) loss(fault *wal.Fault) string {
 	first, last := fault.Before+1, fault.After-1
+	lastShown := max(c.Log.State.Commit, c.start.Backend.ConsistentIndex)
 	switch {
-	case fault.After == 0 && fault.Followed && c.Log.State.Commit < first && c.start.Backend.ConsistentIndex < first:
+	case fault.After == 0 && lastShown < first && fault.Followed:
 		return fmt.Sprintf("It lies after entry %d, the last that can be read.", fault.Before)
+	case fault.After == 0 && lastShown < first:
+		return fmt.Sprintf("Whatever followed entry %d is lost.", fault.Before)
 	case fault.After == 0:
-		if last = max(c.Log.State.Commit, c.start.Backend.ConsistentIndex); last < first {
-			return fmt.Sprintf("Whatever followed entry %d is lost.", fault.Before)
-		}
+		last = lastShown
 	case fault.Before == 0 && c.Segments[0].Seq != 0:
 		return fmt.Sprintf("Whatever came before entry %d is lost.", fault.After)
 	case last < first:

@@ -96,9 +96,11 @@ func (r *recentEntries) readChunk(after uint64, budget int) (chunk []recentReque
 			continue
 		}
 		request.paths, _ = timeline.Paths(request.InternalRaftRequest)
-		chunk, budget = append(chunk, request), budget-request.size
+		chunk = append(chunk, request)
+		budget -= request.size
 		for budget+chunk[0].size < 0 {
-			after, budget = chunk[0].index, budget+chunk[0].size
+			after = chunk[0].index
+			budget += chunk[0].size
 			chunk = slices.Delete(chunk, 0, 1)
 		}
 	}
@@ -153,7 +155,7 @@ func (r *recentEntries) seeRow(kv *snapdb.KeyValue, item *snapdb.Item) {
 		row = &lastRow{}
 		r.rows[string(kv.Key)] = row
 	}
-	row.live, row.revision, row.offset, row.size = !kv.Tombstone, kv.Revision, item.Offset, len(item.Value)
+	*row = lastRow{named: row.named, live: !kv.Tombstone, revision: kv.Revision, offset: item.Offset, size: len(item.Value)}
 	if !row.live && !row.named {
 		delete(r.rows, string(kv.Key))
 	}
@@ -170,7 +172,8 @@ func (r *recentEntries) namedKeys() (names [][]byte) {
 
 // storedKeys returns the keys as the backend has them. Of any other, nothing is known.
 func (r *recentEntries) storedKeys() (*timeline.Keys, error) {
-	keys, file := timeline.NewKeys(false), r.backend.DB.Content()
+	keys := timeline.NewKeys(false)
+	file := r.backend.DB.Content()
 	for name, row := range r.rows {
 		key := timeline.Key{Exists: timeline.AnswerOf(row.live)}
 		if row.live && row.named {
@@ -182,7 +185,8 @@ func (r *recentEntries) storedKeys() (*timeline.Keys, error) {
 			if err := kv.Decode(&item); err != nil {
 				return nil, err
 			}
-			key.Created, key.Modified, key.Version, key.Lease, key.Value = kv.CreateRevision, kv.Main, kv.Version, kv.Lease, keys.Hash(kv.Value)
+			key.Created, key.Modified, key.Version, key.Lease = kv.CreateRevision, kv.Main, kv.Version, kv.Lease
+			key.Value = keys.Hash(kv.Value)
 		}
 		keys.Set(keys.State([]byte(name)), key)
 	}

@@ -71,7 +71,8 @@ func (v *review) noteRevision(c *etcdserverpb.Compare) {
 	}
 	read, key := c.GetModRevision(), v.keys.State(c.GetKey())
 	if read > v.newestRow {
-		v.suspect, v.unseen[read] = true, true
+		v.suspect = true
+		v.unseen[read] = true
 	}
 	if key.Exists == timeline.Yes && key.Modified != 0 && read > key.Modified {
 		v.suspect = true
@@ -127,7 +128,8 @@ func (v *review) undo(path *timeline.Path) {
 		case w.Put != nil:
 			key := v.keys.State(w.Put.GetKey())
 			if key.Exists == timeline.Yes {
-				v.sawPut, v.lowest = true, key.Modified
+				v.sawPut = true
+				v.lowest = key.Modified
 			}
 			v.keys.Set(key, timeline.Key{Exists: timeline.Maybe})
 		case len(w.Delete.End) == 0:

@@ -20,13 +20,15 @@ func (c *checker) checkSnapFiles() {
 				c.fail(RunsWrong, f)
 				continue
 			}
-			if f.Remedy = "Check the disk, then move the file out of the data dir."; c.passesOver(file) {
+			f.Remedy = "Check the disk, then move the file out of the data dir."
+			if c.passesOver(file) {
 				f.Message += " etcd renames it to .broken and tries an older one."
 				f.EtcdSays = "renamed to a broken snap file"
 			}
 			c.warn(f)
 		case file.V2 == nil:
-			f.ID, f.Index, f.Message = SnapBadStore, file.Index, fmt.Sprintf("The snapshot's content is unsound: %v.", file.Err)
+			f.ID, f.Index = SnapBadStore, file.Index
+			f.Message = fmt.Sprintf("The snapshot's content is unsound: %v.", file.Err)
 			if file == c.start.Snap || c.Form != datadir.Directory {
 				f.EtcdSays = "failed to recover from snapshot"
 				c.fail(Dies, f)
@@ -35,7 +37,8 @@ func (c *checker) checkSnapFiles() {
 			f.Remedy = "Move the file out of the data dir. This release does not start from it."
 			c.warn(f)
 		case c.SnapDir != "" && filepath.Base(file.Path) != file.Name():
-			f.ID, f.Index, f.Remedy = SnapMisnamed, file.Index, "Rename it, or move it out: etcd tries snapshots in order of name."
+			f.ID, f.Index = SnapMisnamed, file.Index
+			f.Remedy = "Rename it, or move it out: etcd tries snapshots in order of name."
 			f.Message = fmt.Sprintf("This is the snapshot of term %d at index %d, so its name should be %s.", file.Term, file.Index, file.Name())
 			c.warn(f)
 		case c.Form == datadir.Directory && c.ShowsLostTail(file):
@@ -64,7 +67,8 @@ func (c *checker) hasRecord(file *datadir.SnapFile) bool {
 // checkNewestSnap warns of a lost .snap file that this release can do without.
 func (c *checker) checkNewestSnap() {
 	wanted, file := c.newestRecord(), c.RecordedSnap()
-	if wanted.Index == 0 || file != nil && file.Index >= wanted.Index || c.findings.Has(WALStartMissing) {
+	hasFile := file != nil && file.Index >= wanted.Index
+	if wanted.Index == 0 || hasFile || c.findings.Has(WALStartMissing) {
 		return
 	}
 	f := Finding{ID: SnapMissing, File: c.SnapDir, Index: wanted.Index, Term: wanted.Term}

@@ -74,16 +74,20 @@ func (c *checker) checkBackendAgainstLog(backend *datadir.Backend) {
 		})
 	}
 	term, hasTerm := c.Log.TermOrSnapshot(applied)
+	termDiffers := hasTerm && backend.Term != 0 && backend.Term != term
+	lacksData := backend.DB == nil || (applied == 0 && c.Restored())
+	logIsDamaged := c.findings.Errors().Has(WALCRCMismatch, WALBadFrame, WALBadRecord)
 	switch {
 	case applied < start.Index && start.Swapped:
 		f.ID, f.EtcdSays = DBBehindSnapshot, "does not match with snapshot"
 		f.Message = fmt.Sprintf("This db came with the snapshot at index %d, but has applied only up to %d.", start.Index, applied)
 		c.fail(Dies, f)
-	case start.Index == 0 && (backend.DB == nil || applied == 0 && c.Restored()):
+	case start.Index == 0 && lacksData:
 		f.ID, f.Message = DBMissing, "The db is missing or empty. etcd rebuilds it by replaying the whole log."
 		f.Remedy = "Copy the data dir, then start etcd."
 		if c.Restored() {
-			f.Message, f.Remedy = "The db is missing or empty, and this log began from a restored backup, so replaying it does not bring back that data.", ""
+			f.Message = "The db is missing or empty, and this log began from a restored backup, so replaying it does not bring back that data."
+			f.Remedy = ""
 			c.fail(RunsWrong, f)
 		} else if c.Log.Last() > 0 {
 			c.warn(f)
@@ -98,9 +102,9 @@ func (c *checker) checkBackendAgainstLog(backend *datadir.Backend) {
 			f.Message += " The log still has every entry in between."
 		}
 		c.fail(Dies, f)
-	case applied > start.Log.Last() && start.Segment >= 0 && !c.findings.Errors().Has(WALCRCMismatch, WALBadFrame, WALBadRecord):
+	case applied > start.Log.Last() && start.Segment >= 0 && !logIsDamaged:
 		c.checkAhead(f)
-	case hasTerm && backend.Term != 0 && backend.Term != term && !c.termLeftBy34(backend, term) && !c.JustRestored():
+	case termDiffers && !c.termLeftBy34(backend, term) && !c.JustRestored():
 		f.ID = DBTermMismatch
 		f.Message = fmt.Sprintf("The db applied an entry %d of term %d, but the log's has term %d. They have different histories.", applied, backend.Term, term)
 		c.fail(RunsWrong, f)
@@ -214,7 +218,9 @@ func viewsOfMembership(m *datadir.Member) Findings {
 	}
 	cluster := m.ClusterAt(index)
 	differences := cluster.Differences(backend.Roster)
-	if snap := m.RecordedSnap(); snap != nil && snap.Index > backend.ConsistentIndex || len(differences) == 0 || cluster.Unsettled != "" {
+	snap := m.RecordedSnap()
+	isBehindSnapshot := snap != nil && snap.Index > backend.ConsistentIndex
+	if isBehindSnapshot || len(differences) == 0 || cluster.Unsettled != "" {
 		return nil
 	}
 	f := Finding{ID: MembersDiffer, Severity: Error, Effect: RunsWrong, File: backend.Path}

@@ -141,7 +141,9 @@ func (e *Exam) Damage(version snapdb.Version) (Findings, error) {
 		}
 		for _, f := range findings {
 			// etcd opens the db that it is about to replace, but reads nothing in it.
-			if opens := f.ID == DBNoMeta || f.ID == DBBadPage; backend == c.start.Backend || !c.start.Swapped || opens {
+			failsOpen := f.ID == DBNoMeta || f.ID == DBBadPage
+			isReplaced := c.start.Swapped && backend != c.start.Backend
+			if !isReplaced || failsOpen {
 				c.findings = append(c.findings, f)
 			}
 		}
@@ -246,7 +248,8 @@ type checker struct {
 
 // fail adds an error. Unless it has a remedy of its own, it gets the one for damage.
 func (c *checker) fail(effect Effect, f Finding) {
-	if f.Severity, f.Effect = Error, effect; f.Remedy == "" {
+	f.Severity, f.Effect = Error, effect
+	if f.Remedy == "" {
 		c.adviseOnDamage(&f)
 	}
 	c.findings.Add(f)
@@ -258,9 +261,8 @@ func (c *checker) warn(f Finding) {
 }
 
 func (c *checker) note(f Finding) {
-	if f.Severity = Info; f.Remedy == "" {
-		f.Remedy = "Nothing to do."
-	}
+	f.Severity = Info
+	f.Remedy = cmp.Or(f.Remedy, "Nothing to do.")
 	c.findings.Add(f)
 }
 
