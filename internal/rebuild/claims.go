@@ -1,0 +1,88 @@
+package rebuild
+
+import "math"
+
+// claim is a page's word that it lists all rows of a stretch.
+type claim struct {
+	stretch
+	by *node
+	// insideLeaf is set if one leaf has rows at both ends, which cannot be a mistake.
+	insideLeaf bool
+}
+
+// claims returns those of all pages.
+func (f *file) claims() (claims []claim) {
+	extend := func(leaf *node, to position, by *node) {
+		if leaf != nil && leaf.closed {
+			claims = append(claims, claim{stretch: stretch{leaf.runs[len(leaf.runs)-1].to, to}, by: by})
+		}
+	}
+	for _, n := range f.nodes {
+		for _, run := range n.runs {
+			claims = append(claims, claim{run, n, true})
+		}
+		for i := 1; i < len(n.children); i++ {
+			if below := n.childOf(n.children[i-1]); below != nil {
+				extend(below.shape.lastLeaf, n.children[i].first, n)
+			}
+		}
+	}
+	for _, r := range f.roots {
+		if r.top != nil && r.top.shape.height > 0 && r.top.liveAt >= r.finished() {
+			extend(r.top.shape.lastLeaf, position{max(r.top.shape.highest.main, r.finished()) + 1, 0}, r.top)
+		}
+	}
+	for _, top := range f.tops() {
+		claims = append(claims, claim{stretch: stretch{to: top.first}, by: top})
+	}
+	return claims
+}
+
+// tops returns the pages that were the top of a whole tree, so that no row lay
+// before their first. A page that could as well be a part of one is left out.
+func (f *file) tops() (tops []*node) {
+	// By height: the lowest end of a branch, and the latest date of one.
+	lowestEnd, latestDate := map[int]int64{}, map[int]int64{}
+	tallest, lowest := 0, position{main: math.MaxInt64}
+	for _, n := range f.nodes {
+		height := n.shape.height
+		if end, ok := lowestEnd[height]; !ok || n.shape.highest.main < end {
+			lowestEnd[height] = n.shape.highest.main
+		}
+		latestDate[height] = max(latestDate[height], n.liveAt)
+		tallest = max(tallest, height)
+		if n.first.before(lowest) {
+			lowest = n.first
+		}
+	}
+	for _, n := range f.nodes {
+		isTop := n.shape.height > 0 || (n.rooted && n.first == lowest)
+		for height := n.shape.height; height <= tallest && isTop && n.first != lowest; height++ {
+			hasLeftSibling := lowestEnd[height] != 0 && lowestEnd[height] < n.first.main
+			hasParent := height > n.shape.height && latestDate[height] >= n.liveAt
+			isTop = !hasLeftSibling && !hasParent
+		}
+		if isTop {
+			tops = append(tops, n)
+		}
+	}
+	return tops
+}
+
+// lostPlaces returns where the trees that are compacted to a mark had a row that cannot be read there.
+func (f *file) lostPlaces(mark int64) (places []position) {
+	for _, r := range f.roots {
+		if r.top == nil || r.mark() < mark || r.top.liveAt < r.finished() {
+			continue
+		}
+		r.top.once(func(n *node) {
+			places = append(places, n.unsound...)
+			for _, c := range n.children {
+				if n.childOf(c) == nil {
+					places = append(places, c.first)
+				}
+			}
+		})
+	}
+	return places
+}
