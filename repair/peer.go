@@ -14,6 +14,11 @@ import (
 
 // takeFromPeer replaces a damaged stretch with another member's entries, or
 // returns no steps if nothing proves them to be the ones that were lost.
+//
+// Say entry 50 is unreadable. If only its data is damaged, its CRC is still there, and
+// the peer's entry 50 must give that CRC. If more is lost, raft's log matching applies:
+// when both logs have the same entry 51, they had the same entry 50. A term or a vote
+// in the stretch is the member's own, so a later HardState must make up for it.
 func takeFromPeer(m *datadir.Member, fault wal.Fault, peer *datadir.Member) ([]job.Step, error) {
 	if fault.Kind != wal.Unreadable {
 		return nil, nil

@@ -64,6 +64,9 @@ func mendRecords(d *scratch.Draft, from []*datadir.Member) (notes []string, err 
 	return notes, nil
 }
 
+// flipBack mends a record in which one bit flipped, or returns no steps. The CRC points
+// to the bit, but in a large record other damage can pass for one flip, so there the db
+// must confirm the mended value.
 func flipBack(m *datadir.Member, fault wal.Fault) ([]job.Step, error) {
 	if fault.Kind != wal.Unreadable && fault.Kind != wal.Undecodable {
 		return nil, nil

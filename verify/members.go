@@ -62,8 +62,8 @@ func (c *checker) failForOtherCluster(backend *datadir.Backend) {
 	}
 }
 
-// fromOtherCluster reports whether the db's members are all strangers to the log.
-// A member that is still catching up is itself a stranger to its db.
+// fromOtherCluster reports whether the log knows none of the db's members.
+// A member that is still catching up is itself missing from its db.
 func (c *checker) fromOtherCluster(backend *datadir.Backend, cluster datadir.Cluster) bool {
 	rows := backend.Roster
 	if len(rows.Members) == 0 || rows.Has(c.ID()) || rows.Removed[c.ID()] || c.JustRestored() {

@@ -41,8 +41,15 @@ func (c coverage) has(s stretch) bool {
 	return isEmpty || (i >= 0 && !c[i].to.before(s.to))
 }
 
-// findHoles returns the revisions at which a row may be missing. Above the mark
-// that is each one without a row. Up to it, it is all that no page vouches for.
+// findHoles returns the revisions at which a row may be missing.
+//
+// Above the mark every revision has a row, so each one without is a hole. Up to the
+// mark a compaction leaves gaps too, and a gap is a hole unless a page covers it.
+// Take rows at 3, 7, 12 and 14, a mark at 10, and one leaf that has both 3 and 7.
+// The holes are 8 to 11, 13, and all from 15 on, which the log then fills or rules out.
+//
+// A txn can give one revision several rows. If the last of those are lost and no page
+// hints at them, the revision passes for whole, and only the log can show otherwise.
 func findHoles(rows []*row, covered coverage, lost []position, mark int64) (holes timeline.Spans) {
 	previous, aboveMark := position{1, 0}, position{mark + 1, 0}
 	for i := 0; i <= len(rows); i++ {

@@ -44,9 +44,13 @@ func (f *file) addLeasePage(page *snapdb.Page) {
 	f.leasePages = append(f.leasePages, rows)
 }
 
-// leases returns the lease bucket at a checkpoint. A lease that the log grants or
-// revokes follows from the log. The others are the same in any copy of the bucket
-// from a time that the log covers.
+// leases returns the lease bucket at a checkpoint.
+//
+// Lease rows change in place, so a copy of the bucket is right only for its own time.
+// But a lease that the log grants or revokes follows from the log, and the others are
+// the same in any copy from a time that the log covers. If a copy at entry 40 has the
+// leases A and B, and entries 41 to 50 revoke A and grant C, then entry 50 has B and C.
+// Without a whole copy, an old lease may be missed or brought back, which is a loss.
 func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]smallRow, error) {
 	copied, whole, err := a.leaseCopy(at)
 	if err != nil {

@@ -46,6 +46,7 @@ type account struct {
 	notes      []string
 }
 
+// lateLoss is a loss that only affects a state at its index or later.
 type lateLoss struct {
 	index uint64
 	text  string

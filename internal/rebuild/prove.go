@@ -11,7 +11,7 @@ import (
 	"github.com/etcdmend/etcdmend/verify"
 )
 
-// trial is a rebuilt db before the evidence.
+// trial is one rebuilt db while the rules of the proof are checked on it.
 type trial struct {
 	*evidence
 	*objections

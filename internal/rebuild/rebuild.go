@@ -11,6 +11,14 @@
 //
 // A proposal may be a guess: only the proof makes it right. They are tried in
 // turn until one is proved, and failing that the least bad one is returned.
+//
+// Say the leaf with revisions 50 to 60 is zeroed, and the log begins at revision 55.
+// The db as it is cannot be proposed. An assembly takes 55 to 60 from the log, and 50
+// to 54 from a free page that still holds an older copy of the leaf. Without that page
+// the result is [Lossy], and names revisions 50 to 54. The db has no checksums, so a
+// changed value that is older than the log is found only if a source has it too.
+//
+// The mark, throughout, is the revision to which a db is compacted.
 package rebuild
 
 import (

@@ -14,6 +14,11 @@ package rebuild
 // revision 900 is missing from a tree, its rows below 900 were all live at 900.
 // That goes wrong where a page of an old tree now holds a newer version of the same
 // leaf, so a tree that shows a dead row below 900 gets no date from it.
+//
+// A page's date is thus a revision, not a time. Take a leaf with revisions 3, 7 and 9,
+// in a db that is compacted to 8 or later. Revision 8 is gone from it, so a compaction
+// had come that far, and had left 3 and 7: the leaf's date is 8. If an older free leaf
+// has 3, 5 and 7, then 5 was compacted away, and must not come back.
 
 import (
 	"cmp"
