@@ -103,7 +103,8 @@ func (c *contents) enqueue(item *snapdb.Item) error {
 	r.offset = item.Offset
 	r.isBump = r.IsBump()
 	q.keys = append(q.keys, r.Key...)
-	r.Key, r.Value = q.keys[len(q.keys)-len(r.Key):], nil
+	r.Key = q.keys[len(q.keys)-len(r.Key):]
+	r.Value = nil
 	q.hashes = append(q.hashes, maphash.Bytes(c.seed, r.Key))
 	if len(q.hashes) == queueLength {
 		c.drain()
@@ -150,29 +151,29 @@ func (c *contents) badRecord(bucket snapdb.Bucket, item *snapdb.Item, err error)
 }
 
 func (c *contents) checkRevision(r *queuedRecord, hash uint64) {
-	kv, offset := &r.KeyValue, r.offset
+	kv := &r.KeyValue
 	bad := func(list *checker, id ID, format string, args ...any) {
 		what := fmt.Sprintf(format, args...)
-		list.fail(RunsWrong, c.finding(id, offset, "Revision %d of key %s %s.", kv.Main, text.Word(kv.Key), what))
+		list.fail(RunsWrong, c.finding(id, r.offset, "Revision %d of key %s %s.", kv.Main, text.Word(kv.Key), what))
 	}
 	if r.isBump && kv.Main <= c.compacted {
 		c.previous = kv.Revision
 		return
 	}
 	if kv.Main > c.compacted {
-		c.checkSuccession(kv.Revision, offset)
+		c.checkSuccession(kv.Revision, r.offset)
 	}
 	c.previous = kv.Revision
 
 	number, _ := c.keys.Add(hash)
 	state := c.keys.At(number)
-	before, live := *state, state.live
+	before := *state
 	*state = stateAfter(kv)
-	if c.outlivedCompaction(kv, live) {
+	if c.outlivedCompaction(kv, before.live) {
 		bad(&c.history, DBBadHistory, "shows a row that the compaction to revision %d removed, so a page is from before that compaction", c.backend.FinishedCompaction)
 	}
 	if kv.Tombstone {
-		if !live && kv.Main > c.compacted {
+		if !before.live && kv.Main > c.compacted {
 			bad(&c.history, DBBadHistory, "deletes it, but it did not exist")
 		}
 		return
@@ -184,9 +185,9 @@ func (c *contents) checkRevision(r *queuedRecord, hash uint64) {
 	case kv.Version == 1 && kv.CreateRevision != kv.Main:
 		bad(&c.checker, DBBadRecord, "cannot be version %d of a key made at revision %d", kv.Version, kv.CreateRevision)
 	case kv.Main <= c.compacted: // what came before it is gone, or going
-	case !live && kv.Version != 1:
+	case !before.live && kv.Version != 1:
 		bad(&c.history, DBBadHistory, "is version %d of a key made at revision %d, but no earlier version is stored", kv.Version, kv.CreateRevision)
-	case live && (kv.Version != before.version+1 || kv.CreateRevision != before.created):
+	case before.live && (kv.Version != before.version+1 || kv.CreateRevision != before.created):
 		bad(&c.history, DBBadHistory, "is version %d of a key made at revision %d, but follows version %d of one made at %d",
 			kv.Version, kv.CreateRevision, before.version, before.created)
 	}

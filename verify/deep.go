@@ -78,7 +78,8 @@ func (c *deepChecker) checkValues(alignment *align.Alignment, observe func(*alig
 			"The log is whole, but its entries up to the db's consistent index, %d, do not account for %s.", c.applied, text.Count(totals.Revision-1, "revision")))
 	}
 	beginsAtRestore := c.Restored() && c.after <= c.RestoredAt()
-	if err == nil && beginsAtRestore && totals.Revision == 1 && c.backend.Revision > 1 {
+	beganEmpty := totals.Revision == 1 && c.backend.Revision > 1
+	if err == nil && beginsAtRestore && beganEmpty {
 		return c.checkEmptyRestore()
 	}
 	return err

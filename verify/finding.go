@@ -65,7 +65,8 @@ type Finding struct {
 
 // Run sets the remedy to a command, given without the program's name.
 func (f *Finding) Run(args ...string) {
-	f.Command, f.Remedy = append([]string{"etcdmend"}, args...), text.Command(args...)
+	f.Command = append([]string{"etcdmend"}, args...)
+	f.Remedy = text.Command(args...)
 }
 
 // Place says where the finding applies, escaped for printing. It may be empty.

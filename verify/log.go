@@ -225,17 +225,20 @@ func (c *checker) checkRestart() {
 	case start.Conflict != nil:
 		f := c.at(WALSnapshotMismatch, start.Conflict.Position, "The log has two snapshots at index %d, of terms %d and %d.",
 			start.Index, start.Term, start.Conflict.Term)
-		f.Index, f.EtcdSays = start.Index, "wal: snapshot mismatch"
+		f.Index = start.Index
+		f.EtcdSays = "wal: snapshot mismatch"
 		c.fail(Dies, f)
 	case explained:
 	case start.Gap != nil:
 		f := c.at(WALStartMissing, start.Gap.Position, "etcd would start from index %d, but the log jumps from %d to %d.",
 			start.Index, start.Gap.Before, start.Gap.After)
-		f.Index, f.EtcdSays = start.Gap.Before+1, saysOutOfBounds
+		f.Index = start.Gap.Before + 1
+		f.EtcdSays = saysOutOfBounds
 		c.failForLackOfSnap(f)
 	case commit < start.Index || commit > start.Last:
 		f := c.at(WALCommitOutOfRange, start.Log.StateAt, "The commit index is %d, but the log runs from %d to %d.", commit, start.Index, start.Last)
-		f.Index, f.EtcdSays = commit, fmt.Sprintf("state.commit %d is out of range", commit)
+		f.Index = commit
+		f.EtcdSays = fmt.Sprintf("state.commit %d is out of range", commit)
 		c.failForLackOfSnap(f)
 	case start.Last > start.Log.Last() && start.Last > start.Index:
 		c.warn(Finding{

@@ -66,7 +66,8 @@ func (c *checker) failForOtherCluster(backend *datadir.Backend) {
 // A member that is still catching up is itself missing from its db.
 func (c *checker) fromOtherCluster(backend *datadir.Backend, cluster datadir.Cluster) bool {
 	rows := backend.Roster
-	if len(rows.Members) == 0 || rows.Has(c.ID()) || rows.Removed[c.ID()] || c.JustRestored() {
+	knowsThisMember := rows.Has(c.ID()) || rows.Removed[c.ID()]
+	if len(rows.Members) == 0 || knowsThisMember || c.JustRestored() {
 		return false
 	}
 	known := map[snapdb.ID]bool{}
@@ -87,7 +88,7 @@ func (c *checker) fromOtherCluster(backend *datadir.Backend, cluster datadir.Clu
 func viewsOfMembership(m *datadir.Member) Findings {
 	backend := m.Current().Backend
 	rules := release.RulesFor(m.LastRelease())
-	if m.Form != datadir.Directory || m.Log == nil || m.Running || backend.DB == nil || backend.Partial {
+	if !isStoppedWithLog(m) || backend.DB == nil || backend.Partial {
 		return nil
 	}
 	index := backend.ConsistentIndex

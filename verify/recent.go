@@ -60,7 +60,7 @@ type lastRow struct {
 
 // readRecentEntries returns nil where there is no log that the backend must match.
 func readRecentEntries(m *datadir.Member, backend *datadir.Backend) (*recentEntries, error) {
-	if m.Form != datadir.Directory || m.Log == nil || m.Running || backend.DB == nil {
+	if !isStoppedWithLog(m) || backend.DB == nil {
 		return nil, nil
 	}
 	applied := backend.ConsistentIndex

@@ -15,7 +15,8 @@ func (c *checker) checkSnapFiles() {
 		f := Finding{File: file.Path}
 		switch {
 		case file.Snap == nil:
-			f.ID, f.Message = SnapUnreadable, fmt.Sprintf("This file is %v.", file.Err)
+			f.ID = SnapUnreadable
+			f.Message = fmt.Sprintf("This file is %v.", file.Err)
 			if c.Form != datadir.Directory {
 				c.fail(RunsWrong, f)
 				continue

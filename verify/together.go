@@ -62,7 +62,8 @@ func (c *checker) checkTogether() {
 }
 
 func (c *checker) checkBackendAgainstLog(backend *datadir.Backend) {
-	applied, start := backend.ConsistentIndex, c.start
+	applied := backend.ConsistentIndex
+	start := c.start
 	f := Finding{File: backend.Path, Index: applied}
 	if start.Swapped {
 		c.note(Finding{
@@ -128,4 +129,9 @@ func (c *checker) checkAhead(f Finding) {
 // termLeftBy34 reports whether 3.4, which does not update the term, moved the db on.
 func (c *checker) termLeftBy34(backend *datadir.Backend, logTerm uint64) bool {
 	return (backend.Term < logTerm || c.Restored()) && !backend.ClusterVersion.After(release.V(4, 0))
+}
+
+// isStoppedWithLog reports whether m is a whole data dir at rest, whose db must match its log.
+func isStoppedWithLog(m *datadir.Member) bool {
+	return m.Form == datadir.Directory && m.Log != nil && !m.Running
 }

@@ -214,7 +214,8 @@ func (a *assembly) mend(rows []*timeline.Row) []*timeline.Row {
 			r = logged
 		}
 		isCurrent := r.Logged == nil && a.stored[r].liveAt >= a.mark
-		if !r.Tombstone || r.Main > a.mark || keepsTombstones || isCurrent {
+		isOldTombstone := r.Tombstone && r.Main <= a.mark
+		if !isOldTombstone || keepsTombstones || isCurrent {
 			mended = append(mended, r)
 		}
 	}

@@ -43,7 +43,8 @@ func (f *file) claims() (claims []claim) {
 func (f *file) tops() (tops []*node) {
 	// By height: the lowest end of a branch, and the latest date of one.
 	lowestEnd, latestDate := map[int]int64{}, map[int]int64{}
-	tallest, lowest := 0, position{main: math.MaxInt64}
+	tallest := 0
+	lowest := position{main: math.MaxInt64}
 	for _, n := range f.nodes {
 		height := n.shape.height
 		if end, ok := lowestEnd[height]; !ok || n.shape.highest.main < end {

@@ -51,7 +51,8 @@ func (c coverage) has(s stretch) bool {
 // A txn can give one revision several rows. If the last of those are lost and no page
 // hints at them, the revision passes for whole, and only the log can show otherwise.
 func findHoles(rows []*row, covered coverage, lost []position, mark int64) (holes timeline.Spans) {
-	previous, aboveMark := position{1, 0}, position{mark + 1, 0}
+	previous := position{1, 0}
+	aboveMark := position{mark + 1, 0}
 	for i := 0; i <= len(rows); i++ {
 		next := position{timeline.Endless + 1, 0}
 		if i < len(rows) {

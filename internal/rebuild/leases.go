@@ -148,7 +148,8 @@ func ttlOf(key string, value []byte) int64 {
 
 // leaseCopy returns a copy of the lease bucket, and whether it is whole and of a time that the log covers.
 func (a *assembly) leaseCopy(at checkpoint) (copied map[int64][]byte, whole bool, err error) {
-	roots, log := a.roots(), a.member.Log
+	roots := a.roots()
+	log := a.member.Log
 	if at.root != nil {
 		roots = slices.Insert(roots, 0, at.root)
 	}
@@ -214,7 +215,8 @@ func (a *assembly) knownLeases() map[int64][]byte {
 }
 
 func (a *assembly) ledgerAt(at checkpoint) (*timeline.Ledger, error) {
-	backend, log := datadir.NewBackend(""), a.member.Log
+	backend := datadir.NewBackend("")
+	log := a.member.Log
 	if at.root != nil {
 		backend = at.root.Backend
 	}

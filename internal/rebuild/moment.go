@@ -42,8 +42,10 @@ func (u *Unreachable) widen(oldest Moment, newest *Result) {
 	if u.NewestRevision == 0 {
 		u.OldestRevision, u.OldestIndex = oldest.Revision, oldest.Index
 	}
-	u.OldestRevision, u.NewestRevision = min(u.OldestRevision, oldest.Revision), max(u.NewestRevision, newest.Revision)
-	u.OldestIndex, u.NewestIndex = min(u.OldestIndex, oldest.Index), max(u.NewestIndex, newest.Index)
+	u.OldestRevision = min(u.OldestRevision, oldest.Revision)
+	u.NewestRevision = max(u.NewestRevision, newest.Revision)
+	u.OldestIndex = min(u.OldestIndex, oldest.Index)
+	u.NewestIndex = max(u.NewestIndex, newest.Index)
 }
 
 // travel makes a proposal again, and takes it to a moment: forward through the log,

@@ -65,7 +65,8 @@ func (t *trial) keepsRows() error {
 // compareRows goes through the rows of the result and of the member's db side by side.
 func (t *trial) compareRows() (absent []*row, differing []resultRow, same int, err error) {
 	t.resultKeys = map[string]resultKey{}
-	own, mark := t.rows, t.result.Compacted()
+	own := t.rows
+	mark := t.result.Compacted()
 	var kv snapdb.KeyValue
 	err = t.result.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket}, func(item *snapdb.Item) error {
 		if err := kv.Decode(item); err != nil {
@@ -123,7 +124,8 @@ func (t *trial) latestUpToMark() map[string]int64 {
 
 // isCompactedAway reports whether the result's compaction can have removed a row.
 func (t *trial) isCompactedAway(r *row, latest map[string]int64) bool {
-	mark, key := t.result.Compacted(), t.resultKeys[r.Key]
+	mark := t.result.Compacted()
+	key := t.resultKeys[r.Key]
 	newest := t.newestRoot()
 	hasIntactTree := newest != nil && newest.top != nil && newest.top.shape.intact
 	switch {

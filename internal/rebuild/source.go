@@ -167,7 +167,8 @@ func (e *evidence) with(backend *datadir.Backend) *datadir.Member {
 
 // place finds the entry of the member's log that a sound source is the state after.
 func (e *evidence) place(s *source) error {
-	log, index := e.member.Log, s.backend.ConsistentIndex
+	log := e.member.Log
+	index := s.backend.ConsistentIndex
 	conflict := e.termConflict(s.backend)
 	findings, counts, err := verify.AgainstLog(e.member, s.backend)
 	if err != nil {

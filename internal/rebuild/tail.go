@@ -55,7 +55,7 @@ func (e *evidence) accountForLog(c *candidate, applied, limit uint64) error {
 }
 
 func (e *evidence) accountForNoLog(c *candidate, applied uint64, lose func(string, ...any)) {
-	m, own := e.member, e.member.Current().Backend
+	m := e.member
 	outrun := func(file *datadir.SnapFile) bool { return file.Snap != nil && file.Index > applied }
 	switch {
 	case m.Form != datadir.Directory:
@@ -64,6 +64,7 @@ func (e *evidence) accountForNoLog(c *candidate, applied uint64, lose func(strin
 	default:
 		c.notes = append(c.notes, fmt.Sprintf("There is no WAL, so any write after index %d is not in this.", applied))
 	}
+	own := m.Current().Backend
 	newest := e.newestRoot()
 	isNamed := own.DB != nil && !own.LostMeta() && newest != nil && newest.DB.Meta.Root == own.DB.Meta.Root
 	if !isNamed {

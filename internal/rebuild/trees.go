@@ -204,7 +204,8 @@ func (f *file) date(latestMark int64) {
 // isOfItsCommit reports whether a root's tree can be as new as the root. After a
 // lost write it leads to whatever the page held before.
 func (f *file) isOfItsCommit(r *root) bool {
-	top, finished := r.top.shape, r.finished()
+	top := r.top.shape
+	finished := r.finished()
 	endsEarly := top.highest.main < finished && (top.lastLeaf != nil || f.hasBranchBeyond(top.highest))
 	if endsEarly && !f.hasNothingBeyond(top.highest) {
 		return false
