@@ -32,12 +32,10 @@ type assembly struct {
 func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, error) {
 	a := &assembly{evidence: e, sources: sources, mark: mark, stored: map[*timeline.Row]*row{}}
 	files := []*file{e.own}
+	claims := e.own.claims()
 	for _, s := range sources {
 		files = append(files, s.file)
-	}
-	var claims []claim
-	for _, f := range files {
-		claims = append(claims, f.claims()...)
+		claims = append(claims, s.claims()...)
 	}
 	// A page from after a later compaction lacks rows that were there at the mark.
 	claims = slices.DeleteFunc(claims, func(c claim) bool { return c.by.compactedTo > mark })

@@ -45,7 +45,7 @@ func collect(m *datadir.Member, from []*datadir.Member, upTo uint64) (_ *evidenc
 	}
 	e.roster = e.loggedRoster()
 	current := m.Current().Backend
-	if e.own, err = e.read("the db", current); err != nil {
+	if e.own, err = e.read(current); err != nil {
 		return nil, err
 	}
 	e.findLatestMark(upTo)
@@ -85,21 +85,21 @@ func (e *evidence) close() error {
 }
 
 // read reads a bbolt file, with or without its meta pages.
-func (e *evidence) read(name string, backend *datadir.Backend) (*file, error) {
+func (e *evidence) read(backend *datadir.Backend) (*file, error) {
 	db := backend.DB
 	if db == nil && backend.Size > 0 {
 		carved, err := snapdb.CarveContext(e.member.Context(), backend.Path)
 		if err != nil { // a file with no pages is empty, unless the search was cancelled
-			return &file{name: name}, e.member.Context().Err()
+			return &file{}, e.member.Context().Err()
 		}
 		e.opened = append(e.opened, carved)
 		db = carved
 		db.Meta.Root = 0 // no meta page names one
 	}
 	if db == nil {
-		return &file{name: name}, nil
+		return &file{}, nil
 	}
-	return readFile(name, db, e.seed, e.belongs)
+	return readFile(db, e.seed, e.belongs)
 }
 
 // belongs reports whether a root can be a commit of this member.

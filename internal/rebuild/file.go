@@ -96,7 +96,6 @@ type root struct {
 
 // file is all that can be read of one bbolt file, page by page.
 type file struct {
-	name  string
 	db    *snapdb.DB
 	nodes map[snapdb.PageID]*node
 	// roots are the newest few, newest first.
@@ -114,8 +113,8 @@ type file struct {
 const maxRoots = 8
 
 // readFile reads every page, and keeps the roots that belong to the file's own history.
-func readFile(name string, db *snapdb.DB, seed maphash.Seed, belongs func(*root) bool) (*file, error) {
-	f := &file{name: name, db: db, nodes: map[snapdb.PageID]*node{}, unsoundKeys: map[position]string{}, seed: seed}
+func readFile(db *snapdb.DB, seed maphash.Seed, belongs func(*root) bool) (*file, error) {
+	f := &file{db: db, nodes: map[snapdb.PageID]*node{}, unsoundKeys: map[position]string{}, seed: seed}
 	var lists []snapdb.PageID
 	err := db.Pages(func(page *snapdb.Page) error {
 		switch firstKey := firstKeyOf(page); {

@@ -153,9 +153,9 @@ func (t *trial) fillsHoles() error {
 	}
 	if !t.partial {
 		t.addLateLosses(a.lateLosses)
-	}
-	if endsEarly := slices.ContainsFunc(a.lateLosses, func(l lateLoss) bool { return l.isEnd }); endsEarly && !t.partial {
-		holes = holes.Add(timeline.Span{First: t.result.Revision + 1, Last: timeline.Endless})
+		if slices.ContainsFunc(a.lateLosses, func(l lateLoss) bool { return l.isEnd }) {
+			holes = holes.Add(timeline.Span{First: t.result.Revision + 1, Last: timeline.Endless})
+		}
 	}
 	if len(holes) > 0 {
 		t.raise(FillsHoles, Lossy, "Lost: %s. Keys may be missing, may have old values, or may be back though they were deleted.", describeHoles(holes))

@@ -34,13 +34,8 @@ func (t *trial) keepsRows() error {
 	if err != nil {
 		return err
 	}
-	var dropped []*row
 	latest := t.latestUpToMark()
-	for _, r := range absent {
-		if !t.isCompactedAway(r, latest) {
-			dropped = append(dropped, r)
-		}
-	}
+	dropped := slices.DeleteFunc(absent, func(r *row) bool { return t.isCompactedAway(r, latest) })
 	for _, d := range differing {
 		// Damage changes no row's size, and hits few rows. Another history does either.
 		logCorrectsIt := d.isLogged && d.size == d.own.size && len(differing) < same && t.unaccounted.otherHistory == ""
@@ -138,14 +133,11 @@ func (t *trial) isCompactedAway(r *row, latest map[string]int64) bool {
 	case !r.inTree && hasIntactTree && newest.top.liveAt >= r.Main:
 		return true
 	}
-	return key.atMark > r.Main || key.created > r.Main || t.logged.mayDelete(r.Key, r.Lease) || t.isOmittedBySource(r)
-}
-
-// isOmittedBySource reports whether a source that the result draws on has compacted a row away.
-func (t *trial) isOmittedBySource(r *row) bool {
-	return slices.ContainsFunc(t.drawsOn, func(s *source) bool {
+	isReplaced := key.atMark > r.Main || key.created > r.Main
+	compactedIt := func(s *source) bool {
 		return s.unsound == "" && r.Main <= s.backend.Compacted() && !s.has[r.position()]
-	})
+	}
+	return isReplaced || t.logged.mayDelete(r.Key, r.Lease) || slices.ContainsFunc(t.drawsOn, compactedIt)
 }
 
 // keepsSmallRows is keepsRows for leases, users, roles and alarms, which the log's entries may change.

@@ -16,6 +16,7 @@ import (
 // of the same history, since a cluster made with the same flags has the same ones.
 type source struct {
 	*file
+	name    string
 	backend *datadir.Backend
 	// isSpare is set for one that lies in the member's own data dir.
 	isSpare bool
@@ -45,7 +46,7 @@ func (s *source) usable() bool { return s.conflict == "" && (s.unsound == "" || 
 func (s *source) confirmed() bool { return s.isSpare || (s.agreed > 0 && !s.isOfOtherMembers) }
 
 func (e *evidence) addSource(name string, backend *datadir.Backend, isSpare bool) (err error) {
-	s := &source{file: &file{name: name}, backend: backend, isSpare: isSpare}
+	s := &source{file: &file{}, name: name, backend: backend, isSpare: isSpare}
 	e.sources = append(e.sources, s)
 	s.unsound, err = e.firstFault(backend)
 	if s.unsound == "" && backend.ConsistentIndex == 0 {
@@ -54,7 +55,7 @@ func (e *evidence) addSource(name string, backend *datadir.Backend, isSpare bool
 	if err != nil || !s.usable() {
 		return err
 	}
-	if s.file, err = e.read(name, backend); err != nil {
+	if s.file, err = e.read(backend); err != nil {
 		return err
 	}
 	if s.unsound == "" {

@@ -206,29 +206,16 @@ func (f *file) date(latestMark int64) {
 func (f *file) isOfItsCommit(r *root) bool {
 	top := r.top.shape
 	finished := r.finished()
-	endsEarly := top.highest.main < finished && (top.lastLeaf != nil || f.hasBranchBeyond(top.highest))
-	if endsEarly && !f.hasNothingBeyond(top.highest) {
-		return false
-	}
-	return !hasDeadRows(r.top, finished)
-}
-
-func (f *file) hasBranchBeyond(at position) bool {
-	for _, n := range f.nodes {
-		if len(n.children) > 0 && at.before(n.children[len(n.children)-1].first) {
-			return true
+	var hasPageBeyond, hasBranchBeyond bool
+	if top.highest.main < finished {
+		for _, n := range f.nodes {
+			namesLaterChild := len(n.children) > 0 && top.highest.before(n.children[len(n.children)-1].first)
+			hasBranchBeyond = hasBranchBeyond || namesLaterChild
+			hasPageBeyond = hasPageBeyond || top.highest.before(n.shape.highest)
 		}
 	}
-	return false
-}
-
-func (f *file) hasNothingBeyond(at position) bool {
-	for _, n := range f.nodes {
-		if at.before(n.shape.highest) {
-			return false
-		}
-	}
-	return true
+	endsEarly := hasPageBeyond && (top.lastLeaf != nil || hasBranchBeyond)
+	return !endsEarly && !hasDeadRows(r.top, finished)
 }
 
 // hasDeadRows reports whether a tree has a row that a compaction to a revision removes.
