@@ -26,66 +26,66 @@ func concernsDB(f verify.Finding) bool {
 
 // correctMemberRows edits rows that differ from raft's members. Unlike a
 // rebuild, that needs no base and no old entries.
-func (j *repairer) correctMemberRows() error {
+func (r *repairer) correctMemberRows() error {
 	beyondRows := func(f verify.Finding) bool { return concernsDB(f) && f.ID != verify.DBRowDiffers }
-	if !j.findings.Has(verify.MembersDiffer) || slices.ContainsFunc(j.findings, beyondRows) {
+	if !r.findings.Has(verify.MembersDiffer) || slices.ContainsFunc(r.findings, beyondRows) {
 		return nil
 	}
-	return j.stoppedBy(j.snapshotAt(j.Current().Backend.ConsistentIndex))
+	return r.stoppedBy(r.snapshotAt(r.Current().Backend.ConsistentIndex))
 }
 
 // rebuildDB puts a rebuilt db in place of the member's, if it can be proved whole.
-func (j *repairer) rebuildDB() (err error) {
-	if !slices.ContainsFunc(j.findings, concernsDB) {
+func (r *repairer) rebuildDB() (err error) {
+	if !slices.ContainsFunc(r.findings, concernsDB) {
 		return nil
 	}
-	result, err := j.rebuildToCommit()
+	result, err := r.rebuildToCommit()
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, result.Scratch.Remove()) }()
-	j.verdict = verdictOf(result.Verdict)
-	j.notes = append(j.notes, result.Notes...)
-	j.obstacles = append(j.obstacles, result.Unused...)
+	r.verdict = verdictOf(result.Verdict)
+	r.notes = append(r.notes, result.Notes...)
+	r.obstacles = append(r.obstacles, result.Unused...)
 	switch {
 	case result.Proof == rebuild.Lossy:
-		j.code, j.help = j.helpWithLoss(result)
+		r.code, r.help = r.helpWithLoss(result)
 		return nil
 	case result.MembersUnknown != "":
-		j.obstacles = append(j.obstacles, result.MembersUnknown)
+		r.obstacles = append(r.obstacles, result.MembersUnknown)
 		return nil
 	}
-	if err := j.install(result); err != nil {
+	if err := r.install(result); err != nil {
 		return err
 	}
 	switch {
-	case j.findings.Has(verify.DBWriteUnlogged):
-		j.obstacles = append(j.obstacles, "the db has writes that the log lacks, and they are kept: etcd serves them, and `recover` saves them")
+	case r.findings.Has(verify.DBWriteUnlogged):
+		r.obstacles = append(r.obstacles, "the db has writes that the log lacks, and they are kept: etcd serves them, and `recover` saves them")
 	case result.Proof == rebuild.Proved:
-	case !j.SoleVoter():
-		j.code, j.help = refusal.UnprovedInCluster, "That is too little for a member of a cluster, where it could differ from the others unseen."
-	case !j.AcceptUnproved:
-		j.code, j.help = refusal.Unproved, "Nothing contradicts the result."
+	case !r.SoleVoter():
+		r.code, r.help = refusal.UnprovedInCluster, "That is too little for a member of a cluster, where it could differ from the others unseen."
+	case !r.AcceptUnproved:
+		r.code, r.help = refusal.Unproved, "Nothing contradicts the result."
 	default:
-		j.notes = append(j.notes, j.verdict.Describe()...)
+		r.notes = append(r.notes, r.verdict.Describe()...)
 	}
 	return nil
 }
 
 // compareWithSources is for files that look sound. The db has no checksum on its
 // values, so only another copy can show that an old one has changed.
-func (j *repairer) compareWithSources(m *datadir.Member) error {
-	if len(j.From) == 0 {
+func (r *repairer) compareWithSources(m *datadir.Member) error {
+	if len(r.From) == 0 {
 		return nil
 	}
-	result, err := rebuild.Run(m, rebuild.Options{From: j.From})
+	result, err := rebuild.Run(m, rebuild.Options{From: r.From})
 	if err != nil {
 		return err
 	}
 	if err := result.Scratch.Remove(); err != nil || len(result.Disputed) == 0 {
 		return err
 	}
-	j.verdict = verdictOf(result.Verdict)
+	r.verdict = verdictOf(result.Verdict)
 	return refusal.New(refusal.Disputed, "nothing was changed. The files look sound, but another copy has a different value for %s, such as %s. "+
 		"Compare the two with `etcdmend db get`. If the other copy is right, move the db aside and run this again",
 		text.Count(len(result.Disputed), "key"), text.Word(result.Disputed[0]))
@@ -94,37 +94,37 @@ func (j *repairer) compareWithSources(m *datadir.Member) error {
 // rebuildToCommit rebuilds the db up to the last committed entry. If
 // some entry can only be judged by etcd, it goes no further than the snapshot,
 // after which etcd applies the log itself.
-func (j *repairer) rebuildToCommit() (*rebuild.Result, error) {
-	options := rebuild.Options{From: j.From, Limit: min(j.Committed(), j.Log.Last())}
-	result, err := rebuild.Run(j.Member, options)
-	options.Limit = j.Current().Index
+func (r *repairer) rebuildToCommit() (*rebuild.Result, error) {
+	options := rebuild.Options{From: r.From, Limit: min(r.Committed(), r.Log.Last())}
+	result, err := rebuild.Run(r.Member, options)
+	options.Limit = r.Current().Index
 	if err != nil || result.Undecided <= options.Limit {
 		return result, err
 	}
 	if err := result.Scratch.Remove(); err != nil {
 		return nil, err
 	}
-	result, err = rebuild.Run(j.Member, options)
+	result, err = rebuild.Run(r.Member, options)
 	if err == nil && result.Proof != rebuild.Lossy {
 		result.Notes = append(result.Notes, fmt.Sprintf("The entries after %d are left for etcd to apply. Start the release that last ran, %s, as another might judge them differently.",
-			result.Index, j.LastRelease().Short()))
+			result.Index, r.LastRelease().Short()))
 	}
 	return result, err
 }
 
-func (j *repairer) helpWithLoss(result *rebuild.Result) (refusal.Code, string) {
+func (r *repairer) helpWithLoss(result *rebuild.Result) (refusal.Code, string) {
 	switch {
-	case slices.Contains(result.Broken, rebuild.KeepsRows), j.findings.Has(verify.DBOtherCluster):
+	case slices.Contains(result.Broken, rebuild.KeepsRows), r.findings.Has(verify.DBOtherCluster):
 		return refusal.Damaged, "If the db does not belong here, move it aside and run this again."
 	case !slices.Contains(result.Broken, rebuild.FillsHoles):
 		return refusal.Damaged, "The db and the log contradict each other, and no file shows which is right."
-	case len(j.From) == 0:
+	case len(r.From) == 0:
 		return refusal.NeedsSource, "A backup, or another member's data dir, may have what is missing."
 	}
 	return refusal.NeedsSource, "Another backup, or another member's data dir, may have what is missing."
 }
 
-func (j *repairer) install(result *rebuild.Result) error {
+func (r *repairer) install(result *rebuild.Result) error {
 	what := fmt.Sprintf("start from %s, at index %d", result.Base, result.BaseIndex)
 	if result.IsCopy {
 		what = "the same data, with new meta pages and no stored freelist"
@@ -137,8 +137,8 @@ func (j *repairer) install(result *rebuild.Result) error {
 		return err
 	}
 	steps := []job.Step{step}
-	if start := j.Current(); start.Swapped {
+	if start := r.Current(); start.Swapped {
 		steps = append(steps, job.Step{Op: job.Remove, File: change.SnapFile(start.Backend.Path), What: "the db that came with a leader's snapshot, which this replaces"})
 	}
-	return j.apply(steps...)
+	return r.apply(steps...)
 }

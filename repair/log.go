@@ -13,33 +13,33 @@ import (
 	"github.com/etcdmend/etcdmend/wal"
 )
 
-func (j *repairer) cutTornTail() error {
-	step, torn := forcesnap.CutTornTail(j.Member)
-	if !torn || !j.findings.Has(verify.WALTornTail) {
+func (r *repairer) cutTornTail() error {
+	step, torn := forcesnap.CutTornTail(r.Member)
+	if !torn || !r.findings.Has(verify.WALTornTail) {
 		return nil
 	}
-	return j.apply(step)
+	return r.apply(step)
 }
 
 // snapshotPast takes a snapshot at the consistent index. That replaces the log
 // before it, the .snap files and the db's member rows.
-func (j *repairer) snapshotPast() error {
-	if err := j.removeBrokenSnaps(); err != nil {
+func (r *repairer) snapshotPast() error {
+	if err := r.removeBrokenSnaps(); err != nil {
 		return err
 	}
 	needed := func(f verify.Finding) bool {
 		isLogDamage := f.Severity == verify.Error && strings.HasPrefix(string(f.ID), "wal.")
 		return f.ID == verify.SnapMissing || f.ID == verify.MembersDiffer || isLogDamage
 	}
-	if !slices.ContainsFunc(j.findings, needed) || slices.ContainsFunc(j.findings.Errors(), concernsDB) {
+	if !slices.ContainsFunc(r.findings, needed) || slices.ContainsFunc(r.findings.Errors(), concernsDB) {
 		return nil
 	}
-	return j.stoppedBy(j.snapshotAt(j.Current().Backend.ConsistentIndex))
+	return r.stoppedBy(r.snapshotAt(r.Current().Backend.ConsistentIndex))
 }
 
-func (j *repairer) removeBrokenSnaps() error {
+func (r *repairer) removeBrokenSnaps() error {
 	var steps []job.Step
-	for _, file := range j.SnapFiles {
+	for _, file := range r.SnapFiles {
 		if file.V2 == nil {
 			steps = append(steps, job.Step{Op: job.Remove, File: change.SnapFile(file.Path), What: "a broken snapshot"})
 		}
@@ -47,19 +47,19 @@ func (j *repairer) removeBrokenSnaps() error {
 	if len(steps) == 0 {
 		return nil
 	}
-	return j.apply(steps...)
+	return r.apply(steps...)
 }
 
 // snapshotAt forces a snapshot in the draft, and drops the damaged segments
 // before it. Where that cannot be done without loss, it refuses.
-func (j *repairer) snapshotAt(index uint64) (err error) {
+func (r *repairer) snapshotAt(index uint64) (err error) {
 	var forced job.Plan
 	defer func() { err = errors.Join(err, forced.Scratch.Remove()) }()
-	drop, err := j.damagedSegments(index)
+	drop, err := r.damagedSegments(index)
 	if err != nil {
 		return err
 	}
-	snapshot, err := forcesnap.New(j.Member, index)
+	snapshot, err := forcesnap.New(r.Member, index)
 	if err != nil {
 		return err
 	}
@@ -67,13 +67,13 @@ func (j *repairer) snapshotAt(index uint64) (err error) {
 	if err := snapshot.AddTo(&forced); err != nil {
 		return err
 	}
-	return j.apply(forced.Steps...)
+	return r.apply(forced.Steps...)
 }
 
 // damagedSegments returns how many of the oldest segments must go with their
 // faults. It refuses unless a snapshot at index makes up for all that was lost.
-func (j *repairer) damagedSegments(index uint64) (count int, err error) {
-	log := j.Log
+func (r *repairer) damagedSegments(index uint64) (count int, err error) {
+	log := r.Log
 	if log.Metadata == nil {
 		return 0, refusal.New(refusal.Damaged, "the IDs of the member and its cluster are lost, as only the start of a segment has them")
 	}
@@ -91,7 +91,7 @@ func (j *repairer) damagedSegments(index uint64) (count int, err error) {
 			return 0, refusal.New(refusal.Damaged, "the log contradicts itself, and nothing shows which part is true")
 		case !stateFollows(log, fault):
 			return 0, refusal.New(refusal.Damaged, "no HardState follows the damage, so a term, a vote or acknowledged entries may be lost with it")
-		case fault.After == 0 && fault.LosesRecords() && !j.isLastAppliedEntry(fault, index):
+		case fault.After == 0 && fault.LosesRecords() && !r.isLastAppliedEntry(fault, index):
 			return 0, refusal.New(refusal.Damaged, "no entry follows the damage, so it may hide entries above the consistent index, %d", index)
 		}
 		covered = covered || fault.After == 0
@@ -111,7 +111,7 @@ func (j *repairer) damagedSegments(index uint64) (count int, err error) {
 
 // isLastAppliedEntry reports whether a fault is exactly one record, which can
 // only be the entry at index.
-func (j *repairer) isLastAppliedEntry(fault wal.Fault, index uint64) bool {
-	_, single, _ := singleRecord(j.Member, fault) // unread, it is not known to be
+func (r *repairer) isLastAppliedEntry(fault wal.Fault, index uint64) bool {
+	_, single, _ := singleRecord(r.Member, fault) // unread, it is not known to be
 	return single && fault.Before+1 == index
 }

@@ -21,37 +21,37 @@ import (
 	"github.com/etcdmend/etcdmend/wal"
 )
 
-func (j *repairer) reclaim() error {
-	if !j.Reclaim || len(j.findings.Errors()) > 0 || j.help != "" {
+func (r *repairer) reclaim() error {
+	if !r.Reclaim || len(r.findings.Errors()) > 0 || r.help != "" {
 		return nil
 	}
-	before := j.Current().Backend.Size
-	if j.SoleVoter() {
-		if err := j.compactAndDisarm(); err != nil {
+	before := r.Current().Backend.Size
+	if r.SoleVoter() {
+		if err := r.compactAndDisarm(); err != nil {
 			return err
 		}
 	} else {
-		j.notes = append(j.notes, "On a cluster only etcd may compact or clear an alarm, as every member must do so at the same entry. "+
+		r.notes = append(r.notes, "On a cluster only etcd may compact or clear an alarm, as every member must do so at the same entry. "+
 			"Once it runs: etcdctl compact, etcdctl defrag --cluster, etcdctl alarm disarm.")
 	}
-	if err := j.defragment(); err != nil {
+	if err := r.defragment(); err != nil {
 		return err
 	}
-	j.notes = append(j.notes, fmt.Sprintf("The db goes from %s to %s.", humanize.IBytes(uint64(before)), humanize.IBytes(uint64(j.Backend.Size))))
+	r.notes = append(r.notes, fmt.Sprintf("The db goes from %s to %s.", humanize.IBytes(uint64(before)), humanize.IBytes(uint64(r.Backend.Size))))
 	return nil
 }
 
 // compactAndDisarm does it through the log, as a sole voter may: it is its own
 // quorum. A later replay of the log then gives the same db.
-func (j *repairer) compactAndDisarm() error {
-	state, err := j.finalState()
+func (r *repairer) compactAndDisarm() error {
+	state, err := r.finalState()
 	if err != nil {
 		return err
 	}
 	var requests []*etcdserverpb.InternalRaftRequest
 	if state.Revision > max(state.Compacted(), 1) {
 		requests = append(requests, &etcdserverpb.InternalRaftRequest{Compaction: &etcdserverpb.CompactionRequest{Revision: state.Revision}})
-		j.notes = append(j.notes, fmt.Sprintf("This compacts to revision %d: every key keeps its value, but the history before that is dropped.", state.Revision))
+		r.notes = append(r.notes, fmt.Sprintf("This compacts to revision %d: every key keeps its value, but the history before that is dropped.", state.Revision))
 	}
 	for _, alarm := range state.Alarms {
 		if alarm.Type != etcdserverpb.AlarmType_NOSPACE.String() {
@@ -60,31 +60,31 @@ func (j *repairer) compactAndDisarm() error {
 		requests = append(requests, &etcdserverpb.InternalRaftRequest{Alarm: &etcdserverpb.AlarmRequest{
 			Action: etcdserverpb.AlarmRequest_DEACTIVATE, MemberID: uint64(alarm.Member), Alarm: etcdserverpb.AlarmType_NOSPACE,
 		}})
-		j.notes = append(j.notes, fmt.Sprintf("It clears the NOSPACE alarm of member %s.", alarm.Member))
+		r.notes = append(r.notes, fmt.Sprintf("It clears the NOSPACE alarm of member %s.", alarm.Member))
 	}
 	if len(requests) == 0 {
 		return nil
 	}
-	if err := j.commit(requests); err != nil {
+	if err := r.commit(requests); err != nil {
 		return err
 	}
-	return j.snapshotAt(j.Log.Last())
+	return r.snapshotAt(r.Log.Last())
 }
 
 // finalState returns the db's revision and alarms once the whole log is applied.
-func (j *repairer) finalState() (_ *snapdb.State, err error) {
-	backend := j.Current().Backend
-	if backend.ConsistentIndex >= j.Log.Last() {
+func (r *repairer) finalState() (_ *snapdb.State, err error) {
+	backend := r.Current().Backend
+	if backend.ConsistentIndex >= r.Log.Last() {
 		return backend.State, nil
 	}
-	db, err := scratch.Copy(j.Context(), backend.DB, 0)
+	db, err := scratch.Copy(r.Context(), backend.DB, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, db.Remove()) }()
-	err = apply.Range(db.Path, backend.ClusterVersion, j.Log, backend.ConsistentIndex, j.Log.Last())
+	err = apply.Range(db.Path, backend.ClusterVersion, r.Log, backend.ConsistentIndex, r.Log.Last())
 	if uncertain, ok := errors.AsType[*apply.Uncertain](err); ok {
-		return nil, refusal.New(refusal.NeedsEtcd, "%v. %s", uncertain, forcesnap.LetEtcdApply(j.Member))
+		return nil, refusal.New(refusal.NeedsEtcd, "%v. %s", uncertain, forcesnap.LetEtcdApply(r.Member))
 	} else if err != nil {
 		return nil, err
 	}
@@ -97,10 +97,10 @@ func (j *repairer) finalState() (_ *snapdb.State, err error) {
 
 // commit appends requests to the log, as if this member had won a new term and
 // proposed them. The new term keeps them apart from any entry that a learner has.
-func (j *repairer) commit(requests []*etcdserverpb.InternalRaftRequest) error {
-	last := j.Log.Segments[len(j.Log.Segments)-1]
+func (r *repairer) commit(requests []*etcdserverpb.InternalRaftRequest) error {
+	last := r.Log.Segments[len(r.Log.Segments)-1]
 	encoder := wal.Encoder{CRC: last.CRC}
-	term, index := j.Log.State.Term+1, j.Log.Last()
+	term, index := r.Log.State.Term+1, r.Log.Last()
 	var frames []byte
 	var errs []error
 	encode := func(message proto.Message) []byte {
@@ -113,11 +113,11 @@ func (j *repairer) commit(requests []*etcdserverpb.InternalRaftRequest) error {
 		request.Header = &etcdserverpb.RequestHeader{ID: index}
 		frames = encoder.Append(frames, wal.EntryRecord, encode(&raftpb.Entry{Type: raftpb.EntryNormal.Enum(), Term: &term, Index: &index, Data: encode(request)}))
 	}
-	frames = encoder.Append(frames, wal.StateRecord, encode(&raftpb.HardState{Term: &term, Vote: new(uint64(j.ID())), Commit: &index}))
+	frames = encoder.Append(frames, wal.StateRecord, encode(&raftpb.HardState{Term: &term, Vote: new(uint64(r.ID())), Commit: &index}))
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	step := change.PutCopy(j.Context(), change.WALFile(last.Path), "append "+text.Count(len(requests), "request"), last.Path, last.End)
+	step := change.PutCopy(r.Context(), change.WALFile(last.Path), "append "+text.Count(len(requests), "request"), last.Path, last.End)
 	copyOld := step.Content
 	step.Content = func(w io.Writer) error {
 		if err := copyOld(w); err != nil {
@@ -126,18 +126,18 @@ func (j *repairer) commit(requests []*etcdserverpb.InternalRaftRequest) error {
 		_, err := w.Write(frames)
 		return err
 	}
-	return j.Apply(step)
+	return r.Apply(step)
 }
 
-func (j *repairer) defragment() (err error) {
-	db, err := scratch.Rebuild(j.Context(), j.Current().Backend.DB, nil)
+func (r *repairer) defragment() (err error) {
+	db, err := scratch.Rebuild(r.Context(), r.Current().Backend.DB, nil)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, db.Remove()) }()
 	step, err := db.AsDB("defragment")
-	if err != nil || (j.Backend != nil && step.Size >= j.Backend.Size) {
+	if err != nil || (r.Backend != nil && step.Size >= r.Backend.Size) {
 		return err
 	}
-	return j.apply(step)
+	return r.apply(step)
 }

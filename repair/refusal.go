@@ -14,27 +14,27 @@ import (
 )
 
 // refuse says what is still wrong, why no remedy applied, and what to do instead.
-func (j *repairer) refuse(m *datadir.Member, findings verify.Findings) error {
+func (r *repairer) refuse(m *datadir.Member, findings verify.Findings) error {
 	var reason strings.Builder
 	if faults := findings.Errors(); len(faults) > 0 {
-		j.verdict.Proof = Lossy
+		r.verdict.Proof = Lossy
 		fmt.Fprintf(&reason, "nothing was changed, as there is no repair without loss.\n  %s: %s", faults[0].ID, text.Line(faults[0].Message))
 	} else {
 		reason.WriteString("nothing was changed, as the rebuilt db cannot be proved whole.")
 	}
-	for _, line := range slices.Concat(j.verdict.Describe(), j.obstacles) {
+	for _, line := range slices.Concat(r.verdict.Describe(), r.obstacles) {
 		fmt.Fprintf(&reason, "\n  - %s", text.Line(line))
 	}
-	if j.help != "" {
-		reason.WriteString("\n" + j.help)
+	if r.help != "" {
+		reason.WriteString("\n" + r.help)
 	}
-	runbook := replacement(m, findings) + "\nTo save what is left as a backup, and restore a new cluster from that:\n  " + j.recoverCommand(m)
-	return &refusal.Error{Code: cmp.Or(j.code, refusal.Damaged), Reason: reason.String(), Lines: true, Runbook: strings.TrimSpace(runbook)}
+	runbook := replacement(m, findings) + "\nTo save what is left as a backup, and restore a new cluster from that:\n  " + r.recoverCommand(m)
+	return &refusal.Error{Code: cmp.Or(r.code, refusal.Damaged), Reason: reason.String(), Lines: true, Runbook: strings.TrimSpace(runbook)}
 }
 
-func (j *repairer) recoverCommand(m *datadir.Member) string {
+func (r *repairer) recoverCommand(m *datadir.Member) string {
 	args := []string{"recover", "--output", "recovered.db"}
-	for _, source := range j.From {
+	for _, source := range r.From {
 		args = append(args, "--from", source.Path)
 	}
 	return text.Command(append(args, m.Args()...)...)

@@ -57,12 +57,12 @@ func RunContext(ctx context.Context, request Request, options Options) (plans []
 	if len(request.Dirs) != 1 {
 		return nil, verdict, errors.New("a repair takes one data dir")
 	}
-	j := &repairer{Options: options, verdict: newVerdict("")}
-	plans, err = change.Run(ctx, request, change.Each(j.plan))
+	r := &repairer{Options: options, verdict: newVerdict("")}
+	plans, err = change.Run(ctx, request, change.Each(r.plan))
 	if err != nil && ctx.Err() != nil {
 		return plans, newVerdict(""), err
 	}
-	return plans, j.verdict, err
+	return plans, r.verdict, err
 }
 
 func withContext(ctx context.Context, members []*datadir.Member) (bound []*datadir.Member) {
@@ -87,21 +87,21 @@ type repairer struct {
 }
 
 // plan returns the repair of one member, or refuses if none is free of loss.
-func (j *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
+func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	plan := &job.Plan{Member: m, Command: "repair"}
 	report, err := verify.Member(m, verify.Options{Deep: true})
 	switch {
 	case err != nil:
 		return nil, err
-	case !slices.ContainsFunc(report.Findings, callsForRepair) && !j.Reclaim:
+	case !slices.ContainsFunc(report.Findings, callsForRepair) && !r.Reclaim:
 		plan.Notes = []string{"The files are sound."}
-		j.verdict.Proof = Proved
-		return plan, j.compareWithSources(m)
+		r.verdict.Proof = Proved
+		return plan, r.compareWithSources(m)
 	case report.Findings.Has(verify.DirProxy):
 		return nil, refusal.New(refusal.Damaged, "nothing was changed: etcd does not start beside %s. Move that folder out of the data dir, and run this again", filepath.Join(m.Root, "proxy"))
 	case m.Log == nil || (m.Log.Metadata == nil && len(m.Log.Faults) == 0):
-		j.code = refusal.NoWAL
-		return nil, j.refuse(m, report.Findings)
+		r.code = refusal.NoWAL
+		return nil, r.refuse(m, report.Findings)
 	}
 	draft, err := scratch.NewDraft(m)
 	if err != nil {
@@ -110,26 +110,26 @@ func (j *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	defer func() { err = errors.Join(err, draft.Close()) }()
 	// From here on the plan goes back even with an error, for its scratch to be removed.
 	plan.Scratch = draft.Scratch
-	j.Draft = draft
-	j.findings = report.Findings
-	for _, remedy := range []func() error{j.mendLogRecords, j.correctMemberRows, j.rebuildDB, j.cutTornTail, j.snapshotPast, j.reclaim} {
+	r.Draft = draft
+	r.findings = report.Findings
+	for _, remedy := range []func() error{r.mendLogRecords, r.correctMemberRows, r.rebuildDB, r.cutTornTail, r.snapshotPast, r.reclaim} {
 		// A remedy may have taken a cancelled read for damage.
 		if err := cmp.Or(remedy(), m.Context().Err()); err != nil {
 			return plan, err
 		}
 		// Any snapshot would remove this evidence, and bring no entry back.
-		if j.findings.Has(verify.SnapAheadOfLog) {
+		if r.findings.Has(verify.SnapAheadOfLog) {
 			break
 		}
 	}
-	if len(j.findings.Errors()) > 0 || j.help != "" {
-		return plan, j.refuse(m, j.findings)
+	if len(r.findings.Errors()) > 0 || r.help != "" {
+		return plan, r.refuse(m, r.findings)
 	}
-	if j.verdict.Proof == "" {
-		j.verdict.Proof = Proved
+	if r.verdict.Proof == "" {
+		r.verdict.Proof = Proved
 	}
 	plan.Steps = draft.Steps
-	plan.Notes = append(j.notes, j.obstacles...)
+	plan.Notes = append(r.notes, r.obstacles...)
 	if len(plan.Steps) > 0 {
 		plan.Notes = append(plan.Notes, "What this replaces or removes is kept in the journal.")
 	}
@@ -153,41 +153,41 @@ func readBack(m *datadir.Member) error {
 }
 
 // apply makes steps in the draft, and finds what is still wrong.
-func (j *repairer) apply(steps ...job.Step) error {
-	if err := j.Apply(steps...); err != nil {
+func (r *repairer) apply(steps ...job.Step) error {
+	if err := r.Apply(steps...); err != nil {
 		return err
 	}
-	return j.examine()
+	return r.examine()
 }
 
-func (j *repairer) examine() error {
-	report, err := verify.Member(j.Member, verify.Options{Deep: true})
+func (r *repairer) examine() error {
+	report, err := verify.Member(r.Member, verify.Options{Deep: true})
 	if err == nil {
-		j.findings = report.Findings
+		r.findings = report.Findings
 	}
 	return err
 }
 
 // stoppedBy keeps a refusal as the reason that one remedy did not apply.
-func (j *repairer) stoppedBy(err error) error {
+func (r *repairer) stoppedBy(err error) error {
 	refused, ok := errors.AsType[*refusal.Error](err)
 	if !ok {
 		return err
 	}
 	if refused.Code == refusal.NeedsSource {
-		j.code = refused.Code
+		r.code = refused.Code
 	}
-	if !slices.Contains(j.obstacles, refused.Reason) {
-		j.obstacles = append(j.obstacles, refused.Reason)
+	if !slices.Contains(r.obstacles, refused.Reason) {
+		r.obstacles = append(r.obstacles, refused.Reason)
 	}
 	return nil
 }
 
-func (j *repairer) mendLogRecords() error {
-	notes, err := mendRecords(j.Draft, j.From)
-	j.notes = append(j.notes, notes...)
-	if err != nil || len(j.Steps) == 0 {
+func (r *repairer) mendLogRecords() error {
+	notes, err := mendRecords(r.Draft, r.From)
+	r.notes = append(r.notes, notes...)
+	if err != nil || len(r.Steps) == 0 {
 		return err
 	}
-	return j.examine()
+	return r.examine()
 }

@@ -176,7 +176,7 @@ func (a *assembly) candidate(at checkpoint) (*candidate, error) {
 		rows = rows[:len(rows)-1]
 	}
 	rows = a.mend(rows)
-	a.account(c, at, rows)
+	a.noteDefects(c, at, rows)
 	small, err := a.smallRows(c, at, rows)
 	if err != nil {
 		return nil, err
@@ -211,9 +211,9 @@ func (a *assembly) mend(rows []*timeline.Row) []*timeline.Row {
 		if logged := a.Differing[r]; logged != nil && isNearCopy(r, logged) {
 			r = logged
 		}
-		isCurrent := r.Logged == nil && a.stored[r].liveAt >= a.mark
+		isLiveAtMark := r.Logged == nil && a.stored[r].liveAt >= a.mark
 		isOldTombstone := r.Tombstone && r.Main <= a.mark
-		if !isOldTombstone || keepsTombstones || isCurrent {
+		if !isOldTombstone || keepsTombstones || isLiveAtMark {
 			mended = append(mended, r)
 		}
 	}
@@ -226,8 +226,8 @@ func isNearCopy(a, b *timeline.Row) bool {
 	return a.Tombstone == b.Tombstone && (a.Key == b.Key || a.Value == b.Value || sameKeyLength)
 }
 
-// account notes what the rows up to a checkpoint may lack, or have wrong.
-func (a *assembly) account(c *candidate, at checkpoint, rows []*timeline.Row) {
+// noteDefects notes what the rows up to a checkpoint may lack, or have wrong.
+func (a *assembly) noteDefects(c *candidate, at checkpoint, rows []*timeline.Row) {
 	for _, hole := range a.Unfilled {
 		if hole.First <= at.revision {
 			c.holes = c.holes.Add(timeline.Span{First: hole.First, Last: min(hole.Last, at.revision)})

@@ -70,7 +70,7 @@ func (a *assembly) smallRows(c *candidate, at checkpoint, keys []*timeline.Row) 
 // keptAuthAndAlarms reports whether the log shows that no entry with after < index <= upTo changed either.
 func (a *assembly) keptAuthAndAlarms(after, upTo uint64) bool {
 	isBetween := func(index uint64) bool { return after < index && index <= upTo }
-	return a.member.Log.Reach(after) >= upTo && !slices.ContainsFunc(a.logged.ruleChanges, isBetween)
+	return a.member.Log.Reach(after) >= upTo && !slices.ContainsFunc(a.logged.authOrAlarmChanges, isBetween)
 }
 
 func (a *assembly) storedRows(c *candidate, r *root) (all []smallRow, err error) {

@@ -123,7 +123,7 @@ func (e *evidence) otherHistory(backend *datadir.Backend) string {
 	if e.member.Log == nil {
 		return ""
 	}
-	if backend.ConsistentIndex != e.member.RestoredAt() && areStrangers(backend.Roster, e.roster) {
+	if backend.ConsistentIndex != e.member.RestoredAt() && shareNoMember(backend.Roster, e.roster) {
 		return "it has no member in common with the log"
 	}
 	return e.termConflict(backend)

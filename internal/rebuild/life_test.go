@@ -45,12 +45,12 @@ type life struct {
 }
 
 func newLife(tb testing.TB) *life {
-	scratch, err := scratch.Build(tb.Context(), 0, func(b *scratch.Builder) error {
+	db, err := scratch.Build(tb.Context(), 0, func(b *scratch.Builder) error {
 		return b.Put(snapdb.MetaBucket, []byte(snapdb.ConsistentIndexKey), snapdb.EncodeUint(0))
 	})
 	must(tb, err)
-	tb.Cleanup(func() { must(tb, scratch.Remove()) })
-	return &life{tb: tb, scratch: scratch, modified: map[string]int64{}}
+	tb.Cleanup(func() { must(tb, db.Remove()) })
+	return &life{tb: tb, scratch: db, modified: map[string]int64{}}
 }
 
 func (l *life) revision() int64 {

@@ -31,9 +31,9 @@ type logged struct {
 	revoked map[int64]uint64
 	// named has the users and roles that an entry adds or changes.
 	named map[rowName]bool
-	// ruleChanges are the entries that change auth or an alarm.
-	ruleChanges []uint64
-	compactions []compaction
+	// authOrAlarmChanges are the entries that change auth or an alarm.
+	authOrAlarmChanges []uint64
+	compactions        []compaction
 	// revisions are the highest few that a compare or a compaction names.
 	revisions []int64
 }
@@ -90,7 +90,7 @@ func (l *logged) add(e *entries.Entry, seed maphash.Seed) {
 		l.compactions = append(l.compactions, compaction{e.Index, r.GetCompaction().GetRevision()})
 		l.addRevision(r.GetCompaction().GetRevision())
 	case r.GetAlarm().GetAction() != etcdserverpb.AlarmRequest_GET, strings.HasPrefix(string(e.Kind), "auth_"):
-		l.ruleChanges = append(l.ruleChanges, e.Index)
+		l.authOrAlarmChanges = append(l.authOrAlarmChanges, e.Index)
 		l.addNames(r)
 	default:
 		l.addWrites(r.GetPut(), r.GetDeleteRange(), r.GetTxn(), seed)

@@ -21,7 +21,7 @@ func (e *evidence) merge(files ...*file) (merged []*row, contested map[*row]bool
 		if order := a.position().compare(b.position()); order != 0 {
 			return order
 		}
-		return cmp.Or(cmp.Compare(e.doubtOn(a), e.doubtOn(b)), cmp.Compare(a.offset, b.offset))
+		return cmp.Or(cmp.Compare(e.copyRank(a), e.copyRank(b)), cmp.Compare(a.offset, b.offset))
 	})
 	contested = map[*row]bool{}
 	for _, r := range copies {
@@ -53,8 +53,8 @@ func (e *evidence) merge(files ...*file) (merged []*row, contested map[*row]bool
 	return merged, contested, ctx.Err()
 }
 
-// doubtOn ranks the copies of one row, the most credible lowest.
-func (e *evidence) doubtOn(r *row) int {
+// copyRank ranks the copies of one row, the most credible lowest.
+func (e *evidence) copyRank(r *row) int {
 	return rank(!e.logged.wrote(r), r.suspect, r.leaf.file != e.own || !r.leaf.newest, !r.leaf.rooted)
 }
 

@@ -48,10 +48,10 @@ func (u *Unreachable) widen(oldest Moment, newest *Result) {
 	u.NewestIndex = max(u.NewestIndex, newest.Index)
 }
 
-// travel makes a proposal again, and takes it to a moment: forward through the log,
+// reachMoment makes a proposal again, and takes it to a moment: forward through the log,
 // or backward through its own history. It keeps the verdict on the newest state that
 // the proposal leads to, which shows that the moment is one of the member's.
-func (e *evidence) travel(propose proposal, first *candidate, newest *Result, moment Moment, unreachable *Unreachable) (_ *Result, err error) {
+func (e *evidence) reachMoment(propose proposal, first *candidate, newest *Result, moment Moment, unreachable *Unreachable) (_ *Result, err error) {
 	// Free pages have bits of any time, which are no reason to offer it.
 	isFragment := first.assembled && newest.Proof == Lossy && unreachable.proved
 	if err := newest.discard(); err != nil || isFragment {
@@ -66,10 +66,10 @@ func (e *evidence) travel(propose proposal, first *candidate, newest *Result, mo
 	if result == nil || err != nil {
 		return nil, errors.Join(err, c.scratch.Remove())
 	}
-	o := &objections{Verdict: newest.Verdict, keys: map[string]bool{}}
-	o.addLateLosses(slices.DeleteFunc(first.lateLosses, func(loss lateLoss) bool { return loss.index > result.Index || result.Rewound }))
-	notes := append(o.Notes, result.Notes...)
-	result.Verdict = o.conclude(func(string) bool { return true })
+	v := &verdictBuilder{Verdict: newest.Verdict, keys: map[string]bool{}}
+	v.addLateLosses(slices.DeleteFunc(first.lateLosses, func(loss lateLoss) bool { return loss.index > result.Index || result.Rewound }))
+	notes := append(v.Notes, result.Notes...)
+	result.Verdict = v.conclude(func(string) bool { return true })
 	result.Notes = notes
 	result.reached = 0
 	slices.Sort(result.DoubtfulKeys)

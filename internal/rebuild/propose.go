@@ -27,11 +27,11 @@ type candidate struct {
 	sources []*source
 	// isCopy is set for the member's db as it is, and assembled for one made row by row.
 	isCopy, assembled bool
-	account
+	defects
 }
 
-// account is what was missing, or in doubt, when a candidate was made.
-type account struct {
+// defects are what was missing, or in doubt, when a candidate was made.
+type defects struct {
 	// holes are the revisions whose rows may be missing.
 	holes  timeline.Spans
 	doubts []timeline.Doubt
@@ -56,12 +56,12 @@ type lateLoss struct {
 }
 
 // isLossy reports whether rows of the key bucket are known to be missing or guessed.
-func (a *account) isLossy() bool {
-	return len(a.holes) > 0 || slices.ContainsFunc(a.doubts, func(d timeline.Doubt) bool { return d.Reason != timeline.MayBeGone })
+func (d *defects) isLossy() bool {
+	return len(d.holes) > 0 || slices.ContainsFunc(d.doubts, func(doubt timeline.Doubt) bool { return doubt.Reason != timeline.MayBeGone })
 }
 
-func (a *account) lose(format string, args ...any) {
-	a.losses = append(a.losses, fmt.Sprintf(format, args...))
+func (d *defects) lose(format string, args ...any) {
+	d.losses = append(d.losses, fmt.Sprintf(format, args...))
 }
 
 // maxAssemblies bounds the work on a db that cannot be proved.

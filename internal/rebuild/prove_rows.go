@@ -29,56 +29,56 @@ type resultRow struct {
 
 // keepsRows requires each row of the member's db in the result, byte for byte,
 // unless a compaction explains its absence or the log shows it to be damaged.
-func (t *trial) keepsRows() error {
-	absent, differing, same, err := t.compareRows()
+func (p *prover) keepsRows() error {
+	absent, differing, same, err := p.compareRows()
 	if err != nil {
 		return err
 	}
-	latest := t.latestUpToMark()
-	dropped := slices.DeleteFunc(absent, func(r *row) bool { return t.isCompactedAway(r, latest) })
+	latest := p.latestUpToMark()
+	dropped := slices.DeleteFunc(absent, func(r *row) bool { return p.isCompactedAway(r, latest) })
 	for _, d := range differing {
 		// Damage changes no row's size, and hits few rows. Another history does either.
-		logCorrectsIt := d.isLogged && d.size == d.own.size && len(differing) < same && t.unaccounted.otherHistory == ""
+		logCorrectsIt := d.isLogged && d.size == d.own.size && len(differing) < same && p.defects.otherHistory == ""
 		isDamaged := d.own.suspect || logCorrectsIt
 		if !isDamaged {
 			dropped = append(dropped, d.own)
 			continue
 		}
-		t.Notes = append(t.Notes, fmt.Sprintf("Revision %d of key %s is damaged in the db. Its other copy has a checksum, or lacks no page.", d.own.Main, text.Word(d.own.Key)))
+		p.Notes = append(p.Notes, fmt.Sprintf("Revision %d of key %s is damaged in the db. Its other copy has a checksum, or lacks no page.", d.own.Main, text.Word(d.own.Key)))
 	}
-	t.dropped = len(dropped)
+	p.dropped = len(dropped)
 	if len(dropped) > 0 {
-		t.raise(KeepsRows, Lossy, "The db has %s that the result lacks, such as revision %d of key %s. "+
+		p.raise(KeepsRows, Lossy, "The db has %s that the result lacks, such as revision %d of key %s. "+
 			"That happens when etcd has run with another WAL, or none.", text.Count(len(dropped), "write"), dropped[0].Main, text.Word(dropped[0].Key))
 	}
 	for _, r := range dropped {
-		t.doubt(r.Key, !r.Tombstone && t.resultKeys[r.Key].created == 0)
+		p.doubt(r.Key, !r.Tombstone && p.resultKeys[r.Key].created == 0)
 	}
-	return t.keepsSmallRows()
+	return p.keepsSmallRows()
 }
 
 // compareRows goes through the rows of the result and of the member's db side by side.
-func (t *trial) compareRows() (absent []*row, differing []resultRow, same int, err error) {
-	t.resultKeys = map[string]resultKey{}
-	own := t.rows
-	mark := t.result.Compacted()
+func (p *prover) compareRows() (absent []*row, differing []resultRow, same int, err error) {
+	p.resultKeys = map[string]resultKey{}
+	own := p.rows
+	mark := p.result.Compacted()
 	var kv snapdb.KeyValue
-	err = t.result.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket}, func(item *snapdb.Item) error {
+	err = p.result.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket}, func(item *snapdb.Item) error {
 		if err := kv.Decode(item); err != nil {
 			return err
 		}
-		key := t.resultKeys[string(kv.Key)]
+		key := p.resultKeys[string(kv.Key)]
 		if skipsVersion := key.live && kv.Main > mark && kv.Version > key.version+1; skipsVersion {
-			t.doubt(string(kv.Key), false) // etcd counts the next version from the rows that it finds
+			p.doubt(string(kv.Key), false) // etcd counts the next version from the rows that it finds
 		}
 		key.live = !kv.Tombstone
 		key.version, key.modified, key.lease = kv.Version, kv.Main, kv.Lease
 		key.created = max(key.created, kv.CreateRevision)
-		key.value = maphash.Bytes(t.seed, kv.Value)
+		key.value = maphash.Bytes(p.seed, kv.Value)
 		if kv.Main <= mark {
 			key.atMark = kv.Main
 		}
-		t.resultKeys[string(kv.Key)] = key
+		p.resultKeys[string(kv.Key)] = key
 
 		at := positionOf(kv.Revision)
 		for ; len(own) > 0 && own[0].position().before(at); own = own[1:] {
@@ -87,10 +87,10 @@ func (t *trial) compareRows() (absent []*row, differing []resultRow, same int, e
 		switch {
 		case len(own) == 0 || own[0].Main != at.main:
 			return nil
-		case own[0].sum == maphash.Bytes(t.seed, item.Value): // its place in the revision may be damaged
+		case own[0].sum == maphash.Bytes(p.seed, item.Value): // its place in the revision may be damaged
 			same++
 		case own[0].position() == at:
-			isLogged := kv.Tombstone || t.logged.puts[put{maphash.Bytes(t.seed, kv.Key), key.value}]
+			isLogged := kv.Tombstone || p.logged.puts[put{maphash.Bytes(p.seed, kv.Key), key.value}]
 			differing = append(differing, resultRow{own[0], len(item.Value), isLogged && kv.Tombstone == own[0].Tombstone})
 		default:
 			return nil
@@ -99,7 +99,7 @@ func (t *trial) compareRows() (absent []*row, differing []resultRow, same int, e
 		return nil
 	})
 	for _, r := range own {
-		if !t.partial || r.Main <= t.result.Revision {
+		if !p.partial || r.Main <= p.result.Revision {
 			absent = append(absent, r)
 		}
 	}
@@ -107,10 +107,10 @@ func (t *trial) compareRows() (absent []*row, differing []resultRow, same int, e
 }
 
 // latestUpToMark returns the revision of each key's last row in the member's db, up to the result's mark.
-func (t *trial) latestUpToMark() map[string]int64 {
+func (p *prover) latestUpToMark() map[string]int64 {
 	latest := map[string]int64{}
-	for _, r := range t.rows {
-		if r.Main <= t.result.Compacted() {
+	for _, r := range p.rows {
+		if r.Main <= p.result.Compacted() {
 			latest[r.Key] = r.Main
 		}
 	}
@@ -118,10 +118,10 @@ func (t *trial) latestUpToMark() map[string]int64 {
 }
 
 // isCompactedAway reports whether the result's compaction can have removed a row.
-func (t *trial) isCompactedAway(r *row, latest map[string]int64) bool {
-	mark := t.result.Compacted()
-	key := t.resultKeys[r.Key]
-	newest := t.newestRoot()
+func (p *prover) isCompactedAway(r *row, latest map[string]int64) bool {
+	mark := p.result.Compacted()
+	key := p.resultKeys[r.Key]
+	newest := p.newestRoot()
 	hasIntactTree := newest != nil && newest.top != nil && newest.top.shape.intact
 	switch {
 	case r.Main > mark:
@@ -137,27 +137,27 @@ func (t *trial) isCompactedAway(r *row, latest map[string]int64) bool {
 	compactedIt := func(s *source) bool {
 		return s.unsound == "" && r.Main <= s.backend.Compacted() && !s.has[r.position()]
 	}
-	return isReplaced || t.logged.mayDelete(r.Key, r.Lease) || slices.ContainsFunc(t.drawsOn, compactedIt)
+	return isReplaced || p.logged.mayDelete(r.Key, r.Lease) || slices.ContainsFunc(p.drawsOn, compactedIt)
 }
 
 // keepsSmallRows is keepsRows for leases, users, roles and alarms, which the log's entries may change.
-func (t *trial) keepsSmallRows() error {
-	newest := t.newestRoot()
-	if newest == nil || (t.partial && newest.ConsistentIndex > t.result.ConsistentIndex) {
+func (p *prover) keepsSmallRows() error {
+	newest := p.newestRoot()
+	if newest == nil || (p.partial && newest.ConsistentIndex > p.result.ConsistentIndex) {
 		return nil
 	}
-	if newest.AuthRevision > max(t.result.AuthRevision, 1) && t.member.LastRelease().Minor > 4 {
-		t.raise(KeepsRows, Lossy, "The db has changes to users or roles that the log never made.")
+	if newest.AuthRevision > max(p.result.AuthRevision, 1) && p.member.LastRelease().Minor > 4 {
+		p.raise(KeepsRows, Lossy, "The db has changes to users or roles that the log never made.")
 	}
-	if newest.finished() > t.result.Compacted() {
-		t.raise(KeepsRows, Lossy, "The db is compacted to revision %d, which no entry asked for.", newest.finished())
+	if newest.finished() > p.result.Compacted() {
+		p.raise(KeepsRows, Lossy, "The db is compacted to revision %d, which no entry asked for.", newest.finished())
 	}
 	for _, bucket := range []snapdb.Bucket{snapdb.LeaseBucket, snapdb.AuthUsersBucket, snapdb.AuthRolesBucket, snapdb.AuthBucket, snapdb.AlarmBucket} {
 		own, _, err := readBucket(newest, bucket)
 		if err != nil {
 			return err
 		}
-		rows, _, err := readBucket(&root{Backend: t.result}, bucket)
+		rows, _, err := readBucket(&root{Backend: p.result}, bucket)
 		if err != nil {
 			return err
 		}
@@ -167,9 +167,9 @@ func (t *trial) keepsSmallRows() error {
 		}
 		for _, r := range own {
 			value, has := kept[r.key]
-			if isSame := has && bytes.Equal(value, r.value); !isSame && !t.mayDiffer(r, value) {
-				t.dropped++
-				t.raise(KeepsRows, Lossy, "The db has users, roles, leases or alarms that the log never wrote.")
+			if isSame := has && bytes.Equal(value, r.value); !isSame && !p.mayDiffer(r, value) {
+				p.dropped++
+				p.raise(KeepsRows, Lossy, "The db has users, roles, leases or alarms that the log never wrote.")
 			}
 		}
 	}
@@ -178,12 +178,12 @@ func (t *trial) keepsSmallRows() error {
 
 // mayDiffer reports whether the log accounts for a small row. Its outcome is then
 // for [MatchesLog] to check.
-func (t *trial) mayDiffer(r smallRow, inResult []byte) bool {
+func (p *prover) mayDiffer(r smallRow, inResult []byte) bool {
 	if r.bucket == snapdb.LeaseBucket && inResult != nil {
 		// A checkpoint changes only the time that is left.
-		return ttlOf(r.key, r.value) == ttlOf(r.key, inResult) || t.logged.revoked[leaseID(r.key)] != 0
+		return ttlOf(r.key, r.value) == ttlOf(r.key, inResult) || p.logged.revoked[leaseID(r.key)] != 0
 	}
 	isCounter := r.bucket == snapdb.AuthBucket && r.key == snapdb.AuthRevisionKey
 	isDefault := r.bucket == snapdb.AuthBucket && bytes.Equal(r.value, []byte{0}) && inResult == nil
-	return isCounter || isDefault || t.logged.mayChange(r.rowName)
+	return isCounter || isDefault || p.logged.mayChange(r.rowName)
 }

@@ -38,11 +38,11 @@ func plainLife(t *testing.T, value string) *life {
 
 // edited returns a copy of a db with some rows changed.
 func edited(t *testing.T, content []byte, rows ...job.Row) *datadir.Backend {
-	scratch, err := scratch.Copy(t.Context(), openDB(t, content).DB, 0)
+	db, err := scratch.Copy(t.Context(), openDB(t, content).DB, 0)
 	must(t, err)
-	t.Cleanup(func() { must(t, scratch.Remove()) })
-	must(t, scratch.Edit(rows))
-	backend, err := datadir.OpenBackend(scratch.Path)
+	t.Cleanup(func() { must(t, db.Remove()) })
+	must(t, db.Edit(rows))
+	backend, err := datadir.OpenBackend(db.Path)
 	must(t, err)
 	t.Cleanup(func() { must(t, backend.DB.Close()) })
 	return backend
@@ -68,7 +68,7 @@ func TestEachRuleFailsAlone(t *testing.T) {
 		member *datadir.Member
 		from   []*datadir.Member
 		result *datadir.Backend
-		unread account
+		unread defects
 		want   Proof
 		broken []Rule
 	}{
@@ -88,7 +88,7 @@ func TestEachRuleFailsAlone(t *testing.T) {
 			member: l.member(zeroRevision(t, whole, 30), oldKeys+1), result: edited(t, whole, withoutRevision(30)), want: Lossy, broken: []Rule{MatchesLog},
 		},
 		"a range was not read": {
-			member: l.member(whole, oldKeys+1), result: edited(t, whole), unread: account{holes: timeline.Spans{{First: 5, Last: 9}}}, want: Lossy, broken: []Rule{FillsHoles},
+			member: l.member(whole, oldKeys+1), result: edited(t, whole), unread: defects{holes: timeline.Spans{{First: 5, Last: 9}}}, want: Lossy, broken: []Rule{FillsHoles},
 		},
 		"a source contradicts the db": {
 			member: l.member(whole, oldKeys+1), from: []*datadir.Member{backupOf(t, plainLife(t, "b").commits[1])},
@@ -124,7 +124,7 @@ func TestRevisionBelowTheDBsIsNotProved(t *testing.T) {
 	e, err := collect(l.member(l.commits[1], oldKeys+1), nil, WholeLog)
 	must(t, err)
 	defer e.close()
-	verdict, err := e.prove(edited(t, l.commits[0]), nil, &account{}, false)
+	verdict, err := e.prove(edited(t, l.commits[0]), nil, &defects{}, false)
 	must(t, err)
 	if !slices.Equal(verdict.Broken, []Rule{KeepsRows, KeepsRevision}) || len(verdict.LostKeys) != 10 {
 		t.Errorf("rules %v are broken, and %q are lost", verdict.Broken, verdict.LostKeys)
@@ -142,7 +142,7 @@ func TestLogOfAnotherHistoryCorrectsNoRow(t *testing.T) {
 	e, err := collect(other.member(own.newest(), oldKeys+1), nil, WholeLog)
 	must(t, err)
 	defer e.close()
-	verdict, err := e.prove(edited(t, other.newest()), nil, &account{otherHistory: "it has no member in common with the log"}, false)
+	verdict, err := e.prove(edited(t, other.newest()), nil, &defects{otherHistory: "it has no member in common with the log"}, false)
 	must(t, err)
 	if !slices.Contains(verdict.Broken, KeepsRows) || !slices.Contains(verdict.DoubtfulKeys, "/old/11") {
 		t.Errorf("rules %v are broken, and %q are in doubt", verdict.Broken, verdict.DoubtfulKeys)

@@ -131,7 +131,7 @@ func (e *evidence) try(propose proposal, options Options, unreachable *Unreachab
 	if options.Moment == (Moment{}) {
 		return result, nil
 	}
-	return e.travel(propose, c, result, options.Moment, unreachable)
+	return e.reachMoment(propose, c, result, options.Moment, unreachable)
 }
 
 // beats reports whether a result is better than one that was proposed before it.

@@ -53,8 +53,8 @@ func (e *evidence) replay(c *candidate, r *Result, limit uint64, moment Moment) 
 	r.Revision = applier.Revision()
 	committed := max(e.member.Committed(), e.applied())
 	limit = max(limit, e.applied())
-	unsure := newUnsureReplay(&c.account)
-	defer unsure.admit()
+	unsure := newUnsureReplay(&c.defects)
+	defer unsure.recordLoss()
 	var entry entries.Entry
 	for raw, err := range log.Entries(c.index+1, log.Reach(c.index)) {
 		if err != nil {

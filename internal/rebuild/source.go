@@ -136,7 +136,7 @@ func (e *evidence) compareRows(s *source) error {
 	if r := e.newestRoot(); r != nil && e.otherHistory(r.Backend) != "" {
 		s.agreed, lastAgreed = 0, 0 // that db is no evidence of this log's history
 	}
-	s.isOfOtherMembers = lastAgreed < lastPut && areStrangers(s.backend.Roster, e.roster)
+	s.isOfOtherMembers = lastAgreed < lastPut && shareNoMember(s.backend.Roster, e.roster)
 	return nil
 }
 
@@ -147,7 +147,7 @@ func (s *source) mustHave(own *row) bool {
 	return own.Main <= s.backend.Revision && (own.Main > mark || outlastedMark)
 }
 
-func areStrangers(a, b snapdb.Roster) bool {
+func shareNoMember(a, b snapdb.Roster) bool {
 	known := func(m snapdb.Member) bool { return b.Has(m.ID) || b.Removed[m.ID] }
 	return len(a.Members) > 0 && len(b.Members) > 0 && !slices.ContainsFunc(a.List(), known)
 }

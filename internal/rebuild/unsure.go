@@ -14,14 +14,14 @@ import (
 // revisions fail in turn. From the first entry that can have gone wrong, each written key
 // is in doubt, unless the member's db has a later entry's write at the same revision.
 type unsureReplay struct {
-	base *account
+	base *defects
 	// anyEntry is set if the base has lost something that it cannot name.
 	anyEntry bool
 	doubtful map[string]bool
 	loss     lateLoss
 }
 
-func newUnsureReplay(base *account) *unsureReplay {
+func newUnsureReplay(base *defects) *unsureReplay {
 	u := &unsureReplay{base: base, anyEntry: base.isLossy() || len(base.losses) > 0, doubtful: map[string]bool{}}
 	for _, doubt := range base.doubts {
 		u.doubtful[doubt.Key] = true
@@ -44,7 +44,7 @@ func (u *unsureReplay) add(entry *entries.Entry, confirmed bool) {
 	}
 }
 
-func (u *unsureReplay) admit() {
+func (u *unsureReplay) recordLoss() {
 	if len(u.loss.keys) > 0 {
 		u.loss.text = fmt.Sprintf("The entries from %d on were applied to incomplete data, so their writes may be missing, or have other revisions.", u.loss.index)
 		u.base.lateLosses = append(u.base.lateLosses, u.loss)

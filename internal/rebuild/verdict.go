@@ -58,40 +58,42 @@ type Verdict struct {
 	unread  int64
 }
 
-// objections gathers a verdict.
-type objections struct {
+// verdictBuilder gathers a verdict.
+type verdictBuilder struct {
 	Verdict
 	// keys are those in doubt, and whether each is lost if the result does not have it.
 	keys map[string]bool
 }
 
-func (o *objections) raise(rule Rule, weight Proof, format string, args ...any) {
-	o.breaks(rule, weight)
-	if loss := fmt.Sprintf(format, args...); !slices.Contains(o.Losses, loss) {
-		o.Losses = append(o.Losses, loss)
+func (v *verdictBuilder) raise(rule Rule, weight Proof, format string, args ...any) {
+	v.breaks(rule, weight)
+	if loss := fmt.Sprintf(format, args...); !slices.Contains(v.Losses, loss) {
+		v.Losses = append(v.Losses, loss)
 	}
 }
 
-func (o *objections) breaks(rule Rule, weight Proof) {
-	if weight.rank() > o.Proof.rank() {
-		o.Proof = weight
+func (v *verdictBuilder) breaks(rule Rule, weight Proof) {
+	if weight.rank() > v.Proof.rank() {
+		v.Proof = weight
 	}
-	if !slices.Contains(o.Broken, rule) {
-		o.Broken = append(o.Broken, rule)
+	if !slices.Contains(v.Broken, rule) {
+		v.Broken = append(v.Broken, rule)
 	}
 }
 
-func (o *objections) doubt(key string, shouldExist bool) { o.keys[key] = o.keys[key] || shouldExist }
+func (v *verdictBuilder) doubt(key string, shouldExist bool) {
+	v.keys[key] = v.keys[key] || shouldExist
+}
 
 // conclude sorts the keys by whether the result has them.
-func (o *objections) conclude(isLive func(key string) bool) Verdict {
-	for _, key := range slices.Sorted(maps.Keys(o.keys)) {
-		if o.keys[key] && !isLive(key) {
-			o.LostKeys = append(o.LostKeys, key)
+func (v *verdictBuilder) conclude(isLive func(key string) bool) Verdict {
+	for _, key := range slices.Sorted(maps.Keys(v.keys)) {
+		if v.keys[key] && !isLive(key) {
+			v.LostKeys = append(v.LostKeys, key)
 		} else {
-			o.DoubtfulKeys = append(o.DoubtfulKeys, key)
+			v.DoubtfulKeys = append(v.DoubtfulKeys, key)
 		}
 	}
-	slices.Sort(o.Broken)
-	return o.Verdict
+	slices.Sort(v.Broken)
+	return v.Verdict
 }
