@@ -85,12 +85,24 @@ func TestDocsListEveryFinding(t *testing.T) {
 
 func TestDocsQuoteWhatEtcdSays(t *testing.T) {
 	says, number := documented(t), regexp.MustCompile(`\b\d+\b`)
+	quotes := 0
 	for _, c := range damage.Cases() {
 		for _, minor := range damage.Minors {
 			_, want := c.Make(t, minor)
-			if text := number.ReplaceAllString(want.EtcdSays, "N"); !strings.Contains(says[string(want.ID)], text) {
-				t.Errorf("the row of %s lacks %q, which %s says on %q", want.ID, text, minor, c.Name)
+			row, listed := says[string(want.ID)]
+			if !listed {
+				t.Errorf("%s has no row", want.ID)
+			}
+			if want.EtcdSays == "" { // every row would contain it
+				continue
+			}
+			quotes++
+			if quote := number.ReplaceAllString(want.EtcdSays, "N"); !strings.Contains(row, quote) {
+				t.Errorf("the row of %s lacks %q, which %s says on %q", want.ID, quote, minor, c.Name)
 			}
 		}
+	}
+	if quotes == 0 {
+		t.Error("no case quotes etcd")
 	}
 }

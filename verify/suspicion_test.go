@@ -20,6 +20,9 @@ func TestSoundFilesRaiseNoSuspicion(t *testing.T) {
 			if _, err := exam.Report(Options{}); err != nil {
 				t.Fatal(err)
 			}
+			if _, judged := exam.suspicions[m.Backend]; !judged {
+				t.Fatal("the last entries were not judged")
+			}
 			if len(exam.compared) > 0 {
 				t.Errorf("the whole log was read: %+v", exam.suspicions[m.Backend])
 			}

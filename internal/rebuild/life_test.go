@@ -294,5 +294,8 @@ func zeroRevision(tb testing.TB, content []byte, revision int64) []byte {
 		}
 		return nil
 	}))
+	if bytes.Equal(damaged, content) {
+		tb.Fatalf("no leaf has revision %d", revision)
+	}
 	return damaged
 }

@@ -16,7 +16,7 @@ type prover struct {
 	*evidence
 	*verdictBuilder
 	result *datadir.Backend
-	// drawsOn are the sources that the result has rows of, and defects is what none of them gave.
+	// drawsOn are the sources that the result has rows of, and defects are what none of them gave.
 	drawsOn []*source
 	defects *defects
 	// partial is set where the result need not reach the newest state.

@@ -160,6 +160,9 @@ func TestDataAheadOfItsIndexIsNotAppliedTwice(t *testing.T) {
 	l := plainLife(t, "a")
 	behind := bytes.ReplaceAll(l.newest(), append([]byte(snapdb.ConsistentIndexKey), snapdb.EncodeUint(l.last())...),
 		append([]byte(snapdb.ConsistentIndexKey), snapdb.EncodeUint(l.last()-4)...))
+	if bytes.Equal(behind, l.newest()) {
+		t.Fatal("the consistent index was not found")
+	}
 	requireProved(t, l.newest(), l.member(behind, oldKeys+1))
 }
 
