@@ -85,7 +85,8 @@ func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]
 			exists = true
 		case granted == 0 && revoked == 0:
 		case ledgerDecides:
-			exists = answer == timeline.Yes && !(grantedSince && a.member.LastRelease().Minor > 4)
+			isYetToBeGranted := grantedSince && a.member.LastRelease().Minor > 4
+			exists = answer == timeline.Yes && !isYetToBeGranted
 		case granted != 0 && granted <= at.index:
 			wasLive := revoked == 0 || revokedSince
 			exists = isCopied || (!whole && wasLive)
