@@ -14,6 +14,11 @@ import (
 
 // takeFromPeer replaces a damaged stretch with another member's entries, or
 // returns no steps if nothing proves them to be the ones that were lost.
+//
+// Say entry 50 is unreadable. If only its data is damaged, its CRC is still there, and
+// the peer's entry 50 must give that CRC. If more is lost, raft's log matching applies:
+// when both logs have the same entry 51, they had the same entry 50. A term or a vote
+// in the stretch is the member's own, so a later HardState must make up for it.
 func takeFromPeer(m *datadir.Member, fault wal.Fault, peer *datadir.Member) ([]job.Step, error) {
 	if fault.Kind != wal.Unreadable {
 		return nil, nil
@@ -56,7 +61,8 @@ func provedByCRC(m *datadir.Member, fault wal.Fault, peer *datadir.Member) ([]by
 		bare := bytes.TrimPrefix(entry.Raw, zeroType)
 		for _, raw := range [][]byte{bare, append(zeroType, bare...)} {
 			encoder := wal.Encoder{CRC: bad.Seed}
-			if frame := encoder.Append(nil, wal.EntryRecord, raw); encoder.CRC == bad.CRC && int64(len(frame)) == bad.Size {
+			frame := encoder.Append(nil, wal.EntryRecord, raw)
+			if encoder.CRC == bad.CRC && int64(len(frame)) == bad.Size {
 				return frame, nil
 			}
 		}
@@ -66,7 +72,7 @@ func provedByCRC(m *datadir.Member, fault wal.Fault, peer *datadir.Member) ([]by
 
 // singleRecord returns the record at a fault, if the fault is just one that fails its CRC.
 func singleRecord(m *datadir.Member, fault wal.Fault) (bad wal.Record, single bool, err error) {
-	err = m.Segments[fault.Segment].Records(func(r *wal.Record) error {
+	err = m.Segments[fault.Segment].RecordsContext(m.Context(), func(r *wal.Record) error {
 		if r.Offset == fault.Offset {
 			bad = *r
 		}
@@ -92,7 +98,8 @@ func provedByLogMatching(m *datadir.Member, fault wal.Fault, peer *datadir.Membe
 				return nil, err
 			}
 		}
-		if identified = len(own.Data) > 0; identified {
+		identified = len(own.Data) > 0
+		if identified {
 			break
 		}
 	}
@@ -108,12 +115,13 @@ func provedByLogMatching(m *datadir.Member, fault wal.Fault, peer *datadir.Membe
 // stateFollows reports whether a HardState comes after the fault, so that no
 // term or vote can have been lost in it.
 func stateFollows(log *wal.Log, fault wal.Fault) bool {
-	return log.StateAt.Segment > fault.Segment || log.StateAt.Segment == fault.Segment && log.StateAt.Offset >= fault.Offset
+	at := log.StateAt
+	return at.Segment > fault.Segment || (at.Segment == fault.Segment && at.Offset >= fault.Offset)
 }
 
 // rechain returns the steps that write the segments anew from a fault on, with
-// entries in its place. Their content must be produced in order.
-func rechain(m *datadir.Member, fault wal.Fault, entries [][]byte) (steps []job.Step) {
+// the lost entries in its place. Their content must be produced in order.
+func rechain(m *datadir.Member, fault wal.Fault, lost [][]byte) (steps []job.Step) {
 	var encoder wal.Encoder
 	if fault.Segment > 0 {
 		encoder.CRC = m.Log.Segments[fault.Segment-1].CRC
@@ -121,10 +129,10 @@ func rechain(m *datadir.Member, fault wal.Fault, entries [][]byte) (steps []job.
 	for i, segment := range m.Segments[fault.Segment:] {
 		content := func(w io.Writer) error {
 			frames := encoder.Append(encoder.Append(nil, wal.CRCRecord, nil), wal.MetadataRecord, m.Log.Metadata)
-			return segment.Records(func(r *wal.Record) error {
+			return segment.RecordsContext(m.Context(), func(r *wal.Record) error {
 				switch {
 				case i == 0 && r.Offset == fault.Offset:
-					for _, raw := range entries {
+					for _, raw := range lost {
 						frames = encoder.Append(frames, wal.EntryRecord, raw)
 					}
 				case r.Damage == wal.Sound && r.Type != wal.CRCRecord && r.Type != wal.MetadataRecord:

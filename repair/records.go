@@ -2,6 +2,7 @@ package repair
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -48,7 +49,7 @@ func mendRecords(d *scratch.Draft, from []*datadir.Member) (notes []string, err 
 				steps, err = takeFromPeer(d.Member, fault, peer)
 			}
 		}
-		if err != nil {
+		if err := cmp.Or(err, d.Context().Err()); err != nil {
 			return nil, err
 		}
 		if len(steps) == 0 {
@@ -63,6 +64,9 @@ func mendRecords(d *scratch.Draft, from []*datadir.Member) (notes []string, err 
 	return notes, nil
 }
 
+// flipBack mends a record in which one bit flipped, or returns no steps. The CRC points
+// to the bit, but in a large record other damage can pass for one flip, so there the db
+// must confirm the mended value.
 func flipBack(m *datadir.Member, fault wal.Fault) ([]job.Step, error) {
 	if fault.Kind != wal.Unreadable && fault.Kind != wal.Undecodable {
 		return nil, nil
@@ -143,9 +147,12 @@ func dbConfirms(db *snapdb.DB, flip wal.BitFlip) (confirmed bool, err error) {
 	}
 	var kv snapdb.KeyValue
 	data := flip.Record.Data
+	minValue := len(data) - maxUnconfirmed
 	err = db.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) {}}, func(item *snapdb.Item) error {
-		if len(item.Value)+maxUnconfirmed >= len(data) && kv.Decode(item) == nil && len(kv.Value)+maxUnconfirmed >= len(data) &&
-			bytes.Contains(data, kv.Key) && bytes.Contains(data, kv.Value) {
+		if len(item.Value) < minValue || kv.Decode(item) != nil || len(kv.Value) < minValue {
+			return nil
+		}
+		if bytes.Contains(data, kv.Key) && bytes.Contains(data, kv.Value) {
 			confirmed = true
 			return snapdb.ErrStop
 		}

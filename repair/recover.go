@@ -74,7 +74,8 @@ func recoverMember(m *datadir.Member, options RecoverOptions) (_ *Recovered, err
 	if err := cmp.Or(newfile.RequireNew(options.Output), newfile.RequireOutside(options.Output, m.Layout)); err != nil {
 		return nil, err
 	}
-	mended, notes := m, []string{}
+	mended := m
+	notes := []string{}
 	if m.Log != nil && len(m.Log.Faults) > 0 && m.Form == datadir.Directory {
 		draft, err := scratch.NewDraft(m)
 		if err != nil {
@@ -85,7 +86,8 @@ func recoverMember(m *datadir.Member, options RecoverOptions) (_ *Recovered, err
 		if err != nil {
 			return nil, err
 		}
-		mended, notes = draft.Member, append(notes, unused...)
+		mended = draft.Member
+		notes = append(notes, unused...)
 	}
 	moment := rebuild.Moment{Revision: options.ToRevision, Index: options.ToIndex}
 	result, err := rebuild.Run(mended, rebuild.Options{From: options.From, Limit: rebuild.WholeLog, Moment: moment})
@@ -132,7 +134,11 @@ func (r *recovery) write() error {
 	}
 	switch isEmpty := r.result.Index == 0 && r.Revision <= 1 && len(v2Keys) == 0; {
 	case r.Proof == Lossy && isEmpty:
-		return refusal.New(refusal.NeedsSource, "nothing was written, as there is nothing to apply the log to. %s", r.helpWithNothing())
+		help := "`etcdmend history` shows the writes that the log still has"
+		if len(r.From) == 0 {
+			help = "A backup would do. " + help
+		}
+		return refusal.New(refusal.NeedsSource, "nothing was written, as there is nothing to apply the log to. %s", help)
 	case r.Proof == Lossy && !r.AcceptLoss:
 		return refusal.New(refusal.Lossy, "nothing was written, as the backup would not be whole")
 	case r.Proof == Unproved && !r.AcceptLoss && !r.AcceptUnproved:
@@ -155,14 +161,6 @@ func (r *recovery) write() error {
 		return err
 	}
 	return r.readBack()
-}
-
-func (r *recovery) helpWithNothing() string {
-	const history = "`etcdmend history` shows the writes that the log still has"
-	if len(r.From) > 0 {
-		return history
-	}
-	return "A backup would do. " + history
 }
 
 func (r *recovery) noteAlarms() error {

@@ -31,7 +31,6 @@ type contents struct {
 	keys   packed.Table[keyState]
 	seed   maphash.Seed
 	leases map[int64]bool
-	state  snapdb.State
 }
 
 // keyState is a key as its last record left it. It is zero for a deleted one.
@@ -64,7 +63,7 @@ func newContents(c *backendChecker) *contents {
 	return &contents{
 		backendChecker: c, history: checker{Member: c.Member}, compacted: c.backend.Compacted(),
 		previous: snapdb.Revision{Main: 1}, seed: maphash.MakeSeed(),
-		leases: map[int64]bool{}, state: snapdb.State{Roster: snapdb.NewRoster()},
+		leases: map[int64]bool{},
 	}
 }
 
@@ -80,14 +79,10 @@ func (c *contents) visit(bucket snapdb.Bucket, item *snapdb.Item) error {
 		if c.recent != nil {
 			c.recent.seeLease(lease.ID)
 		}
-	case snapdb.AuthUsersBucket:
-		_, err = snapdb.DecodeUser(item)
-	case snapdb.AuthRolesBucket:
-		_, err = snapdb.DecodeRole(item)
 	case snapdb.MembersBucket:
-		err = cmp.Or(c.state.Set(bucket, item), unknownMemberField(item.Value))
+		err = cmp.Or(snapdb.CheckRow(bucket, item), unknownMemberField(item.Value))
 	default:
-		err = c.state.Set(bucket, item)
+		err = snapdb.CheckRow(bucket, item)
 	}
 	if err != nil {
 		c.drain() // findings keep the file's order
@@ -105,10 +100,13 @@ func (c *contents) enqueue(item *snapdb.Item) error {
 	if c.recent != nil {
 		c.recent.seeRow(&r.KeyValue, item)
 	}
-	r.offset, r.isBump = item.Offset, r.IsBump()
+	r.offset = item.Offset
+	r.isBump = r.IsBump()
 	q.keys = append(q.keys, r.Key...)
-	r.Key, r.Value = q.keys[len(q.keys)-len(r.Key):], nil
-	if q.hashes = append(q.hashes, maphash.Bytes(c.seed, r.Key)); len(q.hashes) == queueLength {
+	r.Key = q.keys[len(q.keys)-len(r.Key):]
+	r.Value = nil
+	q.hashes = append(q.hashes, maphash.Bytes(c.seed, r.Key))
+	if len(q.hashes) == queueLength {
 		c.drain()
 	}
 	return nil
@@ -153,42 +151,43 @@ func (c *contents) badRecord(bucket snapdb.Bucket, item *snapdb.Item, err error)
 }
 
 func (c *contents) checkRevision(r *queuedRecord, hash uint64) {
-	kv, offset := &r.KeyValue, r.offset
+	kv := &r.KeyValue
 	bad := func(list *checker, id ID, format string, args ...any) {
 		what := fmt.Sprintf(format, args...)
-		list.fail(RunsWrong, c.finding(id, offset, "Revision %d of key %s %s.", kv.Main, text.Word(kv.Key), what))
+		list.fail(RunsWrong, c.finding(id, r.offset, "Revision %d of key %s %s.", kv.Main, text.Word(kv.Key), what))
 	}
 	if r.isBump && kv.Main <= c.compacted {
 		c.previous = kv.Revision
 		return
 	}
 	if kv.Main > c.compacted {
-		c.checkSuccession(kv.Revision, offset)
+		c.checkSuccession(kv.Revision, r.offset)
 	}
 	c.previous = kv.Revision
 
 	number, _ := c.keys.Add(hash)
 	state := c.keys.At(number)
-	before, live := *state, state.live
+	before := *state
 	*state = stateAfter(kv)
-	if c.outlivedCompaction(kv, live) {
+	if c.outlivedCompaction(kv, before.live) {
 		bad(&c.history, DBBadHistory, "shows a row that the compaction to revision %d removed, so a page is from before that compaction", c.backend.FinishedCompaction)
 	}
 	if kv.Tombstone {
-		if !live && kv.Main > c.compacted {
+		if !before.live && kv.Main > c.compacted {
 			bad(&c.history, DBBadHistory, "deletes it, but it did not exist")
 		}
 		return
 	}
+	hasImpossibleNumbers := kv.ModRevision != kv.Main || kv.Version < 1 || kv.CreateRevision > kv.Main || kv.CreateRevision < 1
 	switch {
-	case len(kv.Key) == 0 || kv.ModRevision != kv.Main || kv.Version < 1 || kv.CreateRevision > kv.Main || kv.CreateRevision < 1:
+	case len(kv.Key) == 0 || hasImpossibleNumbers:
 		bad(&c.checker, DBBadRecord, "claims mod revision %d, create revision %d and version %d", kv.ModRevision, kv.CreateRevision, kv.Version)
 	case kv.Version == 1 && kv.CreateRevision != kv.Main:
 		bad(&c.checker, DBBadRecord, "cannot be version %d of a key made at revision %d", kv.Version, kv.CreateRevision)
 	case kv.Main <= c.compacted: // what came before it is gone, or going
-	case !live && kv.Version != 1:
+	case !before.live && kv.Version != 1:
 		bad(&c.history, DBBadHistory, "is version %d of a key made at revision %d, but no earlier version is stored", kv.Version, kv.CreateRevision)
-	case live && (kv.Version != before.version+1 || kv.CreateRevision != before.created):
+	case before.live && (kv.Version != before.version+1 || kv.CreateRevision != before.created):
 		bad(&c.history, DBBadHistory, "is version %d of a key made at revision %d, but follows version %d of one made at %d",
 			kv.Version, kv.CreateRevision, before.version, before.created)
 	}
@@ -218,7 +217,8 @@ func (c *contents) checkSuccession(now snapdb.Revision, offset int64) {
 // finish reports what only the whole file can show. After a lost page or
 // record that would be the same damage again.
 func (c *contents) finish(allPagesSound bool) error {
-	if !allPagesSound || c.findings.Has(DBBadRecord) && len(c.history.findings) > 0 {
+	badRecordExplainsIt := c.findings.Has(DBBadRecord) && len(c.history.findings) > 0
+	if !allPagesSound || badRecordExplainsIt {
 		return nil
 	}
 	c.findings = append(c.findings, c.history.findings...)
@@ -235,7 +235,8 @@ func (c *contents) finish(allPagesSound bool) error {
 	for _, lease := range slices.Sorted(maps.Keys(orphans)) {
 		f := examples[lease]
 		f.Message = fmt.Sprintf("Lease %x is missing, so %s will never expire, such as %s.", lease, text.Count(orphans[lease], "key"), f.Message)
-		f.EtcdSays, f.Remedy = "failed to attach a lease", "Start etcd and delete the keys with `etcdctl del`, so that every member does."
+		f.EtcdSays = "failed to attach a lease"
+		f.Remedy = "Start etcd and delete the keys with `etcdctl del`, so that every member does."
 		c.fail(RunsWrong, f)
 	}
 	return err

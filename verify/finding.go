@@ -65,7 +65,8 @@ type Finding struct {
 
 // Run sets the remedy to a command, given without the program's name.
 func (f *Finding) Run(args ...string) {
-	f.Command, f.Remedy = append([]string{"etcdmend"}, args...), text.Command(args...)
+	f.Command = append([]string{"etcdmend"}, args...)
+	f.Remedy = text.Command(args...)
 }
 
 // Place says where the finding applies, escaped for printing. It may be empty.
@@ -101,7 +102,7 @@ func (list *Findings) Add(f Finding) {
 	like := func(other Finding) bool {
 		return other.ID == f.ID && other.Severity == f.Severity && other.Effect == f.Effect
 	}
-	first, alike := slices.IndexFunc(*list, like), 0
+	alike := 0
 	for _, other := range *list {
 		if like(other) {
 			alike += max(other.Count, 1)
@@ -111,6 +112,7 @@ func (list *Findings) Add(f Finding) {
 		*list = append(*list, f)
 		return
 	}
+	first := slices.IndexFunc(*list, like)
 	(*list)[first].Count = alike + max(f.Count, 1)
 	*list = append((*list)[:first+1], slices.DeleteFunc((*list)[first+1:], like)...)
 }

@@ -3,6 +3,7 @@ package verify
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -31,7 +32,8 @@ func (c *checker) checkLog() {
 			continue
 		}
 		f := c.at(WALBadEntry, e.Position, "Entry %d passes its CRC, but no release can apply it: %s.", e.Index, e.Reason)
-		if f.Index, f.Term = e.Index, e.Term; e.Index > c.start.Index {
+		f.Index, f.Term = e.Index, e.Term
+		if e.Index > c.start.Index {
 			f.EtcdSays = c.saysOfBadEntry(e.Reason)
 			c.fail(Dies, f)
 			continue
@@ -64,7 +66,8 @@ func (c *checker) checkFault(fault *wal.Fault) {
 		f = c.at(WALBadRecord, fault.Position, "Here %s. %s", fault.Detail, c.loss(fault))
 	case wal.BrokenChain:
 		f = c.at(WALBrokenChain, fault.Position, "Records are missing before this segment: %s. %s", fault.Detail, c.loss(fault))
-		f.EtcdSays, replayed = saysCRCMismatch, true
+		f.EtcdSays = saysCRCMismatch
+		replayed = true
 	case wal.EmptySegment:
 		f = c.at(WALEmptySegment, fault.Position, "This segment has no records, but etcd gives each one a header. %s", c.loss(fault))
 		f.Index = fault.Before + 1
@@ -72,19 +75,22 @@ func (c *checker) checkFault(fault *wal.Fault) {
 		return
 	case wal.SequenceGap:
 		f = c.at(WALSequenceGap, fault.Position, "A segment is missing or doubled: %s.", fault.Detail)
-		if f.EtcdSays = "failed to open WAL"; c.start.SequenceGap != fault.Segment {
-			f.EtcdSays, f.Remedy = "", "Find out who renamed or removed the segments. etcd overlooks this gap."
+		if c.start.SequenceGap != fault.Segment {
+			f.Remedy = "Find out who renamed or removed the segments. etcd overlooks this gap."
 			c.warn(f)
 			return
 		}
+		f.EtcdSays = "failed to open WAL"
 	case wal.OtherIdentity:
 		f = c.at(WALOtherIdentity, fault.Position, "This segment belongs to another member: %s.", fault.Detail)
-		if replayed = fault.Segment > c.start.Segment; replayed {
+		replayed = fault.Segment > c.start.Segment
+		if replayed {
 			f.EtcdSays = "wal: conflicting metadata found"
 		}
 	case wal.IndexGap:
 		f = c.at(WALIndexGap, fault.Position, "Entry %d follows entry %d, and no snapshot covers the gap. %s", fault.After, fault.Before, c.loss(fault))
-		if replayed = c.start.Gap != nil && c.start.Gap.Position == fault.Position; replayed {
+		replayed = c.start.Gap != nil && c.start.Gap.Position == fault.Position
+		if replayed {
 			f.EtcdSays = saysOutOfBounds
 		}
 	case wal.Disorder:
@@ -116,11 +122,12 @@ func (c *checker) checkUnreadable(fault *wal.Fault) {
 		f = c.at(WALTrailingBytes, fault.Position, "There are stray bytes after this segment's last record.")
 		f.Remedy = "Check the disk. etcd does not read these bytes."
 		c.warn(f)
-	case last && fault.LooksTorn && !c.firstDamage(fault):
+	case last && fault.LooksTorn && c.followsDamage(fault):
 		f.ID = WALSilentCut
 		c.fail(RunsWrong, f)
 	case last && fault.Damage == wal.CutShort && c.rules.DiesOnOverrun:
-		f.EtcdSays, f.Remedy = "wal: max entry size limit exceeded", "Start 3.5.7 or later, which mends this."
+		f.EtcdSays = "wal: max entry size limit exceeded"
+		f.Remedy = "Start 3.5.7 or later, which mends this."
 		c.fail(Dies, f)
 	case last && fault.LooksTorn:
 		c.checkCut(fault, f)
@@ -137,13 +144,11 @@ func (c *checker) chainHolds(fault *wal.Fault) bool {
 	return c.Log.Segments[fault.Segment].End == fault.Offset && c.Log.Segments[fault.Segment+1].Continues(c.Log.Segments[fault.Segment].CRC)
 }
 
-func (c *checker) firstDamage(fault *wal.Fault) bool {
-	for _, other := range c.Log.Faults {
-		if other.Kind == wal.Unreadable && other.Segment == fault.Segment && other.Offset < fault.Offset {
-			return false
-		}
-	}
-	return true
+// followsDamage reports whether the fault's segment has an unreadable record before it.
+func (c *checker) followsDamage(fault *wal.Fault) bool {
+	return slices.ContainsFunc(c.Log.Faults, func(other wal.Fault) bool {
+		return other.Kind == wal.Unreadable && other.Segment == fault.Segment && other.Offset < fault.Offset
+	})
 }
 
 // checkCut judges damage at which etcd would cut the log and start. That is safe
@@ -173,13 +178,14 @@ func (c *checker) checkCut(fault *wal.Fault, f Finding) {
 // loss says which entries a fault took, and how they stand to the rest.
 func (c *checker) loss(fault *wal.Fault) string {
 	first, last := fault.Before+1, fault.After-1
+	lastShown := max(c.Log.State.Commit, c.start.Backend.ConsistentIndex)
 	switch {
-	case fault.After == 0 && fault.Followed && c.Log.State.Commit < first && c.start.Backend.ConsistentIndex < first:
+	case fault.After == 0 && lastShown < first && fault.Followed:
 		return fmt.Sprintf("It lies after entry %d, the last that can be read.", fault.Before)
+	case fault.After == 0 && lastShown < first:
+		return fmt.Sprintf("Whatever followed entry %d is lost.", fault.Before)
 	case fault.After == 0:
-		if last = max(c.Log.State.Commit, c.start.Backend.ConsistentIndex); last < first {
-			return fmt.Sprintf("Whatever followed entry %d is lost.", fault.Before)
-		}
+		last = lastShown
 	case fault.Before == 0 && c.Segments[0].Seq != 0:
 		return fmt.Sprintf("Whatever came before entry %d is lost.", fault.After)
 	case last < first:
@@ -219,17 +225,20 @@ func (c *checker) checkRestart() {
 	case start.Conflict != nil:
 		f := c.at(WALSnapshotMismatch, start.Conflict.Position, "The log has two snapshots at index %d, of terms %d and %d.",
 			start.Index, start.Term, start.Conflict.Term)
-		f.Index, f.EtcdSays = start.Index, "wal: snapshot mismatch"
+		f.Index = start.Index
+		f.EtcdSays = "wal: snapshot mismatch"
 		c.fail(Dies, f)
 	case explained:
 	case start.Gap != nil:
 		f := c.at(WALStartMissing, start.Gap.Position, "etcd would start from index %d, but the log jumps from %d to %d.",
 			start.Index, start.Gap.Before, start.Gap.After)
-		f.Index, f.EtcdSays = start.Gap.Before+1, saysOutOfBounds
+		f.Index = start.Gap.Before + 1
+		f.EtcdSays = saysOutOfBounds
 		c.failForLackOfSnap(f)
 	case commit < start.Index || commit > start.Last:
 		f := c.at(WALCommitOutOfRange, start.Log.StateAt, "The commit index is %d, but the log runs from %d to %d.", commit, start.Index, start.Last)
-		f.Index, f.EtcdSays = commit, fmt.Sprintf("state.commit %d is out of range", commit)
+		f.Index = commit
+		f.EtcdSays = fmt.Sprintf("state.commit %d is out of range", commit)
 		c.failForLackOfSnap(f)
 	case start.Last > start.Log.Last() && start.Last > start.Index:
 		c.warn(Finding{

@@ -4,15 +4,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
-	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 func (c *checker) checkDirectory() {
@@ -65,7 +62,8 @@ func (c *checker) checkTogether() {
 }
 
 func (c *checker) checkBackendAgainstLog(backend *datadir.Backend) {
-	applied, start := backend.ConsistentIndex, c.start
+	applied := backend.ConsistentIndex
+	start := c.start
 	f := Finding{File: backend.Path, Index: applied}
 	if start.Swapped {
 		c.note(Finding{
@@ -74,16 +72,20 @@ func (c *checker) checkBackendAgainstLog(backend *datadir.Backend) {
 		})
 	}
 	term, hasTerm := c.Log.TermOrSnapshot(applied)
+	termDiffers := hasTerm && backend.Term != 0 && backend.Term != term
+	lacksData := backend.DB == nil || (applied == 0 && c.Restored())
+	logIsDamaged := c.findings.Errors().Has(WALCRCMismatch, WALBadFrame, WALBadRecord)
 	switch {
 	case applied < start.Index && start.Swapped:
 		f.ID, f.EtcdSays = DBBehindSnapshot, "does not match with snapshot"
 		f.Message = fmt.Sprintf("This db came with the snapshot at index %d, but has applied only up to %d.", start.Index, applied)
 		c.fail(Dies, f)
-	case start.Index == 0 && (backend.DB == nil || applied == 0 && c.Restored()):
+	case start.Index == 0 && lacksData:
 		f.ID, f.Message = DBMissing, "The db is missing or empty. etcd rebuilds it by replaying the whole log."
 		f.Remedy = "Copy the data dir, then start etcd."
 		if c.Restored() {
-			f.Message, f.Remedy = "The db is missing or empty, and this log began from a restored backup, so replaying it does not bring back that data.", ""
+			f.Message = "The db is missing or empty, and this log began from a restored backup, so replaying it does not bring back that data."
+			f.Remedy = ""
 			c.fail(RunsWrong, f)
 		} else if c.Log.Last() > 0 {
 			c.warn(f)
@@ -98,9 +100,9 @@ func (c *checker) checkBackendAgainstLog(backend *datadir.Backend) {
 			f.Message += " The log still has every entry in between."
 		}
 		c.fail(Dies, f)
-	case applied > start.Log.Last() && start.Segment >= 0 && !c.findings.Errors().Has(WALCRCMismatch, WALBadFrame, WALBadRecord):
+	case applied > start.Log.Last() && start.Segment >= 0 && !logIsDamaged:
 		c.checkAhead(f)
-	case hasTerm && backend.Term != 0 && backend.Term != term && !c.termLeftBy34(backend, term) && !c.JustRestored():
+	case termDiffers && !c.termLeftBy34(backend, term) && !c.JustRestored():
 		f.ID = DBTermMismatch
 		f.Message = fmt.Sprintf("The db applied an entry %d of term %d, but the log's has term %d. They have different histories.", applied, backend.Term, term)
 		c.fail(RunsWrong, f)
@@ -129,100 +131,7 @@ func (c *checker) termLeftBy34(backend *datadir.Backend, logTerm uint64) bool {
 	return (backend.Term < logTerm || c.Restored()) && !backend.ClusterVersion.After(release.V(4, 0))
 }
 
-func (c *checker) checkIdentity(backend *datadir.Backend) {
-	if c.Log.Metadata == nil {
-		return
-	}
-	cluster := c.ClusterAt(c.Log.Last())
-	switch {
-	case c.fromOtherCluster(backend, cluster):
-		c.failForOtherCluster(backend)
-	case cluster.Roster.Removed[c.ID()]:
-		c.fail(Dies, Finding{
-			ID: MemberRemoved, EtcdSays: "the member has been permanently removed from the cluster",
-			Message: fmt.Sprintf("This member, %s, was removed from the cluster.", c.ID()),
-			Remedy:  "Move the data dir aside and add the host again with `etcdctl member add`. If this is the last copy of the data, restore from its db.",
-		})
-	case cluster.Unsettled != "" && len(c.findings.Errors()) == 0:
-		effect := RunsWrong
-		if c.rules.VotersFromBackend && zombiesBlockQuorum(backend) {
-			effect = Hangs
-		}
-		c.fail(effect, Finding{
-			ID: MembersUnsettled, Message: "The files disagree on who votes: " + cluster.Unsettled + ".",
-			Remedy: "Compare with `etcdctl member list` on a healthy member. " + replaceMember,
-		})
-	}
-}
-
-// zombiesBlockQuorum reports whether the db's rows have no majority without
-// voters that its own record of raft's configuration lacks.
-func zombiesBlockQuorum(backend *datadir.Backend) bool {
-	if backend.ConfState == nil {
-		return false
-	}
-	voters := backend.Roster.ConfState().Voters
-	zombies := slices.DeleteFunc(slices.Clone(voters), backend.ConfState.Has)
-	return len(voters)-len(zombies) <= len(voters)/2
-}
-
-func (c *checker) failForOtherCluster(backend *datadir.Backend) {
-	f := Finding{ID: DBOtherCluster, File: backend.Path, Message: fmt.Sprintf(
-		"The db lists %s, and none of them is this member, %s, or known to its log. It comes from another cluster.", backend.Roster.ConfState(), c.ID())}
-	switch {
-	case c.rules.VotersFromBackend:
-		c.fail(Hangs, f)
-	case c.rules.State == release.Backend:
-		f.EtcdSays = "failed to update; member unknown"
-		c.fail(Dies, f)
-	default:
-		c.fail(RunsWrong, f)
-	}
-}
-
-// fromOtherCluster reports whether the db's members are all strangers to the log.
-// A member that is still catching up is itself a stranger to its db.
-func (c *checker) fromOtherCluster(backend *datadir.Backend, cluster datadir.Cluster) bool {
-	rows := backend.Roster
-	if len(rows.Members) == 0 || rows.Has(c.ID()) || rows.Removed[c.ID()] || c.JustRestored() {
-		return false
-	}
-	known := map[snapdb.ID]bool{}
-	for _, e := range c.Events {
-		known[e.Member.ID] = true
-	}
-	if snap := c.RecordedSnap(); snap != nil {
-		for _, id := range snap.ConfState.Voters {
-			known[id] = true
-		}
-	}
-	return len(known) > 0 && len(cluster.Roster.Members) > 0 &&
-		!slices.ContainsFunc(rows.List(), func(m snapdb.Member) bool { return known[m.ID] })
-}
-
-// viewsOfMembership compares the backend's member rows with what raft used. The
-// check for a target leaves this out, as it follows the rows through the start.
-func viewsOfMembership(m *datadir.Member) Findings {
-	backend := m.Current().Backend
-	rules := release.RulesFor(m.LastRelease())
-	if m.Form != datadir.Directory || m.Log == nil || m.Running || backend.DB == nil || backend.Partial {
-		return nil
-	}
-	index := backend.ConsistentIndex
-	if rules.Series == release.V(4, 0) { // its rows are ahead of its consistent index
-		index = m.Committed()
-	}
-	cluster := m.ClusterAt(index)
-	differences := cluster.Differences(backend.Roster)
-	if snap := m.RecordedSnap(); snap != nil && snap.Index > backend.ConsistentIndex || len(differences) == 0 || cluster.Unsettled != "" {
-		return nil
-	}
-	f := Finding{ID: MembersDiffer, Severity: Error, Effect: RunsWrong, File: backend.Path}
-	f.Message = "The db's members differ from raft's: " + strings.Join(differences, "; ") + "."
-	if rules.State != release.Backend {
-		f.Severity, f.Effect = Warning, ""
-		f.Message += " This release does not read them, but 3.6 and later do."
-	}
-	f.Run(append([]string{"snapshot"}, m.Args()...)...)
-	return Findings{f}
+// isStoppedWithLog reports whether m is a whole data dir at rest, whose db must match its log.
+func isStoppedWithLog(m *datadir.Member) bool {
+	return m.Form == datadir.Directory && m.Log != nil && !m.Running
 }

@@ -31,20 +31,22 @@ type assembly struct {
 // root, which may be nil, says what could have rejected a write.
 func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, error) {
 	a := &assembly{evidence: e, sources: sources, mark: mark, stored: map[*timeline.Row]*row{}}
-	files, lost := []*file{e.own}, e.own.lostPlaces(mark)
+	files := []*file{e.own}
+	claims := e.own.claims()
 	for _, s := range sources {
 		files = append(files, s.file)
-	}
-	var claims []claim
-	for _, f := range files {
-		claims = append(claims, f.claims()...)
+		claims = append(claims, s.claims()...)
 	}
 	// A page from after a later compaction lacks rows that were there at the mark.
 	claims = slices.DeleteFunc(claims, func(c claim) bool { return c.by.compactedTo > mark })
+	lost := e.own.lostPlaces(mark)
 	slices.SortFunc(lost, position.compare)
 
-	var rows []*row
-	rows, a.contested = e.merge(files...)
+	rows, contested, err := e.merge(files...)
+	if err != nil {
+		return nil, err
+	}
+	a.contested = contested
 	e.markOmitted(rows, claims)
 	bucket := &timeline.Bucket{Seed: e.seed, Mark: mark, Holes: findHoles(rows, cover(claims, lost), lost, mark), Backend: datadir.NewBackend("")}
 	dateRows(rows, bucket.Holes)
@@ -60,9 +62,9 @@ func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, 
 		}
 	}
 	if r != nil {
-		bucket.Backend, bucket.RevisionKnown = r.Backend, r.showsRevision() && r.Revision >= a.highest
+		bucket.Backend = r.Backend
+		bucket.RevisionKnown = r.showsRevision() && r.Revision >= a.highest
 	}
-	var err error
 	a.Joined, err = timeline.Join(e.member, bucket, e.joinedUpTo())
 	return a, err
 }
@@ -124,7 +126,8 @@ func (a *assembly) checkpoints(r *root) (found []checkpoint) {
 	if known && joined >= a.mark {
 		found = append(found, checkpoint{root: r, index: r.ConsistentIndex, revision: joined})
 	}
-	if r.showsRevision() && r.Revision > joined-1 && r.Revision >= a.mark && (!known || r.Revision > joined) {
+	isAheadOfJoin := r.Revision > joined || (!known && r.Revision == joined)
+	if r.showsRevision() && r.Revision >= a.mark && isAheadOfJoin {
 		found = append(found, checkpoint{root: r, index: r.ConsistentIndex, revision: r.Revision})
 	}
 	if len(found) == 0 {
@@ -173,7 +176,7 @@ func (a *assembly) candidate(at checkpoint) (*candidate, error) {
 		rows = rows[:len(rows)-1]
 	}
 	rows = a.mend(rows)
-	a.account(c, at, rows)
+	a.noteDefects(c, at, rows)
 	small, err := a.smallRows(c, at, rows)
 	if err != nil {
 		return nil, err
@@ -208,8 +211,9 @@ func (a *assembly) mend(rows []*timeline.Row) []*timeline.Row {
 		if logged := a.Differing[r]; logged != nil && isNearCopy(r, logged) {
 			r = logged
 		}
-		isCurrent := r.Logged == nil && a.stored[r].liveAt >= a.mark
-		if !r.Tombstone || r.Main > a.mark || keepsTombstones || isCurrent {
+		isLiveAtMark := r.Logged == nil && a.stored[r].liveAt >= a.mark
+		isOldTombstone := r.Tombstone && r.Main <= a.mark
+		if !isOldTombstone || keepsTombstones || isLiveAtMark {
 			mended = append(mended, r)
 		}
 	}
@@ -218,11 +222,12 @@ func (a *assembly) mend(rows []*timeline.Row) []*timeline.Row {
 
 // isNearCopy reports whether two rows can be one write, since they share the key or the value.
 func isNearCopy(a, b *timeline.Row) bool {
-	return a.Tombstone == b.Tombstone && (a.Key == b.Key || a.Value == b.Value || a.Tombstone && len(a.Key) == len(b.Key))
+	sameKeyLength := a.Tombstone && len(a.Key) == len(b.Key) // a tombstone has no value to go by
+	return a.Tombstone == b.Tombstone && (a.Key == b.Key || a.Value == b.Value || sameKeyLength)
 }
 
-// account notes what the rows up to a checkpoint may lack, or have wrong.
-func (a *assembly) account(c *candidate, at checkpoint, rows []*timeline.Row) {
+// noteDefects notes what the rows up to a checkpoint may lack, or have wrong.
+func (a *assembly) noteDefects(c *candidate, at checkpoint, rows []*timeline.Row) {
 	for _, hole := range a.Unfilled {
 		if hole.First <= at.revision {
 			c.holes = c.holes.Add(timeline.Span{First: hole.First, Last: min(hole.Last, at.revision)})
@@ -239,7 +244,8 @@ func (a *assembly) account(c *candidate, at checkpoint, rows []*timeline.Row) {
 			c.doubts = append(c.doubts, doubt)
 		}
 	}
-	fromLog, newest := 0, map[string]int64{}
+	fromLog := 0
+	newest := map[string]int64{}
 	for _, r := range rows {
 		newest[r.Key] = r.Main
 		if stored := a.stored[r]; stored == nil {

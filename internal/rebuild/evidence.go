@@ -1,7 +1,6 @@
 package rebuild
 
 import (
-	"cmp"
 	"errors"
 	"hash/maphash"
 	"io"
@@ -46,13 +45,15 @@ func collect(m *datadir.Member, from []*datadir.Member, upTo uint64) (_ *evidenc
 	}
 	e.roster = e.loggedRoster()
 	current := m.Current().Backend
-	if e.own, err = e.read("the db", current); err != nil {
+	if e.own, err = e.read(current); err != nil {
 		return nil, err
 	}
 	e.findLatestMark(upTo)
 	e.own.date(e.latestMark)
 	e.dropOtherHistories()
-	e.rows, e.contested = e.merge(e.own)
+	if e.rows, e.contested, err = e.merge(e.own); err != nil {
+		return nil, err
+	}
 	e.markOmitted(e.rows, e.own.claims())
 
 	for _, spare := range append([]*datadir.Backend{m.Backend}, m.Received...) {
@@ -84,19 +85,21 @@ func (e *evidence) close() error {
 }
 
 // read reads a bbolt file, with or without its meta pages.
-func (e *evidence) read(name string, backend *datadir.Backend) (*file, error) {
+func (e *evidence) read(backend *datadir.Backend) (*file, error) {
 	db := backend.DB
 	if db == nil && backend.Size > 0 {
 		carved, err := snapdb.CarveContext(e.member.Context(), backend.Path)
-		if err == nil {
-			db, e.opened = carved, append(e.opened, carved)
-			db.Meta.Root = 0 // no meta page names one
+		if err != nil { // a file with no pages is empty, unless the search was cancelled
+			return &file{}, e.member.Context().Err()
 		}
+		e.opened = append(e.opened, carved)
+		db = carved
+		db.Meta.Root = 0 // no meta page names one
 	}
 	if db == nil {
-		return &file{name: name}, nil
+		return &file{}, nil
 	}
-	return readFile(name, db, e.seed, e.belongs)
+	return readFile(db, e.seed, e.belongs)
 }
 
 // belongs reports whether a root can be a commit of this member.
@@ -120,7 +123,7 @@ func (e *evidence) otherHistory(backend *datadir.Backend) string {
 	if e.member.Log == nil {
 		return ""
 	}
-	if backend.ConsistentIndex != e.member.RestoredAt() && areStrangers(backend.Roster, e.roster) {
+	if backend.ConsistentIndex != e.member.RestoredAt() && shareNoMember(backend.Roster, e.roster) {
 		return "it has no member in common with the log"
 	}
 	return e.termConflict(backend)
@@ -187,7 +190,8 @@ func (e *evidence) dropOtherHistories() {
 			inTree[r.position()] = r
 		}
 	})
-	endsWithTree, named := e.endsWithTree(newest), map[*node]bool{}
+	endsWithTree := e.endsWithTree(newest)
+	named := map[*node]bool{}
 	for _, r := range e.own.roots {
 		if r.isMeta && r.top != nil {
 			r.top.once(func(n *node) { named[n] = true })
@@ -195,9 +199,10 @@ func (e *evidence) dropOtherHistories() {
 	}
 	isForeign := func(r *row) bool {
 		if twin := inTree[r.position()]; twin != nil {
-			return twin.Key != r.Key && twin.Value != r.Value || twin.size != r.size
+			isOtherWrite := twin.Key != r.Key && twin.Value != r.Value
+			return isOtherWrite || twin.size != r.size
 		}
-		isLogged := e.logged.wrote(r) || r.Tombstone && e.logged.mayDelete(r.Key, 0)
+		isLogged := e.logged.wrote(r) || (r.Tombstone && e.logged.mayDelete(r.Key, 0))
 		return endsWithTree && r.Main > newest.Revision && !isLogged
 	}
 	before := len(e.own.nodes)
@@ -224,70 +229,4 @@ func (e *evidence) endsWithTree(newest *root) bool {
 		}
 	}
 	return isCopy && e.own.db.Other.Err == nil && newest.isMeta && top.intact
-}
-
-// merge returns the rows of some files in order, and of several copies the most credible one.
-func (e *evidence) merge(files ...*file) (merged []*row, contested map[*row]bool) {
-	var copies []*row
-	for _, f := range files {
-		for _, n := range f.nodes {
-			copies = append(copies, n.rows...)
-		}
-	}
-	slices.SortFunc(copies, func(a, b *row) int {
-		if order := a.position().compare(b.position()); order != 0 {
-			return order
-		}
-		return cmp.Or(cmp.Compare(e.doubtOn(a), e.doubtOn(b)), cmp.Compare(a.offset, b.offset))
-	})
-	contested = map[*row]bool{}
-	for _, r := range copies {
-		if r.suspect && !r.leaf.rooted {
-			continue
-		}
-		if len(merged) == 0 || merged[len(merged)-1].position() != r.position() {
-			chosen := *r
-			merged = append(merged, &chosen)
-		}
-		chosen := merged[len(merged)-1]
-		if r.sum != chosen.sum {
-			settled := r.suspect || e.logged.wrote(chosen) && !e.logged.wrote(r)
-			if !settled {
-				contested[chosen] = true
-			}
-			continue
-		}
-		chosen.liveAt = max(chosen.liveAt, r.leaf.liveAt)
-		chosen.whole = chosen.whole || r.leaf.compactedTo < r.Main
-		chosen.inDB = chosen.inDB || r.leaf.file == e.own
-		chosen.inTree = chosen.inTree || r.leaf.file == e.own && r.leaf.newest
-		chosen.suspect = chosen.suspect && r.leaf.file == e.own && !e.logged.wrote(r)
-	}
-	return merged, contested
-}
-
-// doubtOn ranks the copies of one row, the most credible lowest.
-func (e *evidence) doubtOn(r *row) int {
-	return rank(!e.logged.wrote(r), r.suspect, r.leaf.file != e.own || !r.leaf.newest, !r.leaf.rooted)
-}
-
-// markOmitted finds the rows that a compaction has removed: those that a page
-// would list, and does not. Between two leaves that takes a page of a later date.
-func (e *evidence) markOmitted(rows []*row, claims []claim) {
-	for _, c := range claims {
-		from, _ := slices.BinarySearchFunc(rows, c.from, func(r *row, p position) int { return r.position().compare(p) })
-		listed := c.by.rows
-		for _, r := range rows[from:] {
-			if !r.position().before(c.to) || r.Main > c.by.compactedTo {
-				break
-			}
-			for len(listed) > 0 && listed[0].position().before(r.position()) {
-				listed = listed[1:]
-			}
-			isListed := len(listed) > 0 && listed[0].position() == r.position()
-			isNewer := c.insideLeaf || c.by.liveAt > r.liveAt
-			isOutranked := r.inTree && c.by.file != e.own
-			r.Omitted = r.Omitted || !isListed && isNewer && !isOutranked
-		}
-	}
 }

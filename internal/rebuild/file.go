@@ -96,7 +96,6 @@ type root struct {
 
 // file is all that can be read of one bbolt file, page by page.
 type file struct {
-	name  string
 	db    *snapdb.DB
 	nodes map[snapdb.PageID]*node
 	// roots are the newest few, newest first.
@@ -114,8 +113,8 @@ type file struct {
 const maxRoots = 8
 
 // readFile reads every page, and keeps the roots that belong to the file's own history.
-func readFile(name string, db *snapdb.DB, seed maphash.Seed, belongs func(*root) bool) (*file, error) {
-	f := &file{name: name, db: db, nodes: map[snapdb.PageID]*node{}, unsoundKeys: map[position]string{}, seed: seed}
+func readFile(db *snapdb.DB, seed maphash.Seed, belongs func(*root) bool) (*file, error) {
+	f := &file{db: db, nodes: map[snapdb.PageID]*node{}, unsoundKeys: map[position]string{}, seed: seed}
 	var lists []snapdb.PageID
 	err := db.Pages(func(page *snapdb.Page) error {
 		switch firstKey := firstKeyOf(page); {
@@ -126,7 +125,9 @@ func readFile(name string, db *snapdb.DB, seed maphash.Seed, belongs func(*root)
 		case len(page.Children) > 0:
 			f.addBranch(page)
 		default:
-			f.addLeaf(page)
+			if n := f.readLeaf(page); len(n.rows) > 0 {
+				f.nodes[page.ID] = n
+			}
 		}
 		return nil
 	})
@@ -154,18 +155,13 @@ func (f *file) addBranch(page *snapdb.Page) {
 	n := f.newNode()
 	for i, c := range page.Children {
 		revision, err := snapdb.ParseRevision(c.Key)
-		if err != nil || i > 0 && !n.children[i-1].first.before(positionOf(revision)) {
+		if err != nil || (i > 0 && !n.children[i-1].first.before(positionOf(revision))) {
 			return
 		}
 		n.children = append(n.children, child{positionOf(revision), c.Page})
 	}
-	if n.first = n.children[0].first; page.Regular {
-		f.nodes[page.ID] = n
-	}
-}
-
-func (f *file) addLeaf(page *snapdb.Page) {
-	if n := f.readLeaf(page); len(n.rows) > 0 {
+	n.first = n.children[0].first
+	if page.Regular {
 		f.nodes[page.ID] = n
 	}
 }
@@ -183,7 +179,8 @@ func (f *file) readLeaf(page *snapdb.Page) *node {
 			n.first = at
 		}
 		if !sound || !last.before(at) {
-			n.unsound, inRun = append(n.unsound, last.next()), false
+			n.unsound = append(n.unsound, last.next())
+			inRun = false
 			if len(kv.Key) > 0 && !kv.Tombstone {
 				f.unsoundKeys[at] = string(kv.Key)
 			}
@@ -193,7 +190,9 @@ func (f *file) readLeaf(page *snapdb.Page) *node {
 			n.runs = append(n.runs, stretch{from: at})
 		}
 		n.rows = append(n.rows, f.newRow(n, item, &kv))
-		n.runs[len(n.runs)-1].to, last, inRun = at.next(), at, true
+		n.runs[len(n.runs)-1].to = at.next()
+		last = at
+		inRun = true
 	}
 	n.closed = inRun && page.Regular
 	return n
@@ -280,7 +279,8 @@ func (f *file) findTop(r *root) error {
 		inline.Items = append(inline.Items, snapdb.Item{Key: slices.Clone(item.Key), Value: slices.Clone(item.Value), Offset: item.Offset})
 		return nil
 	})
-	if r.top = f.readLeaf(inline); len(r.top.rows) > 0 {
+	r.top = f.readLeaf(inline)
+	if len(r.top.rows) > 0 {
 		f.nodes[r.DB.Meta.Root] = r.top
 	}
 	return err

@@ -44,9 +44,13 @@ func (f *file) addLeasePage(page *snapdb.Page) {
 	f.leasePages = append(f.leasePages, rows)
 }
 
-// leases returns the lease bucket at a checkpoint. A lease that the log grants or
-// revokes follows from the log. The others are the same in any copy of the bucket
-// from a time that the log covers.
+// leases returns the lease bucket at a checkpoint.
+//
+// Lease rows change in place, so a copy of the bucket is right only for its own time.
+// But a lease that the log grants or revokes follows from the log, and the others are
+// the same in any copy from a time that the log covers. If a copy at entry 40 has the
+// leases A and B, and entries 41 to 50 revoke A and grant C, then entry 50 has B and C.
+// Without a whole copy, an old lease may be missed or brought back, which is a loss.
 func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]smallRow, error) {
 	copied, whole, err := a.leaseCopy(at)
 	if err != nil {
@@ -65,20 +69,27 @@ func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]
 		wanted[id] = true
 	}
 	var rows []smallRow
-	known, revived := a.knownLeases(), 0
+	revived := 0
+	known := a.knownLeases()
 	maps.Copy(known, copied)
 	for _, id := range slices.Sorted(maps.Keys(wanted)) {
-		isCopied, granted, revoked := copied[id] != nil, a.logged.grants[id].index, a.logged.revoked[id]
-		grantedSince, revokedSince := granted > at.index && revoked <= at.index, revoked > at.index && granted <= at.index
+		isCopied := copied[id] != nil
+		granted, revoked := a.logged.grants[id].index, a.logged.revoked[id]
+		grantedSince := granted > at.index && revoked <= at.index
+		revokedSince := revoked > at.index && granted <= at.index
+		answer := ledger.HasLease(id)
+		ledgerDecides := answer != timeline.Maybe && (granted != 0 || answer == timeline.No || isCopied)
 		exists := isCopied
-		switch answer := ledger.HasLease(id); {
+		switch {
 		case held[id]:
 			exists = true
 		case granted == 0 && revoked == 0:
-		case answer != timeline.Maybe && (granted != 0 || answer == timeline.No || isCopied):
-			exists = answer == timeline.Yes && !(grantedSince && a.member.LastRelease().Minor > 4)
+		case ledgerDecides:
+			isYetToBeGranted := grantedSince && a.member.LastRelease().Minor > 4
+			exists = answer == timeline.Yes && !isYetToBeGranted
 		case granted != 0 && granted <= at.index:
-			exists = isCopied || !whole && (revoked == 0 || revokedSince)
+			wasLive := revoked == 0 || revokedSince
+			exists = isCopied || (!whole && wasLive)
 		}
 		if !exists {
 			continue
@@ -101,7 +112,7 @@ func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]
 
 // heldLeases returns those that a live key has.
 func heldLeases(rows []*timeline.Row) map[int64]bool {
-	leaseOf, held := map[string]int64{}, map[int64]bool{}
+	leaseOf := map[string]int64{}
 	for _, r := range rows {
 		if r.Lease != 0 {
 			leaseOf[r.Key] = r.Lease
@@ -109,6 +120,7 @@ func heldLeases(rows []*timeline.Row) map[int64]bool {
 			delete(leaseOf, r.Key)
 		}
 	}
+	held := map[int64]bool{}
 	for _, id := range leaseOf {
 		held[id] = true
 	}
@@ -137,14 +149,16 @@ func ttlOf(key string, value []byte) int64 {
 
 // leaseCopy returns a copy of the lease bucket, and whether it is whole and of a time that the log covers.
 func (a *assembly) leaseCopy(at checkpoint) (copied map[int64][]byte, whole bool, err error) {
-	roots, log := a.roots(), a.member.Log
+	roots := a.roots()
+	log := a.member.Log
 	if at.root != nil {
 		roots = slices.Insert(roots, 0, at.root)
 	}
 	var partial []smallRow
 	for _, r := range roots {
 		index := r.ConsistentIndex
-		if inReach := index == at.index || log != nil && log.Reach(min(index, at.index)) >= max(index, at.index); !inReach {
+		logJoinsThem := log != nil && log.Reach(min(index, at.index)) >= max(index, at.index)
+		if index != at.index && !logJoinsThem {
 			continue
 		}
 		rows, whole, err := readBucket(r, snapdb.LeaseBucket)
@@ -202,7 +216,8 @@ func (a *assembly) knownLeases() map[int64][]byte {
 }
 
 func (a *assembly) ledgerAt(at checkpoint) (*timeline.Ledger, error) {
-	backend, log := datadir.NewBackend(""), a.member.Log
+	backend := datadir.NewBackend("")
+	log := a.member.Log
 	if at.root != nil {
 		backend = at.root.Backend
 	}

@@ -31,9 +31,9 @@ type logged struct {
 	revoked map[int64]uint64
 	// named has the users and roles that an entry adds or changes.
 	named map[rowName]bool
-	// ruleChanges are the entries that change auth or an alarm.
-	ruleChanges []uint64
-	compactions []compaction
+	// authOrAlarmChanges are the entries that change auth or an alarm.
+	authOrAlarmChanges []uint64
+	compactions        []compaction
 	// revisions are the highest few that a compare or a compaction names.
 	revisions []int64
 }
@@ -70,7 +70,8 @@ func readLogged(log *wal.Log, seed maphash.Seed) (*logged, error) {
 		if err != nil {
 			return nil, err
 		}
-		if e.Decode(raw); apply.ChangesData(e.Kind) {
+		e.Decode(raw)
+		if apply.ChangesData(e.Kind) {
 			l.add(&e, seed)
 		}
 	}
@@ -89,7 +90,7 @@ func (l *logged) add(e *entries.Entry, seed maphash.Seed) {
 		l.compactions = append(l.compactions, compaction{e.Index, r.GetCompaction().GetRevision()})
 		l.addRevision(r.GetCompaction().GetRevision())
 	case r.GetAlarm().GetAction() != etcdserverpb.AlarmRequest_GET, strings.HasPrefix(string(e.Kind), "auth_"):
-		l.ruleChanges = append(l.ruleChanges, e.Index)
+		l.authOrAlarmChanges = append(l.authOrAlarmChanges, e.Index)
 		l.addNames(r)
 	default:
 		l.addWrites(r.GetPut(), r.GetDeleteRange(), r.GetTxn(), seed)
@@ -133,7 +134,8 @@ func (l *logged) addWrites(p *etcdserverpb.PutRequest, d *etcdserverpb.DeleteRan
 		l.puts[put{maphash.Bytes(seed, p.GetKey()), maphash.Bytes(seed, p.GetValue())}] = true
 		l.lastPut[string(p.GetKey())] = maphash.Bytes(seed, p.GetValue())
 	case d != nil && len(d.GetRangeEnd()) == 0:
-		l.deleted[string(d.GetKey())], l.lastPut[string(d.GetKey())] = true, 0
+		l.deleted[string(d.GetKey())] = true
+		l.lastPut[string(d.GetKey())] = 0
 	case d != nil:
 		l.ranges = append(l.ranges, entries.KeyRange{Key: d.GetKey(), End: d.GetRangeEnd()})
 	}
@@ -179,7 +181,8 @@ func (l *logged) wrote(r *row) bool {
 // mayDelete reports whether some entry would delete a key that has a lease, or 0.
 func (l *logged) mayDelete(key string, lease int64) bool {
 	i := sort.Search(len(l.ranges), func(i int) bool { return string(l.ranges[i].Key) > key }) - 1
-	isRevoked, isInRange := lease != 0 && l.revoked[lease] != 0, i >= 0 && l.ranges[i].Contains([]byte(key))
+	isInRange := i >= 0 && l.ranges[i].Contains([]byte(key))
+	isRevoked := lease != 0 && l.revoked[lease] != 0
 	return l.deleted[key] || isRevoked || isInRange
 }
 
@@ -190,9 +193,4 @@ func (l *logged) mayChange(name rowName) bool {
 		return l.grants[id].index != 0 || l.revoked[id] != 0
 	}
 	return l.named[name] || l.named[rowName{name.bucket, everyRow}]
-}
-
-// changesRules reports whether an entry with after < index <= upTo changes auth or an alarm.
-func (l *logged) changesRules(after, upTo uint64) bool {
-	return slices.ContainsFunc(l.ruleChanges, func(index uint64) bool { return after < index && index <= upTo })
 }

@@ -27,11 +27,11 @@ type candidate struct {
 	sources []*source
 	// isCopy is set for the member's db as it is, and assembled for one made row by row.
 	isCopy, assembled bool
-	account
+	defects
 }
 
-// account is what was missing, or in doubt, when a candidate was made.
-type account struct {
+// defects are what was missing, or in doubt, when a candidate was made.
+type defects struct {
 	// holes are the revisions whose rows may be missing.
 	holes  timeline.Spans
 	doubts []timeline.Doubt
@@ -46,6 +46,7 @@ type account struct {
 	notes      []string
 }
 
+// lateLoss is a loss that only affects a state at its index or later.
 type lateLoss struct {
 	index uint64
 	text  string
@@ -55,12 +56,12 @@ type lateLoss struct {
 }
 
 // isLossy reports whether rows of the key bucket are known to be missing or guessed.
-func (a *account) isLossy() bool {
-	return len(a.holes) > 0 || slices.ContainsFunc(a.doubts, func(d timeline.Doubt) bool { return d.Reason != timeline.MayBeGone })
+func (d *defects) isLossy() bool {
+	return len(d.holes) > 0 || slices.ContainsFunc(d.doubts, func(doubt timeline.Doubt) bool { return doubt.Reason != timeline.MayBeGone })
 }
 
-func (a *account) lose(format string, args ...any) {
-	a.losses = append(a.losses, fmt.Sprintf(format, args...))
+func (d *defects) lose(format string, args ...any) {
+	d.losses = append(d.losses, fmt.Sprintf(format, args...))
 }
 
 // maxAssemblies bounds the work on a db that cannot be proved.
@@ -117,7 +118,8 @@ func (e *evidence) assemblies(sources []*source, yield func(proposal) bool) bool
 		if len(e.rows) == 0 && len(roots) == 0 {
 			return true
 		}
-		if roots = slices.DeleteFunc(roots, func(r *root) bool { return e.otherHistory(r.Backend) != "" }); len(roots) == 0 {
+		roots = slices.DeleteFunc(roots, func(r *root) bool { return e.otherHistory(r.Backend) != "" })
+		if len(roots) == 0 {
 			roots = []*root{nil}
 		}
 	}
@@ -128,7 +130,8 @@ func (e *evidence) assemblies(sources []*source, yield func(proposal) bool) bool
 			marks = slices.Compact([]int64{r.mark(), max(r.mark(), e.latestMark)})
 		}
 		for _, mark := range marks {
-			if count++; count > maxAssemblies {
+			count++
+			if count > maxAssemblies {
 				return true
 			}
 			a, err := e.assemble(r, mark, sources)
@@ -153,7 +156,8 @@ func (e *evidence) ownTree() (*candidate, error) {
 	}
 	c := &candidate{base: "the db", index: r.ConsistentIndex, members: r.Backend}
 	own, backend := e.member.Current().Backend, r.Backend
-	if c.isCopy = own.DB != nil && own.DB.Meta.Root == r.DB.Meta.Root; c.isCopy {
+	c.isCopy = own.DB != nil && own.DB.Meta.Root == r.DB.Meta.Root
+	if c.isCopy {
 		backend = own
 	}
 	if fault, err := e.firstFault(backend); fault != "" || err != nil {
@@ -173,7 +177,8 @@ func (e *evidence) ownTree() (*candidate, error) {
 		c.scratch, err = scratch.Copy(e.member.Context(), own.DB, e.logSize())
 		return c, err
 	}
-	if c.base = "the newest commit that a search of the db found"; r.isMeta {
+	c.base = "the newest commit that a search of the db found"
+	if r.isMeta {
 		c.base = "the db's older meta page"
 	}
 	c.scratch, err = scratch.Rebuild(e.member.Context(), r.DB, nil)

@@ -11,13 +11,23 @@
 //
 // A proposal may be a guess: only the proof makes it right. They are tried in
 // turn until one is proved, and failing that the least bad one is returned.
+//
+// Say the leaf with revisions 50 to 60 is zeroed, and the log begins at revision 55.
+// The db as it is cannot be proposed. An assembly takes 55 to 60 from the log, and 50
+// to 54 from a free page that still holds an older copy of the leaf. Without that page
+// the result is [Lossy], and names revisions 50 to 54. The db has no checksums, so a
+// changed value that is older than the log is found only if a source has it too.
+//
+// The mark, throughout, is the revision to which a db is compacted.
 package rebuild
 
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/job"
@@ -65,33 +75,34 @@ type Result struct {
 }
 
 // Run rebuilds a member's db, and returns the result whatever the verdict. For a
-// moment that the files do not reach, it returns an *Unreachable.
-func Run(m *datadir.Member, options Options) (_ *Result, err error) {
+// moment that the files do not reach, it returns an *Unreachable. Once the member's
+// context is done, it returns that context's error. An error leaves no scratch file.
+func Run(m *datadir.Member, options Options) (*Result, error) {
 	e, err := collect(m, options.From, options.Limit)
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(m.Context().Err(), err)
 	}
-	defer func() { err = errors.Join(err, e.close()) }()
-	var best *Result
+	best, err := e.findBest(options)
+	// A cancelled read may have passed for damage.
+	if err := errors.Join(cmp.Or(m.Context().Err(), err), e.close()); err != nil {
+		return nil, errors.Join(err, best.discard())
+	}
+	return best, nil
+}
+
+// findBest tries the proposals until one is proved. Even with an error it returns the
+// best so far, for the caller to discard.
+func (e *evidence) findBest(options Options) (best *Result, err error) {
 	unreachable := &Unreachable{}
 	for propose := range e.proposals() {
 		result, err := e.try(propose, options, unreachable)
-		if err != nil {
-			return nil, errors.Join(err, best.discard())
-		}
-		if err := m.Context().Err(); err != nil { // a cancelled read may have passed for damage
-			return nil, errors.Join(err, result.discard(), best.discard())
-		}
-		if result == nil {
-			continue
-		}
-		if best == nil || result.beats(best) {
+		if result != nil && (best == nil || result.beats(best)) {
 			best, result = result, best
 		}
-		if err := result.discard(); err != nil {
-			return nil, errors.Join(err, best.discard())
+		if err := errors.Join(err, result.discard(), e.member.Context().Err()); err != nil {
+			return best, err
 		}
-		if best.Proof == Proved {
+		if best != nil && best.Proof == Proved {
 			break
 		}
 	}
@@ -99,7 +110,8 @@ func Run(m *datadir.Member, options Options) (_ *Result, err error) {
 		unreachable.Reasons = e.unusedSources()
 		return nil, unreachable
 	}
-	best.Unused, best.Disputed = e.unusedSources(), e.disputedKeys()
+	best.Unused = e.unusedSources()
+	best.Disputed = e.disputedKeys()
 	return best, nil
 }
 
@@ -119,7 +131,7 @@ func (e *evidence) try(propose proposal, options Options, unreachable *Unreachab
 	if options.Moment == (Moment{}) {
 		return result, nil
 	}
-	return e.travel(propose, c, result, options.Moment, unreachable)
+	return e.reachMoment(propose, c, result, options.Moment, unreachable)
 }
 
 // beats reports whether a result is better than one that was proposed before it.
@@ -147,10 +159,11 @@ func (e *evidence) disputedKeys() (keys []string) {
 	return slices.Compact(slices.Sorted(slices.Values(keys)))
 }
 
+// unusedSources says why each source that the user gave was of no help.
 func (e *evidence) unusedSources() (notes []string) {
 	for _, s := range e.sources {
-		if why := s.whyUnused(); why != "" {
-			notes = append(notes, why)
+		if !s.isSpare && !s.usable() {
+			notes = append(notes, fmt.Sprintf("%s was not used: %s.", s.name, strings.TrimSuffix(s.unsound+s.conflict, ".")))
 		}
 	}
 	return notes

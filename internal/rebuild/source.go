@@ -3,8 +3,8 @@ package rebuild
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -16,6 +16,7 @@ import (
 // of the same history, since a cluster made with the same flags has the same ones.
 type source struct {
 	*file
+	name    string
 	backend *datadir.Backend
 	// isSpare is set for one that lies in the member's own data dir.
 	isSpare bool
@@ -41,18 +42,20 @@ type source struct {
 // usable reports whether rows may be taken from it. A damaged spare still has good pages.
 func (s *source) usable() bool { return s.conflict == "" && (s.unsound == "" || s.isSpare) }
 
-func (s *source) confirmed() bool { return s.isSpare || s.agreed > 0 && !s.isOfOtherMembers }
+// confirmed reports whether the member's files show it to be of their history.
+func (s *source) confirmed() bool { return s.isSpare || (s.agreed > 0 && !s.isOfOtherMembers) }
 
 func (e *evidence) addSource(name string, backend *datadir.Backend, isSpare bool) (err error) {
-	s := &source{file: &file{name: name}, backend: backend, isSpare: isSpare}
+	s := &source{file: &file{}, name: name, backend: backend, isSpare: isSpare}
 	e.sources = append(e.sources, s)
-	if s.unsound, err = e.firstFault(backend); s.unsound == "" && backend.ConsistentIndex == 0 {
+	s.unsound, err = e.firstFault(backend)
+	if s.unsound == "" && backend.ConsistentIndex == 0 {
 		s.unsound = "it is at no index of a log, like a backup that `recover` rewound or salvaged"
 	}
 	if err != nil || !s.usable() {
 		return err
 	}
-	if s.file, err = e.read(name, backend); err != nil {
+	if s.file, err = e.read(backend); err != nil {
 		return err
 	}
 	if s.unsound == "" {
@@ -61,7 +64,9 @@ func (e *evidence) addSource(name string, backend *datadir.Backend, isSpare bool
 		s.roots = nil
 		s.date(e.latestMark)
 	}
-	e.compareRows(s)
+	if err := e.compareRows(s); err != nil {
+		return err
+	}
 	if s.unsound != "" || s.conflict != "" || e.member.Log == nil {
 		return nil
 	}
@@ -87,15 +92,15 @@ func (e *evidence) firstFault(backend *datadir.Backend) (string, error) {
 func (s *source) keepOnlyTree() {
 	s.roots = slices.DeleteFunc(s.roots, func(r *root) bool { return r.DB.Meta.Root != s.backend.DB.Meta.Root })
 	s.date(s.backend.Compacted())
-	for id, n := range s.nodes {
-		if !n.rooted {
-			delete(s.nodes, id)
-		}
-	}
+	maps.DeleteFunc(s.nodes, func(_ snapdb.PageID, n *node) bool { return !n.rooted })
 }
 
-func (e *evidence) compareRows(s *source) {
-	theirs, _ := e.merge(s.file)
+// compareRows finds where a source agrees with the member's db, and where it contradicts it.
+func (e *evidence) compareRows(s *source) error {
+	theirs, _, err := e.merge(s.file)
+	if err != nil {
+		return err
+	}
 	var lastAgreed, lastPut int64
 	isOtherHistory := false
 	s.has = map[position]bool{}
@@ -111,8 +116,10 @@ func (e *evidence) compareRows(s *source) {
 		}
 		switch has := len(theirs) > 0 && theirs[0].position() == own.position(); {
 		case has && theirs[0].sum == own.sum:
-			s.agreed, lastAgreed = s.agreed+1, own.Main
-		case has && (own.suspect || e.logged.wrote(theirs[0]) && !e.logged.wrote(own)):
+			s.agreed++
+			lastAgreed = own.Main
+		case has && own.suspect: // the db's copy is the damaged one
+		case has && e.logged.wrote(theirs[0]) && !e.logged.wrote(own): // and so the log says here
 		case has:
 			s.conflict = cmp.Or(s.conflict, fmt.Sprintf("at revision %d it has another write than the member's db, which has key %s", own.Main, text.Word(own.Key)))
 			s.disputed = append(s.disputed, own.Key, theirs[0].Key)
@@ -129,7 +136,8 @@ func (e *evidence) compareRows(s *source) {
 	if r := e.newestRoot(); r != nil && e.otherHistory(r.Backend) != "" {
 		s.agreed, lastAgreed = 0, 0 // that db is no evidence of this log's history
 	}
-	s.isOfOtherMembers = lastAgreed < lastPut && areStrangers(s.backend.Roster, e.roster)
+	s.isOfOtherMembers = lastAgreed < lastPut && shareNoMember(s.backend.Roster, e.roster)
+	return nil
 }
 
 // mustHave reports whether a row of the member's db cannot have left a sound source of the same history.
@@ -139,7 +147,7 @@ func (s *source) mustHave(own *row) bool {
 	return own.Main <= s.backend.Revision && (own.Main > mark || outlastedMark)
 }
 
-func areStrangers(a, b snapdb.Roster) bool {
+func shareNoMember(a, b snapdb.Roster) bool {
 	known := func(m snapdb.Member) bool { return b.Has(m.ID) || b.Removed[m.ID] }
 	return len(a.Members) > 0 && len(b.Members) > 0 && !slices.ContainsFunc(a.List(), known)
 }
@@ -160,7 +168,8 @@ func (e *evidence) with(backend *datadir.Backend) *datadir.Member {
 
 // place finds the entry of the member's log that a sound source is the state after.
 func (e *evidence) place(s *source) error {
-	log, index := e.member.Log, s.backend.ConsistentIndex
+	log := e.member.Log
+	index := s.backend.ConsistentIndex
 	conflict := e.termConflict(s.backend)
 	findings, counts, err := verify.AgainstLog(e.member, s.backend)
 	if err != nil {
@@ -194,12 +203,4 @@ func (e *evidence) termConflict(backend *datadir.Backend) string {
 		return ""
 	}
 	return fmt.Sprintf("its entry %d has term %d, but the log's has term %d", index, backend.Term, term)
-}
-
-// whyUnused says why a source was of no help, or is empty.
-func (s *source) whyUnused() string {
-	if s.isSpare || s.usable() {
-		return ""
-	}
-	return fmt.Sprintf("%s was not used: %s.", s.name, strings.TrimSuffix(s.unsound+s.conflict, "."))
 }

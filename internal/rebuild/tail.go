@@ -25,8 +25,10 @@ func (e *evidence) accountForLog(c *candidate, applied, limit uint64) error {
 			end = max(end, file.Index)
 		}
 	}
-	if end = max(min(end, limit), e.applied()); end > applied {
-		if unapplied := text.Span("entry", applied+1, end); applied > 0 && applied+1 < m.Log.First() {
+	end = max(min(end, limit), e.applied())
+	if end > applied {
+		unapplied := text.Span("entry", applied+1, end)
+		if applied > 0 && applied+1 < m.Log.First() {
 			lose("The state in %s is older than the log, which begins at %d, so %s could not be applied.", c.base, m.Log.First(), unapplied)
 		} else {
 			lose("Entry %d is lost, so %s could not be applied.", applied+1, unapplied)
@@ -53,7 +55,7 @@ func (e *evidence) accountForLog(c *candidate, applied, limit uint64) error {
 }
 
 func (e *evidence) accountForNoLog(c *candidate, applied uint64, lose func(string, ...any)) {
-	m, own := e.member, e.member.Current().Backend
+	m := e.member
 	outrun := func(file *datadir.SnapFile) bool { return file.Snap != nil && file.Index > applied }
 	switch {
 	case m.Form != datadir.Directory:
@@ -62,6 +64,7 @@ func (e *evidence) accountForNoLog(c *candidate, applied uint64, lose func(strin
 	default:
 		c.notes = append(c.notes, fmt.Sprintf("There is no WAL, so any write after index %d is not in this.", applied))
 	}
+	own := m.Current().Backend
 	newest := e.newestRoot()
 	isNamed := own.DB != nil && !own.LostMeta() && newest != nil && newest.DB.Meta.Root == own.DB.Meta.Root
 	if !isNamed {

@@ -14,10 +14,14 @@ package rebuild
 // revision 900 is missing from a tree, its rows below 900 were all live at 900.
 // That goes wrong where a page of an old tree now holds a newer version of the same
 // leaf, so a tree that shows a dead row below 900 gets no date from it.
+//
+// A page's date is thus a revision, not a time. Take a leaf with revisions 3, 7 and 9,
+// in a db that is compacted to 8 or later. Revision 8 is gone from it, so a compaction
+// had come that far, and had left 3 and 7: the leaf's date is 8. If an older free leaf
+// has 3, 5 and 7, then 5 was compacted away, and must not come back.
 
 import (
 	"cmp"
-	"math"
 	"slices"
 	"sort"
 )
@@ -57,21 +61,27 @@ func (n *node) measure(latestMark int64) *shape {
 	s := &shape{highest: n.first, intact: true, firstDead: n.firstDead}
 	if len(n.children) == 0 {
 		s.intact = len(n.unsound) == 0 && (n.closed || len(n.rows) == 0)
-		s.lastLeaf, s.missing = n, n.highestMissing(latestMark)
+		s.lastLeaf = n
+		s.missing = n.highestMissing(latestMark)
 		if len(n.rows) > 0 {
 			s.highest = n.rows[len(n.rows)-1].position()
 		}
 	}
 	for i, c := range n.children {
-		s.highest, s.lastLeaf, s.height = c.first, nil, max(s.height, 1)
+		s.highest, s.lastLeaf = c.first, nil
+		s.height = max(s.height, 1)
 		below := n.childOf(c)
 		if below == nil {
-			n.children[i].page, s.intact = 0, false
+			n.children[i].page = 0
+			s.intact = false
 			continue
 		}
 		sub := below.measure(latestMark)
-		s.highest, s.lastLeaf, s.firstDead = sub.highest, sub.lastLeaf, min(s.firstDead, sub.firstDead)
-		s.height, s.missing, s.intact = max(s.height, sub.height+1), max(s.missing, sub.missing), s.intact && sub.intact
+		s.highest, s.lastLeaf = sub.highest, sub.lastLeaf
+		s.firstDead = min(s.firstDead, sub.firstDead)
+		s.height = max(s.height, sub.height+1)
+		s.missing = max(s.missing, sub.missing)
+		s.intact = s.intact && sub.intact
 	}
 	n.shape = s
 	return s
@@ -167,7 +177,8 @@ func (f *file) date(latestMark int64) {
 		compactedSince := r.top.measure(latestMark).missing > r.mark()
 		isOfItsCommit := f.isOfItsCommit(r)
 		r.top.once(func(n *node) {
-			n.rooted, n.newest = true, n.newest || i == 0
+			n.rooted = true
+			n.newest = n.newest || i == 0
 			if isOfItsCommit {
 				n.liveAt = max(n.liveAt, r.finished())
 			}
@@ -182,7 +193,9 @@ func (f *file) date(latestMark int64) {
 	for _, top := range nodes {
 		top.each(func(n *node) bool {
 			isNew := !dated[n]
-			dated[n], n.liveAt, n.compactedTo = true, max(n.liveAt, top.shape.date()), min(n.compactedTo, latestMark)
+			dated[n] = true
+			n.liveAt = max(n.liveAt, top.shape.date())
+			n.compactedTo = min(n.compactedTo, latestMark)
 			return isNew
 		})
 	}
@@ -191,29 +204,18 @@ func (f *file) date(latestMark int64) {
 // isOfItsCommit reports whether a root's tree can be as new as the root. After a
 // lost write it leads to whatever the page held before.
 func (f *file) isOfItsCommit(r *root) bool {
-	top, finished := r.top.shape, r.finished()
-	if top.highest.main < finished && (top.lastLeaf != nil || f.hasBranchBeyond(top.highest)) {
-		return f.hasNothingBeyond(top.highest) && !hasDeadRows(r.top, finished)
-	}
-	return !hasDeadRows(r.top, finished)
-}
-
-func (f *file) hasBranchBeyond(at position) bool {
-	for _, n := range f.nodes {
-		if len(n.children) > 0 && at.before(n.children[len(n.children)-1].first) {
-			return true
+	top := r.top.shape
+	finished := r.finished()
+	var hasPageBeyond, hasBranchBeyond bool
+	if top.highest.main < finished {
+		for _, n := range f.nodes {
+			namesLaterChild := len(n.children) > 0 && top.highest.before(n.children[len(n.children)-1].first)
+			hasBranchBeyond = hasBranchBeyond || namesLaterChild
+			hasPageBeyond = hasPageBeyond || top.highest.before(n.shape.highest)
 		}
 	}
-	return false
-}
-
-func (f *file) hasNothingBeyond(at position) bool {
-	for _, n := range f.nodes {
-		if at.before(n.shape.highest) {
-			return false
-		}
-	}
-	return true
+	endsEarly := hasPageBeyond && (top.lastLeaf != nil || hasBranchBeyond)
+	return !endsEarly && !hasDeadRows(r.top, finished)
 }
 
 // hasDeadRows reports whether a tree has a row that a compaction to a revision removes.
@@ -228,88 +230,4 @@ func hasDeadRows(top *node, compacted int64) (found bool) {
 		}
 	})
 	return found
-}
-
-// claim is a page's word that it lists all rows of a stretch.
-type claim struct {
-	stretch
-	by *node
-	// insideLeaf is set if one leaf has rows at both ends, which cannot be a mistake.
-	insideLeaf bool
-}
-
-// claims returns those of all pages.
-func (f *file) claims() (claims []claim) {
-	extend := func(leaf *node, to position, by *node) {
-		if leaf != nil && leaf.closed {
-			claims = append(claims, claim{stretch: stretch{leaf.runs[len(leaf.runs)-1].to, to}, by: by})
-		}
-	}
-	for _, n := range f.nodes {
-		for _, run := range n.runs {
-			claims = append(claims, claim{run, n, true})
-		}
-		for i := 1; i < len(n.children); i++ {
-			if below := n.childOf(n.children[i-1]); below != nil {
-				extend(below.shape.lastLeaf, n.children[i].first, n)
-			}
-		}
-	}
-	for _, r := range f.roots {
-		if r.top != nil && r.top.shape.height > 0 && r.top.liveAt >= r.finished() {
-			extend(r.top.shape.lastLeaf, position{max(r.top.shape.highest.main, r.finished()) + 1, 0}, r.top)
-		}
-	}
-	for _, top := range f.tops() {
-		claims = append(claims, claim{stretch: stretch{to: top.first}, by: top})
-	}
-	return claims
-}
-
-// tops returns the pages that were the top of a whole tree, so that no row lay
-// before their first. A page that could as well be a part of one is left out.
-func (f *file) tops() (tops []*node) {
-	// By height: the lowest end of a branch, and the latest date of one.
-	lowestEnd, latestDate := map[int]int64{}, map[int]int64{}
-	tallest, lowest := 0, position{main: math.MaxInt64}
-	for _, n := range f.nodes {
-		height := n.shape.height
-		if end, ok := lowestEnd[height]; !ok || n.shape.highest.main < end {
-			lowestEnd[height] = n.shape.highest.main
-		}
-		latestDate[height], tallest = max(latestDate[height], n.liveAt), max(tallest, height)
-		if n.first.before(lowest) {
-			lowest = n.first
-		}
-	}
-	for _, n := range f.nodes {
-		isTop := n.shape.height > 0 || n.rooted && n.first == lowest
-		for height := n.shape.height; height <= tallest && isTop && n.first != lowest; height++ {
-			hasLeftSibling := lowestEnd[height] != 0 && lowestEnd[height] < n.first.main
-			hasParent := height > n.shape.height && latestDate[height] >= n.liveAt
-			isTop = !hasLeftSibling && !hasParent
-		}
-		if isTop {
-			tops = append(tops, n)
-		}
-	}
-	return tops
-}
-
-// lostPlaces returns where the trees that are compacted to a mark had a row that cannot be read there.
-func (f *file) lostPlaces(mark int64) (places []position) {
-	for _, r := range f.roots {
-		if r.top == nil || r.mark() < mark || r.top.liveAt < r.finished() {
-			continue
-		}
-		r.top.once(func(n *node) {
-			places = append(places, n.unsound...)
-			for _, c := range n.children {
-				if n.childOf(c) == nil {
-					places = append(places, c.first)
-				}
-			}
-		})
-	}
-	return places
 }
