@@ -107,7 +107,7 @@ func TestRepairFromPeer(t *testing.T) {
 			want := raftState(d)
 			injure(d, d.Snapshot+3)
 			mustRefuseRepair(t, d.Path, "etcdctl member remove "+d.MemberID.String())
-			mustRefuseRepair(t, d.Path, "see --from", "--from", fixtures.Copy(t, "v3.6"))
+			mustRefuseRepair(t, d.Path, "Another member's log may have it", "--from", fixtures.Copy(t, "v3.6"))
 
 			// A twin cluster has the same IDs, terms and indexes, but other requests.
 			twin := damage.Open(t, fixtures.Copy(t, "v3.6-cluster/m2"))
@@ -116,7 +116,7 @@ func TestRepairFromPeer(t *testing.T) {
 				records[i].Data = bytes.ReplaceAll(records[i].Data, []byte("/key/"), []byte("/KEY/"))
 			}
 			twin.Rechain(records)
-			mustRefuseRepair(t, d.Path, "see --from", "--from", twin.Path)
+			mustRefuseRepair(t, d.Path, "Another member's log may have it", "--from", twin.Path)
 
 			mustRepair(t, d.Path, "from member", "--from", peer)
 			if diff := cmp.Diff(want, raftState(d)); diff != "" {

@@ -245,9 +245,12 @@ func (a *assembly) noteDefects(c *candidate, at checkpoint, rows []*timeline.Row
 		}
 	}
 	fromLog := 0
-	newest := map[string]int64{}
+	newest := map[string]*timeline.Row{}
 	for _, r := range rows {
-		newest[r.Key] = r.Main
+		if before := newest[r.Key]; before != nil && !before.Tombstone && r.Version > before.Version+1 {
+			c.miscounted = append(c.miscounted, r.Key)
+		}
+		newest[r.Key] = r
 		if stored := a.stored[r]; stored == nil {
 			fromLog++
 		} else if stored.suspect || a.contested[stored] {
@@ -255,7 +258,8 @@ func (a *assembly) noteDefects(c *candidate, at checkpoint, rows []*timeline.Row
 		}
 	}
 	for place, key := range a.own.unsoundKeys {
-		if c.holes.Has(place.main) && newest[key] < place.main {
+		isRewritten := newest[key] != nil && newest[key].Main >= place.main
+		if c.holes.Has(place.main) && !isRewritten {
 			c.doubts = append(c.doubts, timeline.Doubt{Key: key, Reason: timeline.Lost, Revision: place.main})
 		}
 	}

@@ -37,6 +37,9 @@ type defects struct {
 	doubts []timeline.Doubt
 	// unsure are the keys whose value may be damaged.
 	unsure []string
+	// miscounted are the keys whose rows skip a version. etcd counts the next version
+	// from the rows that it finds, so it gets that wrong.
+	miscounted []string
 	// losses and caveats are sentences on what is lost, and on what cannot be shown.
 	losses, caveats []string
 	// otherHistory says why the db that it takes its index from is not one of this log, or is empty.

@@ -163,6 +163,11 @@ func (p *prover) fillsHoles() error {
 	for _, caveat := range d.caveats {
 		p.raise(FillsHoles, Unproved, "%s", caveat)
 	}
+	for _, key := range d.miscounted {
+		if d.isLossy() {
+			p.doubt(key, false)
+		}
+	}
 	for _, key := range d.unsure {
 		p.raise(FillsHoles, Unproved, "A value may be damaged: its copies differ, or a page of it is all zeros.")
 		p.doubt(key, false)

@@ -203,3 +203,25 @@ func TestWritesAfterATxnOnALostKeyAreInDoubt(t *testing.T) {
 		t.Errorf("the keys named are %q", named)
 	}
 }
+
+func TestKeyWhoseRowsSkipAVersionIsInDoubt(t *testing.T) {
+	l := newLife(t)
+	var second int64
+	for version := 1; version <= 3; version++ {
+		l.apply(waltest.Put("/counted", fmt.Sprint(version)))
+		if version == 2 {
+			second = l.revision()
+		}
+		for i := range oldKeys {
+			l.update(fmt.Sprint("/filler/", version, "/", i), padding)
+		}
+	}
+	base, first := zeroRevision(t, l.commit(), second), l.last()+1
+	// The compaction removes the rows that show the skip.
+	l.compact(l.revision())
+
+	result, _ := rebuilt(t, l.member(base, first))
+	if result.Proof != Lossy || !slices.Contains(result.DoubtfulKeys, "/counted") {
+		t.Errorf("%s, with %q in doubt", result.Proof, result.DoubtfulKeys)
+	}
+}
