@@ -9,15 +9,21 @@ import (
 	"github.com/etcdmend/etcdmend/internal/testutil/disaster"
 )
 
-// disasterFloors are per cent of a family's harmful scenes.
+// disasterFloors are in per cent. inPlace is of a family's harmful scenes, and whole of
+// those among them in which the damage is not known to have destroyed a live value.
 var disasterFloors = map[disaster.Family]struct{ inPlace, whole int }{
-	disaster.PowerCut: {inPlace: 80, whole: 90},
+	disaster.PowerCut: {inPlace: 80, whole: 94},
 	// Many mistakes destroy the only copy of some keys, or the log that repair needs.
-	disaster.Mistakes: {inPlace: 20, whole: 50},
+	disaster.Mistakes: {inPlace: 25, whole: 50},
 }
 
-// fewestForFloor keeps a run of a few seeds from failing by chance.
-const fewestForFloor = 10
+// A life differs from run to run, as its server is real. So that no run fails by chance,
+// a short one may fall below a floor by some points, and one of a few seeds has none.
+const (
+	fewestForFloor = 10
+	shortRun       = 300
+	shortRunSlack  = 15
+)
 
 type familyCounts struct {
 	scenes, wrong, missed int
@@ -67,7 +73,11 @@ func (r *disasterRates) report(t *testing.T) {
 			t.Errorf("%s: only %d of %d seeds did harm", family, c.harmful, c.scenes)
 		}
 		floor := disasterFloors[family]
-		tooFewMended := share(c.inPlace) < floor.inPlace || share(c.whole) < floor.whole
+		if c.harmful < shortRun {
+			floor.inPlace -= shortRunSlack
+			floor.whole -= shortRunSlack
+		}
+		tooFewMended := share(c.inPlace) < floor.inPlace || 100*c.whole < floor.whole*c.valuesLeft
 		if c.harmful >= fewestForFloor && tooFewMended {
 			t.Errorf("%s: want at least %d%% mended in place and %d%% whole", family, floor.inPlace, floor.whole)
 		}

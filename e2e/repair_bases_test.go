@@ -98,7 +98,7 @@ func TestLoneDBWithoutItsNewestMetaPage(t *testing.T) {
 	must(t, os.Rename(d.DB, lone))
 
 	requireSays(t, mustExit(t, exitProblem, "verify", lone), "holds a newer state")
-	mustRefuseRecovery(t, lone, "--accept-loss")
+	mustRefuseRecovery(t, lone, "--accept-unproved")
 	requireSameKeys(t, whole, mustRecover(t, lone, "--accept-loss").Output)
 }
 
