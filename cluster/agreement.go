@@ -29,6 +29,9 @@ func Agree(ctx context.Context, members []*datadir.Member, peers []*Report) (*Ag
 		views = append(views, v)
 	}
 	for _, report := range peers {
+		if err := report.validate(); err != nil {
+			return nil, err
+		}
 		peer := &View{Source: cmp.Or(report.File, report.Path), Report: report}
 		isPeer := func(m *datadir.Member) bool { return m.ID() == peer.id() && m.ClusterID() == value(peer.ClusterID) }
 		switch {

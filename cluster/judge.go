@@ -50,8 +50,14 @@ func (j *judge) whyNoSource() error {
 func newJudge(ctx context.Context, views []*View) *judge {
 	j := &judge{roster: snapdb.NewRoster(), unstable: map[snapdb.ID][]string{}}
 	for _, v := range views {
-		bound := *v
-		if v.Files != nil {
+		bound := value(v)
+		if bound.Live == nil && bound.Err == nil {
+			bound.Err = bound.validate()
+		}
+		if bound.Err != nil {
+			bound.Report = nil
+		}
+		if bound.Files != nil {
 			bound.Files = v.Files.WithContext(ctx)
 		}
 		j.all = append(j.all, &bound)

@@ -151,14 +151,33 @@ func parseReport(path string, content []byte) (*Report, error) {
 	decode := func(into any) error { return json.NewDecoder(bytes.NewReader(content)).Decode(into) }
 	var version struct{ Format int }
 	if decode(&version) == nil && version.Format > datadir.SummaryFormat {
-		return nil, fmt.Errorf("%s has report format %d, and this build knows up to %d; use a newer etcdmend", path, version.Format, datadir.SummaryFormat)
+		return nil, newerFormat(path, version.Format)
 	}
-	r := Report{File: path}
-	if err := decode(&r); err != nil {
+	r := &Report{File: path}
+	if err := decode(r); err != nil {
 		return nil, fmt.Errorf("%s was cut short or edited, so save the report again: %w", path, err)
 	}
-	if r.Format < 1 || r.Damage == nil || r.Releases == nil {
-		return nil, fmt.Errorf("%s is JSON, but not a report from `etcdmend inspect -w json`", path)
+	if err := r.validate(); err != nil {
+		return nil, err
 	}
-	return &r, nil
+	return r, nil
+}
+
+func newerFormat(name string, format int) error {
+	return fmt.Errorf("%s has report format %d, and this build knows up to %d; use a newer etcdmend", name, format, datadir.SummaryFormat)
+}
+
+// validate is for a report that has come as JSON. It may be called on nil.
+func (r *Report) validate() error {
+	if r == nil {
+		return errors.New("a report is nil")
+	}
+	name := cmp.Or(r.File, r.Path, "a report")
+	switch {
+	case r.Format > datadir.SummaryFormat:
+		return newerFormat(name, r.Format)
+	case r.Format < 1 || r.Damage == nil || r.Releases == nil:
+		return fmt.Errorf("%s is JSON, but not a report from `etcdmend inspect -w json`", name)
+	}
+	return nil
 }

@@ -73,16 +73,16 @@ func (c *checker) remarks(target Target, others []PatchVerdict) (findings verify
 		add(verify.Info, ClusterAssumed, "Check every member. A downgrade needs them all: give it their data dirs, --peer reports of them, or --all-stopped.", "This verdict is for member %s alone. It assumes a quorum of compatible peers "+
 			"among the %s, and that the tail of its log commits.", m.ID(), text.Count(len(others), "other member"))
 	}
-	if last := lastChange(m); last != nil && !last.Finished() && last.Obstacle == "" {
+	if last := lastChange(m, ""); last != nil && !last.Finished() && last.Obstacle == "" {
 		add(verify.Warning, Unfinished, "Run it again to finish it, or undo it.", "`%s` was interrupted on this data dir.", last.Command)
 	}
 	return findings
 }
 
-// lastChange returns the newest change in a data dir's own journal, or nil. An
+// lastChange returns the newest change in a data dir's journal, or nil. An
 // unreadable journal does not bear on a start, and undo reports it.
-func lastChange(m *datadir.Member) *change.Listed {
-	changes, _ := change.List(m, "")
+func lastChange(m *datadir.Member, journalDir string) *change.Listed {
+	changes, _ := change.List(m, journalDir)
 	if len(changes) == 0 || m.Form != datadir.Directory {
 		return nil
 	}

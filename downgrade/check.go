@@ -112,6 +112,9 @@ func newChecker(m *datadir.Member, options CheckOptions) *checker {
 }
 
 func (c *checker) report(target Target) (*Report, error) {
+	if err := release.RequireKnown(target.Version); err != nil {
+		return nil, err
+	}
 	m := c.member
 	if m.Form == datadir.Fragment {
 		return nil, fmt.Errorf("%s is only a part of a data dir, and a start depends on all of it; give the data dir, or a backup", m.Path)

@@ -14,6 +14,8 @@ import (
 type DescribeOptions struct {
 	// Digests reads all of the log and the keys, so that other members can be compared with the report.
 	Digests bool
+	// JournalDir is that of the member's changes. An undo on another host needs to know the last one.
+	JournalDir string
 }
 
 // Describe returns the report of a member that a change on another host needs, for
@@ -31,7 +33,7 @@ func Describe(ctx context.Context, m *datadir.Member, options DescribeOptions) (
 			return nil, err
 		}
 	}
-	if last := lastChange(m); last != nil {
+	if last := lastChange(m, options.JournalDir); last != nil {
 		report.LastChange = &cluster.JournalEntry{Command: last.Command, Obstacle: last.Obstacle}
 	}
 	if options.Digests {

@@ -11,6 +11,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
 	"github.com/etcdmend/etcdmend/internal/change/newfile"
 	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -43,6 +44,9 @@ func Run(request Request, target Target, options Options) ([]*Plan, error) {
 
 // RunContext is [Run], which can be cancelled as package job describes.
 func RunContext(ctx context.Context, request Request, target Target, options Options) ([]*Plan, error) {
+	if err := release.RequireKnown(target.Version); err != nil {
+		return nil, err
+	}
 	planEach := change.Each(func(m *datadir.Member) (*Plan, error) { return planDowngrade(m, target, options.DropV2) })
 	return change.Run(ctx, request, func(group *change.Group) ([]*Plan, error) {
 		group.PeerObstacle = func(peer *cluster.Report) string { return whyPeerCannotDowngrade(peer, target) }
@@ -78,6 +82,9 @@ func Backup(m *datadir.Member, target Target, path string, request Request) (*Pl
 
 // BackupContext is [Backup], which stops and leaves no file if ctx is done before the copy is whole.
 func BackupContext(ctx context.Context, m *datadir.Member, target Target, path string, request Request) (_ *Plan, err error) {
+	if err := release.RequireKnown(target.Version); err != nil {
+		return nil, err
+	}
 	m = m.WithContext(ctx)
 	if m.Form != datadir.BackendFile {
 		return nil, fmt.Errorf("only a backup is downgraded to a new file, and %s is none; a data dir is changed in place", m.Path)

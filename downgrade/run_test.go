@@ -114,7 +114,7 @@ func TestPeerMustBeStoppedAndSound(t *testing.T) {
 	requireRefused(t, running, "3.5", refusal.PeerRunning)
 
 	withoutVerdicts := withReportOf(t, dirs)
-	withoutVerdicts.Reports[0].Releases = nil
+	withoutVerdicts.Reports[0].Releases = []cluster.ReleaseVerdict{}
 	requireRefused(t, withoutVerdicts, "3.5", refusal.PeerBlocked)
 
 	third := damage.Open(t, dirs[2])

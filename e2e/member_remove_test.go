@@ -128,6 +128,8 @@ func TestMemberRemoveKeepsTheNewestWrites(t *testing.T) {
 func TestMemberRemoveRefusesDivergedSurvivors(t *testing.T) {
 	t.Parallel()
 	c, m1 := startPopulated(t, etcdtest.V37, 4)
+	// A change among the last writes would be found as damage, without another member.
+	m1.Fill("/later/", 300, 8)
 	m2 := c.Members[1]
 	m2.CatchUp()
 	dead := idsOf(t, c.Members[2:]...)

@@ -9,7 +9,13 @@
 //
 // Until the first step is applied, a context that is done stops the job: it removes
 // its temporary files, and returns the context's error with the data dirs unchanged.
-// After that the job finishes, since the steps that are left are quick.
+// After that the job finishes, so that no member is left half changed, or changed alone.
+//
+// # Interrupted changes
+//
+// A job first finishes a change that an earlier one left half made. That change passed the
+// guards when it began, so only Vet and Confirm are asked again. If the job then refuses
+// something, the plans that it returns say with Applied what was changed.
 package job
 
 import (

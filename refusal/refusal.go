@@ -7,7 +7,7 @@ import (
 	"fmt"
 )
 
-// Error says why nothing was written.
+// Error says why something was not written.
 type Error struct {
 	// Code keeps its meaning in every later release. The wording of Reason does not.
 	Code   Code

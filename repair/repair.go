@@ -53,13 +53,12 @@ func Run(request Request, options Options) ([]*Plan, Verdict, error) {
 
 // RunContext is [Run], which can be cancelled as package job describes.
 func RunContext(ctx context.Context, request Request, options Options) (plans []*Plan, verdict Verdict, err error) {
-	options.From = withContext(ctx, options.From)
 	if len(request.Dirs) != 1 {
 		return nil, verdict, errors.New("a repair takes one data dir")
 	}
 	r := &repairer{Options: options, verdict: newVerdict("")}
 	plans, err = change.Run(ctx, request, change.Each(r.plan))
-	if err != nil && ctx.Err() != nil {
+	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		return plans, newVerdict(""), err
 	}
 	return plans, r.verdict, err
@@ -88,6 +87,7 @@ type repairer struct {
 
 // plan returns the repair of one member, or refuses if none is free of loss.
 func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
+	r.From = withContext(m.Context(), r.From)
 	plan := &job.Plan{Member: m, Command: "repair"}
 	report, err := verify.Member(m, verify.Options{Deep: true})
 	switch {

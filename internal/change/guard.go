@@ -38,7 +38,7 @@ func (r *run) group() *Group {
 	return group
 }
 
-// guard holds the plans against the whole cluster. Every change passes through it.
+// guard holds the plans against the whole cluster. Every change begins with it.
 func (r *run) guard(group *Group, plans []*job.Plan) error {
 	if allEmpty(plans) {
 		return nil

@@ -60,7 +60,7 @@ func openMemberDir(ctx context.Context, path, walDir string, request *job.Reques
 	if err != nil {
 		return nil, err
 	}
-	d.bind(ctx)
+	d.Member = d.WithContext(ctx)
 	if d.journalOwner, err = durable.OwnerOf(filepath.Dir(d.SnapDir)); err != nil {
 		return nil, err
 	}
@@ -79,12 +79,6 @@ func journalDir(m *datadir.Member, given string) string {
 		return filepath.Clean(given)
 	}
 	return filepath.Join(m.Root, datadir.JournalFolder)
-}
-
-// bind makes ctx the context of every later read and copy.
-func (d *memberDir) bind(ctx context.Context) {
-	d.Member = d.WithContext(ctx)
-	d.midChange = false
 }
 
 // ReadAnew lists and reads the files of a data dir whose locks need no check, and

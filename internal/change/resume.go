@@ -67,13 +67,18 @@ func (r *run) resume() ([]*job.Plan, error) {
 	if len(interrupted) == 0 {
 		return nil, nil
 	}
-	if err := r.applyFromJournal(interrupted); err != nil || r.DryRun {
-		return plansOf(interrupted), err
+	plans := plansOf(interrupted)
+	// The guards passed when the change began, and half a change is worse than a whole one.
+	if elsewhere := membersElsewhere(plans); len(elsewhere) > len(r.dirs)-len(plans) {
+		last := plans[len(plans)-1]
+		last.Notes = append(last.Notes, "Before you start any member, see that the same change is made on "+nameMembers(elsewhere)+".")
 	}
-	for _, d := range r.dirs {
-		d.bind(r.ctx)
+	if r.Vet != nil {
+		if err := r.Vet(plans); err != nil {
+			return nil, err
+		}
 	}
-	return plansOf(interrupted), nil
+	return plans, r.applyFromJournal(interrupted)
 }
 
 // planResume returns the plan that finishes an interrupted change or undo, or
@@ -87,6 +92,7 @@ func (d *memberDir) planResume() (*journalPlan, error) {
 		return d.planUndo(c)
 	}
 	plan := d.newJournalPlan(c.Command, "This change was interrupted. The steps that are left will be made.")
+	plan.Clusterwide, plan.Leaving = c.Clusterwide, c.Leaving
 	plan.apply = func() error { return d.finish(c, nil) }
 	for _, step := range c.Steps {
 		plan.Steps = append(plan.Steps, step.Step)

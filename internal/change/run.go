@@ -65,7 +65,7 @@ type run struct {
 // It returns the plans that it showed, also with an error.
 func Run(ctx context.Context, request job.Request, planner Planner) (plans []*job.Plan, err error) {
 	r := &run{Request: request, ctx: ctx}
-	defer func() { err = errors.Join(r.orCancelled(err), r.close()) }()
+	defer func() { err = r.end(plans, err) }()
 	if err := r.open(); err != nil {
 		return nil, err
 	}
@@ -78,7 +78,9 @@ func Run(ctx context.Context, request job.Request, planner Planner) (plans []*jo
 	fresh, err := planner(group)
 	defer func() {
 		for _, plan := range fresh {
-			err = errors.Join(err, plan.Scratch.Remove())
+			if removeErr := plan.Scratch.Remove(); removeErr != nil {
+				err = errors.Join(err, removeErr)
+			}
 		}
 	}()
 	if err != nil {
@@ -99,12 +101,18 @@ func Run(ctx context.Context, request job.Request, planner Planner) (plans []*jo
 	return append(plans, fresh...), r.apply(fresh)
 }
 
-// orCancelled keeps a read that was cancelled from passing for a fault of the files.
-func (r *run) orCancelled(err error) error {
-	if err == nil || r.ctx.Err() == nil || slices.ContainsFunc(r.dirs, func(d *memberDir) bool { return d.midChange }) {
-		return err
+// end closes the data dirs, and returns the run's error.
+func (r *run) end(plans []*job.Plan, err error) error {
+	if err != nil && r.ctx.Err() != nil { // a cancelled read may have passed for a fault of the files
+		err = r.ctx.Err()
 	}
-	return r.ctx.Err()
+	if i := slices.IndexFunc(plans, func(p *job.Plan) bool { return p.Applied }); i >= 0 && refusal.CodeOf(err) != "" {
+		err = fmt.Errorf("the %s was made on %s. After that: %w", plans[i].Command, plans[i].Member.Path, err)
+	}
+	if closeErr := r.close(); closeErr != nil {
+		return errors.Join(err, closeErr)
+	}
+	return err
 }
 
 func (r *run) apply(plans []*job.Plan) error {
@@ -147,9 +155,9 @@ func (r *run) prepareAll(plans []*job.Plan) (changes []*Change, err error) {
 
 // ignoreCancel comes before the first step. Stopping later would leave a change half made.
 func (r *run) ignoreCancel() {
+	r.ctx = context.WithoutCancel(r.ctx)
 	for _, d := range r.dirs {
-		d.bind(context.WithoutCancel(r.ctx))
-		d.midChange = true
+		d.Member = d.WithContext(r.ctx)
 	}
 }
 
@@ -176,6 +184,9 @@ func allEmpty(plans []*job.Plan) bool {
 }
 
 func (r *run) open() error {
+	if len(r.Dirs) == 0 {
+		return errors.New("no data dir was given")
+	}
 	if n := len(r.WALDirs); n != 0 && n != len(r.Dirs) {
 		return fmt.Errorf("give one WAL folder for each data dir, in the same order: there are %d for %d", n, len(r.Dirs))
 	}

@@ -2,7 +2,6 @@ package change
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -110,7 +109,7 @@ func (d *memberDir) planNothing(note string) *journalPlan {
 
 func fromJournal(ctx context.Context, request job.Request, plan func(d *memberDir, all []*memberDir) (*journalPlan, error)) (_ []*job.Plan, err error) {
 	r := &run{Request: request, ctx: ctx}
-	defer func() { err = errors.Join(r.orCancelled(err), r.close()) }()
+	defer func() { err = r.end(nil, err) }()
 	if err := r.open(); err != nil {
 		return nil, err
 	}

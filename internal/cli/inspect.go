@@ -20,8 +20,11 @@ func (a *app) inspectCommand() *cli.Command {
 		Usage:       "show identity, versions, indexes, members, sizes and alarms",
 		UsageText:   "etcdmend inspect [flags] PATH",
 		Description: "Prints no keys, values or secrets. Exits 1 if the files are damaged.\n\nExample:\n  etcdmend inspect /var/lib/etcd",
-		Flags:       readFlags(boolFlag("digests", "with -w json: add digests of the log and keys, for cluster and --peer to compare")),
-		Action:      withMember(a.inspect),
+		Flags: readFlags(
+			boolFlag("digests", "with -w json: add digests of the log and keys, for cluster and --peer to compare"),
+			&cli.StringFlag{Name: "journal-dir", Usage: "with -w json: report the last change from the undo journal in `DIR`"},
+		),
+		Action: withMember(a.inspect),
 	}
 }
 
@@ -29,7 +32,7 @@ func (a *app) inspect(c *cli.Context, m *datadir.Member) error {
 	if c.Bool("digests") && !wantsJSON(c) {
 		return usageError(c, "--digests needs -w json")
 	}
-	report, err := downgrade.Describe(c.Context, m, downgrade.DescribeOptions{Digests: c.Bool("digests")})
+	report, err := downgrade.Describe(c.Context, m, downgrade.DescribeOptions{Digests: c.Bool("digests"), JournalDir: c.String("journal-dir")})
 	if err != nil {
 		return err
 	}

@@ -44,13 +44,20 @@ func ParseTarget(text string) (Target, error) {
 		return n
 	}
 	given := Version{Major: number(1), Minor: number(2), Patch: number(3)}
-	known := Known()
-	if newest := Newest(given); newest.Series() == given.Series() {
-		if parts[3] == "" {
-			return Target{Version: newest, Bare: true}, nil
-		}
-		return Target{Version: given}, nil
+	if err := RequireKnown(given); err != nil {
+		return Target{}, err
 	}
-	return Target{}, fmt.Errorf("etcd %s is not known to this build, which knows %s to %s",
-		given.Short(), known[0].Short(), known[len(known)-1].Short())
+	if parts[3] == "" {
+		return Target{Version: Newest(given), Bare: true}, nil
+	}
+	return Target{Version: given}, nil
+}
+
+// RequireKnown returns an error for a minor that has no rules here.
+func RequireKnown(v Version) error {
+	if Newest(v).Series() == v.Series() {
+		return nil
+	}
+	known := Known()
+	return fmt.Errorf("etcd %s is not known to this build, which knows %s to %s", v.Short(), known[0].Short(), known[len(known)-1].Short())
 }
