@@ -48,6 +48,7 @@ func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, 
 	}
 	a.contested = contested
 	e.markOmitted(rows, claims)
+	claims = withoutRefutedTops(claims, rows)
 	bucket := &timeline.Bucket{Seed: e.seed, Mark: mark, Holes: findHoles(rows, cover(claims, lost), lost, mark), Backend: datadir.NewBackend("")}
 	dateRows(rows, bucket.Holes)
 	for _, r := range rows {

@@ -1,6 +1,9 @@
 package rebuild
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // claim is a page's word that it lists all rows of a stretch.
 type claim struct {
@@ -45,7 +48,12 @@ func (f *file) tops() (tops []*node) {
 	lowestEnd, latestDate := map[int]int64{}, map[int]int64{}
 	tallest := 0
 	lowest := position{main: math.MaxInt64}
+	// A branch whose children are lost has no known height, but still shows that something lay before them.
+	followsSibling := map[position]bool{}
 	for _, n := range f.nodes {
+		for i := 1; i < len(n.children); i++ {
+			followsSibling[n.children[i].first] = true
+		}
 		height := n.shape.height
 		if end, ok := lowestEnd[height]; !ok || n.shape.highest.main < end {
 			lowestEnd[height] = n.shape.highest.main
@@ -57,7 +65,8 @@ func (f *file) tops() (tops []*node) {
 		}
 	}
 	for _, n := range f.nodes {
-		isTop := n.shape.height > 0 || (n.rooted && n.first == lowest)
+		isNamedTop := slices.ContainsFunc(f.roots, func(r *root) bool { return r.top == n })
+		isTop := (n.shape.height > 0 && (isNamedTop || !followsSibling[n.first])) || (n.rooted && n.first == lowest)
 		for height := n.shape.height; height <= tallest && isTop && n.first != lowest; height++ {
 			hasLeftSibling := lowestEnd[height] != 0 && lowestEnd[height] < n.first.main
 			hasParent := height > n.shape.height && latestDate[height] >= n.liveAt
@@ -68,6 +77,15 @@ func (f *file) tops() (tops []*node) {
 		}
 	}
 	return tops
+}
+
+// withoutRefutedTops drops a claim that no row lies before a page, if one does that it
+// cannot show to be compacted away. That page may be only a part of its tree.
+func withoutRefutedTops(claims []claim, rows []*row) []claim {
+	first := slices.IndexFunc(rows, func(r *row) bool { return !r.Omitted })
+	return slices.DeleteFunc(claims, func(c claim) bool {
+		return c.from == position{} && first >= 0 && rows[first].position().before(c.to)
+	})
 }
 
 // lostPlaces returns where the trees that are compacted to a mark had a row that cannot be read there.

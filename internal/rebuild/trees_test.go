@@ -1,6 +1,7 @@
 package rebuild
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -35,6 +36,32 @@ func TestOldBranchIsNotDatedByAPageThatWasUsedAgain(t *testing.T) {
 		f.date(100)
 		if old.liveAt != c.want {
 			t.Errorf("%s: the leaf is dated %d, want %d", name, old.liveAt, c.want)
+		}
+	}
+}
+
+func TestBranchIsNoTopIfSomethingLayBeforeIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		add  func(*file) []*row
+		want bool
+	}{
+		"nothing else is left": {func(*file) []*row { return nil }, true},
+		"its parent is left, with no child": {func(f *file) []*row {
+			parent := f.newNode()
+			parent.first, parent.children, f.nodes[7] = position{2, 0}, []child{{position{2, 0}, 98}, {position{50, 0}, 99}}, parent
+			return nil
+		}, false},
+		"an earlier leaf is left": {func(f *file) []*row { return f.leafOf(7, 10, 11).rows }, false},
+	} {
+		f := &file{nodes: map[snapdb.PageID]*node{}}
+		left, right := f.leafOf(3, 50, 51), f.leafOf(4, 52, 53)
+		left.closed, right.closed = false, false
+		branch := f.newNode()
+		branch.first, branch.children, f.nodes[5] = left.first, []child{{left.first, 3}, {right.first, 4}}, branch
+		rows := slices.Concat(c.add(f), left.rows, right.rows)
+		f.date(100)
+		if got := cover(withoutRefutedTops(f.claims(), rows), nil).has(stretch{position{20, 0}, position{50, 0}}); got != c.want {
+			t.Errorf("%s: revisions 20 to 49 count as known: %t", name, got)
 		}
 	}
 }
