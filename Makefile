@@ -4,7 +4,7 @@ export CGO_ENABLED := 0
 FUZZTIME ?= 30s
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 
-.PHONY: build demo servers test test-short test-3.4 test-kube fixtures lint fuzz bench cross release check-release
+.PHONY: build demo servers test test-short test-3.4 test-kube fixtures flags lint fuzz bench cross release check-release
 
 build:
 	go build -o bin/etcdmend .
@@ -41,6 +41,13 @@ test-kube:
 fixtures:
 	go run ./fixtures/generate
 	go test ./internal/cli -update
+
+# Asks each pinned server, and the 3.4.23 at ETCD_3_4, which flags it takes.
+flags: servers
+	@test -x "$(ETCD_3_4)" || { echo "set ETCD_3_4 to the path of an etcd 3.4.23 binary" >&2; exit 2; }
+	go run ./internal/release/generate "$(ETCD_3_4)" \
+		$$(for module in fixtures/servers/*/; do go -C $$module tool -n go.etcd.io/etcd/server/v3; done) >internal/release/flags.new
+	mv internal/release/flags.new internal/release/flags.txt
 
 # LINTER may name a ready-made golangci-lint of the pinned version.
 lint:

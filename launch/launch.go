@@ -1,0 +1,166 @@
+// Package launch describes how etcd will be started: its binary, and its flags from a
+// command line, a static pod manifest, a YAML config or a file of ETCD_* variables.
+//
+// Where a flag comes from matters. etcd dies on an unknown flag on its command line,
+// but passes over an unknown variable or YAML key. And once it has a YAML config, it
+// takes no setting from anywhere else.
+package launch
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kballard/go-shellquote"
+
+	"github.com/etcdmend/etcdmend/internal/release"
+)
+
+// Source is where etcd reads a flag from.
+type Source string
+
+// The sources.
+const (
+	CommandLine Source = "command line"
+	Environment Source = "environment"
+	ConfigFile  Source = "config file"
+)
+
+// Flag is one of etcd's settings.
+type Flag struct {
+	// Name has no dashes before it, and is as on the command line: "data-dir".
+	Name  string
+	Value string
+	From  Source
+}
+
+// String returns the flag's name as its source writes it.
+func (f Flag) String() string {
+	switch f.From {
+	case Environment:
+		return envPrefix + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+	case ConfigFile:
+		return f.Name
+	}
+	return "--" + f.Name
+}
+
+const envPrefix = "ETCD_"
+
+// Input is what the user knows of the start. Each part may be empty.
+type Input struct {
+	// File is a static pod manifest, etcd's YAML config, or a file of ETCD_* variables.
+	File string
+	// Flags are as a shell would be given them. They come after those of File.
+	Flags string
+	// Binary is the path of the etcd that will be started.
+	Binary string
+}
+
+// Config is a start of etcd.
+type Config struct {
+	Flags []Flag
+	// Stray is the first word on the command line that is no flag, or is empty. etcd dies on it.
+	Stray string
+	// Binary, unless it is empty, is asked which flags it takes, in place of this module's table.
+	Binary string
+	// Image is that of a pod's etcd container.
+	Image string
+	// User is the ID that a pod runs etcd as. It is nil where that is not known.
+	User *int
+
+	// mounts is nil outside a pod.
+	mounts []mount
+}
+
+// Load reads the input, and any YAML config that it names with --config-file.
+func Load(input Input) (*Config, error) {
+	c := &Config{Binary: input.Binary}
+	if input.File != "" {
+		if err := c.readFile(input.File); err != nil {
+			return nil, fmt.Errorf("%s: %w", input.File, err)
+		}
+	}
+	if err := c.addLine(input.Flags); err != nil {
+		return nil, fmt.Errorf("etcd's flags: %w", err)
+	}
+	if c.hasConfigFile() {
+		return c, nil
+	}
+	path, err := c.HostPath("config-file")
+	if err != nil {
+		return nil, err
+	}
+	if path != "" {
+		if err := c.readConfigFile(path); err != nil {
+			return nil, fmt.Errorf("etcd's config file %s: %w", path, err)
+		}
+	}
+	return c, nil
+}
+
+func (c *Config) addLine(line string) error {
+	words, err := shellquote.Split(line)
+	if len(words) > 0 && isEtcd(words[0]) {
+		words = words[1:]
+	}
+	c.addArguments(words)
+	return err
+}
+
+func isEtcd(word string) bool { return word == "etcd" || strings.HasSuffix(word, "/etcd") }
+
+// addArguments follows Go's package flag, as etcd does. So in "--auto-tls true" the
+// last word is stray: a boolean flag takes a value only after an equals sign.
+func (c *Config) addArguments(words []string) {
+	for len(words) > 0 {
+		word := words[0]
+		words = words[1:]
+		name, value, hasValue := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(word, "-"), "-"), "=")
+		if name == "" || !strings.HasPrefix(word, "-") {
+			if c.Stray == "" && word != "--" {
+				c.Stray = word
+			}
+			continue
+		}
+		kind, known := release.KindOfFlag(name)
+		switch {
+		case hasValue:
+		case kind == release.BoolFlag, len(words) == 0, !known && strings.HasPrefix(words[0], "-"):
+			value = "true"
+		default:
+			value, words = words[0], words[1:]
+		}
+		c.Flags = append(c.Flags, Flag{Name: name, Value: value, From: CommandLine})
+	}
+}
+
+func (c *Config) addVariable(name, value string) {
+	// etcd takes an empty variable for one that is not set.
+	if rest, ok := strings.CutPrefix(name, envPrefix); ok && value != "" {
+		c.Flags = append(c.Flags, Flag{Name: strings.ToLower(strings.ReplaceAll(rest, "_", "-")), Value: value, From: Environment})
+	}
+}
+
+func (c *Config) hasConfigFile() bool {
+	return slices.ContainsFunc(c.Flags, func(f Flag) bool { return f.From == ConfigFile })
+}
+
+// InForce returns the flags that etcd acts on. It may be called on nil.
+func (c *Config) InForce() []Flag {
+	if c == nil {
+		return nil
+	}
+	fromFile := c.hasConfigFile()
+	return slices.DeleteFunc(slices.Clone(c.Flags), func(f Flag) bool { return fromFile && f.From != ConfigFile })
+}
+
+// Value returns the last value of a flag that is in force, or "". It may be called on nil.
+func (c *Config) Value(name string) string {
+	for _, f := range slices.Backward(c.InForce()) {
+		if f.Name == name {
+			return f.Value
+		}
+	}
+	return ""
+}

@@ -1,0 +1,125 @@
+package launch
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// pod is the part of a manifest that bears on etcd's start.
+type pod struct {
+	Kind string
+	Spec struct {
+		Containers []container
+		Volumes    []struct {
+			Name     string
+			HostPath struct{ Path string } `yaml:"hostPath"`
+		}
+		Security security `yaml:"securityContext"`
+	}
+}
+
+type container struct {
+	Name, Image   string
+	Command, Args []string
+	Env           []struct{ Name, Value string }
+	Mounts        []struct {
+		Name      string
+		MountPath string `yaml:"mountPath"`
+		SubPath   string `yaml:"subPath"`
+	} `yaml:"volumeMounts"`
+	Security security `yaml:"securityContext"`
+}
+
+type security struct {
+	RunAsUser *int `yaml:"runAsUser"`
+}
+
+// mount is a folder or file of the container. host is empty unless it is a host path.
+type mount struct{ inside, host string }
+
+var variableReference = regexp.MustCompile(`\$\(\w+\)`)
+
+func (c *Config) addPod(content []byte) error {
+	var p pod
+	if err := yaml.Unmarshal(content, &p); err != nil {
+		return err
+	}
+	if p.Kind != "Pod" {
+		return fmt.Errorf("it is a %.40q, not a Pod", p.Kind)
+	}
+	i := slices.IndexFunc(p.Spec.Containers, func(c container) bool {
+		return c.Name == "etcd" || (len(c.Command) > 0 && isEtcd(c.Command[0]))
+	})
+	if i < 0 {
+		return errors.New("the pod has no container that is named etcd, or runs it")
+	}
+	etcd := p.Spec.Containers[i]
+	c.Image = etcd.Image
+	c.User = cmp.Or(etcd.Security.RunAsUser, p.Spec.Security.RunAsUser, new(0)) // etcd's images run as root
+	c.mounts = []mount{{inside: "/"}}
+	for _, m := range etcd.Mounts {
+		found := mount{inside: path.Clean(m.MountPath)}
+		for _, volume := range p.Spec.Volumes {
+			if volume.Name == m.Name && volume.HostPath.Path != "" {
+				found.host = path.Join(volume.HostPath.Path, m.SubPath)
+			}
+		}
+		c.mounts = append(c.mounts, found)
+	}
+	return c.addCommand(etcd)
+}
+
+func (c *Config) addCommand(etcd container) error {
+	values := map[string]string{}
+	expand := func(text string) string {
+		return variableReference.ReplaceAllStringFunc(text, func(reference string) string { return cmp.Or(values[reference], reference) })
+	}
+	for _, variable := range etcd.Env {
+		value := expand(variable.Value)
+		if len(value) > MaxFileSize {
+			return errors.New("a variable expands to more than 1 MiB")
+		}
+		values["$("+variable.Name+")"] = value
+		c.addVariable(variable.Name, value)
+	}
+	words := slices.Concat(etcd.Command, etcd.Args)
+	switch {
+	case len(words) > 0 && isEtcd(words[0]):
+		words = words[1:]
+	case len(etcd.Command) > 0:
+		return fmt.Errorf("the container runs %.40q, not etcd itself, so etcd's flags cannot be read from it", etcd.Command[0])
+	}
+	for i, word := range words {
+		words[i] = expand(word)
+	}
+	c.addArguments(words)
+	return nil
+}
+
+// HostPath returns the value of a flag such as "data-dir" as a path on this host, or ""
+// if the flag is not set. In a pod it goes through the volumes. It may be called on nil.
+func (c *Config) HostPath(name string) (string, error) {
+	inside := c.Value(name)
+	if inside == "" || c.mounts == nil {
+		return inside, nil
+	}
+	inside = path.Join("/", inside)
+	var nearest mount
+	for _, m := range c.mounts {
+		holds := strings.HasPrefix(inside+"/", strings.TrimSuffix(m.inside, "/")+"/")
+		if holds && len(m.inside) >= len(nearest.inside) {
+			nearest = m
+		}
+	}
+	if nearest.host == "" {
+		return "", fmt.Errorf("the pod's %s, %s, is on no hostPath volume", name, inside)
+	}
+	return path.Join(nearest.host, strings.TrimPrefix(inside, nearest.inside)), nil
+}
