@@ -106,7 +106,7 @@ func (v *View) knowsOf(id snapdb.ID) bool {
 func (v *View) damage() verify.Findings {
 	// These are about the cluster, and the files that show them are sound.
 	return slices.DeleteFunc(slices.Clone(v.Damage), func(f verify.Finding) bool {
-		return f.ID == verify.MemberRemoved || f.ID == verify.DBAlarm || f.ID == verify.MembersDiffer
+		return f.ID == verify.DirWrongOwner || f.ID == verify.MemberRemoved || f.ID == verify.DBAlarm || f.ID == verify.MembersDiffer
 	})
 }
 

@@ -6,7 +6,6 @@ package datadir
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -93,7 +92,7 @@ func OpenContext(ctx context.Context, path string, options Options) (m *Member, 
 		running, err = layout.locked()
 	}
 	if running && !options.Live {
-		err = fmt.Errorf("%s: %w", path, ErrRunning)
+		err = layout.LockError()
 	}
 	if err == nil {
 		m, err = ReadContext(ctx, layout)
@@ -103,16 +102,6 @@ func OpenContext(ctx context.Context, path string, options Options) (m *Member, 
 	}
 	m.Running = running
 	return m, nil
-}
-
-func (l *Layout) locked() (locked bool, err error) {
-	if l.DB != "" {
-		locked, err = disk.DBLocked(l.DB)
-	}
-	if !locked && err == nil && len(l.Segments) > 0 {
-		locked, err = disk.SegmentLocked(l.Segments[len(l.Segments)-1].Path)
-	}
-	return locked, err
 }
 
 func (l *Layout) removeUnpacked() error {

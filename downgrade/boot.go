@@ -60,10 +60,10 @@ func originOf(m *datadir.Member, version release.Version) origin {
 // the tail of the log as committed.
 type boot struct {
 	origin
-	member      *datadir.Member
-	target      release.Version
-	rules       release.Rules
-	maxLearners int
+	member *datadir.Member
+	target release.Version
+	rules  release.Rules
+	settings
 
 	flag     snapdb.Downgrade
 	members  membership
@@ -71,15 +71,17 @@ type boot struct {
 }
 
 // simulateStart returns what goes wrong when the target starts from an origin.
-func simulateStart(m *datadir.Member, from origin, target release.Version, maxLearners int) verify.Findings {
-	b := &boot{origin: from, member: m, target: target, rules: release.RulesFor(target), maxLearners: 1, flag: from.backend.Downgrade}
-	if b.rules.HasMaxLearners {
-		b.maxLearners = max(maxLearners, 1)
+func simulateStart(m *datadir.Member, from origin, target release.Version, options CheckOptions) verify.Findings {
+	b := &boot{origin: from, member: m, target: target, rules: release.RulesFor(target), settings: options.settingsFor(target), flag: from.backend.Downgrade}
+	if target.Series() == release.V(4, 0) { // a fork of 3.5 may have the flag, but none of 3.4
+		b.maxLearners = 1
 	}
 	b.checkFiles()
+	b.checkKnownBugs()
 	b.checkRoleNames()
 	b.checkV2Keys()
 	b.checkStoredVersions()
+	b.checkFirstVersion()
 	b.recoverMembers()
 	for _, e := range m.EventsIn(b.index, b.last) {
 		b.replay(&e)
@@ -151,8 +153,14 @@ func (b *boot) checkV2Keys() {
 	if len(keys) > 0 {
 		f.Message = fmt.Sprintf("The snapshot holds %s of the v2 API, such as %s.", text.Count(len(keys), "key"), text.Word(keys[0].Path))
 	}
+	checksStore := b.rules.RefusesV2Keys || (b.refusesV2Keys && b.rules.KeepsV2Keys)
 	switch {
-	case b.rules.RefusesV2Keys && b.store.HasCustomContent(b.rules.ToleratesEmptyV2Auth):
+	case b.skipsV2Check && !b.rules.KeepsV2Keys && len(keys) > 0:
+		f.Severity = verify.Warning
+		f.Message += fmt.Sprintf(" With %s, etcd %s starts and drops them.", skipsV2Check, b.target.Short())
+		b.findings.Add(f)
+	case b.skipsV2Check:
+	case checksStore && b.store.HasCustomContent(b.rules.ToleratesEmptyV2Auth):
 		f.EtcdSays = "detected disallowed custom content in v2store"
 		b.fail(verify.Dies, f)
 	case !b.rules.KeepsV2Keys && len(keys) > 0:

@@ -12,6 +12,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
+
+	"github.com/etcdmend/etcdmend/launch"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/release"
@@ -23,7 +26,8 @@ import (
 // Target is an etcd release to start. See [version.Target] for its fields.
 type Target = version.Target
 
-// ParseTarget reads "3.5", "v3.5" or "3.5.21". A bare minor stands for its newest known patch.
+// ParseTarget reads "3.5", "v3.5.21", a build such as "3.5.15-0", or an image with such a tag.
+// A bare minor stands for its newest known patch.
 func ParseTarget(text string) (Target, error) { return release.ParseTarget(text) }
 
 // Verdict is about one member, given a quorum of compatible peers, and taking
@@ -57,8 +61,11 @@ type PatchVerdict struct {
 
 // CheckOptions adjust Check.
 type CheckOptions struct {
-	// MaxLearners is --max-learners, of 3.6 and later. 0 means etcd's default, 1.
+	// MaxLearners is --max-learners of 3.6 and later, or its like in a fork of 3.5. 0 means etcd's default, 1.
 	MaxLearners int
+	// Launch, if set, is how etcd will be started. Without it, the verdict is for a start
+	// with default flags, as the user who owns the data dir.
+	Launch *launch.Config
 	// Exam, if set, is an exam of the same member, whose pass over the db is then shared.
 	Exam *verify.Exam
 }
@@ -94,6 +101,22 @@ func CheckAll(m *datadir.Member, options CheckOptions) ([]*Report, error) {
 	return reports, nil
 }
 
+// EmptyReportFor is [EmptyReport] with the flags judged too.
+func EmptyReportFor(ctx context.Context, target Target, path string, config *launch.Config) (*Report, error) {
+	findings, err := CheckFlags(ctx, config, target)
+	findings = append(findings, EmptyReport(target, path).Findings...)
+	if hasPeers := strings.Contains(config.Value("initial-cluster"), ","); hasPeers && config.Value("initial-cluster-state") != "existing" {
+		findings = append(findings, verify.Finding{
+			ID: Wiped, Severity: verify.Warning, File: path, EtcdSays: "has already been bootstrapped",
+			Message: "If this member has run before and its files were wiped, the other members turn it away.", Remedy: RejoinWiped,
+		})
+	}
+	return &Report{Target: target.Version, Verdict: verdictOf(findings), Findings: findings.Sorted()}, err
+}
+
+// RejoinWiped says how a member that has lost all its files gets back into its cluster.
+const RejoinWiped = "Remove it with `etcdctl member remove`, add it with `etcdctl member add`, and start it with --initial-cluster-state=existing."
+
 // EmptyReport is the answer for a directory that etcd has not yet used.
 func EmptyReport(target Target, path string) *Report {
 	return &Report{Target: target.Version, Verdict: OK, Findings: verify.Findings{{
@@ -108,7 +131,11 @@ type checker struct {
 }
 
 func newChecker(m *datadir.Member, options CheckOptions) *checker {
-	return &checker{member: m, options: options, exam: cmp.Or(options.Exam, verify.NewExam(m))}
+	exam := cmp.Or(options.Exam, verify.NewExam(m))
+	if options.Launch != nil {
+		exam.RunsAs = options.Launch.User
+	}
+	return &checker{member: m, options: options, exam: exam}
 }
 
 func (c *checker) report(target Target) (*Report, error) {
@@ -138,16 +165,20 @@ func (c *checker) report(target Target) (*Report, error) {
 }
 
 func (c *checker) findings(target release.Version) (verify.Findings, error) {
-	findings, err := c.exam.Damage(target)
-	return append(findings, c.simulate(target)...), err
+	damage, err := c.exam.Damage(target)
+	if err != nil {
+		return nil, err
+	}
+	surroundings, err := c.surroundings(target)
+	return slices.Concat(damage, c.simulate(target), surroundings), err
 }
 
 func (c *checker) simulate(target release.Version) verify.Findings {
 	m := c.member
 	if m.Form == datadir.BackendFile {
-		return simulateStart(m, restored(m.Backend), target, c.options.MaxLearners)
+		return simulateStart(m, restored(m.Backend), target, c.options)
 	}
-	findings := simulateStart(m, originOf(m, target), target, c.options.MaxLearners)
+	findings := simulateStart(m, originOf(m, target), target, c.options)
 	if !startsOnWholeFiles(m, target) { // the members are then wrong because of the damage
 		findings = slices.DeleteFunc(findings, func(f verify.Finding) bool {
 			return f.ID == MembersWrong || f.ID == MembersStale || f.ID == MembersReplay
@@ -210,9 +241,9 @@ func (c *checker) otherPatches(newest release.Version, verdict Verdict) ([]Patch
 func (c *checker) damage() (verify.Findings, error) {
 	findings, err := c.exam.Damage(c.member.LastRelease())
 	if err == nil && findings.Has(verify.WALStartMissing) {
-		return c.exam.Damage(release.Newest(release.V(7, 0)))
+		findings, err = c.exam.Damage(release.Newest(release.V(7, 0)))
 	}
-	return findings, err
+	return slices.DeleteFunc(findings, func(f verify.Finding) bool { return f.ID == verify.DirWrongOwner }), err
 }
 
 // v2KeysInTheWay reports whether a snapshot would hold v2 keys that the release cannot keep.

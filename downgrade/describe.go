@@ -45,8 +45,11 @@ func Describe(ctx context.Context, m *datadir.Member, options DescribeOptions) (
 }
 
 func releaseVerdicts(m *datadir.Member, exam *verify.Exam) (verdicts []cluster.ReleaseVerdict, err error) {
-	options := CheckOptions{MaxLearners: len(m.ClusterAt(m.Committed()).ConfState.Learners), Exam: exam}
 	for _, newest := range release.Known() {
+		options := CheckOptions{Exam: exam}
+		if release.RulesFor(newest).HasMaxLearners {
+			options.MaxLearners = len(m.ClusterAt(m.Committed()).ConfState.Learners)
+		}
 		for _, patches := range release.PatchRanges(newest) {
 			report, err := Check(m, Target{Version: patches.First}, options)
 			if err != nil {

@@ -31,16 +31,17 @@ type planner struct {
 	keepsV2 bool
 }
 
-func planDowngrade(m *datadir.Member, target Target, dropV2 bool) (*job.Plan, error) {
+func planDowngrade(m *datadir.Member, target Target, options Options) (*job.Plan, error) {
 	plan := &job.Plan{Member: m, Command: "downgrade --target " + target.String(), Clusterwide: true}
-	p := &planner{checker: newChecker(m, CheckOptions{}), releases: []release.Version{target.Version}, lowerTo: target.Series(), dropV2: dropV2}
+	p := &planner{checker: newChecker(m, CheckOptions{Launch: options.Launch}), releases: []release.Version{target.Version}, lowerTo: target.Series(), dropV2: options.DropV2}
 	if err := p.requireSound(); err != nil {
 		return nil, err
 	}
-	findings, err := p.findings(target.Version)
+	findings, err := p.exam.Damage(target.Version)
 	if err != nil {
 		return nil, err
 	}
+	findings = append(findings, p.simulate(target.Version)...)
 	storesNewerVersion := findings.Has(VersionSnapshot, VersionBackend, VersionStorage)
 	if len(p.obstacles(findings)) == 0 && !storesNewerVersion && !p.dropsKeys() {
 		plan.Notes = []string{fmt.Sprintf("No rewrite is needed for etcd %s to start.", target)}
@@ -116,7 +117,7 @@ func (p *planner) requireSound() error {
 func (p *planner) obstacles(findings verify.Findings) verify.Findings {
 	return slices.DeleteFunc(findings.Errors(), func(f verify.Finding) bool {
 		switch f.ID {
-		case MembersLearners, EntryNotUTF8: // one with a remedy of its own needs etcd
+		case MembersLearners, EntryNotUTF8, PatchBug, verify.DirWrongOwner: // one with a remedy of its own needs no snapshot
 			return f.Remedy != ""
 		case V2Keys:
 			return p.keepsV2
@@ -207,7 +208,7 @@ func (p *planner) firstObstacle(s *forcesnap.Snapshot) (verify.Finding, bool) {
 	rows.Roster = s.Store.Roster
 	after := origin{index: s.Index, last: p.member.Log.Last(), store: s.Store, confState: s.ConfState, backend: &rows, firstSegment: s.DropSegments}
 	for _, version := range p.releases {
-		if obstacles := p.obstacles(simulateStart(p.member, after, version, p.options.MaxLearners)); len(obstacles) > 0 {
+		if obstacles := p.obstacles(simulateStart(p.member, after, version, p.options)); len(obstacles) > 0 {
 			return obstacles[0], true
 		}
 	}

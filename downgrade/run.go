@@ -1,9 +1,12 @@
 package downgrade
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+
+	"github.com/etcdmend/etcdmend/launch"
 
 	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/datadir"
@@ -30,6 +33,8 @@ type (
 type Options struct {
 	// DropV2 drops the keys of the v2 API, after exporting them as JSON.
 	DropV2 bool
+	// Launch, if set, is how the target will be started. The last plan's Afterwards names the flags to change.
+	Launch *launch.Config
 }
 
 // Run lowers the stored versions to the target's, and forces a snapshot over
@@ -47,10 +52,18 @@ func RunContext(ctx context.Context, request Request, target Target, options Opt
 	if err := release.RequireKnown(target.Version); err != nil {
 		return nil, err
 	}
-	planEach := change.Each(func(m *datadir.Member) (*Plan, error) { return planDowngrade(m, target, options.DropV2) })
+	planEach := change.Each(func(m *datadir.Member) (*Plan, error) { return planDowngrade(m, target, options) })
 	return change.Run(ctx, request, func(group *change.Group) ([]*Plan, error) {
 		group.PeerObstacle = func(peer *cluster.Report) string { return whyPeerCannotDowngrade(peer, target) }
-		return planEach(group)
+		plans, err := planEach(group)
+		if err != nil {
+			return plans, err
+		}
+		last := plans[len(plans)-1]
+		if options.Launch != nil || last.Member.LastRelease().Series().After(target.Series()) {
+			last.Afterwards, err = flagNotes(ctx, options.Launch, target)
+		}
+		return plans, err
 	})
 }
 
@@ -92,7 +105,7 @@ func BackupContext(ctx context.Context, m *datadir.Member, target Target, path s
 	if root := m.Enclosing(); root != "" {
 		return nil, refusal.New(refusal.NotABackup, "%s is a member's own db, and its WAL may hold writes that it lacks. Downgrade the data dir, %s, in place", m.Path, root)
 	}
-	if err := newfile.RequireNew(path); err != nil {
+	if err := cmp.Or(change.RequireUnderstood(m), newfile.RequireNew(path)); err != nil {
 		return nil, err
 	}
 	p := &planner{checker: newChecker(m, CheckOptions{})}
@@ -108,7 +121,7 @@ func BackupContext(ctx context.Context, m *datadir.Member, target Target, path s
 	plan := &Plan{
 		Member: m, Command: "downgrade --target " + target.String(),
 		Steps: []job.Step{{Op: job.Put, File: job.File{Name: path}, What: "a copy with a new SHA-256 trailer, and " + text.Count(len(rows), "row") + " changed", Rows: rows}},
-		Notes: []string{fmt.Sprintf("Restore it with the tools of etcd %s, into a new directory: etcdutl snapshot restore %s --data-dir NEW-DIR", target.Short(), text.Shell(path))},
+		Notes: []string{fmt.Sprintf("Restore it with the tools of etcd %s, into a new directory: %s snapshot restore %s --data-dir NEW-DIR", target.Short(), release.RestoreTool(target.Version), text.Shell(path))},
 	}
 	if request.DryRun {
 		return plan, nil

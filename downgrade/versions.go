@@ -4,13 +4,20 @@ import (
 	"fmt"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/verify"
 )
 
 const saysFlagForbids = "invalid downgrade; server version is not allowed to join when downgrade is enabled"
 
-func (b *boot) tooNew(version release.Version) bool { return version.Series().After(b.rules.Series) }
+func (b *boot) tooNew(version release.Version) bool {
+	newest := b.rules.Series
+	if b.takesNextMinor {
+		newest.Minor++
+	}
+	return version.Series().After(newest)
+}
 
 func (b *boot) flagApplies() bool { return b.rules.ObeysDowngradeFlag && b.flag.Enabled }
 
@@ -47,6 +54,26 @@ func (b *boot) checkStoredVersion(id verify.ID, place, file string, version rele
 		b.failOnVersion(f)
 	default:
 		b.unread(f)
+	}
+}
+
+// checkFirstVersion finds a log from etcd 2. The first version that a process meets
+// decides which APIs it has, and only one of the same major can change that.
+func (b *boot) checkFirstVersion() {
+	first := verify.Finding{File: b.storeFile}
+	version := b.store.Version
+	if b.rules.State == release.Backend {
+		first.File, version = b.dbFile, b.backend.ClusterVersion
+	}
+	for _, e := range b.member.EventsIn(b.index, b.last) {
+		if version.IsZero() && e.Kind == entries.ClusterVersionSet {
+			first, version = b.at("", &e, "", ""), e.Version
+		}
+	}
+	if b.rules.NeedsVersion3 && !version.IsZero() && version.Major < 3 {
+		first.ID, first.Value = VersionTooOld, version.String()
+		first.Message = fmt.Sprintf("The first cluster version that etcd %s meets is %s. It then answers every v3 request with \"not capable\".", b.target, version)
+		b.fail(verify.Hangs, first)
 	}
 }
 

@@ -16,6 +16,8 @@ type Plan struct {
 	Command string
 	// Notes tell the user what to know before and after.
 	Notes []string
+	// Afterwards is what the user must still do before etcd starts, such as changing its flags.
+	Afterwards []string
 	// Steps are in an order that lets etcd serve after any number of them.
 	Steps   []Step
 	Exports []Export

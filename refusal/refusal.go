@@ -62,6 +62,8 @@ const (
 	NoWAL Code = "no-wal"
 	// Damaged is damage that the change would make final, or that no repair can undo.
 	Damaged Code = "damaged"
+	// UnknownFormat is files from a release or a fork that this module does not know.
+	UnknownFormat Code = "unknown-format"
 	// V2Keys are keys of the v2 API that the change would have to drop.
 	V2Keys Code = "v2-keys"
 	// NeedsEtcd is an entry that only a running etcd can commit or apply.

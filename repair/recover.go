@@ -132,6 +132,12 @@ func (r *recovery) write() error {
 	if err != nil {
 		return err
 	}
+	if foreign := r.member.Foreign(); foreign != "" {
+		r.Losses = append(r.Losses, "The member may hold more than could be read, as "+foreign+".")
+		if r.Proof == Proved {
+			r.Proof = Unproved
+		}
+	}
 	switch isEmpty := r.result.Index == 0 && r.Revision <= 1 && len(v2Keys) == 0; {
 	case r.Proof == Lossy && isEmpty:
 		help := "`etcdmend history` shows the writes that the log still has"

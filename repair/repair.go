@@ -19,6 +19,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/verify"
@@ -95,10 +96,16 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 		return nil, err
 	case !slices.ContainsFunc(report.Findings, callsForRepair) && !r.Reclaim:
 		plan.Notes = []string{"The files are sound."}
+		if i := slices.IndexFunc(report.Findings, func(f verify.Finding) bool { return f.ID == verify.DBAlarm }); i >= 0 {
+			plan.Notes = append(plan.Notes, report.Findings[i].Message, report.Findings[i].Remedy)
+		}
 		r.verdict.Proof = Proved
 		return plan, r.compareWithSources(m)
 	case report.Findings.Has(verify.DirProxy):
 		return nil, refusal.New(refusal.Damaged, "nothing was changed: etcd does not start beside %s. Move that folder out of the data dir, and run this again", filepath.Join(m.Root, "proxy"))
+	case slices.ContainsFunc(report.Findings, isBeyondRepair):
+		r.help = text.Line(report.Findings[slices.IndexFunc(report.Findings, isBeyondRepair)].Remedy)
+		return nil, r.refuse(m, report.Findings)
 	case m.Log == nil || (m.Log.Metadata == nil && len(m.Log.Faults) == 0):
 		r.code = refusal.NoWAL
 		return nil, r.refuse(m, report.Findings)
@@ -112,7 +119,8 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	plan.Scratch = draft.Scratch
 	r.Draft = draft
 	r.findings = report.Findings
-	for _, remedy := range []func() error{r.mendLogRecords, r.correctMemberRows, r.rebuildDB, r.cutTornTail, r.snapshotPast, r.reclaim} {
+	giveBackDB := func() error { return r.giveBackDB(m, report.Findings) }
+	for _, remedy := range []func() error{r.mendLogRecords, r.correctMemberRows, r.rebuildDB, r.cutTornTail, r.snapshotPast, giveBackDB, r.reclaim} {
 		// A remedy may have taken a cancelled read for damage.
 		if err := cmp.Or(remedy(), m.Context().Err()); err != nil {
 			return plan, err
@@ -135,6 +143,30 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	}
 	plan.ReadBack = readBack
 	return plan, nil
+}
+
+// giveBackDB writes the db anew if another user has it. A new file gets its neighbours' owner.
+// The draft is ours, so only the member's own findings show that.
+func (r *repairer) giveBackDB(m *datadir.Member, findings verify.Findings) error {
+	for _, f := range findings.Errors() {
+		switch {
+		case f.ID != verify.DirWrongOwner:
+		case f.File != m.DB:
+			r.help = text.Line(f.File + ": " + f.Message + " Run: " + f.Remedy)
+		case !slices.ContainsFunc(r.Steps, func(step job.Step) bool { return step.File == change.DB && step.Op == job.Put }):
+			what := "a copy that belongs to the data dir's owner"
+			if err := r.apply(change.PutCopy(m.Context(), change.DB, what, r.Backend.Path, r.Backend.Size)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// isBeyondRepair finds files that have a remedy of their own, and that any repair would only disguise.
+func isBeyondRepair(f verify.Finding) bool {
+	isTornAtFirstStart := f.ID == verify.DBNoMeta && f.Command == nil
+	return f.Severity == verify.Error && (f.ID == verify.WALBeforeRestore || f.ID == verify.WALNoEntries || isTornAtFirstStart)
 }
 
 func callsForRepair(f verify.Finding) bool {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
 
@@ -16,7 +17,7 @@ const revisionMargin = 1_000_000_000
 // planRestore sets the command that makes a cluster of one from the backup.
 func (r *recovery) planRestore(source *datadir.Member) {
 	file := cmp.Or(r.Recovered.Output, "FILE") // a dry run need not name one
-	args := []string{"etcdutl", "snapshot", "restore", file, "--data-dir", file + ".restored"}
+	args := []string{release.RestoreTool(source.LastRelease()), "snapshot", "restore", file, "--data-dir", file + ".restored"}
 	if source.GivenWALDir != "" {
 		walDir := file + ".restored-wal"
 		args = append(args, "--wal-dir", walDir)

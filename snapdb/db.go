@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -70,6 +71,9 @@ func newDB(path string, file io.ReaderAt, size int64) (*DB, error) {
 		db.Meta, db.Other = db.Other, db.Meta
 	}
 	if db.Meta.Err != nil {
+		if errors.Is(metas[0].Err, ErrByteOrder) || errors.Is(metas[1].Err, ErrByteOrder) {
+			return nil, fmt.Errorf("%s %w", path, ErrByteOrder)
+		}
 		return nil, &MetaError{Path: path, Metas: metas}
 	}
 	return db, nil

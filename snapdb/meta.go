@@ -49,6 +49,9 @@ var (
 	errChecksum = errors.New("checksum error")
 )
 
+// ErrByteOrder is a db that a big-endian host, such as an s390x, wrote.
+var ErrByteOrder = errors.New("was written on a big-endian host, and this build reads only little-endian dbs")
+
 // IsBackend reports whether either meta page of a file has bbolt's magic number.
 func IsBackend(file io.ReaderAt) bool {
 	metas := readMetas(file)
@@ -71,7 +74,11 @@ func readMetas(file io.ReaderAt) [2]MetaPage {
 
 func readMeta(file io.ReaderAt, id PageID, offset int64) MetaPage {
 	var b [metaSize]byte
-	if _, err := file.ReadAt(b[:], offset+pageHeaderSize); err != nil || le.Uint32(b[:]) != boltMagic {
+	_, err := file.ReadAt(b[:], offset+pageHeaderSize)
+	if err == nil && binary.BigEndian.Uint32(b[:]) == boltMagic {
+		return MetaPage{ID: id, Err: ErrByteOrder}
+	}
+	if err != nil || le.Uint32(b[:]) != boltMagic {
 		return MetaPage{ID: id, Err: errMagic}
 	}
 	meta := MetaPage{

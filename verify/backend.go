@@ -2,6 +2,7 @@ package verify
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -35,6 +36,11 @@ func (c *backendChecker) run() error {
 		if err != nil {
 			f.Message = fmt.Sprintf("Neither meta page is valid (page 0: %v; page 1: %v), so no data can be found.", err.Metas[0].Err, err.Metas[1].Err)
 			f.EtcdSays = "failed to open database"
+		}
+		const newDBSize = 4 * 64 << 10 // bbolt's first four pages, at their largest
+		if neverRan := c.Form == datadir.Directory && c.Log == nil && len(c.Snaps) == 0; neverRan && c.backend.Size <= newDBSize && snapdb.CarvedIndex(c.backend.Path) == 0 {
+			f.Message += " With no WAL beside it, etcd was stopped in its first start, before it held any data."
+			f.Remedy = fmt.Sprintf("Move it aside, and start etcd: mv %s %s", text.Shell(c.backend.Path), text.Shell(filepath.Join(c.Root, "db.torn")))
 		}
 		c.fail(Dies, f)
 	}
@@ -242,6 +248,9 @@ func (c *backendChecker) checkState() {
 			f.Message += " etcd starts, but refuses writes."
 			f.EtcdSays = "database space exceeded"
 			f.Remedy = "Start etcd, then `etcdctl compact`, `etcdctl defrag` and `etcdctl alarm disarm`."
+			if c.Form == datadir.Directory {
+				f.Remedy += " Or, while it is stopped: " + text.Command(append([]string{"repair", "--reclaim"}, c.Args()...)...)
+			}
 			c.warn(f)
 		} else {
 			f.Message += " The members' data differed, and etcd refuses writes."

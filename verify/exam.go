@@ -10,6 +10,9 @@ import (
 
 // Exam answers for several releases from one pass over the backend.
 type Exam struct {
+	// RunsAs, if set, is the ID of the user that etcd runs as. The default is the data dir's owner.
+	RunsAs *int
+
 	member     *datadir.Member
 	backends   map[*datadir.Backend]Findings
 	compared   map[*datadir.Backend]compared
@@ -71,6 +74,9 @@ func (e *Exam) Damage(version snapdb.Version) (Findings, error) {
 			return nil, err
 		}
 		c.findings = append(c.findings, differences...)
+	}
+	if m.Form == datadir.Directory && !m.Archived() && !m.Running {
+		c.checkOwners(e.RunsAs)
 	}
 	// A read that was cancelled must not pass for damage.
 	if err := m.Context().Err(); err != nil {

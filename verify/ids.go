@@ -19,6 +19,9 @@ const (
 	WALCommitOutOfRange ID = "wal.commit-out-of-range"
 	WALBadEntry         ID = "wal.bad-entry"
 	WALStaleTail        ID = "wal.stale-tail"
+	WALNoEntries        ID = "wal.no-entries"
+	WALBeforeRestore    ID = "wal.before-restore"
+	WALUnknownRecord    ID = "wal.unknown-record"
 	WALMissing          ID = "wal.missing"
 
 	SnapUnreadable ID = "snap.unreadable"
@@ -59,8 +62,10 @@ const (
 	BackupHashMismatch ID = "backup.hash-mismatch"
 	BackupNoHash       ID = "backup.no-hash"
 
-	DirProxy        ID = "dir.proxy"
-	DirLeftovers    ID = "dir.leftovers"
-	DirPartial      ID = "dir.partial"
-	DirInconclusive ID = "dir.inconclusive"
+	DirProxy          ID = "dir.proxy"
+	DirWrongOwner     ID = "dir.wrong-owner"
+	DirUnknownRelease ID = "dir.unknown-release"
+	DirLeftovers      ID = "dir.leftovers"
+	DirPartial        ID = "dir.partial"
+	DirInconclusive   ID = "dir.inconclusive"
 )

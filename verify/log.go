@@ -64,6 +64,10 @@ func (c *checker) checkFault(fault *wal.Fault) {
 		return
 	case wal.Undecodable:
 		f = c.at(WALBadRecord, fault.Position, "Here %s. %s", fault.Detail, c.loss(fault))
+		if c.IsForeign(fault) {
+			f = c.at(WALUnknownRecord, fault.Position, "Here %s. A fork of etcd or a newer release may have written it.", fault.Detail)
+			f.EtcdSays, f.Remedy = "unexpected block type", startWhatWroteIt
+		}
 	case wal.BrokenChain:
 		f = c.at(WALBrokenChain, fault.Position, "Records are missing before this segment: %s. %s", fault.Detail, c.loss(fault))
 		f.EtcdSays = saysCRCMismatch

@@ -5,6 +5,8 @@ import "github.com/etcdmend/etcdmend/datadir"
 const replaceMember = "If the rest of the cluster has quorum, replace this member: " +
 	"`etcdctl member remove`, move the data dir aside, `etcdctl member add`."
 
+const startWhatWroteIt = "Start the etcd that wrote these files. `etcdmend check --etcd BINARY --rehearse` tries that on a copy."
+
 const repairIsSafe = "it changes nothing unless it can prove that nothing is lost."
 
 // adviseOnDamage points at repair only as a thing to try: whether the files hold

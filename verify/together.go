@@ -1,64 +1,85 @@
 package verify
 
 import (
+	"crypto/sha1"
+	"encoding/binary"
 	"fmt"
-	"os"
 	"path/filepath"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
-
-func (c *checker) checkDirectory() {
-	if proxy := filepath.Join(c.Root, "proxy"); c.Form == datadir.Directory {
-		if _, err := os.Lstat(proxy); err == nil {
-			c.fail(Dies, Finding{
-				ID: DirProxy, File: proxy, EtcdSays: "both member and proxy directories exist",
-				Message: "The data dir has a proxy folder beside the member folder.", Remedy: "Move it out of the data dir.",
-			})
-		}
-	}
-	for _, path := range c.Leftovers {
-		if info, err := os.Stat(path); err == nil {
-			c.note(Finding{
-				ID: DirLeftovers, File: path,
-				Message: fmt.Sprintf("This file of %s is left from an earlier repair or transfer.", humanize.IBytes(uint64(info.Size()))),
-				Remedy:  "Remove it if the member is healthy. If it is not, copy it first: etcd deletes tmp files at start.",
-			})
-		}
-	}
-	if c.Form == datadir.Fragment || c.Enclosing() != "" {
-		c.note(Finding{
-			ID: DirPartial, File: c.Path, Message: "This is only a part of a data dir, so it was not checked against the rest.",
-			Remedy: "Give the whole data dir, if you have it.",
-		})
-	}
-}
 
 // checkTogether holds the parts of a data dir against each other.
 func (c *checker) checkTogether() {
 	backend := c.start.Backend
 	if c.Log == nil {
-		if backend.ConsistentIndex > 0 || len(c.SnapFiles) > 0 {
-			c.fail(Hangs, Finding{
-				ID: WALMissing, File: c.WALDir,
-				Message: fmt.Sprintf("There is no WAL, but the db has applied %s. etcd would start a new log, "+
-					"and discard every write until that log is as long.", text.Count(backend.ConsistentIndex, "entry")),
-				Remedy: "If etcd runs with --wal-dir, give the same here. If the WAL is lost, make a new data dir from the db: " +
-					"etcdutl snapshot restore --skip-hash-check --data-dir " + text.Shell(filepath.Clean(c.Root)+".restored") + " " + text.Shell(backend.Path),
-			})
-		}
+		c.checkWithoutLog(backend)
+		return
+	}
+	if c.LogPredatesRestore() {
+		c.fail(RunsWrong, Finding{
+			ID: WALBeforeRestore, File: c.WALDir,
+			Message: "The db was restored from a backup, but this WAL is from before the restore. etcd applies its writes again, on top of the backup.",
+			Remedy:  "Restore the backup again into a new data dir, with a new, empty --wal-dir, and start etcd on those two.",
+		})
 		return
 	}
 	c.checkRestart()
+	c.checkFirstCommit()
 	c.checkNewestSnap()
 	if !backend.Partial {
 		c.checkBackendAgainstLog(backend)
 	}
 	c.checkIdentity(backend)
+}
+
+func (c *checker) checkWithoutLog(backend *datadir.Backend) {
+	const elsewhere = "If etcd runs with --wal-dir, give the same here. "
+	f := Finding{ID: WALMissing, File: c.WALDir}
+	switch {
+	case backend.ConsistentIndex > 0:
+		f.Message = fmt.Sprintf("There is no WAL, but the db has applied %s. etcd would start a new log, "+
+			"and discard every write until that log is as long.", text.Count(backend.ConsistentIndex, "entry"))
+		f.Remedy = elsewhere + "If the WAL is lost, make a new data dir from the db: " + release.RestoreTool(c.LastRelease()) +
+			" snapshot restore --skip-hash-check --data-dir " + text.Shell(filepath.Clean(c.Root)+".restored") + " " + text.Shell(backend.Path)
+		c.fail(Hangs, f)
+	case len(c.SnapFiles) > 0 && !backend.Partial:
+		f.Message = "There is no WAL and no data in a db, only .snap files, which hold no v3 keys. etcd would start as a new, empty member."
+		f.Remedy = elsewhere + "Otherwise restore a backup. " + replaceMember
+		c.fail(RunsWrong, f)
+	case len(c.SnapFiles) > 0:
+		f.Message, f.Remedy = "There is no WAL.", elsewhere
+		c.fail(RunsWrong, f)
+	}
+}
+
+// checkFirstCommit finds a log from which etcd learns of no member, not even of itself.
+func (c *checker) checkFirstCommit() {
+	start := c.start
+	if start.Index > 0 || start.Log.State.Commit > 0 || start.Backend.ConsistentIndex > 0 || len(c.findings.Errors()) > 0 {
+		return
+	}
+	f := Finding{
+		ID: WALNoEntries, File: c.Segments[0].Path,
+		Message: "The WAL has no committed entry, as when etcd is stopped in its first start. etcd then knows of no member, and ignores --initial-cluster.",
+		Remedy:  "If this member never served, move the data dir aside and start etcd anew. If it did, restore a backup.",
+	}
+	if c.Log.Metadata == nil || c.ClusterID() == soleMembersCluster(c.ID()) {
+		f.Message += " It never serves."
+		c.fail(Hangs, f)
+		return
+	}
+	f.Message += " It serves only once a running leader has sent it the log."
+	c.warn(f)
+}
+
+// soleMembersCluster returns the ID of a cluster that began with only this member.
+func soleMembersCluster(member snapdb.ID) snapdb.ID {
+	sum := sha1.Sum(binary.BigEndian.AppendUint64(nil, uint64(member)))
+	return snapdb.ID(binary.BigEndian.Uint64(sum[:]))
 }
 
 func (c *checker) checkBackendAgainstLog(backend *datadir.Backend) {

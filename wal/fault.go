@@ -33,6 +33,8 @@ type Fault struct {
 	// Damage and LooksTorn are those of the first record of an Unreadable stretch.
 	Damage    Damage
 	LooksTorn bool
+	// UnknownType is set for an Undecodable record of a type that etcd does not have.
+	UnknownType bool
 
 	// Before is the last entry before the fault, and After the first one behind
 	// it, or 0 if there is none.

@@ -10,6 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
+var errUnknownType = errors.New("etcd has no such type")
+
 // maxSpanEntries bounds how far a seek to one entry has to scan.
 const maxSpanEntries = 512
 
@@ -140,7 +142,7 @@ func (p *segmentPass) take(r *Record) {
 	}
 	if err := p.decode(r, at); err != nil {
 		detail := fmt.Sprintf("a record of type %q passes its CRC but %v", r.Type.String(), err)
-		p.add(event{Position: at, fault: &Fault{Kind: Undecodable, Position: at, Size: r.Size, Detail: detail}})
+		p.add(event{Position: at, fault: &Fault{Kind: Undecodable, Position: at, Size: r.Size, Detail: detail, UnknownType: errors.Is(err, errUnknownType)}})
 	}
 	p.previous = r.Type
 }
@@ -176,7 +178,7 @@ func (p *segmentPass) decode(r *Record, at Position) (err error) {
 			p.opening = new(r.CRC)
 		}
 	default:
-		return errors.New("etcd has no such type")
+		return errUnknownType
 	}
 	if err != nil {
 		return fmt.Errorf("does not decode: %w", err)

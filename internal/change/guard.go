@@ -60,6 +60,14 @@ func (r *run) guard(group *Group, plans []*job.Plan) error {
 	return nil
 }
 
+// RequireUnderstood refuses files of which a change might drop what it does not know.
+func RequireUnderstood(m *datadir.Member) error {
+	if foreign := m.Foreign(); foreign != "" {
+		return refusal.New(refusal.UnknownFormat, "%s was left alone, as %s", m.Path, foreign)
+	}
+	return nil
+}
+
 func requireSameChange(plans []*job.Plan, clusterwide *job.Plan) error {
 	for _, plan := range plans {
 		if !plan.Empty() && plan.Command != clusterwide.Command {

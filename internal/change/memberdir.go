@@ -113,7 +113,11 @@ func (d *memberDir) lock(layout *datadir.Layout) (err error) {
 		_, err = d.hold(layout.Segments[n-1].Path, disk.LockSegment)
 	}
 	if errors.Is(err, disk.ErrLocked) {
-		return fmt.Errorf("%s: %w", layout.Path, datadir.ErrRunning)
+		if closeErr := d.close(); closeErr != nil { // or our own lock would be named
+			return closeErr
+		}
+		d.db, d.held = nil, nil
+		return layout.LockError()
 	}
 	return err
 }
@@ -172,7 +176,8 @@ func (d *memberDir) path(file job.File) string {
 	return path
 }
 
-// ownerFor returns the owner of the file, or of its nearest neighbour.
+// ownerFor returns the owner of the file, or of its nearest neighbour. It passes over
+// those that the data dir's owner cannot open.
 func (d *memberDir) ownerFor(file job.File) (durable.Owner, error) {
 	neighbours := []string{d.path(file)}
 	if file.Area == job.SnapArea && file != DB {
@@ -184,8 +189,10 @@ func (d *memberDir) ownerFor(file job.File) (durable.Owner, error) {
 	for _, segment := range d.Segments {
 		neighbours = append(neighbours, segment.Path)
 	}
+	user, _ := disk.OwnerOf(filepath.Dir(d.SnapDir))
 	for _, path := range neighbours {
-		if o, err := durable.OwnerOf(path); err == nil {
+		if o, err := durable.OwnerOf(path); err == nil && !user.IsShutOut(path) {
+			o.Attributes = disk.Attributes(path)
 			return o, nil
 		}
 	}

@@ -74,6 +74,11 @@ func Run(ctx context.Context, request job.Request, planner Planner) (plans []*jo
 	if err != nil || (resumed && r.DryRun) {
 		return plans, err
 	}
+	for _, d := range r.dirs {
+		if err := RequireUnderstood(d.Member); err != nil {
+			return plans, err
+		}
+	}
 	group := r.group()
 	fresh, err := planner(group)
 	defer func() {

@@ -38,13 +38,14 @@ func (a *app) reportRefusal(c *cli.Context, err error) error {
 }
 
 type planOutput struct {
-	Path     string       `json:"path"`
-	MemberID snapdb.ID    `json:"member_id,omitempty"`
-	Command  string       `json:"command"`
-	Applied  bool         `json:"applied"`
-	Journal  string       `json:"journal,omitempty"`
-	Steps    []stepOutput `json:"steps"`
-	Notes    []string     `json:"notes"`
+	Path       string       `json:"path"`
+	MemberID   snapdb.ID    `json:"member_id,omitempty"`
+	Command    string       `json:"command"`
+	Applied    bool         `json:"applied"`
+	Journal    string       `json:"journal,omitempty"`
+	Steps      []stepOutput `json:"steps"`
+	Notes      []string     `json:"notes"`
+	Afterwards []string     `json:"afterwards,omitempty"`
 }
 
 type stepOutput struct {
@@ -69,7 +70,7 @@ func newChangeOutput(plans []*job.Plan, verdict *repair.Verdict, err error) chan
 	for _, plan := range plans {
 		p := planOutput{
 			Path: plan.Member.Path, MemberID: plan.Member.ID(), Command: plan.Command, Applied: plan.Applied,
-			Journal: plan.Journal, Steps: []stepOutput{}, Notes: append([]string{}, plan.Notes...),
+			Journal: plan.Journal, Steps: []stepOutput{}, Notes: append([]string{}, plan.Notes...), Afterwards: plan.Afterwards,
 		}
 		for _, step := range plan.Steps {
 			p.Steps = append(p.Steps, newStepOutput(step))

@@ -59,6 +59,14 @@ func (a *app) printOutcome(c *cli.Context, plans []*job.Plan) {
 			a.printf("Before an undo, save those reports again.\n")
 		}
 	}
+	for _, plan := range plans {
+		if len(plan.Afterwards) > 0 {
+			a.printf("\nBefore you start etcd:\n")
+		}
+		for _, line := range plan.Afterwards {
+			a.printf("  %s\n", text.Line(line))
+		}
+	}
 }
 
 func undoCommandLine(c *cli.Context, plans []*job.Plan) string {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/downgrade"
+	"github.com/etcdmend/etcdmend/internal/rehearsal"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/verify"
@@ -21,16 +23,17 @@ func (a *app) checkCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "check",
 		Usage:     "say whether an etcd release will start on this and keep running",
-		UsageText: "etcdmend check [--target V] [flags] PATH",
+		UsageText: "etcdmend check [--target V] [flags] PATH\netcdmend check --config FILE [flags]",
 		Description: "The verdict is ok, blocked (it dies or hangs) or unsafe (it starts, but wrongly).\n" +
 			"Without --target it answers for every known minor, and exits as for the one that last ran.\n\n" +
-			"Examples:\n  etcdmend check --target 3.5 /var/lib/etcd\n  etcdmend check --target 3.6.4 --allow-empty --fail-on blocked /var/lib/etcd",
-		Flags: readFlags(
-			targetFlag(),
+			"Examples:\n  etcdmend check --target 3.5 /var/lib/etcd\n  etcdmend check --config /etc/kubernetes/manifests/etcd.yaml\n" +
+			"  etcdmend check --etcd /usr/local/bin/etcd --rehearse /var/lib/etcd",
+		Flags: readFlags(startFlags(
+			boolFlag("rehearse", "also start the binary of --etcd on a copy, with no network"),
 			&cli.UintFlag{Name: "max-learners", Value: 1, Usage: "etcd's flag of this name"},
 			boolFlag("allow-empty", "pass a data dir that is empty or not yet made"),
 			&cli.StringFlag{Name: "fail-on", Value: "unsafe", Usage: "the mildest `VERDICT` that exits 1: unsafe or blocked"},
-		),
+		)...),
 		Action: a.check,
 	}
 }
@@ -39,7 +42,8 @@ func (a *app) checkCommand() *cli.Command {
 // with those for every minor beside it.
 type checkOutput struct {
 	*downgrade.Report
-	Releases []*downgrade.Report `json:"releases,omitempty"`
+	Releases  []*downgrade.Report `json:"releases,omitempty"`
+	Rehearsal *rehearsal.Result   `json:"rehearsal,omitempty"`
 }
 
 func (a *app) check(c *cli.Context) (err error) {
@@ -47,15 +51,22 @@ func (a *app) check(c *cli.Context) (err error) {
 	if failOn != downgrade.Unsafe && failOn != downgrade.Blocked {
 		return usageError(c, "--fail-on takes unsafe or blocked, not %q", failOn)
 	}
-	target := downgrade.Target{Version: slices.MaxFunc(release.Known(), release.Version.Compare), Bare: true}
-	if c.IsSet("target") {
-		if target, err = downgrade.ParseTarget(c.String("target")); err != nil {
-			return err
-		}
+	if c.Bool("rehearse") && !c.IsSet("etcd") {
+		return usageError(c, "--rehearse needs --etcd")
 	}
-	output, err := runCheck(c, target)
-	if c.Bool("allow-empty") && isFirstBoot(c, err) {
-		output, err = checkOutput{Report: downgrade.EmptyReport(target, c.Args().First())}, nil
+	s, err := startOf(c)
+	if err != nil {
+		return err
+	}
+	if len(s.paths) != 1 {
+		_, err := exactArgs(c, "PATH")
+		return err
+	}
+	s.walDir = cmp.Or(c.String("wal-dir"), s.walDir)
+	output, err := runCheck(c, s)
+	if c.Bool("allow-empty") && isFirstBoot(s, err) {
+		newest := downgrade.Target{Version: slices.MaxFunc(release.Known(), release.Version.Compare), Bare: true}
+		output.Report, err = downgrade.EmptyReportFor(c.Context, *cmp.Or(s.target, &newest), s.paths[0], s.config)
 	}
 	if err != nil {
 		return err
@@ -64,19 +75,34 @@ func (a *app) check(c *cli.Context) (err error) {
 	return a.renderVerdict(c, output, passed, func() { a.printCheck(output) })
 }
 
-func runCheck(c *cli.Context, target downgrade.Target) (output checkOutput, err error) {
-	options := downgrade.CheckOptions{MaxLearners: int(min(c.Uint("max-learners"), 1<<20))}
-	err = judge(c, wholeMemberOptions(c), func(m *datadir.Member) (_ verify.Findings, err error) {
-		if c.IsSet("target") {
-			output.Report, err = downgrade.Check(m, target, options)
-		} else {
-			output.Releases, err = downgrade.CheckAll(m, options)
+func runCheck(c *cli.Context, s start) (output checkOutput, err error) {
+	options := downgrade.CheckOptions{MaxLearners: int(min(c.Uint("max-learners"), 1<<20)), Launch: s.config}
+	reading := wholeMemberOptions(c)
+	reading.WALDir = s.walDir
+	err = judgePath(c, s.paths[0], reading, func(m *datadir.Member) (_ verify.Findings, err error) {
+		switch {
+		case s.target == nil:
+			if output.Releases, err = downgrade.CheckAll(m, options); err == nil {
+				output.Report = output.Releases[slices.Index(release.Known(), m.LastRelease())]
+			}
+		case c.Bool("rehearse") && release.RequireKnown(s.target.Version) != nil:
+			output.Report = &downgrade.Report{Target: s.target.Version, Verdict: downgrade.OK, Findings: verify.Findings{{
+				ID: downgrade.VersionUnknown, Severity: verify.Warning, Remedy: "Use a newer etcdmend, if there is one.",
+				Message: fmt.Sprintf("This build does not know etcd %s, so the verdict is the rehearsal's alone.", s.target.Short()),
+			}}}
+		default:
+			output.Report, err = downgrade.Check(m, *s.target, options)
 		}
 		if err != nil {
 			return nil, err
 		}
-		if output.Releases != nil {
-			output.Report = output.Releases[slices.Index(release.Known(), m.LastRelease())]
+		if c.Bool("rehearse") {
+			result, err := rehearsal.Run(c.Context, m, s.config)
+			if err != nil {
+				return nil, err
+			}
+			result.Weigh(m, output.Report)
+			output.Rehearsal = &result
 		}
 		return output.Findings, nil
 	})
@@ -84,12 +110,12 @@ func runCheck(c *cli.Context, target downgrade.Target) (output checkOutput, err 
 }
 
 // isFirstBoot reports whether err only says that etcd has made nothing yet.
-func isFirstBoot(c *cli.Context, err error) bool {
+func isFirstBoot(s start, err error) bool {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return errors.Is(err, datadir.ErrEmpty)
 	}
 	// Either folder may not exist yet, but then the other must hold nothing.
-	for _, path := range []string{c.Args().First(), c.String("wal-dir")} {
+	for _, path := range []string{s.paths[0], s.walDir} {
 		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
@@ -102,6 +128,9 @@ func isFirstBoot(c *cli.Context, err error) bool {
 
 func (a *app) printCheck(output checkOutput) {
 	a.printFindings(output.Findings)
+	if r := output.Rehearsal; r != nil {
+		a.printf("rehearsal: %s\n", r.Outcome)
+	}
 	if output.Releases == nil {
 		outcome := map[downgrade.Verdict]string{
 			downgrade.OK: "will start on this", downgrade.Blocked: "will not run on this", downgrade.Unsafe: "will start on this, but wrongly",

@@ -14,25 +14,28 @@ func (a *app) downgradeCommand() *cli.Command {
 		UsageText: "etcdmend downgrade --target V [flags] DIR...\netcdmend downgrade --target V --output NEW BACKUP",
 		Description: "Keeps all data and the member and cluster IDs. Every member needs the same change, with all stopped.\n\n" +
 			"Examples:\n  etcdmend downgrade --target 3.5 /var/lib/etcd\n  etcdmend downgrade --target 3.6 --output for-3.6.db backup.db",
-		Flags: changeFlags(targetFlag(), peerFlag(), allStoppedFlag(), dropV2Flag(),
-			&cli.StringFlag{Name: "output", Usage: "for a backup: write the result to the new `FILE`"}),
+		Flags: changeFlags(startFlags(peerFlag(), allStoppedFlag(), dropV2Flag(),
+			&cli.StringFlag{Name: "output", Usage: "for a backup: write the result to the new `FILE`"})...),
 		Action: a.downgrade,
 	}
 }
 
 func (a *app) downgrade(c *cli.Context) error {
-	if !c.IsSet("target") {
-		return usageError(c, "--target is missing")
-	}
-	target, err := downgrade.ParseTarget(c.String("target"))
+	s, err := startOf(c)
 	if err != nil {
 		return err
 	}
-	return a.change(c, c.Args().Slice(), nil, func(request downgrade.Request) ([]*downgrade.Plan, error) {
-		if c.IsSet("output") {
-			return downgradeBackup(c, request, target)
+	if s.target == nil {
+		return usageError(c, "--target is missing")
+	}
+	return a.change(c, s.paths, nil, func(request downgrade.Request) ([]*downgrade.Plan, error) {
+		if s.walDir != "" {
+			request.WALDirs = []string{s.walDir}
 		}
-		return downgrade.RunContext(c.Context, request, target, downgrade.Options{DropV2: c.Bool("drop-v2")})
+		if c.IsSet("output") {
+			return downgradeBackup(c, request, *s.target)
+		}
+		return downgrade.RunContext(c.Context, request, *s.target, downgrade.Options{DropV2: c.Bool("drop-v2"), Launch: s.config})
 	})
 }
 

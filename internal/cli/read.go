@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/downgrade"
 	"github.com/etcdmend/etcdmend/verify"
 )
 
@@ -42,6 +43,8 @@ func open(c *cli.Context, path string, options datadir.Options) (*datadir.Member
 	switch {
 	case errors.Is(err, datadir.ErrRunning):
 		return nil, fmt.Errorf("%w; stop it, or read anyway with --live", err)
+	case errors.Is(err, datadir.ErrEmpty):
+		return nil, fmt.Errorf("%w. If this member of a cluster was wiped: %s", err, downgrade.RejoinWiped)
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("%w; run as the user that etcd runs as, or as root", err)
 	case err != nil:
@@ -91,8 +94,12 @@ func judge(c *cli.Context, options datadir.Options, examine func(*datadir.Member
 	if err != nil {
 		return err
 	}
+	return judgePath(c, args[0], options, examine)
+}
+
+func judgePath(c *cli.Context, path string, options datadir.Options, examine func(*datadir.Member) (verify.Findings, error)) error {
 	for attempt := 1; ; attempt++ {
-		m, err := open(c, args[0], options)
+		m, err := open(c, path, options)
 		if err != nil {
 			return err
 		}

@@ -100,5 +100,5 @@ func (a *app) printRecovery(r *repair.Recovered) {
 		words[i] = text.Shell(word)
 	}
 	a.printf("\nWrote %s. This restores it as a new cluster of one, to which the others are then added:\n  %s\n", text.Line(r.Output), strings.Join(words, " "))
-	a.printf("The last two flags make Kubernetes' watchers list again. They drop history, and need etcdutl 3.5.10 or later.\n")
+	a.printf("The last two flags make Kubernetes' watchers list again. They drop history, and older patches lack them.\n")
 }

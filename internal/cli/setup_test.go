@@ -8,6 +8,7 @@ import (
 	"errors"
 	"os"
 	"path"
+	"path/filepath"
 	"strings"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -44,6 +45,12 @@ func lock(ts *testscript.TestScript, args []string) {
 	ts.Check(err)
 	ts.Defer(func() { _ = disk.Unlock(file) }) // only read
 	ts.Check(disk.LockDB(file))
+	segments, err := filepath.Glob(filepath.Join(file.Name(), "..", "..", "wal", "*.wal"))
+	ts.Check(err)
+	segment, err := os.OpenFile(segments[len(segments)-1], os.O_RDWR, 0)
+	ts.Check(err)
+	ts.Defer(func() { _ = disk.Unlock(segment) }) // nothing was written
+	ts.Check(disk.LockSegment(segment))
 }
 
 func pack(ts *testscript.TestScript, args []string) {

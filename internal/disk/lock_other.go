@@ -18,3 +18,6 @@ func segmentHeld(file *os.File) bool { return flockHeld(file) }
 // OpenElsewhere reports whether another handle on the file is known to exist.
 // Only Linux can tell.
 func OpenElsewhere(*os.File) bool { return false }
+
+// Holder returns the process that has bbolt's lock on a file. Only Linux can tell.
+func Holder(string) (pid int, name string) { return 0, "" }

@@ -3,6 +3,7 @@ package disk
 
 import (
 	"fmt"
+	"math"
 	"os"
 
 	"github.com/dustin/go-humanize"
@@ -25,14 +26,36 @@ func Need(dir string, size int64) error {
 	if err := unix.Statfs(dir, &stat); err != nil {
 		return fmt.Errorf("free space in %s: %w", dir, err)
 	}
-	blocks := stat.Bavail
-	if unix.Geteuid() == 0 {
-		blocks = stat.Bfree
-	}
-	if free := blocks * uint64(stat.Bsize); free < uint64(size) {
+	if free := freeBytes(&stat, unix.Geteuid()); free < uint64(size) {
 		return &SpaceError{Dir: dir, Need: uint64(size), Free: free}
 	}
 	return nil
+}
+
+func freeBytes(stat *unix.Statfs_t, uid int) uint64 {
+	if uid == 0 { // some blocks are kept for root
+		return stat.Bfree * uint64(stat.Bsize)
+	}
+	return stat.Bavail * uint64(stat.Bsize)
+}
+
+// RoomFor returns how much a folder's owner can still write in it. Some file systems do not say.
+func RoomFor(dir string) (room int64, known bool) {
+	var stat unix.Statfs_t
+	owner, _ := OwnerOf(dir)
+	if unix.Statfs(dir, &stat) != nil || stat.Blocks == 0 {
+		return 0, false
+	}
+	return int64(min(freeBytes(&stat, owner.UID), math.MaxInt64/2)), true
+}
+
+// Allocated returns the space that a file takes, or 0 if there is none.
+func Allocated(path string) int64 {
+	var stat unix.Stat_t
+	if unix.Stat(path, &stat) != nil {
+		return 0
+	}
+	return stat.Blocks * 512
 }
 
 // NeedScratch is Need for a folder below the temporary directory.

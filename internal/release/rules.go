@@ -58,6 +58,14 @@ type Rules struct {
 	Series Version
 
 	Snapshot SnapshotRule
+	// NeedsPrivateDir: it dies unless the data dir has mode 0700.
+	NeedsPrivateDir bool
+	// DiesAfterPurge: it takes a WAL whose first segment was purged for damaged.
+	DiesAfterPurge bool
+	// ForgetsCompactedRevision: only a finished compaction counts towards the revision.
+	ForgetsCompactedRevision bool
+	// ForgetsNegativeLeases: a lease with a negative ID is not loaded.
+	ForgetsNegativeLeases bool
 	// RecordLimit is the size from which a WAL record cannot be read, or 0.
 	RecordLimit int64
 	// DiesOnOverrun: a last record that runs past the file's end is not mended.
@@ -96,6 +104,9 @@ type Rules struct {
 	ObeysDowngradeFlag bool
 	// TooNewMessage is printed for a cluster version above the release's own.
 	TooNewMessage string
+
+	// NeedsVersion3: if the first cluster version that it meets is below 3.0, it answers no v3 request.
+	NeedsVersion3 bool
 
 	V2 V2Handling
 	// RefusesV2Keys: user keys in the snapshot's v2 store are fatal.
@@ -158,15 +169,23 @@ func (r PatchRange) String() string {
 	return r.First.String() + " to " + r.Last.String()
 }
 
-// PatchRanges splits the known patches of v's minor wherever the rules change.
+// PatchRanges splits the known patches of v's minor wherever the rules or the flags change.
 func PatchRanges(v Version) []PatchRange {
 	var ranges []PatchRange
 	for patch, newest := v.Series(), Newest(v); patch.Series() == newest.Series() && newest.AtLeast(patch); patch.Patch++ {
-		if n := len(ranges); n > 0 && RulesFor(ranges[n-1].First) == RulesFor(patch) {
+		if n := len(ranges); n > 0 && RulesFor(ranges[n-1].First) == RulesFor(patch) && flagsAddedBy[patch] == nil {
 			ranges[n-1].Last = patch
 		} else {
 			ranges = append(ranges, PatchRange{patch, patch})
 		}
 	}
 	return ranges
+}
+
+// RestoreTool returns the program of a release that has the command "snapshot restore".
+func RestoreTool(v Version) string {
+	if v.Series() == V(4, 0) {
+		return "etcdctl"
+	}
+	return "etcdutl"
 }

@@ -31,13 +31,14 @@ func Max(v, w Version) Version {
 	return v
 }
 
-var targetSyntax = regexp.MustCompile(`^[vV]?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?$`)
+// targetSyntax has an image's name, the version, a build's suffix and an image's digest.
+var targetSyntax = regexp.MustCompile(`^(?:[\w.:/-]+:)?[vV]?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?(?:[-+_][\w.+-]+)?(?:@\w+:\w+)?$`)
 
-// ParseTarget reads "3.5", "v3.5" or "3.5.21".
+// ParseTarget reads "3.5", "v3.5.21", a build such as "3.5.15-0" or "3.6.0-rc.3", or an image with such a tag.
 func ParseTarget(text string) (Target, error) {
 	parts := targetSyntax.FindStringSubmatch(text)
 	if parts == nil {
-		return Target{}, fmt.Errorf("%q is not an etcd version; give one like 3.5 or 3.5.21", text)
+		return Target{}, fmt.Errorf("%q is not an etcd version; give one like 3.5 or 3.5.21, or an image that has one as its tag", text)
 	}
 	number := func(i int) int {
 		n, _ := strconv.Atoi(parts[i]) // digits or empty

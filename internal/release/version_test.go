@@ -18,9 +18,21 @@ func TestParseTarget(t *testing.T) {
 	}
 }
 
+func TestParseTargetTakesBuildsAndImages(t *testing.T) {
+	for text, want := range map[string]string{
+		"3.5.15-0": "3.5.15", "v3.5.21-k3s1": "3.5.21", "3.6.0-rc.3": "3.6.0", "3.5.9+build.2": "3.5.9",
+		"images.example/etcd:3.5.15-0": "3.5.15", "host:5000/a/etcd:v3.6.4@sha256:0a1b": "3.6.4", "etcd:3.5-debian-12": "3.5",
+		"10.0.0.1:5000/hardened-etcd:v3.5.13-k3s1-build20240531": "3.5.13",
+	} {
+		if got, err := ParseTarget(text); err != nil || got.String() != want {
+			t.Errorf("%q: got %v and %v, want %s", text, got, err, want)
+		}
+	}
+}
+
 func TestParseTargetRejects(t *testing.T) {
 	for message, texts := range map[string][]string{
-		"is not an etcd version": {"", "3", "3.", "3.5.", "3.5.x", "3.5.1.2", " 3.5", "3.5\n", "3.6.0-rc.1", "3.99999999999999999999"},
+		"is not an etcd version": {"", "3", "3.", "3.5.", "3.5.x", "3.5.1.2", " 3.5", "3.5\n", "etcd:latest", "etcd@sha256:0a1b", "host:5000/etcd", "3.99999999999999999999"},
 		"is not known":           {"3.3", "3.99.0", "2.5", "4.5"},
 	} {
 		for _, text := range texts {

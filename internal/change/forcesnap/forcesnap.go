@@ -19,6 +19,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/apply"
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -62,6 +63,9 @@ func New(m *datadir.Member, index uint64) (*Snapshot, error) {
 		return nil, refusal.New(refusal.NeedsEtcd, "entry %d adds a further learner, and whether etcd accepts it depends on its --max-learners. %s", cluster.Guessed, LetEtcdApply(m))
 	case len(cluster.ConfState.Voters) == 0:
 		return nil, refusal.New(refusal.Damaged, "no voter is known at index %d, so no snapshot can be written there", index)
+	}
+	if !cluster.Version.IsZero() { // a leader raises 3.0 by itself, but no version of etcd 2
+		cluster.Version = release.Max(cluster.Version, release.V(0, 0))
 	}
 	s := &Snapshot{Index: index, Term: term, ConfState: cluster.ConfState, Rows: *start.Backend.State, member: m, start: start}
 	var err error

@@ -74,6 +74,19 @@ func (d *Draft) read() (err error) {
 	return err
 }
 
+// Detach puts a copy in place of every link, so that etcd may run on the draft.
+func (d *Draft) Detach() error {
+	var copies []job.Step
+	for file := range d.original {
+		info, err := os.Stat(d.path(file))
+		if err != nil {
+			return err
+		}
+		copies = append(copies, change.PutCopy(d.ctx, file, "", d.path(file), info.Size()))
+	}
+	return d.Apply(copies...)
+}
+
 // Discard deletes the draft.
 func (d *Draft) Discard() error { return errors.Join(d.Close(), d.Scratch.Remove()) }
 

@@ -18,7 +18,7 @@ import (
 )
 
 // unlisted are names to try that no help prints.
-var unlisted = strings.Fields(`cluster-active-size cluster-remove-delay cluster-sync-interval config force
+var unlisted = strings.Fields(`cluster-active-size cluster-remove-delay cluster-sync-interval config force log-output
 	max-result-buffer max-retry-attempts peer-heartbeat-interval peer-election-timeout retry-interval snapshot v vv
 	v2-deprecation=not-yet v2-deprecation=write-only v2-deprecation=write-only-skip-check
 	v2-deprecation=write-only-drop-data v2-deprecation=gone`)

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/progress"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -56,6 +57,8 @@ func unwrapPath(err error) error {
 type Owner struct {
 	uid, gid int
 	Mode     fs.FileMode
+	// Attributes are the extended ones.
+	Attributes map[string][]byte
 }
 
 // OwnerOf returns the owner and mode of a file.
@@ -65,7 +68,7 @@ func OwnerOf(path string) (Owner, error) {
 		return Owner{}, err
 	}
 	stat := info.Sys().(*syscall.Stat_t)
-	return Owner{int(stat.Uid), int(stat.Gid), info.Mode().Perm()}, nil
+	return Owner{uid: int(stat.Uid), gid: int(stat.Gid), Mode: info.Mode().Perm()}, nil
 }
 
 // Self is the user of this process, with a private mode.
@@ -78,7 +81,7 @@ func (o Owner) give(file *os.File) error {
 			return fmt.Errorf("cannot give it to user %d, who owns its neighbours: %w", o.uid, unwrapPath(err))
 		}
 	}
-	return file.Chmod(o.Mode)
+	return errors.Join(disk.SetAttributes(file, o.Attributes), file.Chmod(o.Mode))
 }
 
 // Create writes and syncs a new file, in place of any leftover of that name.

@@ -1,0 +1,82 @@
+package downgrade
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+// segmentSize is the room that etcd reserves for each WAL segment.
+const segmentSize = 64_000_000
+
+// surroundings are the findings about what is not in the files: the flags, the disk
+// and the other members. No snapshot clears them.
+func (c *checker) surroundings(target release.Version) (verify.Findings, error) {
+	m := c.member
+	findings, err := CheckFlags(m.Context(), c.options.Launch, Target{Version: target})
+	if m.Form != datadir.Directory || m.Log == nil {
+		return findings, err
+	}
+	fail := func(effect verify.Effect, f verify.Finding) {
+		f.Severity, f.Effect = verify.Error, effect
+		findings = append(findings, f)
+	}
+	if f, found := neverStarted(m); found {
+		fail(verify.Hangs, f)
+	}
+	if m.Archived() {
+		return findings, err
+	}
+	if room, known := roomForSegment(m); known && room < segmentSize && !m.Running {
+		fail(verify.Dies, verify.Finding{
+			ID: DiskFull, File: m.WALDir, EtcdSays: "no space left on device",
+			Message: fmt.Sprintf("etcd has %s for the WAL, and its next segment needs %s. It dies when the current one is full, or sooner.", text.Size(room), text.Size(segmentSize)),
+			Remedy:  "Free some space, or move the data dir to a larger disk. Do not delete WAL segments.",
+		})
+	}
+	if info, statErr := os.Stat(m.Root); statErr == nil && release.RulesFor(target).NeedsPrivateDir && info.Mode().Perm() != 0o700 {
+		fail(verify.Dies, verify.Finding{
+			ID: DirMode, File: m.Root, EtcdSays: "cannot access data directory",
+			Message: fmt.Sprintf("The data dir has mode %04o, and etcd %s needs 0700.", info.Mode().Perm(), target),
+			Remedy:  "chmod 700 " + text.Shell(m.Root),
+		})
+	}
+	return findings, err
+}
+
+// roomForSegment counts what an earlier run had reserved, as etcd takes that over.
+func roomForSegment(m *datadir.Member) (room int64, known bool) {
+	room, known = disk.RoomFor(m.WALDir)
+	return room + disk.Allocated(filepath.Join(m.WALDir, "0.tmp")), known
+}
+
+// neverStarted finds voters that were added and never ran, where there is no quorum without them.
+// A member gets its name when it first runs, unless it was one of the first members.
+func neverStarted(m *datadir.Member) (verify.Finding, bool) {
+	cluster := m.ClusterAt(m.Committed())
+	var absent []snapdb.ID
+	for _, other := range m.ClusterAt(m.Log.Last()).Others(m.ID()) {
+		if other.Name == "" && len(other.ClientURLs) == 0 && cluster.ConfState.IsVoter(other.ID) {
+			absent = append(absent, other.ID)
+		}
+	}
+	voters := len(cluster.ConfState.Voters)
+	// A member that is catching up does not have the others' names yet.
+	hasRunItself := len(cluster.Roster.Members[m.ID()].ClientURLs) > 0
+	if len(absent) == 0 || !hasRunItself || voters-len(absent) > voters/2 {
+		return verify.Finding{}, false
+	}
+	f := verify.Finding{ID: MembersNeverStarted, Message: fmt.Sprintf(
+		"Member %s was added as a voter and has never started. Of %s, too few are left to elect a leader.", snapdb.JoinIDs(absent), text.Count(voters, "voter"))}
+	f.Run(append([]string{"member", "remove", strings.ReplaceAll(snapdb.JoinIDs(absent), " ", "")}, m.Args()...)...)
+	f.Remedy = "Start that member too. If it will never run: " + f.Remedy
+	return f, true
+}

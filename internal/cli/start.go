@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/downgrade"
+	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/launch"
+)
+
+// startFlags describe the start that check and downgrade are about.
+func startFlags(own ...cli.Flag) []cli.Flag {
+	return append([]cli.Flag{
+		targetFlag(),
+		&cli.StringFlag{Name: "config", Usage: "take etcd's flags, and unless given the target and the data dir, from `FILE`: a static pod manifest, a YAML config or ETCD_* variables"},
+		&cli.StringFlag{Name: "etcd-flags", Usage: "the `FLAGS` that etcd will be given, as one string"},
+		&cli.StringFlag{Name: "etcd", Usage: "the target is the version of this `BINARY`, which is also asked about the flags"},
+	}, own...)
+}
+
+// start is what the command line says of the start.
+type start struct {
+	// config and target are nil where nothing gives them. With a binary, the target may be an unknown release.
+	config *launch.Config
+	target *downgrade.Target
+	paths  []string
+	// walDir is the config's, unless the command line has its own.
+	walDir string
+}
+
+func startOf(c *cli.Context) (s start, err error) {
+	s.paths = c.Args().Slice()
+	if input := (launch.Input{File: c.String("config"), Flags: c.String("etcd-flags"), Binary: c.String("etcd")}); input != (launch.Input{}) {
+		if s.config, err = launch.Load(input); err != nil {
+			return s, err
+		}
+	}
+	if s.target, err = targetOf(c, s.config); err != nil {
+		return s, err
+	}
+	dataDir, err := s.config.HostPath("data-dir")
+	if len(s.paths) == 0 && dataDir != "" {
+		s.paths = []string{dataDir}
+	}
+	if len(s.paths) == 0 {
+		return s, err
+	}
+	// Another PATH is a copy or a backup, which the config's WAL does not belong to.
+	if isOwnDir := s.paths[0] == dataDir || disk.SameFile(s.paths[0], dataDir); isOwnDir && !c.IsSet("wal-dir") {
+		s.walDir, err = s.config.HostPath("wal-dir")
+		return s, err
+	}
+	return s, nil
+}
+
+func targetOf(c *cli.Context, config *launch.Config) (*downgrade.Target, error) {
+	var target downgrade.Target
+	var err error
+	switch {
+	case c.IsSet("target"):
+		target, err = downgrade.ParseTarget(c.String("target"))
+	case config != nil && config.Binary == "" && config.Image != "":
+		if target, err = downgrade.ParseTarget(config.Image); err != nil {
+			err = fmt.Errorf("the pod's image: %w; name the release with --target", err)
+		}
+	case !c.IsSet("etcd"):
+		return nil, nil
+	}
+	if err != nil || !c.IsSet("etcd") {
+		return &target, err
+	}
+	own, err := launch.BinaryVersion(c.Context, c.String("etcd"))
+	matches := target.Version == own || (target.Bare && target.Series() == own.Series())
+	if err == nil && c.IsSet("target") && !matches {
+		err = usageError(c, "--target is %s, but the binary is %s", target, own)
+	}
+	return &downgrade.Target{Version: own}, err
+}

@@ -1,0 +1,78 @@
+package rehearsal
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/launch"
+)
+
+// always are the settings that every release has, and that keep the copy to itself.
+func always(dir string) map[string]string {
+	return map[string]string{
+		"data-dir": dir, "wal-dir": filepath.Join(dir, "member", "wal"), "log-level": "info",
+		"listen-peer-urls": "http://127.0.0.1:2380", "listen-client-urls": "http://127.0.0.1:2379", "advertise-client-urls": "http://127.0.0.1:2379",
+	}
+}
+
+// harmless are the values for settings that would reach outside the copy. The names stay,
+// since the release may die on them.
+var harmless = map[string]string{
+	"listen-client-http-urls": "http://127.0.0.1:2382", "listen-metrics-urls": "http://127.0.0.1:2381",
+	"log-outputs": "stderr", "log-output": "stderr", "log-package-levels": "", "enable-log-rotation": "false",
+	"auth-token": "simple", "client-cert-auth": "false", "peer-client-cert-auth": "false",
+	"memory-mlock": "false", "experimental-memory-mlock": "false",
+}
+
+// arguments returns the command line and the environment for a start on the copy in dir.
+// Where etcd has a YAML config, it writes one there.
+func arguments(config *launch.Config, dir string) (args, env []string, err error) {
+	own := always(dir)
+	file := map[string]*yaml.Node{}
+	for _, flag := range config.Flags {
+		if value, ok := harmless[flag.Name]; ok {
+			flag.Value = value
+		} else if strings.HasSuffix(flag.Name, "-file") { // a certificate or a key, perhaps in a container
+			flag.Value = ""
+		}
+		_, isOwn := own[flag.Name]
+		switch {
+		case isOwn || flag.Name == "config-file":
+		case flag.From == launch.CommandLine:
+			args = append(args, flag.String()+"="+flag.Value)
+		case flag.From == launch.Environment:
+			env = append(env, flag.String()+"="+flag.Value)
+		case !strings.HasPrefix(flag.Name, "log-output"): // it is a list there
+			file[flag.Name] = yamlValue(flag.Name, flag.Value)
+		}
+	}
+	if !slices.ContainsFunc(config.Flags, func(f launch.Flag) bool { return f.From == launch.ConfigFile }) {
+		for name, value := range own {
+			args = append(args, "--"+name+"="+value)
+		}
+		return args, env, nil
+	}
+	for name, value := range own {
+		file[name] = yamlValue(name, value)
+	}
+	content, err := yaml.Marshal(file)
+	if err != nil {
+		return nil, nil, err
+	}
+	path := filepath.Join(dir, "etcd.yaml")
+	return append(args, "--config-file="+path), env, os.WriteFile(path, content, 0o600)
+}
+
+// yamlValue keeps a text that looks like a number a text.
+func yamlValue(name, value string) *yaml.Node {
+	node := &yaml.Node{Kind: yaml.ScalarNode, Value: value}
+	if kind, _ := release.KindOfFlag(name); kind == release.TextFlag {
+		node.SetString(value)
+	}
+	return node
+}

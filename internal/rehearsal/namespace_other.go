@@ -1,0 +1,7 @@
+//go:build !linux
+
+package rehearsal
+
+import "os/exec"
+
+func isolated(string, []string, []string) (*exec.Cmd, error) { return nil, ErrNoNamespace }

@@ -1,0 +1,89 @@
+package verify
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/internal/text"
+)
+
+func (c *checker) checkDirectory() {
+	if proxy := filepath.Join(c.Root, "proxy"); c.Form == datadir.Directory {
+		if _, err := os.Lstat(proxy); err == nil {
+			c.fail(Dies, Finding{
+				ID: DirProxy, File: proxy, EtcdSays: "both member and proxy directories exist",
+				Message: "The data dir has a proxy folder beside the member folder.", Remedy: "Move it out of the data dir.",
+			})
+		}
+	}
+	if newer := c.NewerRelease(); !newer.IsZero() {
+		c.fail(RunsWrong, Finding{
+			ID: DirUnknownRelease, File: c.Path, Value: newer.String(), Remedy: "Use a newer etcdmend. " + startWhatWroteIt,
+			Message: fmt.Sprintf("etcd %s has run on these files. This build does not know that release, so it cannot judge them.", newer.Short()),
+		})
+	}
+	for _, path := range c.Leftovers {
+		if info, err := os.Stat(path); err == nil {
+			c.note(Finding{
+				ID: DirLeftovers, File: path,
+				Message: fmt.Sprintf("This file of %s is left from an earlier repair or transfer.", humanize.IBytes(uint64(info.Size()))),
+				Remedy:  "Remove it if the member is healthy. If it is not, copy it first: etcd deletes tmp files at start.",
+			})
+		}
+	}
+	if c.Form == datadir.Fragment || c.Enclosing() != "" {
+		c.note(Finding{
+			ID: DirPartial, File: c.Path, Message: "This is only a part of a data dir, so it was not checked against the rest.",
+			Remedy: "Give the whole data dir, if you have it.",
+		})
+	}
+}
+
+// checkOwners finds files that etcd cannot open, as after `sudo etcdutl defrag`.
+func (c *checker) checkOwners(runsAs *int) {
+	user, exists := disk.OwnerOf(filepath.Dir(c.SnapDir))
+	if !exists || c.Log == nil || c.start.Segment < 0 {
+		return
+	}
+	lastSegment := c.Segments[len(c.Segments)-1].Path
+	// etcd makes its segments itself. Some hosts give it a folder of another user, and run it as root.
+	mayRunAsOther := runsAs == nil && user.IsShutOut(lastSegment)
+	who := fmt.Sprintf("user %d, who owns the data dir,", user.UID)
+	givenAway := runsAs != nil && *runsAs != user.UID
+	if givenAway {
+		user.UID = *runsAs
+		who = fmt.Sprintf("user %d, whom etcd runs as,", user.UID)
+	}
+	needed := []string{c.SnapDir, c.WALDir, c.DB}
+	for _, segment := range c.Segments[c.start.Segment:] {
+		needed = append(needed, segment.Path)
+	}
+	for _, path := range slices.DeleteFunc(needed, func(path string) bool { return !user.IsShutOut(path) }) {
+		owner, _ := disk.OwnerOf(path)
+		f := Finding{
+			ID: DirWrongOwner, File: path, EtcdSays: "permission denied",
+			Message: fmt.Sprintf("This belongs to user %d, and %s cannot open it.", owner.UID, who),
+			Remedy:  fmt.Sprintf("chown -R %d %s", user.UID, text.Shell(filepath.Dir(c.SnapDir))),
+		}
+		if c.GivenWALDir != "" {
+			f.Remedy += " " + text.Shell(c.WALDir)
+		}
+		switch {
+		case mayRunAsOther:
+			f.Remedy = fmt.Sprintf("Nothing to do if etcd runs as user %d. Otherwise: %s", owner.UID, f.Remedy)
+			c.warn(f)
+			return
+		case path == c.DB && !givenAway:
+			chown := f.Remedy
+			f.Run(append([]string{"repair"}, c.Args()...)...)
+			f.Remedy = "As root, run `" + f.Remedy + "` or `" + chown + "`."
+		}
+		c.fail(Dies, f)
+	}
+}
