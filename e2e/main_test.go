@@ -4,13 +4,41 @@ package e2e
 
 import (
 	"flag"
+	"io"
 	"log"
+	"os"
+	"os/exec"
 	"runtime"
 	"strconv"
 	"testing"
+
+	"github.com/etcdmend/etcdmend/internal/cli"
 )
 
+// These variables make the test binary run as etcdmend, and wait before each write until its input is closed.
+const (
+	runAsProgram     = "ETCDMEND_TEST_MAIN"
+	holdAtFirstWrite = "ETCDMEND_TEST_HOLD"
+)
+
+// asProgram returns a command for a test that needs etcdmend in a process of its own.
+func asProgram(args ...string) *exec.Cmd {
+	path, _ := os.Executable() // without it the command fails
+	command := exec.Command(path, args...)
+	command.Env = append(os.Environ(), runAsProgram+"=1")
+	return command
+}
+
 func TestMain(m *testing.M) {
+	if os.Getenv(runAsProgram) != "" {
+		hold := func(string, string) (err error) {
+			if os.Getenv(holdAtFirstWrite) != "" {
+				_, err = io.Copy(io.Discard, os.Stdin)
+			}
+			return err
+		}
+		os.Exit(cli.Run(os.Args[1:], cli.Streams{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}, cli.BeforeWriteForTesting(hold)))
+	}
 	// Servers mostly wait, so several tests share a core unless -parallel says otherwise.
 	if err := flag.Set("test.parallel", strconv.Itoa(3*runtime.GOMAXPROCS(0))); err != nil {
 		log.Fatal(err)

@@ -85,7 +85,9 @@ func runCheck(c *cli.Context, s start) (output checkOutput, err error) {
 			if output.Releases, err = downgrade.CheckAll(m, options); err == nil {
 				output.Report = output.Releases[slices.Index(release.Known(), m.LastRelease())]
 			}
-		case c.Bool("rehearse") && release.RequireKnown(s.target.Version) != nil:
+		case release.RequireKnown(s.target.Version) != nil && !c.Bool("rehearse"):
+			err = fmt.Errorf("%w; --rehearse tries the binary on a copy", release.RequireKnown(s.target.Version))
+		case release.RequireKnown(s.target.Version) != nil:
 			output.Report = &downgrade.Report{Target: s.target.Version, Verdict: downgrade.OK, Findings: verify.Findings{{
 				ID: downgrade.VersionUnknown, Severity: verify.Warning, Remedy: "Use a newer etcdmend, if there is one.",
 				Message: fmt.Sprintf("This build does not know etcd %s, so the verdict is the rehearsal's alone.", s.target.Short()),

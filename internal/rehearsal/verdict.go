@@ -8,12 +8,6 @@ import (
 	"github.com/etcdmend/etcdmend/verify"
 )
 
-// The findings of a rehearsal.
-const (
-	Failed    verify.ID = "rehearsal.failed"
-	Disagrees verify.ID = "rehearsal.disagrees"
-)
-
 // Weigh makes a report's verdict the worse of its own and the rehearsal's. Where the
 // model says only that it does not know the files, the rehearsal decides.
 func (r Result) Weigh(m *datadir.Member, report *downgrade.Report) {

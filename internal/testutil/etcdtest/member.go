@@ -2,6 +2,7 @@ package etcdtest
 
 import (
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"syscall"
@@ -18,6 +19,8 @@ type Member struct {
 	WALDir    string // empty for the usual place
 	PeerURL   string
 	ClientURL string
+	// Program, if set, makes the command for a run in place of exec.Command.
+	Program func(binary string, args ...string) *exec.Cmd
 
 	t       T
 	flags   []string // of every run
@@ -70,7 +73,11 @@ func (m *Member) Launch(release Release, flags ...string) {
 		// The check refuses member changes for five seconds after any start.
 		"--strict-reconfig-check=false",
 	}
-	p, err := startProcess(release.Binary(m.t), slices.Concat(args, m.flags, flags))
+	program := m.Program
+	if program == nil {
+		program = exec.Command
+	}
+	p, err := startProcess(program(release.Binary(m.t), slices.Concat(args, m.flags, flags)...))
 	Must(m.t, err)
 	m.release, m.process = release, p
 	m.t.Cleanup(m.Kill)

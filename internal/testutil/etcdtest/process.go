@@ -2,6 +2,7 @@ package etcdtest
 
 import (
 	"bytes"
+	"cmp"
 	"os"
 	"os/exec"
 	"sync"
@@ -16,12 +17,12 @@ type process struct {
 	output bytes.Buffer
 }
 
-func startProcess(binary string, args []string) (*process, error) {
-	p := &process{cmd: exec.Command(binary, args...), done: make(chan struct{})}
+func startProcess(cmd *exec.Cmd) (*process, error) {
+	p := &process{cmd: cmd, done: make(chan struct{})}
 	// etcd reads flags from ETCD_* variables, so it inherits none.
 	p.cmd.Env = []string{}
 	p.cmd.Stdout, p.cmd.Stderr = p, p
-	p.cmd.SysProcAttr = dieWithParent()
+	p.cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, dieWithParent())
 	if err := p.cmd.Start(); err != nil {
 		return nil, err
 	}
