@@ -22,7 +22,7 @@ type rehearsed struct {
 	} `json:"rehearsal"`
 }
 
-func rehearse(t *testing.T, dir, binary string, exit int, outcome string, flags ...string) (r rehearsed) {
+func mustRehearse(t *testing.T, dir, binary string, exit int, outcome string, flags ...string) (r rehearsed) {
 	t.Helper()
 	out := mustLeaveAlone(t, dir, exit, append([]string{"check", "-w", "json", "--rehearse", "--etcd", binary, dir}, flags...)...)
 	must(t, json.Unmarshal([]byte(out.stdout), &r))
@@ -47,29 +47,31 @@ func TestRehearsal(t *testing.T) {
 	must(t, os.WriteFile(config, []byte("name: 7\ndata-dir: "+m.Dir+"\nsnapshot-count: 5\nlog-outputs: [/no/such/log]\nlisten-metrics-urls: http://192.0.2.1:2381\n"), 0o600))
 	for name, test := range map[string]func(t *testing.T){
 		"serves, with addresses and files that only its host has": func(t *testing.T) {
-			rehearse(t, m.Dir, etcdtest.V36.Binary(t), exitFine, "served", "--etcd-flags",
+			mustRehearse(t, m.Dir, etcdtest.V36.Binary(t), exitFine, "served", "--etcd-flags",
 				"--data-dir="+m.Dir+" --listen-client-urls=https://192.0.2.1:2379 --cert-file=/no/such.crt --key-file=/no/such.key --client-cert-auth --log-level=error")
 		},
-		"serves with a config file": func(t *testing.T) { rehearse(t, m.Dir, etcdtest.V36.Binary(t), exitFine, "served", "--config", config) },
+		"serves with a config file": func(t *testing.T) {
+			mustRehearse(t, m.Dir, etcdtest.V36.Binary(t), exitFine, "served", "--config", config)
+		},
 		"dies as foretold": func(t *testing.T) {
-			if r := rehearse(t, m.Dir, etcdtest.V35.Binary(t), exitProblem, "died"); !contains(t, r.Rehearsal.EtcdSays, "invalid downgrade") {
+			if r := mustRehearse(t, m.Dir, etcdtest.V35.Binary(t), exitProblem, "died"); !contains(t, r.Rehearsal.EtcdSays, "invalid downgrade") {
 				t.Errorf("etcd says %q", r.Rehearsal.EtcdSays)
 			}
 		},
 		"a fork dies in its second start": func(t *testing.T) {
 			fork := script(t, etcdtest.V36, `case "$*" in *--data-dir*) test -e ran && { echo "panic: second start"; exit 2; }; : >ran;; esac`)
-			if r := rehearse(t, m.Dir, fork, exitProblem, "died"); r.Verdict != verdictBlocked || r.Rehearsal.EtcdSays != "panic: second start" {
+			if r := mustRehearse(t, m.Dir, fork, exitProblem, "died"); r.Verdict != verdictBlocked || r.Rehearsal.EtcdSays != "panic: second start" {
 				t.Errorf("%s\netcd says %q", r, r.Rehearsal.EtcdSays)
 			}
 		},
 		"the model is the worse": func(t *testing.T) {
 			fork := script(t, etcdtest.V36, `test "$1" = --version && { echo "etcd Version: 3.5.21-fork"; exit; }`)
-			rehearse(t, m.Dir, fork, exitProblem, "served").find(t, "rehearsal.disagrees")
+			mustRehearse(t, m.Dir, fork, exitProblem, "served").find(t, "rehearsal.disagrees")
 		},
 		"an unknown release": func(t *testing.T) {
 			newer := script(t, etcdtest.V37, `test "$1" = --version && { echo "etcd Version: 3.99.0"; exit; }`)
 			requireSays(t, mustExit(t, exitCannotRun, "check", "--etcd", newer, m.Dir), "3.99 is not known", "--rehearse")
-			rehearse(t, m.Dir, newer, exitFine, "served")
+			mustRehearse(t, m.Dir, newer, exitFine, "served")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -87,7 +89,7 @@ func TestRehearsalOfOneMemberReachesNoPeer(t *testing.T) {
 	must(t, err)
 	defer peer.Close()
 
-	rehearse(t, m.Dir, etcdtest.V36.Binary(t), exitFine, "stayed-up")
+	mustRehearse(t, m.Dir, etcdtest.V36.Binary(t), exitFine, "stayed-up")
 
 	accept := func(within time.Duration) error {
 		must(t, peer.(*net.TCPListener).SetDeadline(time.Now().Add(within)))

@@ -126,7 +126,7 @@ func (c *Config) addArguments(words []string) {
 		kind, known := release.KindOfFlag(name)
 		switch {
 		case hasValue:
-		case kind == release.BoolFlag, len(words) == 0, !known && strings.HasPrefix(words[0], "-"):
+		case kind == release.BoolFlag, kind == release.IgnoredFlag, len(words) == 0, !known && strings.HasPrefix(words[0], "-"):
 			value = "true"
 		default:
 			value, words = words[0], words[1:]

@@ -16,7 +16,9 @@ const (
 	NumberFlag   FlagKind = "number"
 	DurationFlag FlagKind = "duration"
 	TextFlag     FlagKind = "text"
-	Choice       FlagKind = "choice"
+	// IgnoredFlag is one of etcd 0.4, which takes any value or none.
+	IgnoredFlag FlagKind = "ignored"
+	Choice      FlagKind = "choice"
 )
 
 // flagsText is written by `make flags`. Each line has a flag, its kind, and the probed releases that take it.

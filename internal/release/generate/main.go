@@ -95,6 +95,8 @@ func kindOf(binary, name string) release.FlagKind {
 	switch {
 	case strings.Contains(name, "="):
 		return release.Choice
+	case parses("") && parses("=word"):
+		return release.IgnoredFlag
 	case parses(""):
 		return release.BoolFlag
 	case parses("=word"):

@@ -88,7 +88,7 @@ func (c *ControlPlane) TryKubectl(stdin string, args ...string) (string, error) 
 
 func (c *ControlPlane) start(name string, args ...string) *process {
 	c.t.Helper()
-	p, err := startProcess(c.binary(name), args)
+	p, err := startProcess(exec.Command(c.binary(name), args...))
 	Must(c.t, err)
 	c.t.Cleanup(func() { p.end(syscall.SIGKILL) })
 	return p
