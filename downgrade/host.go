@@ -61,9 +61,9 @@ func roomForSegment(m *datadir.Member) (room int64, known bool) {
 // neverStarted finds voters that were added and never ran, where there is no quorum without them.
 // A member gets its name when it first runs, unless it was one of the first members.
 func neverStarted(m *datadir.Member) (verify.Finding, bool) {
-	cluster := m.ClusterAt(m.Committed())
+	cluster := m.ClusterAt(m.Log.Last())
 	var absent []snapdb.ID
-	for _, other := range m.ClusterAt(m.Log.Last()).Others(m.ID()) {
+	for _, other := range cluster.Others(m.ID()) {
 		if other.Name == "" && len(other.ClientURLs) == 0 && cluster.ConfState.IsVoter(other.ID) {
 			absent = append(absent, other.ID)
 		}

@@ -30,7 +30,7 @@ func TestRestoredDBBesideTheOldWAL(t *testing.T) {
 			c := etcdtest.New(t, 1)
 			m, backup := c.Members[0], filepath.Join(t.TempDir(), "backup.db")
 			m.WALDir = filepath.Join(t.TempDir(), "wal")
-			c.Start(release)
+			c.Start(release, "--initial-cluster-token=etcd-cluster") // as a restore has it, which then gives the same IDs
 			m.Fill("/before/", 8, 8)
 			m.SaveBackup(backup)
 			m.Fill("/after/", 8, 8)
@@ -70,7 +70,7 @@ func TestVoterThatNeverStarted(t *testing.T) {
 		_, err := client.MemberAdd(ctx, []string{etcdtest.FreeURL(t)})
 		return err
 	})
-	c.Kill()
+	c.Stop()
 	r := check(t, etcdtest.V36, m.Dir)
 	f := r.find(t, "members.never-started")
 	requireForetold(t, specimen{cluster: c, mayHang: true}, r, etcdtest.V36)

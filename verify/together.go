@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/release"
@@ -29,6 +31,7 @@ func (c *checker) checkTogether() {
 	}
 	c.checkRestart()
 	c.checkFirstCommit()
+	c.checkHeader()
 	c.checkNewestSnap()
 	if !backend.Partial {
 		c.checkBackendAgainstLog(backend)
@@ -74,6 +77,14 @@ func (c *checker) checkFirstCommit() {
 	}
 	f.Message += " It serves only once a running leader has sent it the log."
 	c.warn(f)
+}
+
+// checkHeader corrects the effect of damage that leaves etcd without its ID.
+func (c *checker) checkHeader() {
+	i := slices.IndexFunc(c.findings, func(f Finding) bool { return f.Severity == Error && strings.HasPrefix(string(f.ID), "wal.") })
+	if c.start.Log.Metadata == nil && i >= 0 && c.findings[i].Effect != Dies {
+		c.findings[i].Effect, c.findings[i].EtcdSays = Dies, "cannot use none as id"
+	}
 }
 
 // soleMembersCluster returns the ID of a cluster that began with only this member.

@@ -33,7 +33,7 @@ const exitCodeHelp = `Exit codes:
   0  fine, or done
   1  a problem was found, or the change was refused
   2  could not run: usage, an unreadable path, not etcd data
-  3  etcd is running on it`
+  3  etcd is running on it, or another process has locked it`
 
 // Streams are a command's standard streams.
 type Streams struct {

@@ -123,9 +123,6 @@ func (e *evidence) otherHistory(backend *datadir.Backend) string {
 	if e.member.Log == nil {
 		return ""
 	}
-	if e.member.LogPredatesRestore() {
-		return "the db was restored from a backup, and the log is from before that"
-	}
 	if backend.ConsistentIndex != e.member.RestoredAt() && shareNoMember(backend.Roster, e.roster) {
 		return "it has no member in common with the log"
 	}

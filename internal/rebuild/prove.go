@@ -82,6 +82,10 @@ func (p *prover) keepsRevision() error {
 }
 
 func (p *prover) matchesLog() error {
+	if p.member.LogPredatesRestore() {
+		p.raise(MatchesLog, Lossy, "The db was restored from a backup, and the log is from before that. Its writes may have been applied twice.")
+		p.doubtLoggedKeys()
+	}
 	alone := &datadir.Member{Layout: &datadir.Layout{Path: p.result.Path, Form: datadir.Directory}}
 	findings, err := verify.Backend(alone.WithContext(p.member.Context()), p.result)
 	if err != nil {
