@@ -4,7 +4,7 @@ export CGO_ENABLED := 0
 FUZZTIME ?= 30s
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 
-.PHONY: build demo servers test test-short test-3.4 test-kube fixtures flags lint fuzz bench cross release check-release
+.PHONY: build demo servers test test-short test-3.4 test-kube test-releases fixtures flags lint fuzz bench cross release check-release
 
 build:
 	go build -o bin/etcdmend .
@@ -38,6 +38,10 @@ test-kube:
 	@test -x "$(KUBE_BIN)/kubectl" || { echo "set KUBE_BIN to a folder with kube-apiserver, kube-controller-manager and kubectl" >&2; exit 2; }
 	KUBE_BIN="$$(realpath "$(KUBE_BIN)")" go test -timeout 20m -tags kube -run '^TestKubernetes' ./e2e
 
+# Builds some twenty more servers, so it is not part of CI.
+test-releases: servers
+	go test -v -timeout 0 -tags releases -run '^TestBoundaryPatches' ./e2e
+
 fixtures:
 	go run ./fixtures/generate
 	go test ./internal/cli -update
@@ -51,8 +55,8 @@ flags: servers
 
 # LINTER may name a ready-made golangci-lint of the pinned version.
 lint:
-	go vet -tags etcd34,kube ./...
-	linter=$${LINTER:-$$(go -C tools/lint tool -n golangci-lint)} && "$$linter" run --allow-parallel-runners --build-tags etcd34,kube ./...
+	go vet -tags etcd34,kube,releases ./...
+	linter=$${LINTER:-$$(go -C tools/lint tool -n golangci-lint)} && "$$linter" run --allow-parallel-runners --build-tags etcd34,kube,releases ./...
 
 # go test takes one fuzz target at a time.
 fuzz:

@@ -64,3 +64,17 @@ func Rejection(ctx context.Context, binary string, args ...string) (string, erro
 	}
 	return cmp.Or(strings.TrimSpace(said), "it exits without a word"), nil
 }
+
+// Takes reports whether an etcd binary has a flag, such as "wal-dir", or one choice
+// of a flag, such as "v2-deprecation=gone" or "feature-gates=LeaseCheckpoint".
+func Takes(ctx context.Context, binary, name string) (bool, error) {
+	argument := "--" + name
+	if strings.HasPrefix(name, "feature-gates=") {
+		argument += "=true"
+	}
+	said, err := Rejection(ctx, binary, argument)
+	if isChoice := strings.Contains(name, "="); isChoice {
+		return said == "", err
+	}
+	return !strings.HasSuffix(said, "not defined: -"+name), err
+}

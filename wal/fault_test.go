@@ -170,7 +170,10 @@ func retype(kind RecordType) func(*builder) []Fault {
 	return func(b *builder) []Fault {
 		f := b.entries[10]
 		b.from(f)[typeByte] = byte(kind)
-		return []Fault{{Kind: Undecodable, Position: f.Position, Size: f.size, Before: 9, After: 11, Commit: 9, Followed: true}}
+		return []Fault{{
+			Kind: Undecodable, Position: f.Position, Size: f.size, Before: 9, After: 11, Commit: 9, Followed: true,
+			UnknownType: kind > SnapshotRecord,
+		}}
 	}
 }
 

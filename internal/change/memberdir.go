@@ -23,7 +23,6 @@ type memberDir struct {
 	durable.Writer
 	*datadir.Member
 	// midChange is set from the first step on, when cancelling no longer counts.
-	midChange    bool
 	journal      *journal
 	journalOwner durable.Owner
 

@@ -5,15 +5,25 @@ import "testing"
 func TestPatchRangesSplitAtEachChange(t *testing.T) {
 	for _, s := range table {
 		ranges := PatchRanges(s.newest)
-		if len(ranges) != len(s.changes)+1 {
-			t.Fatalf("%s has %d changes, but the ranges %v", s.newest.Short(), len(s.changes), ranges)
-		}
 		if ranges[0].First != s.newest.Series() || ranges[len(ranges)-1].Last != s.newest {
 			t.Errorf("%v does not cover %s", ranges, s.newest.Short())
 		}
-		for i, c := range s.changes {
-			if ranges[i].Last.Patch != c.patch-1 || ranges[i+1].First.Patch != c.patch {
-				t.Errorf("%v is not split at patch %d", ranges, c.patch)
+		want := map[Version]bool{s.newest.Series(): true}
+		for _, c := range s.changes {
+			want[V(s.newest.Minor, c.patch)] = true
+		}
+		for patch := range flagsAddedBy {
+			if patch.Series() == s.newest.Series() {
+				want[patch] = true
+			}
+		}
+		if len(ranges) != len(want) {
+			t.Fatalf("the ranges are %v, but should begin at %v", ranges, want)
+		}
+		for i, r := range ranges {
+			followsOn := i == 0 || ranges[i-1].Last.Patch+1 == r.First.Patch
+			if !want[r.First] || !followsOn {
+				t.Errorf("%v is wrongly split at %s", ranges, r.First)
 			}
 		}
 	}

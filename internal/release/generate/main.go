@@ -81,13 +81,11 @@ func rejection(binary, argument string) string {
 }
 
 func takes(binary, name string) bool {
-	switch {
-	case strings.HasPrefix(name, "feature-gates="):
-		return rejection(binary, "--"+name+"=true") == ""
-	case strings.Contains(name, "="):
-		return rejection(binary, "--"+name) == ""
+	taken, err := launch.Takes(context.Background(), binary, name)
+	if err != nil {
+		log.Fatal(err)
 	}
-	return !strings.HasSuffix(rejection(binary, "--"+name), "not defined: -"+name)
+	return taken
 }
 
 func kindOf(binary, name string) release.FlagKind {

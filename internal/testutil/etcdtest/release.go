@@ -31,6 +31,8 @@ const (
 	V371 Release = "3.7.1" // dies on any v2 entry
 )
 
+const serverPackage = "go.etcd.io/etcd/server/v3"
+
 // Minor returns the release without its patch, such as "3.6".
 func (r Release) Minor() string {
 	return string(r[:strings.LastIndexByte(string(r), '.')])
@@ -39,14 +41,22 @@ func (r Release) Minor() string {
 // Binary returns the path of the release's server, building it if need be.
 func (r Release) Binary(t T) string {
 	t.Helper()
+	if path := r.readyMade(); path != "" {
+		return path
+	}
 	if r != V34 {
-		return r.tool(t, "go.etcd.io/etcd/server/v3")
+		return r.tool(t, serverPackage)
 	}
 	path := os.Getenv("ETCD_3_4")
 	if path == "" {
 		t.Fatalf("set ETCD_3_4 to the path of etcd %s, from Debian's etcd-server package", r)
 	}
 	return path
+}
+
+// readyMade returns the binary that a variable such as $ETCD_3_4_13 names.
+func (r Release) readyMade() string {
+	return os.Getenv("ETCD_" + strings.ReplaceAll(string(r), ".", "_"))
 }
 
 // Etcdutl runs the release's etcdutl, which V35, V36 and V37 have, and fails
@@ -82,12 +92,47 @@ func (r Release) tool(t T, pkg string) string {
 	defer builds.Unlock()
 	tool := pinnedTool{r, pkg}
 	if builds.paths[tool] == "" {
-		root, err := ModuleRoot()
+		module, err := r.module()
 		Must(t, err)
-		builds.paths[tool], err = runGo(filepath.Join(root, "fixtures", "servers", "v"+string(r)), "tool", "-n", pkg)
+		builds.paths[tool], err = runGo(module, "tool", "-n", pkg)
 		Must(t, err)
 	}
 	return builds.paths[tool]
+}
+
+// Available reports whether the release's server is at hand, or can be had as a Go module.
+func (r Release) Available() bool {
+	if r.Minor() == V34.Minor() {
+		return r.readyMade() != ""
+	}
+	_, err := r.module()
+	return err == nil
+}
+
+// module returns a module that has the release's server as a tool. For a release that
+// is not pinned, it makes one under bin/servers.
+func (r Release) module() (string, error) {
+	root, err := ModuleRoot()
+	if err != nil {
+		return "", err
+	}
+	pinned := filepath.Join(root, "fixtures", "servers", "v"+string(r))
+	made := filepath.Join(root, "bin", "servers", "v"+string(r))
+	for _, dir := range []string{pinned, made} {
+		if _, err := os.Stat(filepath.Join(dir, "go.sum")); err == nil {
+			return dir, nil
+		}
+	}
+	if err := os.MkdirAll(made, 0o700); err != nil {
+		return "", err
+	}
+	if err := os.WriteFile(filepath.Join(made, "go.mod"), []byte("module server\n\ngo 1.26\n"), 0o600); err != nil {
+		return "", err
+	}
+	if _, err := runGo(made, "get", "-tool", serverPackage+"@v"+string(r)); err != nil {
+		return "", errors.Join(err, os.RemoveAll(made))
+	}
+	return made, nil
 }
 
 // ModuleRoot returns the top of the checkout that holds the working directory.
