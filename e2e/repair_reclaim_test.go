@@ -32,7 +32,7 @@ func TestRepairReclaimsOnSoleVoter(t *testing.T) {
 		m.Dir = etcdtest.Copy(t, m.Dir)
 		trimBackends(t, m.Dir)
 
-		requireSays(t, mustLeaveAlone(t, m.Dir, exitFine, repairArgs(m.Dir)...), showsNothing)
+		requireSays(t, mustLeaveAlone(t, m.Dir, exitFine, repairArgs(m.Dir)...), showsNothing, "repair --reclaim")
 		mustRepair(t, m.Dir, "the history before that is dropped", "--reclaim")
 		m.Start(release, smallQuota)
 		want.CompactRevision, want.Hash = want.Revision, m.State().Hash

@@ -155,3 +155,10 @@ func TestUnknownKeyOfAConfigFileIsOnlyIgnored(t *testing.T) {
 	}
 	m.Start(etcdtest.V35, "--config-file="+path)
 }
+
+func TestForkOf35WithMoreLearners(t *testing.T) {
+	t.Parallel()
+	s := twoLearners(t, etcdtest.V36)
+	mustExit(t, exitFine, "downgrade", "--target=3.5", "--all-stopped", "--yes", s.first().Dir)
+	requireSays(t, mustExit(t, exitFine, "check", "--target=v3.5.21-k3s1", "--max-learners=2", s.first().Dir), "will start")
+}

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
+
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
@@ -139,17 +141,29 @@ func TestDiskTooFullForTheNextSegment(t *testing.T) {
 	t.Parallel()
 	m := noSnapshot(t, etcdtest.V36).first()
 	// Each run has a small file system of its own.
-	onDisk := func(size string, command ...string) string {
+	onDisk := func(size string, command ...string) *exec.Cmd {
 		const setUp = `mount -t tmpfs -o size="$1" none "$2" && cp -R "$3"/member "$2" && cd "$2" && shift 3 && exec "$@"`
 		shell := exec.Command("sh", append([]string{"-c", setUp, "sh", size, t.TempDir(), etcdtest.Copy(t, m.Dir)}, command...)...)
 		shell.Env, shell.SysProcAttr = asProgram().Env, asUser(0)
 		shell.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
-		output, _ := shell.CombinedOutput() // the words are checked
-		return string(output)
+		return shell
 	}
 	for size, words := range map[string]string{"40m": "dir.disk-full", "200m": "will start"} {
-		if output := onDisk(size, asProgram().Path, "check", "--target=3.6", "."); !contains(t, output, words) {
+		output, _ := onDisk(size, asProgram().Path, "check", "--target=3.6", ".").CombinedOutput() // the words are checked
+		if !contains(t, string(output), words) {
 			t.Errorf("with %s: %s", size, output)
 		}
+	}
+
+	cramped := m.At(t, ".")
+	cramped.Program = func(binary string, args ...string) *exec.Cmd { return onDisk("40m", append([]string{binary}, args...)...) }
+	cramped.Launch(etcdtest.V36)
+	cramped.Await(etcdtest.Patience)
+	growsOnlyTheWAL := clientv3.OpDelete(strings.Repeat("x", 1<<20))
+	etcdtest.Eventually(t, "etcd has died", func() bool {
+		return cramped.Try(time.Second, etcdtest.Sending(growsOnlyTheWAL)) != nil && !cramped.Running()
+	})
+	if !cramped.Said("no space left on device") {
+		t.Error(cramped.LogTail())
 	}
 }
