@@ -3,6 +3,7 @@ package datadir
 import (
 	"fmt"
 	"math"
+	"os"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/entries"
@@ -52,6 +53,21 @@ func (m *Member) LogPredatesRestore() bool {
 	if m.Log == nil || m.Form != Directory || !m.Restored() {
 		return false
 	}
+	if m.ranBeforeRestore() {
+		return true
+	}
 	startIsWhole := m.Segments[0].Seq == 0 && m.Log.Reach(0) > m.RestoredAt() && !slices.ContainsFunc(m.Log.Faults, func(f wal.Fault) bool { return f.Before <= m.RestoredAt() })
 	return startIsWhole && !slices.ContainsFunc(m.Log.Snapshots, func(s wal.Snapshot) bool { return s.Index > 0 && s.Term == 1 })
+}
+
+// ranBeforeRestore is for a WAL that itself began with a restore, and so has the same first
+// record. Only the files' times tell it from a WAL whose db has lost every commit.
+func (m *Member) ranBeforeRestore() bool {
+	snap := m.RecordedSnap()
+	if m.GivenWALDir == "" || snap == nil || !m.JustRestored() || m.Log.Last() <= m.RestoredAt() {
+		return false
+	}
+	restored, snapErr := os.Stat(snap.Path)
+	logged, logErr := os.Stat(m.Segments[len(m.Segments)-1].Path)
+	return snapErr == nil && logErr == nil && restored.ModTime().After(logged.ModTime())
 }

@@ -105,6 +105,9 @@ func CheckAll(m *datadir.Member, options CheckOptions) ([]*Report, error) {
 func EmptyReportFor(ctx context.Context, target Target, path string, config *launch.Config) (*Report, error) {
 	findings, err := CheckFlags(ctx, config, target)
 	findings = append(findings, EmptyReport(target, path).Findings...)
+	if f, found := unwritable(path, config); found {
+		findings = append(findings, f)
+	}
 	if hasPeers := strings.Contains(config.Value("initial-cluster"), ","); hasPeers && config.Value("initial-cluster-state") != "existing" {
 		findings = append(findings, verify.Finding{
 			ID: Wiped, Severity: verify.Warning, File: path, EtcdSays: "has already been bootstrapped",

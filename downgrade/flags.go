@@ -3,7 +3,7 @@ package downgrade
 import (
 	"cmp"
 	"context"
-	"errors"
+	"encoding/json"
 	"fmt"
 	"iter"
 	"maps"
@@ -75,7 +75,8 @@ func (c *flagChecker) check(ctx context.Context, flag launch.Flag) error {
 		}
 		has = !strings.Contains(said, "not defined: -"+flag.Name)
 		switch {
-		case said == "" || flag.From == launch.ConfigFile: // YAML writes some values otherwise
+		case flag.From == launch.ConfigFile && flag.Name != gatesFlag: // YAML writes values otherwise
+		case said == "":
 			faults = nil
 		case len(faults) == 0:
 			faults = []valueFault{{"that value", "Correct it. `etcd --help` has the form."}}
@@ -86,8 +87,12 @@ func (c *flagChecker) check(ctx context.Context, flag launch.Flag) error {
 	switch {
 	case has:
 		c.taken = append(c.taken, flag)
+		says := "invalid"
+		if flag.From == launch.ConfigFile {
+			says = "verify" // "failed to verify flags", or "error verifying flags"
+		}
 		for _, fault := range faults {
-			c.die(FlagBadValue, "invalid", fault.remedy, "In %s, etcd %s does not take %s.", name, c.target, fault.what)
+			c.die(FlagBadValue, says, fault.remedy, "In %s, etcd %s does not take %s.", name, c.target, fault.what)
 		}
 	case flag.From == launch.CommandLine:
 		c.die(FlagUnknown, "flag provided but not defined: -"+text.Line(flag.Name), c.replacement(flag), "etcd %s has no flag %s.", c.target, name)
@@ -104,6 +109,8 @@ func (c *flagChecker) faultsOfValue(flag launch.Flag) (faults []valueFault) {
 	kind, _ := release.KindOfFlag(flag.Name)
 	var err error
 	switch {
+	case flag.From == launch.ConfigFile && !fitsYAML(flag):
+		kind, err = release.KindOfKey(flag.Name), strconv.ErrSyntax
 	case flag.Name == gatesFlag:
 		for gate, value := range gatesOf(flag) {
 			if !release.HasFlag(c.target, gatesFlag+"="+gate) {
@@ -112,6 +119,8 @@ func (c *flagChecker) faultsOfValue(flag launch.Flag) (faults []valueFault) {
 				faults = append(faults, valueFault{"that value for " + gate, "Make it true or false."})
 			}
 		}
+	case flag.Name == "initial-cluster-state" && flag.Value != "new" && flag.Value != "existing":
+		faults = append(faults, valueFault{"that value", "Make it new or existing."})
 	case flag.From == launch.ConfigFile:
 	case flag.Name == v2StageFlag && !release.HasFlag(c.target, v2StageFlag+"="+flag.Value):
 		faults = append(faults, valueFault{text.Word(flag.Value), "Remove it."})
@@ -119,17 +128,39 @@ func (c *flagChecker) faultsOfValue(flag launch.Flag) (faults []valueFault) {
 		_, err = strconv.ParseBool(flag.Value)
 	case kind == release.NumberFlag:
 		_, err = strconv.ParseInt(flag.Value, 0, 64)
-		if errors.Is(err, strconv.ErrRange) { // some are unsigned
-			_, err = strconv.ParseUint(flag.Value, 0, 64)
-		}
+	case kind == release.UnsignedFlag:
+		_, err = strconv.ParseUint(flag.Value, 0, 64)
 	case kind == release.DurationFlag:
 		_, err = time.ParseDuration(flag.Value)
 	}
 	if err != nil {
-		faults = append(faults, valueFault{"that value", fmt.Sprintf("Give it a %s.", kind)})
+		faults = append(faults, valueFault{"that value", "Give it " + kindWords[kind] + "."})
 	}
 	return faults
 }
+
+var kindWords = map[release.FlagKind]string{
+	release.BoolFlag: "true or false", release.DurationFlag: "a duration, such as 5s", release.TextFlag: "a text in quotes", release.ListFlag: "a list",
+	release.NumberFlag: "a whole number (in YAML, a duration is in nanoseconds)", release.UnsignedFlag: "a whole number that is not negative",
+}
+
+func fitsYAML(flag launch.Flag) bool {
+	switch release.KindOfKey(flag.Name) {
+	case release.BoolFlag:
+		return decodesAs[bool](flag)
+	case release.NumberFlag:
+		return decodesAs[int64](flag)
+	case release.UnsignedFlag:
+		return decodesAs[uint64](flag)
+	case release.TextFlag:
+		return decodesAs[string](flag)
+	case release.ListFlag:
+		return decodesAs[[]string](flag)
+	}
+	return true
+}
+
+func decodesAs[T any](flag launch.Flag) bool { return json.Unmarshal([]byte(flag.JSON), new(T)) == nil }
 
 func gatesOf(flag launch.Flag) iter.Seq2[string, string] {
 	return func(yield func(gate, value string) bool) {
@@ -197,6 +228,10 @@ func (c *flagChecker) checkTogether() {
 		if newer, isSet := set[release.OtherSpelling(name)]; isSet && strings.HasPrefix(name, "experimental-") {
 			c.die(FlagConflict, "at the same time", "Remove "+set[name].String()+".", "%s and %s set the same thing.", set[name], newer)
 		}
+	}
+	heartbeat, _ := strconv.Atoi(cmp.Or(set["heartbeat-interval"].Value, "100"))
+	if election, err := strconv.Atoi(cmp.Or(set["election-timeout"].Value, "1000")); err == nil && election < 5*heartbeat {
+		c.die(FlagConflict, "should be at least as 5 times", "Raise the election timeout.", "The election timeout, %d ms, is less than five heartbeats of %d ms.", election, heartbeat)
 	}
 	stage := set[v2StageFlag].Value
 	if isOn(set["enable-v2"].Value) && stage != "" && stage != "not-yet" {

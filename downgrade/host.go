@@ -10,6 +10,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/launch"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -52,6 +53,20 @@ func (c *checker) surroundings(target release.Version) (verify.Findings, error) 
 	return findings, err
 }
 
+// unwritable finds an empty data dir that root made and did not give away. Without a pod,
+// etcd is taken to run as the caller, as it does behind a start-up gate.
+func unwritable(path string, config *launch.Config) (verify.Finding, bool) {
+	user := disk.User{UID: os.Geteuid(), GID: os.Getegid()}
+	if config != nil && config.User != nil {
+		user.UID = *config.User
+	}
+	owner, _ := disk.OwnerOf(path)
+	return verify.Finding{
+		ID: verify.DirWrongOwner, Severity: verify.Error, Effect: verify.Dies, File: path, EtcdSays: "permission denied",
+		Message: fmt.Sprintf("This belongs to root, and user %d cannot write to it.", user.UID), Remedy: fmt.Sprintf("chown %d %s", user.UID, text.Shell(path)),
+	}, owner.UID == 0 && user.IsShutOut(path)
+}
+
 // roomForSegment counts what an earlier run had reserved, as etcd takes that over.
 func roomForSegment(m *datadir.Member) (room int64, known bool) {
 	room, known = disk.RoomFor(m.WALDir)
@@ -77,6 +92,6 @@ func neverStarted(m *datadir.Member) (verify.Finding, bool) {
 	f := verify.Finding{ID: MembersNeverStarted, Message: fmt.Sprintf(
 		"Member %s was added as a voter and has never started. Of %s, too few are left to elect a leader.", snapdb.JoinIDs(absent), text.Count(voters, "voter"))}
 	f.Run(append([]string{"member", "remove", strings.ReplaceAll(snapdb.JoinIDs(absent), " ", "")}, m.Args()...)...)
-	f.Remedy = "Start that member too. If it will never run: " + f.Remedy
+	f.Remedy = "Start this member all the same, and then that one. If it will never run: " + f.Remedy
 	return f, true
 }

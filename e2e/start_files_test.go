@@ -62,6 +62,25 @@ func TestRestoredDBBesideTheOldWAL(t *testing.T) {
 	}
 }
 
+func TestSecondRestoreBesideTheFirstOnesWAL(t *testing.T) {
+	t.Parallel()
+	backup, _ := backUp(t, etcdtest.V36)
+	walDir := filepath.Join(t.TempDir(), "wal")
+	c := restore(t, etcdtest.V36, backup, "--wal-dir", walDir)
+	m := c.Members[0]
+	m.WALDir = walDir
+	requireOK(t, c, etcdtest.V36)
+	c.Start(etcdtest.V36)
+	m.Put("/mistake", "that the second restore is to take back")
+	c.Stop()
+	requireOK(t, c, etcdtest.V36)
+
+	must(t, os.RemoveAll(m.Dir))
+	etcdtest.V36.Etcdutl(t, "snapshot", "restore", backup, "--data-dir", m.Dir, "--name", m.Name,
+		"--initial-cluster", m.Name+"="+m.PeerURL, "--initial-advertise-peer-urls", m.PeerURL)
+	check(t, etcdtest.V36, on(m)...).find(t, "wal.before-restore")
+}
+
 func TestVoterThatNeverStarted(t *testing.T) {
 	t.Parallel()
 	c, m := startPopulated(t, etcdtest.V36, 1)
@@ -75,6 +94,7 @@ func TestVoterThatNeverStarted(t *testing.T) {
 	f := r.find(t, "members.never-started")
 	requireForetold(t, specimen{cluster: c, mayHang: true}, r, etcdtest.V36)
 
+	mustExit(t, exitFine, "check", "--target=3.6", "--fail-on=blocked", m.Dir)
 	mustExit(t, exitFine, append(f.Command[1:], "--yes")...)
 	requireOK(t, c, etcdtest.V36)
 	c.Start(etcdtest.V36)

@@ -45,6 +45,9 @@ func TestFlagsDecideAStart(t *testing.T) {
 		{"--enable-v2=false", "3.6 3.7"},
 		{"--snapshot-count 500 -quota-backend-bytes=0x10000000 --auto-tls", ""},
 		{"--snapshot-count=many", "3.5 3.6 3.7"},
+		{"--snapshot-count=-1", "3.5 3.6 3.7"},
+		{"--initial-cluster-state=exist", "3.5 3.6 3.7"},
+		{"--heartbeat-interval=500 --election-timeout=1000", "3.5 3.6 3.7"},
 		{"--auto-tls false", "3.5 3.6 3.7"},
 		{"--feature-gates=NoSuchGate=true", "3.5 3.6 3.7"},
 		{"--experimental-initial-corrupt-check --feature-gates=InitialCorruptCheck=true", "3.5 3.6 3.7"},
@@ -161,4 +164,31 @@ func TestForkOf35WithMoreLearners(t *testing.T) {
 	s := twoLearners(t, etcdtest.V36)
 	mustExit(t, exitFine, "downgrade", "--target=3.5", "--all-stopped", "--yes", s.first().Dir)
 	requireSays(t, mustExit(t, exitFine, "check", "--target=v3.5.21-k3s1", "--max-learners=2", s.first().Dir), "will start")
+}
+
+func TestValuesInAConfigFile(t *testing.T) {
+	t.Parallel()
+	s := noSnapshot(t, etcdtest.V36)
+	for line, want := range map[string]verdict{
+		"feature-gates: Bogus=true": verdictBlocked, "watch-progress-notify-interval: 5s": verdictBlocked, "auto-compaction-retention: 1": verdictBlocked,
+		`snapshot-count: "10000"`: verdictBlocked, "log-outputs: stderr": verdictBlocked, "cors: [a, b]": verdictBlocked,
+		"# ETCD_NAME=old\nraft-read-timeout: 5s\npre-vote: yes\nquota-backend-bytes: 8e+9\nlog-outputs: [stderr]": verdictOK,
+	} {
+		m, path := s.cluster.Clone(t).Members[0], filepath.Join(t.TempDir(), "etcd.conf.yml")
+		settings := "data-dir: %s\nlisten-peer-urls: %s\nlisten-client-urls: %[3]s\nadvertise-client-urls: %[3]s\n%s\n"
+		must(t, os.WriteFile(path, fmt.Appendf(nil, settings, m.Dir, m.PeerURL, m.ClientURL, line), 0o600))
+		r := check(t, etcdtest.V36, "--config", path, "--etcd", etcdtest.V36.Binary(t))
+		if r.Verdict != want {
+			t.Fatalf("with %s, %s", line, r)
+		}
+		requireForetold(t, s, r, etcdtest.V36, "--config-file="+path)
+	}
+}
+
+func TestWALFolderFromFlagsThatNameNoDataDir(t *testing.T) {
+	t.Parallel()
+	m := separateWAL(t, etcdtest.V36).first()
+	mustExit(t, exitFine, "check", "--target=3.6", "--etcd-flags=--wal-dir="+m.WALDir, m.Dir)
+	elsewhere := noSnapshot(t, etcdtest.V36).first()
+	check(t, etcdtest.V36, "--etcd-flags=--wal-dir="+t.TempDir(), elsewhere.Dir).find(t, "wal.missing")
 }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -38,6 +39,13 @@ func TestDBThatEtcdsUserCannotOpen(t *testing.T) {
 		command := exec.Command(binary, args...)
 		command.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: user, Gid: user}}
 		return command
+	}
+	for path, mode := range map[string]os.FileMode{dir: 0o755, backendPath(m): 0o660} {
+		must(t, errors.Join(os.Chown(path, 0, 0), os.Chmod(path, mode)))
+		r := check(t, etcdtest.V36, dir)
+		m.Launch(etcdtest.V36)
+		requireFailure(t, m, r, false)
+		must(t, errors.Join(os.Chown(path, user, user), os.Chmod(path, 0o700)))
 	}
 	etcdtest.V36.Etcdutl(t, "defrag", "--data-dir", dir)
 

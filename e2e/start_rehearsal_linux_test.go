@@ -46,7 +46,7 @@ func TestRehearsal(t *testing.T) {
 	t.Parallel()
 	m := withSnapshots(t, etcdtest.V36).first()
 	config := filepath.Join(t.TempDir(), "config.yaml")
-	must(t, os.WriteFile(config, []byte("name: 7\ndata-dir: "+m.Dir+"\nsnapshot-count: 5\nlog-outputs: [/no/such/log]\nlisten-metrics-urls: http://192.0.2.1:2381\n"), 0o600))
+	must(t, os.WriteFile(config, []byte("name: '7'\ndata-dir: "+m.Dir+"\nsnapshot-count: 5\nlog-outputs: [/no/such/log]\nlisten-metrics-urls: http://192.0.2.1:2381\n"), 0o600))
 	for name, test := range map[string]func(t *testing.T){
 		"serves, with addresses and files that only its host has": func(t *testing.T) {
 			mustRehearse(t, m.Dir, etcdtest.V36.Binary(t), exitFine, "served", "--etcd-flags",
@@ -156,7 +156,9 @@ func TestDiskTooFullForTheNextSegment(t *testing.T) {
 	}
 
 	cramped := m.At(t, ".")
-	cramped.Program = func(binary string, args ...string) *exec.Cmd { return onDisk("40m", append([]string{binary}, args...)...) }
+	cramped.Program = func(binary string, args ...string) *exec.Cmd {
+		return onDisk("40m", append([]string{binary}, args...)...)
+	}
 	cramped.Launch(etcdtest.V36)
 	cramped.Await(etcdtest.Patience)
 	growsOnlyTheWAL := clientv3.OpDelete(strings.Repeat("x", 1<<20))

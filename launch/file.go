@@ -1,7 +1,8 @@
 package launch
 
 import (
-	"cmp"
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,9 +12,9 @@ import (
 	"slices"
 
 	"github.com/joho/godotenv"
-	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+	"sigs.k8s.io/yaml"
 
 	"github.com/etcdmend/etcdmend/internal/release"
 )
@@ -26,7 +27,8 @@ const argumentsVariable = "DAEMON_ARGS"
 
 var (
 	hasKind      = regexp.MustCompile(`(?m)(^|[{,]\s*)"?kind"?\s*:`)
-	hasVariables = regexp.MustCompile(`(?m)^[ \t#]*(export +)?(ETCD_\w+|` + argumentsVariable + `) *=`)
+	hasSettings  = regexp.MustCompile(`(?m)^\s*[^\s#]`)
+	hasVariables = regexp.MustCompile(`(?m)^[ \t]*(export +)?(ETCD_\w+|` + argumentsVariable + `) *=`)
 )
 
 func (c *Config) readFile(path string) error {
@@ -36,7 +38,7 @@ func (c *Config) readFile(path string) error {
 		return err
 	case hasKind.Match(content):
 		return c.addPod(content)
-	case hasVariables.Match(content):
+	case hasVariables.Match(content), !hasSettings.Match(content) && bytes.Contains(content, []byte(envPrefix)): // Debian's is all comments
 		return c.addVariables(content)
 	}
 	return c.addYAML(content)
@@ -75,24 +77,28 @@ func (c *Config) addVariables(content []byte) error {
 	return c.addLine(variables[argumentsVariable])
 }
 
-// addYAML keeps the keys that hold one value. The others are for TLS and logging.
+// addYAML reads the file as etcd does, by way of JSON. The keys that hold a map are for TLS and sockets.
 func (c *Config) addYAML(content []byte) error {
-	var settings map[string]yaml.Node
-	err := yaml.Unmarshal(content, &settings)
-	if _, isNoMap := errors.AsType[*yaml.TypeError](err); err != nil && !isNoMap {
+	asJSON, err := yaml.YAMLToJSON(content)
+	if err != nil {
 		return err
 	}
+	var settings map[string]json.RawMessage
+	err = json.Unmarshal(asJSON, &settings)
 	namesFlag := false
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
-		node := cmp.Or(settings[name].Alias, new(settings[name]))
 		_, isFlag := release.KindOfFlag(name)
 		namesFlag = namesFlag || isFlag
-		if node.Kind == yaml.ScalarNode && node.ShortTag() != "!!null" {
-			c.Flags = append(c.Flags, Flag{Name: name, Value: node.Value, From: ConfigFile})
+		flag := Flag{Name: name, From: ConfigFile, JSON: string(settings[name])}
+		if json.Unmarshal(settings[name], &flag.Value) != nil {
+			flag.Value = flag.JSON
+		}
+		if isMap := flag.JSON[0] == '{'; flag.JSON != "null" && (isFlag || !isMap) {
+			c.Flags = append(c.Flags, flag)
 		}
 	}
 	if err != nil || !namesFlag {
-		return fmt.Errorf("it is not a static pod manifest, a YAML config of etcd with each key once, or a file of %s* variables", envPrefix)
+		return fmt.Errorf("it is not a static pod manifest, a YAML config of etcd, or a file of %s* variables", envPrefix)
 	}
 	return nil
 }

@@ -32,6 +32,8 @@ type Flag struct {
 	Name  string
 	Value string
 	From  Source
+	// JSON is a YAML config's value as etcd sees it, with its type.
+	JSON string
 }
 
 // String returns the flag's name as its source writes it.
@@ -136,8 +138,8 @@ func (c *Config) addArguments(words []string) {
 }
 
 func (c *Config) addVariable(name, value string) {
-	// etcd takes an empty variable for one that is not set.
-	if rest, ok := strings.CutPrefix(name, envPrefix); ok && value != "" {
+	// etcd takes an empty variable for one that is not set, and passes over ETCD_VERSION.
+	if rest, ok := strings.CutPrefix(name, envPrefix); ok && value != "" && rest != "VERSION" {
 		c.Flags = append(c.Flags, Flag{Name: strings.ToLower(strings.ReplaceAll(rest, "_", "-")), Value: value, From: Environment})
 	}
 }

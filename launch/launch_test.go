@@ -42,7 +42,7 @@ func describe(c *launch.Config) (lines []string) {
 func TestEachKindOfFileHoweverItIsSaved(t *testing.T) {
 	for name, want := range map[string][]string{
 		"pod.yaml": {"ETCD_NAME=cp1", "--data-dir=/var/lib/etcd/cp1", "--client-cert-auth=true", "--snapshot-count=10000", "in /srv/etcd/cp1"},
-		"etcd.yml": {"data-dir=/var/lib/etcd", "enable-v2=false", "name=cp1", "in /var/lib/etcd"},
+		"etcd.yml": {"data-dir=/var/lib/etcd", "enable-v2=false", `log-outputs=["stderr"]`, "name=cp1", "in /var/lib/etcd"},
 		"etcd.env": {"ETCD_DATA_DIR=/var/lib/my etcd", "ETCD_NAME=cp1", "--enable-v2=true", "in /var/lib/my etcd"},
 	} {
 		clean := read(t, name)
@@ -65,7 +65,7 @@ func TestFlagsAreReadAsEtcdReadsThem(t *testing.T) {
 		"--data-dir=/a --data-dir /b":                                {"--data-dir=/a", "--data-dir=/b", "in /b"},
 		"--auto-tls false":                                           {"--auto-tls=true", "in false"},
 		"--of-a-fork --name=a":                                       {"--of-a-fork=true", "--name=a", "in "},
-		"--name=lost --config-file=testdata/etcd.yml":                {"data-dir=/var/lib/etcd", "enable-v2=false", "name=cp1", "in /var/lib/etcd"},
+		"--name=lost --config-file=testdata/etcd.yml":                {"data-dir=/var/lib/etcd", "enable-v2=false", `log-outputs=["stderr"]`, "name=cp1", "in /var/lib/etcd"},
 	} {
 		config, err := launch.Load(launch.Input{Flags: line})
 		if err != nil {
@@ -83,7 +83,6 @@ func TestFileThatCannotBeUsedSaysWhy(t *testing.T) {
 		"not a Pod":             strings.Replace(pod, "kind: Pod", "kind: StatefulSet", 1),
 		"not etcd itself":       strings.Replace(pod, "- etcd\n", "- /bin/sh\n", 1),
 		"not a static pod":      "just: words\n",
-		"with each key once":    "name: a\nname: b\n",
 		"quote that is not":     "ETCD_NAME=\"secret\n",
 		"larger than 1 MiB":     strings.Repeat("#\n", launch.MaxFileSize),
 		"on no hostPath volume": strings.Replace(pod, "- --client-cert-auth", "- --config-file=/etc/etcd.yml", 1),

@@ -95,7 +95,7 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	case err != nil:
 		return nil, err
 	case !slices.ContainsFunc(report.Findings, callsForRepair) && !r.Reclaim:
-		plan.Notes = []string{"The files are sound."}
+		plan.Notes = []string{"The files are sound. If etcd still does not start, `etcdmend check` looks at its release, flags and peers."}
 		if i := slices.IndexFunc(report.Findings, func(f verify.Finding) bool { return f.ID == verify.DBAlarm }); i >= 0 {
 			plan.Notes = append(plan.Notes, report.Findings[i].Message, report.Findings[i].Remedy)
 		}

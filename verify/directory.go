@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/dustin/go-humanize"
 
@@ -61,6 +62,10 @@ func (c *checker) checkOwners(runsAs *int) {
 		who = fmt.Sprintf("user %d, whom etcd runs as,", user.UID)
 	}
 	needed := []string{c.SnapDir, c.WALDir, c.DB}
+	ownedTree := filepath.Dir(c.SnapDir)
+	if disk.SameFile(c.Path, c.Root) && user.IsShutOut(c.Root) {
+		needed, ownedTree = append(needed, c.Root), c.Root
+	}
 	for _, segment := range c.Segments[c.start.Segment:] {
 		needed = append(needed, segment.Path)
 	}
@@ -69,10 +74,13 @@ func (c *checker) checkOwners(runsAs *int) {
 		f := Finding{
 			ID: DirWrongOwner, File: path, EtcdSays: "permission denied",
 			Message: fmt.Sprintf("This belongs to user %d, and %s cannot open it.", owner.UID, who),
-			Remedy:  fmt.Sprintf("chown -R %d %s", user.UID, text.Shell(filepath.Dir(c.SnapDir))),
+			Remedy:  fmt.Sprintf("chown -R %d %s", user.UID, text.Shell(ownedTree)),
 		}
 		if c.GivenWALDir != "" {
 			f.Remedy += " " + text.Shell(c.WALDir)
+		}
+		if owner.UID == user.UID {
+			f.Message, f.Remedy = fmt.Sprintf("Its mode keeps %s from writing to it.", strings.TrimSuffix(who, ",")), "chmod u+rw "+text.Shell(path)
 		}
 		switch {
 		case mayRunAsOther:

@@ -63,8 +63,11 @@ func (a *app) check(c *cli.Context) (err error) {
 		return err
 	}
 	s.walDir = cmp.Or(c.String("wal-dir"), s.walDir)
+	if s.otherDir != "" {
+		a.notef("this is about %s, but etcd's data dir is %s", text.Word(s.paths[0]), text.Word(s.otherDir))
+	}
 	output, err := runCheck(c, s)
-	if c.Bool("allow-empty") && isFirstBoot(s, err) {
+	if c.Bool("allow-empty") && s.otherDir == "" && isFirstBoot(s, err) {
 		newest := downgrade.Target{Version: slices.MaxFunc(release.Known(), release.Version.Compare), Bare: true}
 		output.Report, err = downgrade.EmptyReportFor(c.Context, *cmp.Or(s.target, &newest), s.paths[0], s.config)
 	}
@@ -72,6 +75,10 @@ func (a *app) check(c *cli.Context) (err error) {
 		return err
 	}
 	passed := output.Verdict != downgrade.Blocked && output.Verdict != failOn
+	// A new voter can join only while this member runs, so a gate must let this member start.
+	if faults := output.Findings.Errors(); failOn == downgrade.Blocked && len(faults) == 1 && faults.Has(downgrade.MembersNeverStarted) {
+		passed = true
+	}
 	return a.renderVerdict(c, output, passed, func() { a.printCheck(output) })
 }
 

@@ -5,13 +5,14 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/downgrade"
+	"github.com/etcdmend/etcdmend/internal/text"
 )
 
 func (a *app) downgradeCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "downgrade",
 		Usage:     "lower the versions, and force a snapshot over what the target would die on",
-		UsageText: "etcdmend downgrade --target V [flags] DIR...\netcdmend downgrade --target V --output NEW BACKUP",
+		UsageText: "etcdmend downgrade --target V [flags] DIR...\netcdmend downgrade --config FILE [flags]\netcdmend downgrade --target V --output NEW BACKUP",
 		Description: "Keeps all data and the member and cluster IDs. Every member needs the same change, with all stopped.\n\n" +
 			"Examples:\n  etcdmend downgrade --target 3.5 /var/lib/etcd\n  etcdmend downgrade --target 3.6 --output for-3.6.db backup.db",
 		Flags: changeFlags(startFlags(peerFlag(), allStoppedFlag(), dropV2Flag(),
@@ -27,6 +28,9 @@ func (a *app) downgrade(c *cli.Context) error {
 	}
 	if s.target == nil {
 		return usageError(c, "--target is missing")
+	}
+	if !c.IsSet("target") && !c.IsSet("etcd") {
+		a.notef("the target is %s, from the image in %s", s.target, text.Word(c.String("config")))
 	}
 	return a.change(c, s.paths, nil, func(request downgrade.Request) ([]*downgrade.Plan, error) {
 		if s.walDir != "" {

@@ -4,11 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/downgrade"
+	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/verify"
 )
 
@@ -46,11 +49,18 @@ func open(c *cli.Context, path string, options datadir.Options) (*datadir.Member
 	case errors.Is(err, datadir.ErrEmpty):
 		return nil, fmt.Errorf("%w. If this member of a cluster was wiped: %s", err, downgrade.RejoinWiped)
 	case errors.Is(err, fs.ErrPermission):
-		return nil, fmt.Errorf("%w; run as the user that etcd runs as, or as root", err)
+		return nil, fmt.Errorf("%w; %s", err, adviceOnAccess(path))
 	case err != nil:
 		return nil, err
 	}
 	return m.WithContext(c.Context), nil
+}
+
+func adviceOnAccess(path string) string {
+	if owner, exists := disk.OwnerOf(path); exists && owner.UID == os.Geteuid() {
+		return fmt.Sprintf("etcd cannot open it either, if it runs as this user. As root, run: chown -R %d %s", owner.UID, text.Shell(path))
+	}
+	return "run as the user that etcd runs as, or as root"
 }
 
 // withPath keeps a path open while run runs.

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"os"
 
 	"github.com/urfave/cli/v2"
 
@@ -28,6 +29,8 @@ type start struct {
 	paths  []string
 	// walDir is the config's, unless the command line has its own.
 	walDir string
+	// otherDir is the config's data dir, if PATH is not that.
+	otherDir string
 }
 
 func startOf(c *cli.Context) (s start, err error) {
@@ -48,7 +51,10 @@ func startOf(c *cli.Context) (s start, err error) {
 		return s, err
 	}
 	// Another PATH is a copy or a backup, which the config's WAL does not belong to.
-	if isOwnDir := s.paths[0] == dataDir || disk.SameFile(s.paths[0], dataDir); isOwnDir && !c.IsSet("wal-dir") {
+	if dataDir != "" && s.paths[0] != dataDir && !disk.SameFile(s.paths[0], dataDir) {
+		s.otherDir = dataDir
+	}
+	if info, statErr := os.Stat(s.paths[0]); s.otherDir == "" && (statErr != nil || info.IsDir()) && !c.IsSet("wal-dir") {
 		s.walDir, err = s.config.HostPath("wal-dir")
 		return s, err
 	}

@@ -19,16 +19,19 @@ func OwnerOf(path string) (User, bool) {
 	return User{int(stat.Uid), int(stat.Gid)}, err == nil
 }
 
-// IsShutOut reports whether a file exists, is another user's, and its mode
-// keeps this user from reading or writing it.
+// IsShutOut reports whether a file exists, and its mode keeps this user from reading or writing it.
 func (u User) IsShutOut(path string) bool {
 	var stat unix.Stat_t
-	if unix.Stat(path, &stat) != nil || u.UID == 0 || u.UID == int(stat.Uid) {
+	if unix.Stat(path, &stat) != nil || u.UID == 0 {
 		return false
 	}
-	// The user's other groups are not known. With a list, the group's bits are its upper limit.
-	const byGroup, byAll = 0o060, 0o006
-	return stat.Mode&byGroup != byGroup && stat.Mode&byAll != byAll
+	const byOwner, byGroup, byAll = 0o600, 0o060, 0o006
+	if u.UID == int(stat.Uid) {
+		return stat.Mode&byOwner != byOwner
+	}
+	// The user's other groups are not known, but root's is unlikely to be among them.
+	mayBeInGroup := stat.Gid != 0 || u.GID == 0
+	return !(mayBeInGroup && stat.Mode&byGroup == byGroup) && stat.Mode&byAll != byAll
 }
 
 // Attributes returns a file's extended attributes, such as its SELinux label. A file system without them gives none.

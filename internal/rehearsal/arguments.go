@@ -1,14 +1,12 @@
 package rehearsal
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
-	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/launch"
 )
 
@@ -33,8 +31,9 @@ var harmless = map[string]string{
 // Where etcd has a YAML config, it writes one there.
 func arguments(config *launch.Config, dir string) (args, env []string, err error) {
 	own := always(dir)
-	file := map[string]*yaml.Node{}
+	file := map[string]json.RawMessage{}
 	for _, flag := range config.Flags {
+		given := flag.Value
 		if value, ok := harmless[flag.Name]; ok {
 			flag.Value = value
 		} else if strings.HasSuffix(flag.Name, "-file") { // a certificate or a key, perhaps in a container
@@ -47,8 +46,10 @@ func arguments(config *launch.Config, dir string) (args, env []string, err error
 			args = append(args, flag.String()+"="+flag.Value)
 		case flag.From == launch.Environment:
 			env = append(env, flag.String()+"="+flag.Value)
-		case !strings.HasPrefix(flag.Name, "log-output"): // it is a list there
-			file[flag.Name] = yamlValue(flag.Name, flag.Value)
+		case flag.Value == given:
+			file[flag.Name] = json.RawMessage(flag.JSON)
+		case flag.JSON[0] == '"': // any other is left to its default
+			file[flag.Name] = jsonText(flag.Value)
 		}
 	}
 	if !slices.ContainsFunc(config.Flags, func(f launch.Flag) bool { return f.From == launch.ConfigFile }) {
@@ -58,9 +59,9 @@ func arguments(config *launch.Config, dir string) (args, env []string, err error
 		return args, env, nil
 	}
 	for name, value := range own {
-		file[name] = yamlValue(name, value)
+		file[name] = jsonText(value)
 	}
-	content, err := yaml.Marshal(file)
+	content, err := json.Marshal(file) // which is YAML too
 	if err != nil {
 		return nil, nil, err
 	}
@@ -68,11 +69,7 @@ func arguments(config *launch.Config, dir string) (args, env []string, err error
 	return append(args, "--config-file="+path), env, os.WriteFile(path, content, 0o600)
 }
 
-// yamlValue keeps a text that looks like a number a text.
-func yamlValue(name, value string) *yaml.Node {
-	node := &yaml.Node{Kind: yaml.ScalarNode, Value: value}
-	if kind, _ := release.KindOfFlag(name); kind == release.TextFlag {
-		node.SetString(value)
-	}
-	return node
+func jsonText(text string) json.RawMessage {
+	encoded, _ := json.Marshal(text) // a string always encodes
+	return encoded
 }

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -74,7 +75,7 @@ func Run(ctx context.Context, m *datadir.Member, config *launch.Config) (result 
 			return result, err
 		}
 		server.Dir = draft.Root
-		result, err = watch(ctx, server, patienceWith(m))
+		result, err = watch(ctx, server, patienceWith(m, config))
 		result.Start = start
 		hangs := result.Outcome == StayedUp && m.SoleVoter()
 		if err != nil || result.Outcome == Died || hangs {
@@ -104,7 +105,7 @@ type patience struct {
 	toLoad, toReplay time.Duration
 }
 
-func patienceWith(m *datadir.Member) patience {
+func patienceWith(m *datadir.Member, config *launch.Config) patience {
 	const slowDisk, slowApplier = 5 << 20, 5_000 // bytes and entries a second
 	var entries uint64
 	size := m.Current().Backend.Size
@@ -116,7 +117,8 @@ func patienceWith(m *datadir.Member) patience {
 	}
 	p := patience{toLoad: time.Minute + time.Duration(size/slowDisk)*time.Second, toReplay: time.Duration(3+entries/slowApplier) * time.Second}
 	if m.SoleVoter() { // it is expected to serve, so waiting longer costs nothing
-		p.toReplay *= 4
+		electionMs, _ := strconv.Atoi(config.Value("election-timeout"))
+		p.toReplay = 4*p.toReplay + 3*time.Duration(electionMs)*time.Millisecond
 	}
 	return p
 }

@@ -14,21 +14,26 @@ type FlagKind string
 const (
 	BoolFlag     FlagKind = "bool"
 	NumberFlag   FlagKind = "number"
+	UnsignedFlag FlagKind = "unsigned"
 	DurationFlag FlagKind = "duration"
 	TextFlag     FlagKind = "text"
 	// IgnoredFlag is one of etcd 0.4, which takes any value or none.
 	IgnoredFlag FlagKind = "ignored"
 	Choice      FlagKind = "choice"
+	// ListFlag and NoKey are kinds only in a YAML config.
+	ListFlag FlagKind = "list"
+	NoKey    FlagKind = "-"
 )
 
-// flagsText is written by `make flags`. Each line has a flag, its kind, and the probed releases that take it.
+// flagsText is written by `make flags`. Each line has a flag, its kind on the command line
+// and in a YAML config, and the probed releases that take it.
 //
 //go:embed flags.txt
 var flagsText string
 
 type probedFlag struct {
-	kind     FlagKind
-	releases []Version
+	kind, yamlKind FlagKind
+	releases       []Version
 }
 
 var probedFlags = sync.OnceValue(func() map[string]probedFlag {
@@ -38,8 +43,8 @@ var probedFlags = sync.OnceValue(func() map[string]probedFlag {
 			continue
 		}
 		fields := strings.Fields(line)
-		flag := probedFlag{kind: FlagKind(fields[1])}
-		for _, field := range fields[2:] {
+		flag := probedFlag{kind: FlagKind(fields[1]), yamlKind: FlagKind(fields[2])}
+		for _, field := range fields[3:] {
 			probed, _ := ParseVersion(field) // a test reads the whole file
 			flag.releases = append(flag.releases, probed)
 		}
@@ -78,6 +83,9 @@ func KindOfFlag(name string) (FlagKind, bool) {
 	flag, known := probedFlags()[name]
 	return flag.kind, known
 }
+
+// KindOfKey returns the kind of a flag's value in a YAML config, where a duration is a number.
+func KindOfKey(name string) FlagKind { return probedFlags()[name].yamlKind }
 
 // HasFlag reports whether a release takes a flag or a choice.
 func HasFlag(v Version, name string) bool {

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log"
@@ -25,6 +26,7 @@ var unlisted = strings.Fields(`cluster-active-size cluster-remove-delay cluster-
 
 var (
 	listedFlag = regexp.MustCompile(`--([a-z][a-z0-9-]+[a-z0-9])\b`)
+	wantedType = regexp.MustCompile(`cannot unmarshal object into Go struct field \S+ of type ([\w.[\]]*\w)`)
 	listedGate = regexp.MustCompile(`(?m)^\s+([A-Z]\w+)=true\|false`)
 )
 
@@ -40,9 +42,9 @@ func main() {
 		binaries[version] = binary
 		names = append(names, namesInHelp(binary)...)
 	}
-	fmt.Println("# Written by `make flags`: a flag or a choice, its kind, and the probed releases that take it.")
+	fmt.Println("# Written by `make flags`: a flag or a choice, its kind, its kind in YAML, and the probed releases that take it.")
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		var kind release.FlagKind
+		var kind, yamlKind release.FlagKind
 		var takers []string
 		for _, version := range slices.SortedFunc(maps.Keys(binaries), release.Version.Compare) {
 			if !takes(binaries[version], name) {
@@ -50,11 +52,13 @@ func main() {
 			}
 			takers = append(takers, version.String())
 			if kind == "" {
-				kind = kindOf(binaries[version], name)
+				kind, yamlKind = kindOf(binaries[version], name), yamlKindOf(binaries[version], name)
+			} else if yamlKind != release.NoKey && yamlKindOf(binaries[version], name) != yamlKind {
+				yamlKind = release.NoKey
 			}
 		}
 		if len(takers) > 0 {
-			fmt.Println(name, kind, strings.Join(takers, " "))
+			fmt.Println(name, kind, yamlKind, strings.Join(takers, " "))
 		}
 	}
 }
@@ -101,7 +105,31 @@ func kindOf(binary, name string) release.FlagKind {
 		return release.TextFlag
 	case parses("=1s"):
 		return release.DurationFlag
+	case parses("=-1"):
+		return release.NumberFlag
 	case parses("=1"):
+		return release.UnsignedFlag
+	}
+	return release.TextFlag
+}
+
+// yamlKindOf reads the type from the binary's complaint about a map. Where it has no such
+// key, the bad cluster state stops it before it opens a file or a port.
+func yamlKindOf(binary, name string) release.FlagKind {
+	probe := exec.Command(binary, "--config-file=/dev/stdin")
+	probe.Env = []string{}
+	probe.Stdin = strings.NewReader(fmt.Sprintf("initial-cluster-state: none\n%q: {}\n", name))
+	said, _ := probe.CombinedOutput() // it always fails
+	switch match := wantedType.FindSubmatch(said); {
+	case match == nil:
+		return release.NoKey
+	case string(match[1]) == "bool":
+		return release.BoolFlag
+	case string(match[1]) == "[]string":
+		return release.ListFlag
+	case bytes.HasPrefix(match[1], []byte("uint")):
+		return release.UnsignedFlag
+	case bytes.HasPrefix(match[1], []byte("int")), string(match[1]) == "time.Duration":
 		return release.NumberFlag
 	}
 	return release.TextFlag
