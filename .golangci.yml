@@ -49,6 +49,10 @@ linters:
             - pkg: github.com/etcdmend/etcdmend/downgrade
             - pkg: github.com/etcdmend/etcdmend/repair
             - pkg: github.com/etcdmend/etcdmend/internal/edit
+        jobs:
+          files: ["!**/internal/{cli,remote}/*.go", "!$test"]
+          deny:
+            - pkg: github.com/etcdmend/etcdmend/internal/remote
         cli:
           files: ["!**/internal/cli/*.go", "!**/main.go", "!$test"]
           deny:

@@ -1,10 +1,12 @@
 # One setting for every build, so that they all share Go's build cache.
 export CGO_ENABLED := 0
 
+# Tests that need more than Go are behind these.
+TAGS := etcd34,sshd,kube,releases
 FUZZTIME ?= 30s
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 
-.PHONY: build demo servers test test-short test-3.4 test-kube test-releases fixtures flags lint fuzz bench cross release check-release
+.PHONY: build demo servers test test-short test-3.4 test-sshd test-kube test-releases fixtures flags lint fuzz bench cross release check-release
 
 build:
 	go build -o bin/etcdmend .
@@ -34,6 +36,10 @@ test-3.4: servers
 	@test -x "$(ETCD_3_4)" || { echo "set ETCD_3_4 to the path of an etcd 3.4.23 binary, with its etcdctl beside it" >&2; exit 2; }
 	ETCD_3_4="$$(realpath "$(ETCD_3_4)")" go test -timeout 20m -tags etcd34 -run '^TestEtcd34' ./e2e
 
+SSHD ?= /usr/sbin/sshd
+test-sshd: servers
+	SSHD="$(SSHD)" go test -timeout 20m -tags sshd -run '^TestSSHD' ./e2e
+
 test-kube:
 	@test -x "$(KUBE_BIN)/kubectl" || { echo "set KUBE_BIN to a folder with kube-apiserver, kube-controller-manager and kubectl" >&2; exit 2; }
 	KUBE_BIN="$$(realpath "$(KUBE_BIN)")" go test -timeout 20m -tags kube -run '^TestKubernetes' ./e2e
@@ -55,8 +61,8 @@ flags: servers
 
 # LINTER may name a ready-made golangci-lint of the pinned version.
 lint:
-	go vet -tags etcd34,kube,releases ./...
-	linter=$${LINTER:-$$(go -C tools/lint tool -n golangci-lint)} && "$$linter" run --allow-parallel-runners --build-tags etcd34,kube,releases ./...
+	go vet -tags $(TAGS) ./...
+	linter=$${LINTER:-$$(go -C tools/lint tool -n golangci-lint)} && "$$linter" run --allow-parallel-runners --build-tags $(TAGS) ./...
 
 # go test takes one fuzz target at a time.
 fuzz:

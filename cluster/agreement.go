@@ -18,8 +18,10 @@ type Agreement struct {
 // Agree compares the members that are to be changed with each other, and with the
 // reports of their peers. It refuses if a peer was running or is damaged, or if any
 // have diverged. A report of one of the members is passed over, so that one list of
-// reports serves on every host.
-func Agree(ctx context.Context, members []*datadir.Member, peers []*Report) (*Agreement, error) {
+// reports serves on every host, but it must still be true.
+//
+// locked are reports of members that get the change in the same moment, on other hosts.
+func Agree(ctx context.Context, members []*datadir.Member, peers []*Report, locked ...*Report) (*Agreement, error) {
 	var views []*View
 	for _, m := range members {
 		v, err := ViewOf(ctx, m)
@@ -28,16 +30,21 @@ func Agree(ctx context.Context, members []*datadir.Member, peers []*Report) (*Ag
 		}
 		views = append(views, v)
 	}
+	for _, report := range locked {
+		views = append(views, &View{Source: report.Path, Report: report, locked: true})
+	}
+	atHand := slices.Clone(views)
+	var saved []*View
 	for _, report := range peers {
 		if err := report.validate(); err != nil {
 			return nil, err
 		}
 		peer := &View{Source: cmp.Or(report.File, report.Path), Report: report}
-		isPeer := func(m *datadir.Member) bool { return m.ID() == peer.id() && m.ClusterID() == value(peer.ClusterID) }
+		saved = append(saved, peer)
 		switch {
 		case peer.MemberID == nil:
 			return nil, fmt.Errorf("%s is a report of %s, which has no WAL to say which member it is", peer.Source, peer.Path)
-		case slices.ContainsFunc(members, isPeer):
+		case slices.ContainsFunc(atHand, peer.isSameMember):
 		case peer.Running:
 			return nil, refusal.New(refusal.PeerRunning, "%s was running when its report was made; stop it, and make the report again", peer.label())
 		case !peer.sound():
@@ -54,7 +61,41 @@ func Agree(ctx context.Context, members []*datadir.Member, peers []*Report) (*Ag
 		first := j.findings.Errors()[0]
 		return nil, refusal.New(refusal.Diverged, "nothing was changed, as the members have diverged. %s %s", first.Message, first.Remedy)
 	}
+	for _, v := range atHand[:len(members)] {
+		if why := whyStale(v, saved); why != "" {
+			return nil, refusal.New(refusal.PeerStale, "nothing was changed, as the cluster has run since the reports were saved: %s. Stop every member, and save them again", why)
+		}
+	}
 	return &Agreement{j}, nil
+}
+
+// Reports returns one report for each member that was compared.
+func (a *Agreement) Reports() (reports []*Report) {
+	for _, v := range a.judge.own {
+		reports = append(reports, v.Report)
+	}
+	return reports
+}
+
+// RequireSound refuses if any of the members is damaged.
+func (a *Agreement) RequireSound() error {
+	for _, v := range a.judge.all {
+		switch {
+		case v.MemberID == nil:
+			return refusal.New(refusal.NoWAL, "%s has no WAL", v.label())
+		case !v.sound():
+			return refusal.New(refusal.Damaged, "%s is damaged (%s); repair it, or leave it out", v.label(), v.damage()[0].ID)
+		}
+	}
+	return nil
+}
+
+// Ages says, in sentences, how old each saved report is.
+func (a *Agreement) Ages() (notes []string) {
+	for _, v := range where(a.judge.own, (*View).isSaved) {
+		notes = append(notes, fmt.Sprintf("The report of %s %s. That member must not have run since.", v.label(), v.age()))
+	}
+	return notes
 }
 
 // Uncompared says, in sentences, what could not be compared.
@@ -69,10 +110,7 @@ func (a *Agreement) Uncompared() (notes []string) {
 
 // RequireOfPeers refuses if obstacle gives a reason for any peer's report.
 func (a *Agreement) RequireOfPeers(obstacle func(*Report) string) error {
-	for _, v := range a.judge.own {
-		if v.Files != nil {
-			continue
-		}
+	for _, v := range where(a.judge.own, (*View).isSaved) {
 		if why := obstacle(v.Report); why != "" {
 			return refusal.New(refusal.PeerBlocked, "nothing was changed, as the same cannot be done on %s: %s", v.label(), why)
 		}

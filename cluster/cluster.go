@@ -32,6 +32,9 @@ const (
 	Diverged Verdict = "diverged"
 	// Blocked means that a Question was answered no.
 	Blocked Verdict = "blocked"
+	// Alarmed means that the members agree, and refuse writes. A Question about a
+	// release or a removal gets its own answer instead.
+	Alarmed Verdict = "alarmed"
 )
 
 // Question is what the user wants a yes or no for. Its zero value asks nothing.
@@ -42,6 +45,7 @@ type Question struct {
 	// Remove asks whether it is safe to remove a member now.
 	Remove snapdb.ID
 	// Wait is how long to wait for the cluster to be stable, and the answers to be yes.
+	// Unless a member is to be removed, it also waits for every voter to run.
 	Wait time.Duration
 }
 
@@ -50,9 +54,10 @@ type Judgement struct {
 	// Version is the minor that a majority of the voters report, or nil.
 	Version *string `json:"version"`
 	Stable  bool    `json:"stable"`
-	// Freshest is the voter with the most up-to-date log, or nil.
+	// Freshest is the voter with the most up-to-date log, of those that have not diverged, or nil.
 	Freshest *snapdb.ID      `json:"freshest"`
 	Verdict  Verdict         `json:"verdict"`
+	Alarms   []snapdb.Alarm  `json:"alarms"`
 	Findings verify.Findings `json:"findings"`
 	Members  []Row           `json:"members"`
 }
@@ -87,7 +92,7 @@ func Watch(ctx context.Context, poll func(context.Context) []*View, question Que
 			if question.Wait > 0 && yesInARow == 0 {
 				j.add(verify.Error, NeverSettled, "See the findings for what is in the way.", "The cluster did not settle within %s.", question.Wait)
 			}
-			return j.conclude(yesInARow > 0), nil
+			return j.conclude(question, yesInARow > 0), nil
 		}
 		select {
 		case <-ctx.Done():

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -104,6 +105,7 @@ func (r *Report) AddDigests(ctx context.Context, m *datadir.Member, others ...*R
 		indexes = append(indexes, value(other.FirstIndex)-1, other.committed())
 		revisions = append(revisions, uint64(value(other.CompactRevision)), uint64(value(other.Revision)))
 	}
+	r.Time = time.Now().UTC().Truncate(time.Second)
 	r.Digests = &Digests{Log: []Mark{}, Keys: []Mark{}}
 	err := errors.Join(r.Digests.addLog(m, indexes), r.Digests.addKeys(m.Current().Backend, revisions), r.Digests.addAuth(m.Current().Backend))
 	if err != nil && len(r.Damage) > 0 && ctx.Err() == nil { // the damage explains it, and the report is still of use

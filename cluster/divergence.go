@@ -97,9 +97,13 @@ func (j *judge) compare(views []*View, id verify.ID, what string, compare func(p
 	// One member is the odd one out if it is in every disagreement, and the others agree.
 	for _, v := range []*View{first.a, first.b} {
 		if disagrees[v] > 1 && disagrees[v] == differing && len(agreements) > 1 {
+			j.odd = append(j.odd, v)
 			verdict = fmt.Sprintf("The odd one out is %s.", v.label())
 			remedy = fmt.Sprintf("Replace it: `etcdctl member remove %s`, move its data dir aside, `etcdctl member add`.", v.id())
 		}
+	}
+	if len(j.odd) == 0 {
+		j.odd = []*View{first.a, first.b}
 	}
 	j.diverge(id, remedy, "The %s of %s and %s differ: %s. %s", what, first.a.label(), first.b.label(), found.difference, verdict)
 	j.findings[len(j.findings)-1].Index = found.index
@@ -111,6 +115,9 @@ const needsDigests = "a report was saved without digests"
 func compareLogs(p pair) (outcome, error) {
 	if p.a.Live != nil || p.b.Live != nil {
 		return outcome{unknown: "a running member does not show its log"}, nil
+	}
+	if why := cmp.Or(otherOrigin(p.a, p.b), otherOrigin(p.b, p.a)); why != "" {
+		return outcome{difference: why}, nil
 	}
 	if p.a.Digests == nil || p.b.Digests == nil {
 		return compareTerms(p), nil
@@ -126,6 +133,21 @@ func compareLogs(p pair) (outcome, error) {
 		index, err := firstDifferentEntry(p, *w)
 		return outcome{difference: fmt.Sprintf("first in entry %d", index), index: index}, err
 	}
+}
+
+// otherOrigin says why a member was restored and another was not, or returns "". A restore
+// with the old flags gives the old IDs and the old first entries, over other data.
+func otherOrigin(restored, other *View) string {
+	// Term 1 has no leader, so data in it can only have come from a backup.
+	neverRan := value(restored.Term) <= 1 && value(restored.SnapshotIndex) > 0
+	hasAnnouncedItself := len(other.roster().Members[restored.id()].ClientURLs) > 0
+	switch {
+	case value(restored.Restored) && other.Restored != nil && !*other.Restored:
+		return fmt.Sprintf("%s was restored from a backup, and the other has run since the cluster's first start", restored.label())
+	case neverRan && hasAnnouncedItself:
+		return fmt.Sprintf("%s was restored from a backup and has not run since, but the other knows it from an earlier run", restored.label())
+	}
+	return ""
 }
 
 // compareAuth says nothing where it cannot compare: the finding for the keys has that.

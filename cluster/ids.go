@@ -15,6 +15,7 @@ const (
 	VersionPending verify.ID = "cluster.version-change"
 	MixedReleases  verify.ID = "cluster.mixed-releases"
 	NoLeader       verify.ID = "cluster.no-leader"
+	AlarmRaised    verify.ID = "cluster.alarm"
 	Lagging        verify.ID = "cluster.lagging"
 
 	OtherCluster  verify.ID = "cluster.other-id"
@@ -26,5 +27,6 @@ const (
 
 	TargetBlocked verify.ID = "cluster.target-blocked"
 	RemoveUnsafe  verify.ID = "cluster.remove-unsafe"
+	VoterDown     verify.ID = "cluster.voter-down"
 	NeverSettled  verify.ID = "cluster.never-settled"
 )

@@ -26,6 +26,9 @@ type judge struct {
 	// unstable are the findings against stability, with the member that each is about, or 0.
 	unstable map[snapdb.ID][]string
 	diverged bool
+	// odd are the members whose data is in doubt after a divergence.
+	odd    []*View
+	alarms []snapdb.Alarm
 }
 
 func (j *judge) add(severity verify.Severity, id verify.ID, remedy, format string, args ...any) {
@@ -75,6 +78,7 @@ func newJudge(ctx context.Context, views []*View) *judge {
 	}
 	j.findVersion()
 	j.checkStability()
+	j.findAlarms()
 	return j
 }
 
@@ -193,6 +197,23 @@ func (j *judge) findVersion() {
 	j.add(verify.Info, Undecided, "Give more members, or start those that never ran.", "The cluster version is undecided: %s.", why)
 }
 
+// findAlarms takes those of the member that is furthest on. One that lags may have an alarm that was cleared.
+func (j *judge) findAlarms() {
+	j.alarms = []snapdb.Alarm{}
+	if len(j.sound) == 0 {
+		return
+	}
+	furthest := slices.MaxFunc(j.sound, func(a, b *View) int { return cmp.Compare(value(a.ConsistentIndex), value(b.ConsistentIndex)) })
+	j.alarms = append(j.alarms, furthest.Alarms...)
+	for _, alarm := range j.alarms {
+		remedy := "Replace that member, and then run `etcdctl alarm disarm`."
+		if alarm.Type == "NOSPACE" {
+			remedy = "Run `etcdctl compact`, `etcdctl defrag --cluster` and `etcdctl alarm disarm`. Or stop every member, and give them all to `etcdmend repair --reclaim`."
+		}
+		j.add(verify.Warning, AlarmRaised, remedy, "Member %s has raised the alarm %s, so the cluster refuses writes.", alarm.Member, text.Word(alarm.Type))
+	}
+}
+
 // byFreshness is raft's order of logs: by the last entry's term, then its index.
 func byFreshness(a, b *View) int {
 	return cmp.Or(cmp.Compare(value(a.LastTerm), value(b.LastTerm)), cmp.Compare(value(a.LastIndex), value(b.LastIndex)))
@@ -200,12 +221,12 @@ func byFreshness(a, b *View) int {
 
 func (j *judge) stable() bool { return len(j.unstable) == 0 && len(j.sound) > 0 && !j.diverged }
 
-func (j *judge) conclude(answeredYes bool) *Judgement {
-	result := &Judgement{Stable: j.stable(), Verdict: OK, Findings: j.findings.Sorted(), Members: j.rows()}
+func (j *judge) conclude(question Question, answeredYes bool) *Judgement {
+	result := &Judgement{Stable: j.stable(), Verdict: OK, Findings: j.findings.Sorted(), Members: j.rows(), Alarms: j.alarms}
 	if !j.version.IsZero() {
 		result.Version = new(j.version.Short())
 	}
-	if voters := j.voters(); len(voters) > 0 {
+	if voters := where(j.voters(), func(v *View) bool { return !slices.Contains(j.odd, v) }); len(voters) > 0 {
 		result.Freshest = slices.MaxFunc(voters, byFreshness).MemberID
 	}
 	switch {
@@ -213,6 +234,8 @@ func (j *judge) conclude(answeredYes bool) *Judgement {
 		result.Verdict = Diverged
 	case !answeredYes:
 		result.Verdict = Blocked
+	case len(j.alarms) > 0 && question.Target == nil && question.Remove == 0:
+		result.Verdict = Alarmed
 	}
 	return result
 }

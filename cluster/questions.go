@@ -20,8 +20,19 @@ func (j *judge) answer(question Question) bool {
 	if question.Remove != 0 {
 		j.mayRemove(question.Remove)
 	}
+	if question.Wait > 0 && question.Remove == 0 && j.hasURL() {
+		j.requireVotersUp()
+	}
 	// A removal has its own, narrower test of stability.
 	return len(j.findings.Errors()) == before && (question.Wait == 0 || question.Remove != 0 || j.stable())
+}
+
+func (j *judge) requireVotersUp() {
+	for _, m := range j.roster.List() {
+		if v := j.viewOf(m.ID); !m.IsLearner && (v == nil || v.Live == nil) {
+			j.add(verify.Error, VoterDown, "Start it, and give its client URL.", "Member %s (%s) is not seen to be running.", m.ID, text.Word(m.Name))
+		}
+	}
 }
 
 func (j *judge) mayStart(target release.Target) {

@@ -13,6 +13,9 @@ import (
 // offline, and then elect a leader that has every write of theirs. allStopped is the
 // caller's word for survivors that were not compared.
 func (a *Agreement) RequireRemovable(dead []snapdb.ID, allStopped bool) error {
+	if err := a.RequireSound(); err != nil {
+		return err
+	}
 	return removal{dead, allStopped}.check(a.judge)
 }
 
@@ -36,12 +39,7 @@ func (r removal) isDone(roster snapdb.Roster) bool {
 
 func (r removal) check(j *judge) error {
 	for _, v := range j.all {
-		switch {
-		case v.MemberID == nil:
-			return refusal.New(refusal.NoWAL, "%s has no WAL", v.label())
-		case !v.sound():
-			return refusal.New(refusal.Damaged, "%s is damaged (%s); repair it, or remove it too", v.label(), v.damage()[0].ID)
-		case slices.Contains(r.dead, v.id()):
+		if slices.Contains(r.dead, v.id()) {
 			return refusal.New(refusal.UnsafeRemoval, "%s is to be removed, and so cannot be a survivor; leave its files out", v.label())
 		}
 	}

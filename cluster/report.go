@@ -11,6 +11,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -28,6 +29,10 @@ const maxReportSize = 64 << 20
 // know of one member, without its keys or values. Its format is that of its Summary.
 type Report struct {
 	datadir.Summary
+	// Time is when the digests were made. LoadReport gives any other report the time of its file.
+	Time time.Time `json:"time,omitzero"`
+	// Restored says whether the log began with a restore. It is nil once that start is purged.
+	Restored *bool `json:"restored,omitempty"`
 	// Damage has the errors that verify finds.
 	Damage verify.Findings `json:"damage"`
 	// Releases says what each known release does on the files.
@@ -94,6 +99,9 @@ func NewReport(ctx context.Context, m *datadir.Member, exam *verify.Exam) (*Repo
 	if m.Log == nil {
 		return r, nil
 	}
+	if m.Restored() || m.Log.First() == 1 {
+		r.Restored = new(m.Restored())
+	}
 	for _, t := range m.Log.Terms() {
 		r.Terms = append(r.Terms, Term(t))
 	}
@@ -143,7 +151,11 @@ func LoadReport(path string) (*Report, error) {
 	if !bytes.HasPrefix(bytes.TrimSpace(content), []byte("{")) {
 		return nil, fmt.Errorf("%s %w", path, ErrNotReport)
 	}
-	return parseReport(path, content)
+	r, err := parseReport(path, content)
+	if err == nil && r.Time.IsZero() {
+		r.Time = info.ModTime()
+	}
+	return r, err
 }
 
 func parseReport(path string, content []byte) (*Report, error) {

@@ -28,6 +28,9 @@ type View struct {
 	Live *Status
 	// Files, if they are at hand, let a difference be traced to its entry or key.
 	Files *datadir.Member
+
+	// locked is set for a member on another host that the same command has locked.
+	locked bool
 }
 
 // ViewOf examines a member's files. The view lasts as long as m is open.
@@ -57,6 +60,13 @@ func where(views []*View, keep func(*View) bool) []*View {
 
 func (v *View) id() snapdb.ID { return value(v.MemberID) }
 
+func (v *View) isSameMember(other *View) bool {
+	return v.id() == other.id() && value(v.ClusterID) == value(other.ClusterID)
+}
+
+// isSaved reports whether the view shows only how a member was at some earlier time.
+func (v *View) isSaved() bool { return v.Files == nil && v.Live == nil && !v.locked }
+
 // label names the member in a message.
 func (v *View) label() string {
 	if v.Report == nil || v.MemberID == nil {
@@ -71,7 +81,7 @@ func (v *View) failure() error {
 	switch {
 	case cause == nil:
 		return fmt.Errorf("%s has no WAL to say which member it is; give the whole data dir, or a report made with its WAL", v.label())
-	case errors.Is(cause, datadir.ErrRunning): // it names the source
+	case errors.Is(cause, datadir.ErrRunning) && strings.HasPrefix(cause.Error(), v.Source):
 		return cause
 	case errors.Is(cause, fs.ErrNotExist) && regexp.MustCompile(`^[^/]+:\d+$`).MatchString(v.Source):
 		return fmt.Errorf("%s is no file, and a client URL starts with http:// or https://", v.label())

@@ -70,6 +70,7 @@ func TestClusterWithMembersDown(t *testing.T) {
 	m3.Stop()
 	judgeCluster(t, exitFine, urls, removeM3, untilSettled).hasVersion("3.7").isStable(true).
 		hasStates(cluster.Running, cluster.Running, cluster.Unreachable, cluster.NotGiven)
+	judgeCluster(t, exitProblem, urls, "--wait=1ms").finds(cluster.VoterDown, "m3")
 	judgeCluster(t, exitProblem, urls, removeM2).finds(cluster.RemoveUnsafe, "healthy")
 	judgeCluster(t, exitProblem, []string{strings.Join(urls, ",")}, "--target=3.7", "--wait=1ms").hasVersion("3.7").finds(cluster.TargetBlocked, "not accounted for")
 	judgeCluster(t, exitFine, urlsOf(m1, m1)).hasVersion(noVersion).finds(cluster.Duplicate, "does not count")

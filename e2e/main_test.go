@@ -8,8 +8,10 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"os/signal"
 	"runtime"
 	"strconv"
+	"syscall"
 	"testing"
 
 	"github.com/etcdmend/etcdmend/internal/cli"
@@ -30,7 +32,11 @@ func asProgram(args ...string) *exec.Cmd {
 }
 
 func TestMain(m *testing.M) {
+	if len(os.Args) > 3 && os.Args[1] == cutAfter {
+		os.Exit(runCut(os.Args[2], os.Args[3:]))
+	}
 	if os.Getenv(runAsProgram) != "" {
+		signal.Ignore(syscall.SIGPIPE)
 		hold := func(string, string) (err error) {
 			if os.Getenv(holdAtFirstWrite) != "" {
 				_, err = io.Copy(io.Discard, os.Stdin)

@@ -27,6 +27,8 @@ type Plan struct {
 	Clusterwide bool
 	// Leaving are members that the change removes, and that need not get it.
 	Leaving []snapdb.ID
+	// Election is set for a change that is made as a new leader would make it.
+	Election *Election
 	// ReadBack judges the result. If it fails, the change is undone.
 	ReadBack func(*datadir.Member) error
 	// Scratch holds the content of some steps. The job removes it before it returns.
@@ -41,13 +43,35 @@ type Plan struct {
 // Empty reports whether there is nothing to do.
 func (p *Plan) Empty() bool { return len(p.Steps) == 0 && !p.JournalOnly }
 
+// Election is a term that members are given offline. Its steps have a [Round].
+type Election struct {
+	Term uint64 `json:"term"`
+	// Members must all be at hand, to make the change and to undo it.
+	Members []snapdb.ID `json:"members"`
+}
+
+// Round is a part of an [Election] that every member finishes before any begins the next.
+// As in raft, the cluster can then start at any point, and lose nothing.
+type Round int
+
+// The rounds, in order. The steps of any other change have the round 0.
+const (
+	// Vote gives each member the new term, so that no other leader can use it.
+	Vote Round = iota + 1
+	// Append gives each member the leader's entries.
+	Append
+	// Commit marks them as committed, and applies them.
+	Commit
+)
+
 // Step is one atomic change. The journal stores it as JSON.
 type Step struct {
 	Op Op `json:"op"`
 	File
 	// What describes the step to the user.
-	What string `json:"what"`
-	Rows []Row  `json:"rows,omitempty"`
+	What  string `json:"what"`
+	Rows  []Row  `json:"rows,omitempty"`
+	Round Round  `json:"-"`
 
 	// Content writes a Put's bytes, of which there are about Size.
 	Content func(io.Writer) error `json:"-"`

@@ -76,6 +76,8 @@ const (
 	MembersMissing Code = "members-missing"
 	// ReportsNeeded is MembersMissing where the caller's word for the others is not enough.
 	ReportsNeeded Code = "reports-needed"
+	// DirsNeeded is MembersMissing where only the members' own data dirs will do.
+	DirsNeeded Code = "dirs-needed"
 	// MembersMismatch is data dirs of two clusters, one member twice, or members that
 	// would get different changes.
 	MembersMismatch Code = "members-mismatch"
@@ -87,8 +89,16 @@ const (
 	PeerDamaged Code = "peer-damaged"
 	// PeerBlocked is a report of a member that cannot get the same change.
 	PeerBlocked Code = "peer-blocked"
-	// NotAMember is an ID that the cluster has never had.
+	// PeerStale is a report that the member's own files show to be out of date.
+	PeerStale Code = "peer-stale"
+	// TooFarBehind is a member that lacks entries which the freshest log no longer has.
+	TooFarBehind Code = "too-far-behind"
+	// NoEffect is an edit that etcd would reject.
+	NoEffect Code = "no-effect"
+	// NotAMember is a name or an ID that the cluster has never had.
 	NotAMember Code = "not-a-member"
+	// NoQuorum is an edit for which too few voters are left.
+	NoQuorum Code = "no-quorum"
 	// HasQuorum is a removal that the cluster can still make by itself.
 	HasQuorum Code = "has-quorum"
 	// UnsafeRemoval is a removal after which the survivors could lose a write, or not elect a leader.

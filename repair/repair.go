@@ -19,6 +19,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/internal/edit"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -42,6 +43,7 @@ type Options struct {
 	// AcceptUnproved lets a sole voter be mended where the result is [Unproved].
 	AcceptUnproved bool
 	// Reclaim defragments the db. On a sole voter it also compacts, and clears the space alarm.
+	// So it does on a cluster, if the request names every member; they must then be sound.
 	Reclaim bool
 }
 
@@ -54,6 +56,10 @@ func Run(request Request, options Options) ([]*Plan, Verdict, error) {
 
 // RunContext is [Run], which can be cancelled as package job describes.
 func RunContext(ctx context.Context, request Request, options Options) (plans []*Plan, verdict Verdict, err error) {
+	if len(request.Dirs) > 1 && options.Reclaim && len(options.From) == 0 {
+		plans, err = edit.Run(ctx, request, edit.Edit{Reclaim: true})
+		return plans, newVerdict(""), err
+	}
 	if len(request.Dirs) != 1 {
 		return nil, verdict, errors.New("a repair takes one data dir")
 	}
@@ -143,6 +149,18 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	}
 	plan.ReadBack = readBack
 	return plan, nil
+}
+
+func (r *repairer) reclaim() error {
+	if !r.Reclaim || len(r.findings.Errors()) > 0 || r.help != "" {
+		return nil
+	}
+	notes, err := edit.ReclaimAlone(r.Draft)
+	r.notes = append(r.notes, notes...)
+	if err != nil {
+		return err
+	}
+	return r.examine()
 }
 
 // giveBackDB writes the db anew if another user has it. A new file gets its neighbours' owner.

@@ -5,9 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 
-	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
@@ -15,36 +13,13 @@ import (
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
-// Group is the members of one request: those whose data dirs are open, and those
-// that it has reports of.
-type Group struct {
-	Members []*datadir.Member
-	// PeerObstacle, if a planner sets it, says why a reported member cannot get the
-	// same change, or returns "".
-	PeerObstacle func(*cluster.Report) string
-
-	// Agreement compares them all, once. It refuses if any have diverged.
-	Agreement func() (*cluster.Agreement, error)
-}
-
-func (r *run) group() *Group {
-	group := &Group{}
-	for _, d := range r.dirs {
-		group.Members = append(group.Members, d.Member)
-	}
-	group.Agreement = sync.OnceValues(func() (*cluster.Agreement, error) {
-		return cluster.Agree(r.ctx, group.Members, r.Reports)
-	})
-	return group
-}
-
 // guard holds the plans against the whole cluster. Every change begins with it.
 func (r *run) guard(group *Group, plans []*job.Plan) error {
-	if allEmpty(plans) {
-		return nil
+	if err := r.shareIntents(plans); err != nil || allEmpty(plans) {
+		return err
 	}
-	if i := slices.IndexFunc(plans, func(p *job.Plan) bool { return p.Clusterwide }); i >= 0 {
-		if err := requireSameChange(plans, plans[i]); err != nil {
+	if slices.ContainsFunc(plans, func(p *job.Plan) bool { return p.Clusterwide }) {
+		if err := requireSameChange(r.intents); err != nil {
 			return err
 		}
 		if err := r.requireAgreement(group, plans); err != nil {
@@ -60,6 +35,21 @@ func (r *run) guard(group *Group, plans []*job.Plan) error {
 	return nil
 }
 
+func requireOneCluster(members []standing) error {
+	for i, a := range members {
+		for _, b := range members[i+1:] {
+			switch {
+			case a.MemberID == 0 || b.MemberID == 0:
+			case a.ClusterID != b.ClusterID:
+				return refusal.New(refusal.MembersMismatch, "%s and %s belong to different clusters, %s and %s", a.Path, b.Path, a.ClusterID, b.ClusterID)
+			case a.MemberID == b.MemberID:
+				return refusal.New(refusal.MembersMismatch, "%s and %s are the same member, %s", a.Path, b.Path, a.MemberID)
+			}
+		}
+	}
+	return nil
+}
+
 // RequireUnderstood refuses files of which a change might drop what it does not know.
 func RequireUnderstood(m *datadir.Member) error {
 	if foreign := m.Foreign(); foreign != "" {
@@ -68,18 +58,19 @@ func RequireUnderstood(m *datadir.Member) error {
 	return nil
 }
 
-func requireSameChange(plans []*job.Plan, clusterwide *job.Plan) error {
-	for _, plan := range plans {
-		if !plan.Empty() && plan.Command != clusterwide.Command {
+func requireSameChange(intents []intent) error {
+	clusterwide := intents[slices.IndexFunc(intents, func(i intent) bool { return i.Clusterwide })]
+	for _, other := range intents {
+		if !other.Empty && other.Command != clusterwide.Command {
 			return refusal.New(refusal.MembersMismatch, "the members would not get the same change: it is the %s on %s, but the %s on %s",
-				clusterwide.Command, clusterwide.Member.Path, plan.Command, plan.Member.Path)
+				clusterwide.Command, clusterwide.Path, other.Command, other.Path)
 		}
 	}
 	return nil
 }
 
 func (r *run) requireAgreement(group *Group, plans []*job.Plan) error {
-	if len(group.Members)+len(r.Reports) == 1 {
+	if len(r.everyone)+len(r.Reports) == 1 {
 		return nil
 	}
 	agreement, err := group.Agreement()
@@ -93,13 +84,20 @@ func (r *run) requireAgreement(group *Group, plans []*job.Plan) error {
 	}
 	// A plan must not pass for more thoroughly checked than it is.
 	last := plans[len(plans)-1]
-	last.Notes = append(last.Notes, agreement.Uncompared()...)
+	last.Notes = append(last.Notes, slices.Concat(agreement.Ages(), agreement.Uncompared())...)
 	return nil
 }
 
 // requireEveryMember refuses a cluster-wide change that leaves a member out.
 func (r *run) requireEveryMember(plans []*job.Plan) error {
-	elsewhere := membersElsewhere(plans)
+	if i := slices.IndexFunc(plans, func(p *job.Plan) bool { return p.Election != nil }); i >= 0 {
+		absent := slices.DeleteFunc(slices.Clone(plans[i].Election.Members), r.hasLocked)
+		if len(absent) > 0 {
+			return refusal.New(refusal.DirsNeeded, "every member that got this change must be given at once. Not given: %s", snapdb.JoinIDs(absent))
+		}
+		return nil
+	}
+	elsewhere := r.membersElsewhere(plans)
 	if len(elsewhere) == 0 {
 		return nil
 	}
@@ -119,8 +117,8 @@ func (r *run) requireEveryMember(plans []*job.Plan) error {
 	return nil
 }
 
-// membersElsewhere returns the members that need the change, and have no plan here.
-func membersElsewhere(plans []*job.Plan) map[snapdb.ID]snapdb.Member {
+// membersElsewhere returns the members that need the change, and that no run of the party has locked.
+func (r *run) membersElsewhere(plans []*job.Plan) map[snapdb.ID]snapdb.Member {
 	members := map[snapdb.ID]snapdb.Member{}
 	for _, plan := range plans {
 		if m := plan.Member; plan.Clusterwide && !plan.Empty() && m.Log != nil {
@@ -131,12 +129,16 @@ func membersElsewhere(plans []*job.Plan) map[snapdb.ID]snapdb.Member {
 		}
 	}
 	for _, plan := range plans {
-		delete(members, plan.Member.ID())
 		for _, id := range plan.Leaving {
 			delete(members, id)
 		}
 	}
+	maps.DeleteFunc(members, func(id snapdb.ID, _ snapdb.Member) bool { return r.hasLocked(id) })
 	return members
+}
+
+func (r *run) hasLocked(id snapdb.ID) bool {
+	return slices.ContainsFunc(r.everyone, func(s standing) bool { return s.MemberID == id })
 }
 
 func nameMembers(members map[snapdb.ID]snapdb.Member) string {

@@ -19,7 +19,8 @@ import (
 )
 
 // JournalFormat is the version of change.json. Every later release must open it.
-const JournalFormat = 1
+// Only the rounds of an election need format 2, so every other change is written as 1.
+const JournalFormat = 2
 
 const changeFile = "change.json"
 
@@ -47,6 +48,11 @@ type Change struct {
 	Clusterwide bool      `json:"clusterwide"`
 	// Leaving are not needed for the undo, though half-changed files still list them.
 	Leaving []snapdb.ID `json:"leaving,omitempty"`
+	// Unchanged were given too, and needed no change. Their journals have no such entry.
+	Unchanged []snapdb.ID `json:"unchanged,omitempty"`
+	// Each round of an election is an entry of its own.
+	Election *job.Election `json:"election,omitempty"`
+	Round    job.Round     `json:"round,omitempty"`
 
 	Steps []journalStep `json:"steps"`
 
@@ -70,6 +76,14 @@ type journalStep struct {
 
 // Finished reports whether the change was made in full, and is not being undone.
 func (c *Change) Finished() bool { return c.State == done }
+
+// isSameAs reports whether two entries, of one member or two, come from one command.
+func (c *Change) isSameAs(other *Change) bool {
+	if c.Election != nil && other.Election != nil {
+		return c.Election.Term == other.Election.Term
+	}
+	return c.Election == other.Election && c.Command == other.Command
+}
 
 func (c *Change) savedCopy(file job.File) string {
 	return filepath.Join(c.Dir, string(file.Area)+"-"+file.Name)
@@ -161,6 +175,9 @@ func (c *Change) validate() error {
 	if c.Format < 1 || !slices.Contains([]State{preparing, applying, done, undoing, overtaken}, c.State) {
 		return errors.New("it has no format or state")
 	}
+	if isRound := c.Round >= job.Vote && c.Round <= job.Commit; isRound != (c.Election != nil) || (!isRound && c.Round != 0) {
+		return fmt.Errorf("it has the round %d", c.Round)
+	}
 	for _, step := range c.Steps {
 		knownOp := step.Op == job.Put || step.Op == job.Remove || step.Op == job.Edit
 		knownArea := step.Area == job.SnapArea || step.Area == job.WALArea
@@ -177,6 +194,18 @@ func (j *journal) last() *Change {
 		return nil
 	}
 	return j.changes[len(j.changes)-1]
+}
+
+// lastRounds returns the last change, and the earlier rounds of its election, newest first.
+func (j *journal) lastRounds() (rounds []*Change) {
+	last := j.last()
+	for _, c := range slices.Backward(j.changes) {
+		if c != last && (c.Election == nil || !c.isSameAs(last)) {
+			break
+		}
+		rounds = append(rounds, c)
+	}
+	return rounds
 }
 
 func (j *journal) nextDir() string {

@@ -1,6 +1,10 @@
 package change
 
-import "github.com/etcdmend/etcdmend/datadir"
+import (
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+)
 
 // Listed is a change in a journal.
 type Listed struct {
@@ -22,6 +26,8 @@ func List(m *datadir.Member, journalFolder string) ([]Listed, error) {
 	for i, c := range j.changes {
 		listed[i].Change = c
 		switch {
+		case c != j.last() && slices.Contains(j.lastRounds(), c):
+			listed[i].Obstacle = j.last().movedOn(m)
 		case c != j.last():
 			listed[i].Obstacle = "a later change must be undone first"
 		case c.State == overtaken:

@@ -22,7 +22,6 @@ var ErrNotADataDir = errors.New("is not a whole data dir, with its member/snap a
 type memberDir struct {
 	durable.Writer
 	*datadir.Member
-	// midChange is set from the first step on, when cancelling no longer counts.
 	journal      *journal
 	journalOwner durable.Owner
 

@@ -14,6 +14,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // preflight refuses a plan that is bound to fail part-way.
@@ -56,17 +57,23 @@ func nearestExisting(dir string) string {
 	return dir
 }
 
-// prepare journals the plan and stages its files. It changes nothing that etcd
+// prepare journals one round of the plan and stages its files. It changes nothing that etcd
 // reads, and after an error it cleans up as far as the disk allows.
-func (d *memberDir) prepare(plan *job.Plan) (_ *Change, err error) {
+func (d *memberDir) prepare(plan *job.Plan, round job.Round, unchanged []snapdb.ID) (_ *Change, err error) {
 	c := &Change{
-		Format: JournalFormat, Command: plan.Command, Time: time.Now().UTC().Truncate(time.Second),
+		Format: 1, Command: plan.Command, Time: time.Now().UTC().Truncate(time.Second),
 		ClusterID: d.ClusterID(), MemberID: d.ID(), Clusterwide: plan.Clusterwide, Leaving: plan.Leaving,
 		Before: checkpointOf(d.Member), FirstNeeded: firstNeeded(d.Member), Dir: d.journal.nextDir(),
+		Unchanged: unchanged,
+	}
+	if plan.Election != nil {
+		c.Format, c.Election, c.Round = JournalFormat, plan.Election, round
 	}
 	c.After = checkpoint{maps.Clone(c.Before.Segments), c.Before.DB}
 	for _, step := range plan.Steps {
-		c.Steps = append(c.Steps, journalStep{Step: step, Saved: step.Op != job.Edit && durable.Exists(d.path(step.File))})
+		if step.Round == round {
+			c.Steps = append(c.Steps, journalStep{Step: step, Saved: step.Op != job.Edit && durable.Exists(d.path(step.File))})
+		}
 	}
 	defer func() {
 		if err != nil {

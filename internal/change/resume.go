@@ -8,12 +8,12 @@ import (
 )
 
 // journalPlan is a plan that resumes, undoes or discards what the journal has. Its
-// steps are only shown: apply does the work.
+// steps are only shown: the work is to revert undoes, or else to call apply.
 type journalPlan struct {
 	*job.Plan
-	apply func() error
-	// announce, if set, runs on every member before apply does on any.
-	announce func() error
+	dir    *memberDir
+	undoes []*Change
+	apply  func() error
 }
 
 func plansOf(journalPlans []*journalPlan) (plans []*job.Plan) {
@@ -27,17 +27,17 @@ func (r *run) applyFromJournal(plans []*journalPlan) error {
 	if ok, err := r.confirmed(plansOf(plans)); !ok {
 		return err
 	}
+	if err := r.await(Ready); err != nil {
+		return err
+	}
 	r.ignoreCancel()
-	for _, plan := range plans {
-		if plan.announce == nil {
-			continue
-		}
-		if err := plan.announce(); err != nil {
+	for _, round := range []job.Round{job.Commit, job.Append, job.Vote, 0} {
+		if err := r.undoRound(plans, round); err != nil {
 			return err
 		}
 	}
 	for _, plan := range plans {
-		if plan.Empty() {
+		if plan.apply == nil {
 			continue
 		}
 		if err := plan.apply(); err != nil {
@@ -48,37 +48,67 @@ func (r *run) applyFromJournal(plans []*journalPlan) error {
 	return nil
 }
 
-func (d *memberDir) newJournalPlan(command string, notes ...string) *journalPlan {
-	return &journalPlan{Plan: &job.Plan{Member: d.Member, Command: command, Journal: d.journal.dir, Notes: notes}}
+// undoRound marks one round on every member, and then reverts it. After a crash, the mark
+// tells the members that are still to be undone from those that are done.
+func (r *run) undoRound(plans []*journalPlan, round job.Round) error {
+	mark := func(plan *journalPlan, c *Change) error {
+		if c.State == preparing {
+			return nil
+		}
+		return plan.dir.record(c, undoing)
+	}
+	revert := func(plan *journalPlan, c *Change) error {
+		err := plan.dir.revert(c)
+		plan.Applied = err == nil && c == plan.undoes[len(plan.undoes)-1]
+		return err
+	}
+	for _, act := range []func(*journalPlan, *Change) error{mark, revert} {
+		for _, plan := range plans {
+			if i := slices.IndexFunc(plan.undoes, func(c *Change) bool { return c.Round == round }); i >= 0 {
+				if err := act(plan, plan.undoes[i]); err != nil {
+					return plan.dir.interrupted(err)
+				}
+			}
+		}
+		if err := r.await(applied); err != nil {
+			return r.dirs[0].interrupted(err)
+		}
+	}
+	return nil
 }
 
-// resume finishes the changes that were interrupted, and returns their plans.
-func (r *run) resume() ([]*job.Plan, error) {
+func (d *memberDir) newJournalPlan(command string, notes ...string) *journalPlan {
+	return &journalPlan{Plan: &job.Plan{Member: d.Member, Command: command, Journal: d.journal.dir, Notes: notes}, dir: d}
+}
+
+// resume finishes the changes that were interrupted, and returns their plans. Of an election
+// it finishes only the round that was begun, which needs no other member.
+func (r *run) resume() (plans []*job.Plan, resumed bool, err error) {
 	var interrupted []*journalPlan
 	for _, d := range r.dirs {
 		plan, err := d.planResume()
 		if err != nil {
-			return nil, err
+			return nil, false, err
 		}
 		if plan != nil {
 			interrupted = append(interrupted, plan)
 		}
 	}
-	if len(interrupted) == 0 {
-		return nil, nil
+	if resumed, err = r.anyRun(len(interrupted) > 0); !resumed || err != nil {
+		return nil, false, err
 	}
-	plans := plansOf(interrupted)
+	plans = plansOf(interrupted)
 	// The guards passed when the change began, and half a change is worse than a whole one.
-	if elsewhere := membersElsewhere(plans); len(elsewhere) > len(r.dirs)-len(plans) {
+	if elsewhere := r.membersElsewhere(plans); len(elsewhere) > 0 {
 		last := plans[len(plans)-1]
 		last.Notes = append(last.Notes, "Before you start any member, see that the same change is made on "+nameMembers(elsewhere)+".")
 	}
 	if r.Vet != nil {
 		if err := r.Vet(plans); err != nil {
-			return nil, err
+			return nil, false, err
 		}
 	}
-	return plans, r.applyFromJournal(interrupted)
+	return plans, true, r.applyFromJournal(interrupted)
 }
 
 // planResume returns the plan that finishes an interrupted change or undo, or

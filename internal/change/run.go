@@ -11,6 +11,8 @@
 //
 // The planner orders the steps so that etcd can serve after any prefix of them.
 // Undoing passes through the same prefixes.
+//
+// Members on other hosts each have a run of their own, and a [Party] keeps the runs in step.
 package change
 
 import (
@@ -25,6 +27,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // Planner makes one plan for each member, or refuses for all.
@@ -58,6 +61,9 @@ type run struct {
 	job.Request
 	ctx  context.Context
 	dirs []*memberDir
+	// everyone and intents also have the members of the rest of the party.
+	everyone []standing
+	intents  []intent
 }
 
 // Run locks the data dirs, finishes any change that was interrupted, and then
@@ -69,8 +75,7 @@ func Run(ctx context.Context, request job.Request, planner Planner) (plans []*jo
 	if err := r.open(); err != nil {
 		return nil, err
 	}
-	plans, err = r.resume()
-	resumed := len(plans) > 0
+	plans, resumed, err := r.resume()
 	if err != nil || (resumed && r.DryRun) {
 		return plans, err
 	}
@@ -79,7 +84,10 @@ func Run(ctx context.Context, request job.Request, planner Planner) (plans []*jo
 			return plans, err
 		}
 	}
-	group := r.group()
+	group, err := r.group()
+	if err != nil {
+		return plans, err
+	}
 	fresh, err := planner(group)
 	defer func() {
 		for _, plan := range fresh {
@@ -100,10 +108,10 @@ func Run(ctx context.Context, request job.Request, planner Planner) (plans []*jo
 	if err := r.guard(group, fresh); err != nil {
 		return plans, err
 	}
-	if resumed && allEmpty(fresh) {
-		return plans, nil
+	if len(plans) == 0 || !allEmpty(fresh) {
+		plans = append(plans, fresh...)
 	}
-	return append(plans, fresh...), r.apply(fresh)
+	return plans, r.apply(fresh)
 }
 
 // end closes the data dirs, and returns the run's error.
@@ -124,34 +132,71 @@ func (r *run) apply(plans []*job.Plan) error {
 	if ok, err := r.confirmed(plans); !ok {
 		return err
 	}
-	changes, err := r.prepareAll(plans)
+	rounds := []job.Round{0}
+	if slices.ContainsFunc(r.intents, func(i intent) bool { return i.Elects }) {
+		rounds = []job.Round{job.Vote, job.Append, job.Commit}
+	}
+	for _, round := range rounds {
+		err := r.applyRound(plans, round)
+		if _, isMarked := errors.AsType[*job.Interrupted](err); err != nil && round > job.Vote && !isMarked {
+			return r.dirs[0].interrupted(err)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *run) applyRound(plans []*job.Plan, round job.Round) error {
+	changes, err := r.prepareAll(plans, round)
 	if err != nil {
-		return durable.NotWritten("nothing was changed, as the change could not be prepared", err)
+		return err
 	}
 	r.ignoreCancel()
+	isLast := round == 0 || round == job.Commit
 	for i, d := range r.dirs {
 		if changes[i] == nil {
 			continue
 		}
-		if err := d.finish(changes[i], plans[i].ReadBack); err != nil {
+		var readBack func(*datadir.Member) error
+		if isLast {
+			readBack = plans[i].ReadBack
+		}
+		if err := d.finish(changes[i], readBack); err != nil {
 			return err
 		}
-		plans[i].Applied = true
+		plans[i].Applied = isLast
 	}
 	return nil
 }
 
 // prepareAll stages everywhere first: a full disk should stop the run before any member changes.
-func (r *run) prepareAll(plans []*job.Plan) (changes []*Change, err error) {
+func (r *run) prepareAll(plans []*job.Plan, round job.Round) (changes []*Change, err error) {
+	var unchanged []snapdb.ID
+	for _, other := range r.intents {
+		if other.Empty {
+			unchanged = append(unchanged, other.MemberID)
+		}
+	}
 	changes = make([]*Change, len(r.dirs))
 	for i := 0; i < len(r.dirs) && err == nil; i++ {
 		if !plans[i].Empty() {
-			changes[i], err = r.dirs[i].prepare(plans[i])
+			changes[i], err = r.dirs[i].prepare(plans[i], round, unchanged)
 		}
 	}
-	err = cmp.Or(err, r.ctx.Err())
+	if err = cmp.Or(err, r.ctx.Err()); err != nil && round <= job.Vote {
+		err = durable.NotWritten("nothing was changed, as the change could not be prepared", err)
+	}
+	if err == nil {
+		err = r.await(Ready)
+		if !errors.Is(err, ErrCalledOff) {
+			// With the party out of reach, others may have gone on. The entry lets an undo account for this member.
+			return changes, err
+		}
+	}
 	for i, c := range changes {
-		if err != nil && c != nil {
+		if c != nil {
 			_ = r.dirs[i].forget(c) // the next run clears what is left
 		}
 	}
@@ -168,7 +213,8 @@ func (r *run) ignoreCancel() {
 
 // confirmed reports whether there is something to do, and the caller wants it done.
 func (r *run) confirmed(plans []*job.Plan) (bool, error) {
-	if err := r.ctx.Err(); err != nil || r.DryRun || allEmpty(plans) {
+	hasWork, err := r.anyRun(!allEmpty(plans))
+	if err := cmp.Or(err, r.ctx.Err()); err != nil || r.DryRun || !hasWork {
 		return false, err
 	}
 	if r.Confirm == nil {
@@ -182,6 +228,12 @@ func (r *run) confirmed(plans []*job.Plan) (bool, error) {
 		return false, refusal.New(refusal.NotConfirmed, "not confirmed, so nothing was changed")
 	}
 	return true, nil
+}
+
+// anyRun reports whether a condition holds for any run of the party.
+func (r *run) anyRun(holds bool) (bool, error) {
+	all, err := Share(r.ctx, asking, []bool{holds})
+	return slices.Contains(all, true), err
 }
 
 func allEmpty(plans []*job.Plan) bool {
@@ -208,17 +260,11 @@ func (r *run) open() error {
 			return err
 		}
 		r.dirs = append(r.dirs, d)
-		for _, other := range r.dirs[:i] {
-			switch {
-			case d.Log == nil || other.Log == nil:
-			case other.ClusterID() != d.ClusterID():
-				return refusal.New(refusal.MembersMismatch, "%s and %s belong to different clusters, %s and %s", other.Path, path, other.ClusterID(), d.ClusterID())
-			case other.ID() == d.ID():
-				return refusal.New(refusal.MembersMismatch, "%s and %s are the same member, %s", other.Path, path, d.ID())
-			}
-		}
 	}
-	return nil
+	if err := r.shareStandings(); err != nil {
+		return err
+	}
+	return requireOneCluster(r.everyone)
 }
 
 // requireDistinct keeps our own lock from passing for a running etcd.

@@ -11,14 +11,20 @@ import (
 	"github.com/etcdmend/etcdmend/refusal"
 )
 
-func (d *memberDir) planUndo(c *Change) (*journalPlan, error) {
-	plan := d.newJournalPlan("undo of " + c.Command)
-	plan.apply = func() error { return d.interrupted(d.revert(c)) }
-	if c.State == preparing {
+// planUndo takes back one change, or the rounds of one election. They come newest first.
+func (d *memberDir) planUndo(changes ...*Change) (*journalPlan, error) {
+	newest := changes[0]
+	plan := d.newJournalPlan("undo of " + newest.Command)
+	plan.undoes = changes
+	if newest.State == preparing {
+		changes = changes[1:]
+	}
+	if len(changes) == 0 {
 		plan.JournalOnly = true
 		plan.Notes = []string{"That change was interrupted before its first step. Only its staged files are removed."}
 		return plan, nil
 	}
+	c := changes[0]
 	how := c.movedOn(d.Member)
 	if c.State == overtaken {
 		how = "it ran while the change was unfinished"
@@ -27,9 +33,18 @@ func (d *memberDir) planUndo(c *Change) (*journalPlan, error) {
 		return nil, refusal.New(refusal.MovedOn, "etcd has moved on since `%s` on %s: %s. Undoing it now would lose data. "+
 			"To go back to a newer release, just start it", c.Command, d.Path, how)
 	}
-	plan.Clusterwide, plan.Leaving = c.Clusterwide, c.Leaving
-	// After a crash, this tells the members that are still to be undone from those that are done.
-	plan.announce = func() error { return d.interrupted(d.record(c, undoing)) }
+	plan.Clusterwide, plan.Leaving, plan.Election = c.Clusterwide, c.Leaving, c.Election
+	for _, made := range changes {
+		steps, err := made.stepsBack()
+		if err != nil {
+			return nil, err
+		}
+		plan.Steps = append(plan.Steps, steps...)
+	}
+	return plan, d.requireEditable(c)
+}
+
+func (c *Change) stepsBack() (steps []job.Step, err error) {
 	for _, step := range slices.Backward(c.Steps) {
 		back := job.Step{Op: job.Remove, File: step.File, What: "take it away again"}
 		switch {
@@ -40,35 +55,59 @@ func (d *memberDir) planUndo(c *Change) (*journalPlan, error) {
 		case step.Saved:
 			back = job.Step{Op: job.Put, File: step.File, What: "put back the journal's copy"}
 		}
-		plan.Steps = append(plan.Steps, back)
+		steps = append(steps, back)
 	}
-	return plan, d.requireEditable(c)
+	return steps, nil
 }
 
 // Undo takes back the last change of each data dir, or of none.
 func Undo(ctx context.Context, request job.Request) ([]*job.Plan, error) {
-	return fromJournal(ctx, request, func(d *memberDir, all []*memberDir) (*journalPlan, error) {
+	return fromJournal(ctx, request, func(d *memberDir, everyone []standing) (*journalPlan, error) {
 		c := d.journal.last()
+		for _, other := range everyone {
+			if other.Last.wasAlsoMadeOn(d) {
+				return nil, refusal.New(refusal.JournalIncomplete, "nothing was changed: the last change of %s is `%s`, but the journal of %s, in %s, does not end with it. "+
+					"Undone on some members only, it would leave them at odds", other.Path, other.Last.Command, d.Path, d.journal.dir)
+			}
+		}
 		switch {
 		case c == nil:
 			return d.planNoChange(), nil
-		case c.State == done && slices.ContainsFunc(all, func(other *memberDir) bool { return other.isUndoingWithout(c) }):
-			note := fmt.Sprintf("This run only finishes an interrupted undo. To take back `%s` here, run undo again.", c.Command)
+		case c.State == done && slices.ContainsFunc(everyone, func(other standing) bool { return other.Last.isLeftOverBeside(c) }):
+			note := fmt.Sprintf("This run only finishes with an interrupted change. To take back `%s` here, run undo again.", c.Command)
 			return d.planNothing(note), nil
 		}
-		return d.planUndo(c)
+		return d.planUndo(d.journal.lastRounds()...)
 	})
 }
 
-// isUndoingWithout reports an interrupted undo that another member's change need be no part of.
-func (d *memberDir) isUndoingWithout(other *Change) bool {
-	c := d.journal.last()
-	return c != nil && c.State == undoing && (!c.Clusterwide || c.Command != other.Command)
+// wasAlsoMadeOn reports that another member's change has no counterpart in a journal
+// that should have one. c may be nil.
+func (c *Change) wasAlsoMadeOn(d *memberDir) bool {
+	own := d.journal.last()
+	switch {
+	case c == nil:
+		return false
+	case c.Election != nil: // no member begins a round until all have finished the one before
+		return c.Round > job.Vote && slices.Contains(c.Election.Members, d.ID()) && (own == nil || !own.isSameAs(c))
+	}
+	return own == nil && c.State == done && !slices.Contains(c.Unchanged, d.ID())
+}
+
+// isLeftOverBeside reports an interrupted run that another member's change is no part of. c may be nil.
+func (c *Change) isLeftOverBeside(other *Change) bool {
+	if c == nil {
+		return false
+	}
+	if c.Election != nil {
+		return c.Round == job.Vote && !c.isSameAs(other)
+	}
+	return c.State == undoing && (!c.Clusterwide || !c.isSameAs(other))
 }
 
 // Discard drops each data dir's journal, after which its changes cannot be undone.
 func Discard(ctx context.Context, request job.Request) ([]*job.Plan, error) {
-	return fromJournal(ctx, request, func(d *memberDir, _ []*memberDir) (*journalPlan, error) {
+	return fromJournal(ctx, request, func(d *memberDir, _ []standing) (*journalPlan, error) {
 		changes := slices.Clone(d.journal.changes)
 		if len(changes) == 0 && len(d.journal.leftovers) == 0 {
 			return d.planNoChange(), nil
@@ -104,10 +143,10 @@ func (d *memberDir) planNoChange() *journalPlan {
 }
 
 func (d *memberDir) planNothing(note string) *journalPlan {
-	return &journalPlan{Plan: &job.Plan{Member: d.Member, Command: "undo", Notes: []string{note}}}
+	return &journalPlan{Plan: &job.Plan{Member: d.Member, Command: "undo", Notes: []string{note}}, dir: d}
 }
 
-func fromJournal(ctx context.Context, request job.Request, plan func(d *memberDir, all []*memberDir) (*journalPlan, error)) (_ []*job.Plan, err error) {
+func fromJournal(ctx context.Context, request job.Request, plan func(*memberDir, []standing) (*journalPlan, error)) (_ []*job.Plan, err error) {
 	r := &run{Request: request, ctx: ctx}
 	defer func() { err = r.end(nil, err) }()
 	if err := r.open(); err != nil {
@@ -118,20 +157,18 @@ func fromJournal(ctx context.Context, request job.Request, plan func(d *memberDi
 		if err := d.journal.requireFound(d.Member, request.JournalDir); err != nil {
 			return nil, err
 		}
-		p, err := plan(d, r.dirs)
+		p, err := plan(d, r.everyone)
 		if err != nil {
 			return nil, err
 		}
 		journalPlans = append(journalPlans, p)
 	}
-	plans := plansOf(journalPlans)
-	for _, p := range plans {
-		if p.Empty() && slices.ContainsFunc(plans, func(other *job.Plan) bool { return other.Clusterwide }) {
-			p.Notes = append(p.Notes, "The others have a change to take back. Before you start any, see with `etcdmend cluster` that all agree.")
-		}
+	group, err := r.group()
+	if err != nil {
+		return nil, err
 	}
-	group := r.group()
 	group.PeerObstacle = whyPeerCannotUndo
+	plans := plansOf(journalPlans)
 	if err := r.guard(group, plans); err != nil {
 		return nil, err
 	}

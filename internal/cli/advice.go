@@ -10,6 +10,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
 )
 
@@ -17,8 +18,10 @@ import (
 var flagAdvice = map[refusal.Code]string{
 	refusal.NoWAL:          "If etcd runs with --wal-dir, give the same here",
 	refusal.V2Keys:         "To drop the v2 keys, after an export as JSON, pass --drop-v2",
-	refusal.MembersMissing: "Give their data dirs or --peer reports too, or stop them all, pass --all-stopped, and run the same command on each",
+	refusal.MembersMissing: "Give their data dirs (HOST:DIR) or --peer reports too, or stop them all, pass --all-stopped, and run the same command on each",
 	refusal.ReportsNeeded:  "Give their data dirs or --peer reports too; --all-stopped is not enough",
+	refusal.DirsNeeded:     "Give their data dirs too, as HOST:DIR if they are on other hosts",
+	refusal.TooFarBehind:   "To leave it out, pass --without NAME",
 	refusal.MovedOn:        "`undo --discard` drops the journal",
 	refusal.Unproved:       "To take it on your word, pass --accept-unproved",
 	refusal.Lossy:          "To write it anyway, pass --accept-loss",
@@ -39,6 +42,12 @@ func withAdvice(c *cli.Context, err error) error {
 	}
 	advice := flagAdvice[refused.Code]
 	if strings.HasSuffix(advice, "--from") && c.IsSet("from") {
+		advice = ""
+	}
+	if refused.Code == refusal.DirsNeeded && findFlag(c.Command, "without") != nil {
+		advice += ". If one is lost for good, name it with --without"
+	}
+	if errors.As(err, new(*job.Interrupted)) {
 		advice = ""
 	}
 	switch {

@@ -47,8 +47,11 @@ func (a *app) change(c *cli.Context, dirs []string, verdict *repair.Verdict, run
 	})
 	err = withAdvice(c, err)
 	switch {
+	case errors.As(err, new(*job.Interrupted)) && slices.ContainsFunc(dirs, isRemote):
 	case errors.Is(err, datadir.ErrRunning):
 		return fmt.Errorf("%w; stop it, and whatever restarts it", err)
+	case change.Denied(err) && slices.ContainsFunc(dirs, isRemote):
+		err = fmt.Errorf("%w; log in as root or as etcd's user, or pass --remote-etcdmend 'sudo etcdmend'", err)
 	case change.Denied(err) && !c.IsSet("output"):
 		err = fmt.Errorf("%w; a change needs write access, as the user that etcd runs as or as root. For a journal elsewhere, see --journal-dir", err)
 	case errors.Is(err, datadir.ErrNotEtcd) && slices.ContainsFunc(dirs, isReport):

@@ -13,7 +13,7 @@ import (
 )
 
 func (a *app) printPlan(plan *job.Plan) {
-	a.printf("%s: %s", text.Line(plan.Member.Path), plan.Command)
+	a.printf("%s: %s", text.Line(plan.Member.Path), text.Line(plan.Command))
 	if id := plan.Member.ID(); id != 0 {
 		a.printf(" (member %s)", id)
 	}
@@ -59,12 +59,16 @@ func (a *app) printOutcome(c *cli.Context, plans []*job.Plan) {
 			a.printf("Before an undo, save those reports again.\n")
 		}
 	}
+	var said []string
 	for _, plan := range plans {
-		if len(plan.Afterwards) > 0 {
-			a.printf("\nBefore you start etcd:\n")
-		}
 		for _, line := range plan.Afterwards {
-			a.printf("  %s\n", text.Line(line))
+			if len(said) == 0 {
+				a.printf("\nBefore you start etcd:\n")
+			}
+			if !slices.Contains(said, line) {
+				a.printf("  %s\n", text.Line(line))
+				said = append(said, line)
+			}
 		}
 	}
 }
@@ -77,8 +81,10 @@ func undoCommandLine(c *cli.Context, plans []*job.Plan) string {
 	for _, peer := range c.StringSlice("peer") {
 		args = append(args, "--peer", peer)
 	}
-	if dir := c.String("journal-dir"); dir != "" {
-		args = append(args, "--journal-dir", dir)
+	for _, flag := range []string{"journal-dir", "ssh", "remote-etcdmend"} {
+		if c.IsSet(flag) {
+			args = append(args, "--"+flag, c.String(flag))
+		}
 	}
 	var seen []string
 	for _, plan := range plans {

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -13,7 +12,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/etcdmend/etcdmend/cluster"
-	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/downgrade"
 	"github.com/etcdmend/etcdmend/internal/cluster/live"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -25,22 +23,23 @@ func (a *app) clusterCommand() *cli.Command {
 		Name:      "cluster",
 		Usage:     "judge several members together: version by quorum, stability, divergence",
 		UsageText: "etcdmend cluster [flags] SOURCE...",
-		Description: "A SOURCE is a member's PATH, a report saved from `inspect --digests -w json`, or the client URL of a running member.\n" +
-			"Exits 1 on divergence, or when --target, --remove or --wait is answered no.\n\n" +
-			"Examples:\n  etcdmend cluster --target 3.5 /var/lib/etcd m2.json m3.json\n" +
+		Description: "A SOURCE is a member's PATH, [USER@]HOST:DIR, a report saved from `inspect --digests -w json`, or the client URL of a running member.\n" +
+			"Exits 1 on divergence or an alarm, or when --target, --remove or --wait is answered no.\n\n" +
+			"Examples:\n  etcdmend cluster --target 3.5 cp1:/var/lib/etcd cp2:/var/lib/etcd cp3:/var/lib/etcd\n" +
 			"  etcdmend cluster --remove 8e9e05c52164694d --wait 2m https://m1:2379 https://m2:2379 https://m3:2379",
-		Flags: []cli.Flag{
+		Flags: sshFlags(
 			&cli.StringFlag{Name: "target", Usage: "ask whether the whole cluster may start on release `V`"},
 			&cli.StringFlag{Name: "remove", Usage: "ask whether it is safe to remove member `ID` now"},
-			&cli.DurationFlag{Name: "wait", Usage: "wait up to `DURATION` for the cluster to be stable, and the answer yes"},
+			&cli.DurationFlag{Name: "wait", Usage: "wait up to `DURATION` for every voter to run, the cluster to be stable, and the answer yes"},
 			&cli.StringFlag{Name: "cacert", Usage: "trust servers signed by the CA in `FILE`"},
 			&cli.StringFlag{Name: "cert", Usage: "the client certificate `FILE`"},
 			&cli.StringFlag{Name: "key", Usage: "the client key `FILE`"},
 			&cli.StringFlag{Name: "user", Usage: "`NAME[:PASSWORD]`; without a password it is asked for", EnvVars: []string{"ETCDCTL_USER"}},
 			&cli.DurationFlag{Name: "timeout", Value: 3 * time.Second, Usage: "give a running member `DURATION` to answer"},
 			boolFlag("live", "read a PATH even while etcd is running on it"),
+			walDirsFlag(),
 			formatFlag(),
-		},
+		),
 		Action: a.cluster,
 	}
 }
@@ -57,15 +56,12 @@ func (a *app) cluster(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	var views []*cluster.View
-	for _, source := range splitURLs(c.Args().Slice()) {
-		v := openSource(c, source)
-		if v.Files != nil {
-			defer v.Files.Close()
-		}
-		views = append(views, v)
+	sources, err := openSources(c)
+	if err != nil {
+		return err
 	}
-	poller, err := live.NewPoller(views, access)
+	defer sources.close()
+	poller, err := live.NewPoller(sources.views, access)
 	if err != nil {
 		return err
 	}
@@ -75,38 +71,6 @@ func (a *app) cluster(c *cli.Context) error {
 		return err
 	}
 	return a.renderVerdict(c, judgement, judgement.Verdict == cluster.OK, func() { a.printJudgement(judgement) })
-}
-
-// splitURLs takes apart lists of URLs, as etcdctl's --endpoints has them.
-func splitURLs(sources []string) (split []string) {
-	for _, source := range sources {
-		parts := strings.Split(source, ",")
-		if slices.ContainsFunc(parts, func(part string) bool { return !cluster.IsURL(part) }) {
-			parts = []string{source} // a path may have commas
-		}
-		split = append(split, parts...)
-	}
-	return split
-}
-
-// openSource puts any error in the view: one source must not keep the others from being judged.
-func openSource(c *cli.Context, source string) *cluster.View {
-	v := &cluster.View{Source: source}
-	if cluster.IsURL(source) {
-		return v
-	}
-	v.Report, v.Err = cluster.LoadReport(source)
-	if !errors.Is(v.Err, cluster.ErrNotReport) {
-		return v
-	}
-	v.Files, v.Err = datadir.OpenContext(c.Context, source, datadir.Options{Live: c.Bool("live"), WholeMember: true})
-	switch {
-	case v.Err == nil:
-		v.Report, v.Err = downgrade.Describe(c.Context, v.Files, downgrade.DescribeOptions{})
-	case errors.Is(v.Err, datadir.ErrRunning):
-		v.Err = fmt.Errorf("%w; give its client URL, or read anyway with --live", v.Err)
-	}
-	return v
 }
 
 func questionOf(c *cli.Context) (question cluster.Question, err error) {

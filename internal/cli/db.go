@@ -15,7 +15,7 @@ import (
 func (a *app) dbCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "db",
-		Usage:       "read the backend",
+		Usage:       "read the backend, or delete keys",
 		Description: "Example:\n  etcdmend db keys --prefix /registry/pods/ /var/lib/etcd",
 		Subcommands: []*cli.Command{
 			a.dbBucketsCommand(),
@@ -24,6 +24,7 @@ func (a *app) dbCommand() *cli.Command {
 			a.dbGetCommand(),
 			a.dbHashCommand(),
 			a.dbStatsCommand(),
+			a.dbDeleteCommand(),
 		},
 	}
 }

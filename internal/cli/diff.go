@@ -3,11 +3,14 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"os"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/internal/inspect"
 )
 
@@ -24,7 +27,7 @@ func (a *app) diffCommand() *cli.Command {
 			revisionFlag("rev", "read both sides at revision `N`"),
 			revisionFlag("rev-a", "read A at revision `N`"),
 			revisionFlag("rev-b", "read B at revision `N`"),
-			valuesFlag(), liveFlag(), formatFlag(),
+			valuesFlag(), walDirsFlag(), liveFlag(), formatFlag(),
 		},
 		Action: a.diff,
 	}
@@ -35,15 +38,32 @@ func (a *app) diff(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	return a.withSide(c, paths[0], "rev-a", func(sideA inspect.Side) error {
-		return a.withSide(c, paths[1], "rev-b", func(sideB inspect.Side) error {
+	walDirs, err := walDirsOfSides(c, paths)
+	if err != nil {
+		return err
+	}
+	return a.withSide(c, paths[0], walDirs[0], "rev-a", func(sideA inspect.Side) error {
+		return a.withSide(c, paths[1], walDirs[1], "rev-b", func(sideB inspect.Side) error {
 			return a.printDiff(c, sideA, sideB)
 		})
 	})
 }
 
-func (a *app) withSide(c *cli.Context, path, flag string, run func(inspect.Side) error) error {
-	return withPath(c, path, readOptions(c), func(m *datadir.Member) error {
+// walDirsOfSides gives a single --wal-dir to the only side that is a data dir, or to both if they are one.
+func walDirsOfSides(c *cli.Context, paths []string) ([]string, error) {
+	walDirs, err := walDirsOf(c, paths)
+	if info, statErr := os.Stat(paths[0]); err == nil && len(c.StringSlice("wal-dir")) == 1 {
+		if statErr == nil && !info.IsDir() {
+			slices.Reverse(walDirs)
+		} else if disk.SameFile(paths[0], paths[1]) {
+			walDirs[1] = walDirs[0]
+		}
+	}
+	return walDirs, err
+}
+
+func (a *app) withSide(c *cli.Context, path, walDir, flag string, run func(inspect.Side) error) error {
+	return withPath(c, path, datadir.Options{WALDir: walDir, Live: c.Bool("live")}, func(m *datadir.Member) error {
 		return a.readStore(m, func(store *inspect.Store) error {
 			revision, err := store.Resolve(cmp.Or(c.Int64(flag), c.Int64("rev")))
 			if err != nil {

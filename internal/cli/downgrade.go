@@ -5,6 +5,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/downgrade"
+	"github.com/etcdmend/etcdmend/internal/remote"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
 
@@ -13,10 +14,11 @@ func (a *app) downgradeCommand() *cli.Command {
 		Name:      "downgrade",
 		Usage:     "lower the versions, and force a snapshot over what the target would die on",
 		UsageText: "etcdmend downgrade --target V [flags] DIR...\netcdmend downgrade --config FILE [flags]\netcdmend downgrade --target V --output NEW BACKUP",
-		Description: "Keeps all data and the member and cluster IDs. Every member needs the same change, with all stopped.\n\n" +
-			"Examples:\n  etcdmend downgrade --target 3.5 /var/lib/etcd\n  etcdmend downgrade --target 3.6 --output for-3.6.db backup.db",
-		Flags: changeFlags(startFlags(peerFlag(), allStoppedFlag(), dropV2Flag(),
-			&cli.StringFlag{Name: "output", Usage: "for a backup: write the result to the new `FILE`"})...),
+		Description: "Keeps all data and the member and cluster IDs. Every member needs the same change, with all stopped.\n" + remoteHelp + "\n\n" +
+			"Examples:\n  etcdmend downgrade --target 3.5 /var/lib/etcd\n  etcdmend downgrade --target 3.5.21 cp1:/var/lib/etcd cp2:/var/lib/etcd cp3:/var/lib/etcd\n" +
+			"  etcdmend downgrade --target 3.6 --output for-3.6.db backup.db",
+		Flags: changeFlags(sshFlags(startFlags(peerFlag(), allStoppedFlag(), dropV2Flag(),
+			&cli.StringFlag{Name: "output", Usage: "for a backup: write the result to the new `FILE`"})...)...),
 		Action: a.downgrade,
 	}
 }
@@ -39,7 +41,7 @@ func (a *app) downgrade(c *cli.Context) error {
 		if c.IsSet("output") {
 			return downgradeBackup(c, request, *s.target)
 		}
-		return downgrade.RunContext(c.Context, request, *s.target, downgrade.Options{DropV2: c.Bool("drop-v2"), Launch: s.config})
+		return runOnMembers(c, request, remote.Job{DowngradeTo: s.target.String(), Options: downgrade.Options{DropV2: c.Bool("drop-v2"), Launch: s.config}})
 	})
 }
 

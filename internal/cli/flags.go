@@ -57,10 +57,14 @@ func changeFlags(own ...cli.Flag) []cli.Flag {
 	return append(own,
 		boolFlag("yes", "apply the plan without asking", "y"),
 		boolFlag("dry-run", "print the plan and change nothing"),
-		&cli.StringSliceFlag{Name: "wal-dir", Usage: "the WAL is in `DIR`; give one for each data dir, in order"},
+		walDirsFlag(),
 		&cli.StringFlag{Name: "journal-dir", Usage: "keep the undo journal in `DIR`, not in the data dir"},
 		formatFlag(),
 	)
+}
+
+func walDirsFlag() cli.Flag {
+	return &cli.StringSliceFlag{Name: "wal-dir", Usage: "the WAL is in `DIR`; give one for each data dir, in order"}
 }
 
 func allStoppedFlag() cli.Flag {

@@ -7,7 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/internal/edit"
-	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/internal/remote"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -22,26 +22,28 @@ func (a *app) memberCommand() *cli.Command {
 		Subcommands: []*cli.Command{{
 			Name:      "remove",
 			Usage:     "drop dead members after quorum is lost for good",
-			UsageText: "etcdmend member remove [flags] ID[,ID...] DIR...",
-			Description: "Run it on each survivor, with all stopped. They keep their IDs, and every write that any of them has.\n\n" +
-				"Example:\n  etcdmend member remove --peer m2.json 91bc3c398fb3c146,fd422379fda50e48,729934363faa4a24 /var/lib/etcd",
-			Flags:  changeFlags(peerFlag(), allStoppedFlag()),
+			UsageText: "etcdmend member remove [flags] MEMBER[,MEMBER...] DIR...",
+			Description: "Give every survivor, with all stopped. They keep their IDs, and every write that any of them has.\n" +
+				"A MEMBER is a name or an ID. " + remoteHelp + "\n\n" +
+				"Example:\n  etcdmend member remove cp3,cp4,cp5 cp1:/var/lib/etcd cp2:/var/lib/etcd",
+			Flags:  changeFlags(sshFlags(peerFlag(), allStoppedFlag())...),
 			Action: a.memberRemove,
+		}, {
+			Name:      "update",
+			Usage:     "give members new peer URLs after their addresses changed",
+			UsageText: "etcdmend member update --peer-urls MEMBER=URL,... [flags] DIR...",
+			Description: editHelp + "\n\n" +
+				"Example:\n  etcdmend member update --peer-urls cp1=https://10.1.0.1:2380,cp2=https://10.1.0.2:2380 cp1:/var/lib/etcd cp2:/var/lib/etcd",
+			Flags:  editFlags(&cli.StringSliceFlag{Name: "peer-urls", Usage: "the new URLs as a `LIST`, written as for --initial-cluster"}),
+			Action: a.memberUpdate,
 		}},
 	}
 }
 
 func (a *app) memberRemove(c *cli.Context) error {
-	if !c.Args().Present() {
-		return usageError(c, "ID is missing")
-	}
-	var dead []snapdb.ID
-	for hex := range strings.SplitSeq(c.Args().First(), ",") {
-		id, err := snapdb.ParseID(strings.TrimSpace(hex))
-		if err != nil {
-			return usageError(c, "%v", err)
-		}
-		dead = append(dead, id)
+	dead := splitNames(c.Args().First())
+	if len(dead) == 0 {
+		return usageError(c, "MEMBER is missing")
 	}
 	for _, dir := range c.Args().Tail() {
 		_, missing := os.Stat(dir)
@@ -49,7 +51,13 @@ func (a *app) memberRemove(c *cli.Context) error {
 			return usageError(c, "%s is no directory; several IDs are joined with commas", dir)
 		}
 	}
-	return a.change(c, c.Args().Tail(), nil, func(request job.Request) ([]*job.Plan, error) {
-		return edit.RemoveMembers(c.Context, request, dead)
-	})
+	return a.changeMembers(c, c.Args().Tail(), remote.Job{RemoveMembers: dead})
+}
+
+func (a *app) memberUpdate(c *cli.Context) error {
+	moves, err := edit.ParseMoves(strings.Join(c.StringSlice("peer-urls"), ","))
+	if err != nil {
+		return usageError(c, "--peer-urls: %v", err)
+	}
+	return a.edit(c, edit.Edit{Moves: moves})
 }

@@ -94,7 +94,7 @@ func isTerminal(stream any) bool {
 // paint colours a verdict or severity, on a terminal and unless NO_COLOR is set.
 func paint[Word ~string](a *app, word Word) string {
 	attribute, ok := map[string]color.Attribute{
-		"ok": color.FgGreen, "warning": color.FgYellow, "unsafe": color.FgRed, "blocked": color.FgRed, "damaged": color.FgRed, "diverged": color.FgRed, "error": color.FgRed,
+		"ok": color.FgGreen, "warning": color.FgYellow, "unsafe": color.FgRed, "blocked": color.FgRed, "damaged": color.FgRed, "diverged": color.FgRed, "alarmed": color.FgRed, "error": color.FgRed,
 	}[string(word)]
 	if !ok || !isTerminal(a.Out) || os.Getenv("NO_COLOR") != "" {
 		return string(word)

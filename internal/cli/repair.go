@@ -1,9 +1,12 @@
 package cli
 
 import (
+	"slices"
+
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/edit"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/repair"
 )
@@ -12,17 +15,25 @@ func (a *app) repairCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "repair",
 		Usage:     "mend in place what can be mended without loss",
-		UsageText: "etcdmend repair [flags] DIR",
-		Description: "Where there is no such repair it changes nothing, exits 1 and says what to do.\n\n" +
+		UsageText: "etcdmend repair [flags] DIR\netcdmend repair --reclaim [flags] DIR...",
+		Description: "Where there is no such repair it changes nothing, exits 1 and says what to do.\n" +
+			"To reclaim space in a cluster, give every member at once, with all stopped. " + remoteHelp + "\n\n" +
 			"Examples:\n  etcdmend repair /var/lib/etcd\n  etcdmend repair --from backup.db /var/lib/etcd\n  etcdmend repair --reclaim /var/lib/etcd",
-		Flags: changeFlags(sourcesFlag(),
+		Flags: editFlags(sourcesFlag(),
 			boolFlag("accept-unproved", "on a sole voter, mend if nothing contradicts the result, though the files cannot prove it"),
-			boolFlag("reclaim", "defragment; on a sole voter also drop all history and clear the space alarm")),
+			boolFlag("reclaim", "drop all history, clear the space alarm and defragment; one member of several is only defragmented")),
 		Action: a.repair,
 	}
 }
 
 func (a *app) repair(c *cli.Context) error {
+	hasRemote := slices.ContainsFunc(c.Args().Slice(), isRemote)
+	switch isWholeCluster := hasRemote || c.NArg() > 1 || c.IsSet("without"); {
+	case isWholeCluster && c.Bool("reclaim") && !c.IsSet("from"):
+		return a.edit(c, edit.Edit{Reclaim: true})
+	case hasRemote || c.IsSet("without"):
+		return usageError(c, "a damaged member is repaired alone, on its own host")
+	}
 	dirs, err := exactArgs(c, "DIR")
 	if err != nil {
 		return err

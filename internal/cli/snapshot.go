@@ -4,6 +4,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/downgrade"
+	"github.com/etcdmend/etcdmend/internal/remote"
 )
 
 func (a *app) snapshotCommand() *cli.Command {
@@ -14,11 +15,9 @@ func (a *app) snapshotCommand() *cli.Command {
 		Description: "Leaves the versions alone, so members can take it one at a time. This is not a backup.\n\n" +
 			"Example:\n  etcdmend snapshot /var/lib/etcd",
 		// --all-stopped is accepted so that one script can serve for this and downgrade.
-		Flags: changeFlags(dropV2Flag(), &cli.BoolFlag{Name: "all-stopped", Hidden: true}),
+		Flags: changeFlags(sshFlags(dropV2Flag(), &cli.BoolFlag{Name: "all-stopped", Hidden: true})...),
 		Action: func(c *cli.Context) error {
-			return a.change(c, c.Args().Slice(), nil, func(request downgrade.Request) ([]*downgrade.Plan, error) {
-				return downgrade.SnapshotContext(c.Context, request, downgrade.Options{DropV2: c.Bool("drop-v2")})
-			})
+			return a.changeMembers(c, c.Args().Slice(), remote.Job{Snapshot: true, Options: downgrade.Options{DropV2: c.Bool("drop-v2")}})
 		},
 	}
 }

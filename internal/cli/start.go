@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/downgrade"
 	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/internal/remote"
 	"github.com/etcdmend/etcdmend/launch"
 )
 
@@ -51,7 +52,7 @@ func startOf(c *cli.Context) (s start, err error) {
 		return s, err
 	}
 	// Another PATH is a copy or a backup, which the config's WAL does not belong to.
-	if dataDir != "" && s.paths[0] != dataDir && !disk.SameFile(s.paths[0], dataDir) {
+	if address, _ := remote.Parse(s.paths[0]); dataDir != "" && address.Dir != dataDir && !disk.SameFile(s.paths[0], dataDir) {
 		s.otherDir = dataDir
 	}
 	if info, statErr := os.Stat(s.paths[0]); s.otherDir == "" && (statErr != nil || info.IsDir()) && !c.IsSet("wal-dir") {

@@ -5,11 +5,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/downgrade"
-	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/remote"
 	"github.com/etcdmend/etcdmend/internal/text"
-	"github.com/etcdmend/etcdmend/job"
 )
 
 func (a *app) undoCommand() *cli.Command {
@@ -17,13 +14,13 @@ func (a *app) undoCommand() *cli.Command {
 		Name:      "undo",
 		Usage:     "take back the last change",
 		UsageText: "etcdmend undo [--list | --discard] [flags] DIR...",
-		Description: "Works after a failed start of etcd, and refuses once etcd has moved on.\n\n" +
+		Description: "Works after a failed start of etcd, and refuses once etcd has moved on.\n" + remoteHelp + "\n\n" +
 			"Examples:\n  etcdmend undo /var/lib/etcd\n  etcdmend undo --list /var/lib/etcd",
-		Flags: changeFlags(
+		Flags: changeFlags(sshFlags(
 			boolFlag("list", "list the changes in the journal"),
 			boolFlag("discard", "delete the journal, and keep the changes"),
 			peerFlag(), allStoppedFlag(),
-		),
+		)...),
 		Action: a.undo,
 	}
 }
@@ -35,47 +32,30 @@ func (a *app) undo(c *cli.Context) error {
 	case c.Bool("list"):
 		return a.listChanges(c)
 	}
-	undo := downgrade.UndoContext
-	if c.Bool("discard") {
-		undo = change.Discard
-	}
-	return a.change(c, c.Args().Slice(), nil, func(request job.Request) ([]*job.Plan, error) { return undo(c.Context, request) })
-}
-
-type listedChange struct {
-	Path     string       `json:"path"`
-	Time     time.Time    `json:"time"`
-	Command  string       `json:"command"`
-	State    change.State `json:"state"`
-	Journal  string       `json:"journal"`
-	Undoable bool         `json:"undoable"`
-	Obstacle string       `json:"obstacle,omitempty"`
+	return a.changeMembers(c, c.Args().Slice(), remote.Job{Undo: !c.Bool("discard"), Discard: c.Bool("discard")})
 }
 
 func (a *app) listChanges(c *cli.Context) error {
 	if !c.Args().Present() {
 		return usageError(c, "DIR is missing")
 	}
+	changes, err := journalsOf(c)
+	if err != nil {
+		return withAdvice(c, withRemoteAdvice(err))
+	}
 	var rows [][]string
-	for i, dir := range c.Args().Slice() {
-		options := datadir.Options{Live: true, WholeMember: true}
-		if walDirs := c.StringSlice("wal-dir"); i < len(walDirs) {
-			options.WALDir = walDirs[i]
+	for _, listed := range changes {
+		undoable := "yes"
+		if listed.Obstacle != "" {
+			undoable = "no: " + text.Line(listed.Obstacle)
 		}
-		changes, err := changesOf(c, dir, options)
-		if err != nil {
-			return withAdvice(c, err)
+		if address, _ := remote.Parse(listed.Path); address.IsRemote() {
+			listed.Journal = address.Host + ":" + listed.Journal
 		}
-		for _, listed := range changes {
-			undoable := "yes"
-			if listed.Obstacle != "" {
-				undoable = "no: " + listed.Obstacle
-			}
-			rows = append(rows, []string{text.Line(listed.Dir), listed.Time.Format(time.RFC3339), text.Line(listed.Command), string(listed.State), undoable})
-			if wantsJSON(c) {
-				if err := printJSON(a, listedChange{dir, listed.Time, listed.Command, listed.State, listed.Dir, listed.Obstacle == "", listed.Obstacle}); err != nil {
-					return err
-				}
+		rows = append(rows, []string{text.Line(listed.Journal), listed.Time.Format(time.RFC3339), text.Line(listed.Command), text.Line(string(listed.State)), undoable})
+		if wantsJSON(c) {
+			if err := printJSON(a, listed); err != nil {
+				return err
 			}
 		}
 	}
@@ -89,18 +69,25 @@ func (a *app) listChanges(c *cli.Context) error {
 	return nil
 }
 
-func changesOf(c *cli.Context, dir string, options datadir.Options) ([]change.Listed, error) {
-	m, err := open(c, dir, options)
+func journalsOf(c *cli.Context) (changes []remote.JournalEntry, err error) {
+	dialer, err := dialerOf(c)
 	if err != nil {
 		return nil, err
 	}
-	defer m.Close()
-	changes, err := change.List(m, c.String("journal-dir"))
-	if m.Archived() {
-		for i := range changes {
-			changes[i].Dir = m.Display(changes[i].Dir)
-			changes[i].Obstacle = "it is in an archive"
-		}
+	walDirs, err := walDirsOf(c, c.Args().Slice())
+	if err != nil {
+		return nil, err
 	}
-	return changes, err
+	for i, name := range c.Args().Slice() {
+		address, err := remote.Parse(name)
+		if err != nil {
+			return nil, err
+		}
+		own, err := dialer.Journal(c.Context, address, walDirs[i], c.String("journal-dir"))
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, own...)
+	}
+	return changes, nil
 }

@@ -14,6 +14,13 @@ import (
 // version is set by the linker in a release.
 var version string
 
+func buildVersion() string {
+	if build, ok := debug.ReadBuildInfo(); ok && version == "" {
+		return build.Main.Version
+	}
+	return version
+}
+
 func (a *app) versionCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "version",
@@ -39,10 +46,7 @@ func (a *app) version(c *cli.Context) error {
 	if _, err := exactArgs(c); err != nil {
 		return err
 	}
-	v := versionOutput{version, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, release.Known(), change.JournalFormat, datadir.SummaryFormat}
-	if build, ok := debug.ReadBuildInfo(); ok && v.Version == "" {
-		v.Version = build.Main.Version
-	}
+	v := versionOutput{buildVersion(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, release.Known(), change.JournalFormat, datadir.SummaryFormat}
 	if wantsJSON(c) {
 		return printJSON(a, v)
 	}

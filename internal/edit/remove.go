@@ -1,5 +1,3 @@
-// Package edit has the offline changes that a user asks for, as opposed to those
-// that a release or damage calls for.
 package edit
 
 import (
@@ -9,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/change"
@@ -22,10 +21,16 @@ import (
 // elect a leader. Each survivor gets a snapshot with the new membership at its
 // own index. No entry is invented: the logs are unequal, and an entry that one
 // member made up would not match another's.
-func RemoveMembers(ctx context.Context, request job.Request, dead []snapdb.ID) ([]*job.Plan, error) {
-	dead = slices.Compact(slices.Sorted(slices.Values(dead)))
+func RemoveMembers(ctx context.Context, request job.Request, names []string) ([]*job.Plan, error) {
 	return change.Run(ctx, request, func(group *change.Group) ([]*job.Plan, error) {
 		agreement, err := group.Agreement()
+		if err != nil {
+			return nil, err
+		}
+		if err := agreement.RequireSound(); err != nil {
+			return nil, err
+		}
+		dead, err := resolveDead(names, agreement.Reports(), group.Members[0])
 		if err != nil {
 			return nil, err
 		}
@@ -34,6 +39,40 @@ func RemoveMembers(ctx context.Context, request job.Request, dead []snapdb.ID) (
 		}
 		return change.Each(func(m *datadir.Member) (*job.Plan, error) { return planRemoval(m, dead) })(group)
 	})
+}
+
+// resolveDead also finds members that an earlier run has removed, by the names that they had.
+func resolveDead(names []string, reports []*cluster.Report, m *datadir.Member) (dead []snapdb.ID, err error) {
+	var listed, former []snapdb.Member
+	for _, r := range reports {
+		listed = append(listed, r.Members...)
+		for _, id := range r.RemovedIDs {
+			former = append(former, snapdb.Member{ID: id})
+		}
+		for _, pending := range r.Pending {
+			former = append(former, snapdb.Member{ID: pending.Member})
+		}
+	}
+	for _, e := range m.Events {
+		former = append(former, e.Member)
+	}
+	for _, file := range m.SnapFiles {
+		if file.V2 != nil {
+			former = append(former, file.V2.Roster.List()...)
+		}
+	}
+	for _, name := range names {
+		id, err := resolve(name, listed)
+		isListed := slices.ContainsFunc(listed, func(m snapdb.Member) bool { return m.Name == name })
+		if formerID, formerErr := resolve(name, former); err != nil && !isListed && formerErr == nil {
+			id, err = formerID, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		dead = append(dead, id)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(dead))), nil
 }
 
 func planRemoval(m *datadir.Member, dead []snapdb.ID) (*job.Plan, error) {

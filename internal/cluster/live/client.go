@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -28,6 +28,9 @@ import (
 
 // catchUpGrace is how long a member may take to apply what another has committed.
 const catchUpGrace = time.Second
+
+// alarmInStatus saves asking for the alarms, which would add an entry to the log.
+var alarmInStatus = regexp.MustCompile(`(?:memberID:\s*(\d+)\s+)?alarm:\s*([A-Z]+)`)
 
 // Access is how to reach running members, as with etcdctl's flags.
 type Access struct {
@@ -81,8 +84,9 @@ func (c *client) view(ctx context.Context) *cluster.View {
 
 func (c *client) ask(ctx context.Context) (*cluster.Report, *cluster.Status, error) {
 	// Plain HTTP comes first: it fails at once, and says why, where gRPC would retry.
-	version, err := c.clusterVersion(ctx)
-	if err != nil {
+	version, err := c.versionByHTTP(ctx)
+	onlyGRPC := errors.Is(err, errNoHTTP)
+	if err != nil && !onlyGRPC {
 		return nil, nil, err
 	}
 	if err := c.connect(); err != nil {
@@ -104,6 +108,13 @@ func (c *client) ask(ctx context.Context) (*cluster.Report, *cluster.Status, err
 	live := &cluster.Status{Leader: snapdb.ID(status.Leader), HashKV: c.hash}
 	if live.Release, err = release.ParseVersion(status.Version); err != nil {
 		return nil, nil, err
+	}
+	if onlyGRPC {
+		r.ClusterVersion = c.versionByGRPC(ctx, r, live)
+	}
+	for _, match := range alarmInStatus.FindAllStringSubmatch(strings.Join(status.Errors, "\n"), -1) {
+		member, _ := strconv.ParseUint(match[1], 10, 64)
+		r.Alarms = append(r.Alarms, snapdb.Alarm{Member: snapdb.ID(member), Type: match[2]})
 	}
 	if status.IsLearner { // a learner refuses to list the members
 		return r, live, nil
@@ -135,28 +146,6 @@ func (c *client) connect() error {
 	c.etcd = etcd
 	c.maintenance = clientv3.NewMaintenanceFromMaintenanceClient(clientv3.RetryMaintenanceClient(etcd, etcd.ActiveConnection()), etcd)
 	return nil
-}
-
-// clusterVersion asks /version, as no gRPC call has it. It is zero while undecided.
-func (c *client) clusterVersion(ctx context.Context) (release.Version, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.url+"/version", nil)
-	if err != nil {
-		return release.Version{}, err
-	}
-	// A bare transport uses no proxy, and follows no redirect.
-	response, err := (&http.Transport{TLSClientConfig: c.tls.Clone(), DisableKeepAlives: true}).RoundTrip(request)
-	if err != nil {
-		return release.Version{}, err
-	}
-	defer response.Body.Close()
-	var versions struct {
-		Cluster string `json:"etcdcluster"`
-	}
-	if err := json.NewDecoder(io.LimitReader(response.Body, 1<<16)).Decode(&versions); err != nil || versions.Cluster == "" {
-		return release.Version{}, fmt.Errorf("it does not answer like etcd (%s)", response.Status)
-	}
-	version, _ := release.ParseVersion(versions.Cluster) // or "not_decided"
-	return version, nil
 }
 
 // reaches reports whether the member applies an entry within the grace.

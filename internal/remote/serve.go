@@ -1,0 +1,142 @@
+package remote
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/job"
+)
+
+var errNobodyThere = errors.New("the connection was lost")
+
+// farEnd is one run of a job, as a member of a party.
+type farEnd struct {
+	*task
+	events *json.Encoder
+	orders chan order
+	// gone is closed once no order can come.
+	gone <-chan struct{}
+}
+
+// Serve is the far end: it does one task, and reports any error in it to the near end.
+// If the connection is lost, a change that has begun goes on as far as it can alone.
+func Serve(ctx context.Context, in io.Reader, out io.Writer, build string, hook job.Hook) error {
+	if _, err := fmt.Fprintln(out, greeting+build); err != nil {
+		return err
+	}
+	connected, disconnect := context.WithCancel(context.WithoutCancel(ctx))
+	defer disconnect()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(connected, cancel)
+	f := &farEnd{events: json.NewEncoder(out), orders: make(chan order, 1), gone: connected.Done()}
+	go f.listen(in, disconnect)
+	first, err := f.next()
+	if f.task = first.Task; err != nil || f.task == nil {
+		return errors.New("this is the far end of a command that was given HOST:DIR, and is of no use alone")
+	}
+	var last event
+	if f.Job != nil {
+		last.Plans, err = f.change(ctx, hook)
+	} else {
+		last, err = f.read(ctx)
+	}
+	last.Last, last.Failure = true, failureOf(err)
+	return f.events.Encode(last)
+}
+
+func (f *farEnd) listen(in io.Reader, disconnect func()) {
+	defer disconnect()
+	silence := time.AfterFunc(silenceLimit, disconnect)
+	defer silence.Stop()
+	decoder := json.NewDecoder(watchedReader{in, silence})
+	for {
+		var o order
+		if decoder.Decode(&o) != nil {
+			return
+		}
+		if isPing := o.Task == nil && o.Answer == ""; !isPing {
+			f.orders <- o
+		}
+	}
+}
+
+// watchedReader puts off a timer for as long as bytes arrive.
+type watchedReader struct {
+	io.Reader
+	silence *time.Timer
+}
+
+func (r watchedReader) Read(buffer []byte) (int, error) {
+	defer r.silence.Reset(silenceLimit)
+	return r.Reader.Read(buffer)
+}
+
+func (f *farEnd) next() (order, error) {
+	select {
+	case o := <-f.orders:
+		return o, nil
+	case <-f.gone:
+		if len(f.orders) > 0 {
+			return <-f.orders, nil
+		}
+		return order{}, errNobodyThere
+	}
+}
+
+func (f *farEnd) ask(e event) (order, error) {
+	// A write to a connection that has gone silent may never return.
+	sent := make(chan error, 1)
+	go func(events *json.Encoder) { sent <- events.Encode(e) }(f.events)
+	o, err := f.next()
+	if err != nil {
+		f.events = json.NewEncoder(io.Discard)
+		return o, err
+	}
+	if err = <-sent; err == nil && o.Answer != goOn {
+		err = change.ErrCalledOff
+	}
+	return o, err
+}
+
+func (f *farEnd) Name() string { return f.task.Name }
+
+func (f *farEnd) Share(point change.Point, own json.RawMessage) ([]json.RawMessage, error) {
+	o, err := f.ask(event{Point: point, Share: own})
+	return o.Shares, err
+}
+
+func (f *farEnd) change(ctx context.Context, hook job.Hook) ([]plan, error) {
+	var made []*job.Plan
+	soFar := func(more []*job.Plan) (plans []plan) {
+		for _, p := range more {
+			if !slices.Contains(made, p) {
+				made = append(made, p)
+			}
+		}
+		for _, p := range made {
+			plans = append(plans, planOf(p))
+		}
+		return plans
+	}
+	request := job.Request{
+		Dirs: []string{string(f.Dir)}, WALDirs: []string{string(f.WALDir)}, JournalDir: string(f.JournalDir),
+		AllStopped: f.AllStopped, DryRun: f.DryRun, Hook: hook,
+		Confirm: func(plans []*job.Plan) (bool, error) {
+			_, err := f.ask(event{Plans: soFar(plans)})
+			return err == nil, err
+		},
+	}
+	for _, saved := range f.Reports {
+		saved.Report.File = saved.File
+		request.Reports = append(request.Reports, saved.Report)
+	}
+	plans, err := f.Job.Run(change.WithParty(ctx, f), request)
+	return soFar(plans), err
+}
