@@ -72,8 +72,10 @@ func TestLoadReport(t *testing.T) {
 				return
 			}
 			must(t, err)
-			got.File = formatOne
-			if diff := cmp.Diff(savedView(t).Report, got); diff != "" {
+			want := savedView(t).Report
+			// This report has no time of its own, so it takes its file's.
+			got.File, got.Time = want.File, want.Time
+			if diff := cmp.Diff(want, got); diff != "" {
 				t.Errorf("it reads differently (-want +got):\n%s", diff)
 			}
 		})

@@ -29,8 +29,8 @@ func TestFormat1StaysUndoable(t *testing.T) {
 
 func TestUnreadableJournalStopsEveryChange(t *testing.T) {
 	cases := []struct{ name, old, new, want string }{
-		{"newer", `"format": 1`, `"format": 2`, "has journal format 2, and this build knows up to 1; use a newer etcdmend"},
-		{"newer, in another shape", `"format": 1`, `"format": 2, "steps": 7`, "use a newer etcdmend"},
+		{"newer", `"format": 1`, `"format": 3`, "has journal format 3, and this build knows up to 2; use a newer etcdmend"},
+		{"newer, in another shape", `"format": 1`, `"format": 3, "steps": 7`, "use a newer etcdmend"},
 		{"not JSON", `{`, "\x00", "move its folder aside"},
 		{"no format", `"format": 1,`, ``, "is damaged (it has no format or state)"},
 		{"unknown state", `"done"`, `"dome"`, "is damaged (it has no format or state)"},

@@ -167,24 +167,34 @@ func TestDataAheadOfItsIndexIsNotAppliedTwice(t *testing.T) {
 }
 
 func TestLostLeasePageComesFromAnOlderCopyAndTheLog(t *testing.T) {
-	l := plainLife(t, "a")
-	grant := func(id int64) { l.apply(&request{LeaseGrant: &etcdserverpb.LeaseGrantRequest{ID: id, TTL: 100 + id}}) }
-	for id := range int64(50) {
-		grant(id + 1)
+	leasePage := func(db []byte) snapdb.PageID {
+		page, err := openDB(t, db).DB.RootOf(snapdb.LeaseBucket)
+		if must(t, err); page == 0 {
+			t.Fatal("the leases have no page of their own")
+		}
+		return page
 	}
-	first := l.last() + 1
-	grant(51)
-	l.commit()
-	grant(52)
-	l.apply(&request{LeaseRevoke: &etcdserverpb.LeaseRevokeRequest{ID: 7}})
-	l.update("/last", "value")
-	db := bytes.Clone(l.commit())
-	page, err := openDB(t, db).DB.RootOf(snapdb.LeaseBucket)
-	if must(t, err); page == 0 {
-		t.Fatal("the leases have no page of their own")
+	// bbolt writes buckets in random order, and now and then reuses the older copy at once.
+	for range 20 {
+		l := plainLife(t, "a")
+		grant := func(id int64) { l.apply(&request{LeaseGrant: &etcdserverpb.LeaseGrantRequest{ID: id, TTL: 100 + id}}) }
+		for id := range int64(50) {
+			grant(id + 1)
+		}
+		first := l.last() + 1
+		grant(51)
+		older := l.commit()
+		grant(52)
+		l.apply(&request{LeaseRevoke: &etcdserverpb.LeaseRevokeRequest{ID: 7}})
+		l.update("/last", "value")
+		db := bytes.Clone(l.commit())
+		if olderCopy := leasePage(older); bytes.Equal(pageOf(older, olderCopy), pageOf(db, olderCopy)) {
+			clear(pageOf(db, leasePage(db)))
+			requireProved(t, l.newest(), l.member(db, first))
+			return
+		}
 	}
-	clear(pageOf(db, page))
-	requireProved(t, l.newest(), l.member(db, first))
+	t.Fatal("the older copy was reused each time")
 }
 
 func TestWritesAfterATxnOnALostKeyAreInDoubt(t *testing.T) {
