@@ -19,8 +19,11 @@ import (
 type Options struct {
 	// WALDir is etcd's --wal-dir, for a WAL kept outside the data dir.
 	WALDir string
-	// Live reads the files even while etcd is running on them.
+	// Live reads the files even while etcd is running on them, as they were at one
+	// moment. For that it copies the db to the temporary directory.
 	Live bool
+	// WithoutKeys spares that copy, for a caller that will not read the db's keys.
+	WithoutKeys bool
 	// WholeMember reads the whole data dir when the path is its member/snap/db.
 	WholeMember bool
 }
@@ -30,6 +33,9 @@ type Member struct {
 	*Layout
 	// Running is set when etcd was running on the files as they were read.
 	Running bool
+	// Moving is set when a running member's db was not copied. Its keys are then read from
+	// etcd's own file, where a compaction that begins meanwhile can look like damage.
+	Moving bool
 
 	// Log is nil without a WAL.
 	Log *wal.Log
@@ -94,7 +100,9 @@ func OpenContext(ctx context.Context, path string, options Options) (m *Member, 
 	if running && !options.Live {
 		err = layout.LockError()
 	}
-	if err == nil {
+	if err == nil && running {
+		m, err = readRunning(ctx, layout, options)
+	} else if err == nil {
 		m, err = ReadContext(ctx, layout)
 	}
 	if err != nil {
@@ -118,7 +126,6 @@ func Read(layout *Layout) (*Member, error) { return ReadContext(context.Backgrou
 func ReadContext(ctx context.Context, layout *Layout) (*Member, error) {
 	m := &Member{Layout: layout}
 	readLog := func() error { return m.readLog(ctx) }
-	// The backend comes first: under a running etcd the log then cannot seem behind it.
 	for _, step := range []func() error{m.readBackends, m.readSnaps, readLog, ctx.Err} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, m.Close())
@@ -128,15 +135,17 @@ func ReadContext(ctx context.Context, layout *Layout) (*Member, error) {
 }
 
 // Close releases the files, and removes what was unpacked from an archive.
-func (m *Member) Close() error {
-	var errs []error
+func (m *Member) Close() error { return errors.Join(m.closeFiles(), m.removeUnpacked()) }
+
+func (m *Member) closeFiles() error {
+	errs := []error{wal.Release(m.Segments)}
 	for _, backend := range append(m.Received, m.Backend) {
 		if backend != nil && backend.DB != nil {
 			errs = append(errs, backend.DB.Close())
 			backend.DB = nil
 		}
 	}
-	return errors.Join(append(errs, m.removeUnpacked())...)
+	return errors.Join(errs...)
 }
 
 func (m *Member) readSnaps() error {
@@ -176,7 +185,9 @@ func (m *Member) readBackends() (err error) {
 }
 
 // OpenBackend reads one bbolt file. The caller closes its DB, if that is not nil.
-func OpenBackend(path string) (*Backend, error) {
+func OpenBackend(path string) (*Backend, error) { return openBackend(path, snapdb.Open) }
+
+func openBackend(path string, open func(string) (*snapdb.DB, error)) (*Backend, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
@@ -186,7 +197,7 @@ func OpenBackend(path string) (*Backend, error) {
 	if backend.Size == 0 && info.Mode().IsRegular() {
 		return backend, nil
 	}
-	backend.DB, err = snapdb.Open(path)
+	backend.DB, err = open(path)
 	if errors.As(err, &backend.Err) {
 		backend.Partial = true
 		return backend, nil

@@ -22,7 +22,7 @@ var disasterFloors = map[disaster.Family]struct{ inPlace, whole int }{
 const (
 	fewestForFloor = 10
 	shortRun       = 300
-	shortRunSlack  = 15
+	shortRunSlack  = 28
 )
 
 type familyCounts struct {

@@ -1,9 +1,13 @@
 package e2e
 
 import (
+	"errors"
 	"flag"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -109,4 +113,65 @@ func (e *editTrial) mixOf(t *testing.T, c *etcdtest.Cluster) string {
 	}
 	slices.Sort(changed)
 	return fmt.Sprint(changed)
+}
+
+// killedOnce runs a command, and fails each of its writes from the moment that a condition holds.
+func killedOnce(t *testing.T, holds func() bool, args ...string) {
+	killed := false
+	runUnforked(func(string, string) error {
+		if killed = killed || holds(); killed {
+			return errors.New("killed")
+		}
+		return nil
+	}, args...)
+	if !killed {
+		t.Fatalf("%q ran to its end", args)
+	}
+}
+
+// No db has the key, and neither has the freshest log at its end. But the other two could still commit the put alone.
+func TestInterruptedDeleteOfAKeyThatOnlyTheLogsHave(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 3)
+	c.Kill()
+	c.Start(etcdtest.V36, "--backend-batch-interval=1h")
+	c.Members[0].Put(brokenKey, "garbage")
+	for _, m := range c.Members {
+		m.CatchUp()
+	}
+	c.Kill()
+	c = c.Clone(t)
+	first := c.Members[0].Dir
+	mustExit(t, exitProblem, "db", "get", first, brokenKey)
+	hasTheDelete := func() bool {
+		return strings.Contains(run("wal", "entries", "--live", "--kind=delete_range", first).stdout, brokenKey)
+	}
+	killedOnce(t, hasTheDelete, deleteEdit.command(t, c)...)
+
+	requireSays(t, mustExit(t, exitFine, deleteEdit.command(t, c)...), "an interrupted edit", "undo "+strings.Join(dirsOf(c.Members...), " "))
+	startFrom(c, 1, etcdtest.V36)
+	if state := requireOneHistory(t, c, nil); hasKey(state, brokenKey) {
+		t.Errorf("the cluster serves %+v", state.Keys)
+	}
+}
+
+func TestInterruptedUndoAboveAnEarlierEdit(t *testing.T) {
+	t.Parallel()
+	m1, m2, m3 := fixtureTrio(t)
+	c := &etcdtest.Cluster{Members: []*etcdtest.Member{m1, m2, m3}}
+	original := contentsOfAll(t, c)
+	for _, url := range []string{"m1=http://127.0.0.1:1", "m1=http://127.0.0.1:2"} {
+		mustExit(t, exitFine, "member", "update", "--yes", "--peer-urls", url, m1.Dir, m2.Dir, m3.Dir)
+	}
+	const roundsOfAnEdit = 3
+	killedOnce(t, func() bool {
+		left, _ := os.ReadDir(filepath.Join(m1.Dir, "etcdmend"))
+		return len(left) == roundsOfAnEdit
+	}, undoAll(c)...)
+
+	requireSays(t, mustExit(t, exitFine, undoAll(c)...), "run undo again")
+	mustExit(t, exitFine, undoAll(c)...)
+	if diff := cmp.Diff(original, contentsOfAll(t, c)); diff != "" {
+		t.Errorf("(-original +undone):\n%s", diff)
+	}
 }

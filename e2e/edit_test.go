@@ -181,7 +181,7 @@ func TestEditStaysInTheLog(t *testing.T) {
 	t.Parallel()
 	c, m := startPopulated(t, etcdtest.V36, 1)
 	c.Stop()
-	requireSays(t, mustExit(t, exitFine, "db", "delete", "--yes", "--prefix", "/key/", m.Dir), "This deletes 3 keys: /key/000, /key/002, /key/003")
+	requireSays(t, mustExit(t, exitFine, "db", "delete", "--yes", "--prefix", "/key/", m.Dir), "This deletes 3 keys from the cluster: /key/000, /key/002, /key/003")
 	requireSays(t, mustExit(t, exitFine, "history", m.Dir, "/key/002"), "delete")
 	must(t, os.Remove(backendPath(m)))
 	mustExit(t, exitFine, "repair", "--yes", m.Dir)
@@ -197,6 +197,7 @@ func TestEditNeedsEveryMember(t *testing.T) {
 	deleteAll := []string{"db", "delete", "--yes", "--prefix", "/"}
 	requireRefusal(t, m1, append(deleteAll, m1.Dir, m2.Dir), "Not given: m3")
 	requireRefusal(t, m1, append(deleteAll, "--without=m2,m3", m1.Dir), "no quorum")
+	requireRefusal(t, m1, append(deleteAll, "--key=/mistyped", m1.Dir, m2.Dir, m3.Dir), "no key matches /mistyped")
 	requireRefusal(t, m1, append(deleteAll, "--without=m9", m1.Dir, m2.Dir), "m9 is not a member")
 	requireRefusal(t, m1, []string{"member", "update", "--yes", "--peer-urls=m1=http://a:1,m2=http://a:1", m1.Dir, m2.Dir, m3.Dir}, "would both have")
 
@@ -262,4 +263,17 @@ func TestEditUnderACorruptAlarm(t *testing.T) {
 	})
 	c.Stop()
 	requireRefusal(t, m, []string{"db", "delete", "--yes", "--key=/leased", m.Dir}, "etcd would reject")
+}
+
+func TestNameOfARemovedMemberIsNotTakenForItsSuccessor(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 2)
+	m := c.Members[0]
+	m.RemoveMember(c.Members[1].Status().Header.MemberId)
+	m.Do("add a voter that never starts", func(ctx context.Context, client *clientv3.Client) error {
+		_, err := client.MemberAdd(ctx, []string{etcdtest.FreeURL(t)})
+		return err
+	})
+	m.Kill()
+	requireRefusal(t, m, []string{"member", "remove", "--yes", "m2", m.Dir}, "never started")
 }

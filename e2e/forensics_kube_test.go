@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -65,8 +64,11 @@ func TestExportDrawsOnABackupForWhatWasCompacted(t *testing.T) {
 	deleted := []string{"export", "--namespace", "shop", "--before-delete"}
 	// A namespace that is stuck terminating.
 	requireManifests(t, want, mustExit(t, exitFine, append(deleted, during)...))
-	if alone := mustExit(t, exitProblem, append(deleted, after)...); alone.stdout != "" {
-		t.Errorf("a compacted db cannot hold this: %s", alone)
+	// A compacted db has at most some free pages.
+	for line := range strings.Lines(mustExit(t, exitProblem, append(deleted, after, "-w", "table")...).stdout) {
+		if !strings.HasPrefix(line, "KIND") && !strings.Contains(line, "unproved") {
+			t.Errorf("this is not marked: %s", line)
+		}
 	}
 	// Nothing shows what was made between the backup and the deletion.
 	requireManifests(t, want, mustExit(t, exitProblem, append(deleted, after, "--from", before)...))
@@ -91,9 +93,8 @@ func TestExportAfterTheLogWasPurged(t *testing.T) {
 	m.Put("compact_rev_key", "1")
 	m.Compact()
 	m.Stop()
-	if err := os.Remove(filepath.Join(m.Dir, "member", "wal", "0000000000000000-0000000000000000.wal")); err != nil {
-		t.Fatal(err)
-	}
+	purgeFirstSegment(t, m)
+	etcdtest.V36.Etcdutl(t, "defrag", "--data-dir", m.Dir)
 
 	deleted := on(m, "export", "--namespace", "shop", "--before-delete")
 	alone := mustExit(t, exitProblem, deleted...)

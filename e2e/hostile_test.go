@@ -110,7 +110,7 @@ func (h hostileMember) probes() map[string][]probe {
 	return map[string][]probe{
 		"inspect":         {plain("DIR"), plain("--digests", "-w", "json", "DIR")},
 		"check":           {plain("DIR"), plain("--target", "3.5", "DIR")},
-		"verify":          {plain("--deep", "DIR")},
+		"verify":          {plain("--deep", "--objects", "DIR")},
 		"downgrade":       {plain("--target", "3.5", "--all-stopped", "--yes", "DIR")},
 		"snapshot":        {plain("--yes", "DIR")},
 		"undo":            {plain("--list", "DIR")},
@@ -131,6 +131,9 @@ func (h hostileMember) probes() map[string][]probe {
 		"report":          {plain("--output", "NEW.html", "DIR")},
 		"cluster":         {plain("DIR")},
 		"member remove":   {plain("--all-stopped", "--yes", h.absentVoter, "DIR")},
+		"member update":   {plain("--dry-run", "--peer-urls", "nobody=http://127.0.0.1:1", "DIR")},
+		"db delete":       {plain("--dry-run", "--key", hostileKey, "DIR")},
+		"auth disable":    {plain("--dry-run", "DIR")},
 		"version":         {plain()},
 		"completion bash": {plain()},
 		"completion zsh":  {plain()},

@@ -118,10 +118,7 @@ func refuseMoment(u *rebuild.Unreachable, options RecoverOptions) error {
 	if len(options.From) > 0 {
 		hint = strings.Join(u.Reasons, " ")
 	}
-	if options.ToIndex != 0 {
-		return refusal.New(refusal.OutOfReach, "index %d cannot be reached; %d to %d can. %s", options.ToIndex, u.OldestIndex, u.NewestIndex, hint)
-	}
-	return refusal.New(refusal.OutOfReach, "revision %d cannot be reached; %d to %d can. %s", options.ToRevision, u.OldestRevision, u.NewestRevision, hint)
+	return refusal.New(refusal.OutOfReach, "%s. %s", u.Describe(rebuild.Moment{Revision: options.ToRevision, Index: options.ToIndex}), hint)
 }
 
 func (r *recovery) write() error {

@@ -26,6 +26,8 @@ type DB struct {
 	// file reads from source, through any context.
 	file, source io.ReaderAt
 	closer       io.Closer
+	// commit is set for a view from OpenLive.
+	commit *commit
 }
 
 // MetaError means that neither meta page is valid.

@@ -40,6 +40,9 @@ func (db *DB) Pages(visit func(*Page) error) error {
 		}
 		decoded.fill(open, db.Offset(open.id()))
 		open = open[:0]
+		if db.commit.mayBeLater(&decoded) {
+			return nil
+		}
 		return visit(&decoded)
 	}
 	for id := range db.pagesInFile() {

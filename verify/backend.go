@@ -247,9 +247,12 @@ func (c *backendChecker) checkState() {
 		if alarm.Type == "NOSPACE" {
 			f.Message += " etcd starts, but refuses writes."
 			f.EtcdSays = "database space exceeded"
-			f.Remedy = "Start etcd, then `etcdctl compact`, `etcdctl defrag` and `etcdctl alarm disarm`."
+			f.Remedy = "Start etcd, then `etcdctl compact REVISION`, `etcdctl defrag` and `etcdctl alarm disarm`."
 			if c.Form == datadir.Directory {
 				f.Remedy += " Or, while it is stopped: " + text.Command(append([]string{"repair", "--reclaim"}, c.Args()...)...)
+				if len(state.Roster.Members) > 1 {
+					f.Remedy += ", with the data dir of every other member after it"
+				}
 			}
 			c.warn(f)
 		} else {

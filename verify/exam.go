@@ -82,7 +82,7 @@ func (e *Exam) Damage(version snapdb.Version) (Findings, error) {
 	if err := m.Context().Err(); err != nil {
 		return nil, err
 	}
-	if m.Running {
+	if m.Moving {
 		return inconclusive(c.findings), nil
 	}
 	return c.findings, nil

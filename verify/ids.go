@@ -55,6 +55,9 @@ const (
 	DBRowDiffers     ID = "db.row-differs"
 	DBAlarm          ID = "db.alarm"
 
+	ObjectUndecodable ID = "object.undecodable"
+	ObjectEncrypted   ID = "object.encrypted"
+
 	MembersDiffer    ID = "members.views-differ"
 	MembersUnsettled ID = "members.unsettled"
 	MemberRemoved    ID = "members.removed"

@@ -60,7 +60,7 @@ func (e *Exam) Report(options Options) (*Report, error) {
 		if differences, report.Deep, err = e.againstLog(m.Current().Backend); err != nil {
 			return nil, err
 		}
-		if m.Running {
+		if m.Moving {
 			differences = inconclusive(differences)
 		}
 		findings = slices.DeleteFunc(findings, func(f Finding) bool { // as after a suspicion

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"os"
 	"sort"
 
 	"github.com/etcdmend/etcdmend/progress"
@@ -55,18 +54,19 @@ func (l *Log) entriesOf(spans []span, from, to uint64) iter.Seq2[*Entry, error] 
 type spanReader struct {
 	ctx     context.Context
 	segment int
-	file    *os.File
+	file    segmentFile
 	scanner Scanner
 	entry   Entry
 }
 
-func (r *spanReader) seek(segment Segment, s span) (err error) {
+func (r *spanReader) seek(segment Segment, s span) error {
 	if r.segment != s.Segment {
 		r.close()
-		if r.file, err = os.Open(segment.Path); err != nil {
+		file, err := segment.open()
+		if err != nil {
 			return err
 		}
-		r.segment = s.Segment
+		r.file, r.segment = file, s.Segment
 		r.scanner = Scanner{win: window{file: progress.ReaderAt(r.ctx, r.file), size: segment.Size, buf: r.scanner.win.buf[:0]}}
 	}
 	r.scanner.seek(s.Offset, s.seed)

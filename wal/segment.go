@@ -2,7 +2,9 @@ package wal
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -17,6 +19,9 @@ type Segment struct {
 	Seq   uint64 // from the name: its place in the log
 	Index uint64 // from the name: etcd starts here for a snapshot at or above this
 	Size  int64
+
+	// held is set by Hold.
+	held *heldFile
 }
 
 var segmentName = regexp.MustCompile(`^([0-9a-fA-F]{16})-([0-9a-fA-F]{16})\.wal`)
@@ -39,6 +44,9 @@ func List(dir string) ([]Segment, error) {
 			continue
 		}
 		segment, err := Stat(filepath.Join(dir, file.Name()))
+		if wasPurged := errors.Is(err, fs.ErrNotExist) && file.Type().IsRegular(); wasPurged {
+			continue
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -84,7 +92,7 @@ func (s Segment) RecordsContext(ctx context.Context, visit func(*Record) error) 
 
 // scan lends read a scanner over the file, and reports any I/O error that stopped it.
 func (s Segment) scan(ctx context.Context, read func(*Scanner) error) error {
-	file, err := os.Open(s.Path)
+	file, err := s.open()
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
@@ -30,8 +31,11 @@ func (d *memberDir) planUndo(changes ...*Change) (*journalPlan, error) {
 		how = "it ran while the change was unfinished"
 	}
 	if how != "" || c.ClusterID != d.ClusterID() {
-		return nil, refusal.New(refusal.MovedOn, "etcd has moved on since `%s` on %s: %s. Undoing it now would lose data. "+
-			"To go back to a newer release, just start it", c.Command, d.Path, how)
+		var instead string
+		if strings.HasPrefix(c.Command, "downgrade") {
+			instead = ". To go back to a newer release, just start it"
+		}
+		return nil, refusal.New(refusal.MovedOn, "etcd has moved on since `%s` on %s: %s. Undoing it now would lose data%s", c.Command, d.Path, how, instead)
 	}
 	plan.Clusterwide, plan.Leaving, plan.Election = c.Clusterwide, c.Leaving, c.Election
 	for _, made := range changes {
@@ -84,14 +88,19 @@ func Undo(ctx context.Context, request job.Request) ([]*job.Plan, error) {
 // wasAlsoMadeOn reports that another member's change has no counterpart in a journal
 // that should have one. c may be nil.
 func (c *Change) wasAlsoMadeOn(d *memberDir) bool {
-	own := d.journal.last()
+	own := d.journal.changes
 	switch {
 	case c == nil:
 		return false
-	case c.Election != nil: // no member begins a round until all have finished the one before
-		return c.Round > job.Vote && slices.Contains(c.Election.Members, d.ID()) && (own == nil || !own.isSameAs(c))
+	case c.Election == nil:
+		return len(own) == 0 && c.State == done && !slices.Contains(c.Unchanged, d.ID())
 	}
-	return own == nil && c.State == done && !slices.Contains(c.Unchanged, d.ID())
+	for len(own) > 0 && own[len(own)-1].isLeftOverBeside(c) {
+		own = own[:len(own)-1]
+	}
+	endsWithIt := len(own) > 0 && own[len(own)-1].isSameAs(c)
+	// No member begins a round until all have finished the one before.
+	return c.Round > job.Vote && slices.Contains(c.Election.Members, d.ID()) && !endsWithIt
 }
 
 // isLeftOverBeside reports an interrupted run that another member's change is no part of. c may be nil.

@@ -157,6 +157,11 @@ func (a *app) root() *cli.App {
 func prepare(commands []*cli.Command) {
 	for _, command := range commands {
 		command.HideHelp = true
+		for i, flag := range command.Flags {
+			if repeated, ok := flag.(*cli.StringSliceFlag); ok {
+				command.Flags[i] = listFlag{repeated}
+			}
+		}
 		command.Flags = append(command.Flags, helpFlag())
 		command.OnUsageError = func(c *cli.Context, err error, _ bool) error { return usageError(c, "%v", err) }
 		prepare(command.Subcommands)

@@ -60,7 +60,7 @@ func (a *app) change(c *cli.Context, dirs []string, verdict *repair.Verdict, run
 	if !wantsJSON(c) {
 		show(plans)
 		if err == nil {
-			a.printOutcome(c, plans)
+			a.printOutcome(c, dirs, plans)
 		}
 	} else if err == nil || exitCode(err) == exitProblem {
 		err = errors.Join(err, printJSON(a, newChangeOutput(plans, verdict, err)))

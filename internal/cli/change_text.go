@@ -7,6 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -41,7 +42,7 @@ func describeRow(row job.Row, value []byte) string {
 	return text.Line(text.NoUserinfo(string(value)))
 }
 
-func (a *app) printOutcome(c *cli.Context, plans []*job.Plan) {
+func (a *app) printOutcome(c *cli.Context, dirs []string, plans []*job.Plan) {
 	applied := slices.IndexFunc(plans, isApplied)
 	switch {
 	case !slices.ContainsFunc(plans, func(p *job.Plan) bool { return !p.Empty() }):
@@ -54,7 +55,10 @@ func (a *app) printOutcome(c *cli.Context, plans []*job.Plan) {
 	case c.Command.Name == "undo" || plans[applied].Journal == "":
 		a.printf("Done.\n")
 	default:
-		a.printf("Done, and read back. Until etcd has run on it, this takes it back: %s\n", undoCommandLine(c, plans))
+		a.printf("Done, and read back. Until etcd has run on it, this takes it back: %s\n", undoCommandLine(c, dirs))
+		if c.Bool("reclaim") {
+			a.printf("The journal keeps the old db, so that space is not free yet. Once etcd serves, this frees it: %s\n", undoCommandLine(c, dirs, "--discard"))
+		}
 		if c.IsSet("peer") {
 			a.printf("Before an undo, save those reports again.\n")
 		}
@@ -73,8 +77,8 @@ func (a *app) printOutcome(c *cli.Context, plans []*job.Plan) {
 	}
 }
 
-func undoCommandLine(c *cli.Context, plans []*job.Plan) string {
-	args := []string{"undo"}
+func undoCommandLine(c *cli.Context, dirs []string, flags ...string) string {
+	args := append([]string{"undo"}, flags...)
 	if c.Bool("all-stopped") {
 		args = append(args, "--all-stopped")
 	}
@@ -86,12 +90,11 @@ func undoCommandLine(c *cli.Context, plans []*job.Plan) string {
 			args = append(args, "--"+flag, c.String(flag))
 		}
 	}
-	var seen []string
-	for _, plan := range plans {
-		if !slices.Contains(seen, plan.Member.Path) {
-			args = append(args, plan.Member.Args()...)
-			seen = append(seen, plan.Member.Path)
-		}
+	for _, walDir := range c.StringSlice("wal-dir") {
+		args = append(args, "--wal-dir", walDir)
+	}
+	for _, dir := range dirs {
+		args = append(args, (&datadir.Layout{Path: dir}).Args()...)
 	}
 	return text.Command(args...)
 }

@@ -86,7 +86,7 @@ func runCheck(c *cli.Context, s start) (output checkOutput, err error) {
 	options := downgrade.CheckOptions{MaxLearners: int(min(c.Uint("max-learners"), 1<<20)), Launch: s.config}
 	reading := wholeMemberOptions(c)
 	reading.WALDir = s.walDir
-	err = judgePath(c, s.paths[0], reading, func(m *datadir.Member) (_ verify.Findings, err error) {
+	err = withPath(c, s.paths[0], reading, func(m *datadir.Member) (err error) {
 		switch {
 		case s.target == nil:
 			if output.Releases, err = downgrade.CheckAll(m, options); err == nil {
@@ -102,18 +102,15 @@ func runCheck(c *cli.Context, s start) (output checkOutput, err error) {
 		default:
 			output.Report, err = downgrade.Check(m, *s.target, options)
 		}
-		if err != nil {
-			return nil, err
+		if err != nil || !c.Bool("rehearse") {
+			return err
 		}
-		if c.Bool("rehearse") {
-			result, err := rehearsal.Run(c.Context, m, s.config)
-			if err != nil {
-				return nil, err
-			}
+		result, err := rehearsal.Run(c.Context, m, s.config)
+		if err == nil {
 			result.Weigh(m, output.Report)
 			output.Rehearsal = &result
 		}
-		return output.Findings, nil
+		return err
 	})
 	return output, err
 }

@@ -83,7 +83,7 @@ func (a *app) reportSkippedStore(m *datadir.Member, store *inspect.Store) error 
 	if store.Skipped.More {
 		a.notef("%s: skipped more than is listed here", file)
 	}
-	if m.Running {
+	if m.Moving {
 		a.notef("the result is inconclusive, since etcd is writing to the db")
 		return nil
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -22,7 +23,7 @@ func (a *app) dbDumpCommand() *cli.Command {
 			"Example:\n  etcdmend db dump --bucket lease /var/lib/etcd",
 		Flags: readFlags(
 			&cli.StringFlag{Name: "bucket", Value: string(snapdb.KeyBucket), Usage: "the bucket `B`, as db buckets names it"},
-			valuesFlag(),
+			valuesFlag(), keysFlag(),
 		),
 		Action: a.withStore(a.dbDump),
 	}
@@ -47,8 +48,16 @@ func (a *app) dbDump(c *cli.Context, store *inspect.Store) error {
 }
 
 func (a *app) dumpRecords(c *cli.Context, store *inspect.Store) error {
+	keys, err := keysOfFlag(c)
+	if err != nil {
+		return err
+	}
+	values := decrypter{keys: keys}
 	l := a.newKeyListing(c, []int{9, 4, 6, 9, 7, 16, 7}, []string{"REVISION", "SUB", "OP", "CREATED", "VERSION", "LEASE", "SIZE", "KEY"}, "VALUE")
-	return store.Records(func(r *inspect.Record) error {
+	err = store.Records(func(r *inspect.Record) error {
+		if l.withValues {
+			r.Value = values.decrypt(r.Key, r.Value)
+		}
 		if l.asJSON {
 			l.recordObject(r)
 		} else {
@@ -56,6 +65,7 @@ func (a *app) dumpRecords(c *cli.Context, store *inspect.Store) error {
 		}
 		return l.end()
 	})
+	return cmp.Or(err, a.reportEncrypted(&values))
 }
 
 func (l *keyListing) recordObject(r *inspect.Record) {

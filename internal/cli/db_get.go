@@ -8,7 +8,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -23,8 +22,8 @@ func (a *app) dbGetCommand() *cli.Command {
 		UsageText: "etcdmend db get [flags] PATH KEY",
 		Description: "Examples:\n  etcdmend db get /var/lib/etcd /registry/pods/default/web -w yaml\n" +
 			"  etcdmend db get backup.db /config --rev 1200 --raw > config",
-		Flags: withYAML("table", readFlags(
-			revisionFlag("rev", "read as of `REVISION`"),
+		Flags: withYAML("table", momentFlags(
+			keysFlag(),
 			&cli.Uint64Flag{Name: "index", Usage: "read what the WAL entry at `INDEX` wrote", DefaultText: "read the db"},
 			boolFlag("raw", "write the value's exact bytes, and nothing else"),
 			boolFlag("show-managed-fields", "keep an object's managedFields, as with kubectl"),
@@ -40,23 +39,20 @@ func (a *app) dbGet(c *cli.Context) error {
 		return err
 	case args[1] == "":
 		return usageError(c, "KEY is empty")
-	case c.IsSet("index") && c.IsSet("rev"):
-		return usageError(c, "give --index or --rev, not both")
+	case c.IsSet("index") && usualMoment.isSet(c):
+		return usageError(c, "give --index or a moment, not both")
 	case c.Bool("raw") && c.IsSet("write-out"):
 		return usageError(c, "give --raw or -w, not both")
 	}
-	return withPath(c, args[0], readOptions(c), func(m *datadir.Member) error { return a.get(c, m, []byte(args[1])) })
+	return a.withInputs(c, args[0], readOptions(c), usualMoment, func(in *inputs) error { return a.get(c, in, []byte(args[1])) })
 }
 
-func (a *app) get(c *cli.Context, m *datadir.Member, key []byte) error {
+func (a *app) get(c *cli.Context, in *inputs, key []byte) error {
+	m := in.member
 	if c.IsSet("index") {
-		return a.getLogged(c, m, key)
+		return a.getLogged(c, in, key)
 	}
-	return a.readStore(m, func(store *inspect.Store) error {
-		revision, err := store.Resolve(c.Int64("rev"))
-		if err != nil {
-			return err
-		}
+	return a.readMoment(in, func(store *inspect.Store, revision int64) error {
 		kv, err := store.Get(key, revision)
 		if err != nil {
 			return err
@@ -65,11 +61,12 @@ func (a *app) get(c *cli.Context, m *datadir.Member, key []byte) error {
 			past := text.Command(slices.Concat([]string{"history"}, m.Args(), []string{"--", string(key)})...)
 			return problem(fmt.Sprintf("there is no key %s at revision %d; see: %s", text.Word(key), revision, past))
 		}
-		return a.printValue(c, kv)
+		return a.printValue(c, in.keys, kv)
 	})
 }
 
-func (a *app) getLogged(c *cli.Context, m *datadir.Member, key []byte) error {
+func (a *app) getLogged(c *cli.Context, in *inputs, key []byte) error {
+	m := in.member
 	if m.Log == nil {
 		return fmt.Errorf("--index reads the WAL, and %s has none", m.Path)
 	}
@@ -96,7 +93,7 @@ func (a *app) getLogged(c *cli.Context, m *datadir.Member, key []byte) error {
 		if doubt != "" {
 			a.notef("this value may never have been stored: %s", doubt)
 		}
-		err = a.printValue(c, put)
+		err = a.printValue(c, in.keys, put)
 	}
 	return errors.Join(err, a.reportSkippedLog(m))
 }

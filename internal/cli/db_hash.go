@@ -16,13 +16,13 @@ func (a *app) dbHashCommand() *cli.Command {
 		Description: "Two hashes can be compared when both revisions agree. As in etcd, a compact revision\n" +
 			"of -1 means that there was no compaction.\n\n" +
 			"Example:\n  etcdmend db hash --rev 4200 /var/lib/etcd",
-		Flags:  readFlags(revisionFlag("rev", "hash up to revision `N`")),
-		Action: a.withStore(a.dbHash),
+		Flags:  momentFlags(),
+		Action: a.withMoment(a.dbHash),
 	}
 }
 
-func (a *app) dbHash(c *cli.Context, store *inspect.Store) error {
-	hash, err := store.Hash(c.Int64("rev"))
+func (a *app) dbHash(c *cli.Context, store *inspect.Store, revision int64, _ *inputs) error {
+	hash, err := store.Hash(revision)
 	if err != nil {
 		return err
 	}

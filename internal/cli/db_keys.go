@@ -11,20 +11,21 @@ func (a *app) dbKeysCommand() *cli.Command {
 		Name:      "keys",
 		Usage:     "list the keys that etcd would serve",
 		UsageText: "etcdmend db keys [flags] PATH",
-		Description: "Deleted keys are absent. A revision that is compacted or not yet reached is exit 1.\n\n" +
+		Description: "Deleted keys are absent. A moment that the files do not reach is exit 1.\n\n" +
 			"Example:\n  etcdmend db keys --prefix /registry/secrets/ --rev 4200 /var/lib/etcd",
-		Flags:  readFlags(keyPrefixFlag(), revisionFlag("rev", "list the keys as of revision `N`"), valuesFlag()),
-		Action: a.withStore(a.dbKeys),
+		Flags:  momentFlags(keyPrefixFlag(), valuesFlag(), keysFlag()),
+		Action: a.withMoment(a.dbKeys),
 	}
 }
 
-func (a *app) dbKeys(c *cli.Context, store *inspect.Store) error {
-	keys, err := store.Keys([]byte(c.String("prefix")), c.Int64("rev"))
+func (a *app) dbKeys(c *cli.Context, store *inspect.Store, revision int64, in *inputs) error {
+	keys, err := store.Keys([]byte(c.String("prefix")), revision)
 	if err != nil {
 		return err
 	}
 	l := a.newKeyListing(c, []int{9, 9, 7, 16, 7}, []string{"CREATED", "MODIFIED", "VERSION", "LEASE", "SIZE", "KEY"}, "VALUE")
 	var name, value []byte
+	values := decrypter{keys: in.keys}
 	for _, key := range keys {
 		if l.withValues {
 			if value, err = store.Read(key); err != nil {
@@ -32,6 +33,7 @@ func (a *app) dbKeys(c *cli.Context, store *inspect.Store) error {
 			}
 		}
 		name = append(name[:0], key.Name...)
+		value = values.decrypt(name, value)
 		if l.asJSON {
 			l.keyObject(key, name, value)
 		} else {
@@ -41,7 +43,7 @@ func (a *app) dbKeys(c *cli.Context, store *inspect.Store) error {
 			return err
 		}
 	}
-	return nil
+	return a.reportEncrypted(&values)
 }
 
 func (l *keyListing) keyObject(key *inspect.Key, name, value []byte) {

@@ -15,19 +15,26 @@ import (
 )
 
 // printValue takes a revision or version of 0 to be unknown, as it is in the WAL.
-func (a *app) printValue(c *cli.Context, kv *snapdb.KeyValue) error {
+func (a *app) printValue(c *cli.Context, keys *object.Keys, kv *snapdb.KeyValue) (err error) {
+	kv.Value, err = keys.Decrypt(kv.Key, kv.Value)
+	encrypted, _ := errors.AsType[*object.Encrypted](err)
+	var damage error
+	if encrypted != nil && keys != nil {
+		damage = problem("the value is " + encrypted.Error())
+	}
 	if c.Bool("raw") {
 		_, err := a.out.Write(kv.Value)
-		return err
+		return errors.Join(err, damage)
 	}
 	decoded, err := object.Decode(kv.Value)
 	if err == nil {
 		return a.printObject(c, kv, decoded)
 	}
-	encrypted, _ := errors.AsType[*object.Encrypted](err)
-	var damage error
 	if encrypted == nil && !errors.Is(err, object.ErrNotObject) {
 		damage = problem("the value is " + err.Error())
+	}
+	if encrypted != nil && encrypted.Reason == object.NoKeys {
+		a.notef("%s", decryptAdvice)
 	}
 	record, err := listing.Marshal(newValueOutput(kv, encrypted))
 	switch {

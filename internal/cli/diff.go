@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -12,6 +11,12 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/internal/inspect"
+	"github.com/etcdmend/etcdmend/internal/kube/object"
+)
+
+var (
+	momentOfA = momentNames{"rev-a", "at-index-a", "at-a"}
+	momentOfB = momentNames{"rev-b", "at-index-b", "at-b"}
 )
 
 func (a *app) diffCommand() *cli.Command {
@@ -20,15 +25,10 @@ func (a *app) diffCommand() *cli.Command {
 		Usage:     "compare the keys of two members or backups",
 		UsageText: "etcdmend diff [flags] A B",
 		Description: "Lists the keys that B has added, removed or changed, and exits 1 if there are any.\n" +
-			"A and B are each a PATH, and may be the same one at two revisions.\n\n" +
+			"A and B are each a PATH, and may be the same one at two moments.\n\n" +
 			"Example:\n  etcdmend diff --prefix /registry/secrets/ last-night.db /var/lib/etcd",
-		Flags: []cli.Flag{
-			keyPrefixFlag(),
-			revisionFlag("rev", "read both sides at revision `N`"),
-			revisionFlag("rev-a", "read A at revision `N`"),
-			revisionFlag("rev-b", "read B at revision `N`"),
-			valuesFlag(), walDirsFlag(), liveFlag(), formatFlag(),
-		},
+		Flags: slices.Concat(usualMoment.flags("read both sides"), momentOfA.flags("read A"), momentOfB.flags("read B"),
+			[]cli.Flag{keyPrefixFlag(), valuesFlag(), keysFlag(), sourcesFlag(), walDirsFlag(), liveFlag(), formatFlag()}),
 		Action: a.diff,
 	}
 }
@@ -42,9 +42,9 @@ func (a *app) diff(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	return a.withSide(c, paths[0], walDirs[0], "rev-a", func(sideA inspect.Side) error {
-		return a.withSide(c, paths[1], walDirs[1], "rev-b", func(sideB inspect.Side) error {
-			return a.printDiff(c, sideA, sideB)
+	return a.withSide(c, paths[0], walDirs[0], momentOfA, func(sideA inspect.Side, _ *inputs) error {
+		return a.withSide(c, paths[1], walDirs[1], momentOfB, func(sideB inspect.Side, in *inputs) error {
+			return a.printDiff(c, sideA, sideB, &decrypter{keys: in.keys})
 		})
 	})
 }
@@ -62,19 +62,18 @@ func walDirsOfSides(c *cli.Context, paths []string) ([]string, error) {
 	return walDirs, err
 }
 
-func (a *app) withSide(c *cli.Context, path, walDir, flag string, run func(inspect.Side) error) error {
-	return withPath(c, path, datadir.Options{WALDir: walDir, Live: c.Bool("live")}, func(m *datadir.Member) error {
-		return a.readStore(m, func(store *inspect.Store) error {
-			revision, err := store.Resolve(cmp.Or(c.Int64(flag), c.Int64("rev")))
-			if err != nil {
-				return fmt.Errorf("%s: %w", path, err)
-			}
-			return run(inspect.Side{Store: store, Revision: revision})
+func (a *app) withSide(c *cli.Context, path, walDir string, names momentNames, run func(inspect.Side, *inputs) error) error {
+	if !names.isSet(c) {
+		names = usualMoment
+	}
+	return a.withInputs(c, path, datadir.Options{WALDir: walDir, Live: c.Bool("live")}, names, func(in *inputs) error {
+		return a.readMoment(in, func(store *inspect.Store, revision int64) error {
+			return run(inspect.Side{Store: store, Revision: revision}, in)
 		})
 	})
 }
 
-func (a *app) printDiff(c *cli.Context, sideA, sideB inspect.Side) error {
+func (a *app) printDiff(c *cli.Context, sideA, sideB inspect.Side, values *decrypter) error {
 	var l *keyListing // nil until a key differs, so that equal sides get no header
 	counts := map[inspect.Change]int{}
 	var name []byte
@@ -88,12 +87,19 @@ func (a *app) printDiff(c *cli.Context, sideA, sideB inspect.Side) error {
 			return err
 		}
 		name = append(name[:0], d.Name...)
-		if l.asJSON {
-			l.differenceObject(d, name, valueA, valueB)
-		} else {
-			l.differenceRow(d, name, valueA, valueB)
+		valueA, valueB = values.decrypt(name, valueA), values.decrypt(name, valueB)
+		changes, areObjects, err := diffObjects(d, valueA, valueB)
+		if err != nil {
+			return err
 		}
-		return l.end()
+		if l.asJSON {
+			l.differenceObject(d, name, valueA, valueB, changes)
+			return l.end()
+		}
+		l.differenceRow(d, name, valueA, valueB, l.withValues && !areObjects)
+		err = l.end()
+		a.printIndented(changes)
+		return err
 	})
 	if err != nil {
 		return err
@@ -103,9 +109,20 @@ func (a *app) printDiff(c *cli.Context, sideA, sideB inspect.Side) error {
 			counts[inspect.Added], counts[inspect.Removed], counts[inspect.Changed], sideA.Revision, sideB.Revision)
 	}
 	if len(counts) > 0 {
-		return errReported
+		return cmp.Or[error](a.reportEncrypted(values), errReported)
 	}
 	return nil
+}
+
+// diffObjects compares two values as Kubernetes objects, if each side that has the key has one.
+func diffObjects(d *inspect.Difference, valueA, valueB []byte) (changes []byte, areObjects bool, err error) {
+	objectA, _ := object.Decode(valueA)
+	objectB, _ := object.Decode(valueB)
+	if (d.A != nil && objectA == nil) || (d.B != nil && objectB == nil) {
+		return nil, false, nil
+	}
+	changes, err = object.Diff(objectA, objectB)
+	return changes, true, err
 }
 
 func (l *keyListing) sideValues(d *inspect.Difference, a, b *inspect.Store) (valueA, valueB []byte, err error) {
@@ -118,7 +135,7 @@ func (l *keyListing) sideValues(d *inspect.Difference, a, b *inspect.Store) (val
 	return valueA, valueB, err
 }
 
-func (l *keyListing) differenceObject(d *inspect.Difference, name, valueA, valueB []byte) {
+func (l *keyListing) differenceObject(d *inspect.Difference, name, valueA, valueB, changes []byte) {
 	side := func(field string, key *inspect.Key, value []byte) {
 		l.json.Key(field)
 		if key == nil {
@@ -135,10 +152,13 @@ func (l *keyListing) differenceObject(d *inspect.Difference, name, valueA, value
 	l.json.Key("fields").Strings(d.Fields)
 	side("a", d.A, valueA)
 	side("b", d.B, valueB)
+	if changes != nil {
+		l.json.Key("diff").String(string(changes))
+	}
 	l.json.Close('}')
 }
 
-func (l *keyListing) differenceRow(d *inspect.Difference, name, valueA, valueB []byte) {
+func (l *keyListing) differenceRow(d *inspect.Difference, name, valueA, valueB []byte, withValues bool) {
 	sides := [...]struct {
 		key   *inspect.Key
 		value []byte
@@ -155,7 +175,7 @@ func (l *keyListing) differenceRow(d *inspect.Difference, name, valueA, valueB [
 	l.row.Word(name)
 	for _, side := range sides {
 		switch {
-		case !l.withValues:
+		case !withValues:
 		case side.key == nil:
 			l.row.Text("-")
 		default:

@@ -10,10 +10,11 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/kube"
 	"github.com/etcdmend/etcdmend/internal/kube/export"
+	"github.com/etcdmend/etcdmend/internal/kube/object"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/timeline/history"
 )
@@ -22,16 +23,16 @@ func (a *app) exportCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "export",
 		Usage:     "print Kubernetes objects, deleted ones too, as YAML to apply again",
-		UsageText: "etcdmend export --namespace NAME|--prefix PREFIX [flags] PATH",
+		UsageText: "etcdmend export --namespace NAME|--prefix PREFIX|--kind K [flags] PATH",
 		Description: "The output holds Secrets in the clear.\n\nExample:\n" +
-			"  etcdmend export /var/lib/etcd --namespace shop --before-delete --from backup.db > shop.yaml",
-		Flags: withYAML("yaml", readFlags(
-			&cli.StringFlag{Name: "namespace", Aliases: []string{"n"}, Usage: "the namespace `NAME` and the objects in it"},
+			"  etcdmend export --live -n shop --before-delete /var/lib/etcd > shop.yaml",
+		Flags: withYAML("yaml", momentFlags(
+			namespaceFlag("the namespace `NAME` and the objects in it"),
 			&cli.StringFlag{Name: "prefix", Usage: "the objects whose keys start with `PREFIX`"},
-			revisionFlag("rev", "the objects as of `REVISION`"),
+			kindFlag(),
 			boolFlag("before-delete", "the objects that were deleted, as they were before"),
-			&cli.StringSliceFlag{Name: "from", Usage: "draw on this `BACKUP` of the same cluster too; may be repeated"},
 			boolFlag("all", "keep events, leases, finished jobs and what controllers make again"),
+			keysFlag(), etcdPrefixFlag(),
 		)),
 		Action: a.export,
 	}
@@ -39,51 +40,65 @@ func (a *app) exportCommand() *cli.Command {
 
 func (a *app) export(c *cli.Context) error {
 	options := export.Options{
-		Namespace: c.String("namespace"), Prefix: c.String("prefix"),
-		Revision: c.Int64("rev"), BeforeDelete: c.Bool("before-delete"), All: c.Bool("all"),
+		Namespace: c.String("namespace"), Prefix: c.String("prefix"), Kind: c.String("kind"),
+		BeforeDelete: c.Bool("before-delete"), All: c.Bool("all"),
 	}
 	switch {
-	case (options.Namespace == "") == (options.Prefix == ""):
+	case options.Namespace != "" && options.Prefix != "", options.Namespace+options.Prefix+options.Kind == "":
 		return usageError(c, "give either --namespace or --prefix")
-	case options.BeforeDelete && c.IsSet("rev"):
-		return usageError(c, "give --before-delete or --rev, not both")
+	case options.BeforeDelete && usualMoment.isSet(c):
+		return usageError(c, "give --before-delete or a moment, not both")
 	}
-	return withMember(func(c *cli.Context, m *datadir.Member) error {
-		return withSources(c, datadir.Options{Live: c.Bool("live")}, func(backups []*datadir.Member) error {
-			return a.exportFrom(c, m, backups, options)
-		})
-	})(c)
+	args, err := exactArgs(c, "PATH")
+	if err != nil {
+		return err
+	}
+	keepHeapTight()
+	return a.withInputs(c, args[0], readOptions(c), usualMoment, func(in *inputs) (err error) {
+		options.Revision, options.Index, options.Keys = in.moment.Revision, in.moment.Index, in.keys
+		if options.Roots, err = rootsOf(c, in); err != nil {
+			return err
+		}
+		return a.exportFrom(c, in, options)
+	})
 }
 
-func (a *app) exportFrom(c *cli.Context, m *datadir.Member, backups []*datadir.Member, options export.Options) error {
-	result, err := export.Run(m, backups, options)
+func (a *app) exportFrom(c *cli.Context, in *inputs, options export.Options) error {
+	result, err := export.Run(in.member, in.sources, options)
 	if future, ok := errors.AsType[*inspect.FutureError](err); ok {
 		return problem(future.Error())
 	} else if err != nil {
 		return err
 	}
-	if err := a.printManifests(c, result.Manifests); err != nil {
+	defer result.Close()
+	if err := a.printManifests(c, result); err != nil {
 		return err
 	}
 	var damage error
-	if m.Log != nil {
-		damage = a.reportSkippedLog(m)
+	if in.member.Log != nil {
+		damage = a.reportSkippedLog(in.member)
 	}
-	a.explainExport(result)
+	if err := a.noteDeletion(in, result.Deletion); err != nil {
+		return err
+	}
+	a.explainExport(result, options.Roots)
 	return cmp.Or(damage, exportProblem(result, options))
 }
 
-func (a *app) printManifests(c *cli.Context, manifests []export.Manifest) (err error) {
+func (a *app) printManifests(c *cli.Context, result *export.Result) error {
 	var rows [][]string
-	for _, manifest := range manifests {
-		switch o := manifest.Object; {
-		case wantsYAML(c):
+	for _, m := range result.Manifests {
+		if !wantsYAML(c) && !wantsJSON(c) {
+			source := strings.TrimSuffix(string(m.Source)+", "+string(m.Age), ", ")
+			rows = append(rows, []string{text.Word(m.Kind), unknownIfZero(m.Revision), source, text.Word(m.Key), string(m.Doubt)})
+			continue
+		}
+		o, err := result.Object(m)
+		if err == nil && wantsJSON(c) {
+			err = printJSON(a, o.Object)
+		} else if err == nil {
 			a.printf("---\n")
 			err = a.printYAML(o.Object)
-		case wantsJSON(c):
-			err = printJSON(a, o.Object)
-		default:
-			rows = append(rows, []string{text.Word(o.GetKind()), unknownIfZero(manifest.Revision), string(manifest.Source), text.Word(manifest.Key), string(manifest.Doubt)})
 		}
 		if err != nil {
 			return err
@@ -95,45 +110,83 @@ func (a *app) printManifests(c *cli.Context, manifests []export.Manifest) (err e
 	return a.out.Flush() // so that the notes come after
 }
 
+func (a *app) noteDeletion(in *inputs, d *export.Deletion) error {
+	if d == nil {
+		return nil
+	}
+	times, err := in.clock()
+	if err != nil {
+		return err
+	}
+	when := times.Of(d.Index, d.Revision).String()
+	if !d.Time.IsZero() {
+		when = "at " + clock.Format(d.Time) + " by the API server's clock"
+	}
+	line := fmt.Sprintf("chose the deletion of the namespace that began %s (revision %s)", when, unknownIfZero(d.Revision))
+	if d.Earlier > 0 {
+		line += fmt.Sprintf("; for the state before one of the %s, give --at or --rev", text.Count(d.Earlier, "earlier deletion"))
+	}
+	a.notef("%s", line)
+	return nil
+}
+
 // explainExport says on stderr what the manifests do not show.
-func (a *app) explainExport(result *export.Result) {
+func (a *app) explainExport(result *export.Result, roots kube.Roots) {
 	note := func(format string, args ...any) {
 		a.notef("%s", text.Line(fmt.Sprintf(format, args...)))
 	}
 	for _, reason := range slices.Sorted(maps.Keys(result.LeftOut)) {
-		note("left out without --all (%s): %s", reason, countByResource(result.LeftOut[reason]))
+		if keys := result.LeftOut[reason]; reason == export.NoObject {
+			note("left out %s (%s), such as %s", text.Count(len(keys), "key"), reason, text.Word(keys[0]))
+		} else {
+			note("left out without --all (%s): %s", reason, countByResource(roots, keys))
+		}
 	}
-	fromBackup := 0
-	doubts := map[history.Doubt]int{}
-	for _, manifest := range result.Manifests {
-		if manifest.Source == export.Backup {
-			fromBackup++
+	exact, doubts := 0, map[history.Doubt]int{}
+	for _, m := range result.Manifests {
+		switch {
+		case m.Age == export.Stale:
+			note("stale %s: this is revision %d, from a %s, and the log shows that it changed after that", text.Word(m.Key), m.Revision, m.Source)
+		case m.Age == export.MayBeStale:
+			doubts[history.Doubt("it is from a "+m.Source+", and may have changed after that")]++
+		case m.Source == history.Backup:
+			exact++
 		}
-		if manifest.Doubt != "" {
-			doubts[manifest.Doubt]++
+		if m.Doubt != "" {
+			doubts[m.Doubt]++
 		}
+	}
+	if exact > 0 {
+		note("took %s from a backup, and the files show each to be exact", text.Count(exact, "object"))
 	}
 	for _, doubt := range slices.Sorted(maps.Keys(doubts)) {
 		note("check %s (%s); -w table shows which", text.Count(doubts[doubt], "object"), doubt)
 	}
-	if fromBackup > 0 {
-		note("took %s from a backup, which may lack later changes; -w table shows which", text.Count(fromBackup, "object"))
-	}
 	for _, path := range result.Strangers {
 		note("check that %s is of this cluster: they have no member in common", path)
 	}
+	for _, work := range result.ByHand {
+		note("check %s", work)
+	}
+	lacksKeys := false
 	for _, missing := range result.Missing {
 		note("missing %s: %v", text.Word(missing.Key), missing.Why)
+		encrypted, _ := errors.AsType[*object.Encrypted](missing.Why)
+		lacksKeys = lacksKeys || (encrypted != nil && encrypted.Reason == object.NoKeys)
+	}
+	if lacksKeys {
+		note("%s", decryptAdvice)
 	}
 	for _, gap := range result.Gaps {
 		note("%s", gap)
 	}
 }
 
-func countByResource(keys []kube.Key) string {
+func countByResource(roots kube.Roots, keys []string) string {
 	counts := map[string]int{}
 	for _, key := range keys {
-		counts[key.Resource]++
+		parsed, _ := roots.Parse(key)
+		counts[parsed.Resource]++
 	}
 	var parts []string
 	for _, resource := range slices.Sorted(maps.Keys(counts)) {
@@ -144,11 +197,14 @@ func countByResource(keys []kube.Key) string {
 
 func exportProblem(result *export.Result, options export.Options) error {
 	exported := "exported " + text.Count(len(result.Manifests), "object")
+	isOld := func(m export.Manifest) bool { return m.Age == export.Stale || m.Age == export.MayBeStale }
 	switch {
 	case len(result.Missing) > 0:
 		return problem(fmt.Sprintf("%s, with %d missing", exported, len(result.Missing)))
 	case len(result.Gaps) > 0:
 		return problem(exported + ", which may be incomplete; --from adds what a backup holds")
+	case slices.ContainsFunc(result.Manifests, isOld):
+		return problem(exported + ", of which some may be older than wanted; a later backup would help")
 	case len(result.Manifests) > 0:
 		return nil
 	case len(result.LeftOut) > 0:

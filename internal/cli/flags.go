@@ -13,6 +13,11 @@ func boolFlag(name, usage string, aliases ...string) cli.Flag {
 	return &cli.BoolFlag{Name: name, Aliases: aliases, Usage: usage, DisableDefaultText: true}
 }
 
+// listFlag is named once in the help. Twice would push every description off the screen.
+type listFlag struct{ *cli.StringSliceFlag }
+
+func (f listFlag) String() string { return (&cli.StringFlag{Name: f.Name, Usage: f.Usage}).String() }
+
 func notNegative[N int | int64](name string) func(*cli.Context, N) error {
 	return func(c *cli.Context, value N) error {
 		if value < 0 {
@@ -20,11 +25,6 @@ func notNegative[N int | int64](name string) func(*cli.Context, N) error {
 		}
 		return nil
 	}
-}
-
-// revisionFlag is a revision to read at. Its default is inspect.Latest.
-func revisionFlag(name, usage string) cli.Flag {
-	return &cli.Int64Flag{Name: name, Usage: usage, DefaultText: "the latest", Action: notNegative[int64](name)}
 }
 
 func topFlag() cli.Flag {
@@ -41,7 +41,7 @@ func readFlags(own ...cli.Flag) []cli.Flag {
 }
 
 func liveFlag() cli.Flag {
-	return boolFlag("live", "read even while etcd is running; the files may change underfoot")
+	return boolFlag("live", "read one moment of a member that is running")
 }
 
 func valuesFlag() cli.Flag {

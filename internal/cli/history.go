@@ -2,14 +2,15 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/kube"
-	"github.com/etcdmend/etcdmend/internal/listing"
+	"github.com/etcdmend/etcdmend/internal/clock"
+	"github.com/etcdmend/etcdmend/internal/kube/audit"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/timeline/history"
 )
@@ -24,20 +25,22 @@ func (a *app) historyCommand() *cli.Command {
 			"that a search placed below the compaction mark is marked inferred. The log\n" +
 			"holds a lease's expiry as a revocation. With nothing to list, it exits 1.\n\n" +
 			"Examples:\n  etcdmend history /var/lib/etcd /registry/configmaps/shop/settings\n" +
-			"  etcdmend history --namespace shop --deleted /var/lib/etcd",
+			"  etcdmend history --since 14:00 --until 14:10 -n shop /var/lib/etcd",
 		Flags: readFlags(
 			&cli.StringFlag{Name: "prefix", Usage: "in place of KEY: every key under `PREFIX`"},
-			&cli.StringFlag{Name: "namespace", Usage: "in place of KEY: the Kubernetes namespace `NAME` and its objects"},
+			namespaceFlag("in place of KEY: the Kubernetes namespace `NAME` and its objects"),
+			kindFlag(), sinceFlag(), untilFlag(),
 			&cli.BoolFlag{Name: "deleted", Usage: "list only deletes; by itself, those of every key", DisableDefaultText: true},
-			valuesFlag(),
+			boolFlag("values", "show values, and for a Kubernetes object what changed in it"),
+			sourcesFlag(), keysFlag(), etcdPrefixFlag(),
 		),
 		Action: a.history,
 	}
 }
 
 func historyQuery(c *cli.Context) (query history.Query, err error) {
-	deletesOfAllKeys := c.Bool("deleted") && c.NArg() < 2
-	if c.IsSet("prefix") || c.IsSet("namespace") || deletesOfAllKeys {
+	isNarrowed := c.Bool("deleted") || c.IsSet("since") || c.IsSet("until") || c.IsSet("kind")
+	if c.IsSet("prefix") || c.IsSet("namespace") || (isNarrowed && c.NArg() < 2) {
 		_, err = exactArgs(c, "PATH")
 	} else {
 		_, err = exactArgs(c, "PATH", "KEY")
@@ -48,11 +51,21 @@ func historyQuery(c *cli.Context) (query history.Query, err error) {
 	if keys := keysOf(c, c.Args().Get(1)); keys != nil {
 		query.Range = *keys
 	}
-	if namespace := c.String("namespace"); c.IsSet("namespace") {
-		query.Match = func(key []byte) bool { return kube.InNamespace(key, namespace) }
-	}
-	query.Values = c.Bool("values")
+	query.Values = true // for the field manager
 	return query, err
+}
+
+// objectMatcher returns nil unless a flag selects by Kubernetes' names.
+func objectMatcher(c *cli.Context, in *inputs) (func(key []byte) bool, error) {
+	byNamespace, namespace, kind := c.IsSet("namespace"), c.String("namespace"), c.String("kind")
+	if !byNamespace && kind == "" {
+		return nil, nil
+	}
+	roots, err := rootsOf(c, in)
+	return func(key []byte) bool {
+		parsed, _ := roots.Parse(string(key))
+		return (!byNamespace || parsed.IsIn(namespace)) && (kind == "" || parsed.IsKind(kind))
+	}, err
 }
 
 func (a *app) history(c *cli.Context) error {
@@ -61,43 +74,82 @@ func (a *app) history(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	m, err := open(c, c.Args().First(), readOptions(c))
+	period, err := periodOf(c)
 	if err != nil {
 		return err
 	}
-	defer m.Close()
-	if m.Log == nil && m.Backend == nil {
-		return fmt.Errorf("%s has neither a db nor a WAL", m.Path)
-	}
-
-	asJSON := wantsJSON(c)
-	onlyDeletes := c.Bool("deleted")
-	var line []byte // nil until there is something to list
-	gaps, err := history.Run(m, query, func(e *history.Event) error {
-		switch {
-		case onlyDeletes && e.Op != entries.DeleteOp:
-			return nil
-		case asJSON:
-			line = appendEventJSON(line[:0], e, query.Values)
-		default:
-			if line == nil {
-				a.printf("%s", listing.Header(eventWidths, "REVISION", "INDEX", "OP", "SOURCE", "USER", "SIZE", "KEY", "DETAIL"))
-			}
-			line = appendEventRow(line[:0], e, query.Values)
+	return a.withInputs(c, c.Args().First(), readOptions(c), momentNames{}, func(in *inputs) (err error) {
+		if in.member.Log == nil && in.member.Backend == nil {
+			return fmt.Errorf("%s has neither a db nor a WAL", in.member.Path)
 		}
-		_, err := a.out.Write(line)
-		return err
+		l := &historyListing{app: a, period: period, asJSON: wantsJSON(c), onlyDeletes: c.Bool("deleted"), withValues: c.Bool("values")}
+		if query.Match, err = objectMatcher(c, in); err != nil {
+			return err
+		}
+		if l.times, err = in.clockFor(period); err != nil {
+			return err
+		}
+		return l.run(in, query)
 	})
+}
+
+// historyListing prints the events that lie in a period.
+type historyListing struct {
+	*app
+	period                          clock.Interval
+	asJSON, onlyDeletes, withValues bool
+
+	times  *clock.Clock
+	trail  *audit.Trail
+	values decrypter
+	line   []byte // nil until there is something to list
+}
+
+func (l *historyListing) run(in *inputs, query history.Query) error {
+	l.trail, l.values = audit.NewTrail(in.keys, l.withValues), decrypter{keys: in.keys}
+	defer l.trail.Close()
+	gaps, err := history.RunWith(in.member, in.sources, query, l.add)
 	if err != nil {
 		return err
 	}
-	if err := a.reportHistoryGaps(m, gaps); err != nil || line != nil {
+	if err := errors.Join(l.reportHistoryGaps(in.member, gaps), l.reportEncrypted(&l.values)); err != nil || l.line != nil {
 		return err
 	}
-	if onlyDeletes {
+	switch {
+	case !l.period.IsZero():
+		return problem("the files show no such write " + l.period.String())
+	case l.onlyDeletes:
 		return problem("the files show no such delete")
 	}
 	return problem("the files show no such key")
+}
+
+func (l *historyListing) add(e *history.Event) error {
+	line := historyLine{Event: e, when: l.times.Of(e.Index, e.Revision)}
+	write, err := l.trail.Follow(e, line.when)
+	if err != nil || !line.when.Overlaps(l.period) || (l.onlyDeletes && e.Op != entries.DeleteOp) {
+		return err
+	}
+	line.manager = write.Manager
+	if l.withValues {
+		line.value = l.values.decrypt(e.Key, e.Value)
+		if line.changes, line.isObject, err = l.trail.Diff(e, write); err != nil {
+			return err
+		}
+	}
+	if l.asJSON {
+		l.line = line.appendJSON(l.line[:0], l.withValues)
+		_, err = l.out.Write(l.line)
+		return err
+	}
+	timed := !l.times.IsEmpty()
+	if l.line == nil {
+		l.printf("%s", eventHeader(timed))
+	}
+	l.line = line.appendRow(l.line[:0], timed, l.withValues)
+	_, err = l.out.Write(l.line)
+	l.printIndented(line.changes)
+	return err
 }
 
 // reportHistoryGaps says what a timeline may lack, and returns a problem if damage is a cause.
@@ -119,92 +171,8 @@ func (a *app) reportHistoryGaps(m *datadir.Member, gaps history.Gaps) error {
 		fmt.Fprintf(a.Err, "etcdmend: %s: skipped %s\n", file, text.Count(gaps.BadRecords, "unreadable record"))
 	}
 	dbIsDamaged := backend.Err != nil || len(gaps.BadPages) > 0 || gaps.BadRecords > 0
-	if dbIsDamaged && !m.Running {
+	if dbIsDamaged && !m.Moving {
 		return cmp.Or[error](damage, problem("the db is damaged; run: "+text.Command(append([]string{"verify"}, m.Args()...)...)))
 	}
 	return damage
-}
-
-func hasValue(e *history.Event) bool { return e.Op == entries.PutOp && !e.KeepsValue }
-
-var eventWidths = []int{8, 8, 6, 6, 7, 6, 31}
-
-func appendEventRow(dst []byte, e *history.Event, values bool) []byte {
-	row := listing.Columns{Widths: eventWidths}
-	row.AppendTo(dst)
-	row.Known(uint64(e.Revision))
-	row.Known(e.Index)
-	row.Text(string(e.Op))
-	row.Text(cmp.Or(string(e.Source), "-"))
-	row.Optional(e.User)
-	if hasValue(e) {
-		row.Int(int64(e.Size))
-	} else {
-		row.Text("-")
-	}
-	row.Optional(e.Key)
-	detail := func(applies bool, name, value string) {
-		if applies {
-			row.Append(func(dst []byte) []byte { return append(append(dst, name...), value...) })
-		}
-	}
-	detail(e.Branch != "", "branch=", e.Branch)
-	detail(e.Cause != "" && e.Cause != history.Direct, "cause=", string(e.Cause))
-	if e.Lease != 0 {
-		row.Pair("lease", uint64(e.Lease), 16)
-	}
-	detail(e.KeepsValue, "keeps-value", "")
-	detail(e.Unapplied, "unapplied", "")
-	detail(e.Inferred, "inferred", "")
-	if values && hasValue(e) {
-		detail(true, "value=", text.Word(e.Value))
-	}
-	detail(e.Doubt != history.Certain, "uncertain: ", string(e.Doubt))
-	return row.End()
-}
-
-func appendEventJSON(dst []byte, e *history.Event, values bool) []byte {
-	line := listing.JSON{Buf: dst}
-	optional := func(name, value string) {
-		if value != "" {
-			line.Key(name).String(value)
-		}
-	}
-	line.Open('{')
-	line.Key("op").String(string(e.Op))
-	line.Bytes("key", e.Key)
-	if e.Revision != 0 {
-		line.Key("revision").Int(e.Revision)
-	}
-	if e.Index != 0 {
-		line.Key("index").Uint(e.Index)
-	}
-	line.Key("source").String(string(e.Source))
-	if e.Applied || e.Unapplied {
-		line.Key("applied").Bool(e.Applied)
-	}
-	line.Key("certain").Bool(e.Doubt == history.Certain)
-	if e.Inferred {
-		line.Key("inferred").Bool(true)
-	}
-	optional("doubt", string(e.Doubt))
-	optional("cause", string(e.Cause))
-	optional("branch", e.Branch)
-	if len(e.User) > 0 {
-		line.Bytes("user", e.User)
-	}
-	if e.Lease != 0 {
-		line.Key("lease").Int(e.Lease)
-	}
-	if e.KeepsValue {
-		line.Key("keeps_value").Bool(true)
-	}
-	if hasValue(e) {
-		line.Size("value", e.Size)
-		if values {
-			line.Bytes("value", e.Value)
-		}
-	}
-	line.Close('}')
-	return append(line.Buf, '\n')
 }

@@ -8,8 +8,11 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/downgrade"
+	"github.com/etcdmend/etcdmend/internal/clock"
+	"github.com/etcdmend/etcdmend/internal/kube/survey"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -28,6 +31,11 @@ func (a *app) inspectCommand() *cli.Command {
 	}
 }
 
+type inspectOutput struct {
+	*cluster.Report
+	TimeSpan clock.Interval `json:"time_span,omitzero"`
+}
+
 func (a *app) inspect(c *cli.Context, m *datadir.Member) error {
 	if c.Bool("digests") && !wantsJSON(c) {
 		return usageError(c, "--digests needs -w json")
@@ -36,21 +44,25 @@ func (a *app) inspect(c *cli.Context, m *datadir.Member) error {
 	if err != nil {
 		return err
 	}
-	err = a.render(c, report, func() { a.printSummary(report.Summary) })
+	output := inspectOutput{Report: report}
+	if output.TimeSpan, err = survey.Span(m); err != nil {
+		return err
+	}
+	err = a.render(c, output, func() { a.printSummary(report.Summary, output.TimeSpan) })
 	if digest := report.Damage.Digest(m); digest != "" {
 		return problem("this may be incomplete, as " + digest)
 	}
 	return err
 }
 
-func (a *app) printSummary(s datadir.Summary) {
+func (a *app) printSummary(s datadir.Summary, span clock.Interval) {
 	form := map[datadir.Form]string{datadir.Directory: "data dir", datadir.BackendFile: "backup or db file", datadir.Fragment: "part of a data dir"}[s.Form]
 	rows := [][]string{{"path", text.Line(s.Path) + " (" + form + ")"}}
 	add := func(name, format string, args ...any) {
 		rows = append(rows, []string{name, fmt.Sprintf(format, args...)})
 	}
 	if s.Running {
-		add("running", "yes, so the files were changing as they were read")
+		add("running", "yes; this is one moment of it")
 	}
 	if s.MemberID != nil {
 		add("member", "%s of cluster %s", s.MemberID, s.ClusterID)
@@ -84,6 +96,9 @@ func (a *app) printSummary(s datadir.Summary) {
 		add("db", "%s, revision %d, %s", text.Size(*s.DBSize), *s.Revision, compacted)
 		add("auth", "%s", map[bool]string{true: "on", false: "off"}[*s.AuthEnabled])
 		add("alarms", "%s", describeAlarms(s.Alarms))
+	}
+	if !span.IsZero() {
+		add("time", "%s", span)
 	}
 	if len(s.RemovedIDs) > 0 {
 		add("removed", "%s", snapdb.JoinIDs(s.RemovedIDs))

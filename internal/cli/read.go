@@ -12,12 +12,7 @@ import (
 	"github.com/etcdmend/etcdmend/downgrade"
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/internal/text"
-	"github.com/etcdmend/etcdmend/verify"
 )
-
-// liveAttempts is how often files that etcd is writing are read before what
-// looks like damage is reported as inconclusive.
-const liveAttempts = 3
 
 func readOptions(c *cli.Context) datadir.Options {
 	return datadir.Options{WALDir: c.String("wal-dir"), Live: c.Bool("live")}
@@ -33,21 +28,13 @@ func wholeMemberOptions(c *cli.Context) datadir.Options {
 // open reads a path for a command that only reads.
 func open(c *cli.Context, path string, options datadir.Options) (*datadir.Member, error) {
 	m, err := datadir.OpenContext(c.Context, path, options)
-	for attempt := 1; options.Live && attempt < liveAttempts; attempt++ {
-		if err == nil {
-			caughtWriting := m.Running && m.Log != nil && len(m.Log.Faults) > 0
-			if !caughtWriting {
-				break
-			}
-			_ = m.Close() // read-only
-		}
-		m, err = datadir.OpenContext(c.Context, path, options)
-	}
 	switch {
 	case errors.Is(err, datadir.ErrRunning):
 		return nil, fmt.Errorf("%w; stop it, or read anyway with --live", err)
 	case errors.Is(err, datadir.ErrEmpty):
 		return nil, fmt.Errorf("%w. If this member of a cluster was wiped: %s", err, downgrade.RejoinWiped)
+	case errors.Is(err, fs.ErrNotExist) && isRemote(path):
+		return nil, fmt.Errorf("%w; this command reads only local files, so run it on that host", err)
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("%w; %s", err, adviceOnAccess(path))
 	case err != nil:
@@ -95,29 +82,5 @@ func withMember(run func(*cli.Context, *datadir.Member) error) cli.ActionFunc {
 			return err
 		}
 		return withPath(c, args[0], readOptions(c), func(m *datadir.Member) error { return run(c, m) })
-	}
-}
-
-// judge runs an examination of PATH, again if a running etcd made it inconclusive.
-func judge(c *cli.Context, options datadir.Options, examine func(*datadir.Member) (verify.Findings, error)) error {
-	args, err := exactArgs(c, "PATH")
-	if err != nil {
-		return err
-	}
-	return judgePath(c, args[0], options, examine)
-}
-
-func judgePath(c *cli.Context, path string, options datadir.Options, examine func(*datadir.Member) (verify.Findings, error)) error {
-	for attempt := 1; ; attempt++ {
-		m, err := open(c, path, options)
-		if err != nil {
-			return err
-		}
-		findings, err := examine(m)
-		_ = m.Close() // read-only
-		conclusive := err == nil && !findings.Has(verify.DirInconclusive)
-		if conclusive || !m.Running || attempt == liveAttempts {
-			return err
-		}
 	}
 }

@@ -3,10 +3,10 @@ package cli
 import (
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/repair"
@@ -18,12 +18,13 @@ func (a *app) recoverCommand() *cli.Command {
 		Usage:     "write a backup: of the newest state, of an earlier one, or of what can be saved",
 		UsageText: "etcdmend recover --output FILE [flags] PATH",
 		Description: "Leaves PATH untouched, and prints the command that restores FILE.\n\n" +
-			"Examples:\n  etcdmend recover --output now.db /var/lib/etcd\n  etcdmend recover --to-revision 4711 --output before.db /var/lib/etcd",
+			"Examples:\n  etcdmend recover --output now.db /var/lib/etcd\n  etcdmend recover --to-time 14:05 --output before.db /var/lib/etcd",
 		Flags: readFlags(
 			&cli.StringFlag{Name: "output", Usage: "the new backup `FILE`"},
 			&cli.Int64Flag{Name: "to-revision", Usage: "the keys as they were at revision `N`", DefaultText: "the newest"},
 			&cli.Uint64Flag{Name: "to-index", Usage: "the keys as they were after log entry `N`", DefaultText: "the last"},
-			sourcesFlag(),
+			timeFlag("to-time", "the keys as they were at `TIME`"),
+			sourcesFlag(), keysFlag(),
 			boolFlag("accept-unproved", "write the backup if nothing contradicts it, though the files cannot prove it"),
 			boolFlag("accept-loss", "write the backup even if it lacks something, or may be wrong"),
 			boolFlag("dry-run", "say what the backup would hold, and write nothing"),
@@ -36,41 +37,35 @@ func (a *app) recoverCommand() *cli.Command {
 
 func (a *app) recover(c *cli.Context) error {
 	options := repair.RecoverOptions{
-		Output: c.String("output"), ToRevision: c.Int64("to-revision"), ToIndex: c.Uint64("to-index"),
-		AcceptUnproved: c.Bool("accept-unproved"), AcceptLoss: c.Bool("accept-loss"), DryRun: c.Bool("dry-run"), Hook: a.hook,
+		Output: c.String("output"), AcceptUnproved: c.Bool("accept-unproved"), AcceptLoss: c.Bool("accept-loss"), DryRun: c.Bool("dry-run"), Hook: a.hook,
 	}
 	switch {
 	case options.Output == "" && !options.DryRun:
 		return usageError(c, "--output is missing")
-	case c.IsSet("to-revision") && c.IsSet("to-index"):
-		return usageError(c, "give --to-revision or --to-index, not both")
-	case c.IsSet("to-revision") && options.ToRevision < 1, c.IsSet("to-index") && options.ToIndex < 1:
+	case c.IsSet("to-revision") && c.Int64("to-revision") < 1:
 		return usageError(c, "revisions and indexes start at 1")
 	}
 	args, err := exactArgs(c, "PATH")
 	if err != nil {
 		return err
 	}
-	m, err := open(c, args[0], wholeMemberOptions(c))
-	if err != nil {
-		return err
-	}
-	defer m.Close()
-	return withSources(c, datadir.Options{}, func(sources []*datadir.Member) error {
-		options.From = sources
-		result, err := repair.RecoverContext(c.Context, m, options)
+	return a.withInputs(c, args[0], wholeMemberOptions(c), momentNames{"to-revision", "to-index", "to-time"}, func(in *inputs) error {
+		options.From, options.ToRevision, options.ToIndex = in.sources, in.moment.Revision, in.moment.Index
+		result, err := repair.RecoverContext(c.Context, in.member, options)
 		err = withAdvice(c, err)
 		if result == nil {
 			return a.reportRefusal(c, err)
 		}
-		output := recoverOutput{result, refusal.CodeOf(err)}
+		output := recoverOutput{result, in.moment.Written.Earliest, in.moment.Written.Latest, refusal.CodeOf(err)}
 		return errors.Join(err, a.render(c, output, func() { a.printRecovery(result) }))
 	})
 }
 
 type recoverOutput struct {
 	*repair.Recovered
-	Code refusal.Code `json:"code,omitempty"`
+	TimeEarliest time.Time    `json:"time_earliest,omitzero"`
+	TimeLatest   time.Time    `json:"time_latest,omitzero"`
+	Code         refusal.Code `json:"code,omitempty"`
 }
 
 var proofWords = map[repair.Proof]string{

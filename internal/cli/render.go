@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"strings"
@@ -53,6 +54,13 @@ func (a *app) renderVerdict(c *cli.Context, result any, passed bool, printText f
 // notef prints a line on stderr. Like printf, it is for text that is already escaped.
 func (a *app) notef(format string, args ...any) {
 	fmt.Fprintf(a.Err, "etcdmend: "+format+"\n", args...)
+}
+
+// printIndented prints lines that are already escaped, under the row that they belong to.
+func (a *app) printIndented(lines []byte) {
+	for line := range bytes.Lines(lines) {
+		a.printf("    %s", line)
+	}
 }
 
 // printSection prints a table after a blank line, or nothing if it has no rows.

@@ -32,7 +32,7 @@ func (a *app) repair(c *cli.Context) error {
 	case isWholeCluster && c.Bool("reclaim") && !c.IsSet("from"):
 		return a.edit(c, edit.Edit{Reclaim: true})
 	case hasRemote || c.IsSet("without"):
-		return usageError(c, "a damaged member is repaired alone, on its own host")
+		return usageError(c, "several members, or one on another host, are only for --reclaim. To mend damage, run repair on that member's own host")
 	}
 	dirs, err := exactArgs(c, "DIR")
 	if err != nil {

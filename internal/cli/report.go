@@ -37,18 +37,16 @@ func (a *app) report(c *cli.Context) error {
 	if err := newfile.RequireNew(output); err != nil {
 		return a.reportRefusal(c, err)
 	}
+	args, err := exactArgs(c, "PATH")
+	if err != nil {
+		return err
+	}
 	var page *report.Report
-	err := judge(c, wholeMemberOptions(c), func(m *datadir.Member) (findings verify.Findings, err error) {
-		if err := newfile.RequireOutside(output, m.Layout); err != nil {
-			return nil, err
+	err = withPath(c, args[0], wholeMemberOptions(c), func(m *datadir.Member) (err error) {
+		if err = newfile.RequireOutside(output, m.Layout); err == nil {
+			page, err = report.Build(m)
 		}
-		if page, err = report.Build(m); err != nil {
-			return nil, err
-		}
-		for _, f := range page.Findings {
-			findings = append(findings, f.Finding)
-		}
-		return findings, nil
+		return err
 	})
 	if err == nil {
 		err = page.Save(output, a.hook)

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/kube/survey"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -15,30 +15,66 @@ func (a *app) verifyCommand() *cli.Command {
 		UsageText: "etcdmend verify [flags] PATH",
 		Description: "Checks each file, and the files against each other, for the release that last ran.\nExits 1 if they are damaged.\n\n" +
 			"Examples:\n  etcdmend verify /var/lib/etcd\n  etcdmend verify backup.db.gz",
-		Flags:  readFlags(boolFlag("deep", "also compare the db's values with the writes still in the WAL")),
+		Flags: readFlags(
+			boolFlag("deep", "also compare the db's values with the writes still in the WAL"),
+			boolFlag("objects", "also decode every Kubernetes object, and name each that fails"),
+			keysFlag(), etcdPrefixFlag(),
+		),
 		Action: a.verify,
 	}
+}
+
+type verifyOutput struct {
+	*verify.Report
+	// Objects counts those that decoded.
+	Objects *int `json:"objects,omitempty"`
 }
 
 func (a *app) verify(c *cli.Context) error {
 	if c.Bool("deep") {
 		keepHeapTight()
 	}
-	var result *verify.Report
-	err := judge(c, readOptions(c), func(m *datadir.Member) (_ verify.Findings, err error) {
-		if result, err = verify.Member(m, verify.Options{Deep: c.Bool("deep")}); err != nil {
-			return nil, err
-		}
-		return result.Findings, nil
-	})
+	args, err := exactArgs(c, "PATH")
 	if err != nil {
 		return err
 	}
-	return a.renderVerdict(c, result, result.Verdict == verify.OK, func() {
-		a.printFindings(result.Findings)
-		if deep := result.Deep; deep != nil {
-			a.printf("Compared %s with the WAL, and could not compare %d.\n", text.Count(deep.Compared, "value"), deep.NotCompared)
+	return a.withInputs(c, args[0], readOptions(c), momentNames{}, func(in *inputs) error {
+		output, err := verifyInputs(c, in)
+		if err != nil {
+			return err
 		}
-		a.printf("%s: %s, judged for etcd %s\n", paint(a, result.Verdict), text.Count(len(result.Findings.Errors()), "error"), result.Release)
+		return a.renderVerdict(c, output, output.Verdict == verify.OK, func() { a.printVerify(output) })
 	})
+}
+
+func verifyInputs(c *cli.Context, in *inputs) (output verifyOutput, err error) {
+	if output.Report, err = verify.Member(in.member, verify.Options{Deep: c.Bool("deep")}); err != nil || !c.Bool("objects") {
+		return output, err
+	}
+	roots, err := rootsOf(c, in)
+	if err != nil {
+		return output, err
+	}
+	decoded, findings, err := survey.Objects(in.member, roots, in.keys)
+	for i, f := range findings {
+		if f.Remedy == survey.GiveKeys {
+			findings[i].Remedy = "Give the API server's file with --encryption-provider-config."
+		}
+	}
+	output.Objects, output.Findings = &decoded, append(output.Findings, findings...).Sorted()
+	if len(findings.Errors()) > 0 {
+		output.Verdict = verify.Damaged
+	}
+	return output, err
+}
+
+func (a *app) printVerify(output verifyOutput) {
+	a.printFindings(output.Findings)
+	if deep := output.Deep; deep != nil {
+		a.printf("Compared %s with the WAL, and could not compare %d.\n", text.Count(deep.Compared, "value"), deep.NotCompared)
+	}
+	if output.Objects != nil {
+		a.printf("Decoded %s.\n", text.Count(*output.Objects, "Kubernetes object"))
+	}
+	a.printf("%s: %s, judged for etcd %s\n", paint(a, output.Verdict), text.Count(len(output.Findings.Errors()), "error"), output.Release)
 }

@@ -54,7 +54,7 @@ func (a *app) reportSkippedLog(m *datadir.Member) error {
 		a.notef("%s, offset %d: %s", text.Line(m.Display(m.SegmentPath(fault.Position))), fault.Offset, what)
 		damaged = damaged || !torn
 	}
-	if damaged && !m.Running {
+	if damaged {
 		return problem("the WAL is damaged; run: " + verifyCommandLine(m))
 	}
 	return nil

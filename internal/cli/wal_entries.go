@@ -1,18 +1,23 @@
 package cli
 
 import (
+	"cmp"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/urfave/cli/v2"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/inspect"
+	"github.com/etcdmend/etcdmend/internal/kube/object"
 	"github.com/etcdmend/etcdmend/internal/listing"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/wal"
 )
 
 func (a *app) walEntriesCommand() *cli.Command {
@@ -33,7 +38,7 @@ func (a *app) walEntriesCommand() *cli.Command {
 			&cli.StringFlag{Name: "user", Usage: "only requests that `USER` sent"},
 			&cli.Uint64Flag{Name: "limit", Usage: "stop after `N` entries", DefaultText: "all"},
 			boolFlag("overwritten", "include entries that a later leader replaced"),
-			valuesFlag(),
+			sinceFlag(), untilFlag(), valuesFlag(), keysFlag(),
 		),
 		Action: func(c *cli.Context) error {
 			filter, err := entryFilter(c)
@@ -73,7 +78,14 @@ func entryFilter(c *cli.Context) (inspect.EntryFilter, error) {
 }
 
 func (a *app) walEntries(c *cli.Context, m *datadir.Member, filter inspect.EntryFilter) error {
-	format := entryFormat{progress: inspect.ProgressOf(m), values: c.Bool("values")}
+	keys, err := keysOfFlag(c)
+	if err != nil {
+		return err
+	}
+	if filter, err = a.limitToPeriod(c, &inputs{member: m, keys: keys}, filter); err != nil {
+		return err
+	}
+	format := entryFormat{progress: inspect.ProgressOf(m), values: c.Bool("values"), keys: keys}
 	for _, segment := range m.Segments {
 		format.files = append(format.files, filepath.Base(segment.Path))
 	}
@@ -84,7 +96,48 @@ func (a *app) walEntries(c *cli.Context, m *datadir.Member, filter inspect.Entry
 	return inspect.RenderEntries(a.out, m, filter, format.table)
 }
 
+// limitToPeriod narrows a filter to the entries that may lie between --since and --until.
+func (a *app) limitToPeriod(c *cli.Context, in *inputs, f inspect.EntryFilter) (inspect.EntryFilter, error) {
+	period, err := periodOf(c)
+	if err != nil || period.IsZero() {
+		return f, err
+	}
+	times, err := in.clockFor(period)
+	if err != nil {
+		return f, err
+	}
+	first, last := times.Indexes(period)
+	f.From, f.To = max(f.From, first), min(cmp.Or(f.To, last), last)
+	a.notef("entry %d was written %s", max(f.From, in.member.Log.First()), times.Of(max(f.From, in.member.Log.First()), 0))
+	return f, nil
+}
+
+// inTheClear returns an entry with its values decrypted, as far as the keys go.
+func (f *entryFormat) inTheClear(e *entries.Entry) *entries.Entry {
+	if f.keys == nil || !f.values || (e.Kind != entries.Put && e.Kind != entries.Txn) {
+		return e
+	}
+	request := e.Request()
+	puts := []*etcdserverpb.PutRequest{request.GetPut()}
+	for _, op := range request.GetTxn().GetSuccess() {
+		puts = append(puts, op.GetRequestPut())
+	}
+	for _, put := range puts {
+		if put != nil {
+			put.Value, _ = f.keys.Decrypt(put.Key, put.Value)
+		}
+	}
+	data, err := proto.Marshal(request)
+	if err != nil {
+		return e
+	}
+	var decrypted entries.Entry
+	decrypted.Decode(&wal.Entry{Data: data})
+	return &decrypted
+}
+
 type entryFormat struct {
+	keys     *object.Keys
 	progress inspect.Progress
 	files    []string // by segment
 	values   bool
@@ -105,7 +158,7 @@ func (f *entryFormat) table(dst []byte, e *entries.Entry) []byte {
 		kind += " (v2)"
 	}
 	row.Text(kind)
-	row.Append(func(dst []byte) []byte { return e.AppendReadable(dst, f.values) })
+	row.Append(func(dst []byte) []byte { return f.inTheClear(e).AppendReadable(dst, f.values) })
 	if e.Reason != "" {
 		row.Text(text.Line(e.Reason))
 	}
@@ -134,7 +187,7 @@ func (f *entryFormat) json(dst []byte, e *entries.Entry) []byte {
 	if e.Reason != "" {
 		line.Key("reason").String(e.Reason)
 	}
-	line.Buf = e.AppendJSON(line.Key("request").Buf, f.values)
+	line.Buf = f.inTheClear(e).AppendJSON(line.Key("request").Buf, f.values)
 	line.Close('}')
 	return append(line.Buf, '\n')
 }

@@ -31,7 +31,8 @@ func (u User) IsShutOut(path string) bool {
 	}
 	// The user's other groups are not known, but root's is unlikely to be among them.
 	mayBeInGroup := stat.Gid != 0 || u.GID == 0
-	return !(mayBeInGroup && stat.Mode&byGroup == byGroup) && stat.Mode&byAll != byAll
+	groupLetsIn := mayBeInGroup && stat.Mode&byGroup == byGroup
+	return !groupLetsIn && stat.Mode&byAll != byAll
 }
 
 // Attributes returns a file's extended attributes, such as its SELinux label. A file system without them gives none.

@@ -60,3 +60,16 @@ func AbandonTemp() {
 		_ = os.RemoveAll(path) // there is nobody left to tell
 	}
 }
+
+// Spool returns a temporary file with room for size bytes. It has no name, so it is gone once it is closed.
+func Spool(size int64) (*os.File, error) {
+	dir, err := MakeTemp()
+	if err != nil {
+		return nil, err
+	}
+	defer RemoveTemp(dir) //nolint:errcheck // it is empty but for the open file
+	if err := NeedScratch(dir, size); err != nil {
+		return nil, err
+	}
+	return os.CreateTemp(dir, "spool")
+}

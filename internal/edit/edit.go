@@ -79,6 +79,15 @@ func (e Edit) isMadeOn(m *datadir.Member) bool {
 	return err == nil && len(p.entries) == 0
 }
 
+// isSettledOn reports whether a member shows the edit, and still would if it came to lead.
+func (e Edit) isSettledOn(m *datadir.Member) bool {
+	if !e.isMadeOn(m) {
+		return false
+	}
+	p, err := proposeAtEnd(m, e)
+	return err == nil && len(p.entries) == 0
+}
+
 // Run makes an edit on a sole voter, or on all members at once.
 func Run(ctx context.Context, request job.Request, e Edit) ([]*job.Plan, error) {
 	return change.Run(ctx, request, func(group *change.Group) ([]*job.Plan, error) {

@@ -69,7 +69,7 @@ func elect(ctx context.Context, group *change.Group, e Edit) (*election, error) 
 		return nil, err
 	}
 	reports := slices.SortedFunc(slices.Values(agreement.Reports()), freshestFirst)
-	isPending := slices.ContainsFunc(group.Members, func(m *datadir.Member) bool { return !e.isMadeOn(m) })
+	isPending := slices.ContainsFunc(group.Members, func(m *datadir.Member) bool { return !e.isSettledOn(m) })
 	pending, err := change.Share(ctx, "pending", []bool{isPending})
 	if err != nil {
 		return nil, err
@@ -93,8 +93,10 @@ func elect(ctx context.Context, group *change.Group, e Edit) (*election, error) 
 // freshestFirst is raft's order of logs. Among equals it is the same on every host.
 func freshestFirst(a, b *cluster.Report) int {
 	return cmp.Or(cmp.Compare(*b.LastTerm, *a.LastTerm), cmp.Compare(*b.LastIndex, *a.LastIndex),
-		cmp.Compare(committed(b), committed(a)), cmp.Compare(*a.MemberID, *b.MemberID))
+		byCommit(b, a), cmp.Compare(*a.MemberID, *b.MemberID))
 }
+
+func byCommit(a, b *cluster.Report) int { return cmp.Compare(committed(a), committed(b)) }
 
 func committed(r *cluster.Report) uint64 {
 	return max(*r.CommitIndex, *cmp.Or(r.ConsistentIndex, r.CommitIndex))
@@ -154,6 +156,10 @@ func lead(m *datadir.Member, reports []*cluster.Report, e Edit, isPending bool) 
 	for i, added := range append([]entry{{}}, p.entries...) {
 		added.Index, added.Term = last+1+uint64(i), won.Term
 		won.entries = append(won.entries, added)
+	}
+	if known := committed(slices.MaxFunc(reports, byCommit)); known < last && len(reports) > 1 {
+		won.Notes = append(won.Notes, fmt.Sprintf("This also commits %s, such as a client's last write or an interrupted edit. To see them: %s",
+			text.Span("entry", known+1, last), text.Command(append([]string{"wal", "entries", "--from-index", fmt.Sprint(known + 1)}, m.Args()...)...)))
 	}
 	if len(reports) > 1 {
 		won.Notes = append(won.Notes, fmt.Sprintf("This member has the freshest log, and leads term %d.", won.Term))

@@ -86,7 +86,7 @@ func proposeMoves(moves []Move, roster snapdb.Roster) (p proposal, err error) {
 	}
 	for _, member := range append(updates, movers...) {
 		// The context keeps the learner flag, which many patches take from it.
-		update := &raftpb.ConfChange{Id: new(requestID()), Type: raftpb.ConfChangeUpdateNode.Enum(), NodeId: new(uint64(member.ID)), Context: member.Encode()}
+		update := &raftpb.ConfChange{Id: new(requestID(uint64(len(p.entries)))), Type: raftpb.ConfChangeUpdateNode.Enum(), NodeId: new(uint64(member.ID)), Context: member.Encode()}
 		data, err := proto.Marshal(update)
 		if err != nil {
 			return p, err

@@ -45,7 +45,7 @@ func resolveAll(names []string, members []snapdb.Member) (ids []snapdb.ID, err e
 
 func describe(m snapdb.Member) string {
 	if m.Name == "" {
-		return m.ID.String()
+		return m.ID.String() + " (never started, so it has no name)"
 	}
 	return text.Word(m.Name) + " (" + m.ID.String() + ")"
 }

@@ -40,7 +40,7 @@ func (f *follower) defragment(sizeBefore int64) (err error) {
 		err = f.Apply(step)
 	}
 	if err == nil {
-		f.notes = append(f.notes, fmt.Sprintf("The db goes from %s to %s.", text.Size(sizeBefore), text.Size(f.Backend.Size)))
+		f.notes = append(f.notes, fmt.Sprintf("The db goes from %s to %s. Unless that is below etcd's --quota-backend-bytes, the alarm comes back.", text.Size(sizeBefore), text.Size(f.Backend.Size)))
 	}
 	return err
 }
@@ -51,7 +51,7 @@ func ReclaimAlone(draft *scratch.Draft) (notes []string, err error) {
 	f, e, sizeBefore := &follower{Draft: draft, original: draft.Member, alone: true}, Edit{Reclaim: true}, draft.Current().Backend.Size
 	if !f.SoleVoter() {
 		f.notes = []string{"This only defragments. To compact and clear the alarm too, give every member at once. " +
-			"Or, once the cluster runs: etcdctl compact, etcdctl defrag --cluster, etcdctl alarm disarm."}
+			"Or, once the cluster runs: etcdctl compact REVISION, etcdctl defrag --cluster, etcdctl alarm disarm."}
 	} else if err := f.leadAlone(e); err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package edit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +13,9 @@ import (
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -61,14 +64,19 @@ func resolveDead(names []string, reports []*cluster.Report, m *datadir.Member) (
 			former = append(former, file.V2.Roster.List()...)
 		}
 	}
+	final := slices.Concat(listed, m.ClusterAt(m.Log.Last()).Roster.List())
 	for _, name := range names {
 		id, err := resolve(name, listed)
 		isListed := slices.ContainsFunc(listed, func(m snapdb.Member) bool { return m.Name == name })
-		if formerID, formerErr := resolve(name, former); err != nil && !isListed && formerErr == nil {
+		formerID, formerErr := resolve(name, former)
+		// A member that never started has no name yet, and may well be meant.
+		mayBeNameless := formerID.String() != name && slices.ContainsFunc(final, func(m snapdb.Member) bool { return m.Name == "" })
+		if err != nil && !isListed && !mayBeNameless && formerErr == nil {
 			id, err = formerID, nil
 		}
 		if err != nil {
-			return nil, err
+			_, err = resolve(name, final)
+			return nil, cmp.Or[error](err, refusal.New(refusal.NotAMember, "%s is not yet a member; give its ID", text.Word(name)))
 		}
 		dead = append(dead, id)
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"strings"
 
@@ -53,7 +52,7 @@ func proposeAtEnd(m *datadir.Member, e Edit) (_ proposal, err error) {
 
 // add proposes a request. With auth on, etcd ignores one that does not come from a known user.
 func (p *proposal) add(db *datadir.Backend, request *etcdserverpb.InternalRaftRequest) error {
-	request.Header = &etcdserverpb.RequestHeader{ID: requestID()}
+	request.Header = &etcdserverpb.RequestHeader{ID: requestID(db.ConsistentIndex + uint64(len(p.entries)))}
 	if db.AuthEnabled {
 		request.Header.Username, request.Header.AuthRevision = "root", db.AuthRevision
 	}
@@ -62,8 +61,8 @@ func (p *proposal) add(db *datadir.Backend, request *etcdserverpb.InternalRaftRe
 	return err
 }
 
-// requestID is one that no server waits for: a server's own begin with its member ID.
-func requestID() uint64 { return rand.Uint64N(1<<48-1) + 1 }
+// requestID is one that no server waits for: a server's own begin with its member ID, and then the time.
+func requestID(serial uint64) uint64 { return serial%(1<<32) + 1 }
 
 // Delete names the keys to delete.
 type Delete struct {
@@ -89,9 +88,17 @@ func (d *Delete) propose(db *datadir.Backend) (p proposal, err error) {
 	for _, prefix := range d.Prefixes {
 		ranges = append(ranges, &etcdserverpb.DeleteRangeRequest{Key: prefix, RangeEnd: endOfPrefix(prefix)})
 	}
-	doomed, err := d.liveKeys(db)
-	if len(doomed) == 0 || err != nil {
-		return proposal{notes: []string{"There is no such key."}}, err
+	isLive, err := d.matches(db)
+	if err != nil {
+		return p, err
+	}
+	if unknown := d.firstUnmatched(isLive); unknown != nil {
+		return p, refusal.New(refusal.NoEffect, "nothing was changed, as no key matches %s", text.Word(unknown))
+	}
+	maps.DeleteFunc(isLive, func(_ string, isLive bool) bool { return !isLive })
+	doomed := slices.Sorted(maps.Keys(isLive))
+	if len(doomed) == 0 {
+		return proposal{notes: []string{"The log has that delete already."}}, nil
 	}
 	for _, r := range ranges {
 		err = cmp.Or(err, p.add(db, &etcdserverpb.InternalRaftRequest{DeleteRange: r}))
@@ -103,7 +110,7 @@ func (d *Delete) propose(db *datadir.Backend) (p proposal, err error) {
 	if len(doomed) > keysShown {
 		names = append(names, "...")
 	}
-	p.notes = []string{fmt.Sprintf("This deletes %s: %s", text.Count(len(doomed), "key"), joinNames(names))}
+	p.notes = []string{fmt.Sprintf("This deletes %s from the cluster: %s", text.Count(len(doomed), "key"), joinNames(names))}
 	return p, err
 }
 
@@ -117,7 +124,24 @@ func endOfPrefix(prefix []byte) []byte {
 	return []byte{0}
 }
 
-func (d *Delete) liveKeys(db *datadir.Backend) (names []string, err error) {
+// firstUnmatched returns a key or prefix that is likely to be mistyped, or nil.
+func (d *Delete) firstUnmatched(matches map[string]bool) []byte {
+	for _, key := range d.Keys {
+		if _, found := matches[string(key)]; !found {
+			return key
+		}
+	}
+	names := slices.Collect(maps.Keys(matches))
+	for _, prefix := range d.Prefixes {
+		if !slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, string(prefix)) }) {
+			return prefix
+		}
+	}
+	return nil
+}
+
+// matches returns the keys to delete that a db has a trace of, and whether each is live.
+func (d *Delete) matches(db *datadir.Backend) (_ map[string]bool, err error) {
 	if db.DB == nil {
 		return nil, nil
 	}
@@ -132,13 +156,12 @@ func (d *Delete) liveKeys(db *datadir.Backend) (names []string, err error) {
 		}
 		return err
 	})
-	maps.DeleteFunc(live, func(_ string, isLive bool) bool { return !isLive })
-	return slices.Sorted(maps.Keys(live)), err
+	return live, err
 }
 
 func proposeNoAuth(db *datadir.Backend) (p proposal, err error) {
 	if !db.AuthEnabled {
-		return proposal{notes: []string{"Auth is off already."}}, nil
+		return proposal{notes: []string{"The cluster's auth is off already."}}, nil
 	}
 	p.notes = []string{"Users and roles stay. Until auth is on again, anyone who can connect can read and write every key."}
 	p.afterwards = []string{"Keep clients away. Once etcd runs: `etcdctl user passwd root`, then `etcdctl auth enable`."}

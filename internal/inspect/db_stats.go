@@ -90,7 +90,7 @@ func (stats *Stats) rank(keys map[string]*keyUsage, top int) {
 	for name, key := range keys {
 		stats.add(key.Usage)
 		prefixes.add(prefixOf(name), key.Usage)
-		if object, ok := kube.ParseKey([]byte(name)); ok {
+		if object, ok := usualRoots.Parse(name); ok {
 			resources.add(object.Resource, key.Usage)
 			if object.Namespace != "" {
 				namespaces.add(object.Namespace, key.Usage)
@@ -126,3 +126,5 @@ func (s *Store) survey(visit func(snapdb.Bucket, *snapdb.Item) error) (*snapdb.S
 	}
 	return survey, nil
 }
+
+var usualRoots = kube.UsualRoots()

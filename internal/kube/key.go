@@ -2,7 +2,12 @@
 // imports nothing of Kubernetes; package object decodes the values.
 package kube
 
-import "strings"
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strings"
+)
 
 // Key is where an object is stored.
 type Key struct {
@@ -17,8 +22,18 @@ type Key struct {
 // Namespaces is the Resource of the Namespace objects.
 const Namespaces = "namespaces"
 
-// roots are the API server's default --etcd-prefix, and OpenShift's two.
-var roots = []string{"/registry/", "/kubernetes.io/", "/openshift.io/"}
+// Roots are the --etcd-prefix of each API server, with a slash at the end and the longest first.
+type Roots []string
+
+// UsualRoots are the API server's default, and OpenShift's two.
+func UsualRoots() Roots { return Roots{"/kubernetes.io/", "/openshift.io/", "/registry/"} }
+
+// With returns the roots and one more, which may be written as for --etcd-prefix.
+func (roots Roots) With(prefix string) Roots {
+	all := append(slices.Clone(roots), strings.TrimSuffix(path.Join("/", prefix), "/")+"/")
+	slices.SortFunc(all, func(a, b string) int { return cmp.Or(cmp.Compare(len(b), len(a)), cmp.Compare(a, b)) })
+	return slices.Compact(all)
+}
 
 // renamed are the resources that are not stored under their own name.
 var renamed = []struct{ folder, resource string }{
@@ -27,17 +42,20 @@ var renamed = []struct{ folder, resource string }{
 	{"services/specs/", "services"},
 	{"services/endpoints/", "endpoints"},
 	{"ingress/", "ingresses"},
+	{"podsecuritypolicy/", "podsecuritypolicies"},
 	{"oauth/accesstokens/", "oauthaccesstokens"},
 	{"oauth/authorizetokens/", "oauthauthorizetokens"},
 	{"oauth/clientauthorizations/", "oauthclientauthorizations"},
 	{"oauth/clients/", "oauthclients"},
 }
 
-// ParseKey splits a key, and reports whether it has the form of an object's.
-func ParseKey(key []byte) (Key, bool) {
+// Parse splits a key, and reports whether it has the form of an object's.
+func (roots Roots) Parse(key string) (Key, bool) {
 	for _, root := range roots {
-		if len(key) > len(root) && string(key[:len(root)]) == root {
-			return parsePath(string(key[len(root):]))
+		if rest, found := strings.CutPrefix(key, root); found {
+			if parsed, ok := parsePath(rest); ok {
+				return parsed, true
+			}
 		}
 	}
 	return Key{}, false
@@ -69,15 +87,45 @@ func cutResource(path string) (resource, rest string) {
 		return first, rest
 	}
 	resource, rest, _ = strings.Cut(rest, "/")
-	if resource == "" {
+	if resource == "" || strings.Contains(resource, ".") {
 		return "", ""
 	}
 	return resource + "." + first, rest
 }
 
-// InNamespace reports whether key is that of an object in the namespace, or of
-// the Namespace object itself.
-func InNamespace(key []byte, namespace string) bool {
-	parsed, ok := ParseKey(key)
-	return ok && namespace != "" && (parsed.Namespace == namespace || parsed == Key{Resource: Namespaces, Name: namespace})
+// RootOf returns the root that a key must be under, given what its object says of itself.
+func RootOf(key, group, namespace, name string) (root string, ok bool) {
+	folder, ok := strings.CutSuffix(key, path.Join("/", namespace, name))
+	if !ok || name == "" || !strings.HasPrefix(folder, "/") {
+		return "", false
+	}
+	for _, r := range renamed {
+		if root, found := strings.CutSuffix(folder+"/", "/"+r.folder); found {
+			return root + "/", true
+		}
+	}
+	root = path.Dir(folder)
+	if group != "" && path.Base(root) == group && path.Dir(root) != "/" {
+		root = path.Dir(root)
+	}
+	return root, true
+}
+
+// IsIn reports whether the object is in a namespace, or is that Namespace itself.
+func (k Key) IsIn(namespace string) bool {
+	return namespace != "" && (k.Namespace == namespace || k == Key{Resource: Namespaces, Name: namespace})
+}
+
+// shortNames are kubectl's most used.
+var shortNames = map[string]string{
+	"cm": "configmaps", "crd": "customresourcedefinitions", "deploy": "deployments", "ds": "daemonsets", "ing": "ingresses", "ns": Namespaces, "po": "pods",
+	"pv": "persistentvolumes", "pvc": "persistentvolumeclaims", "rs": "replicasets", "sa": "serviceaccounts", "sts": "statefulsets", "svc": "services",
+}
+
+// IsKind reports whether the object is of a kind that is named as for kubectl: Secret, secrets or widgets.example.com.
+func (k Key) IsKind(kind string) bool {
+	kind, wantedGroup, _ := strings.Cut(strings.ToLower(kind), ".")
+	resource, group, _ := strings.Cut(k.Resource, ".")
+	plurals := []string{kind, kind + "s", kind + "es", strings.TrimSuffix(kind, "y") + "ies", shortNames[kind]}
+	return resource != "" && slices.Contains(plurals, resource) && (wantedGroup == "" || group == "" || group == wantedGroup)
 }

@@ -25,7 +25,7 @@ func TestParseKey(t *testing.T) {
 		"/registry/pods/shop/web/more":                         {},
 		"/registry/example.com//blue":                          {},
 	} {
-		if got, ok := kube.ParseKey([]byte(key)); got != want || ok != (want != kube.Key{}) {
+		if got, ok := kube.UsualRoots().Parse(key); got != want || ok != (want != kube.Key{}) {
 			t.Errorf("ParseKey(%q) = %+v, %t; want %+v", key, got, ok, want)
 		}
 	}
@@ -41,8 +41,8 @@ func TestInNamespace(t *testing.T) {
 		"/registry/clusterroles/shop":             false,
 		"/registry/example.com/shop/blue":         false,
 	} {
-		if got := kube.InNamespace([]byte(key), "shop"); got != want {
-			t.Errorf("InNamespace(%q) = %t", key, got)
+		if parsed, _ := kube.UsualRoots().Parse(key); parsed.IsIn("shop") != want {
+			t.Errorf("%q is %+v", key, parsed)
 		}
 	}
 }

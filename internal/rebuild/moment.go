@@ -38,6 +38,14 @@ func (u *Unreachable) Error() string {
 	return fmt.Sprintf("only revisions %d to %d can be reached", u.OldestRevision, u.NewestRevision)
 }
 
+// Describe words the error for the moment that was asked for.
+func (u *Unreachable) Describe(wanted Moment) string {
+	if wanted.Index != 0 {
+		return fmt.Sprintf("index %d cannot be reached; %d to %d can", wanted.Index, u.OldestIndex, u.NewestIndex)
+	}
+	return fmt.Sprintf("revision %d cannot be reached; %d to %d can", wanted.Revision, u.OldestRevision, u.NewestRevision)
+}
+
 func (u *Unreachable) widen(oldest Moment, newest *Result) {
 	if u.NewestRevision == 0 {
 		u.OldestRevision, u.OldestIndex = oldest.Revision, oldest.Index

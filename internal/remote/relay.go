@@ -117,7 +117,7 @@ func (r *relay) receive() (anyWaits bool) {
 		if p.latest.Last {
 			continue
 		}
-		p.latest = p.link.receive()
+		p.latest = p.receive()
 		anyWaits = anyWaits || !p.latest.Last
 		for i, received := range p.latest.Plans {
 			if i == len(p.plans) {

@@ -10,7 +10,9 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/downgrade"
+	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/inspect"
+	"github.com/etcdmend/etcdmend/internal/kube/survey"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
@@ -22,6 +24,8 @@ const rankingLength = 8
 // Report is what the page shows. Its text is as the files have it, unescaped.
 type Report struct {
 	Summary datadir.Summary `json:"summary"`
+	// TimeSpan is the time that the files' clock covers.
+	TimeSpan clock.Interval `json:"time_span,omitzero"`
 	// Verdict is that of package verify.
 	Verdict verify.Verdict `json:"verdict"`
 	// Releases is empty for a part of a data dir, which no release can start on.
@@ -57,6 +61,9 @@ func Build(m *datadir.Member) (*Report, error) {
 		return nil, err
 	}
 	r := &Report{Summary: m.Summarize(), Verdict: soundness.Verdict, Releases: []Release{}, Findings: []Finding{}}
+	if r.TimeSpan, err = survey.Span(m); err != nil {
+		return nil, err
+	}
 	for _, f := range soundness.Findings {
 		r.Findings = append(r.Findings, Finding{Finding: f})
 	}

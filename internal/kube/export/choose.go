@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/kube"
-	"github.com/etcdmend/etcdmend/internal/kube/object"
 	"github.com/etcdmend/etcdmend/internal/timeline/history"
 )
 
@@ -17,16 +17,43 @@ type choice struct {
 	// versions has nil for an object that existed, and whose value is in no file.
 	versions map[string]*change
 	// gap, unless it is empty, says why there may have been further objects.
-	gap string
+	gap      string
+	deletion *Deletion
+}
+
+// Deletion is the request to delete a namespace, or the first step of it that the files show.
+type Deletion struct {
+	// Revision and Index are 0 where they are not known. Time is the namespace's deletionTimestamp, or zero.
+	Revision int64
+	Index    uint64
+	Time     time.Time
+	// Finished is set once the namespace is gone.
+	Finished bool
+	// Earlier counts the deletions of the same namespace before it.
+	Earlier int
 }
 
 func (t *timeline) lostGap() string {
 	return fmt.Sprintf("changes up to revision %d were compacted and are in none of the files, so there may have been further objects", t.lost)
 }
 
-// atRevision chooses what existed at a revision, or after the last write of all.
-func (t *timeline) atRevision(revision int64) (choice, error) {
-	newest := t.member.newest
+// revisionAfter returns a revision at which the selected objects were as after an entry, or 0 for the latest.
+func (t *timeline) revisionAfter(index uint64) int64 {
+	for _, c := range t.changes {
+		if c.logged && c.index > index {
+			return cmp.Or(max(c.revision-1, 0), c.at, 1)
+		}
+	}
+	return 0
+}
+
+// atMoment chooses what existed at the moment asked for, or after the last write of all.
+func (t *timeline) atMoment() (choice, error) {
+	revision := t.Revision
+	if t.Index != 0 {
+		revision = t.revisionAfter(t.Index)
+	}
+	newest := t.reached
 	if len(t.changes) > 0 {
 		newest = max(newest, t.changes[len(t.changes)-1].at)
 	}
@@ -38,8 +65,13 @@ func (t *timeline) atRevision(revision int64) (choice, error) {
 	chosen := choice{versions: map[string]*change{}}
 	seen := map[string]bool{}
 	for i := range t.changes {
-		switch c := &t.changes[i]; {
-		case c.at > revision:
+		c := &t.changes[i]
+		isLater := c.at > revision
+		if t.Index != 0 && c.logged {
+			isLater = c.index > t.Index
+		}
+		switch {
+		case isLater:
 			// A first sight among the compacted changes need not be a creation.
 			if !complete && !seen[c.key] && c.at <= t.member.oldest {
 				chosen.versions[c.key] = nil
@@ -49,14 +81,15 @@ func (t *timeline) atRevision(revision int64) (choice, error) {
 		default:
 			chosen.versions[c.key] = c
 		}
-		seen[t.changes[i].key] = true
+		seen[c.key] = true
 	}
 	switch {
 	case !complete && revision < t.lost:
 		chosen.gap = t.lostGap()
-	case revision < t.member.oldest && t.unplacedNear(revision):
+	case t.Index == 0 && revision < t.member.oldest && t.unplacedNear(revision):
 		chosen.gap = fmt.Sprintf("the files do not show which writes came before revision %d, so later ones may be included", revision)
 	}
+	t.date(chosen, revision, complete)
 	return chosen, nil
 }
 
@@ -83,6 +116,8 @@ type life struct {
 	// askSeen is set when asked is the request itself, and not a later step.
 	askSeen bool
 	doubt   history.Doubt
+	// marked is its deletionTimestamp, or zero.
+	marked time.Time
 }
 
 // lives returns the lives of each key, oldest first.
@@ -96,19 +131,23 @@ func (t *timeline) lives() map[string][]*life {
 			past = append(past, &life{asked: never, removed: never})
 			lives[c.key] = past
 		}
-		past[len(past)-1].add(c, place)
+		t.extend(past[len(past)-1], place)
 	}
 	return lives
 }
 
-func (l *life) add(c *change, place int) {
+func (t *timeline) extend(l *life, place int) {
+	c := &t.changes[place]
+	followsVersion := l.version != nil && l.version.revision == c.replaces && c.replaces != 0
 	if c.deletes {
 		// A backup and the member may both hold the same delete.
 		l.asked, l.removed = min(l.asked, place), min(l.removed, place)
-		l.doubt = c.doubt
+		if l.doubt = c.doubt; followsVersion && c.doubt == history.BranchUnknown { // so its compare held
+			l.doubt = history.Certain
+		}
 		return
 	}
-	switch decoded, err := object.Decode(c.value); {
+	switch decoded, err := t.decode(c); {
 	case err != nil || !decoded.Terminating():
 		l.version = c
 		l.asked, l.askSeen = never, false
@@ -116,7 +155,11 @@ func (l *life) add(c *change, place int) {
 		l.asked = place
 		// The namespace controller adds conditions once it has begun to delete.
 		l.askSeen = mapAt(decoded.Object, "status")["conditions"] == nil
-		l.version = cmp.Or(l.version, c)
+		l.marked = decoded.GetDeletionTimestamp().Time
+		// Marking an object changes nothing else in it.
+		if l.version == nil || (l.version.isElsewhere() && c.replaces != 0 && !followsVersion) {
+			l.version = c
+		}
 	}
 }
 
@@ -139,16 +182,15 @@ func (l *life) chosen() *change {
 
 // beforeDelete chooses what the namespace's last deletion took with it. Where no
 // namespace was deleted, it chooses each object that was, as it last stood.
-func (t *timeline) beforeDelete(namespace string) choice {
+func (t *timeline) beforeDelete() choice {
 	lives := t.lives()
-	var deletion *life
 	for key := range lives {
-		if parsed, _ := kube.ParseKey([]byte(key)); parsed == (kube.Key{Resource: kube.Namespaces, Name: namespace}) {
-			deletion = lastDeleted(lives[key])
+		parsed, _ := t.Roots.Parse(key)
+		if deletion := lastDeleted(lives[key]); deletion != nil && parsed == (kube.Key{Resource: kube.Namespaces, Name: t.Namespace}) {
+			chosen, began := t.takenBy(deletion, lives), t.changes[deletion.asked]
+			chosen.deletion = &Deletion{began.revision, began.index, deletion.marked, deletion.removed != never, slices.Index(lives[key], deletion)}
+			return chosen
 		}
-	}
-	if deletion != nil {
-		return t.takenBy(deletion, lives)
 	}
 	chosen := choice{versions: map[string]*change{}}
 	for key := range lives {
@@ -156,9 +198,11 @@ func (t *timeline) beforeDelete(namespace string) choice {
 			chosen.versions[key] = l.chosen()
 		}
 	}
-	if len(chosen.versions) == 0 && !t.bridged(t.lost) {
+	isOnFreePage := func(c change) bool { return c.source == FreePage }
+	if (len(chosen.versions) == 0 || slices.ContainsFunc(t.changes, isOnFreePage)) && !t.bridged(t.lost) {
 		chosen.gap = t.lostGap()
 	}
+	t.date(chosen, atTheEnd, t.bridged(t.lost))
 	return chosen
 }
 
@@ -186,5 +230,6 @@ func (t *timeline) takenBy(deletion *life, lives map[string][]*life) choice {
 			}
 		}
 	}
+	t.date(chosen, atTheEnd, t.bridged(min(began.at, t.lost)))
 	return chosen
 }

@@ -3,7 +3,6 @@ package export
 import (
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/etcdmend/etcdmend/internal/kube"
@@ -18,6 +17,7 @@ const (
 	Transient Reason = "the cluster's own record"
 	Remade    Reason = "a controller made it"
 	Finished  Reason = "it had finished, and would run again"
+	NoObject  Reason = "it is no Kubernetes object"
 )
 
 var transientResources = []string{"events", "leases", "masterleases", "peerserverleases", "ranges", "ipaddresses"}
@@ -44,28 +44,27 @@ type controllers struct {
 	selecting map[types.NamespacedName]bool
 }
 
-func nameOf(o *object.Object) types.NamespacedName {
-	return types.NamespacedName{Namespace: o.GetNamespace(), Name: o.GetName()}
-}
-
 func controllersAmong(manifests []Manifest) controllers {
 	c := controllers{map[types.UID]bool{}, map[types.NamespacedName]bool{}}
 	for _, m := range manifests {
-		c.uids[m.Object.GetUID()] = true
-		if kindOf(m.Object) == "Service" && len(mapAt(m.Object.Object, "spec", "selector")) > 0 {
-			c.selecting[nameOf(m.Object)] = true
+		c.uids[m.traits.uid] = true
+		if m.traits.selects {
+			c.selecting[m.traits.name] = true
 		}
 	}
 	return c
 }
 
-func (c controllers) reasonFor(o *object.Object) Reason {
-	kind, owner := kindOf(o), metav1.GetControllerOf(o)
-	switch {
-	case owner != nil && c.uids[owner.UID] && slices.Contains(remadeKinds, kind):
+func (c controllers) reasonFor(t traits) Reason {
+	hasItsController := t.controller != "" && c.uids[t.controller]
+	if hasItsController || (t.kind == "Endpoints" && c.selecting[t.name]) {
 		return Remade
-	case kind == "Endpoints" && c.selecting[nameOf(o)]:
-		return Remade
+	}
+	return t.reason
+}
+
+func ownReason(o *object.Object) Reason {
+	switch kind := kindOf(o); {
 	case kind == "ServiceAccount" && isUntouchedDefault(o):
 		return Remade
 	case kind == "Pod" && slices.Contains([]string{"Succeeded", "Failed"}, stringAt(o, "status", "phase")):

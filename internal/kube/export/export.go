@@ -1,10 +1,12 @@
 // Package export turns stored Kubernetes objects, deleted ones too, into
-// manifests that can be applied again.
+// manifests that can be applied again. Values wait in a temporary file as they
+// are stored, so memory grows with the number of writes and not with their size.
 package export
 
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -12,29 +14,41 @@ import (
 	"github.com/etcdmend/etcdmend/internal/kube"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
 	"github.com/etcdmend/etcdmend/internal/timeline/history"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // Options say what to export.
 type Options struct {
-	// Namespace or Prefix selects the objects.
-	Namespace, Prefix string
-	// Revision is the moment to export, or 0 for the latest.
+	// Roots are where the API servers keep their objects.
+	Roots kube.Roots
+	// Namespace, Prefix and Kind select the objects. Each may be empty.
+	Namespace, Prefix, Kind string
+	// Revision or Index is the moment to export. With neither it is the latest.
 	Revision int64
+	Index    uint64
 	// BeforeDelete exports, in place of a moment, what was deleted.
 	BeforeDelete bool
 	// All keeps the objects that there is a Reason to leave out.
 	All bool
+	// Keys decrypt. It may be nil.
+	Keys *object.Keys
 }
 
-// Manifest is one object to apply.
+// Manifest is one object to apply. [Result.Object] has its content.
 type Manifest struct {
-	Key    string
-	Object *object.Object
+	Key, Kind string
 	// Revision is that of the version, or 0 where it is not known.
 	Revision int64
 	Source   history.Source
 	Doubt    history.Doubt
+	// Age is set for a version that is not from the member's db or log.
+	Age Age
+
+	version *change
+	traits  traits
+	// unbinds is set for the volume of an exported claim.
+	unbinds bool
 }
 
 // Missing is an object that is wanted and cannot be exported.
@@ -44,17 +58,23 @@ type Missing struct {
 	Why error
 }
 
-// Result is an export.
+// Result is an export. The caller closes it.
 type Result struct {
 	// Manifests are in the order to apply them.
 	Manifests []Manifest
 	Missing   []Missing
-	LeftOut   map[Reason][]kube.Key
+	LeftOut   map[Reason][]string
+	// Deletion is that of the namespace, if one was chosen.
+	Deletion *Deletion
+	// ByHand are sentences on what applying the manifests will not do.
+	ByHand []string
 	// Gaps are sentences that say why there may have been further objects.
 	Gaps []string
 	// Strangers are the backups that have no member in common with the source: they
 	// are of another cluster, or from before a restore.
 	Strangers []string
+
+	timeline *timeline
 }
 
 var (
@@ -64,46 +84,82 @@ var (
 
 // Run exports from a member, and from backups of the same cluster.
 func Run(m *datadir.Member, backups []*datadir.Member, options Options) (*Result, error) {
-	t, err := readTimeline(m, backups, options)
-	if err == nil && t.unreadable && m.Current().Backend.Size > 0 {
-		t, err = readDamaged(m, backups, options)
+	if log := m.Log; options.Index != 0 && (log == nil || options.Index+1 < log.First() || options.Index > log.Last()) {
+		return nil, refusal.New(refusal.OutOfReach, "index %d is not in the log of %s; name the moment by its revision", options.Index, m.Path)
 	}
+	t, chosen, err := choose(m, backups, options)
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, t.close())
 	}
-	var chosen choice
-	if options.BeforeDelete {
-		chosen = t.beforeDelete(options.Namespace)
-	} else if chosen, err = t.atRevision(options.Revision); err != nil {
-		return nil, err
-	}
-	result := &Result{LeftOut: map[Reason][]kube.Key{}}
+	r := &Result{LeftOut: map[Reason][]string{}, Deletion: chosen.deletion, timeline: t}
 	for _, backup := range backups {
 		if areStrangers(m.Current().Backend.Roster, backup.Current().Backend.Roster) {
-			result.Strangers = append(result.Strangers, backup.Path)
+			r.Strangers = append(r.Strangers, backup.Path)
 		}
 	}
 	if chosen.gap != "" {
-		result.Gaps = append(result.Gaps, chosen.gap)
+		r.Gaps = append(r.Gaps, chosen.gap)
 	}
 	if t.unreadable {
-		result.Gaps = append(result.Gaps, "a db is missing or damaged, so objects may be absent or stale")
+		r.Gaps = append(r.Gaps, "a db is missing or damaged, so objects may be absent or stale")
 	}
 	for _, key := range slices.Sorted(maps.Keys(chosen.versions)) {
-		if reason := options.leavesOut(key); reason != "" {
-			result.leaveOut(key, reason)
-		} else if err := result.add(chosen.versions[key]); err != nil {
-			result.Missing = append(result.Missing, Missing{key, err})
-		}
+		r.add(key, chosen.versions[key])
 	}
 	if !options.All {
-		result.leaveOutDerived()
+		r.leaveOutDerived()
 	}
-	for _, manifest := range result.Manifests {
-		toManifest(manifest.Object)
+	r.addVolumes(m.Log == nil)
+	r.noteWorkLeft()
+	slices.SortStableFunc(r.Manifests, func(a, b Manifest) int { return cmp.Compare(a.traits.rank, b.traits.rank) })
+	if t.err != nil {
+		return nil, errors.Join(t.err, t.close())
 	}
-	slices.SortStableFunc(result.Manifests, func(a, b Manifest) int { return cmp.Compare(rank(a.Object), rank(b.Object)) })
-	return result, nil
+	return r, nil
+}
+
+// choose looks further only if it has to: past damage, in a rebuilt moment, or in the db's free pages.
+func choose(m *datadir.Member, backups []*datadir.Member, options Options) (t *timeline, chosen choice, err error) {
+	t, err = readTimeline(m, backups, options, nil)
+	if err == nil && t.unreadable && m.Current().Backend.Size > 0 {
+		_ = t.close() // a file without a name
+		t, err = readDamaged(m, backups, options)
+	}
+	if err != nil {
+		return t, chosen, err
+	}
+	if !options.BeforeDelete {
+		chosen, err = t.atMoment()
+		isPast := options.Revision != 0 || options.Index != 0
+		if err == nil && isPast && !chosen.isComplete() {
+			return orRebuilt(t, chosen, m, backups)
+		}
+		return t, chosen, err
+	}
+	chosen = t.beforeDelete()
+	if db := m.Current().Backend.DB; db != nil && !t.unreadable && !chosen.isComplete() {
+		_ = t.close()
+		if t, err = readTimeline(m, backups, options, db); err == nil {
+			chosen = t.beforeDelete()
+		}
+	}
+	return t, chosen, err
+}
+
+// Close drops the values.
+func (r *Result) Close() error { return r.timeline.close() }
+
+// Object returns a manifest's content.
+func (r *Result) Object(m Manifest) (*object.Object, error) {
+	o, err := r.timeline.decode(m.version)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", m.Key, err)
+	}
+	toManifest(o)
+	if m.unbinds {
+		unbind(o)
+	}
+	return o, nil
 }
 
 func areStrangers(own, backup snapdb.Roster) bool {
@@ -115,56 +171,55 @@ func (o Options) leavesOut(key string) Reason {
 	if o.All {
 		return ""
 	}
-	parsed, _ := kube.ParseKey([]byte(key))
+	parsed, _ := o.Roots.Parse(key)
 	return reasonByKey(parsed)
 }
 
-func (r *Result) add(version *change) error {
-	if version == nil {
-		return errNoValue
+func (r *Result) add(key string, version *change) {
+	options := r.timeline.Options
+	parsed, hasObjectKey := options.Roots.Parse(key)
+	if options.Kind != "" && !parsed.IsKind(options.Kind) {
+		return
 	}
-	decoded, err := object.Decode(version.value)
-	if err != nil {
-		return err
+	if reason := options.leavesOut(key); reason != "" {
+		r.LeftOut[reason] = append(r.LeftOut[reason], key)
+		return
 	}
-	if decoded.Partial {
-		return errUnknownType
+	manifest, err := r.timeline.manifestOf(version)
+	switch {
+	case errors.Is(err, object.ErrNotObject) && !hasObjectKey:
+		r.LeftOut[NoObject] = append(r.LeftOut[NoObject], key)
+	case err != nil:
+		r.Missing = append(r.Missing, Missing{key, err})
+	default:
+		r.Manifests = append(r.Manifests, manifest)
 	}
-	r.Manifests = append(r.Manifests, Manifest{version.key, decoded, version.revision, version.source, version.doubt})
-	return nil
 }
 
-func (r *Result) leaveOut(key string, reason Reason) {
-	parsed, _ := kube.ParseKey([]byte(key))
-	r.LeftOut[reason] = append(r.LeftOut[reason], parsed)
+func (t *timeline) manifestOf(version *change) (Manifest, error) {
+	if version == nil {
+		return Manifest{}, errNoValue
+	}
+	o, err := t.decode(version)
+	if err != nil {
+		return Manifest{}, err
+	}
+	if o.Partial {
+		return Manifest{}, errUnknownType
+	}
+	return Manifest{
+		Key: version.key, Kind: o.GetKind(), Revision: version.revision, Source: version.source, Doubt: version.doubt, Age: version.age,
+		version: version, traits: traitsOf(o),
+	}, nil
 }
 
 func (r *Result) leaveOutDerived() {
 	exported := controllersAmong(r.Manifests)
 	r.Manifests = slices.DeleteFunc(r.Manifests, func(m Manifest) bool {
-		reason := exported.reasonFor(m.Object)
+		reason := exported.reasonFor(m.traits)
 		if reason != "" {
-			r.leaveOut(m.Key, reason)
+			r.LeftOut[reason] = append(r.LeftOut[reason], m.Key)
 		}
 		return reason != ""
 	})
-}
-
-// appliedFirst are the kinds that others need, in order.
-var appliedFirst = []string{
-	"Namespace", "CustomResourceDefinition.apiextensions.k8s.io", "PriorityClass.scheduling.k8s.io", "StorageClass.storage.k8s.io",
-	"ServiceAccount", "Secret", "ConfigMap", "PersistentVolume", "PersistentVolumeClaim", "Service",
-	"LimitRange", "NetworkPolicy.networking.k8s.io", "Role.rbac.authorization.k8s.io", "RoleBinding.rbac.authorization.k8s.io",
-}
-
-func rank(o *object.Object) int {
-	kind := kindOf(o)
-	if place := slices.Index(appliedFirst, kind); place >= 0 {
-		return place
-	}
-	// These can refuse what follows them: a quota that was lowered, or a webhook whose server is yet to run.
-	if kind == "ResourceQuota" || o.GroupVersionKind().Group == "admissionregistration.k8s.io" {
-		return len(appliedFirst) + 1
-	}
-	return len(appliedFirst)
 }

@@ -34,6 +34,9 @@ func kindOf(o *object.Object) string { return o.GroupVersionKind().GroupKind().S
 
 // toManifest strips an object down to what a user would apply.
 func toManifest(o *object.Object) {
+	if kindOf(o) == "Service" { // while it still has its managedFields
+		removeAssignedAddresses(o)
+	}
 	delete(o.Object, "status")
 	remove(o.Object, []string{"metadata"}, serverMetadata...)
 	remove(o.Object, []string{"metadata", "annotations"}, staleAnnotations...)
@@ -47,11 +50,6 @@ func toManifest(o *object.Object) {
 	switch kindOf(o) {
 	case "Namespace":
 		remove(o.Object, spec, "finalizers")
-	case "Service":
-		if stringAt(o, "spec", "clusterIP") != "None" {
-			remove(o.Object, spec, "clusterIP", "clusterIPs")
-		}
-		remove(o.Object, spec, "healthCheckNodePort")
 	case "Pod":
 		remove(o.Object, spec, "nodeName", "ephemeralContainers", "priority")
 	case "PersistentVolume":

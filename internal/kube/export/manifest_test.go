@@ -64,8 +64,8 @@ func TestToManifest(t *testing.T) {
 
 func TestReasonFor(t *testing.T) {
 	exported := controllersAmong([]Manifest{
-		{Object: parse(t, `{apiVersion: apps/v1, kind: StatefulSet, metadata: {uid: here}}`)},
-		{Object: parse(t, `{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}}}`)},
+		{traits: traitsOf(parse(t, `{apiVersion: apps/v1, kind: StatefulSet, metadata: {uid: here}}`))},
+		{traits: traitsOf(parse(t, `{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}}}`))},
 	})
 	for document, want := range map[string]Reason{
 		`{apiVersion: v1, kind: Pod, metadata: {ownerReferences: [{uid: here, controller: true}]}}`:                   Remade,
@@ -80,7 +80,7 @@ func TestReasonFor(t *testing.T) {
 		`{apiVersion: batch/v1, kind: Job, status: {conditions: [{type: Complete, status: "True"}]}}`:                 Finished,
 		`{apiVersion: batch/v1, kind: Job, status: {active: 1}}`:                                                      "",
 	} {
-		if got := exported.reasonFor(parse(t, document)); got != want {
+		if got := exported.reasonFor(traitsOf(parse(t, document))); got != want {
 			t.Errorf("%s: got %q, want %q", document, got, want)
 		}
 	}

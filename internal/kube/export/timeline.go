@@ -1,31 +1,36 @@
 package export
 
 import (
-	"bytes"
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/kube"
+	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/internal/kube/object"
 	"github.com/etcdmend/etcdmend/internal/timeline/history"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
-
-// Backup is the Source of what only a backup holds.
-const Backup history.Source = "backup"
 
 // change is a put or a delete of one object.
 type change struct {
-	key     string
-	deletes bool
-	value   []byte
+	key   string
+	value disk.Slot
 	// revision is 0 where it is not known. Then at is the closest that is known.
 	revision, at int64
-	source       history.Source
-	doubt        history.Doubt
+	// index and replaces are as in a history.Event.
+	index    uint64
+	replaces int64
+	source   history.Source
+	doubt    history.Doubt
+	age      Age
 	// logged is set for a change that the member's log holds.
-	logged bool
+	deletes, logged bool
 }
+
+// isElsewhere reports a change that is not from the member's db or log.
+func (c *change) isElsewhere() bool { return c.source == history.Backup || c.source == FreePage }
 
 // span is the revisions at which one db can be read in full.
 type span struct{ oldest, newest int64 }
@@ -36,8 +41,17 @@ type span struct{ oldest, newest int64 }
 // compacted at 300, and its log begins with revision 251. Then lost is 250: of the
 // changes from 101 to 250, only those that the compaction kept are known.
 type timeline struct {
+	Options
 	changes []change
-	member  span
+	// storage has the volumes and claims that exist now, by key, for the export of a namespace.
+	storage map[string]*change
+	values  disk.Shelf
+	// err is the first failure to read a value back.
+	err error
+
+	member span
+	// reached is the highest revision in the member's db and log.
+	reached int64
 	backups []span
 	// lost is the revision up to which the member's own files may lack changes.
 	lost int64
@@ -50,21 +64,21 @@ func spanOf(m *datadir.Member) span {
 	return span{backend.Compacted(), backend.Revision}
 }
 
-func readTimeline(m *datadir.Member, backups []*datadir.Member, options Options) (*timeline, error) {
-	t := &timeline{member: spanOf(m)}
+// readTimeline also reads the free pages of a db, unless that is nil. The caller closes the timeline, also after an error.
+func readTimeline(m *datadir.Member, backups []*datadir.Member, options Options, freePagesOf *snapdb.DB) (*timeline, error) {
+	t := &timeline{Options: options, member: spanOf(m)}
 	for _, backup := range backups {
-		t.backups = append(t.backups, spanOf(backup))
-		err := t.read(backup, options, func(c *change, _ *history.Event) { c.source = Backup })
-		if err != nil {
-			return nil, err
+		if err := t.read(backup, func(c *change, _ *history.Event) { c.source = history.Backup }); err != nil {
+			return t, err
 		}
+		t.backups = append(t.backups, span{spanOf(backup).oldest, t.reached})
 	}
 	hasWholeLog := m.Log != nil && m.Log.First() <= 1 && !m.Restored() && len(m.Log.Faults) == 0
 	if !hasWholeLog {
 		t.lost = t.member.oldest
 		t.unreadable = t.unreadable || m.Current().Backend.DB == nil
 	}
-	err := t.read(m, options, func(c *change, event *history.Event) {
+	err := t.read(m, func(c *change, event *history.Event) {
 		c.logged = event.Index != 0
 		if c.logged && event.Revision != 0 {
 			t.lost = min(t.lost, event.Revision-1)
@@ -76,35 +90,47 @@ func readTimeline(m *datadir.Member, backups []*datadir.Member, options Options)
 			}
 		}
 	})
+	if err == nil && freePagesOf != nil {
+		err = t.addFreePages(freePagesOf)
+	}
 	t.inferDeletes()
 	slices.SortStableFunc(t.changes, func(a, b change) int { return cmp.Compare(a.at, b.at) })
 	return t, err
 }
 
 // read adds the changes in one member or backup, each after adjust has seen it.
-func (t *timeline) read(m *datadir.Member, options Options, adjust func(*change, *history.Event)) error {
-	query := history.Query{Match: options.selects, Values: true}
-	if options.Prefix != "" {
-		query.Range = entries.PrefixRange([]byte(options.Prefix))
+func (t *timeline) read(m *datadir.Member, adjust func(*change, *history.Event)) error {
+	query := history.Query{Match: func(key []byte) bool { return t.selects(string(key)) || t.isStorage(string(key)) }, Values: true}
+	if t.Prefix != "" {
+		query.Range = entries.PrefixRange([]byte(t.Prefix))
 	}
+	t.storage = map[string]*change{}
 	var reached int64
-	gaps, err := history.Run(m, query, func(event *history.Event) error {
+	gaps, err := history.Run(m, query, func(event *history.Event) (err error) {
 		if event.KeepsValue {
 			return nil
 		}
 		reached = max(reached, event.Revision)
 		c := change{
-			key: string(event.Key), deletes: event.Op == entries.DeleteOp,
+			key: string(event.Key), deletes: event.Op == entries.DeleteOp, index: event.Index, replaces: event.Replaces,
 			revision: event.Revision, at: cmp.Or(event.Revision, reached), source: event.Source, doubt: event.Doubt,
 		}
 		// Events and leases are most of a cluster's writes.
-		if options.leavesOut(c.key) == "" {
-			c.value = bytes.Clone(event.Value)
+		if t.leavesOut(c.key) == "" {
+			c.value, err = t.values.Put(event.Value)
 		}
 		adjust(&c, event)
-		t.changes = append(t.changes, c)
-		return nil
+		if t.selects(c.key) {
+			t.changes = append(t.changes, c)
+		}
+		if c.deletes {
+			delete(t.storage, c.key)
+		} else if t.isStorage(c.key) {
+			t.storage[c.key] = new(c)
+		}
+		return err
 	})
+	t.reached = gaps.Reached
 	damaged := len(gaps.BadPages) > 0 || gaps.BadRecords > 0 || m.Current().Backend.Err != nil
 	t.unreadable = t.unreadable || damaged
 	return err
@@ -116,9 +142,9 @@ const deleteUnseen history.Doubt = "the files do not show when it was deleted"
 // inferDeletes ends the objects of which the member has no trace. Compaction
 // keeps whatever is alive, so they were deleted in the revisions that are lost.
 func (t *timeline) inferDeletes() {
-	last := map[string]change{}
-	for _, c := range t.changes {
-		if c.source != Backup || c.at >= last[c.key].at {
+	last := map[string]*change{}
+	for i := range t.changes {
+		if c := &t.changes[i]; last[c.key] == nil || !c.isElsewhere() || c.at >= last[c.key].at {
 			last[c.key] = c
 		}
 	}
@@ -129,7 +155,8 @@ func (t *timeline) inferDeletes() {
 	}
 	var deletes []change
 	for key, c := range last {
-		if c.source == Backup && !c.deletes && c.at < t.lost {
+		wasAliveInTheHole := c.at < t.lost || c.source == FreePage
+		if c.isElsewhere() && !c.deletes && wasAliveInTheHole {
 			deletes = append(deletes, change{key: key, deletes: true, at: max(latest, c.at), doubt: deleteUnseen})
 		}
 	}
@@ -144,10 +171,30 @@ func (t *timeline) bridged(revision int64) bool {
 	})
 }
 
-func (o Options) selects(key []byte) bool {
-	if o.Namespace != "" {
-		return kube.InNamespace(key, o.Namespace)
+func (o Options) selects(key string) bool {
+	parsed, isObject := o.Roots.Parse(key)
+	switch {
+	case o.Namespace != "":
+		return parsed.IsIn(o.Namespace)
+	case o.Prefix != "":
+		return strings.HasPrefix(key, o.Prefix)
 	}
-	_, isObject := kube.ParseKey(key)
-	return isObject
+	return isObject && parsed.IsKind(o.Kind)
+}
+
+func (t *timeline) decode(c *change) (*object.Object, error) {
+	value, err := t.values.Get(c.value)
+	if err != nil {
+		t.err = cmp.Or(t.err, err)
+		return nil, err
+	}
+	return t.Keys.Decode([]byte(c.key), value)
+}
+
+// close may be called on nil.
+func (t *timeline) close() error {
+	if t == nil {
+		return nil
+	}
+	return t.values.Close()
 }

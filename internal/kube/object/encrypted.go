@@ -16,20 +16,39 @@ type Encrypted struct {
 	// KeyName is the key's name in the EncryptionConfiguration, or the KMS plugin's.
 	KeyName string
 	// KeyID is the remote key of KMS v2.
-	KeyID string
+	KeyID  string
+	Reason Reason
+
+	body string
 }
+
+// Reason says why a value was not decrypted.
+type Reason string
+
+// The reasons.
+const (
+	NoKeys      Reason = ""
+	KeyMissing  Reason = "the configuration has no key of that name"
+	KeyWrong    Reason = "the configuration's key of that name does not open it"
+	NeedsPlugin Reason = "only that KMS plugin can open it"
+)
+
+const encryptedMagic = "k8s:enc:"
 
 func (e *Encrypted) Error() string {
 	message := fmt.Sprintf("encrypted by %s %s with the key %q", e.Provider, e.Version, e.KeyName)
 	if e.KeyID != "" {
 		message += fmt.Sprintf(" (ID %q)", e.KeyID)
 	}
+	if e.Reason != NoKeys {
+		message += ", and " + string(e.Reason)
+	}
 	return message
 }
 
 // parseEncrypted reads k8s:enc:PROVIDER:VERSION:KEY:PAYLOAD.
 func parseEncrypted(value []byte) (*Encrypted, bool) {
-	rest, found := bytes.CutPrefix(value, []byte("k8s:enc:"))
+	rest, found := bytes.CutPrefix(value, []byte(encryptedMagic))
 	if !found {
 		return nil, false
 	}
@@ -37,7 +56,10 @@ func parseEncrypted(value []byte) (*Encrypted, bool) {
 	if len(parts) < 4 {
 		return nil, false
 	}
-	e := &Encrypted{Provider: string(parts[0]), Version: string(parts[1]), KeyName: string(parts[2])}
+	e := &Encrypted{Provider: string(parts[0]), Version: string(parts[1]), KeyName: string(parts[2]), body: string(parts[3])}
+	if e.Provider == "kms" {
+		e.Reason = NeedsPlugin
+	}
 	if e.Provider == "kms" && e.Version == "v2" {
 		const keyIDField = 2
 		for fields := wire.Over(parts[3]); fields.Next(); {

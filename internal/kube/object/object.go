@@ -3,6 +3,7 @@ package object
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -73,7 +74,9 @@ func (o *Object) readProtobuf(encoded []byte) error {
 	if err != nil {
 		return err
 	}
-	typed, _ := scheme.New(envelope.GroupVersionKind()) // fails only for an unknown type
+	kind := envelope.GroupVersionKind()
+	kind.Version = cmp.Or(sameAs[kind], kind.Version)
+	typed, _ := scheme.New(kind) // fails only for an unknown type
 	if known, ok := typed.(message); ok {
 		err = known.Unmarshal(envelope.Raw)
 	} else {
@@ -88,7 +91,7 @@ func (o *Object) readProtobuf(encoded []byte) error {
 	}
 	o.SetAPIVersion(envelope.APIVersion)
 	o.SetKind(envelope.Kind)
-	return nil
+	return o.completeRemoved(envelope.Raw)
 }
 
 // readMetadata relies on every stored type having its ObjectMeta as field 1.

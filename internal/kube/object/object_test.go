@@ -50,10 +50,10 @@ func TestUnknownTypeKeepsKindAndMetadata(t *testing.T) {
 func TestEncryptedValuesNameTheirKey(t *testing.T) {
 	for value, want := range map[string]object.Encrypted{
 		kubetest.AESCBC: {Provider: "aescbc", Version: "v1", KeyName: "key1"},
-		kubetest.KMSv2:  {Provider: "kms", Version: "v2", KeyName: "vault", KeyID: "key-7"},
+		kubetest.KMSv2:  {Provider: "kms", Version: "v2", KeyName: "vault", KeyID: "key-7", Reason: object.NeedsPlugin},
 	} {
 		_, err := object.Decode([]byte(value))
-		if got, ok := errors.AsType[*object.Encrypted](err); !ok || *got != want {
+		if got, ok := errors.AsType[*object.Encrypted](err); !ok || got.Error() != want.Error() {
 			t.Errorf("Decode(%q): %v, want %v", value, err, &want)
 		}
 	}

@@ -29,8 +29,8 @@ const kubeconfig = `{
   "users": [{"name": "admin", "user": {"token": %q}}]
 }`
 
-// StartControlPlane returns once the API server is ready.
-func StartControlPlane(t T, m *Member) *ControlPlane {
+// StartControlPlane returns once the API server is ready. The flags are added to that server's.
+func StartControlPlane(t T, m *Member, flags ...string) *ControlPlane {
 	t.Helper()
 	c := &ControlPlane{t: t, dir: t.TempDir()}
 	listen := strings.TrimPrefix(FreeURL(t), "http://")
@@ -41,13 +41,13 @@ func StartControlPlane(t T, m *Member) *ControlPlane {
 	keyFile := c.write("accounts.key", pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)}))
 	config := c.write("kubeconfig", fmt.Appendf(nil, kubeconfig, listen, token))
 
-	server := c.start("kube-apiserver",
-		"--etcd-servers="+m.ClientURL, "--etcd-compaction-interval=0",
-		"--bind-address="+host, "--advertise-address="+host, "--secure-port="+port, "--endpoint-reconciler-type=none",
-		"--cert-dir="+c.dir, "--authorization-mode=RBAC", "--service-cluster-ip-range=10.0.0.0/24",
-		"--token-auth-file="+c.write("tokens.csv", []byte(token+",admin,admin,system:masters\n")),
-		"--service-account-issuer=test", "--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile,
-	)
+	server := c.start("kube-apiserver", append([]string{
+		"--etcd-servers=" + m.ClientURL, "--etcd-compaction-interval=0",
+		"--bind-address=" + host, "--advertise-address=" + host, "--secure-port=" + port, "--endpoint-reconciler-type=none",
+		"--cert-dir=" + c.dir, "--authorization-mode=RBAC", "--service-cluster-ip-range=10.0.0.0/24",
+		"--token-auth-file=" + c.write("tokens.csv", []byte(token+",admin,admin,system:masters\n")),
+		"--service-account-issuer=test", "--service-account-key-file=" + keyFile, "--service-account-signing-key-file=" + keyFile,
+	}, flags...)...)
 	Eventually(t, "the API server is ready", func() bool {
 		if server.exited() {
 			t.Fatalf("the API server died:\n%s", server.log())
@@ -56,7 +56,7 @@ func StartControlPlane(t T, m *Member) *ControlPlane {
 		return err == nil
 	})
 	c.controllers = c.start("kube-controller-manager",
-		"--kubeconfig="+config, "--secure-port=0", "--leader-elect=false", "--kube-api-qps=500",
+		"--kubeconfig="+config, "--secure-port=0", "--leader-elect-lease-duration=10m", "--leader-elect-renew-deadline=5m", "--kube-api-qps=500",
 		"--service-account-private-key-file="+keyFile,
 	)
 	return c

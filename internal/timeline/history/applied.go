@@ -178,14 +178,15 @@ func (m *merger) replay(raw *wal.Entry, o *outcome) error {
 		m.unmatched.add(o.index)
 		return nil
 	}
-	p := performer{listing: m.listing, keys: m.keys, changed: o.result == align.Wrote}
+	request := m.entry.Request()
+	p := performer{listing: m.listing, keys: m.keys, changed: o.result == align.Wrote, compares: request.GetTxn().GetCompare()}
 	p.template = Event{Index: o.index, Source: WAL, Applied: true, Inferred: o.inferred, User: m.entry.User}
 	if p.changed {
 		p.template.Revision = o.revision
 	} else {
 		p.template.Doubt = EffectUnknown
 	}
-	paths, followed := timeline.Paths(m.entry.Request())
+	paths, followed := timeline.Paths(request)
 	paths = o.candidates(paths)
 	if !o.placed() {
 		m.unplaced.add(o.index)

@@ -68,6 +68,8 @@ type Event struct {
 	User   []byte
 	Cause  Cause
 	Branch string
+	// Replaces is the mod_revision that the txn required the key to have, or 0.
+	Replaces int64
 }
 
 // Query selects keys. Its zero value selects all.

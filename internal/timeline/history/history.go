@@ -23,12 +23,15 @@ type Gaps struct {
 	// BadPages and BadRecords are the parts of the backend that were passed over.
 	BadPages   []*snapdb.PageError
 	BadRecords int
+	// Reached is the highest revision that the timeline is known to cover.
+	Reached int64
 }
 
 // Run calls visit for each event on the selected keys, oldest first. An error
 // from visit ends it, and is returned.
 func Run(m *datadir.Member, query Query, visit func(*Event) error) (Gaps, error) {
 	t := &listing{member: m, backend: m.Current().Backend, query: query, visit: visit}
+	t.gaps.Reached = t.backend.Revision
 	err := t.applied()
 	if err == nil && m.Log != nil {
 		err = t.unapplied()

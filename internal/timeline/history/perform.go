@@ -24,6 +24,18 @@ type performer struct {
 	changed bool
 	// stored is the backend's selected changes at that revision, as yet unmatched.
 	stored []Event
+	// compares are those of the entry's txn.
+	compares []*etcdserverpb.Compare
+}
+
+func (p *performer) emit(event Event) error {
+	for _, compare := range p.compares {
+		isGuard := compare.GetTarget() == etcdserverpb.Compare_MOD && compare.GetResult() == etcdserverpb.Compare_EQUAL
+		if isGuard && event.Branch == "success" && bytes.Equal(compare.GetKey(), event.Key) {
+			event.Replaces = compare.GetModRevision()
+		}
+	}
+	return p.listing.emit(event)
 }
 
 // perform runs the paths that the entry may have taken.

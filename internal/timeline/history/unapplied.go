@@ -94,7 +94,7 @@ func (f *forecast) evaluate(e *entries.Entry, committed bool) error {
 	if len(paths) == 0 || f.ledger.Admits(request) == timeline.No {
 		return nil
 	}
-	p := performer{listing: f.listing, keys: f.keys}
+	p := performer{listing: f.listing, keys: f.keys, compares: request.GetTxn().GetCompare()}
 	p.template = Event{Index: e.Index, Source: WAL, Unapplied: f.backend.ConsistentIndex != 0, User: e.User, Doubt: f.doubt(request)}
 	if !committed {
 		p.caveat = Uncommitted
@@ -110,6 +110,7 @@ func (f *forecast) evaluate(e *entries.Entry, committed bool) error {
 		f.revision++
 	}
 	p.template.Revision = f.revision
+	f.gaps.Reached = max(f.gaps.Reached, f.revision)
 	if predicted.Writes != timeline.Yes || p.template.Doubt != Certain {
 		f.revision = 0
 	}

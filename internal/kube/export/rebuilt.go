@@ -28,9 +28,9 @@ func readDamaged(m *datadir.Member, backups []*datadir.Member, options Options) 
 	defer backend.DB.Close()
 	mended := *m
 	mended.Backend, mended.Received = backend.WithContext(m.Context()), nil
-	t, err := readTimeline(&mended, backups, options)
+	t, err := readTimeline(&mended, backups, options, nil)
 	if err != nil {
-		return nil, err
+		return t, err
 	}
 	t.unreadable = t.unreadable || rebuilt.Proof == rebuild.Lossy
 	for i := range t.changes {
@@ -40,4 +40,34 @@ func readDamaged(m *datadir.Member, backups []*datadir.Member, options Options) 
 		}
 	}
 	return t, nil
+}
+
+// orRebuilt replaces an incomplete choice if the moment can be rebuilt and proved.
+func orRebuilt(t *timeline, chosen choice, m *datadir.Member, backups []*datadir.Member) (_ *timeline, _ choice, err error) {
+	options := t.Options
+	result, err := rebuild.Run(m, rebuild.Options{From: backups, Limit: rebuild.WholeLog, Moment: rebuild.Moment{Revision: t.Revision, Index: t.Index}})
+	if errors.As(err, new(*rebuild.Unreachable)) {
+		return t, chosen, nil
+	} else if err != nil {
+		return t, chosen, err
+	}
+	defer func() { err = errors.Join(err, result.Scratch.Remove()) }()
+	if result.Proof != rebuild.Proved {
+		return t, chosen, nil
+	}
+	rebuilt, err := datadir.OpenContext(m.Context(), result.Scratch.Path, datadir.Options{})
+	if err != nil {
+		return t, chosen, err
+	}
+	defer rebuilt.Close()
+	exact, err := readTimeline(rebuilt, nil, options, nil)
+	if err == nil {
+		err = exact.takeThePresentFrom(t)
+	}
+	if err != nil {
+		return exact, chosen, errors.Join(err, t.close())
+	}
+	exact.Revision, exact.Index = 0, 0
+	chosen, err = exact.atMoment()
+	return exact, chosen, errors.Join(err, t.close())
 }

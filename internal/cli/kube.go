@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/internal/kube"
+	"github.com/etcdmend/etcdmend/internal/kube/object"
+	"github.com/etcdmend/etcdmend/internal/kube/survey"
+	"github.com/etcdmend/etcdmend/internal/text"
+)
+
+// These are the flags for Kubernetes that several commands share.
+
+const decryptAdvice = "to decrypt, give the API server's file with --encryption-provider-config"
+
+func keysFlag() cli.Flag {
+	return &cli.StringSliceFlag{Name: "encryption-provider-config", Usage: "decrypt with the API server's EncryptionConfiguration in `FILE`; may be repeated"}
+}
+
+func namespaceFlag(usage string) cli.Flag {
+	return &cli.StringFlag{Name: "namespace", Aliases: []string{"n"}, Usage: usage}
+}
+
+func kindFlag() cli.Flag {
+	return &cli.StringFlag{Name: "kind", Usage: "only Kubernetes objects of kind `K`, such as Secret or deployments"}
+}
+
+func etcdPrefixFlag() cli.Flag {
+	return &cli.StringFlag{Name: "etcd-prefix", Usage: "the API server's --etcd-prefix `P`", DefaultText: "told from the keys"}
+}
+
+func keysOfFlag(c *cli.Context) (*object.Keys, error) {
+	keys, err := object.LoadKeys(c.StringSlice("encryption-provider-config")...)
+	if err != nil {
+		return nil, fmt.Errorf("--encryption-provider-config: %w", err)
+	}
+	return keys, nil
+}
+
+// rootsOf finds where the API servers keep their objects. Two clusters with the namespace asked for are never mixed.
+func rootsOf(c *cli.Context, in *inputs) (kube.Roots, error) {
+	prefixes, err := survey.FindPrefixes(in.all()...)
+	if err != nil {
+		return nil, err
+	}
+	if c.IsSet("etcd-prefix") {
+		return prefixes.Only(c.String("etcd-prefix")), nil
+	}
+	if having := prefixes.Having(c.String("namespace")); len(having) > 1 {
+		return nil, usageError(c, "several clusters have that namespace, under %s; choose one with --etcd-prefix", strings.Join(having, " and "))
+	}
+	return prefixes.Roots, nil
+}
+
+// decrypter decrypts the values of a listing, and counts those that it cannot.
+type decrypter struct {
+	keys   *object.Keys
+	failed int
+	first  *object.Encrypted
+}
+
+func (d *decrypter) decrypt(key, value []byte) []byte {
+	plain, err := d.keys.Decrypt(key, value)
+	if encrypted, ok := errors.AsType[*object.Encrypted](err); ok {
+		if d.failed++; d.first == nil {
+			d.first = encrypted
+		}
+	}
+	return plain
+}
+
+// reportEncrypted returns a problem only if keys were given.
+func (a *app) reportEncrypted(d *decrypter) error {
+	if d.failed == 0 {
+		return nil
+	}
+	_ = a.out.Flush() // so that the listing comes first; Run reports the error
+	message := fmt.Sprintf("%s stayed encrypted; the first is %v", text.Count(d.failed, "value"), d.first)
+	if d.keys != nil {
+		return problem(message)
+	}
+	if d.first.Reason == object.NoKeys {
+		message += "; " + decryptAdvice
+	}
+	a.notef("%s", text.Line(message))
+	return nil
+}

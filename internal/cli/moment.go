@@ -1,0 +1,152 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/clock"
+	"github.com/etcdmend/etcdmend/internal/inspect"
+	"github.com/etcdmend/etcdmend/internal/rebuild"
+	"github.com/etcdmend/etcdmend/internal/text"
+)
+
+// momentNames are the three flags by which a command takes a moment. A command without one has the zero value.
+type momentNames struct{ revision, index, time string }
+
+var usualMoment = momentNames{"rev", "at-index", "at"}
+
+func (n momentNames) flags(verb string) []cli.Flag {
+	return []cli.Flag{
+		&cli.Int64Flag{Name: n.revision, Usage: verb + " at revision `N`", DefaultText: "the latest", Action: notNegative[int64](n.revision)},
+		&cli.Uint64Flag{Name: n.index, Usage: verb + " as after log entry `N`", DefaultText: "the latest"},
+		timeFlag(n.time, verb+" at `TIME`"),
+	}
+}
+
+// momentFlags are readFlags for a command that reads the keys at one moment.
+func momentFlags(own ...cli.Flag) []cli.Flag {
+	return readFlags(slices.Concat(own, usualMoment.flags("read the keys"), []cli.Flag{sourcesFlag()})...)
+}
+
+func timeFlag(name, usage string) cli.Flag {
+	return &cli.StringFlag{Name: name, Usage: usage + ", such as 14:05, '2026-12-25 14:05' or 90m"}
+}
+
+func sinceFlag() cli.Flag { return timeFlag("since", "only what was written from `TIME` on") }
+func untilFlag() cli.Flag { return timeFlag("until", "only what was written up to `TIME`") }
+
+func (n momentNames) isSet(c *cli.Context) bool {
+	return c.IsSet(n.revision) || c.IsSet(n.index) || c.IsSet(n.time)
+}
+
+// parse returns the moment as it was typed: one of the two results is zero.
+func (n momentNames) parse(c *cli.Context) (moment clock.Moment, at time.Time, err error) {
+	if given := slices.DeleteFunc([]string{n.revision, n.index, n.time}, func(name string) bool { return !c.IsSet(name) }); len(given) > 1 {
+		return moment, at, usageError(c, "give --%s or --%s, not both", given[0], given[1])
+	}
+	if c.IsSet(n.index) && c.Uint64(n.index) == 0 {
+		return moment, at, usageError(c, "revisions and indexes start at 1")
+	}
+	at, err = timeOf(c, n.time)
+	return clock.Moment{Revision: c.Int64(n.revision), Index: c.Uint64(n.index)}, at, err
+}
+
+// timeOf is zero for a flag that was not given.
+func timeOf(c *cli.Context, flag string) (time.Time, error) {
+	if !c.IsSet(flag) {
+		return time.Time{}, nil
+	}
+	at, err := clock.Parse(c.String(flag), time.Now())
+	if err != nil {
+		return at, usageError(c, "--%s: %v", flag, err)
+	}
+	return at, nil
+}
+
+func periodOf(c *cli.Context) (period clock.Interval, err error) {
+	if period.Earliest, err = timeOf(c, "since"); err != nil {
+		return period, err
+	}
+	if period.Latest, err = timeOf(c, "until"); err == nil && !period.Overlaps(period) {
+		err = usageError(c, "--since is %s, which is after --until, %s", clock.Format(period.Earliest), clock.Format(period.Latest))
+	}
+	return period, err
+}
+
+// withMoment runs a command that reads the keys of its one argument, PATH, at the moment asked for.
+func (a *app) withMoment(run func(*cli.Context, *inspect.Store, int64, *inputs) error) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		args, err := exactArgs(c, "PATH")
+		if err != nil {
+			return err
+		}
+		return a.withInputs(c, args[0], readOptions(c), usualMoment, func(in *inputs) error {
+			return a.readMoment(in, func(store *inspect.Store, revision int64) error { return run(c, store, revision, in) })
+		})
+	}
+}
+
+// readMoment runs read on a db that has the moment: the member's own, or else one that is rebuilt as by recover.
+func (a *app) readMoment(in *inputs, read func(store *inspect.Store, revision int64) error) (err error) {
+	readAt := func(m *datadir.Member, wanted int64) error {
+		return a.readStore(m, func(store *inspect.Store) error {
+			revision, err := store.Resolve(wanted)
+			if err != nil {
+				return fmt.Errorf("%s: %w", in.member.Path, err)
+			}
+			return read(store, revision)
+		})
+	}
+	if !in.needsRebuild() {
+		return readAt(in.member, in.moment.Revision)
+	}
+	moment := rebuild.Moment{Revision: in.moment.Revision, Index: in.moment.Index}
+	result, err := rebuild.Run(in.member, rebuild.Options{From: in.sources, Limit: rebuild.WholeLog, Moment: moment})
+	if unreachable, ok := errors.AsType[*rebuild.Unreachable](err); ok {
+		return problem(fmt.Sprintf("%s: %s. --from takes an earlier backup, and `etcdmend history --values` shows the writes that are left",
+			in.member.Path, unreachable.Describe(moment)))
+	} else if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, result.Scratch.Remove()) }()
+	rebuilt, err := datadir.OpenContext(in.member.Context(), result.Scratch.Path, datadir.Options{})
+	if err != nil {
+		return err
+	}
+	defer rebuilt.Close()
+	return errors.Join(readAt(rebuilt, inspect.Latest), a.reportProof(in, result))
+}
+
+func (a *app) reportProof(in *inputs, result *rebuild.Result) error {
+	if result.Proof == rebuild.Proved {
+		return nil
+	}
+	_ = a.out.Flush() // so that the listing comes first; Run reports the error
+	for _, line := range slices.Concat(result.Unused, result.Losses) {
+		a.notef("%s", text.Line(line))
+	}
+	return problem(fmt.Sprintf("that moment of %s is %s; `etcdmend recover --dry-run` names the keys in doubt", in.member.Path, result.Proof))
+}
+
+// needsRebuild reports whether the log or the sources may reach a moment that the db does not.
+func (in *inputs) needsRebuild() bool {
+	m, revision := in.member, in.moment.Revision
+	backend := m.Current().Backend
+	hasMore := len(in.sources) > 0
+	switch {
+	case in.moment.Index != 0:
+		return true
+	case revision == inspect.Latest:
+		return hasMore
+	case backend.DB == nil, revision < backend.Compacted():
+		return hasMore || m.Log != nil
+	case revision > backend.Revision:
+		return hasMore || (m.Log != nil && m.Log.Last() > backend.ConsistentIndex)
+	}
+	return false
+}
