@@ -68,6 +68,10 @@ linters:
           deny:
             - {pkg: go.etcd.io/etcd/client/v3, desc: only internal/cluster/live opens connections}
             - {pkg: net/http, desc: only internal/cluster/live opens connections}
+        s3:
+          files: ["!**/internal/repo/s3.go", "!$test"]
+          deny:
+            - {pkg: github.com/minio, desc: only internal/repo/s3.go reaches S3}
         writers:
           files: ["!**/internal/change/**", "!**/internal/apply/*.go", "!$test"]
           deny:

@@ -2,11 +2,11 @@
 export CGO_ENABLED := 0
 
 # Tests that need more than Go are behind these.
-TAGS := etcd34,sshd,kube,releases
+TAGS := etcd34,sshd,kube,s3,releases
 FUZZTIME ?= 30s
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 
-.PHONY: build demo servers test test-short test-3.4 test-sshd test-kube test-releases fixtures flags lint fuzz bench cross release check-release
+.PHONY: build demo servers test test-short test-3.4 test-sshd test-kube test-s3 test-releases fixtures flags lint fuzz bench cross release check-release
 
 build:
 	go build -o bin/etcdmend .
@@ -43,6 +43,10 @@ test-sshd: servers
 test-kube:
 	@test -x "$(KUBE_BIN)/kubectl" || { echo "set KUBE_BIN to a folder with kube-apiserver, kube-controller-manager and kubectl" >&2; exit 2; }
 	KUBE_BIN="$$(realpath "$(KUBE_BIN)")" go test -timeout 20m -tags kube -run '^TestKubernetes' ./e2e
+
+test-s3:
+	@test -x "$(WEED)" || { echo "set WEED to the path of SeaweedFS's weed" >&2; exit 2; }
+	WEED="$$(realpath "$(WEED)")" go test -timeout 20m -tags s3 -run '^TestS3' ./e2e
 
 # Builds some twenty more servers, so it is not part of CI.
 test-releases: servers

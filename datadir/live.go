@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -89,7 +90,8 @@ func (m *Member) holdLog(ctx context.Context, applied uint64) (err error) {
 		}
 	}
 	m.Segments, err = wal.Hold(segments, applied)
-	if errors.Is(err, fs.ErrNotExist) && isDir(m.WALDir) { // purged since it was listed
+	wasPurged := errors.Is(err, fs.ErrNotExist) && isDir(m.WALDir)
+	if wasCutByAStart := errors.Is(err, io.ErrUnexpectedEOF); wasPurged || wasCutByAStart {
 		return snapdb.ErrMoved
 	}
 	if err != nil {

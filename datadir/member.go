@@ -112,6 +112,19 @@ func OpenContext(ctx context.Context, path string, options Options) (m *Member, 
 	return m, nil
 }
 
+// OpenUnpacked reads a path inside a temporary folder of this module's making, which Close removes.
+// Messages call it by the name given.
+func OpenUnpacked(ctx context.Context, name, folder, path string) (m *Member, err error) {
+	layout := &Layout{Path: name, unpacked: folder}
+	if err = layout.locate(path); err == nil {
+		m, err = ReadContext(ctx, layout)
+	}
+	if err != nil {
+		return nil, errors.Join(err, layout.removeUnpacked())
+	}
+	return m.WithContext(ctx), nil
+}
+
 func (l *Layout) removeUnpacked() error {
 	if l.unpacked == "" {
 		return nil

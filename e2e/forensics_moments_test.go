@@ -64,10 +64,14 @@ func TestExportTellsExactFromStale(t *testing.T) {
 	m.FillSegment()
 	m.Put("compact_rev_key", "0")
 	kubetest.DeleteNamespace(t, m, shop)
+	afterwards := filepath.Join(t.TempDir(), "afterwards.db")
+	m.SaveBackup(afterwards)
 	m.Put("compact_rev_key", "1")
 	m.Compact()
 	m.Stop()
 	purgeFirstSegment(t, m)
+	// The log and this backup both have the deletion, which is still only one.
+	requireSays(t, mustExit(t, exitFine, "export", "-n", "shop", "--before-delete", "--from", afterwards, m.Dir), "kind: Deployment", "setting: second")
 	deleted := []string{"export", "-n", "shop", "--before-delete", "--from", backup}
 
 	carved := mustExit(t, exitFine, append(deleted, m.Dir)...)

@@ -34,7 +34,7 @@ const (
 
 // hostileMember is a stopped member with such text in every place that takes any.
 type hostileMember struct {
-	dir, backup string
+	dir, backup, repo string
 	// absentVoter is the ID of a member that never started, and so took the quorum.
 	absentVoter string
 	// secrets are the end of every password, the start of every hash, and a token.
@@ -86,6 +86,8 @@ func newHostileMember(t *testing.T) hostileMember {
 		return err
 	})
 	c.Stop()
+	h.repo = t.TempDir()
+	mustExit(t, exitFine, "repo", "save", "--repo", h.repo, h.dir)
 	return h
 }
 
@@ -134,6 +136,9 @@ func (h hostileMember) probes() map[string][]probe {
 		"member update":   {plain("--dry-run", "--peer-urls", "nobody=http://127.0.0.1:1", "DIR")},
 		"db delete":       {plain("--dry-run", "--key", hostileKey, "DIR")},
 		"auth disable":    {plain("--dry-run", "DIR")},
+		"repo save":       {plain("--repo", "NEW", "DIR")},
+		"repo list":       {plain("--repo", h.repo)},
+		"repo prune":      {plain("--repo", h.repo, "--keep", "1d")},
 		"version":         {plain()},
 		"completion bash": {plain()},
 		"completion zsh":  {plain()},

@@ -83,6 +83,10 @@ const (
 	MembersMismatch Code = "members-mismatch"
 	// Diverged is members whose logs, keys or users contradict each other.
 	Diverged Code = "diverged"
+	// OtherCluster is a repo that belongs to another cluster.
+	OtherCluster Code = "other-cluster"
+	// OtherEncryption is a repo that is encrypted where the saver is not, or the other way round.
+	OtherEncryption Code = "other-encryption"
 	// PeerRunning is a report that was made while its member ran.
 	PeerRunning Code = "peer-running"
 	// PeerDamaged is a report of a damaged member.

@@ -1,7 +1,9 @@
 package snapdb
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"slices"
 )
 
@@ -141,4 +143,37 @@ func (w *walker) freelistIDs(id PageID) (ids []byte, problem string, err error) 
 		return nil, fmt.Sprintf("claims %d entries, more than it can hold", count), nil
 	}
 	return ids[:count*8], "", nil
+}
+
+// WriteUsed writes the db with zeros for its free pages, which hold deleted values. It fails on a bad page.
+func (db *DB) WriteUsed(out io.Writer) error {
+	w := db.newWalker(nil)
+	roots, err := w.roots()
+	w.visit = func(*Item) error { return nil }
+	for i := 0; i < len(roots) && err == nil; i++ {
+		err = w.tree(roots[i].Value, roots[i].Offset)
+	}
+	if err != nil {
+		return err
+	}
+	if _, err := out.Write(db.MetaPages()); err != nil {
+		return err
+	}
+	size := db.Meta.PageSize
+	run := make([]byte, max(1<<20, size))
+	for first := PageID(2); first < db.Meta.HighWater; first += PageID(len(run) / size) {
+		run = run[:min(len(run), int(db.Meta.HighWater-first)*size)]
+		if _, err := db.file.ReadAt(run, int64(first)*int64(size)); err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		for i := range len(run) / size {
+			if !w.seen.has(first + PageID(i)) {
+				clear(run[i*size : (i+1)*size])
+			}
+		}
+		if _, err := out.Write(run); err != nil {
+			return err
+		}
+	}
+	return nil
 }

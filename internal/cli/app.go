@@ -119,7 +119,7 @@ func (a *app) root() *cli.App {
 		HelpName:    "etcdmend",
 		Usage:       "check, explain and safely change a stopped etcd member's files",
 		UsageText:   "etcdmend COMMAND [flags] PATH",
-		Description: "PATH is a data dir, a part of one, a backup, or an archive of those.\n\n" + exitCodeHelp,
+		Description: "PATH is a data dir, a part of one, a backup, an archive of those, or a repo.\n\n" + exitCodeHelp,
 		Commands: []*cli.Command{
 			a.inspectCommand(),
 			a.checkCommand(),
@@ -138,6 +138,7 @@ func (a *app) root() *cli.App {
 			a.historyCommand(),
 			a.exportCommand(),
 			a.reportCommand(),
+			a.repoCommand(),
 			a.completionCommand(),
 			a.versionCommand(),
 			a.farEndCommand(),

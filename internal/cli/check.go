@@ -66,7 +66,7 @@ func (a *app) check(c *cli.Context) (err error) {
 	if s.otherDir != "" {
 		a.notef("this is about %s, but etcd's data dir is %s", text.Word(s.paths[0]), text.Word(s.otherDir))
 	}
-	output, err := runCheck(c, s)
+	output, err := a.runCheck(c, s)
 	if c.Bool("allow-empty") && s.otherDir == "" && isFirstBoot(s, err) {
 		newest := downgrade.Target{Version: slices.MaxFunc(release.Known(), release.Version.Compare), Bare: true}
 		output.Report, err = downgrade.EmptyReportFor(c.Context, *cmp.Or(s.target, &newest), s.paths[0], s.config)
@@ -82,11 +82,11 @@ func (a *app) check(c *cli.Context) (err error) {
 	return a.renderVerdict(c, output, passed, func() { a.printCheck(output) })
 }
 
-func runCheck(c *cli.Context, s start) (output checkOutput, err error) {
+func (a *app) runCheck(c *cli.Context, s start) (output checkOutput, err error) {
 	options := downgrade.CheckOptions{MaxLearners: int(min(c.Uint("max-learners"), 1<<20)), Launch: s.config}
 	reading := wholeMemberOptions(c)
 	reading.WALDir = s.walDir
-	err = withPath(c, s.paths[0], reading, func(m *datadir.Member) (err error) {
+	err = a.withPath(c, s.paths[0], reading, func(m *datadir.Member) (err error) {
 		switch {
 		case s.target == nil:
 			if output.Releases, err = downgrade.CheckAll(m, options); err == nil {

@@ -31,7 +31,7 @@ func (a *app) dbCommand() *cli.Command {
 
 // withStore runs a command that reads the backend of its one argument, PATH.
 func (a *app) withStore(run func(*cli.Context, *inspect.Store) error) cli.ActionFunc {
-	return withMember(func(c *cli.Context, m *datadir.Member) error {
+	return a.withMember(func(c *cli.Context, m *datadir.Member) error {
 		return a.readStore(m, func(store *inspect.Store) error { return run(c, store) })
 	})
 }

@@ -44,7 +44,9 @@ func (a *app) dbGet(c *cli.Context) error {
 	case c.Bool("raw") && c.IsSet("write-out"):
 		return usageError(c, "give --raw or -w, not both")
 	}
-	return a.withInputs(c, args[0], readOptions(c), usualMoment, func(in *inputs) error { return a.get(c, in, []byte(args[1])) })
+	names := usualMoment
+	names.readsHistory = c.IsSet("index")
+	return a.withInputs(c, args[0], readOptions(c), names, func(in *inputs) error { return a.get(c, in, []byte(args[1])) })
 }
 
 func (a *app) get(c *cli.Context, in *inputs, key []byte) error {

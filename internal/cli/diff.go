@@ -15,8 +15,8 @@ import (
 )
 
 var (
-	momentOfA = momentNames{"rev-a", "at-index-a", "at-a"}
-	momentOfB = momentNames{"rev-b", "at-index-b", "at-b"}
+	momentOfA = momentNames{revision: "rev-a", index: "at-index-a", time: "at-a"}
+	momentOfB = momentNames{revision: "rev-b", index: "at-index-b", time: "at-b"}
 )
 
 func (a *app) diffCommand() *cli.Command {
@@ -28,7 +28,7 @@ func (a *app) diffCommand() *cli.Command {
 			"A and B are each a PATH, and may be the same one at two moments.\n\n" +
 			"Example:\n  etcdmend diff --prefix /registry/secrets/ last-night.db /var/lib/etcd",
 		Flags: slices.Concat(usualMoment.flags("read both sides"), momentOfA.flags("read A"), momentOfB.flags("read B"),
-			[]cli.Flag{keyPrefixFlag(), valuesFlag(), keysFlag(), sourcesFlag(), walDirsFlag(), liveFlag(), formatFlag()}),
+			[]cli.Flag{keyPrefixFlag(), valuesFlag(), keysFlag(), sourcesFlag(), walDirsFlag(), liveFlag()}, repoFlags(), []cli.Flag{formatFlag()}),
 		Action: a.diff,
 	}
 }

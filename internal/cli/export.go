@@ -54,7 +54,9 @@ func (a *app) export(c *cli.Context) error {
 		return err
 	}
 	keepHeapTight()
-	return a.withInputs(c, args[0], readOptions(c), usualMoment, func(in *inputs) (err error) {
+	names := usualMoment
+	names.readsHistory = options.BeforeDelete || names.isSet(c)
+	return a.withInputs(c, args[0], readOptions(c), names, func(in *inputs) (err error) {
 		options.Revision, options.Index, options.Keys = in.moment.Revision, in.moment.Index, in.keys
 		if options.Roots, err = rootsOf(c, in); err != nil {
 			return err

@@ -33,11 +33,11 @@ func topFlag() cli.Flag {
 
 // readFlags are the flags of every command that only reads.
 func readFlags(own ...cli.Flag) []cli.Flag {
-	return append(own,
-		&cli.StringFlag{Name: "wal-dir", Usage: "the WAL is in `DIR`, as with etcd's flag of this name"},
-		liveFlag(),
-		formatFlag(),
-	)
+	return slices.Concat(own, []cli.Flag{walDirFlag(), liveFlag()}, repoFlags(), []cli.Flag{formatFlag()})
+}
+
+func walDirFlag() cli.Flag {
+	return &cli.StringFlag{Name: "wal-dir", Usage: "the WAL is in `DIR`, as with etcd's flag of this name"}
 }
 
 func liveFlag() cli.Flag {
@@ -84,7 +84,7 @@ func peerFlag() cli.Flag {
 }
 
 func sourcesFlag() cli.Flag {
-	return &cli.StringSliceFlag{Name: "from", Usage: "a backup, or another member's data dir, at `PATH`, to take what is missing from"}
+	return &cli.StringSliceFlag{Name: "from", Usage: "take what is missing from the backup, repo or other member at `PATH`; may be repeated"}
 }
 
 // formatFlag is -w. Beside table and json it accepts the extra formats given.

@@ -78,7 +78,7 @@ func (a *app) history(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	return a.withInputs(c, c.Args().First(), readOptions(c), momentNames{}, func(in *inputs) (err error) {
+	return a.withInputs(c, c.Args().First(), readOptions(c), wholeHistory, func(in *inputs) (err error) {
 		if in.member.Log == nil && in.member.Backend == nil {
 			return fmt.Errorf("%s has neither a db nor a WAL", in.member.Path)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
 	"github.com/etcdmend/etcdmend/internal/kube/survey"
+	"github.com/etcdmend/etcdmend/internal/repo"
 )
 
 // inputs are all that a command reads: PATH, each --from, and the encryption keys.
@@ -20,8 +21,12 @@ type inputs struct {
 	keys    *object.Keys
 	// moment is zero for the latest.
 	moment clock.Moment
-	// times is made on first use.
-	times *clock.Clock
+	// window is set if the member is a part of a repo.
+	window *repo.Window
+	// stamps are those of the repos. times has the Leases' too, and is made on first use.
+	stamps clock.Stamps
+	times  *clock.Clock
+	opened []*datadir.Member
 }
 
 // withInputs keeps them open while run runs. It says which moment a time stands for.
@@ -31,20 +36,74 @@ func (a *app) withInputs(c *cli.Context, path string, options datadir.Options, n
 		return err
 	}
 	in := &inputs{moment: moment}
+	defer in.close()
 	if in.keys, err = keysOfFlag(c); err != nil {
 		return err
 	}
-	return withPath(c, path, options, func(m *datadir.Member) error {
-		return withSources(c, datadir.Options{Live: options.Live}, func(sources []*datadir.Member) error {
-			in.member, in.sources = m, sources
-			if !at.IsZero() {
-				if err := a.resolve(in, at); err != nil {
-					return err
-				}
+	want := repo.Want{Revision: moment.Revision, Index: moment.Index, Time: at, ToTheEnd: names.readsHistory}
+	if c.IsSet("since") {
+		want.IsLoose = true
+		if want.Time, err = timeOf(c, "since"); err != nil {
+			return err
+		}
+	}
+	if repo.Is(path) {
+		var w *repo.Window
+		if w, err = a.openWindow(c, path, want); err == nil {
+			in.member, in.window = in.keepWindow(w), w
+		}
+	} else if in.member, err = a.open(c, path, options); err == nil {
+		in.keep(in.member)
+	}
+	if err == nil {
+		err = a.openSources(c, in, datadir.Options{Live: options.Live}, want)
+	}
+	if err == nil && !at.IsZero() {
+		err = a.resolve(in, at)
+	}
+	if err != nil {
+		return err
+	}
+	return run(in)
+}
+
+func (a *app) openSources(c *cli.Context, in *inputs, options datadir.Options, want repo.Want) error {
+	for _, path := range c.StringSlice("from") {
+		if !repo.Is(path) {
+			m, err := a.open(c, path, options)
+			if err != nil {
+				return err
 			}
-			return run(in)
-		})
-	})
+			in.sources = append(in.sources, in.keep(m))
+			continue
+		}
+		w, standsIn, err := a.openRepoBeside(c, path, in.member, want)
+		if err != nil {
+			return err
+		}
+		if m := in.keepWindow(w); standsIn {
+			in.member, in.window = m, w
+		} else {
+			in.sources = append(in.sources, m)
+		}
+	}
+	return nil
+}
+
+func (in *inputs) keep(m *datadir.Member) *datadir.Member {
+	in.opened = append(in.opened, m)
+	return m
+}
+
+func (in *inputs) keepWindow(w *repo.Window) *datadir.Member {
+	in.stamps.Add(w.Stamps)
+	return in.keep(w.Member)
+}
+
+func (in *inputs) close() {
+	for _, m := range in.opened {
+		_ = m.Close() // read-only
+	}
 }
 
 func (a *app) resolve(in *inputs, at time.Time) error {
@@ -54,6 +113,9 @@ func (a *app) resolve(in *inputs, at time.Time) error {
 	}
 	if in.moment, err = times.Resolve(at); err != nil {
 		return in.timeProblem(err)
+	}
+	if in.window != nil && in.window.LacksWhatFollows(in.moment.Index) {
+		return problem(fmt.Sprintf("the part of %s that has that time is damaged. The last moment before it is %s; to take that one, name its index", in.member.Path, in.moment))
 	}
 	a.notef("the last moment that is surely before %s is %s", clock.Format(at), in.moment)
 	return nil
@@ -65,15 +127,14 @@ func (in *inputs) clock() (*clock.Clock, error) {
 	if in.times != nil {
 		return in.times, nil
 	}
-	var stamps clock.Stamps
 	for _, m := range in.all() {
 		own, err := survey.Stamps(m, in.keys)
 		if err != nil {
 			return nil, err
 		}
-		stamps.Add(own)
+		in.stamps.Add(own)
 	}
-	in.times = clock.New(stamps)
+	in.times = clock.New(in.stamps)
 	return in.times, nil
 }
 

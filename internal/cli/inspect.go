@@ -27,7 +27,7 @@ func (a *app) inspectCommand() *cli.Command {
 			boolFlag("digests", "with -w json: add digests of the log and keys, for cluster and --peer to compare"),
 			&cli.StringFlag{Name: "journal-dir", Usage: "with -w json: report the last change from the undo journal in `DIR`"},
 		),
-		Action: withMember(a.inspect),
+		Action: a.withMember(a.inspect),
 	}
 }
 

@@ -16,9 +16,16 @@ import (
 )
 
 // momentNames are the three flags by which a command takes a moment. A command without one has the zero value.
-type momentNames struct{ revision, index, time string }
+type momentNames struct {
+	revision, index, time string
+	// readsHistory is set for a command that also looks at what came later.
+	readsHistory bool
+}
 
-var usualMoment = momentNames{"rev", "at-index", "at"}
+var (
+	usualMoment  = momentNames{revision: "rev", index: "at-index", time: "at"}
+	wholeHistory = momentNames{readsHistory: true}
+)
 
 func (n momentNames) flags(verb string) []cli.Flag {
 	return []cli.Flag{
@@ -137,7 +144,7 @@ func (a *app) reportProof(in *inputs, result *rebuild.Result) error {
 func (in *inputs) needsRebuild() bool {
 	m, revision := in.member, in.moment.Revision
 	backend := m.Current().Backend
-	hasMore := len(in.sources) > 0
+	hasMore := len(in.sources) > 0 || in.window != nil
 	switch {
 	case in.moment.Index != 0:
 		return true

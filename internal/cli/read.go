@@ -11,6 +11,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/downgrade"
 	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/internal/repo"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
 
@@ -26,7 +27,15 @@ func wholeMemberOptions(c *cli.Context) datadir.Options {
 }
 
 // open reads a path for a command that only reads.
-func open(c *cli.Context, path string, options datadir.Options) (*datadir.Member, error) {
+// A repo reads as a backup of its newest moment.
+func (a *app) open(c *cli.Context, path string, options datadir.Options) (*datadir.Member, error) {
+	if repo.Is(path) {
+		w, err := a.openReplayed(c, path, repo.Want{}, false)
+		if err != nil {
+			return nil, err
+		}
+		return w.Member, nil
+	}
 	m, err := datadir.OpenContext(c.Context, path, options)
 	switch {
 	case errors.Is(err, datadir.ErrRunning):
@@ -51,8 +60,8 @@ func adviceOnAccess(path string) string {
 }
 
 // withPath keeps a path open while run runs.
-func withPath(c *cli.Context, path string, options datadir.Options, run func(*datadir.Member) error) error {
-	m, err := open(c, path, options)
+func (a *app) withPath(c *cli.Context, path string, options datadir.Options, run func(*datadir.Member) error) error {
+	m, err := a.open(c, path, options)
 	if err != nil {
 		return err
 	}
@@ -60,27 +69,13 @@ func withPath(c *cli.Context, path string, options datadir.Options, run func(*da
 	return run(m)
 }
 
-// withSources keeps the paths of --from open while run runs.
-func withSources(c *cli.Context, options datadir.Options, run func([]*datadir.Member) error) error {
-	var sources []*datadir.Member
-	for _, path := range c.StringSlice("from") {
-		m, err := open(c, path, options)
-		if err != nil {
-			return err
-		}
-		defer m.Close()
-		sources = append(sources, m)
-	}
-	return run(sources)
-}
-
 // withMember runs a command whose one argument is PATH.
-func withMember(run func(*cli.Context, *datadir.Member) error) cli.ActionFunc {
+func (a *app) withMember(run func(*cli.Context, *datadir.Member) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
 		args, err := exactArgs(c, "PATH")
 		if err != nil {
 			return err
 		}
-		return withPath(c, args[0], readOptions(c), func(m *datadir.Member) error { return run(c, m) })
+		return a.withPath(c, args[0], readOptions(c), func(m *datadir.Member) error { return run(c, m) })
 	}
 }

@@ -49,7 +49,7 @@ func (a *app) recover(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	return a.withInputs(c, args[0], wholeMemberOptions(c), momentNames{"to-revision", "to-index", "to-time"}, func(in *inputs) error {
+	return a.withInputs(c, args[0], wholeMemberOptions(c), momentNames{revision: "to-revision", index: "to-index", time: "to-time"}, func(in *inputs) error {
 		options.From, options.ToRevision, options.ToIndex = in.sources, in.moment.Revision, in.moment.Index
 		result, err := repair.RecoverContext(c.Context, in.member, options)
 		err = withAdvice(c, err)

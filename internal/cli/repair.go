@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/edit"
+	"github.com/etcdmend/etcdmend/internal/repo"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/repair"
 )
@@ -19,9 +20,9 @@ func (a *app) repairCommand() *cli.Command {
 		Description: "Where there is no such repair it changes nothing, exits 1 and says what to do.\n" +
 			"To reclaim space in a cluster, give every member at once, with all stopped. " + remoteHelp + "\n\n" +
 			"Examples:\n  etcdmend repair /var/lib/etcd\n  etcdmend repair --from backup.db /var/lib/etcd\n  etcdmend repair --reclaim /var/lib/etcd",
-		Flags: editFlags(sourcesFlag(),
+		Flags: editFlags(append(repoFlags(), sourcesFlag(),
 			boolFlag("accept-unproved", "on a sole voter, mend if nothing contradicts the result, though the files cannot prove it"),
-			boolFlag("reclaim", "drop all history, clear the space alarm and defragment; one member of several is only defragmented")),
+			boolFlag("reclaim", "drop all history, clear the space alarm and defragment; one member of several is only defragmented"))...),
 		Action: a.repair,
 	}
 }
@@ -38,7 +39,7 @@ func (a *app) repair(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	return withSources(c, datadir.Options{}, func(sources []*datadir.Member) error {
+	return a.withRepairSources(c, dirs[0], func(sources []*datadir.Member) error {
 		options := repair.Options{From: sources, AcceptUnproved: c.Bool("accept-unproved"), Reclaim: c.Bool("reclaim")}
 		var verdict repair.Verdict
 		return a.change(c, dirs, &verdict, func(request job.Request) (plans []*job.Plan, err error) {
@@ -46,4 +47,23 @@ func (a *app) repair(c *cli.Context) error {
 			return plans, err
 		})
 	})
+}
+
+// withRepairSources looks at the member first if there is a repo, to know which part of that is needed.
+func (a *app) withRepairSources(c *cli.Context, dir string, run func([]*datadir.Member) error) error {
+	in := &inputs{}
+	defer in.close()
+	if slices.ContainsFunc(c.StringSlice("from"), repo.Is) {
+		walDirs := append(c.StringSlice("wal-dir"), "")
+		if m, err := datadir.OpenContext(c.Context, dir, datadir.Options{WALDir: walDirs[0]}); err == nil { // the repair says why not
+			in.member = in.keep(m)
+		}
+	}
+	if err := a.openSources(c, in, datadir.Options{}, repo.Want{}); err != nil {
+		return err
+	}
+	if in.member != nil {
+		_ = in.member.Close() // an open db would look like an etcd that waits for its lock
+	}
+	return run(in.sources)
 }

@@ -42,7 +42,7 @@ func (a *app) report(c *cli.Context) error {
 		return err
 	}
 	var page *report.Report
-	err = withPath(c, args[0], wholeMemberOptions(c), func(m *datadir.Member) (err error) {
+	err = a.withPath(c, args[0], wholeMemberOptions(c), func(m *datadir.Member) (err error) {
 		if err = newfile.RequireOutside(output, m.Layout); err == nil {
 			page, err = report.Build(m)
 		}

@@ -4,6 +4,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/internal/kube/survey"
+	"github.com/etcdmend/etcdmend/internal/repo"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -16,7 +17,7 @@ func (a *app) verifyCommand() *cli.Command {
 		Description: "Checks each file, and the files against each other, for the release that last ran.\nExits 1 if they are damaged.\n\n" +
 			"Examples:\n  etcdmend verify /var/lib/etcd\n  etcdmend verify backup.db.gz",
 		Flags: readFlags(
-			boolFlag("deep", "also compare the db's values with the writes still in the WAL"),
+			boolFlag("deep", "also compare the db's values with the writes still in the WAL; for a repo, try a restore"),
 			boolFlag("objects", "also decode every Kubernetes object, and name each that fails"),
 			keysFlag(), etcdPrefixFlag(),
 		),
@@ -37,6 +38,9 @@ func (a *app) verify(c *cli.Context) error {
 	args, err := exactArgs(c, "PATH")
 	if err != nil {
 		return err
+	}
+	if repo.Is(args[0]) {
+		return a.verifyRepo(c, args[0])
 	}
 	return a.withInputs(c, args[0], readOptions(c), momentNames{}, func(in *inputs) error {
 		output, err := verifyInputs(c, in)

@@ -22,18 +22,28 @@ func (a *app) walCommand() *cli.Command {
 
 // withLog runs a command that reads the WAL of PATH. It reads past damage, and
 // then says what it skipped.
-func (a *app) withLog(run func(*cli.Context, *datadir.Member) error) cli.ActionFunc {
-	return withMember(func(c *cli.Context, m *datadir.Member) error {
+func (a *app) withLog(run func(*cli.Context, *inputs) error) cli.ActionFunc {
+	readLog := func(c *cli.Context, in *inputs) error {
+		m := in.member
 		if root := m.Enclosing(); m.Log == nil && root != "" {
 			return fmt.Errorf("%s is a member's db; for its WAL, give the data dir, %s", m.Path, root)
 		} else if m.Log == nil {
 			return fmt.Errorf("%s has no WAL; if it is kept elsewhere, name it with --wal-dir", m.Path)
 		}
-		if err := run(c, m); err != nil {
+		if err := run(c, in); err != nil {
 			return err
 		}
 		return a.reportSkippedLog(m)
-	})
+	}
+	return func(c *cli.Context) error {
+		args, err := exactArgs(c, "PATH")
+		if err != nil {
+			return err
+		}
+		options := readOptions(c)
+		options.WithoutKeys = true
+		return a.withInputs(c, args[0], options, wholeHistory, func(in *inputs) error { return readLog(c, in) })
+	}
 }
 
 func (a *app) reportSkippedLog(m *datadir.Member) error {

@@ -11,7 +11,6 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
@@ -45,7 +44,7 @@ func (a *app) walEntriesCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
-			return a.withLog(func(c *cli.Context, m *datadir.Member) error { return a.walEntries(c, m, filter) })(c)
+			return a.withLog(func(c *cli.Context, in *inputs) error { return a.walEntries(c, in, filter) })(c)
 		},
 	}
 }
@@ -77,15 +76,12 @@ func entryFilter(c *cli.Context) (inspect.EntryFilter, error) {
 	return f, nil
 }
 
-func (a *app) walEntries(c *cli.Context, m *datadir.Member, filter inspect.EntryFilter) error {
-	keys, err := keysOfFlag(c)
-	if err != nil {
+func (a *app) walEntries(c *cli.Context, in *inputs, filter inspect.EntryFilter) (err error) {
+	m := in.member
+	if filter, err = a.limitToPeriod(c, in, filter); err != nil {
 		return err
 	}
-	if filter, err = a.limitToPeriod(c, &inputs{member: m, keys: keys}, filter); err != nil {
-		return err
-	}
-	format := entryFormat{progress: inspect.ProgressOf(m), values: c.Bool("values"), keys: keys}
+	format := entryFormat{progress: inspect.ProgressOf(m), values: c.Bool("values"), keys: in.keys}
 	for _, segment := range m.Segments {
 		format.files = append(format.files, filepath.Base(segment.Path))
 	}

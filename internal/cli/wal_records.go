@@ -6,7 +6,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/listing"
 	"github.com/etcdmend/etcdmend/wal"
@@ -24,7 +23,8 @@ func (a *app) walRecordsCommand() *cli.Command {
 	}
 }
 
-func (a *app) walRecords(c *cli.Context, m *datadir.Member) error {
+func (a *app) walRecords(c *cli.Context, in *inputs) error {
+	m := in.member
 	format := appendRecordJSON
 	if !wantsJSON(c) {
 		format = appendRecordRow

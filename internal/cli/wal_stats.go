@@ -5,7 +5,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
@@ -22,7 +21,8 @@ func (a *app) walStatsCommand() *cli.Command {
 	}
 }
 
-func (a *app) walStats(c *cli.Context, m *datadir.Member) error {
+func (a *app) walStats(c *cli.Context, in *inputs) error {
+	m := in.member
 	stats, err := inspect.CountLog(m, c.Int("top"))
 	if err != nil {
 		return err

@@ -40,13 +40,15 @@ func later(a, b time.Time) time.Time {
 const (
 	dayLayout  = "2006-01-02 "
 	timeLayout = "15:04:05.0"
-	shownStep  = 100 * time.Millisecond
 )
+
+// Step is the precision with which times are shown.
+const Step = 100 * time.Millisecond
 
 // Format names a time in the local zone, in a form that Parse reads.
 func Format(t time.Time) string { return t.Local().Format(dayLayout + timeLayout + " MST") }
 
-func roundUp(t time.Time) time.Time { return t.Add(shownStep - 1).Truncate(shownStep) }
+func roundUp(t time.Time) time.Time { return t.Add(Step - 1).Truncate(Step) }
 
 // String is a phrase, such as "from 2026-12-25 14:05:03.2 to 14:05:04.8 CET".
 func (i Interval) String() string {

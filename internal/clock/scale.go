@@ -11,7 +11,7 @@ import (
 type Stamp struct {
 	// At is an index or a revision.
 	At uint64
-	// Earliest and Latest are in Unix microseconds.
+	// Earliest and Latest are in Unix microseconds. Earliest may be 0, for unknown.
 	Earliest, Latest int64
 	// Source names whose clock it is by. Sources may disagree.
 	Source string
@@ -30,7 +30,10 @@ type scale []mark
 // the marks until they cover both readings.
 func newScale(stamps []Stamp) scale {
 	stamps = slices.Clone(stamps)
-	slices.SortStableFunc(stamps, func(a, b Stamp) int { return cmp.Compare(a.At, b.At) })
+	slices.SortStableFunc(stamps, func(a, b Stamp) int { return cmp.Or(cmp.Compare(a.At, b.At), cmp.Compare(a.Latest, b.Latest)) })
+	for i := 1; i < len(stamps); i++ {
+		stamps[i].Earliest = cmp.Or(stamps[i].Earliest, min(stamps[i-1].Earliest, stamps[i].Latest))
+	}
 	stamps = withoutOutvoted(stamps)
 	previous, next := neighbours(stamps)
 	s := make(scale, len(stamps))
@@ -114,7 +117,7 @@ func isOutvoted(stamps []Stamp, i int) bool {
 
 func (s scale) of(at uint64) (when Interval) {
 	i := sort.Search(len(s), func(i int) bool { return s[i].at >= at })
-	if i > 0 {
+	if i > 0 && s[i-1].earliest != 0 {
 		when.Earliest = time.UnixMicro(s[i-1].earliest)
 	}
 	if i < len(s) {

@@ -68,7 +68,10 @@ func spanOf(m *datadir.Member) span {
 func readTimeline(m *datadir.Member, backups []*datadir.Member, options Options, freePagesOf *snapdb.DB) (*timeline, error) {
 	t := &timeline{Options: options, member: spanOf(m)}
 	for _, backup := range backups {
-		if err := t.read(backup, func(c *change, _ *history.Event) { c.source = history.Backup }); err != nil {
+		if err := t.read(backup, func(c *change, event *history.Event) bool {
+			c.source, c.logged = history.Backup, event.Index != 0 && history.Overlaps(backup, m)
+			return true
+		}); err != nil {
 			return t, err
 		}
 		t.backups = append(t.backups, span{spanOf(backup).oldest, t.reached})
@@ -78,17 +81,23 @@ func readTimeline(m *datadir.Member, backups []*datadir.Member, options Options,
 		t.lost = t.member.oldest
 		t.unreadable = t.unreadable || m.Current().Backend.DB == nil
 	}
-	err := t.read(m, func(c *change, event *history.Event) {
+	for i, backup := range backups {
+		if history.Overlaps(backup, m) && !areStrangers(m.Current().Backend.Roster, backup.Current().Backend.Roster) {
+			t.lost = min(t.lost, t.backups[i].newest)
+		}
+	}
+	err := t.read(m, func(c *change, event *history.Event) bool {
 		c.logged = event.Index != 0
 		if c.logged && event.Revision != 0 {
 			t.lost = min(t.lost, event.Revision-1)
 		}
 		// Without a revision, the index still tells which backups came before.
 		for i, backup := range backups {
-			if event.Revision == 0 && event.Index > backup.Current().Backend.ConsistentIndex {
+			if event.Revision == 0 && event.Index > history.Reach(backup) {
 				c.at = max(c.at, t.backups[i].newest)
 			}
 		}
+		return !slices.ContainsFunc(backups, func(backup *datadir.Member) bool { return event.IsBetterIn(backup, m) })
 	})
 	if err == nil && freePagesOf != nil {
 		err = t.addFreePages(freePagesOf)
@@ -98,8 +107,8 @@ func readTimeline(m *datadir.Member, backups []*datadir.Member, options Options,
 	return t, err
 }
 
-// read adds the changes in one member or backup, each after adjust has seen it.
-func (t *timeline) read(m *datadir.Member, adjust func(*change, *history.Event)) error {
+// read adds the changes in one member or backup, if adjust keeps them.
+func (t *timeline) read(m *datadir.Member, adjust func(*change, *history.Event) bool) error {
 	query := history.Query{Match: func(key []byte) bool { return t.selects(string(key)) || t.isStorage(string(key)) }, Values: true}
 	if t.Prefix != "" {
 		query.Range = entries.PrefixRange([]byte(t.Prefix))
@@ -119,8 +128,7 @@ func (t *timeline) read(m *datadir.Member, adjust func(*change, *history.Event))
 		if t.leavesOut(c.key) == "" {
 			c.value, err = t.values.Put(event.Value)
 		}
-		adjust(&c, event)
-		if t.selects(c.key) {
+		if adjust(&c, event) && t.selects(c.key) {
 			t.changes = append(t.changes, c)
 		}
 		if c.deletes {

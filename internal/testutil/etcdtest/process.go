@@ -19,8 +19,8 @@ type process struct {
 
 func startProcess(cmd *exec.Cmd) (*process, error) {
 	p := &process{cmd: cmd, done: make(chan struct{})}
-	// etcd reads flags from ETCD_* variables, so it inherits none.
-	p.cmd.Env = []string{}
+	// etcd reads flags from ETCD_* variables, so it inherits none but those that cmd names.
+	p.cmd.Env = append([]string{}, cmd.Env...)
 	p.cmd.Stdout, p.cmd.Stderr = p, p
 	p.cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, dieWithParent())
 	if err := p.cmd.Start(); err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"math"
+	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
 )
@@ -13,6 +14,31 @@ import (
 const Backup Source = "backup"
 
 var errEnough = errors.New("no more events are wanted")
+
+// Reach returns the last entry whose effect a source has.
+func Reach(source *datadir.Member) uint64 {
+	index := source.Current().Backend.ConsistentIndex
+	if source.Log != nil {
+		return source.Log.Reach(index)
+	}
+	return index
+}
+
+// Overlaps reports whether a source ends where a member's log has begun, so that nothing lies between them.
+func Overlaps(source, m *datadir.Member) bool {
+	isAfterRestore := source.Log != nil || !m.Restored()
+	return m.Log != nil && isAfterRestore && Reach(source)+1 >= m.Log.First() && source.Current().Backend.ConsistentIndex <= m.Log.Last()
+}
+
+// IsBetterIn reports a logged event of unknown revision that a source has too, in its right place.
+// Listing both would make one write into two.
+func (e *Event) IsBetterIn(source, m *datadir.Member) bool {
+	db := source.Current().Backend
+	if e.Revision != 0 || e.Index == 0 || e.Index > Reach(source) || !Overlaps(source, m) {
+		return false
+	}
+	return e.Index > db.ConsistentIndex || e.Replaces >= db.Compacted()
+}
 
 // RunWith is Run, with the changes that the member has compacted taken from other sources too.
 func RunWith(m *datadir.Member, sources []*datadir.Member, query Query, visit func(*Event) error) (Gaps, error) {
@@ -49,7 +75,14 @@ func RunWith(m *datadir.Member, sources []*datadir.Member, query Query, visit fu
 		}
 	}
 	gaps, err := Run(m, query, func(e *Event) error {
-		if err := listOlder(e.Revision); err != nil {
+		if slices.ContainsFunc(sources, func(source *datadir.Member) bool { return e.IsBetterIn(source, m) }) {
+			return nil
+		}
+		revision := e.Revision
+		if revision == 0 && !slices.ContainsFunc(sources, func(source *datadir.Member) bool { return Reach(source) >= e.Index }) {
+			revision = math.MaxInt64
+		}
+		if err := listOlder(revision); err != nil {
 			return err
 		}
 		return visit(e)

@@ -1,0 +1,159 @@
+package repo
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"io/fs"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+const (
+	// maxChunkSize is about the most that a saver keeps in memory.
+	maxChunkSize = 8 << 20
+	// maxStamps keeps a header within its limit.
+	maxStamps = 2000
+	// headEvery is how many chunks may come between two heads. The head is what shows that the last chunks are missing.
+	headEvery = 10
+)
+
+// store uploads one file: a chunk, or else the head, which says that there was nothing to save.
+// A stopped member shows nothing of what its cluster does, so it leaves the head to grow old.
+func (f *follower) store(ctx context.Context, isCurrent bool) error {
+	before := f.saved.Index
+	if err := f.storeCommitted(ctx); err != nil {
+		return err
+	}
+	isIdle := f.saved.Index == before
+	f.ticksSinceHead++
+	if !isCurrent || !f.Follow || !f.wasRunning || (!isIdle && f.ticksSinceHead < headEvery) {
+		return nil
+	}
+	return f.storeHead(ctx)
+}
+
+func (f *follower) storeHead(ctx context.Context) error {
+	if f.awaited != nil {
+		return nil
+	}
+	f.ticksSinceHead = 0
+	head := f.header(f.span.name("head"))
+	head.Stamps = f.stamps[max(len(f.stamps)-2, 0):]
+	if _, err := f.repo.readHeader(ctx, markerName, ""); err != nil {
+		return errLookAgain
+	}
+	return f.repo.write(ctx, head, replacing, nil)
+}
+
+func (f *follower) header(name string) header {
+	return header{Name: name, origin: f.span.origin, position: f.saved.position, Revision: f.revision, Seen: cmp.Or(f.stamped, now()), Logged: f.saved.Logged, Base: f.base.newest.Name}
+}
+
+// storeCommitted stores the committed entries, but for those that another saver has.
+func (f *follower) storeCommitted(ctx context.Context) error {
+	for {
+		if f.awaited == nil {
+			theirs, err := f.repo.readHeader(ctx, f.span.chunkName(f.saved.Index+1), f.span.ID)
+			if piece, ok := errors.AsType[*pieceError](err); err == nil {
+				f.awaited = &theirs
+			} else if !ok || !piece.isMissing {
+				return err
+			}
+		}
+		var err error
+		switch {
+		case f.committed == f.saved.Index:
+			return nil
+		case f.awaited == nil:
+			if err = f.storeChunk(ctx); !errors.Is(err, fs.ErrExist) {
+				return err
+			}
+		case f.contradicts(f.awaited.position):
+			return errLookAgain
+		case f.committed < f.awaited.Index:
+			return nil
+		default:
+			f.advance(*f.awaited)
+		}
+	}
+}
+
+// contradicts is position.fitTo for the entries in memory.
+func (f *follower) contradicts(p position) bool {
+	at := func(index uint64) entry { return f.entries[index-f.saved.Index-1] }
+	if p.Index <= f.saved.Index {
+		return true
+	}
+	if p.Index > f.committed {
+		return at(f.committed).term > p.Term
+	}
+	return at(p.Index).term != p.Term || (p.Request.Index > f.saved.Index && (p.Request.Index > p.Index || at(p.Request.Index).request() != p.Request))
+}
+
+func (e entry) request() request {
+	var raw wal.Entry
+	if (&wal.Record{Data: e.raw}).Entry(&raw) != nil {
+		return request{}
+	}
+	return requestOf(&raw)
+}
+
+func (f *follower) advance(to header) {
+	f.entries = slices.Delete(f.entries, 0, int(to.Index-f.saved.Index))
+	f.stamps = slices.DeleteFunc(f.stamps, func(s stamp) bool { return s.Index <= to.Index })
+	f.saved, f.awaited = to, nil
+	f.base.logged.Store(&to)
+}
+
+// storeChunk writes each entry as raft encodes it, after its length.
+func (f *follower) storeChunk(ctx context.Context) error {
+	entries := f.entries[:f.committed-f.saved.Index]
+	h := f.header(f.span.chunkName(f.saved.Index + 1))
+	h.First, h.Index, h.Term = f.saved.Index+1, f.committed, entries[len(entries)-1].term
+	h.Stamps = f.stamps[max(len(f.stamps)-maxStamps, 0):]
+	for _, e := range slices.Backward(entries) {
+		if found := e.request(); found.ID != 0 {
+			h.Request = found
+			break
+		}
+	}
+	var body []byte
+	for _, e := range entries {
+		body = append(binary.AppendUvarint(body, uint64(len(e.raw))), e.raw...)
+	}
+	h.Size = int64(len(body))
+	h.Logged += h.Size
+	err := f.repo.write(ctx, h, onlyIfAbsent, func(out io.Writer) error {
+		_, err := out.Write(body)
+		return err
+	})
+	if err == nil {
+		f.advance(h)
+	}
+	return err
+}
+
+// readChunk returns a chunk's entries as raft encodes them.
+func (r *Repo) readChunk(ctx context.Context, s *span, first uint64) (h header, entries [][]byte, err error) {
+	var body []byte
+	h, err = r.read(ctx, s.chunkName(first), s.ID, func(_ header, content io.Reader) (err error) {
+		body, err = io.ReadAll(bufio.NewReader(content))
+		return err
+	})
+	for len(body) > 0 && err == nil {
+		size, n := binary.Uvarint(body)
+		if n <= 0 || size > uint64(len(body)-n) {
+			break
+		}
+		entries, body = append(entries, body[n:n+int(size)]), body[n+int(size):]
+	}
+	if err == nil && (len(body) > 0 || h.First+uint64(len(entries)) != h.Index+1) {
+		err = damaged(h.Name, "it does not have the entries that its header names")
+	}
+	return h, entries, err
+}

@@ -1,0 +1,72 @@
+package repo
+
+import (
+	"time"
+
+	"github.com/etcdmend/etcdmend/internal/clock"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// header opens every file of a repo. It is never encrypted, so that a saver can go on without
+// a key. So it holds no key or value, and no digest that one could be guessed from.
+type header struct {
+	// Name is the file's own, which shows one that was moved.
+	Name string `json:"name"`
+	origin
+	// First is a chunk's first entry.
+	First uint64 `json:"first,omitempty"`
+	position
+	// Revision is exact for a base. Otherwise it is one that had been reached.
+	Revision int64     `json:"revision,omitempty"`
+	Seen     time.Time `json:"seen,omitzero"`
+	Stamps   []stamp   `json:"stamps,omitempty"`
+	// Logged counts the bytes of the span's entries so far.
+	Logged int64 `json:"logged,omitempty"`
+	// Base names the newest base that was known to be stored, so that its loss shows.
+	Base string `json:"base,omitempty"`
+	// Size is that of the body before it is compressed.
+	Size      int64 `json:"size,omitempty"`
+	Encrypted bool  `json:"encrypted,omitempty"`
+	// Pruned is set in the floor of a span of which nothing is kept.
+	Pruned bool `json:"pruned,omitempty"`
+}
+
+// origin is what all files of a span share.
+type origin struct {
+	// ID is random, and shows a file from another repo.
+	ID        string    `json:"span,omitempty"`
+	Timeline  int       `json:"timeline,omitempty"`
+	ClusterID snapdb.ID `json:"cluster_id,omitempty"`
+	MemberID  snapdb.ID `json:"member_id,omitempty"`
+	// Source is the host and path of the member that began the span.
+	Source string `json:"source,omitempty"`
+}
+
+// position is an entry of a log. Indexes and terms begin again after a restore, so it also
+// has the last request up to there, whose ID is made from the time at which its server started.
+type position struct {
+	Index   uint64  `json:"index,omitempty"`
+	Term    uint64  `json:"term,omitempty"`
+	Request request `json:"request,omitzero"`
+}
+
+type request struct {
+	Index uint64 `json:"index"`
+	Term  uint64 `json:"term"`
+	ID    uint64 `json:"id"`
+}
+
+// stamp says that the entries up to an index were committed by Seen, and that those after it
+// were written after Quiet. Both are in Unix microseconds, and Quiet may be 0.
+type stamp struct {
+	Index uint64 `json:"index"`
+	Quiet int64  `json:"quiet,omitempty"`
+	Seen  int64  `json:"seen"`
+}
+
+func (h *header) clockStamps() (stamps []clock.Stamp) {
+	for _, s := range h.Stamps {
+		stamps = append(stamps, clock.Stamp{At: s.Index, Earliest: s.Quiet, Latest: s.Seen, Source: "the repo"})
+	}
+	return stamps
+}

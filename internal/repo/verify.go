@@ -1,0 +1,237 @@
+package repo
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"path"
+	"slices"
+	"strconv"
+
+	"github.com/etcdmend/etcdmend/internal/clock"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/refusal"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+// Report is the result of verifying a repo.
+type Report struct {
+	Verdict  verify.Verdict  `json:"verdict"`
+	Findings verify.Findings `json:"findings"`
+	// Files counts those that were read, and Restored the spans that were restored on trial.
+	Files    int `json:"files"`
+	Restored int `json:"restored"`
+}
+
+// Verify reads every file, which needs no identity. With deep it also restores the newest moment of each span.
+func (r *Repo) Verify(ctx context.Context, deep bool) (*Report, error) {
+	report := &Report{Verdict: verify.OK}
+	if _, err := r.read(ctx, markerName, "", nil); err != nil {
+		piece, ok := errors.AsType[*pieceError](err)
+		if !ok {
+			return nil, err
+		}
+		report.add(r, piece, "")
+	}
+	spans, err := r.spans(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, s := range spans {
+		check := &spanCheck{Repo: r, span: s, report: report}
+		if err := check.run(ctx); err != nil {
+			return nil, err
+		}
+		if deep && s.isRestorable() {
+			if err := check.restore(ctx); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if !slices.ContainsFunc(spans, (*span).isRestorable) {
+		report.Findings = append(report.Findings, verify.Finding{
+			ID: Empty, Severity: verify.Error, Message: "The repo has no base, so nothing can be restored.", Remedy: "Run `etcdmend repo save`.",
+		})
+	}
+	if report.Findings = report.Findings.Sorted(); len(report.Findings.Errors()) > 0 {
+		report.Verdict = verify.Damaged
+	}
+	return report, nil
+}
+
+func (report *Report) add(r *Repo, piece *pieceError, cost string) {
+	f := verify.Finding{
+		ID: PieceDamaged, Severity: verify.Error, File: r.Location + "/" + piece.name,
+		Message: fmt.Sprintf("%s. %s", piece, cmp.Or(cost, "That costs no moment.")),
+		Remedy:  "Put the file back from a copy, if you have one. Otherwise take a new base, with `etcdmend repo save --base-every 1s`; a prune drops the damage once it is old.",
+	}
+	if piece.isMissing {
+		f.ID = PieceMissing
+	}
+	report.Findings = append(report.Findings, f)
+}
+
+// spanCheck walks a span's bases and chunks in order of index.
+type spanCheck struct {
+	*Repo
+	*span
+	report *Report
+	// sound has the bases and chunks that passed, and faults the rest, each with the first entry that it bears on.
+	sound  []header
+	faults []fault
+}
+
+type fault struct {
+	*pieceError
+	index uint64
+}
+
+func (c *spanCheck) run(ctx context.Context) error {
+	if c.ID == "" {
+		for _, piece := range c.broken {
+			c.report.add(c.Repo, piece, "That costs the whole span.")
+		}
+		return nil
+	}
+	for _, name := range []string{"span", "floor", "head"} {
+		if _, err := c.check(ctx, c.name(name), math.MaxUint64, name == "span"); err != nil {
+			return err
+		}
+	}
+	if !c.pruned {
+		if err := c.checkBasesAndChunks(ctx); err != nil {
+			return err
+		}
+	}
+	losses := c.losses()
+	for _, f := range c.faults {
+		var cost string
+		if i := slices.IndexFunc(losses, func(l loss) bool { return l.first <= f.index && f.index <= l.last }); i >= 0 {
+			cost = fmt.Sprintf("That costs the moments %s: %s of span %d.", losses[i].when, text.Span("entry", losses[i].first, losses[i].last), c.number)
+		}
+		c.report.add(c.Repo, f.pieceError, cost)
+	}
+	return nil
+}
+
+// check returns nil for a file that did not pass.
+func (c *spanCheck) check(ctx context.Context, name string, index uint64, isNeeded bool) (*header, error) {
+	h, err := c.read(ctx, name, c.ID, nil)
+	piece, isBroken := errors.AsType[*pieceError](err)
+	if !isBroken {
+		c.report.Files++
+		return &h, err
+	}
+	if isNeeded || !piece.isMissing {
+		c.faults = append(c.faults, fault{piece, index})
+	}
+	return nil, nil
+}
+
+func (c *spanCheck) checkBasesAndChunks(ctx context.Context) error {
+	// A base is missed if a later file names it.
+	named := map[string]bool{c.end.Base: true}
+	next, isAfterDamage := c.start.Index+1, false
+	from, _ := slices.BinarySearch(c.chunks, next+1)
+	for _, first := range c.chunks[max(from-1, 0):] {
+		if first > next && !isAfterDamage {
+			c.faults = append(c.faults, fault{missing(c.chunkName(next)), next})
+		}
+		h, err := c.check(ctx, c.chunkName(first), max(first, c.start.Index+1), true)
+		if err != nil {
+			return err
+		}
+		if isAfterDamage = h == nil; h != nil {
+			c.sound = append(c.sound, *h)
+			named[h.Base], next = true, max(next, h.Index+1)
+		}
+	}
+	if c.end.Index >= next && !isAfterDamage {
+		c.faults = append(c.faults, fault{missing(c.chunkName(next)), next})
+	}
+	stored, err := c.indexesIn(ctx, c.name("bases"))
+	for _, index := range stored {
+		named[c.baseName(index)] = true
+	}
+	for _, name := range slices.Sorted(maps.Keys(named)) {
+		index, parseErr := strconv.ParseUint(path.Base(name), 16, 64)
+		if parseErr != nil || index < c.start.Index || err != nil {
+			continue
+		}
+		var h *header
+		if h, err = c.check(ctx, name, index, true); h != nil {
+			c.sound = append(c.sound, *h)
+		}
+	}
+	return err
+}
+
+// loss is a run of entries after which the state cannot be restored.
+type loss struct {
+	first, last uint64
+	when        clock.Interval
+}
+
+// losses follows the sound files: a base makes its index reachable, and a chunk goes on from one that is.
+func (c *spanCheck) losses() (losses []loss) {
+	begins := func(h header) uint64 {
+		if h.First == 0 {
+			return 2 * h.Index
+		}
+		return 2*h.First - 1
+	}
+	slices.SortStableFunc(c.sound, func(a, b header) int { return cmp.Compare(begins(a), begins(b)) })
+	next, seen, isReachable := c.start.Index, c.start.Seen, false
+	var logged header // the furthest chunk so far, which may hold the entries after a base
+	for _, h := range c.sound {
+		isBase := h.First == 0
+		if !isBase && h.Index > logged.Index {
+			logged = h
+		}
+		if isBase && h.Index > next {
+			losses = append(losses, loss{next, h.Index - 1, clock.Interval{Earliest: seen, Latest: h.Seen}})
+		}
+		if isBase && logged.Index > h.Index {
+			h = logged
+		}
+		if isBase || (isReachable && h.First <= next) {
+			next, seen, isReachable = max(next, h.Index+1), h.Seen, true
+		}
+	}
+	if next <= c.end.Index {
+		losses = append(losses, loss{next, c.end.Index, clock.Interval{Earliest: seen, Latest: c.end.Seen}})
+	}
+	return losses
+}
+
+func (c *spanCheck) restore(ctx context.Context) error {
+	w, err := c.openSpan(ctx, c.span, Want{}, nil)
+	var restored *verify.Report
+	if err == nil {
+		defer func() { _ = w.Member.Close() }() // only temporary files
+		err = w.Replay(0, false)
+	}
+	if err == nil {
+		restored, err = verify.Member(w.Member, verify.Options{})
+	}
+	if code := refusal.CodeOf(err); err != nil && (code == "" || code == refusal.NoSpace) {
+		return err
+	}
+	if err == nil {
+		if faults := slices.DeleteFunc(restored.Findings.Errors(), func(f verify.Finding) bool { return f.ID == verify.DBAlarm }); len(faults) > 0 {
+			err = errors.New(faults[0].Message)
+		}
+	}
+	if err == nil {
+		c.report.Restored++
+		return nil
+	}
+	c.report.Findings = append(c.report.Findings, verify.Finding{
+		ID: TrialFailed, Severity: verify.Error, Message: fmt.Sprintf("The newest moment of span %d could not be restored: %v", c.number, err),
+		Remedy: "Take a new base, with `etcdmend repo save --base-every 1s`.",
+	})
+	return nil
+}

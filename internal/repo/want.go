@@ -1,0 +1,140 @@
+package repo
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/clock"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/refusal"
+)
+
+// Want says which part of a repo is needed. Its zero value is the newest moment.
+type Want struct {
+	// Span, unless it is 0, is the only one to read.
+	Span int
+	// One of these may name a moment.
+	Revision int64
+	Index    uint64
+	Time     time.Time
+	// ToTheEnd also wants all that came after the moment. Without a moment, that is the whole span.
+	ToTheEnd bool
+	// IsLoose takes a moment that the repo does not have for the nearest that it has.
+	IsLoose bool
+}
+
+func (w Want) hasMoment() bool { return w.Revision != 0 || w.Index != 0 || !w.Time.IsZero() }
+
+// compare says whether a header is before the moment, at it or after it.
+func (w Want) compare(h header) int {
+	switch {
+	case w.Revision != 0:
+		return cmp.Compare(h.Revision, w.Revision)
+	case w.Index != 0:
+		return cmp.Compare(h.Index, w.Index)
+	}
+	return h.Seen.Compare(w.Time)
+}
+
+func (w Want) isIn(s *span) bool { return w.compare(s.bases[0]) <= 0 && w.compare(s.end) >= 0 }
+
+// bases returns those of a span, the best first. One after the moment may still have it in its own history.
+func (w Want) bases(s *span) []header {
+	if !w.hasMoment() && w.ToTheEnd {
+		return s.bases
+	}
+	// A base at the very revision may have later leases and compactions, so it counts as later.
+	later := slices.IndexFunc(s.bases, func(base header) bool {
+		return w.hasMoment() && (w.compare(base) > 0 || base.Revision == w.Revision)
+	})
+	if later < 0 {
+		later = len(s.bases)
+	}
+	ordered := slices.Clone(s.bases)
+	slices.Reverse(ordered[:later])
+	return ordered
+}
+
+// isMetBy reports whether nothing after a header is needed. A time needs a stamp after it.
+func (w Want) isMetBy(h header) bool {
+	if w.ToTheEnd || !w.hasMoment() {
+		return false
+	}
+	if w.Time.IsZero() {
+		return w.compare(h) >= 0
+	}
+	return len(h.Stamps) > 0 && h.Stamps[len(h.Stamps)-1].Seen > w.Time.UnixMicro()
+}
+
+// restorable returns the spans that may be read, the newest first.
+func (r *Repo) restorable(ctx context.Context, number int) ([]*span, error) {
+	spans, err := r.spans(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// A span that is damaged may have been the newest, so a reader must choose for itself.
+	for _, s := range spans {
+		isNewerThanTheRest := !slices.ContainsFunc(spans[s.number:], (*span).isRestorable)
+		if number == 0 && isNewerThanTheRest && !s.isRestorable() && !s.pruned && (len(s.broken) > 0 || s.end.Base != "") {
+			return nil, refusal.New(refusal.Damaged, "span %d of %s, its newest, has no sound base. `etcdmend repo list` shows the older spans, which can be read by their number", s.number, r.Location)
+		}
+	}
+	spans = slices.DeleteFunc(spans, func(s *span) bool { return !s.isRestorable() || (number != 0 && s.number != number) })
+	if len(spans) == 0 {
+		return nil, refusal.New(refusal.OutOfReach, "%s has no such span with a base; see `etcdmend repo list`", r.Location)
+	}
+	slices.SortFunc(spans, func(a, b *span) int { return byRecency(b, a) })
+	return spans, nil
+}
+
+func (r *Repo) choose(ctx context.Context, want Want) (chosen *span, notes []string, err error) {
+	spans, err := r.restorable(ctx, want.Span)
+	if err != nil {
+		return nil, nil, err
+	}
+	chosen = spans[0]
+	if want.hasMoment() {
+		i := slices.IndexFunc(spans, want.isIn)
+		// The revisions of the very last entries are only known after a replay.
+		mayBeInTail := want.Revision > chosen.end.Revision
+		if i < 0 && !want.IsLoose && !mayBeInTail {
+			return nil, nil, r.outOfReach(spans)
+		}
+		chosen = spans[max(i, 0)]
+	}
+	if len(spans) > 1 {
+		notes = append(notes, fmt.Sprintf("reading %s; `etcdmend repo list` shows the other %s", chosen, text.Count(len(spans)-1, "span")))
+	}
+	return chosen, notes, nil
+}
+
+func (s *span) String() string {
+	return fmt.Sprintf("span %d of timeline %d, with revisions %d to %d, %s", s.number, s.Timeline, s.bases[0].Revision, s.end.Revision,
+		clock.Interval{Earliest: s.bases[0].Seen, Latest: s.end.Seen})
+}
+
+func (r *Repo) outOfReach(spans []*span) error {
+	const shown = 3
+	var newest []string
+	for _, s := range spans[:min(len(spans), shown)] {
+		newest = append(newest, s.String())
+	}
+	return refusal.New(refusal.OutOfReach, "%s does not have that moment. It has %s. For the latest state, leave the moment out", r.Location, strings.Join(newest, "; "))
+}
+
+// SpanOf returns the number of the span that a member's own log shows to be of its history, or 0.
+// covers is set if that span has the moment.
+func (r *Repo) SpanOf(ctx context.Context, m *datadir.Member, want Want) (number int, covers bool, err error) {
+	spans, err := r.restorable(ctx, want.Span)
+	for _, s := range spans {
+		if _, result, err := r.meet(ctx, s, m); result == confirmed || err != nil {
+			return s.number, want.hasMoment() && want.isIn(s), err
+		}
+	}
+	return 0, false, err
+}

@@ -1,0 +1,225 @@
+package repo
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/clock"
+	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/internal/rebuild"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/refusal"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+// Window is a part of a repo as a member in the temporary directory: a base for its db, and
+// the chunks after that for its log. All that reads or rebuilds a member thus works on a repo.
+type Window struct {
+	// Member is for the caller to close.
+	Member *datadir.Member
+	Stamps clock.Stamps
+	// Notes say which span this is, and what was passed over.
+	Notes []string
+
+	dir string
+	// holes has the index before each run of entries that could not be read.
+	holes []uint64
+}
+
+// LacksWhatFollows reports whether the entries after an index are damaged or missing.
+func (w *Window) LacksWhatFollows(index uint64) bool { return slices.Contains(w.holes, index) }
+
+// Open fetches what is wanted.
+func (r *Repo) Open(ctx context.Context, want Want) (*Window, error) {
+	s, notes, err := r.choose(ctx, want)
+	if err != nil {
+		return nil, err
+	}
+	w, err := r.openSpan(ctx, s, want, notes)
+	// A base at that very revision needs no log.
+	exact := slices.IndexFunc(s.bases, func(base header) bool { return base.Revision == want.Revision })
+	if err == nil && len(w.holes) > 0 && exact >= 0 && !want.ToTheEnd {
+		_ = w.Member.Close() // only temporary files
+		return r.openSpan(ctx, s, Want{Index: s.bases[exact].Index}, notes)
+	}
+	return w, err
+}
+
+func (r *Repo) openSpan(ctx context.Context, s *span, want Want, notes []string) (w *Window, err error) {
+	w = &Window{Notes: notes}
+	if w.dir, err = disk.MakeTemp(); err != nil {
+		return nil, err
+	}
+	err = errors.Join(os.Mkdir(filepath.Join(w.dir, "snap"), 0o700), os.Mkdir(filepath.Join(w.dir, "wal"), 0o700))
+	var base header
+	if err == nil {
+		base, err = r.fetchBase(ctx, s, want, w)
+	}
+	if err == nil {
+		err = r.fetchLog(ctx, s, base, want, w)
+	}
+	if err != nil {
+		return nil, errors.Join(err, disk.RemoveTemp(w.dir))
+	}
+	w.Member, err = datadir.OpenUnpacked(ctx, r.Location, w.dir, w.dir)
+	return w, err
+}
+
+// fetchBase falls back on an earlier base if one is damaged.
+func (r *Repo) fetchBase(ctx context.Context, s *span, want Want, w *Window) (header, error) {
+	for _, base := range want.bases(s) {
+		if err := disk.NeedScratch(w.dir, base.Size); err != nil {
+			return base, refusal.New(refusal.NoSpace, "%v", err)
+		}
+		_, err := r.read(ctx, base.Name, s.ID, func(_ header, content io.Reader) error {
+			return writeFile(filepath.Join(w.dir, "snap", "db"), func(out io.Writer) error {
+				_, err := io.Copy(out, content)
+				return err
+			})
+		})
+		if !errors.As(err, new(*pieceError)) {
+			w.Stamps.ByIndex = base.clockStamps()
+			return base, err
+		}
+		w.Notes = append(w.Notes, err.Error())
+	}
+	return header{}, refusal.New(refusal.Damaged, "%s has no sound base from before that moment (%s); run: %s",
+		r.Location, strings.Join(w.Notes, "; "), text.Command("verify", r.Location))
+}
+
+func writeFile(path string, content func(io.Writer) error) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	buffered := bufio.NewWriterSize(file, 1<<20)
+	return errors.Join(content(buffered), buffered.Flush(), file.Close())
+}
+
+// fetchLog writes one segment. Its commit index is that of the window's end even if chunks are lost, so that a rebuild misses them.
+func (r *Repo) fetchLog(ctx context.Context, s *span, base header, want Want, w *Window) error {
+	return writeFile(filepath.Join(w.dir, "wal", wal.SegmentName(0, 0)), func(out io.Writer) error {
+		log := &segmentWriter{out: out}
+		log.record(wal.CRCRecord, nil)
+		log.message(wal.MetadataRecord, &etcdserverpb.Metadata{NodeID: new(uint64(s.MemberID)), ClusterID: new(uint64(s.ClusterID))})
+		log.snapshot(base.position)
+		reached, end := base, s.end
+		// The chunk that holds the entry after the base may begin before it.
+		from, _ := slices.BinarySearch(s.chunks, base.Index+2)
+		for _, first := range s.chunks[max(from-1, 0):] {
+			if want.isMetBy(reached) {
+				break
+			}
+			h, entries, err := r.readChunk(ctx, s, first)
+			if errors.As(err, new(*pieceError)) {
+				w.Notes = append(w.Notes, err.Error())
+				continue
+			} else if err != nil {
+				return err
+			}
+			if h.First > reached.Index+1 {
+				w.lose(reached.Index, h.First-1)
+			}
+			w.Stamps.ByIndex = append(w.Stamps.ByIndex, slices.DeleteFunc(h.clockStamps(), func(s clock.Stamp) bool { return s.At < base.Index })...)
+			for i, raw := range entries {
+				if h.First+uint64(i) > reached.Index {
+					log.record(wal.EntryRecord, raw)
+				}
+			}
+			if h.Index > reached.Index {
+				reached = h
+			}
+		}
+		if want.isMetBy(reached) {
+			end = reached
+		} else if w.Stamps.ByIndex = append(w.Stamps.ByIndex, end.clockStamps()...); end.Index > reached.Index {
+			w.lose(reached.Index, end.Index)
+		}
+		log.message(wal.StateRecord, &raftpb.HardState{Term: new(max(end.Term, reached.Term)), Commit: new(max(end.Index, reached.Index))})
+		return log.err
+	})
+}
+
+func (w *Window) lose(after, last uint64) {
+	w.holes = append(w.holes, after)
+	w.Notes = append(w.Notes, "the repo lacks "+text.Span("entry", after+1, last))
+}
+
+// segmentWriter keeps its first error.
+type segmentWriter struct {
+	out     io.Writer
+	encoder wal.Encoder
+	frame   []byte
+	err     error
+}
+
+func (s *segmentWriter) record(kind wal.RecordType, data []byte) {
+	s.frame = s.encoder.Append(s.frame[:0], kind, data)
+	if s.err == nil {
+		_, s.err = s.out.Write(s.frame)
+	}
+}
+
+func (s *segmentWriter) message(kind wal.RecordType, message proto.Message) {
+	data, err := proto.Marshal(message)
+	s.err = cmp.Or(s.err, err)
+	s.record(kind, data)
+}
+
+// snapshot writes the record of one, with a HardState that commits it. Index and term are its fields 1 and 2.
+func (s *segmentWriter) snapshot(at position) {
+	data := protowire.AppendVarint(protowire.AppendTag(nil, 1, protowire.VarintType), at.Index)
+	if at.Term > 1 { // one of term 1 would be taken for a restore whose backup must be found
+		s.record(wal.SnapshotRecord, protowire.AppendVarint(protowire.AppendTag(data, 2, protowire.VarintType), at.Term))
+	}
+	s.message(wal.StateRecord, &raftpb.HardState{Term: &at.Term, Commit: &at.Index})
+}
+
+// Replay takes the window's db to an index, or with 0 to the end of its log. It refuses a result that is not proved.
+// Without keepLog, the member is then that db alone, like a backup.
+func (w *Window) Replay(index uint64, keepLog bool) error {
+	m := w.Member
+	if index >= m.Log.State.Commit {
+		index = 0
+	}
+	result, err := rebuild.Run(m, rebuild.Options{Limit: rebuild.WholeLog, Moment: rebuild.Moment{Index: index}})
+	if err != nil {
+		return err
+	}
+	defer result.Scratch.Remove() //nolint:errcheck // only temporary files
+	if result.Proof != rebuild.Proved {
+		return refusal.New(refusal.Lossy, "%s cannot be replayed whole: %s Run: %s", m.Path, strings.Join(result.Losses, " "), text.Command("verify", m.Path))
+	}
+	dir, err := disk.MakeTemp()
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(dir, "db")
+	err = os.Rename(result.Scratch.Path, path)
+	if keepLog {
+		path = dir
+		err = errors.Join(err, os.Rename(m.Segments[0].Path, filepath.Join(dir, filepath.Base(m.Segments[0].Path))))
+	}
+	if err != nil {
+		return errors.Join(err, disk.RemoveTemp(dir))
+	}
+	replayed, err := datadir.OpenUnpacked(m.Context(), m.Path, dir, path)
+	if err != nil {
+		return err
+	}
+	w.Member = replayed
+	return m.Close()
+}
