@@ -6,7 +6,7 @@ TAGS := etcd34,sshd,kube,s3,releases
 FUZZTIME ?= 30s
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 
-.PHONY: build demo servers test test-short test-3.4 test-sshd test-kube test-s3 test-releases fixtures flags lint fuzz bench cross release check-release
+.PHONY: build demo servers test test-short test-3.4 test-sshd test-kube test-s3 test-releases fixtures flags docs lint fuzz bench bench-saver cross release check-release
 
 build:
 	go build -o bin/etcdmend .
@@ -56,6 +56,9 @@ fixtures:
 	go run ./fixtures/generate
 	go test ./internal/cli -update
 
+docs:
+	go test ./internal/cli -run TestReference -update
+
 # Asks each pinned server, and the 3.4.23 at ETCD_3_4, which flags it takes.
 flags: servers
 	@test -x "$(ETCD_3_4)" || { echo "set ETCD_3_4 to the path of an etcd 3.4.23 binary" >&2; exit 2; }
@@ -79,6 +82,9 @@ fuzz:
 # A benchmark, not a test. BENCHFLAGS='-runs 3 -only verify' narrows it.
 bench: build
 	go run ./bench $(BENCHFLAGS)
+
+bench-saver: build
+	go run ./bench/saver
 
 # The result is thrown away, so only this platform, which is cached, is optimised.
 cross:

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -57,4 +58,18 @@ func findLeaf(path string, revision int64) (offset int64, size int, err error) {
 		return snapdb.ErrStop
 	})
 	return offset, db.Meta.PageSize, err
+}
+
+// repo lies beside the copy, since it may not be inside.
+func (d dataset) repo() string { return d.copy + "-repo" }
+
+// loseDB makes the copy one that has only a log.
+func (d dataset) loseDB() error {
+	d.dir = d.unsnapped
+	return errors.Join(d.freshCopy(), os.Remove(d.db(d.copy)))
+}
+
+// serveCopy returns once real etcd serves from the copy.
+func (d dataset) serveCopy() error {
+	return etcdtest.Trial(func(t etcdtest.T) { etcdtest.Open(t, d.copy).Start(etcdtest.V36, "--snapshot-count=1000000") })
 }

@@ -23,23 +23,26 @@ type dataset struct {
 	// revokes is how many leases come and go in a second, small data dir: revoked.
 	revokes            int
 	dir, copy, revoked string
-	firstIndex         uint64
+	// unsnapped has 100 MB and a whole log, and manyKeys a million small keys. Both datasets share them.
+	unsnapped, manyKeys string
+	firstIndex          uint64
 }
 
 func (d dataset) db(dir string) string { return filepath.Join(dir, "member", "snap", "db") }
 
 func main() {
 	log.SetFlags(0)
-	root := flag.String("dir", filepath.Join(os.TempDir(), "etcdmend-bench"), "where the data dirs are kept between runs; needs 6 GB")
+	root := flag.String("dir", filepath.Join(os.TempDir(), "etcdmend-bench"), "where the data dirs are kept between runs; needs 8 GB")
 	runs := flag.Int("runs", 5, "timed runs of each command, after one to warm the cache")
 	only := flag.String("only", "", "run only the rows that match this regular expression")
+	scale := flag.Int("scale", 1, "make both data dirs this many times as large")
 	flag.Parse()
-	if err := run(*root, *runs, *only); err != nil {
+	if err := run(*root, *runs, *scale, *only); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(root string, runs int, only string) error {
+func run(root string, runs, scale int, only string) error {
 	wanted, err := regexp.Compile(only)
 	if err != nil {
 		return err
@@ -48,8 +51,8 @@ func run(root string, runs int, only string) error {
 	if err != nil {
 		return err
 	}
-	large := &dataset{name: "large", txns: 640_000, keys: 270_000, revokes: 10_000}
-	small := &dataset{name: "small", txns: 64_000, keys: 27_000, revokes: 1_000}
+	large := &dataset{name: fmt.Sprint("large-", scale), txns: 640_000 * scale, keys: 270_000 * scale, revokes: 10_000}
+	small := &dataset{name: fmt.Sprint("small-", scale), txns: 64_000 * scale, keys: 27_000 * scale, revokes: 1_000}
 	if err := errors.Join(os.MkdirAll(root, 0o700), small.prepare(root, tools), large.prepare(root, tools)); err != nil {
 		return err
 	}
@@ -66,6 +69,7 @@ func run(root string, runs int, only string) error {
 			return fmt.Errorf("%s: %w", row.name, err)
 		}
 		ours, peer := results[0], results[2]
+		log.Printf("%+v", results)
 		fmt.Fprintf(table, "%s\t%.3f\t%d\t%.1fx", row.name, ours.seconds, ours.peakMiB, ours.seconds/results[1].seconds)
 		if row.peer.args == nil {
 			fmt.Fprintln(table, "\t-\t-\t-\t-")
@@ -73,7 +77,7 @@ func run(root string, runs int, only string) error {
 			fmt.Fprintf(table, "\t%s\t%.3f\t%d\t%.1fx\n", row.peerName, peer.seconds, peer.peakMiB, peer.seconds/ours.seconds)
 		}
 	}
-	return errors.Join(table.Flush(), os.RemoveAll(large.copy), os.RemoveAll(small.copy))
+	return errors.Join(table.Flush(), os.RemoveAll(large.copy), os.RemoveAll(small.copy), os.RemoveAll(large.repo()), os.RemoveAll(small.repo()))
 }
 
 func (d *dataset) prepare(root string, tools tools) error {
@@ -83,6 +87,12 @@ func (d *dataset) prepare(root string, tools tools) error {
 		return err
 	}
 	if err := generate(d.revoked, "-txns", "1280", "-keys", "1280", "-revokes", fmt.Sprint(d.revokes)); err != nil {
+		return err
+	}
+	d.unsnapped, d.manyKeys = filepath.Join(root, "unsnapped"), filepath.Join(root, "many-keys")
+	err := errors.Join(generate(d.unsnapped, "-txns", "72000", "-keys", "27000", "-snapshot-count", "1000000"),
+		generate(d.manyKeys, "-txns", "128", "-keys", "128", "-small-keys", "1000064"))
+	if err != nil {
 		return err
 	}
 	report, err := output(tools.ours, "inspect", "-w", "json", d.dir)
@@ -115,7 +125,7 @@ func generate(dir string, flags ...string) error {
 
 // freshCopy also syncs, so that a timed command does not pay for writing it out.
 func (d dataset) freshCopy() error {
-	_, err := output("sh", "-c", `rm -rf "$2" && cp -R "$1" "$2" && sync`, "sh", d.dir, d.copy)
+	_, err := output("sh", "-c", `rm -rf "$2" "$2-repo" && cp -R "$1" "$2" && sync`, "sh", d.dir, d.copy)
 	return err
 }
 

@@ -15,6 +15,8 @@ type command struct {
 	args  []string
 	exit  int
 	setup func() error // not timed
+	// inProcess, unless it is nil, is timed in place of args.
+	inProcess func() error
 }
 
 func (c command) exiting(code int) command {
@@ -43,6 +45,10 @@ func (c command) time() (result, error) {
 		if err := c.setup(); err != nil {
 			return result{}, err
 		}
+	}
+	if start := time.Now(); c.inProcess != nil {
+		err := c.inProcess()
+		return result{seconds: time.Since(start).Seconds()}, err
 	}
 	var stderr bytes.Buffer
 	cmd := exec.Command(c.args[0], c.args[1:]...)

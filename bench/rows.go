@@ -22,6 +22,9 @@ func rows(t tools, d dataset) []row {
 		return peer(t.etcdutl, "migrate", "--data-dir", d.copy, "--target-version", "3.6").quietly()
 	})
 	defrag := peer(t.etcdutl, "defrag", "--data-dir", d.copy).after(d.freshCopy)
+	replay := command{args: []string{"etcd"}, inProcess: d.serveCopy}.after(d.loseDB)
+	save := ours("repo", "save", "--repo", d.repo(), d.copy)
+	downgrade := ours("downgrade", "--target", "3.5", "--yes", d.copy).after(d.freshCopy)
 	return []row{
 		{"check --target", ours("check", "--target", "3.5", d.dir).exiting(1), "etcdutl migrate", migrate},
 		{"verify", ours("verify", d.dir), "bbolt check", bboltCheck},
@@ -36,8 +39,18 @@ func rows(t tools, d dataset) []row {
 		{name: "db stats", ours: ours("db", "stats", d.dir)},
 		{name: "diff", ours: ours("diff", d.dir, d.copy)},
 		{name: "history --namespace", ours: ours("history", "--namespace", "team-007", d.dir)},
+		{name: "history, of a million small keys", ours: ours("history", "--prefix", "/small/", d.manyKeys)},
+		{name: "export, of every object", ours: ours("export", "--prefix", "/registry/", "-w", "json", d.dir)},
 		{name: "verify --deep", ours: ours("verify", "--deep", d.dir)},
-		{name: "downgrade --yes", ours: ours("downgrade", "--target", "3.5", "--yes", d.copy).after(d.freshCopy)},
+		{name: "downgrade --yes", ours: downgrade},
+		{name: "undo --yes", ours: ours("undo", "--yes", d.copy).after(downgrade.quietly)},
+		{name: "snapshot --yes", ours: ours("snapshot", "--yes", d.copy).after(d.freshCopy)},
+		{name: "member update --yes", ours: ours("member", "update", "--peer-urls", "m1=http://127.0.0.1:1", "--yes", d.copy).after(d.freshCopy)},
+		{name: "db delete --yes", ours: ours("db", "delete", "--prefix", "/registry/events/team-002/", "--yes", d.copy).after(d.freshCopy)},
+		{"repair --reclaim --yes", ours("repair", "--reclaim", "--yes", d.copy).after(d.freshCopy), "etcdutl defrag", defrag},
+		{"repair --yes, of a 100 MB db from its log", ours("repair", "--yes", d.copy).after(d.loseDB), "etcd's own replay", replay},
+		{name: "repo save, the first", ours: save.after(d.freshCopy)},
+		{name: "recover, from a repo", ours: ours("recover", "--output", d.recovered(), d.repo()).after(save.after(d.freshCopy).quietly)},
 		{name: "repair --yes, of lost .snap files", ours: ours("repair", "--yes", d.copy).after(d.loseSnapFiles)},
 		{"repair --yes, of one bad leaf", ours("repair", "--yes", d.copy).after(d.zeroLeaf(inLog)), "etcdutl defrag", defrag},
 		{"recover, of a sound member", ours("recover", "--output", d.recovered(), d.copy).after(d.freshCopy), "etcdutl defrag", defrag},

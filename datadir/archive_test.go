@@ -12,6 +12,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/klauspost/compress/zstd"
+	"github.com/ulikunitz/xz"
+
 	"github.com/etcdmend/etcdmend/fixtures"
 )
 
@@ -39,6 +42,21 @@ func (p packing) write(w io.Writer, content []byte) {
 func (p packing) gzip(content []byte) []byte {
 	var out bytes.Buffer
 	w := gzip.NewWriter(&out)
+	p.write(w, content)
+	p.must(w.Close())
+	return out.Bytes()
+}
+
+func (p packing) zstd(content []byte) []byte {
+	w, err := zstd.NewWriter(nil)
+	p.must(err)
+	return w.EncodeAll(content, nil)
+}
+
+func (p packing) xz(content []byte) []byte {
+	var out bytes.Buffer
+	w, err := xz.NewWriter(&out)
+	p.must(err)
 	p.write(w, content)
 	p.must(w.Close())
 	return out.Bytes()
@@ -116,6 +134,10 @@ func TestOpenArchive(t *testing.T) {
 		"tar with absolute names":  {p.tar(p.member("/var/lib/etcd/")...), Directory},
 		"tar.gz":                   {p.gzip(p.tar(p.member("./etcd/")...)), Directory},
 		"zip from Windows":         {p.zip(p.member(`node\etcd\`)...), Directory},
+		"zst of a backup":          {p.zstd(backup), BackendFile},
+		"xz of a backup":           {p.xz(backup), BackendFile},
+		"bz2 of a backup":          {p.read("testdata/backup.bz2"), BackendFile},
+		"tar.zst":                  {p.zstd(p.tar(p.member("etcd/")...)), Directory},
 		"tar.gz in a zip":          {p.zip(packed{"inner", p.gzip(p.tar(p.member("")...))}), Directory},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -147,15 +169,16 @@ func TestRefuseArchive(t *testing.T) {
 		archive []byte
 		says    string
 	}{
-		"too large by its header": {p.tarHeader(tar.Header{Name: "db", Size: MaxUnpackedSize + 1}), "more than the limit of 1.0 TiB"},
-		"nested gz":               {gzipped, "layers of packing"},
-		"nested zip":              {zipped, "layers of packing"},
-		"tar that leads outside":  {p.tar(packed{"../../backup", backup}), "would lie outside"},
-		"zip that leads outside":  {p.zip(packed{`/a\..\..\backup`, backup}), "would lie outside"},
-		"only a link":             {link, "has no data dir"},
-		"two members":             {p.tar(append(p.member("m1/"), p.member("m2/")...)...), "more than one member"},
-		"cut short":               {whole[:len(whole)/2], "unexpected EOF"},
-		"wrong checksum":          {badSum, "invalid checksum"},
+		"too large by its header":   {p.tarHeader(tar.Header{Name: "db", Size: MaxUnpackedSize + 1}), "more than the limit of 32 GiB"},
+		"a file 1,900 folders deep": {p.gzip(p.tar(packed{strings.Repeat("a/", 1900) + "db", nil})), "1900 folders deep"},
+		"nested gz":                 {gzipped, "layers of packing"},
+		"nested zip":                {zipped, "layers of packing"},
+		"tar that leads outside":    {p.tar(packed{"../../backup", backup}), "would lie outside"},
+		"zip that leads outside":    {p.zip(packed{`/a\..\..\backup`, backup}), "would lie outside"},
+		"only a link":               {link, "has no data dir"},
+		"two members":               {p.tar(append(p.member("m1/"), p.member("m2/")...)...), "more than one member"},
+		"cut short":                 {whole[:len(whole)/2], "unexpected EOF"},
+		"wrong checksum":            {badSum, "invalid checksum"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if _, err := Open(packing{t}.save(test.archive), Options{}); err == nil || !strings.Contains(err.Error(), test.says) {
@@ -172,10 +195,14 @@ func TestUnpackingStopsAtTheLimit(t *testing.T) {
 	for says, archive := range map[string][]byte{
 		"run of more than 1.0 MiB of zeros": p.gzip(make([]byte, 8*limit)),
 		"more than the limit of 2.0 MiB":    p.gzip(bytes.Repeat([]byte("x"), 8*limit)),
+		"does not fit":                      p.gzip(bytes.Repeat([]byte("y"), 2*limit)),
 		"more than 2 files":                 p.tar(p.member("")...),
 	} {
 		t.Run(says, func(t *testing.T) {
-			u := unpacker{ctx: t.Context(), maxSize: 2 * limit, maxZeroRun: limit, maxFiles: 2}
+			u := unpacker{ctx: t.Context(), maxSize: 2 * limit, maxZeroRun: limit, maxFiles: 2, room: 4 * limit}
+			if says == "does not fit" {
+				u.room = limit
+			}
 			dest := t.TempDir()
 			err := u.file(packing{t}.save(archive), dest)
 			if err == nil || !strings.Contains(err.Error(), says) || u.size > u.maxSize {

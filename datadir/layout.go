@@ -85,7 +85,7 @@ func (l *Layout) Display(text string) string {
 // Args returns the arguments that name these files in a suggested command.
 func (l *Layout) Args() []string {
 	path := l.Path
-	if strings.HasPrefix(path, "-") {
+	if strings.HasPrefix(path, "-") && (path != stdinPath || l.unpacked == "") {
 		path = "./" + path
 	}
 	if l.GivenWALDir != "" {

@@ -31,6 +31,8 @@ func (l *Layout) locate(path string) error {
 		err = l.locateDir(path)
 	case info.Mode().IsRegular():
 		err = l.locateFile(path, info.Size())
+	case info.Mode()&fs.ModeNamedPipe != 0:
+		err = fmt.Errorf("%s %w", l.Path, errArchive)
 	default:
 		err = fmt.Errorf("%s %w: it is neither a file nor a directory", l.Path, ErrNotEtcd)
 	}
@@ -159,7 +161,7 @@ func (l *Layout) locateFile(path string, size int64) error {
 	head = head[:n]
 	name := filepath.Base(path)
 	switch {
-	case archiveKind(head) != notArchive:
+	case isArchive(head):
 		return fmt.Errorf("%s %w", l.Path, errArchive)
 	case wal.IsSegment(head):
 		return l.setSegment(path)

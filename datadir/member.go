@@ -6,6 +6,7 @@ package datadir
 import (
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -26,6 +27,10 @@ type Options struct {
 	WithoutKeys bool
 	// WholeMember reads the whole data dir when the path is its member/snap/db.
 	WholeMember bool
+	// UnpackedSize, unless it is 0, replaces the limits that [DefaultUnpackedSize] describes.
+	UnpackedSize int64
+	// Stdin, unless it is nil, is what the path "-" stands for.
+	Stdin io.Reader
 }
 
 // Member is the files of one member, as far as they could be read.
@@ -88,8 +93,11 @@ func Open(path string, options Options) (*Member, error) {
 // OpenContext is Open, which stops once ctx is done. ctx does not bear on the member that it returns.
 func OpenContext(ctx context.Context, path string, options Options) (m *Member, err error) {
 	layout, err := Locate(path, options.WALDir)
+	if path == stdinPath && options.Stdin != nil {
+		layout, err = &Layout{Path: path, GivenWALDir: options.WALDir}, errArchive
+	}
 	if errors.Is(err, errArchive) {
-		err = layout.unpack(ctx)
+		err = layout.unpack(ctx, options)
 	} else if root := layout.Enclosing(); err == nil && options.WholeMember && root != "" {
 		layout, err = Locate(root, options.WALDir)
 	}

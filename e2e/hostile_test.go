@@ -130,7 +130,7 @@ func (h hostileMember) probes() map[string][]probe {
 		"diff":            listing(h.backup, "DIR"),
 		"history":         append(listing("--prefix", "/", "DIR"), plain("DIR", hostileBytes)),
 		"export":          {asking("--namespace", "shop", "DIR")},
-		"report":          {plain("--output", "NEW.html", "DIR")},
+		"report":          {plain("--output", "NEW.html", "DIR"), plain("--redact", "--output", "NEW.html", "DIR")},
 		"cluster":         {plain("DIR")},
 		"member remove":   {plain("--all-stopped", "--yes", h.absentVoter, "DIR")},
 		"member update":   {plain("--dry-run", "--peer-urls", "nobody=http://127.0.0.1:1", "DIR")},

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -148,4 +149,55 @@ func TestSaverOutlastsARepoThatGoesAway(t *testing.T) {
 	last := a.mark(m)
 	a.requireShape("span 1 of 1")
 	a.requireRestores(etcdtest.V37, last)
+}
+
+// None of these is the cluster's newest state, though each is saved last.
+func TestOldOrEmptyMemberIsNotTakenForTheNewest(t *testing.T) {
+	t.Parallel()
+	c, a := etcdtest.Start(t, etcdtest.V35, 3), newArchive(t)
+	m, lagging := c.Members[0], c.Members[2]
+	lagging.Stop()
+	m.Put("/missed", "value")
+	saver := a.follow(m)
+	last := a.mark(m)
+	saver.Kill()
+	c.Kill()
+	to := a.spans()[0].To
+	requireSays(t, mustExit(t, exitProblem, a.command("save", lagging.Dir)...), "nothing to add")
+	mustExit(t, exitFine, a.command("save", m.Dir)...)
+	if now := a.spans()[0].To; now.Sub(to) > time.Second && now.After(last.at.Add(time.Second)) {
+		t.Errorf("a stopped member moved the repo's end from %v to %v", to, now)
+	}
+
+	for _, m := range c.Members {
+		must(t, os.RemoveAll(m.Dir))
+	}
+	c.Start(etcdtest.V35)
+	m.Fill("/wiped/", 30, 8)
+	requireSays(t, mustExit(t, exitProblem, a.command("save", m.Dir)...), "shares none of it")
+	c.Kill()
+	a.requireShape("span 1 of 1")
+	a.requireRestores(etcdtest.V35, last)
+}
+
+// Both histories go on from the copy in the same term.
+func TestOldCopyPutBackAndTakenAwayAgain(t *testing.T) {
+	t.Parallel()
+	c, a := etcdtest.Start(t, etcdtest.V36, 1), newArchive(t)
+	original := c.Members[0]
+	live := func(m *etcdtest.Member, writes int) {
+		m.Start(etcdtest.V36)
+		m.Fill(fmt.Sprint("/of-", writes, "/"), writes, 8)
+		want := moment{Data: m.State().Data}
+		m.Stop()
+		mustExit(t, exitFine, a.command("save", m.Dir)...)
+		a.requireRestores(etcdtest.V36, want)
+	}
+	c.Stop()
+	live(original, 1)
+	copied := original.At(t, etcdtest.Copy(t, original.Dir))
+	live(original, 8)
+	live(copied, 2)
+	live(original, 3)
+	a.requireShape("span 2 of 2, span 1 of 1")
 }

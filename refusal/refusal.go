@@ -85,6 +85,8 @@ const (
 	Diverged Code = "diverged"
 	// OtherCluster is a repo that belongs to another cluster.
 	OtherCluster Code = "other-cluster"
+	// BehindRepo is a member that has not come as far as the repo.
+	BehindRepo Code = "behind-repo"
 	// OtherEncryption is a repo that is encrypted where the saver is not, or the other way round.
 	OtherEncryption Code = "other-encryption"
 	// PeerRunning is a report that was made while its member ran.

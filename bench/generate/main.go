@@ -4,18 +4,17 @@ package main
 
 import (
 	"context"
-	"encoding/hex"
 	"errors"
 	"flag"
 	"fmt"
 	"log"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/etcdmend/etcdmend/bench/workload"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
@@ -29,6 +28,8 @@ func main() {
 	log.SetFlags(0)
 	dir, txns, keys := flag.String("dir", "", "the data dir to make"), flag.Int("txns", 0, "txns to write"), flag.Int("keys", 0, "keys to spread them over")
 	revokes := flag.Int("revokes", 0, "leases to grant, put a key on and revoke, before a compaction")
+	smallKeys := flag.Int("small-keys", 0, "keys of 16 bytes to write too")
+	snapshotCount := flag.String("snapshot-count", "10000", "etcd's flag of this name")
 	flag.Parse()
 	if *dir == "" || *keys < writers || *txns < *keys {
 		log.Fatal("give -dir, -keys, and at least as many -txns")
@@ -39,12 +40,14 @@ func main() {
 	member := cluster.Members[0]
 	member.Dir = *dir + ".partial"
 	program.Must(os.RemoveAll(member.Dir))
-	cluster.Upgrade(etcdtest.V36, "--unsafe-no-fsync", "--quota-backend-bytes=4000000000", "--log-level=info")
+	cluster.Upgrade(etcdtest.V36, "--unsafe-no-fsync", "--quota-backend-bytes=40000000000", "--log-level=info", "--snapshot-count="+*snapshotCount)
 
 	var group errgroup.Group
 	client := member.Client()
 	for writer := range writers {
-		group.Go(func() error { return write(client, writer, *txns/writers, *keys/writers) })
+		group.Go(func() error {
+			return errors.Join(write(workload.NewWriter(client, writer, *keys/writers), *txns/writers), writeSmallKeys(client, writer, *smallKeys/writers))
+		})
 	}
 	program.Must(group.Wait())
 	if *revokes > 0 {
@@ -52,7 +55,7 @@ func main() {
 	}
 	// etcd purges old segments at start, and otherwise only twice a minute.
 	cluster.Stop()
-	cluster.Start(etcdtest.V36, "--quota-backend-bytes=4000000000")
+	cluster.Start(etcdtest.V36, "--quota-backend-bytes=40000000000", "--snapshot-count="+*snapshotCount)
 	etcdtest.Eventually(&program, "old segments are purged", func() bool {
 		segments, err := filepath.Glob(filepath.Join(member.Dir, "member", "wal", "*.wal"))
 		return err == nil && len(segments) <= keptSegments
@@ -83,30 +86,25 @@ func revokeAndCompact(client *clientv3.Client, count int) error {
 	return err
 }
 
-// write creates one writer's keys, then updates them at random, as the API server does.
-func write(client *clientv3.Client, writer, txns, keys int) error {
-	source := rand.NewChaCha8([32]byte{byte(writer)})
-	random, revisions := rand.New(source), make([]int64, keys)
-	resources := []string{"pods", "pods", "events", "configmaps", "leases", "replicasets"}
-	for i := range txns {
-		n := i
-		if i >= keys {
-			n = random.IntN(keys)
-		}
-		key := fmt.Sprintf("/registry/%s/team-%03d/app-%03d-%05d", resources[n%len(resources)], n%200, writer, n)
-		// Stored objects are mostly text, with binary framing that is not UTF-8.
-		noise := make([]byte, 400+random.IntN(200))
-		_, _ = source.Read(noise) // never fails
-		value := "k8s\x00\n\t\n\x02v1\x12\x03Pod\x12\xe8\x07" + hex.EncodeToString(noise)
-		response, err := client.Txn(context.Background()).If(clientv3.Compare(clientv3.ModRevision(key), "=", revisions[n])).
-			Then(clientv3.OpPut(key, value)).Else(clientv3.OpGet(key)).Commit()
-		if err != nil {
+func write(w *workload.Writer, txns int) error {
+	for range txns {
+		if err := w.Write(); err != nil {
 			return err
 		}
-		if !response.Succeeded {
-			return errors.New("a compare failed, though each key has one writer")
+	}
+	return nil
+}
+
+// writeSmallKeys puts ten to a txn.
+func writeSmallKeys(client *clientv3.Client, writer, keys int) error {
+	var ops []clientv3.Op
+	for n := range keys {
+		if ops = append(ops, clientv3.OpPut(fmt.Sprintf("/small/%03d/%06d", writer, n), "0123456789abcdef")); len(ops) == 10 || n == keys-1 {
+			if _, err := client.Txn(context.Background()).Then(ops...).Commit(); err != nil {
+				return err
+			}
+			ops = nil
 		}
-		revisions[n] = response.Header.GetRevision()
 	}
 	return nil
 }

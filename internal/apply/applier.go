@@ -81,6 +81,8 @@ func Open(path string, version snapdb.Version) (a *Applier, err error) {
 	config := backend.DefaultBackendConfig(logger)
 	config.Path = path
 	config.UnsafeNoFsync = true
+	// etcd maps 10 GB, which a limit on address space forbids. bbolt maps more as the db grows.
+	config.MmapSize = 0
 	// No timed commits: a failure in that goroutine could not be recovered.
 	config.BatchInterval = 1000 * time.Hour
 	a = &Applier{backend: backend.New(config), server: &stoppedServer{version}, grantedAt: map[int64]uint64{}}

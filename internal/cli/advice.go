@@ -23,6 +23,7 @@ var flagAdvice = map[refusal.Code]string{
 	refusal.DirsNeeded:     "Give their data dirs too, as HOST:DIR if they are on other hosts",
 	refusal.TooFarBehind:   "To leave it out, pass --without NAME",
 	refusal.OtherCluster:   "If it is the same cluster after a restore, pass --after-restore",
+	refusal.BehindRepo:     "If the cluster really went back, pass --after-restore",
 	refusal.MovedOn:        "`undo --discard` drops the journal",
 	refusal.Unproved:       "To take it on your word, pass --accept-unproved",
 	refusal.Lossy:          "To write it anyway, pass --accept-loss",

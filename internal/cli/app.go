@@ -55,6 +55,8 @@ type app struct {
 	hook job.Hook
 	// meter is nil unless Err is a terminal.
 	meter *meter
+	// spoiled names the backups that were read though they fail their hash.
+	spoiled error
 }
 
 // problem is a result that exits 1. Its text, if any, goes to stderr.
@@ -82,11 +84,14 @@ func Run(args []string, streams Streams, options ...Option) int {
 	if err == nil {
 		err = root.RunContext(ctx, append([]string{root.Name}, args...))
 	}
-	err = cmp.Or(err, a.out.Flush())
-	if err == nil || errors.Is(err, syscall.EPIPE) {
+	if err = cmp.Or(err, a.out.Flush()); errors.Is(err, syscall.EPIPE) {
+		err = nil
+	}
+	if err == nil && a.spoiled == nil {
 		return exitOK
 	}
-	a.printError(err)
+	a.printError(errors.Join(err, a.spoiled))
+	err = cmp.Or(err, a.spoiled)
 	return exitCode(err)
 }
 
@@ -117,9 +122,9 @@ func (a *app) root() *cli.App {
 	root := &cli.App{
 		Name:        "etcdmend",
 		HelpName:    "etcdmend",
-		Usage:       "check, explain and safely change a stopped etcd member's files",
+		Usage:       "check, explain, repair and back up an etcd member's files",
 		UsageText:   "etcdmend COMMAND [flags] PATH",
-		Description: "PATH is a data dir, a part of one, a backup, an archive of those, or a repo.\n\n" + exitCodeHelp,
+		Description: "PATH is a data dir, a part of one, a backup, an archive of those, - for standard input, or a repo.\n\n" + exitCodeHelp,
 		Commands: []*cli.Command{
 			a.inspectCommand(),
 			a.checkCommand(),
@@ -150,6 +155,7 @@ func (a *app) root() *cli.App {
 		ExitErrHandler: func(*cli.Context, error) {},
 	}
 	prepare(root.Commands)
+	root.CustomAppHelpTemplate = rootHelp(root)
 	return root
 }
 

@@ -28,7 +28,7 @@ func (a *app) diffCommand() *cli.Command {
 			"A and B are each a PATH, and may be the same one at two moments.\n\n" +
 			"Example:\n  etcdmend diff --prefix /registry/secrets/ last-night.db /var/lib/etcd",
 		Flags: slices.Concat(usualMoment.flags("read both sides"), momentOfA.flags("read A"), momentOfB.flags("read B"),
-			[]cli.Flag{keyPrefixFlag(), valuesFlag(), keysFlag(), sourcesFlag(), walDirsFlag(), liveFlag()}, repoFlags(), []cli.Flag{formatFlag()}),
+			[]cli.Flag{keyPrefixFlag(), valuesFlag(), keysFlag(), sourcesFlag(), walDirsFlag(), liveFlag()}, inputFlags(), []cli.Flag{formatFlag()}),
 		Action: a.diff,
 	}
 }

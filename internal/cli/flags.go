@@ -33,7 +33,12 @@ func topFlag() cli.Flag {
 
 // readFlags are the flags of every command that only reads.
 func readFlags(own ...cli.Flag) []cli.Flag {
-	return slices.Concat(own, []cli.Flag{walDirFlag(), liveFlag()}, repoFlags(), []cli.Flag{formatFlag()})
+	return slices.Concat(own, []cli.Flag{walDirFlag(), liveFlag()}, inputFlags(), []cli.Flag{formatFlag()})
+}
+
+// inputFlags say how to open an archive or a repo.
+func inputFlags() []cli.Flag {
+	return append(repoFlags(), &cli.StringFlag{Name: "max-unpacked-size", Usage: "let an archive unpack to `SIZE`", DefaultText: "32GiB, and less for a tiny archive"})
 }
 
 func walDirFlag() cli.Flag {
@@ -84,7 +89,7 @@ func peerFlag() cli.Flag {
 }
 
 func sourcesFlag() cli.Flag {
-	return &cli.StringSliceFlag{Name: "from", Usage: "take what is missing from the backup, repo or other member at `PATH`; may be repeated"}
+	return &cli.StringSliceFlag{Name: "from", Usage: "take what is missing from the backup, folder of backups, repo or other member at `PATH`; may be repeated"}
 }
 
 // formatFlag is -w. Beside table and json it accepts the extra formats given.

@@ -83,6 +83,7 @@ func (a *app) history(c *cli.Context) error {
 			return fmt.Errorf("%s has neither a db nor a WAL", in.member.Path)
 		}
 		l := &historyListing{app: a, period: period, asJSON: wantsJSON(c), onlyDeletes: c.Bool("deleted"), withValues: c.Bool("values")}
+		l.isRepo = in.window != nil
 		if query.Match, err = objectMatcher(c, in); err != nil {
 			return err
 		}
@@ -96,8 +97,8 @@ func (a *app) history(c *cli.Context) error {
 // historyListing prints the events that lie in a period.
 type historyListing struct {
 	*app
-	period                          clock.Interval
-	asJSON, onlyDeletes, withValues bool
+	period                                  clock.Interval
+	asJSON, onlyDeletes, withValues, isRepo bool
 
 	times  *clock.Clock
 	trail  *audit.Trail
@@ -125,6 +126,9 @@ func (l *historyListing) run(in *inputs, query history.Query) error {
 }
 
 func (l *historyListing) add(e *history.Event) error {
+	if l.isRepo && e.Unapplied { // only the base is older: the cluster has applied all that a repo has
+		e.Applied, e.Unapplied = true, false
+	}
 	line := historyLine{Event: e, when: l.times.Of(e.Index, e.Revision)}
 	write, err := l.trail.Follow(e, line.when)
 	if err != nil || !line.when.Overlaps(l.period) || (l.onlyDeletes && e.Op != entries.DeleteOp) {

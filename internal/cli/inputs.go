@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -12,6 +13,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/kube/object"
 	"github.com/etcdmend/etcdmend/internal/kube/survey"
 	"github.com/etcdmend/etcdmend/internal/repo"
+	"github.com/etcdmend/etcdmend/internal/text"
 )
 
 // inputs are all that a command reads: PATH, each --from, and the encryption keys.
@@ -68,10 +70,14 @@ func (a *app) withInputs(c *cli.Context, path string, options datadir.Options, n
 }
 
 func (a *app) openSources(c *cli.Context, in *inputs, options datadir.Options, want repo.Want) error {
-	for _, path := range c.StringSlice("from") {
+	paths, _ := pathsOf(c.StringSlice("from"))
+	for _, path := range paths {
 		if !repo.Is(path) {
 			m, err := a.open(c, path, options)
-			if err != nil {
+			if isOneOfAFolder := !slices.Contains(c.StringSlice("from"), path); err != nil && isOneOfAFolder {
+				a.notef("left out: %s", text.Line(err.Error()))
+				continue
+			} else if err != nil {
 				return err
 			}
 			in.sources = append(in.sources, in.keep(m))

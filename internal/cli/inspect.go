@@ -4,7 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/etcdmend/etcdmend/internal/inspect"
+	"github.com/etcdmend/etcdmend/verify"
 
 	"github.com/urfave/cli/v2"
 
@@ -19,43 +23,80 @@ import (
 
 func (a *app) inspectCommand() *cli.Command {
 	return &cli.Command{
-		Name:        "inspect",
-		Usage:       "show identity, versions, indexes, members, sizes and alarms",
-		UsageText:   "etcdmend inspect [flags] PATH",
-		Description: "Prints no keys, values or secrets. Exits 1 if the files are damaged.\n\nExample:\n  etcdmend inspect /var/lib/etcd",
+		Name:      "inspect",
+		Usage:     "show identity, versions, indexes, members, sizes and alarms",
+		UsageText: "etcdmend inspect [flags] PATH...",
+		Description: "Prints no keys, values or secrets. Exits 1 if the files are damaged.\nFor several paths, or a folder of backups, it prints one row for each.\n\n" +
+			"Examples:\n  etcdmend inspect /var/lib/etcd\n  etcdmend inspect --key /registry/secrets/shop/database /backup/nightly",
 		Flags: readFlags(
+			&cli.StringFlag{Name: "key", Usage: "also show the revision at which `KEY` was last written"},
 			boolFlag("digests", "with -w json: add digests of the log and keys, for cluster and --peer to compare"),
 			&cli.StringFlag{Name: "journal-dir", Usage: "with -w json: report the last change from the undo journal in `DIR`"},
 		),
-		Action: a.withMember(a.inspect),
+		Action: a.inspect,
 	}
 }
 
 type inspectOutput struct {
 	*cluster.Report
+	Verdict  verify.Verdict `json:"verdict"`
 	TimeSpan clock.Interval `json:"time_span,omitzero"`
+	// KeyRevision is 0 if the db lacks the key that was asked for.
+	KeyRevision *int64 `json:"key_revision,omitempty"`
 }
 
-func (a *app) inspect(c *cli.Context, m *datadir.Member) error {
+func (o inspectOutput) describeKey() string {
+	if *o.KeyRevision == 0 {
+		return "absent"
+	}
+	return strconv.FormatInt(*o.KeyRevision, 10)
+}
+
+func (a *app) inspect(c *cli.Context) error {
 	if c.Bool("digests") && !wantsJSON(c) {
 		return usageError(c, "--digests needs -w json")
 	}
-	report, err := downgrade.Describe(c.Context, m, downgrade.DescribeOptions{Digests: c.Bool("digests"), JournalDir: c.String("journal-dir")})
-	if err != nil {
+	if paths, isList := pathsOf(c.Args().Slice()); isList {
+		return a.inspectList(c, paths)
+	}
+	return a.withMember(func(c *cli.Context, m *datadir.Member) error {
+		output, err := describe(c, m)
+		if err != nil {
+			return err
+		}
+		err = a.render(c, output, func() { a.printSummary(output) })
+		if digest := output.Damage.Digest(m); digest != "" {
+			return problem("this may be incomplete, as " + digest)
+		}
 		return err
-	}
-	output := inspectOutput{Report: report}
-	if output.TimeSpan, err = survey.Span(m); err != nil {
-		return err
-	}
-	err = a.render(c, output, func() { a.printSummary(report.Summary, output.TimeSpan) })
-	if digest := report.Damage.Digest(m); digest != "" {
-		return problem("this may be incomplete, as " + digest)
-	}
-	return err
+	})(c)
 }
 
-func (a *app) printSummary(s datadir.Summary, span clock.Interval) {
+func describe(c *cli.Context, m *datadir.Member) (output inspectOutput, err error) {
+	options := downgrade.DescribeOptions{Digests: c.Bool("digests"), JournalDir: c.String("journal-dir")}
+	if output.Report, err = downgrade.Describe(c.Context, m, options); err != nil {
+		return output, err
+	}
+	if output.Verdict = verify.OK; len(output.Damage.Errors()) > 0 {
+		output.Verdict = verify.Damaged
+	}
+	if output.TimeSpan, err = survey.Span(m); err != nil || !c.IsSet("key") {
+		return output, err
+	}
+	output.KeyRevision = new(int64)
+	store, err := inspect.Open(m)
+	if err != nil {
+		return output, nil //nolint:nilerr // without a db there is no key, and the summary says why
+	}
+	kv, err := store.Get([]byte(c.String("key")), inspect.Latest)
+	if kv != nil {
+		output.KeyRevision = &kv.ModRevision
+	}
+	return output, err
+}
+
+func (a *app) printSummary(output inspectOutput) {
+	s := output.Summary
 	form := map[datadir.Form]string{datadir.Directory: "data dir", datadir.BackendFile: "backup or db file", datadir.Fragment: "part of a data dir"}[s.Form]
 	rows := [][]string{{"path", text.Line(s.Path) + " (" + form + ")"}}
 	add := func(name, format string, args ...any) {
@@ -97,8 +138,11 @@ func (a *app) printSummary(s datadir.Summary, span clock.Interval) {
 		add("auth", "%s", map[bool]string{true: "on", false: "off"}[*s.AuthEnabled])
 		add("alarms", "%s", describeAlarms(s.Alarms))
 	}
-	if !span.IsZero() {
-		add("time", "%s", span)
+	if !output.TimeSpan.IsZero() {
+		add("time", "%s", output.TimeSpan)
+	}
+	if output.KeyRevision != nil {
+		add("key's revision", "%s", output.describeKey())
 	}
 	if len(s.RemovedIDs) > 0 {
 		add("removed", "%s", snapdb.JoinIDs(s.RemovedIDs))

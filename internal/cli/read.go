@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
+
+	"github.com/dustin/go-humanize"
 
 	"github.com/urfave/cli/v2"
 
@@ -36,8 +39,22 @@ func (a *app) open(c *cli.Context, path string, options datadir.Options) (*datad
 		}
 		return w.Member, nil
 	}
+	options.Stdin = a.In
+	if c.IsSet("max-unpacked-size") {
+		size, err := humanize.ParseBytes(c.String("max-unpacked-size"))
+		if options.UnpackedSize = int64(min(size, datadir.MaxUnpackedSize)); err != nil || size == 0 {
+			return nil, usageError(c, "--max-unpacked-size takes a size, such as 100GiB")
+		}
+	}
+	if path == "-" && isTerminal(a.In) {
+		return nil, usageError(c, "- reads standard input, which is a terminal")
+	}
 	m, err := datadir.OpenContext(c.Context, path, options)
 	switch {
+	case errors.Is(err, datadir.ErrTooLarge):
+		return nil, fmt.Errorf("%w; if you trust it, raise --max-unpacked-size", err)
+	case errors.Is(err, datadir.ErrNotEtcd) && datadir.Backups(path) != nil:
+		return nil, fmt.Errorf("%s is a folder of backups; name one of them. `etcdmend inspect` on the folder lists them", path)
 	case errors.Is(err, datadir.ErrRunning):
 		return nil, fmt.Errorf("%w; stop it, or read anyway with --live", err)
 	case errors.Is(err, datadir.ErrEmpty):
@@ -49,7 +66,26 @@ func (a *app) open(c *cli.Context, path string, options datadir.Options) (*datad
 	case err != nil:
 		return nil, err
 	}
-	return m.WithContext(c.Context), nil
+	m = m.WithContext(c.Context)
+	if err := a.checkHash(c, m); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	return m, nil
+}
+
+// judgeTheHash are the commands that have a finding or a verdict for a backup that fails its hash.
+var judgeTheHash = []string{"check", "cluster", "inspect", "recover", "repair", "report", "verify"}
+
+// checkHash lets any other command go on, but makes it exit 1.
+func (a *app) checkHash(c *cli.Context, m *datadir.Member) error {
+	if m.Form != datadir.BackendFile || m.Backend.DB == nil || !m.Backend.DB.HasTrailer || slices.Contains(judgeTheHash, c.Command.Name) {
+		return nil
+	}
+	matches, err := m.Backend.DB.TrailerMatches()
+	if !matches && err == nil {
+		a.spoiled = errors.Join(a.spoiled, problem(m.Path+" fails its SHA-256, so any key or value read from it may be wrong"))
+	}
+	return err
 }
 
 func adviceOnAccess(path string) string {

@@ -77,7 +77,10 @@ var proofWords = map[repair.Proof]string{
 func (a *app) printRecovery(r *repair.Recovered) {
 	a.printf("Revision %d, from %s", r.Revision, text.Line(r.Base))
 	if r.Replayed > 0 {
-		a.printf(" and %s of the log, of which %d not known to be committed", text.Count(r.Replayed, "write"), r.Uncommitted)
+		a.printf(" and %s of the log", text.Count(r.Replayed, "write"))
+	}
+	if r.Uncommitted > 0 {
+		a.printf(", of which %d not known to be committed", r.Uncommitted)
 	}
 	a.printf(". %s\n", proofWords[r.Proof])
 	for _, note := range r.Notes {

@@ -20,7 +20,7 @@ func (a *app) repairCommand() *cli.Command {
 		Description: "Where there is no such repair it changes nothing, exits 1 and says what to do.\n" +
 			"To reclaim space in a cluster, give every member at once, with all stopped. " + remoteHelp + "\n\n" +
 			"Examples:\n  etcdmend repair /var/lib/etcd\n  etcdmend repair --from backup.db /var/lib/etcd\n  etcdmend repair --reclaim /var/lib/etcd",
-		Flags: editFlags(append(repoFlags(), sourcesFlag(),
+		Flags: editFlags(append(inputFlags(), sourcesFlag(),
 			boolFlag("accept-unproved", "on a sole voter, mend if nothing contradicts the result, though the files cannot prove it"),
 			boolFlag("reclaim", "drop all history, clear the space alarm and defragment; one member of several is only defragmented"))...),
 		Action: a.repair,

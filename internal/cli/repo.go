@@ -140,7 +140,7 @@ func (a *app) printRepo(c *cli.Context, r *repo.Repo, maxAge time.Duration) erro
 	case len(listing.Spans) == 0:
 		return problem("the repo has nothing to restore yet")
 	case maxAge != 0 && behind > maxAge:
-		return problem(fmt.Sprintf("the repo is more than %v behind: is a saver running, and etcd beside it?", maxAge))
+		return problem(fmt.Sprintf("the repo is more than %v behind: is a saver running, on the data dir that etcd is using?", maxAge))
 	}
 	return err
 }
@@ -163,7 +163,7 @@ func (a *app) repoPrune(c *cli.Context) error {
 	}
 	return a.render(c, pruned, func() {
 		verb := map[bool]string{true: "This would remove", false: "Removed"}[c.Bool("dry-run")]
-		a.printf("%s %s and %s of the log, which ends %s.\n", verb, text.Count(pruned.Bases, "base"), text.Count(pruned.Chunks, "chunk"), text.Count(pruned.Spans, "span"))
+		a.printf("%s %s and %s of the log. The oldest moment left is %s.\n", verb, text.Count(pruned.Bases, "base"), text.Count(pruned.Chunks, "chunk"), clock.Format(pruned.From.Add(clock.Step)))
 	})
 }
 

@@ -16,10 +16,10 @@ func (a *app) reportCommand() *cli.Command {
 		Name:      "report",
 		Usage:     "write one self-contained HTML page to attach to a ticket",
 		UsageText: "etcdmend report --output FILE [flags] PATH",
-		Description: "The page has verdicts by release, findings, members, the log and the use of space.\n" +
+		Description: "The page says what is wrong and what to do, and then shows the members, the log and the use of space.\n" +
 			"It names keys, but holds no values or secrets. Exits 1 if the files are damaged.\n\n" +
 			"Example:\n  etcdmend report --output etcd.html /var/lib/etcd",
-		Flags:  readFlags(&cli.StringFlag{Name: "output", Usage: "the new HTML `FILE`"}),
+		Flags:  readFlags(&cli.StringFlag{Name: "output", Usage: "the new HTML `FILE`"}, boolFlag("redact", "mask paths, addresses, and the names of keys and members")),
 		Action: a.report,
 	}
 }
@@ -44,7 +44,7 @@ func (a *app) report(c *cli.Context) error {
 	var page *report.Report
 	err = a.withPath(c, args[0], wholeMemberOptions(c), func(m *datadir.Member) (err error) {
 		if err = newfile.RequireOutside(output, m.Layout); err == nil {
-			page, err = report.Build(m)
+			page, err = report.Build(m, report.Options{Redact: c.Bool("redact")})
 		}
 		return err
 	})

@@ -134,3 +134,5 @@ func compareGolden(t *testing.T, path, got string) {
 		t.Errorf("%s differs (-want +got); if that is meant, run with -update:\n%s", path, diff)
 	}
 }
+
+func TestReference(t *testing.T) { compareGolden(t, "../../docs/flags.md", cli.Reference()) }

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"fmt"
+
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/internal/kube/survey"
@@ -13,12 +15,13 @@ func (a *app) verifyCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "verify",
 		Usage:     "say whether the WAL, snapshots and db are sound",
-		UsageText: "etcdmend verify [flags] PATH",
-		Description: "Checks each file, and the files against each other, for the release that last ran.\nExits 1 if they are damaged.\n\n" +
+		UsageText: "etcdmend verify [flags] PATH...",
+		Description: "Checks each file, and the files against each other, for the release that last ran.\nExits 1 if they are damaged. For several paths, or a folder of backups, it prints one row for each.\n\n" +
 			"Examples:\n  etcdmend verify /var/lib/etcd\n  etcdmend verify backup.db.gz",
 		Flags: readFlags(
 			boolFlag("deep", "also compare the db's values with the writes still in the WAL; for a repo, try a restore"),
 			boolFlag("objects", "also decode every Kubernetes object, and name each that fails"),
+			boolFlag("strict", "fail on warnings too, such as a backup with no hash"),
 			keysFlag(), etcdPrefixFlag(),
 		),
 		Action: a.verify,
@@ -26,6 +29,8 @@ func (a *app) verifyCommand() *cli.Command {
 }
 
 type verifyOutput struct {
+	// Path is set in a list.
+	Path string `json:"path,omitempty"`
 	*verify.Report
 	// Objects counts those that decoded.
 	Objects *int `json:"objects,omitempty"`
@@ -34,6 +39,9 @@ type verifyOutput struct {
 func (a *app) verify(c *cli.Context) error {
 	if c.Bool("deep") {
 		keepHeapTight()
+	}
+	if paths, isList := pathsOf(c.Args().Slice()); isList {
+		return a.list(c, paths, nil, func(path string) (listed, error) { return a.verifyListed(c, path) })
 	}
 	args, err := exactArgs(c, "PATH")
 	if err != nil {
@@ -51,7 +59,32 @@ func (a *app) verify(c *cli.Context) error {
 	})
 }
 
-func verifyInputs(c *cli.Context, in *inputs) (output verifyOutput, err error) {
+func (a *app) verifyListed(c *cli.Context, path string) (row listed, err error) {
+	if repo.Is(path) {
+		return row, fmt.Errorf("%s is a repo; verify it by itself", path)
+	}
+	err = a.withInputs(c, path, readOptions(c), momentNames{}, func(in *inputs) error {
+		output, err := verifyInputs(c, in)
+		if err == nil {
+			output.Path = text.UTF8(path)
+			row = listed{verdict: output.Verdict, problem: firstProblem(output.Findings), output: output}
+		}
+		return err
+	})
+	return row, err
+}
+
+func verifyInputs(c *cli.Context, in *inputs) (verifyOutput, error) {
+	output, err := examine(c, in)
+	for i := 0; err == nil && c.Bool("strict") && i < len(output.Findings); i++ {
+		if f := &output.Findings[i]; f.Severity == verify.Warning {
+			f.Severity, output.Verdict = verify.Error, verify.Damaged
+		}
+	}
+	return output, err
+}
+
+func examine(c *cli.Context, in *inputs) (output verifyOutput, err error) {
 	if output.Report, err = verify.Member(in.member, verify.Options{Deep: c.Bool("deep")}); err != nil || !c.Bool("objects") {
 		return output, err
 	}

@@ -59,13 +59,21 @@ type Moment struct {
 	Revision int64
 	// Written is when its last write was made.
 	Written Interval
+	// next is the last index or revision that may also have come before the time, and nextWritten when those did.
+	next        uint64
+	nextWritten Interval
 }
 
 func (m Moment) String() string {
+	noun, at := "index", m.Index
 	if m.Revision != 0 {
-		return fmt.Sprintf("revision %d, written %s", m.Revision, m.Written)
+		noun, at = "revision", uint64(m.Revision)
 	}
-	return fmt.Sprintf("index %d, written %s", m.Index, m.Written)
+	words := fmt.Sprintf("%s %d, written %s", noun, at, m.Written)
+	if m.next > at {
+		words += fmt.Sprintf(". What follows up to %s %d was written %s, and is left out", noun, m.next, m.nextWritten)
+	}
+	return words
 }
 
 // ErrNoClock is the error of a clock that is empty.
@@ -91,9 +99,11 @@ func (c *Clock) Resolve(wanted time.Time) (Moment, error) {
 	switch {
 	// A revision can be read without a replay.
 	case hasRevision && (!hasIndex || revision.latest >= index.latest):
-		return Moment{Revision: int64(revision.at), Written: c.Of(0, int64(revision.at))}, nil
+		next := c.revisions.mayPrecede(wanted)
+		return Moment{Revision: int64(revision.at), Written: c.Of(0, int64(revision.at)), next: next, nextWritten: c.revisions.between(revision.at+1, next)}, nil
 	case hasIndex:
-		return Moment{Index: index.at, Written: c.Of(index.at, 0)}, nil
+		next := c.indexes.mayPrecede(wanted)
+		return Moment{Index: index.at, Written: c.Of(index.at, 0), next: next, nextWritten: c.indexes.between(index.at+1, next)}, nil
 	}
 	return Moment{}, &OutOfReach{wanted, c.Span()}
 }

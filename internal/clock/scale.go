@@ -141,3 +141,13 @@ func (s scale) before(wanted time.Time) (mark, bool) {
 	}
 	return s[i-1], true
 }
+
+// mayPrecede returns the last place that may have been written before a time.
+func (s scale) mayPrecede(wanted time.Time) uint64 {
+	i := sort.Search(len(s), func(i int) bool { return s[i].earliest > wanted.UnixMicro() })
+	return s[min(i, len(s)-1)].at
+}
+
+func (s scale) between(first, last uint64) Interval {
+	return Interval{s.of(first).Earliest, s.of(last).Latest}
+}

@@ -57,7 +57,7 @@ func (f *follower) needsBase() bool {
 		return false
 	case b.Name == "":
 		return true
-	case saved.Index <= b.Index:
+	case saved.Index <= b.Index, f.Follow && !f.wasRunning:
 		return false
 	}
 	return saved.Logged-b.Logged > max(maxReplayBytes, b.Size) || saved.Index-b.Index > maxReplayEntries || now().Sub(b.Seen) > f.BaseEvery
@@ -97,16 +97,16 @@ func (f *follower) tendBase(ctx context.Context) error {
 	if f.needsBase() {
 		b.done = make(chan takenBase, 1)
 		b.logged.Store(new(f.saved))
-		go func(done chan<- takenBase, since position) {
+		go func(done chan<- takenBase, since header) {
 			h, err := f.takeBase(ctx, since)
 			done <- takenBase{h, err}
-		}(b.done, f.saved.position)
+		}(b.done, f.saved)
 	}
 	return nil
 }
 
 // takeBase stores a base once the log has come to it, so that a span never has a base beyond a hole.
-func (f *follower) takeBase(ctx context.Context, since position) (header, error) {
+func (f *follower) takeBase(ctx context.Context, since header) (header, error) {
 	sealed, h, err := f.sealBase(ctx, since)
 	if err != nil {
 		return h, err
@@ -125,7 +125,7 @@ func (f *follower) takeBase(ctx context.Context, since position) (header, error)
 
 // begin stores a new span and its first base. A member that cannot give a base begins no span.
 func (f *follower) begin(ctx context.Context) error {
-	sealed, h, err := f.sealBase(ctx, f.saved.position)
+	sealed, h, err := f.sealBase(ctx, f.saved)
 	if err != nil {
 		return err
 	}
@@ -152,7 +152,7 @@ func (f *follower) upload(ctx context.Context, name string, sealed *os.File) err
 }
 
 // sealBase reads the member's db at one moment, proves it, and returns it as a temporary file.
-func (f *follower) sealBase(ctx context.Context, since position) (sealed *os.File, h header, err error) {
+func (f *follower) sealBase(ctx context.Context, since header) (sealed *os.File, h header, err error) {
 	// A stopped member is read in place, so a start meanwhile must not go unseen.
 	layout, err := datadir.Locate(f.Dir, f.WALDir)
 	if err != nil {
@@ -169,10 +169,13 @@ func (f *follower) sealBase(ctx context.Context, since position) (sealed *os.Fil
 		return nil, h, errLookAgain
 	}
 	seen := now()
+	if !m.Running {
+		seen = lastWriteOf(m)
+	}
 	if err := prove(m); err != nil {
 		return nil, h, err
 	}
-	h = header{Name: f.span.baseName(db.ConsistentIndex), origin: f.span.origin, Revision: db.Revision, Seen: seen, Size: db.DB.Allocated()}
+	h = header{Name: f.span.baseName(db.ConsistentIndex), origin: f.span.origin, Revision: db.Revision, Seen: seen, Written: lastWriteOf(m), Size: db.DB.Allocated()}
 	h.Stamps = []stamp{{Index: db.ConsistentIndex, Seen: h.Seen.UnixMicro()}}
 	if logged := f.base.logged.Load(); logged != nil {
 		h.Logged = logged.Logged

@@ -16,8 +16,8 @@ import (
 const (
 	// maxChunkSize is about the most that a saver keeps in memory.
 	maxChunkSize = 8 << 20
-	// maxStamps keeps a header within its limit.
-	maxStamps = 2000
+	// These keep a header within its limit.
+	maxStamps, maxOpenings = 2000, 200
 	// headEvery is how many chunks may come between two heads. The head is what shows that the last chunks are missing.
 	headEvery = 10
 )
@@ -31,14 +31,14 @@ func (f *follower) store(ctx context.Context, isCurrent bool) error {
 	}
 	isIdle := f.saved.Index == before
 	f.ticksSinceHead++
-	if !isCurrent || !f.Follow || !f.wasRunning || (!isIdle && f.ticksSinceHead < headEvery) {
+	if !isCurrent || !f.Follow || (!isIdle && f.ticksSinceHead < headEvery) {
 		return nil
 	}
 	return f.storeHead(ctx)
 }
 
 func (f *follower) storeHead(ctx context.Context) error {
-	if f.awaited != nil {
+	if f.awaited != nil || !f.wasRunning {
 		return nil
 	}
 	f.ticksSinceHead = 0
@@ -51,7 +51,10 @@ func (f *follower) storeHead(ctx context.Context) error {
 }
 
 func (f *follower) header(name string) header {
-	return header{Name: name, origin: f.span.origin, position: f.saved.position, Revision: f.revision, Seen: cmp.Or(f.stamped, now()), Logged: f.saved.Logged, Base: f.base.newest.Name}
+	return header{
+		Name: name, origin: f.span.origin, position: f.saved.position, Revision: f.revision,
+		Seen: cmp.Or(f.stamped, f.seen()), Written: f.saved.Written, Logged: f.saved.Logged, Base: f.base.newest.Name,
+	}
 }
 
 // storeCommitted stores the committed entries, but for those that another saver has.
@@ -73,7 +76,7 @@ func (f *follower) storeCommitted(ctx context.Context) error {
 			if err = f.storeChunk(ctx); !errors.Is(err, fs.ErrExist) {
 				return err
 			}
-		case f.contradicts(f.awaited.position):
+		case f.contradicts(f.awaited):
 			return errLookAgain
 		case f.committed < f.awaited.Index:
 			return nil
@@ -83,16 +86,19 @@ func (f *follower) storeCommitted(ctx context.Context) error {
 	}
 }
 
-// contradicts is position.fitTo for the entries in memory.
-func (f *follower) contradicts(p position) bool {
+// contradicts is header.fitTo for the entries in memory.
+func (f *follower) contradicts(h *header) bool {
 	at := func(index uint64) entry { return f.entries[index-f.saved.Index-1] }
-	if p.Index <= f.saved.Index {
+	differs := func(want request) bool {
+		return want.Index > f.saved.Index && want.Index <= f.committed && at(want.Index).request() != want
+	}
+	switch {
+	case h.Index <= f.saved.Index || slices.ContainsFunc(h.requests(), differs):
 		return true
+	case h.Index > f.committed:
+		return at(f.committed).term > h.Term
 	}
-	if p.Index > f.committed {
-		return at(f.committed).term > p.Term
-	}
-	return at(p.Index).term != p.Term || (p.Request.Index > f.saved.Index && (p.Request.Index > p.Index || at(p.Request.Index).request() != p.Request))
+	return at(h.Index).term != h.Term
 }
 
 func (e entry) request() request {
@@ -122,8 +128,14 @@ func (f *follower) storeChunk(ctx context.Context) error {
 			break
 		}
 	}
+	h.Written = f.written
 	var body []byte
 	for _, e := range entries {
+		if n := len(h.Openings); n == 0 || (h.Openings[n-1].Term < e.term && n < maxOpenings) {
+			if found := e.request(); found.ID != 0 {
+				h.Openings = append(h.Openings, found)
+			}
+		}
 		body = append(binary.AppendUvarint(body, uint64(len(e.raw))), e.raw...)
 	}
 	h.Size = int64(len(body))

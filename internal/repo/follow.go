@@ -34,7 +34,8 @@ type follower struct {
 	// revision is the db's. stamps are those since the last chunk.
 	revision int64
 	stamps   []stamp
-	stamped  time.Time
+	// stamped is the time of the last stamp, and written that of the log's last write.
+	stamped, written time.Time
 	// quiet is the start of the last poll, in Unix microseconds. Whatever is read next was written after that.
 	quiet      int64
 	wasRunning bool
@@ -150,7 +151,8 @@ func (f *follower) poll(ctx context.Context, tail *wal.Tail, dbPath string) erro
 	}
 	f.quiet = began.UnixMicro()
 	isRunning, err := disk.SegmentLocked(tail.Path())
-	if isRunning || !f.Follow || f.committed > f.lastStamped() {
+	f.written = lastWrite(tail.Path())
+	if isRunning || f.committed > f.lastStamped() {
 		f.addStamp()
 	}
 	// A sole voter that has stopped is sure to commit its tail, and one that starts may be another.
@@ -211,6 +213,13 @@ func (f *follower) mayHave(index, term uint64) bool {
 	return f.entries[index-f.saved.Index-1].term == term
 }
 
+func (f *follower) seen() time.Time {
+	if f.wasRunning {
+		return now()
+	}
+	return slices.MaxFunc([]time.Time{f.written, f.saved.Seen}, time.Time.Compare)
+}
+
 func (f *follower) lastStamped() uint64 {
 	if n := len(f.stamps); n > 0 {
 		return f.stamps[n-1].Index
@@ -220,8 +229,8 @@ func (f *follower) lastStamped() uint64 {
 
 // addStamp keeps the first and the last stamp of an index, since an idle log gets one for each poll.
 func (f *follower) addStamp() {
-	f.stamped = now().Truncate(time.Microsecond)
-	s := stamp{Index: f.committed, Quiet: f.quiet, Seen: f.stamped.UnixMicro()}
+	f.stamped = f.seen().Truncate(time.Microsecond)
+	s := stamp{Index: f.committed, Quiet: min(f.quiet, f.stamped.UnixMicro()), Seen: f.stamped.UnixMicro()}
 	if f.last() > f.committed {
 		s.Quiet = f.entries[f.committed-f.saved.Index].quiet
 	}

@@ -17,8 +17,13 @@ type header struct {
 	First uint64 `json:"first,omitempty"`
 	position
 	// Revision is exact for a base. Otherwise it is one that had been reached.
-	Revision int64     `json:"revision,omitempty"`
-	Seen     time.Time `json:"seen,omitzero"`
+	Revision int64 `json:"revision,omitempty"`
+	// Seen is when the cluster was last known to be there. A stopped member shows only when it last wrote.
+	Seen time.Time `json:"seen,omitzero"`
+	// Written is when the member last wrote to its log. The span with the latest is the one that the cluster went on with.
+	Written time.Time `json:"written,omitzero"`
+	// Openings are a chunk's first request, and the first of each later term. Two histories part where a term begins.
+	Openings []request `json:"openings,omitempty"`
 	Stamps   []stamp   `json:"stamps,omitempty"`
 	// Logged counts the bytes of the span's entries so far.
 	Logged int64 `json:"logged,omitempty"`

@@ -1,6 +1,7 @@
 package repo
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
@@ -65,19 +67,23 @@ func positionIn(m *datadir.Member, index uint64) (p position, err error) {
 	return p, nil
 }
 
-func (p position) fitTo(m *datadir.Member) fit {
+func (h *header) requests() []request { return append(slices.Clone(h.Openings), h.Request) }
+
+func (h *header) fitTo(m *datadir.Member) fit {
 	committed := committedIndex(m)
-	term, hasTerm := m.Log.TermOrSnapshot(min(p.Index, committed))
-	isAhead := p.Index > committed
-	if hasTerm && p.Term != 0 && (term > p.Term || (term < p.Term && !isAhead)) {
+	term, hasTerm := m.Log.TermOrSnapshot(min(h.Index, committed))
+	isAhead := h.Index > committed
+	if hasTerm && h.Term != 0 && (term > h.Term || (term < h.Term && !isAhead)) {
 		return contradicted
 	}
 	result := unknown
-	for raw, err := range m.Log.Entries(p.Request.Index, min(p.Request.Index, committed)) {
-		if err == nil && requestOf(raw) != p.Request {
-			return contradicted
-		} else if err == nil {
-			result = confirmed
+	for _, want := range h.requests() {
+		for raw, err := range m.Log.Entries(want.Index, min(want.Index, committed)) {
+			if err == nil && requestOf(raw) != want {
+				return contradicted
+			} else if err == nil && want == h.Request {
+				result = confirmed
+			}
 		}
 	}
 	if isAhead {
@@ -85,6 +91,17 @@ func (p position) fitTo(m *datadir.Member) fit {
 	}
 	return result
 }
+
+// lastWrite is a time by which a member's log had all that it has now.
+func lastWrite(segment string) time.Time {
+	const timeToCommit = 100 * time.Millisecond
+	if written := modTime(segment).Add(timeToCommit); written.Before(now()) {
+		return written.UTC()
+	}
+	return now()
+}
+
+func lastWriteOf(m *datadir.Member) time.Time { return lastWrite(m.Segments[len(m.Segments)-1].Path) }
 
 // meet returns the last header of a span that a member has come to, and what its log says of that.
 func (r *Repo) meet(ctx context.Context, s *span, m *datadir.Member) (header, fit, error) {
@@ -140,13 +157,17 @@ func (s *saver) join(ctx context.Context, m *datadir.Member, mayWait bool) (*spa
 	return next, next.start, nil
 }
 
-// timelineFor returns that of the newest span after a mere gap, and a new one if the member's history may be another.
+// timelineFor returns that of the newest span after a mere gap, and a new one if the member's history is another.
+// A member that only lags begins no span, or its old state would pass for the cluster's newest.
 func (s *saver) timelineFor(ctx context.Context, m *datadir.Member, known []*span, mayWait bool) (int, error) {
 	newest := slices.MaxFunc(known, byRecency)
-	isKnownCluster := slices.ContainsFunc(known, func(old *span) bool { return old.ClusterID == m.ClusterID() })
+	highest := slices.MaxFunc(known, func(a, b *span) int { return cmp.Compare(a.Timeline, b.Timeline) })
+	isOfThisCluster := func(old *span) bool {
+		return old.ClusterID == m.ClusterID() && (m.Restored() || old.start.fitTo(m) != contradicted)
+	}
 	isRestoredInPlace := m.Restored() && slices.ContainsFunc(known, func(old *span) bool { return old.Source == sourceOf(m) })
-	if !isKnownCluster && !isRestoredInPlace && !s.AfterRestore {
-		return 0, refusal.New(refusal.OtherCluster, "%s is the repo of cluster %s, and %s is of cluster %s. Give each cluster a repo of its own",
+	if !slices.ContainsFunc(known, isOfThisCluster) && !isRestoredInPlace && !s.AfterRestore {
+		return 0, refusal.New(refusal.OtherCluster, "%s has the history of cluster %s, and %s, of cluster %s, shares none of it. Give each cluster a repo of its own",
 			s.repo.Location, newest.ClusterID, m.Path, m.ClusterID())
 	}
 	_, result, err := s.repo.meet(ctx, newest, m)
@@ -155,13 +176,16 @@ func (s *saver) timelineFor(ctx context.Context, m *datadir.Member, known []*spa
 	}
 	term, _ := m.Log.TermOrSnapshot(committedIndex(m))
 	isBehind := committedIndex(m) < newest.end.Index || term < newest.end.Term
-	isAnotherHistory := result == contradicted || newest.ClusterID != m.ClusterID()
-	if mayWait && m.Running && !isAnotherHistory && (isBehind || result == unknown) && now().Sub(newest.end.Seen) < 2*s.Interval+joinPatience {
-		return 0, errTooSoon
-	}
 	hasOwnBeginning := m.Restored() && result != confirmed && newest.start.fitTo(m) != confirmed
-	if isAnotherHistory || isBehind || hasOwnBeginning {
-		return newest.Timeline + 1, nil
+	isAnotherHistory := result == contradicted || newest.ClusterID != m.ClusterID()
+	hasLiveSaver := now().Sub(newest.end.Seen) < 2*s.Interval+joinPatience
+	switch {
+	case mayWait && m.Running && !isAnotherHistory && hasLiveSaver && (isBehind || result == unknown):
+		return 0, errTooSoon
+	case isAnotherHistory || hasOwnBeginning || (isBehind && s.AfterRestore):
+		return highest.Timeline + 1, nil
+	case isBehind:
+		return 0, refusal.New(refusal.BehindRepo, "%s is at entry %d, behind the repo's %d, so it has nothing to add", m.Path, committedIndex(m), newest.end.Index)
 	}
 	return newest.Timeline, nil
 }

@@ -50,7 +50,7 @@ func (r *Repo) List(ctx context.Context) (*Listing, error) {
 		listing.Spans = append(listing.Spans, Span{
 			s.number, s.Timeline, s.ClusterID, first.Seen, s.end.Seen, first.Revision, s.end.Revision, first.Index, s.end.Index, len(s.bases), first.Encrypted,
 		})
-		listing.BehindSeconds = new(max(now().Sub(s.end.Seen), 0).Seconds())
+		listing.BehindSeconds = new(max(now().Sub(s.end.Seen), 0).Seconds()) // the last one stays
 	}
 	return listing, nil
 }

@@ -12,6 +12,8 @@ type Pruned struct {
 	Spans  int `json:"spans"`
 	Bases  int `json:"bases"`
 	Chunks int `json:"chunks"`
+	// From is the oldest moment that is left.
+	From time.Time `json:"from"`
 }
 
 // Prune drops what no moment of the last period needs. It always keeps the newest moment.
@@ -38,6 +40,9 @@ func (r *Repo) Prune(ctx context.Context, keep time.Duration, dryRun bool) (prun
 			floor = base
 		} else {
 			err = baseErr
+		}
+		if !floor.Pruned && s.isRestorable() && (pruned.From.IsZero() || floor.Seen.Before(pruned.From)) {
+			pruned.From = floor.Seen
 		}
 		if err == nil {
 			err = r.raiseFloor(ctx, s, floor, dryRun, &pruned)

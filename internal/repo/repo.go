@@ -94,7 +94,7 @@ func (s *span) isRestorable() bool { return !s.pruned && len(s.bases) > 0 }
 
 // byRecency puts the span last that a reader gets by default.
 func byRecency(a, b *span) int {
-	return cmp.Or(cmp.Compare(a.Timeline, b.Timeline), cmp.Compare(a.end.Index, b.end.Index), a.end.Seen.Compare(b.end.Seen))
+	return cmp.Or(a.end.Written.Compare(b.end.Written), cmp.Compare(a.number, b.number))
 }
 
 // spans reads every span, by number. A number that is missing gets one that has only an error.
@@ -162,7 +162,7 @@ func (r *Repo) readSpan(ctx context.Context, s *span) (err error) {
 		last, found := read(s.chunkName(s.chunks[n-1]), true)
 		if !found {
 			last.Index = s.chunks[n-1]
-			last.Seen = ends[len(ends)-1].Seen
+			last.Seen, last.Written = ends[len(ends)-1].Seen, ends[len(ends)-1].Written
 		}
 		ends = append(ends, last)
 	}

@@ -76,7 +76,7 @@ func (r *Repo) Save(ctx context.Context, options SaveOptions) error {
 			return ctx.Err()
 		case isRoutine:
 			pause = min(s.pollPeriod(), joinPatience/4)
-		case err == nil || !s.Follow || refusal.CodeOf(err) != "":
+		case err == nil || !s.Follow || (refusal.CodeOf(err) != "" && refusal.CodeOf(err) != refusal.BehindRepo):
 			return err
 		default:
 			s.complain(err)
@@ -160,7 +160,7 @@ func (s *saver) run(ctx context.Context, mayWait bool) error {
 	if err != nil {
 		return err
 	}
-	f := &follower{saver: s, span: joined, saved: at, wasRunning: m.Running}
+	f := &follower{saver: s, span: joined, saved: at, wasRunning: m.Running, written: lastWriteOf(m)}
 	if isNew := joined.end.Name == ""; isNew {
 		if err := f.begin(ctx); err != nil {
 			return err

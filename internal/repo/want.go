@@ -5,12 +5,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/clock"
-	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/refusal"
 )
 
@@ -77,11 +77,17 @@ func (r *Repo) restorable(ctx context.Context, number int) ([]*span, error) {
 	if err != nil {
 		return nil, err
 	}
+	var newestWrite time.Time
+	for _, s := range spans {
+		if s.isRestorable() && s.end.Written.After(newestWrite) {
+			newestWrite = s.end.Written
+		}
+	}
 	// A span that is damaged may have been the newest, so a reader must choose for itself.
 	for _, s := range spans {
-		isNewerThanTheRest := !slices.ContainsFunc(spans[s.number:], (*span).isRestorable)
-		if number == 0 && isNewerThanTheRest && !s.isRestorable() && !s.pruned && (len(s.broken) > 0 || s.end.Base != "") {
-			return nil, refusal.New(refusal.Damaged, "span %d of %s, its newest, has no sound base. `etcdmend repo list` shows the older spans, which can be read by their number", s.number, r.Location)
+		isNewerThanTheRest := s.ID != "" || !slices.ContainsFunc(spans[s.number:], (*span).isRestorable)
+		if number == 0 && isNewerThanTheRest && !s.isRestorable() && !s.pruned && (s.ID == "" || s.end.Written.After(newestWrite)) {
+			return nil, refusal.New(refusal.Damaged, "span %d of %s, its newest, has no sound base. `etcdmend repo list` shows the older spans, which --span selects", s.number, r.Location)
 		}
 	}
 	spans = slices.DeleteFunc(spans, func(s *span) bool { return !s.isRestorable() || (number != 0 && s.number != number) })
@@ -107,8 +113,16 @@ func (r *Repo) choose(ctx context.Context, want Want) (chosen *span, notes []str
 		}
 		chosen = spans[max(i, 0)]
 	}
-	if len(spans) > 1 {
-		notes = append(notes, fmt.Sprintf("reading %s; `etcdmend repo list` shows the other %s", chosen, text.Count(len(spans)-1, "span")))
+	var unread []string
+	for _, s := range spans {
+		if s != chosen && want.ToTheEnd && !s.end.Seen.Before(want.Time) {
+			unread = append(unread, strconv.Itoa(s.number))
+		}
+	}
+	if len(unread) > 0 {
+		notes = append(notes, fmt.Sprintf("reading only %s. Other writes of that period are in span %s, which --span selects", chosen, strings.Join(unread, " and ")))
+	} else if len(spans) > 1 {
+		notes = append(notes, fmt.Sprintf("reading %s; `etcdmend repo list` shows the others, which --span selects", chosen))
 	}
 	return chosen, notes, nil
 }

@@ -4,13 +4,16 @@ import (
 	"bytes"
 	"embed"
 	"html/template"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/etcdmend/etcdmend/internal/change/newfile"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/verify"
 )
 
 //go:embed page.html page.css
@@ -19,8 +22,12 @@ var sources embed.FS
 // page is what the template sees.
 type page struct {
 	*Report
-	LogPicture   *logPicture
-	SpacePicture *spacePicture
+	Date string
+	// Current is the release that last ran, or nil. Now are the findings about it or the files, and Elsewhere the rest.
+	Current        *Release
+	Now, Elsewhere []Finding
+	LogPicture     *logPicture
+	SpacePicture   *spacePicture
 }
 
 // HTML renders the page.
@@ -37,7 +44,19 @@ func (r *Report) HTML() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	content := page{Report: r, LogPicture: r.log}
+	content := page{Report: r, Date: time.Now().Format("2006-01-02 15:04 MST"), LogPicture: r.log}
+	if i := slices.IndexFunc(r.Releases, func(release Release) bool { return release.LastRan }); i >= 0 {
+		content.Current = &r.Releases[i]
+	}
+	for _, f := range r.Findings {
+		// With damaged files, a release's own findings mostly repeat that.
+		isCurrent := content.Current != nil && slices.Contains(f.Releases, content.Current.Target.Short()) && r.Verdict == verify.OK
+		if f.Releases == nil || isCurrent {
+			content.Now = append(content.Now, f)
+		} else {
+			content.Elsewhere = append(content.Elsewhere, f)
+		}
+	}
 	if r.Space != nil {
 		content.SpacePicture = drawSpace(r.Space)
 	}

@@ -36,6 +36,8 @@ type Report struct {
 	// SpaceIncomplete is set when damage hid a part of the db.
 	SpaceIncomplete bool `json:"space_incomplete"`
 
+	Redacted bool `json:"redacted,omitempty"`
+
 	log *logPicture
 }
 
@@ -54,8 +56,14 @@ type Finding struct {
 	Releases []string `json:"releases,omitempty"`
 }
 
+// Options adjust Build.
+type Options struct {
+	// Redact masks names and addresses.
+	Redact bool
+}
+
 // Build examines m. Its error is for files that could not be read, never for damage.
-func Build(m *datadir.Member) (*Report, error) {
+func Build(m *datadir.Member, options Options) (*Report, error) {
 	soundness, err := verify.Member(m, verify.Options{})
 	if err != nil {
 		return nil, err
@@ -80,10 +88,16 @@ func Build(m *datadir.Member) (*Report, error) {
 		}
 	}
 	slices.SortStableFunc(r.Findings, func(a, b Finding) int { return cmp.Compare(a.Severity.Rank(), b.Severity.Rank()) })
+	if err := r.measure(m); err != nil {
+		return nil, err
+	}
+	if options.Redact {
+		r.redact()
+	}
 	if m.Log != nil && m.Log.Last() > 0 {
 		r.log = drawLog(m.Log, r)
 	}
-	return r, r.measure(m)
+	return r, nil
 }
 
 // addFinding lists once what several releases, or package verify, have in common.
