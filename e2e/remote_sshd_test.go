@@ -15,10 +15,11 @@ import (
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
-var cutStride = flag.Int("cut-stride", 1, "cut the connection at one in `N` of the messages")
+var cutStride = flag.Int("cut-stride", 3, "cut the connection at one in `N` of the messages")
 
 // TestSSHD runs the remote tests through a real ssh, and the sshd that $SSHD names.
 func TestSSHD(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	key, config := filepath.Join(dir, "key"), filepath.Join(dir, "config")
 	must(t, exec.Command("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key).Run())

@@ -140,5 +140,8 @@ func (r *repairer) install(result *rebuild.Result) error {
 	if start := r.Current(); start.Swapped {
 		steps = append(steps, job.Step{Op: job.Remove, File: change.SnapFile(start.Backend.Path), What: "the db that came with a leader's snapshot, which this replaces"})
 	}
-	return r.apply(steps...)
+	if err := r.Apply(steps...); err != nil {
+		return err
+	}
+	return r.examineAs(verify.Options{Deep: !result.FitsLog}) // the proof has just compared it with this log
 }

@@ -96,7 +96,12 @@ type repairer struct {
 func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	r.From = withContext(m.Context(), r.From)
 	plan := &job.Plan{Member: m, Command: "repair"}
-	report, err := verify.Member(m, verify.Options{Deep: true})
+	exam := verify.NewExam(m)
+	report, err := exam.Report(verify.Options{})
+	// A db with a bad page is rebuilt in any case, and the proof compares that with the log.
+	if err == nil && !report.Findings.Has(verify.DBBadPage) {
+		report, err = exam.Report(verify.Options{Deep: true})
+	}
 	switch {
 	case err != nil:
 		return nil, err
@@ -210,8 +215,10 @@ func (r *repairer) apply(steps ...job.Step) error {
 	return r.examine()
 }
 
-func (r *repairer) examine() error {
-	report, err := verify.Member(r.Member, verify.Options{Deep: true})
+func (r *repairer) examine() error { return r.examineAs(verify.Options{Deep: true}) }
+
+func (r *repairer) examineAs(options verify.Options) error {
+	report, err := verify.Member(r.Member, options)
 	if err == nil {
 		r.findings = report.Findings
 	}

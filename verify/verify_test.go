@@ -2,6 +2,7 @@ package verify_test
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -112,7 +113,7 @@ func TestLikeFindingsFoldIntoTheFirst(t *testing.T) {
 	}
 }
 
-func TestDamageUnderARunningEtcdIsInconclusive(t *testing.T) {
+func TestDamageUnderARunningEtcd(t *testing.T) {
 	d := damage.Copy(t, "3.6")
 	place := d.FlipEntry(d.Last - 10)
 	d.ZeroPage(d.MiddleLeaf())
@@ -125,6 +126,13 @@ func TestDamageUnderARunningEtcdIsInconclusive(t *testing.T) {
 	}
 	defer db.Close()
 
+	copied := reportOn(t, d.Path, datadir.Options{Live: true}, verify.Options{Deep: true})
+	if copied.Verdict != verify.Damaged || !copied.Findings.Has(verify.WALCRCMismatch) || !copied.Findings.Has(verify.DBBadPage) {
+		t.Errorf("on a copy of one moment, the verdict is %s:%s", copied.Verdict, listed(copied.Findings))
+	}
+
+	// With no room for a copy, the db is read while etcd may be writing it.
+	t.Setenv("TMPDIR", filepath.Join(d.Path, "missing"))
 	report := reportOn(t, d.Path, datadir.Options{Live: true}, verify.Options{Deep: true})
 
 	if report.Verdict != verify.OK || len(report.Findings.Errors()) > 0 {

@@ -85,6 +85,8 @@ func Open(path string, version snapdb.Version) (a *Applier, err error) {
 	config.MmapSize = 0
 	// No timed commits: a failure in that goroutine could not be recovered.
 	config.BatchInterval = 1000 * time.Hour
+	// Each txn copies all that was written since the last commit, so long batches take quadratic time.
+	config.BatchLimit = 256
 	a = &Applier{backend: backend.New(config), server: &stoppedServer{version}, grantedAt: map[int64]uint64{}}
 	schema.CreateMetaBucket(a.backend.BatchTx())
 	schema.NewMembershipBackend(logger, a.backend).MustCreateBackendBuckets()

@@ -29,7 +29,7 @@ func rootHelp(root *cli.App) string {
 			fmt.Fprintf(&page, "   %-11s %s\n", name, root.Command(name).Usage)
 		}
 	}
-	return page.String() + "\nEach command explains itself with --help.\n"
+	return page.String() + "\nOPTIONS:\n   --help, -h  show help; after a command, explain that command\n"
 }
 
 // Reference returns docs/flags.md.

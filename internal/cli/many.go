@@ -51,7 +51,7 @@ func (a *app) list(c *cli.Context, paths, header []string, examine func(path str
 	failed := 0
 	for _, path := range paths {
 		row, err := examine(path)
-		if c.Context.Err() != nil {
+		if c.Err() != nil {
 			return err
 		} else if err != nil {
 			row = listed{verdict: unreadable, problem: err.Error(), output: unreadableOutput{text.UTF8(path), unreadable, text.UTF8(err.Error())}}

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -40,12 +42,15 @@ func collect(m *datadir.Member, from []*datadir.Member, upTo uint64) (_ *evidenc
 			err = errors.Join(err, e.close())
 		}
 	}()
-	if e.logged, err = readLogged(m.Log, e.seed); err != nil {
-		return nil, err
-	}
+	var logReader errgroup.Group
+	logReader.Go(func() (err error) {
+		e.logged, err = readLogged(m.Log, e.seed)
+		return err
+	})
 	e.roster = e.loggedRoster()
 	current := m.Current().Backend
-	if e.own, err = e.read(current); err != nil {
+	e.own, err = e.read(current)
+	if err := errors.Join(err, logReader.Wait()); err != nil {
 		return nil, err
 	}
 	e.findLatestMark(upTo)

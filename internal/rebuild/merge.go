@@ -2,17 +2,22 @@ package rebuild
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 )
 
 // merge returns the rows of some files in order, and of several copies the most credible one.
 func (e *evidence) merge(files ...*file) (merged []*row, contested map[*row]bool, err error) {
 	ctx := e.member.Context()
-	var copies []*row
+	var leaves []*node
 	for _, f := range files {
-		for _, n := range f.nodes {
-			copies = append(copies, n.rows...)
-		}
+		leaves = slices.AppendSeq(leaves, maps.Values(f.nodes))
+	}
+	// With the leaves in order, the rows nearly are, which makes their sort fast.
+	slices.SortFunc(leaves, func(a, b *node) int { return a.first.compare(b.first) })
+	var copies []*row
+	for _, n := range leaves {
+		copies = append(copies, n.rows...)
 	}
 	slices.SortFunc(copies, func(a, b *row) int {
 		if ctx.Err() != nil {

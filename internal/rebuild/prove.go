@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -22,6 +23,7 @@ type prover struct {
 	// partial is set where the result need not reach the newest state.
 	partial    bool
 	resultKeys map[string]resultKey
+	againstLog func() (verify.Findings, error)
 }
 
 func (e *evidence) judge(c *candidate, partial bool) (verdict Verdict, err error) {
@@ -39,6 +41,11 @@ func (e *evidence) prove(result *datadir.Backend, drawsOn []*source, defects *de
 		evidence: e, result: result, drawsOn: drawsOn, defects: defects, partial: partial,
 		verdictBuilder: &verdictBuilder{Verdict: Verdict{Proof: Proved, reached: result.ConsistentIndex}, keys: map[string]bool{}},
 	}
+	// The longest check needs none of the others, so it runs beside them.
+	p.againstLog = sync.OnceValues(p.compareWithLog)
+	var ahead sync.WaitGroup
+	defer ahead.Wait()
+	ahead.Go(func() { _, _ = p.againstLog() })
 	// The known holes come first, as the other rules would only report them again.
 	for _, rule := range []func() error{p.fillsHoles, p.keepsRows, p.keepsRevision, p.matchesLog, p.sourcesAgree} {
 		if err := e.member.Context().Err(); err != nil {
@@ -81,6 +88,15 @@ func (p *prover) keepsRevision() error {
 	return nil
 }
 
+func (p *prover) compareWithLog() (verify.Findings, error) {
+	// With known holes the comparison would only find them again, and slowly.
+	if p.member.Log == nil || p.defects.isLossy() {
+		return nil, nil
+	}
+	differences, _, err := verify.AgainstLog(p.with(p.result), p.result)
+	return differences, err
+}
+
 func (p *prover) matchesLog() error {
 	if p.member.LogPredatesRestore() {
 		p.raise(MatchesLog, Lossy, "The db was restored from a backup, and the log is from before that. Its writes may have been applied twice.")
@@ -91,14 +107,12 @@ func (p *prover) matchesLog() error {
 	if err != nil {
 		return err
 	}
-	// With known holes the comparison would only find them again, and slowly.
-	if p.member.Log != nil && !p.defects.isLossy() {
-		differences, _, err := verify.AgainstLog(p.with(p.result), p.result)
-		if err != nil {
-			return err
-		}
-		findings = append(findings, differences...)
+	differences, err := p.againstLog()
+	if err != nil {
+		return err
 	}
+	findings = append(findings, differences...)
+	p.FitsLog = len(findings) == 0
 	if findings.Has(verify.DBWriteUnlogged) && p.result.Revision > p.highestRevision() {
 		p.raise(MatchesLog, Lossy, "The db has writes that the log does not account for, so those after revision %d may have been applied twice.", p.highestRevision())
 		for key, got := range p.resultKeys {

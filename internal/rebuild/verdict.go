@@ -50,6 +50,8 @@ type Verdict struct {
 	LostKeys, DoubtfulKeys []string
 	// Notes are what else the user should know.
 	Notes []string
+	// FitsLog is set if a deep verify of a result that is not lossy would find nothing in it.
+	FitsLog bool
 
 	// These rank results that are not proved: the rows of the member's db that it
 	// lacks, the entry that it came to, and the revisions that could not be read.

@@ -19,14 +19,14 @@ var mayHaveName = regexp.MustCompile(`(?i)\b(keys?|users?|roles?|names?|named)\b
 func (r *Report) redact() {
 	s, path := &r.Summary, r.Summary.Path
 	s.Path, r.Redacted = "PATH", true
-	var names []string
+	names := []string{path}
 	for i := range s.Members {
 		m := &s.Members[i]
 		names = append(names, m.Name)
 		m.Name, m.PeerURLs, m.ClientURLs = fmt.Sprint("member-", i+1), []string{"(masked)"}, []string{"(masked)"}
 	}
 	clean := func(text, otherwise string) string {
-		text = strings.ReplaceAll(text+" ", " "+path+" ", " PATH ")
+		text = strings.NewReplacer(" "+path+" ", " PATH ", " "+path+"`", " PATH`").Replace(text + " ")
 		hasName := slices.ContainsFunc(names, func(name string) bool { return name != "" && strings.Contains(text, name) })
 		if hasName || mayHaveName.MatchString(text) {
 			return otherwise

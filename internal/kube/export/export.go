@@ -103,6 +103,7 @@ func Run(m *datadir.Member, backups []*datadir.Member, options Options) (*Result
 	if t.unreadable {
 		r.Gaps = append(r.Gaps, "a db is missing or damaged, so objects may be absent or stale")
 	}
+	r.Manifests = make([]Manifest, 0, len(chosen.versions))
 	for _, key := range slices.Sorted(maps.Keys(chosen.versions)) {
 		r.add(key, chosen.versions[key])
 	}

@@ -51,8 +51,9 @@ type timeline struct {
 
 	member span
 	// reached is the highest revision in the member's db and log.
-	reached int64
-	backups []span
+	reached    int64
+	backups    []span
+	hasBackups bool
 	// lost is the revision up to which the member's own files may lack changes.
 	lost int64
 	// unreadable is set when a db, or a part of one, could not be read.
@@ -66,7 +67,7 @@ func spanOf(m *datadir.Member) span {
 
 // readTimeline also reads the free pages of a db, unless that is nil. The caller closes the timeline, also after an error.
 func readTimeline(m *datadir.Member, backups []*datadir.Member, options Options, freePagesOf *snapdb.DB) (*timeline, error) {
-	t := &timeline{Options: options, member: spanOf(m)}
+	t := &timeline{Options: options, member: spanOf(m), hasBackups: len(backups) > 0}
 	for _, backup := range backups {
 		if err := t.read(backup, func(c *change, event *history.Event) bool {
 			c.source, c.logged = history.Backup, event.Index != 0 && history.Overlaps(backup, m)
@@ -113,6 +114,9 @@ func (t *timeline) read(m *datadir.Member, adjust func(*change, *history.Event) 
 	if t.Prefix != "" {
 		query.Range = entries.PrefixRange([]byte(t.Prefix))
 	}
+	// For the present, only each object's last change matters.
+	query.StoredOnly = t.Revision == 0 && t.Index == 0 && !t.BeforeDelete && !t.hasBackups
+	places := map[string]int{}
 	t.storage = map[string]*change{}
 	var reached int64
 	gaps, err := history.Run(m, query, func(event *history.Event) (err error) {
@@ -128,7 +132,15 @@ func (t *timeline) read(m *datadir.Member, adjust func(*change, *history.Event) 
 		if t.leavesOut(c.key) == "" {
 			c.value, err = t.values.Put(event.Value)
 		}
-		if adjust(&c, event) && t.selects(c.key) {
+		switch place, isKnown := places[c.key]; {
+		case !adjust(&c, event) || !t.selects(c.key):
+		case isKnown:
+			c.key = t.changes[place].key
+			t.changes[place] = c
+		default:
+			if query.StoredOnly {
+				places[c.key] = len(t.changes)
+			}
 			t.changes = append(t.changes, c)
 		}
 		if c.deletes {

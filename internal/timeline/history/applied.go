@@ -40,7 +40,7 @@ func (t *listing) applied() error {
 	}
 	m := &merger{listing: t, keys: timeline.NewKeys(false)}
 	t.lostUpTo = t.backend.Compacted()
-	if log := t.member.Log; log != nil {
+	if log := t.member.Log; log != nil && !t.query.StoredOnly {
 		after, err := m.lineUp()
 		if err != nil {
 			return err

@@ -83,6 +83,8 @@ type Query struct {
 	// Unmatched also lists, from the log, the writes that cannot be matched to a
 	// revision. The db may list the same again.
 	Unmatched bool
+	// StoredOnly takes applied writes from the db alone, which is far faster, and enough for the latest state.
+	StoredOnly bool
 }
 
 func (q *Query) unbounded() bool { return len(q.Range.Key) == 0 && len(q.Range.End) == 0 }
