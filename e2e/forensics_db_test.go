@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -57,6 +58,8 @@ func TestDBCommandsAnswerAsTheServerDoes(t *testing.T) {
 				}},
 			} {
 				t.Log(stage.name)
+				before := m.State().Revision - 1
+				served := serverAnswers(m, max(before, 1)).Keys
 				stage.begin()
 				for range 12 {
 					pick(h.random, []func(){h.write, h.write, h.transact, h.grant, h.revoke})()
@@ -69,6 +72,11 @@ func TestDBCommandsAnswerAsTheServerDoes(t *testing.T) {
 				files := etcdtest.Copy(t, m.Dir)
 				m.Start(release)
 				requireSameAnswers(t, h, files)
+				if before > 0 {
+					if diff := cmp.Diff(served, fileAnswers(t, files, before).Keys); diff != "" {
+						t.Fatalf("revision %d, rebuilt from the log (-server +files):\n%s", before, diff)
+					}
+				}
 			}
 		})
 	}
@@ -87,7 +95,7 @@ func requireSameAnswers(t *testing.T, h *history, files string) {
 	}
 	mustExit(t, exitProblem, "db", "keys", "--rev", fmt.Sprint(state.Revision+1), files)
 	if oldest > 1 {
-		mustExit(t, exitProblem, "db", "hash", "--rev", fmt.Sprint(oldest-1), files)
+		mustExit(t, exitProblem, "db", "hash", "--rev", fmt.Sprint(oldest-1), filepath.Join(files, "member", "snap", "db"))
 	}
 }
 

@@ -223,8 +223,9 @@ func (h hostileMember) requireSafeRun(t *testing.T, command, format string, p pr
 	if flaws := h.flaws(html, false); flaws != nil {
 		t.Errorf("the page has %q", flaws)
 	}
-	if strings.Contains(html, "<script") || !strings.Contains(html, "member&lt;script&gt;") || !strings.Contains(html, "/&lt;script&gt;") {
-		t.Error("the page must show the markup in names and keys as text")
+	showsNames := !slices.Contains(args, "--redact")
+	if strings.Contains(html, "<script") || strings.Contains(html, "member&lt;script&gt;") != showsNames || strings.Contains(html, "/&lt;script&gt;") != showsNames {
+		t.Errorf("%q must show the markup in names and keys as text, unless it masks them", args)
 	}
 }
 

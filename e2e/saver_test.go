@@ -64,15 +64,21 @@ func (a archive) mark(m *etcdtest.Member) (made moment) {
 	a.t.Helper()
 	m.Put("/mark", time.Now().String())
 	acknowledged, status := time.Now(), m.Status()
-	made.index = status.RaftIndex
+	var spans []repo.Span
+	defer func() {
+		if a.t.Failed() {
+			a.t.Logf("revision %d was acknowledged at %v, and the repo has %+v", status.Header.Revision, acknowledged, spans)
+		}
+	}()
+	// The status may count a later entry that writes nothing, such as a login. No file shows that it is committed.
 	etcdtest.Eventually(a.t, "the repo has the last write", func() bool {
-		spans := a.spans()
+		spans = a.spans()
 		if len(spans) == 0 {
 			return false
 		}
 		newest := spans[len(spans)-1]
-		made.lag = time.Since(acknowledged)
-		return newest.LastIndex >= made.index && newest.LastRevision == status.Header.Revision && newest.To.After(acknowledged)
+		made.index, made.lag = newest.LastIndex, time.Since(acknowledged)
+		return newest.LastRevision == status.Header.Revision && newest.To.After(acknowledged)
 	})
 	made.Data, made.at = m.State().Data, time.Now()
 	return made

@@ -138,9 +138,20 @@ func (p *prover) matchesLog() error {
 		return nil
 	default:
 		p.raise(MatchesLog, Lossy, "The result fails a check, %s. %s", faults[0].ID, faults[0].Message)
+		p.doubtLoggedRevisions()
 	}
 	p.doubtLoggedKeys()
 	return nil
+}
+
+// doubtLoggedRevisions is for a result that parts from the log for no known reason. Each write that it
+// lacks moves the later ones to other revisions, so a key is in doubt even if it has the right value.
+func (p *prover) doubtLoggedRevisions() {
+	for key := range p.logged.lastPut {
+		if p.resultKeys[key].live {
+			p.doubt(key, false)
+		}
+	}
 }
 
 // doubtLoggedKeys names the keys that are not as the log's last write of each would leave them.

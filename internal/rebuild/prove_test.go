@@ -148,3 +148,15 @@ func TestLogOfAnotherHistoryCorrectsNoRow(t *testing.T) {
 		t.Errorf("rules %v are broken, and %q are in doubt", verdict.Broken, verdict.DoubtfulKeys)
 	}
 }
+
+func TestWritesAfterAMissingOneAreInDoubt(t *testing.T) {
+	l := plainLife(t, "a")
+	e, err := collect(l.member(l.commits[0], oldKeys+1), nil, WholeLog)
+	must(t, err)
+	defer e.close()
+	verdict, err := e.prove(edited(t, l.commits[1], withoutRevision(oldKeys+11)), nil, &defects{}, false)
+	must(t, err)
+	if got, want := len(verdict.DoubtfulKeys), len(e.logged.lastPut); got != want || got < 2 {
+		t.Errorf("the log writes %d keys, and %q are in doubt", want, verdict.DoubtfulKeys)
+	}
+}
