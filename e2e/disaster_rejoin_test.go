@@ -8,20 +8,38 @@ import (
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
+// strike damages the first member in a copy of a cluster.
+type strike func(etcdtest.T, uint64) (*etcdtest.Cluster, *disaster.Scene)
+
+// strikeAndMend strikes anew for as long as repair refuses. It rightly refuses some
+// power cuts, and the server's timing decides which. TestDisasters limits how many.
+func strikeAndMend(t *testing.T, strike strike) (*etcdtest.Cluster, *disaster.Scene) {
+	const attempts = 20
+	for attempt := range uint64(attempts) {
+		c, scene := strike(t, *disasterSeed+attempt)
+		mustExit(t, exitProblem, "verify", c.Members[0].Dir)
+		repaired := run(repairArgs(c.Members[0].Dir)...)
+		t.Logf("%s\n%s", scene, repaired)
+		if repaired.exit == exitFine {
+			return c, scene
+		}
+		requireSays(t, repaired, "nothing was changed")
+	}
+	t.Fatalf("repair mended none of %d disasters", attempts)
+	return nil, nil
+}
+
 func TestMendedMemberRejoinsItsPeers(t *testing.T) {
 	t.Parallel()
 	onEachMinor(t, func(t *testing.T, release etcdtest.Release) {
 		trio := disaster.LiveWithPeers(t, uint64(2*slices.Index(minors, release)), release)
-		for name, strike := range map[string]func(etcdtest.T, uint64) (*etcdtest.Cluster, *disaster.Scene){
+		for name, strike := range map[string]strike{
 			"zeroed leaf": trio.ZeroLeaf,
 			"power cut":   trio.CutPower,
 		} {
 			t.Run(name, func(t *testing.T) {
-				c, scene := strike(t, *disasterSeed)
-				t.Log(scene)
+				c, scene := strikeAndMend(t, strike)
 				mended, peers := c.Members[0], c.Members[1:]
-				mustExit(t, exitProblem, "verify", mended.Dir)
-				mustExit(t, exitFine, repairArgs(mended.Dir)...)
 
 				// The peers go on without it, so it has entries to catch up on.
 				for _, peer := range peers {
