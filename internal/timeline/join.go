@@ -42,6 +42,9 @@ type Row struct {
 	// Omitted is set for a stored row that a newer page would have, were it still there.
 	Omitted bool
 
+	// Number is the caller's, to find a stored row by.
+	Number int
+
 	// Logged is set for a row that the log gives.
 	Logged *Logged
 }

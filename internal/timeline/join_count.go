@@ -29,6 +29,10 @@ func (j *joiner) pinAndCount() {
 // position of the first entry after a contradiction, or 0 if there is none.
 func (j *joiner) firstSound() int {
 	for range 2 {
+		state := j.findings()
+		if slices.Equal(state, j.settled) {
+			break
+		}
 		if position := j.pin(); position > 0 {
 			return position
 		}
@@ -36,8 +40,27 @@ func (j *joiner) firstSound() int {
 		if position := j.count(); position > 0 {
 			return position
 		}
+		if slices.Equal(state, j.findings()) {
+			j.settled = state
+		}
 	}
 	return 0
+}
+
+// finding is all that pinning and counting read and change of a point, and the entry after it.
+type finding struct {
+	point Span
+	wrote Answer
+	path  *Path
+	pin   int64
+}
+
+func (j *joiner) findings() []finding {
+	found := make([]finding, 0, len(j.points))
+	for i, e := range j.entries {
+		found = append(found, finding{j.points[i], e.wrote, e.path, e.pin})
+	}
+	return append(found, finding{point: j.points[len(j.entries)]})
 }
 
 func (j *joiner) dropBefore(position int) {

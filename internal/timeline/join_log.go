@@ -27,12 +27,12 @@ type joiner struct {
 	// anchored is set where the backend's revision has to do in place of a pin.
 	anchored bool
 
-	// values has the hash of each put's value, which is too large to keep.
-	values map[*etcdserverpb.PutRequest]uint64
 	// granted has the entry that first grants each lease, if that ID was new.
 	granted map[int64]uint64
 	// learned is set when a round has found something new.
 	learned bool
+	// settled is a state that pinning and counting leave as it is, or nil.
+	settled []finding
 }
 
 // joinEntry is an entry that can write.
@@ -52,7 +52,6 @@ type joinEntry struct {
 }
 
 func (j *joiner) load(m *datadir.Member, upTo uint64) error {
-	j.values = map[*etcdserverpb.PutRequest]uint64{}
 	j.granted = map[int64]uint64{}
 	if m.Log == nil {
 		return nil
@@ -96,12 +95,17 @@ func (j *joiner) add(index uint64, request *etcdserverpb.InternalRaftRequest, le
 	}
 	e := &joinEntry{index: index, paths: paths, admitted: ledger.Admits(request)}
 	for _, path := range paths {
-		for _, w := range path.Writes {
+		for i, w := range path.Writes {
 			if lease := w.Revoke + w.Put.GetLease(); lease != 0 {
 				e.noteLease(lease, ledger.HasLease(lease))
 			}
-			if _, hashed := j.values[w.Put]; w.Put != nil && !hashed {
-				j.values[w.Put] = maphash.Bytes(j.Seed, w.Put.GetValue())
+			path.Writes[i].value = maphash.Bytes(j.Seed, w.Put.GetValue())
+		}
+	}
+	// The values are too large to keep. Paths may share a put, so all are hashed first.
+	for _, path := range paths {
+		for _, w := range path.Writes {
+			if w.Put != nil {
 				w.Put.Value = nil
 			}
 		}
@@ -129,6 +133,7 @@ func (j *joiner) forgetOutcomes() {
 	for _, e := range j.entries {
 		e.wrote, e.path, e.pin = e.writesAlone(), nil, 0
 	}
+	j.settled = nil
 	j.points = slices.Repeat([]Span{{1, Endless}}, len(j.entries)+1)
 }
 

@@ -22,7 +22,7 @@ func (w *walk) passMark(point Span) {
 	for _, row := range w.Rows {
 		if row.Main <= w.Mark {
 			latest[row.Key] = row
-		} else if next[row.Key] == nil {
+		} else if latest[row.Key] != nil && next[row.Key] == nil {
 			next[row.Key] = row
 		}
 	}
@@ -33,7 +33,7 @@ func (w *walk) passMark(point Span) {
 	w.keys.complete = !lacksRows && !hasUnreached && w.lostTrack == 0
 
 	for name, key := range w.keys.byName {
-		t := w.traceOf(key)
+		t := key.traced()
 		row, live := w.liveRow(key, latest[name], next[name], unfilled)
 		if live != No || row != nil {
 			w.atMark = append(w.atMark, row)
@@ -51,7 +51,7 @@ func (w *walk) passMark(point Span) {
 // and whether the key was then live. stored is its last row up to the mark, and
 // next its first after that.
 func (w *walk) liveRow(key *Key, stored, next *Row, unfilled Spans) (*Row, Answer) {
-	t := w.traceOf(key)
+	t := key.traced()
 	isCurrent := stored != nil && stored.KnownTo >= w.Mark && !stored.Omitted
 	if logged := t.row; logged != nil && logged.Logged != nil && logged.Logged.revisions.First <= w.Mark {
 		revisions := logged.Logged.revisions
@@ -98,7 +98,7 @@ func (w *walk) mayLieInHole(row *Row, unfilled Spans) bool {
 
 // outlasted says whether a stored put, with no later row up to the mark, was still live there.
 func (w *walk) outlasted(key *Key, stored, next *Row, isCurrent bool, unfilled Spans) Answer {
-	t := w.traceOf(key)
+	t := key.traced()
 	logTakesOver := stored.KnownTo >= w.points[0].Last || stored.Main > w.points[0].Last
 	byLog := Maybe
 	switch {
@@ -135,7 +135,7 @@ func (w *walk) outlasted(key *Key, stored, next *Row, isCurrent bool, unfilled S
 
 // resume gives a key its state at the mark.
 func (w *walk) resume(key *Key, row *Row, live Answer) {
-	t := w.traceOf(key)
+	t := key.traced()
 	switch {
 	case live == No && w.keys.complete:
 		key.Exists = No

@@ -47,7 +47,7 @@ type pinner struct {
 func (j *joiner) pin() (firstSound int) {
 	p := &pinner{
 		joiner: j, clues: btree.New(32, func(a, b clue) bool { return a.revision < b.revision }),
-		makers: map[put][]int{}, keepsValue: map[string]bool{}, sure: []int64{0}, possible: []int64{0}, last: -1,
+		makers: make(map[put][]int, 2*len(j.entries)), keepsValue: map[string]bool{}, sure: []int64{0}, possible: []int64{0}, last: -1,
 	}
 	for i, e := range j.entries {
 		p.index(i, e)
@@ -94,7 +94,7 @@ func (p *pinner) index(i int, e *joinEntry) {
 			if w.Put.GetIgnoreValue() {
 				p.keepsValue[key] = true
 			}
-			for _, made := range []put{{key, anyValue}, {key, p.values[w.Put]}} {
+			for _, made := range []put{{key, anyValue}, {key, w.value}} {
 				if list := p.makers[made]; len(list) == 0 || list[len(list)-1] != i {
 					p.makers[made] = append(list, i)
 				}
@@ -157,7 +157,7 @@ func (p *pinner) pathsMaking(e *joinEntry, c clue) []*Path {
 		tooNew := false
 		path.modifiedAt(func(_ []byte, revision int64) { tooNew = tooNew || revision >= c.revision })
 		return tooNew || !slices.ContainsFunc(path.Writes, func(w Write) bool {
-			return w.Put != nil && string(w.Put.GetKey()) == c.key && (c.value == anyValue || p.values[w.Put] == c.value)
+			return w.Put != nil && string(w.Put.GetKey()) == c.key && (c.value == anyValue || w.value == c.value)
 		})
 	})
 }

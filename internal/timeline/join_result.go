@@ -27,7 +27,7 @@ type collector struct {
 }
 
 func (w *walk) result() *Joined {
-	c := &collector{walk: w, taken: map[place]*Row{}, newest: map[string]int64{}}
+	c := &collector{walk: w, taken: make(map[place]*Row, len(w.Rows)), newest: make(map[string]int64, len(w.keys.byName))}
 	c.Joined = &Joined{Unfilled: w.unfilled(), Differing: map[*Row]*Row{}, MarkRefuted: w.markRefuted, after: w.after}
 	if w.points[0].Last != Endless {
 		c.entries, c.points = w.entries, w.points

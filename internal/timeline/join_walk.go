@@ -17,8 +17,7 @@ import (
 // makes are not certain.
 type walk struct {
 	*joiner
-	keys   *Keys
-	traces map[*Key]*trace
+	keys *Keys
 	// unread are the stored rows that the walk has yet to pass.
 	unread []*Row
 	// unnamedDelete is the last entry that may have deleted keys which the walk cannot name.
@@ -56,7 +55,7 @@ type attempt struct {
 
 // evaluate walks the log. With learning off it adds nothing to what is known of the entries.
 func (j *joiner) evaluate(learning bool) *walk {
-	w := &walk{joiner: j, keys: NewKeys(j.fromBirth), traces: map[*Key]*trace{}, unread: j.Rows}
+	w := &walk{joiner: j, keys: NewKeys(j.fromBirth), unread: j.Rows}
 	w.keys.seed = j.Seed
 	w.open()
 	for i, e := range j.entries {
@@ -75,13 +74,11 @@ func (j *joiner) evaluate(learning bool) *walk {
 	return w
 }
 
-func (w *walk) traceOf(key *Key) *trace {
-	t := w.traces[key]
-	if t == nil {
-		t = &trace{}
-		w.traces[key] = t
+func (key *Key) traced() *trace {
+	if key.trace == nil {
+		key.trace = &trace{}
 	}
-	return t
+	return key.trace
 }
 
 // open sets the keys as the stored rows show them before the first entry.
@@ -91,7 +88,7 @@ func (w *walk) open() {
 		row := w.unread[0]
 		key := w.keys.State([]byte(row.Key))
 		w.become(key, row)
-		w.traceOf(key).assumed = row.KnownTo < start.Last
+		key.traced().assumed = row.KnownTo < start.Last
 	}
 	if start.First == start.Last {
 		return
@@ -99,7 +96,8 @@ func (w *walk) open() {
 	// A row among the revisions that the log may have begun with can be an entry's work.
 	for _, e := range w.entries {
 		e.eachKey(func(name []byte) {
-			if t := w.traces[w.keys.byName[string(name)]]; t != nil && t.row.Main > start.First && e.wrote != No {
+			if key := w.keys.byName[string(name)]; key != nil && key.trace.row.Main > start.First && e.wrote != No {
+				t := key.trace
 				t.assumed = t.assumed || w.points[w.pointAfter(e.index)-1].First < t.row.Main
 			}
 		})
@@ -125,7 +123,7 @@ func (w *walk) readUpTo(point Span) {
 			w.passMark(point)
 		}
 		key := w.keys.State([]byte(row.Key))
-		t := w.traceOf(key)
+		t := key.traced()
 		isLatest := row.Main >= t.touched.Last || row.KnownTo >= point.Last
 		switch {
 		case row.Main < t.touched.First || !isLatest:
@@ -154,7 +152,7 @@ func (r *Row) isLoggedAs(stored *Row) bool {
 
 // become gives a key the state of a stored row.
 func (w *walk) become(key *Key, row *Row) {
-	t := w.traceOf(key)
+	t := key.traced()
 	*t = trace{row: row, touched: Span{row.Main, row.Main}, tried: t.tried}
 	if row.Tombstone {
 		w.keys.Set(key, Key{Exists: No})
@@ -212,7 +210,7 @@ func (w *walk) repeatsAttempt(e *joinEntry, at Span) (repeats bool) {
 		if !changesKey || modified > at.First {
 			return
 		}
-		t := w.traceOf(w.keys.State(name))
+		t := w.keys.State(name).traced()
 		sameAttempt := t.tried.index != 0 && t.tried.modified == modified
 		mayBeAbsentAgain := modified <= 0 && t.tried.index <= w.unnamedDelete
 		repeats = sameAttempt && !mayBeAbsentAgain
@@ -231,7 +229,7 @@ func (w *walk) accepts(e *joinEntry, path *Path) Answer {
 		// A lease lasts as long as any of its keys.
 		holders := w.keys.leased[id]
 		return onlyIf(slices.ContainsFunc(holders[max(len(holders)-maxMakers, 0):], func(key *Key) bool {
-			return key.Exists == Yes && key.Lease == id && !w.traceOf(key).assumed
+			return key.Exists == Yes && key.Lease == id && !key.traced().assumed
 		}))
 	}, w.keys)
 }
@@ -257,7 +255,7 @@ func (w *walk) victims(write Write) (found []*Key, all bool) {
 
 // restsOnAssumption reports whether the entry's outcome depends on an assumed key.
 func (w *walk) restsOnAssumption(e *joinEntry) bool {
-	assumed := func(key *Key) bool { return w.traceOf(key).assumed }
+	assumed := func(key *Key) bool { return key.traced().assumed }
 	for _, path := range e.paths {
 		for _, condition := range path.Conditions {
 			for _, c := range condition.Compares {

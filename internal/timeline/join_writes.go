@@ -64,14 +64,14 @@ func (w *walk) loseTrack(e *joinEntry, revisions Span) {
 	w.keys.complete = false
 	for _, key := range w.keys.byName {
 		w.keys.Set(key, Key{Exists: Maybe, Lease: key.Lease})
-		w.traceOf(key).touched = revisions
+		key.traced().touched = revisions
 	}
 }
 
 // assumeUnchanged is for an entry that fails if the assumed keys are right.
 func (w *walk) assumeUnchanged(e *joinEntry, revisions Span) {
 	e.eachKey(func(name []byte) {
-		w.traceOf(w.keys.State(name)).assumed = true
+		w.keys.State(name).traced().assumed = true
 		if _, inHole := w.Holes.Meet(revisions); inHole {
 			w.doubts = append(w.doubts, Doubt{string(name), Unplaced, revisions.First})
 		}
@@ -96,7 +96,7 @@ func (w *walk) run(f *effect, path *Path) {
 
 // correct sets a key by a compare that held at a revision.
 func (w *walk) correct(key *Key, modified, revision int64) {
-	t := w.traceOf(key)
+	t := key.traced()
 	row := w.stored(key.Name, modified)
 	if row != nil && row.KnownTo < revision {
 		row.KnownTo = revision
@@ -117,13 +117,13 @@ func (w *walk) correct(key *Key, modified, revision int64) {
 
 func (w *walk) put(f *effect, write Write) {
 	key := w.keys.State(write.Put.GetKey())
-	t := w.traceOf(key)
+	t := key.traced()
 	existed := key.Exists
 	if t.assumed {
 		existed = Maybe
 	}
 	row := f.newRow(key.Name)
-	row.Value, row.Lease = w.values[write.Put], write.Put.GetLease()
+	row.Value, row.Lease = write.value, write.Put.GetLease()
 	if write.Put.GetIgnoreValue() {
 		row.Value = key.Value
 		row.Logged.ValueOf = t.row
@@ -162,7 +162,7 @@ func (w *walk) delete(f *effect, write Write, only bool) {
 	}
 	found := only && all && len(victims) == 1
 	for _, key := range victims {
-		t := w.traceOf(key)
+		t := key.traced()
 		if (key.Exists != Yes || t.assumed) && !found {
 			f.whole = false
 		}

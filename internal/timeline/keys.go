@@ -18,6 +18,9 @@ type Key struct {
 	Created, Modified, Version, Lease int64
 	// Value is a hash, from Keys.Hash.
 	Value uint64
+
+	// trace is for a join.
+	trace *trace
 }
 
 // Keys is the keyspace at one point of the log, as far as it is known. Change a
@@ -26,7 +29,7 @@ type Keys struct {
 	byName map[string]*Key
 	// ordered and leased have the keys that may exist, by name and by the leases that
 	// they may have. A key that is gone leaves them when a search next meets it, so
-	// that no search pays for it twice.
+	// that no search pays for it twice. ordered is nil until a range is searched.
 	ordered *btree.BTree[*Key]
 	leased  map[int64][]*Key
 	// complete is set when a key that is not in byName does not exist.
@@ -44,7 +47,16 @@ func NewKeys(complete bool) *Keys {
 
 func (k *Keys) clear() {
 	k.byName, k.leased = map[string]*Key{}, map[int64][]*Key{}
+	k.ordered = nil
+}
+
+func (k *Keys) order() {
 	k.ordered = btree.New(32, func(a, b *Key) bool { return a.Name < b.Name })
+	for _, key := range k.byName {
+		if key.Exists != No {
+			k.ordered.ReplaceOrInsert(key)
+		}
+	}
 }
 
 // Forget is for a place where changes were missed.
@@ -73,14 +85,14 @@ func (k *Keys) State(name []byte) *Key {
 
 // Set replaces all that is known of a key but its name.
 func (k *Keys) Set(key *Key, next Key) {
-	if key.Exists == No && next.Exists != No {
+	if k.ordered != nil && key.Exists == No && next.Exists != No {
 		k.ordered.ReplaceOrInsert(key)
 	}
 	listedWithLease := key.Exists == Yes && key.Lease == next.Lease
 	if next.Lease != 0 && !listedWithLease {
 		k.leased[next.Lease] = append(k.leased[next.Lease], key)
 	}
-	next.Name = key.Name
+	next.Name, next.trace = key.Name, key.trace
 	*key = next
 }
 
@@ -92,6 +104,9 @@ func (k *Keys) InRange(r entries.KeyRange) (found []*Key, all bool) {
 			found = append(found, key)
 		}
 		return found, true
+	}
+	if k.ordered == nil {
+		k.order()
 	}
 	var gone []*Key
 	k.ordered.AscendGreaterOrEqual(&Key{Name: string(r.Key)}, func(key *Key) bool {

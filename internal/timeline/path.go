@@ -32,6 +32,9 @@ type Write struct {
 	Delete *entries.KeyRange
 	// Revoke is the lease whose keys are deleted, when neither of the above is set.
 	Revoke int64
+
+	// value is a hash of the put's value, in a join.
+	value uint64
 }
 
 // IsRevoke reports whether the write is the revocation of a lease.
