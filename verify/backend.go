@@ -1,9 +1,12 @@
 package verify
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -47,16 +50,18 @@ func (c *backendChecker) run() error {
 	if db == nil {
 		return nil
 	}
+	// Hashing a backup takes longer than the survey, so the two run side by side.
+	trailer := &backendChecker{checker: checker{Member: c.Member}, backend: c.backend}
+	var hashing errgroup.Group
 	if c.Form == datadir.BackendFile {
-		if err := c.checkTrailer(db); err != nil {
-			return err
-		}
+		hashing.Go(func() error { return trailer.checkTrailer(db) })
 	}
 	contents := newContents(c)
 	survey, err := db.Survey(contents.visit)
-	if err != nil {
+	if err := cmp.Or(hashing.Wait(), err); err != nil {
 		return err
 	}
+	c.findings = append(trailer.findings, c.findings...)
 	contents.drain()
 	c.checkFile(db, survey)
 	if err := c.checkPages(db, survey); err != nil {

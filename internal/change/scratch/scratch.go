@@ -3,6 +3,7 @@
 package scratch
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"path/filepath"
 
 	bolt "go.etcd.io/bbolt"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
@@ -100,8 +102,11 @@ func (f file) SaveBackup(path string, hook job.Hook) error {
 	defer db.Close()
 	size := min(db.Size, db.Allocated())
 	return newfile.Write(path, size, hook, func(w io.Writer) error {
+		// Hashing takes as long as writing, so it has a core of its own.
 		sum := sha256.New()
-		if _, err := io.CopyN(io.MultiWriter(w, sum), db.WithContext(f.ctx).Content(), size); err != nil {
+		var hashing errgroup.Group
+		hashing.Go(func() error { return durable.CopyFrom(f.ctx, sum, f.path, size) })
+		if err := cmp.Or(durable.CopyFrom(f.ctx, w, f.path, size), hashing.Wait()); err != nil {
 			return err
 		}
 		_, err := w.Write(sum.Sum(nil))
