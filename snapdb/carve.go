@@ -30,6 +30,19 @@ func (db *DB) MetaPages() []byte {
 	return pages
 }
 
+// LeafWithKey returns a leaf page that has one short key, with an empty value.
+func (db *DB) LeafWithKey(id PageID, key []byte) []byte {
+	p := make([]byte, db.Meta.PageSize)
+	le.PutUint64(p, uint64(id))
+	le.PutUint16(p[8:], leafFlag)
+	le.PutUint16(p[10:], 1)
+	element := p[pageHeaderSize:]
+	le.PutUint32(element[4:], elementSize)
+	le.PutUint32(element[8:], uint32(len(key)))
+	copy(element[elementSize:], key)
+	return p
+}
+
 // ScanLoose visits the items of every page in the file that looks like a leaf,
 // reachable or not. Freed pages hold old data, so an item may come twice, or be
 // one that was deleted since.

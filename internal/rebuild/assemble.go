@@ -6,7 +6,6 @@ import (
 	"sort"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -18,8 +17,8 @@ type assembly struct {
 	*timeline.Joined
 	sources []*source
 	mark    int64
-	// stored has the copy behind each stored row of the join.
-	stored    map[*timeline.Row]*row
+	// copies are the stored rows of the join, by their Number.
+	copies    []*row
 	contested map[*row]bool
 	// bumps are the empty rows that raised the revision, which the join knows nothing of.
 	bumps []*row
@@ -30,9 +29,9 @@ type assembly struct {
 // assemble joins the rows of the member's db and some sources with the log. The
 // root, which may be nil, says what could have rejected a write.
 func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, error) {
-	a := &assembly{evidence: e, sources: sources, mark: mark, stored: map[*timeline.Row]*row{}}
+	a := &assembly{evidence: e, sources: sources, mark: mark}
 	files := []*file{e.own}
-	claims := e.own.claims()
+	claims := slices.Clone(e.ownClaims)
 	for _, s := range sources {
 		files = append(files, s.file)
 		claims = append(claims, s.claims()...)
@@ -46,16 +45,16 @@ func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, 
 	if err != nil {
 		return nil, err
 	}
-	a.contested = contested
+	a.copies, a.contested = rows, contested
 	e.markOmitted(rows, claims)
 	claims = withoutRefutedTops(claims, rows)
 	bucket := &timeline.Bucket{Seed: e.seed, Mark: mark, Holes: findHoles(rows, cover(claims, lost), lost, mark), Backend: datadir.NewBackend("")}
 	dateRows(rows, bucket.Holes)
-	for _, r := range rows {
+	for i, r := range rows {
 		if r.inDB || len(e.rows) == 0 {
 			a.highest = r.Main
 		}
-		a.stored[&r.Row] = r
+		r.Number = i
 		if r.isBump {
 			a.addBump(r)
 		} else {
@@ -68,6 +67,14 @@ func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, 
 	}
 	a.Joined, err = timeline.Join(e.member, bucket, e.joinedUpTo())
 	return a, err
+}
+
+// stored returns the copy behind a row of the join, or nil if the log gave that.
+func (a *assembly) stored(r *timeline.Row) *row {
+	if r.Logged != nil {
+		return nil
+	}
+	return a.copies[r.Number]
 }
 
 // addBump keeps bumps as etcd does, which takes them for puts of a key with no name.
@@ -182,14 +189,7 @@ func (a *assembly) candidate(at checkpoint) (*candidate, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.scratch, err = scratch.Build(a.member.Context(), a.size(), func(b *scratch.Builder) error {
-		for _, r := range small {
-			if err := b.Put(r.bucket, []byte(r.key), r.value); err != nil {
-				return err
-			}
-		}
-		return a.writeRows(b, a.withBumps(rows, at.revision))
-	})
+	c.scratch, err = a.write(small, a.withBumps(rows, at.revision))
 	return c, err
 }
 
@@ -212,7 +212,7 @@ func (a *assembly) mend(rows []*timeline.Row) []*timeline.Row {
 		if logged := a.Differing[r]; logged != nil && isNearCopy(r, logged) {
 			r = logged
 		}
-		isLiveAtMark := r.Logged == nil && a.stored[r].liveAt >= a.mark
+		isLiveAtMark := r.Logged == nil && a.stored(r).liveAt >= a.mark
 		isOldTombstone := r.Tombstone && r.Main <= a.mark
 		if !isOldTombstone || keepsTombstones || isLiveAtMark {
 			mended = append(mended, r)
@@ -252,7 +252,7 @@ func (a *assembly) noteDefects(c *candidate, at checkpoint, rows []*timeline.Row
 			c.miscounted = append(c.miscounted, r.Key)
 		}
 		newest[r.Key] = r
-		if stored := a.stored[r]; stored == nil {
+		if stored := a.stored(r); stored == nil {
 			fromLog++
 		} else if stored.suspect || a.contested[stored] {
 			c.unsure = append(c.unsure, r.Key)

@@ -14,7 +14,8 @@ type claim struct {
 }
 
 // claims returns those of all pages.
-func (f *file) claims() (claims []claim) {
+func (f *file) claims() []claim {
+	claims := make([]claim, 0, 2*len(f.nodes))
 	extend := func(leaf *node, to position, by *node) {
 		if leaf != nil && leaf.closed {
 			claims = append(claims, claim{stretch: stretch{leaf.runs[len(leaf.runs)-1].to, to}, by: by})

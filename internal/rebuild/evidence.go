@@ -22,7 +22,8 @@ type evidence struct {
 	// roster is the cluster's members, as the log and the snapshots show them.
 	roster snapdb.Roster
 	// own is the db that etcd would use. It has no pages if there is none.
-	own *file
+	own       *file
+	ownClaims []claim
 	// rows are the rows in it, in order and once each.
 	rows []*row
 	// contested are those with two versions in it, where nothing shows which is right.
@@ -59,7 +60,8 @@ func collect(m *datadir.Member, from []*datadir.Member, upTo uint64) (_ *evidenc
 	if e.rows, e.contested, err = e.merge(e.own); err != nil {
 		return nil, err
 	}
-	e.markOmitted(e.rows, e.own.claims())
+	e.ownClaims = e.own.claims()
+	e.markOmitted(e.rows, e.ownClaims)
 
 	for _, spare := range append([]*datadir.Backend{m.Backend}, m.Received...) {
 		if spare != nil && spare != current {
@@ -189,19 +191,19 @@ func (e *evidence) dropOtherHistories() {
 	if newest == nil || newest.top == nil {
 		return
 	}
-	inTree := map[position]*row{}
-	newest.top.once(func(n *node) {
-		for _, r := range n.rows {
-			inTree[r.position()] = r
-		}
-	})
 	endsWithTree := e.endsWithTree(newest)
 	named := map[*node]bool{}
 	for _, r := range e.own.roots {
 		if r.isMeta && r.top != nil {
-			r.top.once(func(n *node) { named[n] = true })
+			r.top.once(func(n *node) {
+				if !n.newest {
+					named[n] = true
+				}
+			})
 		}
 	}
+	isFree := func(n *node) bool { return !named[n] && !n.newest }
+	inTree := e.own.twinsIn(newest.top, isFree)
 	isForeign := func(r *row) bool {
 		if twin := inTree[r.position()]; twin != nil {
 			isOtherWrite := twin.Key != r.Key && twin.Value != r.Value
@@ -212,7 +214,7 @@ func (e *evidence) dropOtherHistories() {
 	}
 	before := len(e.own.nodes)
 	maps.DeleteFunc(e.own.nodes, func(_ snapdb.PageID, n *node) bool {
-		return !named[n] && !n.newest && slices.ContainsFunc(n.rows, isForeign)
+		return isFree(n) && slices.ContainsFunc(n.rows, isForeign)
 	})
 	if len(e.own.nodes) == before {
 		return
@@ -222,6 +224,24 @@ func (e *evidence) dropOtherHistories() {
 		n.shape = nil
 	}
 	e.own.date(e.latestMark)
+}
+
+// twinsIn returns a tree's rows at the places where some other pages have one.
+func (f *file) twinsIn(top *node, isOther func(*node) bool) map[position]*row {
+	twins := map[position]*row{}
+	for _, n := range f.nodes {
+		for i := 0; i < len(n.rows) && isOther(n); i++ {
+			twins[n.rows[i].position()] = nil
+		}
+	}
+	top.once(func(n *node) {
+		for _, r := range n.rows {
+			if _, isWanted := twins[r.position()]; isWanted {
+				twins[r.position()] = r
+			}
+		}
+	})
+	return twins
 }
 
 // endsWithTree reports whether the db is, or began as, a copy, and nothing is amiss with its last commit.

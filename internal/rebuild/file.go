@@ -66,15 +66,21 @@ type node struct {
 	closed   bool
 	children []child
 
+	dating
+	// firstDead is a leaf's lowest revision that a compaction is known to remove.
+	firstDead int64
+	shape     *shape
+	lastWalk  int
+}
+
+// dating is what is known of the time that a page is of.
+type dating struct {
 	// liveAt is a revision at which none of a leaf's older rows had been replaced or deleted.
 	liveAt int64
 	// compactedTo is the highest that a compaction can have reached when the page was written.
 	compactedTo int64
-	// firstDead is a leaf's lowest revision that a compaction is known to remove.
-	firstDead int64
 	// rooted is set if some list of buckets leads here, and newest if the newest does.
 	rooted, newest bool
-	shape          *shape
 }
 
 type child struct {
@@ -106,6 +112,7 @@ type file struct {
 	// unsoundKeys are the names that can still be read in unsound rows.
 	unsoundKeys map[position]string
 	seed        maphash.Seed
+	walks       int
 }
 
 // maxRoots is how many commits of a file are looked at. The pages of older ones
@@ -148,7 +155,7 @@ func firstKeyOf(page *snapdb.Page) []byte {
 }
 
 func (f *file) newNode() *node {
-	return &node{file: f, compactedTo: math.MaxInt64, firstDead: math.MaxInt64}
+	return &node{file: f, dating: dating{compactedTo: math.MaxInt64}, firstDead: math.MaxInt64}
 }
 
 func (f *file) addBranch(page *snapdb.Page) {

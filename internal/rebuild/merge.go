@@ -15,7 +15,7 @@ func (e *evidence) merge(files ...*file) (merged []*row, contested map[*row]bool
 	}
 	// With the leaves in order, the rows nearly are, which makes their sort fast.
 	slices.SortFunc(leaves, func(a, b *node) int { return a.first.compare(b.first) })
-	var copies []*row
+	copies := make([]*row, 0, len(leaves))
 	for _, n := range leaves {
 		copies = append(copies, n.rows...)
 	}
@@ -67,6 +67,9 @@ func (e *evidence) copyRank(r *row) int {
 // would list, and does not. Between two leaves that takes a page of a later date.
 func (e *evidence) markOmitted(rows []*row, claims []claim) {
 	for _, c := range claims {
+		if c.from.main > c.by.compactedTo {
+			continue
+		}
 		from, _ := slices.BinarySearchFunc(rows, c.from, func(r *row, p position) int { return r.position().compare(p) })
 		listed := c.by.rows
 		for _, r := range rows[from:] {

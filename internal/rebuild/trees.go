@@ -149,14 +149,26 @@ func (n *node) each(visit func(*node) bool) {
 	}
 }
 
+// newWalk numbers a walk that must know which pages it has been to. Such walks do not overlap.
+func (f *file) newWalk() int {
+	f.walks++
+	return f.walks
+}
+
+// enter reports whether this is a walk's first visit.
+func (n *node) enter(walk int) bool {
+	isNew := n.lastWalk != walk
+	n.lastWalk = walk
+	return isNew
+}
+
 // once calls visit one time for a node and for each below it.
 func (n *node) once(visit func(*node)) {
-	seen := map[*node]bool{}
+	walk := n.file.newWalk()
 	n.each(func(n *node) bool {
-		if seen[n] {
+		if !n.enter(walk) {
 			return false
 		}
-		seen[n] = true
 		visit(n)
 		return true
 	})
@@ -176,7 +188,9 @@ func (f *file) date(latestMark int64) {
 		}
 		compactedSince := r.top.measure(latestMark).missing > r.mark()
 		isOfItsCommit := f.isOfItsCommit(r)
-		r.top.once(func(n *node) {
+		// Commits share most pages. What a page has learnt, all below it have too.
+		r.top.each(func(n *node) bool {
+			before := n.dating
 			n.rooted = true
 			n.newest = n.newest || i == 0
 			if isOfItsCommit {
@@ -185,18 +199,17 @@ func (f *file) date(latestMark int64) {
 			if !compactedSince {
 				n.compactedTo = min(n.compactedTo, r.mark())
 			}
+			return n.dating != before
 		})
 	}
 	// The latest date goes first, so that each page is written once.
 	slices.SortFunc(nodes, func(a, b *node) int { return cmp.Compare(b.shape.date(), a.shape.date()) })
-	dated := map[*node]bool{}
+	walk := f.newWalk()
 	for _, top := range nodes {
 		top.each(func(n *node) bool {
-			isNew := !dated[n]
-			dated[n] = true
 			n.liveAt = max(n.liveAt, top.shape.date())
 			n.compactedTo = min(n.compactedTo, latestMark)
-			return isNew
+			return n.enter(walk)
 		})
 	}
 }
@@ -221,13 +234,19 @@ func (f *file) isOfItsCommit(r *root) bool {
 // hasDeadRows reports whether a tree has a row that a compaction to a revision removes.
 func hasDeadRows(top *node, compacted int64) (found bool) {
 	seen := map[string]bool{}
-	top.once(func(n *node) {
+	walk := top.file.newWalk()
+	top.each(func(n *node) bool {
+		isLaterBranch := len(n.children) > 0 && n.first.main >= compacted
+		if found || isLaterBranch || !n.enter(walk) {
+			return false
+		}
 		for _, r := range n.rows {
 			if r.Main < compacted && !r.isBump {
 				found = found || r.Tombstone || seen[r.Key]
 				seen[r.Key] = true
 			}
 		}
+		return true
 	})
 	return found
 }

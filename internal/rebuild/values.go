@@ -32,7 +32,7 @@ func (a *assembly) writeRows(b *scratch.Builder, rows []*timeline.Row) error {
 func (a *assembly) encode(r *timeline.Row, log *logReader) ([]byte, error) {
 	switch {
 	case r.Logged == nil:
-		return a.stored[r].read()
+		return a.stored(r).read()
 	case r.Tombstone:
 		return proto.Marshal(&mvccpb.KeyValue{Key: []byte(r.Key)})
 	}
@@ -51,7 +51,7 @@ func (a *assembly) valueOf(r *timeline.Row, log *logReader) ([]byte, error) {
 	}
 	if r.Logged == nil {
 		var kv snapdb.KeyValue
-		encoded, err := a.stored[r].read()
+		encoded, err := a.stored(r).read()
 		if err == nil {
 			err = kv.Decode(&snapdb.Item{Key: r.Revision.Key(), Value: encoded})
 		}

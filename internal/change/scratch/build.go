@@ -21,6 +21,8 @@ type Builder struct {
 	db      *bolt.DB
 	tx      *bolt.Tx
 	pending int
+	// inOneCommit is set where the caller owns the transaction.
+	inOneCommit bool
 }
 
 // Build returns a new backend with etcd's buckets and what fill puts in them,
@@ -42,11 +44,7 @@ func Build(ctx context.Context, size int64, fill func(*Builder) error) (_ *job.S
 	if b.tx, err = b.db.Begin(true); err != nil {
 		return nil, errors.Join(err, b.db.Close())
 	}
-	for _, bucket := range snapdb.EtcdBuckets() {
-		_, createErr := b.tx.CreateBucket([]byte(bucket))
-		err = errors.Join(err, createErr)
-	}
-	if err == nil {
+	if err = createEtcdBuckets(b.tx); err == nil {
 		err = fill(b)
 	}
 	var used int64
@@ -62,13 +60,22 @@ func Build(ctx context.Context, size int64, fill func(*Builder) error) (_ *job.S
 	return s, os.Truncate(s.Path, used) // bbolt grows the file ahead of need
 }
 
+func createEtcdBuckets(tx *bolt.Tx) error {
+	for _, bucket := range snapdb.EtcdBuckets() {
+		if _, err := tx.CreateBucketIfNotExists([]byte(bucket)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Put adds one item.
 func (b *Builder) Put(name snapdb.Bucket, key, value []byte) (err error) {
 	if err := b.ctx.Err(); err != nil {
 		return err
 	}
 	b.pending += len(key) + len(value)
-	if b.pending > commitEvery {
+	if b.pending > commitEvery && !b.inOneCommit {
 		tx := b.tx
 		b.tx = nil // so that Build does not commit it again after an error
 		b.pending = 0

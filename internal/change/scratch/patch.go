@@ -1,0 +1,107 @@
+package scratch
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// Patch is [Build] for a backend whose only damage is some leaves of the key bucket.
+// It starts from a copy that has the rows of all other leaves, and every other bucket
+// empty. It returns nil if the copy has more damage than those leaves.
+//
+// bbolt cannot open a tree with a bad page, so each first becomes a leaf with one stand-in
+// row. Neither a stand-in nor a half-filled tree may remain in a free page or behind the
+// older meta page, where a later rebuild, or etcd, would take it for an earlier state.
+func Patch(ctx context.Context, db *snapdb.DB, lost []*snapdb.PageError, growth int64, fill func(*Builder) error) (*job.Scratch, error) {
+	s, err := Copy(ctx, db, growth)
+	if err != nil {
+		return nil, err
+	}
+	patched, err := file{ctx, s.Path}.patch(db, lost, fill)
+	if !patched || err != nil {
+		return nil, errors.Join(err, s.Remove())
+	}
+	return s, nil
+}
+
+func (f file) patch(original *snapdb.DB, lost []*snapdb.PageError, fill func(*Builder) error) (patched bool, err error) {
+	out, err := os.OpenFile(f.path, os.O_WRONLY, 0)
+	if err != nil {
+		return false, err
+	}
+	defer func() { err = errors.Join(err, out.Close()) }()
+	for _, leaf := range lost {
+		if _, err := out.WriteAt(original.LeafWithKey(leaf.Page, leaf.Low), leaf.Offset); err != nil {
+			return false, err
+		}
+	}
+	if sound, err := f.isSound(); !sound || err != nil {
+		return false, err
+	}
+	if err := f.refill(lost, fill); err != nil {
+		return false, err
+	}
+	// bbolt does not reuse a page in the commit that frees it.
+	zeros := make([]byte, original.Meta.PageSize)
+	for _, leaf := range lost {
+		if _, err := out.WriteAt(zeros, leaf.Offset); err != nil {
+			return false, err
+		}
+	}
+	db, err := snapdb.Open(f.path)
+	if err != nil {
+		return false, err
+	}
+	_, err = out.WriteAt(db.MetaPages(), 0)
+	return true, errors.Join(err, out.Truncate(max(original.Size, db.Allocated())), db.Close())
+}
+
+func (f file) isSound() (bool, error) {
+	db, err := snapdb.Open(f.path)
+	if err != nil {
+		return false, err
+	}
+	defer db.Close()
+	survey, err := db.WithContext(f.ctx).Survey(func(snapdb.Bucket, *snapdb.Item) error { return nil })
+	return err == nil && survey.DamageCount == 0, err
+}
+
+// refill makes every change in one commit.
+func (f file) refill(lost []*snapdb.PageError, fill func(*Builder) error) error {
+	db, err := f.open()
+	if err != nil {
+		return err
+	}
+	err = db.Update(func(tx *bolt.Tx) error {
+		if err := emptyAllButKeys(tx); err != nil {
+			return err
+		}
+		for _, leaf := range lost {
+			if err := tx.Bucket([]byte(snapdb.KeyBucket)).Delete(leaf.Low); err != nil {
+				return err
+			}
+		}
+		return fill(&Builder{ctx: f.ctx, db: db, tx: tx, inOneCommit: true})
+	})
+	return errors.Join(err, db.Close())
+}
+
+func emptyAllButKeys(tx *bolt.Tx) error {
+	var others []string
+	err := tx.ForEach(func(name []byte, _ *bolt.Bucket) error {
+		if snapdb.Bucket(name) != snapdb.KeyBucket {
+			others = append(others, string(name))
+		}
+		return nil
+	})
+	for _, name := range others {
+		err = errors.Join(err, tx.DeleteBucket([]byte(name)))
+	}
+	return errors.Join(err, createEtcdBuckets(tx))
+}
