@@ -6,7 +6,7 @@ TAGS := etcd34,sshd,kube,s3,releases
 FUZZTIME ?= 30s
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 
-.PHONY: build demo servers test test-short test-3.4 test-sshd test-kube test-s3 test-releases fixtures flags docs lint fuzz bench bench-saver cross release check-release
+.PHONY: build demo servers test test-short test-3.4 test-sshd test-kube test-s3 test-releases fixtures flags docs lint fuzz bench bench-large bench-saver cross release check-release
 
 build:
 	go build -o bin/etcdmend .
@@ -82,6 +82,10 @@ fuzz:
 # A benchmark, not a test. BENCHFLAGS='-runs 3 -only verify' narrows it.
 bench: build
 	go run ./bench $(BENCHFLAGS)
+
+# Every command that writes, once, at ten times the size.
+bench-large: build
+	go run ./bench -scale 10 -runs 1 -only '--yes$$|--yes, of (lost|one)|^recover|^repo save'
 
 bench-saver: build
 	go run ./bench/saver

@@ -18,7 +18,6 @@ import (
 
 // dataset is one data dir, and a copy of it for the tools that write.
 type dataset struct {
-	name       string
 	txns, keys int
 	// revokes is how many leases come and go in a second, small data dir: revoked.
 	revokes            int
@@ -33,7 +32,7 @@ func (d dataset) db(dir string) string { return filepath.Join(dir, "member", "sn
 func main() {
 	log.SetFlags(0)
 	root := flag.String("dir", filepath.Join(os.TempDir(), "etcdmend-bench"), "where the data dirs are kept between runs; needs 8 GB")
-	runs := flag.Int("runs", 5, "timed runs of each command, after one to warm the cache")
+	runs := flag.Int("runs", 5, "timed runs of each command; more than one are preceded by one to warm the cache")
 	only := flag.String("only", "", "run only the rows that match this regular expression")
 	scale := flag.Int("scale", 1, "make both data dirs this many times as large")
 	flag.Parse()
@@ -51,8 +50,8 @@ func run(root string, runs, scale int, only string) error {
 	if err != nil {
 		return err
 	}
-	large := &dataset{name: fmt.Sprint("large-", scale), txns: 640_000 * scale, keys: 270_000 * scale, revokes: 10_000}
-	small := &dataset{name: fmt.Sprint("small-", scale), txns: 64_000 * scale, keys: 27_000 * scale, revokes: 1_000}
+	large := &dataset{txns: 640_000 * scale, keys: 270_000 * scale, revokes: 10_000}
+	small := &dataset{txns: 64_000 * scale, keys: 27_000 * scale, revokes: 1_000}
 	if err := errors.Join(os.MkdirAll(root, 0o700), small.prepare(root, tools), large.prepare(root, tools)); err != nil {
 		return err
 	}
@@ -81,8 +80,9 @@ func run(root string, runs, scale int, only string) error {
 }
 
 func (d *dataset) prepare(root string, tools tools) error {
-	d.dir, d.copy = filepath.Join(root, d.name), filepath.Join(root, d.name+"-copy")
-	d.revoked = filepath.Join(root, d.name+"-revoked")
+	d.dir = filepath.Join(root, fmt.Sprint("txns-", d.txns))
+	d.copy = d.dir + "-copy"
+	d.revoked = filepath.Join(root, fmt.Sprint("revokes-", d.revokes))
 	if err := generate(d.dir, "-txns", fmt.Sprint(d.txns), "-keys", fmt.Sprint(d.keys)); err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func (d *dataset) prepare(root string, tools tools) error {
 	if err := json.Unmarshal([]byte(report), &summary); err != nil {
 		return err
 	}
-	fmt.Printf("%s: a db of %d MB, and %d MB of WAL in %d segments\n", d.name, summary.DB/1e6, summary.WAL/1e6, summary.Segments)
+	fmt.Printf("%s: a db of %d MB, and %d MB of WAL in %d segments\n", d.dir, summary.DB/1e6, summary.WAL/1e6, summary.Segments)
 	d.firstIndex = summary.First
 	return d.freshCopy()
 }

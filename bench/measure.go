@@ -69,7 +69,8 @@ func (c command) time() (result, error) {
 // measure runs the commands in turn, so that a change in the machine's load hits them alike.
 func measure(runs int, commands ...command) ([]result, error) {
 	results, times := make([]result, len(commands)), make([][]float64, len(commands))
-	for run := range runs + 1 {
+	warmUps := min(runs-1, 1)
+	for run := range warmUps + runs {
 		for i, c := range commands {
 			if c.args == nil {
 				continue
@@ -78,7 +79,7 @@ func measure(runs int, commands ...command) ([]result, error) {
 			if err != nil {
 				return nil, err
 			}
-			if run > 0 {
+			if run >= warmUps {
 				times[i] = append(times[i], r.seconds)
 				slices.Sort(times[i])
 				results[i] = result{times[i][len(times[i])/2], max(results[i].peakMiB, r.peakMiB)}
