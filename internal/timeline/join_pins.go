@@ -112,19 +112,21 @@ func (p *pinner) followCompares(e *joinEntry) {
 	paths[0].modifiedAt(func(key []byte, revision int64) {
 		c := clue{put{string(key), anyValue}, revision}
 		isEarlier := e.pin == 0 || revision < e.pin
-		if revision > 0 && isEarlier && !p.clues.Has(c) {
+		if p.isInLog(revision) && isEarlier && !p.clues.Has(c) {
 			p.clues.ReplaceOrInsert(c)
 		}
 	})
 }
+
+// isInLog reports whether an entry surely made a revision. A compare alone does not show that.
+func (p *pinner) isInLog(revision int64) bool { return revision > p.points[0].Last }
 
 // maxMakers is how many entries are looked at for one clue.
 const maxMakers = 16
 
 // makersOf returns the positions of the entries that fit a clue.
 func (p *pinner) makersOf(c clue) (fitting []int) {
-	// A compare alone does not show that the write is in the log.
-	if c.value == anyValue && c.revision <= p.points[0].Last {
+	if c.value == anyValue && !p.isInLog(c.revision) {
 		return nil
 	}
 	makers := p.makers[c.put]
