@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/bits"
 	"slices"
 )
 
@@ -20,6 +21,8 @@ type Survey struct {
 	UsedPages int64
 	// Freelist is nil unless the file stores one. etcd on Linux does not.
 	Freelist *Freelist
+	// Uneven is set if the leaves of a bucket lie at different depths, which bbolt never leaves them.
+	Uneven bool
 }
 
 // BucketUsage is the size of one bucket.
@@ -58,7 +61,7 @@ func (db *DB) Survey(visit func(Bucket, *Item) error) (*Survey, error) {
 	for _, root := range roots {
 		usage := BucketUsage{Bucket: Bucket(root.Key)}
 		before := w.pages
-		w.bucket = usage.Bucket
+		w.bucket, w.leafDepths = usage.Bucket, 0
 		w.visit = func(item *Item) error {
 			if item.isBucket {
 				holder := ref{id: db.pageAt(item.Offset), low: item.Key, high: slices.Concat(item.Key, []byte{0})}
@@ -72,6 +75,7 @@ func (db *DB) Survey(visit func(Bucket, *Item) error) (*Survey, error) {
 			return nil, err
 		}
 		usage.Pages = w.pages - before
+		survey.Uneven = survey.Uneven || bits.OnesCount64(w.leafDepths) > 1
 		survey.Buckets = append(survey.Buckets, usage)
 	}
 	if db.Meta.Freelist != noFreelist {

@@ -40,6 +40,9 @@ type walker struct {
 	// damaged is told of each bad page. If it is nil, the first one ends the walk.
 	damaged func(*PageError)
 
+	// leafDepths has a bit for each depth at which a leaf was found.
+	leafDepths uint64
+
 	pages   int64
 	item    Item
 	scratch []byte
@@ -69,6 +72,7 @@ func (w *walker) descend(r ref, cached page, children *batch, depth int) error {
 	case p == nil:
 		return err
 	case p.flags() == leafFlag:
+		w.leafDepths |= 1 << depth
 		return w.leaf(r, p, w.db.Offset(r.id))
 	case depth == maxDepth:
 		return w.fault(r, TooDeep, "lies %d levels deep", depth)

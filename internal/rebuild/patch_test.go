@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"strings"
 	"testing"
@@ -52,8 +53,8 @@ func requireNoTraceOfPatching(t *testing.T, content []byte) {
 	}))
 	older, err := db.Older().Survey(func(snapdb.Bucket, *snapdb.Item) error { return nil })
 	must(t, err)
-	if older.DamageCount > 0 {
-		t.Errorf("the older meta page leads to damage: %v", older.Damage[0])
+	if older.DamageCount > 0 || older.Uneven {
+		t.Errorf("the older meta page leads to damage: %+v", older)
 	}
 }
 
@@ -95,27 +96,81 @@ func TestLeafThatNothingFillsLeavesTheTree(t *testing.T) {
 	}
 }
 
-func TestBadPageInsideAnotherRowIsNotWrittenOver(t *testing.T) {
+// The layout of a page's header, and of a branch's elements.
+const headerSize, overflowField, elementSize, childField = 16, 12, 16, 8
+
+var le = binary.LittleEndian
+
+func elementOf(branch []byte, i int) []byte { return branch[headerSize+i*elementSize:] }
+
+func childAt(branch []byte, i int) snapdb.PageID {
+	return snapdb.PageID(le.Uint64(elementOf(branch, i)[childField:]))
+}
+
+func childCount(branch []byte) int { return int(le.Uint16(branch[10:])) }
+
+func TestBadPageThatWasNoLeafOfItsOwnIsNotPatched(t *testing.T) {
 	l := plainLife(t, "a")
 	first := l.last() + 1
-	for i := range 60 {
-		l.update(fmt.Sprint("/made/", i), fmt.Sprint(i, padding))
+	for i := range 600 {
+		l.update(fmt.Sprint("/made/", i), fmt.Sprint(i, strings.Repeat("x", pageSize/3)))
 	}
 	l.update("/large", strings.Repeat("x", 4*pageSize))
 	sound := l.commit()
-	pageAt := func(revision int64) uint64 { return uint64(offsetOf(t, sound, revision)) / uint64(pageSize) }
-	leaf, overflow := pageAt(l.modified["/made/20"]), pageAt(l.modified["/large"])+2
+	top := pageOf(sound, topOf(t, sound))
+	middle, other := childAt(top, 1), childAt(top, 2)
+	for name, spoil := range map[string]func(db []byte){
+		"a part of another row": func(db []byte) {
+			overflow := uint64(offsetOf(t, sound, l.modified["/large"]))/uint64(pageSize) + 2
+			le.PutUint64(elementOf(pageOf(db, middle), 3)[childField:], overflow)
+		},
+		"a zeroed branch": func(db []byte) { clear(pageOf(db, middle)) },
+		"a branch that runs over its neighbour": func(db []byte) {
+			clear(pageOf(db, childAt(pageOf(db, middle), 0)))
+			le.PutUint32(pageOf(db, middle)[overflowField:], 1)
+		},
+		"a branch out of order, with a bad first leaf": func(db []byte) {
+			branch := pageOf(db, middle)
+			clear(pageOf(db, childAt(branch, 0)))
+			last := elementOf(branch, childCount(branch)-1)
+			last[le.Uint32(last)+5] ^= 1
+		},
+		"an old branch in a leaf's place": func(db []byte) {
+			leaf := pageOf(db, childAt(pageOf(db, middle), 3))
+			copy(leaf[8:], pageOf(db, other)[8:])
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			damaged := bytes.Clone(sound)
+			spoil(damaged)
+			result, content := rebuiltFile(t, l.member(damaged, first))
+			if result.Proof != Proved {
+				t.Fatalf("%s: %q", result.Proof, result.Losses)
+			}
+			requireSame(t, readContents(t, openDB(t, sound)), readContents(t, openDB(t, content)))
+			requireNoTraceOfPatching(t, content)
+		})
+	}
+}
 
-	damaged := zeroRevision(t, sound, l.modified["/made/20"])
-	branch := pageOf(damaged, topOf(t, sound))
-	const header, element, childField = 16, 16, 8
-	for at := header + childField; at < header+element*int(binary.LittleEndian.Uint16(branch[10:])); at += element {
-		if binary.LittleEndian.Uint64(branch[at:]) == leaf {
-			binary.LittleEndian.PutUint64(branch[at:], overflow)
+// Any page may keep what it held a commit earlier: a branch, too, whose children are free by now.
+func TestEveryLostWriteOfOnePage(t *testing.T) {
+	l, random := newLife(t), rand.New(rand.NewPCG(10, 0))
+	keys := 10 + random.IntN(40)
+	for range 4 {
+		for range 5 + random.IntN(40) {
+			l.update(fmt.Sprint("/k/", random.IntN(keys)), fmt.Sprint(l.last(), padding))
+		}
+		if random.IntN(2) == 0 {
+			l.compact(l.revision())
+		}
+		l.commit()
+	}
+	before := l.commits[len(l.commits)-2]
+	for id := snapdb.PageID(2); int(id) < len(before)/pageSize; id++ {
+		if damaged := bytes.Clone(l.newest()); !bytes.Equal(pageOf(damaged, id), pageOf(before, id)) {
+			copy(pageOf(damaged, id), pageOf(before, id))
+			requireProved(t, l.newest(), l.member(damaged, 2))
 		}
 	}
-	if bytes.Equal(branch, pageOf(sound, topOf(t, sound))) {
-		t.Fatal("the top of the tree does not lead to the leaf")
-	}
-	requireProved(t, sound, l.member(damaged, first))
 }

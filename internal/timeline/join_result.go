@@ -44,15 +44,20 @@ func (w *walk) result() *Joined {
 			guesses = append(guesses, row)
 		}
 	}
+	var loggedAtMark []*Row
 	for _, row := range w.atMark {
 		if row.Logged == nil {
 			c.add(row)
+		} else {
+			loggedAtMark = append(loggedAtMark, row)
 		}
 	}
-	for _, row := range w.atMark {
-		if row.Logged != nil {
-			addOrGuess(row)
-		}
+	// Guesses take their places in turn, and must do so alike in every run.
+	slices.SortFunc(loggedAtMark, func(a, b *Row) int {
+		return cmp.Or(cmp.Compare(a.Logged.Index, b.Logged.Index), cmp.Compare(a.Key, b.Key))
+	})
+	for _, row := range loggedAtMark {
+		addOrGuess(row)
 	}
 	for _, row := range w.logged {
 		c.compare(row)

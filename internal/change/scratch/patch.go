@@ -11,45 +11,51 @@ import (
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
+// Holes are the bad pages of a key bucket, and the number of rows in its other pages.
+type Holes struct {
+	Pages     []*snapdb.PageError
+	OtherRows int
+}
+
 // Patch is [Build] for a backend whose only damage is some leaves of the key bucket.
 // It starts from a copy that has the rows of all other leaves, and every other bucket
-// empty. It returns nil if the copy has more damage than those leaves.
+// empty. It returns nil if the holes turn out to be anything but leaves.
 //
 // bbolt cannot open a tree with a bad page, so each first becomes a leaf with one stand-in
 // row. Neither a stand-in nor a half-filled tree may remain in a free page or behind the
 // older meta page, where a later rebuild, or etcd, would take it for an earlier state.
-func Patch(ctx context.Context, db *snapdb.DB, lost []*snapdb.PageError, growth int64, fill func(*Builder) error) (*job.Scratch, error) {
+func Patch(ctx context.Context, db *snapdb.DB, holes Holes, growth int64, fill func(*Builder) error) (*job.Scratch, error) {
 	s, err := Copy(ctx, db, growth)
 	if err != nil {
 		return nil, err
 	}
-	patched, err := file{ctx, s.Path}.patch(db, lost, fill)
+	patched, err := file{ctx, s.Path}.patch(db, holes, fill)
 	if !patched || err != nil {
 		return nil, errors.Join(err, s.Remove())
 	}
 	return s, nil
 }
 
-func (f file) patch(original *snapdb.DB, lost []*snapdb.PageError, fill func(*Builder) error) (patched bool, err error) {
+func (f file) patch(original *snapdb.DB, holes Holes, fill func(*Builder) error) (patched bool, err error) {
 	out, err := os.OpenFile(f.path, os.O_WRONLY, 0)
 	if err != nil {
 		return false, err
 	}
 	defer func() { err = errors.Join(err, out.Close()) }()
-	for _, leaf := range lost {
+	for _, leaf := range holes.Pages {
 		if _, err := out.WriteAt(original.LeafWithKey(leaf.Page, leaf.Low), leaf.Offset); err != nil {
 			return false, err
 		}
 	}
-	if sound, err := f.isSound(); !sound || err != nil {
+	if fit, err := f.standInsFit(holes); !fit || err != nil {
 		return false, err
 	}
-	if err := f.refill(lost, fill); err != nil {
+	if err := f.refill(holes.Pages, fill); err != nil {
 		return false, err
 	}
-	// bbolt does not reuse a page in the commit that frees it.
+	// Each of these was in the tree, and bbolt does not reuse a page in the commit that frees it.
 	zeros := make([]byte, original.Meta.PageSize)
-	for _, leaf := range lost {
+	for _, leaf := range holes.Pages {
 		if _, err := out.WriteAt(zeros, leaf.Offset); err != nil {
 			return false, err
 		}
@@ -62,14 +68,34 @@ func (f file) patch(original *snapdb.DB, lost []*snapdb.PageError, fill func(*Bu
 	return true, errors.Join(err, out.Truncate(max(original.Size, db.Allocated())), db.Close())
 }
 
-func (f file) isSound() (bool, error) {
+// standInsFit reports whether the copy is a tree that bbolt could have made, of every
+// stand-in and all other rows. A bad page does not say what it was: it may have been a
+// branch, a free page that a stale branch names, or a part of another leaf.
+func (f file) standInsFit(holes Holes) (bool, error) {
 	db, err := snapdb.Open(f.path)
 	if err != nil {
 		return false, err
 	}
 	defer db.Close()
-	survey, err := db.WithContext(f.ctx).Survey(func(snapdb.Bucket, *snapdb.Item) error { return nil })
-	return err == nil && survey.DamageCount == 0, err
+	isHole := map[snapdb.PageID]bool{}
+	for _, hole := range holes.Pages {
+		isHole[hole.Page] = true
+	}
+	var standIns, otherRows int
+	survey, err := db.WithContext(f.ctx).Survey(func(bucket snapdb.Bucket, item *snapdb.Item) error {
+		switch {
+		case bucket != snapdb.KeyBucket:
+		case isHole[snapdb.PageID(item.Offset/int64(db.Meta.PageSize))]:
+			standIns++
+		default:
+			otherRows++
+		}
+		return nil
+	})
+	if err != nil {
+		return false, err
+	}
+	return survey.DamageCount == 0 && !survey.Uneven && standIns == len(holes.Pages) && otherRows == holes.OtherRows, nil
 }
 
 // refill makes every change in one commit.
