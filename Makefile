@@ -85,7 +85,7 @@ bench: build
 
 # Every command that writes, once, at ten times the size.
 bench-large: build
-	go run ./bench -scale 10 -runs 1 -only '--yes$$|--yes, of (lost|one)|^recover|^repo save'
+	go run ./bench -scale 10 -runs 1 -only '--yes$$|--yes, of (lost|one)|^recover,|^repo save'
 
 bench-saver: build
 	go run ./bench/saver

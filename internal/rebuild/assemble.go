@@ -189,7 +189,7 @@ func (a *assembly) candidate(at checkpoint) (*candidate, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.scratch, err = a.write(small, a.withBumps(rows, at.revision))
+	c.scratch, err = a.write(&c.defects, small, a.withBumps(rows, at.revision))
 	return c, err
 }
 

@@ -20,7 +20,8 @@ const (
 
 // write makes a db of these rows. If the member's db has just these but for a few bad
 // leaves, it patches a copy of that, which is several times faster and gives the same rows.
-func (a *assembly) write(small []smallRow, keys []*timeline.Row) (*job.Scratch, error) {
+// A db with defects is always written anew, as old free pages could contradict its guesses.
+func (a *assembly) write(d *defects, small []smallRow, keys []*timeline.Row) (*job.Scratch, error) {
 	fillWith := func(keys []*timeline.Row) func(*scratch.Builder) error {
 		return func(b *scratch.Builder) error {
 			for _, r := range small {
@@ -31,17 +32,22 @@ func (a *assembly) write(small []smallRow, keys []*timeline.Row) (*job.Scratch, 
 			return a.writeRows(b, keys)
 		}
 	}
+	build := func() (*job.Scratch, error) { return scratch.Build(a.member.Context(), a.size(), fillWith(keys)) }
+	if len(d.holes) > 0 || len(d.doubts) > 0 || len(d.losses) > 0 {
+		return build()
+	}
 	p, err := a.findPatch(keys)
 	if err != nil {
 		return nil, err
 	}
-	if p != nil {
-		s, err := scratch.Patch(a.member.Context(), a.own.db, p.Holes, a.logSize(), fillWith(p.rows))
-		if s != nil || err != nil {
-			return s, err
-		}
+	if p == nil {
+		return build()
 	}
-	return scratch.Build(a.member.Context(), a.size(), fillWith(keys))
+	patched, err := scratch.Patch(a.member.Context(), a.own.db, p.Holes, a.logSize(), fillWith(p.rows))
+	if patched == nil && err == nil {
+		return build()
+	}
+	return patched, err
 }
 
 // patch is the bad leaves of the member's db, and the rows that belong in their place.

@@ -81,18 +81,17 @@ func TestBadLeavesArePatchedAndTheOthersStay(t *testing.T) {
 	}
 }
 
-func TestLeafThatNothingFillsLeavesTheTree(t *testing.T) {
+func TestResultWithALossKeepsNoFreePageOfTheOldDB(t *testing.T) {
 	l, _ := busyLife(t)
-	want := readContents(t, openDB(t, l.newest()))
-	for _, key := range []string{"/old/1", "/made/50"} {
-		t.Run(key, func(t *testing.T) {
-			result, patched := rebuiltFile(t, l.member(zeroRevision(t, l.newest(), l.modified[key]), l.last()-10))
-			if result.Proof != Lossy {
-				t.Errorf("the result is %s", result.Proof)
-			}
-			requireAdmitted(t, result, want, readContents(t, openDB(t, patched)))
-			requireNoTraceOfPatching(t, patched)
-		})
+	unused := bytes.Repeat([]byte("?"), pageSize)
+	damaged := append(zeroRevision(t, l.newest(), l.modified["/made/50"]), unused...)
+	result, content := rebuiltFile(t, l.member(damaged, l.last()-10))
+	if result.Proof != Lossy {
+		t.Errorf("the result is %s", result.Proof)
+	}
+	requireAdmitted(t, result, readContents(t, openDB(t, l.newest())), readContents(t, openDB(t, content)))
+	if bytes.Contains(content, unused) {
+		t.Error("it has a page that the old db did not use")
 	}
 }
 
