@@ -9,11 +9,11 @@ import (
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
-// Places in the history, in per cent of its revisions. The large dir's log has the last third.
-const (
-	beforeLog = 10
-	inLog     = 95
-)
+// inLog is a revision that the log still has: etcd's purge leaves about 200,000 of these txns.
+func (d dataset) inLog() int { return d.txns - 32_000 }
+
+// beforeLog is a revision that the large dir's log no longer has.
+func (d dataset) beforeLog() int { return d.txns / 10 }
 
 // recovered lies in the copy, so that a fresh copy removes it.
 func (d dataset) recovered() string { return filepath.Join(d.copy, "recovered.db") }
@@ -27,13 +27,13 @@ func (d dataset) loseSnapFiles() error {
 	return errors.Join(append(errs, err)...)
 }
 
-// zeroLeaf returns a setup that zeroes the leaf with the revision at a place in the history.
-func (d dataset) zeroLeaf(place int) func() error {
+// zeroLeaf returns a setup that zeroes the leaf that holds a revision.
+func (d dataset) zeroLeaf(revision int) func() error {
 	return func() error {
 		if err := d.freshCopy(); err != nil {
 			return err
 		}
-		offset, size, err := findLeaf(d.db(d.copy), int64(d.txns*place/100))
+		offset, size, err := findLeaf(d.db(d.copy), int64(revision))
 		if err != nil {
 			return err
 		}

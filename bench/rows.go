@@ -52,9 +52,9 @@ func rows(t tools, d dataset) []row {
 		{name: "repo save, the first", ours: save.after(d.freshCopy)},
 		{name: "recover, from a repo", ours: ours("recover", "--output", d.recovered(), d.repo()).after(save.after(d.freshCopy).quietly)},
 		{name: "repair --yes, of lost .snap files", ours: ours("repair", "--yes", d.copy).after(d.loseSnapFiles)},
-		{"repair --yes, of one bad leaf", ours("repair", "--yes", d.copy).after(d.zeroLeaf(inLog)), "etcdutl defrag", defrag},
+		{"repair --yes, of one bad leaf", ours("repair", "--yes", d.copy).after(d.zeroLeaf(d.inLog())), "etcdutl defrag", defrag},
 		{"recover, of a sound member", ours("recover", "--output", d.recovered(), d.copy).after(d.freshCopy), "etcdutl defrag", defrag},
-		{"recover --accept-loss, of one bad leaf", ours("recover", "--accept-loss", "--output", d.recovered(), d.copy).after(d.zeroLeaf(beforeLog)), "etcdutl defrag", defrag},
+		{"recover --accept-loss, of one bad leaf", ours("recover", "--accept-loss", "--output", d.recovered(), d.copy).after(d.zeroLeaf(d.beforeLog())), "etcdutl defrag", defrag},
 		{name: "verify --deep, of lease revokes", ours: ours("verify", "--deep", d.revoked)},
 	}
 }
