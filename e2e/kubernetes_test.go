@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
@@ -53,24 +54,24 @@ func TestKubernetesObjectsReadAsKubectlPrintsThem(t *testing.T) {
 	}
 	backup := saveBackup(t, m)
 
-	stored := map[string]unstructured.Unstructured{}
+	keyOf := map[types.UID]string{}
 	for line := range strings.Lines(mustExit(t, exitFine, "db", "keys", "-w", "json", "--prefix", "/registry/", backup).stdout) {
 		var row struct{ Key string }
-		var o unstructured.Unstructured
 		if err := json.Unmarshal([]byte(line), &row); err != nil {
 			t.Fatal(err)
 		}
-		if err := o.UnmarshalJSON([]byte(mustExit(t, exitFine, "db", "get", "-w", "json", backup, row.Key).stdout)); err != nil {
-			t.Fatalf("%s: %v", row.Key, err)
-		}
-		stored[string(o.GetUID())] = o
+		keyOf[getObject(t, backup, row.Key).GetUID()] = row.Key
 	}
 	kinds, compared := map[string]bool{}, 0
 	for _, want := range served.Items {
-		got, ok := stored[string(want.GetUID())]
+		key, ok := keyOf[want.GetUID()]
 		if !ok {
 			t.Errorf("the db seems to lack %s %s", want.GetKind(), want.GetName())
-		} else if got.GetAPIVersion() == want.GetAPIVersion() { // else the server converts it
+			continue
+		}
+		// The API server goes on writing, such as its own Lease, so the backup can be newer than what kubectl saw.
+		got := getObject(t, "--rev", want.GetResourceVersion(), backup, key)
+		if got.GetAPIVersion() == want.GetAPIVersion() { // else the server converts it
 			kinds[want.GetKind()], compared = true, compared+1
 			if diff := cmp.Diff(asStored(t, want), got.Object); diff != "" {
 				t.Errorf("%s %s: -kubectl +ours:\n%s", want.GetKind(), want.GetName(), diff)
@@ -80,6 +81,16 @@ func TestKubernetesObjectsReadAsKubectlPrintsThem(t *testing.T) {
 	if t.Logf("compared %d objects of %d kinds", compared, len(kinds)); len(kinds) < 25 {
 		t.Errorf("only these kinds were compared: %v", kinds)
 	}
+}
+
+func getObject(t *testing.T, args ...string) *unstructured.Unstructured {
+	t.Helper()
+	var object unstructured.Unstructured
+	printed := mustExit(t, exitFine, append([]string{"db", "get", "-w", "json"}, args...)...).stdout
+	if err := object.UnmarshalJSON([]byte(printed)); err != nil {
+		t.Fatalf("%v: %v", args, err)
+	}
+	return &object
 }
 
 // asStored takes away the defaults that the API server adds only as it reads.
