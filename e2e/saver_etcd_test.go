@@ -157,13 +157,20 @@ func TestOldOrEmptyMemberIsNotTakenForTheNewest(t *testing.T) {
 	c, a := etcdtest.Start(t, etcdtest.V35, 3), newArchive(t)
 	m, lagging := c.Members[0], c.Members[2]
 	lagging.Stop()
+	beforeBase := etcdtest.Copy(t, lagging.Dir)
 	m.Put("/missed", "value")
+	awaitDB(t, m)
 	saver := a.follow(m)
+	a.mark(m)
+	lagging.Start(etcdtest.V35)
+	lagging.Put("/within-the-span", "value")
+	lagging.Stop()
 	last := a.mark(m)
 	saver.Kill()
 	c.Kill()
 	to := a.spans()[0].To
-	requireSays(t, mustExit(t, exitProblem, a.command("save", lagging.Dir)...), "nothing to add")
+	requireSays(t, mustExit(t, exitProblem, a.command("save", beforeBase)...), "nothing to add")
+	mustExit(t, exitFine, a.command("save", lagging.Dir)...)
 	mustExit(t, exitFine, a.command("save", m.Dir)...)
 	if now := a.spans()[0].To; now.Sub(to) > time.Second && now.After(last.at.Add(time.Second)) {
 		t.Errorf("a stopped member moved the repo's end from %v to %v", to, now)

@@ -24,14 +24,21 @@ func savedInRounds(t *testing.T, a archive, flags ...string) (m *etcdtest.Member
 		m.Fill(fmt.Sprint("/round-", round, "/"), 3, 8)
 		m.Put("/secret", fmt.Sprint("private-value-", round))
 		made := moment{Data: m.State().Data}
-		etcdtest.Eventually(t, "the db has the write", func() bool {
-			return strings.Contains(run("inspect", "--live", "-w", "json", m.Dir).stdout, fmt.Sprintf(`"revision":%d,`, made.Revision))
-		})
+		awaitDB(t, m)
 		mustExit(t, exitFine, a.command("save", append(flags, "--base-every", baseEvery, m.Dir)...)...)
 		made.at = time.Now()
 		moments = append(moments, made)
 	}
 	return m, moments
+}
+
+// awaitDB waits until the db file has the last write, so that a base does too. etcd commits it a moment after it answers.
+func awaitDB(t *testing.T, m *etcdtest.Member) {
+	t.Helper()
+	revision := fmt.Sprintf(`"revision":%d,`, m.Status().Header.Revision)
+	etcdtest.Eventually(t, "the db has the write", func() bool {
+		return strings.Contains(run("inspect", "--live", "-w", "json", m.Dir).stdout, revision)
+	})
 }
 
 func (a archive) files() (names []string) {
