@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -54,22 +55,37 @@ func TestEveryReaderReachesACompactedMoment(t *testing.T) {
 	requireSays(t, mustExit(t, exitProblem, "db", "keys", "--at", "5m", m.Dir), "no clock")
 }
 
-func TestExportTellsExactFromStale(t *testing.T) {
-	t.Parallel()
+// loseShop changes a ConfigMap between two backups, deletes its namespace, and leaves the change
+// in neither the log nor the db's tree.
+func loseShop(t *testing.T, backup, afterwards string) *etcdtest.Member {
 	m := etcdtest.Start(t, etcdtest.V36, 1, "--snapshot-count=5").Members[0]
-	backup, shop := filepath.Join(t.TempDir(), "backup.db"), kubetest.Shop()
+	shop := kubetest.Shop()
 	kubetest.Put(t, m, shop...)
 	m.SaveBackup(backup)
 	kubetest.Put(t, m, kubetest.ConfigMap("shop", "settings", "second"))
 	m.FillSegment()
 	m.Put("compact_rev_key", "0")
 	kubetest.DeleteNamespace(t, m, shop)
-	afterwards := filepath.Join(t.TempDir(), "afterwards.db")
 	m.SaveBackup(afterwards)
 	m.Put("compact_rev_key", "1")
 	m.Compact()
 	m.Stop()
 	purgeFirstSegment(t, m)
+	return m
+}
+
+func TestExportTellsExactFromStale(t *testing.T) {
+	t.Parallel()
+	var m *etcdtest.Member
+	var backup, afterwards string
+	// Which freed pages etcd overwrites depends on its timing.
+	etcdtest.Eventually(t, "etcd leaves the changed value in a free page", func() bool {
+		backup, afterwards = filepath.Join(t.TempDir(), "backup.db"), filepath.Join(t.TempDir(), "afterwards.db")
+		m = loseShop(t, backup, afterwards)
+		db, err := os.ReadFile(filepath.Join(m.Dir, "member", "snap", "db"))
+		must(t, err)
+		return bytes.Contains(db, []byte("second"))
+	})
 	// The log and this backup both have the deletion, which is still only one.
 	requireSays(t, mustExit(t, exitFine, "export", "-n", "shop", "--before-delete", "--from", afterwards, m.Dir), "kind: Deployment", "setting: second")
 	deleted := []string{"export", "-n", "shop", "--before-delete", "--from", backup}
