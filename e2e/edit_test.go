@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"context"
-	"fmt"
 
 	"os"
 	"slices"
@@ -94,10 +93,7 @@ func requireOneHistory(t *testing.T, c *etcdtest.Cluster, acknowledged []etcdtes
 		}
 	}
 	for _, learner := range c.Members[3:] {
-		etcdtest.Eventually(t, "the learner has caught up", func() bool {
-			// With auth on, a learner answers no call.
-			return strings.Contains(run("inspect", "--live", "-w", "json", learner.Dir).stdout, fmt.Sprintf(`"revision":%d,`, state.Revision))
-		})
+		awaitDB(t, learner, state.Revision) // with auth on, a learner answers no call
 	}
 	c.Kill()
 	judgeCluster(t, exitFine, dirsOf(c.Members...))

@@ -57,21 +57,21 @@ func TestEveryReaderReachesACompactedMoment(t *testing.T) {
 
 // loseShop changes a ConfigMap between two backups, deletes its namespace, and leaves the change
 // in neither the log nor the db's tree.
-func loseShop(t *testing.T, backup, afterwards string) *etcdtest.Member {
-	m := etcdtest.Start(t, etcdtest.V36, 1, "--snapshot-count=5").Members[0]
+func loseShop(t *testing.T) (m *etcdtest.Member, backup, afterwards string) {
+	m = etcdtest.Start(t, etcdtest.V36, 1, "--snapshot-count=5").Members[0]
 	shop := kubetest.Shop()
 	kubetest.Put(t, m, shop...)
-	m.SaveBackup(backup)
+	backup = saveBackup(t, m)
 	kubetest.Put(t, m, kubetest.ConfigMap("shop", "settings", "second"))
 	m.FillSegment()
 	m.Put("compact_rev_key", "0")
 	kubetest.DeleteNamespace(t, m, shop)
-	m.SaveBackup(afterwards)
+	afterwards = saveBackup(t, m)
 	m.Put("compact_rev_key", "1")
 	m.Compact()
 	m.Stop()
 	purgeFirstSegment(t, m)
-	return m
+	return m, backup, afterwards
 }
 
 func TestExportTellsExactFromStale(t *testing.T) {
@@ -80,11 +80,8 @@ func TestExportTellsExactFromStale(t *testing.T) {
 	var backup, afterwards string
 	// Which freed pages etcd overwrites depends on its timing.
 	etcdtest.Eventually(t, "etcd leaves the changed value in a free page", func() bool {
-		backup, afterwards = filepath.Join(t.TempDir(), "backup.db"), filepath.Join(t.TempDir(), "afterwards.db")
-		m = loseShop(t, backup, afterwards)
-		db, err := os.ReadFile(filepath.Join(m.Dir, "member", "snap", "db"))
-		must(t, err)
-		return bytes.Contains(db, []byte("second"))
+		m, backup, afterwards = loseShop(t)
+		return bytes.Contains(backendBytes(t, m.Dir), []byte("second"))
 	})
 	// The log and this backup both have the deletion, which is still only one.
 	requireSays(t, mustExit(t, exitFine, "export", "-n", "shop", "--before-delete", "--from", afterwards, m.Dir), "kind: Deployment", "setting: second")

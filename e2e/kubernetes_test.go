@@ -54,23 +54,31 @@ func TestKubernetesObjectsReadAsKubectlPrintsThem(t *testing.T) {
 	}
 	backup := saveBackup(t, m)
 
-	keyOf := map[types.UID]string{}
+	type storedObject struct {
+		key    string
+		latest *unstructured.Unstructured
+	}
+	stored := map[types.UID]storedObject{}
 	for line := range strings.Lines(mustExit(t, exitFine, "db", "keys", "-w", "json", "--prefix", "/registry/", backup).stdout) {
 		var row struct{ Key string }
 		if err := json.Unmarshal([]byte(line), &row); err != nil {
 			t.Fatal(err)
 		}
-		keyOf[getObject(t, backup, row.Key).GetUID()] = row.Key
+		latest := getObject(t, backup, row.Key)
+		stored[latest.GetUID()] = storedObject{row.Key, latest}
 	}
 	kinds, compared := map[string]bool{}, 0
 	for _, want := range served.Items {
-		key, ok := keyOf[want.GetUID()]
+		found, ok := stored[want.GetUID()]
 		if !ok {
 			t.Errorf("the db seems to lack %s %s", want.GetKind(), want.GetName())
 			continue
 		}
 		// The API server goes on writing, such as its own Lease, so the backup can be newer than what kubectl saw.
-		got := getObject(t, "--rev", want.GetResourceVersion(), backup, key)
+		got := found.latest
+		if got.GetResourceVersion() != want.GetResourceVersion() {
+			got = getObject(t, "--rev", want.GetResourceVersion(), backup, found.key)
+		}
 		if got.GetAPIVersion() == want.GetAPIVersion() { // else the server converts it
 			kinds[want.GetKind()], compared = true, compared+1
 			if diff := cmp.Diff(asStored(t, want), got.Object); diff != "" {

@@ -69,7 +69,7 @@ func TestAMembersOwnDBIsNotTakenForABackup(t *testing.T) {
 	t.Parallel()
 	m := noSnapshot(t, etcdtest.V36).first()
 	output := filepath.Join(t.TempDir(), "new.db")
-	r := mustExit(t, exitProblem, "downgrade", "--target", "3.5", "--output", output, filepath.Join(m.Dir, "member", "snap", "db"))
+	r := mustExit(t, exitProblem, "downgrade", "--target", "3.5", "--output", output, backendPath(m))
 	if !strings.Contains(r.stderr, "its WAL may hold writes") {
 		t.Fatal(r)
 	}

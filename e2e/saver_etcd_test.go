@@ -159,7 +159,7 @@ func TestOldOrEmptyMemberIsNotTakenForTheNewest(t *testing.T) {
 	lagging.Stop()
 	beforeBase := etcdtest.Copy(t, lagging.Dir)
 	m.Put("/missed", "value")
-	awaitDB(t, m)
+	awaitDB(t, m, m.Status().Header.Revision) // so that the base has it
 	saver := a.follow(m)
 	a.mark(m)
 	lagging.Start(etcdtest.V35)

@@ -24,7 +24,7 @@ func savedInRounds(t *testing.T, a archive, flags ...string) (m *etcdtest.Member
 		m.Fill(fmt.Sprint("/round-", round, "/"), 3, 8)
 		m.Put("/secret", fmt.Sprint("private-value-", round))
 		made := moment{Data: m.State().Data}
-		awaitDB(t, m)
+		awaitDB(t, m, made.Revision)
 		mustExit(t, exitFine, a.command("save", append(flags, "--base-every", baseEvery, m.Dir)...)...)
 		made.at = time.Now()
 		moments = append(moments, made)
@@ -32,12 +32,11 @@ func savedInRounds(t *testing.T, a archive, flags ...string) (m *etcdtest.Member
 	return m, moments
 }
 
-// awaitDB waits until the db file has the last write, so that a base does too. etcd commits it a moment after it answers.
-func awaitDB(t *testing.T, m *etcdtest.Member) {
+// awaitDB waits until the db file has a revision. etcd commits a write a moment after it answers.
+func awaitDB(t *testing.T, m *etcdtest.Member, revision int64) {
 	t.Helper()
-	revision := fmt.Sprintf(`"revision":%d,`, m.Status().Header.Revision)
 	etcdtest.Eventually(t, "the db has the write", func() bool {
-		return strings.Contains(run("inspect", "--live", "-w", "json", m.Dir).stdout, revision)
+		return strings.Contains(run("inspect", "--live", "-w", "json", m.Dir).stdout, fmt.Sprintf(`"revision":%d,`, revision))
 	})
 }
 
