@@ -38,8 +38,7 @@ func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, 
 	}
 	// A page from after a later compaction lacks rows that were there at the mark.
 	claims = slices.DeleteFunc(claims, func(c claim) bool { return c.by.compactedTo > mark })
-	lost := e.own.lostPlaces(mark)
-	slices.SortFunc(lost, position.compare)
+	lost := e.own.lostRows(mark)
 
 	rows, contested, err := e.merge(files...)
 	if err != nil {
@@ -48,7 +47,7 @@ func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, 
 	a.copies, a.contested = rows, contested
 	e.markOmitted(rows, claims)
 	claims = withoutRefutedTops(claims, rows)
-	bucket := &timeline.Bucket{Seed: e.seed, Mark: mark, Holes: findHoles(rows, cover(claims, lost), lost, mark), Backend: datadir.NewBackend("")}
+	bucket := &timeline.Bucket{Seed: e.seed, Mark: mark, Holes: findHoles(rows, cover(claims, lost, mark), lost.all, mark), Backend: datadir.NewBackend("")}
 	dateRows(rows, bucket.Holes)
 	for i, r := range rows {
 		if r.inDB || len(e.rows) == 0 {

@@ -89,20 +89,38 @@ func withoutRefutedTops(claims []claim, rows []*row) []claim {
 	})
 }
 
-// lostPlaces returns where the trees that are compacted to a mark had a row that cannot be read there.
-func (f *file) lostPlaces(mark int64) (places []position) {
+// lostRows are the places, in order, where a tree had a row that cannot be read there.
+type lostRows struct {
+	all []position
+	// lasting leaves out those that a compaction under way had yet to reach, and so may have removed.
+	lasting []position
+}
+
+// lostRows looks at the trees in which the compaction to a mark has begun.
+func (f *file) lostRows(mark int64) (lost lostRows) {
 	for _, r := range f.roots {
 		if r.top == nil || r.mark() < mark || r.top.liveAt < r.finished() {
 			continue
 		}
+		add := func(place position) {
+			lost.all = append(lost.all, place)
+			hasPassed := r.finished() >= mark || r.top.liveAt > max(r.finished(), place.main)
+			if hasPassed || place.main > mark {
+				lost.lasting = append(lost.lasting, place)
+			}
+		}
 		r.top.once(func(n *node) {
-			places = append(places, n.unsound...)
+			for _, place := range n.unsound {
+				add(place)
+			}
 			for _, c := range n.children {
 				if n.childOf(c) == nil {
-					places = append(places, c.first)
+					add(c.first)
 				}
 			}
 		})
 	}
-	return places
+	slices.SortFunc(lost.all, position.compare)
+	slices.SortFunc(lost.lasting, position.compare)
+	return lost
 }

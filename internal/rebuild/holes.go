@@ -10,14 +10,19 @@ import (
 // coverage is the stretches in which all rows are known. They are in order, and do not touch.
 type coverage []stretch
 
-// cover joins claims. A claim between two leaves ends where a newer tree had a
-// row that is lost, as it is then from before that row moved to another leaf.
-func cover(claims []claim, lost []position) (covered coverage) {
+// cover joins claims. A claim between two leaves ends where some tree had a row that
+// is lost, as the first leaf is then from before that row moved to it. A claim from after
+// the compaction to the mark ends only at a row which that cannot have removed.
+func cover(claims []claim, lost lostRows, mark int64) (covered coverage) {
 	stretches := make([]stretch, 0, len(claims))
 	for _, c := range claims {
-		i, _ := slices.BinarySearchFunc(lost, c.from, position.compare)
-		if !c.insideLeaf && i < len(lost) && lost[i].before(c.to) {
-			c.to = lost[i]
+		ends := lost.all
+		if c.by.liveAt >= mark {
+			ends = lost.lasting
+		}
+		i, _ := slices.BinarySearchFunc(ends, c.from, position.compare)
+		if !c.insideLeaf && i < len(ends) && ends[i].before(c.to) {
+			c.to = ends[i]
 		}
 		stretches = append(stretches, c.stretch)
 	}

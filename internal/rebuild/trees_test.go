@@ -60,7 +60,7 @@ func TestBranchIsNoTopIfSomethingLayBeforeIt(t *testing.T) {
 		branch.first, branch.children, f.nodes[5] = left.first, []child{{left.first, 3}, {right.first, 4}}, branch
 		rows := slices.Concat(c.add(f), left.rows, right.rows)
 		f.date(100)
-		if got := cover(withoutRefutedTops(f.claims(), rows), nil).has(stretch{position{20, 0}, position{50, 0}}); got != c.want {
+		if got := cover(withoutRefutedTops(f.claims(), rows), lostRows{}, 0).has(stretch{position{20, 0}, position{50, 0}}); got != c.want {
 			t.Errorf("%s: revisions 20 to 49 count as known: %t", name, got)
 		}
 	}
