@@ -68,6 +68,9 @@ func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]
 	for id := range copied {
 		wanted[id] = true
 	}
+	for id := range a.logged.attached {
+		wanted[id] = true
+	}
 	var rows []smallRow
 	revived := 0
 	known := a.knownLeases()
@@ -79,9 +82,11 @@ func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]
 		revokedSince := revoked > at.index && granted <= at.index
 		answer := ledger.HasLease(id)
 		ledgerDecides := answer != timeline.Maybe && (granted != 0 || answer == timeline.No || isCopied)
+		// Without its lease a later put would fail, and move every revision after it.
+		isInUse := !whole && granted == 0 && a.logged.attached[id] > at.index && (revoked == 0 || revokedSince)
 		exists := isCopied
 		switch {
-		case held[id]:
+		case held[id], isInUse:
 			exists = true
 		case granted == 0 && revoked == 0:
 		case ledgerDecides:

@@ -29,6 +29,8 @@ type logged struct {
 	grants map[int64]grant
 	// revoked has the last entry that revokes each lease.
 	revoked map[int64]uint64
+	// attached has the last entry that puts a key on each lease.
+	attached map[int64]uint64
 	// named has the users and roles that an entry adds or changes.
 	named map[rowName]bool
 	// authOrAlarmChanges are the entries that change auth or an alarm.
@@ -61,7 +63,10 @@ type rowName struct {
 }
 
 func readLogged(log *wal.Log, seed maphash.Seed) (*logged, error) {
-	l := &logged{puts: map[put]bool{}, lastPut: map[string]uint64{}, deleted: map[string]bool{}, grants: map[int64]grant{}, revoked: map[int64]uint64{}, named: map[rowName]bool{}}
+	l := &logged{
+		puts: map[put]bool{}, lastPut: map[string]uint64{}, deleted: map[string]bool{},
+		grants: map[int64]grant{}, revoked: map[int64]uint64{}, attached: map[int64]uint64{}, named: map[rowName]bool{},
+	}
 	if log == nil {
 		return l, nil
 	}
@@ -93,7 +98,7 @@ func (l *logged) add(e *entries.Entry, seed maphash.Seed) {
 		l.authOrAlarmChanges = append(l.authOrAlarmChanges, e.Index)
 		l.addNames(r)
 	default:
-		l.addWrites(r.GetPut(), r.GetDeleteRange(), r.GetTxn(), seed)
+		l.addWrites(e.Index, r.GetPut(), r.GetDeleteRange(), r.GetTxn(), seed)
 	}
 }
 
@@ -128,11 +133,14 @@ func (l *logged) addNames(r *etcdserverpb.InternalRaftRequest) {
 // everyRow is no name that etcd accepts.
 const everyRow = "\xff"
 
-func (l *logged) addWrites(p *etcdserverpb.PutRequest, d *etcdserverpb.DeleteRangeRequest, txn *etcdserverpb.TxnRequest, seed maphash.Seed) {
+func (l *logged) addWrites(index uint64, p *etcdserverpb.PutRequest, d *etcdserverpb.DeleteRangeRequest, txn *etcdserverpb.TxnRequest, seed maphash.Seed) {
 	switch {
 	case p != nil:
 		l.puts[put{maphash.Bytes(seed, p.GetKey()), maphash.Bytes(seed, p.GetValue())}] = true
 		l.lastPut[string(p.GetKey())] = maphash.Bytes(seed, p.GetValue())
+		if p.GetLease() != 0 {
+			l.attached[p.GetLease()] = index
+		}
 	case d != nil && len(d.GetRangeEnd()) == 0:
 		l.deleted[string(d.GetKey())] = true
 		l.lastPut[string(d.GetKey())] = 0
@@ -145,7 +153,7 @@ func (l *logged) addWrites(p *etcdserverpb.PutRequest, d *etcdserverpb.DeleteRan
 		}
 	}
 	for _, op := range slices.Concat(txn.GetSuccess(), txn.GetFailure()) {
-		l.addWrites(op.GetRequestPut(), op.GetRequestDeleteRange(), op.GetRequestTxn(), seed)
+		l.addWrites(index, op.GetRequestPut(), op.GetRequestDeleteRange(), op.GetRequestTxn(), seed)
 	}
 }
 

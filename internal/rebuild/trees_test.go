@@ -4,6 +4,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -62,6 +63,36 @@ func TestBranchIsNoTopIfSomethingLayBeforeIt(t *testing.T) {
 		f.date(100)
 		if got := cover(withoutRefutedTops(f.claims(), rows), lostRows{}, 0).has(stretch{position{20, 0}, position{50, 0}}); got != c.want {
 			t.Errorf("%s: revisions 20 to 49 count as known: %t", name, got)
+		}
+	}
+}
+
+func TestRowThatACompactionMayHaveRemovedIsNoHole(t *testing.T) {
+	const mark = 100
+	for name, c := range map[string]struct {
+		// The older tree names a lost leaf between two others. The newer one does not.
+		olderFinished, newerFinished int64
+		wantHole                     bool
+	}{
+		"the compaction ended in between": {1, mark, false},
+		"it had ended before":             {mark, mark, true},
+		"it has not ended":                {1, 1, true},
+	} {
+		f := &file{nodes: map[snapdb.PageID]*node{}}
+		left, right := f.leafOf(3, 2), f.leafOf(4, 200)
+		left.runs, right.runs = []stretch{{left.first, left.first.next()}}, []stretch{{right.first, right.first.next()}}
+		addTree := func(id snapdb.PageID, finished int64, children ...child) {
+			top := f.newNode()
+			top.first, top.children, f.nodes[id] = left.first, children, top
+			state := &snapdb.State{ScheduledCompaction: mark, FinishedCompaction: finished}
+			f.roots = append(f.roots, &root{Backend: &datadir.Backend{State: state}, top: top})
+		}
+		addTree(5, c.newerFinished, child{left.first, 3}, child{right.first, 4})
+		addTree(6, c.olderFinished, child{left.first, 3}, child{position{50, 0}, 99}, child{right.first, 4})
+		f.date(mark)
+		isKnown := cover(f.claims(), f.lostRows(mark), mark).has(stretch{position{50, 0}, position{51, 0}})
+		if isKnown == c.wantHole {
+			t.Errorf("%s: revision 50 counts as known: %t", name, isKnown)
 		}
 	}
 }
