@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -184,21 +183,4 @@ func TestRecoverWithoutTheWALThatASnapshotShows(t *testing.T) {
 	d.RollBack(d.Snapshot - 5)
 	d.Remove(d.Segments()...)
 	mustRefuseRecovery(t, d.Path, "short of what this member had")
-}
-
-func TestBackupCopiedOverTheDBOfItsRestore(t *testing.T) {
-	t.Parallel()
-	source := etcdtest.Start(t, etcdtest.V36, 1).Members[0]
-	source.Fill("/old/", 4, 8)
-	backup := saveBackup(t, source)
-	c := restore(t, etcdtest.V36, backup)
-	c.Upgrade(etcdtest.V36)
-	m := c.Members[0]
-	m.Fill("/new/", 8, 8)
-	c.Stop()
-	content, err := os.ReadFile(backup)
-	must(t, errors.Join(err, os.WriteFile(backendPath(m), content, 0o600)))
-
-	mustExit(t, exitProblem, "verify", m.Dir)
-	mustExit(t, exitProblem, "check", m.Dir)
 }

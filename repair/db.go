@@ -36,7 +36,10 @@ func (r *repairer) correctMemberRows() error {
 
 // rebuildDB puts a rebuilt db in place of the member's, if it can be proved whole.
 func (r *repairer) rebuildDB() (err error) {
-	if !slices.ContainsFunc(r.findings, concernsDB) {
+	isDamaged := slices.ContainsFunc(r.findings, concernsDB)
+	// The index of a backup from before a restore is far ahead of the new log.
+	mayPredateRestore := r.findings.Has(verify.DBAheadOfLog) && r.Restored()
+	if !isDamaged && !mayPredateRestore {
 		return nil
 	}
 	result, err := r.rebuildToCommit()
@@ -44,6 +47,9 @@ func (r *repairer) rebuildDB() (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, result.Scratch.Remove()) }()
+	if !isDamaged && result.Index > r.Log.Last() {
+		return nil // it is the log that has lost its end
+	}
 	r.verdict = verdictOf(result.Verdict)
 	r.notes = append(r.notes, result.Notes...)
 	r.obstacles = append(r.obstacles, result.Unused...)

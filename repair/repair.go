@@ -107,10 +107,15 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 		return nil, err
 	case !slices.ContainsFunc(report.Findings, callsForRepair) && !r.Reclaim:
 		plan.Notes = []string{"The files are sound. If etcd still does not start, `etcdmend check` looks at its release, flags and peers."}
-		if i := slices.IndexFunc(report.Findings, func(f verify.Finding) bool { return f.ID == verify.DBAlarm }); i >= 0 {
-			plan.Notes = append(plan.Notes, report.Findings[i].Message, report.Findings[i].Remedy)
+		for _, id := range []verify.ID{verify.DBAlarm, verify.BackupHashMismatch} {
+			if i := slices.IndexFunc(report.Findings, func(f verify.Finding) bool { return f.ID == id }); i >= 0 {
+				plan.Notes = append(plan.Notes, report.Findings[i].Message, report.Findings[i].Remedy)
+			}
 		}
 		r.verdict.Proof = Proved
+		if report.Findings.Has(verify.BackupHashMismatch) {
+			r.verdict.Proof = Unproved
+		}
 		return plan, r.compareWithSources(m)
 	case report.Findings.Has(verify.DirProxy):
 		return nil, refusal.New(refusal.Damaged, "nothing was changed: etcd does not start beside %s. Move that folder out of the data dir, and run this again", filepath.Join(m.Root, "proxy"))

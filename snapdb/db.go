@@ -120,6 +120,12 @@ func (db *DB) pagesInFile() PageID { return db.pageAt(db.Size) }
 // Content reads the file without its trailer.
 func (db *DB) Content() *io.SectionReader { return io.NewSectionReader(db.file, 0, db.Size) }
 
+// IsUnwrittenBackup reports whether the file is a backup to which no commit has written since.
+// A backup has one tree under both meta pages. etcd can run on it, and then leaves the trailer as it was.
+func (db *DB) IsUnwrittenBackup() bool {
+	return db.HasTrailer && db.Other.Err == nil && db.Other.Root == db.Meta.Root && db.Other.Freelist == db.Meta.Freelist
+}
+
 // TrailerMatches reports whether a backup's trailer is the SHA-256 of its content.
 func (db *DB) TrailerMatches() (bool, error) {
 	stored := make([]byte, sha256.Size)

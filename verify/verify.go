@@ -94,7 +94,8 @@ func Conclude(m *datadir.Member, findings Findings) Findings {
 // Backend returns what is unsound in one backend file, which need not be m's own.
 func Backend(m *datadir.Member, backend *datadir.Backend) (Findings, error) {
 	ctx := m.Context()
-	if backend.DB != nil && backend.DB.HasTrailer {
+	isCopiedOverDB := isCopiedBackup(m, backend) && backend.Path == m.Current().Backend.Path
+	if backend.DB != nil && backend.DB.HasTrailer && !isCopiedOverDB {
 		alone := &datadir.Member{Layout: &datadir.Layout{Path: backend.Path, Form: datadir.BackendFile}, Backend: backend}
 		m = alone.WithContext(ctx)
 	}

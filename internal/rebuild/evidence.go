@@ -4,9 +4,7 @@ import (
 	"errors"
 	"hash/maphash"
 	"io"
-	"maps"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -30,7 +28,9 @@ type evidence struct {
 	contested map[*row]bool
 	// latestMark is the highest revision that a compaction may have begun to remove.
 	latestMark int64
-	sources    []*source
+	// predatesRestore is set if the db is from before the restore that began the log. It is then one of the sources.
+	predatesRestore bool
+	sources         []*source
 
 	seed   maphash.Seed
 	opened []io.Closer
@@ -62,6 +62,9 @@ func collect(m *datadir.Member, from []*datadir.Member, upTo uint64) (_ *evidenc
 	}
 	e.ownClaims = e.own.claims()
 	e.markOmitted(e.rows, e.ownClaims)
+	if e.predatesRestore, err = e.dbPredatesRestore(); err != nil {
+		return nil, err
+	}
 
 	for _, spare := range append([]*datadir.Backend{m.Backend}, m.Received...) {
 		if spare != nil && spare != current {
@@ -73,8 +76,7 @@ func collect(m *datadir.Member, from []*datadir.Member, upTo uint64) (_ *evidenc
 			err = errors.Join(err, e.addLeftover(path))
 		}
 	}
-	if r := e.newestRoot(); r != nil && m.Restored() && e.otherHistory(r.Backend) != "" {
-		// It may be the backup that the cluster was restored from, copied over the db.
+	if e.predatesRestore {
 		from = append([]*datadir.Member{{Layout: &datadir.Layout{Path: "the db"}, Backend: current}}, from...)
 	}
 	for _, other := range from {
@@ -109,33 +111,6 @@ func (e *evidence) read(backend *datadir.Backend) (*file, error) {
 	return readFile(db, e.seed, e.belongs)
 }
 
-// belongs reports whether a root can be a commit of this member.
-func (e *evidence) belongs(r *root) bool {
-	log := e.member.Log
-	switch {
-	case log == nil:
-		return true
-	case r.ConsistentIndex == 0: // as a failed start leaves it, and a defragment behind its older meta page
-		return false
-	case r.isMeta:
-		return true
-	}
-	// A restore keeps the free pages of the old cluster.
-	predatesRestore := e.member.Restored() && r.ConsistentIndex > log.Last()
-	return !predatesRestore && e.otherHistory(r.Backend) == ""
-}
-
-// otherHistory says if the log shows a db to be of another history.
-func (e *evidence) otherHistory(backend *datadir.Backend) string {
-	if e.member.Log == nil {
-		return ""
-	}
-	if backend.ConsistentIndex != e.member.RestoredAt() && shareNoMember(backend.Roster, e.roster) {
-		return "it has no member in common with the log"
-	}
-	return e.termConflict(backend)
-}
-
 func (e *evidence) addLeftover(path string) error {
 	backend, err := datadir.OpenBackend(path)
 	if err != nil {
@@ -155,9 +130,9 @@ func (e *evidence) newestRoot() *root {
 	return e.own.roots[0]
 }
 
-// applied returns the last entry that the member's db is known to have applied.
+// applied returns the last entry of the log that the member's db is known to have applied.
 func (e *evidence) applied() uint64 {
-	if r := e.newestRoot(); r != nil {
+	if r := e.newestRoot(); r != nil && !e.predatesRestore {
 		return r.ConsistentIndex
 	}
 	return 0
@@ -181,77 +156,4 @@ func (e *evidence) findLatestMark(upTo uint64) {
 			e.latestMark = max(e.latestMark, c.revision)
 		}
 	}
-}
-
-// dropOtherHistories forgets the free pages that never were a part of this db. A
-// backup taken under load has some from commits after its own, and they stay in a
-// db that is restored from it.
-func (e *evidence) dropOtherHistories() {
-	newest := e.newestRoot()
-	if newest == nil || newest.top == nil {
-		return
-	}
-	endsWithTree := e.endsWithTree(newest)
-	named := map[*node]bool{}
-	for _, r := range e.own.roots {
-		if r.isMeta && r.top != nil {
-			r.top.once(func(n *node) {
-				if !n.newest {
-					named[n] = true
-				}
-			})
-		}
-	}
-	isFree := func(n *node) bool { return !named[n] && !n.newest }
-	inTree := e.own.twinsIn(newest.top, isFree)
-	isForeign := func(r *row) bool {
-		if twin := inTree[r.position()]; twin != nil {
-			isOtherWrite := twin.Key != r.Key && twin.Value != r.Value
-			return isOtherWrite || twin.size != r.size
-		}
-		isLogged := e.logged.wrote(r) || (r.Tombstone && e.logged.mayDelete(r.Key, 0))
-		return endsWithTree && r.Main > newest.Revision && !isLogged
-	}
-	before := len(e.own.nodes)
-	maps.DeleteFunc(e.own.nodes, func(_ snapdb.PageID, n *node) bool {
-		return isFree(n) && slices.ContainsFunc(n.rows, isForeign)
-	})
-	if len(e.own.nodes) == before {
-		return
-	}
-	e.own.roots = slices.DeleteFunc(e.own.roots, func(r *root) bool { return !r.isMeta && r.ConsistentIndex > newest.ConsistentIndex })
-	for _, n := range e.own.nodes {
-		n.shape = nil
-	}
-	e.own.date(e.latestMark)
-}
-
-// twinsIn returns a tree's rows at the places where some other pages have one.
-func (f *file) twinsIn(top *node, isOther func(*node) bool) map[position]*row {
-	twins := map[position]*row{}
-	for _, n := range f.nodes {
-		for i := 0; i < len(n.rows) && isOther(n); i++ {
-			twins[n.rows[i].position()] = nil
-		}
-	}
-	top.once(func(n *node) {
-		for _, r := range n.rows {
-			if _, isWanted := twins[r.position()]; isWanted {
-				twins[r.position()] = r
-			}
-		}
-	})
-	return twins
-}
-
-// endsWithTree reports whether the db is, or began as, a copy, and nothing is amiss with its last commit.
-func (e *evidence) endsWithTree(newest *root) bool {
-	isCopy := e.member.Log == nil || e.member.Restored() || e.own.db.HasTrailer
-	top := newest.top.shape
-	for _, n := range e.own.nodes {
-		if n.shape.height > top.height && n.shape.highest.main > newest.Revision {
-			return false // the tree's top may be an old page
-		}
-	}
-	return isCopy && e.own.db.Other.Err == nil && newest.isMeta && top.intact
 }

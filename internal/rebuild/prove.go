@@ -102,6 +102,7 @@ func (p *prover) matchesLog() error {
 		p.raise(MatchesLog, Lossy, "The db was restored from a backup, and the log is from before that. Its writes may have been applied twice.")
 		p.doubtLoggedKeys()
 	}
+	p.checkResultAheadOfLog()
 	alone := &datadir.Member{Layout: &datadir.Layout{Path: p.result.Path, Form: datadir.Directory}}
 	findings, err := verify.Backend(alone.WithContext(p.member.Context()), p.result)
 	if err != nil {
@@ -142,6 +143,24 @@ func (p *prover) matchesLog() error {
 	}
 	p.doubtLoggedKeys()
 	return nil
+}
+
+// checkResultAheadOfLog is for a result that cannot be compared with the log. Either the log has
+// lost its end, or the index is one of another cluster.
+func (p *prover) checkResultAheadOfLog() {
+	own, log := p.newestRoot(), p.member.Log
+	if own == nil || log == nil || min(own.ConsistentIndex, p.result.ConsistentIndex) <= log.Last() {
+		return
+	}
+	switch {
+	case p.predatesRestore:
+		p.raise(MatchesLog, Lossy, "The db is from before the restore that began the log, and lacks the log's writes.")
+	case own.DB.HasTrailer, p.logIsNewerThan(p.result):
+		p.raise(MatchesLog, Unproved, "The db is ahead of the log, and may be of another cluster. It would then lack the log's writes.")
+	default:
+		return
+	}
+	p.doubtLoggedKeys()
 }
 
 // doubtLoggedRevisions is for a result that parts from the log for no known reason. Each write that it
@@ -242,12 +261,19 @@ func describeHoles(holes timeline.Spans) string {
 
 func (p *prover) checkOwnTrailer() error {
 	own := p.member.Current().Backend.DB
-	if own == nil || !own.HasTrailer || p.member.Log != nil {
+	if own == nil || !own.HasTrailer {
 		return nil
+	}
+	weight := Lossy
+	if p.member.Log != nil {
+		if !own.IsUnwrittenBackup() {
+			return nil
+		}
+		weight = Unproved // a start of etcd may have broken the hash
 	}
 	matches, err := own.TrailerMatches()
 	if !matches && err == nil {
-		p.raise(FillsHoles, Lossy, "The backup's SHA-256 does not match, and does not say where the damage is, so any value in it may be wrong.")
+		p.raise(FillsHoles, weight, "The backup's SHA-256 does not match, and does not say where the damage is, so any value in it may be wrong.")
 	}
 	return err
 }

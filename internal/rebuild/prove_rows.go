@@ -106,12 +106,21 @@ func (p *prover) compareRows() (absent []*row, differing []resultRow, same int, 
 	return absent, differing, same, err
 }
 
-// latestUpToMark returns the revision of each key's last row in the member's db, up to the result's mark.
+// latestUpToMark returns the revision of each key's last row up to the result's
+// mark, in the member's db or in a source that the result draws on.
 func (p *prover) latestUpToMark() map[string]int64 {
 	latest := map[string]int64{}
-	for _, r := range p.rows {
-		if r.Main <= p.result.Compacted() {
-			latest[r.Key] = r.Main
+	add := func(rows []*row) {
+		for _, r := range rows {
+			if r.Main <= p.result.Compacted() {
+				latest[r.Key] = max(latest[r.Key], r.Main)
+			}
+		}
+	}
+	add(p.rows)
+	for _, s := range p.drawsOn {
+		for _, n := range s.nodes {
+			add(n.rows)
 		}
 	}
 	return latest
@@ -152,8 +161,9 @@ func (p *prover) keepsSmallRows() error {
 	if newest.finished() > p.result.Compacted() {
 		p.raise(KeepsRows, Lossy, "The db is compacted to revision %d, which no entry asked for.", newest.finished())
 	}
+	witness := p.lastWitness(newest)
 	for _, bucket := range []snapdb.Bucket{snapdb.LeaseBucket, snapdb.AuthUsersBucket, snapdb.AuthRolesBucket, snapdb.AuthBucket, snapdb.AlarmBucket} {
-		own, _, err := readBucket(newest, bucket)
+		own, _, err := readBucket(witness, bucket)
 		if err != nil {
 			return err
 		}
@@ -174,6 +184,19 @@ func (p *prover) keepsSmallRows() error {
 		}
 	}
 	return nil
+}
+
+// lastWitness returns the db whose small rows only the log can have changed since. That is the
+// member's own, unless the entries after it are gone, and a source shows what they did.
+func (p *prover) lastWitness(own *root) *root {
+	log := p.member.Log
+	for _, s := range p.drawsOn {
+		isLater := s.placed && !s.beforeRestore && s.index > own.ConsistentIndex
+		if isLater && !p.hasForeignDB() && log.Reach(own.ConsistentIndex) < s.index {
+			return &root{Backend: s.backend}
+		}
+	}
+	return own
 }
 
 // mayDiffer reports whether the log accounts for a small row. Its outcome is then

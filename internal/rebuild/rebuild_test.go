@@ -3,6 +3,7 @@ package rebuild
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -147,6 +148,21 @@ func TestBackupBeforeTheLogsFirstWriteIsProvedByTheDB(t *testing.T) {
 	requireProved(t, l.newest(), l.member(damaged, oldKeys+1), backupOf(t, l.commits[0]))
 }
 
+func TestLaterBackupExplainsWhatAnOldDBStillHas(t *testing.T) {
+	l := plainLife(t, "a")
+	l.apply(&request{LeaseGrant: &etcdserverpb.LeaseGrantRequest{ID: 7, TTL: 100}})
+	old := l.commit()
+	// No log has these two, and only the backup shows them.
+	l.apply(&request{LeaseRevoke: &etcdserverpb.LeaseRevokeRequest{ID: 7}})
+	l.apply(waltest.Delete("/old/31", ""))
+	first := l.last() + 1
+	l.update("/logged", "value")
+	backup := l.commit()
+	l.compact(l.revision())
+	l.update("/last", "value")
+	requireProved(t, l.commit(), l.member(old, first), backupOf(t, backup))
+}
+
 func TestTwinsBackupIsNotUsed(t *testing.T) {
 	l, twin := plainLife(t, "a"), plainLife(t, "b")
 	result, got := rebuilt(t, l.member(zeroRevision(t, l.newest(), 30), oldKeys+1), backupOf(t, twin.newest()))
@@ -195,6 +211,30 @@ func TestLostLeasePageComesFromAnOlderCopyAndTheLog(t *testing.T) {
 		}
 	}
 	t.Fatal("the older copy was reused each time")
+}
+
+func TestPutOnALostLeaseStillRuns(t *testing.T) {
+	l := plainLife(t, "a")
+	for id := range int64(50) {
+		l.apply(&request{LeaseGrant: &etcdserverpb.LeaseGrantRequest{ID: id + 1, TTL: 100 + id}})
+	}
+	first := l.last() + 1
+	l.update("/logged", "value")
+	db := bytes.Clone(l.commit())
+	must(t, openDB(t, l.newest()).DB.Pages(func(page *snapdb.Page) error {
+		if len(firstKeyOf(page)) == leaseKeySize {
+			clear(pageOf(db, page.ID))
+		}
+		return nil
+	}))
+	l.apply(&request{Put: &etcdserverpb.PutRequest{Key: []byte("/event"), Value: []byte("value"), Lease: 7}})
+	l.update("/last", "value")
+	want := readContents(t, openDB(t, l.commit()))
+
+	result, got := rebuilt(t, l.member(db, first))
+	if result.Proof != Lossy || !maps.Equal(want.live, got.live) {
+		t.Errorf("%s, with /event at revision %d, want a loss of leases and %d", result.Proof, got.live["/event"].modified, want.live["/event"].modified)
+	}
 }
 
 func TestWritesAfterATxnOnALostKeyAreInDoubt(t *testing.T) {

@@ -133,8 +133,8 @@ func (e *evidence) compareRows(s *source) error {
 	if isOtherHistory || len(s.disputed) > s.agreed {
 		s.disputed = nil
 	}
-	if r := e.newestRoot(); r != nil && e.otherHistory(r.Backend) != "" {
-		s.agreed, lastAgreed = 0, 0 // that db is no evidence of this log's history
+	if e.hasForeignDB() {
+		s.agreed, lastAgreed = 0, 0
 	}
 	s.isOfOtherMembers = lastAgreed < lastPut && shareNoMember(s.backend.Roster, e.roster)
 	return nil
@@ -145,18 +145,6 @@ func (s *source) mustHave(own *row) bool {
 	mark := s.backend.Compacted()
 	outlastedMark := own.inTree && !own.Tombstone && !own.isBump && own.liveAt >= mark
 	return own.Main <= s.backend.Revision && (own.Main > mark || outlastedMark)
-}
-
-func shareNoMember(a, b snapdb.Roster) bool {
-	known := func(m snapdb.Member) bool { return b.Has(m.ID) || b.Removed[m.ID] }
-	return len(a.Members) > 0 && len(b.Members) > 0 && !slices.ContainsFunc(a.List(), known)
-}
-
-func (e *evidence) loggedRoster() snapdb.Roster {
-	if e.member.Log == nil {
-		return e.member.Current().Backend.Roster
-	}
-	return e.with(datadir.NewBackend("")).ClusterAt(e.member.Log.Last()).Roster
 }
 
 // with returns the member as it would be with another db.
@@ -191,16 +179,4 @@ func (e *evidence) place(s *source) error {
 		s.isOfOtherMembers = s.isOfOtherMembers && !matchesLog
 	}
 	return nil
-}
-
-// termConflict says if a db's last entry is not the one that the log has at that index.
-func (e *evidence) termConflict(backend *datadir.Backend) string {
-	index := backend.ConsistentIndex
-	term, inLog := e.member.Log.TermOrSnapshot(index)
-	// 3.4 leaves the term as it finds it, and so does a restore.
-	keepsTerm := backend.Term != 0 && backend.ClusterVersion.Minor > 4 && index != e.member.RestoredAt()
-	if !inLog || !keepsTerm || backend.Term == term {
-		return ""
-	}
-	return fmt.Sprintf("its entry %d has term %d, but the log's has term %d", index, backend.Term, term)
 }

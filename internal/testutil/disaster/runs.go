@@ -61,11 +61,12 @@ func (o *operator) restore() {
 	age := o.random.IntN(len(o.life.backups))
 	o.restoredFrom = o.life.backups[age]
 	must(o.t, os.RemoveAll(o.Dir))
-	o.life.restore(o.t, o.member, o.restoredFrom)
+	token := pick(o.random, newToken, o.cluster.Token())
+	o.life.restore(o.t, o.member, o.restoredFrom, token)
 	o.cluster.Upgrade(o.life.release)
 	o.work()
 	o.stop()
-	o.note("restored the %s backup and ran", backupAges[age])
+	o.note("restored the %s backup (new IDs: %t) and ran", backupAges[age], token == newToken)
 }
 
 // addPeer adds a learner, which leaves the member able to serve alone.

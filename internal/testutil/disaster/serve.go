@@ -59,7 +59,7 @@ func (l *Life) ServeBackup(t etcdtest.T, backup string) (etcdtest.Data, error) {
 	digestDB(t, sum, backup)
 	state, err := l.serveOnce(sum, func(t etcdtest.T) *etcdtest.Member {
 		m := l.cluster.Members[0].At(t, filepath.Join(t.TempDir(), "restored"))
-		l.restore(t, m, backup)
+		l.restore(t, m, backup, newToken)
 		return m
 	})
 	return state.Data, err
@@ -87,9 +87,12 @@ func (l *Life) serveOnce(sum hash.Hash, prepare func(etcdtest.T) *etcdtest.Membe
 	return result.state, result.err
 }
 
+// newToken gives a restored cluster IDs that no life has.
+const newToken = "restored"
+
 // restore fills the data dir of a member that has none.
-func (l *Life) restore(t etcdtest.T, m *etcdtest.Member, backup string) {
-	args := []string{"snapshot", "restore", backup, "--data-dir", m.Dir, "--name", m.Name,
+func (l *Life) restore(t etcdtest.T, m *etcdtest.Member, backup, token string) {
+	args := []string{"snapshot", "restore", backup, "--data-dir", m.Dir, "--name", m.Name, "--initial-cluster-token", token,
 		"--initial-cluster", m.Name + "=" + m.PeerURL, "--initial-advertise-peer-urls", m.PeerURL}
 	switch l.release {
 	case etcdtest.V34:

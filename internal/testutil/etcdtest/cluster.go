@@ -70,6 +70,9 @@ func (c *Cluster) bootstrapFlags(peers []string) []string {
 	return []string{"--initial-cluster=" + strings.Join(peers, ","), "--initial-cluster-token=" + c.token}
 }
 
+// Token is the --initial-cluster-token. A restore that is given it gets the same IDs.
+func (c *Cluster) Token() string { return c.token }
+
 // timingFlags make elections quick. With peers they must still outlast a stall
 // of a busy machine, since a proposal lost with its leader costs five seconds.
 func timingFlags(size int) []string {
