@@ -12,7 +12,7 @@ import (
 // inLog is a revision that the log still has: etcd's purge leaves about 200,000 of these txns.
 func (d dataset) inLog() int { return d.txns - 32_000 }
 
-// beforeLog is a revision that the large dir's log no longer has.
+// beforeLog is a revision that the log no longer has, once its first segment is gone.
 func (d dataset) beforeLog() int { return d.txns / 10 }
 
 // recovered lies in the copy, so that a fresh copy removes it.
@@ -44,6 +44,14 @@ func (d dataset) zeroLeaf(revision int) func() error {
 		_, err = file.WriteAt(make([]byte, size), offset)
 		return errors.Join(err, file.Close())
 	}
+}
+
+// loseRows zeroes a leaf that nothing can bring back. etcd has yet to purge the small dir's first segment.
+func (d dataset) loseRows() error {
+	if err := d.zeroLeaf(d.beforeLog())(); err != nil {
+		return err
+	}
+	return os.RemoveAll(filepath.Join(d.copy, "member", "wal", "0000000000000000-0000000000000000.wal"))
 }
 
 func findLeaf(path string, revision int64) (offset int64, size int, err error) {

@@ -54,7 +54,7 @@ func rows(t tools, d dataset) []row {
 		{name: "repair --yes, of lost .snap files", ours: ours("repair", "--yes", d.copy).after(d.loseSnapFiles)},
 		{"repair --yes, of one bad leaf", ours("repair", "--yes", d.copy).after(d.zeroLeaf(d.inLog())), "etcdutl defrag", defrag},
 		{"recover, of a sound member", ours("recover", "--output", d.recovered(), d.copy).after(d.freshCopy), "etcdutl defrag", defrag},
-		{"recover --accept-loss, of one bad leaf", ours("recover", "--accept-loss", "--output", d.recovered(), d.copy).after(d.zeroLeaf(d.beforeLog())), "etcdutl defrag", defrag},
+		{"recover --accept-loss, of one bad leaf", ours("recover", "--accept-loss", "--output", d.recovered(), d.copy).after(d.loseRows), "etcdutl defrag", defrag},
 		{name: "verify --deep, of lease revokes", ours: ours("verify", "--deep", d.revoked)},
 	}
 }

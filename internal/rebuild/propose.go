@@ -28,6 +28,17 @@ type candidate struct {
 	// isCopy is set for the member's db as it is, and assembled for one made row by row.
 	isCopy, assembled bool
 	defects
+	// verdict is nil until it has been judged.
+	verdict *Verdict
+}
+
+// lacksOnlyRows reports whether its one fault is rows that neither a page nor the log has.
+func (c *candidate) lacksOnlyRows() bool {
+	if c == nil || c.verdict == nil {
+		return false
+	}
+	isPlacedInLog := c.verdict.reached != 0
+	return isPlacedInLog && slices.Equal(c.verdict.Broken, []Rule{FillsHoles}) && len(c.holes) > 0 && len(c.losses) == 0
 }
 
 // defects are what was missing, or in doubt, when a candidate was made.
@@ -127,12 +138,17 @@ func (e *evidence) assemblies(sources []*source, yield func(proposal) bool) bool
 		}
 	}
 	count := 0
+	// All commits draw on the same pages, so at these marks an older one would lack the same rows.
+	exhausted := map[int64]bool{}
 	for _, r := range roots {
 		marks := []int64{e.latestMark}
 		if r != nil {
 			marks = slices.Compact([]int64{r.mark(), max(r.mark(), e.latestMark)})
 		}
 		for _, mark := range marks {
+			if exhausted[mark] {
+				continue
+			}
 			count++
 			if count > maxAssemblies {
 				return true
@@ -142,9 +158,15 @@ func (e *evidence) assemblies(sources []*source, yield func(proposal) bool) bool
 				return yield(func() (*candidate, error) { return nil, err })
 			}
 			for _, at := range a.checkpoints(r) {
-				if !yield(func() (*candidate, error) { return a.candidate(at) }) {
+				var made *candidate
+				propose := func() (_ *candidate, err error) {
+					made, err = a.candidate(at)
+					return made, err
+				}
+				if !yield(propose) {
 					return false
 				}
+				exhausted[mark] = exhausted[mark] || made.lacksOnlyRows()
 			}
 		}
 	}

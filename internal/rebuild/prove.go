@@ -32,6 +32,7 @@ func (e *evidence) judge(c *candidate, partial bool) (verdict Verdict, err error
 		return err
 	})
 	verdict.Notes = append(c.notes, verdict.Notes...)
+	c.verdict = &verdict
 	return verdict, err
 }
 
