@@ -24,6 +24,8 @@ type assembly struct {
 	bumps []*row
 	// highest is the last revision that is stored.
 	highest int64
+	// open are the revisions that no page shows to have no more rows.
+	open timeline.Spans
 }
 
 // assemble joins the rows of the member's db and some sources with the log. The
@@ -47,7 +49,8 @@ func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, 
 	a.copies, a.contested = rows, contested
 	e.markOmitted(rows, claims)
 	claims = withoutRefutedTops(claims, rows)
-	bucket := &timeline.Bucket{Seed: e.seed, Mark: mark, Holes: findHoles(rows, cover(claims, lost, mark), lost.all, mark), Backend: datadir.NewBackend("")}
+	bucket := &timeline.Bucket{Seed: e.seed, Mark: mark, Backend: datadir.NewBackend("")}
+	bucket.Holes, a.open = findHoles(rows, cover(claims, lost, mark), lost.all, mark)
 	dateRows(rows, bucket.Holes)
 	for i, r := range rows {
 		if r.inDB || len(e.rows) == 0 {
@@ -134,7 +137,11 @@ func (a *assembly) checkpoints(r *root) (found []checkpoint) {
 		found = append(found, checkpoint{root: r, index: r.ConsistentIndex, revision: joined})
 	}
 	isAheadOfJoin := r.Revision > joined || (!known && r.Revision == joined)
-	if r.showsRevision() && r.Revision >= a.mark && isAheadOfJoin {
+	// The applier would make such a row a second time.
+	isOfLaterEntry := func(row *timeline.Row) bool {
+		return row.Logged != nil && row.Logged.Index > r.ConsistentIndex && row.Main <= r.Revision
+	}
+	if r.showsRevision() && r.Revision >= a.mark && isAheadOfJoin && !slices.ContainsFunc(a.Rows, isOfLaterEntry) {
 		found = append(found, checkpoint{root: r, index: r.ConsistentIndex, revision: r.Revision})
 	}
 	if len(found) == 0 {
@@ -232,6 +239,11 @@ func (a *assembly) noteDefects(c *candidate, at checkpoint, rows []*timeline.Row
 		if hole.First <= at.revision {
 			c.holes = c.holes.Add(timeline.Span{First: hole.First, Last: min(hole.Last, at.revision)})
 		}
+	}
+	// The proof holds those that the log has against their entries.
+	for _, span := range a.open {
+		span.Last = min(span.Last, at.revision, a.LastUnlogged())
+		c.open = c.open.Add(span)
 	}
 	if at.guessed {
 		c.holes = c.holes.Add(timeline.Span{First: at.revision + 1, Last: timeline.Endless})

@@ -53,9 +53,9 @@ func (c coverage) has(s stretch) bool {
 // Take rows at 3, 7, 12 and 14, a mark at 10, and one leaf that has both 3 and 7.
 // The holes are 8 to 11, 13, and all from 15 on, which the log then fills or rules out.
 //
-// A txn can give one revision several rows. If the last of those are lost and no page
-// hints at them, the revision passes for whole, and only the log can show otherwise.
-func findHoles(rows []*row, covered coverage, lost []position, mark int64) (holes timeline.Spans) {
+// A txn can give one revision several rows, and the last of those may fill a leaf. So a revision
+// that ends a leaf is open if no page covers what follows it, and a hole if something hints at more.
+func findHoles(rows []*row, covered coverage, lost []position, mark int64) (holes, open timeline.Spans) {
 	previous := position{1, 0}
 	aboveMark := position{mark + 1, 0}
 	for i := 0; i <= len(rows); i++ {
@@ -66,16 +66,19 @@ func findHoles(rows []*row, covered coverage, lost []position, mark int64) (hole
 		between := stretch{previous.next(), next}
 		nextRevision := position{previous.main + 1, 0}
 
-		// A revision has one row, unless something shows otherwise.
 		rest := stretch{between.from, earlier(next, nextRevision)}
 		j, _ := slices.BinarySearchFunc(lost, rest.from, position.compare)
 		isThinnedOut := i > 0 && previous.main > mark && !rows[i-1].whole
 		hasLostRow := j < len(lost) && lost[j].before(rest.to)
-		mayGoOn := previous.sub > 0 || next.main == previous.main || hasLostRow || isThinnedOut
+		isTxnBeforeGap := previous.sub > 0 && next != nextRevision
+		seemsToGoOn := isTxnBeforeGap || next.main == previous.main || hasLostRow || isThinnedOut
 		skipsRow := next.main == previous.main && next != between.from && previous.main > mark
-		mayLackRest := i > 0 && mayGoOn && !covered.has(rest)
-		if skipsRow || mayLackRest {
-			holes = holes.Add(timeline.Span{First: previous.main, Last: previous.main})
+		isUncovered := i > 0 && !covered.has(rest)
+		switch revision := (timeline.Span{First: previous.main, Last: previous.main}); {
+		case skipsRow, isUncovered && seemsToGoOn:
+			holes = holes.Add(revision)
+		case isUncovered && i < len(rows):
+			open = open.Add(revision)
 		}
 
 		last := next.main - 1
@@ -89,7 +92,7 @@ func findHoles(rows []*row, covered coverage, lost []position, mark int64) (hole
 		holes = holes.Add(timeline.Span{First: first, Last: last})
 		previous = next
 	}
-	return holes
+	return holes, open
 }
 
 func earlier(a, b position) position {

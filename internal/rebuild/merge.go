@@ -33,9 +33,6 @@ func (e *evidence) merge(files ...*file) (merged []*row, contested map[*row]bool
 		if err := ctx.Err(); err != nil {
 			return nil, nil, err
 		}
-		if r.suspect && !r.leaf.rooted {
-			continue
-		}
 		if len(merged) == 0 || merged[len(merged)-1].position() != r.position() {
 			chosen := *r
 			merged = append(merged, &chosen)

@@ -44,7 +44,9 @@ func (c *candidate) lacksOnlyRows() bool {
 // defects are what was missing, or in doubt, when a candidate was made.
 type defects struct {
 	// holes are the revisions whose rows may be missing.
-	holes  timeline.Spans
+	holes timeline.Spans
+	// open are those whose txn may have had more rows, though nothing hints at that.
+	open   timeline.Spans
 	doubts []timeline.Doubt
 	// unsure are the keys whose value may be damaged.
 	unsure []string

@@ -76,17 +76,28 @@ func (p *prover) keepsRevision() error {
 		p.raise(KeepsRevision, Lossy, "The db had reached revision %d, but the result ends at %d.", shown, p.result.Revision)
 		return nil
 	}
+	if p.dropped == 0 && len(p.rows) == 0 {
+		p.checkNamedRevisions()
+	}
+	return nil
+}
+
+// checkNamedRevisions looks in the log for a raise of the revision, which only the db had.
+func (p *prover) checkNamedRevisions() {
+	isRaised := func(revision int64) bool { return revision > p.result.Revision+raisedBy }
 	// One such revision may be made up. Two close together are what clients saw.
 	named := p.logged.revisions
 	for i := 1; i < len(named); i++ {
-		isRaised := named[i-1] > p.result.Revision+raisedBy && named[i]-named[i-1] < raisedBy
-		if isRaised && p.dropped == 0 && len(p.rows) == 0 {
+		if isRaised(named[i-1]) && named[i]-named[i-1] < raisedBy {
 			p.raise(KeepsRevision, Lossy, "The log names revision %d, but the result ends at %d. The revision was raised with no entry, and later txns depend on by how much.",
 				named[i], p.result.Revision)
-			break
+			return
 		}
 	}
-	return nil
+	if i := slices.IndexFunc(p.logged.compactions, func(c compaction) bool { return isRaised(c.revision) }); i >= 0 {
+		p.raise(KeepsRevision, Unproved, "An entry asks to compact to revision %d, but the result ends at %d. That was a mistake, or the revision was raised with no entry.",
+			p.logged.compactions[i].revision, p.result.Revision)
+	}
 }
 
 func (p *prover) compareWithLog() (verify.Findings, error) {
@@ -208,6 +219,9 @@ func (p *prover) fillsHoles() error {
 	}
 	if len(holes) > 0 {
 		p.raise(FillsHoles, Lossy, "Lost: %s. Keys may be missing, may have old values, or may be back though they were deleted.", describeHoles(holes))
+	}
+	if len(d.open) > 0 {
+		p.raise(FillsHoles, Unproved, "A txn may have made more writes than were found, as no page is left that shows where it ends: %s.", describeHoles(d.open))
 	}
 	for _, caveat := range d.caveats {
 		p.raise(FillsHoles, Unproved, "%s", caveat)

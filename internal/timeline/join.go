@@ -127,6 +127,14 @@ func (j *Joined) RevisionAt(index uint64) (revision int64, known bool) {
 	return point.First, point.First == point.Last
 }
 
+// LastUnlogged returns the highest revision that may be older than the joined entries. It is Endless if there are none.
+func (j *Joined) LastUnlogged() int64 {
+	if len(j.points) == 0 {
+		return Endless
+	}
+	return j.points[0].Last
+}
+
 // maxRounds bounds the work. Logs of Kubernetes settle in three.
 const maxRounds = 10
 

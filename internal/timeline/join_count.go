@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"cmp"
 	"slices"
 	"sort"
 )
@@ -37,7 +38,7 @@ func (j *joiner) firstSound() int {
 			return position
 		}
 		j.anchor()
-		if position := j.count(); position > 0 {
+		if position := cmp.Or(j.count(), j.afterRaise()); position > 0 {
 			return position
 		}
 		if slices.Equal(state, j.findings()) {
@@ -45,6 +46,15 @@ func (j *joiner) firstSound() int {
 		}
 	}
 	return 0
+}
+
+// afterRaise returns the position of the first entry that may follow a raise of the revision, or 0.
+// No count holds across a raise. It shows as a mark, within the log's revisions, that no entry asks for.
+func (j *joiner) afterRaise() int {
+	if !j.markIsUnlogged || j.points[0].Last >= j.Mark {
+		return 0
+	}
+	return sort.Search(len(j.entries), func(i int) bool { return j.points[i].Last >= j.Mark })
 }
 
 // finding is all that pinning and counting read and change of a point, and the entry after it.

@@ -24,6 +24,8 @@ type joiner struct {
 	// compactedAt is the last entry that asks to compact to the mark, or 0.
 	compactedAt uint64
 	markRefuted bool
+	// markIsUnlogged is set if the backend has the mark, and no entry up to its index asks for it.
+	markIsUnlogged bool
 	// anchored is set where the backend's revision has to do in place of a pin.
 	anchored bool
 
@@ -62,7 +64,7 @@ func (j *joiner) load(m *datadir.Member, upTo uint64) error {
 	if err != nil {
 		return err
 	}
-	return EachEntry(m.Log, j.after, upTo, func(e *entries.Entry) {
+	err = EachEntry(m.Log, j.after, upTo, func(e *entries.Entry) {
 		switch {
 		case MayWrite(e.Kind):
 			j.add(e.Index, e.Request(), ledger)
@@ -73,6 +75,8 @@ func (j *joiner) load(m *datadir.Member, upTo uint64) error {
 		}
 		ledger.PassEntry(e)
 	})
+	j.markIsUnlogged = j.compactedAt == 0 && j.Backend.ScheduledCompaction == j.Mark && j.Backend.ConsistentIndex <= upTo
+	return err
 }
 
 // OpenLedgerOrGuess is OpenLedger for a backend that may be older than the log.

@@ -1,6 +1,8 @@
 package timeline
 
 import (
+	"slices"
+
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -69,10 +71,36 @@ type changes struct {
 	// enablesAuth and disablesAuth are for the switch, and editsAuth for all else.
 	enablesAuth, disablesAuth, editsAuth bool
 	undecoded                            bool
+	// edited has the facts that an entry names.
+	edited map[fact]bool
+	// regranted has the roles whose permissions an entry changes.
+	regranted map[string]bool
+}
+
+// mayEdit reports whether an entry may have changed a fact of auth.
+func (c *changes) mayEdit(f fact) bool {
+	ownerIsEdited := slices.ContainsFunc(f.owners(), func(owner fact) bool { return c.edited[owner] })
+	return c.edited[f] || ownerIsEdited || (f.aspect == permission && c.regranted[f.subject])
+}
+
+// addEdit notes what an auth request names. Those of other kinds add the empty name, which nothing has.
+func (c *changes) addEdit(r *etcdserverpb.InternalRaftRequest) {
+	for _, f := range []fact{
+		authRevision,
+		userOf(r.GetAuthUserAdd().GetName()), userOf(r.GetAuthUserDelete().GetName()),
+		roleOf(r.GetAuthRoleAdd().GetName()), roleOf(r.GetAuthRoleDelete().GetRole()),
+		{aspect: password, subject: r.GetAuthUserChangePassword().GetName()},
+		membershipOf(r.GetAuthUserGrantRole().GetUser(), r.GetAuthUserGrantRole().GetRole()),
+		membershipOf(r.GetAuthUserRevokeRole().GetName(), r.GetAuthUserRevokeRole().GetRole()),
+	} {
+		c.edited[f] = true
+	}
+	c.regranted[r.GetAuthRoleGrantPermission().GetName()] = true
+	c.regranted[r.GetAuthRoleRevokePermission().GetRole()] = true
 }
 
 func readChanges(log *wal.Log, after, last uint64) (*changes, error) {
-	c := &changes{}
+	c := &changes{edited: map[fact]bool{}, regranted: map[string]bool{}}
 	if log == nil || after >= last {
 		return c, nil
 	}
@@ -98,6 +126,7 @@ func (c *changes) add(r *etcdserverpb.InternalRaftRequest) {
 		c.enablesAuth = true
 	case changesAuth(r):
 		c.editsAuth = true
+		c.addEdit(r)
 		c.disablesAuth = c.disablesAuth || r.GetAuthDisable() != nil
 	}
 }
@@ -122,12 +151,15 @@ func (l *Ledger) openLeases(s *stored, between *changes) {
 }
 
 func (l *Ledger) openAuth(s *stored, between *changes) {
-	if s.allAuth && !between.editsAuth {
-		l.allAuth = true
-		for f, value := range s.facts {
-			if !f.isOfLease() {
-				l.believe(f, belief{value: value, known: true})
-			}
+	l.allAuth = s.allAuth && !between.editsAuth
+	for f, value := range s.facts {
+		if f.isOfLease() || !s.allAuth || between.mayEdit(f) {
+			continue
+		}
+		l.believe(f, belief{value: value, known: true})
+		if f.aspect == userRow { // its option is set once, when it is added
+			option := fact{aspect: noPassword, subject: f.subject}
+			l.believe(option, belief{value: s.facts[option], known: true})
 		}
 	}
 	enabled := belief{value: s.facts[authEnabled], known: !between.disablesAuth}
