@@ -56,6 +56,9 @@ func TestBackupCopiedOverTheDBOfItsRestore(t *testing.T) {
 				// A second copy of the file is no proof that it is the one which was restored.
 				mustRefuseRepair(t, m.Dir, "--accept-unproved", "--from", backup)
 				requireRecovered(t, release, want.Data, mustRecover(t, m.Dir, "--accept-unproved"))
+				noDB := damage.Open(t, etcdtest.Copy(t, m.Dir))
+				noDB.Remove(noDB.DB)
+				requireRecovered(t, release, want.Data, mustRecover(t, noDB.Path, "--accept-unproved", "--from", backup))
 				mustExit(t, exitFine, repairArgs(m.Dir, "--accept-unproved")...)
 				servesTwice(t, cluster, want, release)
 			})

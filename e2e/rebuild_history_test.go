@@ -75,6 +75,65 @@ func TestRaisedRevisionSurvivesARepair(t *testing.T) {
 	mustRefuseRepair(t, d.Path, "raised with no entry")
 }
 
+func TestWritesSinceARaiseAreNumberedFromIt(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Fill("/before/", 40, 300)
+	for id := range clientv3.LeaseID(50) {
+		m.Grant(id + 1)
+	}
+	stopAndBump(t, m, 1_000_000_000)
+	m.Start(etcdtest.V36, frequentSnapshots)
+	m.Stop()
+	raised := backendBytes(t, m.Dir)
+	m.Start(etcdtest.V36, frequentSnapshots)
+	m.Put("/before/001", "a plain put")
+	for i := range 3 {
+		apiServer{m}.change("/after", clientv3.OpPut("/after", fmt.Sprint(i)))
+	}
+	want := stopped(c).state
+
+	// The commits since the raise are lost, and a bad page calls for a rebuild from the rows.
+	d := damage.Open(t, m.Dir)
+	must(t, os.WriteFile(d.DB, raised, 0o600))
+	d.ZeroPage(rootPageOf(t, d, snapdb.LeaseBucket))
+	mustRepair(t, d.Path, "the readable pages of the db")
+	requireServes(t, d.Path, etcdtest.V36, want)
+}
+
+func TestCompactionBeyondTheResultMayShowARaise(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	passSnapshots(m)
+	stopAndBump(t, m, 1_000_000_000)
+	m.Start(etcdtest.V36)
+	m.Put("/after", "value")
+	m.Compact()
+	c.Stop()
+	must(t, os.Remove(backendPath(m)))
+	mustRefuseRepair(t, m.Dir, "or the revision was raised with no entry")
+}
+
+func TestDeleteThatOnlySomeReleasesAllowIsNotTakenBack(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V359, 1)
+	m := c.Members[0]
+	addBob(m)
+	raiseAlarm(m, spaceAlarm)
+	if !bobRuns(t, m, clientv3.OpDelete("/secret")) {
+		t.Fatal("this release checks permissions under an alarm")
+	}
+	clearAlarm(m, spaceAlarm)
+	want := stopped(c).state
+	must(t, os.Remove(backendPath(m)))
+
+	mustRefuseRecovery(t, m.Dir, "Keys in doubt: /secret")
+	mustExit(t, exitFine, repairArgs(m.Dir)...)
+	requireServes(t, m.Dir, etcdtest.V359, want)
+}
+
 func TestRecoverExportsV2Keys(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {

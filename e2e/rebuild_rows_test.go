@@ -3,8 +3,11 @@ package e2e
 import (
 	"bytes"
 	"context"
+	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -14,6 +17,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/repair"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -49,6 +53,10 @@ func rootPageOf(t *testing.T, d *damage.Dir, bucket snapdb.Bucket) (id snapdb.Pa
 func rowWith(d *damage.Dir, bucket snapdb.Bucket, content string) damage.Row {
 	rows := d.Rows(bucket)
 	return rows[slices.IndexFunc(rows, func(r damage.Row) bool { return bytes.Contains(r.Value, []byte(content)) })]
+}
+
+func pageOfRow(d *damage.Dir, bucket snapdb.Bucket, content string) snapdb.PageID {
+	return snapdb.PageID(rowWith(d, bucket, content).Offset / int64(d.Meta().PageSize))
 }
 
 func TestLostLeaseBranchIsALoss(t *testing.T) {
@@ -123,4 +131,65 @@ func TestBackupShowsAFlippedValue(t *testing.T) {
 			requireServes(t, d.Path, etcdtest.V36, want)
 		})
 	}
+}
+
+func TestZeroedPageInsideAValue(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Fill("/data/", 30, 300)
+	m.Put("/big", strings.Repeat("v", 5*os.Getpagesize()))
+	m.Fill("/more/", 30, 300)
+	m.Compact()
+	firstKept := m.Status().RaftIndex
+	passSnapshots(m)
+	backup := saveBackup(t, m)
+	defragment(m)
+	want := stopped(c).state
+	damaged := func() *damage.Dir {
+		d := purgedCopy(t, m, firstKept)
+		d.ZeroPage(pageOfRow(d, snapdb.KeyBucket, "/big") + 2)
+		return d
+	}
+
+	d := damaged()
+	requireSays(t, mustLeaveAlone(t, d.Path, exitFine, "verify", d.Path), "db.zeroed-value")
+	if got := repairVerdict(t, exitFine, d.Path); got.Proof != repair.Unproved {
+		t.Errorf("the verdict is %+v", got)
+	}
+	mustRepair(t, d.Path, backup, "--from", backup)
+	requireServes(t, d.Path, etcdtest.V36, want)
+
+	d = damaged()
+	d.ZeroPage(rootPageOf(t, d, snapdb.KeyBucket))
+	if got := repairVerdict(t, exitProblem, d.Path); !slices.Contains(got.DoubtfulKeys, "/big") {
+		t.Errorf("with no branch left, the key is not named: %+v", got)
+	}
+}
+
+func TestTxnWhoseLastRowsFillALeaf(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	// Two such rows fill a leaf, so the txn's first row ends one, and its others have the next.
+	size := os.Getpagesize() * 3 / 8
+	m.Fill("/before/", 5, size)
+	value := strings.Repeat("v", size)
+	m.Apply(txnOf(clientv3.OpPut("/txn/0", value), clientv3.OpPut("/txn/1", value), clientv3.OpPut("/txn/2", value)))
+	revision := m.Status().Header.Revision
+	m.Fill("/after/", 8, size)
+	firstKept := m.Status().RaftIndex
+	passSnapshots(m)
+	defragment(m)
+	want := stopped(c).state
+
+	d := purgedCopy(t, m, firstKept)
+	leaf, branch := pageOfRow(d, snapdb.KeyBucket, "/txn/1"), rootPageOf(t, d, snapdb.KeyBucket)
+	d.ZeroPage(branch)
+	noLeaf := damage.Open(t, etcdtest.Copy(t, d.Path))
+	noLeaf.ZeroPage(leaf)
+	mustRefuseRepair(t, noLeaf.Path, fmt.Sprintf("revision %d,", revision))
+
+	mustRepair(t, d.Path, "the readable pages of the db")
+	requireServes(t, d.Path, etcdtest.V36, want)
 }

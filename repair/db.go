@@ -24,6 +24,11 @@ func concernsDB(f verify.Finding) bool {
 	return strings.HasPrefix(string(f.ID), "db.") && callsForRepair(f)
 }
 
+// mayMendValue reports whether a value looks damaged, and there is another copy to hold it against.
+func (r *repairer) mayMendValue(findings verify.Findings) bool {
+	return findings.Has(verify.DBZeroedValue) && len(r.From) > 0
+}
+
 // correctMemberRows edits rows that differ from raft's members. Unlike a
 // rebuild, that needs no base and no old entries.
 func (r *repairer) correctMemberRows() error {
@@ -39,7 +44,7 @@ func (r *repairer) rebuildDB() (err error) {
 	isDamaged := slices.ContainsFunc(r.findings, concernsDB)
 	// The index of a backup from before a restore is far ahead of the new log.
 	mayPredateRestore := r.findings.Has(verify.DBAheadOfLog) && r.Restored()
-	if !isDamaged && !mayPredateRestore {
+	if !isDamaged && !mayPredateRestore && !r.mayMendValue(r.findings) {
 		return nil
 	}
 	result, err := r.rebuildToCommit()
@@ -49,6 +54,9 @@ func (r *repairer) rebuildDB() (err error) {
 	defer func() { err = errors.Join(err, result.Scratch.Remove()) }()
 	if !isDamaged && result.Index > r.Log.Last() {
 		return nil // it is the log that has lost its end
+	}
+	if !isDamaged && result.IsCopy && result.Proof == rebuild.Proved {
+		return nil // the zeros are as the client wrote them
 	}
 	r.verdict = verdictOf(result.Verdict)
 	r.notes = append(r.notes, result.Notes...)

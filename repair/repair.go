@@ -105,17 +105,8 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case !slices.ContainsFunc(report.Findings, callsForRepair) && !r.Reclaim:
-		plan.Notes = []string{"The files are sound. If etcd still does not start, `etcdmend check` looks at its release, flags and peers."}
-		for _, id := range []verify.ID{verify.DBAlarm, verify.BackupHashMismatch} {
-			if i := slices.IndexFunc(report.Findings, func(f verify.Finding) bool { return f.ID == id }); i >= 0 {
-				plan.Notes = append(plan.Notes, report.Findings[i].Message, report.Findings[i].Remedy)
-			}
-		}
-		r.verdict.Proof = Proved
-		if report.Findings.Has(verify.BackupHashMismatch) {
-			r.verdict.Proof = Unproved
-		}
+	case !slices.ContainsFunc(report.Findings, callsForRepair) && !r.Reclaim && !r.mayMendValue(report.Findings):
+		r.verdict.Proof, plan.Notes = judgeSoundFiles(report.Findings)
 		return plan, r.compareWithSources(m)
 	case report.Findings.Has(verify.DirProxy):
 		return nil, refusal.New(refusal.Damaged, "nothing was changed: etcd does not start beside %s. Move that folder out of the data dir, and run this again", filepath.Join(m.Root, "proxy"))
@@ -159,6 +150,21 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	}
 	plan.ReadBack = readBack
 	return plan, nil
+}
+
+// judgeSoundFiles is for files in which there is nothing to repair.
+func judgeSoundFiles(findings verify.Findings) (Proof, []string) {
+	proof, notes := Proved, []string{"The files are sound. If etcd still does not start, `etcdmend check` looks at its release, flags and peers."}
+	doubts := []verify.ID{verify.BackupHashMismatch, verify.DBZeroedValue}
+	if findings.Has(doubts...) {
+		proof, notes = Unproved, []string{"Nothing here can be repaired, but a value may be damaged."}
+	}
+	for _, id := range append(doubts, verify.DBAlarm) {
+		if i := slices.IndexFunc(findings, func(f verify.Finding) bool { return f.ID == id }); i >= 0 {
+			notes = append(notes, findings[i].Message, findings[i].Remedy)
+		}
+	}
+	return proof, notes
 }
 
 func (r *repairer) reclaim() error {

@@ -100,6 +100,9 @@ func (c *contents) enqueue(item *snapdb.Item) error {
 	if c.recent != nil {
 		c.recent.seeRow(&r.KeyValue, item)
 	}
+	if c.backend.DB.SpansZeroedPage(item) {
+		c.warnOfZeroedValue(&r.KeyValue, item.Offset)
+	}
 	r.offset = item.Offset
 	r.isBump = r.IsBump()
 	q.keys = append(q.keys, r.Key...)
@@ -110,6 +113,13 @@ func (c *contents) enqueue(item *snapdb.Item) error {
 		c.drain()
 	}
 	return nil
+}
+
+// warnOfZeroedValue is no error, as a client may have written those zeros.
+func (c *contents) warnOfZeroedValue(kv *snapdb.KeyValue, offset int64) {
+	f := c.finding(DBZeroedValue, offset, "Revision %d of key %s turns into zeros exactly where a page begins, so a page of its value may be lost.", kv.Main, text.Word(kv.Key))
+	f.Remedy = "Look at the value with `etcdmend db get`. If it is damaged, give a backup to `etcdmend repair --from`, or to `etcdmend recover --from`."
+	c.warn(f)
 }
 
 // drain checks the queued records. It must follow the last visit.

@@ -45,6 +45,7 @@ const (
 	DBLeakedPages    ID = "db.leaked-pages"
 	DBBadBuckets     ID = "db.bad-buckets"
 	DBBadRecord      ID = "db.bad-record"
+	DBZeroedValue    ID = "db.zeroed-value"
 	DBBadHistory     ID = "db.bad-history"
 	DBOrphanLease    ID = "db.orphan-lease"
 	DBCompaction     ID = "db.compaction"

@@ -51,6 +51,9 @@ func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, 
 	claims = withoutRefutedTops(claims, rows)
 	bucket := &timeline.Bucket{Seed: e.seed, Mark: mark, Backend: datadir.NewBackend("")}
 	bucket.Holes, a.open = findHoles(rows, cover(claims, lost, mark), lost.all, mark)
+	if !e.own.mayLackLeaf() {
+		a.open = nil
+	}
 	dateRows(rows, bucket.Holes)
 	for i, r := range rows {
 		if r.inDB || len(e.rows) == 0 {

@@ -89,7 +89,10 @@ func (a *assembly) storedRows(c *candidate, r *root) (all []smallRow, err error)
 		if bucket == snapdb.KeyBucket || bucket == snapdb.LeaseBucket {
 			continue
 		}
-		rows, whole, err := a.bucketAt(r, bucket)
+		rows, whole, err := readBucket(r, bucket)
+		if isAuth := bucket == snapdb.AuthUsersBucket || bucket == snapdb.AuthRolesBucket; isAuth && !whole && err == nil {
+			rows, whole, err = a.mendAccounts(c, r, bucket, rows)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -104,23 +107,4 @@ func (a *assembly) storedRows(c *candidate, r *root) (all []smallRow, err error)
 
 func isMark(r smallRow) bool {
 	return r.bucket == snapdb.MetaBucket && (r.key == snapdb.ScheduledCompactKey || r.key == snapdb.FinishedCompactKey)
-}
-
-// bucketAt reads a root's bucket. Users and roles may come from any other root with
-// the same auth revision, since each change to them raises it.
-func (a *assembly) bucketAt(r *root, bucket snapdb.Bucket) (rows []smallRow, whole bool, err error) {
-	rows, whole, err = readBucket(r, bucket)
-	isAuth := bucket == snapdb.AuthUsersBucket || bucket == snapdb.AuthRolesBucket
-	if whole || err != nil || !isAuth {
-		return rows, whole, err
-	}
-	for _, other := range a.roots() {
-		if other.AuthRevision != r.AuthRevision {
-			continue
-		}
-		if theirs, whole, err := readBucket(other, bucket); whole || err != nil {
-			return theirs, whole, err
-		}
-	}
-	return rows, false, nil
 }

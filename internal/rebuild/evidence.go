@@ -30,14 +30,18 @@ type evidence struct {
 	latestMark int64
 	// predatesRestore is set if the db is from before the restore that began the log. It is then one of the sources.
 	predatesRestore bool
-	sources         []*source
+	// replacedFrom is the first entry of the log in whose place a peer has one of a later leader, or 0.
+	replacedFrom uint64
+	// wantsNewest is set if the result is to stand for the cluster, and not only for this member or file.
+	wantsNewest bool
+	sources     []*source
 
 	seed   maphash.Seed
 	opened []io.Closer
 }
 
 func collect(m *datadir.Member, from []*datadir.Member, upTo uint64) (_ *evidence, err error) {
-	e := &evidence{member: m, seed: maphash.MakeSeed()}
+	e := &evidence{member: m, seed: maphash.MakeSeed(), wantsNewest: upTo == WholeLog && m.Form == datadir.Directory}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, e.close())
@@ -68,7 +72,7 @@ func collect(m *datadir.Member, from []*datadir.Member, upTo uint64) (_ *evidenc
 
 	for _, spare := range append([]*datadir.Backend{m.Backend}, m.Received...) {
 		if spare != nil && spare != current {
-			err = errors.Join(err, e.addSource(filepath.Base(spare.Path), spare, true))
+			err = errors.Join(err, e.addSpare(spare))
 		}
 	}
 	for _, path := range m.Leftovers {
@@ -80,7 +84,7 @@ func collect(m *datadir.Member, from []*datadir.Member, upTo uint64) (_ *evidenc
 		from = append([]*datadir.Member{{Layout: &datadir.Layout{Path: "the db"}, Backend: current}}, from...)
 	}
 	for _, other := range from {
-		err = errors.Join(err, e.addSource(other.Path, other.Current().Backend, false))
+		err = errors.Join(err, e.addGiven(other))
 	}
 	return e, err
 }
@@ -119,7 +123,7 @@ func (e *evidence) addLeftover(path string) error {
 	if backend.DB != nil {
 		e.opened = append(e.opened, backend.DB)
 	}
-	return e.addSource(filepath.Base(path), backend.WithContext(e.member.Context()), true)
+	return e.addSpare(backend.WithContext(e.member.Context()))
 }
 
 // newestRoot returns the last commit of the member's db that can be read, or nil.

@@ -104,11 +104,15 @@ type root struct {
 type file struct {
 	db    *snapdb.DB
 	nodes map[snapdb.PageID]*node
+	// readable says of each page whether it is a part of some leaf or branch.
+	readable []bool
 	// roots are the newest few, newest first.
 	roots []*root
 	// leasePages are the leaves of any version of the lease bucket.
 	leasePages  [][]smallRow
 	leaseBranch bool
+	// looseAccounts are the users and roles in the leaves of any version of their buckets.
+	looseAccounts []smallRow
 	// unsoundKeys are the names that can still be read in unsound rows.
 	unsoundKeys map[position]string
 	seed        maphash.Seed
@@ -122,11 +126,15 @@ const maxRoots = 8
 // readFile reads every page, and keeps the roots that belong to the file's own history.
 func readFile(db *snapdb.DB, seed maphash.Seed, belongs func(*root) bool) (*file, error) {
 	f := &file{db: db, nodes: map[snapdb.PageID]*node{}, unsoundKeys: map[position]string{}, seed: seed}
+	f.readable = make([]bool, db.Size/int64(db.Meta.PageSize))
 	var lists []snapdb.PageID
 	err := db.Pages(func(page *snapdb.Page) error {
+		f.markReadable(page)
 		switch firstKey := firstKeyOf(page); {
 		case snapdb.Bucket(firstKey) == snapdb.AlarmBucket:
 			lists = append(lists, page.ID)
+		case beginsWithAccount(page):
+			f.looseAccounts = append(f.looseAccounts, accountRows(page)...)
 		case len(firstKey) == leaseKeySize:
 			f.addLeasePage(page)
 		case len(page.Children) > 0:

@@ -33,6 +33,8 @@ type logged struct {
 	attached map[int64]uint64
 	// named has the users and roles that an entry adds or changes.
 	named map[rowName]bool
+	// removed has those that an entry deletes.
+	removed map[rowName]bool
 	// authOrAlarmChanges are the entries that change auth or an alarm.
 	authOrAlarmChanges []uint64
 	compactions        []compaction
@@ -65,7 +67,8 @@ type rowName struct {
 func readLogged(log *wal.Log, seed maphash.Seed) (*logged, error) {
 	l := &logged{
 		puts: map[put]bool{}, lastPut: map[string]uint64{}, deleted: map[string]bool{},
-		grants: map[int64]grant{}, revoked: map[int64]uint64{}, attached: map[int64]uint64{}, named: map[rowName]bool{},
+		grants: map[int64]grant{}, revoked: map[int64]uint64{}, attached: map[int64]uint64{},
+		named: map[rowName]bool{}, removed: map[rowName]bool{},
 	}
 	if log == nil {
 		return l, nil
@@ -120,6 +123,8 @@ func (l *logged) addNames(r *etcdserverpb.InternalRaftRequest) {
 	} {
 		l.named[rowName{snapdb.AuthRolesBucket, role}] = true
 	}
+	l.removed[rowName{snapdb.AuthUsersBucket, r.GetAuthUserDelete().GetName()}] = true
+	l.removed[rowName{snapdb.AuthRolesBucket, r.GetAuthRoleDelete().GetRole()}] = true
 	switch {
 	case r.GetAuthRoleDelete() != nil: // it leaves every user that has it
 		l.named[rowName{bucket: snapdb.AuthUsersBucket, key: everyRow}] = true

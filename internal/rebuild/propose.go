@@ -50,8 +50,8 @@ type defects struct {
 	doubts []timeline.Doubt
 	// unsure are the keys whose value may be damaged.
 	unsure []string
-	// miscounted are the keys whose rows skip a version. etcd counts the next version
-	// from the rows that it finds, so it gets that wrong.
+	// miscounted are the keys whose rows skip a version, or may. etcd counts the next
+	// version from the rows that it finds, so it gets that wrong.
 	miscounted []string
 	// losses and caveats are sentences on what is lost, and on what cannot be shown.
 	losses, caveats []string
@@ -129,7 +129,9 @@ func (e *evidence) assemblies(sources []*source, yield func(proposal) bool) bool
 	roots := slices.Clone(e.own.roots)
 	if len(roots) == 0 {
 		for _, s := range sources {
-			roots = append(roots, s.roots...)
+			if !s.beforeRestore { // its index is of another log
+				roots = append(roots, s.roots...)
+			}
 		}
 		if len(e.rows) == 0 && len(roots) == 0 {
 			return true

@@ -160,14 +160,15 @@ func (p *prover) matchesLog() error {
 // checkResultAheadOfLog is for a result that cannot be compared with the log. Either the log has
 // lost its end, or the index is one of another cluster.
 func (p *prover) checkResultAheadOfLog() {
-	own, log := p.newestRoot(), p.member.Log
-	if own == nil || log == nil || min(own.ConsistentIndex, p.result.ConsistentIndex) <= log.Last() {
+	if log := p.member.Log; log == nil || p.result.ConsistentIndex <= log.Last() {
 		return
 	}
 	switch {
 	case p.predatesRestore:
 		p.raise(MatchesLog, Lossy, "The db is from before the restore that began the log, and lacks the log's writes.")
-	case own.DB.HasTrailer, p.logIsNewerThan(p.result):
+	case p.result.ConsistentIndex > p.applied():
+		p.raise(MatchesLog, Unproved, "The result is the state of a source that is ahead of the log, so the two cannot be compared. If that source is a data dir, recover from it instead.")
+	case p.own.db.HasTrailer, p.logIsNewerThan(p.result):
 		p.raise(MatchesLog, Unproved, "The db is ahead of the log, and may be of another cluster. It would then lack the log's writes.")
 	default:
 		return
@@ -221,7 +222,7 @@ func (p *prover) fillsHoles() error {
 		p.raise(FillsHoles, Lossy, "Lost: %s. Keys may be missing, may have old values, or may be back though they were deleted.", describeHoles(holes))
 	}
 	if len(d.open) > 0 {
-		p.raise(FillsHoles, Unproved, "A txn may have made more writes than were found, as no page is left that shows where it ends: %s.", describeHoles(d.open))
+		p.raise(FillsHoles, Unproved, "A txn may have made more writes than were found, as no page is left that shows where it ends: %s.", describeOpen(d.open))
 	}
 	for _, caveat := range d.caveats {
 		p.raise(FillsHoles, Unproved, "%s", caveat)
@@ -274,6 +275,15 @@ func describeHoles(holes timeline.Spans) string {
 	return strings.Join(parts, ", ")
 }
 
+// describeOpen is brief, as a db that has lost its branches has one for each leaf.
+func describeOpen(open timeline.Spans) string {
+	const shown = 10
+	if len(open) <= shown {
+		return describeHoles(open)
+	}
+	return fmt.Sprintf("%s, and %d more places up to revision %d", describeHoles(open[:shown]), len(open)-shown, open[len(open)-1].Last)
+}
+
 func (p *prover) checkOwnTrailer() error {
 	own := p.member.Current().Backend.DB
 	if own == nil || !own.HasTrailer {
@@ -294,6 +304,7 @@ func (p *prover) checkOwnTrailer() error {
 }
 
 func (p *prover) sourcesAgree() error {
+	p.reachesSources()
 	for _, s := range p.sources {
 		for _, key := range s.disputed {
 			p.raise(SourcesAgree, Unproved, "%s agrees with the db on all but a few values, so these may be damaged. The db's are kept.", s.name)

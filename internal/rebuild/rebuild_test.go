@@ -11,7 +11,9 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/testutil/waltest"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -251,6 +253,23 @@ func TestWritesAfterATxnOnALostKeyAreInDoubt(t *testing.T) {
 	named := slices.Concat(result.LostKeys, result.DoubtfulKeys)
 	if !slices.Contains(named, "/old/30") || !slices.Contains(named, "/bystander") || slices.Contains(named, "/new/1") {
 		t.Errorf("the keys named are %q", named)
+	}
+}
+
+func TestPutOnALostKeyIsInDoubtThoughLaterWritesAreConfirmed(t *testing.T) {
+	l := plainLife(t, "a")
+	l.apply(waltest.Put("/old/30", "its version counts on from the lost row"))
+	l.apply(waltest.Put("/last", "value"))
+	base := &defects{holes: timeline.Spans{{First: 32, Last: 32}}}
+	unsure := newUnsureReplay(base)
+	var entry entries.Entry
+	for raw, err := range l.member(l.commit(), l.last()-1).Log.Entries(l.last()-1, l.last()) {
+		must(t, err)
+		entry.Decode(raw)
+		unsure.add(&entry, raw.Index == l.last())
+	}
+	if unsure.recordLoss(); len(base.lateLosses) > 0 || !slices.Equal(base.miscounted, []string{"/old/30"}) {
+		t.Errorf("the losses are %v, and the versions of %q are in doubt", base.lateLosses, base.miscounted)
 	}
 }
 

@@ -24,6 +24,10 @@ import (
 // moment, and gives it the rows that say how far it came.
 func (e *evidence) finish(c *candidate, limit uint64, moment Moment) (*Result, error) {
 	r := &Result{Scratch: c.scratch, Base: c.base, BaseIndex: c.index, Index: c.index, IsCopy: c.isCopy}
+	if e.replacedFrom != 0 && e.replacedFrom <= limit {
+		limit = e.replacedFrom - 1
+		c.notes = append(c.notes, fmt.Sprintf("The entries from %d on were left out, as a later leader has replaced them.", e.replacedFrom))
+	}
 	if err := e.replay(c, r, limit, moment); err != nil {
 		return nil, err
 	}
@@ -51,7 +55,7 @@ func (e *evidence) replay(c *candidate, r *Result, limit uint64, moment Moment) 
 	applier.Consult(log)
 	applier.Settle(e.made)
 	r.Revision = applier.Revision()
-	committed := max(e.member.Committed(), e.applied())
+	committed := e.committed()
 	limit = max(limit, e.applied())
 	unsure := newUnsureReplay(&c.defects)
 	defer unsure.recordLoss()

@@ -2,8 +2,10 @@ package rebuild
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -37,6 +39,12 @@ type source struct {
 	placed bool
 	// beforeRestore is set if it can only be the backup that the cluster was restored from.
 	beforeRestore bool
+
+	// continuesDB is set if its rows agree with those of the member's db, and it is not from before a restore.
+	continuesDB bool
+	hasLog      bool
+	// lastLaterWrite is the last write in its log that the member's log lacks, or 0.
+	lastLaterWrite uint64
 }
 
 // usable reports whether rows may be taken from it. A damaged spare still has good pages.
@@ -45,8 +53,20 @@ func (s *source) usable() bool { return s.conflict == "" && (s.unsound == "" || 
 // confirmed reports whether the member's files show it to be of their history.
 func (s *source) confirmed() bool { return s.isSpare || (s.agreed > 0 && !s.isOfOtherMembers) }
 
-func (e *evidence) addSource(name string, backend *datadir.Backend, isSpare bool) (err error) {
-	s := &source{file: &file{}, name: name, backend: backend, isSpare: isSpare}
+// addGiven adds a backup or a peer that the user gave.
+func (e *evidence) addGiven(other *datadir.Member) error {
+	s := &source{name: other.Path, backend: other.Current().Backend, hasLog: other.Log != nil}
+	return errors.Join(e.addSource(s), e.compareLogs(s, other))
+}
+
+// addSpare adds another db from the member's own data dir.
+func (e *evidence) addSpare(backend *datadir.Backend) error {
+	return e.addSource(&source{name: filepath.Base(backend.Path), backend: backend, isSpare: true})
+}
+
+func (e *evidence) addSource(s *source) (err error) {
+	backend := s.backend
+	s.file = &file{}
 	e.sources = append(e.sources, s)
 	s.unsound, err = e.firstFault(backend)
 	if s.unsound == "" && backend.ConsistentIndex == 0 {
@@ -103,6 +123,7 @@ func (e *evidence) compareRows(s *source) error {
 	}
 	var lastAgreed, lastPut int64
 	isOtherHistory := false
+	hasLoggedPut := slices.ContainsFunc(theirs, e.logged.wrote)
 	s.has = map[position]bool{}
 	for _, their := range theirs {
 		s.has[their.position()] = true
@@ -137,6 +158,7 @@ func (e *evidence) compareRows(s *source) error {
 		s.agreed, lastAgreed = 0, 0
 	}
 	s.isOfOtherMembers = lastAgreed < lastPut && shareNoMember(s.backend.Roster, e.roster)
+	s.continuesDB = s.conflict == "" && s.agreed > 0 && !s.isOfOtherMembers && (hasLoggedPut || !e.member.Restored())
 	return nil
 }
 

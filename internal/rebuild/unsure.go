@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
 	"github.com/etcdmend/etcdmend/entries"
 )
 
@@ -13,6 +15,7 @@ import (
 // the other branch, so every later revision is off by one, and the txns that name those
 // revisions fail in turn. From the first entry that can have gone wrong, each written key
 // is in doubt, unless the member's db has a later entry's write at the same revision.
+// That leaves the versions, which count on from writes that may be lost.
 type unsureReplay struct {
 	base *defects
 	// anyEntry is set if the base has lost something that it cannot name.
@@ -35,6 +38,11 @@ func (u *unsureReplay) add(entry *entries.Entry, confirmed bool) {
 		return
 	}
 	keys := writtenKeys(entry)
+	for _, key := range keys {
+		if u.anyEntry && !requiresRevisionOf(entry, key) {
+			u.base.miscounted = append(u.base.miscounted, key)
+		}
+	}
 	writesDoubtful := slices.ContainsFunc(keys, func(key string) bool { return u.doubtful[key] })
 	if u.loss.index == 0 && (u.anyEntry || writesDoubtful) {
 		u.loss.index = entry.Index
@@ -42,6 +50,13 @@ func (u *unsureReplay) add(entry *entries.Entry, confirmed bool) {
 	if u.loss.index != 0 {
 		u.loss.keys = append(u.loss.keys, keys...)
 	}
+}
+
+// requiresRevisionOf reports whether an entry is a txn that writes only if it finds a key as its client saw it.
+func requiresRevisionOf(entry *entries.Entry, key string) bool {
+	return slices.ContainsFunc(entry.Request().GetTxn().GetCompare(), func(c *etcdserverpb.Compare) bool {
+		return c.GetTarget() == etcdserverpb.Compare_MOD && c.GetResult() == etcdserverpb.Compare_EQUAL && string(c.GetKey()) == key
+	})
 }
 
 func (u *unsureReplay) recordLoss() {
