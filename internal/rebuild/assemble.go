@@ -120,65 +120,6 @@ func (e *evidence) joinedUpTo() uint64 {
 	return log.Last()
 }
 
-// checkpoint is an entry at which both the keys and the other buckets are known.
-type checkpoint struct {
-	// root has the other buckets, as of this entry or an earlier one. It may be nil.
-	root     *root
-	index    uint64
-	revision int64
-	// guessed is set if the revision may not be the one that the store had at the entry.
-	guessed bool
-}
-
-// checkpoints returns those that a root offers, the most credible first.
-func (a *assembly) checkpoints(r *root) (found []checkpoint) {
-	if r == nil {
-		return []checkpoint{a.lastCheckpoint(nil)}
-	}
-	joined, known := a.RevisionAt(r.ConsistentIndex)
-	if known && joined >= a.mark {
-		found = append(found, checkpoint{root: r, index: r.ConsistentIndex, revision: joined})
-	}
-	isAheadOfJoin := r.Revision > joined || (!known && r.Revision == joined)
-	// The applier would make such a row a second time.
-	isOfLaterEntry := func(row *timeline.Row) bool {
-		return row.Logged != nil && row.Logged.Index > r.ConsistentIndex && row.Main <= r.Revision
-	}
-	if r.showsRevision() && r.Revision >= a.mark && isAheadOfJoin && !slices.ContainsFunc(a.Rows, isOfLaterEntry) {
-		found = append(found, checkpoint{root: r, index: r.ConsistentIndex, revision: r.Revision})
-	}
-	if len(found) == 0 {
-		found = append(found, a.lastCheckpoint(r))
-	}
-	return found
-}
-
-// lastCheckpoint is for a root that is too old, or whose revision is not known. It
-// takes the first entry by which the stored rows were all made.
-func (a *assembly) lastCheckpoint(r *root) checkpoint {
-	c := checkpoint{root: r, revision: max(a.highest, a.mark, 1), guessed: true}
-	if r != nil {
-		c.index = r.ConsistentIndex
-	}
-	log := a.member.Log
-	if log == nil {
-		return c
-	}
-	for index := max(c.index, log.First()); index <= a.joinedUpTo(); index++ {
-		if revision, known := a.RevisionAt(index); known && revision >= c.revision {
-			return checkpoint{root: r, index: index, revision: revision}
-		}
-	}
-	// To apply any of the log might apply it twice.
-	if r == nil || log.Reach(c.index) > c.index {
-		c.index = max(c.index, log.Last())
-	}
-	if last := len(a.Rows) - 1; last >= 0 && a.Rows[last].Logged != nil {
-		c.revision = max(c.revision, a.Rows[last].Main)
-	}
-	return c
-}
-
 // candidate writes the db as of a checkpoint.
 func (a *assembly) candidate(at checkpoint) (*candidate, error) {
 	c := &candidate{base: "the readable pages of the db", index: at.index, sources: a.sources, members: datadir.NewBackend(""), assembled: true}

@@ -207,3 +207,13 @@ func (l *logged) mayChange(name rowName) bool {
 	}
 	return l.named[name] || l.named[rowName{name.bucket, everyRow}]
 }
+
+// usesChangedLease reports whether a put after an entry names a lease that is granted or revoked after it too.
+func (l *logged) usesChangedLease(after uint64) bool {
+	for id, lastPut := range l.attached {
+		if lastPut > after && max(l.grants[id].index, l.revoked[id]) > after {
+			return true
+		}
+	}
+	return false
+}

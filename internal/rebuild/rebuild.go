@@ -142,6 +142,7 @@ func (r *Result) beats(earlier *Result) bool {
 		cmp.Compare(earlier.reached, r.reached),
 		cmp.Compare(len(r.Broken), len(earlier.Broken)),
 		cmp.Compare(r.unread, earlier.unread),
+		cmp.Compare(len(r.DoubtfulKeys), len(earlier.DoubtfulKeys)),
 	) < 0
 }
 

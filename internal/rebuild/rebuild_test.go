@@ -94,6 +94,34 @@ func TestLostOrStaleTopOfTheTree(t *testing.T) {
 	}
 }
 
+func TestLostLastRowsOfUndatedKeysAreLeftToTheApplier(t *testing.T) {
+	l := plainLife(t, "a")
+	l.compact(l.revision())
+	first := l.last() + 1
+	for i := range 30 {
+		l.update(fmt.Sprint("/made/", i), fmt.Sprint(i, padding))
+	}
+	for i := range 20 {
+		l.update(fmt.Sprint("/old/", i), fmt.Sprint(i, padding))
+	}
+	db := bytes.Clone(l.commit())
+	// With no branch left, nothing shows that the old keys were live when these txns compared them.
+	sound := openDB(t, l.newest()).DB
+	must(t, sound.Pages(func(page *snapdb.Page) error {
+		revision, err := snapdb.ParseRevision(firstKeyOf(page))
+		isOlderRoot := err != nil && page.ID != sound.Meta.Root
+		if isOlderRoot || len(page.Children) > 0 || revision.Main > l.modified["/made/20"] {
+			clear(pageOf(db, page.ID))
+		}
+		return nil
+	}))
+	result, got := rebuilt(t, l.member(db, first))
+	if result.Proof == Proved {
+		t.Error("keys from undated pages were proved")
+	}
+	requireSame(t, readContents(t, openDB(t, l.newest())), got)
+}
+
 func TestLossIsGivenOnceWithTheNamesThatTheLogHas(t *testing.T) {
 	l := plainLife(t, "a")
 	first := l.last() + 1
