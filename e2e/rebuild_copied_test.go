@@ -20,6 +20,12 @@ func copyOverDB(t *testing.T, backup, db string) {
 	must(t, os.WriteFile(db, content, 0o600))
 }
 
+func restoreInPlace(t *testing.T, release etcdtest.Release, m *etcdtest.Member, backup, token string) {
+	must(t, os.RemoveAll(m.Dir))
+	release.Etcdutl(t, "snapshot", "restore", backup, "--data-dir", m.Dir, "--name", m.Name, "--initial-cluster-token", token,
+		"--initial-cluster", m.Name+"="+m.PeerURL, "--initial-advertise-peer-urls", m.PeerURL)
+}
+
 func TestBackupCopiedOverTheDBOfItsRestore(t *testing.T) {
 	t.Parallel()
 	onEachMinor(t, func(t *testing.T, release etcdtest.Release) {
@@ -39,13 +45,11 @@ func TestBackupCopiedOverTheDBOfItsRestore(t *testing.T) {
 				m.Fill("/old/", 20, 8)
 				backup := saveBackup(t, m)
 				cluster.Kill()
-				must(t, os.RemoveAll(m.Dir))
 				token := "another"
 				if c.sameIDs {
 					token = cluster.Token()
 				}
-				release.Etcdutl(t, "snapshot", "restore", backup, "--data-dir", m.Dir, "--name", m.Name, "--initial-cluster-token", token,
-					"--initial-cluster", m.Name+"="+m.PeerURL, "--initial-advertise-peer-urls", m.PeerURL)
+				restoreInPlace(t, release, m, backup, token)
 				cluster.Upgrade(release)
 				m.Fill("/new/", c.newWrites, 8)
 				want := stopped(cluster).state
@@ -64,6 +68,41 @@ func TestBackupCopiedOverTheDBOfItsRestore(t *testing.T) {
 			})
 		}
 	})
+}
+
+func TestHistoryThatARestoreAbandonedStaysAbandoned(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	// One write is alike in both histories, as a leader's heartbeat is.
+	work := func(value string, rounds int) {
+		for range rounds {
+			m.Put("/leader", "the same")
+			m.Put("/counter", value)
+		}
+	}
+	m.Fill("/static/", 60, 300)
+	used := saveBackup(t, m)
+	work("abandoned", 40)
+	m.Compact()
+	work("abandoned", 1)
+	abandoned := saveBackup(t, m)
+	c.Stop()
+	abandonedDB := etcdtest.Copy(t, backendPath(m))
+	restoreInPlace(t, etcdtest.V36, m, used, c.Token())
+	c.Upgrade(etcdtest.V36, frequentSnapshots)
+	work("kept", 10)
+	want := stopped(c).state
+
+	requireRecovered(t, etcdtest.V36, want.Data, mustRecover(t, m.Dir, "--from", abandoned, "--from", used))
+	d := damage.Open(t, etcdtest.Copy(t, m.Dir))
+	zeroLeavesOf(t, d, "/static/030")
+	mustRefuseRepair(t, d.Path, "too far on to be the backup", "--from", abandoned)
+	mustRepair(t, d.Path, used, "--from", abandoned, "--from", used)
+	requireServes(t, d.Path, etcdtest.V36, want)
+
+	copyOverDB(t, abandonedDB, backendPath(m))
+	mustRefuseRecovery(t, m.Dir, "Keys in doubt: /counter")
 }
 
 func TestBackupOfAnEarlierClusterWithTheSameIDs(t *testing.T) {

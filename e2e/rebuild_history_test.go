@@ -107,13 +107,17 @@ func TestCompactionBeyondTheResultMayShowARaise(t *testing.T) {
 	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
 	m := c.Members[0]
 	passSnapshots(m)
-	stopAndBump(t, m, 1_000_000_000)
+	backup := saveBackup(t, m)
+	stopAndBump(t, m, 50)
 	m.Start(etcdtest.V36)
 	m.Put("/after", "value")
 	m.Compact()
 	c.Stop()
 	must(t, os.Remove(backendPath(m)))
-	mustRefuseRepair(t, m.Dir, "or the revision was raised with no entry")
+	const doubt = "or the revision was raised with no entry"
+	mustRefuseRepair(t, m.Dir, doubt)
+	copyOverDB(t, backup, backendPath(m))
+	mustRefuseRecovery(t, m.Dir, doubt)
 }
 
 func TestDeleteThatOnlySomeReleasesAllowIsNotTakenBack(t *testing.T) {

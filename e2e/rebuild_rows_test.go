@@ -157,6 +157,12 @@ func TestZeroedPageInsideAValue(t *testing.T) {
 	if got := repairVerdict(t, exitFine, d.Path); got.Proof != repair.Unproved {
 		t.Errorf("the verdict is %+v", got)
 	}
+	// A backup from after the damage has the same zeros, and so shows nothing.
+	late := mustRecover(t, d.Path, "--accept-unproved")
+	if !slices.Equal(late.DoubtfulKeys, []string{"/big"}) {
+		t.Errorf("the verdict is %+v", late.Verdict)
+	}
+	mustRefuseRecovery(t, d.Path, "Keys in doubt: /big", "--from", etcdtest.Copy(t, d.DB))
 	mustRepair(t, d.Path, backup, "--from", backup)
 	requireServes(t, d.Path, etcdtest.V36, want)
 

@@ -118,7 +118,7 @@ func (c *contents) enqueue(item *snapdb.Item) error {
 // warnOfZeroedValue is no error, as a client may have written those zeros.
 func (c *contents) warnOfZeroedValue(kv *snapdb.KeyValue, offset int64) {
 	f := c.finding(DBZeroedValue, offset, "Revision %d of key %s turns into zeros exactly where a page begins, so a page of its value may be lost.", kv.Main, text.Word(kv.Key))
-	f.Remedy = "Look at the value with `etcdmend db get`. If it is damaged, give a backup to `etcdmend repair --from`, or to `etcdmend recover --from`."
+	f.Remedy = "Look at the value with `etcdmend db get`. If it is damaged, give a backup from before the damage, or a peer, to `etcdmend repair --from`."
 	c.warn(f)
 }
 

@@ -67,6 +67,9 @@ func (e *Exam) Report(options Options) (*Report, error) {
 			return slices.ContainsFunc(differences, func(d Finding) bool { return d.ID == f.ID && d.Message == f.Message })
 		})
 		findings = append(findings, differences...)
+		if logHasEveryValue := m.Log != nil && report.Deep.NotCompared == 0; logHasEveryValue {
+			findings = slices.DeleteFunc(findings, func(f Finding) bool { return f.ID == DBZeroedValue })
+		}
 	}
 	if err := m.Context().Err(); err != nil {
 		return nil, err

@@ -119,6 +119,9 @@ func (a *app) openRepoBeside(c *cli.Context, location string, m *datadir.Member,
 	want = repo.Want{Span: want.Span, IsLoose: true}
 	if m != nil && m.Log != nil {
 		want.Index = min(m.Log.State.Commit, m.Log.Last())
+		// Enough to show whether the cluster went on writing without this member.
+		const laterEntries = 1000
+		want.LogUpTo = m.Log.Last() + laterEntries
 	}
 	w, err = a.openReplayed(c, location, want, true)
 	return w, false, err

@@ -114,10 +114,14 @@ func (e *evidence) joinedUpTo() uint64 {
 	if log == nil {
 		return 0
 	}
+	end := log.Last()
 	if reach := log.Reach(e.applied()); reach > e.applied() || log.UnbrokenFrom(reach) < reach {
-		return reach
+		end = reach
 	}
-	return log.Last()
+	if e.replacedFrom != 0 {
+		end = min(end, e.replacedFrom-1)
+	}
+	return end
 }
 
 // candidate writes the db as of a checkpoint.

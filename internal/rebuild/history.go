@@ -106,12 +106,24 @@ func (e *evidence) dbPredatesRestore() (bool, error) {
 	return len(differences.Errors()) > 0, err
 }
 
+// isAheadOfDB reports whether another db is beyond the member's in something that only ever grows.
+func (e *evidence) isAheadOfDB(other *datadir.Backend) bool {
+	own := e.newestRoot()
+	if own == nil || own.Partial || e.hasForeignDB() {
+		return false
+	}
+	// A db that has lost the restored backup is behind that too.
+	hasRowsFromBeforeLog := slices.ContainsFunc(e.rows, func(r *row) bool { return !r.Tombstone && !e.logged.wrote(r) })
+	hasLaterRevision := own.showsRevision() && other.Revision > max(own.Revision, e.highestRevision())
+	return hasRowsFromBeforeLog && (hasLaterRevision || other.Compacted() > own.mark())
+}
+
 // logIsNewerThan reports whether the log seems to have writes that the member's db never had. It is
 // for a db whose index is beyond the log's end, where no entry can be lined up with its revision.
 func (e *evidence) logIsNewerThan(db *datadir.Backend) bool {
 	// One revision that a txn names may be made up. Two are what clients saw.
 	named := e.logged.revisions
-	namesLaterRevisions := len(named) > 1 && named[len(named)-2] > db.Revision
+	namesLaterRevisions := len(named) > 1 && named[len(named)-2].revision > db.Revision
 	sharesNoPut := len(e.logged.puts) > 0 && !slices.ContainsFunc(e.rows, e.logged.wrote)
 	return namesLaterRevisions || sharesNoPut
 }

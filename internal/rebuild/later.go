@@ -7,6 +7,8 @@ package rebuild
 import (
 	"bytes"
 	"cmp"
+	"errors"
+	"fmt"
 	"math"
 	"slices"
 
@@ -14,6 +16,7 @@ import (
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/apply"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -32,8 +35,9 @@ func (e *evidence) compareLogs(s *source, peer *datadir.Member) error {
 		return nil
 	}
 	shared := min(e.committed(), own.Last())
-	if same, err := shareRequests(own, theirs, shared); !same || err != nil {
-		return err
+	var err error
+	if s.sharesLog, err = shareRequests(own, theirs, shared); !s.sharesLog || err != nil {
+		return cmp.Or(err, e.readLaterEntries(s, theirs, own.Last()))
 	}
 	for ; shared < own.Last(); shared++ {
 		ownTerm, _ := own.Term(shared + 1)
@@ -44,6 +48,14 @@ func (e *evidence) compareLogs(s *source, peer *datadir.Member) error {
 	if _, isReplaced := theirs.Term(shared + 1); isReplaced && shared < own.Last() && shared >= e.committed() {
 		e.replacedFrom = min(cmp.Or(e.replacedFrom, math.MaxUint64), shared+1)
 	}
+	return e.readLaterEntries(s, theirs, shared)
+}
+
+// readLaterEntries reads a peer's log after the last entry that the member shares. Members stop
+// one at a time, so a peer has often applied no more than an election or a start. Its db then has the data of that entry.
+func (e *evidence) readLaterEntries(s *source, theirs *wal.Log, shared uint64) error {
+	applied := s.backend.ConsistentIndex
+	isUnchanged := s.sharesLog && applied > shared && theirs.Reach(shared) >= applied
 	var entry entries.Entry
 	for raw, err := range theirs.Entries(shared+1, theirs.Last()) {
 		if err != nil {
@@ -52,6 +64,13 @@ func (e *evidence) compareLogs(s *source, peer *datadir.Member) error {
 		if entry.Decode(raw); apply.ChangesData(entry.Kind) {
 			s.lastLaterWrite = raw.Index
 		}
+		isUnchanged = isUnchanged && (raw.Index > applied || entry.Kind == entries.Empty || entry.Kind == entries.ClusterMemberAttrSet)
+	}
+	if term, ok := e.member.Log.TermOrSnapshot(shared); ok && isUnchanged {
+		backend, state := *s.backend, *s.backend.State
+		state.ConsistentIndex, state.Term = shared, min(state.Term, term)
+		backend.State = &state
+		s.backend = &backend
 	}
 	return nil
 }
@@ -91,20 +110,51 @@ func (e *evidence) isOfLaterTerm(s *source) bool {
 }
 
 // reachesSources requires that no source of the same history has gone on beyond the result.
-func (p *prover) reachesSources() {
+func (p *prover) reachesSources() error {
 	if p.partial || !p.wantsNewest {
-		return
+		return nil
 	}
-	for _, s := range slices.DeleteFunc(slices.Clone(p.sources), func(s *source) bool { return s.isSpare }) {
-		const advice = "Recover from that instead."
+	for _, s := range p.sources {
+		lead, err := p.leadOf(s)
 		switch {
-		case s.lastLaterWrite > p.result.ConsistentIndex:
-			p.raise(SourcesAgree, Lossy, "%s has later writes, up to entry %d, which this member's log lacks. %s", s.name, s.lastLaterWrite, advice)
-		case !s.continuesDB:
-		case s.backend.Revision > p.result.Revision:
-			p.raise(SourcesAgree, Lossy, "%s is newer: it has %s, which the result lacks. %s", s.name, text.Span("revision", p.result.Revision+1, s.backend.Revision), advice)
-		case !s.hasLog && p.isOfLaterTerm(s):
-			p.raise(SourcesAgree, Lossy, "%s is from after a later election, which may have replaced this member's last entries. %s", s.name, advice)
+		case err != nil:
+			return err
+		case lead == "":
+		case s.sharesLog || s.confirmed():
+			p.raise(SourcesAgree, Lossy, "%s %s. Recover from that instead.", s.name, lead)
+		default:
+			p.raise(SourcesAgree, Unproved, "%s %s. If it is of this cluster, recover from that instead.", s.name, lead)
 		}
 	}
+	return nil
+}
+
+// leadOf says what a source has that came after the result, or returns "".
+func (p *prover) leadOf(s *source) (string, error) {
+	// The backup of a restore has the index and term of the old cluster.
+	mayBeLater := s.fitsDB && !s.isSpare && (!p.member.Restored() || (s.placed && !s.beforeRestore))
+	switch {
+	case s.lastLaterWrite > p.result.ConsistentIndex && (s.sharesLog || mayBeLater):
+		return fmt.Sprintf("has later writes, up to entry %d, which this member's log lacks", s.lastLaterWrite), nil
+	case !mayBeLater || s.sharesLog:
+		return "", nil
+	case s.backend.Revision > p.result.Revision:
+		return fmt.Sprintf("is newer: it has %s, which the result lacks", text.Span("revision", p.result.Revision+1, s.backend.Revision)), nil
+	case p.isOfLaterTerm(s):
+		return "is from after a later election, which may have replaced this member's last entries", nil
+	case s.backend.ConsistentIndex <= p.result.ConsistentIndex:
+		return "", nil
+	}
+	for _, bucket := range []snapdb.Bucket{snapdb.LeaseBucket, snapdb.AuthUsersBucket, snapdb.AuthRolesBucket} {
+		ours, _, ourErr := readBucket(&root{Backend: p.result}, bucket)
+		theirs, _, theirErr := readBucket(&root{Backend: s.backend}, bucket)
+		if err := errors.Join(ourErr, theirErr); err != nil {
+			return "", err
+		}
+		isSameName := func(a, b smallRow) bool { return a.key == b.key }
+		if !slices.EqualFunc(ours, theirs, isSameName) || s.backend.AuthRevision > max(p.result.AuthRevision, 1) {
+			return "is newer: it has other leases, users or roles than the result", nil
+		}
+	}
+	return "", nil
 }

@@ -2,6 +2,7 @@ package rebuild
 
 import (
 	"bytes"
+	"cmp"
 	"hash/maphash"
 	"math"
 	"slices"
@@ -37,9 +38,9 @@ type logged struct {
 	removed map[rowName]bool
 	// authOrAlarmChanges are the entries that change auth or an alarm.
 	authOrAlarmChanges []uint64
-	compactions        []compaction
+	compactions        []namedRevision
 	// revisions are the highest few that a compare or a compaction names.
-	revisions []int64
+	revisions []namedRevision
 }
 
 // put is a key and a value, by their hashes.
@@ -53,7 +54,8 @@ type grant struct {
 	ttlVaries bool
 }
 
-type compaction struct {
+// namedRevision is a revision that an entry names.
+type namedRevision struct {
 	index    uint64
 	revision int64
 }
@@ -95,8 +97,8 @@ func (l *logged) add(e *entries.Entry, seed maphash.Seed) {
 	case r.GetLeaseRevoke() != nil:
 		l.revoked[r.GetLeaseRevoke().GetID()] = e.Index
 	case r.GetCompaction() != nil:
-		l.compactions = append(l.compactions, compaction{e.Index, r.GetCompaction().GetRevision()})
-		l.addRevision(r.GetCompaction().GetRevision())
+		l.compactions = append(l.compactions, namedRevision{e.Index, r.GetCompaction().GetRevision()})
+		l.addRevision(e.Index, r.GetCompaction().GetRevision())
 	case r.GetAlarm().GetAction() != etcdserverpb.AlarmRequest_GET, strings.HasPrefix(string(e.Kind), "auth_"):
 		l.authOrAlarmChanges = append(l.authOrAlarmChanges, e.Index)
 		l.addNames(r)
@@ -154,7 +156,7 @@ func (l *logged) addWrites(index uint64, p *etcdserverpb.PutRequest, d *etcdserv
 	}
 	for _, c := range txn.GetCompare() {
 		if c.GetTarget() == etcdserverpb.Compare_MOD && c.GetResult() == etcdserverpb.Compare_EQUAL {
-			l.addRevision(timeline.Operand(c))
+			l.addRevision(index, timeline.Operand(c))
 		}
 	}
 	for _, op := range slices.Concat(txn.GetSuccess(), txn.GetFailure()) {
@@ -164,9 +166,10 @@ func (l *logged) addWrites(index uint64, p *etcdserverpb.PutRequest, d *etcdserv
 
 const keptRevisions = 8
 
-func (l *logged) addRevision(revision int64) {
-	if i, found := slices.BinarySearch(l.revisions, revision); !found {
-		l.revisions = slices.Insert(l.revisions, i, revision)
+func (l *logged) addRevision(index uint64, revision int64) {
+	byRevision := func(named namedRevision, revision int64) int { return cmp.Compare(named.revision, revision) }
+	if i, found := slices.BinarySearchFunc(l.revisions, revision, byRevision); !found {
+		l.revisions = slices.Insert(l.revisions, i, namedRevision{index, revision})
 		l.revisions = l.revisions[max(len(l.revisions)-keptRevisions, 0):]
 	}
 }

@@ -129,7 +129,8 @@ func (e *evidence) assemblies(sources []*source, yield func(proposal) bool) bool
 	roots := slices.Clone(e.own.roots)
 	if len(roots) == 0 {
 		for _, s := range sources {
-			if !s.beforeRestore { // its index is of another log
+			// The log must lead to a root's index, unless a leader sent it to this member.
+			if isOfLog := e.member.Log == nil || s.isSpare || (s.placed && !s.beforeRestore); isOfLog {
 				roots = append(roots, s.roots...)
 			}
 		}
@@ -197,7 +198,7 @@ func (e *evidence) ownTree() (*candidate, error) {
 		c.caveats = append(c.caveats, "The db is a backup that was copied into place, and the log has no write to show that it is of this cluster's history.")
 	}
 	for _, row := range e.rows {
-		if row.inTree && (row.suspect || e.contested[row]) {
+		if row.inTree && e.contested[row] {
 			c.unsure = append(c.unsure, row.Key)
 		}
 	}

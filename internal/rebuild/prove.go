@@ -76,7 +76,7 @@ func (p *prover) keepsRevision() error {
 		p.raise(KeepsRevision, Lossy, "The db had reached revision %d, but the result ends at %d.", shown, p.result.Revision)
 		return nil
 	}
-	if p.dropped == 0 && len(p.rows) == 0 {
+	if p.dropped == 0 {
 		p.checkNamedRevisions()
 	}
 	return nil
@@ -84,17 +84,21 @@ func (p *prover) keepsRevision() error {
 
 // checkNamedRevisions looks in the log for a raise of the revision, which only the db had.
 func (p *prover) checkNamedRevisions() {
-	isRaised := func(revision int64) bool { return revision > p.result.Revision+raisedBy }
+	isUnmet := func(named namedRevision) bool {
+		dbShowsOutcome := len(p.rows) > 0 && named.index <= p.applied()
+		return !dbShowsOutcome && named.index <= p.result.ConsistentIndex && named.revision > p.result.Revision
+	}
+	isRaised := func(named namedRevision) bool { return isUnmet(named) && named.revision > p.result.Revision+raisedBy }
 	// One such revision may be made up. Two close together are what clients saw.
 	named := p.logged.revisions
 	for i := 1; i < len(named); i++ {
-		if isRaised(named[i-1]) && named[i]-named[i-1] < raisedBy {
+		if isRaised(named[i-1]) && named[i].revision-named[i-1].revision < raisedBy {
 			p.raise(KeepsRevision, Lossy, "The log names revision %d, but the result ends at %d. The revision was raised with no entry, and later txns depend on by how much.",
-				named[i], p.result.Revision)
+				named[i].revision, p.result.Revision)
 			return
 		}
 	}
-	if i := slices.IndexFunc(p.logged.compactions, func(c compaction) bool { return isRaised(c.revision) }); i >= 0 {
+	if i := slices.IndexFunc(p.logged.compactions, isUnmet); i >= 0 && p.Proof != Lossy {
 		p.raise(KeepsRevision, Unproved, "An entry asks to compact to revision %d, but the result ends at %d. That was a mistake, or the revision was raised with no entry.",
 			p.logged.compactions[i].revision, p.result.Revision)
 	}
@@ -167,8 +171,8 @@ func (p *prover) checkResultAheadOfLog() {
 	case p.predatesRestore:
 		p.raise(MatchesLog, Lossy, "The db is from before the restore that began the log, and lacks the log's writes.")
 	case p.result.ConsistentIndex > p.applied():
-		p.raise(MatchesLog, Unproved, "The result is the state of a source that is ahead of the log, so the two cannot be compared. If that source is a data dir, recover from it instead.")
-	case p.own.db.HasTrailer, p.logIsNewerThan(p.result):
+		return // a leader sent it
+	case p.member.Restored(), p.own.db.HasTrailer, p.logIsNewerThan(p.result):
 		p.raise(MatchesLog, Unproved, "The db is ahead of the log, and may be of another cluster. It would then lack the log's writes.")
 	default:
 		return
@@ -233,8 +237,7 @@ func (p *prover) fillsHoles() error {
 		}
 	}
 	for _, key := range d.unsure {
-		p.raise(FillsHoles, Unproved, "A value may be damaged: its copies differ, or a page of it is all zeros.")
-		p.doubt(key, false)
+		p.doubtValue(key)
 	}
 	for _, doubt := range d.doubts {
 		p.doubt(doubt.Key, doubt.Reason == timeline.Lost)
@@ -248,6 +251,11 @@ func (p *prover) fillsHoles() error {
 		}
 	}
 	return p.checkOwnTrailer()
+}
+
+func (v *verdictBuilder) doubtValue(key string) {
+	v.raise(FillsHoles, Unproved, "A value may be damaged: its copies differ, or a page of it is all zeros.")
+	v.doubt(key, false)
 }
 
 func (v *verdictBuilder) addLateLosses(losses []lateLoss) {
@@ -304,7 +312,6 @@ func (p *prover) checkOwnTrailer() error {
 }
 
 func (p *prover) sourcesAgree() error {
-	p.reachesSources()
 	for _, s := range p.sources {
 		for _, key := range s.disputed {
 			p.raise(SourcesAgree, Unproved, "%s agrees with the db on all but a few values, so these may be damaged. The db's are kept.", s.name)
@@ -322,5 +329,5 @@ func (p *prover) sourcesAgree() error {
 			p.raise(SourcesAgree, Unproved, "Nothing in the member's files shows that %s is of this cluster's history.", s.name)
 		}
 	}
-	return nil
+	return p.reachesSources()
 }

@@ -89,6 +89,9 @@ func (p *prover) compareRows() (absent []*row, differing []resultRow, same int, 
 			return nil
 		case own[0].sum == maphash.Bytes(p.seed, item.Value): // its place in the revision may be damaged
 			same++
+			if own[0].suspect { // a backup may be from after the damage, and have it too
+				p.doubtValue(own[0].Key)
+			}
 		case own[0].position() == at:
 			isLogged := kv.Tombstone || p.logged.puts[put{maphash.Bytes(p.seed, kv.Key), key.value}]
 			differing = append(differing, resultRow{own[0], len(item.Value), isLogged && kv.Tombstone == own[0].Tombstone})

@@ -163,8 +163,12 @@ func (e *evidence) disputedKeys() (keys []string) {
 // unusedSources says why each source that the user gave was of no help.
 func (e *evidence) unusedSources() (notes []string) {
 	for _, s := range e.sources {
-		if !s.isSpare && !s.usable() {
+		switch log := e.member.Log; {
+		case s.isSpare:
+		case !s.usable():
 			notes = append(notes, fmt.Sprintf("%s was not used: %s.", s.name, strings.TrimSuffix(s.unsound+s.conflict, ".")))
+		case log != nil && !s.placed && e.newestRoot() == nil:
+			notes = append(notes, fmt.Sprintf("%s cannot stand in for the db: it is at entry %d, and this member's log ends at %d.", s.name, s.index, log.Last()))
 		}
 	}
 	return notes

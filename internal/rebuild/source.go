@@ -2,7 +2,6 @@ package rebuild
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -40,9 +39,12 @@ type source struct {
 	// beforeRestore is set if it can only be the backup that the cluster was restored from.
 	beforeRestore bool
 
-	// continuesDB is set if its rows agree with those of the member's db, and it is not from before a restore.
-	continuesDB bool
-	hasLog      bool
+	// fitsDB is set if neither its rows nor its members contradict the member's db.
+	fitsDB bool
+	// sharesLog is set for a peer whose log has the member's last committed entries.
+	sharesLog bool
+	// isPeer is set for another member, whose disk has not had the same damage.
+	isPeer bool
 	// lastLaterWrite is the last write in its log that the member's log lacks, or 0.
 	lastLaterWrite uint64
 }
@@ -55,8 +57,11 @@ func (s *source) confirmed() bool { return s.isSpare || (s.agreed > 0 && !s.isOf
 
 // addGiven adds a backup or a peer that the user gave.
 func (e *evidence) addGiven(other *datadir.Member) error {
-	s := &source{name: other.Path, backend: other.Current().Backend, hasLog: other.Log != nil}
-	return errors.Join(e.addSource(s), e.compareLogs(s, other))
+	s := &source{name: other.Path, backend: other.Current().Backend, isPeer: other.Log != nil && other.ID() != e.member.ID()}
+	if err := e.compareLogs(s, other); err != nil {
+		return err
+	}
+	return e.addSource(s)
 }
 
 // addSpare adds another db from the member's own data dir.
@@ -123,7 +128,6 @@ func (e *evidence) compareRows(s *source) error {
 	}
 	var lastAgreed, lastPut int64
 	isOtherHistory := false
-	hasLoggedPut := slices.ContainsFunc(theirs, e.logged.wrote)
 	s.has = map[position]bool{}
 	for _, their := range theirs {
 		s.has[their.position()] = true
@@ -137,6 +141,7 @@ func (e *evidence) compareRows(s *source) error {
 		}
 		switch has := len(theirs) > 0 && theirs[0].position() == own.position(); {
 		case has && theirs[0].sum == own.sum:
+			own.suspect = own.suspect && !s.isPeer
 			s.agreed++
 			lastAgreed = own.Main
 		case has && own.suspect: // the db's copy is the damaged one
@@ -158,7 +163,7 @@ func (e *evidence) compareRows(s *source) error {
 		s.agreed, lastAgreed = 0, 0
 	}
 	s.isOfOtherMembers = lastAgreed < lastPut && shareNoMember(s.backend.Roster, e.roster)
-	s.continuesDB = s.conflict == "" && s.agreed > 0 && !s.isOfOtherMembers && (hasLoggedPut || !e.member.Restored())
+	s.fitsDB = s.conflict == "" && !s.isOfOtherMembers
 	return nil
 }
 
@@ -191,6 +196,8 @@ func (e *evidence) place(s *source) error {
 	restoredAt := e.member.RestoredAt()
 	matchesLog := conflict == "" && counts.Compared > 0
 	switch {
+	case restoredAt > 0 && !matchesLog && !s.isSpare && e.isAheadOfDB(s.backend):
+		s.conflict = "the log does not confirm it, and it is too far on to be the backup that the cluster was restored from"
 	case restoredAt > 0 && !matchesLog && !s.isSpare:
 		s.index, s.placed, s.beforeRestore = restoredAt, true, true
 	case conflict != "":

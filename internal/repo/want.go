@@ -24,6 +24,8 @@ type Want struct {
 	Time     time.Time
 	// ToTheEnd also wants all that came after the moment. Without a moment, that is the whole span.
 	ToTheEnd bool
+	// LogUpTo also wants the entries up to that index, as far as there are any.
+	LogUpTo uint64
 	// IsLoose takes a moment that the repo does not have for the nearest that it has.
 	IsLoose bool
 }
@@ -62,7 +64,7 @@ func (w Want) bases(s *span) []header {
 
 // isMetBy reports whether nothing after a header is needed. A time needs a stamp after it.
 func (w Want) isMetBy(h header) bool {
-	if w.ToTheEnd || !w.hasMoment() {
+	if w.ToTheEnd || !w.hasMoment() || h.Index < w.LogUpTo {
 		return false
 	}
 	if w.Time.IsZero() {
