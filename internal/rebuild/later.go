@@ -31,7 +31,7 @@ func (e *evidence) committed() uint64 {
 // compareLogs finds what a peer's log has in place of the member's, and beyond it.
 func (e *evidence) compareLogs(s *source, peer *datadir.Member) error {
 	own, theirs := e.member.Log, peer.Log
-	if own == nil || theirs == nil || cmp.Or(cmp.Compare(lastTerm(theirs), lastTerm(own)), cmp.Compare(theirs.Last(), own.Last())) <= 0 {
+	if own == nil || theirs == nil || !outranks(theirs, own) {
 		return nil
 	}
 	shared := min(e.committed(), own.Last())
@@ -51,8 +51,9 @@ func (e *evidence) compareLogs(s *source, peer *datadir.Member) error {
 	return e.readLaterEntries(s, theirs, shared)
 }
 
-// readLaterEntries reads a peer's log after the last entry that the member shares. Members stop
-// one at a time, so a peer has often applied no more than an election or a start. Its db then has the data of that entry.
+// readLaterEntries reads a peer's log after the last entry that the member shares. Members
+// stop one at a time, so a peer has often applied no more than an election or a start. Its
+// db then has the data of the shared entry, and is taken to be at that index.
 func (e *evidence) readLaterEntries(s *source, theirs *wal.Log, shared uint64) error {
 	applied := s.backend.ConsistentIndex
 	isUnchanged := s.sharesLog && applied > shared && theirs.Reach(shared) >= applied
@@ -64,7 +65,8 @@ func (e *evidence) readLaterEntries(s *source, theirs *wal.Log, shared uint64) e
 		if entry.Decode(raw); apply.ChangesData(entry.Kind) {
 			s.lastLaterWrite = raw.Index
 		}
-		isUnchanged = isUnchanged && (raw.Index > applied || entry.Kind == entries.Empty || entry.Kind == entries.ClusterMemberAttrSet)
+		isElectionOrStart := entry.Kind == entries.Empty || entry.Kind == entries.ClusterMemberAttrSet
+		isUnchanged = isUnchanged && (raw.Index > applied || isElectionOrStart)
 	}
 	if term, ok := e.member.Log.TermOrSnapshot(shared); ok && isUnchanged {
 		backend, state := *s.backend, *s.backend.State
@@ -73,6 +75,10 @@ func (e *evidence) readLaterEntries(s *source, theirs *wal.Log, shared uint64) e
 		s.backend = &backend
 	}
 	return nil
+}
+
+func outranks(a, b *wal.Log) bool {
+	return cmp.Or(cmp.Compare(lastTerm(a), lastTerm(b)), cmp.Compare(a.Last(), b.Last())) > 0
 }
 
 func lastTerm(log *wal.Log) uint64 {
@@ -136,11 +142,11 @@ func (p *prover) leadOf(s *source) (string, error) {
 	switch {
 	case s.lastLaterWrite > p.result.ConsistentIndex && (s.sharesLog || mayBeLater):
 		return fmt.Sprintf("has later writes, up to entry %d, which this member's log lacks", s.lastLaterWrite), nil
-	case !mayBeLater || s.sharesLog:
+	case !mayBeLater:
 		return "", nil
 	case s.backend.Revision > p.result.Revision:
 		return fmt.Sprintf("is newer: it has %s, which the result lacks", text.Span("revision", p.result.Revision+1, s.backend.Revision)), nil
-	case p.isOfLaterTerm(s):
+	case !s.sharesLog && p.isOfLaterTerm(s):
 		return "is from after a later election, which may have replaced this member's last entries", nil
 	case s.backend.ConsistentIndex <= p.result.ConsistentIndex:
 		return "", nil
