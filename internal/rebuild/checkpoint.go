@@ -33,12 +33,14 @@ func (a *assembly) checkpoints(r *root) (found []checkpoint) {
 	if r.showsRevision() && r.Revision >= a.mark && isAheadOfJoin && !slices.ContainsFunc(a.Rows, isOfLaterEntry) {
 		found = append(found, checkpoint{root: r, index: r.ConsistentIndex, revision: r.Revision})
 	}
-	if len(found) > 0 {
+	if len(found) == 0 {
+		if earlier, ok := a.earlierCheckpoint(r); ok {
+			found = append(found, earlier)
+		}
+	} else if found[len(found)-1].revision >= a.highest {
 		return found
 	}
-	if earlier, ok := a.earlierCheckpoint(r); ok {
-		found = append(found, earlier)
-	}
+	// On a base that lacks a row the applier goes astray, and would miss the stored rows after it.
 	return append(found, a.lastCheckpoint(r))
 }
 

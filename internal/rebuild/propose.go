@@ -32,13 +32,12 @@ type candidate struct {
 	verdict *Verdict
 }
 
-// lacksOnlyRows reports whether its one fault is rows that neither a page nor the log has.
-func (c *candidate) lacksOnlyRows() bool {
-	if c == nil || c.verdict == nil {
+// lacksOnlyRowsUpTo reports whether its one fault is missing rows, of which none is above a revision.
+func (c *candidate) lacksOnlyRowsUpTo(revision int64) bool {
+	if c == nil || c.verdict == nil || len(c.holes) == 0 || len(c.losses) > 0 {
 		return false
 	}
-	isPlacedInLog := c.verdict.reached != 0
-	return isPlacedInLog && slices.Equal(c.verdict.Broken, []Rule{FillsHoles}) && len(c.holes) > 0 && len(c.losses) == 0
+	return slices.Equal(c.verdict.Broken, []Rule{FillsHoles}) && c.holes[len(c.holes)-1].Last <= min(revision, timeline.Endless-1)
 }
 
 // defects are what was missing, or in doubt, when a candidate was made.
@@ -143,7 +142,7 @@ func (e *evidence) assemblies(sources []*source, yield func(proposal) bool) bool
 		}
 	}
 	count := 0
-	// All commits draw on the same pages, so at these marks an older one would lack the same rows.
+	// All commits draw on the same pages. At these marks an older one would lack the same rows from before the log.
 	exhausted := map[int64]bool{}
 	for _, r := range roots {
 		marks := []int64{e.latestMark}
@@ -171,7 +170,7 @@ func (e *evidence) assemblies(sources []*source, yield func(proposal) bool) bool
 				if !yield(propose) {
 					return false
 				}
-				exhausted[mark] = exhausted[mark] || made.lacksOnlyRows()
+				exhausted[mark] = exhausted[mark] || made.lacksOnlyRowsUpTo(a.LastUnlogged())
 			}
 		}
 	}

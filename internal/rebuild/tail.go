@@ -58,6 +58,8 @@ func (e *evidence) accountForNoLog(c *candidate, applied uint64, lose func(strin
 	m := e.member
 	outrun := func(file *datadir.SnapFile) bool { return file.Snap != nil && file.Index > applied }
 	switch {
+	case applied < e.applied():
+		lose("The db had applied entries up to %d, but with no WAL the result stops at %d.", e.applied(), applied)
 	case m.Form != datadir.Directory:
 	case applied == 0 || slices.ContainsFunc(m.SnapFiles, outrun):
 		lose("There is no WAL, and the db stops at index %d, short of what this member had. If the WAL is kept elsewhere, name its folder.", applied)

@@ -61,6 +61,8 @@ type Logged struct {
 	revisions Span
 	// certain is set if the write surely ran, and its value and lease are known.
 	certain bool
+	// deletes is set for a delete that surely ended its key, though its place among the entry's rows may be open.
+	deletes bool
 	life    *life
 	puts    int64 // in that life, with this one
 }

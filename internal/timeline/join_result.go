@@ -129,7 +129,7 @@ func (c *collector) addGuess(row *Row) {
 	}
 	c.Doubts = append(c.Doubts, Doubt{row.Key, Unplaced, row.Logged.revisions.First})
 	overtaken := c.newest[row.Key] >= row.Logged.revisions.First
-	isDoubtfulDelete := row.Tombstone && !row.Logged.certain
+	isDoubtfulDelete := row.Tombstone && !row.Logged.certain && (!row.Logged.deletes || c.newest[row.Key] == 0)
 	if overtaken || hole.Last == Endless || isDoubtfulDelete {
 		return
 	}

@@ -174,6 +174,8 @@ func (w *walk) delete(f *effect, write Write, only bool) {
 		if f.ran == Yes && !spared {
 			key.Exists = No
 			t.row = row
+			isUnconditional := len(f.paths) == 1 && f.admitted == Yes
+			row.Logged.deletes = f.isCertain() || isUnconditional
 		} else {
 			key.Exists = Maybe
 		}
