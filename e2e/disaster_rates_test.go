@@ -14,7 +14,7 @@ import (
 var disasterFloors = map[disaster.Family]struct{ inPlace, whole int }{
 	disaster.PowerCut: {inPlace: 80, whole: 94},
 	// Many mistakes destroy the only copy of some keys, or the log that repair needs.
-	disaster.Mistakes: {inPlace: 25, whole: 50},
+	disaster.Mistakes: {inPlace: 28, whole: 60},
 }
 
 // A life differs from run to run, as its server is real. So that no run fails by chance,

@@ -37,7 +37,9 @@ func (c *candidate) lacksOnlyRowsUpTo(revision int64) bool {
 	if c == nil || c.verdict == nil || len(c.holes) == 0 || len(c.losses) > 0 {
 		return false
 	}
-	return slices.Equal(c.verdict.Broken, []Rule{FillsHoles}) && c.holes[len(c.holes)-1].Last <= min(revision, timeline.Endless-1)
+	// A hole breaks the history too, but an older commit may keep rows that this one drops.
+	keepsAllStored := !slices.Contains(c.verdict.Broken, KeepsRows) && !slices.Contains(c.verdict.Broken, KeepsRevision)
+	return keepsAllStored && c.otherHistory == "" && c.holes[len(c.holes)-1].Last <= min(revision, timeline.Endless-1)
 }
 
 // defects are what was missing, or in doubt, when a candidate was made.
