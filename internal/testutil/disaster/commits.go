@@ -29,6 +29,9 @@ func (r *commitRecorder) record() bool {
 	if db.Meta.TxID == r.txID {
 		return false
 	}
+	if db.Allocated() > db.Size {
+		return r.record() // The file grew between the reads of its size and of its meta page.
+	}
 	content := make([]byte, db.Allocated())
 	_, err := io.ReadFull(db.Content(), content)
 	must(r.t, err)
