@@ -55,12 +55,11 @@ func (r *repairer) rebuildDB() (err error) {
 	if !isDamaged && result.Index > r.Log.Last() {
 		return nil // it is the log that has lost its end
 	}
+	r.verdict = verdictOf(result.Verdict)
 	if !isDamaged && result.IsCopy && result.Proof != rebuild.Lossy {
-		r.verdict = verdictOf(result.Verdict)
 		r.notes = append(r.notes, r.verdict.Describe()...)
 		return nil // no source has a better value
 	}
-	r.verdict = verdictOf(result.Verdict)
 	r.notes = append(r.notes, result.Notes...)
 	r.obstacles = append(r.obstacles, result.Unused...)
 	switch {

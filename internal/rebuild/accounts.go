@@ -15,18 +15,12 @@ import (
 )
 
 // accountRows returns the rows of a leaf of users or of roles, and nil for any other page.
-func accountRows(page *snapdb.Page) (rows []smallRow) {
+func accountRows(page *snapdb.Page) []smallRow {
 	bucket := snapdb.AuthRolesBucket
 	if slices.ContainsFunc(page.Items, isUserAlone) {
 		bucket = snapdb.AuthUsersBucket
 	}
-	for i := range page.Items {
-		item := &page.Items[i]
-		if !page.Regular || snapdb.CheckRow(bucket, item) != nil {
-			return nil
-		}
-		rows = append(rows, smallRow{rowName{bucket, string(item.Key)}, bytes.Clone(item.Value)})
-	}
+	rows, _ := readSmallPage(page, bucket)
 	return rows
 }
 

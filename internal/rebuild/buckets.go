@@ -33,6 +33,18 @@ func readBucket(r *root, bucket snapdb.Bucket) (rows []smallRow, whole bool, err
 	return rows, whole, err
 }
 
+// readSmallPage returns the rows of a loose page of a bucket, or none if one of them is unsound.
+func readSmallPage(page *snapdb.Page, bucket snapdb.Bucket) (rows []smallRow, sound bool) {
+	for i := range page.Items {
+		item := &page.Items[i]
+		if !page.Regular || snapdb.CheckRow(bucket, item) != nil {
+			return nil, false
+		}
+		rows = append(rows, smallRow{rowName{bucket, string(item.Key)}, bytes.Clone(item.Value)})
+	}
+	return rows, true
+}
+
 // roots returns every root there is, those of the member's db first.
 func (a *assembly) roots() []*root {
 	roots := slices.Clone(a.own.roots)

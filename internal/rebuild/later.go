@@ -36,8 +36,11 @@ func (e *evidence) compareLogs(s *source, peer *datadir.Member) error {
 	}
 	shared := min(e.committed(), own.Last())
 	var err error
-	if s.sharesLog, err = shareRequests(own, theirs, shared); !s.sharesLog || err != nil {
-		return cmp.Or(err, e.readLaterEntries(s, theirs, own.Last()))
+	if s.sharesLog, err = shareRequests(own, theirs, shared); err != nil {
+		return err
+	}
+	if !s.sharesLog {
+		return e.readLaterEntries(s, theirs, own.Last())
 	}
 	for ; shared < own.Last(); shared++ {
 		ownTerm, _ := own.Term(shared + 1)
@@ -138,7 +141,7 @@ func (p *prover) reachesSources() error {
 // leadOf says what a source has that came after the result, or returns "".
 func (p *prover) leadOf(s *source) (string, error) {
 	// The backup of a restore has the index and term of the old cluster.
-	mayBeLater := s.fitsDB && !s.isSpare && (!p.member.Restored() || (s.placed && !s.beforeRestore))
+	mayBeLater := s.fitsDB && !s.isSpare && (!p.member.Restored() || s.isInLog())
 	switch {
 	case s.lastLaterWrite > p.result.ConsistentIndex && (s.sharesLog || mayBeLater):
 		return fmt.Sprintf("has later writes, up to entry %d, which this member's log lacks", s.lastLaterWrite), nil

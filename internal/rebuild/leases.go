@@ -1,7 +1,6 @@
 package rebuild
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/binary"
 	"maps"
@@ -33,15 +32,9 @@ func leaseName(id int64) rowName {
 
 func (f *file) addLeasePage(page *snapdb.Page) {
 	f.leaseBranch = f.leaseBranch || len(page.Children) > 0
-	var rows []smallRow
-	for i := range page.Items {
-		item := &page.Items[i]
-		if _, err := snapdb.DecodeLease(item); err != nil || !page.Regular {
-			return
-		}
-		rows = append(rows, smallRow{rowName{snapdb.LeaseBucket, string(item.Key)}, bytes.Clone(item.Value)})
+	if rows, sound := readSmallPage(page, snapdb.LeaseBucket); sound {
+		f.leasePages = append(f.leasePages, rows)
 	}
-	f.leasePages = append(f.leasePages, rows)
 }
 
 // leases returns the lease bucket at a checkpoint.

@@ -131,7 +131,7 @@ func (e *evidence) assemblies(sources []*source, yield func(proposal) bool) bool
 	if len(roots) == 0 {
 		for _, s := range sources {
 			// The log must lead to a root's index, unless a leader sent it to this member.
-			if isOfLog := e.member.Log == nil || s.isSpare || (s.placed && !s.beforeRestore); isOfLog {
+			if isOfLog := e.member.Log == nil || s.isSpare || s.isInLog(); isOfLog {
 				roots = append(roots, s.roots...)
 			}
 		}

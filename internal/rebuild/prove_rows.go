@@ -194,7 +194,7 @@ func (p *prover) keepsSmallRows() error {
 func (p *prover) lastWitness(own *root) *root {
 	log := p.member.Log
 	for _, s := range p.drawsOn {
-		isLater := s.placed && !s.beforeRestore && s.index > own.ConsistentIndex
+		isLater := s.isInLog() && s.index > own.ConsistentIndex
 		if isLater && !p.hasForeignDB() && log.Reach(own.ConsistentIndex) < s.index {
 			return &root{Backend: s.backend}
 		}

@@ -55,6 +55,9 @@ func (s *source) usable() bool { return s.conflict == "" && (s.unsound == "" || 
 // confirmed reports whether the member's files show it to be of their history.
 func (s *source) confirmed() bool { return s.isSpare || (s.agreed > 0 && !s.isOfOtherMembers) }
 
+// isInLog reports whether its own index is an entry of the member's log.
+func (s *source) isInLog() bool { return s.placed && !s.beforeRestore }
+
 // addGiven adds a backup or a peer that the user gave.
 func (e *evidence) addGiven(other *datadir.Member) error {
 	s := &source{name: other.Path, backend: other.Current().Backend, isPeer: other.Log != nil && other.ID() != e.member.ID()}
