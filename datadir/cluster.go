@@ -179,7 +179,7 @@ func (r *clusterReplay) settle(backendUsable bool) {
 		}
 	}
 	// 3.4 leaves its consistent index behind its member rows, and keeps no confState.
-	if !backendUsable || r.rules.Series == release.V(4, 0) {
+	if !backendUsable || r.rules.RowsRunAhead() {
 		return
 	}
 	rows, stored := r.backend.Roster.ConfState(), r.storedConfState()

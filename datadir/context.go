@@ -22,6 +22,13 @@ func (m *Member) WithContext(ctx context.Context) *Member {
 	return &bound
 }
 
+// WithBackend returns the member as it would be with another db. The two share their other files.
+func (m *Member) WithBackend(backend *Backend) *Member {
+	view := *m
+	view.Backend, view.Received = backend, nil
+	return &view
+}
+
 // Context returns the context given to WithContext, or else the background.
 func (m *Member) Context() context.Context { return cmp.Or(m.ctx, context.Background()) }
 

@@ -65,7 +65,7 @@ func TestCancellingGivesTheWholeResultOrNone(t *testing.T) {
 		run    operation
 	}{
 		"verify": {run: reading(func(ctx context.Context, m *datadir.Member) error {
-			report, err := verify.MemberContext(ctx, m, verify.Options{Deep: true})
+			report, err := verify.MemberContext(ctx, m, verify.Options{})
 			return require(err == nil && report.Verdict == verify.OK, err)
 		})},
 		"check": {run: reading(func(ctx context.Context, m *datadir.Member) error {

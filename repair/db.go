@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/rebuild"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
@@ -21,12 +21,7 @@ func concernsDB(f verify.Finding) bool {
 	case verify.DBAheadOfLog, verify.DBAlarm: // those are about the log, and the cluster
 		return false
 	}
-	return strings.HasPrefix(string(f.ID), "db.") && callsForRepair(f)
-}
-
-// mayMendValue reports whether a value looks damaged, and there is another copy to hold it against.
-func (r *repairer) mayMendValue(findings verify.Findings) bool {
-	return findings.Has(verify.DBZeroedValue) && len(r.From) > 0
+	return (strings.HasPrefix(string(f.ID), "db.") || f.ID == verify.BackupHashMismatch) && callsForRepair(f)
 }
 
 // correctMemberRows edits rows that differ from raft's members. Unlike a
@@ -39,12 +34,13 @@ func (r *repairer) correctMemberRows() error {
 	return r.stoppedBy(r.snapshotAt(r.Current().Backend.ConsistentIndex))
 }
 
-// rebuildDB puts a rebuilt db in place of the member's, if it can be proved whole.
+// rebuildDB puts a rebuilt db in place of the member's, if it can be proved whole. The files may
+// look sound and still be contradicted by a source, so with one the judge is asked in any case.
 func (r *repairer) rebuildDB() (err error) {
 	isDamaged := slices.ContainsFunc(r.findings, concernsDB)
 	// The index of a backup from before a restore is far ahead of the new log.
 	mayPredateRestore := r.findings.Has(verify.DBAheadOfLog) && r.Restored()
-	if !isDamaged && !mayPredateRestore && !r.mayMendValue(r.findings) {
+	if !isDamaged && !mayPredateRestore && len(r.From) == 0 && !r.findings.Has(verify.WALTruncated) {
 		return nil
 	}
 	result, err := r.rebuildToCommit()
@@ -56,27 +52,30 @@ func (r *repairer) rebuildDB() (err error) {
 		return nil // it is the log that has lost its end
 	}
 	r.verdict = verdictOf(result.Verdict)
-	if !isDamaged && result.IsCopy && result.Proof != rebuild.Lossy {
-		r.notes = append(r.notes, r.verdict.Describe()...)
-		return nil // no source has a better value
-	}
-	r.notes = append(r.notes, result.Notes...)
 	r.obstacles = append(r.obstacles, result.Unused...)
+	isAsItWas := !isDamaged && result.IsCopy
 	switch {
-	case result.Proof == rebuild.Lossy:
+	case result.Has(proof.SourceDisputes) && isAsItWas:
+		r.code = refusal.Disputed
+		r.help = "The files look sound, but another copy differs. Compare the two with `etcdmend db get`. If the other copy is right, move the db aside and run this again."
+		return nil
+	case result.Proof() == proof.Lossy:
 		r.code, r.help = r.helpWithLoss(result)
 		return nil
+	case isAsItWas:
 	case result.MembersUnknown != "":
 		r.obstacles = append(r.obstacles, result.MembersUnknown)
 		return nil
-	}
-	if err := r.install(result); err != nil {
-		return err
+	default:
+		r.notes = append(r.notes, result.Notes...)
+		if err := r.install(result); err != nil {
+			return err
+		}
 	}
 	switch {
 	case r.findings.Has(verify.DBWriteUnlogged):
 		r.obstacles = append(r.obstacles, "the db has writes that the log lacks, and they are kept: etcd serves them, and `recover` saves them")
-	case result.Proof == rebuild.Proved:
+	case result.Proof() == proof.Proved:
 	case !r.SoleVoter():
 		r.code, r.help = refusal.UnprovedInCluster, "That is too little for a member of a cluster, where it could differ from the others unseen."
 	case !r.AcceptUnproved:
@@ -87,56 +86,41 @@ func (r *repairer) rebuildDB() (err error) {
 	return nil
 }
 
-// compareWithSources is for files that look sound. The db has no checksum on its
-// values, so only another copy can show that an old one has changed.
-func (r *repairer) compareWithSources(m *datadir.Member) error {
-	if len(r.From) == 0 {
-		return nil
+func (r *repairer) helpWithLoss(result *rebuild.Result) (refusal.Code, string) {
+	switch {
+	case result.Has(proof.SourceAhead):
+		return refusal.Lossy, "This member has gone back in time, and has no peer to catch up from. Restore the newer source."
+	case result.Has(proof.RowsDropped, proof.OtherHistory), r.findings.Has(verify.DBOtherCluster):
+		return refusal.Damaged, "If the db does not belong here, move it aside and run this again."
+	case result.Has(proof.RowsLost, proof.StateLost, proof.KeyGuessed, proof.EntryUndecided) && len(r.From) == 0:
+		return refusal.NeedsSource, "A backup, or another member's data dir, may have what is missing."
+	case result.Has(proof.RowsLost, proof.StateLost, proof.KeyGuessed, proof.EntryUndecided):
+		return refusal.NeedsSource, "Another backup, or another member's data dir, may have what is missing."
+	case len(r.From) > 0:
+		return refusal.Disputed, "The files contradict each other. If the other copy is right, move the db aside and run this again."
 	}
-	result, err := rebuild.Run(m, rebuild.Options{From: r.From})
-	if err != nil {
-		return err
-	}
-	if err := result.Scratch.Remove(); err != nil || len(result.Disputed) == 0 {
-		return err
-	}
-	r.verdict = verdictOf(result.Verdict)
-	return refusal.New(refusal.Disputed, "nothing was changed. The files look sound, but another copy has a different value for %s, such as %s. "+
-		"Compare the two with `etcdmend db get`. If the other copy is right, move the db aside and run this again",
-		text.Count(len(result.Disputed), "key"), text.Word(result.Disputed[0]))
+	return refusal.Damaged, "The db and the log contradict each other, and no file shows which is right."
 }
 
 // rebuildToCommit rebuilds the db up to the last committed entry. If
 // some entry can only be judged by etcd, it goes no further than the snapshot,
 // after which etcd applies the log itself.
 func (r *repairer) rebuildToCommit() (*rebuild.Result, error) {
-	options := rebuild.Options{From: r.From, Limit: min(r.Committed(), r.Log.Last())}
+	options := rebuild.Options{From: r.From, Goal: proof.Goal{UpTo: min(r.Committed(), r.Log.Last())}}
 	result, err := rebuild.Run(r.Member, options)
-	options.Limit = r.Current().Index
-	if err != nil || result.Undecided <= options.Limit {
+	options.UpTo = r.Current().Index
+	if err != nil || result.Undecided <= options.UpTo {
 		return result, err
 	}
 	if err := result.Scratch.Remove(); err != nil {
 		return nil, err
 	}
 	result, err = rebuild.Run(r.Member, options)
-	if err == nil && result.Proof != rebuild.Lossy {
+	if err == nil && result.Proof() != proof.Lossy {
 		result.Notes = append(result.Notes, fmt.Sprintf("The entries after %d are left for etcd to apply. Start the release that last ran, %s, as another might judge them differently.",
 			result.Index, r.LastRelease().Short()))
 	}
 	return result, err
-}
-
-func (r *repairer) helpWithLoss(result *rebuild.Result) (refusal.Code, string) {
-	switch {
-	case slices.Contains(result.Broken, rebuild.KeepsRows), r.findings.Has(verify.DBOtherCluster):
-		return refusal.Damaged, "If the db does not belong here, move it aside and run this again."
-	case !slices.Contains(result.Broken, rebuild.FillsHoles):
-		return refusal.Damaged, "The db and the log contradict each other, and no file shows which is right."
-	case len(r.From) == 0:
-		return refusal.NeedsSource, "A backup, or another member's data dir, may have what is missing."
-	}
-	return refusal.NeedsSource, "Another backup, or another member's data dir, may have what is missing."
 }
 
 func (r *repairer) install(result *rebuild.Result) error {
@@ -155,8 +139,5 @@ func (r *repairer) install(result *rebuild.Result) error {
 	if start := r.Current(); start.Swapped {
 		steps = append(steps, job.Step{Op: job.Remove, File: change.SnapFile(start.Backend.Path), What: "the db that came with a leader's snapshot, which this replaces"})
 	}
-	if err := r.Apply(steps...); err != nil {
-		return err
-	}
-	return r.examineAs(verify.Options{Deep: !result.FitsLog}) // the proof has just compared it with this log
+	return r.apply(steps...)
 }

@@ -15,7 +15,7 @@ import (
 
 func (r *repairer) cutTornTail() error {
 	step, torn := forcesnap.CutTornTail(r.Member)
-	if !torn || !r.findings.Has(verify.WALTornTail) {
+	if !torn || !r.findings.Has(verify.WALTornTail, verify.WALTruncated) || r.help != "" {
 		return nil
 	}
 	return r.apply(step)

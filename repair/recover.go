@@ -11,6 +11,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change/newfile"
 	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/rebuild"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -90,7 +91,8 @@ func recoverMember(m *datadir.Member, options RecoverOptions) (_ *Recovered, err
 		notes = append(notes, unused...)
 	}
 	moment := rebuild.Moment{Revision: options.ToRevision, Index: options.ToIndex}
-	result, err := rebuild.Run(mended, rebuild.Options{From: options.From, Limit: rebuild.WholeLog, Moment: moment})
+	goal := proof.Goal{UpTo: proof.WholeLog, Newest: moment == rebuild.Moment{}}
+	result, err := rebuild.Run(mended, rebuild.Options{From: options.From, Goal: goal, Moment: moment})
 	if unreachable, ok := errors.AsType[*rebuild.Unreachable](err); ok {
 		return nil, refuseMoment(unreachable, options)
 	} else if err != nil {
@@ -129,12 +131,6 @@ func (r *recovery) write() error {
 	if err != nil {
 		return err
 	}
-	if foreign := r.member.Foreign(); foreign != "" {
-		r.Losses = append(r.Losses, "The member may hold more than could be read, as "+foreign+".")
-		if r.Proof == Proved {
-			r.Proof = Unproved
-		}
-	}
 	switch isEmpty := r.result.Index == 0 && r.Revision <= 1 && len(v2Keys) == 0; {
 	case r.Proof == Lossy && isEmpty:
 		help := "`etcdmend history` shows the writes that the log still has"
@@ -149,7 +145,7 @@ func (r *recovery) write() error {
 	case r.DryRun:
 		return nil
 	}
-	if r.result.Rewound || r.result.Proof != rebuild.Proved {
+	if !r.result.IsStateAtIndex() {
 		// Otherwise it would pass for the state at its index, and be built on.
 		unset := job.Row{Bucket: snapdb.MetaBucket, Key: snapdb.ConsistentIndexKey, After: snapdb.EncodeUint(0)}
 		if err := r.result.Scratch.Edit([]job.Row{unset}); err != nil {
@@ -189,7 +185,7 @@ func (r *recovery) readBack() error {
 	}
 	for _, f := range report.Findings.Errors() {
 		// A loss leaves holes in the history, and an alarm is carried over.
-		followsFromLoss := r.Proof == Lossy && (f.ID == verify.DBBadHistory || f.ID == verify.DBOrphanLease)
+		followsFromLoss := r.Proof != Proved && (f.ID == verify.DBBadHistory || f.ID == verify.DBOrphanLease || f.ID == verify.DBZeroedValue)
 		if f.ID != verify.DBAlarm && !followsFromLoss {
 			return refusal.New(refusal.ReadBackFailed, "%s did not read back sound, so do not use it: %s", r.Recovered.Output, f.Message)
 		}

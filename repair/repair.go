@@ -6,7 +6,7 @@
 // later ones lean on the earlier: single records of the log, then the db, which
 // is derived from the log, then the rest of the log, which a snapshot of the db
 // can replace. The plan is the draft's net change, and only if the draft then
-// passes a deep verify.
+// passes package verify.
 package repair
 
 import (
@@ -96,18 +96,13 @@ type repairer struct {
 func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	r.From = withContext(m.Context(), r.From)
 	plan := &job.Plan{Member: m, Command: "repair"}
-	exam := verify.NewExam(m)
-	report, err := exam.Report(verify.Options{})
-	// A db with a bad page is rebuilt in any case, and the proof compares that with the log.
-	if err == nil && !report.Findings.Has(verify.DBBadPage) {
-		report, err = exam.Report(verify.Options{Deep: true})
-	}
+	report, err := verify.Member(m, verify.Options{})
 	switch {
 	case err != nil:
 		return nil, err
-	case !slices.ContainsFunc(report.Findings, callsForRepair) && !r.Reclaim && !r.mayMendValue(report.Findings):
-		r.verdict.Proof, plan.Notes = judgeSoundFiles(report.Findings)
-		return plan, r.compareWithSources(m)
+	case !slices.ContainsFunc(report.Findings, callsForRepair) && !r.Reclaim && (len(r.From) == 0 || m.Log == nil):
+		r.verdict.Proof, plan.Notes = Proved, notesOnSoundFiles(report.Findings)
+		return plan, nil
 	case report.Findings.Has(verify.DirProxy):
 		return nil, refusal.New(refusal.Damaged, "nothing was changed: etcd does not start beside %s. Move that folder out of the data dir, and run this again", filepath.Join(m.Root, "proxy"))
 	case slices.ContainsFunc(report.Findings, isBeyondRepair):
@@ -137,7 +132,7 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 			break
 		}
 	}
-	if len(r.findings.Errors()) > 0 || r.help != "" {
+	if slices.ContainsFunc(r.findings.Errors(), r.isUnaccepted) || r.help != "" {
 		return plan, r.refuse(m, r.findings)
 	}
 	if r.verdict.Proof == "" {
@@ -147,24 +142,26 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	plan.Notes = append(r.notes, r.obstacles...)
 	if len(plan.Steps) > 0 {
 		plan.Notes = append(plan.Notes, "What this replaces or removes is kept in the journal.")
+	} else if r.verdict.Proof == Proved && !r.Reclaim {
+		plan.Notes = append(notesOnSoundFiles(r.findings), plan.Notes...)
 	}
-	plan.ReadBack = readBack
+	plan.ReadBack = r.readBack
 	return plan, nil
 }
 
-// judgeSoundFiles is for files in which there is nothing to repair.
-func judgeSoundFiles(findings verify.Findings) (Proof, []string) {
-	proof, notes := Proved, []string{"The files are sound. If etcd still does not start, `etcdmend check` looks at its release, flags and peers."}
-	doubts := []verify.ID{verify.BackupHashMismatch, verify.DBZeroedValue}
-	if findings.Has(doubts...) {
-		proof, notes = Unproved, []string{"Nothing here can be repaired, but a value may be damaged."}
+// isUnaccepted reports whether an error is more than a doubt that the user has accepted.
+func (r *repairer) isUnaccepted(f verify.Finding) bool {
+	doubts := []verify.ID{verify.DBZeroedValue, verify.DBLacksBackup, verify.BackupHashMismatch, verify.DBUnproved}
+	return r.verdict.Proof != Unproved || !r.AcceptUnproved || !slices.Contains(doubts, f.ID)
+}
+
+// notesOnSoundFiles is for files in which there is nothing to repair.
+func notesOnSoundFiles(findings verify.Findings) []string {
+	notes := []string{"The files are sound. If etcd still does not start, `etcdmend check` looks at its release, flags and peers."}
+	if i := slices.IndexFunc(findings, func(f verify.Finding) bool { return f.ID == verify.DBAlarm }); i >= 0 {
+		notes = append(notes, findings[i].Message, findings[i].Remedy)
 	}
-	for _, id := range append(doubts, verify.DBAlarm) {
-		if i := slices.IndexFunc(findings, func(f verify.Finding) bool { return f.ID == id }); i >= 0 {
-			notes = append(notes, findings[i].Message, findings[i].Remedy)
-		}
-	}
-	return proof, notes
+	return notes
 }
 
 func (r *repairer) reclaim() error {
@@ -200,22 +197,25 @@ func (r *repairer) giveBackDB(m *datadir.Member, findings verify.Findings) error
 // isBeyondRepair finds files that have a remedy of their own, and that any repair would only disguise.
 func isBeyondRepair(f verify.Finding) bool {
 	isTornAtFirstStart := f.ID == verify.DBNoMeta && f.Command == nil
-	return f.Severity == verify.Error && (f.ID == verify.WALBeforeRestore || f.ID == verify.WALNoEntries || isTornAtFirstStart)
+	return f.Severity == verify.Error && (f.ID == verify.WALBeforeRestore || f.ID == verify.WALNoEntries || f.ID == verify.WALCutEntries || isTornAtFirstStart)
 }
 
 func callsForRepair(f verify.Finding) bool {
 	return f.Severity == verify.Error || slices.Contains([]verify.ID{
 		verify.WALTornTail, verify.SnapMissing, verify.SnapUnreadable, verify.SnapBadStore, verify.MembersDiffer, verify.DBMissing, verify.DBBadMeta,
-		verify.DBLacksBackup,
 	}, f.ID)
 }
 
-func readBack(m *datadir.Member) error {
+func (r *repairer) readBack(m *datadir.Member) error {
 	report, err := verify.Member(m, verify.Options{})
-	if err == nil && report.Verdict != verify.OK {
-		err = errors.New(report.Findings[0].Message)
+	if err != nil {
+		return err
 	}
-	return err
+	faults := report.Findings.Errors()
+	if i := slices.IndexFunc(faults, r.isUnaccepted); i >= 0 {
+		return errors.New(faults[i].Message)
+	}
+	return nil
 }
 
 // apply makes steps in the draft, and finds what is still wrong.
@@ -226,10 +226,8 @@ func (r *repairer) apply(steps ...job.Step) error {
 	return r.examine()
 }
 
-func (r *repairer) examine() error { return r.examineAs(verify.Options{Deep: true}) }
-
-func (r *repairer) examineAs(options verify.Options) error {
-	report, err := verify.Member(r.Member, options)
+func (r *repairer) examine() error {
+	report, err := verify.Member(r.Member, verify.Options{})
 	if err == nil {
 		r.findings = report.Findings
 	}

@@ -1,10 +1,7 @@
 package repair
 
 import (
-	"fmt"
-	"strings"
-
-	"github.com/etcdmend/etcdmend/internal/rebuild"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
 
@@ -14,12 +11,12 @@ type Proof string
 // The proofs, best first.
 const (
 	// Proved means that the files show the result to be whole.
-	Proved = Proof(rebuild.Proved)
+	Proved = Proof(proof.Proved)
 	// Unproved means that nothing contradicts the result, but that some part of it
 	// rests on the user's word, such as a backup that overlaps nothing.
-	Unproved = Proof(rebuild.Unproved)
+	Unproved = Proof(proof.Unproved)
 	// Lossy means that something is missing or contradicted.
-	Lossy = Proof(rebuild.Lossy)
+	Lossy = Proof(proof.Lossy)
 )
 
 // Verdict says whether a result is whole, and what of it is not.
@@ -34,13 +31,13 @@ type Verdict struct {
 	DoubtfulKeys []string `json:"doubtful_keys"`
 }
 
-func newVerdict(proof Proof) Verdict {
-	return Verdict{Proof: proof, Losses: []string{}, LostKeys: []string{}, DoubtfulKeys: []string{}}
+func newVerdict(grade Proof) Verdict {
+	return Verdict{Proof: grade, Losses: []string{}, LostKeys: []string{}, DoubtfulKeys: []string{}}
 }
 
-func verdictOf(v rebuild.Verdict) Verdict {
-	verdict := newVerdict(Proof(v.Proof))
-	verdict.Losses = append(verdict.Losses, v.Losses...)
+func verdictOf(v proof.Verdict) Verdict {
+	verdict := newVerdict(Proof(v.Proof()))
+	verdict.Losses = append(verdict.Losses, v.Sentences()...)
 	for _, key := range v.LostKeys {
 		verdict.LostKeys = append(verdict.LostKeys, text.UTF8(key))
 	}
@@ -54,22 +51,10 @@ func verdictOf(v rebuild.Verdict) Verdict {
 func (v *Verdict) Describe() []string {
 	lines := append([]string{}, v.Losses...)
 	if len(v.LostKeys) > 0 {
-		lines = append(lines, "Lost keys: "+someOf(v.LostKeys))
+		lines = append(lines, "Lost keys: "+text.List(v.LostKeys))
 	}
 	if len(v.DoubtfulKeys) > 0 {
-		lines = append(lines, "Keys in doubt: "+someOf(v.DoubtfulKeys))
+		lines = append(lines, "Keys in doubt: "+text.List(v.DoubtfulKeys))
 	}
 	return lines
-}
-
-func someOf(keys []string) string {
-	const shown = 20
-	var words []string
-	for _, key := range keys[:min(len(keys), shown)] {
-		words = append(words, text.Word(key))
-	}
-	if len(keys) > shown {
-		words = append(words, fmt.Sprintf("and %d more, which the JSON output lists", len(keys)-shown))
-	}
-	return strings.Join(words, ", ")
 }

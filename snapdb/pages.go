@@ -9,6 +9,8 @@ import (
 // during the call that receives it.
 type Page struct {
 	ID PageID
+	// Size is its length in bytes, with the overflow that could be read.
+	Size int
 	// Items are those of a leaf. One that lies outside the page has no Key.
 	Items []Item
 	// Children are those of a branch.
@@ -66,6 +68,15 @@ func (db *DB) Pages(visit func(*Page) error) error {
 	return flush()
 }
 
+// ReadPage reads again a page that [DB.Pages] gave, into a buffer of its Size.
+func (db *DB) ReadPage(id PageID, buffer []byte, into *Page) error {
+	if _, err := db.file.ReadAt(buffer, db.Offset(id)); err != nil {
+		return err
+	}
+	into.fill(buffer, db.Offset(id))
+	return nil
+}
+
 func (p page) begins(id PageID) bool {
 	return p.beginsNode(id) || (p.id() == id && p.flags() == freelistFlag)
 }
@@ -76,7 +87,7 @@ func (p page) beginsNode(id PageID) bool {
 }
 
 func (decoded *Page) fill(p page, offset int64) {
-	*decoded = Page{ID: p.id(), Items: decoded.Items[:0], Children: decoded.Children[:0], Regular: true}
+	*decoded = Page{ID: p.id(), Size: len(p), Items: decoded.Items[:0], Children: decoded.Children[:0], Regular: true}
 	end := pageHeaderSize + p.count()*elementSize
 	if end > len(p) {
 		decoded.Regular = false
@@ -120,21 +131,32 @@ func (db *DB) RootOf(bucket Bucket) (PageID, error) {
 	return 0, err
 }
 
+// IsOneLeaf reports whether all rows of a bucket lie in one page.
+func (db *DB) IsOneLeaf(bucket Bucket) bool {
+	root, err := db.RootOf(bucket)
+	if err != nil || root == 0 {
+		return err == nil
+	}
+	head := make(page, pageHeaderSize)
+	_, err = db.file.ReadAt(head, db.Offset(root))
+	return err == nil && head.flags() == leafFlag
+}
+
 // minZeroedRun is the fewest zeros that are taken for a lost page.
 const minZeroedRun = 64
 
-// SpansZeroedPage reports whether an item's value turns into zeros exactly where
-// a page begins, and stays so to the end of that page. A value may do that by
-// chance, but an overflow page that was lost leaves no other trace.
+// SpansZeroedPage reports whether an item's value has zeros that fill exactly some
+// sectors, or that run from the start of a page to its own end. A value may have
+// them by chance, but a sector that was lost leaves no other trace.
 func (db *DB) SpansZeroedPage(item *Item) bool {
-	size := db.Meta.PageSize
-	for at := size - int(item.Offset%int64(size)); at+minZeroedRun <= len(item.Value); at += size {
+	const sectorSize = 512
+	for at := sectorSize - int(item.Offset%sectorSize); at+minZeroedRun <= len(item.Value); at += sectorSize {
 		if item.Value[at-1] == 0 || item.Value[at] != 0 {
 			continue
 		}
 		zeros := len(item.Value[at:]) - len(bytes.TrimLeft(item.Value[at:], "\x00"))
-		wholePages := zeros%size == 0
-		if wholePages || at+zeros == len(item.Value) {
+		beginsPage := (item.Offset+int64(at))%int64(db.Meta.PageSize) == 0
+		if zeros%sectorSize == 0 || (beginsPage && at+zeros == len(item.Value)) {
 			return true
 		}
 	}

@@ -17,8 +17,6 @@ import (
 type backendChecker struct {
 	checker
 	backend *datadir.Backend
-	// recent, unless it is nil, is shown every row of the key and lease buckets.
-	recent *recentEntries
 }
 
 func (c *backendChecker) finding(id ID, offset int64, format string, args ...any) Finding {
@@ -55,8 +53,6 @@ func (c *backendChecker) run() error {
 	var hashing errgroup.Group
 	if c.Form == datadir.BackendFile {
 		hashing.Go(func() error { return trailer.checkTrailer(db) })
-	} else if db.IsUnwrittenBackup() {
-		hashing.Go(func() error { return trailer.checkCopiedTrailer(db) })
 	}
 	contents := newContents(c)
 	survey, err := db.Survey(contents.visit)
@@ -89,17 +85,6 @@ func (c *backendChecker) checkTrailer(db *snapdb.DB) error {
 		f.EtcdSays = "expected sha256"
 		f.Remedy = "Use another backup. Failing that, if nothing else is wrong, restore it with --skip-hash-check; a changed value cannot be seen."
 		c.fail(Dies, f)
-	}
-	return err
-}
-
-// checkCopiedTrailer only warns, as a commit that writes nothing breaks the hash too.
-func (c *backendChecker) checkCopiedTrailer(db *snapdb.DB) error {
-	matches, err := db.TrailerMatches()
-	if err == nil && !matches {
-		f := c.finding(BackupHashMismatch, db.Size, "The db is a backup that was copied into place, and its SHA-256 trailer does not match. Any value in it may be damaged.")
-		f.Remedy = "Verify the backup that it was copied from. If that is damaged too, move the db aside and give another backup to `etcdmend repair --from`."
-		c.warn(f)
 	}
 	return err
 }

@@ -76,9 +76,6 @@ func (c *contents) visit(bucket snapdb.Bucket, item *snapdb.Item) error {
 		var lease snapdb.Lease
 		lease, err = snapdb.DecodeLease(item)
 		c.leases[lease.ID] = true
-		if c.recent != nil {
-			c.recent.seeLease(lease.ID)
-		}
 	case snapdb.MembersBucket:
 		err = cmp.Or(snapdb.CheckRow(bucket, item), unknownMemberField(item.Value))
 	default:
@@ -97,12 +94,6 @@ func (c *contents) enqueue(item *snapdb.Item) error {
 	if err := r.Decode(item); err != nil {
 		return err
 	}
-	if c.recent != nil {
-		c.recent.seeRow(&r.KeyValue, item)
-	}
-	if c.backend.DB.SpansZeroedPage(item) {
-		c.warnOfZeroedValue(&r.KeyValue, item.Offset)
-	}
 	r.offset = item.Offset
 	r.isBump = r.IsBump()
 	q.keys = append(q.keys, r.Key...)
@@ -113,13 +104,6 @@ func (c *contents) enqueue(item *snapdb.Item) error {
 		c.drain()
 	}
 	return nil
-}
-
-// warnOfZeroedValue is no error, as a client may have written those zeros.
-func (c *contents) warnOfZeroedValue(kv *snapdb.KeyValue, offset int64) {
-	f := c.finding(DBZeroedValue, offset, "Revision %d of key %s turns into zeros exactly where a page begins, so a page of its value may be lost.", kv.Main, text.Word(kv.Key))
-	f.Remedy = "Look at the value with `etcdmend db get`. If it is damaged, give a backup from before the damage, or a peer, to `etcdmend repair --from`."
-	c.warn(f)
 }
 
 // drain checks the queued records. It must follow the last visit.

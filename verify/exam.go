@@ -2,6 +2,8 @@ package verify
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/release"
@@ -13,24 +15,14 @@ type Exam struct {
 	// RunsAs, if set, is the ID of the user that etcd runs as. The default is the data dir's owner.
 	RunsAs *int
 
-	member     *datadir.Member
-	backends   map[*datadir.Backend]Findings
-	compared   map[*datadir.Backend]compared
-	suspicions map[*datadir.Backend]suspicion
-}
-
-// compared is a result of AgainstLog.
-type compared struct {
-	differences Findings
-	counts      *Comparison
+	member   *datadir.Member
+	backends map[*datadir.Backend]Findings
+	judged   map[*datadir.Backend]judged
 }
 
 // NewExam prepares to examine m. To make the exam stop early, give it m.WithContext.
 func NewExam(m *datadir.Member) *Exam {
-	return &Exam{
-		member: m, backends: map[*datadir.Backend]Findings{},
-		compared: map[*datadir.Backend]compared{}, suspicions: map[*datadir.Backend]suspicion{},
-	}
+	return &Exam{member: m, backends: map[*datadir.Backend]Findings{}, judged: map[*datadir.Backend]judged{}}
 }
 
 // Damage returns what is unsound in the files, with the effect on one release.
@@ -68,12 +60,17 @@ func (e *Exam) Damage(version snapdb.Version) (Findings, error) {
 	if m.Form == datadir.Directory {
 		c.checkTogether()
 	}
-	if len(c.findings.Errors()) == 0 {
-		differences, err := e.followSuspicion(c.start.Backend)
+	if !slices.ContainsFunc(c.findings.Errors(), rulesOutDB) {
+		verdict, err := e.judge(c.start.Backend)
 		if err != nil {
 			return nil, err
 		}
-		c.findings = append(c.findings, differences...)
+		// What looked harmless in a file is not, if the judge finds a loss there.
+		c.findings = slices.DeleteFunc(c.findings, func(f Finding) bool {
+			isOfSameFile := func(loss Finding) bool { return loss.File == f.File }
+			return (f.ID == WALTornTail || f.ID == DirLeftovers) && slices.ContainsFunc(verdict.findings, isOfSameFile)
+		})
+		c.findings = append(c.findings, verdict.findings...)
 	}
 	if m.Form == datadir.Directory && !m.Archived() && !m.Running {
 		c.checkOwners(e.RunsAs)
@@ -88,58 +85,40 @@ func (e *Exam) Damage(version snapdb.Version) (Findings, error) {
 	return c.findings, nil
 }
 
-// followSuspicion compares a backend with the whole log, if there is cause to.
-func (e *Exam) followSuspicion(backend *datadir.Backend) (Findings, error) {
-	s := e.suspicions[backend]
-	if !s.raised && !isCopiedBackup(e.member, backend) {
-		return nil, nil
-	}
-	differences, _, err := e.againstLog(backend)
-	if err != nil || len(differences) > 0 || s.unseenRevision == 0 {
-		return differences, err
-	}
-	c := &backendChecker{checker: checker{Member: e.member}, backend: backend}
-	c.fail(RunsWrong, c.finding(DBWriteMissing, nowhere,
-		"The db is at revision %d and has none of the log's last writes, whose txns name revisions up to %d.", backend.Revision, s.unseenRevision))
-	return c.findings, nil
+// rulesOutDB reports whether an error already shows that the db is not the member's state. The judge would only say so again.
+func rulesOutDB(f Finding) bool {
+	leavesDataAlone := f.ID == DBAlarm || f.ID == DBBadFreelist
+	concernsDB := strings.HasPrefix(string(f.ID), "db.") || f.ID == BackupHashMismatch || f.ID == WALBeforeRestore || f.ID == DirUnknownRelease
+	return concernsDB && !leavesDataAlone
 }
 
-// isCopiedBackup finds a backup that was put in place of the db without a restore.
-// Its index and term may fit the log by chance, so its values are compared too.
-func isCopiedBackup(m *datadir.Member, backend *datadir.Backend) bool {
-	return m.Form == datadir.Directory && m.Log != nil && backend.DB != nil && backend.DB.HasTrailer
-}
-
-func (e *Exam) againstLog(backend *datadir.Backend) (Findings, *Comparison, error) {
-	if known, ok := e.compared[backend]; ok {
-		return known.differences, known.counts, nil
+func (e *Exam) judge(backend *datadir.Backend) (judged, error) {
+	verdict, isJudged := e.judged[backend]
+	if isJudged || backend.DB == nil {
+		return verdict, nil
 	}
-	differences, counts, err := AgainstLog(e.member, backend)
+	verdict, err := judge(e.member, backend)
 	if err == nil {
-		e.compared[backend] = compared{differences, counts}
+		e.judged[backend] = verdict
 	}
-	return differences, counts, err
+	return verdict, err
 }
 
 func (e *Exam) backend(backend *datadir.Backend) (Findings, error) {
 	if findings, ok := e.backends[backend]; ok {
 		return findings, nil
 	}
-	recent, err := readRecentEntries(e.member, backend)
-	if err != nil {
-		return nil, err
-	}
-	c := &backendChecker{checker: checker{Member: e.member}, backend: backend, recent: recent}
+	c := &backendChecker{checker: checker{Member: e.member}, backend: backend}
 	if err := c.run(); err != nil {
 		return nil, err
 	}
-	if recent != nil && len(c.findings.Errors()) == 0 {
-		if e.suspicions[backend], err = recent.judge(); err != nil {
-			return nil, err
-		}
-	}
-	e.backends[backend] = c.findings // last, or a second call would skip a step that failed
+	e.backends[backend] = c.findings
 	return c.findings, nil
+}
+
+// isCopiedBackup finds a backup that was put in place of the db without a restore.
+func isCopiedBackup(m *datadir.Member, backend *datadir.Backend) bool {
+	return m.Form == datadir.Directory && m.Log != nil && backend.DB != nil && backend.DB.HasTrailer
 }
 
 // inconclusive softens what looks like damage in files that etcd is writing.

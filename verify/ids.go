@@ -22,6 +22,8 @@ const (
 	WALNoEntries        ID = "wal.no-entries"
 	WALBeforeRestore    ID = "wal.before-restore"
 	WALUnknownRecord    ID = "wal.unknown-record"
+	WALCutEntries       ID = "wal.cut-entries"
+	WALTruncated        ID = "wal.truncated"
 	WALMissing          ID = "wal.missing"
 
 	SnapUnreadable ID = "snap.unreadable"
@@ -54,6 +56,7 @@ const (
 	DBWriteUnlogged  ID = "db.write-unlogged"
 	DBLacksBackup    ID = "db.lacks-backup"
 	DBRowDiffers     ID = "db.row-differs"
+	DBUnproved       ID = "db.unproved"
 	DBAlarm          ID = "db.alarm"
 
 	ObjectUndecodable ID = "object.undecodable"

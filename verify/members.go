@@ -92,7 +92,7 @@ func viewsOfMembership(m *datadir.Member) Findings {
 		return nil
 	}
 	index := backend.ConsistentIndex
-	if rules.Series == release.V(4, 0) { // its rows are ahead of its consistent index
+	if rules.RowsRunAhead() {
 		index = m.Committed()
 	}
 	cluster := m.ClusterAt(index)

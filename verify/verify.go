@@ -5,7 +5,6 @@ package verify
 import (
 	"cmp"
 	"context"
-	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
 )
@@ -25,15 +24,12 @@ type Report struct {
 	// Release is the minor that the report speaks for: the one that last ran.
 	Release  string   `json:"release"`
 	Findings Findings `json:"findings"`
-	// Deep is set when values were compared with the log.
+	// Deep counts the values that were compared. It is nil if the db is too damaged for that.
 	Deep *Comparison `json:"deep,omitempty"`
 }
 
-// Options adjust Member.
+// Options adjust Member. There are none at present.
 type Options struct {
-	// Deep also compares the backend's values with the writes in the log. bbolt
-	// has no checksum on values, but the WAL has.
-	Deep bool
 }
 
 // Member verifies m for the release that last ran on it. It reads every page of
@@ -46,7 +42,7 @@ func MemberContext(ctx context.Context, m *datadir.Member, options Options) (*Re
 }
 
 // Report is [Member] for a caller that has other questions for the same exam.
-func (e *Exam) Report(options Options) (*Report, error) {
+func (e *Exam) Report(Options) (*Report, error) {
 	m := e.member
 	version := m.LastRelease()
 	findings, err := e.Damage(version)
@@ -54,23 +50,7 @@ func (e *Exam) Report(options Options) (*Report, error) {
 		return nil, err
 	}
 	findings = append(findings, viewsOfMembership(m)...)
-	report := &Report{Verdict: OK, Release: version.Short()}
-	if options.Deep {
-		var differences Findings
-		if differences, report.Deep, err = e.againstLog(m.Current().Backend); err != nil {
-			return nil, err
-		}
-		if m.Moving {
-			differences = inconclusive(differences)
-		}
-		findings = slices.DeleteFunc(findings, func(f Finding) bool { // as after a suspicion
-			return slices.ContainsFunc(differences, func(d Finding) bool { return d.ID == f.ID && d.Message == f.Message })
-		})
-		findings = append(findings, differences...)
-		if logHasEveryValue := m.Log != nil && report.Deep.NotCompared == 0; logHasEveryValue {
-			findings = slices.DeleteFunc(findings, func(f Finding) bool { return f.ID == DBZeroedValue })
-		}
-	}
+	report := &Report{Verdict: OK, Release: version.Short(), Deep: e.judged[m.Current().Backend].counts}
 	if err := m.Context().Err(); err != nil {
 		return nil, err
 	}

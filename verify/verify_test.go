@@ -23,7 +23,7 @@ func TestFixturesHaveNoFindings(t *testing.T) {
 	}
 	for name, release := range releases {
 		t.Run(name, func(t *testing.T) {
-			report := reportOn(t, fixtures.Copy(t, name), datadir.Options{}, verify.Options{Deep: true})
+			report := reportOn(t, fixtures.Copy(t, name), datadir.Options{}, verify.Options{})
 			if report.Verdict != verify.OK || len(report.Findings) > 0 || report.Release != release {
 				t.Errorf("%s for etcd %s:%s", report.Verdict, report.Release, listed(report.Findings))
 			}
@@ -49,7 +49,7 @@ func TestHarmlessStepsHaveNoFindings(t *testing.T) {
 			t.Run(name+" on "+minor, func(t *testing.T) {
 				d := damage.Copy(t, minor)
 				step(d)
-				if report := reportOn(t, d.Path, datadir.Options{}, verify.Options{Deep: true}); len(report.Findings) > 0 {
+				if report := reportOn(t, d.Path, datadir.Options{}, verify.Options{}); len(report.Findings) > 0 {
 					t.Error(listed(report.Findings))
 				}
 			})
@@ -73,7 +73,7 @@ func TestMessageSaysWhatIsLost(t *testing.T) {
 	for name, text := range says {
 		t.Run(name, func(t *testing.T) {
 			d, want := cases[slices.IndexFunc(cases, func(c damage.Case) bool { return c.Name == name })].Make(t, "3.6")
-			report := reportOn(t, d.Path, datadir.Options{}, verify.Options{Deep: true})
+			report := reportOn(t, d.Path, datadir.Options{}, verify.Options{})
 			if message := findingOf(t, report, want.ID).Message; !strings.Contains(message, text) {
 				t.Errorf("%q lacks %q", message, text)
 			}
@@ -126,14 +126,14 @@ func TestDamageUnderARunningEtcd(t *testing.T) {
 	}
 	defer db.Close()
 
-	copied := reportOn(t, d.Path, datadir.Options{Live: true}, verify.Options{Deep: true})
+	copied := reportOn(t, d.Path, datadir.Options{Live: true}, verify.Options{})
 	if copied.Verdict != verify.Damaged || !copied.Findings.Has(verify.WALCRCMismatch) || !copied.Findings.Has(verify.DBBadPage) {
 		t.Errorf("on a copy of one moment, the verdict is %s:%s", copied.Verdict, listed(copied.Findings))
 	}
 
 	// With no room for a copy, the db is read while etcd may be writing it.
 	t.Setenv("TMPDIR", filepath.Join(d.Path, "missing"))
-	report := reportOn(t, d.Path, datadir.Options{Live: true}, verify.Options{Deep: true})
+	report := reportOn(t, d.Path, datadir.Options{Live: true}, verify.Options{})
 
 	if report.Verdict != verify.OK || len(report.Findings.Errors()) > 0 {
 		t.Errorf("the verdict is %s:%s", report.Verdict, listed(report.Findings))

@@ -11,6 +11,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/inspect"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/rebuild"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
@@ -113,7 +114,7 @@ func (a *app) readMoment(in *inputs, read func(store *inspect.Store, revision in
 		return readAt(in.member, in.moment.Revision)
 	}
 	moment := rebuild.Moment{Revision: in.moment.Revision, Index: in.moment.Index}
-	result, err := rebuild.Run(in.member, rebuild.Options{From: in.sources, Limit: rebuild.WholeLog, Moment: moment})
+	result, err := rebuild.Run(in.member, rebuild.Options{From: in.sources, Goal: proof.Goal{UpTo: proof.WholeLog, KeysOnly: true}, Moment: moment})
 	if unreachable, ok := errors.AsType[*rebuild.Unreachable](err); ok {
 		return problem(fmt.Sprintf("%s: %s. --from takes an earlier backup, and `etcdmend history --values` shows the writes that are left",
 			in.member.Path, unreachable.Describe(moment)))
@@ -130,14 +131,14 @@ func (a *app) readMoment(in *inputs, read func(store *inspect.Store, revision in
 }
 
 func (a *app) reportProof(in *inputs, result *rebuild.Result) error {
-	if result.Proof == rebuild.Proved {
+	if result.Proof() == proof.Proved {
 		return nil
 	}
 	_ = a.out.Flush() // so that the listing comes first; Run reports the error
-	for _, line := range slices.Concat(result.Unused, result.Losses) {
+	for _, line := range slices.Concat(result.Unused, result.Sentences()) {
 		a.notef("%s", text.Line(line))
 	}
-	return problem(fmt.Sprintf("that moment of %s is %s; `etcdmend recover --dry-run` names the keys in doubt", in.member.Path, result.Proof))
+	return problem(fmt.Sprintf("that moment of %s is %s; `etcdmend recover --dry-run` names the keys in doubt", in.member.Path, result.Proof()))
 }
 
 // needsRebuild reports whether the log or the sources may reach a moment that the db does not.

@@ -19,7 +19,7 @@ func (a *app) verifyCommand() *cli.Command {
 		Description: "Checks each file, and the files against each other, for the release that last ran.\nExits 1 if they are damaged. For several paths, or a folder of backups, it prints one row for each.\n\n" +
 			"Examples:\n  etcdmend verify /var/lib/etcd\n  etcdmend verify backup.db.gz",
 		Flags: readFlags(
-			boolFlag("deep", "also compare the db's values with the writes still in the WAL; for a repo, try a restore"),
+			boolFlag("deep", "for a repo, also try a restore"),
 			boolFlag("objects", "also decode every Kubernetes object, and name each that fails"),
 			boolFlag("strict", "fail on warnings too, such as a backup with no hash"),
 			keysFlag(), etcdPrefixFlag(),
@@ -85,7 +85,7 @@ func verifyInputs(c *cli.Context, in *inputs) (verifyOutput, error) {
 }
 
 func examine(c *cli.Context, in *inputs) (output verifyOutput, err error) {
-	if output.Report, err = verify.Member(in.member, verify.Options{Deep: c.Bool("deep")}); err != nil || !c.Bool("objects") {
+	if output.Report, err = verify.Member(in.member, verify.Options{}); err != nil || !c.Bool("objects") {
 		return output, err
 	}
 	roots, err := rootsOf(c, in)

@@ -6,61 +6,56 @@ import (
 	"sort"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/internal/proof"
+	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/timeline/align"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // assembly is a key bucket put together from pages and the log, compacted to one mark.
 type assembly struct {
-	*evidence
+	*search
 	*timeline.Joined
-	sources []*source
+	sources []*proof.Source
 	mark    int64
 	// copies are the stored rows of the join, by their Number.
-	copies    []*row
-	contested map[*row]bool
+	copies []*row
 	// bumps are the empty rows that raised the revision, which the join knows nothing of.
 	bumps []*row
-	// highest is the last revision that is stored.
-	highest int64
-	// open are the revisions that no page shows to have no more rows.
-	open timeline.Spans
+	// lastStored is the last revision that is stored.
+	lastStored int64
 }
 
 // assemble joins the rows of the member's db and some sources with the log. The
 // root, which may be nil, says what could have rejected a write.
-func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, error) {
-	a := &assembly{evidence: e, sources: sources, mark: mark}
-	files := []*file{e.own}
-	claims := slices.Clone(e.ownClaims)
+func (e *search) assemble(r *pages.Root, mark int64, sources []*proof.Source) (*assembly, error) {
+	a := &assembly{search: e, sources: sources, mark: mark}
+	files, claims := []*pages.File{e.Own}, e.Own.Claims()
 	for _, s := range sources {
-		files = append(files, s.file)
-		claims = append(claims, s.claims()...)
+		files, claims = append(files, s.File), append(claims, s.AllClaims()...)
 	}
-	// A page from after a later compaction lacks rows that were there at the mark.
-	claims = slices.DeleteFunc(claims, func(c claim) bool { return c.by.compactedTo > mark })
-	lost := e.own.lostRows(mark)
-
-	rows, contested, err := e.merge(files...)
+	lost := e.Own.LostRows(mark)
+	whole := pages.WholeRevisions(claims, lost)
+	claims = pages.UpTo(claims, mark)
+	rows, err := e.merge(claims, files...)
 	if err != nil {
 		return nil, err
 	}
-	a.copies, a.contested = rows, contested
-	e.markOmitted(rows, claims)
-	claims = withoutRefutedTops(claims, rows)
-	bucket := &timeline.Bucket{Seed: e.seed, Mark: mark, Backend: datadir.NewBackend("")}
-	bucket.Holes, a.open = findHoles(rows, cover(claims, lost, mark), lost.all, mark)
-	if !e.own.mayLackLeaf() {
-		a.open = nil
+	a.copies = rows
+	if first := slices.IndexFunc(rows, func(r *row) bool { return !r.Omitted }); first >= 0 {
+		claims = pages.WithoutTopsAfter(claims, rows[first].position())
 	}
-	dateRows(rows, bucket.Holes)
+	bucket := &timeline.Bucket{Mark: mark, Backend: datadir.NewBackend(""), Holes: findHoles(rows, pages.Cover(claims, lost, mark), lost, mark)}
 	for i, r := range rows {
-		if r.inDB || len(e.rows) == 0 {
-			a.highest = r.Main
+		if r.inDB || e.highest == 0 {
+			a.lastStored = r.Main
 		}
-		r.Number = i
-		if r.isBump {
+		r.Number, r.KnownTo = i, whole.Reach(max(r.Main, r.liveAt))
+		if r.copy.IsBump {
 			a.addBump(r)
 		} else {
 			bucket.Rows = append(bucket.Rows, &r.Row)
@@ -68,9 +63,9 @@ func (e *evidence) assemble(r *root, mark int64, sources []*source) (*assembly, 
 	}
 	if r != nil {
 		bucket.Backend = r.Backend
-		bucket.RevisionKnown = r.showsRevision() && r.Revision >= a.highest
+		bucket.RevisionKnown = r.ShowsRevision() && r.Revision >= a.lastStored
 	}
-	a.Joined, err = timeline.Join(e.member, bucket, e.joinedUpTo())
+	a.Joined, err = timeline.Join(e.Member, bucket, e.joinedUpTo())
 	return a, err
 }
 
@@ -103,35 +98,28 @@ func (a *assembly) withBumps(rows []*timeline.Row, upTo int64) []*timeline.Row {
 	return rows
 }
 
-// showsRevision reports whether the way to the root's last row can be read.
-func (r *root) showsRevision() bool {
-	return r.top != nil && r.top.shape.lastLeaf != nil && !r.RevisionHidden
-}
-
 // joinedUpTo returns the end of the stretch of the log that the db was last in.
-func (e *evidence) joinedUpTo() uint64 {
-	log := e.member.Log
+func (e *search) joinedUpTo() uint64 {
+	log := e.Member.Log
 	if log == nil {
 		return 0
 	}
 	end := log.Last()
-	if reach := log.Reach(e.applied()); reach > e.applied() || log.UnbrokenFrom(reach) < reach {
+	if reach := log.Reach(e.Applied()); reach > e.Applied() || log.UnbrokenFrom(reach) < reach {
 		end = reach
 	}
-	if e.replacedFrom != 0 {
-		end = min(end, e.replacedFrom-1)
+	if e.ReplacedFrom != 0 {
+		end = min(end, e.ReplacedFrom-1)
 	}
 	return end
 }
 
 // candidate writes the db as of a checkpoint.
 func (a *assembly) candidate(at checkpoint) (*candidate, error) {
-	c := &candidate{base: "the readable pages of the db", index: at.index, sources: a.sources, members: datadir.NewBackend(""), assembled: true}
+	c := &candidate{base: "the readable pages of the db", index: at.index, members: datadir.NewBackend(""), assembled: true, reading: &align.Reading{}}
+	c.Witness = proof.Witness{Sources: a.sources, Outcomes: a.Outcomes(at.index)}
 	for _, s := range a.sources {
-		c.base += " and of " + s.name
-	}
-	if at.root != nil {
-		c.otherHistory = a.otherHistory(at.root.Backend)
+		c.base += " and of " + s.Name
 	}
 	rows := a.Rows[:len(a.Rows):len(a.Rows)]
 	for len(rows) > 0 && rows[len(rows)-1].Main > at.revision {
@@ -148,11 +136,11 @@ func (a *assembly) candidate(at checkpoint) (*candidate, error) {
 }
 
 func (a *assembly) size() (size int64) {
-	if a.own.db != nil {
-		size = a.own.db.Size
+	if a.Own.DB != nil {
+		size = a.Own.DB.Size
 	}
 	for _, s := range a.sources {
-		size = max(size, s.backend.Size)
+		size = max(size, s.Backend.Size)
 	}
 	return size + a.logSize()
 }
@@ -160,7 +148,7 @@ func (a *assembly) size() (size int64) {
 // mend puts the log's version in place of each stored row that differs from it.
 // The proof then judges whether that row was damaged.
 func (a *assembly) mend(rows []*timeline.Row) []*timeline.Row {
-	keepsTombstones := a.member.LastRelease().Minor > 5 // later patches of 3.4 and 3.5 do too, and need none
+	keepsTombstones := a.Member.LastRelease().AtLeast(release.V(6, 0)) // later patches of 3.4 and 3.5 do too, and need none
 	mended := make([]*timeline.Row, 0, len(rows))
 	for _, r := range rows {
 		if logged := a.Differing[r]; logged != nil && isNearCopy(r, logged) {
@@ -185,19 +173,14 @@ func isNearCopy(a, b *timeline.Row) bool {
 func (a *assembly) noteDefects(c *candidate, at checkpoint, rows []*timeline.Row) {
 	for _, hole := range a.Unfilled {
 		if hole.First <= at.revision {
-			c.holes = c.holes.Add(timeline.Span{First: hole.First, Last: min(hole.Last, at.revision)})
+			c.holes = c.holes.Add(model.Span{First: hole.First, Last: min(hole.Last, at.revision)})
 		}
 	}
-	// The proof holds those that the log has against their entries.
-	for _, span := range a.open {
-		span.Last = min(span.Last, at.revision, a.LastUnlogged())
-		c.open = c.open.Add(span)
-	}
 	if at.guessed {
-		c.holes = c.holes.Add(timeline.Span{First: at.revision + 1, Last: timeline.Endless})
+		c.holes = c.holes.Add(model.Span{First: at.revision + 1, Last: model.Endless})
 	}
 	if a.MarkRefuted {
-		c.lose("It is not known whether the compaction to revision %d ran.", a.mark)
+		c.lose("It is not known whether the compaction to revision %d ran", a.mark)
 	}
 	for _, doubt := range a.Doubts {
 		if doubt.Revision <= at.revision || at.guessed {
@@ -211,16 +194,14 @@ func (a *assembly) noteDefects(c *candidate, at checkpoint, rows []*timeline.Row
 			c.miscounted = append(c.miscounted, r.Key)
 		}
 		newest[r.Key] = r
-		if stored := a.stored(r); stored == nil {
+		if r.Logged != nil {
 			fromLog++
-		} else if stored.suspect || a.contested[stored] {
-			c.unsure = append(c.unsure, r.Key)
 		}
 	}
-	for place, key := range a.own.unsoundKeys {
-		isRewritten := newest[key] != nil && newest[key].Main >= place.main
-		if c.holes.Has(place.main) && !isRewritten {
-			c.doubts = append(c.doubts, timeline.Doubt{Key: key, Reason: timeline.Lost, Revision: place.main})
+	for place, key := range a.Own.UnsoundKeys {
+		isRewritten := newest[key] != nil && newest[key].Main >= place.Main
+		if c.holes.Has(place.Main) && !isRewritten {
+			c.doubts = append(c.doubts, timeline.Doubt{Key: key, Reason: timeline.Lost, Revision: place.Main})
 		}
 	}
 	if fromLog > 0 {
@@ -228,13 +209,13 @@ func (a *assembly) noteDefects(c *candidate, at checkpoint, rows []*timeline.Row
 	}
 }
 
-func markRows(mark int64) []smallRow {
+func markRows(mark int64) []pages.SmallRow {
 	if mark == 0 {
 		return nil
 	}
 	value := snapdb.Revision{Main: mark}.Key()
-	return []smallRow{
-		{rowName{snapdb.MetaBucket, snapdb.ScheduledCompactKey}, value},
-		{rowName{snapdb.MetaBucket, snapdb.FinishedCompactKey}, value},
+	return []pages.SmallRow{
+		{RowName: pages.RowName{Bucket: snapdb.MetaBucket, Key: snapdb.ScheduledCompactKey}, Value: value},
+		{RowName: pages.RowName{Bucket: snapdb.MetaBucket, Key: snapdb.FinishedCompactKey}, Value: value},
 	}
 }

@@ -1,56 +1,20 @@
 package rebuild
 
 import (
-	"bytes"
 	"slices"
 
+	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
-// smallRow is a row of a bucket other than the key bucket.
-type smallRow struct {
-	rowName
-	value []byte
-}
-
-// readBucket returns the sound rows of a root's bucket, and whether those are all.
-func readBucket(r *root, bucket snapdb.Bucket) (rows []smallRow, whole bool, err error) {
-	buckets, err := r.DB.Buckets()
-	if err != nil {
-		return nil, false, err
-	}
-	whole = slices.Contains(buckets, bucket)
-	err = r.DB.Scan(snapdb.Scan{Bucket: bucket, Damaged: func(*snapdb.PageError) { whole = false }}, func(item *snapdb.Item) error {
-		if bucket.Known() && snapdb.CheckRow(bucket, item) != nil {
-			whole = false
-		} else {
-			rows = append(rows, smallRow{rowName{bucket, string(item.Key)}, bytes.Clone(item.Value)})
-		}
-		return nil
-	})
-	return rows, whole, err
-}
-
-// readSmallPage returns the rows of a loose page of a bucket, or none if one of them is unsound.
-func readSmallPage(page *snapdb.Page, bucket snapdb.Bucket) (rows []smallRow, sound bool) {
-	for i := range page.Items {
-		item := &page.Items[i]
-		if !page.Regular || snapdb.CheckRow(bucket, item) != nil {
-			return nil, false
-		}
-		rows = append(rows, smallRow{rowName{bucket, string(item.Key)}, bytes.Clone(item.Value)})
-	}
-	return rows, true
-}
-
 // roots returns every root there is, those of the member's db first.
-func (a *assembly) roots() []*root {
-	roots := slices.Clone(a.own.roots)
+func (a *assembly) roots() []*pages.Root {
+	roots := slices.Clone(a.Own.Roots)
 	for _, s := range a.sources {
-		if !s.beforeRestore {
-			roots = append(roots, s.roots...)
+		if !s.PredatesRestore {
+			roots = append(roots, s.Roots...)
 		}
 	}
 	return roots
@@ -58,16 +22,16 @@ func (a *assembly) roots() []*root {
 
 // smallRows returns all but the key bucket as of a checkpoint. Versions and members
 // are set later, from the log and the snapshots.
-func (a *assembly) smallRows(c *candidate, at checkpoint, keys []*timeline.Row) ([]smallRow, error) {
+func (a *assembly) smallRows(c *candidate, at checkpoint, keys []*timeline.Row) ([]pages.SmallRow, error) {
 	rows, err := a.leases(c, at, keys)
 	if err != nil {
 		return nil, err
 	}
 	if r := at.root; r == nil {
-		c.lose("No list of the db's buckets is left, so any users, roles and alarms are lost.")
+		c.lose("No list of the db's buckets is left, so any users, roles and alarms are lost")
 	} else {
 		if r.ConsistentIndex < at.index && !a.keptAuthAndAlarms(r.ConsistentIndex, at.index) {
-			c.lose("Users, roles and alarms are as at index %d, and may have changed by index %d.", r.ConsistentIndex, at.index)
+			c.lose("Users, roles and alarms are as at index %d, and may have changed by index %d", r.ConsistentIndex, at.index)
 		}
 		stored, err := a.storedRows(c, r)
 		if err != nil {
@@ -75,17 +39,17 @@ func (a *assembly) smallRows(c *candidate, at checkpoint, keys []*timeline.Row) 
 		}
 		rows = append(rows, stored...)
 	}
-	index := smallRow{rowName{snapdb.MetaBucket, snapdb.ConsistentIndexKey}, snapdb.EncodeUint(at.index)}
-	return slices.Concat(rows, markRows(a.mark), []smallRow{index}), nil
+	index := pages.SmallRow{RowName: pages.RowName{Bucket: snapdb.MetaBucket, Key: snapdb.ConsistentIndexKey}, Value: snapdb.EncodeUint(at.index)}
+	return slices.Concat(rows, markRows(a.mark), []pages.SmallRow{index}), nil
 }
 
 // keptAuthAndAlarms reports whether the log shows that no entry with after < index <= upTo changed either.
 func (a *assembly) keptAuthAndAlarms(after, upTo uint64) bool {
-	isBetween := func(index uint64) bool { return after < index && index <= upTo }
-	return a.member.Log.Reach(after) >= upTo && !slices.ContainsFunc(a.logged.authOrAlarmChanges, isBetween)
+	isChanged := a.Logged.MayChangeBucket(snapdb.AuthBucket, after, upTo) || a.Logged.MayChangeBucket(snapdb.AlarmBucket, after, upTo)
+	return a.Member.Log.Reach(after) >= upTo && !isChanged
 }
 
-func (a *assembly) storedRows(c *candidate, r *root) (all []smallRow, err error) {
+func (a *assembly) storedRows(c *candidate, r *pages.Root) (all []pages.SmallRow, err error) {
 	buckets, err := r.DB.Buckets()
 	if err != nil {
 		return nil, err
@@ -101,22 +65,24 @@ func (a *assembly) storedRows(c *candidate, r *root) (all []smallRow, err error)
 		if bucket == snapdb.KeyBucket || bucket == snapdb.LeaseBucket {
 			continue
 		}
-		rows, whole, err := readBucket(r, bucket)
+		rows, whole, err := pages.ReadBucket(r.DB, bucket)
 		if isAuth := bucket == snapdb.AuthUsersBucket || bucket == snapdb.AuthRolesBucket; isAuth && !whole && err == nil {
 			rows, whole, err = a.mendAccounts(c, r, bucket, rows)
+		} else if isAuth && err == nil {
+			rows, err = a.freshAccounts(r, bucket, rows)
 		}
 		if err != nil {
 			return nil, err
 		}
-		followsFromLog := a.member.Log != nil && slices.Contains([]snapdb.Bucket{snapdb.MembersBucket, snapdb.MembersRemovedBucket, snapdb.ClusterBucket}, bucket)
+		followsFromLog := a.Member.Log != nil && slices.Contains([]snapdb.Bucket{snapdb.MembersBucket, snapdb.MembersRemovedBucket, snapdb.ClusterBucket}, bucket)
 		if !whole && !followsFromLog {
-			c.lose("Rows of the bucket %s are lost.", text.Word(bucket))
+			c.lose("Rows of the bucket %s are lost", text.Word(bucket))
 		}
 		all = append(all, slices.DeleteFunc(rows, isMark)...)
 	}
 	return all, nil
 }
 
-func isMark(r smallRow) bool {
-	return r.bucket == snapdb.MetaBucket && (r.key == snapdb.ScheduledCompactKey || r.key == snapdb.FinishedCompactKey)
+func isMark(r pages.SmallRow) bool {
+	return r.Bucket == snapdb.MetaBucket && (r.Key == snapdb.ScheduledCompactKey || r.Key == snapdb.FinishedCompactKey)
 }

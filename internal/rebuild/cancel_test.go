@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/proof"
 )
 
 // countdown is a context that is cancelled once it has been asked a number of times.
@@ -34,7 +35,7 @@ func TestCancelledRunGivesNoVerdictAndLeavesNoFile(t *testing.T) {
 		for checks := int64(0); ; checks += 1 + checks/8 {
 			ctx := &countdown{Context: t.Context()}
 			ctx.left.Store(checks)
-			options := Options{From: []*datadir.Member{backup.WithContext(ctx)}, Limit: WholeLog, Moment: moment}
+			options := Options{From: []*datadir.Member{backup.WithContext(ctx)}, Goal: proof.Goal{UpTo: proof.WholeLog}, Moment: moment}
 			result, err := Run(m.WithContext(ctx), options)
 			if ctx.left.Load() >= 0 {
 				must(t, err)

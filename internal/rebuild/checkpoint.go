@@ -3,13 +3,14 @@ package rebuild
 import (
 	"slices"
 
+	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 )
 
 // checkpoint is an entry at which both the keys and the other buckets are known.
 type checkpoint struct {
 	// root has the other buckets, as of this entry or another. It may be nil.
-	root     *root
+	root     *pages.Root
 	index    uint64
 	revision int64
 	// guessed is set if the revision may not be the one that the store had at the entry.
@@ -17,7 +18,7 @@ type checkpoint struct {
 }
 
 // checkpoints returns those that a root offers, the most credible first.
-func (a *assembly) checkpoints(r *root) (found []checkpoint) {
+func (a *assembly) checkpoints(r *pages.Root) (found []checkpoint) {
 	if r == nil {
 		return []checkpoint{a.lastCheckpoint(nil)}
 	}
@@ -30,14 +31,14 @@ func (a *assembly) checkpoints(r *root) (found []checkpoint) {
 	isOfLaterEntry := func(row *timeline.Row) bool {
 		return row.Logged != nil && row.Logged.Index > r.ConsistentIndex && row.Main <= r.Revision
 	}
-	if r.showsRevision() && r.Revision >= a.mark && isAheadOfJoin && !slices.ContainsFunc(a.Rows, isOfLaterEntry) {
+	if r.ShowsRevision() && r.Revision >= a.mark && isAheadOfJoin && !slices.ContainsFunc(a.Rows, isOfLaterEntry) {
 		found = append(found, checkpoint{root: r, index: r.ConsistentIndex, revision: r.Revision})
 	}
 	if len(found) == 0 {
 		if earlier, ok := a.earlierCheckpoint(r); ok {
 			found = append(found, earlier)
 		}
-	} else if found[len(found)-1].revision >= a.highest {
+	} else if found[len(found)-1].revision >= a.lastStored {
 		return found
 	}
 	// On a base that lacks a row the applier goes astray, and would miss the stored rows after it.
@@ -46,14 +47,14 @@ func (a *assembly) checkpoints(r *root) (found []checkpoint) {
 
 // earlierCheckpoint is for a root whose last rows are lost, where the join cannot tell what
 // the entries did. It goes back to the last one with a known revision, and leaves the rest to the applier.
-func (a *assembly) earlierCheckpoint(r *root) (at checkpoint, ok bool) {
-	log := a.member.Log
+func (a *assembly) earlierCheckpoint(r *pages.Root) (at checkpoint, ok bool) {
+	log := a.Member.Log
 	if log == nil || r.ConsistentIndex > a.joinedUpTo() {
 		return at, false
 	}
 	for index := r.ConsistentIndex; index > log.First(); index-- {
 		if revision, known := a.RevisionAt(index); known {
-			bucketsWereTheSame := a.keptAuthAndAlarms(index, r.ConsistentIndex) && !a.logged.usesChangedLease(index)
+			bucketsWereTheSame := a.keptAuthAndAlarms(index, r.ConsistentIndex) && !a.usesChangedLease(index)
 			return checkpoint{root: r, index: index, revision: revision}, revision >= a.mark && bucketsWereTheSame
 		}
 	}
@@ -62,12 +63,12 @@ func (a *assembly) earlierCheckpoint(r *root) (at checkpoint, ok bool) {
 
 // lastCheckpoint is for a root that is too old, or whose revision is not known. It
 // takes the first entry by which the stored rows were all made.
-func (a *assembly) lastCheckpoint(r *root) checkpoint {
-	c := checkpoint{root: r, revision: max(a.highest, a.mark, 1), guessed: true}
+func (a *assembly) lastCheckpoint(r *pages.Root) checkpoint {
+	c := checkpoint{root: r, revision: max(a.lastStored, a.mark, 1), guessed: true}
 	if r != nil {
 		c.index = r.ConsistentIndex
 	}
-	log := a.member.Log
+	log := a.Member.Log
 	if log == nil {
 		return c
 	}

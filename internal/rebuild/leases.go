@@ -10,14 +10,15 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 const (
-	leaseKeySize = 8
 	// defaultTTL, in seconds, is for a lease of which no file has the grant or the row.
 	defaultTTL = 3600
 	// minTTL is what etcd raises a shorter one to, with its default election timeout.
@@ -26,17 +27,6 @@ const (
 
 func leaseID(key string) int64 { return int64(binary.BigEndian.Uint64([]byte(key))) }
 
-func leaseName(id int64) rowName {
-	return rowName{snapdb.LeaseBucket, string(snapdb.EncodeUint(uint64(id)))}
-}
-
-func (f *file) addLeasePage(page *snapdb.Page) {
-	f.leaseBranch = f.leaseBranch || len(page.Children) > 0
-	if rows, sound := readSmallPage(page, snapdb.LeaseBucket); sound {
-		f.leasePages = append(f.leasePages, rows)
-	}
-}
-
 // leases returns the lease bucket at a checkpoint.
 //
 // Lease rows change in place, so a copy of the bucket is right only for its own time.
@@ -44,7 +34,7 @@ func (f *file) addLeasePage(page *snapdb.Page) {
 // the same in any copy from a time that the log covers. If a copy at entry 40 has the
 // leases A and B, and entries 41 to 50 revoke A and grant C, then entry 50 has B and C.
 // Without a whole copy, an old lease may be missed or brought back, which is a loss.
-func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]smallRow, error) {
+func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]pages.SmallRow, error) {
 	copied, whole, err := a.leaseCopy(at)
 	if err != nil {
 		return nil, err
@@ -55,36 +45,36 @@ func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]
 	}
 	held := heldLeases(keys)
 	wanted := maps.Clone(held)
-	for id := range a.logged.grants {
-		wanted[id] = true
+	for _, change := range a.Logged.Changes {
+		if grant := change.Request.GetLeaseGrant(); grant != nil {
+			wanted[grant.GetID()] = true
+		}
 	}
 	for id := range copied {
 		wanted[id] = true
 	}
-	for id := range a.logged.attached {
+	for id := range a.Logged.Attached {
 		wanted[id] = true
 	}
-	var rows []smallRow
+	var rows []pages.SmallRow
 	revived := 0
-	known := a.knownLeases()
-	maps.Copy(known, copied)
 	for _, id := range slices.Sorted(maps.Keys(wanted)) {
 		isCopied := copied[id] != nil
-		granted, revoked := a.logged.grants[id].index, a.logged.revoked[id]
+		granted, revoked := a.lastGrantAndRevoke(id)
 		grantedSince := granted > at.index && revoked <= at.index
 		revokedSince := revoked > at.index && granted <= at.index
 		answer := ledger.HasLease(id)
-		ledgerDecides := answer != timeline.Maybe && (granted != 0 || answer == timeline.No || isCopied)
+		ledgerDecides := answer != model.Maybe && (granted != 0 || answer == model.No || isCopied)
 		// Without its lease a later put would fail, and move every revision after it.
-		isInUse := !whole && granted == 0 && a.logged.attached[id] > at.index && (revoked == 0 || revokedSince)
+		isInUse := !whole && granted == 0 && a.Logged.Attached[id] > at.index && (revoked == 0 || revokedSince)
 		exists := isCopied
 		switch {
 		case held[id], isInUse:
 			exists = true
 		case granted == 0 && revoked == 0:
 		case ledgerDecides:
-			isYetToBeGranted := grantedSince && a.member.LastRelease().Minor > 4
-			exists = answer == timeline.Yes && !isYetToBeGranted
+			isYetToBeGranted := grantedSince && !release.RulesFor(a.Member.LastRelease()).RowsRunAhead()
+			exists = answer == model.Yes && !isYetToBeGranted
 		case granted != 0 && granted <= at.index:
 			wasLive := revoked == 0 || revokedSince
 			exists = isCopied || (!whole && wasLive)
@@ -92,18 +82,20 @@ func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]
 		if !exists {
 			continue
 		}
-		value, isKnown := a.leaseRow(id, known[id])
-		isAsStored := isCopied && at.root != nil && at.root.ConsistentIndex == at.index && whole
-		if !isKnown && !isAsStored && !revokedSince {
+		value, isKnown := a.leaseRow(id, at.index)
+		if isAsCopied := isCopied && (granted == 0 || !isKnown); isAsCopied {
+			value, isKnown = copied[id], true
+		}
+		if !isKnown && !revokedSince {
 			revived++
 		}
-		rows = append(rows, smallRow{leaseName(id), value})
+		rows = append(rows, pages.SmallRow{RowName: pages.LeaseName(id), Value: value})
 	}
 	if revived > 0 {
-		c.lose("No file shows the TTL of %s. Where the log has none either, it is now one hour.", text.Count(revived, "lease"))
+		c.lose("No file shows the TTL of %s. Where the log has none either, it is now one hour", text.Count(revived, "lease"))
 	}
 	if !whole {
-		c.lose("Leases that are older than the log may be lost, or be back after their end.")
+		c.lose("Leases that are older than the log may be lost, or be back after their end")
 	}
 	return rows, nil
 }
@@ -125,115 +117,119 @@ func heldLeases(rows []*timeline.Row) map[int64]bool {
 	return held
 }
 
-// leaseRow returns a lease's row: a stored one, or else one that follows from its grant.
-// A grant that differs from the stored row was rejected, unless a revoke had freed the ID.
-func (e *evidence) leaseRow(id int64, stored []byte) (value []byte, known bool) {
-	granted, isLogged := e.logged.grants[id]
-	ttl := max(cmp.Or(granted.ttl, defaultTTL), minTTL)
-	if stored != nil {
-		mayBeReplaced := isLogged && e.logged.revoked[id] != 0
-		isAsGranted := ttlOf(leaseName(id).key, stored) == ttl && !granted.ttlVaries
-		return stored, !mayBeReplaced || isAsGranted
-	}
-	value, _ = proto.Marshal(&leasepb.Lease{ID: id, TTL: ttl}) // two numbers cannot fail
-	return value, isLogged && !granted.ttlVaries
-}
-
-// ttlOf returns the TTL in a row of the lease bucket, or 0 if that is damaged.
-func ttlOf(key string, value []byte) int64 {
-	lease, _ := snapdb.DecodeLease(&snapdb.Item{Key: []byte(key), Value: value})
-	return lease.TTL
-}
-
 // leaseCopy returns a copy of the lease bucket, and whether it is whole and of a time that the log covers.
 func (a *assembly) leaseCopy(at checkpoint) (copied map[int64][]byte, whole bool, err error) {
 	roots := a.roots()
-	log := a.member.Log
+	log := a.Member.Log
 	if at.root != nil {
 		roots = slices.Insert(roots, 0, at.root)
 	}
-	var partial []smallRow
+	var partial []pages.SmallRow
 	for _, r := range roots {
 		index := r.ConsistentIndex
 		logJoinsThem := log != nil && log.Reach(min(index, at.index)) >= max(index, at.index)
 		if index != at.index && !logJoinsThem {
 			continue
 		}
-		rows, whole, err := readBucket(r, snapdb.LeaseBucket)
+		rows, whole, err := pages.ReadBucket(r.DB, snapdb.LeaseBucket)
 		if err != nil || whole {
 			return leasesByID(rows), true, err
 		}
 		partial = append(partial, rows...)
 	}
 	loose, whole := a.looseLeases()
-	hasEveryGrant := log != nil && log.First() == 1 && !a.member.Restored()
-	return leasesByID(append(partial, loose...)), whole || hasEveryGrant, nil
+	return leasesByID(append(partial, loose...)), whole || a.BeginsEmpty(), nil
+}
+
+func leasesByID(rows []pages.SmallRow) map[int64][]byte {
+	leases := map[int64][]byte{}
+	for _, r := range rows {
+		leases[leaseID(r.Key)] = r.Value
+	}
+	return leases
 }
 
 // looseLeases returns the rows of the lease pages that no root leads to. A page that
-// has a logged grant is of a time that the log covers. It was the whole bucket unless
-// something shows that the bucket had more pages.
-func (a *assembly) looseLeases() (rows []smallRow, whole bool) {
-	isGranted := func(r smallRow) bool { return a.logged.grants[leaseID(r.key)].index != 0 }
-	var recent [][]smallRow
-	for _, page := range a.own.leasePages {
-		if slices.ContainsFunc(page, isGranted) {
-			recent = append(recent, page)
-		}
+// has a logged grant is of a time that the log covers. It may have been the whole bucket
+// unless something shows that the bucket had more pages.
+func (a *assembly) looseLeases() (rows []pages.SmallRow, mayBeWhole bool) {
+	isLogged := func(r pages.SmallRow) bool { return len(a.Logged.ChangesOf(r.RowName)) > 0 }
+	isGranted := func(r pages.SmallRow) bool {
+		granted, _ := a.lastGrantAndRevoke(leaseID(r.Key))
+		return granted != 0
 	}
-	all := slices.Concat(a.own.leasePages...)
-	if len(recent) == 0 || a.own.leaseBranch {
+	recent := slices.DeleteFunc(slices.Clone(a.Own.LeaseLeaves), func(leaf []pages.SmallRow) bool { return !slices.ContainsFunc(leaf, isGranted) })
+	all := slices.Concat(a.Own.LeaseLeaves...)
+	if len(recent) == 0 || a.Own.HasLeaseBranch {
 		return all, false
 	}
-	unlogged := slices.DeleteFunc(slices.Clone(all), func(r smallRow) bool { return a.logged.mayChange(r.rowName) })
-	for _, page := range recent {
-		listed := leasesByID(page)
-		if slices.ContainsFunc(unlogged, func(r smallRow) bool { return listed[leaseID(r.key)] == nil }) {
+	unlogged := slices.DeleteFunc(slices.Clone(all), isLogged)
+	for _, leaf := range recent {
+		listed := leasesByID(leaf)
+		if slices.ContainsFunc(unlogged, func(r pages.SmallRow) bool { return listed[leaseID(r.Key)] == nil }) {
 			return all, false
 		}
 	}
 	return slices.Concat(recent...), true
 }
 
-func leasesByID(rows []smallRow) map[int64][]byte {
-	leases := map[int64][]byte{}
-	for _, r := range rows {
-		leases[leaseID(r.key)] = r.value
+// lastGrantAndRevoke returns the last entry of each kind for a lease, or 0.
+func (e *search) lastGrantAndRevoke(id int64) (granted, revoked uint64) {
+	for _, change := range e.Logged.ChangesOf(pages.LeaseName(id)) {
+		if change.Request.GetLeaseGrant() != nil {
+			granted = change.Index
+		} else {
+			revoked = change.Index
+		}
 	}
-	return leases
+	return granted, revoked
 }
 
-// knownLeases returns every lease that any file has a row of, however old.
-func (a *assembly) knownLeases() map[int64][]byte {
-	rows := slices.Concat(a.own.leasePages...)
-	for _, r := range a.roots() {
-		stored, _, _ := readBucket(r, snapdb.LeaseBucket) // what cannot be read is not known
-		rows = append(rows, stored...)
+// usesChangedLease reports whether a put after an entry names a lease that is granted or revoked after it too.
+func (e *search) usesChangedLease(after uint64) bool {
+	for id, lastPut := range e.Logged.Attached {
+		if granted, revoked := e.lastGrantAndRevoke(id); lastPut > after && max(granted, revoked) > after {
+			return true
+		}
 	}
-	return leasesByID(rows)
+	return false
 }
 
-func (a *assembly) ledgerAt(at checkpoint) (*timeline.Ledger, error) {
-	backend := datadir.NewBackend("")
-	log := a.member.Log
+// leaseRow returns a lease's row as of an entry: a stored one, or else one that follows from its grant.
+// A grant of an ID that is taken fails, so the first since the last revoke counts.
+func (e *search) leaseRow(id int64, index uint64) (value []byte, known bool) {
+	var ttl int64
+	wasNew := false
+	for _, change := range e.Logged.ChangesOf(pages.LeaseName(id)).Between(0, index) {
+		if grant := change.Request.GetLeaseGrant(); grant == nil {
+			ttl, wasNew = 0, true
+		} else if ttl == 0 {
+			ttl, wasNew = max(grant.GetTTL(), minTTL), wasNew || e.BeginsEmpty() || model.ServerChoseID(change.Request)
+		}
+	}
+	stored, isStored := e.StoredLeases()[id]
+	isAsGranted := stored.Lease().TTL == ttl || (ttl < stored.Lease().TTL && stored.Lease().TTL <= model.MaxMinimumTTL)
+	if isStored && (!wasNew || ttl == 0 || isAsGranted) {
+		return stored.Value, true
+	}
+	value, _ = proto.Marshal(&leasepb.Lease{ID: id, TTL: cmp.Or(ttl, defaultTTL)}) // two numbers cannot fail
+	return value, ttl != 0
+}
+
+func (a *assembly) ledgerAt(at checkpoint) (*model.Ledger, error) {
+	backend, after := datadir.NewBackend(""), at.index
 	if at.root != nil {
 		backend = at.root.Backend
 	}
-	if log == nil {
-		return timeline.OpenLedger(a.member, backend, at.index)
+	if log := a.Member.Log; log != nil {
+		after = log.UnbrokenFrom(at.index)
 	}
-	after := log.UnbrokenFrom(at.index)
-	ledger, err := timeline.OpenLedgerOrGuess(a.member, backend, after)
+	ledger, err := timeline.OpenLedgerOrGuess(a.Member, backend, after)
 	if err != nil {
 		return nil, err
 	}
-	var e entries.Entry
-	for raw, err := range log.Entries(after+1, at.index) {
-		if err != nil {
-			return nil, err
-		}
-		e.Decode(raw)
-		ledger.PassEntry(&e)
+	for _, change := range a.Logged.Changes.Between(after, at.index) {
+		ledger.Pass(change.Index, change.Request)
 	}
 	return ledger, nil
 }

@@ -2,6 +2,7 @@ package rebuild
 
 import (
 	"bytes"
+	"encoding/base64"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -16,6 +17,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/apply"
 	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/testutil/waltest"
 	"github.com/etcdmend/etcdmend/job"
@@ -211,6 +213,8 @@ func (t *traffic) step() {
 	case dice < 92:
 		r = guarded(other, 0, putOp(t.put(key)))
 		r.Txn.Failure = []*etcdserverpb.RequestOp{putOp(t.put(key))}
+	case dice < 93:
+		r = t.changeUser()
 	case dice < 96:
 		t.leases++
 		r = &request{LeaseGrant: &etcdserverpb.LeaseGrantRequest{ID: t.leases, TTL: 1000}}
@@ -223,10 +227,22 @@ func (t *traffic) step() {
 	}
 }
 
+func (t *traffic) changeUser() *request {
+	name := fmt.Sprint("user-", t.random.IntN(12))
+	hash := base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "$2a$10$%053d", t.random.Uint64()))
+	switch t.random.IntN(5) {
+	case 0:
+		return &request{AuthUserDelete: &etcdserverpb.AuthUserDeleteRequest{Name: name}}
+	case 1:
+		return &request{AuthUserChangePassword: &etcdserverpb.AuthUserChangePasswordRequest{Name: name, HashedPassword: hash}}
+	}
+	return &request{AuthUserAdd: &etcdserverpb.AuthUserAddRequest{Name: name, HashedPassword: hash}}
+}
+
 // contents is what clients can see of a db.
 type contents struct {
 	revision, mark int64
-	// rows are those of the key and lease buckets, but for the tombstones at the mark, which releases differ on.
+	// rows are those of the keys, leases and users, but for the tombstones at the mark, which releases differ on.
 	rows []string
 	live map[string]liveKey
 }
@@ -242,8 +258,8 @@ func readContents(tb testing.TB, backend *datadir.Backend) contents {
 	_, err := backend.DB.Survey(func(bucket snapdb.Bucket, item *snapdb.Item) error {
 		var kv snapdb.KeyValue
 		switch {
-		case bucket == snapdb.LeaseBucket:
-			c.rows = append(c.rows, fmt.Sprintf("lease %q", item.Value))
+		case bucket == snapdb.LeaseBucket, bucket == snapdb.AuthUsersBucket:
+			c.rows = append(c.rows, fmt.Sprintf("%s %q", bucket, item.Value))
 			return nil
 		case bucket != snapdb.KeyBucket:
 			return nil
@@ -272,7 +288,7 @@ func readContents(tb testing.TB, backend *datadir.Backend) contents {
 // rebuilt runs a rebuild, and reads its result.
 func rebuilt(tb testing.TB, m *datadir.Member, from ...*datadir.Member) (*Result, contents) {
 	tb.Helper()
-	result, err := Run(m, Options{From: from, Limit: WholeLog})
+	result, err := Run(m, Options{From: from, Goal: proof.Goal{UpTo: proof.WholeLog}})
 	must(tb, err)
 	defer func() { must(tb, result.Scratch.Remove()) }()
 	backend, err := datadir.OpenBackend(result.Scratch.Path)
@@ -298,4 +314,42 @@ func zeroRevision(tb testing.TB, content []byte, revision int64) []byte {
 		tb.Fatalf("no leaf has revision %d", revision)
 	}
 	return damaged
+}
+
+// oldKeys are written before the log that a test's member keeps.
+const oldKeys = 60
+
+// plainLife writes the old keys with a value, and then ten that every life has alike.
+func plainLife(t *testing.T, value string) *life {
+	l := newLife(t)
+	for i := range oldKeys {
+		l.update(fmt.Sprint("/old/", i), strings.Repeat(value, 200))
+	}
+	l.commit()
+	for i := range 10 {
+		l.apply(waltest.Put(fmt.Sprint("/new/", i), "alike"))
+	}
+	l.commit()
+	return l
+}
+
+// edited returns a copy of a db with some rows changed.
+func edited(t *testing.T, content []byte, rows ...job.Row) *datadir.Backend {
+	db, err := scratch.Copy(t.Context(), openDB(t, content).DB, 0)
+	must(t, err)
+	t.Cleanup(func() { must(t, db.Remove()) })
+	must(t, db.Edit(rows))
+	backend, err := datadir.OpenBackend(db.Path)
+	must(t, err)
+	t.Cleanup(func() { must(t, backend.DB.Close()) })
+	return backend
+}
+func firstKeyOf(page *snapdb.Page) []byte {
+	switch {
+	case len(page.Children) > 0:
+		return page.Children[0].Key
+	case len(page.Items) > 0:
+		return page.Items[0].Key
+	}
+	return nil
 }

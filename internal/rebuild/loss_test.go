@@ -10,8 +10,10 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/testutil/waltest"
-	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -23,8 +25,8 @@ func TestLossIsGivenOnceWithTheNamesThatTheLogHas(t *testing.T) {
 	l.apply(guarded("/old/30", l.modified["/old/30"], putOp(&etcdserverpb.PutRequest{Key: []byte("/seen"), Value: []byte("value")})))
 	l.apply(waltest.Put("/last", "value"))
 	result, got := rebuilt(t, l.member(zeroRevision(t, l.commit(), l.modified["/old/30"]), first))
-	if result.Proof != Lossy || len(result.Losses) != 1 || !slices.Equal(result.LostKeys, []string{"/old/30"}) {
-		t.Fatalf("%s, with the losses %q and the keys %q", result.Proof, result.Losses, result.LostKeys)
+	if result.Proof() != proof.Lossy || len(result.Sentences()) != 1 || !slices.Equal(result.LostKeys, []string{"/old/30"}) {
+		t.Fatalf("%s, with the losses %q and the keys %q", result.Proof(), result.Sentences(), result.LostKeys)
 	}
 	want := readContents(t, openDB(t, l.newest()))
 	if requireAdmitted(t, result, want, got); len(got.live) < len(want.live)-20 {
@@ -54,7 +56,7 @@ func TestLostLastRowsOfUndatedKeysAreLeftToTheApplier(t *testing.T) {
 		return nil
 	}))
 	result, got := rebuilt(t, l.member(db, first))
-	if result.Proof == Proved {
+	if result.Proof() == proof.Proved {
 		t.Error("keys from undated pages were proved")
 	}
 	requireSame(t, readContents(t, openDB(t, l.newest())), got)
@@ -65,8 +67,8 @@ func TestOlderCommitOfADBWithNoLogIsALoss(t *testing.T) {
 	l.update("/last", "value")
 	db := zeroRevision(t, l.commit(), l.revision())
 	result, _ := rebuilt(t, backupOf(t, db), backupOf(t, l.commits[1]))
-	if result.Proof != Lossy {
-		t.Errorf("%s at index %d of %d", result.Proof, result.Index, l.last())
+	if result.Proof() != proof.Lossy {
+		t.Errorf("%s at index %d of %d", result.Proof(), result.Index, l.last())
 	}
 }
 
@@ -90,8 +92,8 @@ func TestLoggedRangeDeleteHoldsThoughItsRowsAreLost(t *testing.T) {
 	})
 	// With a key unknown, so are the places of the others among the delete's rows.
 	result, got := rebuilt(t, l.member(withOneRoot(t, zeroRevision(t, db, deleted), l.newest()), first))
-	if _, isBack := got.live["/new/3"]; isBack || result.Proof != Lossy {
-		t.Errorf("%s, and the deleted key is back: %t", result.Proof, isBack)
+	if _, isBack := got.live["/new/3"]; isBack || result.Proof() != proof.Lossy {
+		t.Errorf("%s, and the deleted key is back: %t", result.Proof(), isBack)
 	}
 }
 
@@ -103,7 +105,7 @@ func TestStoredRowsAfterAnOldCommitSurviveALoss(t *testing.T) {
 	}
 	result, got := rebuilt(t, l.member(db, first))
 	if want := readContents(t, openDB(t, l.newest())); got.revision != want.revision || got.live["/late/39"] != want.live["/late/39"] {
-		t.Errorf("revision %d, want %d: %q", got.revision, want.revision, result.Losses)
+		t.Errorf("revision %d, want %d: %q", got.revision, want.revision, result.Sentences())
 	}
 }
 
@@ -129,7 +131,7 @@ func TestPutOnALostLeaseStillRuns(t *testing.T) {
 	l.update("/logged", "value")
 	db := bytes.Clone(l.commit())
 	must(t, openDB(t, l.newest()).DB.Pages(func(page *snapdb.Page) error {
-		if len(firstKeyOf(page)) == leaseKeySize {
+		if len(firstKeyOf(page)) == len(pages.LeaseName(1).Key) {
 			clear(pageOf(db, page.ID))
 		}
 		return nil
@@ -139,8 +141,8 @@ func TestPutOnALostLeaseStillRuns(t *testing.T) {
 	want := readContents(t, openDB(t, l.commit()))
 
 	result, got := rebuilt(t, l.member(db, first))
-	if result.Proof != Lossy || !maps.Equal(want.live, got.live) {
-		t.Errorf("%s, with /event at revision %d, want a loss of leases and %d", result.Proof, got.live["/event"].modified, want.live["/event"].modified)
+	if result.Proof() != proof.Lossy || !maps.Equal(want.live, got.live) {
+		t.Errorf("%s, with /event at revision %d, want a loss of leases and %d", result.Proof(), got.live["/event"].modified, want.live["/event"].modified)
 	}
 }
 
@@ -165,7 +167,7 @@ func TestPutOnALostKeyIsInDoubtThoughLaterWritesAreConfirmed(t *testing.T) {
 	l := plainLife(t, "a")
 	l.apply(waltest.Put("/old/30", "its version counts on from the lost row"))
 	l.apply(waltest.Put("/last", "value"))
-	base := &defects{holes: timeline.Spans{{First: 32, Last: 32}}}
+	base := &defects{holes: model.Spans{{First: 32, Last: 32}}}
 	unsure := newUnsureReplay(base)
 	var entry entries.Entry
 	for raw, err := range l.member(l.commit(), l.last()-1).Log.Entries(l.last()-1, l.last()) {
@@ -195,7 +197,7 @@ func TestKeyWhoseRowsSkipAVersionIsInDoubt(t *testing.T) {
 	l.compact(l.revision())
 
 	result, _ := rebuilt(t, l.member(base, first))
-	if result.Proof != Lossy || !slices.Contains(result.DoubtfulKeys, "/counted") {
-		t.Errorf("%s, with %q in doubt", result.Proof, result.DoubtfulKeys)
+	if result.Proof() != proof.Lossy || !slices.Contains(result.DoubtfulKeys, "/counted") {
+		t.Errorf("%s, with %q in doubt", result.Proof(), result.DoubtfulKeys)
 	}
 }

@@ -3,14 +3,20 @@ package rebuild
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"sort"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/text"
-	"github.com/etcdmend/etcdmend/internal/timeline/align"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/wal"
 )
 
 // Moment is a point in a cluster's past, by one of two names.
@@ -29,9 +35,8 @@ type Unreachable struct {
 	OldestIndex, NewestIndex       uint64
 	// Reasons say why sources were of no help.
 	Reasons []string
-
-	// proved is set once some proposal has led to a proved state.
-	proved bool
+	// hasWholeBase is set once some proposal was a whole db.
+	hasWholeBase bool
 }
 
 func (u *Unreachable) Error() string {
@@ -56,104 +61,101 @@ func (u *Unreachable) widen(oldest Moment, newest *Result) {
 	u.NewestIndex = max(u.NewestIndex, newest.Index)
 }
 
-// reachMoment makes a proposal again, and takes it to a moment: forward through the log,
-// or backward through its own history. It keeps the verdict on the newest state that
-// the proposal leads to, which shows that the moment is one of the member's.
-func (e *evidence) reachMoment(propose proposal, first *candidate, newest *Result, moment Moment, unreachable *Unreachable) (_ *Result, err error) {
-	// Free pages have bits of any time, which are no reason to offer it.
-	isFragment := first.assembled && newest.Proof == Lossy && unreachable.proved
-	if err := newest.discard(); err != nil || isFragment {
-		return nil, err
-	}
-	unreachable.proved = unreachable.proved || newest.Proof == Proved
-	c, err := propose()
-	if c == nil || err != nil {
-		return nil, err
-	}
-	result, err := e.goTo(c, moment, newest, unreachable)
-	if result == nil || err != nil {
-		return nil, errors.Join(err, c.scratch.Remove())
-	}
-	v := &verdictBuilder{Verdict: newest.Verdict, keys: map[string]bool{}}
-	v.addLateLosses(slices.DeleteFunc(first.lateLosses, func(loss lateLoss) bool { return loss.index > result.Index || result.Rewound }))
-	notes := append(v.Notes, result.Notes...)
-	result.Verdict = v.conclude(func(string) bool { return true })
-	result.Notes = notes
-	result.reached = 0
-	slices.Sort(result.DoubtfulKeys)
-	result.DoubtfulKeys = slices.Compact(result.DoubtfulKeys)
-	return result, nil
-}
-
-// goTo returns nil if the candidate does not reach the moment.
-func (e *evidence) goTo(c *candidate, moment Moment, newest *Result, unreachable *Unreachable) (*Result, error) {
-	result := &Result{Base: c.base, BaseIndex: c.index, Index: c.index}
+// goTo takes a candidate to the moment: forward through the log, or backward through its own
+// history. It returns nil if the candidate does not reach it.
+func (e *search) goTo(c *candidate, unreachable *Unreachable) (result *Result, err error) {
+	moment := e.options.Moment
+	var oldest Moment
 	var rewound *job.Scratch
-	isAhead := false
-	err := e.readDB(c, func(base *datadir.Backend) error {
+	err = e.readDB(c, func(base *datadir.Backend) (err error) {
 		base.ConsistentIndex = c.index
-		oldest, revision, err := e.lookBack(base, moment)
-		unreachable.widen(oldest, newest)
-		isAhead = (moment.Index != 0 && moment.Index >= c.index) || moment.Revision > base.Revision
-		if err != nil || isAhead || revision < oldest.Revision {
-			return err
+		var at Moment
+		oldest, at = c.lookBack(e.Member.Log, base, moment)
+		if at.Revision >= oldest.Revision {
+			result = &Result{Base: c.base, BaseIndex: c.index, Index: at.Index, Revision: at.Revision, Rewound: true}
+			rewound, err = e.rewind(c, base.DB, result)
 		}
-		result.Revision = revision
-		result.Rewound = revision < base.Revision
-		rewound, err = e.rewind(base.DB, result)
 		return err
 	})
-	switch {
-	case err != nil || moment.Revision > newest.Revision || moment.Index > newest.Index:
+	if err != nil {
 		return nil, errors.Join(err, rewound.Remove())
-	case isAhead:
-		return e.finish(c, WholeLog, moment)
-	case rewound == nil:
-		return nil, nil
 	}
-	if result.Rewound || moment.Index != 0 {
-		note := fmt.Sprintf("Only the keys go back. Leases, users, roles and alarms have no history in the db, so they are as at index %d.", c.index)
-		result.Notes = slices.Insert(result.Notes, 0, note)
+	isFragment := c.assembled && unreachable.hasWholeBase
+	unreachable.hasWholeBase = unreachable.hasWholeBase || (!c.assembled && !c.isLossy())
+	if rewound != nil {
+		old := c.scratch
+		c.scratch, result.Scratch = rewound, rewound
+		return result, old.Remove()
 	}
-	old := c.scratch
-	c.scratch, result.Scratch = rewound, rewound
-	return result, old.Remove()
+	isTooOld := (moment.Revision != 0 && moment.Revision < oldest.Revision) || (moment.Index != 0 && moment.Index < c.index)
+	if isTooOld {
+		moment = Moment{}
+	}
+	if result, err = e.finish(c, moment); err != nil || moment.isAt(result) {
+		return result, err
+	}
+	if !isFragment {
+		unreachable.widen(oldest, result)
+	}
+	return nil, nil
 }
 
-// lookBack returns the oldest moment in a db's own history, and the revision at
-// the moment asked for, or 0 if the files cannot tell.
-func (e *evidence) lookBack(base *datadir.Backend, moment Moment) (oldest Moment, revision int64, err error) {
-	oldest = Moment{max(base.Compacted(), 1), max(base.ConsistentIndex, 1)}
-	revision = moment.Revision
-	if moment.Index == 0 || moment.Index >= base.ConsistentIndex || e.member.Log == nil {
-		return oldest, revision, nil
-	}
-	found := false
-	totals, err := align.Run(e.member, base, func(o *align.Outcome) error {
+// lookBack returns the oldest moment in a base's own history, and the one asked for by both its names.
+// That is zero unless it lies before the base. A revision stands for the entry that made it.
+func (c *candidate) lookBack(log *wal.Log, base *datadir.Backend, moment Moment) (oldest, at Moment) {
+	oldest = Moment{max(base.Compacted(), 1), max(c.index, 1)}
+	outcomes := slices.Concat(c.reading.Outcomes, c.Outcomes)
+	for _, o := range slices.Backward(outcomes) {
 		if o.Revision >= oldest.Revision {
 			oldest.Index = o.Index
 		}
-		if !found && o.Index <= moment.Index {
-			revision, found = o.Revision, true
-		}
-		return nil
-	})
-	if !found && moment.Index >= totals.After {
-		revision = totals.Revision
 	}
-	return oldest, revision, err
+	if moment.Index != 0 {
+		if log == nil || moment.Index >= c.index || moment.Index < log.UnbrokenFrom(c.index) {
+			return oldest, Moment{}
+		}
+		return oldest, Moment{revisionAfter(outcomes, moment.Index, base.Revision), moment.Index}
+	}
+	at = Moment{Revision: moment.Revision}
+	for _, o := range outcomes {
+		switch {
+		case o.Wrote == model.Yes && o.Revision == moment.Revision:
+			at.Index = o.Index
+		case o.Wrote == model.Yes && o.Revision == moment.Revision+1 && at.Index == 0:
+			at.Index = o.Index - 1
+		}
+	}
+	isBaseItself := moment.Revision == base.Revision && (at.Index == 0 || at.Index == c.index)
+	if moment.Revision > base.Revision || isBaseItself {
+		return oldest, Moment{}
+	}
+	return oldest, at
 }
 
-// rewind copies a db without the revisions after a result's. Leases that have ended
-// since are granted again, or their keys would never expire.
-func (e *evidence) rewind(db *snapdb.DB, result *Result) (*job.Scratch, error) {
+// revisionAfter returns the store's revision after an entry, or 0 if the outcomes do not give it.
+func revisionAfter(outcomes []proof.Outcome, index uint64, last int64) int64 {
+	i := sort.Search(len(outcomes), func(i int) bool { return outcomes[i].Index > index })
+	switch {
+	case i == len(outcomes):
+		return last
+	case outcomes[i].Wrote == model.Yes:
+		return outcomes[i].Revision - 1
+	case outcomes[i].Wrote == model.No:
+		return outcomes[i].Revision
+	}
+	return 0
+}
+
+// rewind copies a db without the revisions after a result's, and with the leases of that time.
+// Users, roles and alarms stay, as the log does not say what an entry replaced.
+func (e *search) rewind(c *candidate, db *snapdb.DB, result *Result) (*job.Scratch, error) {
 	leaseOf := map[string]int64{}
-	granted := map[int64]bool{0: true}
+	leases := map[int64]bool{}
 	var kv snapdb.KeyValue
-	rewound, err := scratch.Rebuild(e.member.Context(), db, func(bucket snapdb.Bucket, item *snapdb.Item) bool {
+	rewound, err := scratch.Rebuild(e.Member.Context(), db, func(bucket snapdb.Bucket, item *snapdb.Item) bool {
 		switch {
 		case bucket == snapdb.LeaseBucket:
-			granted[leaseID(string(item.Key))] = true
+			leases[leaseID(string(item.Key))] = true
 		case bucket != snapdb.KeyBucket:
 		case kv.Decode(item) != nil || kv.Main > result.Revision:
 			return false
@@ -164,17 +166,47 @@ func (e *evidence) rewind(db *snapdb.DB, result *Result) (*job.Scratch, error) {
 		}
 		return true
 	})
-	var revived []job.Row
-	for _, id := range leaseOf {
-		if !granted[id] {
-			value, _ := e.leaseRow(id, nil)
-			granted[id] = true
-			revived = append(revived, job.Row{Bucket: snapdb.LeaseBucket, Key: leaseName(id).key, After: value})
+	if err != nil {
+		return nil, err
+	}
+	// The first entry after the moment that names a lease shows whether it was there.
+	wanted := maps.Clone(leases)
+	for _, change := range slices.Backward(e.Logged.Changes.Between(result.Index, c.index)) {
+		if id := change.Request.GetLeaseGrant().GetID() + change.Request.GetLeaseRevoke().GetID(); id != 0 {
+			wanted[id] = e.hadLease(id, change)
 		}
 	}
-	if err != nil || len(revived) == 0 {
-		return rewound, err
+	for _, id := range leaseOf {
+		wanted[id] = true
 	}
-	result.Notes = []string{fmt.Sprintf("Granted again: %s that keys still hold, with the TTL from the log, or else one hour.", text.Count(len(revived), "lease"))}
-	return rewound, rewound.Edit(revived)
+	rows := []job.Row{{Bucket: snapdb.MetaBucket, Key: snapdb.ConsistentIndexKey, After: snapdb.EncodeUint(result.Index)}}
+	guessed := 0
+	for id, isWanted := range wanted {
+		row := job.Row{Bucket: snapdb.LeaseBucket, Key: pages.LeaseName(id).Key}
+		isKnown := true
+		if isWanted {
+			row.After, isKnown = e.leaseRow(id, result.Index)
+		}
+		isRegranted := len(e.Logged.ChangesOf(pages.LeaseName(id)).Between(result.Index, c.index)) > 0
+		if isWanted != leases[id] || isRegranted {
+			rows = append(rows, row)
+			if !isKnown {
+				guessed++
+			}
+		}
+	}
+	if guessed > 0 {
+		result.Notes = []string{fmt.Sprintf("Granted again for one hour, as no file shows the TTL: %s.", text.Count(guessed, "lease"))}
+	}
+	c.holes = c.holes.Within(model.Spans{{First: 1, Last: result.Revision}})
+	c.doubts = slices.DeleteFunc(c.doubts, func(d timeline.Doubt) bool { return d.Revision > result.Revision })
+	return rewound, rewound.Edit(rows)
+}
+
+// hadLease reports whether a lease was there just before an entry that names it.
+func (e *search) hadLease(id int64, next model.Change) bool {
+	if earlier := e.Logged.ChangesOf(pages.LeaseName(id)).Between(0, next.Index-1); len(earlier) > 0 {
+		return earlier[len(earlier)-1].Request.GetLeaseGrant() != nil
+	}
+	return next.Request.GetLeaseRevoke() != nil && !e.BeginsEmpty()
 }

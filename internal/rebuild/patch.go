@@ -3,10 +3,11 @@ package rebuild
 import (
 	"bytes"
 	"errors"
-	"hash/maphash"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -21,19 +22,19 @@ const (
 // write makes a db of these rows. If the member's db has just these but for a few bad
 // leaves, it patches a copy of that, which is several times faster and gives the same rows.
 // A db with defects is always written anew, as old free pages could contradict its guesses.
-func (a *assembly) write(d *defects, small []smallRow, keys []*timeline.Row) (*job.Scratch, error) {
+func (a *assembly) write(d *defects, small []pages.SmallRow, keys []*timeline.Row) (*job.Scratch, error) {
 	fillWith := func(keys []*timeline.Row) func(*scratch.Builder) error {
 		return func(b *scratch.Builder) error {
 			for _, r := range small {
-				if err := b.Put(r.bucket, []byte(r.key), r.value); err != nil {
+				if err := b.Put(r.Bucket, []byte(r.Key), r.Value); err != nil {
 					return err
 				}
 			}
 			return a.writeRows(b, keys)
 		}
 	}
-	build := func() (*job.Scratch, error) { return scratch.Build(a.member.Context(), a.size(), fillWith(keys)) }
-	if len(d.holes) > 0 || len(d.doubts) > 0 || len(d.losses) > 0 {
+	build := func() (*job.Scratch, error) { return scratch.Build(a.Member.Context(), a.size(), fillWith(keys)) }
+	if len(d.holes) > 0 || len(d.doubts) > 0 || len(d.stateLosses) > 0 {
 		return build()
 	}
 	p, err := a.findPatch(keys)
@@ -43,7 +44,7 @@ func (a *assembly) write(d *defects, small []smallRow, keys []*timeline.Row) (*j
 	if p == nil {
 		return build()
 	}
-	patched, err := scratch.Patch(a.member.Context(), a.own.db, p.Holes, a.logSize(), fillWith(p.rows))
+	patched, err := scratch.Patch(a.Member.Context(), a.Own.DB, p.Holes, a.logSize(), fillWith(p.rows))
 	if patched == nil && err == nil {
 		return build()
 	}
@@ -60,12 +61,12 @@ var errOtherRow = errors.New("the db has a row that is not wanted")
 
 // findPatch returns nil unless the member's db differs from the wanted rows in bad leaves alone.
 func (a *assembly) findPatch(wanted []*timeline.Row) (*patch, error) {
-	r := a.newestRoot()
-	if r == nil || r.DB.Meta.Root != a.own.db.Meta.Root {
+	r := a.Own.Newest()
+	if r == nil || r.DB.Meta.Root != a.Own.DB.Meta.Root {
 		return nil, nil
 	}
 	p := &patch{}
-	survey, err := a.own.db.Survey(func(bucket snapdb.Bucket, item *snapdb.Item) error {
+	survey, err := a.Own.DB.Survey(func(bucket snapdb.Bucket, item *snapdb.Item) error {
 		if bucket != snapdb.KeyBucket {
 			return nil
 		}
@@ -94,7 +95,7 @@ func (a *assembly) findPatch(wanted []*timeline.Row) (*patch, error) {
 
 func (a *assembly) isStoredAs(r *timeline.Row, item *snapdb.Item) bool {
 	stored := a.stored(r)
-	return stored != nil && bytes.Equal(r.Revision.Key(), item.Key) && stored.sum == maphash.Bytes(a.seed, item.Value)
+	return stored != nil && bytes.Equal(r.Revision.Key(), item.Key) && stored.copy.Sum == model.Hash(item.Value)
 }
 
 // cannotBeLeaf finds a bad page that is not in the file, or not below a branch of the key bucket.

@@ -12,13 +12,14 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // rebuiltFile returns the bytes of a rebuilt db, once bbolt has checked it.
 func rebuiltFile(t *testing.T, m *datadir.Member) (*Result, []byte) {
 	t.Helper()
-	result, err := Run(m, Options{Limit: WholeLog})
+	result, err := Run(m, Options{Goal: proof.Goal{UpTo: proof.WholeLog}})
 	must(t, err)
 	defer func() { must(t, result.Scratch.Remove()) }()
 	content, err := os.ReadFile(result.Scratch.Path)
@@ -68,8 +69,8 @@ func TestBadLeavesArePatchedAndTheOthersStay(t *testing.T) {
 				damaged = zeroRevision(t, damaged, l.modified[key])
 			}
 			result, patched := rebuiltFile(t, l.member(damaged, first))
-			if result.Proof != Proved {
-				t.Fatalf("%s: %q", result.Proof, result.Losses)
+			if result.Proof() != proof.Proved {
+				t.Fatalf("%s: %q", result.Proof(), result.Sentences())
 			}
 			requireSame(t, readContents(t, openDB(t, l.newest())), readContents(t, openDB(t, patched)))
 			if offsetOf(t, patched, untouched) != offsetOf(t, l.newest(), untouched) {
@@ -86,8 +87,8 @@ func TestResultWithALossKeepsNoFreePageOfTheOldDB(t *testing.T) {
 	unused := bytes.Repeat([]byte("?"), pageSize)
 	damaged := append(zeroRevision(t, l.newest(), l.modified["/made/50"]), unused...)
 	result, content := rebuiltFile(t, l.member(damaged, l.last()-10))
-	if result.Proof != Lossy {
-		t.Errorf("the result is %s", result.Proof)
+	if result.Proof() != proof.Lossy {
+		t.Errorf("the result is %s", result.Proof())
 	}
 	requireAdmitted(t, result, readContents(t, openDB(t, l.newest())), readContents(t, openDB(t, content)))
 	if bytes.Contains(content, unused) {
@@ -143,8 +144,8 @@ func TestBadPageThatWasNoLeafOfItsOwnIsNotPatched(t *testing.T) {
 			damaged := bytes.Clone(sound)
 			spoil(damaged)
 			result, content := rebuiltFile(t, l.member(damaged, first))
-			if result.Proof != Proved {
-				t.Fatalf("%s: %q", result.Proof, result.Losses)
+			if result.Proof() != proof.Proved {
+				t.Fatalf("%s: %q", result.Proof(), result.Sentences())
 			}
 			requireSame(t, readContents(t, openDB(t, sound)), readContents(t, openDB(t, content)))
 			requireNoTraceOfPatching(t, content)

@@ -15,6 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -30,7 +31,7 @@ const injuriesPerLife = 12
 //
 //	go test ./internal/rebuild -run RandomLives -timeout 0 -seeds 500
 func TestRandomLives(t *testing.T) {
-	counts := map[Proof]int{}
+	counts := map[proof.Proof]int{}
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
@@ -45,16 +46,16 @@ func TestRandomLives(t *testing.T) {
 				}
 				t.Run(fmt.Sprint(i), func(t *testing.T) {
 					result, got := rebuilt(t, l.member(db, first), from...)
-					counts[result.Proof]++
-					t.Logf("%s, log from %d of %d, mark %d: %s %q", what, first, l.last(), want.mark, result.Proof, result.Losses)
+					counts[result.Proof()]++
+					t.Logf("%s, log from %d of %d, mark %d: %s %q", what, first, l.last(), want.mark, result.Proof(), result.Sentences())
 					requireAdmitted(t, result, want, got)
 				})
 			}
 		})
 	}
 	t.Log(counts)
-	if total := int(*seeds) * injuriesPerLife; counts[Proved] < total/2 {
-		t.Errorf("only %d of %d were proved", counts[Proved], total)
+	if total := int(*seeds) * injuriesPerLife; counts[proof.Proved] < total/2 {
+		t.Errorf("only %d of %d were proved", counts[proof.Proved], total)
 	}
 }
 
@@ -102,12 +103,12 @@ var lostRevisions = regexp.MustCompile(`revisions? (?:from )?(\d+)( to \d+| on)?
 
 func requireAdmitted(t *testing.T, result *Result, want, got contents) {
 	t.Helper()
-	if result.Proof == Proved {
+	if result.Proof() == proof.Proved {
 		requireSame(t, want, got)
 		return
 	}
 	isLost := func(first, last int64) bool {
-		return slices.ContainsFunc(lostRevisions.FindAllStringSubmatch(strings.Join(result.Losses, " "), -1), func(match []string) bool {
+		return slices.ContainsFunc(lostRevisions.FindAllStringSubmatch(strings.Join(result.Sentences(), " "), -1), func(match []string) bool {
 			from, _ := strconv.ParseInt(match[1], 10, 64)
 			to, err := strconv.ParseInt(strings.TrimPrefix(match[2], " to "), 10, 64)
 			if err != nil {

@@ -1,13 +1,9 @@
-// Package rebuild makes a sound db from whatever is left of a member's files, and
-// says whether anything was lost. It only reads those files.
+// Package rebuild makes a sound db from whatever is left of a member's files. It only reads those files.
 //
 // A row of the key bucket is named by its revision and never changes. Only a
 // compaction removes it. So every source is a set of rows, and a damaged db is a
-// set with holes. A rebuild has three stages:
-//
-//	collect   reads every page of the db, free ones too, the log, and the other sources
-//	assemble  proposes a state, and has etcd's applier take it to the end of the log
-//	prove     holds the result against all that was collected
+// set with holes. The search proposes a state, has etcd's applier take it to the
+// end of the log, and asks package proof about the result.
 //
 // A proposal may be a guess: only the proof makes it right. They are tried in
 // turn until one is proved, and failing that the least bad one is returned.
@@ -15,8 +11,7 @@
 // Say the leaf with revisions 50 to 60 is zeroed, and the log begins at revision 55.
 // The db as it is cannot be proposed. An assembly takes 55 to 60 from the log, and 50
 // to 54 from a free page that still holds an older copy of the leaf. Without that page
-// the result is [Lossy], and names revisions 50 to 54. The db has no checksums, so a
-// changed value that is older than the log is found only if a source has it too.
+// the result is lossy, and names revisions 50 to 54.
 //
 // The mark, throughout, is the revision to which a db is compacted.
 package rebuild
@@ -25,23 +20,22 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
-	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/proof"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
 )
-
-// WholeLog is the Limit that applies every entry, committed or not.
-const WholeLog = math.MaxUint64
 
 // Options say what to rebuild.
 type Options struct {
 	// From are backups and other members to take rows from.
 	From []*datadir.Member
-	// Limit is the last entry to apply, unless the member's db shows that later ones were.
-	Limit uint64
+	// Goal is what the result is to stand for. Entries after its UpTo are applied only
+	// if the member's db shows that they were. Past follows from Moment.
+	proof.Goal
 	// Moment, unless it is zero, is an earlier state to go back to.
 	Moment Moment
 }
@@ -50,14 +44,16 @@ type Options struct {
 type Result struct {
 	// Scratch holds it. The caller removes that.
 	Scratch *job.Scratch
-	Verdict
+	proof.Verdict
+	// Notes are what else the user should know.
+	Notes []string
 	// Base says what it was built on, and BaseIndex is the entry that this was the state after.
 	Base      string
 	BaseIndex uint64
 	// IsCopy is set if the base was the member's db as it is.
 	IsCopy bool
-	// Index is the last entry whose effect it has. Rewound is set if the keys then
-	// went back, so that it is the state at no index.
+	// Index is the last entry whose effect it has, or 0 if that is older than the log. Rewound is
+	// set if it went back to there from a later state.
 	Index    uint64
 	Revision int64
 	Rewound  bool
@@ -68,8 +64,6 @@ type Result struct {
 	Undecided uint64
 	// Unused says why sources were of no help.
 	Unused []string
-	// Disputed are the keys that a source has another value for, though it agrees on the rest.
-	Disputed []string
 	// MembersUnknown says why its members and versions may not be those at the Index, or is empty.
 	MembersUnknown string
 }
@@ -78,13 +72,14 @@ type Result struct {
 // moment that the files do not reach, it returns an *Unreachable. Once the member's
 // context is done, it returns that context's error. An error leaves no scratch file.
 func Run(m *datadir.Member, options Options) (*Result, error) {
-	e, err := collect(m, options.From, options.Limit)
+	options.Past = options.Moment != Moment{}
+	e, err := newSearch(m, options)
 	if err != nil {
 		return nil, cmp.Or(m.Context().Err(), err)
 	}
-	best, err := e.findBest(options)
+	best, err := e.findBest()
 	// A cancelled read may have passed for damage.
-	if err := errors.Join(cmp.Or(m.Context().Err(), err), e.close()); err != nil {
+	if err := errors.Join(cmp.Or(m.Context().Err(), err), e.Close()); err != nil {
 		return nil, errors.Join(err, best.discard())
 	}
 	return best, nil
@@ -92,17 +87,17 @@ func Run(m *datadir.Member, options Options) (*Result, error) {
 
 // findBest tries the proposals until one is proved. Even with an error it returns the
 // best so far, for the caller to discard.
-func (e *evidence) findBest(options Options) (best *Result, err error) {
+func (e *search) findBest() (best *Result, err error) {
 	unreachable := &Unreachable{}
 	for propose := range e.proposals() {
-		result, err := e.try(propose, options, unreachable)
+		result, err := e.try(propose, unreachable)
 		if result != nil && (best == nil || result.beats(best)) {
 			best, result = result, best
 		}
-		if err := errors.Join(err, result.discard(), e.member.Context().Err()); err != nil {
+		if err := errors.Join(err, result.discard(), e.Member.Context().Err()); err != nil {
 			return best, err
 		}
-		if best != nil && best.Proof == Proved {
+		if best != nil && best.isFinal() {
 			break
 		}
 	}
@@ -111,39 +106,76 @@ func (e *evidence) findBest(options Options) (best *Result, err error) {
 		return nil, unreachable
 	}
 	best.Unused = e.unusedSources()
-	best.Disputed = e.disputedKeys()
 	return best, nil
 }
 
-// try takes one proposal to the end, and judges it. It returns nil if that has nothing to offer.
-func (e *evidence) try(propose proposal, options Options, unreachable *Unreachable) (_ *Result, err error) {
+// try takes one proposal to the end, and has it judged. It returns nil if that has nothing to offer.
+func (e *search) try(propose proposal, unreachable *Unreachable) (result *Result, err error) {
 	c, err := propose()
 	if c == nil || err != nil {
 		return nil, err
 	}
-	result, err := e.finish(c, options.Limit, Moment{})
-	if err == nil {
-		result.Verdict, err = e.judge(c, options.Moment != Moment{})
+	if e.options.Past {
+		result, err = e.goTo(c, unreachable)
+	} else {
+		result, err = e.finish(c, Moment{})
 	}
-	if err != nil {
+	if result != nil && err == nil {
+		err = e.judge(c, result)
+	}
+	// Free pages have bits of any time, which are no reason to offer a moment.
+	isFragment := result != nil && e.options.Past && c.assembled && unreachable.hasWholeBase && result.Proof() == proof.Lossy
+	if result == nil || err != nil || isFragment {
 		return nil, errors.Join(err, c.scratch.Remove())
 	}
-	if options.Moment == (Moment{}) {
-		return result, nil
+	return result, nil
+}
+
+// judge hands a finished candidate to the judge, with the witness for it.
+func (e *search) judge(c *candidate, r *Result) error {
+	err := e.readDB(c, func(db *datadir.Backend) (err error) {
+		c.Witness.Losses = slices.Concat(c.losses(), c.lateLosses)
+		r.Verdict, err = c.reading.Check(e.Evidence, proof.Claim{DB: db, Goal: e.options.Goal, Witness: c.Witness})
+		return err
+	})
+	r.Notes = append(c.notes, r.Notes...)
+	for _, row := range r.Mended {
+		r.Notes = append(r.Notes, fmt.Sprintf("Revision %d of key %s is damaged in the db. Its other copy has a checksum, or lacks no sector.", row.Main, text.Word(row.Key)))
 	}
-	return e.reachMoment(propose, c, result, options.Moment, unreachable)
+	c.verdict = &r.Verdict
+	return err
+}
+
+// IsStateAtIndex reports whether the result is just what the member had after the entry at its Index.
+func (r *Result) IsStateAtIndex() bool { return !r.Rewound && r.isFinal() }
+
+// isFinal reports whether no other db could get a better verdict, as what this one lacks is not in these files.
+func (r *Result) isFinal() bool {
+	beyondSearch := []proof.Kind{proof.VotersUnseen, proof.LogMissing, proof.LogTruncated, proof.Unreadable, proof.SourceDisputes}
+	return !slices.ContainsFunc(r.Losses, func(l proof.Loss) bool { return !slices.Contains(beyondSearch, l.Kind) })
 }
 
 // beats reports whether a result is better than one that was proposed before it.
-func (r *Result) beats(earlier *Result) bool {
-	return cmp.Or(
-		cmp.Compare(r.Proof.rank(), earlier.Proof.rank()),
-		cmp.Compare(r.dropped, earlier.dropped),
-		cmp.Compare(earlier.reached, r.reached),
-		cmp.Compare(len(r.Broken), len(earlier.Broken)),
-		cmp.Compare(r.unread, earlier.unread),
-		cmp.Compare(len(r.DoubtfulKeys), len(earlier.DoubtfulKeys)),
-	) < 0
+func (r *Result) beats(earlier *Result) bool { return slices.Compare(r.faults(), earlier.faults()) < 0 }
+
+// faults rank a result. Each outweighs all after it.
+func (r *Result) faults() []int64 {
+	var lossy, unread, reached int64
+	reached = int64(r.Index)
+	for _, loss := range r.Losses {
+		if loss.Kind.Proof() == proof.Lossy {
+			lossy = 1
+		}
+		for _, hole := range loss.Revisions {
+			if loss.Kind == proof.RowsLost {
+				unread += max(min(hole.Last, r.Revision+1)-hole.First+1, 0)
+			}
+			if loss.Kind == proof.RowsLost && hole.Last == model.Endless && !r.Has(proof.EntriesLost) { // it skips the entries that it could not place
+				reached = 0
+			}
+		}
+	}
+	return []int64{lossy, int64(r.Dropped), -reached, unread, int64(len(r.LostKeys) + len(r.DoubtfulKeys)), int64(len(r.Losses))}
 }
 
 func (r *Result) discard() error {
@@ -151,25 +183,4 @@ func (r *Result) discard() error {
 		return nil
 	}
 	return r.Scratch.Remove()
-}
-
-func (e *evidence) disputedKeys() (keys []string) {
-	for _, s := range e.sources {
-		keys = append(keys, s.disputed...)
-	}
-	return slices.Compact(slices.Sorted(slices.Values(keys)))
-}
-
-// unusedSources says why each source that the user gave was of no help.
-func (e *evidence) unusedSources() (notes []string) {
-	for _, s := range e.sources {
-		switch log := e.member.Log; {
-		case s.isSpare:
-		case !s.usable():
-			notes = append(notes, fmt.Sprintf("%s was not used: %s.", s.name, strings.TrimSuffix(s.unsound+s.conflict, ".")))
-		case log != nil && !s.placed && e.newestRoot() == nil:
-			notes = append(notes, fmt.Sprintf("%s cannot stand in for the db: it is at entry %d, and this member's log ends at %d.", s.name, s.index, log.Last()))
-		}
-	}
-	return notes
 }

@@ -9,6 +9,7 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/testutil/waltest"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -16,8 +17,8 @@ import (
 func requireProved(t *testing.T, want []byte, m *datadir.Member, from ...*datadir.Member) *Result {
 	t.Helper()
 	result, got := rebuilt(t, m, from...)
-	if result.Proof != Proved {
-		t.Fatalf("%s: %q", result.Proof, result.Losses)
+	if result.Proof() != proof.Proved {
+		t.Fatalf("%s: %q", result.Proof(), result.Sentences())
 	}
 	requireSame(t, readContents(t, openDB(t, want)), got)
 	return result
@@ -94,15 +95,15 @@ func TestBackupOlderThanTheLog(t *testing.T) {
 	for name, c := range map[string]struct {
 		// unlogged is what happens between the backup and the log's start.
 		unlogged func(*life)
-		want     Proof
+		want     proof.Proof
 	}{
-		"no compaction":             {func(l *life) { l.apply(waltest.Delete("/old/31", "")) }, Proved},
-		"a compaction it knows all": {func(l *life) { l.compact(l.revision() - 3) }, Proved},
+		"no compaction":             {func(l *life) { l.apply(waltest.Delete("/old/31", "")) }, proof.Proved},
+		"a compaction it knows all": {func(l *life) { l.compact(l.revision() - 3) }, proof.Proved},
 		"a delete that is compacted": {func(l *life) {
 			l.apply(waltest.Delete("/old/31", ""))
 			l.update("/other", "value")
 			l.compact(l.revision())
-		}, Unproved},
+		}, proof.Unproved},
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := plainLife(t, "a")
@@ -113,12 +114,12 @@ func TestBackupOlderThanTheLog(t *testing.T) {
 			first := l.last() + 1
 			l.update("/logged", "value")
 			m := l.member(zeroRevision(t, l.commit(), l.modified["/old/30"]), first)
-			if alone, _ := rebuilt(t, m); alone.Proof != Lossy {
-				t.Fatalf("%s without the backup", alone.Proof)
+			if alone, _ := rebuilt(t, m); alone.Proof() != proof.Lossy {
+				t.Fatalf("%s without the backup", alone.Proof())
 			}
 			result, got := rebuilt(t, m, backupOf(t, backup))
-			if result.Proof != c.want || got.live["/old/30"].modified == 0 {
-				t.Fatalf("%s, want %s with the lost key: %q", result.Proof, c.want, result.Losses)
+			if result.Proof() != c.want || got.live["/old/30"].modified == 0 {
+				t.Fatalf("%s, want %s with the lost key: %q", result.Proof(), c.want, result.Sentences())
 			}
 			requireAdmitted(t, result, readContents(t, openDB(t, l.newest())), got)
 		})
@@ -149,8 +150,8 @@ func TestLaterBackupExplainsWhatAnOldDBStillHas(t *testing.T) {
 func TestTwinsBackupIsNotUsed(t *testing.T) {
 	l, twin := plainLife(t, "a"), plainLife(t, "b")
 	result, got := rebuilt(t, l.member(zeroRevision(t, l.newest(), 30), oldKeys+1), backupOf(t, twin.newest()))
-	if result.Proof != Lossy || len(result.Unused) != 1 || strings.Contains(fmt.Sprint(got.rows), "bbbb") {
-		t.Fatalf("%s, with %q", result.Proof, result.Unused)
+	if result.Proof() != proof.Lossy || len(result.Unused) != 1 || strings.Contains(fmt.Sprint(got.rows), "bbbb") {
+		t.Fatalf("%s, with %q", result.Proof(), result.Unused)
 	}
 }
 

@@ -1,12 +1,12 @@
 package rebuild
 
 import (
-	"fmt"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/proof"
 )
 
 // unsureReplay follows the applier on a base that lacks something, or may have it wrong.
@@ -21,34 +21,36 @@ type unsureReplay struct {
 	// anyEntry is set if the base has lost something that it cannot name.
 	anyEntry bool
 	doubtful map[string]bool
-	loss     lateLoss
+	loss     proof.Loss
 }
 
 func newUnsureReplay(base *defects) *unsureReplay {
-	u := &unsureReplay{base: base, anyEntry: base.isLossy() || len(base.losses) > 0, doubtful: map[string]bool{}}
+	u := &unsureReplay{base: base, anyEntry: base.isLossy() || len(base.stateLosses) > 0, doubtful: map[string]bool{}}
 	for _, doubt := range base.doubts {
 		u.doubtful[doubt.Key] = true
 	}
 	return u
 }
 
+func (u *unsureReplay) isNeeded() bool { return u.anyEntry || len(u.doubtful) > 0 }
+
 func (u *unsureReplay) add(entry *entries.Entry, confirmed bool) {
-	if confirmed || (!u.anyEntry && len(u.doubtful) == 0) {
-		u.loss = lateLoss{}
+	if confirmed || !u.isNeeded() {
+		u.loss = proof.Loss{}
 		return
 	}
-	keys := writtenKeys(entry)
+	keys := proof.KeysOf(entry)
 	for _, key := range keys {
 		if u.anyEntry && !requiresRevisionOf(entry, key) {
 			u.base.miscounted = append(u.base.miscounted, key)
 		}
 	}
 	writesDoubtful := slices.ContainsFunc(keys, func(key string) bool { return u.doubtful[key] })
-	if u.loss.index == 0 && (u.anyEntry || writesDoubtful) {
-		u.loss.index = entry.Index
+	if u.loss.Index == 0 && (u.anyEntry || writesDoubtful) {
+		u.loss.Index = entry.Index
 	}
-	if u.loss.index != 0 {
-		u.loss.keys = append(u.loss.keys, keys...)
+	if u.loss.Index != 0 {
+		u.loss.Keys = append(u.loss.Keys, keys...)
 	}
 }
 
@@ -60,8 +62,8 @@ func requiresRevisionOf(entry *entries.Entry, key string) bool {
 }
 
 func (u *unsureReplay) recordLoss() {
-	if len(u.loss.keys) > 0 {
-		u.loss.text = fmt.Sprintf("The entries from %d on were applied to incomplete data, so their writes may be missing, or have other revisions.", u.loss.index)
+	if len(u.loss.Keys) > 0 {
+		u.loss.Kind = proof.AppliedOnLoss
 		u.base.lateLosses = append(u.base.lateLosses, u.loss)
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
@@ -15,7 +16,7 @@ import (
 
 // writeRows writes the key bucket: stored rows as they are, and the others as etcd would.
 func (a *assembly) writeRows(b *scratch.Builder, rows []*timeline.Row) error {
-	log := &logReader{log: a.member.Log}
+	log := &logReader{log: a.Member.Log}
 	defer log.close()
 	for _, r := range rows {
 		encoded, err := a.encode(r, log)
@@ -32,7 +33,7 @@ func (a *assembly) writeRows(b *scratch.Builder, rows []*timeline.Row) error {
 func (a *assembly) encode(r *timeline.Row, log *logReader) ([]byte, error) {
 	switch {
 	case r.Logged == nil:
-		return a.stored(r).read()
+		return a.stored(r).copy.Read()
 	case r.Tombstone:
 		return proto.Marshal(&mvccpb.KeyValue{Key: []byte(r.Key)})
 	}
@@ -51,7 +52,7 @@ func (a *assembly) valueOf(r *timeline.Row, log *logReader) ([]byte, error) {
 	}
 	if r.Logged == nil {
 		var kv snapdb.KeyValue
-		encoded, err := a.stored(r).read()
+		encoded, err := a.stored(r).copy.Read()
 		if err == nil {
 			err = kv.Decode(&snapdb.Item{Key: r.Revision.Key(), Value: encoded})
 		}
@@ -70,10 +71,10 @@ type logReader struct {
 	next  func() (*wal.Entry, error, bool)
 	stop  func()
 	index uint64
-	paths []*timeline.Path
+	paths []*model.Path
 }
 
-func (r *logReader) pathsOf(index uint64) ([]*timeline.Path, error) {
+func (r *logReader) pathsOf(index uint64) ([]*model.Path, error) {
 	if r.next == nil || index < r.index {
 		r.close()
 		r.next, r.stop = iter.Pull2(r.log.Entries(index, r.log.Last()))
@@ -89,7 +90,7 @@ func (r *logReader) pathsOf(index uint64) ([]*timeline.Path, error) {
 		case raw.Index == index:
 			var e entries.Entry
 			e.Decode(raw)
-			r.paths, _ = timeline.Paths(e.Request())
+			r.paths, _ = model.Paths(e.Request())
 		}
 		r.index = raw.Index
 	}

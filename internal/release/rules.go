@@ -189,3 +189,7 @@ func RestoreTool(v Version) string {
 	}
 	return "etcdutl"
 }
+
+// RowsRunAhead reports whether a db may hold leases, alarms, auth and members from entries
+// above its consistent index. 3.4 saves that index only along with keys.
+func (r Rules) RowsRunAhead() bool { return r.Series == V(4, 0) }

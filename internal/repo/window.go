@@ -19,6 +19,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/rebuild"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -195,13 +196,13 @@ func (w *Window) Replay(index uint64, keepLog bool) error {
 	if index >= m.Log.State.Commit {
 		index = 0
 	}
-	result, err := rebuild.Run(m, rebuild.Options{Limit: rebuild.WholeLog, Moment: rebuild.Moment{Index: index}})
+	result, err := rebuild.Run(m, rebuild.Options{Goal: proof.Goal{UpTo: proof.WholeLog}, Moment: rebuild.Moment{Index: index}})
 	if err != nil {
 		return err
 	}
 	defer result.Scratch.Remove() //nolint:errcheck // only temporary files
-	if result.Proof != rebuild.Proved {
-		return refusal.New(refusal.Lossy, "%s cannot be replayed whole: %s Run: %s", m.Path, strings.Join(result.Losses, " "), text.Command("verify", m.Path))
+	if result.Proof() != proof.Proved {
+		return refusal.New(refusal.Lossy, "%s cannot be replayed whole: %s Run: %s", m.Path, strings.Join(result.Sentences(), " "), text.Command("verify", m.Path))
 	}
 	dir, err := disk.MakeTemp()
 	if err != nil {

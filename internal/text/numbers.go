@@ -37,3 +37,16 @@ func Span[N ~int64 | ~uint64](noun string, first, last N) string {
 	}
 	return fmt.Sprintf("%s %d to %d", plural(noun), first, last)
 }
+
+// List returns the first few of some names, each as a [Word].
+func List(names []string) string {
+	const shown = 20
+	var words []string
+	for _, name := range names[:min(len(names), shown)] {
+		words = append(words, Word(name))
+	}
+	if len(names) > shown {
+		words = append(words, fmt.Sprintf("and %d more", len(names)-shown))
+	}
+	return strings.Join(words, ", ")
+}

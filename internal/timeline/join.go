@@ -22,10 +22,11 @@ package timeline
 // log held, the rows are right and the log before that point is not used.
 
 import (
-	"hash/maphash"
 	"sort"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -33,7 +34,7 @@ import (
 type Row struct {
 	snapdb.Revision
 	Key string
-	// Value is a hash, with the seed of the [Bucket].
+	// Value is a hash.
 	Value                   uint64
 	Created, Version, Lease int64
 
@@ -58,7 +59,7 @@ type Logged struct {
 	ValueOf *Row
 
 	// revisions are those that the write may have.
-	revisions Span
+	revisions model.Span
 	// certain is set if the write surely ran, and its value and lease are known.
 	certain bool
 	// deletes is set for a delete that surely ended its key, though its place among the entry's rows may be open.
@@ -71,11 +72,10 @@ type Logged struct {
 type Bucket struct {
 	// Rows are in order. They may include rows that a compaction has removed.
 	Rows []*Row
-	Seed maphash.Seed
 	// Mark is the revision to which the result is to be compacted.
 	Mark int64
 	// Holes are the revisions at which rows may be missing. The last is Endless.
-	Holes Spans
+	Holes model.Spans
 	// Backend has the leases, auth and alarms at its consistent index. Its DB may be nil.
 	Backend *datadir.Backend
 	// RevisionKnown is set if the Backend's revision can be taken as that of its index.
@@ -87,7 +87,7 @@ type Joined struct {
 	// Rows are the live rows at the mark, its tombstones, and all later rows, in order.
 	Rows []*Row
 	// Unfilled is what is left of the holes.
-	Unfilled Spans
+	Unfilled model.Spans
 	// Differing has the log's version of each stored row that is not the same.
 	Differing map[*Row]*Row
 	Doubts    []Doubt
@@ -96,7 +96,7 @@ type Joined struct {
 
 	after   uint64
 	entries []*joinEntry
-	points  []Span
+	points  []model.Span
 }
 
 // Doubt is a key of which the Rows may be wrong.
@@ -129,10 +129,20 @@ func (j *Joined) RevisionAt(index uint64) (revision int64, known bool) {
 	return point.First, point.First == point.Last
 }
 
+// Outcomes returns those of the entries up to an index whose revision is known.
+func (j *Joined) Outcomes(upTo uint64) (outcomes []proof.Outcome) {
+	for i, e := range j.entries {
+		if after := j.points[i+1]; after.IsExact() && e.index <= upTo {
+			outcomes = append(outcomes, proof.Outcome{Index: e.index, Revision: after.First, Wrote: e.wrote})
+		}
+	}
+	return outcomes
+}
+
 // LastUnlogged returns the highest revision that may be older than the joined entries. It is Endless if there are none.
 func (j *Joined) LastUnlogged() int64 {
 	if len(j.points) == 0 {
-		return Endless
+		return model.Endless
 	}
 	return j.points[0].Last
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"sort"
+
+	"github.com/etcdmend/etcdmend/internal/model"
 )
 
 // maxCuts is how often a join begins again with less of the log, before it does without.
@@ -21,7 +23,7 @@ func (j *joiner) pinAndCount() {
 		}
 		j.dropBefore(firstSound)
 	}
-	if j.points[0].Last == Endless {
+	if j.points[0].Last == model.Endless {
 		j.dropBefore(len(j.entries))
 	}
 }
@@ -59,9 +61,9 @@ func (j *joiner) afterRaise() int {
 
 // finding is all that pinning and counting read and change of a point, and the entry after it.
 type finding struct {
-	point Span
-	wrote Answer
-	path  *Path
+	point model.Span
+	wrote model.Answer
+	path  *model.Path
 	pin   int64
 }
 
@@ -108,7 +110,7 @@ func (j *joiner) count() (firstSound int) {
 	if j.anchored {
 		anchorAt = j.pointAfter(j.Backend.ConsistentIndex)
 	}
-	point := Span{1, Endless}
+	point := model.Span{First: 1, Last: model.Endless}
 	lastFixed := len(j.entries)
 	for i := len(j.entries); i >= 0; i-- {
 		var fixed int64
@@ -121,7 +123,7 @@ func (j *joiner) count() (firstSound int) {
 			fixed = j.entries[i-1].pin
 		}
 		if fixed != 0 {
-			point = Span{max(point.First, fixed), min(point.Last, fixed)}
+			point = model.Span{First: max(point.First, fixed), Last: min(point.Last, fixed)}
 		}
 		if point.First > point.Last {
 			return max(lastFixed, 1)
@@ -144,11 +146,11 @@ func (j *joiner) count() (firstSound int) {
 	return 0
 }
 
-func before(point Span, wrote Answer) Span {
-	if wrote != No {
+func before(point model.Span, wrote model.Answer) model.Span {
+	if wrote != model.No {
 		point.First = max(point.First-1, 1)
 	}
-	if wrote == Yes && point.Last != Endless {
+	if wrote == model.Yes && point.Last != model.Endless {
 		point.Last--
 	}
 	return point
@@ -161,21 +163,21 @@ func (j *joiner) narrow(i int) {
 	to := &j.points[i+1]
 	switch {
 	case to.First > from.Last:
-		j.learn(e, Yes)
+		j.learn(e, model.Yes)
 	case to.Last <= from.First:
-		j.learn(e, No)
+		j.learn(e, model.No)
 	}
-	if e.wrote == Yes {
+	if e.wrote == model.Yes {
 		from.First++
 	}
-	if e.wrote != No {
+	if e.wrote != model.No {
 		from.Last++
 	}
-	*to = Span{max(to.First, from.First), min(to.Last, from.Last)}
+	*to = model.Span{First: max(to.First, from.First), Last: min(to.Last, from.Last)}
 }
 
-func (j *joiner) learn(e *joinEntry, wrote Answer) {
-	if e.wrote == Maybe && wrote != Maybe {
+func (j *joiner) learn(e *joinEntry, wrote model.Answer) {
+	if e.wrote == model.Maybe && wrote != model.Maybe {
 		e.wrote = wrote
 		j.learned = true
 	}

@@ -1,13 +1,13 @@
 package timeline
 
 import (
-	"hash/maphash"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/model"
 )
 
 // joiner is a join in the making.
@@ -18,7 +18,7 @@ type joiner struct {
 	after   uint64
 	// A point is a place between entries, with the bounds of the store's revision
 	// there: points[i] is before entries[i], and points[i+1] after it.
-	points []Span
+	points []model.Span
 	// fromBirth is set while the entries begin with an empty store.
 	fromBirth bool
 	// compactedAt is the last entry that asks to compact to the mark, or 0.
@@ -41,14 +41,14 @@ type joiner struct {
 type joinEntry struct {
 	index uint64
 	// paths is empty for a request that cannot be followed.
-	paths    []*Path
-	admitted Answer
+	paths    []*model.Path
+	admitted model.Answer
 	// leases has the ledger's word on those that the request names.
-	leases map[int64]Answer
+	leases map[int64]model.Answer
 
-	wrote Answer
+	wrote model.Answer
 	// path is the one that wrote, once that is known.
-	path *Path
+	path *model.Path
 	// pin is the revision that a row shows the entry to have made, or 0.
 	pin int64
 }
@@ -59,14 +59,14 @@ func (j *joiner) load(m *datadir.Member, upTo uint64) error {
 		return nil
 	}
 	j.after = m.Log.UnbrokenFrom(upTo)
-	j.fromBirth = j.after == 0 && startsAtBirth(m)
+	j.fromBirth = j.after == 0 && model.StartsAtBirth(m)
 	ledger, err := OpenLedgerOrGuess(m, j.Backend, j.after)
 	if err != nil {
 		return err
 	}
-	err = EachEntry(m.Log, j.after, upTo, func(e *entries.Entry) {
+	err = model.EachEntry(m.Log, j.after, upTo, func(e *entries.Entry) {
 		switch {
-		case MayWrite(e.Kind):
+		case model.MayWrite(e.Kind):
 			j.add(e.Index, e.Request(), ledger)
 		case e.Kind == entries.LeaseGrant:
 			j.addGrant(e.Index, e.Request(), ledger)
@@ -81,19 +81,19 @@ func (j *joiner) load(m *datadir.Member, upTo uint64) error {
 
 // OpenLedgerOrGuess is OpenLedger for a backend that may be older than the log.
 // It then assumes that nothing restricted the writes, which proves nothing.
-func OpenLedgerOrGuess(m *datadir.Member, backend *datadir.Backend, after uint64) (*Ledger, error) {
+func OpenLedgerOrGuess(m *datadir.Member, backend *datadir.Backend, after uint64) (*model.Ledger, error) {
 	if backend.DB != nil && backend.ConsistentIndex >= after {
-		return OpenLedger(m, backend, after)
+		return model.OpenLedger(m, backend, after)
 	}
-	ledger, err := OpenLedger(m, datadir.NewBackend(""), after)
+	ledger, err := model.OpenLedger(m, datadir.NewBackend(""), after)
 	if err == nil {
 		ledger.AssumeUnrestricted()
 	}
 	return ledger, err
 }
 
-func (j *joiner) add(index uint64, request *etcdserverpb.InternalRaftRequest, ledger *Ledger) {
-	paths, followed := Paths(request)
+func (j *joiner) add(index uint64, request *etcdserverpb.InternalRaftRequest, ledger *model.Ledger) {
+	paths, followed := model.Paths(request)
 	if request != nil && followed && len(paths) == 0 {
 		return
 	}
@@ -103,7 +103,7 @@ func (j *joiner) add(index uint64, request *etcdserverpb.InternalRaftRequest, le
 			if lease := w.Revoke + w.Put.GetLease(); lease != 0 {
 				e.noteLease(lease, ledger.HasLease(lease))
 			}
-			path.Writes[i].value = maphash.Bytes(j.Seed, w.Put.GetValue())
+			path.Writes[i].ValueHash = model.Hash(w.Put.GetValue())
 		}
 	}
 	// The values are too large to keep. Paths may share a put, so all are hashed first.
@@ -117,16 +117,16 @@ func (j *joiner) add(index uint64, request *etcdserverpb.InternalRaftRequest, le
 	j.entries = append(j.entries, e)
 }
 
-func (e *joinEntry) noteLease(id int64, exists Answer) {
+func (e *joinEntry) noteLease(id int64, exists model.Answer) {
 	if e.leases == nil {
-		e.leases = map[int64]Answer{}
+		e.leases = map[int64]model.Answer{}
 	}
 	e.leases[id] = exists
 }
 
-func (j *joiner) addGrant(index uint64, request *etcdserverpb.InternalRaftRequest, ledger *Ledger) {
+func (j *joiner) addGrant(index uint64, request *etcdserverpb.InternalRaftRequest, ledger *model.Ledger) {
 	id := request.GetLeaseGrant().GetID()
-	isNew := ledger.HasLease(id) == No || serverChoseID(request)
+	isNew := ledger.HasLease(id) == model.No || model.ServerChoseID(request)
 	if isNew && j.granted[id] == 0 {
 		j.granted[id] = index
 	}
@@ -138,28 +138,28 @@ func (j *joiner) forgetOutcomes() {
 		e.wrote, e.path, e.pin = e.writesAlone(), nil, 0
 	}
 	j.settled = nil
-	j.points = slices.Repeat([]Span{{1, Endless}}, len(j.entries)+1)
+	j.points = slices.Repeat([]model.Span{{First: 1, Last: model.Endless}}, len(j.entries)+1)
 }
 
 // writesAlone says whether the entry writes, whatever the keys are.
-func (e *joinEntry) writesAlone() Answer {
+func (e *joinEntry) writesAlone() model.Answer {
 	if len(e.paths) == 0 {
-		return Maybe
+		return model.Maybe
 	}
-	var byPath []Answer
+	var byPath []model.Answer
 	for _, path := range e.paths {
 		runs := min(e.admitted, path.Accepted(e.hasLease, nil))
-		byPath = append(byPath, min(runs, AnswerOf(path.HasWrites()), onlyIf(path.HasPut())))
+		byPath = append(byPath, min(runs, model.AnswerOf(path.HasWrites()), model.OnlyIf(path.HasPut())))
 	}
-	return agreed(byPath)
+	return model.Agreed(byPath)
 }
 
-func (e *joinEntry) hasLease(id int64) Answer { return e.leases[id] }
+func (e *joinEntry) hasLease(id int64) model.Answer { return e.leases[id] }
 
 // writingPaths returns the paths that can have made the entry's revision.
-func (e *joinEntry) writingPaths() []*Path {
+func (e *joinEntry) writingPaths() []*model.Path {
 	if e.path != nil {
-		return []*Path{e.path}
+		return []*model.Path{e.path}
 	}
-	return slices.DeleteFunc(slices.Clone(e.paths), func(p *Path) bool { return !p.HasWrites() })
+	return slices.DeleteFunc(slices.Clone(e.paths), func(p *model.Path) bool { return !p.HasWrites() })
 }

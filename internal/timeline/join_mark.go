@@ -10,10 +10,12 @@ package timeline
 // was deleted in between. With neither a next row nor the log, row 12 is kept,
 // though the key may be gone, and the result has that Doubt.
 
-import "slices"
+import (
+	"github.com/etcdmend/etcdmend/internal/model"
+)
 
 // passMark decides which rows were live at the mark, once the walk has surely reached it.
-func (w *walk) passMark(point Span) {
+func (w *walk) passMark(point model.Span) {
 	if w.atMark != nil || point.First < w.Mark {
 		return
 	}
@@ -28,14 +30,14 @@ func (w *walk) passMark(point Span) {
 	}
 	unfilled := w.unfilled()
 	// A hole that the log does not reach may hold any key.
-	unreached, hasUnreached := unfilled.Meet(Span{w.Mark + 1, w.points[0].Last})
-	_, lacksRows := unfilled.Meet(Span{1, w.Mark})
-	w.keys.complete = !lacksRows && !hasUnreached && w.lostTrack == 0
+	unreached, hasUnreached := unfilled.Meet(model.Span{First: w.Mark + 1, Last: w.points[0].Last})
+	_, lacksRows := unfilled.Meet(model.Span{First: 1, Last: w.Mark})
+	w.keys.SetComplete(!lacksRows && !hasUnreached && w.lostTrack == 0)
 
-	for name, key := range w.keys.byName {
-		t := key.traced()
-		row, live := w.liveRow(key, latest[name], next[name], unfilled)
-		if live != No || row != nil {
+	for key := range w.keys.Named() {
+		t := w.traceOf(key)
+		row, live := w.liveRow(key, latest[key.Name], next[key.Name], unfilled)
+		if live != model.No || row != nil {
 			w.atMark = append(w.atMark, row)
 		}
 		if t.touched.Last <= w.Mark {
@@ -50,36 +52,36 @@ func (w *walk) passMark(point Span) {
 // liveRow returns the row that a compaction to the mark leaves of a key, if any,
 // and whether the key was then live. stored is its last row up to the mark, and
 // next its first after that.
-func (w *walk) liveRow(key *Key, stored, next *Row, unfilled Spans) (*Row, Answer) {
-	t := key.traced()
+func (w *walk) liveRow(key *model.Key, stored, next *Row, unfilled model.Spans) (*Row, model.Answer) {
+	t := w.traceOf(key)
 	isCurrent := stored != nil && stored.KnownTo >= w.Mark && !stored.Omitted
 	if logged := t.row; logged != nil && logged.Logged != nil && logged.Logged.revisions.First <= w.Mark {
 		revisions := logged.Logged.revisions
 		unstored := stored == nil || stored.Main < revisions.First
 		isLast := t.touched == revisions && revisions.Last <= w.Mark
-		exact := logged.Logged.certain && revisions.isExact()
+		exact := logged.Logged.certain && revisions.IsExact()
 		switch {
 		case !unstored:
 		case logged.Tombstone && exact && logged.Main == w.Mark && !isCurrent:
-			return logged, No
+			return logged, model.No
 		case logged.Tombstone:
-		case exact && isLast && key.Exists == Yes && !isCurrent:
-			return logged, Yes
+		case exact && isLast && key.Exists == model.Yes && !isCurrent:
+			return logged, model.Yes
 		case w.mayLieInHole(logged, unfilled) && !isCurrent:
-			return logged, Maybe
+			return logged, model.Maybe
 		}
 	}
 	switch {
 	case stored == nil, stored.Tombstone && stored.Main != w.Mark:
-		return nil, No
+		return nil, model.No
 	case stored.Tombstone:
-		return stored, No
+		return stored, model.No
 	}
 	live := w.outlasted(key, stored, next, isCurrent, unfilled)
-	if live == No {
-		return nil, No
+	if live == model.No {
+		return nil, model.No
 	}
-	if live == Maybe {
+	if live == model.Maybe {
 		w.doubts = append(w.doubts, Doubt{key.Name, MayBeGone, stored.Main})
 	}
 	return stored, live
@@ -87,9 +89,9 @@ func (w *walk) liveRow(key *Key, stored, next *Row, unfilled Spans) (*Row, Answe
 
 // mayLieInHole reports whether a logged write may have a row that is not stored.
 // One that is not placed cannot have a revision that another entry has filled.
-func (w *walk) mayLieInHole(row *Row, unfilled Spans) bool {
+func (w *walk) mayLieInHole(row *Row, unfilled model.Spans) bool {
 	revisions := row.Logged.revisions
-	if revisions.isExact() {
+	if revisions.IsExact() {
 		return w.Holes.Has(revisions.First)
 	}
 	_, meets := unfilled.Meet(revisions)
@@ -97,74 +99,61 @@ func (w *walk) mayLieInHole(row *Row, unfilled Spans) bool {
 }
 
 // outlasted says whether a stored put, with no later row up to the mark, was still live there.
-func (w *walk) outlasted(key *Key, stored, next *Row, isCurrent bool, unfilled Spans) Answer {
-	t := key.traced()
+func (w *walk) outlasted(key *model.Key, stored, next *Row, isCurrent bool, unfilled model.Spans) model.Answer {
+	t := w.traceOf(key)
 	logTakesOver := stored.KnownTo >= w.points[0].Last || stored.Main > w.points[0].Last
-	byLog := Maybe
+	byLog := model.Maybe
 	switch {
 	case t.touched.Last > w.Mark:
-	case key.Exists == No:
-		byLog = No
-	case key.Exists == Yes && t.row == stored && logTakesOver:
-		byLog = Yes
+	case key.Exists == model.No:
+		byLog = model.No
+	case key.Exists == model.Yes && t.row == stored && logTakesOver:
+		byLog = model.Yes
 	}
-	byNext := Maybe
+	byNext := model.Maybe
 	if next != nil {
-		_, hiddenWrites := w.Holes.Meet(Span{w.Mark + 1, next.Main})
-		_, hiddenRow := unfilled.Meet(Span{stored.Main, w.Mark})
+		_, hiddenWrites := w.Holes.Meet(model.Span{First: w.Mark + 1, Last: next.Main})
+		_, hiddenRow := unfilled.Meet(model.Span{First: stored.Main, Last: w.Mark})
 		follows := next.Created == stored.Created && next.Version == stored.Version+1
 		switch {
 		case follows && !hiddenWrites, next.Tombstone && !hiddenWrites && !hiddenRow:
-			byNext = Yes
+			byNext = model.Yes
 		case !follows && !next.Tombstone && !hiddenWrites:
-			byNext = No
+			byNext = model.No
 		}
 	}
 	switch {
 	case isCurrent: // a page that is stale after all would contradict the log
-		return onlyIf(byLog != No)
-	case byLog == Yes && stored.Omitted: // the row's date or the newer page is wrong
-		return Maybe
-	case byLog != Maybe:
+		return model.OnlyIf(byLog != model.No)
+	case byLog == model.Yes && stored.Omitted: // the row's date or the newer page is wrong
+		return model.Maybe
+	case byLog != model.Maybe:
 		return byLog
 	case stored.Omitted:
-		return No
+		return model.No
 	}
 	return byNext
 }
 
 // resume gives a key its state at the mark.
-func (w *walk) resume(key *Key, row *Row, live Answer) {
-	t := key.traced()
+func (w *walk) resume(key *model.Key, row *Row, live model.Answer) {
+	t := w.traceOf(key)
 	switch {
-	case live == No && w.keys.complete:
-		key.Exists = No
+	case live == model.No && w.keys.Complete():
+		key.Exists = model.No
 		t.assumed = false
-	case live == No && key.Exists == Yes:
-		key.Exists = Maybe
+	case live == model.No && key.Exists == model.Yes:
+		key.Exists = model.Maybe
 		t.assumed = false
-	case live == No:
+	case live == model.No:
 	default:
-		isInPlace := t.row == row && key.Exists == Yes
+		isInPlace := t.row == row && key.Exists == model.Yes
 		if row.Logged == nil && !isInPlace {
 			w.become(key, row)
 		}
-		t.assumed = live == Maybe
+		t.assumed = live == model.Maybe
 	}
 }
 
 // unfilled returns the holes less the revisions that the walk has filled so far.
-func (w *walk) unfilled() (left Spans) {
-	filled := w.filled
-	for _, hole := range w.Holes {
-		for ; len(filled) > 0 && filled[0].First <= hole.Last; filled = filled[1:] {
-			left = left.Add(Span{hole.First, filled[0].First - 1})
-			hole.First = max(hole.First, filled[0].Last+1)
-			if filled[0].Last > hole.Last {
-				break
-			}
-		}
-		left = left.Add(hole)
-	}
-	return slices.Clip(left)
-}
+func (w *walk) unfilled() model.Spans { return w.Holes.Without(w.filled) }

@@ -5,6 +5,8 @@ import (
 	"sort"
 
 	"k8s.io/utils/third_party/forked/golang/btree"
+
+	"github.com/etcdmend/etcdmend/internal/model"
 )
 
 // put is a key and the hash of a value.
@@ -77,11 +79,11 @@ func (j *joiner) pin() (firstSound int) {
 func (p *pinner) index(i int, e *joinEntry) {
 	p.sure = append(p.sure, p.sure[i])
 	p.possible = append(p.possible, p.possible[i])
-	if e.wrote == No {
+	if e.wrote == model.No {
 		return
 	}
 	p.possible[i+1]++
-	if e.wrote == Yes {
+	if e.wrote == model.Yes {
 		p.sure[i+1]++
 		p.followCompares(e)
 	}
@@ -94,7 +96,7 @@ func (p *pinner) index(i int, e *joinEntry) {
 			if w.Put.GetIgnoreValue() {
 				p.keepsValue[key] = true
 			}
-			for _, made := range []put{{key, anyValue}, {key, w.value}} {
+			for _, made := range []put{{key, anyValue}, {key, w.ValueHash}} {
 				if list := p.makers[made]; len(list) == 0 || list[len(list)-1] != i {
 					p.makers[made] = append(list, i)
 				}
@@ -109,7 +111,7 @@ func (p *pinner) followCompares(e *joinEntry) {
 	if len(paths) != 1 {
 		return
 	}
-	paths[0].modifiedAt(func(key []byte, revision int64) {
+	paths[0].ModifiedAt(func(key []byte, revision int64) {
 		c := clue{put{string(key), anyValue}, revision}
 		isEarlier := e.pin == 0 || revision < e.pin
 		if p.isInLog(revision) && isEarlier && !p.clues.Has(c) {
@@ -154,12 +156,12 @@ func (p *pinner) makersOf(c clue) (fitting []int) {
 // writesSince counts the writes between a clue's and that of the last pin.
 func (p *pinner) writesSince(c clue) int64 { return p.entries[p.last].pin - c.revision - 1 }
 
-func (p *pinner) pathsMaking(e *joinEntry, c clue) []*Path {
-	return slices.DeleteFunc(e.writingPaths(), func(path *Path) bool {
+func (p *pinner) pathsMaking(e *joinEntry, c clue) []*model.Path {
+	return slices.DeleteFunc(e.writingPaths(), func(path *model.Path) bool {
 		tooNew := false
-		path.modifiedAt(func(_ []byte, revision int64) { tooNew = tooNew || revision >= c.revision })
-		return tooNew || !slices.ContainsFunc(path.Writes, func(w Write) bool {
-			return w.Put != nil && string(w.Put.GetKey()) == c.key && (c.value == anyValue || w.value == c.value)
+		path.ModifiedAt(func(_ []byte, revision int64) { tooNew = tooNew || revision >= c.revision })
+		return tooNew || !slices.ContainsFunc(path.Writes, func(w model.Write) bool {
+			return w.Put != nil && string(w.Put.GetKey()) == c.key && (c.value == anyValue || w.ValueHash == c.value)
 		})
 	})
 }
@@ -170,7 +172,7 @@ func (p *pinner) fix(i int, c clue) {
 		e.path = paths[0]
 	}
 	p.learned = p.learned || e.pin == 0
-	e.wrote, e.pin = Yes, c.revision
+	e.wrote, e.pin = model.Yes, c.revision
 	p.last = i
 	p.followCompares(e)
 }

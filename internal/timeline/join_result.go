@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -27,9 +28,9 @@ type collector struct {
 }
 
 func (w *walk) result() *Joined {
-	c := &collector{walk: w, taken: make(map[place]*Row, len(w.Rows)), newest: make(map[string]int64, len(w.keys.byName))}
+	c := &collector{walk: w, taken: make(map[place]*Row, len(w.Rows)), newest: make(map[string]int64, len(w.traces))}
 	c.Joined = &Joined{Unfilled: w.unfilled(), Differing: map[*Row]*Row{}, MarkRefuted: w.markRefuted, after: w.after}
-	if w.points[0].Last != Endless {
+	if w.points[0].Last != model.Endless {
 		c.entries, c.points = w.entries, w.points
 	}
 	for _, row := range w.Rows {
@@ -87,7 +88,7 @@ func (row *Row) complete() bool {
 	if !row.Tombstone {
 		row.Created, row.Version = logged.life.numbers(logged.puts)
 	}
-	return logged.certain && logged.revisions.isExact() && (row.Tombstone || row.Version > 0)
+	return logged.certain && logged.revisions.IsExact() && (row.Tombstone || row.Version > 0)
 }
 
 // compare notes a stored row that is not what its entry wrote.
@@ -130,7 +131,7 @@ func (c *collector) addGuess(row *Row) {
 	c.Doubts = append(c.Doubts, Doubt{row.Key, Unplaced, row.Logged.revisions.First})
 	overtaken := c.newest[row.Key] >= row.Logged.revisions.First
 	isDoubtfulDelete := row.Tombstone && !row.Logged.certain && (!row.Logged.deletes || c.newest[row.Key] == 0)
-	if overtaken || hole.Last == Endless || isDoubtfulDelete {
+	if overtaken || hole.Last == model.Endless || isDoubtfulDelete {
 		return
 	}
 	row.Main = hole.Last
@@ -147,8 +148,8 @@ func (c *collector) addGuess(row *Row) {
 func (c *collector) nameLostKeys() {
 	for _, e := range c.walk.entries {
 		for _, path := range e.paths {
-			path.modifiedAt(func(name []byte, modified int64) {
-				deleted := c.keys.State(name).Exists == No
+			path.ModifiedAt(func(name []byte, modified int64) {
+				deleted := c.keys.State(name).Exists == model.No
 				if c.Unfilled.Has(modified) && c.newest[string(name)] < modified && !deleted {
 					c.Doubts = append(c.Doubts, Doubt{string(name), Lost, modified})
 				}

@@ -5,6 +5,7 @@ import (
 	"sort"
 
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/model"
 )
 
 // walk is one pass of a join over the entries and the stored rows, oldest first.
@@ -17,7 +18,8 @@ import (
 // makes are not certain.
 type walk struct {
 	*joiner
-	keys *Keys
+	keys   *model.Keys
+	traces map[*model.Key]*trace
 	// unread are the stored rows that the walk has yet to pass.
 	unread []*Row
 	// unnamedDelete is the last entry that may have deleted keys which the walk cannot name.
@@ -26,7 +28,7 @@ type walk struct {
 	lostTrack uint64
 
 	// filled are the revisions of the holes whose writes are all known.
-	filled Spans
+	filled model.Spans
 	// logged are the rows that the entries made, or may have, in order.
 	logged []*Row
 	// atMark is nil until the walk has passed the mark.
@@ -41,7 +43,7 @@ type trace struct {
 	// row is the key's last write. If the key is in doubt, it is the last put that may have run.
 	row *Row
 	// touched are the revisions of the last write that may have run.
-	touched Span
+	touched model.Span
 	life    *life
 	puts    int64
 	// tried is the last txn that required a mod revision of the key in order to write it.
@@ -55,8 +57,7 @@ type attempt struct {
 
 // evaluate walks the log. With learning off it adds nothing to what is known of the entries.
 func (j *joiner) evaluate(learning bool) *walk {
-	w := &walk{joiner: j, keys: NewKeys(j.fromBirth), unread: j.Rows}
-	w.keys.seed = j.Seed
+	w := &walk{joiner: j, keys: model.NewKeys(j.fromBirth), traces: map[*model.Key]*trace{}, unread: j.Rows}
 	w.open()
 	for i, e := range j.entries {
 		w.passMark(j.points[i])
@@ -66,19 +67,19 @@ func (j *joiner) evaluate(learning bool) *walk {
 			j.learn(e, wrote)
 		}
 		j.narrow(i)
-		w.perform(e, paths, wrote, sure, Span{j.points[i].First + 1, j.points[i+1].Last})
+		w.perform(e, paths, wrote, sure, model.Span{First: j.points[i].First + 1, Last: j.points[i+1].Last})
 		w.readUpTo(j.points[i+1])
 	}
-	w.readUpTo(Span{Endless, Endless})
-	w.passMark(Span{Endless, Endless})
+	w.readUpTo(model.Span{First: model.Endless, Last: model.Endless})
+	w.passMark(model.Span{First: model.Endless, Last: model.Endless})
 	return w
 }
 
-func (key *Key) traced() *trace {
-	if key.trace == nil {
-		key.trace = &trace{}
+func (w *walk) traceOf(key *model.Key) *trace {
+	if w.traces[key] == nil {
+		w.traces[key] = &trace{}
 	}
-	return key.trace
+	return w.traces[key]
 }
 
 // open sets the keys as the stored rows show them before the first entry.
@@ -88,7 +89,7 @@ func (w *walk) open() {
 		row := w.unread[0]
 		key := w.keys.State([]byte(row.Key))
 		w.become(key, row)
-		key.traced().assumed = row.KnownTo < start.Last
+		w.traceOf(key).assumed = row.KnownTo < start.Last
 	}
 	if start.First == start.Last {
 		return
@@ -96,8 +97,8 @@ func (w *walk) open() {
 	// A row among the revisions that the log may have begun with can be an entry's work.
 	for _, e := range w.entries {
 		e.eachKey(func(name []byte) {
-			if key := w.keys.byName[string(name)]; key != nil && key.trace.row.Main > start.First && e.wrote != No {
-				t := key.trace
+			if key := w.keys.Find(string(name)); key != nil && w.traces[key].row.Main > start.First && e.wrote != model.No {
+				t := w.traces[key]
 				t.assumed = t.assumed || w.points[w.pointAfter(e.index)-1].First < t.row.Main
 			}
 		})
@@ -108,7 +109,7 @@ func (w *walk) open() {
 func (e *joinEntry) eachKey(visit func([]byte)) {
 	for _, path := range e.writingPaths() {
 		for _, write := range path.Writes {
-			if name := write.soleKey(); name != nil {
+			if name := write.SoleKey(); name != nil {
 				visit(name)
 			}
 		}
@@ -116,22 +117,22 @@ func (e *joinEntry) eachKey(visit func([]byte)) {
 }
 
 // readUpTo takes in the stored rows that were surely made by a point.
-func (w *walk) readUpTo(point Span) {
+func (w *walk) readUpTo(point model.Span) {
 	for ; len(w.unread) > 0 && w.unread[0].Main <= point.First; w.unread = w.unread[1:] {
 		row := w.unread[0]
 		if row.Main > w.Mark {
 			w.passMark(point)
 		}
 		key := w.keys.State([]byte(row.Key))
-		t := key.traced()
+		t := w.traceOf(key)
 		isLatest := row.Main >= t.touched.Last || row.KnownTo >= point.Last
 		switch {
 		case row.Main < t.touched.First || !isLatest:
 		case t.row != nil && t.row.isLoggedAs(row):
 			t.life.count(row, t.puts)
 			created, version := t.life.numbers(t.puts)
-			w.keys.Set(key, Key{Exists: Yes, Created: created, Modified: row.Main, Version: version, Lease: t.row.Lease, Value: t.row.Value})
-			t.row, t.touched = row, Span{row.Main, row.Main}
+			w.keys.Set(key, model.Key{Exists: model.Yes, Created: created, Modified: row.Main, Version: version, Lease: t.row.Lease, Value: t.row.Value})
+			t.row, t.touched = row, model.Span{First: row.Main, Last: row.Main}
 		default:
 			w.become(key, row)
 		}
@@ -145,22 +146,22 @@ func (r *Row) isLoggedAs(stored *Row) bool {
 		return false
 	}
 	revisions := r.Logged.revisions
-	hasItsRevision := revisions == Span{stored.Main, stored.Main}
-	hasItsValue := r.Value == stored.Value && revisions.has(stored.Main)
+	hasItsRevision := revisions == model.Span{First: stored.Main, Last: stored.Main}
+	hasItsValue := r.Value == stored.Value && revisions.Has(stored.Main)
 	return hasItsRevision || hasItsValue
 }
 
 // become gives a key the state of a stored row.
-func (w *walk) become(key *Key, row *Row) {
-	t := key.traced()
-	*t = trace{row: row, touched: Span{row.Main, row.Main}, tried: t.tried}
+func (w *walk) become(key *model.Key, row *Row) {
+	t := w.traceOf(key)
+	*t = trace{row: row, touched: model.Span{First: row.Main, Last: row.Main}, tried: t.tried}
 	if row.Tombstone {
-		w.keys.Set(key, Key{Exists: No})
+		w.keys.Set(key, model.Key{Exists: model.No})
 		return
 	}
 	t.life = &life{}
 	t.life.count(row, 0)
-	w.keys.Set(key, Key{Exists: Yes, Created: row.Created, Modified: row.Main, Version: row.Version, Lease: row.Lease, Value: row.Value})
+	w.keys.Set(key, model.Key{Exists: model.Yes, Created: row.Created, Modified: row.Main, Version: row.Version, Lease: row.Lease, Value: row.Value})
 }
 
 // stored returns the stored put of a key at a revision, or nil.
@@ -175,71 +176,71 @@ func (j *joiner) stored(key string, revision int64) *Row {
 }
 
 // outcome returns the paths on which the entry would write, and whether it does.
-func (w *walk) outcome(e *joinEntry, at Span) (writing []*Path, wrote Answer) {
+func (w *walk) outcome(e *joinEntry, at model.Span) (writing []*model.Path, wrote model.Answer) {
 	if len(e.paths) == 0 {
-		return nil, Maybe
+		return nil, model.Maybe
 	}
 	repeats := w.repeatsAttempt(e, at)
-	var byPath []Answer
+	var byPath []model.Answer
 	for _, path := range e.paths {
 		failsAgain := repeats && path.HasWrites()
-		if w.keys.Takes(path) == No || failsAgain {
+		if w.keys.Takes(path) == model.No || failsAgain {
 			continue
 		}
 		changes := min(e.admitted, w.accepts(e, path), w.changes(path))
 		byPath = append(byPath, changes)
-		if changes != No {
+		if changes != model.No {
 			writing = append(writing, path)
 		}
 	}
-	return writing, agreed(byPath)
+	return writing, model.Agreed(byPath)
 }
 
 // repeatsAttempt notes a txn that writes a key if that has some mod revision, and
 // reports whether it is the second in a row. That one fails: the first either
 // changed the key, or found it to have another revision.
-func (w *walk) repeatsAttempt(e *joinEntry, at Span) (repeats bool) {
+func (w *walk) repeatsAttempt(e *joinEntry, at model.Span) (repeats bool) {
 	path := e.paths[0]
 	onlySuccessWrites := len(e.paths) == 2 && !e.paths[1].HasWrites()
 	isGuardedWrite := onlySuccessWrites && len(path.Writes) == 1 && len(path.Conditions[0].Compares) == 1
 	if !isGuardedWrite {
 		return false
 	}
-	path.modifiedAt(func(name []byte, modified int64) {
-		changesKey := slices.Equal(name, path.Writes[0].soleKey()) && (modified > 0 || path.HasPut())
+	path.ModifiedAt(func(name []byte, modified int64) {
+		changesKey := slices.Equal(name, path.Writes[0].SoleKey()) && (modified > 0 || path.HasPut())
 		if !changesKey || modified > at.First {
 			return
 		}
-		t := w.keys.State(name).traced()
+		t := w.traceOf(w.keys.State(name))
 		sameAttempt := t.tried.index != 0 && t.tried.modified == modified
 		mayBeAbsentAgain := modified <= 0 && t.tried.index <= w.unnamedDelete
 		repeats = sameAttempt && !mayBeAbsentAgain
-		if min(e.admitted, path.Accepted(e.hasLease, nil)) == Yes {
+		if min(e.admitted, path.Accepted(e.hasLease, nil)) == model.Yes {
 			t.tried = attempt{e.index, modified}
 		}
 	})
 	return repeats
 }
 
-func (w *walk) accepts(e *joinEntry, path *Path) Answer {
-	return path.Accepted(func(id int64) Answer {
-		if e.hasLease(id) != Maybe {
+func (w *walk) accepts(e *joinEntry, path *model.Path) model.Answer {
+	return path.Accepted(func(id int64) model.Answer {
+		if e.hasLease(id) != model.Maybe {
 			return e.hasLease(id)
 		}
 		// A lease lasts as long as any of its keys.
-		holders := w.keys.leased[id]
-		return onlyIf(slices.ContainsFunc(holders[max(len(holders)-maxMakers, 0):], func(key *Key) bool {
-			return key.Exists == Yes && key.Lease == id && !key.traced().assumed
+		holders := w.keys.OnceLeased(id)
+		return model.OnlyIf(slices.ContainsFunc(holders[max(len(holders)-maxMakers, 0):], func(key *model.Key) bool {
+			return key.Exists == model.Yes && key.Lease == id && !w.traceOf(key).assumed
 		}))
 	}, w.keys)
 }
 
-func (w *walk) changes(path *Path) Answer {
+func (w *walk) changes(path *model.Path) model.Answer {
 	if len(path.Writes) != 1 || !path.Writes[0].IsRevoke() {
 		return w.keys.Changes(path)
 	}
 	victims, all := w.victims(path.Writes[0])
-	result := onlyIf(all).Not()
+	result := model.OnlyIf(all).Not()
 	for _, key := range victims {
 		result = max(result, key.Exists)
 	}
@@ -247,7 +248,7 @@ func (w *walk) changes(path *Path) Answer {
 }
 
 // victims is Keys.Victims, but knows all keys of a lease that is younger than the log.
-func (w *walk) victims(write Write) (found []*Key, all bool) {
+func (w *walk) victims(write model.Write) (found []*model.Key, all bool) {
 	found, all = w.keys.Victims(write)
 	followedSinceGrant := write.IsRevoke() && w.granted[write.Revoke] > max(w.after, w.lostTrack)
 	return found, all || followedSinceGrant
@@ -255,17 +256,17 @@ func (w *walk) victims(write Write) (found []*Key, all bool) {
 
 // restsOnAssumption reports whether the entry's outcome depends on an assumed key.
 func (w *walk) restsOnAssumption(e *joinEntry) bool {
-	assumed := func(key *Key) bool { return key.traced().assumed }
+	assumed := func(key *model.Key) bool { return w.traceOf(key).assumed }
 	for _, path := range e.paths {
 		for _, condition := range path.Conditions {
 			for _, c := range condition.Compares {
-				if w.anyInRange(Write{Delete: &entries.KeyRange{Key: c.GetKey(), End: c.GetRangeEnd()}}, assumed) {
+				if w.anyInRange(model.Write{Delete: &entries.KeyRange{Key: c.GetKey(), End: c.GetRangeEnd()}}, assumed) {
 					return true
 				}
 			}
 		}
 		for _, write := range path.Writes {
-			needsKey := write.Put == nil || keepsPart(write.Put)
+			needsKey := write.Put == nil || model.KeepsPart(write.Put)
 			if needsKey && w.anyInRange(write, assumed) {
 				return true
 			}
@@ -274,8 +275,8 @@ func (w *walk) restsOnAssumption(e *joinEntry) bool {
 	return false
 }
 
-func (w *walk) anyInRange(write Write, matches func(*Key) bool) bool {
-	if name := write.soleKey(); name != nil {
+func (w *walk) anyInRange(write model.Write, matches func(*model.Key) bool) bool {
+	if name := write.SoleKey(); name != nil {
 		return matches(w.keys.State(name))
 	}
 	found, _ := w.keys.Victims(write)

@@ -1,14 +1,18 @@
 package timeline
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/etcdmend/etcdmend/internal/model"
+)
 
 // effect is how an entry's writes go into the keys.
 type effect struct {
 	*joinEntry
 	// revisions are those that the entry may have made.
-	revisions Span
+	revisions model.Span
 	// ran is Yes or Maybe. With guessed set, Yes holds only if the assumed keys are right.
-	ran     Answer
+	ran     model.Answer
 	guessed bool
 
 	path, write int
@@ -19,68 +23,68 @@ type effect struct {
 
 // perform applies an entry to the keys. By them alone, it would write on the given
 // paths with the given answer, which is sure unless it rests on an assumed key.
-func (w *walk) perform(e *joinEntry, paths []*Path, wrote Answer, sure bool, revisions Span) {
+func (w *walk) perform(e *joinEntry, paths []*model.Path, wrote model.Answer, sure bool, revisions model.Span) {
 	if len(e.paths) == 0 {
 		w.loseTrack(e, revisions)
 		return
 	}
 	f := &effect{joinEntry: e, revisions: revisions, ran: e.wrote}
 	switch {
-	case e.wrote == No && sure && wrote == Yes: // the count and the keys disagree
-		f.ran = Maybe
+	case e.wrote == model.No && sure && wrote == model.Yes: // the count and the keys disagree
+		f.ran = model.Maybe
 		f.revisions.Last = revisions.First
-	case e.wrote == No:
+	case e.wrote == model.No:
 		return
-	case e.wrote == Yes && (!sure || len(paths) != 1 || e.path != nil):
+	case e.wrote == model.Yes && (!sure || len(paths) != 1 || e.path != nil):
 		paths = e.writingPaths()
-	case e.wrote == Maybe && !sure && wrote == No:
+	case e.wrote == model.Maybe && !sure && wrote == model.No:
 		w.assumeUnchanged(e, revisions)
 		return
-	case e.wrote == Maybe && !sure:
+	case e.wrote == model.Maybe && !sure:
 		f.ran, f.guessed = wrote, true
 	}
 	if len(paths) > 1 {
-		f.ran = Maybe
+		f.ran = model.Maybe
 	}
 	for _, path := range paths {
 		w.run(f, path)
 	}
 	hasAllRows := f.whole || revisions.Last <= w.Mark
-	if revisions.isExact() && f.isCertain() && hasAllRows {
+	if revisions.IsExact() && f.isCertain() && hasAllRows {
 		w.filled = w.filled.Add(revisions)
 	}
 }
 
-func (f *effect) isCertain() bool { return f.ran == Yes && !f.guessed }
+func (f *effect) isCertain() bool { return f.ran == model.Yes && !f.guessed }
 
 // loseTrack is for an entry that may have written any key.
-func (w *walk) loseTrack(e *joinEntry, revisions Span) {
+func (w *walk) loseTrack(e *joinEntry, revisions model.Span) {
 	_, mayHide := w.Holes.Meet(revisions)
 	rowsAreStored := !mayHide && revisions.First > w.Mark
-	if e.wrote == No || rowsAreStored {
+	if e.wrote == model.No || rowsAreStored {
 		return
 	}
 	w.lostTrack, w.unnamedDelete = e.index, e.index
-	w.keys.complete = false
-	for _, key := range w.keys.byName {
-		w.keys.Set(key, Key{Exists: Maybe, Lease: key.Lease})
-		key.traced().touched = revisions
+	w.keys.SetComplete(false)
+	for key := range w.keys.Named() {
+		w.keys.Set(key, model.Key{Exists: model.Maybe, Lease: key.Lease})
+		w.traceOf(key).touched = revisions
 	}
 }
 
 // assumeUnchanged is for an entry that fails if the assumed keys are right.
-func (w *walk) assumeUnchanged(e *joinEntry, revisions Span) {
+func (w *walk) assumeUnchanged(e *joinEntry, revisions model.Span) {
 	e.eachKey(func(name []byte) {
-		w.keys.State(name).traced().assumed = true
+		w.traceOf(w.keys.State(name)).assumed = true
 		if _, inHole := w.Holes.Meet(revisions); inHole {
 			w.doubts = append(w.doubts, Doubt{string(name), Unplaced, revisions.First})
 		}
 	})
 }
 
-func (w *walk) run(f *effect, path *Path) {
+func (w *walk) run(f *effect, path *model.Path) {
 	if f.isCertain() {
-		path.modifiedAt(func(name []byte, modified int64) { w.correct(w.keys.State(name), modified, f.revisions.First-1) })
+		path.ModifiedAt(func(name []byte, modified int64) { w.correct(w.keys.State(name), modified, f.revisions.First-1) })
 	}
 	f.path = slices.Index(f.paths, path)
 	f.rows, f.whole = 0, true
@@ -95,35 +99,35 @@ func (w *walk) run(f *effect, path *Path) {
 }
 
 // correct sets a key by a compare that held at a revision.
-func (w *walk) correct(key *Key, modified, revision int64) {
-	t := key.traced()
+func (w *walk) correct(key *model.Key, modified, revision int64) {
+	t := w.traceOf(key)
 	row := w.stored(key.Name, modified)
 	if row != nil && row.KnownTo < revision {
 		row.KnownTo = revision
 		w.learned = true
 	}
-	isLastWrite := key.Exists == Yes && !t.assumed && t.touched.has(modified)
+	isLastWrite := key.Exists == model.Yes && !t.assumed && t.touched.Has(modified)
 	switch {
 	case modified == 0:
-		w.keys.Set(key, Key{Exists: No})
+		w.keys.Set(key, model.Key{Exists: model.No})
 	case isLastWrite:
 	case row != nil:
 		w.become(key, row)
 	default:
-		w.keys.Set(key, Key{Exists: Maybe, Lease: key.Lease})
+		w.keys.Set(key, model.Key{Exists: model.Maybe, Lease: key.Lease})
 	}
 	t.assumed = false
 }
 
-func (w *walk) put(f *effect, write Write) {
+func (w *walk) put(f *effect, write model.Write) {
 	key := w.keys.State(write.Put.GetKey())
-	t := key.traced()
+	t := w.traceOf(key)
 	existed := key.Exists
 	if t.assumed {
-		existed = Maybe
+		existed = model.Maybe
 	}
 	row := f.newRow(key.Name)
-	row.Value, row.Lease = write.value, write.Put.GetLease()
+	row.Value, row.Lease = write.ValueHash, write.Put.GetLease()
 	if write.Put.GetIgnoreValue() {
 		row.Value = key.Value
 		row.Logged.ValueOf = t.row
@@ -131,14 +135,14 @@ func (w *walk) put(f *effect, write Write) {
 	if write.Put.GetIgnoreLease() {
 		row.Lease = key.Lease
 	}
-	keepsUnknown := existed != Yes && keepsPart(write.Put)
+	keepsUnknown := existed != model.Yes && model.KeepsPart(write.Put)
 	row.Logged.certain = row.Logged.certain && !keepsUnknown
 
-	if existed != Yes || !f.isCertain() {
-		t.life, t.puts = &life{born: existed == No && f.isCertain()}, 0
+	if existed != model.Yes || !f.isCertain() {
+		t.life, t.puts = &life{born: existed == model.No && f.isCertain()}, 0
 	}
-	next := Key{Exists: min(f.ran, onlyIf(!keepsUnknown)), Lease: row.Lease, Value: row.Value}
-	if f.revisions.isExact() {
+	next := model.Key{Exists: min(f.ran, model.OnlyIf(!keepsUnknown)), Lease: row.Lease, Value: row.Value}
+	if f.revisions.IsExact() {
 		next.Modified = row.Main
 	}
 	t.puts++
@@ -154,7 +158,7 @@ func (w *walk) put(f *effect, write Write) {
 
 // delete runs a delete or a revocation. If it is the path's only write, and the
 // entry wrote, it found something.
-func (w *walk) delete(f *effect, write Write, only bool) {
+func (w *walk) delete(f *effect, write model.Write, only bool) {
 	victims, all := w.victims(write)
 	if !all {
 		f.whole = false
@@ -162,22 +166,22 @@ func (w *walk) delete(f *effect, write Write, only bool) {
 	}
 	found := only && all && len(victims) == 1
 	for _, key := range victims {
-		t := key.traced()
-		if (key.Exists != Yes || t.assumed) && !found {
+		t := w.traceOf(key)
+		if (key.Exists != model.Yes || t.assumed) && !found {
 			f.whole = false
 		}
 		row := f.newRow(key.Name)
 		row.Tombstone = true
 		// A key that is in doubt may have had another lease.
-		spared := write.IsRevoke() && key.Exists == Maybe && !found
+		spared := write.IsRevoke() && key.Exists == model.Maybe && !found
 		stillAssumed := write.IsRevoke() && t.assumed
-		if f.ran == Yes && !spared {
-			key.Exists = No
+		if f.ran == model.Yes && !spared {
+			key.Exists = model.No
 			t.row = row
-			isUnconditional := len(f.paths) == 1 && f.admitted == Yes
+			isUnconditional := len(f.paths) == 1 && f.admitted == model.Yes
 			row.Logged.deletes = f.isCertain() || isUnconditional
 		} else {
-			key.Exists = Maybe
+			key.Exists = model.Maybe
 		}
 		w.touch(f, t, row)
 		t.assumed = t.assumed || stillAssumed

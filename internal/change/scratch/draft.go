@@ -26,6 +26,8 @@ type Draft struct {
 	ctx      context.Context
 	root     string
 	original map[job.File]bool
+	// leftovers stay where they are. No step changes them, but they are evidence.
+	leftovers []string
 }
 
 // NewDraft starts a draft of a member.
@@ -34,7 +36,7 @@ func NewDraft(m *datadir.Member) (_ *Draft, err error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Draft{Scratch: folder, ctx: m.Context(), root: filepath.Dir(folder.Path), original: map[job.File]bool{}}
+	d := &Draft{Scratch: folder, ctx: m.Context(), root: filepath.Dir(folder.Path), original: map[job.File]bool{}, leftovers: m.Leftovers}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, folder.Remove())
@@ -70,7 +72,9 @@ func NewDraft(m *datadir.Member) (_ *Draft, err error) {
 func (d *Draft) path(file job.File) string { return filepath.Join(d.root, "member", file.String()) }
 
 func (d *Draft) read() (err error) {
-	d.Member, err = change.ReadAnew(d.ctx, d.root, "", d.Member)
+	if d.Member, err = change.ReadAnew(d.ctx, d.root, "", d.Member); err == nil {
+		d.Leftovers = d.leftovers
+	}
 	return err
 }
 

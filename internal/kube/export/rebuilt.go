@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/rebuild"
 	"github.com/etcdmend/etcdmend/internal/timeline/history"
 )
@@ -16,7 +17,7 @@ const mayBeStale history.Doubt = "it comes from a damaged db, and may have been 
 // a rebuilt db in its place, which has the rows that other pages, the log and the
 // backups hold.
 func readDamaged(m *datadir.Member, backups []*datadir.Member, options Options) (_ *timeline, err error) {
-	rebuilt, err := rebuild.Run(m, rebuild.Options{From: backups, Limit: m.Certain()})
+	rebuilt, err := rebuild.Run(m, rebuild.Options{From: backups, Goal: proof.Goal{UpTo: m.Certain(), KeysOnly: true}})
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +33,7 @@ func readDamaged(m *datadir.Member, backups []*datadir.Member, options Options) 
 	if err != nil {
 		return t, err
 	}
-	t.unreadable = t.unreadable || rebuilt.Proof == rebuild.Lossy
+	t.unreadable = t.unreadable || rebuilt.Proof() == proof.Lossy
 	for i := range t.changes {
 		_, inDoubt := slices.BinarySearch(rebuilt.DoubtfulKeys, t.changes[i].key)
 		if inDoubt && t.changes[i].doubt == history.Certain {
@@ -45,14 +46,14 @@ func readDamaged(m *datadir.Member, backups []*datadir.Member, options Options) 
 // orRebuilt replaces an incomplete choice if the moment can be rebuilt and proved.
 func orRebuilt(t *timeline, chosen choice, m *datadir.Member, backups []*datadir.Member) (_ *timeline, _ choice, err error) {
 	options := t.Options
-	result, err := rebuild.Run(m, rebuild.Options{From: backups, Limit: rebuild.WholeLog, Moment: rebuild.Moment{Revision: t.Revision, Index: t.Index}})
+	result, err := rebuild.Run(m, rebuild.Options{From: backups, Goal: proof.Goal{UpTo: proof.WholeLog, KeysOnly: true}, Moment: rebuild.Moment{Revision: t.Revision, Index: t.Index}})
 	if errors.As(err, new(*rebuild.Unreachable)) {
 		return t, chosen, nil
 	} else if err != nil {
 		return t, chosen, err
 	}
 	defer func() { err = errors.Join(err, result.Scratch.Remove()) }()
-	if result.Proof != rebuild.Proved {
+	if result.Proof() != proof.Proved {
 		return t, chosen, nil
 	}
 	rebuilt, err := datadir.OpenContext(m.Context(), result.Scratch.Path, datadir.Options{})

@@ -32,7 +32,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/model"
 )
 
 // Result is what an entry did to the keys.
@@ -61,8 +61,8 @@ type Outcome struct {
 	// Revision is the store's revision after the entry, or 0 if that is not known.
 	Revision int64
 	// Path is the way through the request that was taken, or nil if that is not known.
-	Path *timeline.Path
-	// PathNumber is the place of Path among the request's [timeline.Paths], or NoPath.
+	Path *model.Path
+	// PathNumber is the place of Path among the request's [model.Paths], or NoPath.
 	PathNumber int
 	// Inferred is set when the above rest on the search at or below the compaction
 	// mark, and not on complete rows alone.
@@ -101,7 +101,7 @@ type Totals struct {
 // Alignment is a log that has been read forward, and is ready to be walked backward.
 type Alignment struct {
 	// Ledger is the leases and auth that the log leaves at the consistent index.
-	Ledger *timeline.Ledger
+	Ledger *model.Ledger
 	// Compactions are the applied requests to compact, oldest first.
 	Compactions []Compaction
 
@@ -115,17 +115,17 @@ type Alignment struct {
 func Prepare(m *datadir.Member, backend *datadir.Backend) (*Alignment, error) {
 	applied := backend.ConsistentIndex
 	after := m.Log.UnbrokenFrom(applied)
-	ledger, err := timeline.OpenLedger(m, backend, after)
+	ledger, err := model.OpenLedger(m, backend, after)
 	if err != nil {
 		return nil, err
 	}
 	f := &forward{ledger: ledger, refusable: map[uint64]bool{}, leases: map[int64][]leaseChange{}, present: newPresentKeys()}
 	if backend.Compacted() > 0 { // otherwise the backend has every delete
-		if err := timeline.EachEntry(m.Log, after, applied, f.present.chooseKeys); err != nil {
+		if err := model.EachEntry(m.Log, after, applied, f.present.chooseKeys); err != nil {
 			return nil, err
 		}
 	}
-	if err := timeline.EachEntry(m.Log, after, applied, f.pass); err != nil {
+	if err := model.EachEntry(m.Log, after, applied, f.pass); err != nil {
 		return nil, err
 	}
 	return &Alignment{Ledger: ledger, Compactions: f.compactions, member: m, backend: backend, after: after, forward: f}, nil

@@ -13,7 +13,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/timeline/align"
 )
 
@@ -110,20 +110,20 @@ func requireLedgerTrue(t *testing.T, h *history, after uint64) {
 	t.Helper()
 	m := h.open(0)
 	defer m.Close()
-	ledger, err := timeline.OpenLedger(m, m.Backend, after)
+	ledger, err := model.OpenLedger(m, m.Backend, after)
 	must(t, err)
 	var e entries.Entry
 	for raw, err := range m.Log.Entries(after+1, m.Backend.ConsistentIndex) {
 		must(t, err)
 		e.Decode(raw)
-		paths, _ := timeline.Paths(e.Request())
-		surely, possibly := timeline.Yes, timeline.No
+		paths, _ := model.Paths(e.Request())
+		surely, possibly := model.Yes, model.No
 		for _, path := range paths {
 			runs := min(ledger.Admits(e.Request()), ledger.Accepts(path, nil))
 			surely, possibly = min(surely, runs), max(possibly, runs)
 		}
 		rejected := h.truths[e.Index-1].result == align.Rejected
-		wrong := (rejected && surely == timeline.Yes) || (!rejected && possibly == timeline.No)
+		wrong := (rejected && surely == model.Yes) || (!rejected && possibly == model.No)
 		if len(paths) > 0 && wrong {
 			t.Fatalf("entry %d runs: %s, but rejected is %t: %v", e.Index, surely, rejected, e.Request())
 		}
@@ -134,7 +134,7 @@ func requireLedgerTrue(t *testing.T, h *history, after uint64) {
 	}
 }
 
-func branches(path *timeline.Path) (taken []bool) {
+func branches(path *model.Path) (taken []bool) {
 	for _, condition := range path.Conditions {
 		taken = append(taken, condition.Hold)
 	}

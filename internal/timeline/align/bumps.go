@@ -2,7 +2,7 @@ package align
 
 import (
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/model"
 )
 
 // Bumps is the revisions to which the store may have jumped with no log entry.
@@ -18,18 +18,18 @@ import (
 // and the consistent index counts them all. At index 500, with rows at revisions
 // 40 and 1,000,000,050, the jump went to a revision between 541 and 1,000,000,049.
 // A smaller jump whose row is gone cannot be told from revisions of another log.
-type Bumps struct{ timeline.Spans }
+type Bumps struct{ model.Spans }
 
 // addRow notes an empty row.
 func (b *Bumps) addRow(backend *datadir.Backend, revision int64) {
 	if revision <= backend.Compacted() {
-		b.Spans = b.Add(timeline.Span{First: revision, Last: revision})
+		b.Spans = b.Add(model.Span{First: revision, Last: revision})
 	}
 }
 
 // addGap notes that there are no rows above one revision and up to another.
 func (b *Bumps) addGap(backend *datadir.Backend, below, last int64) {
 	if width := last - below; width > 0 && uint64(width) > backend.ConsistentIndex {
-		b.Spans = b.Add(timeline.Span{First: below + int64(backend.ConsistentIndex) + 1, Last: last})
+		b.Spans = b.Add(model.Span{First: below + int64(backend.ConsistentIndex) + 1, Last: last})
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -50,10 +50,10 @@ func chunksBackward(log *wal.Log, after, last uint64) iter.Seq2[[]loggedEntry, e
 
 // readChunk returns the entries that can write.
 func readChunk(log *wal.Log, from, to uint64) (logged []loggedEntry, err error) {
-	err = timeline.EachEntry(log, from-1, to, func(e *entries.Entry) {
+	err = model.EachEntry(log, from-1, to, func(e *entries.Entry) {
 		if e.Kind == entries.Unknown {
 			logged = append(logged, loggedEntry{index: e.Index})
-		} else if timeline.MayWrite(e.Kind) {
+		} else if model.MayWrite(e.Kind) {
 			logged = append(logged, loggedEntry{e.Index, e.Request()})
 		}
 	})

@@ -5,11 +5,11 @@ import (
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/model"
 )
 
 // wroteCompacted holds a path against what is left of a compacted revision.
-func (s *store) wroteCompacted(h *hypothesis, r *request, path *timeline.Path) *step {
+func (s *store) wroteCompacted(h *hypothesis, r *request, path *model.Path) *step {
 	reading := &step{}
 	unmatched := s.writersOf(h)
 	onlyPuts := true // so far: then each write makes exactly one sub-revision
@@ -91,7 +91,7 @@ func (s *store) putCompacted(h *hypothesis, r *request, reading *step, put *etcd
 
 // learnFromCompares fills in the written keys' earlier state from the compares
 // that held. It reports false if one names a revision that was not yet there.
-func learnFromCompares(reading *step, r *request, path *timeline.Path, revision int64) bool {
+func learnFromCompares(reading *step, r *request, path *model.Path, revision int64) bool {
 	for _, condition := range path.Conditions {
 		for _, c := range condition.Compares {
 			f := reading.factOn(string(c.GetKey()))
@@ -101,12 +101,12 @@ func learnFromCompares(reading *step, r *request, path *timeline.Path, revision 
 			}
 			switch target := c.GetTarget(); {
 			case target == etcdserverpb.Compare_VALUE || target == etcdserverpb.Compare_LEASE:
-			case timeline.Operand(c) == 0:
+			case model.Operand(c) == 0:
 				*f = fact{key: f.key, presence: absent, asOf: r.index}
-			case target != etcdserverpb.Compare_VERSION && revision != unknownRevision && timeline.Operand(c) >= revision:
+			case target != etcdserverpb.Compare_VERSION && revision != unknownRevision && model.Operand(c) >= revision:
 				return false
 			case target == etcdserverpb.Compare_MOD:
-				*f = fact{key: f.key, presence: present, modified: timeline.Operand(c)}
+				*f = fact{key: f.key, presence: present, modified: model.Operand(c)}
 			default:
 				f.presence, f.asOf = present, 0
 			}

@@ -3,7 +3,7 @@ package align
 import (
 	"slices"
 
-	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/model"
 )
 
 // maxRangeDeletes bounds the range deletes that one look-up of a key goes through.
@@ -112,8 +112,8 @@ func (r *request) revokes() bool {
 }
 
 func (r *request) mayDeleteInRange(key string) bool {
-	return len(r.paths) == 0 || slices.ContainsFunc(r.paths, func(p *timeline.Path) bool {
-		return slices.ContainsFunc(p.Writes, func(w timeline.Write) bool {
+	return len(r.paths) == 0 || slices.ContainsFunc(r.paths, func(p *model.Path) bool {
+		return slices.ContainsFunc(p.Writes, func(w model.Write) bool {
 			return w.IsRange() && w.Delete.Contains([]byte(key))
 		})
 	})

@@ -4,7 +4,7 @@ import (
 	"sort"
 
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/model"
 )
 
 // Compaction is a logged request to compact.
@@ -12,12 +12,12 @@ type Compaction struct {
 	Index    uint64
 	Revision int64
 	// Admitted says whether alarms let it through.
-	Admitted timeline.Answer
+	Admitted model.Answer
 }
 
 // forward is what a pass from the oldest entry notes for the walk backward.
 type forward struct {
-	ledger *timeline.Ledger
+	ledger *model.Ledger
 	// refusable has the writes that auth or an alarm may have refused. Even a sure
 	// No counts only as that, since it may rest on rows of a damaged backend.
 	refusable map[uint64]bool
@@ -30,7 +30,7 @@ type forward struct {
 // leaseChange is an entry, and whether its lease existed just before it.
 type leaseChange struct {
 	index   uint64
-	existed timeline.Answer
+	existed model.Answer
 }
 
 // pass notes an entry, and moves the ledger past it.
@@ -57,7 +57,7 @@ func (f *forward) note(e *entries.Entry) {
 }
 
 func (f *forward) noteWrite(e *entries.Entry) {
-	if !f.ledger.Unrestricted() && f.ledger.Admits(e.Request()) != timeline.Yes {
+	if !f.ledger.Unrestricted() && f.ledger.Admits(e.Request()) != model.Yes {
 		f.refusable[e.Index] = true
 	}
 }
@@ -67,7 +67,7 @@ func (f *forward) noteLease(index uint64, id int64) {
 }
 
 // hadLease says whether an entry found a lease.
-func (f *forward) hadLease(index uint64, id int64) timeline.Answer {
+func (f *forward) hadLease(index uint64, id int64) model.Answer {
 	changes := f.leases[id]
 	next := sort.Search(len(changes), func(i int) bool { return changes[i].index >= index })
 	if next == len(changes) {
@@ -82,11 +82,11 @@ func (f *forward) request(e loggedEntry) *request {
 	if r == nil {
 		return nil
 	}
-	r.mayBeDenied = f.refusable[e.index] || timeline.ReadsRevision(e.request.GetTxn())
+	r.mayBeDenied = f.refusable[e.index] || model.ReadsRevision(e.request.GetTxn())
 	r.findsItsKey = f.present.found[e.index]
-	hasLease := func(id int64) timeline.Answer { return f.hadLease(e.index, id) }
+	hasLease := func(id int64) model.Answer { return f.hadLease(e.index, id) }
 	for _, path := range r.paths {
-		if path.Accepted(hasLease, nil) != timeline.Yes {
+		if path.Accepted(hasLease, nil) != model.Yes {
 			r.rejectable = append(r.rejectable, path)
 		}
 	}

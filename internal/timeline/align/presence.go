@@ -8,7 +8,7 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/model"
 )
 
 // presentKeys follows, forward through the log, the keys that are sure to exist.
@@ -19,7 +19,7 @@ import (
 type presentKeys struct {
 	// keys drops a key as soon as an entry may have deleted it, so No only means
 	// that it is not known to exist. Maybe is a key that may have a lease.
-	keys *timeline.Keys
+	keys *model.Keys
 	// deleted has the hashes of the keys that some entry deletes by name. No others are followed.
 	deleted map[uint64]bool
 	seed    maphash.Seed
@@ -28,7 +28,7 @@ type presentKeys struct {
 }
 
 func newPresentKeys() *presentKeys {
-	return &presentKeys{keys: timeline.NewKeys(true), deleted: map[uint64]bool{}, seed: maphash.MakeSeed(), found: map[uint64]bool{}}
+	return &presentKeys{keys: model.NewKeys(true), deleted: map[uint64]bool{}, seed: maphash.MakeSeed(), found: map[uint64]bool{}}
 }
 
 // chooseKeys follows the keys that an entry may delete by name.
@@ -54,7 +54,7 @@ func (p *presentKeys) concerns(e *entries.Entry) bool {
 }
 
 // pass moves past an entry, which the ledger has yet to pass.
-func (p *presentKeys) pass(e *entries.Entry, ledger *timeline.Ledger) {
+func (p *presentKeys) pass(e *entries.Entry, ledger *model.Ledger) {
 	if !p.concerns(e) {
 		return
 	}
@@ -64,10 +64,10 @@ func (p *presentKeys) pass(e *entries.Entry, ledger *timeline.Ledger) {
 		return
 	}
 	if len(r.paths) == 0 {
-		p.keys = timeline.NewKeys(true)
+		p.keys = model.NewKeys(true)
 		return
 	}
-	if name, ok := r.soleDelete(); ok && p.keys.State([]byte(name)).Exists == timeline.Yes {
+	if name, ok := r.soleDelete(); ok && p.keys.State([]byte(name)).Exists == model.Yes {
 		p.found[e.Index] = true
 	}
 	for _, path := range r.paths {
@@ -79,30 +79,30 @@ func (p *presentKeys) pass(e *entries.Entry, ledger *timeline.Ledger) {
 	if !ok || put.GetLease() != 0 {
 		return
 	}
-	if runs := min(ledger.Admits(decoded), ledger.Accepts(r.paths[0], nil)); runs != timeline.Yes {
+	if runs := min(ledger.Admits(decoded), ledger.Accepts(r.paths[0], nil)); runs != model.Yes {
 		return
 	}
 	// A create that failed leaves the key as it was, with any lease that it is known to have.
-	if key := p.keys.State(put.GetKey()); len(r.paths) == 1 || key.Exists != timeline.Maybe {
-		p.keys.Set(key, timeline.Key{Exists: timeline.Yes})
+	if key := p.keys.State(put.GetKey()); len(r.paths) == 1 || key.Exists != model.Maybe {
+		p.keys.Set(key, model.Key{Exists: model.Yes})
 	}
 }
 
-func (p *presentKeys) mayRun(w timeline.Write) {
+func (p *presentKeys) mayRun(w model.Write) {
 	switch {
 	case w.Put == nil:
 		victims, _ := p.keys.Victims(w)
 		for _, key := range victims {
-			p.keys.Set(key, timeline.Key{})
+			p.keys.Set(key, model.Key{})
 		}
 	case w.Put.GetLease() != 0 && p.follows(w.Put.GetKey()):
-		p.keys.Set(p.keys.State(w.Put.GetKey()), timeline.Key{Exists: timeline.Maybe, Lease: w.Put.GetLease()})
+		p.keys.Set(p.keys.State(w.Put.GetKey()), model.Key{Exists: model.Maybe, Lease: w.Put.GetLease()})
 	}
 }
 
 // soleDelete returns the key of a request whose only write is to delete it.
 func (r *request) soleDelete() (key string, ok bool) {
-	var writes []timeline.Write
+	var writes []model.Write
 	for _, path := range r.paths {
 		writes = append(writes, path.Writes...)
 	}
@@ -117,14 +117,14 @@ func (r *request) soleDelete() (key string, ok bool) {
 func (r *request) ensuredPut() (*etcdserverpb.PutRequest, bool) {
 	first := r.paths[0]
 	isOnePut := len(first.Writes) == 1 && first.HasPut()
-	othersWrite := slices.ContainsFunc(r.paths[1:], (*timeline.Path).HasWrites)
+	othersWrite := slices.ContainsFunc(r.paths[1:], (*model.Path).HasWrites)
 	if !isOnePut || othersWrite || len(first.Conditions) > 1 {
 		return nil, false
 	}
 	put := first.Writes[0].Put
 	for _, condition := range first.Conditions {
 		for _, c := range condition.Compares {
-			wantsAbsent := timeline.NamesModRevision(c) && timeline.Operand(c) == 0
+			wantsAbsent := model.NamesModRevision(c) && model.Operand(c) == 0
 			if !wantsAbsent || !bytes.Equal(c.GetKey(), put.GetKey()) {
 				return nil, false
 			}

@@ -5,7 +5,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/model"
 )
 
 // readings returns each way that a request fits a hypothesis. There is always one.
@@ -41,7 +41,7 @@ func outcomeAlone(r *request) *Outcome {
 // earlier entry can tell them apart.
 func (s *store) madeNoRevision(h *hypothesis, r *request) *step {
 	know := func(key string) fact { return s.know(h, key) }
-	writes := func(w timeline.Write) bool {
+	writes := func(w model.Write) bool {
 		if w.Put != nil || r.findsItsKey {
 			return true
 		}
@@ -51,13 +51,13 @@ func (s *store) madeNoRevision(h *hypothesis, r *request) *step {
 		hasFirstKey := w.Delete.Contains(w.Delete.Key) && know(string(w.Delete.Key)).presence == present
 		return hasFirstKey || (w.IsRange() && s.holdsKeyIn(w.Delete, h.revision))
 	}
-	var idle []*timeline.Path
+	var idle []*model.Path
 	for _, path := range r.paths {
 		if !r.removedItsKey(know) && !slices.ContainsFunc(path.Writes, writes) && s.allows(path, know) {
 			idle = append(idle, path)
 		}
 	}
-	mayFail := r.mayBeDenied || slices.ContainsFunc(r.rejectable, func(p *timeline.Path) bool { return s.allows(p, know) })
+	mayFail := r.mayBeDenied || slices.ContainsFunc(r.rejectable, func(p *model.Path) bool { return s.allows(p, know) })
 	reading := &step{Outcome: Outcome{Result: NoChange, Revision: max(h.revision, 0)}}
 	switch {
 	case len(idle) == 1 && !mayFail:
@@ -70,7 +70,7 @@ func (s *store) madeNoRevision(h *hypothesis, r *request) *step {
 
 // madeRevision reads a path as the maker of the hypothesis's revision. Failing
 // that, it may be the maker of an older one, at which the walk can go on.
-func (s *store) madeRevision(h *hypothesis, r *request, path *timeline.Path) *step {
+func (s *store) madeRevision(h *hypothesis, r *request, path *model.Path) *step {
 	if h.revision != unknownRevision {
 		if reading := s.wrote(h, r, path); reading != nil {
 			return reading
@@ -99,7 +99,7 @@ func (s *store) madeRevision(h *hypothesis, r *request, path *timeline.Path) *st
 	return nil
 }
 
-func (s *store) wrote(h *hypothesis, r *request, path *timeline.Path) (reading *step) {
+func (s *store) wrote(h *hypothesis, r *request, path *model.Path) (reading *step) {
 	switch {
 	case len(path.Writes) == 0 || h.revision == 1:
 	case h.revision > s.compacted:
@@ -116,7 +116,7 @@ func (s *store) wrote(h *hypothesis, r *request, path *timeline.Path) (reading *
 }
 
 // wroteStored holds a path against a revision that the backend has in full.
-func (s *store) wroteStored(h *hypothesis, path *timeline.Path) *step {
+func (s *store) wroteStored(h *hypothesis, path *model.Path) *step {
 	next, end := s.changes(h.revision)
 	if next == end { // lost with a page
 		return &step{}
@@ -147,7 +147,7 @@ func (s *step) keyDiffers() bool {
 	return slices.ContainsFunc(s.Differences, func(d Difference) bool { return d.What == "key" })
 }
 
-func (s *store) deletes(w timeline.Write, change *row) bool {
+func (s *store) deletes(w model.Write, change *row) bool {
 	switch {
 	case change.version != 0:
 		return false

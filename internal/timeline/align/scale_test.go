@@ -7,7 +7,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/etcdmend/etcdmend/verify"
+	"github.com/etcdmend/etcdmend/internal/timeline/align"
 )
 
 func (c *clients) putNumbered(prefix string, number int, lease int64) {
@@ -86,10 +86,10 @@ func BenchmarkBulkRequests(b *testing.B) {
 				m := c.open(0)
 				defer m.Close()
 				for b.Loop() {
-					findings, _, err := verify.AgainstLog(m, m.Backend)
+					reading, err := align.Read(m, m.Backend)
 					must(b, err)
-					if len(findings) > 0 {
-						b.Fatalf("false alarm: %+v", findings)
+					if !reading.FitsLog {
+						b.Fatal("false alarm")
 					}
 				}
 				b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*count), "µs/request")

@@ -8,8 +8,8 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/packed"
-	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -101,7 +101,7 @@ func (s *store) add(kv *snapdb.KeyValue, offset int64) {
 	}
 	if !kv.Tombstone {
 		r.version = int32(min(max(kv.Version, 1), math.MaxInt32))
-		r.value = maphash.Bytes(s.seed, kv.Value)
+		r.value = model.Hash(kv.Value)
 		s.values++
 	}
 	key.newest = int32(s.rows.Len())
@@ -112,7 +112,7 @@ func (s *store) add(kv *snapdb.KeyValue, offset int64) {
 func (s *store) hash(value []byte) uint64 {
 	isLastHashed := len(value) > 0 && len(value) == len(s.hashed) && &value[0] == &s.hashed[0]
 	if !isLastHashed {
-		s.hashed, s.lastHash = value, maphash.Bytes(s.seed, value)
+		s.hashed, s.lastHash = value, model.Hash(value)
 	}
 	return s.lastHash
 }
@@ -161,7 +161,7 @@ type deletion struct {
 }
 
 // pastTombstones returns the first of some rows that a delete or revocation cannot have made.
-func (s *store) pastTombstones(w timeline.Write, from, to int) int {
+func (s *store) pastTombstones(w model.Write, from, to int) int {
 	d := deletion{from: from, lease: w.Revoke}
 	if w.Delete != nil && to-from > largeRevision {
 		d.key, d.end = string(w.Delete.Key), string(w.Delete.End)

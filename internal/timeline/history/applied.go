@@ -5,7 +5,7 @@ import (
 	"math"
 
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/timeline/align"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
@@ -20,7 +20,7 @@ import (
 // known cannot be paired, so its write may be listed twice; the Gaps say so.
 type merger struct {
 	*listing
-	keys     *timeline.Keys
+	keys     *model.Keys
 	outcomes []outcome // those still ahead
 	next     func() (*wal.Entry, error, bool)
 	entry    entries.Entry
@@ -38,7 +38,7 @@ func (t *listing) applied() error {
 	if t.backend.DB == nil {
 		return nil
 	}
-	m := &merger{listing: t, keys: timeline.NewKeys(false)}
+	m := &merger{listing: t, keys: model.NewKeys(false)}
 	t.lostUpTo = t.backend.Compacted()
 	if log := t.member.Log; log != nil && !t.query.StoredOnly {
 		after, err := m.lineUp()
@@ -85,7 +85,7 @@ func (m *merger) lineUp() (after uint64, err error) {
 		}
 	}
 	fromBirth := totals.After == 0 && !m.member.Restored()
-	m.keys = timeline.NewKeys(fromBirth)
+	m.keys = model.NewKeys(fromBirth)
 	m.reached = totals.Revision
 	switch {
 	case fromBirth:
@@ -186,7 +186,7 @@ func (m *merger) replay(raw *wal.Entry, o *outcome) error {
 	} else {
 		p.template.Doubt = EffectUnknown
 	}
-	paths, followed := timeline.Paths(request)
+	paths, followed := model.Paths(request)
 	paths = o.candidates(paths)
 	if !o.placed() {
 		m.unplaced.add(o.index)

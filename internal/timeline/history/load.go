@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -36,7 +36,7 @@ func (i *interest) has(key []byte) bool {
 
 func (f *forecast) interest() (*interest, error) {
 	wanted := &interest{keys: map[string]bool{}, revoked: map[int64]bool{}}
-	err := timeline.EachEntry(f.member.Log, f.backend.ConsistentIndex, math.MaxUint64, func(e *entries.Entry) {
+	err := model.EachEntry(f.member.Log, f.backend.ConsistentIndex, math.MaxUint64, func(e *entries.Entry) {
 		if e.Kind == entries.LeaseRevoke {
 			wanted.revoked[e.Request().GetLeaseRevoke().GetID()] = true
 		}
@@ -63,9 +63,9 @@ func (f *forecast) load() error {
 			wanted.keys[string(kv.Key)] = true
 		}
 		if wanted.has(kv.Key) && !kv.IsBump() {
-			f.keys.Set(f.keys.State(kv.Key), timeline.Key{
-				Exists: timeline.AnswerOf(!kv.Tombstone), Created: kv.CreateRevision, Modified: kv.Main, Version: kv.Version,
-				Lease: kv.Lease, Value: f.keys.Hash(kv.Value),
+			f.keys.Set(f.keys.State(kv.Key), model.Key{
+				Exists: model.AnswerOf(!kv.Tombstone), Created: kv.CreateRevision, Modified: kv.Main, Version: kv.Version,
+				Lease: kv.Lease, Value: model.Hash(kv.Value),
 			})
 		}
 		return nil

@@ -3,7 +3,7 @@ package history
 import (
 	"slices"
 
-	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/timeline/align"
 )
 
@@ -21,11 +21,11 @@ type outcome struct {
 func (o *outcome) placed() bool { return o.result == align.Wrote && o.revision != 0 }
 
 // candidates returns those of the request's paths that the outcome leaves open.
-func (o *outcome) candidates(paths []*timeline.Path) []*timeline.Path {
+func (o *outcome) candidates(paths []*model.Path) []*model.Path {
 	if o.path != align.NoPath && int(o.path) < len(paths) {
 		return paths[o.path : o.path+1]
 	}
-	return slices.DeleteFunc(paths, func(path *timeline.Path) bool { return o.result == align.Wrote && !path.HasWrites() })
+	return slices.DeleteFunc(paths, func(path *model.Path) bool { return o.result == align.Wrote && !path.HasWrites() })
 }
 
 // align lines the log up with the backend, and returns the result oldest first.

@@ -7,14 +7,14 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/model"
 )
 
 // performer turns the writes of one entry into events, and passes each to the
 // keys. What a write does to a key is for package timeline to say.
 type performer struct {
 	*listing
-	keys *timeline.Keys
+	keys *model.Keys
 	// template is what the entry's events share. Its Doubt is about the entry's outcome.
 	template Event
 	// caveat is a doubt that, if it comes true, voids all later entries too, and
@@ -39,7 +39,7 @@ func (p *performer) emit(event Event) error {
 }
 
 // perform runs the paths that the entry may have taken.
-func (p *performer) perform(paths []*timeline.Path) error {
+func (p *performer) perform(paths []*model.Path) error {
 	if len(paths) > 1 {
 		p.template.Doubt = BranchUnknown
 	}
@@ -75,7 +75,7 @@ func (p *performer) put(put *etcdserverpb.PutRequest) error {
 	event.Doubt = cmp.Or(event.Doubt, p.caveat)
 	if len(p.stored) > 0 && isPutOf(&p.stored[0], put) {
 		event = p.confirm(Direct)
-		next.Exists, next.Lease = timeline.Yes, event.Lease
+		next.Exists, next.Lease = model.Yes, event.Lease
 	}
 	p.keys.Set(state, next)
 	if !selected {
@@ -85,11 +85,11 @@ func (p *performer) put(put *etcdserverpb.PutRequest) error {
 }
 
 func isPutOf(stored *Event, put *etcdserverpb.PutRequest) bool {
-	return covers(timeline.Write{Put: put}, stored) && (put.GetIgnoreValue() || bytes.Equal(stored.Value, put.GetValue()))
+	return covers(model.Write{Put: put}, stored) && (put.GetIgnoreValue() || bytes.Equal(stored.Value, put.GetValue()))
 }
 
 // delete runs a delete or a revocation. With found set, it surely deleted something.
-func (p *performer) delete(w timeline.Write, found bool) error {
+func (p *performer) delete(w model.Write, found bool) error {
 	cause := causeOf(w)
 	if w.Delete != nil && p.template.Applied && !p.query.touches(*w.Delete) {
 		return nil
@@ -97,7 +97,7 @@ func (p *performer) delete(w timeline.Write, found bool) error {
 	for len(p.stored) > 0 && covers(w, &p.stored[0]) {
 		event := p.confirm(cause)
 		event.Lease = w.Revoke
-		p.keys.State(event.Key).Exists = timeline.No
+		p.keys.State(event.Key).Exists = model.No
 		if err := p.emit(event); err != nil {
 			return err
 		}
@@ -108,7 +108,7 @@ func (p *performer) delete(w timeline.Write, found bool) error {
 	}
 	for _, state := range victims {
 		event := p.newEvent(entries.DeleteOp, []byte(state.Name), w.Revoke, cause)
-		if state.Exists == timeline.Maybe && (!found || cause != Direct) {
+		if state.Exists == model.Maybe && (!found || cause != Direct) {
 			event.Doubt = cmp.Or(event.Doubt, KeyUnknown)
 		}
 		event.Doubt = cmp.Or(event.Doubt, p.caveat)
@@ -142,7 +142,7 @@ func (p *performer) confirm(cause Cause) Event {
 }
 
 // annotate lists a revision that the backend has in full. The paths only explain it.
-func (p *performer) annotate(paths []*timeline.Path) error {
+func (p *performer) annotate(paths []*model.Path) error {
 	for len(p.stored) > 0 {
 		event := p.confirm("")
 		if len(paths) == 1 {
@@ -162,14 +162,14 @@ func (p *performer) annotate(paths []*timeline.Path) error {
 }
 
 // covers reports whether a write can have made a stored change.
-func covers(w timeline.Write, stored *Event) bool {
+func covers(w model.Write, stored *Event) bool {
 	if w.Put != nil {
 		return stored.Op == entries.PutOp && bytes.Equal(w.Put.GetKey(), stored.Key)
 	}
 	return stored.Op == entries.DeleteOp && (w.Delete == nil || w.Delete.Contains(stored.Key))
 }
 
-func causeOf(w timeline.Write) Cause {
+func causeOf(w model.Write) Cause {
 	switch {
 	case w.IsRevoke():
 		return LeaseRevoke

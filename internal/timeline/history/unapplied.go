@@ -7,7 +7,7 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/internal/model"
 )
 
 // forecast works out what the entries after the consistent index will do, with
@@ -15,8 +15,8 @@ import (
 // writable copy of the db, and a db that is whole.
 type forecast struct {
 	*listing
-	keys   *timeline.Keys
-	ledger *timeline.Ledger
+	keys   *model.Keys
+	ledger *model.Ledger
 	// revision is the store's so far, or 0 once that is in doubt.
 	revision int64
 }
@@ -29,12 +29,12 @@ func (t *listing) unapplied() error {
 	if log.Last() <= last {
 		return nil
 	}
-	ledger, err := timeline.OpenLedger(t.member, t.backend, last)
+	ledger, err := model.OpenLedger(t.member, t.backend, last)
 	if err != nil {
 		return err
 	}
 	ledger.AssumeUnrestricted()
-	f := &forecast{listing: t, keys: timeline.NewKeys(true), ledger: ledger, revision: t.backend.Revision}
+	f := &forecast{listing: t, keys: model.NewKeys(true), ledger: ledger, revision: t.backend.Revision}
 	if t.backend.DB != nil {
 		if err := f.load(); err != nil {
 			return err
@@ -76,9 +76,9 @@ func (f *forecast) loseKeys() {
 // doubt says why a request that is not sure to be refused may yet be.
 func (f *forecast) doubt(request *etcdserverpb.InternalRaftRequest) Doubt {
 	switch {
-	case f.ledger.Permits(request) != timeline.Yes:
+	case f.ledger.Permits(request) != model.Yes:
 		return MayBeDenied
-	case f.ledger.Admits(request) != timeline.Yes:
+	case f.ledger.Admits(request) != model.Yes:
 		return MayBeRejected
 	}
 	return Certain
@@ -86,12 +86,12 @@ func (f *forecast) doubt(request *etcdserverpb.InternalRaftRequest) Doubt {
 
 func (f *forecast) evaluate(e *entries.Entry, committed bool) error {
 	request := e.Request()
-	paths, followed := timeline.Paths(request)
+	paths, followed := model.Paths(request)
 	if !followed || e.Kind == entries.Unknown {
 		f.unfollowed.add(e.Index)
 		f.loseKeys()
 	}
-	if len(paths) == 0 || f.ledger.Admits(request) == timeline.No {
+	if len(paths) == 0 || f.ledger.Admits(request) == model.No {
 		return nil
 	}
 	p := performer{listing: f.listing, keys: f.keys, compares: request.GetTxn().GetCompare()}
@@ -100,7 +100,7 @@ func (f *forecast) evaluate(e *entries.Entry, committed bool) error {
 		p.caveat = Uncommitted
 	}
 	predicted := f.ledger.Predict(paths, f.keys)
-	if predicted.Writes == timeline.No {
+	if predicted.Writes == model.No {
 		return nil
 	}
 	if predicted.MayBeRejected {
@@ -111,7 +111,7 @@ func (f *forecast) evaluate(e *entries.Entry, committed bool) error {
 	}
 	p.template.Revision = f.revision
 	f.gaps.Reached = max(f.gaps.Reached, f.revision)
-	if predicted.Writes != timeline.Yes || p.template.Doubt != Certain {
+	if predicted.Writes != model.Yes || p.template.Doubt != Certain {
 		f.revision = 0
 	}
 	return p.perform(predicted.Paths)

@@ -1,0 +1,58 @@
+package model
+
+import (
+	"math"
+	"strconv"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+)
+
+const (
+	// maxTTL is the longest that etcd grants, in seconds.
+	maxTTL = 9_000_000_000
+	// MaxMinimumTTL is the most that etcd raises a short TTL to: one and a half
+	// of the longest election timeout.
+	MaxMinimumTTL = 75
+)
+
+// HasLease says whether the next entry would find a lease.
+func (l *Ledger) HasLease(id int64) Answer { return min(l.has(leaseOf(id)), survivesRestart(id)) }
+
+// survivesRestart is Maybe for the IDs that releases before 3.4.20 and 3.5.3 do not load.
+func survivesRestart(id int64) Answer { return OnlyIf(0 <= id && id < math.MaxInt64) }
+
+func (l *Ledger) grantLease(r *etcdserverpb.InternalRaftRequest) {
+	id, ttl := r.GetLeaseGrant().GetID(), r.GetLeaseGrant().GetTTL()
+	allowed := min(AnswerOf(id != 0 && ttl <= maxTTL), l.Admits(r))
+	isNew := l.HasLease(id).Not()
+	if isNew == Maybe && ServerChoseID(r) {
+		isNew = Yes
+	}
+	l.set(min(allowed, isNew), ttlOf(id), strconv.FormatInt(ttl, 10))
+	l.set(allowed, leaseOf(id), isSet)
+}
+
+// ServerChoseID reports whether a lease's ID is new for sure: the server draws it
+// from the counter for requests, just before the request's own.
+func ServerChoseID(r *etcdserverpb.InternalRaftRequest) bool {
+	distance := int64(r.GetHeader().GetID()&math.MaxInt64) - r.GetLeaseGrant().GetID()
+	return 0 < distance && distance < 1<<16
+}
+
+func (l *Ledger) revokeLease(r *etcdserverpb.InternalRaftRequest) {
+	id := r.GetLeaseRevoke().GetID()
+	effective := min(l.Admits(r), survivesRestart(id))
+	l.set(effective, leaseOf(id), "")
+	l.set(effective, ttlOf(id), "")
+}
+
+func (l *Ledger) forgetLease(id int64) {
+	l.forget(Yes, leaseOf(id))
+	l.forget(Yes, ttlOf(id))
+}
+
+func raisedToMinimum(granted, stored string) bool {
+	asked, askedErr := strconv.ParseInt(granted, 10, 64)
+	got, gotErr := strconv.ParseInt(stored, 10, 64)
+	return askedErr == nil && gotErr == nil && asked < got && got <= MaxMinimumTTL
+}

@@ -1,0 +1,134 @@
+package model
+
+import (
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/etcdmend/etcdmend/entries"
+)
+
+// Ledger follows leases, auth and alarms forward through the log, and says which
+// requests they let through. The log does not say whether a request was denied,
+// so an entry that may have been leaves what it would have changed unknown.
+type Ledger struct {
+	beliefs map[fact]belief
+	// allLeases and allAuth are set while a fact that is not in beliefs is not stored.
+	allLeases, allAuth bool
+	// dependents has, for each user and role, the facts that it may own.
+	dependents map[fact]map[fact]bool
+	// regranted has the permissions that were granted again with another type.
+	// etcd may have kept the earlier type too; see listedTwice.
+	regranted map[fact]bool
+	// hashes has every password hash that was logged, by user.
+	hashes map[string][]string
+
+	// authRevisionBound is at least the auth revision, or is unbounded. So is
+	// storedAuthRevision, until the ledger passes the entry storedAt.
+	authRevisionBound, storedAuthRevision uint64
+	storedAt                              uint64
+	// anonymousAdmitted is the assumption that auth is off for a request that names no user.
+	anonymousAdmitted bool
+
+	noSpace, corrupt alarm
+	rowsRunAhead     bool
+
+	index uint64 // of the entry last passed
+	// inDoubt is set while passing an entry that may not have been applied.
+	inDoubt bool
+}
+
+// unbounded is above any auth revision, and has room to be counted up from.
+const unbounded = 1 << 63
+
+// Forget is for a place where entries were missed.
+func (l *Ledger) Forget() {
+	*l = Ledger{
+		beliefs: map[fact]belief{}, dependents: map[fact]map[fact]bool{}, regranted: map[fact]bool{}, hashes: l.hashes,
+		authRevisionBound: unbounded, storedAuthRevision: l.storedAuthRevision, storedAt: l.storedAt,
+		noSpace: unknownAlarm(), corrupt: unknownAlarm(), rowsRunAhead: l.rowsRunAhead, index: l.index,
+	}
+}
+
+// AssumeUnrestricted takes alarms of which nothing is known to be off, and auth
+// too for requests that name no user. That is a guess: it suits a listing, in
+// which every line would otherwise be in doubt, and never a proof.
+func (l *Ledger) AssumeUnrestricted() {
+	l.anonymousAdmitted = true
+	l.noSpace.assumeListed()
+	l.corrupt.assumeListed()
+}
+
+// MovesLedger reports whether entries of a kind matter to Pass. The others may
+// be skipped, which saves decoding them.
+func MovesLedger(kind entries.Kind) bool {
+	switch kind {
+	case entries.Put, entries.Txn, entries.DeleteRange, entries.Compaction, entries.Empty, entries.ConfChange, entries.V2:
+		return false
+	default:
+		return true
+	}
+}
+
+// Pass moves past an entry. A nil request is one that could not be decoded, and
+// may have changed anything: do not pass an entry that holds no v3 request, such
+// as a conf change. PassEntry tells the two apart.
+func (l *Ledger) Pass(index uint64, request *etcdserverpb.InternalRaftRequest) {
+	l.index = index
+	switch {
+	case request == nil:
+		l.Forget()
+	case request.GetAlarm() != nil:
+		l.applyAlarm(request.GetAlarm())
+	case request.GetLeaseGrant() != nil:
+		l.grantLease(request)
+	case request.GetLeaseRevoke() != nil:
+		l.revokeLease(request)
+	case request.GetAuthEnable() != nil || changesAuth(request):
+		l.applyAuth(request)
+	}
+}
+
+// PassEntry is Pass for an entry of any kind.
+func (l *Ledger) PassEntry(e *entries.Entry) {
+	l.index = e.Index
+	if MovesLedger(e.Kind) {
+		l.Pass(e.Index, e.Request())
+	}
+}
+
+// Unrestricted reports whether auth and all alarms are surely off.
+func (l *Ledger) Unrestricted() bool { return l.alarmed() == No && l.has(authEnabled) == No }
+
+// Admits says whether alarms, auth and reads of old revisions let the next
+// entry's request through, whichever path it takes.
+func (l *Ledger) Admits(request *etcdserverpb.InternalRaftRequest) Answer {
+	if request == nil {
+		return Maybe
+	}
+	// A read of a revision that is not there fails the txn, but before 3.7 only on
+	// the member that received it.
+	return min(l.alarmsAdmit(request), l.Permits(request), OnlyIf(!ReadsRevision(request.GetTxn())))
+}
+
+// Accepts says whether the leases and keys that a path needs are there. keys may
+// be nil if nothing is known of them.
+func (l *Ledger) Accepts(path *Path, keys *Keys) Answer { return path.Accepted(l.HasLease, keys) }
+
+// Accepted is Ledger.Accepts for a caller that has noted what HasLease said.
+func (p *Path) Accepted(hasLease func(id int64) Answer, keys *Keys) Answer {
+	result := Yes
+	for _, w := range p.Writes {
+		if w.IsRevoke() {
+			result = min(result, hasLease(w.Revoke))
+		}
+		if lease := w.Put.GetLease(); lease != 0 {
+			result = min(result, hasLease(lease))
+		}
+		switch needsKey := KeepsPart(w.Put); {
+		case needsKey && keys == nil:
+			result = min(result, Maybe)
+		case needsKey:
+			result = min(result, keys.State(w.Put.GetKey()).Exists)
+		}
+	}
+	return result
+}

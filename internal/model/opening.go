@@ -1,0 +1,219 @@
+package model
+
+import (
+	"slices"
+	"sort"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/release"
+)
+
+// OpenLedger returns the ledger as of just after an entry. The entry must not be
+// above the backend's consistent index, and the log must be unbroken in between.
+//
+// A cluster is born with no leases, auth or alarms. At any later entry, the state
+// is worked out from the backend: what no entry in between can have changed was
+// already as the backend has it. A lease in the backend was there all along unless
+// an entry grants it, and one that is not there was missing unless an entry
+// revokes it. What the backend cannot give is unknown.
+func OpenLedger(m *datadir.Member, backend *datadir.Backend, after uint64) (*Ledger, error) {
+	last := lastInRows(m, backend)
+	if m.Log == nil || after >= last || (after == 0 && StartsAtBirth(m)) {
+		return Changes{}.OpenLedger(m, backend, after)
+	}
+	var between Changes
+	if err := EachEntry(m.Log, after, last, between.Add); err != nil {
+		return nil, err
+	}
+	return between.OpenLedger(m, backend, after)
+}
+
+// lastInRows returns the last entry whose effect the backend's leases, auth and alarms may have.
+func lastInRows(m *datadir.Member, backend *datadir.Backend) uint64 {
+	if m.Log != nil && release.RulesFor(m.LastRelease()).RowsRunAhead() {
+		return m.Log.Reach(backend.ConsistentIndex)
+	}
+	return backend.ConsistentIndex
+}
+
+// Change is an entry that moves a ledger. Its Request is nil if it cannot be decoded.
+type Change struct {
+	Index   uint64
+	Request *etcdserverpb.InternalRaftRequest
+}
+
+// Changes are such entries in order, kept so that several ledgers need only one read of the log.
+type Changes []Change
+
+// Add keeps an entry if it moves a ledger.
+func (list *Changes) Add(e *entries.Entry) {
+	if MovesLedger(e.Kind) {
+		*list = append(*list, Change{e.Index, e.Request()})
+	}
+}
+
+// Between returns those with after < index <= upTo.
+func (list Changes) Between(after, upTo uint64) Changes {
+	above := func(index uint64) int {
+		return sort.Search(len(list), func(i int) bool { return list[i].Index > index })
+	}
+	return list[above(after):above(max(after, upTo))]
+}
+
+// Follow returns the ledger that the changes make of a backend's, from one entry up to the
+// consistent index of another backend, or of the same.
+func (list Changes) Follow(m *datadir.Member, from *datadir.Backend, after uint64, to *datadir.Backend) (*Ledger, error) {
+	l, err := list.OpenLedger(m, from, after)
+	if err != nil {
+		return nil, err
+	}
+	for _, change := range list.Between(after, lastInRows(m, to)) {
+		l.inDoubt = change.Index > to.ConsistentIndex
+		l.Pass(change.Index, change.Request)
+	}
+	return l, nil
+}
+
+// OpenLedger is the function of that name, for a log whose changes these are.
+func (list Changes) OpenLedger(m *datadir.Member, backend *datadir.Backend, after uint64) (*Ledger, error) {
+	l := &Ledger{
+		hashes: map[string][]string{}, index: after,
+		rowsRunAhead: release.RulesFor(m.LastRelease()).RowsRunAhead(),
+	}
+	l.Forget()
+	if backend.DB != nil && !backend.Partial {
+		l.storedAuthRevision, l.storedAt = max(backend.AuthRevision, 1), backend.ConsistentIndex
+	}
+	if after == 0 && StartsAtBirth(m) {
+		l.openAtBirth()
+		return l, nil
+	}
+	between := &edits{edited: map[fact]bool{}, regranted: map[string]bool{}}
+	for _, change := range list.Between(after, lastInRows(m, backend)) {
+		between.add(change.Request)
+	}
+	if between.undecoded {
+		return l, nil
+	}
+	s, err := readStored(backend)
+	if err != nil {
+		return nil, err
+	}
+	l.openLeases(s, between)
+	if backend.DB != nil && !backend.Partial {
+		l.openAuth(s, between)
+		l.authRevisionBound = l.storedAuthRevision
+		l.openAlarms(backend.Alarms, between.alarms)
+	}
+	return l, nil
+}
+
+// StartsAtBirth reports whether the log begins with an empty store.
+func StartsAtBirth(m *datadir.Member) bool {
+	return m.Log != nil && m.Log.First() <= 1 && !m.Restored()
+}
+
+func (l *Ledger) openAtBirth() {
+	l.allLeases, l.allAuth = true, true
+	l.believe(authRevision, belief{value: "1", known: true})
+	l.authRevisionBound = 1
+	l.openAlarms(nil, nil)
+}
+
+// edits is what a stretch of the log may have changed.
+type edits struct {
+	granted, revoked []int64
+	alarms           []*etcdserverpb.AlarmRequest
+	// enablesAuth and disablesAuth are for the switch, and editsAuth for all else.
+	enablesAuth, disablesAuth, editsAuth bool
+	undecoded                            bool
+	// edited has the facts that an entry names.
+	edited map[fact]bool
+	// regranted has the roles whose permissions an entry changes.
+	regranted map[string]bool
+}
+
+// mayEdit reports whether an entry may have changed a fact of auth.
+func (c *edits) mayEdit(f fact) bool {
+	ownerIsEdited := slices.ContainsFunc(f.owners(), func(owner fact) bool { return c.edited[owner] })
+	return c.edited[f] || ownerIsEdited || (f.aspect == permission && c.regranted[f.subject])
+}
+
+// addEdit notes what an auth request names. Those of other kinds add the empty name, which nothing has.
+func (c *edits) addEdit(r *etcdserverpb.InternalRaftRequest) {
+	for _, f := range []fact{
+		authRevision,
+		userOf(r.GetAuthUserAdd().GetName()), userOf(r.GetAuthUserDelete().GetName()),
+		roleOf(r.GetAuthRoleAdd().GetName()), roleOf(r.GetAuthRoleDelete().GetRole()),
+		{aspect: password, subject: r.GetAuthUserChangePassword().GetName()},
+		membershipOf(r.GetAuthUserGrantRole().GetUser(), r.GetAuthUserGrantRole().GetRole()),
+		membershipOf(r.GetAuthUserRevokeRole().GetName(), r.GetAuthUserRevokeRole().GetRole()),
+	} {
+		c.edited[f] = true
+	}
+	c.regranted[r.GetAuthRoleGrantPermission().GetName()] = true
+	c.regranted[r.GetAuthRoleRevokePermission().GetRole()] = true
+}
+
+func (c *edits) add(r *etcdserverpb.InternalRaftRequest) {
+	switch {
+	case r == nil:
+		c.undecoded = true
+	case r.GetLeaseGrant() != nil:
+		c.granted = append(c.granted, r.GetLeaseGrant().GetID())
+	case r.GetLeaseRevoke() != nil:
+		c.revoked = append(c.revoked, r.GetLeaseRevoke().GetID())
+	case r.GetAlarm().GetAction() != etcdserverpb.AlarmRequest_GET:
+		c.alarms = append(c.alarms, r.GetAlarm())
+	case r.GetAuthEnable() != nil:
+		c.enablesAuth = true
+	case changesAuth(r):
+		c.editsAuth = true
+		c.addEdit(r)
+		c.disablesAuth = c.disablesAuth || r.GetAuthDisable() != nil
+	}
+}
+
+func (l *Ledger) openLeases(s *stored, between *edits) {
+	l.allLeases = s.allLeases
+	for f, value := range s.facts {
+		if f.isOfLease() {
+			l.believe(f, belief{value: value, known: true})
+		}
+	}
+	for _, id := range between.granted {
+		if s.facts[leaseOf(id)] != "" {
+			l.forgetLease(id)
+		}
+	}
+	for _, id := range between.revoked {
+		if s.facts[leaseOf(id)] == "" {
+			l.forgetLease(id)
+		}
+	}
+}
+
+func (l *Ledger) openAuth(s *stored, between *edits) {
+	l.allAuth = s.allAuth && !between.editsAuth
+	for f, value := range s.facts {
+		if f.isOfLease() || !s.allAuth || between.mayEdit(f) {
+			continue
+		}
+		l.believe(f, belief{value: value, known: true})
+		if f.aspect == userRow { // its option is set once, when it is added
+			option := fact{aspect: noPassword, subject: f.subject}
+			l.believe(option, belief{value: s.facts[option], known: true})
+		}
+	}
+	enabled := belief{value: s.facts[authEnabled], known: !between.disablesAuth}
+	if enabled.value == isSet {
+		enabled.known = !between.enablesAuth
+	}
+	if !enabled.known {
+		enabled = belief{}
+	}
+	l.believe(authEnabled, enabled)
+}

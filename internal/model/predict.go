@@ -1,0 +1,65 @@
+package model
+
+import "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+// Prediction is what an admitted request will do to the keys.
+type Prediction struct {
+	// Paths are those that its compares leave open. One that etcd rejects has no writes.
+	Paths []*Path
+	// Writes says whether it makes a revision.
+	Writes Answer
+	// MayBeRejected is set if a path needs a lease or a key that may be missing.
+	MayBeRejected bool
+}
+
+// Predict evaluates the paths of the next entry's request. It changes no key: the
+// caller goes through the writes with [Keys.AfterPut] and [Key.Delete].
+func (l *Ledger) Predict(paths []*Path, keys *Keys) Prediction {
+	var p Prediction
+	var byPath []Answer
+	for _, path := range paths {
+		if keys.Takes(path) == No {
+			continue
+		}
+		accepted := l.Accepts(path, keys)
+		byPath = append(byPath, min(accepted, keys.Changes(path)))
+		if accepted == No {
+			path = &Path{}
+		}
+		p.Paths = append(p.Paths, path)
+		p.MayBeRejected = p.MayBeRejected || accepted == Maybe
+	}
+	p.Writes = Agreed(byPath)
+	return p
+}
+
+// AfterPut returns a key as a put leaves it. revision is 0 if it is not known,
+// and sure is set if the put surely ran.
+func (k *Keys) AfterPut(before *Key, put *etcdserverpb.PutRequest, revision int64, sure bool) Key {
+	keepsUnknown := before.Exists != Yes && KeepsPart(put)
+	next := Key{Exists: OnlyIf(sure && !keepsUnknown), Modified: revision, Lease: put.GetLease(), Value: Hash(put.GetValue())}
+	switch {
+	case before.Exists == No:
+		next.Created, next.Version = revision, 1
+	case before.Exists == Yes && before.Version != 0:
+		next.Created, next.Version = before.Created, before.Version+1
+	}
+	if put.GetIgnoreValue() {
+		next.Value = before.Value
+	}
+	if put.GetIgnoreLease() && before.Exists == Yes {
+		next.Lease = before.Lease
+	}
+	return next
+}
+
+// Delete applies a delete or a revocation to one of its [Keys.Victims]. sure is
+// set if the write surely ran.
+func (key *Key) Delete(w Write, sure bool) {
+	mayHaveOtherLease := w.IsRevoke() && key.Exists == Maybe
+	if sure && !mayHaveOtherLease {
+		key.Exists = No
+	} else {
+		key.Exists = Maybe
+	}
+}

@@ -1,0 +1,112 @@
+package pages
+
+import (
+	"fmt"
+	"testing"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+func newFile() *File {
+	return &File{DB: &snapdb.DB{Meta: snapdb.MetaPage{PageSize: 4096}}, pages: map[snapdb.PageID]*Page{}}
+}
+
+// leafOf adds a leaf in which each revision makes a key of its own.
+func (f *File) leafOf(id snapdb.PageID, revisions ...int64) *Page {
+	page := &snapdb.Page{ID: id, Regular: true}
+	for _, revision := range revisions {
+		value, _ := proto.Marshal(&mvccpb.KeyValue{Key: fmt.Append(nil, revision), CreateRevision: revision, ModRevision: revision, Version: 1})
+		page.Items = append(page.Items, snapdb.Item{Key: snapdb.Revision{Main: revision}.Key(), Value: value})
+	}
+	leaf := f.addLeaf(page)
+	leaf.inline = page
+	return leaf
+}
+
+func (f *File) dateTo(t *testing.T, mark int64) {
+	f.measure()
+	if err := f.Date(History{LatestMark: mark}); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestOldBranchIsNotDatedByAPageThatWasUsedAgain(t *testing.T) {
+	for name, c := range map[string]struct {
+		hasNewerLeaf bool
+		want         int64
+	}{
+		"all of one time":                  {false, 91},
+		"its first leaf was thinned since": {true, 0},
+	} {
+		f := newFile()
+		old, last := f.leafOf(3, 2, 3, 4), f.leafOf(4, 90, 92)
+		branch := f.newPage(&snapdb.Page{})
+		branch.First, branch.children, f.pages[5] = old.First, []child{{old.First, 3}, {last.First, 4}}, branch
+		if c.hasNewerLeaf {
+			f.leafOf(6, 2, 4)
+		}
+		f.dateTo(t, 100)
+		if old.LiveAt != c.want {
+			t.Errorf("%s: the leaf is dated %d, want %d", name, old.LiveAt, c.want)
+		}
+	}
+}
+
+func TestBranchIsNoTopIfSomethingLayBeforeIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		add  func(*File) Position
+		want bool
+	}{
+		"nothing else is left": {func(*File) Position { return StartOf(50) }, true},
+		"its parent is left, with no child": {func(f *File) Position {
+			parent := f.newPage(&snapdb.Page{})
+			parent.First, parent.children, f.pages[7] = Position{2, 0}, []child{{Position{2, 0}, 98}, {Position{50, 0}, 99}}, parent
+			return StartOf(50)
+		}, false},
+		"an earlier leaf is left": {func(f *File) Position { return f.leafOf(7, 10, 11).First }, false},
+	} {
+		f := newFile()
+		left, right := f.leafOf(3, 50, 51), f.leafOf(4, 52, 53)
+		left.closed, right.closed = false, false
+		branch := f.newPage(&snapdb.Page{})
+		branch.First, branch.children, f.pages[5] = left.First, []child{{left.First, 3}, {right.First, 4}}, branch
+		first := c.add(f)
+		f.dateTo(t, 100)
+		if got := Cover(WithoutTopsAfter(f.Claims(), first), LostRows{}, 0).Has(Range{Position{20, 0}, Position{50, 0}}); got != c.want {
+			t.Errorf("%s: revisions 20 to 49 count as known: %t", name, got)
+		}
+	}
+}
+
+func TestRowThatACompactionMayHaveRemovedIsNoHole(t *testing.T) {
+	const mark = 100
+	for name, c := range map[string]struct {
+		// The older tree names a lost leaf between two others. The newer one does not.
+		olderFinished, newerFinished int64
+		wantHole                     bool
+	}{
+		"the compaction ended in between": {1, mark, false},
+		"it had ended before":             {mark, mark, true},
+		"it has not ended":                {1, 1, true},
+	} {
+		f := newFile()
+		left, right := f.leafOf(3, 2), f.leafOf(4, 200)
+		addTree := func(id snapdb.PageID, finished int64, children ...child) {
+			top := f.newPage(&snapdb.Page{})
+			top.First, top.children, f.pages[id] = left.First, children, top
+			state := &snapdb.State{ScheduledCompaction: mark, FinishedCompaction: finished}
+			f.Roots = append(f.Roots, &Root{Backend: &datadir.Backend{State: state}, top: top})
+		}
+		addTree(5, c.newerFinished, child{left.First, 3}, child{right.First, 4})
+		addTree(6, c.olderFinished, child{left.First, 3}, child{Position{50, 0}, 99}, child{right.First, 4})
+		f.dateTo(t, mark)
+		isKnown := Cover(f.Claims(), f.LostRows(mark), mark).Has(Range{Position{50, 0}, Position{51, 0}})
+		if isKnown == c.wantHole {
+			t.Errorf("%s: revision 50 counts as known: %t", name, isKnown)
+		}
+	}
+}

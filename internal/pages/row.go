@@ -1,0 +1,132 @@
+package pages
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// Position is the place of a row in the key bucket.
+type Position struct{ Main, Sub int64 }
+
+// PositionOf is the same for a put and a delete.
+func PositionOf(revision snapdb.Revision) Position { return Position{revision.Main, revision.Sub} }
+
+// StartOf returns the position of a revision's first row.
+func StartOf(revision int64) Position { return Position{Main: revision} }
+
+// Compare orders positions as the key bucket does.
+func (p Position) Compare(q Position) int {
+	return cmp.Or(cmp.Compare(p.Main, q.Main), cmp.Compare(p.Sub, q.Sub))
+}
+
+// Before reports whether p comes first.
+func (p Position) Before(q Position) bool { return p.Compare(q) < 0 }
+
+// Next returns the following position in the same revision.
+func (p Position) Next() Position { return Position{p.Main, p.Sub + 1} }
+
+// Range is the positions from one up to, and not including, another.
+type Range struct{ From, To Position }
+
+// Row is one copy of a row of the key bucket, with hashes in place of its bytes.
+type Row struct {
+	snapdb.Revision
+	Key string
+	// Value is the [model.Hash] of the value, and Sum that of the whole row.
+	Value, Sum              uint64
+	Created, Version, Lease int64
+	// IsBump is set for the empty row that raises the revision.
+	IsBump bool
+	// HasZeros is set when it looks as if a page or a sector of its value was lost.
+	HasZeros bool
+
+	// Leaf is nil for a row that was read through a tree.
+	Leaf   *Page
+	Offset int64
+	Size   int
+}
+
+// NewRow sums up a decoded item of a db.
+func NewRow(db *snapdb.DB, item *snapdb.Item, kv *snapdb.KeyValue) Row {
+	return Row{
+		Revision: kv.Revision, Key: string(kv.Key), Value: model.Hash(kv.Value), Sum: model.Hash(item.Value),
+		Created: kv.CreateRevision, Version: kv.Version, Lease: kv.Lease,
+		IsBump: kv.IsBump(), HasZeros: db.SpansZeroedPage(item), Offset: item.Offset, Size: len(item.Value),
+	}
+}
+
+// Position returns its place.
+func (r *Row) Position() Position { return PositionOf(r.Revision) }
+
+// IsPut reports whether the row gives a key a value.
+func (r *Row) IsPut() bool { return !r.Tombstone && !r.IsBump }
+
+// Same reports whether two rows are alike in every byte.
+func (r *Row) Same(other *Row) bool { return r.Sum == other.Sum && r.Revision == other.Revision }
+
+// MayBeCopyOf reports whether damage can have made one row of the other. It changes
+// no size, and hardly both the key and the value.
+func (r *Row) MayBeCopyOf(other *Row) bool {
+	return r.Size == other.Size && (r.Key == other.Key || r.Value == other.Value)
+}
+
+// Read returns the bytes of a row that has a Leaf.
+func (r *Row) Read() ([]byte, error) {
+	value := make([]byte, r.Size)
+	_, err := r.Leaf.File.DB.Content().ReadAt(value, r.Offset)
+	return value, err
+}
+
+const sectorSize = 512
+
+// LostSectorsOf reports whether this row is the other with some sectors of its file turned to zeros.
+func (r *Row) LostSectorsOf(other *Row) (bool, error) {
+	if r.Size != other.Size || r.Sum == other.Sum {
+		return false, nil
+	}
+	ours, ourErr := r.Read()
+	theirs, theirErr := other.Read()
+	if err := errors.Join(ourErr, theirErr); err != nil {
+		return false, err
+	}
+	for from := 0; from < len(ours); {
+		to := min(from+sectorSize-int((r.Offset+int64(from))%sectorSize), len(ours))
+		isZeros := len(bytes.TrimLeft(ours[from:to], "\x00")) == 0
+		if !isZeros && !bytes.Equal(ours[from:to], theirs[from:to]) {
+			return false, nil
+		}
+		from = to
+	}
+	return true, nil
+}
+
+// eachItem decodes the items of a leaf. A sound one is in order, and has numbers that etcd can have given it.
+func eachItem(page *snapdb.Page, visit func(item *snapdb.Item, kv *snapdb.KeyValue, isSound bool)) {
+	var last Position
+	var kv snapdb.KeyValue
+	for i := range page.Items {
+		item := &page.Items[i]
+		isSound := kv.Decode(item) == nil && IsPossible(&kv) && last.Before(PositionOf(kv.Revision))
+		if isSound {
+			last = PositionOf(kv.Revision)
+		}
+		visit(item, &kv, isSound)
+	}
+}
+
+// IsPossible reports whether etcd can have written a row.
+func IsPossible(kv *snapdb.KeyValue) bool {
+	switch {
+	case kv.IsBump():
+		return true
+	case kv.Tombstone:
+		return len(kv.Key) > 0 && kv.ModRevision == 0
+	}
+	createdEarlier := kv.Version > 1 && kv.CreateRevision > 0 && kv.CreateRevision <= kv.Main
+	createdNow := kv.Version == 1 && kv.CreateRevision == kv.Main
+	return len(kv.Key) > 0 && kv.ModRevision == kv.Main && (createdEarlier || createdNow)
+}

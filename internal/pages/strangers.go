@@ -1,0 +1,67 @@
+package pages
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// strangers are the free pages that never were a part of this db. A backup taken under
+// load has some from commits after its own, and they stay in a db that is restored from it.
+type strangers struct {
+	file    *File
+	history History
+	// inTree has the pages of the newest commit, and inUse those of a meta page's too.
+	inTree, inUse map[*Page]bool
+	// endsWithTree is set for a copy that can have no row of its own after its last commit.
+	endsWithTree bool
+	found        map[*Page]bool
+}
+
+func (f *File) newStrangers(history History) *strangers {
+	s := &strangers{file: f, history: history, found: map[*Page]bool{}}
+	newest := f.Newest()
+	if newest == nil || newest.top == nil {
+		return s
+	}
+	s.inTree = f.pagesOf(newest)
+	s.inUse = f.pagesOf(slices.DeleteFunc(slices.Clone(f.Roots), func(r *Root) bool { return !r.IsMeta && r != newest })...)
+	s.endsWithTree = history.IsCopy && f.DB.Other.Err == nil && newest.IsMeta && newest.IsIntact() && !f.hasTallerTreeBeyond(newest)
+	return s
+}
+
+// hasTallerTreeBeyond reports whether a root's top may be an old page.
+func (f *File) hasTallerTreeBeyond(r *Root) bool {
+	for _, p := range f.pages {
+		if p.shape.height > r.top.shape.height && p.shape.highest.Main > r.Revision {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *strangers) see(copies []*Row) {
+	if s.inTree == nil {
+		return
+	}
+	twin := slices.IndexFunc(copies, func(r *Row) bool { return s.inTree[r.Leaf] })
+	for _, r := range copies {
+		switch {
+		case s.inUse[r.Leaf]:
+		case twin >= 0 && !r.MayBeCopyOf(copies[twin]):
+			s.found[r.Leaf] = true
+		case s.endsWithTree && r.Main > s.file.Newest().Revision && !s.history.MayHaveWritten(r):
+			s.found[r.Leaf] = true
+		}
+	}
+}
+
+func (s *strangers) drop() {
+	if len(s.found) == 0 {
+		return
+	}
+	f, applied := s.file, s.file.Newest().ConsistentIndex
+	maps.DeleteFunc(f.pages, func(_ snapdb.PageID, p *Page) bool { return s.found[p] })
+	f.Roots = slices.DeleteFunc(f.Roots, func(r *Root) bool { return s.found[r.top] || (!r.IsMeta && r.ConsistentIndex > applied) })
+}

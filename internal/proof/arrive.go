@@ -1,0 +1,159 @@
+package proof
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/internal/model"
+)
+
+// arriveAt moves on to a point where the witness, or the db itself, gives the revision. It takes
+// in the rows that no placed entry made, and holds the keys against them.
+func (c *checker) arriveAt(revision int64) {
+	if c.isPlaced() && c.at.First == revision {
+		return
+	}
+	expected, from := c.at, c.absorbed
+	isOpening := c.opening == 0
+	isInLog := c.hasTrack && revision <= expected.Last
+	c.opening = cmp.Or(c.opening, revision)
+	c.breakRun()
+	hasRow := map[*model.Key]bool{}
+	for s := range c.rows.upTo(revision) {
+		c.checkSlot(s, false)
+		if isInLog && s.row != nil && s.row.IsPut() && len(c.bumps) == 0 && !c.Logged.mayHaveWritten(s.row) {
+			c.differs(s.row, c.unsettled[c.keys.Find(s.row.Key)], "value")
+			c.Values.Alone--
+		}
+		c.absorb(s, revision, isOpening, hasRow)
+	}
+	c.absorbed = max(from, revision)
+	c.checkCount(expected, revision)
+	c.at = model.Span{First: revision, Last: revision}
+	c.settle(isOpening, hasRow)
+	c.hasTrack, c.isAdrift = true, false
+}
+
+// absorb gives a key the state of a row that no placed entry made.
+func (c *checker) absorb(s *slot, revision int64, isOpening bool, hasRow map[*model.Key]bool) {
+	if c.Member.Log == nil {
+		return
+	}
+	row := s.row
+	if row == nil {
+		row = s.copies[0]
+	}
+	isHeld := s.row != nil || c.isInBase(s)
+	if row.IsBump || (!isHeld && (!isOpening || c.buildsOnOwnTree() || s.Main > c.mark)) {
+		return
+	}
+	key, l := c.keys.State([]byte(row.Key)), c.lifeOf(row.Key)
+	switch _, isUnsettled := c.unsettled[key]; {
+	case isUnsettled:
+		hasRow[key] = hasRow[key] || isHeld
+	case isHeld:
+		c.keys.Set(key, l.held)
+	case l.rival == nil:
+	case c.whole.Reach(l.rival.knownTo) >= revision:
+		c.keys.Set(key, l.rival.key)
+	default:
+		c.keys.Set(key, model.Key{Exists: model.Maybe, Lease: row.Lease})
+	}
+}
+
+// checkCount holds a revision against the number of writes that can lead to it.
+func (c *checker) checkCount(expected model.Span, revision int64) {
+	// Each revision takes an entry, so only a raise can skip more than there are.
+	isRaised := expected.Last < c.mark && (revision-expected.Last > int64(c.DB.ConsistentIndex) || slices.ContainsFunc(c.bumps, func(bump int64) bool { return bump > expected.First }))
+	switch {
+	case revision < expected.First:
+		first := slices.Min(append(slices.Collect(maps.Values(c.unsettled)), c.index))
+		c.Add(Loss{Kind: WriteMissing, Index: first})
+		c.astrayFrom(first)
+	case revision > expected.Last && isRaised:
+		c.raised = c.raised.Add(model.Span{First: expected.First + 1, Last: revision})
+	case revision > expected.Last:
+		c.Add(Loss{Kind: WritesUnlogged, Revisions: revisions(expected.Last+1, revision), Index: c.index})
+	}
+}
+
+// settle holds the keys that unplaced entries wrote against the rows, where those are all there.
+func (c *checker) settle(isOpening bool, hasRow map[*model.Key]bool) {
+	revision := c.at.First
+	isInBase := c.base != nil && revision >= c.base.Compacted() && (revision <= c.base.Revision || (isOpening && c.base.source != nil && c.base.source.PredatesRestore))
+	hasAllRows := revision >= c.mark || isInBase
+	if revision >= c.mark && !c.hasPassedMark {
+		c.passMark()
+	}
+	var settled []*model.Key
+	for key := range c.unsettled {
+		if hasAllRows || hasRow[key] {
+			settled = append(settled, key)
+		}
+	}
+	c.compareKeys(settled)
+	if c.Member.Log == nil || (c.hasTrack && (c.keys.Complete() || !hasAllRows)) || (isOpening && !hasAllRows) {
+		return
+	}
+	for name, l := range c.lives {
+		if state := c.stateOf(l); state.Exists == model.Yes && (hasAllRows || c.keys.Find(name) == nil) {
+			c.keys.Set(c.keys.State([]byte(name)), state)
+		}
+	}
+	if hasAllRows {
+		for key := range c.keys.Named() {
+			c.keys.Set(key, c.stateOf(c.lifeOf(key.Name)))
+		}
+		c.keys.SetComplete(true)
+	}
+}
+
+// passMark holds every key against the db, which from here on has all of them.
+func (c *checker) passMark() {
+	c.hasPassedMark = true
+	if c.opening < c.mark || len(c.unsettled) > 0 {
+		c.compareKeys(slices.Collect(c.keys.Named()))
+	}
+}
+
+// stateOf returns a key as the rows so far give it.
+func (c *checker) stateOf(l *life) model.Key {
+	if c.hasPassedMark {
+		return l.stored
+	}
+	return l.held
+}
+
+// compareKeys holds keys as the log left them against the rows, and then takes the rows' word.
+func (c *checker) compareKeys(keys []*model.Key) {
+	var losses []Loss
+	for _, key := range keys {
+		l := c.lifeOf(key.Name)
+		got := c.stateOf(l)
+		loss := Loss{Keys: []string{key.Name}, Revisions: revisions(got.Modified, got.Modified), Index: cmp.Or(c.unsettled[key], c.indexOf(l.maker))}
+		isOtherWrite := key.Modified != 0 && key.Modified != got.Modified
+		switch {
+		case key.Exists == model.Maybe:
+		case key.Exists == model.Yes && got.Exists != model.Yes:
+			loss.Kind, loss.Detail = KeyMissing, "the log has it live at the last compaction"
+			losses = append(losses, loss)
+		case key.Exists == model.No && got.Exists == model.Yes:
+			loss.Kind, loss.Detail = KeyBack, "the log deletes it"
+			losses = append(losses, loss)
+		case key.Exists == model.Yes && isOtherWrite:
+			loss.Kind, loss.Detail = KeyBack, fmt.Sprintf("the log has its last write at revision %d", key.Modified)
+			losses = append(losses, loss)
+		case key.Exists == model.Yes && key.Value != 0 && key.Value != got.Value:
+			loss.Kind, loss.Detail = RowDiffers, "value"
+			losses = append(losses, loss)
+		}
+		c.keys.Set(key, got)
+		delete(c.unsettled, key)
+	}
+	slices.SortFunc(losses, func(a, b Loss) int { return cmp.Compare(a.Keys[0], b.Keys[0]) })
+	for _, loss := range losses {
+		c.Add(loss)
+	}
+}

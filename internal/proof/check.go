@@ -1,0 +1,169 @@
+package proof
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
+)
+
+// WholeLog is the [Goal.UpTo] of a db that has applied every entry, committed or not.
+const WholeLog = math.MaxUint64
+
+// checker is one check in the making.
+type checker struct {
+	*Evidence
+	Claim
+	Verdict
+	mark int64
+
+	// admitted are the sources that count, and trees the commits that are taken as whole.
+	admitted []*Source
+	trees    []tree
+	// base is the one of those that gives the keys at the earliest point of the log, if that is before the mark.
+	base *tree
+	// claims are those of all pages that count, and lost the rows that the member's trees name in vain.
+	claims []pages.Claim
+	lost   pages.LostRows
+	// whole are the revisions of which some pages have every row.
+	whole model.Spans
+
+	rows  *rowStream
+	lives map[string]*life
+	rowNotes
+	replay
+	// lacksRows is set if the witness admits that rows are lost or guessed.
+	lacksRows bool
+	// astray is the first entry after which the db parts from the log, or 0.
+	astray uint64
+}
+
+// tree is an intact commit of the member's db or of a source.
+type tree struct {
+	*pages.Root
+	claim pages.Claim
+	// source is nil for the member's own.
+	source *Source
+}
+
+// Check says whether a db is the state that the files describe. Its error is for files
+// that could not be read, never for damage.
+func (e *Evidence) Check(claim Claim) (Verdict, error) {
+	c := &checker{Evidence: e, Claim: claim, mark: claim.DB.Compacted(), lives: map[string]*life{}}
+	for _, loss := range claim.Witness.Losses {
+		loss.Keys = slices.Clone(loss.Keys)
+		c.Add(loss)
+	}
+	c.lacksRows = c.Has(RowsLost, KeyGuessed)
+	c.rows = newRowStream(c.DB.DB, c.admit(), pages.UpTo(c.claims, c.mark))
+	defer c.rows.close()
+	if err := c.followLog(); err != nil {
+		return Verdict{}, err
+	}
+	known := c.checkRevisions()
+	c.checkSources()
+	c.checkHistory()
+	// A cancelled read may have passed for damage.
+	err := errors.Join(c.checkKeysAtMark(known), c.checkSmallBuckets(), c.checkEnd(), c.nameAstrayKeys(), c.rows.err)
+	if err := cmp.Or(e.Member.Context().Err(), err); err != nil {
+		return Verdict{}, err
+	}
+	c.nameKeys(func(key string) bool { return c.lives[key] != nil && c.lives[key].stored.Exists == model.Yes })
+	return c.Verdict, nil
+}
+
+// Add passes over what would only follow from the lost rows that the witness admits. The verdict is lossy in any case.
+func (c *checker) Add(loss Loss) {
+	followsFromLoss := []Kind{
+		WriteMissing, WriteUnfounded, WritesUnlogged, AppliedTwice, RowUnfounded, RowDiffers, HistoryBroken, RevisionLow, RaiseUnknown, OutcomeOpen,
+	}
+	if !c.lacksRows || !slices.Contains(followsFromLoss, loss.Kind) {
+		c.Verdict.Add(loss)
+	}
+}
+
+// admit chooses the files that count, and reads what their pages claim.
+func (c *checker) admit() []*pages.File {
+	files := []*pages.File{c.Own}
+	c.claims = c.Own.Claims()
+	if r := c.Own.RootAt(c.Witness.Tree); r != nil && r.IsIntact() {
+		c.trees = append(c.trees, tree{Root: r, claim: c.Own.TreeClaim(r)})
+	}
+	for _, s := range c.Evidence.Sources {
+		if s.Standing == Confirmed || (s.Standing == Unconfirmed && c.drawsOn(s)) {
+			c.admitted, files = append(c.admitted, s), append(files, s.File)
+			if s.Tree == nil {
+				c.claims = append(c.claims, s.Claims()...)
+			} else {
+				c.trees = append(c.trees, tree{s.Tree, s.TreeClaim(s.Tree), s})
+			}
+		}
+	}
+	for i, t := range c.trees {
+		c.claims = append(c.claims, t.claim)
+		if c.leadsIntoLog(t) && t.Compacted() < c.mark && (c.base == nil || t.Compacted() < c.base.Compacted()) {
+			c.base = &c.trees[i]
+		}
+	}
+	c.lost = c.Own.LostRows(c.mark)
+	c.whole = pages.WholeRevisions(c.claims, c.lost)
+	return files
+}
+
+func (c *checker) drawsOn(s *Source) bool { return slices.Contains(c.Witness.Sources, s) }
+
+// buildsOnOwnTree reports whether the member's db is taken as whole. Its free pages then serve only to contradict it.
+func (c *checker) buildsOnOwnTree() bool { return len(c.trees) > 0 && c.trees[0].source == nil }
+
+// leadsIntoLog reports whether the log has every entry from a tree's on, up to the db's.
+func (c *checker) leadsIntoLog(t tree) bool {
+	if t.source == nil {
+		return c.joins(t.ConsistentIndex)
+	}
+	return t.source.IsPlaced && c.joins(t.source.Index) && (!t.source.PredatesRestore || c.drawsOn(t.source))
+}
+
+// joins reports whether the log has every entry between an index and the db's.
+func (c *checker) joins(index uint64) bool {
+	low, high := min(index, c.DB.ConsistentIndex), max(index, c.DB.ConsistentIndex)
+	return low == high || (c.Member.Log != nil && c.Member.Log.Reach(low) >= high)
+}
+
+// checkSources lowers the verdict for each source that counts on the user's word, or disputes a row.
+func (c *checker) checkSources() {
+	for _, s := range c.Evidence.Sources {
+		if keys := c.disputes(s); len(keys) > 0 {
+			c.Add(Loss{Kind: SourceDisputes, File: s.Name, Keys: slices.Clone(keys)})
+		}
+	}
+	for _, s := range c.admitted {
+		endsAtRestore := s.mayBeOrigin && c.isAnchored && s.Backend.Revision == c.opening
+		if s.Standing == Unconfirmed && !endsAtRestore {
+			c.Add(Loss{Kind: SourceUnconfirmed, File: s.Name, Detail: s.Reason, Keys: c.takenFrom[s]})
+		}
+	}
+}
+
+// astrayFrom notes that from an entry on, any write may be missing or have another revision.
+func (c *checker) astrayFrom(index uint64) { c.astray = min(cmp.Or(c.astray, index), index) }
+
+func (c *checker) nameAstrayKeys() error {
+	if c.astray == 0 || (c.lacksRows && !c.Has(OtherHistory)) || len(c.Verdict.Losses) == 0 {
+		return nil
+	}
+	keys, err := KeysWritten(c.Member.Log, c.astray-1, math.MaxUint64)
+	for name, l := range c.lives {
+		if l.stored.Exists == model.Yes && c.Logged.mayDelete(name, l.stored.Lease) {
+			keys = append(keys, name)
+		}
+	}
+	i := slices.IndexFunc(c.Verdict.Losses, func(l Loss) bool {
+		return slices.Contains([]Kind{WriteMissing, WriteUnfounded, AppliedTwice, OtherHistory, RevisionLow, OutcomeOpen, SourceUnconfirmed}, l.Kind)
+	})
+	first := &c.Verdict.Losses[max(i, 0)]
+	first.Keys = append(first.Keys, keys...)
+	return err
+}

@@ -1,0 +1,36 @@
+// Package proof answers one question: is this db the state that these files describe?
+// Every "ok", "sound" and "proved" that the tool prints is a [Verdict] from here.
+//
+// [Read] gathers the evidence: every page of the member's db, its log, and each source.
+// [Evidence.Check] then holds a db against that, with a [Witness] from whoever proposes
+// the db. The witness says which revision each entry made. The checker tests that as it
+// goes forward through the log once. It does no search, and imports none. What the
+// witness leaves out, and the pages do not show, is lost.
+//
+// A db is proved when all of these hold:
+//
+//	rows.go      Each row has a stored copy, or is what an entry of the log must have
+//	             written. No copy and no entry contradicts it.
+//	entries.go   Each entry did what the keys, leases, auth and alarms before it demand.
+//	holes.go     Every revision is accounted for, by pages that list all its rows, or by
+//	             entries whose outcome leaves no choice (firm.go).
+//	mark.go      Each key that a compaction left is shown to have been live at the mark,
+//	             and each other key that some page has is shown to have been gone.
+//	small.go     Leases, users, roles and alarms follow from a whole copy and the log,
+//	             and agree with every other copy. So do the members (members.go).
+//	end.go       No acknowledged write can be elsewhere.
+//
+// bbolt has no checksums, so some things have to be taken on trust. These are all of them:
+//
+//   - A row with no second copy is as its page has it, unless a sector of it is zeros.
+//   - An intact tree that nothing contradicts has every row. Below the compaction mark,
+//     it is compared with an entry only as far as the witness places that entry.
+//   - The dates that package pages gives to a page, and its word that two leaves are neighbours.
+//   - A source is of this history if it has the cluster's members, has a write in common
+//     with the member's files, and contradicts them nowhere (source.go).
+//   - A row that has the key and value of exactly one logged put was made by that put.
+//   - If a txn's compare holds for a key's revision, its client had read that revision.
+//   - Where package model cannot tell whether auth or an alarm let a request through,
+//     etcd's own applier can, and the witness reports it truly.
+//   - A last record that ends in zeros is a write that never finished, as etcd takes it.
+package proof

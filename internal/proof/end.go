@@ -1,0 +1,173 @@
+package proof
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+// checkEnd requires that the db goes as far as its goal, and that no acknowledged write lies beyond.
+func (c *checker) checkEnd() error {
+	m := c.Member
+	if err := errors.Join(c.checkOwnHash(), c.checkCutSegments()); err != nil {
+		return err
+	}
+	if m.Log == nil {
+		c.checkWithoutLog()
+	} else if err := c.checkLogEnd(); err != nil {
+		return err
+	}
+	isCommittedPast := c.Past && c.DB.ConsistentIndex <= c.Committed()
+	if isCommittedPast || m.Form != datadir.Directory {
+		return nil
+	}
+	standsForCluster := c.Newest || (c.Past && !c.KeysOnly)
+	if standsForCluster && m.Log != nil {
+		c.checkVoters()
+	}
+	if foreign := m.Foreign(); standsForCluster && foreign != "" {
+		c.Add(Loss{Kind: Unreadable, Detail: foreign})
+	}
+	// A follower may lag, and gets the rest from its leader. A sole voter has none.
+	if c.Newest || (!c.Past && len(c.Evidence.Sources) > 0 && m.WithBackend(c.DB).SoleVoter()) {
+		return c.checkSourcesAhead()
+	}
+	return nil
+}
+
+func (c *checker) laterRevisions() model.Spans { return revisions(c.DB.Revision+1, model.Endless) }
+
+func (c *checker) loseEntries(last uint64, format string, args ...any) error {
+	first := c.DB.ConsistentIndex + 1
+	loss := Loss{Kind: EntriesLost, Index: first, LastIndex: last, Detail: fmt.Sprintf(format, args...)}
+	var err error
+	if c.Member.Log != nil {
+		loss.Keys, err = KeysWritten(c.Member.Log, first-1, last)
+	}
+	c.Add(loss)
+	c.Add(Loss{Kind: RowsLost, Revisions: c.laterRevisions()})
+	return err
+}
+
+func (c *checker) checkLogEnd() error {
+	m, log, applied := c.Member, c.Member.Log, c.DB.ConsistentIndex
+	if c.Past {
+		return nil
+	}
+	end := max(log.Last(), log.HighestState.Commit)
+	for _, file := range m.SnapFiles {
+		if m.ShowsLostTail(file) {
+			end = max(end, file.Index)
+		}
+	}
+	end = min(end, c.UpTo, cmp.Or(c.ReplacedFrom, math.MaxUint64)-1)
+	if c.UpTo > 0 {
+		end = max(end, c.Applied())
+	}
+	switch {
+	case end > applied && applied > 0 && applied+1 < log.First():
+		return c.loseEntries(end, "The state at index %d is older than the log, which begins at %d", applied, log.First())
+	case end > applied:
+		return c.loseEntries(end, "Entry %d is lost", applied+1)
+	case c.UpTo == WholeLog && hasDamagedEnd(log):
+		return c.loseEntries(applied+1, "The end of the log is damaged, and may have held writes after entry %d", applied)
+	case isTruncated(log):
+		c.Add(Loss{Kind: LogTruncated, Index: log.Last(), Revisions: c.laterRevisions(), File: log.Segments[len(log.Segments)-1].Path})
+	case c.Newest && log.Last() < applied:
+		c.Add(Loss{Kind: LogShort, Index: log.Last(), Revisions: c.laterRevisions()})
+	}
+	return nil
+}
+
+// hasDamagedEnd reports damage that no entry follows, other than a write that never finished.
+func hasDamagedEnd(log *wal.Log) bool {
+	return slices.ContainsFunc(log.Faults, func(f wal.Fault) bool {
+		isTorn := f.LooksTorn && !f.Followed
+		return f.After == 0 && f.LosesRecords() && !isTorn
+	})
+}
+
+// isTruncated reports whether the last segment ends inside a record. etcd writes into space
+// that it has allocated, so a write that never finished is followed by zeros instead.
+func isTruncated(log *wal.Log) bool {
+	return slices.ContainsFunc(log.Faults, func(f wal.Fault) bool { return f.Damage == wal.CutShort && f.After == 0 && !f.Followed })
+}
+
+func mayLackEnd(log *wal.Log) bool {
+	return hasDamagedEnd(log) || isTruncated(log) || log.HighestState.Commit > log.Last()
+}
+
+func (c *checker) checkWithoutLog() {
+	m, applied := c.Member, c.DB.ConsistentIndex
+	own, newest := m.Current().Backend, c.Own.Newest()
+	isNamed := own.DB != nil && !own.LostMeta() && newest != nil && newest.DB.Meta.Root == own.DB.Meta.Root
+	if c.Past || c.UpTo == 0 {
+		return
+	}
+	if !isNamed {
+		c.Add(Loss{Kind: CommitUnknown})
+	}
+	last := c.Applied()
+	for _, file := range m.SnapFiles {
+		if file.Snap != nil && m.Form == datadir.Directory {
+			last = max(last, file.Index)
+		}
+	}
+	switch {
+	case applied < last || (applied == 0 && m.Form == datadir.Directory):
+		_ = c.loseEntries(last, "There is no WAL here, and the db stops at index %d, short of what this member had", applied) // it reads no log
+	case m.Form == datadir.Directory && c.Newest:
+		c.Add(Loss{Kind: LogMissing, Index: applied, Revisions: c.laterRevisions()})
+	}
+}
+
+func (c *checker) checkOwnHash() error {
+	own := c.Member.Current().Backend.DB
+	isBesideLog := c.Member.Log != nil
+	// Verifying a lone backup checks its hash beside its pages, and a commit since the copy breaks it.
+	if own == nil || !own.HasTrailer || (isBesideLog && !own.IsUnwrittenBackup()) || (!isBesideLog && c.UpTo == 0 && !c.Past) {
+		return nil
+	}
+	matches, err := own.TrailerMatches()
+	switch {
+	case matches || err != nil:
+	case isBesideLog:
+		c.Add(Loss{Kind: HashBroken, Offset: own.Size})
+	default:
+		c.Add(Loss{Kind: HashWrong})
+	}
+	return err
+}
+
+// checkHistory requires that the db and the log belong together.
+func (c *checker) checkHistory() {
+	m, index := c.Member, c.DB.ConsistentIndex
+	if m.Log == nil {
+		return
+	}
+	other := Loss{Kind: OtherHistory}
+	isOwnIndex := c.Own.Newest() != nil && index >= c.Applied() && !c.PredatesRestore
+	switch {
+	case m.LogPredatesRestore():
+		other.Detail = "the db was restored from a backup, and the log is from before that, so its writes may have been applied twice"
+	case isOwnIndex && c.hasForeignDB() && c.Values.Alone > 0:
+		other.Detail = c.Evidence.OtherHistory(c.Own.Newest().Backend)
+	case index > m.Log.Last() && c.PredatesRestore:
+		other.Detail = "the db is from before the restore that began the log, and lacks the log's writes"
+	case index > m.Log.Last() && index == c.Applied() && (c.mayMixHistories() || c.logIsNewerThan(c.DB)):
+		c.Add(Loss{Kind: SourceUnconfirmed, File: "the db", Detail: "that is ahead of the log, and may be of another cluster. It would then lack the log's writes"})
+		c.astrayFrom(1)
+	case c.Witness.Tree != 0 && c.Own.DB.HasTrailer && c.Own.DB.IsUnwrittenBackup() && !c.hasLoggedRow && c.Logged.firstPut != 0 && !m.JustRestored():
+		c.Add(Loss{Kind: CopiedIn})
+	}
+	if other.Detail != "" {
+		c.Add(other)
+		c.astrayFrom(1)
+	}
+}

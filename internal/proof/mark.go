@@ -1,0 +1,193 @@
+package proof
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// A compaction leaves one row of each key that was live at its mark, and no trace of the
+// deletes. So a row up to the mark needs more than a stored copy: an old page may hold a key
+// that was deleted since. And a key that the db lacks may have been live.
+//
+// Say that the mark is 20, and a free page has key a at revision 12. The page is dated 15, so
+// a was live then. If the log shows every write from 16 to 20 and none is of a, the db must
+// have that row. If a later leaf goes from revision 11 to 13, it must not. With neither,
+// the key is in doubt whichever the db does.
+
+// life is what the check knows of one key.
+type life struct {
+	// stored is the key as the db's rows so far leave it, and held as those of the base do too.
+	stored, held model.Key
+	// kept is the db's last row up to the mark. rival is a later one that some page has, and the db lacks.
+	kept, rival *candidate
+	// after is what the key's first row above the mark shows of its state at the mark.
+	after       model.Answer
+	hasRowAfter bool
+
+	// writtenAt is the revision of the log's last write since rival, or Endless if that is not known, or 0.
+	writtenAt int64
+	// maker is the step of the log that last put the key, and idled are those since that chose not to.
+	maker int
+	idled []int
+	// hasUnconfirmedVersion is set while its version rests on a row that is not stored.
+	hasUnconfirmedVersion bool
+}
+
+// candidate is a row that may be the one that a compaction leaves of its key.
+type candidate struct {
+	key    model.Key
+	offset int64
+	// knownTo is the revision up to which the key surely had no later write that the files lack.
+	knownTo int64
+	// inTree is set if an intact tree has it.
+	inTree bool
+	// omittedByLeaf and omittedByGap say what shows it to be compacted away.
+	omittedByTree, omittedByLeaf, omittedByGap bool
+}
+
+func (c *checker) lifeOf(key string) *life {
+	l := c.lives[key]
+	if l == nil {
+		l = &life{stored: model.Key{Name: key}, held: model.Key{Name: key}, after: model.Maybe}
+		c.lives[key] = l
+	}
+	return l
+}
+
+// stateOf returns a key as a row leaves it.
+func stateOf(row *pages.Row) model.Key {
+	if !row.IsPut() {
+		return model.Key{Name: row.Key, Exists: model.No, Modified: row.Main}
+	}
+	return model.Key{Name: row.Key, Exists: model.Yes, Created: row.Created, Modified: row.Main, Version: row.Version, Lease: row.Lease, Value: row.Value}
+}
+
+func (c *checker) newCandidate(s *slot, row *pages.Row) *candidate {
+	n := &candidate{key: stateOf(row), offset: row.Offset, knownTo: max(row.Main, pages.LiveAt(s.copies))}
+	for _, t := range c.trees {
+		if t.claim.Lists(s.copies) {
+			n.knownTo, n.inTree = max(n.knownTo, t.Revision), true
+		}
+	}
+	for _, claim := range s.omittedBy {
+		n.omittedByGap = n.omittedByGap || claim.IsGap()
+		n.omittedByTree = n.omittedByTree || claim.IsTree()
+		n.omittedByLeaf = n.omittedByLeaf || !claim.IsGap()
+	}
+	return n
+}
+
+// noteRow takes in a row of the db.
+func (c *checker) noteRow(s *slot) {
+	if s.row.IsBump {
+		return
+	}
+	l := c.lifeOf(s.row.Key)
+	if s.Main <= c.mark {
+		l.kept, l.rival = c.newCandidate(s, s.row), nil
+	} else if !l.hasRowAfter {
+		l.hasRowAfter = true
+		// A row from the log takes its version from the very row that is in question.
+		if s.isStored() {
+			l.after = model.AnswerOf(s.row.Tombstone || s.row.Version > 1)
+		}
+	}
+	l.stored = stateOf(s.row)
+	l.held = l.stored
+}
+
+// noteRival takes in a stored row up to the mark that the db lacks.
+func (c *checker) noteRival(s *slot) {
+	row := s.copies[0]
+	if i := slices.IndexFunc(s.copies, func(r *pages.Row) bool { return r.Leaf.IsRooted }); i >= 0 {
+		row = s.copies[i]
+	}
+	if row.IsBump {
+		return
+	}
+	l := c.lifeOf(row.Key)
+	l.rival, l.writtenAt = c.newCandidate(s, row), 0
+	if c.isInBase(s) {
+		l.held = l.rival.key
+	}
+}
+
+func (c *checker) isInBase(s *slot) bool { return c.base != nil && c.base.claim.Lists(s.copies) }
+
+// checkKeysAtMark judges each key. known are the revisions whose writes the log or the pages all show.
+func (c *checker) checkKeysAtMark(known model.Spans) error {
+	hasLease := map[int64]bool{0: true}
+	if c.DB.DB != nil {
+		leases, _, err := pages.ReadBucket(c.DB.DB, snapdb.LeaseBucket)
+		if err != nil {
+			return err
+		}
+		for _, row := range leases {
+			hasLease[row.Lease().ID] = true
+		}
+	}
+	var losses []Loss
+	for name, l := range c.lives {
+		if l.kept != nil && l.kept.key.Exists == model.Yes {
+			losses = append(losses, c.checkKept(l, known)...)
+		}
+		if l.rival != nil && l.rival.key.Exists == model.Yes {
+			losses = append(losses, c.checkRival(l, known, hasLease[l.rival.key.Lease])...)
+		}
+		if l.hasUnconfirmedVersion {
+			losses = append(losses, Loss{Kind: VersionUnknown, Keys: []string{name}})
+		}
+		if l.stored.Exists == model.Yes && !hasLease[l.stored.Lease] && !c.KeysOnly {
+			detail := fmt.Sprintf("key %s has lease %x, which is missing", text.Word(name), l.stored.Lease)
+			losses = append(losses, Loss{Kind: HistoryBroken, Keys: []string{name}, Detail: detail})
+		}
+	}
+	slices.SortStableFunc(losses, func(a, b Loss) int { return cmp.Compare(a.Keys[0], b.Keys[0]) })
+	for _, loss := range losses {
+		c.Add(loss)
+	}
+	return nil
+}
+
+func (n *candidate) loss(kind Kind, detail string) []Loss {
+	return []Loss{{Kind: kind, Revisions: revisions(n.key.Modified, n.key.Modified), Keys: []string{n.key.Name}, Offset: n.offset, Detail: detail}}
+}
+
+// checkKept requires that a key which the db has at the mark was live there.
+func (c *checker) checkKept(l *life, known model.Spans) []Loss {
+	kept := l.kept
+	isVouchedFor := kept.inTree && kept.knownTo >= c.mark
+	// A free page of a backup can be of a later time, with later writes and a later compaction.
+	mayBeStrangers := isVouchedFor && !kept.omittedByTree && (l.rival == nil || !l.rival.inTree)
+	switch {
+	case l.rival != nil && !mayBeStrangers:
+		return kept.loss(KeyBack, fmt.Sprintf("a page has a later write of it, at revision %d", l.rival.key.Modified))
+	case kept.omittedByLeaf && !(mayBeStrangers && l.hasRowAfter):
+		return kept.loss(KeyBack, "a later page shows that a compaction had removed it")
+	case isVouchedFor, l.after == model.Yes:
+		return nil
+	case kept.omittedByGap, known.Reach(kept.knownTo) < c.mark:
+		return kept.loss(KeyMayBeGone, "")
+	}
+	return nil
+}
+
+// checkRival requires that a key which the db lacks at the mark was gone by then.
+func (c *checker) checkRival(l *life, known model.Spans, hasLease bool) []Loss {
+	rival := l.rival
+	mayBeDeleted := l.writtenAt != 0 || c.Logged.mayDelete(rival.key.Name, rival.key.Lease)
+	hasEnded := !hasLease && !l.hasRowAfter
+	switch {
+	case known.Reach(rival.knownTo) >= c.mark && !mayBeDeleted && !(l.kept != nil && l.kept.inTree && l.kept.knownTo >= c.mark && !rival.inTree):
+		return rival.loss(KeyMissing, fmt.Sprintf("another page has it at revision %d", rival.key.Modified))
+	case rival.omittedByLeaf, rival.omittedByGap, known.Has(l.writtenAt), l.after == model.No, hasEnded:
+		return nil
+	}
+	return rival.loss(KeyMayBeLost, "")
+}

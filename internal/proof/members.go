@@ -1,0 +1,132 @@
+package proof
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// memberCheck holds the db's members and versions against the log and the snapshots.
+type memberCheck struct {
+	*datadir.Member
+	db *datadir.Backend
+	// after is the entry after which the log is unbroken up to the db's.
+	after   uint64
+	verdict *Verdict
+}
+
+// checkMembers passes over an earlier moment, which is restored with new members.
+func (c *checker) checkMembers() {
+	if c.Member.Log == nil || c.DB.Partial || c.Past {
+		return
+	}
+	m := &memberCheck{c.Member.WithBackend(c.DB), c.DB, c.logStart(c.DB.ConsistentIndex), &c.Verdict}
+	m.checkVersions()
+	m.checkMemberRows()
+}
+
+func (c *memberCheck) differs(format string, args ...any) {
+	c.verdict.Add(Loss{Kind: StateDiffers, Detail: fmt.Sprintf(format, args...)})
+}
+
+// checkVersions holds the stored versions to those that the log and the
+// snapshots show the cluster to have had. Any of them will do: a start replays
+// old ones, and a downgrade lowers them along with a new snapshot.
+func (c *memberCheck) checkVersions() {
+	var had []snapdb.Version
+	for _, file := range c.SnapFiles {
+		if file.V2 != nil && !file.V2.Version.IsZero() {
+			had = append(had, file.V2.Version)
+		}
+	}
+	logged := false
+	for _, e := range c.EventsIn(0, math.MaxUint64) {
+		if e.Kind == entries.ClusterVersionSet {
+			had = append(had, e.Version)
+			logged = logged || e.Index <= c.db.ConsistentIndex
+		}
+	}
+	snap := c.snapThatLogContinues()
+	if !logged && (snap == nil || snap.V2.Version.IsZero()) {
+		return
+	}
+	cluster, storage := c.db.ClusterVersion, c.db.StorageVersion
+	if !cluster.IsZero() && !slices.Contains(had, cluster) && len(c.LostForcedSnapshots()) == 0 {
+		c.differs("The db has cluster version %s, which neither the log nor a snapshot has", cluster)
+	}
+	// 3.5 keeps any storage version that it finds, and a downgrade lowers it last.
+	follows := cluster.AtLeast(release.V(6, 0)) && !c.db.Downgrade.Enabled && !c.Restored()
+	impossible := storage.Major != 3 || storage.Patch != 0 || !storage.AtLeast(release.V(5, 0))
+	if storage.IsZero() {
+		return
+	}
+	if impossible || (follows && storage.After(slices.MaxFunc(had, snapdb.Version.Compare))) {
+		c.differs("The db has storage version %s, which does not follow from its cluster version, %s", storage, cluster)
+	}
+}
+
+// snapThatLogContinues returns the recorded snapshot if it is readable and no entry after it is missing, or else nil.
+func (c *memberCheck) snapThatLogContinues() *datadir.SnapFile {
+	if snap := c.RecordedSnap(); snap != nil && snap.V2 != nil && snap.Index >= c.after {
+		return snap
+	}
+	return nil
+}
+
+// checkMemberRows holds each row to what the log and the snapshots ever said of
+// that member. Any of it will do, since some releases leave a row as it first was.
+func (c *memberCheck) checkMemberRows() {
+	snap := c.RecordedSnap()
+	traceable := c.after == 0 || c.snapThatLogContinues() != nil
+	if !traceable || release.RulesFor(c.LastRelease()).State != release.Backend {
+		return
+	}
+	rows := c.db.Roster
+	said := map[snapdb.ID][]snapdb.Member{}
+	joined := map[snapdb.ID]bool{}
+	for _, file := range c.SnapFiles {
+		if file.V2 == nil {
+			continue
+		}
+		for id, member := range file.V2.Roster.Members {
+			said[id] = append(said[id], member)
+			joined[id] = joined[id] || (file == snap && file.Index <= c.db.ConsistentIndex)
+		}
+	}
+	for _, e := range c.EventsIn(0, math.MaxUint64) {
+		if id := e.Member.ID; id != 0 {
+			// A conf change may have been refused, unless raft has the member or it spoke up.
+			shown := e.Kind == entries.ClusterMemberAttrSet || (c.db.ConfState != nil && c.db.ConfState.Has(id))
+			said[id] = append(said[id], e.Member)
+			joined[id] = joined[id] || (shown && e.Index <= c.db.ConsistentIndex)
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(said)) {
+		switch row, listed := rows.Members[id]; {
+		case !listed && joined[id] && !rows.Removed[id]:
+			c.differs("The db has member %s neither as a member nor as removed", id)
+		case listed && unheardOf(row, said[id]) != "":
+			c.differs("The db gives member %s %s that neither the log nor a snapshot does", id, unheardOf(row, said[id]))
+		}
+	}
+}
+
+// unheardOf names a part of a row that none of the versions has, or returns "".
+func unheardOf(row snapdb.Member, versions []snapdb.Member) string {
+	none := func(same func(snapdb.Member) bool) bool { return !slices.ContainsFunc(versions, same) }
+	switch {
+	case none(func(m snapdb.Member) bool { return len(m.PeerURLs) > 0 && slices.Equal(m.PeerURLs, row.PeerURLs) }):
+		return "peer URLs"
+	case row.Name != "" && none(func(m snapdb.Member) bool { return m.Name == row.Name }):
+		return "a name"
+	case len(row.ClientURLs) > 0 && none(func(m snapdb.Member) bool { return slices.Equal(m.ClientURLs, row.ClientURLs) }):
+		return "client URLs"
+	}
+	return ""
+}

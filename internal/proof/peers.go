@@ -1,0 +1,188 @@
+package proof
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/apply"
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+// A member's own files cannot show that the cluster went on without it. A peer's log can:
+// a follower may have missed writes, and the last entries of a deposed leader may have
+// been replaced. Raft keeps whichever log ends in the later term, or else the longer one.
+
+// peer is what a source's log shows, if it has one.
+type peer struct {
+	log *wal.Log
+	// isOtherMember is set if its disk has not had the same damage as the member's.
+	isOtherMember    bool
+	isOfOtherCluster bool
+	// sharesLog is set if its log has the same last committed entries as the member's.
+	sharesLog bool
+	// lastLaterWrite is the last write in its log that the member's log lacks, or 0, and laterKeys are those of all such writes.
+	lastLaterWrite uint64
+	laterKeys      []string
+}
+
+// compareLogs finds what a peer's log has in place of the member's, and beyond it.
+func (e *Evidence) compareLogs(s *Source, other *datadir.Member) (err error) {
+	own, theirs := e.Member.Log, other.Log
+	s.log, s.isOtherMember = theirs, theirs != nil && other.ID() != e.Member.ID()
+	if own == nil || theirs == nil {
+		return nil
+	}
+	if s.isOfOtherCluster = own.Metadata != nil && theirs.Metadata != nil && own.ClusterID != theirs.ClusterID; s.isOfOtherCluster {
+		return nil
+	}
+	shared := min(e.Committed(), own.Last())
+	if s.sharesLog, err = shareRequests(own, theirs, min(shared, theirs.State.Commit)); err != nil || !outranks(theirs, own) {
+		return err
+	}
+	if !s.sharesLog {
+		return e.readLaterEntries(s, own.Last())
+	}
+	for shared = min(shared, theirs.Last()); shared < own.Last(); shared++ {
+		ownTerm, _ := own.Term(shared + 1)
+		if term, ok := theirs.Term(shared + 1); !ok || term != ownTerm {
+			break
+		}
+	}
+	if _, isReplaced := theirs.Term(shared + 1); isReplaced && shared < own.Last() && shared >= e.Committed() {
+		e.ReplacedFrom = min(cmp.Or(e.ReplacedFrom, math.MaxUint64), shared+1)
+	}
+	return e.readLaterEntries(s, shared)
+}
+
+// readLaterEntries reads a peer's log after the last entry that the member shares. Members
+// stop one at a time, so a peer has often applied no more than an election or a start. Its
+// db then has the data of the shared entry, and is taken to be at that index.
+func (e *Evidence) readLaterEntries(s *Source, shared uint64) error {
+	applied := s.Backend.ConsistentIndex
+	isUnchanged := s.sharesLog && applied > shared && s.log.Reach(shared) >= applied
+	err := model.EachEntry(s.log, shared, s.log.Last(), func(entry *entries.Entry) {
+		if apply.ChangesData(entry.Kind) {
+			s.lastLaterWrite = entry.Index
+			s.laterKeys = append(s.laterKeys, KeysOf(entry)...)
+		}
+		isElectionOrStart := entry.Kind == entries.Empty || entry.Kind == entries.ClusterMemberAttrSet
+		isUnchanged = isUnchanged && (entry.Index > applied || isElectionOrStart)
+	})
+	if term, ok := e.Member.Log.TermOrSnapshot(shared); ok && isUnchanged {
+		backend, state := *s.Backend, *s.Backend.State
+		state.ConsistentIndex, state.Term = shared, min(state.Term, term)
+		backend.State = &state
+		s.Backend = &backend
+	}
+	return err
+}
+
+func outranks(a, b *wal.Log) bool {
+	return cmp.Or(cmp.Compare(lastTerm(a), lastTerm(b)), cmp.Compare(a.Last(), b.Last())) > 0
+}
+
+func lastTerm(log *wal.Log) uint64 {
+	term, _ := log.TermOrSnapshot(log.Last())
+	return term
+}
+
+// comparedEntries is enough to reach past the entries that only open a term.
+const comparedEntries = 100
+
+// shareRequests reports whether two logs have the same entries before an index. A
+// twin cluster has the same IDs and terms, but each request has a random number.
+func shareRequests(own, theirs *wal.Log, upTo uint64) (same bool, err error) {
+	type summary struct{ term, data uint64 }
+	after := upTo - min(upTo, comparedEntries)
+	ours := map[uint64]summary{}
+	ourErr := model.EachEntry(own, after, upTo, func(e *entries.Entry) { ours[e.Index] = summary{e.Term, model.Hash(e.Data)} })
+	differs := false
+	theirErr := model.EachEntry(theirs, after, upTo, func(e *entries.Entry) {
+		if our, ok := ours[e.Index]; ok {
+			differs = differs || our != summary{e.Term, model.Hash(e.Data)}
+			same = same || (e.Kind != entries.Empty && e.Kind != entries.ConfChange)
+		}
+	})
+	return same && !differs, errors.Join(ourErr, theirErr)
+}
+
+// checkSourcesAhead requires that no source of the same history has gone on beyond the db.
+func (c *checker) checkSourcesAhead() error {
+	for _, s := range c.Evidence.Sources {
+		lead, err := c.leadOf(s)
+		if err != nil {
+			return err
+		}
+		loss := Loss{Kind: SourceMayBeAhead, File: s.Name, Detail: lead, Keys: s.laterKeys}
+		if s.sharesLog || s.Standing == Confirmed {
+			loss.Kind = SourceAhead
+		}
+		if lead != "" {
+			c.Add(loss)
+		}
+	}
+	return nil
+}
+
+// leadOf says what a source has that came after the db and the log, or returns "".
+func (c *checker) leadOf(s *Source) (string, error) {
+	// etcd applies the rest of a member's log itself.
+	index, revision := c.DB.ConsistentIndex, c.DB.Revision
+	if log := c.Member.Log; !c.Newest && log != nil {
+		index = max(index, log.Last())
+		revision += int64(index - c.DB.ConsistentIndex)
+	}
+	theirs := max(s.Backend.Revision, s.HighestRevision())
+	hasNoDB := s.Newest() == nil && theirs <= 1
+	// The backup of a restore has the index and term of the old cluster.
+	mayBeLater := (s.Standing != Foreign || hasNoDB) && !s.isOfOtherCluster && !s.IsSpare && !s.PredatesRestore && !c.isOfOtherMembers(s.Backend.Roster)
+	switch {
+	case s.lastLaterWrite > 0 && (s.sharesLog || mayBeLater):
+		return fmt.Sprintf("has later writes, up to entry %d, which this member's log lacks: any revisions from %d on", s.lastLaterWrite, c.DB.Revision+1), nil
+	case !mayBeLater:
+		return "", nil
+	case theirs > revision || (theirs > c.DB.Revision && s.Index > index):
+		return fmt.Sprintf("is newer: it has %s, which the result lacks", text.Span("revision", c.DB.Revision+1, theirs)), nil
+	case !s.sharesLog && c.isOfLaterTerm(s):
+		return "is from after a later election, which may have replaced this member's last entries", nil
+	case s.Index <= index || s.Backend.DB == nil:
+		return "", nil
+	}
+	for _, bucket := range smallBuckets {
+		names, err := c.differingRows(s.Backend, bucket, func(pages.RowName) bool { return false })
+		if len(names) > 0 || err != nil {
+			return "is newer: it has other " + bucketNouns[bucket] + " than the result", err
+		}
+	}
+	return "", nil
+}
+
+// isOfLaterTerm reports whether a source's db is from after an election that may have replaced the end of the log.
+func (e *Evidence) isOfLaterTerm(s *Source) bool {
+	log := e.Member.Log
+	return log != nil && log.Last() > e.Committed() && s.Backend.ConsistentIndex > e.Committed() && s.Backend.Term > lastTerm(log)
+}
+
+// checkVoters requires the logs of so many voters that every majority has one of them.
+// A write is acknowledged only once a majority has it.
+func (c *checker) checkVoters() {
+	m := c.Member
+	voters := m.WithBackend(c.DB).ClusterAt(m.Log.Last()).ConfState.Voters
+	unseen := slices.DeleteFunc(slices.Clone(voters), func(id snapdb.ID) bool {
+		hasWholeLog := func(s *Source) bool { return s.sharesLog && snapdb.ID(s.log.MemberID) == id && !mayLackEnd(s.log) }
+		return id == m.ID() || slices.ContainsFunc(c.Evidence.Sources, hasWholeLog)
+	})
+	if majority := len(voters)/2 + 1; len(unseen) >= majority {
+		detail := fmt.Sprintf("%d more of the voters %s", len(unseen)-majority+1, snapdb.JoinIDs(unseen))
+		c.Add(Loss{Kind: VotersUnseen, Revisions: c.laterRevisions(), Detail: detail})
+	}
+}

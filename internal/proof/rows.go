@@ -1,0 +1,207 @@
+package proof
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/internal/text"
+)
+
+// rowNotes is what the rows so far leave to be settled at the end.
+type rowNotes struct {
+	previous pages.Position
+	// fromLog are the revisions at which the db has a row on the log's word alone.
+	fromLog model.Spans
+	// firstLeft is the first stored row that no page shows to be compacted away.
+	firstLeft *pages.Position
+	// bumps are the revisions that the db was raised to.
+	bumps []int64
+	// takenFrom has the keys that only an unconfirmed source gives, where another choice of source would change them.
+	takenFrom map[*Source][]string
+	// hasLoggedPut is set if some stored row is one that the log puts.
+	hasLoggedPut bool
+}
+
+// checkSlot holds the db's row at one position against the stored copies. isLogged
+// is set if an entry was found to write that row.
+func (c *checker) checkSlot(s *slot, isLogged bool) {
+	if len(s.copies) > 0 && len(s.omittedBy) == 0 && c.firstLeft == nil {
+		c.firstLeft = &s.Position
+	}
+	switch {
+	case s.row == nil && s.Main > c.mark:
+		c.checkAbsent(s)
+	case s.row == nil:
+		c.noteRival(s)
+	default:
+		c.checkSuccession(s.row)
+		c.checkCopies(s, isLogged)
+		c.noteRow(s)
+	}
+}
+
+// checkAbsent is for a stored row above the mark, which no compaction can have removed.
+func (c *checker) checkAbsent(s *slot) {
+	isBeyond := s.Main > c.DB.Revision
+	for _, row := range s.copies {
+		isOwn := row.Leaf.File == c.Own
+		isStranger := !isBeyond && !row.Leaf.IsRooted && c.whole.Has(s.Main) && c.buildsOnOwnTree()
+		if isBeyond && (c.Past || !isOwn || s.Main <= c.DB.Revision+c.unappliedEntries()) || isStranger {
+			continue
+		}
+		c.drop(row)
+		return
+	}
+}
+
+// unappliedEntries counts those that etcd will apply to the db, each of which can make a revision.
+func (c *checker) unappliedEntries() int64 {
+	if c.Member.Log == nil {
+		return 0
+	}
+	return int64(c.Member.Log.Reach(c.DB.ConsistentIndex) - c.DB.ConsistentIndex)
+}
+
+func (c *checker) drop(row *pages.Row) {
+	c.Dropped++
+	c.Add(rowLoss(RowsDropped, row))
+}
+
+// checkSuccession holds that a finished compaction has left no dead row, that above the mark no revision
+// is skipped, and that each row of a key there follows from the one before.
+func (c *checker) checkSuccession(row *pages.Row) {
+	before, key := c.previous, c.lifeOf(row.Key).stored
+	c.previous = row.Position()
+	next := max(before.Main, c.mark, 1) + 1
+	broken := rowLoss(HistoryBroken, row)
+	isLive, finished := key.Exists == model.Yes, min(c.DB.FinishedCompaction, c.DB.ScheduledCompaction)
+	switch {
+	case (row.Tombstone && row.Main < finished) || (isLive && row.Main <= finished && !row.Tombstone):
+		broken.Detail = fmt.Sprintf("shows a row that the compaction to revision %d removed", finished)
+	case row.Main <= c.mark:
+	case row.Position() != before.Next() && row.Position() != pages.StartOf(next):
+		c.Add(Loss{Kind: RowsLost, Revisions: revisions(min(next, row.Main), max(row.Main-1+min(row.Sub, 1), next))})
+	case row.Tombstone && !isLive:
+		broken.Detail = "deletes a key that does not exist"
+	case row.Tombstone:
+	case isLive && (row.Version != key.Version+1 || row.Created != key.Created), !isLive && row.Version != 1:
+		broken.Detail = fmt.Sprintf("is version %d of a key that was at version %d", row.Version, key.Version)
+		if c.lacksRows && isLive { // etcd counts the next version from the rows that it finds
+			broken.Kind = VersionUnknown
+		}
+	}
+	if broken.Detail != "" {
+		broken.Detail = fmt.Sprintf("revision %d of key %s %s", row.Main, text.Word(row.Key), broken.Detail)
+		c.Add(broken)
+	}
+}
+
+// checkCopies requires a stored copy or an entry for the db's row, and a reason for each copy that differs.
+func (c *checker) checkCopies(s *slot, isLogged bool) {
+	row := s.row
+	if row.IsBump {
+		c.bumps = append(c.bumps, row.Main)
+	}
+	i := slices.IndexFunc(s.copies, row.Same)
+	isInLog := isLogged || c.Logged.Wrote(row)
+	switch {
+	case i >= 0:
+		c.hasLoggedPut = c.hasLoggedPut || isInLog
+		c.noteOrigin(s)
+	case isLogged:
+		c.fromLog = c.fromLog.Add(model.Span{First: row.Main, Last: row.Main})
+	case !row.IsBump: // the gap before a bump is judged with the holes
+		c.Add(rowLoss(RowUnfounded, row))
+	}
+	for _, other := range s.copies {
+		if !other.Same(row) {
+			c.checkOtherCopy(other, s.copies[max(i, 0)], row, i >= 0, isLogged)
+		}
+	}
+	if !row.IsPut() {
+		return
+	}
+	inTwoFiles := slices.ContainsFunc(s.copies, func(other *pages.Row) bool {
+		return i >= 0 && other.Same(row) && other.Leaf.File != s.copies[i].Leaf.File
+	})
+	if isInLog || inTwoFiles {
+		c.Values.Confirmed++
+	} else {
+		c.Values.Alone++
+	}
+	// A backup may be from after the damage, and have it too.
+	if i >= 0 && s.copies[i].HasZeros && !isInLog && !c.hasCopyElsewhere(s) {
+		c.Add(rowLoss(ValueZeroed, row))
+	}
+}
+
+// hasCopyElsewhere reports whether the zeros of a row are a client's: a peer has them too, or a copy at another place within its page.
+func (c *checker) hasCopyElsewhere(s *slot) bool {
+	return slices.ContainsFunc(s.copies, func(other *pages.Row) bool {
+		source := c.sourceOf(other)
+		isPeers := source != nil && source.isOtherMember && slices.ContainsFunc(s.copies, func(r *pages.Row) bool { return r.Leaf.File == c.Own })
+		return other.Same(s.row) && isPeers
+	})
+}
+
+// checkOtherCopy is for a stored row that is not the db's. same is a copy that is, if isStored is set.
+func (c *checker) checkOtherCopy(other, same, row *pages.Row, isStored, isLogged bool) {
+	var lostSectors, rowLostSectors bool
+	if isStored {
+		var otherErr, rowErr error
+		lostSectors, otherErr = other.LostSectorsOf(same)
+		rowLostSectors, rowErr = same.LostSectorsOf(other)
+		c.rows.err = cmp.Or(c.rows.err, otherErr, rowErr)
+	}
+	isOwn, source := other.Leaf.File == c.Own, c.sourceOf(other)
+	logDecides := (isLogged || (c.Logged.Wrote(row) && !c.Logged.Wrote(other))) && other.MayBeCopyOf(row)
+	isFree := isOwn && !other.Leaf.IsRooted
+	switch {
+	case logDecides, lostSectors:
+		if other.Leaf.IsNewest && isOwn {
+			c.Mended = append(c.Mended, *other)
+		}
+	case isFree && isLogged && isStored, source != nil && source.hasWrongHash:
+	case other.MayBeCopyOf(row) && !rowLostSectors:
+		c.Add(Loss{Kind: CopiesDiffer, Revisions: revisions(row.Main, row.Main), Keys: []string{row.Key, other.Key}, Offset: row.Offset})
+	default:
+		c.drop(other)
+		c.Add(rowLoss(RowsDropped, row))
+	}
+}
+
+func (c *checker) sourceOf(row *pages.Row) *Source {
+	for _, s := range c.admitted {
+		if s.File == row.Leaf.File {
+			return s
+		}
+	}
+	return nil
+}
+
+// noteOrigin names a key whose row only an unconfirmed source has, if that source is known to be
+// damaged somewhere, or if an earlier one could as well be the backup that the cluster was restored from.
+func (c *checker) noteOrigin(s *slot) {
+	var origin *Source
+	for _, other := range s.copies {
+		if !other.Same(s.row) {
+			continue
+		}
+		if origin = c.sourceOf(other); origin == nil || origin.Standing == Confirmed {
+			return
+		}
+	}
+	endsEarlier := func(rival *Source) bool {
+		return rival.PredatesRestore && rival.Standing != Foreign && rival.Backend.Revision < s.Main
+	}
+	isRotten := origin.hasWrongHash && !c.Logged.Wrote(s.row)
+	if isRotten || (origin.PredatesRestore && slices.ContainsFunc(c.Evidence.Sources, endsEarlier)) {
+		if c.takenFrom == nil {
+			c.takenFrom = map[*Source][]string{}
+		}
+		c.takenFrom[origin] = append(c.takenFrom[origin], s.row.Key)
+	}
+}

@@ -1,0 +1,289 @@
+package proof
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// Leases, users, roles and alarms change in place, so a copy of their bucket is right only for
+// its own time. But a row that the log names follows from the log, and any other is the same
+// in every copy from a time that the log covers. So a bucket is proved by one whole copy that
+// the log joins to the db, and contradicted by any.
+//
+// Say a backup at entry 40 has the leases A and B, and entries 41 to 50 revoke A and grant C.
+// A db at entry 50 must then have B and C, and no other.
+
+// smallBuckets are in the order of checking.
+var smallBuckets = []snapdb.Bucket{snapdb.AuthBucket, snapdb.AuthUsersBucket, snapdb.AuthRolesBucket, snapdb.LeaseBucket, snapdb.AlarmBucket}
+
+var bucketNouns = map[snapdb.Bucket]string{
+	snapdb.AuthBucket: "auth settings", snapdb.AuthUsersBucket: "users", snapdb.AuthRolesBucket: "roles",
+	snapdb.LeaseBucket: "leases", snapdb.AlarmBucket: "alarms",
+}
+
+// commit is a copy of the small buckets, as of an entry.
+type commit struct {
+	*datadir.Backend
+	name string
+	// isOwn is set for one of the member's db, whose pages may be stale. Those of an
+	// older one, isOld, may also be in use again, so that it lacks rows.
+	isOwn, isOld bool
+	// againstLog is where the log up to it contradicts it, and againstDB where the log from it on contradicts the db.
+	againstLog, againstDB func() ([]model.Mismatch, error)
+}
+
+func (c *checker) checkSmallBuckets() error {
+	if c.KeysOnly || c.DB.DB == nil {
+		return nil
+	}
+	if c.Past && c.DB.ConsistentIndex == 0 {
+		c.Add(Loss{Kind: StateUnknown, Detail: "leases, users, roles and alarms"})
+		return nil
+	}
+	mismatches, err := c.audit(c.DB, c.logStart(c.DB.ConsistentIndex), c.DB)
+	if err != nil {
+		return err
+	}
+	for _, m := range mismatches {
+		c.Add(mismatchLoss(m, "the log"))
+	}
+	c.checkAlarms()
+	c.checkMembers()
+	commits := c.commits()
+	var unknown []string
+	for _, bucket := range smallBuckets {
+		isShown := c.BeginsEmpty() && c.joins(0)
+		for _, other := range commits {
+			shows, err := c.checkAgainst(other, bucket)
+			if err != nil {
+				return err
+			}
+			isShown = isShown || shows
+		}
+		if !isShown {
+			unknown = append(unknown, bucketNouns[bucket])
+		}
+	}
+	if len(unknown) > 0 && (c.DB.ConsistentIndex > 0 || c.UpTo > 0) {
+		c.Add(Loss{Kind: StateUnknown, Detail: strings.Join(unknown, ", ")})
+	}
+	return nil
+}
+
+func (c *checker) logStart(index uint64) uint64 {
+	if c.Member.Log == nil {
+		return index
+	}
+	return c.Member.Log.UnbrokenFrom(index)
+}
+
+// audit follows the log from one db, as of an entry, and compares what that gives with another.
+func (c *checker) audit(from *datadir.Backend, after uint64, to *datadir.Backend) ([]model.Mismatch, error) {
+	ledger, err := c.Logged.Changes.Follow(c.Member.WithBackend(c.DB), from, after, to)
+	if err != nil {
+		return nil, err
+	}
+	return ledger.Audit(to)
+}
+
+func mismatchLoss(m model.Mismatch, by string) Loss {
+	loss := Loss{Kind: StateDiffers, Index: m.Index}
+	switch {
+	case m.Missing:
+		loss.Detail = fmt.Sprintf("The db lacks %s, which %s set", m.What, by)
+	case m.Extra:
+		loss.Detail = fmt.Sprintf("The db has %s, which by %s it should not", m.What, by)
+	default:
+		loss.Detail = fmt.Sprintf("In the db, %s is not what %s set", m.What, by)
+	}
+	return loss
+}
+
+func (c *checker) commits() (all []commit) {
+	add := func(other commit, index uint64) {
+		backend, state := *other.Backend, *other.State
+		state.ConsistentIndex, backend.State = index, &state
+		other.Backend = &backend
+		other.againstLog = sync.OnceValues(func() ([]model.Mismatch, error) { return c.audit(&backend, c.logStart(index), &backend) })
+		other.againstDB = sync.OnceValues(func() ([]model.Mismatch, error) { return c.audit(&backend, index, c.DB) })
+		all = append(all, other)
+	}
+	for i, r := range c.Own.Roots {
+		isCited := r.DB.Meta.Root == c.Witness.Tree
+		if !c.PredatesRestore {
+			add(commit{Backend: r.Backend, name: "the member's db", isOwn: true, isOld: i > 0 && !isCited}, r.ConsistentIndex)
+		}
+	}
+	for _, s := range c.admitted {
+		// Only the backup of the restore itself has the rows that the log began with.
+		if s.Backend.DB != nil && (!s.PredatesRestore || (c.drawsOn(s) && s.Backend.Revision >= c.opening-c.raise())) {
+			add(commit{Backend: s.Backend, name: s.Name}, s.Index)
+		}
+	}
+	return all
+}
+
+// raise returns by how much the revision was raised at the opening of the log.
+func (c *checker) raise() int64 {
+	if slices.Contains(c.bumps, c.opening) {
+		return c.opening
+	}
+	return 0
+}
+
+// checkAgainst holds a bucket of the db against one copy, and reports whether that shows all of it.
+func (c *checker) checkAgainst(other commit, bucket snapdb.Bucket) (shows bool, err error) {
+	index, target := other.ConsistentIndex, c.DB.ConsistentIndex
+	// Each change to a user or a role raises the auth revision.
+	isAccounts := bucket == snapdb.AuthUsersBucket || bucket == snapdb.AuthRolesBucket
+	isSameAuth := isAccounts && !other.isOwn && !other.Partial && other.AuthRevision == c.DB.AuthRevision
+	if !c.joins(index) && !isSameAuth {
+		return false, nil
+	}
+	rows, isWhole, err := pages.ReadBucket(other.DB, bucket)
+	if err != nil {
+		return false, err
+	}
+	isStale := false
+	if other.isOwn && isWhole {
+		mismatches, err := other.againstLog()
+		if err != nil {
+			return false, err
+		}
+		isStale = len(inBucket(mismatches, bucket)) > 0
+	}
+	after, upTo := min(index, target), max(index, target)
+	if isStale || other.isOld || c.rowsRunAhead() {
+		upTo = math.MaxUint64
+	}
+	if isStale || other.isOld || !isWhole {
+		after = 0
+	}
+	isExcused := func(name pages.RowName) bool { return !isSameAuth && c.Logged.mayChange(name, after, upTo) }
+	differences, err := c.differingRows(other.Backend, bucket, isExcused)
+	if err != nil {
+		return false, err
+	}
+	if isStale && !c.isOfLogsTime(other, bucket, rows) {
+		isWhole = false
+	}
+	for _, d := range differences {
+		if c.contradicts(other, d, isWhole) {
+			c.Add(Loss{Kind: StateDiffers, File: other.name, Detail: d.describe(other.name)})
+		}
+	}
+	if len(differences) > 0 || !isWhole {
+		return false, nil
+	}
+	switch {
+	case isSameAuth, isStale, index == target:
+		return index <= target || isSameAuth || c.goesBack(bucket, index), nil
+	case index > target:
+		return c.goesBack(bucket, index), nil
+	}
+	mismatches, err := other.againstDB()
+	mismatches = inBucket(mismatches, bucket)
+	for _, m := range mismatches {
+		if !other.isOld {
+			c.Add(mismatchLoss(m, other.name+" and the log"))
+		}
+	}
+	return len(mismatches) == 0, err
+}
+
+func (c *checker) rowsRunAhead() bool {
+	return release.RulesFor(c.Member.WithBackend(c.DB).LastRelease()).RowsRunAhead()
+}
+
+func inBucket(mismatches []model.Mismatch, bucket snapdb.Bucket) []model.Mismatch {
+	return slices.DeleteFunc(slices.Clone(mismatches), func(m model.Mismatch) bool { return m.Bucket != bucket })
+}
+
+// contradicts reports whether a difference from a copy is one that no reuse of its pages explains.
+func (c *checker) contradicts(other commit, d difference, isWhole bool) bool {
+	switch {
+	case !other.isOld:
+		return isWhole || d.inOther
+	case c.Member.Restored() || c.Member.Log == nil: // it may be of the old cluster
+		return false
+	}
+	// A page of users may now be one of roles, whose rows decode as both.
+	return d.inOther && d.Bucket == snapdb.LeaseBucket
+}
+
+// isOfLogsTime reports whether a stale bucket is one leaf, with a row that the log made. It then lacks only what the log has.
+func (c *checker) isOfLogsTime(other commit, bucket snapdb.Bucket, rows []pages.SmallRow) bool {
+	isOneLeaf := other.DB.IsOneLeaf(bucket) && (bucket != snapdb.LeaseBucket || !c.Own.HasLeaseBranch)
+	return isOneLeaf && slices.ContainsFunc(rows, func(row pages.SmallRow) bool {
+		changes := c.Logged.ChangesOf(row.RowName)
+		if len(changes) == 0 {
+			return false
+		}
+		first := changes[0].Request
+		return first.GetLeaseGrant() != nil || first.GetAuthUserAdd() != nil || first.GetAuthRoleAdd() != nil
+	})
+}
+
+// goesBack reports whether the db's bucket follows from a later copy. The log does not say what an entry
+// replaced, so that holds only for a lease: one that is granted later was not there, and one that is revoked was.
+func (c *checker) goesBack(bucket snapdb.Bucket, index uint64) bool {
+	target := c.DB.ConsistentIndex
+	if bucket != snapdb.LeaseBucket {
+		return !c.Logged.MayChangeBucket(bucket, target, index)
+	}
+	for _, change := range c.Logged.Changes.Between(target, index) {
+		grant, revoke := change.Request.GetLeaseGrant(), change.Request.GetLeaseRevoke()
+		name := pages.LeaseName(grant.GetID() + revoke.GetID())
+		if (grant == nil && revoke == nil) || c.Logged.ChangesOf(name)[0].Index != change.Index {
+			continue // an earlier entry has set it
+		}
+		value, err := c.DB.DB.Get(bucket, []byte(name.Key))
+		if err != nil || (grant != nil && value != nil) || (revoke != nil && !c.hasStoredLease(pages.SmallRow{RowName: name, Value: value})) {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *checker) hasStoredLease(row pages.SmallRow) bool {
+	stored, isStored := c.StoredLeases()[row.Lease().ID]
+	return row.Value != nil && isStored && stored.Lease().TTL == row.Lease().TTL
+}
+
+// checkAlarms holds each alarm to the last entry that raised or cleared it. No entry that does so is refused.
+func (c *checker) checkAlarms() {
+	index := c.DB.ConsistentIndex
+	last := map[snapdb.Alarm]model.Change{}
+	for _, change := range c.Logged.ChangesOf(pages.RowName{Bucket: snapdb.AlarmBucket, Key: everyRow}).Between(c.logStart(index), math.MaxUint64) {
+		request := change.Request.GetAlarm()
+		alarm := snapdb.Alarm{Member: snapdb.ID(request.GetMemberID()), Type: request.GetAlarm().String()}
+		switch {
+		case request.GetAlarm() == etcdserverpb.AlarmType_NONE:
+		case change.Index <= index:
+			last[alarm] = change
+		case c.rowsRunAhead():
+			delete(last, alarm)
+		}
+	}
+	for alarm, change := range last {
+		isRaised := change.Request.GetAlarm().GetAction() == etcdserverpb.AlarmRequest_ACTIVATE
+		if isStored := slices.Contains(c.DB.Alarms, alarm); isStored != isRaised {
+			what := fmt.Sprintf("the alarm %s of member %s", alarm.Type, alarm.Member)
+			c.Add(mismatchLoss(model.Mismatch{What: what, Index: change.Index, Missing: isRaised, Extra: isStored}, "the log"))
+		}
+	}
+	if c.BeginsEmpty() && c.joins(0) && len(c.DB.Alarms) > 0 && !c.Logged.MayChangeBucket(snapdb.AlarmBucket, 0, math.MaxUint64) {
+		c.Add(mismatchLoss(model.Mismatch{What: "an alarm", Extra: true}, "the log"))
+	}
+}

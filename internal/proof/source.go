@@ -1,0 +1,290 @@
+package proof
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/internal/text"
+)
+
+// Standing says how far a source is shown to be of the member's history. IDs alone
+// cannot show that, since a cluster made with the same flags has the same ones.
+type Standing int
+
+// The standings.
+const (
+	// Foreign is contradicted by the member's files, and is evidence of nothing.
+	Foreign Standing = iota
+	// Unconfirmed is evidence only on the user's word.
+	Unconfirmed
+	// Confirmed counts as much as the member's own files.
+	Confirmed
+)
+
+// Source is a db other than the member's current one. Damage costs it only the pages that are hit.
+type Source struct {
+	*pages.File
+	Name    string
+	Backend *datadir.Backend
+	// Tree is its last commit if the key bucket of that is intact, or nil.
+	Tree     *pages.Root
+	Standing Standing
+	// Reason says why it is not confirmed.
+	Reason string
+	// IsSpare is set for one that lies in the member's own data dir.
+	IsSpare bool
+	// Index is the entry of the member's log that it is the state after, if IsPlaced is set.
+	Index    uint64
+	IsPlaced bool
+	// PredatesRestore is set if it can only be from before the restore that began the log.
+	PredatesRestore bool
+
+	// hasWrongHash is set for a backup with damage that no page shows, so that any value may be the one.
+	hasWrongHash bool
+	// mayBeOrigin is set if all that it lacks to be confirmed is to end at the revision of the restore.
+	mayBeOrigin bool
+	overlap
+	peer
+}
+
+// overlap is how a source's rows compare with the member's.
+type overlap struct {
+	// agreed counts its rows that the member's db has too.
+	agreed int
+	// disputed are the keys on which the two differ as damage to either could make them.
+	disputed []string
+	// conflict says where they differ as only another history can.
+	conflict string
+	// hasLoggedPut is set if the log has one of its puts, and endsInCommon if the member's files have its last.
+	hasLoggedPut, endsInCommon bool
+	// isOutlived is set if the member's db has a row from before the log at or above its revision.
+	isOutlived bool
+}
+
+// AllClaims returns the claim of its tree, or those of its pages if it has none.
+func (s *Source) AllClaims() []pages.Claim {
+	if s.Tree == nil {
+		return s.Claims()
+	}
+	return []pages.Claim{s.TreeClaim(s.Tree)}
+}
+
+// IsInLog reports whether its own index is an entry of the member's log.
+func (s *Source) IsInLog() bool { return s.IsPlaced && !s.PredatesRestore }
+
+func (e *Evidence) addSources(from []*datadir.Member) (err error) {
+	m, current := e.Member, e.Member.Current().Backend
+	spares := slices.DeleteFunc(append([]*datadir.Backend{m.Backend}, m.Received...), func(b *datadir.Backend) bool { return b == nil || b == current })
+	for _, path := range m.Leftovers {
+		if name := filepath.Base(path); strings.HasPrefix(name, "db.tmp") || strings.HasPrefix(name, "tmp") {
+			spares = append(spares, e.openLeftover(path)...)
+		}
+	}
+	for _, spare := range spares {
+		err = errors.Join(err, e.addSource(&Source{Name: filepath.Base(spare.Path), Backend: spare, IsSpare: true}))
+	}
+	if e.PredatesRestore {
+		err = errors.Join(err, e.addSource(&Source{Name: "the db", Backend: current}))
+	}
+	for _, other := range from {
+		s := &Source{Name: other.Path, Backend: other.Current().Backend}
+		err = errors.Join(err, e.compareLogs(s, other), e.addSource(s))
+	}
+	return err
+}
+
+// openLeftover passes over a file that cannot be read, as none is needed.
+func (e *Evidence) openLeftover(path string) []*datadir.Backend {
+	backend, err := datadir.OpenBackend(path)
+	if err != nil {
+		return nil
+	}
+	if backend.DB != nil {
+		e.opened = append(e.opened, backend.DB)
+	}
+	return []*datadir.Backend{backend.WithContext(e.Member.Context())}
+}
+
+func (e *Evidence) addSource(s *Source) (err error) {
+	if err := e.readSource(s); err != nil {
+		return err
+	}
+	if err := pages.NewMerge(e.Own, s.File).Each(func(copies []*pages.Row) error { return e.compareRow(s, copies) }); err != nil {
+		return err
+	}
+	e.place(s)
+	s.Standing, s.Reason = e.standingOf(s)
+	e.Sources = append(e.Sources, s)
+	return nil
+}
+
+func (e *Evidence) readSource(s *Source) (err error) {
+	db := s.Backend.DB
+	// A backup has the free pages of later commits, and a restored db those of the old cluster.
+	belongs := func(r *pages.Root) bool { return db == nil || r.DB.Meta.Root == db.Meta.Root || s.Backend.Partial }
+	if s.File, err = e.readPages(s.Backend, belongs); err != nil {
+		return err
+	}
+	newest := s.Newest()
+	if newest != nil && (db == nil || s.Backend.Partial) {
+		s.Backend = newest.Backend
+	}
+	isIntact := newest != nil && newest.IsMeta && newest.IsIntact() && !newest.Partial
+	if isIntact {
+		s.KeepOnly(newest)
+	}
+	history := pages.History{LatestMark: s.Backend.Compacted(), IsCopy: true, MayHaveWritten: e.Logged.mayHaveWritten}
+	if newest == nil {
+		history.LatestMark = max(e.LatestMark, s.HighestRevision())
+	}
+	if err := s.Date(history); err != nil || !isIntact || newest.HasDeadRows() {
+		return err
+	}
+	s.Tree = newest
+	// etcd leaves the trailer as it was when it runs on a backup.
+	if db.HasTrailer && s.log == nil && !s.IsSpare {
+		isAsSaved, err := db.TrailerMatches()
+		s.hasWrongHash = !isAsSaved
+		return err
+	}
+	return nil
+}
+
+// compareRow holds a source's copies of a row against the member's.
+func (e *Evidence) compareRow(s *Source, copies []*pages.Row) error {
+	var own, theirs *pages.Row
+	for _, row := range copies {
+		switch {
+		case row.Leaf.File == s.File && (theirs == nil || row.Leaf.IsRooted):
+			theirs = row
+		case row.Leaf.File == e.Own && (own == nil || row.Leaf.IsNewest):
+			own = row
+		}
+	}
+	if own != nil && own.Main >= s.Backend.Revision && own.IsPut() && !e.Logged.Wrote(own) {
+		s.isOutlived = true
+	}
+	if theirs != nil && theirs.IsPut() {
+		s.endsInCommon = e.Logged.Wrote(theirs) || (own != nil && own.Same(theirs) && !e.hasForeignDB())
+		s.hasLoggedPut = s.hasLoggedPut || e.Logged.Wrote(theirs)
+	}
+	switch {
+	case own == nil:
+	case theirs == nil:
+		s.noteAbsent(own)
+	case own.Same(theirs):
+		s.agreed++
+	case own.Leaf.IsRooted || e.Own.Newest() == nil:
+		return e.noteDifference(s, own, theirs)
+	}
+	return nil
+}
+
+// noteAbsent is for a row of the member's db that the source lacks.
+func (s *Source) noteAbsent(own *pages.Row) {
+	mark := s.Backend.Compacted()
+	switch {
+	case s.Tree == nil || !own.Leaf.IsNewest || own.Main > s.Backend.Revision:
+	case own.Main > mark:
+		s.conflict = cmp.Or(s.conflict, fmt.Sprintf("it lacks revision %d of the member's db, which has key %s", own.Main, text.Word(own.Key)))
+	case own.IsPut() && own.Leaf.LiveAt >= mark:
+		s.disputed = append(s.disputed, own.Key)
+	}
+}
+
+func (e *Evidence) noteDifference(s *Source, own, theirs *pages.Row) error {
+	oursLostSectors, ourErr := own.LostSectorsOf(theirs)
+	theirsLostSectors, theirErr := theirs.LostSectorsOf(own)
+	switch {
+	case oursLostSectors, theirsLostSectors:
+	case !own.MayBeCopyOf(theirs):
+		s.conflict = cmp.Or(s.conflict, fmt.Sprintf("at revision %d it has another write than the member's db, which has key %s", own.Main, text.Word(own.Key)))
+	case e.Logged.Wrote(theirs) && !e.Logged.Wrote(own): // the member's is the damaged one
+	default:
+		s.disputed = append(s.disputed, own.Key, theirs.Key)
+	}
+	return errors.Join(ourErr, theirErr)
+}
+
+// place finds the entry of the member's log that a source is the state after.
+func (e *Evidence) place(s *Source) {
+	m := e.Member
+	s.Index = s.Backend.ConsistentIndex
+	if m.Log == nil {
+		return
+	}
+	isOfThisLog := s.sharesLog || (s.hasLoggedPut && e.OtherHistory(s.Backend) == "" && (s.endsInCommon || s.Index > m.Log.Last()))
+	if m.Restored() && !s.IsSpare && !isOfThisLog {
+		s.Index, s.PredatesRestore = m.RestoredAt(), true
+	}
+	s.IsPlaced = s.Index != 0 && s.Index <= m.Log.Last()
+}
+
+func (e *Evidence) standingOf(s *Source) (Standing, string) {
+	if reason := e.whyForeign(s); reason != "" {
+		return Foreign, reason
+	}
+	if reason := e.whyUnconfirmed(s); reason != "" {
+		return Unconfirmed, reason
+	}
+	return Confirmed, ""
+}
+
+func (e *Evidence) whyForeign(s *Source) string {
+	switch {
+	case s.Newest() == nil && s.HighestRevision() == 0:
+		return "it has no readable db"
+	case s.conflict != "":
+		return s.conflict
+	case len(s.disputed) > s.agreed: // damage hits few rows
+		return fmt.Sprintf("it differs from the member's db on most keys, such as %s", text.Word(s.disputed[0]))
+	case s.PredatesRestore && e.isAheadOfDB(s.Backend):
+		return "the log does not confirm it, and it is too far on to be the backup that the cluster was restored from"
+	case s.PredatesRestore:
+		return ""
+	case s.isOfOtherCluster:
+		return "it belongs to another cluster"
+	}
+	return e.termConflict(s.Backend)
+}
+
+func (e *Evidence) whyUnconfirmed(s *Source) string {
+	log := e.Member.Log
+	sharesRow := s.agreed > 0 && !e.hasForeignDB()
+	// A source from after the log's first put has to end with a write that the member had.
+	isBesideLog := log == nil || s.Index < e.Logged.firstPut || e.Logged.firstPut == 0 || s.Index > log.Reach(e.Logged.firstPut)
+	switch {
+	case s.hasWrongHash:
+		return "its SHA-256 does not match, so any value in it may be wrong"
+	case s.Backend.ConsistentIndex == 0 && s.Newest() != nil:
+		return "it is at no index of a log, like a backup that `recover` rewound or salvaged"
+	case len(s.disputed) > 0:
+		return "it disputes some of the member's rows"
+	case s.IsSpare, s.sharesLog:
+		return ""
+	case e.isOfOtherMembers(s.Backend.Roster):
+		return "it has no member in common with this cluster"
+	case s.PredatesRestore && !(sharesRow && s.isOutlived):
+		s.mayBeOrigin = sharesRow
+		return "nothing shows that the cluster was restored from it"
+	case s.PredatesRestore, s.endsInCommon, isBesideLog && (sharesRow || s.hasLoggedPut):
+		return ""
+	}
+	return "nothing in the member's files shows that it is of this cluster's history"
+}
+
+// disputes returns the keys of the member's db that the source puts in doubt.
+func (e *Evidence) disputes(s *Source) []string {
+	isCredible := s.Standing != Foreign && !s.hasWrongHash && s.Backend.ConsistentIndex != 0 && !e.hasForeignDB()
+	mayBeOurs := s.endsInCommon || !s.PredatesRestore
+	if !isCredible || !mayBeOurs || (!s.PredatesRestore && e.isOfOtherMembers(s.Backend.Roster)) {
+		return nil
+	}
+	return s.disputed
+}

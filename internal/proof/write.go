@@ -1,0 +1,299 @@
+package proof
+
+import (
+	"cmp"
+	"slices"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
+)
+
+// revisionCheck holds one path of an entry against the rows of its revision.
+type revisionCheck struct {
+	*checker
+	revision int64
+	slots    []*slot
+	// unmatched are the slots with a row of the db that no write has made so far, and made those that one has.
+	unmatched []*slot
+	made      map[*slot]bool
+	// sub is the number of rows that the writes so far have made, if hasSub is set.
+	sub    int64
+	hasSub bool
+	// touched are the keys that it has changed.
+	touched []*model.Key
+	isWrong bool
+}
+
+// checkWrite is for a placed entry that made the next revision.
+func (c *checker) checkWrite(f forecast) {
+	r := &revisionCheck{checker: c, revision: c.at.First + 1, hasSub: true}
+	r.slots = slices.Collect(c.rows.upTo(r.revision))
+	r.unmatched = slices.DeleteFunc(slices.Clone(r.slots), func(s *slot) bool { return s.row == nil })
+	r.made = make(map[*slot]bool, len(r.unmatched))
+	paths := f.paths
+	if fitting := slices.DeleteFunc(slices.Clone(paths), func(p *model.Path) bool { return !r.fits(p) }); len(paths) > 1 && len(fitting) > 0 {
+		paths = fitting
+	}
+	// The row that is there does not show which branch ran, unless it is stored.
+	isBranchOpen := len(paths) > 1 || (len(f.paths) > 1 && (len(r.unmatched) == 0 || !r.unmatched[0].isStored()))
+	c.lastStep().isOpen = isBranchOpen
+	switch len(paths) {
+	case 0:
+		r.isWrong = true
+	case 1:
+		c.learnFromCompares(paths[0])
+		r.run(paths[0])
+	default:
+		r.runOneOf(paths)
+	}
+	for _, s := range r.slots {
+		c.checkSlot(s, r.made[s])
+	}
+	c.at, c.absorbed = model.Span{First: r.revision, Last: r.revision}, max(c.absorbed, r.revision)
+	if r.isWrong || len(r.unmatched) > 0 {
+		c.Add(Loss{Kind: WriteUnfounded, Index: c.index, Revisions: revisions(r.revision, r.revision)})
+		c.astrayFrom(c.index)
+	}
+	r.takeRows()
+}
+
+// fits reports whether a path can have made each of the db's rows, and above the mark no other put.
+func (r *revisionCheck) fits(path *model.Path) bool {
+	makes := func(w model.Write, row *pages.Row) bool {
+		if w.Put == nil {
+			return row.Tombstone && deletes(w, row.Key)
+		}
+		return !row.Tombstone && row.Key == string(w.Put.GetKey()) && (w.Put.GetIgnoreValue() || row.Value == model.Hash(w.Put.GetValue()))
+	}
+	for _, s := range r.unmatched {
+		if !slices.ContainsFunc(path.Writes, func(w model.Write) bool { return makes(w, s.row) }) {
+			return false
+		}
+	}
+	lacksRow := func(w model.Write) bool {
+		return w.Put != nil && !slices.ContainsFunc(r.unmatched, func(s *slot) bool { return makes(w, s.row) })
+	}
+	return r.revision <= r.mark || !slices.ContainsFunc(path.Writes, lacksRow)
+}
+
+func deletes(w model.Write, key string) bool { return w.IsRevoke() || w.Delete.Contains([]byte(key)) }
+
+func (r *revisionCheck) run(path *model.Path) {
+	for _, w := range path.Writes {
+		if w.Put != nil {
+			r.put(w.Put)
+		} else {
+			r.delete(w)
+		}
+	}
+}
+
+// runOneOf leaves each key unknown that one of several paths writes.
+func (r *revisionCheck) runOneOf(paths []*model.Path) {
+	for _, path := range paths {
+		for _, w := range path.Writes {
+			keys := []*model.Key{}
+			if w.Put != nil {
+				keys = append(keys, r.keys.State(w.Put.GetKey()))
+			} else {
+				keys, _ = r.keys.Victims(w)
+			}
+			for _, key := range keys {
+				r.keys.Set(key, model.Key{Exists: model.Maybe, Lease: cmp.Or(w.Put.GetLease(), key.Lease)})
+				r.touch(key, model.Endless)
+			}
+		}
+	}
+	if r.fits(paths[0]) {
+		for _, s := range r.unmatched {
+			r.made[s] = true
+		}
+		r.unmatched = nil
+	}
+}
+
+func (r *revisionCheck) touch(key *model.Key, revision int64) *life {
+	l := r.lifeOf(key.Name)
+	if r.revision <= r.mark {
+		l.writtenAt = revision
+	}
+	l.maker, l.idled = len(r.all), nil
+	r.touched = append(r.touched, key)
+	return l
+}
+
+func (r *revisionCheck) put(put *etcdserverpb.PutRequest) {
+	key := r.keys.State(put.GetKey())
+	want := r.keys.AfterPut(key, put, r.revision, true)
+	want.Name = key.Name
+	l := r.touch(key, r.revision)
+	isPut := func(row *pages.Row) bool {
+		return row.IsPut() && row.Key == want.Name && (row.Value == want.Value || put.GetIgnoreValue())
+	}
+	var stored *pages.Row
+	for _, s := range r.slots {
+		if i := slices.IndexFunc(s.copies, isPut); i >= 0 && (stored == nil || s.isStored()) {
+			stored = s.copies[i]
+		}
+	}
+	if stored != nil && r.Logged.SoleMaker(stored) == r.index {
+		r.pinStep(len(r.all))
+	}
+	switch s := r.nextRow(want); {
+	case s != nil:
+		r.made[s] = r.compare(s, want, l)
+		want = stateOf(s.row)
+	case r.revision > r.mark:
+		r.isWrong = true
+	case stored != nil && want.Version == 0:
+		want = stateOf(stored)
+	}
+	if stored != nil && stored.Version == want.Version && stored.Created == want.Created {
+		l.hasUnconfirmedVersion = false
+	}
+	r.keys.Set(key, want)
+	r.sub++
+}
+
+// nextRow takes the db's row of a put, if it has one. Its key may be the damaged part.
+func (r *revisionCheck) nextRow(want model.Key) *slot {
+	if len(r.unmatched) == 0 {
+		return nil
+	}
+	s := r.unmatched[0]
+	isInPlace := r.hasSub && s.Sub == r.sub && s.row.Value == want.Value
+	if !s.row.IsPut() || (s.row.Key != want.Name && !isInPlace) {
+		return nil
+	}
+	r.unmatched = r.unmatched[1:]
+	return s
+}
+
+// compare reports whether a row is what a put makes.
+func (r *revisionCheck) compare(s *slot, want model.Key, l *life) bool {
+	row := s.row
+	isKnown := want.Exists == model.Yes
+	var part string
+	switch {
+	case row.Key != want.Name:
+		part = "key"
+	case want.Value != 0 && row.Value != want.Value:
+		part = "value"
+	case isKnown && row.Lease != want.Lease:
+		part = "lease"
+	case r.hasSub && row.Sub != r.sub:
+		part = "sub-revision"
+	case want.Version != 0 && (row.Version != want.Version || (want.Created != 0 && row.Created != want.Created)):
+		part = "version or create revision"
+	case s.isStored():
+	case !isKnown || want.Value == 0 || !r.hasSub:
+		r.lastStep().isOpen = true
+	case want.Version == 0 || want.Created == 0:
+		l.hasUnconfirmedVersion = true
+	}
+	if part != "" {
+		logged := *row
+		logged.Key = want.Name
+		r.differs(&logged, r.index, part)
+		r.Values.Alone--
+	}
+	return part == ""
+}
+
+func (c *checker) differs(row *pages.Row, index uint64, part string) {
+	loss := rowLoss(RowDiffers, row)
+	loss.Index, loss.Detail = cmp.Or(index, c.index), part
+	c.Values.Differing++
+	c.Add(loss)
+}
+
+func (r *revisionCheck) delete(w model.Write) {
+	victims, all := r.keys.Victims(w)
+	all = all || (w.IsRevoke() && r.sawGrant(w.Revoke))
+	var deleted []string
+	for len(r.unmatched) > 0 && r.unmatched[0].row.Tombstone && deletes(w, r.unmatched[0].row.Key) {
+		r.made[r.unmatched[0]] = true
+		deleted = append(deleted, r.unmatched[0].row.Key)
+		r.unmatched = r.unmatched[1:]
+	}
+	isVictim := func(key *model.Key, name string) bool { return key.Name == name }
+	if r.revision > r.mark && !slices.EqualFunc(victims, deleted, isVictim) {
+		r.isWrong = true
+	}
+	for _, key := range victims {
+		all = all && key.Exists == model.Yes
+		key.Delete(w, true)
+		revision := r.revision
+		if key.Exists != model.No {
+			revision = model.Endless
+		}
+		if l := r.touch(key, revision); l.hasUnconfirmedVersion {
+			l.hasUnconfirmedVersion = false
+			r.Add(Loss{Kind: VersionUnknown, Keys: []string{key.Name}})
+		}
+	}
+	r.sub += int64(len(victims))
+	r.hasSub = r.hasSub && all
+}
+
+// takeRows leaves the keys as the rows have them, so that one fault is reported once.
+func (r *revisionCheck) takeRows() {
+	for _, s := range r.slots {
+		if s.row != nil && !s.row.IsBump {
+			r.keys.Set(r.keys.State([]byte(s.row.Key)), r.lifeOf(s.row.Key).stored)
+		}
+	}
+	if r.revision > r.mark {
+		for _, key := range r.touched {
+			r.keys.Set(key, r.lifeOf(key.Name).stored)
+		}
+	}
+	if !r.hasPassedMark || !r.keys.Complete() {
+		r.settle(false, nil)
+	}
+}
+
+// learnFromCompares takes in what an entry shows by having written: each compare on its path held.
+func (c *checker) learnFromCompares(path *model.Path) {
+	path.ModifiedAt(func(name []byte, modified int64) {
+		key, l := c.keys.State(name), c.lifeOf(string(name))
+		for _, row := range []*candidate{l.kept, l.rival} {
+			if row != nil && row.key.Modified == modified {
+				row.knownTo = max(row.knownTo, c.at.First)
+			}
+		}
+		switch {
+		case modified == 0 && key.Exists == model.Maybe:
+			c.keys.Set(key, model.Key{Exists: model.No})
+			if c.at.First <= c.mark {
+				l.writtenAt = c.at.First + 1
+			}
+		case modified == 0:
+		case key.Exists == model.Yes && key.Modified == modified:
+			c.pinStep(l.maker)
+		case l.rival != nil && l.rival.key.Modified == modified && l.rival.key.Exists == model.Yes:
+			c.keys.Set(key, l.rival.key)
+		}
+		if modified == 0 && !l.hasRowAfter && c.at.First >= c.mark {
+			l.after = model.No
+		}
+		if modified != 0 {
+			c.excuse(l.idled)
+		}
+	})
+}
+
+// noteIdle is for a placed entry that made no revision.
+func (c *checker) noteIdle(f forecast, all []*model.Path) {
+	if len(f.paths) == 1 && f.paths[0].HasWrites() {
+		if name := f.paths[0].Writes[0].SoleKey(); name != nil {
+			l := c.lifeOf(string(name))
+			l.idled = append(l.idled, len(c.all))
+		}
+	}
+	for _, path := range all {
+		path.ModifiedAt(func(_ []byte, modified int64) { c.noteNamed(modified) })
+	}
+}

@@ -1,0 +1,109 @@
+package rebuild
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/proof"
+	"github.com/etcdmend/etcdmend/internal/timeline/align"
+)
+
+// wholeStates returns the proposals that start from a whole db.
+func (e *search) wholeStates() []proposal {
+	var own *candidate
+	all := []proposal{
+		func() (_ *candidate, err error) {
+			own, err = e.ownTree()
+			return own, err
+		},
+		func() (*candidate, error) { return e.amendedTree(own) },
+	}
+	bases := slices.DeleteFunc(slices.Clone(e.Sources), func(s *proof.Source) bool {
+		endsSooner := e.Member.Log != nil && e.Member.Log.Reach(s.Index) == s.Index && s.Index < e.Applied()
+		return s.Standing == proof.Foreign || s.Tree == nil || !s.IsPlaced || endsSooner
+	})
+	// Of the backups from before a restore, a later one may be of the history that it abandoned.
+	slices.SortStableFunc(bases, func(a, b *proof.Source) int {
+		return cmp.Or(cmp.Compare(b.Standing, a.Standing), cmp.Compare(b.Index, a.Index), cmp.Compare(a.Backend.Revision, b.Backend.Revision))
+	})
+	for _, s := range bases {
+		all = append(all, func() (*candidate, error) { return e.sourceTree(s) })
+		if s.PredatesRestore {
+			all = append(all, func() (*candidate, error) { return e.raisedSource(s) })
+		}
+	}
+	if e.BeginsEmpty() {
+		all = append(all, e.emptyDB)
+	}
+	return all
+}
+
+// ownTree proposes the member's db as its last commit left it.
+func (e *search) ownTree() (c *candidate, err error) {
+	r := e.Own.Newest()
+	if r == nil || !r.IsIntact() {
+		return nil, nil
+	}
+	c = &candidate{base: "the db", index: r.ConsistentIndex, members: r.Backend, Witness: proof.Witness{Tree: r.DB.Meta.Root}}
+	own, backend := e.Member.Current().Backend, r.Backend
+	c.isCopy = own.DB != nil && own.DB.Meta.Root == r.DB.Meta.Root
+	if c.isCopy {
+		backend = own
+	}
+	if isSound, err := e.isSound(backend); !isSound || err != nil {
+		return nil, err
+	}
+	if c.reading, err = align.Read(e.Member, backend); err != nil {
+		return nil, err
+	}
+	if c.isCopy {
+		c.scratch, err = scratch.Copy(e.Member.Context(), own.DB, e.logSize())
+		return c, err
+	}
+	c.base = "the newest commit that a search of the db found"
+	if r.IsMeta {
+		c.base = "the db's older meta page"
+	}
+	c.scratch, err = scratch.Rebuild(e.Member.Context(), r.DB, nil)
+	return c, err
+}
+
+func (e *search) sourceTree(s *proof.Source) (c *candidate, err error) {
+	if isSound, err := e.isSound(s.Backend); !isSound || err != nil {
+		return nil, err
+	}
+	c = &candidate{base: s.Name, index: s.Index, members: s.Backend, reading: &align.Reading{}, Witness: proof.Witness{Sources: []*proof.Source{s}}}
+	if s.PredatesRestore {
+		c.members = datadir.NewBackend("")
+	} else if c.reading, err = align.Read(e.Member, s.Backend); err != nil {
+		return nil, err
+	}
+	c.scratch, err = scratch.Copy(e.Member.Context(), s.Backend.DB, e.logSize())
+	return c, err
+}
+
+func (e *search) emptyDB() (c *candidate, err error) {
+	c = &candidate{base: "an empty db", members: datadir.NewBackend(""), reading: &align.Reading{}}
+	if !e.BeginsEmpty() {
+		c.lose("There is no db, and %s", whyNoEmptyBase(e.Member))
+		c.holes = model.Spans{{First: 2, Last: model.Endless}}
+	}
+	c.scratch, err = scratch.Build(e.Member.Context(), e.logSize(), func(*scratch.Builder) error { return nil })
+	return c, err
+}
+
+// whyNoEmptyBase says why a member's log cannot be applied to an empty db.
+func whyNoEmptyBase(m *datadir.Member) string {
+	switch {
+	case m.Log == nil:
+		return "there is no log"
+	case m.Log.First() != 1:
+		return "the log does not go back to the cluster's birth"
+	case m.Restored():
+		return "the cluster was restored from a backup, whose data is not in the log"
+	}
+	return "the start of the log is damaged, which is where a restore from a backup would show"
+}

@@ -1,0 +1,94 @@
+package verify
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/proof"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/internal/timeline/align"
+)
+
+// Comparison counts the db's values by whether a second copy could vouch for them.
+type Comparison struct {
+	Compared int `json:"compared"`
+	// NotCompared are older than the log, and are taken as their page has them.
+	NotCompared int `json:"not_compared"`
+	Differing   int `json:"differing"`
+}
+
+// judged is the judge's verdict on a db, as findings.
+type judged struct {
+	findings Findings
+	counts   *Comparison
+}
+
+// judge asks whether a db, as it is, is the state that the member's files describe.
+func judge(m *datadir.Member, backend *datadir.Backend) (_ judged, err error) {
+	m = m.WithBackend(backend)
+	var reading *align.Reading
+	var aligning errgroup.Group
+	aligning.Go(func() (err error) {
+		reading, err = align.Read(m, backend)
+		return err
+	})
+	evidence, err := proof.Read(m, proof.Options{})
+	if alignErr := aligning.Wait(); err != nil {
+		return judged{}, errors.Join(err, alignErr)
+	} else if alignErr != nil {
+		return judged{}, errors.Join(alignErr, evidence.Close())
+	}
+	defer func() { err = errors.Join(err, evidence.Close()) }()
+	claim := proof.Claim{DB: backend}
+	if backend.DB != nil {
+		claim.Tree = backend.DB.Meta.Root
+	}
+	verdict, err := reading.Check(evidence, claim)
+	c := &checker{Member: m}
+	for _, loss := range verdict.Losses {
+		c.fail(RunsWrong, c.findingOf(loss, backend))
+	}
+	values := verdict.Values
+	return judged{c.findings, &Comparison{Compared: values.Confirmed + values.Differing, NotCompared: values.Alone, Differing: values.Differing}}, err
+}
+
+// lossIDs gives each kind of loss its finding. Any other is [DBUnproved].
+var lossIDs = map[proof.Kind]ID{
+	proof.RowDiffers: DBValueDiffers, proof.CopiesDiffer: DBValueDiffers, proof.ValueZeroed: DBZeroedValue,
+	proof.WriteMissing: DBWriteMissing, proof.WriteUnfounded: DBWriteMissing, proof.KeyMissing: DBWriteMissing,
+	proof.KeyBack: DBWriteMissing, proof.RowsDropped: DBWriteMissing, proof.RevisionLow: DBWriteMissing,
+	proof.WritesUnlogged: DBWriteUnlogged, proof.StateDiffers: DBRowDiffers,
+	proof.HistoryBroken: DBBadHistory, proof.RowsLost: DBBadHistory, proof.RowUnfounded: DBBadRecord,
+	proof.BackupLost: DBLacksBackup, proof.BackupMayBeEmpty: DBLacksBackup, proof.HashBroken: BackupHashMismatch,
+	proof.EntriesCut: WALCutEntries, proof.LogTruncated: WALTruncated,
+}
+
+func (c *checker) findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
+	f := Finding{ID: cmp.Or(lossIDs[loss.Kind], DBUnproved), File: backend.Path, Index: loss.Index, Message: loss.String()}
+	if loss.Offset != 0 {
+		f.Offset = &loss.Offset
+	}
+	switch f.ID {
+	case DBZeroedValue:
+		f.Remedy = "Look at the value with `etcdmend db get`. If it is damaged, give a backup from before the damage, or a peer, to `etcdmend repair --from`. " +
+			"If a client wrote those zeros, put the key again and compact."
+	case DBLacksBackup:
+		f.Remedy = "Move the db aside, and give that backup to `etcdmend repair` with --from."
+	case BackupHashMismatch:
+		f.Remedy = "Verify the backup that it was copied from. If that is damaged too, move the db aside and give another backup to `etcdmend repair --from`."
+	case WALTruncated:
+		f.File = loss.File
+	case WALCutEntries:
+		f.File = loss.File
+		f.Message += fmt.Sprintf(" Their keys: %s.", cmp.Or(text.List(slices.Compact(slices.Sorted(slices.Values(loss.Keys)))), "none that can be read"))
+		f.Remedy = fmt.Sprintf("List the writes with `%s`, and make again those that you need. Then move the file out of the data dir.",
+			text.Command("wal", "dump", "--values", loss.File))
+	default:
+	}
+	return f
+}
