@@ -138,8 +138,9 @@ func (q inquest) requireRight(t *testing.T, a answer, got etcdtest.Data) {
 	}
 }
 
-// tempFolders have the test's name in them, which must not pass for a word of the answer.
-var tempFolders = regexp.MustCompile(`\S*/Test\S*/`)
+// echoes must not pass for words of an answer: temporary folders have the test's name in
+// them, and a suggested command repeats every source that was given.
+var echoes = regexp.MustCompile(`(?m)\S*/Test\S*/|^ +etcdmend .*`)
 
 // requireNames requires of a refusal that it is not proved, and that its keys or its words match a pattern.
 func (a answer) requireNames(t *testing.T, stake string) {
@@ -148,7 +149,7 @@ func (a answer) requireNames(t *testing.T, stake string) {
 		return
 	}
 	words := strings.Join(slices.Concat(a.LostKeys, a.DoubtfulKeys, a.Losses, []string{a.Error}), "\n")
-	if a.Proof == proofProved || !regexp.MustCompile("(?i)"+stake).MatchString(tempFolders.ReplaceAllString(words, "")) {
+	if a.Proof == proofProved || !regexp.MustCompile("(?i)"+stake).MatchString(echoes.ReplaceAllString(words, "")) {
 		t.Fatalf("want a verdict below proved that names %q: %s", stake, a.run)
 	}
 }
