@@ -57,7 +57,7 @@ func Agree(ctx context.Context, members []*datadir.Member, peers []*Report, lock
 	if err := j.compareAll(ctx); err != nil {
 		return nil, err
 	}
-	if j.diverged {
+	if j.verdict == Diverged {
 		first := j.findings.Errors()[0]
 		return nil, refusal.New(refusal.Diverged, "nothing was changed, as the members have diverged. %s %s", first.Message, first.Remedy)
 	}

@@ -28,14 +28,24 @@ type Verdict string
 
 // The verdicts.
 const (
-	OK       Verdict = "ok"
-	Diverged Verdict = "diverged"
-	// Blocked means that a Question was answered no.
-	Blocked Verdict = "blocked"
-	// Alarmed means that the members agree, and refuse writes. A Question about a
-	// release or a removal gets its own answer instead.
+	// OK means that every member was seen, agrees with the others, and serves or would once all are started.
+	// With a Question about a removal, it means that the removal is safe.
+	OK Verdict = "ok"
+	// Unproved means that nothing is seen to be wrong, but a member was not given or could not be compared.
+	Unproved Verdict = "unproved"
+	// Degraded means that there is a quorum, but some member is damaged, unreachable or not serving.
+	Degraded Verdict = "degraded"
+	// Alarmed means that the members agree, and refuse writes.
 	Alarmed Verdict = "alarmed"
+	// NoQuorum means that the members that were seen cannot elect a leader.
+	NoQuorum Verdict = "no-quorum"
+	// Blocked means that a Question was answered no.
+	Blocked  Verdict = "blocked"
+	Diverged Verdict = "diverged"
 )
+
+// bestFirst orders the verdicts. A Judgement has the worst that applies.
+var bestFirst = []Verdict{OK, Unproved, Degraded, Alarmed, NoQuorum, Blocked, Diverged}
 
 // Question is what the user wants a yes or no for. Its zero value asks nothing.
 type Question struct {
@@ -45,7 +55,7 @@ type Question struct {
 	// Remove asks whether it is safe to remove a member now.
 	Remove snapdb.ID
 	// Wait is how long to wait for the cluster to be stable, and the answers to be yes.
-	// Unless a member is to be removed, it also waits for every voter to run.
+	// Unless a member is to be removed, it also waits for every member to serve.
 	Wait time.Duration
 }
 
@@ -59,7 +69,10 @@ type Judgement struct {
 	Verdict  Verdict         `json:"verdict"`
 	Alarms   []snapdb.Alarm  `json:"alarms"`
 	Findings verify.Findings `json:"findings"`
-	Members  []Row           `json:"members"`
+	// Members has a row for each view, in order, and then one for each member that no view shows.
+	Members []Row `json:"members"`
+	// Lost are the members whose offline removal would give the others a quorum again.
+	Lost []snapdb.ID `json:"lost,omitempty"`
 }
 
 // Compare judges the members as the views show them. A view with Files gets digests added.
@@ -74,6 +87,7 @@ func Watch(ctx context.Context, poll func(context.Context) []*View, question Que
 	yesInARow := 0
 	for {
 		j := newJudge(ctx, poll(ctx))
+		j.checkService()
 		if j.answer(question) {
 			yesInARow++
 		} else {

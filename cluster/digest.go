@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"math"
 	"math/bits"
 	"slices"
 	"strconv"
@@ -41,6 +42,8 @@ type Digests struct {
 	Keys []Mark `json:"keys"`
 	// Auth has the sum over the users and roles, without passwords, at the auth revision.
 	Auth *Mark `json:"auth,omitempty"`
+	// Tables is nil in a report of format 1.
+	Tables *Tables `json:"tables,omitempty"`
 }
 
 // Mark is the sums at one index or revision.
@@ -96,18 +99,25 @@ func (h *hasher) record(kv *snapdb.KeyValue) Sum {
 	return h.sum(kv.Key, kv.Value, uint64(kv.Main), uint64(kv.Sub), uint64(kv.CreateRevision), uint64(kv.Version), uint64(kv.Lease))
 }
 
-// AddDigests reads all of the member's log and keys. It also marks the ends of
+// AddDigests reads all of the member's log and db. It also marks the ends of
 // the other reports, so that nothing they share with it is left out.
 func (r *Report) AddDigests(ctx context.Context, m *datadir.Member, others ...*Report) error {
 	m = m.WithContext(ctx)
 	var indexes, revisions []uint64
+	othersApplied := uint64(math.MaxUint64)
 	for _, other := range others {
+		if other.ConsistentIndex != nil {
+			othersApplied = min(othersApplied, *other.ConsistentIndex)
+		}
 		indexes = append(indexes, value(other.FirstIndex)-1, other.committed())
 		revisions = append(revisions, uint64(value(other.CompactRevision)), uint64(value(other.Revision)))
 	}
 	r.Time = time.Now().UTC().Truncate(time.Second)
 	r.Digests = &Digests{Log: []Mark{}, Keys: []Mark{}}
-	err := errors.Join(r.Digests.addLog(m, indexes), r.Digests.addKeys(m.Current().Backend, revisions), r.Digests.addAuth(m.Current().Backend))
+	err := errors.Join(
+		r.Digests.addLog(m, indexes), r.Digests.addKeys(m.Current().Backend, revisions),
+		r.Digests.addAuth(m.Current().Backend), r.Digests.addTables(m, othersApplied),
+	)
 	if err != nil && len(r.Damage) > 0 && ctx.Err() == nil { // the damage explains it, and the report is still of use
 		r.Digests = nil
 		return nil

@@ -135,7 +135,7 @@ func TestDigestsStaySmall(t *testing.T) {
 
 func TestSkippedWritesAreNotLag(t *testing.T) {
 	t.Parallel()
-	whole, short := firstMember(t), savedView(t)
+	whole, short := fixtureView(t, "v3.6-cluster/m1"), savedView(t, formatOne)
 	must(t, whole.AddDigests(t.Context(), whole.Files))
 	*short.Revision--
 	short.Digests.Keys = short.Digests.Keys[:len(short.Digests.Keys)-1]

@@ -9,6 +9,9 @@ const (
 	Unseen     verify.ID = "cluster.unseen"
 	Undecided  verify.ID = "cluster.undecided"
 
+	QuorumLost verify.ID = "cluster.no-quorum"
+	NotServing verify.ID = "cluster.not-serving"
+
 	MembersDiffer  verify.ID = "cluster.members-differ"
 	VersionsDiffer verify.ID = "cluster.versions-differ"
 	ChangePending  verify.ID = "cluster.member-change"
@@ -23,6 +26,8 @@ const (
 	LogsDiverge   verify.ID = "cluster.logs-diverge"
 	KeysDiverge   verify.ID = "cluster.keys-diverge"
 	AuthDiverges  verify.ID = "cluster.auth-diverges"
+	LeasesDiverge verify.ID = "cluster.leases-diverge"
+	AlarmsDiverge verify.ID = "cluster.alarms-diverge"
 	NotCompared   verify.ID = "cluster.not-compared"
 
 	TargetBlocked verify.ID = "cluster.target-blocked"

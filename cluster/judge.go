@@ -14,6 +14,8 @@ import (
 	"github.com/etcdmend/etcdmend/verify"
 )
 
+const nothingToDo = "Nothing to do."
+
 // judge holds the views while they are weighed.
 type judge struct {
 	all []*View
@@ -25,7 +27,9 @@ type judge struct {
 	findings verify.Findings
 	// unstable are the findings against stability, with the member that each is about, or 0.
 	unstable map[snapdb.ID][]string
-	diverged bool
+	// verdict is the worst so far.
+	verdict Verdict
+	gaps    []gap
 	// odd are the members whose data is in doubt after a divergence.
 	odd    []*View
 	alarms []snapdb.Alarm
@@ -37,6 +41,12 @@ func (j *judge) add(severity verify.Severity, id verify.ID, remedy, format strin
 		message = "Member " + rest
 	}
 	j.findings = append(j.findings, verify.Finding{ID: id, Severity: severity, Message: message, Remedy: remedy})
+}
+
+func (j *judge) lower(to Verdict) {
+	if slices.Index(bestFirst, to) > slices.Index(bestFirst, j.verdict) {
+		j.verdict = to
+	}
 }
 
 func (j *judge) hasURL() bool {
@@ -51,7 +61,7 @@ func (j *judge) whyNoSource() error {
 }
 
 func newJudge(ctx context.Context, views []*View) *judge {
-	j := &judge{roster: snapdb.NewRoster(), unstable: map[snapdb.ID][]string{}}
+	j := &judge{verdict: OK, roster: snapdb.NewRoster(), unstable: map[snapdb.ID][]string{}}
 	for _, v := range views {
 		bound := value(v)
 		if bound.Live == nil && bound.Err == nil {
@@ -73,7 +83,7 @@ func newJudge(ctx context.Context, views []*View) *judge {
 	}
 	for _, m := range j.roster.List() {
 		if j.viewOf(m.ID) == nil {
-			j.add(verify.Info, Unseen, "Give its data dir, a report of it, or its client URL.", "No source shows member %s (%s).", m.ID, text.Word(m.Name))
+			j.add(verify.Warning, Unseen, "Give its data dir, a report of it, or its client URL.", "No source shows member %s (%s).", m.ID, text.Word(m.Name))
 		}
 	}
 	j.findVersion()
@@ -110,18 +120,15 @@ func (j *judge) admit() {
 			j.admitOne(v)
 		}
 	}
-	for _, v := range j.own {
-		if v.sound() {
-			j.sound = append(j.sound, v)
-		} else {
-			j.add(verify.Warning, Unreadable, "Run `etcdmend verify` on it. The others are judged without it.",
-				"%s is damaged (%s): %s", v.label(), v.damage()[0].ID, v.damage()[0].Message)
-		}
-	}
+	j.sound = where(j.own, (*View).sound)
 }
 
 // admitOne keeps the later of two views of one member.
 func (j *judge) admitOne(v *View) {
+	if !v.sound() {
+		j.add(verify.Warning, Unreadable, "Run `etcdmend verify` on it. The others are judged without it.",
+			"%s is damaged (%s): %s", v.label(), v.damage()[0].ID, v.damage()[0].Message)
+	}
 	i := slices.IndexFunc(j.own, func(other *View) bool { return other.id() == v.id() })
 	if i < 0 {
 		j.own = append(j.own, v)
@@ -131,7 +138,7 @@ func (j *judge) admitOne(v *View) {
 	if j.own[i].Live == nil && isLater {
 		j.own[i], v = v, j.own[i]
 	}
-	j.add(verify.Info, Duplicate, "Nothing to do.", "%s shows member %s again, and does not count.", text.Word(v.Source), v.id())
+	j.add(verify.Info, Duplicate, nothingToDo, "%s shows member %s again, and does not count.", text.Word(v.Source), v.id())
 }
 
 func (j *judge) viewOf(id snapdb.ID) *View {
@@ -159,7 +166,7 @@ func (j *judge) findRemoved() {
 }
 
 func (j *judge) diverge(id verify.ID, remedy, format string, args ...any) {
-	j.diverged = true
+	j.lower(Diverged)
 	j.add(verify.Error, id, remedy, format, args...)
 }
 
@@ -197,14 +204,18 @@ func (j *judge) findVersion() {
 	j.add(verify.Info, Undecided, "Give more members, or start those that never ran.", "The cluster version is undecided: %s.", why)
 }
 
-// findAlarms takes those of the member that is furthest on. One that lags may have an alarm that was cleared.
+// findAlarms takes those of the member that is furthest on, and of each running member
+// that has caught up. One that lags may have an alarm that was cleared.
 func (j *judge) findAlarms() {
 	j.alarms = []snapdb.Alarm{}
-	if len(j.sound) == 0 {
-		return
+	for _, v := range j.sound {
+		isCurrent := v == slices.MaxFunc(j.sound, byApplied) || value(v.Live).CaughtUp
+		for _, alarm := range v.Alarms {
+			if isCurrent && !slices.Contains(j.alarms, alarm) {
+				j.alarms = append(j.alarms, alarm)
+			}
+		}
 	}
-	furthest := slices.MaxFunc(j.sound, func(a, b *View) int { return cmp.Compare(value(a.ConsistentIndex), value(b.ConsistentIndex)) })
-	j.alarms = append(j.alarms, furthest.Alarms...)
 	for _, alarm := range j.alarms {
 		remedy := "Replace that member, and then run `etcdctl alarm disarm`."
 		if alarm.Type == "NOSPACE" {
@@ -214,28 +225,41 @@ func (j *judge) findAlarms() {
 	}
 }
 
+func byApplied(a, b *View) int {
+	return cmp.Compare(value(a.ConsistentIndex), value(b.ConsistentIndex))
+}
+
 // byFreshness is raft's order of logs: by the last entry's term, then its index.
 func byFreshness(a, b *View) int {
 	return cmp.Or(cmp.Compare(value(a.LastTerm), value(b.LastTerm)), cmp.Compare(value(a.LastIndex), value(b.LastIndex)))
 }
 
-func (j *judge) stable() bool { return len(j.unstable) == 0 && len(j.sound) > 0 && !j.diverged }
+func (j *judge) stable() bool {
+	return len(j.unstable) == 0 && len(j.sound) > 0 && j.verdict != Diverged
+}
 
 func (j *judge) conclude(question Question, answeredYes bool) *Judgement {
-	result := &Judgement{Stable: j.stable(), Verdict: OK, Findings: j.findings.Sorted(), Members: j.rows(), Alarms: j.alarms}
+	result := &Judgement{Stable: j.stable(), Members: j.rows(), Alarms: j.alarms}
+	// Until a divergence is settled, it is open who the survivors are.
+	if j.verdict == NoQuorum {
+		result.Lost = j.explainNoQuorum()
+	}
+	if len(j.alarms) > 0 {
+		j.lower(Alarmed)
+	}
+	if !answeredYes {
+		j.lower(Blocked)
+	}
+	result.Verdict, result.Findings = j.verdict, j.findings.Sorted()
+	// A removal is the cure for a dead or corrupt member, and its own test asks for a quorum.
+	if question.Remove != 0 && answeredYes && j.verdict != Diverged {
+		result.Verdict = OK
+	}
 	if !j.version.IsZero() {
 		result.Version = new(j.version.Short())
 	}
 	if voters := where(j.voters(), func(v *View) bool { return !slices.Contains(j.odd, v) }); len(voters) > 0 {
 		result.Freshest = slices.MaxFunc(voters, byFreshness).MemberID
-	}
-	switch {
-	case j.diverged:
-		result.Verdict = Diverged
-	case !answeredYes:
-		result.Verdict = Blocked
-	case len(j.alarms) > 0 && question.Target == nil && question.Remove == 0:
-		result.Verdict = Alarmed
 	}
 	return result
 }

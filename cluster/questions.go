@@ -22,6 +22,9 @@ func (j *judge) answer(question Question) bool {
 	}
 	if question.Wait > 0 && question.Remove == 0 && j.hasURL() {
 		j.requireVotersUp()
+		if j.verdict != OK { // a learner too may be on its way
+			return false
+		}
 	}
 	// A removal has its own, narrower test of stability.
 	return len(j.findings.Errors()) == before && (question.Wait == 0 || question.Remove != 0 || j.stable())

@@ -58,6 +58,10 @@ func (r removal) check(j *judge) error {
 			return refusal.New(refusal.HasQuorum, "the survivors still have quorum, with %d of %d voters. Start them, and use `etcdctl member remove`", left, voters)
 		}
 	}
+	return r.checkSurvivors(j)
+}
+
+func (r removal) checkSurvivors(j *judge) error {
 	survivors := r.survivorsOf(j.roster)
 	if len(survivors.ConfState().Voters) == 0 {
 		return refusal.New(refusal.UnsafeRemoval, "no voter would remain. To make a cluster of a learner's data, use `etcdmend recover`")

@@ -35,9 +35,8 @@ func (j *judge) checkStability() {
 }
 
 func (j *judge) checkMember(v *View) {
-	listsMembers := v.Live == nil || len(v.Members) > 0 // a running learner does not
 	differences := datadir.Cluster{Roster: j.roster}.Differences(v.roster())
-	if listsMembers && len(differences) > 0 {
+	if !v.isRunningLearner() && len(differences) > 0 {
 		j.against(v.id(), MembersDiffer, letItRun, "For %s, %s.", v.label(), strings.Join(differences, "; "))
 	}
 	expected := j.version

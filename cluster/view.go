@@ -67,6 +67,9 @@ func (v *View) isSameMember(other *View) bool {
 // isSaved reports whether the view shows only how a member was at some earlier time.
 func (v *View) isSaved() bool { return v.Files == nil && v.Live == nil && !v.locked }
 
+// isRunningLearner goes by the members, which only a learner refuses to list.
+func (v *View) isRunningLearner() bool { return v.Live != nil && len(v.Members) == 0 }
+
 // label names the member in a message.
 func (v *View) label() string {
 	if v.Report == nil || v.MemberID == nil {

@@ -51,7 +51,6 @@ func TestClusterFindsAGrantThatOnlyOneMemberMade(t *testing.T) {
 	c.Stop()
 
 	dirs := dirsOf(c.Members...)
-	for _, sources := range [][]string{dirs, saveReports(t, dirs, "--digests")} {
-		judgeCluster(t, exitProblem, sources).finds(cluster.AuthDiverges, "auth revision")
-	}
+	judgeCluster(t, exitProblem, dirs).finds(cluster.AuthDiverges, `the permission of role "alice" from "z" to "a"`)
+	judgeCluster(t, exitProblem, saveReports(t, dirs)).finds(cluster.AuthDiverges, "only the first has")
 }

@@ -45,7 +45,7 @@ func TestClusterThroughRollingUpgrade(t *testing.T) {
 
 	// Stuck halfway: the stopped member could go either way.
 	m2.Stop()
-	stuck := judgeCluster(t, exitFine, []string{m1.ClientURL, m2.Dir, m3.ClientURL}).hasVersion("3.5")
+	stuck := judgeCluster(t, exitProblem, []string{m1.ClientURL, m2.Dir, m3.ClientURL}).hasVersion("3.5")
 	if got := strings.Join(stuck.Members[1].StartsOn, " "); !strings.HasPrefix(got, "3.5 3.6") {
 		t.Errorf("m2 starts on %q: %s", got, stuck.run)
 	}
@@ -73,11 +73,11 @@ func TestClusterWithMembersDown(t *testing.T) {
 	judgeCluster(t, exitProblem, urls, "--wait=1ms").finds(cluster.VoterDown, "m3")
 	judgeCluster(t, exitProblem, urls, removeM2).finds(cluster.RemoveUnsafe, "healthy")
 	judgeCluster(t, exitProblem, []string{strings.Join(urls, ",")}, "--target=3.7", "--wait=1ms").hasVersion("3.7").finds(cluster.TargetBlocked, "not accounted for")
-	judgeCluster(t, exitFine, urlsOf(m1, m1)).hasVersion(noVersion).finds(cluster.Duplicate, "does not count")
+	judgeCluster(t, exitProblem, urlsOf(m1, m1)).hasVersion(noVersion).finds(cluster.Duplicate, "does not count")
 
 	m2.Kill()
 	etcdtest.Eventually(t, "m1 has no leader", func() bool { return localStatus(t, m1).Leader == 0 })
-	judgeCluster(t, exitFine, urls).hasVersion(noVersion).isStable(false).finds(cluster.NoLeader, "")
+	judgeCluster(t, exitProblem, urls).hasVersion(noVersion).isStable(false).finds(cluster.NoLeader, "")
 	judgeCluster(t, exitProblem, urls, removeM3).finds(cluster.RemoveUnsafe, "no change can commit")
 }
 
@@ -87,9 +87,9 @@ func TestClusterStillForming(t *testing.T) {
 	c.Members = c.Members[:2]
 	c.Start(etcdtest.V36)
 	c.AwaitVersion("3.0")
-	judgeCluster(t, exitFine, urlsOf(c.Members...)).hasVersion(noVersion).isStable(false).finds(cluster.Undecided, "still forming")
+	judgeCluster(t, exitProblem, urlsOf(c.Members...)).hasVersion(noVersion).isStable(false).finds(cluster.Undecided, "still forming")
 	c.Stop()
-	judgeCluster(t, exitFine, dirsOf(c.Members...)).hasVersion(noVersion).isStable(false).finds(cluster.Undecided, "still forming")
+	judgeCluster(t, exitProblem, dirsOf(c.Members...)).hasVersion(noVersion).isStable(false).finds(cluster.Undecided, "still forming")
 }
 
 func TestClusterDuringMemberAdd(t *testing.T) {
@@ -111,7 +111,7 @@ func TestClusterDuringMemberAdd(t *testing.T) {
 		t.Errorf("want a running learner last: %s", j.run)
 	}
 	// Two of four answer, but only one of the three voters.
-	judgeCluster(t, exitFine, urlsOf(m1, learner)).hasVersion(noVersion).finds(cluster.Undecided, "and 1 could be read")
+	judgeCluster(t, exitProblem, urlsOf(m1, learner)).hasVersion(noVersion).finds(cluster.Undecided, "and 1 could be read")
 }
 
 func TestClusterDuringOnlineDowngrade(t *testing.T) {
@@ -170,7 +170,8 @@ func TestClusterDialsOnlyWhatWasTyped(t *testing.T) {
 		}
 		return err
 	})
-	judgeCluster(t, exitFine, []string{m.ClientURL, redirect.URL}, untilSettled).finds(cluster.Unreadable, "does not answer like etcd")
+	judgeCluster(t, exitFine, urlsOf(m), untilSettled)
+	judgeCluster(t, exitProblem, []string{m.ClientURL, redirect.URL}).finds(cluster.Unreadable, "does not answer like etcd")
 	m.Stop()
 	judgeCluster(t, exitFine, append(saveReports(t, dirsOf(m)), m.Dir)).hasVersion("3.6")
 	if dials.Load() > 0 {
@@ -183,5 +184,5 @@ func TestClusterGivesUpOnSilentMember(t *testing.T) {
 	silent := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
 	defer silent.Close()
 	m1, m2, _ := fixtureTrio(t)
-	judgeCluster(t, exitFine, append(dirsOf(m1, m2), silent.URL), "--timeout=50ms").hasVersion("3.6").finds(cluster.Unreadable, "no answer within 50ms")
+	judgeCluster(t, exitProblem, append(dirsOf(m1, m2), silent.URL), "--timeout=50ms").hasVersion("3.6").finds(cluster.Unreadable, "no answer within 50ms")
 }

@@ -141,10 +141,10 @@ func TestClusterVersionOutlastsOneCorruptMember(t *testing.T) {
 
 	corruptLog(t, m3)
 	for _, sources := range [][]string{dirs, saveReports(t, dirs)} {
-		judgeCluster(t, exitFine, sources).hasVersion("3.6").hasStates(cluster.Stopped, cluster.Stopped, cluster.Damaged)
+		judgeCluster(t, exitProblem, sources).hasVersion("3.6").hasStates(cluster.Stopped, cluster.Stopped, cluster.Damaged).hasVerdict(cluster.Degraded)
 	}
 	must(t, os.WriteFile(backendPath(m2), []byte("not a db"), 0o600))
-	judgeCluster(t, exitFine, dirs).hasVersion(noVersion).finds(cluster.Undecided, "takes 2 of the 3 voters to agree, and 1 could be read")
+	judgeCluster(t, exitProblem, dirs).hasVersion(noVersion).finds(cluster.Undecided, "takes 2 of the 3 voters to agree, and 1 could be read")
 }
 
 func TestClusterListsAnyDamagedMember(t *testing.T) {
@@ -180,6 +180,7 @@ func TestClusterTellsLagFromDivergence(t *testing.T) {
 	m1.Launch(etcdtest.V37)
 	m2.Start(etcdtest.V37)
 	m1.Compact()
+	m2.CatchUp()
 	c.Stop()
 	dirs := dirsOf(m1, uncompacted.Members[1], m3)
 	altered := []string{dirs[0], withStoredTextChanged(t, uncompacted.Members[1], "the true value", "the fake value"), dirs[2]}
@@ -191,6 +192,8 @@ func TestClusterTellsLagFromDivergence(t *testing.T) {
 			t.Errorf("want m1 as the freshest: %s", j.run)
 		}
 	}
+	// Once m2 has compacted too, no member can vouch for m3.
+	judgeCluster(t, exitProblem, dirsOf(m1, m2, m3)).hasVerdict(cluster.Unproved).finds(cluster.NotCompared, "compacted")
 	judgeCluster(t, exitProblem, altered).finds(cluster.KeysDiverge, "in key /kept")
 	judgeCluster(t, exitProblem, saveReports(t, altered)).finds(cluster.KeysDiverge, "differ")
 

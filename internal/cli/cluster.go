@@ -24,13 +24,13 @@ func (a *app) clusterCommand() *cli.Command {
 		Usage:     "judge several members together: version by quorum, stability, divergence",
 		UsageText: "etcdmend cluster [flags] SOURCE...",
 		Description: "A SOURCE is a member's PATH, [USER@]HOST:DIR, a report saved from `inspect --digests -w json`, or the client URL of a running member.\n" +
-			"Exits 1 on divergence or an alarm, or when --target, --remove or --wait is answered no.\n\n" +
+			"Exits 0 only if every member is given, sound and in agreement, and the cluster can serve. With --remove, it exits 0 if the removal is safe.\n\n" +
 			"Examples:\n  etcdmend cluster --target 3.5 cp1:/var/lib/etcd cp2:/var/lib/etcd cp3:/var/lib/etcd\n" +
 			"  etcdmend cluster --remove 8e9e05c52164694d --wait 2m https://m1:2379 https://m2:2379 https://m3:2379",
 		Flags: sshFlags(
 			&cli.StringFlag{Name: "target", Usage: "ask whether the whole cluster may start on release `V`"},
 			&cli.StringFlag{Name: "remove", Usage: "ask whether it is safe to remove member `ID` now"},
-			&cli.DurationFlag{Name: "wait", Usage: "wait up to `DURATION` for every voter to run, the cluster to be stable, and the answer yes"},
+			&cli.DurationFlag{Name: "wait", Usage: "wait up to `DURATION` for every member to serve, the cluster to be stable, and the answer yes"},
 			&cli.StringFlag{Name: "cacert", Usage: "trust servers signed by the CA in `FILE`"},
 			&cli.StringFlag{Name: "cert", Usage: "the client certificate `FILE`"},
 			&cli.StringFlag{Name: "key", Usage: "the client key `FILE`"},
@@ -70,6 +70,7 @@ func (a *app) cluster(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	sources.completeRemoval(c, judgement)
 	return a.renderVerdict(c, judgement, judgement.Verdict == cluster.OK, func() { a.printJudgement(judgement) })
 }
 

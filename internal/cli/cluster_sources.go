@@ -20,10 +20,12 @@ import (
 type clusterSources struct {
 	views []*cluster.View
 	far   map[*cluster.View]*remote.Reading
+	// walDirs has the --wal-dir of each data dir.
+	walDirs map[*cluster.View]string
 }
 
 func openSources(c *cli.Context) (*clusterSources, error) {
-	s := &clusterSources{far: map[*cluster.View]*remote.Reading{}}
+	s := &clusterSources{far: map[*cluster.View]*remote.Reading{}, walDirs: map[*cluster.View]string{}}
 	var dirs []*cluster.View
 	var addresses []remote.Address
 	var names []string
@@ -47,6 +49,7 @@ func openSources(c *cli.Context) (*clusterSources, error) {
 		return nil, err
 	}
 	for i, v := range dirs {
+		s.walDirs[v] = walDirs[i]
 		s.open(c, v, dialer, addresses[i], datadir.Options{WALDir: walDirs[i], Live: c.Bool("live"), WholeMember: true})
 	}
 	s.addFarDigests()

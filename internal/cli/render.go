@@ -103,6 +103,7 @@ func isTerminal(stream any) bool {
 func paint[Word ~string](a *app, word Word) string {
 	attribute, ok := map[string]color.Attribute{
 		"ok": color.FgGreen, "warning": color.FgYellow, "unsafe": color.FgRed, "blocked": color.FgRed, "damaged": color.FgRed, "diverged": color.FgRed, "alarmed": color.FgRed, "error": color.FgRed,
+		"unproved": color.FgYellow, "degraded": color.FgYellow, "no-quorum": color.FgRed,
 	}[string(word)]
 	if !ok || !isTerminal(a.Out) || os.Getenv("NO_COLOR") != "" {
 		return string(word)

@@ -1,0 +1,172 @@
+package cluster
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/text"
+)
+
+// highestMinTTL bounds the TTL to which a member raises a shorter lease. That is one
+// and a half election timeouts, and etcd allows a timeout of 50 seconds at most.
+const highestMinTTL = 75
+
+func (v *View) tables() *Tables { return value(v.Digests).Tables }
+
+// rowComparer compares a row that both members have.
+type rowComparer func(key Sum, a, b RowDigest) outcome
+
+func compareLeases(p pair) (outcome, error) {
+	return compareTables(p, func(t *Tables) Table { return t.Leases }, compareTTLs), nil
+}
+
+func compareAlarms(p pair) (outcome, error) {
+	return compareTables(p, func(t *Tables) Table { return t.Alarms }, func(Sum, RowDigest, RowDigest) outcome { return outcome{} }), nil
+}
+
+// compareAuth needs all the views, to tell the salts of 3.4 from a stale password.
+func compareAuth(p pair, all []*View) outcome {
+	byRow := compareTables(p, func(t *Tables) Table { return t.Auth }, func(key Sum, a, b RowDigest) outcome {
+		switch sameSum, sameSalt := a.Sum == b.Sum, a.Salt == b.Salt; {
+		case sameSum && sameSalt:
+			return outcome{}
+		case sameSum || sameSalt || a.Salt == 0 || b.Salt == 0:
+			return outcome{difference: "in " + nameOf(a, b)}
+		}
+		return compareSalted(p, a, b, countSalts(all, key))
+	})
+	if difference := differenceByAuthRevision(p); difference != "" && byRow.difference == "" {
+		return outcome{difference: difference}
+	}
+	return byRow
+}
+
+// compareTables holds two members to the rows that no entry between their indexes is about.
+func compareTables(p pair, table func(*Tables) Table, compareRow rowComparer) outcome {
+	a, b := p.a.tables(), p.b.tables()
+	switch {
+	case p.a.Digests == nil || p.b.Digests == nil:
+		return needsDigests
+	case a == nil || b == nil:
+		return outcome{unknown: "a report of format 1 has no digests of them", remedy: needsDigests.remedy}
+	case !a.bridges(b) && !b.bridges(a):
+		return outcome{unknown: "the entries between their indexes are no longer at hand", remedy: letItRun}
+	}
+	earliest := min(a.Earliest, b.Earliest)
+	hasChanged := func(key Sum) bool { return max(a.Changes[key], b.Changes[key]) > earliest }
+	both := Table{}
+	maps.Copy(both, table(a))
+	maps.Copy(both, table(b))
+	var result outcome
+	differing := 0
+	for _, key := range slices.Sorted(maps.Keys(both)) {
+		if hasChanged(key) || slices.ContainsFunc(both[key].Owners, hasChanged) {
+			continue
+		}
+		rowA, inA := table(a)[key]
+		rowB, inB := table(b)[key]
+		var o outcome
+		switch {
+		case !inA:
+			o.difference = "only the second has " + nameOf(rowA, rowB)
+		case !inB:
+			o.difference = "only the first has " + nameOf(rowA, rowB)
+		default:
+			o = compareRow(key, rowA, rowB)
+		}
+		if o.difference != "" {
+			differing++
+		}
+		if o.weight() > result.weight() {
+			result = o
+		}
+	}
+	if differing > 1 {
+		result.difference += ", and they differ in " + text.Count(differing-1, "more row")
+	}
+	return result
+}
+
+// bridges reports whether t is no less far on than other, and the two together
+// list the changes of every entry that only one of them may have applied.
+func (t *Tables) bridges(other *Tables) bool {
+	listedSince := t.Since
+	if other.Latest >= t.Since {
+		listedSince = min(t.Since, other.Since)
+	}
+	return t.Latest >= other.Latest && listedSince <= min(t.Earliest, other.Earliest)
+}
+
+func nameOf(a, b RowDigest) string {
+	return cmp.Or(a.name, b.name, "a row that reports do not name").String()
+}
+
+func compareTTLs(_ Sum, a, b RowDigest) outcome {
+	ttls := fmt.Sprintf("%s has a TTL of %d in the first and %d in the second", nameOf(a, b), a.TTL, b.TTL)
+	switch {
+	case a.TTL == b.TTL:
+		return outcome{}
+	case max(a.TTL, b.TTL) <= highestMinTTL:
+		return outcome{partly: true, unknown: ttls + ", as different election timeouts would cause. The rest agrees"}
+	}
+	return outcome{difference: ttls}
+}
+
+// compareSalted compares hashes with different salts, which do not show whether the
+// password is the same. The hashes that 3.4 made stay so after an upgrade.
+func compareSalted(p pair, a, b RowDigest, salts int) outcome {
+	runs34 := !p.a.ClusterVersion.AtLeast(release.V(5, 0)) || !p.b.ClusterVersion.AtLeast(release.V(5, 0))
+	isLoggedBy34 := a.SaltedBy == SaltedByMember || b.SaltedBy == SaltedByMember
+	// One stale member makes two salts. A third would take a second one that is stale in another way.
+	eachHasItsOwn := salts > 2
+	switch {
+	case a.SaltedBy == SaltedByProposer || b.SaltedBy == SaltedByProposer:
+		return outcome{difference: "in " + nameOf(a, b)}
+	case runs34 || isLoggedBy34 || eachHasItsOwn:
+		return outcome{partly: true, unknown: "etcd 3.4 has salted passwords on each member. The rest agrees"}
+	}
+	return outcome{
+		isSuspect: true,
+		unknown:   "the hashes for " + nameOf(a, b) + " differ, so either etcd 3.4 set that password, or one member has an old one",
+		remedy:    "Start the cluster, and set the password again with `etcdctl user passwd`. All members then store one hash.",
+	}
+}
+
+func countSalts(views []*View, key Sum) int {
+	salts := map[Sum]bool{}
+	for _, v := range views {
+		// A member that lags may rightly have an earlier password.
+		if value(v.tables()).Changes[key] > lowestApplied(views) {
+			return 0
+		}
+		if row, has := value(v.tables()).Auth[key]; has {
+			salts[row.Salt] = true
+		}
+	}
+	return len(salts)
+}
+
+func lowestApplied(views []*View) uint64 {
+	return value(slices.MinFunc(views, byApplied).ConsistentIndex)
+}
+
+// differenceByAuthRevision needs no log, and works with a report of format 1.
+func differenceByAuthRevision(p pair) string {
+	a, b := value(p.a.Digests).Auth, value(p.b.Digests).Auth
+	// Fewer changes after no less of the log is not lag. On 3.4 the rows may be ahead of their index.
+	skipped := func(v, other *View) bool {
+		return byApplied(v, other) >= 0 && v.Digests.Auth.At < other.Digests.Auth.At && other.ClusterVersion.AtLeast(release.V(5, 0))
+	}
+	switch {
+	case a == nil || b == nil || a.Sum == b.Sum:
+	case a.At == b.At:
+		return fmt.Sprintf("at auth revision %d", a.At)
+	case skipped(p.a, p.b) || skipped(p.b, p.a):
+		return fmt.Sprintf("one is at auth revision %d after entry %d, and the other at %d after entry %d",
+			a.At, value(p.a.ConsistentIndex), b.At, value(p.b.ConsistentIndex))
+	}
+	return ""
+}

@@ -1,0 +1,35 @@
+//go:build etcd34
+
+package e2e
+
+import (
+	"testing"
+
+	"github.com/etcdmend/etcdmend/cluster"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+)
+
+func TestEtcd34ClusterTables(t *testing.T) {
+	t.Parallel()
+	c := laggingAccounts(t, etcdtest.V34)
+	requireAgree(t, c.Members...)
+	requireFindsRowFaults(t, c, rowFaults(t))
+
+	// 3.4 stores these leases without moving its consistent index.
+	c.Start(etcdtest.V34)
+	m1, m3 := c.Members[0], c.Members[2]
+	m1.Put("/last-write", "value")
+	m3.CatchUp()
+	m3.Stop()
+	m1.Revoke(keptLease)
+	m1.Grant(revokedLease)
+	c.Stop()
+	requireAgree(t, c.Members...)
+
+	// Each member keeps its own salts after an upgrade.
+	c.Upgrade(etcdtest.V35)
+	catchUp(c.Members...)
+	c.Stop()
+	requireAgree(t, c.Members...)
+	judgeCluster(t, exitFine, dirsOf(c.Members...)).hasVersion("3.5").finds(cluster.NotCompared, "3.4 has salted")
+}
