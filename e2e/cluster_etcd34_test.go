@@ -33,3 +33,13 @@ func TestEtcd34ClusterTables(t *testing.T) {
 	requireAgree(t, c.Members...)
 	judgeCluster(t, exitFine, dirsOf(c.Members...)).hasVersion("3.5").finds(cluster.NotCompared, "3.4 has salted")
 }
+
+func TestEtcd34ClusterKilledWhileLeasesAndRolesChange(t *testing.T) {
+	t.Parallel()
+	requireAgreeAfterKills(t, etcdtest.V34)
+}
+
+func TestEtcd34ClusterThatIsIdleSinceACompaction(t *testing.T) {
+	t.Parallel()
+	requireIdleClusterOK(t, etcdtest.V34)
+}

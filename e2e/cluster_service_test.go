@@ -151,3 +151,15 @@ func TestClusterCountsALearnerButNotItsVote(t *testing.T) {
 	alone.offersNoRemoval()
 	requireSays(t, alone.run, "etcdmend recover")
 }
+
+func TestClusterThatIsIdleSinceACompaction(t *testing.T) {
+	t.Parallel()
+	onEachMinor(t, requireIdleClusterOK)
+}
+
+func requireIdleClusterOK(t *testing.T, release etcdtest.Release) {
+	c, m := startPopulated(t, release, 2)
+	m.Compact()
+	catchUp(c.Members...)
+	judgeCluster(t, exitFine, urlsOf(c.Members...), untilSettled)
+}

@@ -4,9 +4,12 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"go.etcd.io/bbolt"
@@ -261,4 +264,46 @@ func TestClusterAllowsWhatFlagsDoToLeases(t *testing.T) {
 	editRow(t, m3, snapdb.LeaseBucket, binary.BigEndian.AppendUint64(nil, keptLease), editMessage(t, &leasepb.Lease{}, func(l *leasepb.Lease) { l.RemainingTTL = 100 }))
 	requireAgree(t, c.Members...)
 	judgeCluster(t, exitFine, dirsOf(c.Members...)).finds(cluster.NotCompared, snapdb.ID(short.ID).String()+" has a TTL of 70 in the first and 75")
+}
+
+func TestClusterKilledWhileLeasesAndRolesChange(t *testing.T) {
+	t.Parallel()
+	onEachMinor(t, requireAgreeAfterKills)
+}
+
+// requireAgreeAfterKills kills the members one by one under load, so that each db is at another index.
+func requireAgreeAfterKills(t *testing.T, release etcdtest.Release) {
+	c := etcdtest.Start(t, release, 3)
+	for round := range 3 {
+		ctx, cancel := context.WithCancel(t.Context())
+		leader := c.Leader()
+		client := leader.Client()
+		var changes atomic.Int64
+		var load sync.WaitGroup
+		load.Go(func() {
+			for n := int64(0); ctx.Err() == nil; n = changes.Add(1) {
+				// Any of these may fail, as members die.
+				role := fmt.Sprint("role", round, n)
+				lease, err := client.Grant(ctx, 1000+n)
+				_, _ = client.RoleAdd(ctx, role)
+				if err == nil && n%2 == 0 {
+					_, _ = client.Revoke(ctx, lease.ID)
+					_, _ = client.RoleDelete(ctx, role)
+				}
+			}
+		})
+		for _, m := range c.Members {
+			if m == leader {
+				continue
+			}
+			before := changes.Load()
+			etcdtest.Eventually(t, "the load goes on", func() bool { return changes.Load() > before+20 })
+			m.Kill()
+		}
+		c.Kill()
+		cancel()
+		load.Wait()
+		requireAgree(t, c.Members...)
+		c.Start(release)
+	}
 }

@@ -169,6 +169,13 @@ func (c *client) hash(ctx context.Context, revision int64) (keys.Hash, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*c.access.Timeout)
 	defer cancel()
 	response, err := c.maintenance.HashKV(ctx, c.url, revision)
+	// 3.4 refuses the revision that it has compacted to, unless it is asked for its newest.
+	if errors.Is(err, rpctypes.ErrCompacted) {
+		newest, newestErr := c.maintenance.HashKV(ctx, c.url, 0)
+		if newestErr == nil && newest.Header.GetRevision() == revision {
+			response, err = newest, nil
+		}
+	}
 	if err != nil {
 		return keys.Hash{}, err
 	}
