@@ -112,6 +112,7 @@ func (r *Report) AddDigests(ctx context.Context, m *datadir.Member, others ...*R
 		indexes = append(indexes, value(other.FirstIndex)-1, other.committed())
 		revisions = append(revisions, uint64(value(other.CompactRevision)), uint64(value(other.Revision)))
 	}
+	r.Format = ReportFormat
 	r.Time = time.Now().UTC().Truncate(time.Second)
 	r.Digests = &Digests{Log: []Mark{}, Keys: []Mark{}}
 	err := errors.Join(

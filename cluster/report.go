@@ -22,11 +22,15 @@ import (
 	"github.com/etcdmend/etcdmend/verify"
 )
 
-// maxReportSize is far above a report's, which has a few hundred kilobytes with digests.
+// ReportFormat is the format of a report with digests, and the newest that opens.
+// A report without digests has the format of its Summary.
+const ReportFormat = 2
+
+// maxReportSize is far above a report's, which has a few hundred kilobytes with digests, and 35 bytes for each lease.
 const maxReportSize = 64 << 20
 
 // Report is what `inspect -w json` prints: all that judging a cluster needs to
-// know of one member, without its keys or values. Its format is that of its Summary.
+// know of one member, without its keys or values.
 type Report struct {
 	datadir.Summary
 	// Time is when the digests were made. LoadReport gives any other report the time of its file.
@@ -162,7 +166,7 @@ func parseReport(path string, content []byte) (*Report, error) {
 	// A decoder stops at the object's end, where inspect's stderr may have been saved too.
 	decode := func(into any) error { return json.NewDecoder(bytes.NewReader(content)).Decode(into) }
 	var version struct{ Format int }
-	if decode(&version) == nil && version.Format > datadir.SummaryFormat {
+	if decode(&version) == nil && version.Format > ReportFormat {
 		return nil, newerFormat(path, version.Format)
 	}
 	r := &Report{File: path}
@@ -176,7 +180,7 @@ func parseReport(path string, content []byte) (*Report, error) {
 }
 
 func newerFormat(name string, format int) error {
-	return fmt.Errorf("%s has report format %d, and this build knows up to %d; use a newer etcdmend", name, format, datadir.SummaryFormat)
+	return fmt.Errorf("%s has report format %d, and this build knows up to %d; use a newer etcdmend", name, format, ReportFormat)
 }
 
 // validate is for a report that has come as JSON. It may be called on nil.
@@ -186,7 +190,7 @@ func (r *Report) validate() error {
 	}
 	name := cmp.Or(r.File, r.Path, "a report")
 	switch {
-	case r.Format > datadir.SummaryFormat:
+	case r.Format > ReportFormat:
 		return newerFormat(name, r.Format)
 	case r.Format < 1 || r.Damage == nil || r.Releases == nil:
 		return fmt.Errorf("%s is JSON, but not a report from `etcdmend inspect -w json`", name)

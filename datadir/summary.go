@@ -11,7 +11,7 @@ import (
 
 // SummaryFormat is the version of Summary as JSON. A saved summary of any
 // earlier version keeps opening.
-const SummaryFormat = 2
+const SummaryFormat = 1
 
 // Summary is a member on one screen. It holds no keys, values or secrets. A
 // field is null where the part that it comes from was not seen.

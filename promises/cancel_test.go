@@ -78,7 +78,7 @@ func TestCancellingGivesTheWholeResultOrNone(t *testing.T) {
 				return err
 			}
 			judgement, err := cluster.Compare(ctx, []*cluster.View{{Report: report, Files: m}}, cluster.Question{})
-			return require(err == nil && judgement.Verdict == cluster.OK, err)
+			return require(err == nil && judgement.Verdict == cluster.NoQuorum && len(judgement.Lost) == 2, err) // one member of three
 		})},
 		"keys": {run: reading(func(ctx context.Context, m *datadir.Member) error {
 			count := 0

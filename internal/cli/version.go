@@ -6,7 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/release"
 )
@@ -46,7 +46,7 @@ func (a *app) version(c *cli.Context) error {
 	if _, err := exactArgs(c); err != nil {
 		return err
 	}
-	v := versionOutput{buildVersion(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, release.Known(), change.JournalFormat, datadir.SummaryFormat}
+	v := versionOutput{buildVersion(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, release.Known(), change.JournalFormat, cluster.ReportFormat}
 	if wantsJSON(c) {
 		return printJSON(a, v)
 	}
