@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -148,17 +149,17 @@ func isDir(path string) bool {
 
 // locateFile goes by content. Only for a file too damaged to tell does it go by name.
 func (l *Layout) locateFile(path string, size int64) error {
-	file, err := os.Open(path)
+	file, err := disk.Open(path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	head := make([]byte, 512)
-	n, err := file.ReadAt(head, 0)
+	head := make([]byte, min(512, size))
+	_, readErr := file.ReadAt(head, 0)
+	lost, err := disk.Lost(readErr)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	head = head[:n]
 	name := filepath.Base(path)
 	switch {
 	case isArchive(head):
@@ -173,6 +174,8 @@ func (l *Layout) locateFile(path string, size int64) error {
 		return l.setSegment(path)
 	case name == "db" && realBase(filepath.Dir(path)) == "snap":
 		l.Form, l.DB = BackendFile, path
+	case len(lost) > 0:
+		return readErr
 	default:
 		return fmt.Errorf("%s %w: it is not a backup, db, WAL segment, snapshot or archive", l.Path, ErrNotEtcd)
 	}

@@ -6,7 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
+
+	"github.com/etcdmend/etcdmend/internal/disk"
 )
 
 // MetaPages returns pages 0 and 1 for a copy of the file that is to have only
@@ -48,7 +49,7 @@ func (db *DB) LeafWithKey(id PageID, key []byte) []byte {
 // one that was deleted since.
 func (db *DB) ScanLoose(visit func(PageID, *Item) error) error {
 	w := db.newWalker(func(*PageError) {})
-	content := bufio.NewReaderSize(db.Content(), max(1<<20, db.Meta.PageSize))
+	content := bufio.NewReaderSize(&salvager{content: db.Content()}, max(1<<20, db.Meta.PageSize))
 	for id := range db.pagesInFile() {
 		head, err := content.Peek(pageHeaderSize)
 		if err != nil {
@@ -75,7 +76,7 @@ func Carve(path string) (*DB, error) { return CarveContext(context.Background(),
 
 // CarveContext is Carve, which stops once ctx is done. The view is as after [DB.WithContext].
 func CarveContext(ctx context.Context, path string) (*DB, error) {
-	file, err := os.Open(path)
+	file, err := disk.Open(path)
 	if err != nil {
 		return nil, err
 	}
@@ -104,11 +105,12 @@ func CarvedIndexContext(ctx context.Context, path string) uint64 {
 	return state.ConsistentIndex
 }
 
-func carve(ctx context.Context, path string, file *os.File) (*DB, error) {
-	size, err := file.Seek(0, io.SeekEnd)
+func carve(ctx context.Context, path string, file *disk.File) (*DB, error) {
+	info, err := file.Stat()
 	if err != nil {
 		return nil, err
 	}
+	size := info.Size()
 	db := &DB{Path: path, Size: size, source: file, closer: file, Other: MetaPage{Err: errMagic}}
 	db = db.WithContext(ctx)
 	db.Meta.PageSize = guessPageSize(file, size)

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/progress"
 )
 
@@ -49,7 +50,7 @@ func Open(path string) (*DB, error) {
 	if !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
-	file, err := os.Open(path)
+	file, err := disk.Open(path)
 	if err != nil {
 		return nil, err
 	}
@@ -117,7 +118,15 @@ func (db *DB) pageAt(offset int64) PageID { return PageID(offset / int64(db.Meta
 
 func (db *DB) pagesInFile() PageID { return db.pageAt(db.Size) }
 
-// Content reads the file without its trailer.
+// fileSize includes any trailer.
+func (db *DB) fileSize() int64 {
+	if db.HasTrailer {
+		return db.Size + sha256.Size
+	}
+	return db.Size
+}
+
+// Content reads the file without its trailer. A read fails if it touches a block that gives an I/O error.
 func (db *DB) Content() *io.SectionReader { return io.NewSectionReader(db.file, 0, db.Size) }
 
 // IsUnwrittenBackup reports whether the file is a backup to which no commit has written since.

@@ -7,7 +7,9 @@ import (
 	"io"
 	"os"
 	"sync"
+	"syscall"
 
+	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/progress"
 )
 
@@ -21,9 +23,9 @@ var ErrMoved = errors.New("etcd changed the db while it was read")
 // just the pages on the way to its last row. Those, and the small buckets, are read
 // into memory between two commits. Every other page stays put until a compaction.
 type commit struct {
-	live *os.File
+	live *disk.File
 	// rest has the pages that are not held: the live file, or a copy of it.
-	rest     *os.File
+	rest     *disk.File
 	pageSize int64
 	state    *State
 
@@ -40,14 +42,14 @@ func OpenLive(path string) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	db, err := holdCommit(plain.closer.(*os.File))
+	db, err := holdCommit(plain.closer.(*disk.File))
 	if err != nil {
 		return nil, errors.Join(err, plain.Close())
 	}
 	return db, nil
 }
 
-func holdCommit(file *os.File) (*DB, error) {
+func holdCommit(file *disk.File) (*DB, error) {
 	// A commit takes milliseconds, and this a tenth of one.
 	const tries = 100
 	for range tries {
@@ -58,7 +60,7 @@ func holdCommit(file *os.File) (*DB, error) {
 	return nil, ErrMoved
 }
 
-func tryHoldCommit(file *os.File) (*DB, error) {
+func tryHoldCommit(file *disk.File) (*DB, error) {
 	db, err := newDB(file.Name(), file, 0)
 	if err != nil {
 		return nil, err
@@ -73,6 +75,9 @@ func tryHoldCommit(file *os.File) (*DB, error) {
 	c.holding = false
 	if c.hasMovedOn(db.Meta) {
 		return nil, ErrMoved
+	}
+	if errors.Is(db.Other.Err, ErrIO) {
+		return db, err
 	}
 	// The older commit's pages are not held, so both meta pages show this one.
 	other := bytes.Clone(c.held[db.Meta.ID])
@@ -89,7 +94,7 @@ func tryHoldCommit(file *os.File) (*DB, error) {
 func (db *DB) readChangingPages() (err error) {
 	skip := func(*PageError) {}
 	w := db.newWalker(skip)
-	if _, err := w.readSpan(db.Meta.ID, db.Meta.PageSize); err != nil {
+	if _, err := db.file.ReadAt(make([]byte, db.Meta.PageSize), db.Offset(db.Meta.ID)); err != nil {
 		return err
 	}
 	roots, err := w.roots()
@@ -131,7 +136,7 @@ func (c *commit) ReadAt(p []byte, offset int64) (int, error) {
 		switch isWhole := inPage == 0 && inP+c.pageSize <= int64(n); {
 		case c.held[id] != nil:
 			copy(p[inP:n], c.held[id][inPage:])
-		case c.holding && isWhole:
+		case c.holding && isWhole && err == nil:
 			c.held[id] = bytes.Clone(p[inP : inP+c.pageSize])
 		}
 	}
@@ -149,21 +154,40 @@ func (c *commit) Close() error {
 // closes that file. It returns ErrMoved if a compaction has overlapped.
 func (db *DB) Detach(ctx context.Context, into *os.File) error {
 	c := db.commit
-	c.rest = into
+	c.rest = disk.FromCopy(into, nil)
 	if err := db.requireUncompacted(); err != nil {
 		return err
 	}
-	const step = 8 << 20
-	for left := min(db.Allocated(), db.Size); left > 0; left -= step {
-		n, err := io.CopyN(into, c.live, min(left, step))
-		if err := errors.Join(err, progress.Add(ctx, n)); err != nil {
-			return err
-		}
+	lost, err := c.copyLive(ctx, into, min(db.Allocated(), db.Size))
+	if err != nil {
+		return err
 	}
+	c.rest = disk.FromCopy(into, lost)
 	if err := into.Truncate(db.Size); err != nil {
 		return err
 	}
 	return db.requireUncompacted()
+}
+
+// copyLive leaves the copy to the kernel wherever it can, since a compaction must not overlap it.
+func (c *commit) copyLive(ctx context.Context, into *os.File, size int64) (lost disk.Blocks, err error) {
+	const step = 8 << 20
+	for from := int64(0); from < size; from += step {
+		to := min(from+step, size)
+		if _, err := into.Seek(from, io.SeekStart); err != nil {
+			return nil, err
+		}
+		err := c.live.CopyExactly(into, from, to)
+		if errors.Is(err, syscall.EIO) {
+			var blocks disk.Blocks
+			blocks, err = disk.Salvage(io.NewOffsetWriter(into, from), c.live, from, to)
+			lost.Add(blocks...)
+		}
+		if err := errors.Join(err, progress.Add(ctx, to-from)); err != nil {
+			return nil, err
+		}
+	}
+	return lost, nil
 }
 
 // requireUncompacted relies on etcd committing a compaction's revision before it deletes any row.

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"hash/fnv"
 	"io"
+
+	"github.com/etcdmend/etcdmend/internal/disk"
 )
 
 // Fixed by the disk format.
@@ -55,8 +57,10 @@ var ErrByteOrder = errors.New("was written on a big-endian host, and this build 
 // IsBackend reports whether either meta page of a file has bbolt's magic number.
 func IsBackend(file io.ReaderAt) bool {
 	metas := readMetas(file)
-	return !errors.Is(metas[0].Err, errMagic) || !errors.Is(metas[1].Err, errMagic)
+	return metas[0].hasMagic() || metas[1].hasMagic()
 }
+
+func (m MetaPage) hasMagic() bool { return !errors.Is(m.Err, errMagic) && !errors.Is(m.Err, ErrIO) }
 
 func readMetas(file io.ReaderAt) [2]MetaPage {
 	first := readMeta(file, 0, 0)
@@ -75,6 +79,9 @@ func readMetas(file io.ReaderAt) [2]MetaPage {
 func readMeta(file io.ReaderAt, id PageID, offset int64) MetaPage {
 	var b [metaSize]byte
 	_, err := file.ReadAt(b[:], offset+pageHeaderSize)
+	if lost, _ := disk.Lost(err); len(lost) > 0 {
+		return MetaPage{ID: id, Err: ioErrorAt(lost)}
+	}
 	if err == nil && binary.BigEndian.Uint32(b[:]) == boltMagic {
 		return MetaPage{ID: id, Err: ErrByteOrder}
 	}

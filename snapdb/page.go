@@ -80,6 +80,8 @@ const (
 	Stale PageFault = "stale"
 	// TooDeep is a tree deeper than any that bbolt builds.
 	TooDeep PageFault = "too-deep"
+	// IOError is a page of which some block, perhaps in its overflow, gives an I/O error.
+	IOError PageFault = "io-error"
 )
 
 // PageError is one unsound page.

@@ -3,13 +3,16 @@ package snapdb
 import (
 	"bufio"
 	"bytes"
+
+	"github.com/etcdmend/etcdmend/internal/disk"
 )
 
 // Page is a branch or a leaf, read on its own. It and its bytes are valid only
 // during the call that receives it.
 type Page struct {
 	ID PageID
-	// Items are those of a leaf. One that lies outside the page has no Key.
+	// Items are those of a leaf. One that lies outside the page, or touches a
+	// block that gives an I/O error, has no Key.
 	Items []Item
 	// Children are those of a branch.
 	Children []Child
@@ -29,7 +32,8 @@ type Child struct {
 // another one has been written over its overflow.
 func (db *DB) Pages(visit func(*Page) error) error {
 	size := db.Meta.PageSize
-	content := bufio.NewReaderSize(db.Content(), max(1<<20, size))
+	file := &salvager{content: db.Content()}
+	content := bufio.NewReaderSize(file, max(1<<20, size))
 	var (
 		open    page // the page whose overflow is being gathered
 		decoded Page
@@ -38,7 +42,7 @@ func (db *DB) Pages(visit func(*Page) error) error {
 		if len(open) == 0 {
 			return nil
 		}
-		decoded.fill(open, db.Offset(open.id()))
+		decoded.fill(open, db.Offset(open.id()), file.lost)
 		open = open[:0]
 		if db.commit.mayBeLater(&decoded) {
 			return nil
@@ -75,16 +79,18 @@ func (p page) beginsNode(id PageID) bool {
 	return id >= 2 && p.id() == id && isNode
 }
 
-func (decoded *Page) fill(p page, offset int64) {
+func (decoded *Page) fill(p page, offset int64, lost disk.Blocks) {
 	*decoded = Page{ID: p.id(), Items: decoded.Items[:0], Children: decoded.Children[:0], Regular: true}
 	end := pageHeaderSize + p.count()*elementSize
 	if end > len(p) {
 		decoded.Regular = false
 		return
 	}
+	isRead := func(from, to int) bool { return len(lost.Within(offset+int64(from), offset+int64(to))) == 0 }
 	var e element
 	for i := range p.count() {
-		inside := p.element(i, &e)
+		// An element in a lost block has a key size of zero, and so is not inside.
+		inside := p.element(i, &e) && isRead(e.valueAt-len(e.key), e.valueAt+len(e.value))
 		decoded.Regular = decoded.Regular && inside && e.valueAt-len(e.key) == end
 		end = e.valueAt + len(e.value)
 		switch {

@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"os"
 
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/internal/wire"
 )
 
@@ -44,9 +46,18 @@ func ReadSnap(path string) (*Snap, error) {
 	case info.Size() > MaxSnapSize:
 		return nil, fmt.Errorf("%s has %d bytes, above the limit of %d for a .snap file", path, info.Size(), MaxSnapSize)
 	}
-	content, err := os.ReadFile(path)
+	file, err := disk.Open(path)
 	if err != nil {
 		return nil, err
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.NewSectionReader(file, 0, info.Size()))
+	lost, err := disk.Lost(err)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(lost) > 0:
+		return nil, fmt.Errorf("%w: it gives %w", ErrBadSnap, ioErrorAt(lost))
 	}
 	return decodeSnap(content)
 }

@@ -23,6 +23,8 @@ type Survey struct {
 	Freelist *Freelist
 	// Uneven is set if the leaves of a bucket lie at different depths, which bbolt never leaves them.
 	Uneven bool
+
+	reached pageSet
 }
 
 // BucketUsage is the size of one bucket.
@@ -84,6 +86,7 @@ func (db *DB) Survey(visit func(Bucket, *Item) error) (*Survey, error) {
 		}
 	}
 	survey.UsedPages = w.pages + 2
+	survey.reached = w.seen
 	return survey, nil
 }
 
@@ -121,9 +124,9 @@ func (w *walker) freelistIDs(id PageID) (ids []byte, problem string, err error) 
 	if fault, detail := w.outside(id); fault != "" {
 		return nil, detail, nil
 	}
-	p, err := w.readSpan(id, w.db.Meta.PageSize)
-	if err != nil {
-		return nil, "", err
+	p, problem, err := w.readFreelist(id, w.db.Meta.PageSize)
+	if p == nil {
+		return nil, problem, err
 	}
 	last := id + p.overflow()
 	size := int64(p.overflow()+1) * int64(w.db.Meta.PageSize)
@@ -136,8 +139,8 @@ func (w *walker) freelistIDs(id PageID) (ids []byte, problem string, err error) 
 		}
 		w.pages++
 	}
-	if p, err = w.readSpan(id, int(size)); err != nil {
-		return nil, "", err
+	if p, problem, err = w.readFreelist(id, int(size)); p == nil {
+		return nil, problem, err
 	}
 	ids, count := p[pageHeaderSize:], uint64(p.count())
 	if count == 0xFFFF { // the real count did not fit the header
@@ -147,6 +150,14 @@ func (w *walker) freelistIDs(id PageID) (ids []byte, problem string, err error) 
 		return nil, fmt.Sprintf("claims %d entries, more than it can hold", count), nil
 	}
 	return ids[:count*8], "", nil
+}
+
+func (w *walker) readFreelist(id PageID, size int) (_ page, problem string, err error) {
+	p, lost, err := w.readSpan(id, size)
+	if len(lost) > 0 {
+		return nil, fmt.Sprintf("gives %v", ioErrorAt(lost)), nil
+	}
+	return p, "", err
 }
 
 // WriteUsed writes the db with zeros for its free pages, which hold deleted values. It fails on a bad page.
@@ -167,12 +178,16 @@ func (db *DB) WriteUsed(out io.Writer) error {
 	run := make([]byte, max(1<<20, size))
 	for first := PageID(2); first < db.Meta.HighWater; first += PageID(len(run) / size) {
 		run = run[:min(len(run), int(db.Meta.HighWater-first)*size)]
-		if _, err := db.file.ReadAt(run, int64(first)*int64(size)); err != nil && !errors.Is(err, io.EOF) {
+		lost, err := db.readAround(run, int64(first)*int64(size))
+		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
 		for i := range len(run) / size {
-			if !w.seen.has(first + PageID(i)) {
+			id := first + PageID(i)
+			if !w.seen.has(id) {
 				clear(run[i*size : (i+1)*size])
+			} else if inPage := lost.Within(db.Offset(id), db.Offset(id+1)); len(inPage) > 0 {
+				return fmt.Errorf("%s gives %w", db.Path, ioErrorAt(inPage))
 			}
 		}
 		if _, err := out.Write(run); err != nil {

@@ -3,6 +3,8 @@ package snapdb
 import (
 	"bytes"
 	"fmt"
+
+	"github.com/etcdmend/etcdmend/internal/disk"
 )
 
 const (
@@ -176,7 +178,7 @@ func (w *walker) read(r ref, p page) (_ page, err error) {
 	}
 	pageSize := w.db.Meta.PageSize
 	if p == nil {
-		if p, err = w.readSpan(r.id, pageSize); err != nil {
+		if p, err = w.readWhole(r, pageSize); p == nil {
 			return nil, err
 		}
 	}
@@ -203,7 +205,16 @@ func (w *walker) read(r ref, p page) (_ page, err error) {
 	if int64(len(p)) >= size {
 		return p[:size], nil
 	}
-	return w.readSpan(r.id, int(size))
+	return w.readWhole(r, int(size))
+}
+
+// readWhole returns size bytes from a page on, or nil after reporting a lost block among them.
+func (w *walker) readWhole(r ref, size int) (page, error) {
+	p, lost, err := w.readSpan(r.id, size)
+	if len(lost) > 0 {
+		return nil, w.fault(r, IOError, "gives %v", ioErrorAt(lost))
+	}
+	return p, err
 }
 
 func (w *walker) outside(id PageID) (PageFault, string) {
@@ -216,14 +227,15 @@ func (w *walker) outside(id PageID) (PageFault, string) {
 	return "", ""
 }
 
-func (w *walker) readSpan(id PageID, size int) (page, error) {
+func (w *walker) readSpan(id PageID, size int) (page, disk.Blocks, error) {
 	if cap(w.scratch) < size {
 		w.scratch = make([]byte, size)
 	}
-	if _, err := w.db.file.ReadAt(w.scratch[:size], w.db.Offset(id)); err != nil {
-		return nil, fmt.Errorf("read page %d of %s: %w", id, w.db.Path, err)
+	lost, err := w.db.readAround(w.scratch[:size], w.db.Offset(id))
+	if err != nil {
+		return nil, nil, fmt.Errorf("read page %d of %s: %w", id, w.db.Path, err)
 	}
-	return w.scratch[:size], nil
+	return w.scratch[:size], lost, nil
 }
 
 // leaf checks the whole page before it visits any item: a stale page is made of

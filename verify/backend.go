@@ -2,6 +2,7 @@ package verify
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -70,6 +72,9 @@ func (c *backendChecker) run() error {
 		return err
 	}
 	c.checkFreelist(db, survey)
+	if err := c.checkOtherBlocks(db, survey); err != nil {
+		return err
+	}
 	c.checkBuckets(survey)
 	c.checkState()
 	return contents.finish(survey.DamageCount == 0)
@@ -83,8 +88,8 @@ func (c *backendChecker) checkTrailer(db *snapdb.DB) error {
 		c.warn(f)
 		return nil
 	}
-	matches, err := db.TrailerMatches()
-	if err == nil && !matches {
+	differs, err := trailerDiffers(db)
+	if differs {
 		f := c.finding(BackupHashMismatch, db.Size, "The backup's SHA-256 trailer does not match its content: the file changed after it was saved.")
 		f.EtcdSays = "expected sha256"
 		f.Remedy = "Use another backup. Failing that, if nothing else is wrong, restore it with --skip-hash-check; a changed value cannot be seen."
@@ -95,8 +100,8 @@ func (c *backendChecker) checkTrailer(db *snapdb.DB) error {
 
 // checkCopiedTrailer only warns, as a commit that writes nothing breaks the hash too.
 func (c *backendChecker) checkCopiedTrailer(db *snapdb.DB) error {
-	matches, err := db.TrailerMatches()
-	if err == nil && !matches {
+	differs, err := trailerDiffers(db)
+	if differs {
 		f := c.finding(BackupHashMismatch, db.Size, "The db is a backup that was copied into place, and its SHA-256 trailer does not match. Any value in it may be damaged.")
 		f.Remedy = "Verify the backup that it was copied from. If that is damaged too, move the db aside and give another backup to `etcdmend repair --from`."
 		c.warn(f)
@@ -104,8 +109,39 @@ func (c *backendChecker) checkCopiedTrailer(db *snapdb.DB) error {
 	return err
 }
 
+// trailerDiffers is false for a file with a lost block, which has a finding of its own.
+func trailerDiffers(db *snapdb.DB) (bool, error) {
+	matches, err := db.TrailerMatches()
+	lost, err := disk.Lost(err)
+	return !matches && len(lost) == 0 && err == nil, err
+}
+
+// failOnIOError holds for a free page too. etcd maps the db with MAP_POPULATE, which reads
+// the whole file, and Linux then retries a failed block without end.
+func (c *backendChecker) failOnIOError(f Finding) {
+	if c.Form == datadir.BackendFile {
+		f.Message += " A restore reads the whole file, and fails."
+		c.fail(Dies, f)
+		return
+	}
+	f.Message += " etcd reads the whole file as it opens it, and gets no further."
+	c.fail(Hangs, f)
+}
+
+// checkOtherBlocks finds I/O errors in the blocks that the tree does not lead to.
+func (c *backendChecker) checkOtherBlocks(db *snapdb.DB, survey *snapdb.Survey) error {
+	lost, err := db.LostElsewhere(survey)
+	for _, block := range lost {
+		c.failOnIOError(c.finding(DBBadPage, block, "A block of the db gives an I/O error. No readable page of the tree leads to it."))
+	}
+	return err
+}
+
 func (c *backendChecker) checkFile(db *snapdb.DB, survey *snapdb.Survey) {
-	if db.Other.Err != nil {
+	if errors.Is(db.Other.Err, snapdb.ErrIO) {
+		f := c.finding(DBBadPage, db.Offset(db.Other.ID), "In the db, meta page %d gives %v.", db.Other.ID, db.Other.Err)
+		c.failOnIOError(f)
+	} else if db.Other.Err != nil {
 		f := c.finding(DBBadMeta, db.Offset(db.Other.ID),
 			"Meta page %d is not valid (%v). etcd uses the other, which may be one commit older.", db.Other.ID, db.Other.Err)
 		f.Remedy = "Start etcd: it replays that commit from the log, and rewrites the page."
@@ -153,9 +189,12 @@ func (c *backendChecker) checkPages(db *snapdb.DB, survey *snapdb.Survey) error 
 		if i == len(survey.Damage)-1 && survey.DamageCount > len(survey.Damage) {
 			f.Count = survey.DamageCount - i
 		}
-		if damage.Fault == snapdb.Stale { // bbolt finds nothing wrong with it
+		switch damage.Fault {
+		case snapdb.Stale: // bbolt finds nothing wrong with it
 			c.fail(RunsWrong, f)
-		} else {
+		case snapdb.IOError:
+			c.failOnIOError(f)
+		default:
 			c.fail(Dies, f)
 		}
 	}

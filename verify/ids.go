@@ -4,6 +4,7 @@ package verify
 const (
 	WALCRCMismatch      ID = "wal.crc-mismatch"
 	WALBadFrame         ID = "wal.bad-frame"
+	WALIOError          ID = "wal.io-error"
 	WALTornTail         ID = "wal.torn-tail"
 	WALSilentCut        ID = "wal.silent-cut"
 	WALTrailingBytes    ID = "wal.trailing-bytes"

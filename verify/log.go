@@ -15,6 +15,7 @@ import (
 
 const (
 	saysCRCMismatch = "crc mismatch"
+	saysIOError     = "input/output error"
 	saysOutOfBounds = "wal: slice bounds out of range"
 )
 
@@ -27,6 +28,7 @@ func (c *checker) checkLog() {
 	for i := range c.Log.Faults {
 		c.checkFault(&c.Log.Faults[i])
 	}
+	c.checkUnusedSpace()
 	for _, e := range c.EventsIn(0, math.MaxUint64) {
 		if !e.Malformed {
 			continue
@@ -111,7 +113,23 @@ func (c *checker) checkFault(fault *wal.Fault) {
 	}
 }
 
+func (c *checker) checkUnusedSpace() {
+	for i, segment := range c.Log.Segments {
+		for _, block := range segment.LostSpace {
+			f := c.at(WALIOError, wal.Position{Segment: i, Offset: block}, "A block gives an I/O error, in the unused space after the segment's last record. No record is lost.")
+			f.Remedy = "Check the disk. etcd does not read this block, and frees it at start."
+			c.warn(f)
+		}
+	}
+}
+
 func (c *checker) checkUnreadable(fault *wal.Fault) {
+	if fault.Damage == wal.IOError {
+		f := c.at(WALIOError, wal.Position{Segment: fault.Segment, Offset: fault.LostAt}, "A block gives an I/O error. %s", c.loss(fault))
+		f.Index, f.EtcdSays = fault.Before+1, saysIOError
+		c.fail(Dies, f)
+		return
+	}
 	what := map[wal.Damage]string{
 		wal.BadCRC:   "A record fails its CRC",
 		wal.BadFrame: "A frame holds no record",
@@ -219,7 +237,7 @@ func (c *checker) standing(index uint64) string {
 // checkRestart follows etcd as it opens the log at its snapshot.
 func (c *checker) checkRestart() {
 	start := c.start
-	explained := c.findings.Errors().Has(WALCRCMismatch, WALBadFrame, WALBadRecord, WALBrokenChain, WALIndexGap)
+	explained := c.findings.Errors().Has(WALCRCMismatch, WALBadFrame, WALIOError, WALBadRecord, WALBrokenChain, WALIndexGap)
 	switch commit := start.Log.State.Commit; {
 	case start.Segment < 0:
 		c.failForLackOfSnap(Finding{

@@ -106,7 +106,7 @@ func (c *checker) checkBackendAgainstLog(backend *datadir.Backend) {
 	term, hasTerm := c.Log.TermOrSnapshot(applied)
 	termDiffers := hasTerm && backend.Term != 0 && backend.Term != term
 	lacksData := backend.DB == nil || (applied == 0 && c.Restored())
-	logIsDamaged := c.findings.Errors().Has(WALCRCMismatch, WALBadFrame, WALBadRecord)
+	logIsDamaged := c.findings.Errors().Has(WALCRCMismatch, WALBadFrame, WALIOError, WALBadRecord)
 	switch {
 	case applied < start.Index && start.Swapped:
 		f.ID, f.EtcdSays = DBBehindSnapshot, "does not match with snapshot"

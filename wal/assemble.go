@@ -88,6 +88,9 @@ func (a *assembler) addFault(f Fault) {
 	if n := len(a.Faults); n > 0 && f.Kind == Unreadable {
 		if last := &a.Faults[n-1]; last.Kind == Unreadable && last.Segment == f.Segment && last.Offset+last.Size == f.Offset {
 			last.Size += f.Size
+			if f.Damage == IOError && last.Damage != IOError {
+				last.Damage, last.LooksTorn, last.LostAt = IOError, false, f.LostAt
+			}
 			return
 		}
 	}

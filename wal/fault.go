@@ -30,9 +30,11 @@ type Fault struct {
 	Size   int64
 	Detail string
 
-	// Damage and LooksTorn are those of the first record of an Unreadable stretch.
+	// Damage and LooksTorn are those of the first record of an Unreadable stretch,
+	// or of its first IOError. That one also has LostAt.
 	Damage    Damage
 	LooksTorn bool
+	LostAt    int64
 	// UnknownType is set for an Undecodable record of a type that etcd does not have.
 	UnknownType bool
 

@@ -6,6 +6,8 @@ import (
 	"math"
 	"os"
 	"time"
+
+	"github.com/etcdmend/etcdmend/internal/disk"
 )
 
 // AnyIndex is what to pass to [Hold] where there is no db to fit.
@@ -19,7 +21,7 @@ const writePatience = 2 * time.Second
 // snapshot of a later index. The caller passes the result to [Release].
 func Hold(segments []Segment, applied uint64) (held []Segment, err error) {
 	for i, segment := range segments {
-		file, err := os.Open(segment.Path)
+		file, err := disk.Open(segment.Path)
 		if err != nil {
 			return nil, errors.Join(err, Release(held))
 		}
@@ -48,17 +50,18 @@ func Release(segments []Segment) (err error) {
 
 // heldFile reads as zeros from its end on, like a segment that nothing more was written to.
 type heldFile struct {
-	file *os.File
+	file *disk.File
 	end  int64
 }
 
 func (h *heldFile) ReadAt(p []byte, offset int64) (int, error) {
 	written := int(min(max(h.end-offset, 0), int64(len(p))))
-	if n, err := h.file.ReadAt(p[:written], offset); err != nil {
+	n, err := h.file.ReadAt(p[:written], offset)
+	if n < written {
 		return n, err
 	}
 	clear(p[written:])
-	return len(p), nil
+	return len(p), err
 }
 
 // Close leaves the file open for the next reader.
@@ -102,8 +105,14 @@ func (h *heldFile) endUnlessDamaged(offset int64, seed uint32) error {
 	return nil
 }
 
+// growingFile is a segment that etcd may be writing to.
+type growingFile interface {
+	io.ReaderAt
+	Stat() (os.FileInfo, error)
+}
+
 // scanFrom reads a file that may have grown, from a record's Offset and Seed.
-func scanFrom(file *os.File, offset int64, seed uint32) (*Scanner, error) {
+func scanFrom(file growingFile, offset int64, seed uint32) (*Scanner, error) {
 	info, err := file.Stat()
 	if err != nil {
 		return nil, err
@@ -123,5 +132,5 @@ func (s Segment) open() (segmentFile, error) {
 	if s.held != nil {
 		return s.held, nil
 	}
-	return os.Open(s.Path)
+	return disk.Open(s.Path)
 }

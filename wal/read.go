@@ -50,6 +50,9 @@ type SegmentSummary struct {
 	CRC uint32
 	// Largest is the size of the largest record, which is at LargestAt.
 	Largest, LargestAt int64
+	// LostSpace has the offsets of the blocks that give an I/O error in the unused space
+	// at the end. A readable zero length word ends the records before them.
+	LostSpace []int64
 
 	events  []event
 	opening *uint32 // the value in the leading CRC record
@@ -120,6 +123,7 @@ func (p *segmentPass) run(ctx context.Context, previousCRC func() uint32) error 
 			p.take(scanner.Record())
 		}
 		p.flushState()
+		p.LostSpace = scanner.win.lost.Within(scanner.offset, p.Size)
 		return nil
 	})
 }
@@ -132,7 +136,7 @@ func (p *segmentPass) take(r *Record) {
 	}
 	p.endsIn = r.Damage
 	if r.Damage != Sound {
-		fault := &Fault{Kind: Unreadable, Position: at, Size: r.Size, Damage: r.Damage, LooksTorn: r.LooksTorn}
+		fault := &Fault{Kind: Unreadable, Position: at, Size: r.Size, Damage: r.Damage, LooksTorn: r.LooksTorn, LostAt: r.LostAt}
 		p.add(event{Position: at, fault: fault})
 		return
 	}

@@ -25,6 +25,8 @@ const (
 	// Unproven is the first record after other damage. It looks whole, but the
 	// CRC that it continues was lost, so nothing vouches for its data.
 	Unproven Damage = "unproven"
+	// IOError is a record or a stretch that touches a block which the disk cannot read.
+	IOError Damage = "io-error"
 )
 
 // maxResyncs bounds the work that a file of noise can cause. Past it, the rest
@@ -48,6 +50,8 @@ type Record struct {
 	// LooksTorn is set where etcd, meeting this damage in the last segment,
 	// would cut the log here and start.
 	LooksTorn bool
+	// LostAt is the offset of the first such block of an IOError.
+	LostAt int64
 }
 
 // Scanner yields the records of one segment in order. After damage it finds
@@ -89,11 +93,24 @@ func (s *Scanner) continueFrom(crc uint32) {
 // Record returns what Next found. It is overwritten by the next call.
 func (s *Scanner) Record() *Record { return &s.record }
 
-// Err returns the I/O error that stopped the scan. Damage is not an error.
+// Err returns the error that stopped the scan. Damage is not an error.
 func (s *Scanner) Err() error { return s.win.err }
 
 // Next moves to the next record or stretch of damage.
 func (s *Scanner) Next() bool {
+	if !s.parseNext() {
+		return false
+	}
+	r := &s.record
+	if lost := s.win.lost.Within(r.Offset, r.Offset+r.Size); len(lost) > 0 {
+		r.Damage, r.LostAt = IOError, lost[0]
+		r.Data, r.LooksTorn = nil, false
+	}
+	return true
+}
+
+// parseNext takes a lost block for zeros, except that it does not end the segment.
+func (s *Scanner) parseNext() bool {
 	b := s.win.at(s.offset, wordSize+maxHeaderSize)
 	if len(b) == 0 {
 		return false
@@ -104,7 +121,9 @@ func (s *Scanner) Next() bool {
 	}
 	word := binary.LittleEndian.Uint64(b)
 	if word == 0 {
-		return s.win.nextNonZero(s.offset) < s.win.size && s.skip(Hole, true)
+		wordIsLost := len(s.win.lost.Within(s.offset, s.offset+wordSize)) > 0
+		isEnd := !wordIsLost && s.win.nextNonZero(s.offset) == s.win.size
+		return !isEnd && s.skip(Hole, true)
 	}
 	size, padding := splitWord(word)
 	end := s.offset + wordSize + size + padding

@@ -90,7 +90,7 @@ func (s Segment) RecordsContext(ctx context.Context, visit func(*Record) error) 
 	})
 }
 
-// scan lends read a scanner over the file, and reports any I/O error that stopped it.
+// scan lends read a scanner over the file, and reports any error that stopped it.
 func (s Segment) scan(ctx context.Context, read func(*Scanner) error) error {
 	file, err := s.open()
 	if err != nil {

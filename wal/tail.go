@@ -10,6 +10,7 @@ import (
 )
 
 // Tail follows a log that etcd is writing, from one segment into the next. It takes no lock.
+// It cannot go on past damage, so a block that gives an I/O error is an error to it.
 type Tail struct {
 	segment Segment
 	file    *os.File

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/etcdmend/etcdmend/internal/disk"
 )
 
 // readSize keeps a buffer inside a core's cache while system calls stay rare.
@@ -17,6 +19,8 @@ type window struct {
 	buf   []byte
 	start int64
 	err   error
+	// lost are the blocks so far that gave an I/O error. They read as zeros.
+	lost disk.Blocks
 }
 
 // at returns the bytes from offset on: at least want of them, unless the file
@@ -34,7 +38,10 @@ func (w *window) at(offset, want int64) []byte {
 		w.buf = make([]byte, length)
 	}
 	w.buf, w.start = w.buf[:length], offset
-	if n, err := w.file.ReadAt(w.buf, offset); int64(n) < length {
+	n, err := w.file.ReadAt(w.buf, offset)
+	lost, err := disk.Lost(err)
+	w.lost.Add(lost...)
+	if int64(n) < length {
 		if errors.Is(err, io.EOF) {
 			err = fmt.Errorf("the file shrank while it was read: %w", io.ErrUnexpectedEOF)
 		}
