@@ -38,6 +38,8 @@ type Plan struct {
 	Journal string
 	// Applied is set once the change is made and read back.
 	Applied bool
+	// Irreversible is set once a replaced file has given an I/O error: the journal has no exact copy to put back.
+	Irreversible bool
 }
 
 // Empty reports whether there is nothing to do.

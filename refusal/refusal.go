@@ -48,7 +48,7 @@ const (
 	OutputExists Code = "output-exists"
 	// WriteFailed is a write that failed before anything that etcd reads was changed.
 	WriteFailed Code = "write-failed"
-	// ReadBackFailed is a result that was not as planned. A change to a data dir was undone.
+	// ReadBackFailed is a result that was not as planned. A change to a data dir was undone, unless the reason says otherwise.
 	ReadBackFailed Code = "read-back-failed"
 	// HardLinked is a db with a second name, under which replacing it would ruin it.
 	HardLinked Code = "hard-linked"
@@ -115,7 +115,7 @@ const (
 const (
 	// MovedOn is an undo after etcd has run on the changed files.
 	MovedOn Code = "moved-on"
-	// JournalIncomplete is an undo for which the journal has lost a file.
+	// JournalIncomplete is an undo for which the journal has lost a file, or has no exact copy of one.
 	JournalIncomplete Code = "journal-incomplete"
 	// Unfinished is an interrupted change, which must be finished or undone first.
 	Unfinished Code = "unfinished"

@@ -20,7 +20,7 @@ import (
 // when both logs have the same entry 51, they had the same entry 50. A term or a vote
 // in the stretch is the member's own, so a later HardState must make up for it.
 func takeFromPeer(m *datadir.Member, fault wal.Fault, peer *datadir.Member) ([]job.Step, error) {
-	if fault.Kind != wal.Unreadable {
+	if fault.Kind != wal.Unreadable || !canPatch(m.Log, fault) {
 		return nil, nil
 	}
 	describe := func(first, last uint64) string {
@@ -28,7 +28,7 @@ func takeFromPeer(m *datadir.Member, fault wal.Fault, peer *datadir.Member) ([]j
 	}
 	first := fault.Before + 1
 	if frame, err := provedByCRC(m, fault, peer); frame != nil || err != nil {
-		return []job.Step{patch(m.Segments[fault.Segment], describe(first, first), fault.Offset, frame)}, err
+		return []job.Step{patch(m.Log, fault.Segment, describe(first, first), fault.Offset, frame)}, err
 	}
 	if fault.Doubtful {
 		first = min(first, fault.Commit+1)
@@ -70,7 +70,7 @@ func provedByCRC(m *datadir.Member, fault wal.Fault, peer *datadir.Member) ([]by
 	return nil, nil
 }
 
-// singleRecord returns the record at a fault, if the fault is just one that fails its CRC.
+// singleRecord returns the record at a fault, if the fault is just one whose frame is whole.
 func singleRecord(m *datadir.Member, fault wal.Fault) (bad wal.Record, single bool, err error) {
 	err = m.Segments[fault.Segment].RecordsContext(m.Context(), func(r *wal.Record) error {
 		if r.Offset == fault.Offset {
@@ -78,7 +78,8 @@ func singleRecord(m *datadir.Member, fault wal.Fault) (bad wal.Record, single bo
 		}
 		return nil
 	})
-	return bad, err == nil && bad.Damage == wal.BadCRC && bad.Size == fault.Size, err
+	hasFrame := bad.Damage == wal.BadCRC || (bad.Damage == wal.IOError && bad.DataOffset > 0)
+	return bad, err == nil && hasFrame && bad.Size == fault.Size, err
 }
 
 // provedByLogMatching uses raft's rule that two logs with one entry in common
@@ -130,7 +131,10 @@ func rechain(m *datadir.Member, fault wal.Fault, lost [][]byte) (steps []job.Ste
 		content := func(w io.Writer) error {
 			frames := encoder.Append(encoder.Append(nil, wal.CRCRecord, nil), wal.MetadataRecord, m.Log.Metadata)
 			return segment.RecordsContext(m.Context(), func(r *wal.Record) error {
+				inFault := i == 0 && fault.Offset <= r.Offset && r.Offset < fault.Offset+fault.Size
 				switch {
+				case r.Damage != wal.Sound && !inFault: // as when another block has failed since
+					return fmt.Errorf("%s: %w", segment.Path, wal.ErrChanged)
 				case i == 0 && r.Offset == fault.Offset:
 					for _, raw := range lost {
 						frames = encoder.Append(frames, wal.EntryRecord, raw)

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -14,6 +13,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
@@ -68,11 +68,12 @@ func mendRecords(d *scratch.Draft, from []*datadir.Member) (notes []string, err 
 // to the bit, but in a large record other damage can pass for one flip, so there the db
 // must confirm the mended value.
 func flipBack(m *datadir.Member, fault wal.Fault) ([]job.Step, error) {
-	if fault.Kind != wal.Unreadable && fault.Kind != wal.Undecodable {
+	mayBeFlip := fault.Kind == wal.Undecodable || (fault.Kind == wal.Unreadable && fault.Damage != wal.IOError)
+	if !mayBeFlip || !canPatch(m.Log, fault) {
 		return nil, nil
 	}
 	segment := m.Segments[fault.Segment]
-	file, err := os.Open(segment.Path)
+	file, err := disk.Open(segment.Path)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +98,7 @@ func flipBack(m *datadir.Member, fault wal.Fault) ([]job.Step, error) {
 	_, err = file.ReadAt(mended, flip.Offset)
 	mended[0] ^= flip.Mask
 	what := fmt.Sprintf("flip one bit back at offset %d, in a record of type %s", flip.Offset, flip.Record.Type)
-	return []job.Step{patch(segment, what, flip.Offset, mended)}, err
+	return []job.Step{patch(m.Log, fault.Segment, what, flip.Offset, mended)}, err
 }
 
 // byMemberID decides between a flip in a segment's member ID and one in the CRC
@@ -125,17 +126,24 @@ func continuesLog(record wal.Record, fault wal.Fault) bool {
 	return record.Type == wal.EntryRecord && record.Entry(&entry) == nil && entry.Index == fault.Before+1
 }
 
+// canPatch reports whether a copy of the fault's segment would still show all its other damage.
+func canPatch(log *wal.Log, fault wal.Fault) bool {
+	return !slices.ContainsFunc(log.Faults, func(other wal.Fault) bool {
+		return other != fault && other.Segment == fault.Segment && other.MayHideEnd()
+	})
+}
+
 // patch returns the step that writes a segment with other bytes at an offset.
-func patch(segment wal.Segment, what string, offset int64, mended []byte) job.Step {
+func patch(log *wal.Log, index int, what string, offset int64, mended []byte) job.Step {
+	segment := log.Segments[index]
 	return job.Step{Op: job.Put, File: change.WALFile(segment.Path), What: what, Size: segment.Size, Content: func(w io.Writer) error {
-		file, err := os.Open(segment.Path)
-		if err != nil {
+		if err := log.CopySegment(w, index, 0, offset); err != nil {
 			return err
 		}
-		defer file.Close()
-		end := offset + int64(len(mended))
-		_, err = io.Copy(w, io.MultiReader(io.NewSectionReader(file, 0, offset), bytes.NewReader(mended), io.NewSectionReader(file, end, segment.Size-end)))
-		return err
+		if _, err := w.Write(mended); err != nil {
+			return err
+		}
+		return log.CopySegment(w, index, offset+int64(len(mended)), segment.Size)
 	}}
 }
 

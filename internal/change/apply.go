@@ -116,7 +116,7 @@ func (d *memberDir) readBack(c *Change) error {
 	return nil
 }
 
-// finish commits a change and reads it back. If that shows a fault, it undoes the change.
+// finish commits a change and reads it back. If that shows a fault, it undoes the change where it can.
 func (d *memberDir) finish(c *Change, judge func(*datadir.Member) error) error {
 	if err := d.commit(c); err != nil {
 		return d.interrupted(err)
@@ -124,6 +124,12 @@ func (d *memberDir) finish(c *Change, judge func(*datadir.Member) error) error {
 	fault := d.readBack(c)
 	if fault == nil && judge != nil {
 		fault = judge(d.Member)
+	}
+	if why := c.whyIrreversible(); fault != nil && why != "" {
+		if err := d.record(c, done); err != nil {
+			return d.interrupted(errors.Join(fault, err))
+		}
+		return refusal.New(refusal.ReadBackFailed, "the change to %s did not read back as planned: %v. It was not undone, as %s", d.Path, fault, why)
 	}
 	if fault != nil {
 		if err := d.revert(c); err != nil {

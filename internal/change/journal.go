@@ -14,6 +14,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
+	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -68,6 +69,8 @@ type journalStep struct {
 	job.Step
 	// Saved is set when the file existed, and the entry has a copy of it.
 	Saved bool `json:"saved,omitempty"`
+	// Lost are the blocks of that file that gave an I/O error. The copy has zeros for them.
+	Lost disk.Blocks `json:"lost_blocks,omitempty"`
 	// Mode is what the file has, before and after.
 	Mode fs.FileMode `json:"mode,omitempty"`
 	// SHA256 is that of a Put's new content. The db has none, as a failed start changes it.
@@ -87,6 +90,17 @@ func (c *Change) isSameAs(other *Change) bool {
 
 func (c *Change) savedCopy(file job.File) string {
 	return filepath.Join(c.Dir, string(file.Area)+"-"+file.Name)
+}
+
+// whyIrreversible says why the files cannot be put back as they were, or is empty.
+func (c *Change) whyIrreversible() string {
+	for _, step := range c.Steps {
+		if len(step.Lost) > 0 {
+			return fmt.Sprintf("%s gave an I/O error at offset %d. Its copy, %s, has zeros there, which etcd could take for data",
+				step.File, step.Lost[0], c.savedCopy(step.File))
+		}
+	}
+	return ""
 }
 
 func (c *Change) replacesDB() bool {

@@ -1,6 +1,7 @@
 package change
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -33,7 +34,7 @@ func List(m *datadir.Member, journalFolder string) ([]Listed, error) {
 		case c.State == overtaken:
 			listed[i].Obstacle = "etcd ran while it was unfinished"
 		case c.State != preparing:
-			listed[i].Obstacle = c.movedOn(m)
+			listed[i].Obstacle = cmp.Or(c.movedOn(m), c.whyIrreversible())
 		}
 	}
 	return listed, nil

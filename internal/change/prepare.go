@@ -153,7 +153,7 @@ func (d *memberDir) stage(c *Change, step *journalStep) error {
 	}
 	step.Mode = o.Mode
 	if step.Saved {
-		if err := d.Create(c.savedCopy(step.File), d.journalOwner, durable.CopyOf(d.Context(), path)); err != nil {
+		if step.Lost, err = d.Save(d.Context(), c.savedCopy(step.File), d.journalOwner, path); err != nil {
 			return err
 		}
 	}

@@ -123,6 +123,7 @@ func (d *memberDir) planResume() (*journalPlan, error) {
 	}
 	plan := d.newJournalPlan(c.Command, "This change was interrupted. The steps that are left will be made.")
 	plan.Clusterwide, plan.Leaving = c.Clusterwide, c.Leaving
+	plan.Irreversible = c.whyIrreversible() != ""
 	plan.apply = func() error { return d.finish(c, nil) }
 	for _, step := range c.Steps {
 		plan.Steps = append(plan.Steps, step.Step)

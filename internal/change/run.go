@@ -167,6 +167,7 @@ func (r *run) applyRound(plans []*job.Plan, round job.Round) error {
 			return err
 		}
 		plans[i].Applied = isLast
+		plans[i].Irreversible = plans[i].Irreversible || changes[i].whyIrreversible() != ""
 	}
 	return nil
 }

@@ -49,6 +49,9 @@ func (d *memberDir) planUndo(changes ...*Change) (*journalPlan, error) {
 }
 
 func (c *Change) stepsBack() (steps []job.Step, err error) {
+	if why := c.whyIrreversible(); why != "" {
+		return nil, refusal.New(refusal.JournalIncomplete, "`%s` cannot be undone: %s", c.Command, why)
+	}
 	for _, step := range slices.Backward(c.Steps) {
 		back := job.Step{Op: job.Remove, File: step.File, What: "take it away again"}
 		switch {

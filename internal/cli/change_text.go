@@ -54,6 +54,8 @@ func (a *app) printOutcome(c *cli.Context, dirs []string, plans []*job.Plan) {
 		a.printf("Dry run: nothing was changed.\n")
 	case c.Command.Name == "undo" || plans[applied].Journal == "":
 		a.printf("Done.\n")
+	case slices.ContainsFunc(plans, func(p *job.Plan) bool { return p.Irreversible }):
+		a.printf("Done, and read back. This cannot be undone, as a replaced file gave an I/O error; the journal has what could be read of it. Check the disk.\n")
 	default:
 		a.printf("Done, and read back. Until etcd has run on it, this takes it back: %s\n", undoCommandLine(c, dirs))
 		if c.Bool("reclaim") {

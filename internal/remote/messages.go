@@ -69,10 +69,11 @@ type plan struct {
 	Notes, Afterwards    []string
 	Steps                []job.Step
 	JournalOnly, Applied bool
+	Irreversible         bool
 }
 
 func planOf(p *job.Plan) plan {
-	return plan{p.Member.ID(), p.Command, p.Journal, p.Notes, p.Afterwards, p.Steps, p.JournalOnly, p.Applied}
+	return plan{p.Member.ID(), p.Command, p.Journal, p.Notes, p.Afterwards, p.Steps, p.JournalOnly, p.Applied, p.Irreversible}
 }
 
 // shown returns the plan with a member that has only its name and ID.
@@ -80,7 +81,7 @@ func (p plan) shown(name, walDir string) job.Plan {
 	member := &datadir.Member{Layout: &datadir.Layout{Path: name, GivenWALDir: walDir}, Log: &wal.Log{Identity: wal.Identity{MemberID: uint64(p.MemberID)}}}
 	return job.Plan{
 		Member: member, Command: p.Command, Journal: p.Journal, Notes: p.Notes, Afterwards: p.Afterwards,
-		Steps: p.Steps, JournalOnly: p.JournalOnly, Applied: p.Applied,
+		Steps: p.Steps, JournalOnly: p.JournalOnly, Applied: p.Applied, Irreversible: p.Irreversible,
 	}
 }
 

@@ -59,8 +59,13 @@ func CutTornTail(m *datadir.Member) (step job.Step, torn bool) {
 	log := m.Log
 	index := len(log.Segments) - 1
 	last := log.Segments[index]
-	torn = slices.ContainsFunc(log.Faults, func(f wal.Fault) bool { return f.Kind == wal.Unreadable && f.Segment == index && f.Offset >= last.End })
-	return change.PutCopy(m.Context(), change.WALFile(last.Path), fmt.Sprintf("cut the torn write at offset %d, as etcd would", last.End), last.Path, last.End), torn
+	torn = slices.ContainsFunc(log.Faults, func(f wal.Fault) bool {
+		isTail := f.Kind == wal.Unreadable && f.Segment == index && f.Offset >= last.End
+		return isTail && !f.MayHideEnd()
+	})
+	what := fmt.Sprintf("cut the torn write at offset %d, as etcd would", last.End)
+	content := func(w io.Writer) error { return log.CopySegment(w, index, 0, last.End) }
+	return job.Step{Op: job.Put, File: change.WALFile(last.Path), What: what, Size: last.End, Content: content}, torn
 }
 
 // hardState keeps the term and vote. The commit must reach the snapshot, or etcd

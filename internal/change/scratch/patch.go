@@ -25,7 +25,7 @@ type Holes struct {
 // row. Neither a stand-in nor a half-filled tree may remain in a free page or behind the
 // older meta page, where a later rebuild, or etcd, would take it for an earlier state.
 func Patch(ctx context.Context, db *snapdb.DB, holes Holes, growth int64, fill func(*Builder) error) (*job.Scratch, error) {
-	s, err := Copy(ctx, db, growth)
+	s, err := copyWithHoles(ctx, db, holes.Pages, growth)
 	if err != nil {
 		return nil, err
 	}

@@ -32,18 +32,23 @@ type file struct {
 // Copy copies a view of a backend, without any stored freelist. With nil it makes
 // an empty file. It refuses unless there is room for the copy to grow by growth.
 func Copy(ctx context.Context, db *snapdb.DB, growth int64) (*job.Scratch, error) {
+	return copyWithHoles(ctx, db, nil, growth)
+}
+
+// copyWithHoles is Copy for a backend whose tree has these bad pages.
+func copyWithHoles(ctx context.Context, db *snapdb.DB, holes []*snapdb.PageError, growth int64) (*job.Scratch, error) {
 	dir, err := disk.MakeTemp()
 	if err != nil {
 		return nil, err
 	}
 	f := file{ctx, filepath.Join(dir, "db")}
-	if err := f.fill(db, growth); err != nil {
+	if err := f.fill(db, holes, growth); err != nil {
 		return nil, errors.Join(err, f.Remove())
 	}
 	return &job.Scratch{Path: f.path, ScratchDB: f}, nil
 }
 
-func (f file) fill(db *snapdb.DB, growth int64) error {
+func (f file) fill(db *snapdb.DB, holes []*snapdb.PageError, growth int64) error {
 	if db != nil {
 		growth += db.Size
 	}
@@ -57,8 +62,7 @@ func (f file) fill(db *snapdb.DB, growth int64) error {
 	if db == nil {
 		return out.Close()
 	}
-	// Hiding the file's ReadFrom makes the copy use the larger buffer.
-	_, copyErr := io.CopyBuffer(struct{ io.Writer }{out}, db.Content(), make([]byte, 1<<20))
+	copyErr := db.CopyTo(out, holes)
 	_, metaErr := out.WriteAt(db.MetaPages(), 0)
 	return errors.Join(copyErr, metaErr, out.Truncate(max(db.Size, db.Allocated())), out.Close())
 }

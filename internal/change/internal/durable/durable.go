@@ -179,21 +179,20 @@ func Exists(path string) bool {
 	return err == nil
 }
 
-// CopyFrom writes the first size bytes of a file.
+// CopyFrom writes the first size bytes of a file. It fails at a block that gives an I/O error.
 func CopyFrom(ctx context.Context, w io.Writer, source string, size int64) error {
 	// A counting reader would stop the kernel from copying, so it goes in pieces.
 	const piece = 32 << 20
-	file, err := os.Open(source)
+	file, err := disk.Open(source)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	for size > 0 {
-		copied, err := io.CopyN(w, file, min(size, piece))
-		if err := cmp.Or(err, progress.Add(ctx, copied)); err != nil {
+	for from := int64(0); from < size; from += piece {
+		to := min(from+piece, size)
+		if err := cmp.Or(file.CopyExactly(w, from, to), progress.Add(ctx, to-from)); err != nil {
 			return err
 		}
-		size -= copied
 	}
 	return nil
 }
@@ -207,6 +206,33 @@ func CopyOf(ctx context.Context, source string) Content {
 		}
 		return CopyFrom(ctx, w, source, info.Size())
 	}
+}
+
+// Save creates a copy of a whole file, with zeros for the lost blocks that it returns.
+func (w Writer) Save(ctx context.Context, path string, o Owner, source string) (lost disk.Blocks, err error) {
+	// The kernel's copy is faster, but stops at an I/O error without saying which file gave it.
+	var copyErr error
+	err = w.Create(path, o, func(out io.Writer) error {
+		copyErr = CopyOf(ctx, source)(out)
+		return copyErr
+	})
+	if !errors.Is(copyErr, syscall.EIO) {
+		return nil, err
+	}
+	file, err := disk.Open(source)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	err = w.Create(path, o, func(out io.Writer) (err error) {
+		lost, err = disk.Salvage(out, progress.ReaderAt(ctx, file), 0, info.Size())
+		return err
+	})
+	return lost, err
 }
 
 // Bytes returns content that is in memory.
