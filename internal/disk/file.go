@@ -11,7 +11,7 @@ import (
 	"syscall"
 )
 
-// BlockSize is the unit in which the kernel fails a read.
+// BlockSize is the unit in which a file is lost.
 const BlockSize = 4096
 
 // Blocks are the offsets of blocks, in ascending order.
@@ -136,12 +136,16 @@ func (f *File) readInBlock(p []byte, offset int64) (int, error) {
 		return 0, syscall.EIO
 	}
 	n, err := f.source.ReadAt(p, offset)
-	if errors.Is(err, syscall.EIO) {
-		f.mutex.Lock()
-		defer f.mutex.Unlock()
-		f.lost.Add(offset - offset%BlockSize)
+	if !errors.Is(err, syscall.EIO) {
+		return n, err
 	}
-	return n, err
+	if file, isPlain := f.source.(*os.File); isPlain && readDirect(file, p, offset) {
+		return len(p), nil
+	}
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	f.lost.Add(offset - offset%BlockSize)
+	return 0, err
 }
 
 func (f *File) hasLost(from, to int64) bool {

@@ -3,7 +3,6 @@ package scratch
 import (
 	"context"
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -122,8 +121,7 @@ func (d *Draft) stage(step job.Step) error {
 	path := d.path(step.File)
 	size, content := step.Size, step.Content
 	if step.Op == job.Edit {
-		size = d.Backend.Size
-		content = func(w io.Writer) error { return d.Backend.DB.CopyTo(w, nil) }
+		size, content = d.Backend.Size, durable.CopyOf(d.ctx, path)
 	}
 	if err := requireRoom(d.root, size); err != nil {
 		return err
