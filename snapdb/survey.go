@@ -178,16 +178,12 @@ func (db *DB) WriteUsed(out io.Writer) error {
 	run := make([]byte, max(1<<20, size))
 	for first := PageID(2); first < db.Meta.HighWater; first += PageID(len(run) / size) {
 		run = run[:min(len(run), int(db.Meta.HighWater-first)*size)]
-		lost, err := db.readAround(run, int64(first)*int64(size))
-		if err != nil && !errors.Is(err, io.EOF) {
+		if _, err := db.file.ReadAt(run, int64(first)*int64(size)); err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
 		for i := range len(run) / size {
-			id := first + PageID(i)
-			if !w.seen.has(id) {
+			if !w.seen.has(first + PageID(i)) {
 				clear(run[i*size : (i+1)*size])
-			} else if inPage := lost.Within(db.Offset(id), db.Offset(id+1)); len(inPage) > 0 {
-				return fmt.Errorf("%s gives %w", db.Path, ioErrorAt(inPage))
 			}
 		}
 		if _, err := out.Write(run); err != nil {
