@@ -2,6 +2,8 @@ package repair
 
 import (
 	"errors"
+	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -13,7 +15,31 @@ import (
 	"github.com/etcdmend/etcdmend/wal"
 )
 
+// cutLostSpace ends each segment before any unreadable block of its unused space.
+func (r *repairer) cutLostSpace() error {
+	var steps []job.Step
+	log := r.Log
+	for i, segment := range log.Segments {
+		if len(segment.LostSpace) == 0 || !canPatch(log, wal.Fault{Position: wal.Position{Segment: i}}) {
+			continue
+		}
+		size := segment.LostSpace[0]
+		steps = append(steps, job.Step{
+			Op: job.Put, File: change.WALFile(segment.Path), Size: size,
+			What:    fmt.Sprintf("cut the unused space at offset %d, which gives an I/O error", size),
+			Content: func(w io.Writer) error { return log.CopySegment(w, i, 0, size) },
+		})
+	}
+	if len(steps) == 0 {
+		return nil
+	}
+	return r.apply(steps...)
+}
+
 func (r *repairer) cutTornTail() error {
+	if err := r.cutLostSpace(); err != nil {
+		return err
+	}
 	step, torn := forcesnap.CutTornTail(r.Member)
 	if !torn || !r.findings.Has(verify.WALTornTail) {
 		return nil

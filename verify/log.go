@@ -117,8 +117,9 @@ func (c *checker) checkUnusedSpace() {
 	for i, segment := range c.Log.Segments {
 		for _, block := range segment.LostSpace {
 			f := c.at(WALIOError, wal.Position{Segment: i, Offset: block}, "A block gives an I/O error, in the unused space after the segment's last record. No record is lost.")
-			f.Remedy = "Check the disk. etcd does not read this block, and frees it at start."
-			c.warn(f)
+			f.Message += " But the kernel may read the block together with the last records, and then fails those too."
+			f.EtcdSays = saysIOError
+			c.fail(Dies, f)
 		}
 	}
 }
