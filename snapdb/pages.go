@@ -3,6 +3,8 @@ package snapdb
 import (
 	"bufio"
 	"bytes"
+
+	"github.com/etcdmend/etcdmend/internal/disk"
 )
 
 // Page is a branch or a leaf, read on its own. It and its bytes are valid only
@@ -11,7 +13,8 @@ type Page struct {
 	ID PageID
 	// Size is its length in bytes, with the overflow that could be read.
 	Size int
-	// Items are those of a leaf. One that lies outside the page has no Key.
+	// Items are those of a leaf. One that lies outside the page, or touches a
+	// block that gives an I/O error, has no Key.
 	Items []Item
 	// Children are those of a branch.
 	Children []Child
@@ -31,7 +34,8 @@ type Child struct {
 // another one has been written over its overflow.
 func (db *DB) Pages(visit func(*Page) error) error {
 	size := db.Meta.PageSize
-	content := bufio.NewReaderSize(db.Content(), max(1<<20, size))
+	file := &salvager{content: db.Content()}
+	content := bufio.NewReaderSize(file, max(1<<20, size))
 	var (
 		open    page // the page whose overflow is being gathered
 		decoded Page
@@ -40,7 +44,7 @@ func (db *DB) Pages(visit func(*Page) error) error {
 		if len(open) == 0 {
 			return nil
 		}
-		decoded.fill(open, db.Offset(open.id()))
+		decoded.fill(open, db.Offset(open.id()), file.lost)
 		open = open[:0]
 		if db.commit.mayBeLater(&decoded) {
 			return nil
@@ -70,10 +74,12 @@ func (db *DB) Pages(visit func(*Page) error) error {
 
 // ReadPage reads again a page that [DB.Pages] gave, into a buffer of its Size.
 func (db *DB) ReadPage(id PageID, buffer []byte, into *Page) error {
-	if _, err := db.file.ReadAt(buffer, db.Offset(id)); err != nil {
+	_, err := db.file.ReadAt(buffer, db.Offset(id))
+	lost, err := disk.Lost(err)
+	if err != nil {
 		return err
 	}
-	into.fill(buffer, db.Offset(id))
+	into.fill(buffer, db.Offset(id), lost)
 	return nil
 }
 
@@ -86,16 +92,18 @@ func (p page) beginsNode(id PageID) bool {
 	return id >= 2 && p.id() == id && isNode
 }
 
-func (decoded *Page) fill(p page, offset int64) {
+func (decoded *Page) fill(p page, offset int64, lost disk.Blocks) {
 	*decoded = Page{ID: p.id(), Size: len(p), Items: decoded.Items[:0], Children: decoded.Children[:0], Regular: true}
 	end := pageHeaderSize + p.count()*elementSize
 	if end > len(p) {
 		decoded.Regular = false
 		return
 	}
+	isRead := func(from, to int) bool { return len(lost.Within(offset+int64(from), offset+int64(to))) == 0 }
 	var e element
 	for i := range p.count() {
-		inside := p.element(i, &e)
+		// An element in a lost block has a key size of zero, and so is not inside.
+		inside := p.element(i, &e) && isRead(e.valueAt-len(e.key), e.valueAt+len(e.value))
 		decoded.Regular = decoded.Regular && inside && e.valueAt-len(e.key) == end
 		end = e.valueAt + len(e.value)
 		switch {

@@ -2,6 +2,7 @@ package verify
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -66,6 +67,9 @@ func (c *backendChecker) run() error {
 		return err
 	}
 	c.checkFreelist(db, survey)
+	if err := c.checkOtherBlocks(db, survey); err != nil {
+		return err
+	}
 	c.checkBuckets(survey)
 	c.checkState()
 	return contents.finish(survey.DamageCount == 0)
@@ -79,8 +83,8 @@ func (c *backendChecker) checkTrailer(db *snapdb.DB) error {
 		c.warn(f)
 		return nil
 	}
-	matches, err := db.TrailerMatches()
-	if err == nil && !matches {
+	differs, err := db.TrailerDiffers()
+	if differs {
 		f := c.finding(BackupHashMismatch, db.Size, "The backup's SHA-256 trailer does not match its content: the file changed after it was saved.")
 		f.EtcdSays = "expected sha256"
 		f.Remedy = "Use another backup. Failing that, if nothing else is wrong, restore it with --skip-hash-check; a changed value cannot be seen."
@@ -89,8 +93,32 @@ func (c *backendChecker) checkTrailer(db *snapdb.DB) error {
 	return err
 }
 
+// failOnIOError holds for a free page too. etcd maps the db with MAP_POPULATE, which reads
+// the whole file, and Linux then retries a failed block without end.
+func (c *backendChecker) failOnIOError(f Finding) {
+	if c.Form == datadir.BackendFile {
+		f.Message += " A restore reads the whole file, and fails."
+		c.fail(Dies, f)
+		return
+	}
+	f.Message += " etcd reads the whole file as it opens it, and gets no further."
+	c.fail(Hangs, f)
+}
+
+// checkOtherBlocks finds I/O errors in the blocks that the tree does not lead to.
+func (c *backendChecker) checkOtherBlocks(db *snapdb.DB, survey *snapdb.Survey) error {
+	lost, err := db.LostElsewhere(survey)
+	for _, block := range lost {
+		c.failOnIOError(c.finding(DBBadPage, block, "A block of the db gives an I/O error. No readable page of the tree leads to it."))
+	}
+	return err
+}
+
 func (c *backendChecker) checkFile(db *snapdb.DB, survey *snapdb.Survey) {
-	if db.Other.Err != nil {
+	if errors.Is(db.Other.Err, snapdb.ErrIO) {
+		f := c.finding(DBBadPage, db.Offset(db.Other.ID), "In the db, meta page %d gives %v.", db.Other.ID, db.Other.Err)
+		c.failOnIOError(f)
+	} else if db.Other.Err != nil {
 		f := c.finding(DBBadMeta, db.Offset(db.Other.ID),
 			"Meta page %d is not valid (%v). etcd uses the other, which may be one commit older.", db.Other.ID, db.Other.Err)
 		f.Remedy = "Start etcd: it replays that commit from the log, and rewrites the page."
@@ -138,9 +166,12 @@ func (c *backendChecker) checkPages(db *snapdb.DB, survey *snapdb.Survey) error 
 		if i == len(survey.Damage)-1 && survey.DamageCount > len(survey.Damage) {
 			f.Count = survey.DamageCount - i
 		}
-		if damage.Fault == snapdb.Stale { // bbolt finds nothing wrong with it
+		switch damage.Fault {
+		case snapdb.Stale: // bbolt finds nothing wrong with it
 			c.fail(RunsWrong, f)
-		} else {
+		case snapdb.IOError:
+			c.failOnIOError(f)
+		default:
 			c.fail(Dies, f)
 		}
 	}

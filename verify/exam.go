@@ -50,7 +50,7 @@ func (e *Exam) Damage(version snapdb.Version) (Findings, error) {
 		}
 		for _, f := range findings {
 			// etcd opens the db that it is about to replace, but reads nothing in it.
-			failsOpen := f.ID == DBNoMeta || f.ID == DBBadPage
+			failsOpen := f.ID == DBNoMeta || f.ID == DBBadPage || f.ID == DBBadFreelist
 			isReplaced := c.start.Swapped && backend != c.start.Backend
 			if !isReplaced || failsOpen {
 				c.findings = append(c.findings, f)

@@ -134,9 +134,9 @@ func (c *checker) checkOwnHash() error {
 	if own == nil || !own.HasTrailer || (isBesideLog && !own.IsUnwrittenBackup()) || (!isBesideLog && c.UpTo == 0 && !c.Past) {
 		return nil
 	}
-	matches, err := own.TrailerMatches()
+	differs, err := own.TrailerDiffers()
 	switch {
-	case matches || err != nil:
+	case !differs:
 	case isBesideLog:
 		c.Add(Loss{Kind: HashBroken, Offset: own.Size})
 	default:

@@ -133,7 +133,8 @@ func hasSoundHash(db *snapdb.DB) (bool, error) {
 	if !db.HasTrailer {
 		return false, nil
 	}
-	return db.TrailerMatches()
+	differs, err := db.TrailerDiffers()
+	return !differs, err
 }
 
 // logIsNewerThan reports whether the log seems to have writes that the member's db never had. It is

@@ -149,11 +149,9 @@ func (e *Evidence) readSource(s *Source) (err error) {
 	s.Tree = newest
 	// etcd leaves the trailer as it was when it runs on a backup.
 	if db.HasTrailer && s.log == nil && !s.IsSpare {
-		isAsSaved, err := db.TrailerMatches()
-		s.hasWrongHash = !isAsSaved
-		return err
+		s.hasWrongHash, err = db.TrailerDiffers()
 	}
-	return nil
+	return err
 }
 
 // compareRow holds a source's copies of a row against the member's.
