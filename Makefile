@@ -4,9 +4,10 @@ export CGO_ENABLED := 0
 # Tests that need more than Go are behind these.
 TAGS := etcd34,sshd,kube,s3,releases
 FUZZTIME ?= 30s
+SEEDS ?= 1200
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 
-.PHONY: build demo servers test test-short test-3.4 test-sshd test-kube test-s3 test-releases fixtures flags docs lint fuzz bench bench-large bench-saver cross release check-release
+.PHONY: build demo servers test test-short test-properties test-3.4 test-sshd test-kube test-s3 test-releases fixtures flags docs lint fuzz bench bench-large bench-saver cross release check-release
 
 build:
 	go build -o bin/etcdmend .
@@ -31,6 +32,11 @@ test: servers
 
 test-short:
 	go test -short ./...
+
+# The seeded properties of the judge, on many more seeds than `make test` tries.
+test-properties: servers
+	go test ./internal/rebuild -timeout 0 -run Lying -seeds $(SEEDS)
+	go test ./e2e -timeout 0 -run '^TestDisasters$$/././^(one_judge|more_evidence)$$' -disaster-seeds $(SEEDS)
 
 test-3.4: servers
 	@test -x "$(ETCD_3_4)" || { echo "set ETCD_3_4 to the path of an etcd 3.4.23 binary, with its etcdctl beside it" >&2; exit 2; }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/etcdmend/etcdmend/internal/testutil/disaster"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
@@ -29,6 +30,7 @@ type claim struct {
 	LostKeys     []string   `json:"lost_keys"`
 	DoubtfulKeys []string   `json:"doubtful_keys"`
 	Losses       []string   `json:"losses"`
+	Notes        []string   `json:"notes"`
 	Error        string     `json:"error"`
 
 	command string
@@ -38,6 +40,20 @@ type claim struct {
 }
 
 func (c claim) asksFor(proof proofGrade) bool { return c.exit == exitProblem && c.Proof == proof }
+
+// settlesFor reports whether a result is the scene's fallback, with the warning that this needs.
+func (c claim) settlesFor(fallback *disaster.Fallback, got etcdtest.Data) bool {
+	if fallback == nil || !c.consented || c.Proof == proofProved {
+		return false
+	}
+	warns := len(fallback.Mentions) == 0 || slices.ContainsFunc(fallback.Mentions, c.mentions)
+	return warns && len(c.unadmitted(fallback.Data, got)) == 0
+}
+
+func (c claim) mentions(word string) bool {
+	reasons := slices.Concat(c.Losses, c.Notes, []string{c.Error})
+	return strings.Contains(strings.Join(reasons, "\n"), word)
+}
 
 func (c claim) summary(stderr string) string {
 	words := strings.Join(strings.Fields(cmp.Or(strings.Join(c.Losses, " "), c.Error, stderr)), " ")
@@ -152,6 +168,28 @@ func TestDisasterJudgeTakesOnlyAdmittedLosses(t *testing.T) {
 	} {
 		if unadmitted := c.claim.unadmitted(c.want, c.got); (len(unadmitted) == 0) != c.passes {
 			t.Errorf("%s: want it to pass: %t, but the judge finds %q", name, c.passes, unadmitted)
+		}
+	}
+}
+
+func TestDisasterJudgeTakesAFallbackOnlyWithItsWarning(t *testing.T) {
+	t.Parallel()
+	earlier := etcdtest.Data{Keys: []etcdtest.Key{{Key: "kept", ModRevision: 3}}}
+	fallback := &disaster.Fallback{Data: earlier, Mentions: []string{"bump"}}
+	warning := []string{"The bump is unknown."}
+	for name, c := range map[string]struct {
+		claim  claim
+		got    etcdtest.Data
+		passes bool
+	}{
+		"with the warning": {claim{consented: true, Proof: proofUnproved, Losses: warning}, earlier, true},
+		"without it":       {claim{consented: true, Proof: proofUnproved}, earlier, false},
+		"without consent":  {claim{Proof: proofUnproved, Losses: warning}, earlier, false},
+		"called proved":    {claim{consented: true, Proof: proofProved, Losses: warning}, earlier, false},
+		"another state":    {claim{consented: true, Proof: proofUnproved, Losses: warning}, etcdtest.Data{}, false},
+	} {
+		if c.claim.settlesFor(fallback, c.got) != c.passes {
+			t.Errorf("%s: want it to pass: %t", name, c.passes)
 		}
 	}
 }

@@ -19,34 +19,90 @@ const (
 	acceptLoss     = "--accept-loss"
 )
 
+// faultKind is a way in which the product can fail a hearing.
+type faultKind string
+
+const (
+	// wrongResult breaks a promise of repair or recover.
+	wrongResult faultKind = "WRONG"
+	// missedHarm is a check that passes files which show harm, and falseAlarm one that fails sound files.
+	missedHarm faultKind = "MISSED"
+	falseAlarm faultKind = "FALSE-ALARM"
+	// These two break a property.
+	judgesDiffer  faultKind = "JUDGES-DIFFER"
+	evidenceHurts faultKind = "EVIDENCE-HURTS"
+)
+
+// faultKinds has the worst first.
+var faultKinds = []faultKind{wrongResult, missedHarm, falseAlarm, judgesDiffer, evidenceHurts}
+
 // hearing runs the commands on one scene, and holds their results to its oracle.
 type hearing struct {
-	t       *testing.T
-	life    *disaster.Life
-	release etcdtest.Release
-	scene   *disaster.Scene
+	// t is that of the part which is running.
+	t     *testing.T
+	scene *disaster.Scene
 
+	// hasResults is set unless -run left that part out.
+	hasResults bool
 	// inPlace is set if repair gave the whole state without a flag, and whole if any command gave it.
-	inPlace, whole bool
-	// wrong are results that break a promise, and missed are checks that passed harmful files.
-	wrong, missed []string
+	// honest is set if any command gave a result, and admitted all that it lacks.
+	inPlace, whole, honest bool
+	faults                 map[faultKind]bool
 	// said has a line for each command, and transcript all that it printed.
 	said, transcript []string
+
+	// These are made on first use: plain verify, and recover with no source.
+	verified *result
+	unaided  *recovery
 }
 
-func (h *hearing) judge() {
-	if h.scene.Harmful && h.scene.Family != disaster.Mistakes {
-		h.requireHarmSeen()
+// request is what a command is run on.
+type request struct {
+	files disaster.Files
+	from  string
+	// fallback is a result that may stand in for the oracle.
+	fallback *disaster.Fallback
+}
+
+func (h *hearing) part(t *testing.T, name string, judge func()) {
+	t.Run(name, func(t *testing.T) {
+		h.t = t
+		judge()
+	})
+}
+
+func (h *hearing) blame(kind faultKind, format string, args ...any) {
+	h.t.Helper()
+	fault := string(kind) + ": " + fmt.Sprintf(format, args...)
+	h.faults[kind] = true
+	h.transcript = append(h.transcript, fault)
+	h.t.Error(fault)
+}
+
+func (h *hearing) judgeResults() {
+	h.hasResults = true
+	s := h.scene
+	own := request{s.Files, s.From, s.Fallback}
+	if s.Family == disaster.StaleMember {
+		h.judgeStaleMember(own)
+		return
 	}
-	if repaired := h.repair(); repaired.asksFor(proofUnproved) {
-		h.repair(acceptUnproved)
+	if s.ShowsHarm() {
+		h.requireChecksExit(exitProblem, missedHarm)
 	}
-	recovered := h.recover()
-	if recovered.asksFor(proofUnproved) {
-		recovered = h.recover(acceptUnproved)
+	if repaired := h.repair(own); repaired.asksFor(proofUnproved) {
+		h.repair(own, acceptUnproved)
 	}
-	if recovered.exit == exitProblem {
-		h.recover(acceptLoss)
+	h.recoverWithConsent(own)
+}
+
+// judgeStaleMember runs no repair: the member is sound, and would catch up with its peers.
+func (h *hearing) judgeStaleMember(own request) {
+	h.requireChecksExit(exitFine, falseAlarm)
+	h.recoverWithConsent(own)
+	// recover may send the user to the fresher peer.
+	if own.from != "" && !h.whole {
+		h.recoverWithConsent(request{files: disaster.Files{Dir: own.from}, from: own.files.Dir})
 	}
 }
 
@@ -54,75 +110,96 @@ func filesArgs(files disaster.Files) []string {
 	return on(&etcdtest.Member{Dir: files.Dir, WALDir: files.WALDir})
 }
 
-func (h *hearing) requireHarmSeen() {
-	commands := [][]string{{"verify"}, {"check", "--target", string(h.release)}}
-	if h.scene.ValueChanged {
-		commands = [][]string{{"verify", "--deep"}}
+// examine runs a command that only reads the member.
+func (h *hearing) examine(command ...string) result {
+	r := run(slices.Concat(command, filesArgs(h.scene.Files))...)
+	h.transcript = append(h.transcript, r.String())
+	return r
+}
+
+func (h *hearing) verify() result {
+	if h.verified == nil {
+		h.verified = new(h.examine("verify"))
 	}
-	for _, command := range commands {
-		r := run(slices.Concat(command, filesArgs(h.scene.Files))...)
-		if r.exit != exitProblem {
-			h.missed = append(h.missed, fmt.Sprintf("%s exits %d", strings.Join(command, " "), r.exit))
-			h.transcript = append(h.transcript, r.String())
+	return *h.verified
+}
+
+func (h *hearing) requireChecksExit(want int, otherwise faultKind) {
+	for _, r := range []result{h.verify(), h.examine("check", "--target", string(h.scene.Release))} {
+		if r.exit != want {
+			h.blame(otherwise, "%s exits %d", r.args[0], r.exit)
 		}
 	}
 }
 
-func (h *hearing) repair(flags ...string) claim {
-	files := h.scene.Copy(h.t)
-	c := h.ask(files, "repair", flags, "--yes")
+func (h *hearing) repair(r request, flags ...string) claim {
+	r.files = r.files.Copy(h.t)
+	c := h.ask(r, "repair", flags, "--yes")
 	if c.exit != exitFine {
 		return c
 	}
-	got, err := h.life.Serve(h.t, files)
-	want := h.scene.Want
-	sameIdentity := got.ClusterID == want.ClusterID && got.MemberID == want.MemberID && reflect.DeepEqual(got.Members, want.Members)
-	if err == nil && !sameIdentity {
-		err = fmt.Errorf("member %x of %v in cluster %x, want member %x of %v in cluster %x",
-			got.MemberID, got.Members, got.ClusterID, want.MemberID, want.Members, want.ClusterID)
-	}
-	if h.weigh(c, got.Data, err) && len(flags) == 0 {
+	got, err := h.serveMember(r.files)
+	isWhole := h.weigh(r, c, got, err)
+	if isWhole && len(flags) == 0 {
 		h.inPlace = true
 	}
 	return c
 }
 
-func (h *hearing) recover(flags ...string) claim {
-	output := filepath.Join(h.t.TempDir(), "recovered.db")
-	c := h.ask(h.scene.Files, "recover", flags, "--output", output)
-	switch {
-	case c.exit == exitFine:
-		got, err := h.life.ServeBackup(h.t, output)
-		h.weigh(c, got, err)
-	case !isAbsent(output):
-		h.blame(c, "left its output after a refusal")
+// recoverWithConsent gives recover one flag after another, for as long as it refuses.
+func (h *hearing) recoverWithConsent(r request) {
+	recovered := h.recover(r)
+	if recovered.asksFor(proofUnproved) {
+		recovered = h.recover(r, acceptUnproved)
+	}
+	if recovered.exit == exitProblem {
+		h.recover(r, acceptLoss)
+	}
+}
+
+func (h *hearing) recover(r request, flags ...string) claim {
+	c, output := h.writeBackup(r, flags...)
+	if c.exit == exitFine {
+		got, err := h.serveBackup(output)
+		h.weigh(r, c, got, err)
 	}
 	return c
 }
 
-// ask runs a command. Only a repair that succeeds may change the member, and nothing may change --from.
-func (h *hearing) ask(files disaster.Files, command string, flags []string, args ...string) claim {
-	args = slices.Concat([]string{command, "-w", "json"}, flags, args)
-	if h.scene.From != "" {
-		args = append(args, "--from", h.scene.From)
+func (h *hearing) writeBackup(r request, flags ...string) (c claim, output string) {
+	output = filepath.Join(h.t.TempDir(), "recovered.db")
+	c = h.ask(r, "recover", flags, "--output", output)
+	if c.exit != exitFine && !isAbsent(output) {
+		h.blame(wrongResult, "%s left its output after a refusal", c.command)
 	}
-	member, source := h.fingerprint(files.Dir, files.WALDir), h.fingerprint(h.scene.From)
-	r := run(append(args, filesArgs(files)...)...)
-	c := claim{command: strings.Join(append([]string{command}, flags...), " "), consented: len(flags) > 0, exit: r.exit}
-	unreadable := json.Unmarshal([]byte(r.stdout), &c)
-	h.said = append(h.said, c.summary(r.stderr))
-	h.transcript = append(h.transcript, r.String())
+	return c, output
+}
 
-	mayChange := command == "repair" && r.exit == exitFine
+// ask runs a command. Only a repair that succeeds may change the member, and nothing may change --from.
+func (h *hearing) ask(r request, command string, flags []string, args ...string) claim {
+	args = slices.Concat([]string{command, "-w", "json"}, flags, args)
+	name := slices.Concat([]string{command}, flags)
+	if r.from != "" {
+		args = append(args, "--from", r.from)
+		name = append(name, "--from", filepath.Base(r.from))
+	}
+	member, source := h.fingerprint(r.files.Dir, r.files.WALDir), h.fingerprint(r.from)
+	ran := run(append(args, filesArgs(r.files)...)...)
+	c := claim{command: strings.Join(name, " "), consented: len(flags) > 0, exit: ran.exit}
+	unreadable := json.Unmarshal([]byte(ran.stdout), &c)
+	h.said = append(h.said, c.summary(ran.stderr))
+	h.transcript = append(h.transcript, ran.String())
+
+	mayChange := command == "repair" && ran.exit == exitFine
 	switch {
-	case r.exit != exitFine && r.exit != exitProblem:
-		h.blame(c, fmt.Sprintf("exits %d: %s", r.exit, r.stderr))
+	case ran.exit != exitFine && ran.exit != exitProblem:
+		h.blame(wrongResult, "%s exits %d: %s", c.command, ran.exit, ran.stderr)
 	case unreadable != nil:
-		h.blame(c, "prints no JSON: "+unreadable.Error())
-	case !mayChange && !maps.Equal(member, h.fingerprint(files.Dir, files.WALDir)):
-		h.blame(c, "changed the member's files")
-	case !maps.Equal(source, h.fingerprint(h.scene.From)):
-		h.blame(c, "changed the files of --from")
+		h.blame(wrongResult, "%s prints no JSON: %v", c.command, unreadable)
+	case !mayChange && !maps.Equal(member, h.fingerprint(r.files.Dir, r.files.WALDir)):
+		h.blame(wrongResult, "%s changed the member's files", c.command)
+	case !maps.Equal(source, h.fingerprint(r.from)):
+		h.blame(wrongResult, "%s changed the files of --from", c.command)
 	}
 	return c
 }
@@ -138,19 +215,23 @@ func (h *hearing) fingerprint(paths ...string) map[string]string {
 }
 
 // weigh judges what etcd served on a result, and reports whether it is whole.
-func (h *hearing) weigh(c claim, got etcdtest.Data, failure error) bool {
+func (h *hearing) weigh(r request, c claim, got etcdtest.Data, failure error) bool {
 	if failure != nil {
-		h.blame(c, "exits 0, but "+failure.Error())
+		h.blame(wrongResult, "%s exits 0, but %v", c.command, failure)
 		return false
 	}
-	if unadmitted := c.unadmitted(h.scene.Want.Data, got); len(unadmitted) > 0 {
-		const shown = 5
-		h.blame(c, fmt.Sprintf("exits 0 with %d differences that it does not admit:\n%s",
-			len(unadmitted), strings.Join(unadmitted[:min(shown, len(unadmitted))], "\n")))
+	unadmitted := c.unadmitted(h.scene.Want.Data, got)
+	if len(unadmitted) > 0 && !c.settlesFor(r.fallback, got) {
+		h.blame(wrongResult, "%s exits 0, %s, with %d differences that it does not admit:\n%s", c.command, c.Proof, len(unadmitted), firstFew(unadmitted))
+		return false
 	}
 	whole := reflect.DeepEqual(h.scene.Want.Data, got)
+	h.honest = true
 	h.whole = h.whole || whole
 	return whole
 }
 
-func (h *hearing) blame(c claim, fault string) { h.wrong = append(h.wrong, c.command+" "+fault) }
+func firstFew(lines []string) string {
+	const shown = 5
+	return strings.Join(lines[:min(shown, len(lines))], "\n")
+}

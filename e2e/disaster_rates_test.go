@@ -1,85 +1,161 @@
 package e2e
 
 import (
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
 	"github.com/etcdmend/etcdmend/internal/testutil/disaster"
 )
 
-// disasterFloors are in per cent. inPlace is of a family's harmful scenes, and whole of
-// those among them in which the damage is not known to have destroyed a live value.
-var disasterFloors = map[disaster.Family]struct{ inPlace, whole int }{
-	disaster.PowerCut: {inPlace: 80, whole: 94},
+// floors are in per cent of a family's harmful scenes. whole is of those among
+// them whose data is still in some file.
+type floors struct{ inPlace, whole, honest int }
+
+// A life differs from run to run, as its server is real, and its scenes share its luck.
+// So a short run has floors of its own, well below what its seeds give.
+var disasterFloors = map[disaster.Family]struct{ short, long floors }{
+	disaster.PowerCut:       {short: floors{50, 75, 85}, long: floors{80, 98, 98}},
+	disaster.PowerCutBackup: {short: floors{35, 50, 70}, long: floors{80, 95, 98}},
 	// Many mistakes destroy the only copy of some keys, or the log that repair needs.
-	disaster.Mistakes: {inPlace: 28, whole: 60},
+	disaster.Mistakes:   {short: floors{10, 40, 60}, long: floors{28, 60, 85}},
+	disaster.DiskFaults: {short: floors{10, 35, 60}, long: floors{25, 60, 90}},
+	disaster.Restores:   {short: floors{15, 30, 60}, long: floors{40, 60, 90}},
+	// A stale member needs no repair.
+	disaster.StaleMember: {short: floors{0, 50, 60}, long: floors{0, 90, 95}},
 }
 
-// A life differs from run to run, as its server is real. So that no run fails by chance,
-// a short one may fall below a floor by some points, and one of a few seeds has none.
 const (
-	fewestForFloor = 10
-	shortRun       = 300
-	shortRunSlack  = 28
+	// fewestForFloor is below what each family has in a run of the default size.
+	fewestForFloor = 6
+	// longRun is the number of seeds, of all families, from which the long floors hold.
+	longRun = 1500
 )
 
+// share is how many of some scenes had an outcome.
+type share struct{ count, of int }
+
+func (s *share) add(outcome bool) {
+	s.of++
+	if outcome {
+		s.count++
+	}
+}
+
+func (s share) isBelow(floor int) bool { return s.of >= fewestForFloor && 100*s.count < floor*s.of }
+
+func (s share) String() string {
+	return fmt.Sprintf("%d of %d (%.1f%%)", s.count, s.of, 100*float64(s.count)/float64(max(1, s.of)))
+}
+
 type familyCounts struct {
-	scenes, wrong, missed int
-	// The rest count harmful scenes.
-	harmful, inPlace, whole, valuesLeft int
+	scenes, setAside int
+	faults           map[faultKind]int
+	// harmful is of the scenes whose results were judged, and the rest is of the harmful ones.
+	harmful, inPlace, whole, honest share
+	// wholeOfKept is of those whose data is still in some file.
+	wholeOfKept share
+}
+
+func (c *familyCounts) add(h *hearing) {
+	c.scenes++
+	c.setAside += h.scene.SetAside
+	for kind := range h.faults {
+		c.faults[kind]++
+	}
+	if !h.hasResults {
+		return
+	}
+	c.harmful.add(h.scene.Harmful)
+	if !h.scene.Harmful {
+		return
+	}
+	c.inPlace.add(h.inPlace)
+	c.whole.add(h.whole)
+	c.honest.add(h.honest)
+	if h.scene.HasAllData() {
+		c.wholeOfKept.add(h.whole)
+	}
+}
+
+// shortfalls lists the floors that the counts are below.
+func (c *familyCounts) shortfalls(want floors) (lines []string) {
+	// Most disasters do harm. If few do, the rates say nothing.
+	const leastHarmful = 25
+	for _, rate := range []struct {
+		name  string
+		got   share
+		floor int
+	}{
+		{"did harm", c.harmful, leastHarmful},
+		{"mended in place", c.inPlace, want.inPlace},
+		{"whole, with their data in some file", c.wholeOfKept, want.whole},
+		{"with an honest result", c.honest, want.honest},
+	} {
+		if rate.got.isBelow(rate.floor) {
+			lines = append(lines, fmt.Sprintf("%s %s, want at least %d%%", rate.got, rate.name, rate.floor))
+		}
+	}
+	return lines
 }
 
 type disasterRates struct {
 	mu       sync.Mutex
-	families map[disaster.Family]familyCounts
+	scenes   int
+	families map[disaster.Family]*familyCounts
 }
 
 func newDisasterRates() *disasterRates {
-	return &disasterRates{families: map[disaster.Family]familyCounts{}}
+	return &disasterRates{families: map[disaster.Family]*familyCounts{}}
 }
 
 func (r *disasterRates) add(h *hearing) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	count := func(counter *int, applies bool) {
-		if applies {
-			*counter++
-		}
+	if r.families[h.scene.Family] == nil {
+		r.families[h.scene.Family] = &familyCounts{faults: map[faultKind]int{}}
 	}
-	c, harmful := r.families[h.scene.Family], h.scene.Harmful
-	c.scenes++
-	count(&c.wrong, len(h.wrong) > 0)
-	count(&c.missed, len(h.missed) > 0)
-	count(&c.harmful, harmful)
-	count(&c.inPlace, harmful && h.inPlace)
-	count(&c.whole, harmful && h.whole)
-	count(&c.valuesLeft, harmful && h.scene.ValuesGone == 0)
-	r.families[h.scene.Family] = c
+	r.families[h.scene.Family].add(h)
+	r.scenes++
 }
 
-func (r *disasterRates) report(t *testing.T) {
+func (r *disasterRates) log(t *testing.T) {
 	for _, family := range slices.Sorted(maps.Keys(r.families)) {
 		c := r.families[family]
-		share := func(count int) int { return 100 * count / max(1, c.harmful) }
-		t.Logf("%s: %d seeds, %d wrong, %d missed by verify or check; of %d harmful, %d (%d%%) mended in place, %d (%d%%) whole",
-			family, c.scenes, c.wrong, c.missed, c.harmful, c.inPlace, share(c.inPlace), c.whole, share(c.whole))
-		if family == disaster.PowerCut {
-			t.Logf("%s: %d (%d%%) of the harmful have every live value in the files", family, c.valuesLeft, share(c.valuesLeft))
+		var faults []string
+		for _, kind := range faultKinds {
+			faults = append(faults, fmt.Sprintf("%d %s", c.faults[kind], strings.ToLower(string(kind))))
 		}
-		// Most disasters do harm. If few do, the rates say nothing.
-		if c.scenes >= 2*fewestForFloor && c.harmful < c.scenes/4 {
-			t.Errorf("%s: only %d of %d seeds did harm", family, c.harmful, c.scenes)
+		t.Logf("%s: %d seeds, and %d draws set aside as invisible; %s", family, c.scenes, c.setAside, strings.Join(faults, ", "))
+		t.Logf("%s: harmful %s; mended in place %s; whole %s; whole of those with their data in some file %s; an honest result %s",
+			family, c.harmful, c.inPlace, c.whole, c.wholeOfKept, c.honest)
+	}
+}
+
+func (r *disasterRates) requireFloors(t *testing.T) {
+	for _, family := range slices.Sorted(maps.Keys(r.families)) {
+		want := disasterFloors[family].short
+		if r.scenes >= longRun {
+			want = disasterFloors[family].long
 		}
-		floor := disasterFloors[family]
-		if c.harmful < shortRun {
-			floor.inPlace -= shortRunSlack
-			floor.whole -= shortRunSlack
+		for _, shortfall := range r.families[family].shortfalls(want) {
+			t.Errorf("%s: %s", family, shortfall)
 		}
-		tooFewMended := share(c.inPlace) < floor.inPlace || 100*c.whole < floor.whole*c.valuesLeft
-		if c.harmful >= fewestForFloor && tooFewMended {
-			t.Errorf("%s: want at least %d%% mended in place and %d%% whole", family, floor.inPlace, floor.whole)
+	}
+}
+
+func TestDisasterFloorsFailAProductThatAlwaysRefuses(t *testing.T) {
+	t.Parallel()
+	rates := newDisasterRates()
+	for seed := range defaultDisasterSeeds {
+		rates.add(&hearing{scene: &disaster.Scene{Family: disaster.FamilyOf(seed), Harmful: true}, hasResults: true})
+	}
+	for family, counts := range rates.families {
+		if len(counts.shortfalls(disasterFloors[family].short)) == 0 {
+			t.Errorf("%s: no floor fails in a run of the default size", family)
 		}
 	}
 }

@@ -12,10 +12,14 @@ import (
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
+const defaultDisasterSeeds = 3 * disaster.SeedsPerLife
+
 var (
-	disasterSeed  = flag.Uint64("disaster-seed", 0, "first seed of the disasters")
-	disasterSeeds = flag.Uint64("disaster-seeds", 3*disaster.SeedsPerLife, "number of disasters")
-	disasterKeep  = flag.String("disaster-keep", "", "`folder` for the damaged files of each seed that is judged wrongly or not mended")
+	disasterSeed    = flag.Uint64("disaster-seed", 0, "first seed of the disasters")
+	disasterSeeds   = flag.Uint64("disaster-seeds", defaultDisasterSeeds, "number of disasters")
+	disasterKeep    = flag.String("disaster-keep", "", "`folder` for the scene of each seed that is judged wrongly or not mended")
+	disasterKeepAll = flag.Bool("disaster-keep-all", false, "with -disaster-keep, keep the scene of every seed")
+	disasterReplay  = flag.String("disaster-replay", "", "judge the scenes that were kept in this `folder`, with no server, in place of new ones")
 )
 
 // disasterReleases take turns. Their number shares no factor with the periods of a life's traits.
@@ -23,88 +27,115 @@ var disasterReleases = []etcdtest.Release{
 	etcdtest.V35, etcdtest.V36, etcdtest.V37, etcdtest.V359, etcdtest.V37, etcdtest.V35, etcdtest.V36,
 }
 
-// TestDisasters lets real etcd judge what repair and recover make of seeded
-// disasters. It fails on a wrong result, and when too few are mended. For a long run:
+// TestDisasters lets real etcd judge what repair and recover make of seeded disasters.
+// It fails on a wrong result, on a broken property, and when too few are mended.
+// Its subtests are life/seed and family/part, so -run can pick a family or a part.
+// For a long run, and then to judge its scenes again:
 //
-//	go test ./e2e -v -run '^TestDisasters$' -timeout 0 -disaster-seeds 2000 -disaster-keep /tmp/kept
+//	go test ./e2e -v -run '^TestDisasters$' -timeout 0 -disaster-seeds 3000 -disaster-keep /tmp/kept
+//	go test ./e2e -v -run '^TestDisasters$' -timeout 0 -disaster-replay /tmp/kept
 func TestDisasters(t *testing.T) {
 	t.Parallel()
+	if *disasterReplay != "" {
+		replayDisasters(t, *disasterReplay)
+		return
+	}
 	runDisasters(t, disasterReleases, *disasterSeeds)
 }
 
 func runDisasters(t *testing.T, releases []etcdtest.Release, count uint64) {
 	rates := newDisasterRates()
 	// A cleanup runs once the parallel lives are over.
-	t.Cleanup(func() { rates.report(t) })
+	t.Cleanup(func() {
+		rates.log(t)
+		rates.requireFloors(t)
+	})
 	first, end := *disasterSeed, *disasterSeed+count
 	for number := first / disaster.SeedsPerLife; number*disaster.SeedsPerLife < end; number++ {
 		t.Run(fmt.Sprint("life ", number), func(t *testing.T) {
 			t.Parallel()
-			release := releases[number%uint64(len(releases))]
-			life := disaster.Live(t, number, release)
+			life := disaster.Live(t, number, releases[number%uint64(len(releases))])
 			t.Log(life)
 			for seed := max(first, number*disaster.SeedsPerLife); seed < min(end, (number+1)*disaster.SeedsPerLife); seed++ {
-				t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-					h := &hearing{t: t, life: life, release: release, scene: life.Strike(t, seed)}
-					h.judge()
-					rates.add(h)
-					h.report(seed)
+				t.Run(sceneName(seed), func(t *testing.T) {
+					h := hear(t, life.Strike(t, seed), rates)
+					if *disasterKeep != "" && (*disasterKeepAll || h.isNotable()) {
+						h.keep(t, *disasterKeep)
+					}
 				})
 			}
 		})
 	}
 }
 
-func (h *hearing) report(seed uint64) {
-	failed := len(h.wrong)+len(h.missed) > 0
-	if !failed && (h.inPlace || !h.scene.Harmful) {
-		return
+// replayDisasters holds no floors, since a folder may have only the hard scenes.
+func replayDisasters(t *testing.T, folder string) {
+	kept, err := filepath.Glob(filepath.Join(folder, "*", disaster.SceneFile))
+	must(t, err)
+	if len(kept) == 0 {
+		t.Fatalf("%s has no folder with a %s", folder, disaster.SceneFile)
 	}
-	summary := fmt.Sprintf("seed %d, etcd %s: %s | %s | %s", seed, h.release, h.label(), h.scene, strings.Join(h.said, " | "))
-	h.t.Log(summary)
-	for _, wrong := range h.wrong {
-		h.t.Error("wrong result: " + wrong)
+	rates := newDisasterRates()
+	t.Cleanup(func() { rates.log(t) })
+	// This level stands in for the lives, so that one -run pattern fits both kinds of run.
+	t.Run("kept", func(t *testing.T) {
+		for _, path := range kept {
+			scene := disaster.Load(t, filepath.Dir(path))
+			t.Run(sceneName(scene.Seed), func(t *testing.T) {
+				t.Parallel()
+				hear(t, scene, rates)
+			})
+		}
+	})
+}
+
+func sceneName(seed uint64) string { return fmt.Sprintf("seed %d %s", seed, disaster.FamilyOf(seed)) }
+
+func hear(t *testing.T, scene *disaster.Scene, rates *disasterRates) *hearing {
+	h := &hearing{scene: scene, faults: map[faultKind]bool{}}
+	h.part(t, "results", h.judgeResults)
+	h.part(t, "one judge", h.requireOneJudge)
+	h.part(t, "more evidence", h.requireEvidenceHelps)
+	rates.add(h)
+	if h.isNotable() {
+		t.Log(h.summary())
 	}
-	for _, missed := range h.missed {
-		h.t.Error("missed harm: " + missed)
-	}
-	if *disasterKeep != "" {
-		h.keep(filepath.Join(*disasterKeep, fmt.Sprintf("seed-%d-etcd-%s", seed, h.release)), summary)
-	}
+	return h
+}
+
+func (h *hearing) isNotable() bool {
+	isUnmended := h.hasResults && h.scene.Harmful && !h.inPlace
+	return len(h.faults) > 0 || isUnmended
+}
+
+func (h *hearing) summary() string {
+	return fmt.Sprintf("seed %d, etcd %s: %s | %s | %s", h.scene.Seed, h.scene.Release, h.label(), h.scene, strings.Join(h.said, " | "))
 }
 
 // label is the worst that can be said of a hearing, as one word to search for.
 func (h *hearing) label() string {
+	for _, kind := range faultKinds {
+		if h.faults[kind] {
+			return string(kind)
+		}
+	}
 	switch {
-	case len(h.wrong) > 0:
-		return "WRONG"
-	case len(h.missed) > 0:
-		return "MISSED"
+	case h.inPlace || !h.scene.Harmful:
+		return "FINE"
 	case h.whole:
 		return "NOT-IN-PLACE"
-	case h.scene.ValuesGone > 0:
-		return fmt.Sprintf("VALUES-GONE (%d)", h.scene.ValuesGone)
+	case !h.scene.HasAllData():
+		return fmt.Sprintf("DATA-GONE %+v", h.scene.Gone)
 	default:
 		return "NOT-WHOLE"
 	}
 }
 
-// keep saves the damaged files, the oracle, and all that the commands printed.
-func (h *hearing) keep(folder, summary string) {
-	t := h.t
-	must(t, os.RemoveAll(folder))
-	h.scene.CopyTo(t, folder)
-	if h.scene.From != "" {
-		must(t, etcdtest.CopyTo(h.scene.From, filepath.Join(folder, "from")))
-	}
-	var oracle strings.Builder
-	want := h.scene.Want
-	fmt.Fprintf(&oracle, "revision %d, compacted %d, hash %d\nleases %v\nusers %v\n", want.Revision, want.CompactRevision, want.Hash, want.LeaseTTLs, want.Users)
-	for _, key := range want.Keys {
-		fmt.Fprintln(&oracle, describeKey(key))
-	}
-	details := append(append([]string{h.life.String()}, h.wrong...), h.transcript...)
-	for name, text := range map[string]string{"summary.txt": summary, "want.txt": oracle.String(), "details.txt": strings.Join(details, "\n\n")} {
+// keep saves the scene, and all that the commands printed.
+func (h *hearing) keep(t *testing.T, parent string) {
+	folder := filepath.Join(parent, fmt.Sprintf("seed-%d-etcd-%s", h.scene.Seed, h.scene.Release))
+	h.scene.Keep(t, folder)
+	for name, text := range map[string]string{"summary.txt": h.summary(), "details.txt": strings.Join(h.transcript, "\n\n")} {
 		must(t, os.WriteFile(filepath.Join(folder, name), []byte(text+"\n"), 0o600))
 	}
 }

@@ -22,6 +22,7 @@ func (l *Life) offerBackup(t etcdtest.T, s *Scene, random *rand.Rand, hasOldRows
 	switch {
 	case dice < 5 && mayBeTwin:
 		s.From = l.twin()[age]
+		s.fromTwin = true
 		s.note("--from a twin's %s backup", backupAges[age])
 	case dice < 8:
 		s.From = l.backups[age]

@@ -6,6 +6,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/wal"
 )
 
 // pageSize is bbolt's, which it takes from the machine.
@@ -57,4 +58,42 @@ func trimMember(t etcdtest.T, dir string) { replaceDir(t, copyMember(t, dir), di
 func replaceDir(t etcdtest.T, source, dest string) {
 	must(t, os.RemoveAll(dest))
 	must(t, etcdtest.CopyTo(source, dest))
+}
+
+// dbOf returns the db of a source, which is a backup or a data dir.
+func dbOf(t etcdtest.T, source string) string {
+	info, err := os.Stat(source)
+	must(t, err)
+	if info.IsDir() {
+		return dbPath(source)
+	}
+	return source
+}
+
+func zeroPage(t etcdtest.T, path string, id snapdb.PageID) {
+	db := readFile(t, path)
+	clear(page(db, int(id)))
+	writeFile(t, path, db)
+}
+
+func appliedIndex(t etcdtest.T, dir string) uint64 {
+	db := openDB(t, dbPath(dir))
+	defer db.Close()
+	state, err := db.ReadState()
+	must(t, err)
+	return state.ConsistentIndex
+}
+
+// placeOfEntry finds the record of an entry, or the end of a log that stops before it.
+func placeOfEntry(t etcdtest.T, dir string, index uint64) (path string, offset int) {
+	files, err := wal.List(walPath(dir))
+	must(t, err)
+	log, err := wal.Read(files, nil)
+	must(t, err)
+	for entry, err := range log.Entries(index, index) {
+		must(t, err)
+		return files[entry.Segment].Path, int(entry.Offset)
+	}
+	last := log.Segments[len(log.Segments)-1]
+	return last.Path, int(last.End)
 }

@@ -10,10 +10,11 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // SeedsPerLife is how many consecutive seeds share a life.
-const SeedsPerLife = 40
+const SeedsPerLife = 4 * uint64(len(familyTurns))
 
 // Life is the files that one run of a sole voter left. Its scenes share its
 // addresses, so they must be made and served one at a time.
@@ -29,7 +30,8 @@ type Life struct {
 	cluster *etcdtest.Cluster
 	// commits is the db as each of its last commits left it, oldest first.
 	commits [][]byte
-	rows    rows
+	// final is the db with every write applied. It is read on first use.
+	final *contents
 	// unacknowledged is what one more put appends to the WAL.
 	unacknowledged []byte
 
@@ -40,6 +42,13 @@ type Life struct {
 	// backups are oldest first. The first two are older than a purged log.
 	backups     []string
 	twinBackups []string
+	// atPurge is a backup from where a purged log begins. Only a life with tenants has one.
+	atPurge string
+
+	// These are made on first use.
+	siblingLife *Life
+	split       *split
+	staleLeaves map[snapdb.Bucket][]staleLeaf
 
 	served map[contentDigest]served
 }
@@ -47,7 +56,19 @@ type Life struct {
 // Live runs the life of that number.
 func Live(t etcdtest.T, number uint64, release etcdtest.Release) *Life {
 	t.Helper()
-	l := live(t, newPlan(number, release), 1)
+	return liveAlone(t, newPlan(number, release))
+}
+
+// sibling returns the life that disk faults strike. It is another cluster, with another history.
+func (l *Life) sibling() *Life {
+	if l.siblingLife == nil {
+		l.siblingLife = liveAlone(l.t, l.forDiskFaults())
+	}
+	return l.siblingLife
+}
+
+func liveAlone(t etcdtest.T, p plan) *Life {
+	l := live(t, p, 1)
 	m := l.cluster.Members[0]
 	m.Put("/never-acknowledged", strings.Repeat("x", unacknowledgedSize))
 	m.Kill()
@@ -56,12 +77,15 @@ func Live(t etcdtest.T, number uint64, release etcdtest.Release) *Life {
 
 	// The oracle is fair only if etcd serves it on the undamaged files.
 	replaceDir(t, l.crashed, m.Dir)
-	m.Start(release)
+	m.Start(l.release)
 	if diff := cmp.Diff(l.want, m.State()); diff != "" {
 		t.Fatalf("etcd serves another state on undamaged files (-want +got):\n%s", diff)
 	}
 	m.Stop()
 	trimMember(t, m.Dir)
+	if diff := cmp.Diff(l.want.Data, ReadData(t, dbPath(m.Dir))); diff != "" {
+		t.Fatalf("the db reads as another state than etcd serves (-served +read):\n%s", diff)
+	}
 	return l
 }
 
@@ -73,6 +97,9 @@ func live(t etcdtest.T, p plan, size int) *Life {
 	l.backups = l.liveEarly(w)
 	if !l.wholeLog {
 		l.purgedRevision = m.Status().Header.Revision
+		if l.tenants > 0 {
+			l.atPurge = l.backUp(m)
+		}
 		l.fillers = fillSegment(t, m)
 	}
 	l.backups = append(l.backups, l.liveLate(w)...)
@@ -90,13 +117,16 @@ func (l *Life) bootstrap(c *etcdtest.Cluster) *etcdtest.Member {
 }
 
 func (l *Life) newWorkload(m *etcdtest.Member) *workload {
-	random := rand.New(rand.NewPCG(l.number, workloadStream))
+	random := rand.New(rand.NewPCG(l.number, l.stream))
 	return &workload{member: m, random: random, valueSize: l.valueSize, mark: "real", keys: map[string]keyVersion{}}
 }
 
 // liveEarly makes the writes that a purge takes from the log. It returns two backups.
 func (l *Life) liveEarly(w *workload) []string {
 	w.member.AddUser("alice", "/alice/")
+	for tenant := range l.tenants {
+		w.addTenant(tenant)
+	}
 	if l.auth {
 		w.member.EnableAuth()
 	}
@@ -109,6 +139,9 @@ func (l *Life) liveEarly(w *workload) []string {
 	w.compact()
 	w.run(150)
 	oldest := l.backUp(w.member)
+	if l.tenants > 0 {
+		w.mergeTenants(0, 1)
+	}
 	w.expireLease()
 	w.removeNamespace()
 	w.compact()
@@ -129,12 +162,8 @@ func (l *Life) liveLate(w *workload) []string {
 	m.Stop()
 	m.Start(l.release, l.flags()...)
 
-	m.AddUser("bob", "/bob/")
-	if l.auth {
-		must(l.t, m.As("bob", putOf("/bob/note")))
-		if m.As("bob", putOf("/alice/note")) == nil {
-			l.t.Fatalf("bob wrote outside his prefix")
-		}
+	if !l.accountsSettleEarly {
+		l.changeAccounts(w)
 	}
 	w.expireLease()
 	w.removeNamespace()
@@ -150,6 +179,20 @@ func (l *Life) liveLate(w *workload) []string {
 	return []string{newer, newest}
 }
 
+func (l *Life) changeAccounts(w *workload) {
+	m := w.member
+	m.AddUser("bob", "/bob/")
+	if l.auth {
+		must(l.t, m.As("bob", putOf("/bob/note")))
+		if m.As("bob", putOf("/alice/note")) == nil {
+			l.t.Fatalf("bob wrote outside his prefix")
+		}
+	}
+	if l.tenants > 0 {
+		w.mergeTenants(2, 3)
+	}
+}
+
 // liveLast records the last commits, and copies the files of the idle server.
 func (l *Life) liveLast(w *workload) {
 	m := w.member
@@ -161,6 +204,10 @@ func (l *Life) liveLast(w *workload) {
 	}
 	for range w.random.IntN(4) {
 		w.heartbeat()
+		recorder.record()
+	}
+	for range l.lastCreates {
+		w.create()
 		recorder.record()
 	}
 	if l.endsIdle {

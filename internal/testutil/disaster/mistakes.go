@@ -13,22 +13,17 @@ import (
 // may try to start etcd on the rest.
 type operator struct {
 	*Scene
-	life    *Life
 	t       etcdtest.T
 	random  *rand.Rand
 	cluster *etcdtest.Cluster
 	member  *etcdtest.Member
 
 	runs int
-	// restoredFrom is the backup that the cluster now descends from, if any.
-	restoredFrom string
-	// peerDir is the data dir of a learner, if one has joined.
-	peerDir string
 	// hasUnloggedWrites is set if the db has writes from a run on another WAL.
 	hasUnloggedWrites bool
-	// lostRows is set if the db is gone, or was replaced by an old one.
-	lostRows bool
-	// lostAllRecent is set if the WAL is gone too.
+	// hasLoggedBump is set if a compare in the log has a bumped revision.
+	hasLoggedBump bool
+	// lostAllRecent is set if the WAL is gone, and the db is an old one.
 	lostAllRecent bool
 }
 
@@ -65,11 +60,14 @@ var (
 	}
 )
 
-func (l *Life) makeMistakes(t etcdtest.T, random *rand.Rand) *Scene {
+func (l *Life) newOperator(t etcdtest.T, random *rand.Rand, family Family) *operator {
 	c := l.cluster.Clone(t)
 	m := c.Members[0]
-	o := &operator{life: l, t: t, random: random, cluster: c, member: m}
-	o.Scene = &Scene{Family: Mistakes, Files: Files{Dir: m.Dir}, Want: l.want}
+	return &operator{Scene: l.newScene(family, m.Dir), t: t, random: random, cluster: c, member: m}
+}
+
+func (l *Life) makeMistakes(t etcdtest.T, random *rand.Rand) *Scene {
+	o := l.newOperator(t, random, Mistakes)
 	o.commit(pick(random, histories...))
 	// Such a db is the only trace of those writes. Without it, no file shows them.
 	if o.hasUnloggedWrites {

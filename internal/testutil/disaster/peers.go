@@ -37,14 +37,16 @@ func (trio Trio) CutPower(t etcdtest.T, seed uint64) (*etcdtest.Cluster, *Scene)
 	l := trio.life
 	random := rand.New(rand.NewPCG(seed, disasterStream))
 	c, s := trio.clone(t)
-	for !cannotBeOpened(t, dbPath(s.Dir)) || s.ValuesGone > 0 {
-		s.events = nil
-		l.damageDB(t, s, l.trueRows(t), func() []byte { return l.losePages(s, random) })
+	for !cannotBeOpened(t, dbPath(s.Dir)) || s.Gone.Values > 0 {
+		s.Events = nil
+		l.damageDB(t, s, func() []byte { return l.losePages(s, random) })
 	}
 	return c, s
 }
 
 func (trio Trio) clone(t etcdtest.T) (*etcdtest.Cluster, *Scene) {
 	c := trio.life.cluster.Clone(t)
-	return c, &Scene{Family: PowerCut, Files: Files{Dir: c.Members[0].Dir}, Want: trio.life.want, Harmful: true}
+	s := trio.life.newScene(PowerCut, c.Members[0].Dir)
+	s.Harmful = true
+	return c, s
 }

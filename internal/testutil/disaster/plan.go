@@ -12,6 +12,8 @@ const (
 	planStream uint64 = iota + 1
 	workloadStream
 	disasterStream
+	siblingStream
+	extraSourceStream
 )
 
 // plan is what sets one life apart from another.
@@ -33,13 +35,22 @@ type plan struct {
 	compactsLast bool
 	// endsIdle has the db commit every write before the end.
 	endsIdle bool
+
+	// stream is that of the clients' random generator.
+	stream uint64
+	// tenants is how many more users there are. A dozen get a page of their own.
+	tenants int
+	// accountsSettleEarly keeps every change to users and roles out of a purged log.
+	accountsSettleEarly bool
+	// lastCreates is how many objects are made after the last commits, for the WAL alone to have.
+	lastCreates int
 }
 
 // newPlan takes the main traits in turn, so that a few lives have them all.
 func newPlan(number uint64, release etcdtest.Release) plan {
 	random := rand.New(rand.NewPCG(number, planStream))
 	p := plan{
-		number: number, release: release,
+		number: number, release: release, stream: workloadStream,
 		objects: 150 + random.IntN(150), valueSize: 160, leases: 5, compactionBatch: 1000,
 		snapshotCount: 60 + random.IntN(140), batchLimit: 8 + random.IntN(50), lastCommits: 2 + random.IntN(4),
 		auth: number%4 == 2, wholeLog: number%5 == 4, compactsLast: number%3 == 1,
@@ -57,6 +68,19 @@ func newPlan(number uint64, release etcdtest.Release) plan {
 	if p.compactsLast {
 		p.lastCommits = max(p.lastCommits, 4)
 	}
+	return p
+}
+
+// forDiskFaults gives leases, users and roles pages that can go stale, and leaves
+// entries unapplied. The lives of power cuts lack these traits, which would move their rates.
+func (p plan) forDiskFaults() plan {
+	p.stream = siblingStream
+	p.tenants = 24
+	p.leases = max(p.leases, 40)
+	p.accountsSettleEarly = p.number%3 == 1
+	p.batchLimit = max(p.batchLimit, 40)
+	p.lastCreates = 25
+	p.endsIdle = false
 	return p
 }
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
-	"github.com/etcdmend/etcdmend/wal"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 const (
@@ -15,8 +15,12 @@ const (
 )
 
 // cutPower leaves the files as a disk does that reports writes before it has made them.
-func (l *Life) cutPower(t etcdtest.T, random *rand.Rand) *Scene {
-	s := &Scene{Family: PowerCut, Files: Files{Dir: etcdtest.Copy(t, l.crashed)}, Want: l.want}
+func (l *Life) cutPower(t etcdtest.T, random *rand.Rand, family Family) *Scene {
+	s := l.newScene(family, etcdtest.Copy(t, l.crashed))
+	// The backup comes first, as it may be all that shows the damage.
+	if family == PowerCutBackup {
+		l.offerBackup(t, s, random, true)
+	}
 	dice := random.IntN(100)
 	// Entries that only the WAL had could vanish without a trace, so the db must have all.
 	if dice < 4 && l.endsIdle {
@@ -27,22 +31,19 @@ func (l *Life) cutPower(t etcdtest.T, random *rand.Rand) *Scene {
 	if dice >= 92 {
 		damage = func(s *Scene, random *rand.Rand) []byte { return zeroAnyPage(s, random, l.commits[len(l.commits)-1]) }
 	}
-	l.damageDB(t, s, l.trueRows(t), func() []byte { return damage(s, random) })
+	l.damageDB(t, s, func() []byte { return damage(s, random) })
 	if random.IntN(4) == 0 {
 		l.tearUnacknowledgedWrite(t, s, random)
 	}
 	return s
 }
 
-// damageDB writes a damaged db, and draws again for as long as the damage is
-// one that no file can show.
-func (l *Life) damageDB(t etcdtest.T, s *Scene, truth rows, draw func() []byte) {
-	for earlier := len(s.events); ; s.events = s.events[:earlier] {
+// damageDB writes a damaged db, and draws again for as long as the damage is invisible.
+func (l *Life) damageDB(t etcdtest.T, s *Scene, draw func() []byte) {
+	for earlier := len(s.Events); ; s.Events = s.Events[:earlier] {
 		writeFile(t, dbPath(s.Dir), draw())
-		left := l.inspect(t, s, truth)
-		if !left.changedUnseen {
-			s.ValueChanged = left.valueChanged
-			s.ValuesGone = left.valuesGone
+		left := l.inspect(t, s)
+		if s.accept(t, left.sightOfValues(), left) {
 			return
 		}
 	}
@@ -86,13 +87,11 @@ func (l *Life) losePages(s *Scene, random *rand.Rand) []byte {
 
 // zeroLeaf zeroes a leaf of the key bucket that has only revisions above a given one.
 func zeroLeaf(t etcdtest.T, s *Scene, random *rand.Rand, above int64) {
-	leaves := keyLeaves(t, dbPath(s.Dir))
+	leaves := leavesOf(t, dbPath(s.Dir), snapdb.KeyBucket)
 	leaves = slices.DeleteFunc(leaves, func(l leaf) bool { return l.first <= above })
 	chosen := pick(random, leaves...)
-	db := readFile(t, dbPath(s.Dir))
-	clear(page(db, int(chosen.id)))
-	writeFile(t, dbPath(s.Dir), db)
-	s.note("zeroed leaf %d, with revisions %d to %d", chosen.id, chosen.first, chosen.last)
+	zeroPage(t, dbPath(s.Dir), chosen.id)
+	s.note("zeroed %s", chosen)
 }
 
 func zeroAnyPage(s *Scene, random *rand.Rand, sound []byte) []byte {
@@ -142,24 +141,13 @@ func (l *Life) tearUnacknowledgedWrite(t etcdtest.T, s *Scene, random *rand.Rand
 
 // tearAppliedEntries zeroes the end of the WAL, from inside the entries that the db has.
 func tearAppliedEntries(t etcdtest.T, s *Scene, random *rand.Rand) {
-	db := openDB(t, dbPath(s.Dir))
-	defer db.Close()
-	state, err := db.ReadState()
-	must(t, err)
-	files, err := wal.List(walPath(s.Dir))
-	must(t, err)
-	log, err := wal.Read(files, nil)
-	must(t, err)
-
-	first := state.ConsistentIndex - 5 - random.Uint64N(10)
-	for entry, err := range log.Entries(first, first) {
-		must(t, err)
-		path := files[entry.Segment].Path
-		segment := readFile(t, path)
-		clear(segment[entry.Offset/sectorSize*sectorSize:])
-		writeFile(t, path, segment)
-	}
-	s.note("the WAL torn before entry %d, with the db at %d", first, state.ConsistentIndex)
+	applied := appliedIndex(t, s.Dir)
+	first := applied - 5 - random.Uint64N(10)
+	path, offset := placeOfEntry(t, s.Dir, first)
+	segment := readFile(t, path)
+	clear(segment[offset/sectorSize*sectorSize:])
+	writeFile(t, path, segment)
+	s.note("the WAL torn before entry %d, with the db at %d", first, applied)
 	// etcd would take new entries for ones that it has applied, and drop them.
 	s.Harmful = true
 }

@@ -59,13 +59,18 @@ func (o *operator) forceNewCluster() {
 
 func (o *operator) restore() {
 	age := o.random.IntN(len(o.life.backups))
+	o.startRestored(age)
+	o.work()
+	o.stop()
+}
+
+// startRestored replaces the member by one of the life's backups, with the old IDs or new ones.
+func (o *operator) startRestored(age int, flags ...string) {
 	o.restoredFrom = o.life.backups[age]
 	must(o.t, os.RemoveAll(o.Dir))
 	token := pick(o.random, newToken, o.cluster.Token())
-	o.life.restore(o.t, o.member, o.restoredFrom, token)
+	o.life.restore(o.t, o.member, o.restoredFrom, token, flags...)
 	o.cluster.Upgrade(o.life.release)
-	o.work()
-	o.stop()
 	o.note("restored the %s backup (new IDs: %t) and ran", backupAges[age], token == newToken)
 }
 

@@ -29,8 +29,9 @@ type served struct {
 	err   error
 }
 
-// Serve returns what the life's release serves on a copy of the files, or why it does not.
-func (l *Life) Serve(t etcdtest.T, files Files) (etcdtest.State, error) {
+// Serve returns what the scene's release serves on a copy of the files, or why it does not.
+func (s *Scene) Serve(t etcdtest.T, files Files) (etcdtest.State, error) {
+	l := s.life
 	sum := sha256.New()
 	digestDB(t, sum, dbPath(files.Dir))
 	others := slices.Concat(
@@ -48,8 +49,9 @@ func (l *Life) Serve(t etcdtest.T, files Files) (etcdtest.State, error) {
 	})
 }
 
-// ServeBackup returns what the life's release serves once the backup is restored.
-func (l *Life) ServeBackup(t etcdtest.T, backup string) (etcdtest.Data, error) {
+// ServeBackup returns what the scene's release serves once the backup is restored.
+func (s *Scene) ServeBackup(t etcdtest.T, backup string) (etcdtest.Data, error) {
+	l := s.life
 	// The restore checks the hash, which the rows do not cover.
 	if !hasSoundHash(backup) {
 		return etcdtest.Data{}, errors.New("the backup lacks a matching hash")
@@ -91,9 +93,10 @@ func (l *Life) serveOnce(sum hash.Hash, prepare func(etcdtest.T) *etcdtest.Membe
 const newToken = "restored"
 
 // restore fills the data dir of a member that has none.
-func (l *Life) restore(t etcdtest.T, m *etcdtest.Member, backup, token string) {
+func (l *Life) restore(t etcdtest.T, m *etcdtest.Member, backup, token string, flags ...string) {
 	args := []string{"snapshot", "restore", backup, "--data-dir", m.Dir, "--name", m.Name, "--initial-cluster-token", token,
 		"--initial-cluster", m.Name + "=" + m.PeerURL, "--initial-advertise-peer-urls", m.PeerURL}
+	args = append(args, flags...)
 	switch l.release {
 	case etcdtest.V34:
 		etcdctl := filepath.Join(filepath.Dir(l.release.Binary(t)), "etcdctl")
@@ -108,11 +111,11 @@ func (l *Life) restore(t etcdtest.T, m *etcdtest.Member, backup, token string) {
 }
 
 // doesHarm reports whether etcd would not serve what clients last saw.
-func (l *Life) doesHarm(t etcdtest.T, s *Scene) bool {
+func (s *Scene) doesHarm(t etcdtest.T) bool {
 	if cannotBeOpened(t, dbPath(s.Dir)) {
 		return true
 	}
-	got, err := l.Serve(t, s.Files)
+	got, err := s.Serve(t, s.Files)
 	return err != nil || !reflect.DeepEqual(got, s.Want)
 }
 

@@ -217,3 +217,21 @@ func (w *workload) defragment() {
 		return client.Defragment(ctx, w.member.ClientURL)
 	})
 }
+
+func tenantName(tenant int) string { return fmt.Sprintf("tenant-%02d", tenant) }
+
+func tenantPrefix(tenant int) string { return "/tenants/" + tenantName(tenant) + "/" }
+
+func (w *workload) addTenant(tenant int) { w.member.AddUser(tenantName(tenant), tenantPrefix(tenant)) }
+
+// mergeTenants deletes one user, and widens the role of another to the first one's keys.
+func (w *workload) mergeTenants(leaver, heir int) {
+	etcdtest.Call(w.member, "delete a user", func(ctx context.Context, client *clientv3.Client) (any, error) {
+		return client.UserDelete(ctx, tenantName(leaver))
+	})
+	prefix := tenantPrefix(leaver)
+	etcdtest.Call(w.member, "widen a role", func(ctx context.Context, client *clientv3.Client) (any, error) {
+		readWrite := clientv3.PermissionType(clientv3.PermReadWrite)
+		return client.RoleGrantPermission(ctx, tenantName(heir), prefix, clientv3.GetPrefixRangeEnd(prefix), readWrite)
+	})
+}

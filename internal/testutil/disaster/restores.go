@@ -1,0 +1,112 @@
+package disaster
+
+import (
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// bump is what etcd's guide for Kubernetes adds to the revision at a restore.
+const bump = 1_000_000_000
+
+// afterRestores take turns.
+var afterRestores = [][]mistake{
+	{(*operator).abandonHistory},
+	{(*operator).restoreWithBump, (*operator).stop, (*operator).emptyDB},
+	{(*operator).restoreWithBump, (*operator).stop, (*operator).zeroLeaf},
+	{(*operator).abandonHistory},
+	{(*operator).restoreWithBump, (*operator).updateAsKubernetes, (*operator).stop, (*operator).emptyDB},
+}
+
+func (l *Life) loseAfterRestore(t etcdtest.T, random *rand.Rand, turn int) *Scene {
+	o := l.newOperator(t, random, Restores)
+	o.commit(afterRestores[turn%len(afterRestores)])
+	return o.Scene
+}
+
+// restoreWithBump leaves etcd running, and offers the backup.
+func (o *operator) restoreWithBump() {
+	flags := []string{"--bump-revision", strconv.Itoa(bump), "--mark-compacted"}
+	if o.Release == etcdtest.V34 {
+		flags = nil // Its etcdctl cannot bump.
+	}
+	o.startRestored(o.random.IntN(len(o.life.backups)), flags...)
+	o.work()
+	o.From = o.restoredFrom
+	o.note("with the flags %q; --from the restored backup", flags)
+}
+
+// updateAsKubernetes logs compares with raised revisions, which show the bump.
+func (o *operator) updateAsKubernetes() {
+	w := o.life.newWorkload(o.member)
+	w.mark = "bumped"
+	for range 4 * hotKeys {
+		w.heartbeat()
+	}
+	for range 5 {
+		w.create()
+		w.update(w.anyObject())
+	}
+	o.Want = o.member.State()
+	o.hasLoggedBump = true
+	o.note("Kubernetes updated objects")
+}
+
+func (o *operator) emptyDB() {
+	must(o.t, os.Truncate(dbPath(o.Dir), 0))
+	o.lostRows = true
+	o.note("db truncated")
+	if !o.hasLoggedBump {
+		// The files show a restore, and so that there may have been a bump, but not its size.
+		o.Fallback = &Fallback{Data: withoutBump(o.Want.Data), Mentions: []string{"bump", "raise"}}
+	}
+}
+
+func withoutBump(data etcdtest.Data) etcdtest.Data {
+	data.Revision %= bump
+	data.Keys = slices.Clone(data.Keys)
+	for i := range data.Keys {
+		data.Keys[i].CreateRevision %= bump
+		data.Keys[i].ModRevision %= bump
+	}
+	return data
+}
+
+// abandonHistory deletes a key, backs up, and restores an earlier backup to get the key
+// back. Then the key's page is lost, and the folder of backups has both histories.
+func (o *operator) abandonHistory() {
+	age := 2 + o.random.IntN(2)
+	backedUp := ReadData(o.t, o.life.backups[age]).Keys
+	untouched := slices.DeleteFunc(backedUp, func(key etcdtest.Key) bool { return !slices.Contains(o.Want.Keys, key) })
+	victim := pick(o.random, untouched...)
+
+	o.From = o.t.TempDir()
+	m := o.member
+	m.Start(o.Release)
+	m.Apply(clientv3.OpDelete(victim.Key))
+	o.work()
+	if o.random.IntN(2) == 0 {
+		m.Compact()
+	}
+	must(o.t, etcdtest.CopyTo(o.life.backups[age], filepath.Join(o.From, "1-restored.db")))
+	m.SaveBackup(filepath.Join(o.From, "2-abandoned.db"))
+	m.Kill()
+	o.note("%s deleted, and a backup saved", victim.Key)
+
+	o.startRestored(age)
+	o.work()
+	o.stop()
+	for _, leaf := range leavesOf(o.t, dbPath(o.Dir), snapdb.KeyBucket) {
+		if leaf.first <= victim.ModRevision && victim.ModRevision <= leaf.last {
+			zeroPage(o.t, dbPath(o.Dir), leaf.id)
+			o.note("zeroed %s; --from a folder with both backups", leaf)
+		}
+	}
+}
