@@ -52,6 +52,8 @@ func (l *Life) failDisk(t etcdtest.T, random *rand.Rand, turn int) *Scene {
 		left := l.inspect(t, d.Scene)
 		seen := min(left.sightOfValues(), left.sightOfStalePage(t, d.Scene), left.sightOfLogEnd())
 		if d.accept(t, seen, left) {
+			// etcd would die, lose writes or drop new ones. A server takes minutes to show the last.
+			d.Harmful = !left.logIsReadToItsEnd()
 			return d.Scene
 		}
 		setAside = d.SetAside

@@ -103,6 +103,14 @@ func (r *remains) logHas(revision int64, value []byte) bool {
 	return revision > r.life.purgedRevision && bytes.Contains(r.logged, value)
 }
 
+func (r *remains) lastWrite() snapdb.KeyValue {
+	writes := r.final.writes()
+	return writes[len(writes)-1]
+}
+
+// logIsReadToItsEnd needs a life whose last write is a put.
+func (r *remains) logIsReadToItsEnd() bool { return bytes.Contains(r.replayed, r.lastWrite().Value) }
+
 func (r *remains) sourceHas(bucket snapdb.Bucket, key string) bool {
 	return r.source.buckets[bucket][key] == r.final.buckets[bucket][key]
 }

@@ -63,11 +63,8 @@ func (r *remains) sightOfValues() sight {
 	return least
 }
 
-// sightOfLogEnd needs a life whose last write is a put.
 func (r *remains) sightOfLogEnd() sight {
-	writes := r.final.writes()
-	last := writes[len(writes)-1]
-	endIsKept := r.trueRows[string(last.Revision.Key())] || bytes.Contains(r.replayed, last.Value)
+	endIsKept := r.trueRows[string(r.lastWrite().Revision.Key())] || r.logIsReadToItsEnd()
 	// No backup is as new as the last write.
 	return sightOf(endIsKept || r.logGoesOn, false)
 }
