@@ -19,8 +19,10 @@ var mixtureStride = flag.Int("mixture-stride", 11, "try one in `N` of the mixtur
 
 // mixture changes a copy of a member's newest files.
 type mixture struct {
-	name  string
-	apply func(t *testing.T, dir string)
+	name string
+	// keepsLog is set if the WAL is whole, and so has all that the other files could lack.
+	keepsLog bool
+	apply    func(t *testing.T, dir string)
 }
 
 // mixturesOf has each of the db, the .snap files and the WAL as it is, missing, empty or
@@ -47,7 +49,7 @@ func mixturesOf(t *testing.T, moments map[string]string) (mixtures []mixture) {
 	}
 	for n := range len(ways) * len(ways) * len(ways) {
 		db, snaps, log := ways[n%5], ways[n/5%5], ways[n/25]
-		mixtures = append(mixtures, mixture{fmt.Sprintf("db %s, snaps %s, wal %s", db, snaps, log), func(t *testing.T, dir string) {
+		mixtures = append(mixtures, mixture{fmt.Sprintf("db %s, snaps %s, wal %s", db, snaps, log), log == "kept", func(t *testing.T, dir string) {
 			change(t, dir, "snap/db", db)
 			change(t, dir, "snap/*.snap", snaps)
 			change(t, dir, "wal/*.wal", log)
@@ -55,7 +57,7 @@ func mixturesOf(t *testing.T, moments map[string]string) (mixtures []mixture) {
 	}
 	for i, record := range damage.Open(t, moments["young"]).Records()[:10] {
 		for _, db := range []string{"missing", "young"} {
-			mixtures = append(mixtures, mixture{fmt.Sprintf("db %s, wal cut at record %d", db, i), func(t *testing.T, dir string) {
+			mixtures = append(mixtures, mixture{fmt.Sprintf("db %s, wal cut at record %d", db, i), false, func(t *testing.T, dir string) {
 				change(t, dir, "snap/db", db)
 				change(t, dir, "snap/*.snap", "missing")
 				change(t, dir, "wal/*.wal", "young")
@@ -83,6 +85,17 @@ func TestMixedFiles(t *testing.T) {
 				m.Fill("/after-"+moment+"/", 24, 8)
 			}
 			newest := stopped(c).state
+			t.Run("db missing, and mended", func(t *testing.T) {
+				t.Parallel()
+				// Whatever the stride picks, one mixture must be mended.
+				trial := etcdtest.Open(t, etcdtest.Copy(t, m.Dir))
+				must(t, os.Remove(backendPath(trial)))
+				mustExit(t, exitFine, repairArgs(trial.Dir)...)
+				trial.Start(release)
+				if diff := deviation(trial, newest); diff != "" {
+					t.Fatalf("etcd serves another state after the repair (-want +got):\n%s", diff)
+				}
+			})
 			for i, mix := range mixturesOf(t, moments) {
 				if (i+offset)%*mixtureStride != 0 {
 					continue
@@ -91,14 +104,14 @@ func TestMixedFiles(t *testing.T) {
 					t.Parallel()
 					trial := etcdtest.Open(t, etcdtest.Copy(t, m.Dir))
 					mix.apply(t, trial.Dir)
-					holdMixture(t, trial, release, newest.Keys)
+					holdMixture(t, trial, release, newest.Keys, mix.keepsLog)
 				})
 			}
 		})
 	}
 }
 
-func holdMixture(t *testing.T, m *etcdtest.Member, release etcdtest.Release, everWritten []etcdtest.Key) {
+func holdMixture(t *testing.T, m *etcdtest.Member, release etcdtest.Release, everWritten []etcdtest.Key, mustBeMended bool) {
 	r := check(t, release, "--allow-empty", m.Dir)
 	spare := m.At(t, etcdtest.Copy(t, m.Dir))
 	limit := etcdtest.Patience
@@ -123,7 +136,7 @@ func holdMixture(t *testing.T, m *etcdtest.Member, release etcdtest.Release, eve
 	}
 	m.Kill()
 
-	// repair is only a thing to try, but where it succeeds etcd must start.
+	// Without the whole log, repair is only a thing to try. Where it succeeds etcd must start.
 	first := r.Findings[0]
 	if first.Remedy == "" {
 		t.Fatalf("there is no remedy: %s", r)
@@ -133,7 +146,7 @@ func holdMixture(t *testing.T, m *etcdtest.Member, release etcdtest.Release, eve
 	}
 	remedy := run(append(slices.Clone(first.Command[1:len(first.Command)-1]), "--yes", spare.Dir)...)
 	switch {
-	case remedy.exit == exitProblem && first.Command[1] == "repair":
+	case remedy.exit == exitProblem && first.Command[1] == "repair" && !mustBeMended:
 	case remedy.exit != exitFine:
 		t.Fatalf("the remedy fails: %s", remedy)
 	default:
