@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/etcdmend/etcdmend/internal/testutil/badblock"
 	"github.com/etcdmend/etcdmend/internal/testutil/disaster"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
@@ -133,7 +134,9 @@ func (h *hearing) requireChecksExit(want int, otherwise faultKind) {
 }
 
 func (h *hearing) repair(r request, flags ...string) claim {
-	r.files = r.files.Copy(h.t)
+	original := r.files
+	r.files = original.Copy(h.t)
+	badblock.MarkCopy(h.t, original.Dir, r.files.Dir)
 	c := h.ask(r, "repair", flags, "--yes")
 	if c.exit != exitFine {
 		return c

@@ -110,8 +110,8 @@ func (h *hearing) requireNoWorse(source string, revision int64, unaided, aided r
 	if isSentOn(revision, unaided, aided) {
 		return
 	}
-	// A source may rightly show that a result was not what it seemed.
-	wasRight := reflect.DeepEqual(unaided.data, h.scene.Want.Data)
+	// A source may rightly show that a result was not what it seemed, if only in a row of its history.
+	wasRight := reflect.DeepEqual(unaided.data, h.scene.Want.Data) && !h.scene.NeedsSource
 	if wasRight && aided.isWorseThan(unaided) {
 		h.blame(evidenceHurts, "%s makes the verdict %s, from %s", source, aided.verdict(), unaided.verdict())
 		return

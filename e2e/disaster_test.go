@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/etcdmend/etcdmend/internal/testutil/badblock"
 	"github.com/etcdmend/etcdmend/internal/testutil/disaster"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
@@ -92,6 +93,9 @@ func replayDisasters(t *testing.T, folder string) {
 func sceneName(seed uint64) string { return fmt.Sprintf("seed %d %s", seed, disaster.FamilyOf(seed)) }
 
 func hear(t *testing.T, scene *disaster.Scene, rates *disasterRates) *hearing {
+	if bad := scene.Unreadable; bad != nil {
+		badblock.Mark(t, filepath.Join(scene.Dir, bad.File), bad.Offset)
+	}
 	h := &hearing{scene: scene, faults: map[faultKind]bool{}}
 	h.part(t, "results", h.judgeResults)
 	h.part(t, "one judge", h.requireOneJudge)

@@ -3,6 +3,7 @@ package disaster
 import (
 	"bytes"
 	"math/rand/v2"
+	"path/filepath"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
@@ -35,7 +36,9 @@ var diskFaults = [][]fault{
 	{(*disk).zeroSectorOfValue},
 	{staleLeafOf(snapdb.AuthRolesBucket)},
 	{(*disk).spoilDBSector, (*disk).zeroWALSector},
+	{(*disk).loseDBBlock},
 	{(*disk).flipValue},
+	{(*disk).loseWALBlock},
 	{(*disk).zeroUnappliedSector},
 }
 
@@ -51,9 +54,12 @@ func (l *Life) failDisk(t etcdtest.T, random *rand.Rand, turn int) *Scene {
 		}
 		left := l.inspect(t, d.Scene)
 		seen := min(left.sightOfValues(), left.sightOfStalePage(t, d.Scene), left.sightOfLogEnd())
+		if d.Unreadable != nil {
+			seen = shownByMember // The error is the sign.
+		}
 		if d.accept(t, seen, left) {
 			// etcd would die, lose writes or drop new ones. A server takes minutes to show the last.
-			d.Harmful = !left.logIsReadToItsEnd()
+			d.Harmful = d.Harmful || !left.logIsReadToItsEnd()
 			return d.Scene
 		}
 		setAside = d.SetAside
@@ -66,7 +72,9 @@ func (d *disk) suffer(faults []fault) bool {
 			return false
 		}
 	}
-	if !d.started && d.random.IntN(5) == 0 {
+	// Only this process gets the I/O error, so etcd would run on other damage.
+	mayStart := !d.started && d.Unreadable == nil
+	if mayStart && d.random.IntN(5) == 0 {
 		d.start()
 	}
 	if d.random.IntN(2) == 0 {
@@ -208,4 +216,31 @@ func (d *disk) zeroSectorFrom(segment string, offset int) bool {
 	d.overwrite(segment, sector*sectorSize, make([]byte, sectorSize))
 	d.note("sector %d of the WAL's %d zeroed", sector, end)
 	return true
+}
+
+func (d *disk) loseDBBlock() bool {
+	// A free page could do no harm.
+	leaf := pick(d.random, leavesOf(d.t, dbPath(d.Dir), snapdb.KeyBucket)...)
+	size := len(withOverflow(readFile(d.t, dbPath(d.Dir)), leaf.id))
+	d.loseBlock(dbPath(d.Dir), int(leaf.id)*pageSize+d.random.IntN(size))
+	d.Harmful = true
+	return true
+}
+
+func (d *disk) loseWALBlock() bool {
+	segment := lastSegment(d.t, d.Dir)
+	d.loseBlock(segment, d.random.IntN(len(readFile(d.t, segment))))
+	d.Harmful = true
+	return true
+}
+
+// loseBlock makes the block around an offset unreadable, as any damage does on a file system with checksums.
+func (d *disk) loseBlock(path string, offset int) {
+	const blockSize, junk = 4096, 0xEE
+	offset -= offset % blockSize
+	d.overwrite(path, offset, bytes.Repeat([]byte{junk}, blockSize))
+	name, err := filepath.Rel(d.Dir, path)
+	must(d.t, err)
+	d.Unreadable = &Block{name, int64(offset)}
+	d.note("%s gives an I/O error at %d", filepath.Base(path), offset)
 }

@@ -63,10 +63,9 @@ func (o *operator) emptyDB() {
 	must(o.t, os.Truncate(dbPath(o.Dir), 0))
 	o.lostRows = true
 	o.note("db truncated")
-	if !o.hasLoggedBump {
-		// The files show a restore, and so that there may have been a bump, but not its size.
-		o.Fallback = &Fallback{Data: withoutBump(o.Want.Data), Mentions: []string{"bump", "raise"}}
-	}
+	// The files show a restore, and so that there may have been a bump. Only a compare shows its size.
+	o.Gone.Bump = o.Want.Revision > bump && !o.hasLoggedBump
+	o.Fallback = &Fallback{Data: withoutBump(o.Want.Data), Mentions: []string{"bump", "raise"}}
 }
 
 func withoutBump(data etcdtest.Data) etcdtest.Data {

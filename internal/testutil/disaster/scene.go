@@ -74,6 +74,8 @@ type Scene struct {
 	Events []string `json:"events"`
 
 	Files
+	// Unreadable is a block for the test to mark, so that it gives an I/O error. The file has junk there.
+	Unreadable *Block `json:"unreadable,omitempty"`
 	// From is a backup, a folder of backups or a data dir for --from, or is empty.
 	From string `json:"from,omitempty"`
 	// Extra is one more source, to try on its own.
@@ -83,7 +85,7 @@ type Scene struct {
 	Harmful bool `json:"harmful"`
 	// NeedsSource is set if some of the damage shows only beside From.
 	NeedsSource bool `json:"needs_source"`
-	// Gone is counted after power cuts and disk faults, and for a stale member.
+	// Gone is not counted where an operator deleted files or zeroed a leaf.
 	Gone Gone `json:"gone"`
 	// SetAside counts the invisible disasters that were drawn before this one.
 	SetAside int `json:"set_aside"`
@@ -103,12 +105,20 @@ type Scene struct {
 	lostRows bool
 }
 
+// Block is a place in a file, whose path is relative to the data dir.
+type Block struct {
+	File   string `json:"file"`
+	Offset int64  `json:"offset"`
+}
+
 // Gone counts the parts of the clients' last state that no file has any more.
 type Gone struct {
 	Values int `json:"values"`
 	Leases int `json:"leases"`
 	// Accounts are users and roles.
 	Accounts int `json:"accounts"`
+	// Bump is set if no file shows by how much a restore raised the revision.
+	Bump bool `json:"bump"`
 }
 
 // Fallback is the state that the files describe, where they cannot show the last one.

@@ -22,7 +22,8 @@ import (
 //     to the WAL is left. That is how a write that never finished looks.
 //
 // A disaster is as visible as its least visible part, since mending the rest would
-// still leave a wrong result that nothing could have warned of.
+// still leave a wrong result that nothing could have warned of. A stale page is one
+// part: a single contradiction puts all of it in doubt.
 type sight int
 
 const (
