@@ -104,7 +104,6 @@ func (c *familyCounts) shortfalls(want floors) (lines []string) {
 
 type disasterRates struct {
 	mu       sync.Mutex
-	scenes   int
 	families map[disaster.Family]*familyCounts
 }
 
@@ -119,7 +118,6 @@ func (r *disasterRates) add(h *hearing) {
 		r.families[h.scene.Family] = &familyCounts{faults: map[faultKind]int{}}
 	}
 	r.families[h.scene.Family].add(h)
-	r.scenes++
 }
 
 func (r *disasterRates) log(t *testing.T) {
@@ -135,10 +133,14 @@ func (r *disasterRates) log(t *testing.T) {
 	}
 }
 
-func (r *disasterRates) requireFloors(t *testing.T) {
+// requireFloors holds none for a run below the default size, which may have only one hard life.
+func (r *disasterRates) requireFloors(t *testing.T, seeds uint64) {
+	if seeds < defaultDisasterSeeds {
+		return
+	}
 	for _, family := range slices.Sorted(maps.Keys(r.families)) {
 		want := disasterFloors[family].short
-		if r.scenes >= longRun {
+		if seeds >= longRun {
 			want = disasterFloors[family].long
 		}
 		for _, shortfall := range r.families[family].shortfalls(want) {

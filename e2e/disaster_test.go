@@ -49,7 +49,7 @@ func runDisasters(t *testing.T, releases []etcdtest.Release, count uint64) {
 	// A cleanup runs once the parallel lives are over.
 	t.Cleanup(func() {
 		rates.log(t)
-		rates.requireFloors(t)
+		rates.requireFloors(t, count)
 	})
 	first, end := *disasterSeed, *disasterSeed+count
 	for number := first / disaster.SeedsPerLife; number*disaster.SeedsPerLife < end; number++ {

@@ -213,8 +213,14 @@ func (l *Life) liveLast(w *workload) {
 	if l.endsIdle {
 		l.backUp(m) // A backup begins with a commit.
 	}
-	l.want = m.State()
-	l.crashed = recorder.copyAtRest()
+	if l.lastCreates > 0 {
+		// Reading a user is an entry too, and enough of those would have the db commit the creates.
+		l.crashed = recorder.copyAtRest()
+		l.want = m.State()
+	} else {
+		l.want = m.State()
+		l.crashed = recorder.copyAtRest()
+	}
 	l.commits = recorder.last(l.lastCommits + 1)
 }
 

@@ -21,6 +21,8 @@ type operator struct {
 	runs int
 	// hasUnloggedWrites is set if the db has writes from a run on another WAL.
 	hasUnloggedWrites bool
+	// rescued is the deleted key that a restore brought back.
+	rescued etcdtest.Key
 	// hasLoggedBump is set if a compare in the log has a bumped revision.
 	hasLoggedBump bool
 	// lostAllRecent is set if the WAL is gone, and the db is an old one.

@@ -18,10 +18,10 @@ const bump = 1_000_000_000
 
 // afterRestores take turns.
 var afterRestores = [][]mistake{
-	{(*operator).abandonHistory},
+	{(*operator).abandonHistory, (*operator).stop, (*operator).zeroRescuedLeaf},
 	{(*operator).restoreWithBump, (*operator).stop, (*operator).emptyDB},
 	{(*operator).restoreWithBump, (*operator).stop, (*operator).zeroLeaf},
-	{(*operator).abandonHistory},
+	{(*operator).abandonHistory, (*operator).work, (*operator).stop, (*operator).zeroRescuedLeaf},
 	{(*operator).restoreWithBump, (*operator).updateAsKubernetes, (*operator).stop, (*operator).emptyDB},
 }
 
@@ -79,17 +79,17 @@ func withoutBump(data etcdtest.Data) etcdtest.Data {
 }
 
 // abandonHistory deletes a key, backs up, and restores an earlier backup to get the key
-// back. Then the key's page is lost, and the folder of backups has both histories.
+// back. It leaves etcd running, and offers a folder with the backups of both histories.
 func (o *operator) abandonHistory() {
 	age := 2 + o.random.IntN(2)
 	backedUp := ReadData(o.t, o.life.backups[age]).Keys
 	untouched := slices.DeleteFunc(backedUp, func(key etcdtest.Key) bool { return !slices.Contains(o.Want.Keys, key) })
-	victim := pick(o.random, untouched...)
+	o.rescued = pick(o.random, untouched...)
 
 	o.From = o.t.TempDir()
 	m := o.member
 	m.Start(o.Release)
-	m.Apply(clientv3.OpDelete(victim.Key))
+	m.Apply(clientv3.OpDelete(o.rescued.Key))
 	o.work()
 	if o.random.IntN(2) == 0 {
 		m.Compact()
@@ -97,13 +97,15 @@ func (o *operator) abandonHistory() {
 	must(o.t, etcdtest.CopyTo(o.life.backups[age], filepath.Join(o.From, "1-restored.db")))
 	m.SaveBackup(filepath.Join(o.From, "2-abandoned.db"))
 	m.Kill()
-	o.note("%s deleted, and a backup saved", victim.Key)
+	o.note("%s deleted, and a backup saved", o.rescued.Key)
 
 	o.startRestored(age)
-	o.work()
-	o.stop()
+	o.Want = m.State()
+}
+
+func (o *operator) zeroRescuedLeaf() {
 	for _, leaf := range leavesOf(o.t, dbPath(o.Dir), snapdb.KeyBucket) {
-		if leaf.first <= victim.ModRevision && victim.ModRevision <= leaf.last {
+		if leaf.first <= o.rescued.ModRevision && o.rescued.ModRevision <= leaf.last {
 			zeroPage(o.t, dbPath(o.Dir), leaf.id)
 			o.note("zeroed %s; --from a folder with both backups", leaf)
 		}
