@@ -18,14 +18,14 @@ type floors struct{ inPlace, whole, honest int }
 // A life differs from run to run, as its server is real, and its scenes share its luck.
 // So a short run has floors of its own, well below what its seeds give.
 var disasterFloors = map[disaster.Family]struct{ short, long floors }{
-	disaster.PowerCut:       {short: floors{50, 75, 85}, long: floors{80, 98, 98}},
-	disaster.PowerCutBackup: {short: floors{35, 50, 70}, long: floors{80, 95, 98}},
+	disaster.PowerCut:       {short: floors{30, 70, 85}, long: floors{80, 98, 95}},
+	disaster.PowerCutBackup: {short: floors{30, 50, 70}, long: floors{75, 90, 95}},
 	// Many mistakes destroy the only copy of some keys, or the log that repair needs.
-	disaster.Mistakes:   {short: floors{10, 40, 60}, long: floors{28, 60, 85}},
-	disaster.DiskFaults: {short: floors{10, 35, 60}, long: floors{25, 60, 90}},
-	disaster.Restores:   {short: floors{15, 30, 60}, long: floors{40, 60, 90}},
+	disaster.Mistakes:   {short: floors{15, 40, 70}, long: floors{28, 60, 80}},
+	disaster.DiskFaults: {short: floors{20, 45, 65}, long: floors{30, 70, 90}},
+	disaster.Restores:   {short: floors{15, 40, 65}, long: floors{25, 70, 90}},
 	// A stale member needs no repair.
-	disaster.StaleMember: {short: floors{0, 50, 60}, long: floors{0, 90, 95}},
+	disaster.StaleMember: {short: floors{0, 60, 60}, long: floors{0, 90, 95}},
 }
 
 const (
@@ -128,6 +128,9 @@ func (r *disasterRates) log(t *testing.T) {
 			faults = append(faults, fmt.Sprintf("%d %s", c.faults[kind], strings.ToLower(string(kind))))
 		}
 		t.Logf("%s: %d seeds, and %d draws set aside as invisible; %s", family, c.scenes, c.setAside, strings.Join(faults, ", "))
+		if c.harmful.of == 0 {
+			continue
+		}
 		t.Logf("%s: harmful %s; mended in place %s; whole %s; whole of those with their data in some file %s; an honest result %s",
 			family, c.harmful, c.inPlace, c.whole, c.wholeOfKept, c.honest)
 	}

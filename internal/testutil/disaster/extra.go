@@ -47,9 +47,9 @@ func (l *Life) drawExtraSource(t etcdtest.T, s *Scene, random *rand.Rand) ExtraS
 // trueSources lists the sources of the member's own history.
 func (s *Scene) trueSources() (sources []ExtraSource) {
 	backups := s.life.backups
-	if s.restoredFrom != "" {
+	if restored := slices.Index(backups, s.restoredFrom); restored >= 0 {
 		// The restore abandoned the later ones.
-		backups = backups[:1+slices.Index(backups, s.restoredFrom)]
+		backups = backups[:restored+1]
 	}
 	for age, backup := range backups {
 		sources = append(sources, ExtraSource{Name: "the " + backupAges[age] + " backup", Path: backup})

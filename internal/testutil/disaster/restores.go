@@ -23,6 +23,7 @@ var afterRestores = [][]mistake{
 	{(*operator).restoreWithBump, (*operator).stop, (*operator).zeroLeaf},
 	{(*operator).abandonHistory, (*operator).work, (*operator).stop, (*operator).zeroRescuedLeaf},
 	{(*operator).restoreWithBump, (*operator).updateAsKubernetes, (*operator).stop, (*operator).emptyDB},
+	{(*operator).abandonHistory, (*operator).churnAndCompact, (*operator).stop, (*operator).zeroRescuedLeaf},
 }
 
 func (l *Life) loseAfterRestore(t etcdtest.T, random *rand.Rand, turn int) *Scene {
@@ -37,7 +38,8 @@ func (o *operator) restoreWithBump() {
 	if o.Release == etcdtest.V34 {
 		flags = nil // Its etcdctl cannot bump.
 	}
-	o.startRestored(o.random.IntN(len(o.life.backups)), flags...)
+	age := o.random.IntN(len(o.life.backups))
+	o.startRestored(o.life.backups[age], backupAges[age], flags...)
 	o.work()
 	o.From = o.restoredFrom
 	o.note("with the flags %q; --from the restored backup", flags)
@@ -78,36 +80,49 @@ func withoutBump(data etcdtest.Data) etcdtest.Data {
 	return data
 }
 
-// abandonHistory deletes a key, backs up, and restores an earlier backup to get the key
+// abandonHistory deletes a key, backs up, and restores the backup before to get the key
 // back. It leaves etcd running, and offers a folder with the backups of both histories.
 func (o *operator) abandonHistory() {
-	age := 2 + o.random.IntN(2)
-	backedUp := ReadData(o.t, o.life.backups[age]).Keys
-	untouched := slices.DeleteFunc(backedUp, func(key etcdtest.Key) bool { return !slices.Contains(o.Want.Keys, key) })
-	o.rescued = pick(o.random, untouched...)
-
+	o.rescued = pick(o.random, o.Want.Keys...)
 	o.From = o.t.TempDir()
 	m := o.member
 	m.Start(o.Release)
+	beforeDelete := filepath.Join(o.From, "1-restored.db")
+	m.SaveBackup(beforeDelete)
 	m.Apply(clientv3.OpDelete(o.rescued.Key))
-	o.work()
-	if o.random.IntN(2) == 0 {
-		m.Compact()
+	o.note("%s deleted", o.rescued.Key)
+	// The less else was written, the fewer rows tell the two histories apart.
+	if o.random.IntN(3) == 0 {
+		o.work()
+		o.note("clients wrote")
 	}
-	must(o.t, etcdtest.CopyTo(o.life.backups[age], filepath.Join(o.From, "1-restored.db")))
+	if o.random.IntN(4) > 0 {
+		m.Compact()
+		o.note("compacted")
+	}
 	m.SaveBackup(filepath.Join(o.From, "2-abandoned.db"))
 	m.Kill()
-	o.note("%s deleted, and a backup saved", o.rescued.Key)
 
-	o.startRestored(age)
+	o.startRestored(beforeDelete, "earlier")
 	o.Want = m.State()
 }
 
+// churnAndCompact leaves the db no row at the revisions where the two histories differ.
+func (o *operator) churnAndCompact() {
+	for count := range 30 {
+		o.member.Put("/later/counter", strconv.Itoa(count))
+	}
+	o.member.Compact()
+	o.work()
+	o.note("one key churned, and compacted")
+}
+
 func (o *operator) zeroRescuedLeaf() {
+	o.note("--from a folder with both backups")
 	for _, leaf := range leavesOf(o.t, dbPath(o.Dir), snapdb.KeyBucket) {
 		if leaf.first <= o.rescued.ModRevision && o.rescued.ModRevision <= leaf.last {
 			zeroPage(o.t, dbPath(o.Dir), leaf.id)
-			o.note("zeroed %s; --from a folder with both backups", leaf)
+			o.note("zeroed %s", leaf)
 		}
 	}
 }

@@ -59,19 +59,19 @@ func (o *operator) forceNewCluster() {
 
 func (o *operator) restore() {
 	age := o.random.IntN(len(o.life.backups))
-	o.startRestored(age)
+	o.startRestored(o.life.backups[age], backupAges[age])
 	o.work()
 	o.stop()
 }
 
-// startRestored replaces the member by one of the life's backups, with the old IDs or new ones.
-func (o *operator) startRestored(age int, flags ...string) {
-	o.restoredFrom = o.life.backups[age]
+// startRestored replaces the member by a backup, with the old IDs or new ones.
+func (o *operator) startRestored(backup, name string, flags ...string) {
+	o.restoredFrom = backup
 	must(o.t, os.RemoveAll(o.Dir))
 	token := pick(o.random, newToken, o.cluster.Token())
 	o.life.restore(o.t, o.member, o.restoredFrom, token, flags...)
 	o.cluster.Upgrade(o.life.release)
-	o.note("restored the %s backup (new IDs: %t) and ran", backupAges[age], token == newToken)
+	o.note("restored the %s backup (new IDs: %t) and ran", name, token == newToken)
 }
 
 // addPeer adds a learner, which leaves the member able to serve alone.
