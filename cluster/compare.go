@@ -72,7 +72,8 @@ func (j *judge) compareAll(ctx context.Context) error {
 		return err
 	}
 	// A damaged db may differ for that reason alone, but a changed key is damage of its own.
-	isOtherDamage := func(f verify.Finding) bool { return f.ID != verify.DBBadHistory && f.ID != verify.DBOrphanLease }
+	changedData := []verify.ID{verify.DBBadHistory, verify.DBOrphanLease, verify.DBValueDiffers, verify.DBRowDiffers, verify.DBWriteMissing, verify.DBWriteUnlogged}
+	isOtherDamage := func(f verify.Finding) bool { return !slices.Contains(changedData, f.ID) }
 	views := slices.Concat(j.sound, where(j.own, func(v *View) bool { return !v.sound() && !slices.ContainsFunc(v.damage(), isOtherDamage) }))
 	onDisk := where(views, func(v *View) bool { return v.Live == nil })
 	for _, a := range []aspect{

@@ -97,6 +97,10 @@ func TestDivergedMembersAreRefused(t *testing.T) {
 	endOfValue := row.Plus(int64(len(row.Value)) - 1)
 
 	third.FlipBit(endOfValue)
+	requireRefused(t, on(dirs...), "3.5", refusal.Damaged)
+
+	// Once the log no longer has the value, only the other members show that it has changed.
+	third.Remove(third.Segments()[0])
 	requireRefused(t, on(dirs...), "3.5", refusal.Diverged)
 	requireRefused(t, withReportOf(t, dirs), "3.5", refusal.Diverged)
 

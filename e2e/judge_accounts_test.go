@@ -16,8 +16,8 @@ import (
 
 // These hold leases, users and roles to the same proof as keys.
 
-// changeAccounts deletes a user from addUsers, and widens the role of another.
-func changeAccounts(m *etcdtest.Member) {
+// changeUsersAndRoles deletes a user from addUsers, and widens the role of another.
+func changeUsersAndRoles(m *etcdtest.Member) {
 	etcdtest.Call(m, "delete a user", func(ctx context.Context, c *clientv3.Client) (any, error) {
 		return c.UserDelete(ctx, "user-001")
 	})
@@ -53,7 +53,7 @@ func newChangedMember(t *testing.T, release etcdtest.Release) (cm changedMember)
 	cm.earlier = damage.Open(t, etcdtest.Copy(t, m.Dir))
 
 	m.Start(release, frequentSnapshots)
-	changeAccounts(m)
+	changeUsersAndRoles(m)
 	m.Revoke(7)
 	c.Stop()
 	cm.beforeRegrant = damage.Open(t, etcdtest.Copy(t, m.Dir))
@@ -188,7 +188,7 @@ func TestUsersAndRolesGoBackInTimeToo(t *testing.T) {
 	then := m.State().Data
 	// A change to a user makes no revision, so a put must lie between it and the moment.
 	m.Put("/later", "value")
-	changeAccounts(m)
+	changeUsersAndRoles(m)
 	m.Put("/last", "value")
 	now := stopped(c).state.Data
 	trimBackends(t, m.Dir)

@@ -46,7 +46,9 @@ type Recovered struct {
 	Replayed    int `json:"replayed"`
 	Uncommitted int `json:"uncommitted"`
 	Verdict
-	Notes []string `json:"notes"`
+	// Values counts those that a second copy confirms, and those that have none.
+	Values verify.Comparison `json:"values"`
+	Notes  []string          `json:"notes"`
 	// V2Export is the file that has the keys of the v2 API, which no backup can hold.
 	V2Export string `json:"v2_export,omitempty"`
 	// Restore is the command that makes a data dir from the backup.
@@ -101,6 +103,7 @@ func recoverMember(m *datadir.Member, options RecoverOptions) (_ *Recovered, err
 	defer func() { err = errors.Join(err, result.Scratch.Remove()) }()
 	r := &recovery{RecoverOptions: options, member: mended, result: result, Recovered: &Recovered{
 		Output: options.Output, Base: result.Base, Revision: result.Revision, Replayed: result.Replayed, Uncommitted: result.Uncommitted,
+		Values:  verify.Comparison{Compared: result.Values.Confirmed, NotCompared: result.Values.Alone, Differing: result.Values.Differing},
 		Verdict: verdictOf(result.Verdict), Notes: append(notes, slices.Concat(result.Unused, result.Notes)...),
 	}}
 	r.planRestore(m)

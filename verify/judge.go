@@ -25,7 +25,9 @@ type Comparison struct {
 // judged is the judge's verdict on a db, as findings.
 type judged struct {
 	findings Findings
-	counts   *Comparison
+	// ofMembers are kept apart, as the check for a target follows the members and versions through its start.
+	ofMembers Findings
+	counts    *Comparison
 }
 
 // judge asks whether a db, as it is, is the state that the member's files describe.
@@ -49,12 +51,16 @@ func judge(m *datadir.Member, backend *datadir.Backend) (_ judged, err error) {
 		claim.Tree = backend.DB.Meta.Root
 	}
 	verdict, err := reading.Check(evidence, claim)
-	c := &checker{Member: m}
+	ofData, ofMembers := &checker{Member: m}, &checker{Member: m}
 	for _, loss := range verdict.Losses {
-		c.fail(RunsWrong, c.findingOf(loss, backend))
+		c := ofData
+		if loss.Kind == proof.MemberDiffers {
+			c = ofMembers
+		}
+		c.fail(RunsWrong, findingOf(loss, backend))
 	}
 	values := verdict.Values
-	return judged{c.findings, &Comparison{Compared: values.Confirmed + values.Differing, NotCompared: values.Alone, Differing: values.Differing}}, err
+	return judged{ofData.findings, ofMembers.findings, &Comparison{Compared: values.Confirmed + values.Differing, NotCompared: values.Alone, Differing: values.Differing}}, err
 }
 
 // lossIDs gives each kind of loss its finding. Any other is [DBUnproved].
@@ -62,13 +68,13 @@ var lossIDs = map[proof.Kind]ID{
 	proof.RowDiffers: DBValueDiffers, proof.CopiesDiffer: DBValueDiffers, proof.ValueZeroed: DBZeroedValue,
 	proof.WriteMissing: DBWriteMissing, proof.WriteUnfounded: DBWriteMissing, proof.KeyMissing: DBWriteMissing,
 	proof.KeyBack: DBWriteMissing, proof.RowsDropped: DBWriteMissing, proof.RevisionLow: DBWriteMissing,
-	proof.WritesUnlogged: DBWriteUnlogged, proof.StateDiffers: DBRowDiffers,
+	proof.WritesUnlogged: DBWriteUnlogged, proof.StateDiffers: DBRowDiffers, proof.MemberDiffers: DBRowDiffers,
 	proof.HistoryBroken: DBBadHistory, proof.RowsLost: DBBadHistory, proof.RowUnfounded: DBBadRecord,
 	proof.BackupLost: DBLacksBackup, proof.BackupMayBeEmpty: DBLacksBackup, proof.HashBroken: BackupHashMismatch,
 	proof.EntriesCut: WALCutEntries, proof.LogTruncated: WALTruncated,
 }
 
-func (c *checker) findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
+func findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
 	f := Finding{ID: cmp.Or(lossIDs[loss.Kind], DBUnproved), File: backend.Path, Index: loss.Index, Message: loss.String()}
 	if loss.Offset != 0 {
 		f.Offset = &loss.Offset

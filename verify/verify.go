@@ -5,6 +5,7 @@ package verify
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
 )
@@ -49,8 +50,9 @@ func (e *Exam) Report(Options) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	findings = append(findings, viewsOfMembership(m)...)
-	report := &Report{Verdict: OK, Release: version.Short(), Deep: e.judged[m.Current().Backend].counts}
+	verdict := e.judged[m.Current().Backend]
+	findings = slices.Concat(findings, verdict.ofMembers, viewsOfMembership(m))
+	report := &Report{Verdict: OK, Release: version.Short(), Deep: verdict.counts}
 	if err := m.Context().Err(); err != nil {
 		return nil, err
 	}

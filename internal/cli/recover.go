@@ -83,6 +83,7 @@ func (a *app) printRecovery(r *repair.Recovered) {
 		a.printf(", of which %d not known to be committed", r.Uncommitted)
 	}
 	a.printf(". %s\n", proofWords[r.Proof])
+	a.printf("  %s\n", describeValues(r.Values))
 	for _, note := range r.Notes {
 		a.printf("  %s\n", text.Line(note))
 	}

@@ -105,10 +105,14 @@ func examine(c *cli.Context, in *inputs) (output verifyOutput, err error) {
 	return output, err
 }
 
+func describeValues(values verify.Comparison) string {
+	return fmt.Sprintf("Compared %s with a second copy. Another %d had none.", text.Count(values.Compared, "value"), values.NotCompared)
+}
+
 func (a *app) printVerify(output verifyOutput) {
 	a.printFindings(output.Findings)
-	if deep := output.Deep; deep != nil {
-		a.printf("Compared %s with the WAL, and could not compare %d.\n", text.Count(deep.Compared, "value"), deep.NotCompared)
+	if output.Deep != nil {
+		a.printf("%s\n", describeValues(*output.Deep))
 	}
 	if output.Objects != nil {
 		a.printf("Decoded %s.\n", text.Count(*output.Objects, "Kubernetes object"))

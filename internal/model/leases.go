@@ -16,10 +16,10 @@ const (
 )
 
 // HasLease says whether the next entry would find a lease.
-func (l *Ledger) HasLease(id int64) Answer { return min(l.has(leaseOf(id)), survivesRestart(id)) }
+func (l *Ledger) HasLease(id int64) Answer { return min(l.has(leaseOf(id)), SurvivesRestart(id)) }
 
-// survivesRestart is Maybe for the IDs that releases before 3.4.20 and 3.5.3 do not load.
-func survivesRestart(id int64) Answer { return OnlyIf(0 <= id && id < math.MaxInt64) }
+// SurvivesRestart is Maybe for the IDs that releases before 3.4.20 and 3.5.3 do not load.
+func SurvivesRestart(id int64) Answer { return OnlyIf(0 <= id && id < math.MaxInt64) }
 
 func (l *Ledger) grantLease(r *etcdserverpb.InternalRaftRequest) {
 	id, ttl := r.GetLeaseGrant().GetID(), r.GetLeaseGrant().GetTTL()
@@ -41,7 +41,7 @@ func ServerChoseID(r *etcdserverpb.InternalRaftRequest) bool {
 
 func (l *Ledger) revokeLease(r *etcdserverpb.InternalRaftRequest) {
 	id := r.GetLeaseRevoke().GetID()
-	effective := min(l.Admits(r), survivesRestart(id))
+	effective := min(l.Admits(r), SurvivesRestart(id))
 	l.set(effective, leaseOf(id), "")
 	l.set(effective, ttlOf(id), "")
 }

@@ -150,7 +150,7 @@ func (o *Omissions) Of(copies []*Row) []*Claim {
 	o.found = o.found[:0]
 	for i := range o.open {
 		c := &o.open[i]
-		isNewer := !c.IsGap() || c.By.LiveAt > LiveAt(copies)
+		isNewer := !c.IsGap() || c.By.LiveAt > liveAt(copies)
 		if isNewer && !c.Lists(copies) {
 			o.found = append(o.found, c)
 		}

@@ -27,6 +27,8 @@ import (
 type Date struct {
 	// LiveAt is a revision at which none of a leaf's older rows had been replaced or deleted.
 	LiveAt int64
+	// KnownTo is a revision up to which the file has every later write of the keys in a leaf.
+	KnownTo int64
 	// CompactedTo is the highest that a compaction can have reached when the page was written.
 	CompactedTo int64
 	// IsRooted is set if some list of buckets leads here, and IsNewest if the newest does.
@@ -85,6 +87,9 @@ func (f *File) Date(history History) error {
 	f.measure()
 	f.dateByRoots()
 	f.dateByGaps(history.LatestMark)
+	for _, p := range f.pages {
+		p.dateByNeighbours()
+	}
 	return nil
 }
 
@@ -183,6 +188,54 @@ func (f *File) dateByGaps(latestMark int64) {
 			return p.enter(walk)
 		})
 	}
+}
+
+// dateByNeighbours dates the leaves below a branch by those that follow them. A compaction removes a
+// put before the write that ended it, so a tree that still has the put has that write too. That
+// holds only for leaves of one time: a dead row before a compacted one shows that they are not.
+func (p *Page) dateByNeighbours() {
+	if p.isLeaf() {
+		p.KnownTo = max(p.KnownTo, p.LiveAt)
+		return
+	}
+	runs := p.unbrokenRuns()
+	missing := p.shape.missing
+	for _, run := range runs {
+		for i := 1; i < len(run); i++ {
+			if gone := run[i].First.Main - 1; gone > run[i-1].last().Main {
+				missing = max(missing, gone)
+			}
+		}
+	}
+	if p.shape.firstRemovable <= missing {
+		return
+	}
+	for _, run := range runs {
+		for _, leaf := range run { // the last revision may go on in a lost leaf
+			leaf.KnownTo = max(leaf.KnownTo, run[len(run)-1].last().Main-1)
+		}
+	}
+}
+
+// unbrokenRuns returns the leaves below a page, split wherever a page or a row is lost.
+func (p *Page) unbrokenRuns() [][]*Page {
+	runs := [][]*Page{nil}
+	walk := p.File.newWalk()
+	var visit func(*Page)
+	visit = func(below *Page) {
+		switch {
+		case below == nil || !below.enter(walk) || (below.isLeaf() && !below.shape.intact):
+			runs = append(runs, nil)
+		case below.isLeaf():
+			runs[len(runs)-1] = append(runs[len(runs)-1], below)
+		default:
+			for _, c := range below.children {
+				visit(below.childOf(c))
+			}
+		}
+	}
+	visit(p)
+	return runs
 }
 
 // isOfItsCommit reports whether a root's tree can be as new as the root. After a

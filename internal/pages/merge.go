@@ -106,10 +106,18 @@ func (h *openLeaves) Pop() any {
 	return nil
 }
 
-// LiveAt returns the latest date of some copies of a row.
-func LiveAt(copies []*Row) (revision int64) {
+// liveAt returns the latest date of some copies of a row.
+func liveAt(copies []*Row) (revision int64) {
 	for _, row := range copies {
 		revision = max(revision, row.Leaf.LiveAt)
+	}
+	return revision
+}
+
+// KnownTo returns the revision up to which every later write of a row's key is stored too.
+func KnownTo(copies []*Row) (revision int64) {
+	for _, row := range copies {
+		revision = max(revision, row.Main, row.Leaf.KnownTo)
 	}
 	return revision
 }

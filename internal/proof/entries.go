@@ -2,6 +2,7 @@ package proof
 
 import (
 	"cmp"
+	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -181,7 +182,7 @@ func (c *checker) forecastOf(request *etcdserverpb.InternalRaftRequest, paths []
 		if c.keys.Takes(path) == model.No {
 			continue
 		}
-		changes, accepted := c.changes(path), c.ledger.Accepts(path, c.keys)
+		changes, accepted := c.changes(path), path.Accepted(c.hasLease, c.keys)
 		if c.isBeforeGap {
 			accepted = max(accepted, model.Maybe)
 		}
@@ -193,6 +194,19 @@ func (c *checker) forecastOf(request *etcdserverpb.InternalRaftRequest, paths []
 	}
 	f.writes, f.byKeys, f.isForked = model.Agreed(writes), model.Agreed(byKeys), len(writes) > 1
 	return f
+}
+
+// hasLease says whether the next entry finds a lease. One lasts as long as any of its keys.
+func (c *checker) hasLease(id int64) model.Answer {
+	answer := c.ledger.HasLease(id)
+	if answer == model.Maybe && model.SurvivesRestart(id) == model.Yes {
+		for _, key := range slices.Backward(c.keys.OnceLeased(id)) {
+			if key.Exists == model.Yes && key.Lease == id {
+				return model.Yes
+			}
+		}
+	}
+	return answer
 }
 
 // changes says whether a path would make a revision. All keys of a lease are known if the log has its grant.

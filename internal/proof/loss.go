@@ -89,8 +89,10 @@ const (
 	EntriesLost
 	// EntriesCut is entries that etcd cut off the log, and that a .broken file still has.
 	EntriesCut
-	// StateDiffers is a lease, user, role, alarm, member or mark that some file contradicts.
+	// StateDiffers is a lease, user, role, alarm or mark that some file contradicts.
 	StateDiffers
+	// MemberDiffers is a member or a version that the log and the snapshots contradict.
+	MemberDiffers
 	// StateLost is rows of a small bucket that are known to be missing or old.
 	StateLost
 	// RevisionLow is a revision below those that clients have seen.

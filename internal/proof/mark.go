@@ -47,7 +47,7 @@ type candidate struct {
 	knownTo int64
 	// inTree is set if an intact tree has it.
 	inTree bool
-	// omittedByLeaf and omittedByGap say what shows it to be compacted away.
+	// These say what shows it to be compacted away.
 	omittedByTree, omittedByLeaf, omittedByGap bool
 }
 
@@ -69,7 +69,7 @@ func stateOf(row *pages.Row) model.Key {
 }
 
 func (c *checker) newCandidate(s *slot, row *pages.Row) *candidate {
-	n := &candidate{key: stateOf(row), offset: row.Offset, knownTo: max(row.Main, pages.LiveAt(s.copies))}
+	n := &candidate{key: stateOf(row), offset: row.Offset, knownTo: max(row.Main, pages.KnownTo(s.copies))}
 	for _, t := range c.trees {
 		if t.claim.Lists(s.copies) {
 			n.knownTo, n.inTree = max(n.knownTo, t.Revision), true
@@ -78,7 +78,7 @@ func (c *checker) newCandidate(s *slot, row *pages.Row) *candidate {
 	for _, claim := range s.omittedBy {
 		n.omittedByGap = n.omittedByGap || claim.IsGap()
 		n.omittedByTree = n.omittedByTree || claim.IsTree()
-		n.omittedByLeaf = n.omittedByLeaf || !claim.IsGap()
+		n.omittedByLeaf = n.omittedByLeaf || (!claim.IsGap() && !claim.IsTree())
 	}
 	return n
 }
@@ -168,7 +168,7 @@ func (c *checker) checkKept(l *life, known model.Spans) []Loss {
 	switch {
 	case l.rival != nil && !mayBeStrangers:
 		return kept.loss(KeyBack, fmt.Sprintf("a page has a later write of it, at revision %d", l.rival.key.Modified))
-	case kept.omittedByLeaf && !(mayBeStrangers && l.hasRowAfter):
+	case kept.omittedByTree, kept.omittedByLeaf && (!mayBeStrangers || !l.hasRowAfter):
 		return kept.loss(KeyBack, "a later page shows that a compaction had removed it")
 	case isVouchedFor, l.after == model.Yes:
 		return nil
@@ -183,10 +183,12 @@ func (c *checker) checkRival(l *life, known model.Spans, hasLease bool) []Loss {
 	rival := l.rival
 	mayBeDeleted := l.writtenAt != 0 || c.Logged.mayDelete(rival.key.Name, rival.key.Lease)
 	hasEnded := !hasLease && !l.hasRowAfter
+	// A stale leaf has too many rows, or ends too soon. It never lacks one in its middle.
+	isOutranked := !rival.inTree && (rival.omittedByLeaf || (l.kept != nil && l.kept.inTree && l.kept.knownTo >= c.mark))
 	switch {
-	case known.Reach(rival.knownTo) >= c.mark && !mayBeDeleted && !(l.kept != nil && l.kept.inTree && l.kept.knownTo >= c.mark && !rival.inTree):
+	case known.Reach(rival.knownTo) >= c.mark && !mayBeDeleted && !isOutranked:
 		return rival.loss(KeyMissing, fmt.Sprintf("another page has it at revision %d", rival.key.Modified))
-	case rival.omittedByLeaf, rival.omittedByGap, known.Has(l.writtenAt), l.after == model.No, hasEnded:
+	case rival.omittedByTree, rival.omittedByLeaf, rival.omittedByGap, known.Has(l.writtenAt), l.after == model.No, hasEnded:
 		return nil
 	}
 	return rival.loss(KeyMayBeLost, "")

@@ -32,7 +32,7 @@ func (c *checker) checkMembers() {
 }
 
 func (c *memberCheck) differs(format string, args ...any) {
-	c.verdict.Add(Loss{Kind: StateDiffers, Detail: fmt.Sprintf(format, args...)})
+	c.verdict.Add(Loss{Kind: MemberDiffers, Detail: fmt.Sprintf(format, args...)})
 }
 
 // checkVersions holds the stored versions to those that the log and the

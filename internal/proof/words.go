@@ -52,6 +52,7 @@ var sentences = map[Kind]string{
 	EntriesLost:    "{detail}, so {entries} could not be applied.",
 	EntriesCut:     "etcd cut its log at a damaged record and went on without {entries}, which may have been acknowledged. What is left of those is in {file}.",
 	StateDiffers:   "{detail}.",
+	MemberDiffers:  "{detail}.",
 	StateLost:      "{detail}.",
 	RevisionLow:    "The log names {revisions}, which the db never reaches. Its last writes are lost, or the revision was raised with no entry.",
 	BackupLost:     "Lost with the backup that the cluster was restored from: any revisions from 2 on.",

@@ -54,7 +54,7 @@ func (e *search) assemble(r *pages.Root, mark int64, sources []*proof.Source) (*
 		if r.inDB || e.highest == 0 {
 			a.lastStored = r.Main
 		}
-		r.Number, r.KnownTo = i, whole.Reach(max(r.Main, r.liveAt))
+		r.Number, r.KnownTo = i, whole.Reach(r.KnownTo)
 		if r.copy.IsBump {
 			a.addBump(r)
 		} else {
@@ -154,7 +154,7 @@ func (a *assembly) mend(rows []*timeline.Row) []*timeline.Row {
 		if logged := a.Differing[r]; logged != nil && isNearCopy(r, logged) {
 			r = logged
 		}
-		isLiveAtMark := r.Logged == nil && a.stored(r).liveAt >= a.mark
+		isLiveAtMark := r.Logged == nil && a.stored(r).copy.Leaf.LiveAt >= a.mark
 		isOldTombstone := r.Tombstone && r.Main <= a.mark
 		if !isOldTombstone || keepsTombstones || isLiveAtMark {
 			mended = append(mended, r)

@@ -73,7 +73,9 @@ func (d *defects) losses() []proof.Loss {
 		losses = append(losses, proof.Loss{Kind: proof.RowsLost, Revisions: d.holes})
 	}
 	for _, doubt := range d.doubts {
-		losses = append(losses, proof.Loss{Kind: doubtKinds[doubt.Reason], Keys: []string{doubt.Key}})
+		if d.isLossy() { // otherwise the judge may know better
+			losses = append(losses, proof.Loss{Kind: doubtKinds[doubt.Reason], Keys: []string{doubt.Key}})
+		}
 	}
 	if d.isLossy() && len(d.miscounted) > 0 {
 		losses = append(losses, proof.Loss{Kind: proof.VersionUnknown, Keys: d.miscounted})

@@ -13,8 +13,6 @@ import (
 type row struct {
 	timeline.Row
 	copy *pages.Row
-	// liveAt is the latest date of its copies.
-	liveAt int64
 	// inDB is set if some copy is in the member's own db.
 	inDB bool
 }
@@ -28,12 +26,10 @@ func (e *search) merge(claims []pages.Claim, files ...*pages.File) (merged []*ro
 		best, err := e.mostCredible(copies)
 		r := &row{copy: best, Row: timeline.Row{
 			Revision: best.Revision, Key: best.Key, Value: best.Value, Created: best.Created, Version: best.Version, Lease: best.Lease,
+			KnownTo: pages.KnownTo(copies),
 		}}
 		inTree := false
 		for _, c := range copies {
-			if c.Same(best) {
-				r.liveAt = max(r.liveAt, c.Leaf.LiveAt)
-			}
 			r.inDB = r.inDB || c.Leaf.File == e.Own
 			inTree = inTree || (c.Leaf.File == e.Own && c.Leaf.IsNewest)
 		}

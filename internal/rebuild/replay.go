@@ -90,7 +90,7 @@ func (e *search) replay(c *candidate, r *Result, limit uint64, moment Moment) (e
 			c.Outcomes = append(c.Outcomes, proof.Outcome{Index: raw.Index, Revision: applier.Revision(), Wrote: model.AnswerOf(wrote)})
 		}
 		if apply.ChangesData(entry.Kind) {
-			unsure.add(&entry, wrote && unsure.isNeeded() && e.confirms(&entry, applier.Revision()))
+			unsure.add(&entry, wrote && unsure.isNeeded && e.confirms(&entry, applier.Revision()))
 			r.Replayed++
 			if raw.Index > e.Committed() {
 				r.Uncommitted++

@@ -1,6 +1,7 @@
 package rebuild
 
 import (
+	"cmp"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -18,40 +19,28 @@ import (
 // That leaves the versions, which count on from writes that may be lost.
 type unsureReplay struct {
 	base *defects
-	// anyEntry is set if the base has lost something that it cannot name.
-	anyEntry bool
-	doubtful map[string]bool
+	// isNeeded is set if the base has lost something.
+	isNeeded bool
 	loss     proof.Loss
 }
 
 func newUnsureReplay(base *defects) *unsureReplay {
-	u := &unsureReplay{base: base, anyEntry: base.isLossy() || len(base.stateLosses) > 0, doubtful: map[string]bool{}}
-	for _, doubt := range base.doubts {
-		u.doubtful[doubt.Key] = true
-	}
-	return u
+	return &unsureReplay{base: base, isNeeded: base.isLossy() || len(base.stateLosses) > 0}
 }
 
-func (u *unsureReplay) isNeeded() bool { return u.anyEntry || len(u.doubtful) > 0 }
-
 func (u *unsureReplay) add(entry *entries.Entry, confirmed bool) {
-	if confirmed || !u.isNeeded() {
+	if confirmed || !u.isNeeded {
 		u.loss = proof.Loss{}
 		return
 	}
 	keys := proof.KeysOf(entry)
 	for _, key := range keys {
-		if u.anyEntry && !requiresRevisionOf(entry, key) {
+		if !requiresRevisionOf(entry, key) {
 			u.base.miscounted = append(u.base.miscounted, key)
 		}
 	}
-	writesDoubtful := slices.ContainsFunc(keys, func(key string) bool { return u.doubtful[key] })
-	if u.loss.Index == 0 && (u.anyEntry || writesDoubtful) {
-		u.loss.Index = entry.Index
-	}
-	if u.loss.Index != 0 {
-		u.loss.Keys = append(u.loss.Keys, keys...)
-	}
+	u.loss.Index = cmp.Or(u.loss.Index, entry.Index)
+	u.loss.Keys = append(u.loss.Keys, keys...)
 }
 
 // requiresRevisionOf reports whether an entry is a txn that writes only if it finds a key as its client saw it.
