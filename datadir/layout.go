@@ -55,6 +55,7 @@ type Layout struct {
 
 	// unpacked is the temporary folder that holds an archive's content.
 	unpacked string
+	fromRepo bool
 }
 
 // Enclosing returns the data dir whose own backend the layout is, or "".
@@ -72,6 +73,9 @@ func (l *Layout) Enclosing() string {
 
 // Archived reports whether the files were unpacked from an archive.
 func (l *Layout) Archived() bool { return l.unpacked != "" }
+
+// IsFromRepo reports whether the files were made from a continuous backup, and so are no member's own.
+func (l *Layout) IsFromRepo() bool { return l.fromRepo }
 
 // Display returns text with the paths in it as the user knows them, which for
 // an archive is as ARCHIVE!/name.

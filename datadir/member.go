@@ -120,10 +120,10 @@ func OpenContext(ctx context.Context, path string, options Options) (m *Member, 
 	return m, nil
 }
 
-// OpenUnpacked reads a path inside a temporary folder of this module's making, which Close removes.
+// OpenUnpacked reads a path inside a temporary folder that was filled from a repo, which Close removes.
 // Messages call it by the name given.
 func OpenUnpacked(ctx context.Context, name, folder, path string) (m *Member, err error) {
-	layout := &Layout{Path: name, unpacked: folder}
+	layout := &Layout{Path: name, unpacked: folder, fromRepo: true}
 	if err = layout.locate(path); err == nil {
 		m, err = ReadContext(ctx, layout)
 	}

@@ -92,5 +92,8 @@ func TestPeersRefuseDowngradeForAll(t *testing.T) {
 
 // alterValue changes a stored value in a member of the fixture v3.6-cluster.
 func alterValue(t *testing.T, m *etcdtest.Member) {
+	// With the write still in the log, the change would be found as damage, without another member.
+	d := damage.Open(t, m.Dir)
+	purge(d, d.Snapshot)
 	m.Dir = withStoredTextChanged(t, m, "dddddddd", "DDDDDDDD")
 }

@@ -1,10 +1,11 @@
 package e2e
 
 import (
+	"bytes"
 	"encoding/binary"
 	"os"
 	"path/filepath"
-	"strings"
+	"slices"
 	"testing"
 
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
@@ -72,9 +73,9 @@ func tornLastWrite(t *testing.T, release etcdtest.Release) specimen {
 	path := firstSegment(s.first())
 	segment, err := os.ReadFile(path)
 	must(t, err)
-	const promised, written = 96, 20
+	const promised, written, allocated = 1024, 20, 4096
 	segment = binary.LittleEndian.AppendUint64(segment, promised)
-	must(t, os.WriteFile(path, append(segment, strings.Repeat("x", written)...), 0o600))
+	must(t, os.WriteFile(path, slices.Concat(segment, bytes.Repeat([]byte("x"), written), make([]byte, allocated)), 0o600))
 	return s
 }
 

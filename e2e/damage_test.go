@@ -28,9 +28,7 @@ func TestNamedDamage(t *testing.T) {
 			t.Run(c.Name, func(t *testing.T) {
 				t.Parallel()
 				d, want := c.Make(t, release.Minor())
-				if want.DeepOnly {
-					mustExit(t, exitProblem, "verify", "--deep", d.Path)
-				} else if r := check(t, release, d.Path); r.Verdict != verdictForFate[want.Fate] {
+				if r := check(t, release, d.Path); r.Verdict != verdictForFate[want.Fate] {
 					t.Errorf("etcd %s, but %s", want.Fate, r)
 				}
 				if d.IsBackup() {

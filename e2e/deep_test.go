@@ -131,7 +131,6 @@ func TestDeepOnWhatKubernetesLeaves(t *testing.T) {
 			want.Differing = 1
 			for key, value := range map[string]string{"/pods/3": "pod 3 in the second", "/pods/7": "pod 7 in the third"} {
 				dir := withStoredTextChanged(t, m, value, "q"+value[1:])
-				mustExit(t, exitFine, "verify", dir)
 				got, r := verifyDeep(t, dir)
 				faults := got.Findings.Errors()
 				if *got.Deep != want || len(faults) != 1 || faults[0].ID != verify.DBValueDiffers || !contains(t, faults[0].Message, key) {

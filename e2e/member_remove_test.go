@@ -128,12 +128,14 @@ func TestMemberRemoveKeepsTheNewestWrites(t *testing.T) {
 func TestMemberRemoveRefusesDivergedSurvivors(t *testing.T) {
 	t.Parallel()
 	c, m1 := startPopulated(t, etcdtest.V37, 4)
-	// A change among the last writes would be found as damage, without another member.
-	m1.Fill("/later/", 300, 8)
 	m2 := c.Members[1]
+	firstKept := purgeableHere(m2)
+	m1.Fill("/later/", 300, 8)
 	m2.CatchUp()
 	dead := idsOf(t, c.Members[2:]...)
 	c.Stop()
+	// With the write still in the log, the change would be found as damage, without another member.
+	m2.Dir = purgedCopy(t, m2, firstKept).Path
 	m2.Dir = withStoredTextChanged(t, m2, "third", "THIRD")
 
 	requireRefusal(t, m1, removeArgs(m1, dead, m2.Dir), "have diverged", "/key/000")

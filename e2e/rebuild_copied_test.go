@@ -120,8 +120,8 @@ func TestBackupOfAnEarlierClusterWithTheSameIDs(t *testing.T) {
 	c.Stop()
 	copyOverDB(t, backup, backendPath(m))
 
-	mustRefuseRecovery(t, m.Dir, "Keys in doubt: /only-in-the-log")
-	requireRecovered(t, etcdtest.V36, want, mustRecover(t, m.Dir, "--accept-unproved"))
+	mustRefuseRecovery(t, m.Dir, "/only-in-the-log")
+	requireRecovered(t, etcdtest.V36, want, mustRecover(t, m.Dir, "--accept-loss"))
 }
 
 func TestOldBackupCopiedOverTheDBGivesWayToANewOne(t *testing.T) {
@@ -180,8 +180,8 @@ func TestRottenBackupCopiedOverTheDB(t *testing.T) {
 		content, err := os.ReadFile(backup)
 		must(t, err)
 		must(t, os.WriteFile(d.DB, bytes.ReplaceAll(content, []byte("no log has"), []byte("no log had")), 0o600))
-		requireSays(t, mustLeaveAlone(t, d.Path, exitFine, "verify", d.Path), mismatch)
-		if got := repairVerdict(t, exitFine, d.Path); got.Proof != repair.Unproved {
+		requireSays(t, mustLeaveAlone(t, d.Path, exitProblem, "verify", d.Path), mismatch)
+		if got := repairVerdict(t, exitProblem, d.Path); got.Proof != repair.Unproved {
 			t.Errorf("the verdict is %+v", got)
 		}
 		mustRefuseRecovery(t, d.Path, "SHA-256 does not match")

@@ -114,7 +114,7 @@ func TestCompactionBeyondTheResultMayShowARaise(t *testing.T) {
 	m.Compact()
 	c.Stop()
 	must(t, os.Remove(backendPath(m)))
-	const doubt = "or the revision was raised with no entry"
+	const doubt = "may have been raised with no entry"
 	mustRefuseRepair(t, m.Dir, doubt)
 	copyOverDB(t, backup, backendPath(m))
 	mustRefuseRecovery(t, m.Dir, doubt)

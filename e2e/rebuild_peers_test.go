@@ -55,7 +55,7 @@ func TestRecoverLeavesOutWhatALaterLeaderReplaced(t *testing.T) {
 	backup := saveBackup(t, followers[0])
 	c.Stop()
 
-	if alone := mustRecover(t, leader.Dir); alone.Uncommitted != 1 {
+	if alone := mustRecover(t, leader.Dir, "--accept-unproved"); alone.Uncommitted != 1 {
 		t.Fatalf("the put is not in the leader's log: %+v", alone)
 	}
 	requireRecovered(t, etcdtest.V36, want, mustRecover(t, leader.Dir, "--from", followers[0].Dir))

@@ -153,8 +153,8 @@ func TestZeroedPageInsideAValue(t *testing.T) {
 	}
 
 	d := damaged()
-	requireSays(t, mustLeaveAlone(t, d.Path, exitFine, "verify", d.Path), "db.zeroed-value")
-	if got := repairVerdict(t, exitFine, d.Path); got.Proof != repair.Unproved {
+	requireSays(t, mustLeaveAlone(t, d.Path, exitProblem, "verify", d.Path), "db.zeroed-value")
+	if got := repairVerdict(t, exitProblem, d.Path); got.Proof != repair.Unproved {
 		t.Errorf("the verdict is %+v", got)
 	}
 	// A backup from after the damage has the same zeros, and so shows nothing.

@@ -120,7 +120,7 @@ func TestDBThatLacksTheRestoredBackupIsNotProved(t *testing.T) {
 	t.Parallel()
 	backup, _ := backUp(t, etcdtest.V35)
 	// Only a compare in the log shows that the backup was not empty.
-	for compares, verifyExit := range map[bool]int{true: exitProblem, false: exitFine} {
+	for _, compares := range []bool{true, false} {
 		c := restore(t, etcdtest.V35, backup)
 		c.Upgrade(etcdtest.V35)
 		m := c.Members[0]
@@ -135,7 +135,7 @@ func TestDBThatLacksTheRestoredBackupIsNotProved(t *testing.T) {
 		m.Start(etcdtest.V35)
 		c.Stop()
 
-		requireSays(t, mustLeaveAlone(t, m.Dir, verifyExit, "verify", "--deep", m.Dir), "db.lacks-backup")
+		requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, "verify", m.Dir), "db.lacks-backup")
 		requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, "repair", "--yes", m.Dir), "any revisions from 2 on")
 		mustRefuseRecovery(t, m.Dir, "any revisions from 2 on")
 		d.Remove(d.DB)

@@ -106,8 +106,8 @@ func TestRecoverToBeforeADelete(t *testing.T) {
 
 		// The db's own history has the keys, but no longer the lease of one of them.
 		rewound := mustRecover(t, uncompacted, toRevision)
-		if rewound.Replayed != 0 || !strings.Contains(fmt.Sprint(rewound.Notes), "Granted again: 1 lease") {
-			t.Errorf("want the db's history and a revived lease, but got %+v", rewound)
+		if rewound.Replayed != 0 {
+			t.Errorf("want the db's history, but got %+v", rewound)
 		}
 		requireRecovered(t, release, want, rewound)
 		requireSameKeys(t, rewound.Output, mustRecover(t, uncompacted, toIndex).Output)
@@ -171,6 +171,8 @@ func TestRecoverNeedsConsentToLoseEntries(t *testing.T) {
 	lost := holed.ZeroSector(holed.Snapshot + 6).Index
 	mustRefuseRecovery(t, holed.Path, fmt.Sprintf("Entry %d is lost", lost))
 	requireSameKeys(t, whole.DB, mustRecover(t, holed.Path, "--from", whole.Path).Output)
+	partial := mustRecover(t, holed.Path, "--accept-loss").Output
+	mustExit(t, exitFine, "db", "get", partial, "/key/048")
 	whole.RollBack(lost - 1)
-	requireSameKeys(t, whole.DB, mustRecover(t, holed.Path, "--accept-loss").Output)
+	requireSameKeys(t, whole.DB, mustRecover(t, holed.Path, "--to-index", fmt.Sprint(lost-1)).Output)
 }

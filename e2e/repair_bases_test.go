@@ -39,7 +39,7 @@ func TestLogBegunOverAnOldDBIsNotItsHistory(t *testing.T) {
 		c.Stop()
 		must(t, os.WriteFile(backendPath(m), oldDB, 0o600))
 
-		mustRefuseRepair(t, m.Dir, "do not account for 3 revisions")
+		mustRefuseRepair(t, m.Dir, "revisions 2 to 4, which no entry of the log made")
 		noMeta := damage.Open(t, etcdtest.Copy(t, m.Dir))
 		noMeta.ZeroPage(0)
 		noMeta.ZeroPage(1)

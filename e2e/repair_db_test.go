@@ -48,7 +48,7 @@ func TestRepairFromBackup(t *testing.T) {
 		d.Remove(d.DB)
 		mustRefuseRepair(t, d.Path, "see --from")
 		mustRefuseRepair(t, d.Path, "older than the log", "--from", old)
-		mustRefuseRepair(t, d.Path, "does not match this log", "--from", twins)
+		mustRefuseRepair(t, d.Path, "nothing in the member's files shows", "--from", twins)
 		mustRepair(t, d.Path, "start from "+recent, "--from", twins, "--from", recent)
 		requireServes(t, d.Path, release, want)
 

@@ -41,7 +41,6 @@ var repairShows = map[string]string{
 	"flipped bit in the last HardState":          showsFlip,
 	"zeroed sector in an older segment":          showsDropped,
 	"garbled record header":                      showsDropped,
-	"torn tail at the end of the file":           showsTornCut,
 	"torn tail in preallocated space":            showsTornCut,
 	"zeroed length":                              showsDropped,
 	"oversized length":                           showsFlip,

@@ -61,15 +61,7 @@ func TestNamedDamage(t *testing.T) {
 				t.Parallel()
 				d, want := c.Make(t, minor)
 				report := reportOn(t, d.Path, datadir.Options{}, verify.Options{})
-				deep := reportOn(t, d.Path, datadir.Options{}, verify.Options{})
-				if want.DeepOnly {
-					if len(report.Findings) > 0 {
-						t.Errorf("it shows without the log:%s", listed(report.Findings))
-					}
-					report = deep
-				}
 				requireExpected(t, report, want)
-				requireExpected(t, deep, want)
 			})
 		}
 	}

@@ -87,14 +87,14 @@ func (e *Exam) Damage(version snapdb.Version) (Findings, error) {
 
 // rulesOutDB reports whether an error already shows that the db is not the member's state. The judge would only say so again.
 func rulesOutDB(f Finding) bool {
-	leavesDataAlone := f.ID == DBAlarm || f.ID == DBBadFreelist
+	leavesDataAlone := f.ID == DBAlarm || f.ID == DBBadFreelist || f.ID == DBAheadOfLog
 	concernsDB := strings.HasPrefix(string(f.ID), "db.") || f.ID == BackupHashMismatch || f.ID == WALBeforeRestore || f.ID == DirUnknownRelease
 	return concernsDB && !leavesDataAlone
 }
 
 func (e *Exam) judge(backend *datadir.Backend) (judged, error) {
 	verdict, isJudged := e.judged[backend]
-	if isJudged || backend.DB == nil {
+	if isJudged || (backend.DB == nil && e.member.Form != datadir.Directory) {
 		return verdict, nil
 	}
 	verdict, err := judge(e.member, backend)

@@ -19,6 +19,7 @@ func (c *checker) arriveAt(revision int64) {
 	isOpening := c.opening == 0
 	isInLog := c.hasTrack && revision <= expected.Last
 	c.opening = cmp.Or(c.opening, revision)
+	c.loggedAfter = cmp.Or(c.loggedAfter, revision-(expected.First-c.lostTrackAt))
 	c.breakRun()
 	hasRow := map[*model.Key]bool{}
 	for s := range c.rows.upTo(revision) {

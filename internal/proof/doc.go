@@ -28,6 +28,7 @@
 //   - The dates that package pages gives to a page, and its word that two leaves are neighbours.
 //   - A source is of this history if it has the cluster's members, has a write in common
 //     with the member's files, and contradicts them nowhere (source.go).
+//   - After a restore, a backup that has none of the writes since is from before the restore.
 //   - A row that has the key and value of exactly one logged put was made by that put.
 //   - If a txn's compare holds for a key's revision, its client had read that revision.
 //   - Where package model cannot tell whether auth or an alarm let a request through,

@@ -24,7 +24,7 @@ func (c *checker) checkEnd() error {
 		return err
 	}
 	isCommittedPast := c.Past && c.DB.ConsistentIndex <= c.Committed()
-	if isCommittedPast || m.Form != datadir.Directory {
+	if isCommittedPast || m.Form != datadir.Directory || m.IsFromRepo() {
 		return nil
 	}
 	standsForCluster := c.Newest || (c.Past && !c.KeysOnly)
@@ -77,7 +77,7 @@ func (c *checker) checkLogEnd() error {
 		return c.loseEntries(end, "Entry %d is lost", applied+1)
 	case c.UpTo == WholeLog && hasDamagedEnd(log):
 		return c.loseEntries(applied+1, "The end of the log is damaged, and may have held writes after entry %d", applied)
-	case isTruncated(log):
+	case isTruncated(log) && log.Last() >= applied:
 		c.Add(Loss{Kind: LogTruncated, Index: log.Last(), Revisions: c.laterRevisions(), File: log.Segments[len(log.Segments)-1].Path})
 	case c.Newest && log.Last() < applied:
 		c.Add(Loss{Kind: LogShort, Index: log.Last(), Revisions: c.laterRevisions()})
@@ -96,7 +96,10 @@ func hasDamagedEnd(log *wal.Log) bool {
 // isTruncated reports whether the last segment ends inside a record. etcd writes into space
 // that it has allocated, so a write that never finished is followed by zeros instead.
 func isTruncated(log *wal.Log) bool {
-	return slices.ContainsFunc(log.Faults, func(f wal.Fault) bool { return f.Damage == wal.CutShort && f.After == 0 && !f.Followed })
+	return slices.ContainsFunc(log.Faults, func(f wal.Fault) bool {
+		const allocated = 64_000_000
+		return f.Damage == wal.CutShort && f.After == 0 && !f.Followed && log.Segments[f.Segment].Size < allocated
+	})
 }
 
 func mayLackEnd(log *wal.Log) bool {
@@ -156,7 +159,7 @@ func (c *checker) checkHistory() {
 	switch {
 	case m.LogPredatesRestore():
 		other.Detail = "the db was restored from a backup, and the log is from before that, so its writes may have been applied twice"
-	case isOwnIndex && c.hasForeignDB() && c.Values.Alone > 0:
+	case isOwnIndex && c.hasForeignDB() && (c.buildsOnOwnTree() || c.Values.Alone > 0):
 		other.Detail = c.Evidence.OtherHistory(c.Own.Newest().Backend)
 	case index > m.Log.Last() && c.PredatesRestore:
 		other.Detail = "the db is from before the restore that began the log, and lacks the log's writes"

@@ -28,6 +28,9 @@ type replay struct {
 	absorbed int64
 	// opening is the revision before the first placed entry, or 0.
 	opening int64
+	// loggedAfter is a revision after which every write is in the log, or 0 until that is known.
+	// It follows from the sure writes since the walk lost track, which was at lostTrackAt.
+	loggedAfter, lostTrackAt int64
 	// unsettled has the keys that an entry has written since the last placed one, and that entry.
 	unsettled map[*model.Key]uint64
 	// hasTrack is set while no entry since the last placed one is missing, or cannot be followed.
@@ -48,6 +51,7 @@ func (c *checker) followLog() (err error) {
 	m, last := c.Member, c.DB.ConsistentIndex
 	c.keys, c.unsettled = model.NewKeys(false), map[*model.Key]uint64{}
 	c.at = model.Span{First: 1, Last: model.Endless}
+	c.lostTrackAt = 1
 	c.findPins()
 	if m.Log != nil && m.Log.First() != 0 && m.Log.First() <= last {
 		if err := c.followEntries(m.Log.First()-1, last); err != nil {
@@ -132,6 +136,7 @@ func (c *checker) loseTrack() {
 	c.keys.Forget()
 	clear(c.unsettled)
 	c.hasTrack, c.trackedSince = false, c.index
+	c.loggedAfter, c.lostTrackAt = 0, c.at.First
 	c.breakRun()
 }
 

@@ -112,7 +112,10 @@ func (c *checker) noteRival(s *slot) {
 		return
 	}
 	l := c.lifeOf(row.Key)
-	l.rival, l.writtenAt = c.newCandidate(s, row), 0
+	l.rival = c.newCandidate(s, row)
+	if l.writtenAt <= row.Main {
+		l.writtenAt = 0
+	}
 	if c.isInBase(s) {
 		l.held = l.rival.key
 	}
@@ -186,7 +189,7 @@ func (c *checker) checkRival(l *life, known model.Spans, hasLease bool) []Loss {
 	// A stale leaf has too many rows, or ends too soon. It never lacks one in its middle.
 	isOutranked := !rival.inTree && (rival.omittedByLeaf || (l.kept != nil && l.kept.inTree && l.kept.knownTo >= c.mark))
 	switch {
-	case known.Reach(rival.knownTo) >= c.mark && !mayBeDeleted && !isOutranked:
+	case known.Reach(rival.knownTo) >= min(c.mark, c.loggedAfter) && !mayBeDeleted && !isOutranked:
 		return rival.loss(KeyMissing, fmt.Sprintf("another page has it at revision %d", rival.key.Modified))
 	case rival.omittedByTree, rival.omittedByLeaf, rival.omittedByGap, known.Has(l.writtenAt), l.after == model.No, hasEnded:
 		return nil

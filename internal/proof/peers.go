@@ -27,8 +27,8 @@ type peer struct {
 	// isOtherMember is set if its disk has not had the same damage as the member's.
 	isOtherMember    bool
 	isOfOtherCluster bool
-	// sharesLog is set if its log has the same last committed entries as the member's.
-	sharesLog bool
+	// sharesLog is set if its log has the same last committed entries as the member's, and hasOtherLog if it has others.
+	sharesLog, hasOtherLog bool
 	// lastLaterWrite is the last write in its log that the member's log lacks, or 0, and laterKeys are those of all such writes.
 	lastLaterWrite uint64
 	laterKeys      []string
@@ -45,7 +45,7 @@ func (e *Evidence) compareLogs(s *Source, other *datadir.Member) (err error) {
 		return nil
 	}
 	shared := min(e.Committed(), own.Last())
-	if s.sharesLog, err = shareRequests(own, theirs, min(shared, theirs.State.Commit)); err != nil || !outranks(theirs, own) {
+	if s.sharesLog, s.hasOtherLog, err = shareRequests(own, theirs, min(shared, theirs.State.Commit)); err != nil || !outranks(theirs, own) {
 		return err
 	}
 	if !s.sharesLog {
@@ -100,19 +100,18 @@ const comparedEntries = 100
 
 // shareRequests reports whether two logs have the same entries before an index. A
 // twin cluster has the same IDs and terms, but each request has a random number.
-func shareRequests(own, theirs *wal.Log, upTo uint64) (same bool, err error) {
+func shareRequests(own, theirs *wal.Log, upTo uint64) (same, differs bool, err error) {
 	type summary struct{ term, data uint64 }
 	after := upTo - min(upTo, comparedEntries)
 	ours := map[uint64]summary{}
 	ourErr := model.EachEntry(own, after, upTo, func(e *entries.Entry) { ours[e.Index] = summary{e.Term, model.Hash(e.Data)} })
-	differs := false
 	theirErr := model.EachEntry(theirs, after, upTo, func(e *entries.Entry) {
 		if our, ok := ours[e.Index]; ok {
 			differs = differs || our != summary{e.Term, model.Hash(e.Data)}
 			same = same || (e.Kind != entries.Empty && e.Kind != entries.ConfChange)
 		}
 	})
-	return same && !differs, errors.Join(ourErr, theirErr)
+	return same && !differs, differs, errors.Join(ourErr, theirErr)
 }
 
 // checkSourcesAhead requires that no source of the same history has gone on beyond the db.
@@ -144,7 +143,7 @@ func (c *checker) leadOf(s *Source) (string, error) {
 	theirs := max(s.Backend.Revision, s.HighestRevision())
 	hasNoDB := s.Newest() == nil && theirs <= 1
 	// The backup of a restore has the index and term of the old cluster.
-	mayBeLater := (s.Standing != Foreign || hasNoDB) && !s.isOfOtherCluster && !s.IsSpare && !s.PredatesRestore && !c.isOfOtherMembers(s.Backend.Roster)
+	mayBeLater := (s.Standing != Foreign || hasNoDB) && !s.isOfOtherCluster && !s.hasOtherLog && !s.IsSpare && !s.PredatesRestore && !c.isOfOtherMembers(s.Backend.Roster)
 	switch {
 	case s.lastLaterWrite > 0 && (s.sharesLog || mayBeLater):
 		return fmt.Sprintf("has later writes, up to entry %d, which this member's log lacks: any revisions from %d on", s.lastLaterWrite, c.DB.Revision+1), nil
@@ -181,7 +180,7 @@ func (c *checker) checkVoters() {
 		hasWholeLog := func(s *Source) bool { return s.sharesLog && snapdb.ID(s.log.MemberID) == id && !mayLackEnd(s.log) }
 		return id == m.ID() || slices.ContainsFunc(c.Evidence.Sources, hasWholeLog)
 	})
-	if majority := len(voters)/2 + 1; len(unseen) >= majority {
+	if majority := len(voters)/2 + 1; len(unseen) >= majority && len(voters) > 1 {
 		detail := fmt.Sprintf("%d more of the voters %s", len(unseen)-majority+1, snapdb.JoinIDs(unseen))
 		c.Add(Loss{Kind: VotersUnseen, Revisions: c.laterRevisions(), Detail: detail})
 	}

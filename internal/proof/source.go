@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
@@ -61,10 +62,14 @@ type overlap struct {
 	disputed []string
 	// conflict says where they differ as only another history can.
 	conflict string
-	// hasLoggedPut is set if the log has one of its puts, and endsInCommon if the member's files have its last.
+	// hasLoggedPut is set if just one entry has one of its puts, and endsInCommon if the member's files have its last.
 	hasLoggedPut, endsInCommon bool
 	// isOutlived is set if the member's db has a row from before the log at or above its revision.
 	isOutlived bool
+	// written has the key of each of its puts above its mark, by hash, and created the revision
+	// at which the member's db says that each of its own keys was made.
+	written map[creation]bool
+	created map[creation]string
 }
 
 // AllClaims returns the claim of its tree, or those of its pages if it has none.
@@ -115,9 +120,11 @@ func (e *Evidence) addSource(s *Source) (err error) {
 	if err := e.readSource(s); err != nil {
 		return err
 	}
+	s.written, s.created = map[creation]bool{}, map[creation]string{}
 	if err := pages.NewMerge(e.Own, s.File).Each(func(copies []*pages.Row) error { return e.compareRow(s, copies) }); err != nil {
 		return err
 	}
+	s.compareCreations()
 	e.place(s)
 	s.Standing, s.Reason = e.standingOf(s)
 	e.Sources = append(e.Sources, s)
@@ -165,12 +172,13 @@ func (e *Evidence) compareRow(s *Source, copies []*pages.Row) error {
 			own = row
 		}
 	}
+	s.noteCreation(own, theirs)
 	if own != nil && own.Main >= s.Backend.Revision && own.IsPut() && !e.Logged.Wrote(own) {
 		s.isOutlived = true
 	}
 	if theirs != nil && theirs.IsPut() {
 		s.endsInCommon = e.Logged.Wrote(theirs) || (own != nil && own.Same(theirs) && !e.hasForeignDB())
-		s.hasLoggedPut = s.hasLoggedPut || e.Logged.Wrote(theirs)
+		s.hasLoggedPut = s.hasLoggedPut || e.Logged.SoleMaker(theirs) != 0
 	}
 	switch {
 	case own == nil:
@@ -182,6 +190,32 @@ func (e *Evidence) compareRow(s *Source, copies []*pages.Row) error {
 		return e.noteDifference(s, own, theirs)
 	}
 	return nil
+}
+
+// creation is a revision and the hash of a key.
+type creation struct {
+	revision int64
+	key      uint64
+}
+
+// noteCreation serves a revision that the member's db has compacted away, but still names as a key's first.
+func (s *Source) noteCreation(own, theirs *pages.Row) {
+	isInHistory := func(revision int64) bool { return revision > s.Backend.Compacted() && revision <= s.Backend.Revision }
+	if theirs != nil && theirs.IsPut() && isInHistory(theirs.Main) {
+		s.written[creation{theirs.Main, model.Hash([]byte(theirs.Key))}] = true
+	}
+	if own != nil && own.IsPut() && own.Leaf.IsNewest && own.Version > 1 && isInHistory(own.Created) {
+		s.created[creation{own.Created, model.Hash([]byte(own.Key))}] = own.Key
+	}
+}
+
+func (s *Source) compareCreations() {
+	for made, key := range s.created {
+		if s.Tree != nil && !s.written[made] && !slices.Contains(s.disputed, key) {
+			s.conflict = cmp.Or(s.conflict, fmt.Sprintf("at revision %d it has another write than the member's db, which made key %s there", made.revision, text.Word(key)))
+		}
+	}
+	s.written, s.created = nil, nil
 }
 
 // noteAbsent is for a row of the member's db that the source lacks.
@@ -248,6 +282,8 @@ func (e *Evidence) whyForeign(s *Source) string {
 		return ""
 	case s.isOfOtherCluster:
 		return "it belongs to another cluster"
+	case s.hasOtherLog:
+		return "its log has other committed entries than the member's"
 	}
 	return e.termConflict(s.Backend)
 }

@@ -24,7 +24,7 @@ var sentences = map[Kind]string{
 	SourceUnconfirmed: "The result draws on {file}, but {detail}.",
 	SourceDisputes:    "{file} agrees with the db on all but a few keys, such as {key}, so these may be damaged. The db's are kept.",
 	SourceMayBeAhead:  "{file} {detail}. If it is of this cluster, recover from that instead.",
-	RaiseUnknown:      "The revision may have been raised with no entry, as a restore does, and no file shows from where or by how much. Any {revisions} may be too low.",
+	RaiseUnknown:      "The revision may have been raised with no entry, as a restore does. No file shows from where or by how much, which leaves {revisions} open.",
 	BackupMayBeEmpty:  "The cluster was restored from a backup, but the db has no write from before the restore. Unless the backup was empty, any revisions from 2 on are lost.",
 	CopiedIn:          "The db is a backup that was copied into place, and the log has no write to show that it is of this cluster's history.",
 	HashBroken:        "The db is a backup that was copied into place, and its SHA-256 does not match, so any value in it may be wrong.",

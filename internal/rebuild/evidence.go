@@ -47,11 +47,11 @@ func (e *search) isSound(backend *datadir.Backend) (bool, error) {
 }
 
 // unusedSources says why each source that the user gave was of no help.
-func (e *search) unusedSources() (notes []string) {
+func (e *search) unusedSources(used []*proof.Source) (notes []string) {
 	for _, s := range e.Sources {
 		switch log := e.Member.Log; {
 		case s.IsSpare:
-		case s.Standing == proof.Foreign:
+		case s.Standing == proof.Foreign, s.Standing == proof.Unconfirmed && s.IsPlaced && !slices.Contains(used, s):
 			notes = append(notes, fmt.Sprintf("%s was not used: %s.", s.Name, s.Reason))
 		case log != nil && !s.IsPlaced && s.Index == 0 && e.Own.Newest() == nil:
 			notes = append(notes, fmt.Sprintf("%s cannot stand in for the db: %s.", s.Name, s.Reason))

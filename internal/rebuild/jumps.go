@@ -22,8 +22,9 @@ import (
 // key a, and a later txn requires a to have revision 1000000235, the store was at 1000000234.
 
 // revisionNamedAfter returns the store's revision after an entry, as later compares show it, or 0.
-// A txn that fails in between makes one compare give too little, so the earliest write counts.
-func (e *search) revisionNamedAfter(index uint64) (revision int64, err error) {
+// idle are the entries that are known to make no revision. Any other txn that fails in between
+// makes a compare give too little, so the earliest write counts.
+func (e *search) revisionNamedAfter(index uint64, idle map[uint64]bool) (revision int64, err error) {
 	// writesUpTo has the number of writes since the entry, up to the first put of each key.
 	writesUpTo := map[string]int64{}
 	var writes int64
@@ -38,6 +39,9 @@ func (e *search) revisionNamedAfter(index uint64) (revision int64, err error) {
 				earliest, revision = count, modified-count
 			}
 		})
+		if idle[entry.Index] {
+			return
+		}
 		writes++
 		for _, key := range proof.KeysOf(entry) {
 			writesUpTo[key] = writes
@@ -47,8 +51,16 @@ func (e *search) revisionNamedAfter(index uint64) (revision int64, err error) {
 }
 
 // raisedSource proposes the backup of a restore with the revision raised as the log shows it, or nil if that shows no raise.
-func (e *search) raisedSource(s *proof.Source) (*candidate, error) {
-	revision, err := e.revisionNamedAfter(s.Index)
+// unraised is the same with no raise, whose first outcomes are right.
+func (e *search) raisedSource(s *proof.Source, unraised *candidate) (*candidate, error) {
+	if unraised == nil {
+		return nil, nil
+	}
+	idle := map[uint64]bool{}
+	for _, o := range unraised.Outcomes {
+		idle[o.Index] = o.Wrote == model.No
+	}
+	revision, err := e.revisionNamedAfter(s.Index, idle)
 	if revision <= s.Backend.Revision || err != nil {
 		return nil, err
 	}
@@ -81,7 +93,7 @@ func (e *search) replayPastGaps(c *candidate, r *Result, limit uint64) error {
 			continue
 		}
 		lost := fault.After - r.Index - 1
-		named, err := e.revisionNamedAfter(fault.After - 1)
+		named, err := e.revisionNamedAfter(fault.After-1, nil)
 		if err != nil {
 			return err
 		}

@@ -66,6 +66,7 @@ type Result struct {
 	Unused []string
 	// MembersUnknown says why its members and versions may not be those at the Index, or is empty.
 	MembersUnknown string
+	sources        []*proof.Source
 }
 
 // Run rebuilds a member's db, and returns the result whatever the verdict. For a
@@ -102,10 +103,10 @@ func (e *search) findBest() (best *Result, err error) {
 		}
 	}
 	if best == nil {
-		unreachable.Reasons = e.unusedSources()
+		unreachable.Reasons = e.unusedSources(nil)
 		return nil, unreachable
 	}
-	best.Unused = e.unusedSources()
+	best.Unused = e.unusedSources(best.sources)
 	return best, nil
 }
 
@@ -142,7 +143,7 @@ func (e *search) judge(c *candidate, r *Result) error {
 	for _, row := range r.Mended {
 		r.Notes = append(r.Notes, fmt.Sprintf("Revision %d of key %s is damaged in the db. Its other copy has a checksum, or lacks no sector.", row.Main, text.Word(row.Key)))
 	}
-	c.verdict = &r.Verdict
+	c.verdict, r.sources = &r.Verdict, c.Sources
 	return err
 }
 

@@ -19,7 +19,6 @@ func (e *search) wholeStates() []proposal {
 			own, err = e.ownTree()
 			return own, err
 		},
-		func() (*candidate, error) { return e.amendedTree(own) },
 	}
 	bases := slices.DeleteFunc(slices.Clone(e.Sources), func(s *proof.Source) bool {
 		endsSooner := e.Member.Log != nil && e.Member.Log.Reach(s.Index) == s.Index && s.Index < e.Applied()
@@ -30,15 +29,19 @@ func (e *search) wholeStates() []proposal {
 		return cmp.Or(cmp.Compare(b.Standing, a.Standing), cmp.Compare(b.Index, a.Index), cmp.Compare(a.Backend.Revision, b.Backend.Revision))
 	})
 	for _, s := range bases {
-		all = append(all, func() (*candidate, error) { return e.sourceTree(s) })
+		var unraised *candidate
+		all = append(all, func() (_ *candidate, err error) {
+			unraised, err = e.sourceTree(s)
+			return unraised, err
+		})
 		if s.PredatesRestore {
-			all = append(all, func() (*candidate, error) { return e.raisedSource(s) })
+			all = append(all, func() (*candidate, error) { return e.raisedSource(s, unraised) })
 		}
 	}
 	if e.BeginsEmpty() {
 		all = append(all, e.emptyDB)
 	}
-	return all
+	return append(all, func() (*candidate, error) { return e.amendedTree(own) })
 }
 
 // ownTree proposes the member's db as its last commit left it.
