@@ -99,8 +99,11 @@ func TestDivergedMembersAreRefused(t *testing.T) {
 	third.FlipBit(endOfValue)
 	requireRefused(t, on(dirs...), "3.5", refusal.Damaged)
 
-	// Once the log no longer has the value, only the other members show that it has changed.
-	third.Remove(third.Segments()[0])
+	// Once the log and the free pages no longer have the value, only the other members show that it has changed.
+	third.FlipBit(endOfValue)
+	third.Remove(third.Split(third.Snapshot)[0])
+	third.ZeroFreePages()
+	third.FlipBit(endOfValue)
 	requireRefused(t, on(dirs...), "3.5", refusal.Diverged)
 	requireRefused(t, withReportOf(t, dirs), "3.5", refusal.Diverged)
 

@@ -127,7 +127,7 @@ func TestMemberRemoveKeepsTheNewestWrites(t *testing.T) {
 
 func TestMemberRemoveRefusesDivergedSurvivors(t *testing.T) {
 	t.Parallel()
-	c, m1 := startPopulated(t, etcdtest.V37, 4)
+	c, m1 := startPopulated(t, etcdtest.V37, 4, frequentSnapshots)
 	m2 := c.Members[1]
 	firstKept := purgeableHere(m2)
 	m1.Fill("/later/", 300, 8)

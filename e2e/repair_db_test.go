@@ -58,7 +58,7 @@ func TestRepairFromBackup(t *testing.T) {
 		c.Kill()
 		dir := etcdtest.Copy(t, c.Members[0].Dir)
 		must(t, os.Remove(backendPath(&etcdtest.Member{Dir: dir})))
-		mustRefuseRepair(t, dir, "nothing shows that it was "+recent, "--from", recent)
+		mustRefuseRepair(t, dir, "nothing shows that the cluster was restored from it", "--from", recent)
 	})
 }
 

@@ -89,8 +89,8 @@ func TestCancellingGivesTheWholeResultOrNone(t *testing.T) {
 			return require(count > 0, err)
 		})},
 		"recover": {zeroLeaf, reading(func(ctx context.Context, m *datadir.Member) error {
-			backup, err := repair.RecoverContext(ctx, m, repair.RecoverOptions{Output: m.Root + ".db"})
-			return require(err == nil && backup.Written && backup.Proof == repair.Proved, err)
+			backup, err := repair.RecoverContext(ctx, m, repair.RecoverOptions{Output: m.Root + ".db", AcceptUnproved: true})
+			return require(err == nil && backup.Written && len(backup.Losses) == 1, err) // the other voters are not given
 		})},
 		"repair": {zeroLeaf, func(ctx context.Context, dir string) error {
 			plans, verdict, err := repair.RunContext(ctx, job.Request{Dirs: onAll(dir).Dirs[:1]}, repair.Options{})

@@ -39,6 +39,9 @@ func (m members) open(name string) *damage.Dir { return damage.Open(m.t, filepat
 
 func (m members) diverge() {
 	d := m.open("m3")
+	// With a second copy in the log or a free page, the change would be found as damage.
+	d.Remove(d.Split(d.Snapshot)[0])
+	defer d.ZeroFreePages()
 	row := d.Rows(snapdb.KeyBucket)[0]
 	value := bytes.Clone(row.Value)
 	value[len(value)-1] ^= 1
@@ -77,7 +80,7 @@ func TestAnotherModuleGetsTheRefusalsOfTheCommand(t *testing.T) {
 		{setUp{members.downgrade, members.diverge}, "undo m1 m2 m3", refusal.Diverged},
 		{setUp{members.loseDB}, "repair m1", done},
 		{setUp{members.loseLog}, "repair m1", refusal.NoWAL},
-		{setUp{members.loseDB}, "recover m1", done},
+		{setUp{members.loseDB}, "recover m1", refusal.Unproved}, // the other voters may have gone on
 		{setUp{members.loseDB, members.loseLog}, "recover m1", refusal.NeedsSource},
 	} {
 		t.Run(c.job+" "+string(c.want), func(t *testing.T) {

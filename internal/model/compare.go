@@ -1,7 +1,9 @@
 package model
 
 import (
+	"bytes"
 	"cmp"
+	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -105,6 +107,16 @@ func (p *Path) ModifiedAt(visit func(key []byte, revision int64)) {
 			}
 		}
 	}
+}
+
+// Swap reports whether the path's one condition is the mod revision of a key that exists, and it writes that key.
+func (p *Path) Swap() (key []byte, modified int64, isSwap bool) {
+	if len(p.Conditions) != 1 || len(p.Conditions[0].Compares) != 1 {
+		return nil, 0, false
+	}
+	p.ModifiedAt(func(name []byte, revision int64) { key, modified = name, revision })
+	writesKey := func(w Write) bool { return bytes.Equal(w.SoleKey(), key) }
+	return key, modified, modified > 0 && slices.ContainsFunc(p.Writes, writesKey)
 }
 
 // NamesModRevision reports whether a compare holds only at one mod revision of one

@@ -25,6 +25,7 @@
 //   - A row with no second copy is as its page has it, unless a sector of it is zeros.
 //   - An intact tree that nothing contradicts has every row. Below the compaction mark,
 //     it is compared with an entry only as far as the witness places that entry.
+//     A free leaf that neither a commit nor the log ties to this history does not count against it.
 //   - The dates that package pages gives to a page, and its word that two leaves are neighbours.
 //   - A source is of this history if it has the cluster's members, has a write in common
 //     with the member's files, and contradicts them nowhere (source.go).

@@ -177,6 +177,8 @@ type forecast struct {
 	writes, byKeys model.Answer
 	// isForked is set if more than one path is open, even one without writes.
 	isForked bool
+	// swap is a path that writes a key whenever it finds that at one revision, as a Kubernetes update does.
+	swap *model.Path
 }
 
 func (c *checker) forecastOf(request *etcdserverpb.InternalRaftRequest, paths []*model.Path) (f forecast) {
@@ -190,6 +192,9 @@ func (c *checker) forecastOf(request *etcdserverpb.InternalRaftRequest, paths []
 		changes, accepted := c.changes(path), path.Accepted(c.hasLease, c.keys)
 		if c.isBeforeGap {
 			accepted = max(accepted, model.Maybe)
+		}
+		if _, _, isSwap := path.Swap(); isSwap && min(accepted, admitted) == model.Yes {
+			f.swap = path
 		}
 		byKeys = append(byKeys, changes)
 		writes = append(writes, min(changes, accepted, admitted))
@@ -275,6 +280,11 @@ func (c *checker) passUnplaced(f forecast) {
 	}
 	if f.writes != model.No {
 		c.at.Last = min(c.at.Last+1, model.Endless)
+	}
+	if f.swap != nil {
+		name, modified, _ := f.swap.Swap()
+		l := c.lifeOf(string(name))
+		l.swapped = append(l.swapped, modified)
 	}
 	for _, path := range f.paths {
 		isSure := !f.isForked && (f.writes == model.Yes || (f.byKeys == model.Maybe && c.ledger.Unrestricted()))

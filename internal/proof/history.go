@@ -80,7 +80,7 @@ func (e *Evidence) isOfOtherMembers(theirs snapdb.Roster) bool {
 		ours = r.Roster
 	}
 	if id := e.Member.ID(); len(ours.Members) == 0 && id != 0 {
-		return !theirs.Has(id) && !theirs.Removed[id]
+		return len(theirs.Members) > 0 && !theirs.Has(id) && !theirs.Removed[id]
 	}
 	return shareNoMember(theirs, ours)
 }

@@ -110,13 +110,17 @@ func (c *checker) checkRaise() {
 	beginsAtRestore := m.Restored() && c.joins(m.RestoredAt())
 	isLow := (len(unseen) > 1 && !isConfirmed) || (len(unseen) > 0 && !mayBeConfused)
 	asksTooMuch := func(n NamedRevision) bool {
-		return n.Index > c.Applied() && n.Index <= c.DB.ConsistentIndex && n.Revision > c.DB.Revision
+		unapplied := int64(n.Index - min(n.Index, c.DB.ConsistentIndex))
+		isPinnedSince := func(s step) bool { return s.isPin && s.index >= n.Index }
+		return n.Index > c.Applied() && n.Revision > c.DB.Revision+unapplied && !slices.ContainsFunc(c.all, isPinnedSince)
 	}
+	isAsEtcdLeftIt := c.buildsOnOwnTree() && !c.Own.DB.IsUnwrittenBackup()
 	switch {
 	case isLow:
 		c.Add(Loss{Kind: RevisionLow, Revisions: revisions(unseen[len(unseen)-1], unseen[len(unseen)-1])})
 		c.astrayFrom(1)
-	case beginsAtRestore && !c.isAnchored, !isConfirmed && (len(unseen) > 0 || slices.ContainsFunc(c.Logged.Compactions, asksTooMuch)):
+	case beginsAtRestore && !c.isAnchored, !isConfirmed && len(unseen) > 0,
+		!isAsEtcdLeftIt && !c.Past && slices.ContainsFunc(c.Logged.Compactions, asksTooMuch):
 		c.Add(Loss{Kind: RaiseUnknown, Revisions: revisions(c.opening+1, model.Endless)})
 	}
 	if beginsAtRestore && c.opening == 1 && c.DB.Revision > 1 {

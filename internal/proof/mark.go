@@ -35,6 +35,8 @@ type life struct {
 	// maker is the step of the log that last put the key, and idled are those since that chose not to.
 	maker int
 	idled []int
+	// swapped are the revisions at which an unplaced entry would have replaced or deleted it.
+	swapped []int64
 	// hasUnconfirmedVersion is set while its version rests on a row that is not stored.
 	hasUnconfirmedVersion bool
 }
@@ -47,6 +49,8 @@ type candidate struct {
 	knownTo int64
 	// inTree is set if an intact tree has it.
 	inTree bool
+	// isLogged is set if an entry can have made it, and isRooted if a commit of this history has it.
+	isLogged, isRooted bool
 	// These say what shows it to be compacted away.
 	omittedByTree, omittedByLeaf, omittedByGap bool
 }
@@ -70,6 +74,8 @@ func stateOf(row *pages.Row) model.Key {
 
 func (c *checker) newCandidate(s *slot, row *pages.Row) *candidate {
 	n := &candidate{key: stateOf(row), offset: row.Offset, knownTo: max(row.Main, pages.KnownTo(s.copies))}
+	n.isLogged = c.Logged.mayHaveWritten(row)
+	n.isRooted = slices.ContainsFunc(s.copies, func(r *pages.Row) bool { return r.Leaf.IsRooted })
 	for _, t := range c.trees {
 		if t.claim.Lists(s.copies) {
 			n.knownTo, n.inTree = max(n.knownTo, t.Revision), true
@@ -167,8 +173,10 @@ func (c *checker) checkKept(l *life, known model.Spans) []Loss {
 	kept := l.kept
 	isVouchedFor := kept.inTree && kept.knownTo >= c.mark
 	// A free page of a backup can be of a later time, with later writes and a later compaction.
-	mayBeStrangers := isVouchedFor && !kept.omittedByTree && (l.rival == nil || !l.rival.inTree)
+	mayBeStrangers := isVouchedFor && !kept.omittedByTree && (l.rival == nil || !c.isOfThisHistory(l.rival))
 	switch {
+	case !kept.isLogged && !l.hasRowAfter && slices.Contains(l.swapped, kept.key.Modified):
+		return kept.loss(KeyBack, "the log replaces or deletes that very revision")
 	case l.rival != nil && !mayBeStrangers:
 		return kept.loss(KeyBack, fmt.Sprintf("a page has a later write of it, at revision %d", l.rival.key.Modified))
 	case kept.omittedByTree, kept.omittedByLeaf && (!mayBeStrangers || !l.hasRowAfter):
@@ -179,6 +187,10 @@ func (c *checker) checkKept(l *life, known model.Spans) []Loss {
 		return kept.loss(KeyMayBeGone, "")
 	}
 	return nil
+}
+
+func (c *checker) isOfThisHistory(n *candidate) bool {
+	return n.inTree || c.BeginsEmpty() || ((n.isRooted || n.isLogged) && !c.mayMixHistories() && c.Member.Log != nil)
 }
 
 // checkRival requires that a key which the db lacks at the mark was gone by then.

@@ -291,6 +291,7 @@ func (e *Evidence) whyForeign(s *Source) string {
 func (e *Evidence) whyUnconfirmed(s *Source) string {
 	log := e.Member.Log
 	sharesRow := s.agreed > 0 && !e.hasForeignDB()
+	isOfOthers := e.isOfOtherMembers(s.Backend.Roster)
 	// A source from after the log's first put has to end with a write that the member had.
 	isBesideLog := log == nil || s.Index < e.Logged.firstPut || e.Logged.firstPut == 0 || s.Index > log.Reach(e.Logged.firstPut)
 	switch {
@@ -302,11 +303,11 @@ func (e *Evidence) whyUnconfirmed(s *Source) string {
 		return "it disputes some of the member's rows"
 	case s.IsSpare, s.sharesLog:
 		return ""
-	case e.isOfOtherMembers(s.Backend.Roster):
-		return "it has no member in common with this cluster"
-	case s.PredatesRestore && !(sharesRow && s.isOutlived):
-		s.mayBeOrigin = sharesRow
+	case s.PredatesRestore && (isOfOthers || !sharesRow || !s.isOutlived):
+		s.mayBeOrigin = sharesRow && !isOfOthers
 		return "nothing shows that the cluster was restored from it"
+	case isOfOthers:
+		return "it has no member in common with this cluster"
 	case s.PredatesRestore, s.endsInCommon, isBesideLog && (sharesRow || s.hasLoggedPut):
 		return ""
 	}

@@ -25,7 +25,11 @@ func TestLossIsGivenOnceWithTheNamesThatTheLogHas(t *testing.T) {
 	l.apply(guarded("/old/30", l.modified["/old/30"], putOp(&etcdserverpb.PutRequest{Key: []byte("/seen"), Value: []byte("value")})))
 	l.apply(waltest.Put("/last", "value"))
 	result, got := rebuilt(t, l.member(zeroRevision(t, l.commit(), l.modified["/old/30"]), first))
-	if result.Proof() != proof.Lossy || len(result.Sentences()) != 1 || !slices.Equal(result.LostKeys, []string{"/old/30"}) {
+	var kinds []proof.Kind
+	for _, loss := range result.Losses {
+		kinds = append(kinds, loss.Kind)
+	}
+	if result.Proof() != proof.Lossy || !slices.Equal(kinds, []proof.Kind{proof.RowsLost, proof.KeyLost}) || !slices.Equal(result.LostKeys, []string{"/old/30"}) {
 		t.Fatalf("%s, with the losses %q and the keys %q", result.Proof(), result.Sentences(), result.LostKeys)
 	}
 	want := readContents(t, openDB(t, l.newest()))
@@ -180,7 +184,7 @@ func TestPutOnALostKeyIsInDoubtThoughLaterWritesAreConfirmed(t *testing.T) {
 	}
 }
 
-func TestKeyWhoseRowsSkipAVersionIsInDoubt(t *testing.T) {
+func TestKeyWhoseRowsSkipAVersionIsRightOrInDoubt(t *testing.T) {
 	l := newLife(t)
 	var second int64
 	for version := 1; version <= 3; version++ {
@@ -195,9 +199,12 @@ func TestKeyWhoseRowsSkipAVersionIsInDoubt(t *testing.T) {
 	base, first := zeroRevision(t, l.commit(), second), l.last()+1
 	// The compaction removes the rows that show the skip.
 	l.compact(l.revision())
+	l.apply(waltest.Put("/counted", "4"))
 
-	result, _ := rebuilt(t, l.member(base, first))
-	if result.Proof() != proof.Lossy || !slices.Contains(result.DoubtfulKeys, "/counted") {
-		t.Errorf("%s, with %q in doubt", result.Proof(), result.DoubtfulKeys)
+	result, got := rebuilt(t, l.member(base, first))
+	want := readContents(t, openDB(t, l.newest()))
+	requireAdmitted(t, result, want, got)
+	if got.live["/counted"] != want.live["/counted"] && !slices.Contains(result.DoubtfulKeys, "/counted") {
+		t.Errorf("the key is %v, want %v, and is not in doubt", got.live["/counted"], want.live["/counted"])
 	}
 }

@@ -53,8 +53,9 @@ func (o *operator) updateAsKubernetes() {
 		w.heartbeat()
 	}
 	for range 5 {
-		w.create()
-		w.update(w.anyObject())
+		name := w.newName("jobs") // the life has none of these
+		w.swap(name, 0, clientv3.NoLease)
+		w.update(name)
 	}
 	o.Want = o.member.State()
 	o.hasLoggedBump = true
