@@ -140,6 +140,14 @@ func NewOmissions(claims []Claim) *Omissions {
 	return &Omissions{waiting: slices.SortedFunc(slices.Values(claims), func(a, b Claim) int { return a.From.Compare(b.From) })}
 }
 
+// isLaterThan reports whether a page is from after a compaction that some copies of a row have not been through.
+// A row that only other files have may be of the same date: it was plain without them that its revision once had one.
+func (p *Page) isLaterThan(copies []*Row) bool {
+	date := liveAt(copies)
+	isInFile := slices.ContainsFunc(copies, func(r *Row) bool { return r.Leaf.File == p.File })
+	return p.LiveAt > date || (!isInFile && p.LiveAt == date && date < p.CompactedTo)
+}
+
 // Of returns the claims that omit a row, until the next call. Rows must come in order.
 func (o *Omissions) Of(copies []*Row) []*Claim {
 	at := copies[0].Position()
@@ -150,8 +158,7 @@ func (o *Omissions) Of(copies []*Row) []*Claim {
 	o.found = o.found[:0]
 	for i := range o.open {
 		c := &o.open[i]
-		isNewer := !c.IsGap() || c.By.LiveAt > liveAt(copies)
-		if isNewer && !c.Lists(copies) {
+		if (!c.IsGap() || c.By.isLaterThan(copies)) && !c.Lists(copies) {
 			o.found = append(o.found, c)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
 )
 
 // arriveAt moves on to a point where the witness, or the db itself, gives the revision. It takes
@@ -28,13 +29,31 @@ func (c *checker) arriveAt(revision int64) {
 			c.differs(s.row, c.unsettled[c.keys.Find(s.row.Key)], "value")
 			c.Values.Alone--
 		}
+		if isOpening && c.outdatesBase(s.row) {
+			c.dropBase()
+		}
 		c.absorb(s, revision, isOpening, hasRow)
 	}
 	c.absorbed = max(from, revision)
 	c.checkCount(expected, revision)
+	c.requirePlaced(revision)
 	c.at = model.Span{First: revision, Last: revision}
 	c.settle(isOpening, hasRow)
 	c.hasTrack, c.isAdrift = true, false
+}
+
+// outdatesBase reports whether a row shows that the cluster was restored from a later backup than the base.
+func (c *checker) outdatesBase(row *pages.Row) bool {
+	isBeforeRestore := c.base != nil && c.base.source != nil && c.base.source.PredatesRestore
+	return isBeforeRestore && row != nil && row.IsPut() && row.Main > c.base.Revision && !c.Logged.mayHaveWritten(row)
+}
+
+func (c *checker) dropBase() {
+	c.base = nil
+	c.keys.Forget()
+	for _, l := range c.lives {
+		l.held = l.stored
+	}
 }
 
 // absorb gives a key the state of a row that no placed entry made.
@@ -78,6 +97,15 @@ func (c *checker) checkCount(expected model.Span, revision int64) {
 	case revision > expected.Last:
 		c.Add(Loss{Kind: WritesUnlogged, Revisions: revisions(expected.Last+1, revision), Index: c.index})
 	}
+}
+
+// requirePlaced refuses a witness that passes over a write above the mark, where its rows are there to compare.
+func (c *checker) requirePlaced(revision int64) {
+	if c.unplacedWrite != 0 && revision > c.mark && !slices.Contains(c.bumps, revision) {
+		c.Add(Loss{Kind: WriteMissing, Index: c.unplacedWrite})
+		c.astrayFrom(c.unplacedWrite)
+	}
+	c.unplacedWrite = 0
 }
 
 // settle holds the keys that unplaced entries wrote against the rows, where those are all there.

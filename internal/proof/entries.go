@@ -16,7 +16,8 @@ import (
 //
 // An entry is placed if the revision before it and after it are known, from the witness or by
 // counting. It must then have made exactly the db's rows of its revision. An entry that is not
-// placed still changes the keys, and those are held against the db at the next placed one.
+// placed still changes the keys, and those are held against the db at the next placed one. That
+// is enough only below the mark.
 
 // replay is the state of that walk.
 type replay struct {
@@ -33,6 +34,8 @@ type replay struct {
 	loggedAfter, lostTrackAt int64
 	// unsettled has the keys that an entry has written since the last placed one, and that entry.
 	unsettled map[*model.Key]uint64
+	// unplacedWrite is the last of those entries that must have made a revision, or 0.
+	unplacedWrite uint64
 	// hasTrack is set while no entry since the last placed one is missing, or cannot be followed.
 	hasTrack bool
 	// hasPassedMark is set once the keys have been held against the db's at the mark.
@@ -135,7 +138,7 @@ func (c *checker) passGap(next uint64) {
 func (c *checker) loseTrack() {
 	c.keys.Forget()
 	clear(c.unsettled)
-	c.hasTrack, c.trackedSince = false, c.index
+	c.hasTrack, c.trackedSince, c.unplacedWrite = false, c.index, 0
 	c.loggedAfter, c.lostTrackAt = 0, c.at.First
 	c.breakRun()
 }
@@ -277,6 +280,7 @@ func (c *checker) passUnplaced(f forecast) {
 	c.breakRun()
 	if f.writes == model.Yes {
 		c.at.First++
+		c.unplacedWrite = c.index
 	}
 	if f.writes != model.No {
 		c.at.Last = min(c.at.Last+1, model.Endless)

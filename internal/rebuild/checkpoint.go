@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 )
 
@@ -78,7 +79,9 @@ func (a *assembly) lastCheckpoint(r *pages.Root) checkpoint {
 		}
 	}
 	// To apply any of the log might apply it twice.
-	if r == nil || log.Reach(c.index) > c.index {
+	isOfLogsTime := func(s *proof.Source) bool { return !s.PredatesRestore }
+	mayHaveLoggedRows := a.highest > 0 || slices.ContainsFunc(a.sources, isOfLogsTime)
+	if r == nil || (mayHaveLoggedRows && log.Reach(c.index) > c.index) {
 		c.index = max(c.index, log.Last())
 	}
 	if last := len(a.Rows) - 1; last >= 0 && a.Rows[last].Logged != nil {

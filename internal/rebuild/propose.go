@@ -54,6 +54,8 @@ func (e *search) assemblies(sources []*proof.Source, yield func(proposal) bool) 
 			// The log must lead to a root's index, unless a leader sent it to this member.
 			if isOfLog := e.Member.Log == nil || s.IsSpare || s.IsInLog(); isOfLog {
 				roots = append(roots, s.Roots...)
+			} else if s.PredatesRestore && s.Tree == nil && s.Newest() != nil {
+				roots = append(roots, atIndex(s.Newest(), s.Index))
 			}
 		}
 		if e.highest == 0 && len(roots) == 0 {
@@ -98,6 +100,13 @@ func (e *search) assemblies(sources []*proof.Source, yield func(proposal) bool) 
 		}
 	}
 	return true
+}
+
+// atIndex returns a backup's root as a restore leaves it.
+func atIndex(r *pages.Root, index uint64) *pages.Root {
+	root, backend := *r, *r.Backend
+	root.Backend, backend.ConsistentIndex = &backend, index
+	return &root
 }
 
 // logSize is about the most that the log can add to a db.
