@@ -258,6 +258,10 @@ func (w *walker) leaf(r ref, p page, offset int64) error {
 		}
 		previous = e.key
 	}
+	// The first key follows the last element, so a wrong count shows.
+	if count > 0 && p.element(0, &e) && e.valueAt-len(e.key) != pageHeaderSize+count*elementSize {
+		return w.fault(r, BadElement, "has room for another number of elements than %d", count)
+	}
 	if r.startsAtLow && p.element(0, &e) && !bytes.Equal(r.low, e.key) {
 		return w.stale(r)
 	}

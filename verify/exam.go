@@ -121,18 +121,15 @@ func isCopiedBackup(m *datadir.Member, backend *datadir.Backend) bool {
 	return m.Form == datadir.Directory && m.Log != nil && backend.DB != nil && backend.DB.HasTrailer
 }
 
-// inconclusive softens what looks like damage in files that etcd is writing.
+// inconclusive rewords what looks like damage in files that etcd is writing. An error stays one, as the files may well be damaged.
 func inconclusive(findings Findings) Findings {
-	var softened Findings
+	var reworded Findings
 	for _, f := range findings {
 		if f.Severity == Error || f.ID == WALTornTail {
-			f = Finding{
-				ID: DirInconclusive, Severity: Warning, File: f.File, Offset: f.Offset, Index: f.Index, Count: f.Count,
-				Message: fmt.Sprintf("This looks like %s, but etcd is writing the files: %s", f.ID, f.Message),
-				Remedy:  "Stop etcd and run this again, or verify a backup.",
-			}
+			f.Message = fmt.Sprintf("This looks like %s, but etcd is writing the files: %s", f.ID, f.Message)
+			f.ID, f.Remedy = DirInconclusive, "Stop etcd and run this again, or set TMPDIR to a folder with room for a copy of the db."
 		}
-		softened.Add(f)
+		reworded.Add(f)
 	}
-	return softened
+	return reworded
 }

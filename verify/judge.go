@@ -68,7 +68,7 @@ var lossIDs = map[proof.Kind]ID{
 	proof.RowDiffers: DBValueDiffers, proof.CopiesDiffer: DBValueDiffers, proof.ValueZeroed: DBZeroedValue,
 	proof.WriteMissing: DBWriteMissing, proof.WriteUnfounded: DBWriteMissing, proof.KeyMissing: DBWriteMissing,
 	proof.KeyBack: DBWriteMissing, proof.RowsDropped: DBWriteMissing, proof.RevisionLow: DBWriteMissing,
-	proof.WritesUnlogged: DBWriteUnlogged, proof.StateDiffers: DBRowDiffers, proof.MemberDiffers: DBRowDiffers,
+	proof.WritesUnlogged: DBWriteUnlogged, proof.StateDiffers: DBRowDiffers, proof.StateCopiesDiffer: DBRowDiffers, proof.MemberDiffers: DBRowDiffers,
 	proof.HistoryBroken: DBBadHistory, proof.RowsLost: DBBadHistory, proof.RowUnfounded: DBBadRecord,
 	proof.BackupLost: DBLacksBackup, proof.BackupMayBeEmpty: DBLacksBackup, proof.HashBroken: BackupHashMismatch,
 	proof.EntriesCut: WALCutEntries, proof.LogTruncated: WALTruncated,

@@ -135,7 +135,7 @@ func TestDamageUnderARunningEtcd(t *testing.T) {
 	t.Setenv("TMPDIR", filepath.Join(d.Path, "missing"))
 	report := reportOn(t, d.Path, datadir.Options{Live: true}, verify.Options{})
 
-	if report.Verdict != verify.OK || len(report.Findings.Errors()) > 0 {
+	if report.Verdict == verify.OK {
 		t.Errorf("the verdict is %s:%s", report.Verdict, listed(report.Findings))
 	}
 	f := findingOf(t, report, verify.DirInconclusive)

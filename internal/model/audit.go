@@ -54,15 +54,15 @@ func (l *Ledger) allows(f fact, value string) bool {
 	case l.rowsRunAhead && (f.aspect == password || f == authRevision): // 3.4 makes its own hashes, and counts otherwise
 		return true
 	case !want.known:
-		return f.aspect != password || !isDamagedCopy(value, l.hashes[f.subject])
+		return f.aspect != password || !IsDamagedCopy(value, l.hashes[f.subject])
 	default:
 		return f.aspect == leaseTTL && raisedToMinimum(want.value, value)
 	}
 }
 
-// isDamagedCopy reports whether a bcrypt hash is none of the logged ones, yet has
+// IsDamagedCopy reports whether a bcrypt hash is none of the logged ones, yet has
 // the salt or the digest of one. Hashes that were made apart share neither.
-func isDamagedCopy(stored string, logged []string) bool {
+func IsDamagedCopy(stored string, logged []string) bool {
 	const digestStart = 29
 	return !slices.Contains(logged, stored) && slices.ContainsFunc(logged, func(hash string) bool {
 		return min(len(hash), len(stored)) > digestStart &&

@@ -63,6 +63,8 @@ type File struct {
 	HasLeaseBranch bool
 	// LooseAccounts are the users and roles in the leaves of any version of their buckets.
 	LooseAccounts []SmallRow
+	// HasBump is set if some leaf has a row that raises the revision.
+	HasBump bool
 	// UnsoundKeys are the names that can still be read in unsound rows.
 	UnsoundKeys map[Position]string
 
@@ -165,6 +167,7 @@ func (f *File) addLeaf(page *snapdb.Page) *Page {
 		p.runs[len(p.runs)-1].To = at.Next()
 		last = at
 		inRun = true
+		f.HasBump = f.HasBump || kv.IsBump()
 	})
 	p.closed = inRun && page.Regular
 	if len(p.runs) > 0 {

@@ -124,7 +124,7 @@ func IsPossible(kv *snapdb.KeyValue) bool {
 	case kv.IsBump():
 		return true
 	case kv.Tombstone:
-		return len(kv.Key) > 0 && kv.ModRevision == 0
+		return len(kv.Key) > 0 && kv.ModRevision|kv.CreateRevision|kv.Version|kv.Lease == 0 && len(kv.Value) == 0
 	}
 	createdEarlier := kv.Version > 1 && kv.CreateRevision > 0 && kv.CreateRevision <= kv.Main
 	createdNow := kv.Version == 1 && kv.CreateRevision == kv.Main

@@ -83,6 +83,12 @@ func accountRows(page *snapdb.Page) []SmallRow {
 	return readSmallLeaf(page, snapdb.AuthRolesBucket)
 }
 
+// IsOfOtherBucket reports whether a row of the users may be a role, or one of the roles is a user.
+func (r SmallRow) IsOfOtherBucket() bool {
+	isUser := isUserAlone(snapdb.Item{Value: r.Value})
+	return (r.Bucket == snapdb.AuthUsersBucket && !isUser) || (r.Bucket == snapdb.AuthRolesBucket && isUser)
+}
+
 // isUserAlone reports whether a row cannot be a role. A role's permission decodes as a password.
 func isUserAlone(item snapdb.Item) bool {
 	var user authpb.User

@@ -24,7 +24,7 @@ func (c *checker) arriveAt(revision int64) {
 	c.breakRun()
 	hasRow := map[*model.Key]bool{}
 	for s := range c.rows.upTo(revision) {
-		c.checkSlot(s, false)
+		c.checkSlot(s, notByEntry)
 		if isInLog && s.row != nil && s.row.IsPut() && len(c.bumps) == 0 && !c.Logged.mayHaveWritten(s.row) {
 			c.differs(s.row, c.unsettled[c.keys.Find(s.row.Key)], "value")
 			c.Values.Alone--
@@ -165,6 +165,7 @@ func (c *checker) compareKeys(keys []*model.Key) {
 		isOtherWrite := key.Modified != 0 && key.Modified != got.Modified
 		switch {
 		case key.Exists == model.Maybe:
+			l.isUnsure = l.isUnsure || got.Modified <= c.mark
 		case key.Exists == model.Yes && got.Exists != model.Yes:
 			loss.Kind, loss.Detail = KeyMissing, "the log has it live at the last compaction"
 			losses = append(losses, loss)

@@ -67,10 +67,11 @@ func (e *Evidence) Check(claim Claim) (Verdict, error) {
 	c.checkSources()
 	c.checkHistory()
 	// A cancelled read may have passed for damage.
-	err := errors.Join(c.checkKeysAtMark(known), c.checkSmallBuckets(), c.checkEnd(), c.nameAstrayKeys(), c.rows.err)
+	err := errors.Join(c.checkZeros(), c.checkKeysAtMark(known), c.checkSmallBuckets(), c.checkEnd(), c.nameAstrayKeys(), c.rows.err)
 	if err := cmp.Or(e.Member.Context().Err(), err); err != nil {
 		return Verdict{}, err
 	}
+	c.MayBeMisread = c.restsOnChoices()
 	c.nameKeys(func(key string) bool { return c.lives[key] != nil && c.lives[key].stored.Exists == model.Yes })
 	return c.Verdict, nil
 }

@@ -64,7 +64,7 @@ func (c *checker) followLog() (err error) {
 	c.arriveAt(c.DB.Revision)
 	c.passPins(last + 1)
 	for s := range c.rows.upTo(model.Endless) {
-		c.checkSlot(s, false)
+		c.checkSlot(s, notByEntry)
 	}
 	if c.rows.isDamaged {
 		c.Add(Loss{Kind: HistoryBroken, Detail: "a page or a row of the key bucket cannot be read"})
@@ -245,7 +245,8 @@ func (c *checker) followWrite(request *etcdserverpb.InternalRaftRequest, paths [
 	}
 	f := c.forecastOf(request, paths)
 	// Below the mark, the revision may have been raised with no entry.
-	if !isPlaced && c.isPlaced() && c.at.First >= c.mark && f.writes != model.Maybe {
+	canCount := c.at.First >= c.mark || (c.buildsOnOwnTree() && !c.Own.HasBump && c.opening == 1)
+	if !isPlaced && c.isPlaced() && canCount && f.writes != model.Maybe {
 		said.Wrote, isPlaced = f.writes, true
 	}
 	if !isPlaced {

@@ -211,6 +211,29 @@ func openRevisions(run []step) (open model.Spans) {
 	return open
 }
 
+// restsOnChoices reports whether another reading of the log might remove each loss that this one has led to.
+func (c *checker) restsOnChoices() bool {
+	if c.Has(WriteMissing, WriteUnfounded, WritesUnlogged) {
+		return true
+	}
+	firm, _ := c.firmRevisions()
+	isOpen := func(number int) bool {
+		s := c.all[number-1]
+		return !firm.Has(s.after()) || (!s.wrote && !firm.Has(s.before+1))
+	}
+	isRefuted := false
+	for _, loss := range c.Verdict.Losses {
+		if !slices.Contains([]Kind{RowDiffers, KeyMissing, KeyBack}, loss.Kind) {
+			continue
+		}
+		if !slices.ContainsFunc(c.lifeOf(loss.Keys[0]).steps, isOpen) {
+			return false
+		}
+		isRefuted = true
+	}
+	return isRefuted
+}
+
 // openEnd returns the first step from which on the db's last revision is open, if it is.
 func (c *checker) openEnd() (first step, isOpen bool) {
 	first = step{index: c.index, before: c.DB.Revision}

@@ -21,11 +21,16 @@ func (e *Evidence) belongs(r *pages.Root) bool {
 		return true
 	case r.ConsistentIndex == 0: // as a failed start leaves it, and a defragment behind its older meta page
 		return false
-	case r.IsMeta:
-		return true
+	case r.IsMeta: // until etcd has run, the older one is the backup's
+		return !e.Member.JustRestored() || r.ConsistentIndex == e.Member.RestoredAt()
 	}
 	predatesRestore := e.Member.Restored() && r.ConsistentIndex > log.Last()
 	return !predatesRestore && e.OtherHistory(r.Backend) == ""
+}
+
+// mayBeOldClusters reports whether a root that belongs may yet be a free page of the backup that the db began as.
+func (e *Evidence) mayBeOldClusters(r *pages.Root) bool {
+	return !r.IsMeta && (e.Member.Log == nil || e.mayMixHistories())
 }
 
 // OtherHistory says if the log shows a db to be of another history, or returns "".

@@ -151,13 +151,20 @@ func (c *checker) checkMark() {
 	isStored := slices.ContainsFunc(c.Own.Roots, func(r *pages.Root) bool { return r.Compacted() == c.mark }) ||
 		slices.ContainsFunc(c.admitted, func(s *Source) bool { return s.Backend.Compacted() == c.mark })
 	mayPredateLog := c.mark <= c.opening || c.raised.Has(c.mark) || c.Member.Log == nil || !c.joins(c.Member.Log.First()-1) || c.Has(WritesUnlogged)
+	hadOtherMark := func(r *pages.Root) bool {
+		isEarlier := r.ConsistentIndex <= c.DB.ConsistentIndex && c.joins(r.ConsistentIndex) && !c.mayBeOldClusters(r) && !c.PredatesRestore
+		return isEarlier && !r.Partial && r.Compacted() != c.mark
+	}
 	newest := c.Own.Newest()
 	switch {
 	case c.mark < c.surestMark.Revision:
 		differs(c.surestMark.Index, "Entry %d compacted to revision %d, but the db's mark is at %d", c.surestMark.Index, c.surestMark.Revision, c.mark)
 	case !c.Past && newest != nil && newest.ConsistentIndex <= c.DB.ConsistentIndex && newest.Finished() > c.mark:
 		differs(0, "The member's db is compacted to revision %d, which no entry asked for", newest.Finished())
-	case c.mark == 0, isLogged, slices.Contains(c.bumps, c.mark), isStored && mayPredateLog:
+	case c.mark == 0, isLogged, slices.Contains(c.bumps, c.mark):
+	case slices.ContainsFunc(c.Own.Roots, hadOtherMark):
+		c.Add(Loss{Kind: StateCopiesDiffer, Detail: fmt.Sprintf("The db is marked as compacted to revision %d, unlike an earlier commit, and no entry asks for that", c.mark)})
+	case isStored && mayPredateLog:
 	default:
 		differs(0, "The db is marked as compacted to revision %d, which no entry asked for", c.mark)
 	}

@@ -28,6 +28,8 @@ const (
 	WritesUnlogged
 	// StateUnknown is a small bucket of which no whole copy leads to the db.
 	StateUnknown
+	// StateCopiesDiffer is a lease, user, role or mark with two values, where nothing shows which is right.
+	StateCopiesDiffer
 	// SourceUnconfirmed is a source that the db draws on, on the user's word.
 	SourceUnconfirmed
 	// SourceDisputes is a source that agrees with the member on all but a few rows.

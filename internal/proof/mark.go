@@ -35,6 +35,10 @@ type life struct {
 	// maker is the step of the log that last put the key, and idled are those since that chose not to.
 	maker int
 	idled []int
+	// steps are all that have written it, or chose not to.
+	steps []int
+	// isUnsure is set if an entry may have ended the row that the db keeps of it.
+	isUnsure bool
 	// swapped are the revisions at which an unplaced entry would have replaced or deleted it.
 	swapped []int64
 	// hasUnconfirmedVersion is set while its version rests on a row that is not stored.
@@ -183,7 +187,7 @@ func (c *checker) checkKept(l *life, known model.Spans) []Loss {
 		return kept.loss(KeyBack, "a later page shows that a compaction had removed it")
 	case isVouchedFor, l.after == model.Yes:
 		return nil
-	case kept.omittedByGap, known.Reach(kept.knownTo) < c.mark:
+	case l.isUnsure && c.whole.Reach(kept.knownTo) < c.mark, kept.omittedByGap, known.Reach(kept.knownTo) < c.mark:
 		return kept.loss(KeyMayBeGone, "")
 	}
 	return nil

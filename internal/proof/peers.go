@@ -157,7 +157,7 @@ func (c *checker) leadOf(s *Source) (string, error) {
 		return "", nil
 	}
 	for _, bucket := range smallBuckets {
-		names, err := c.differingRows(s.Backend, bucket, func(pages.RowName) bool { return false })
+		names, err := c.differingRows(commit{Backend: s.Backend}, bucket, func(pages.RowName) bool { return false })
 		if len(names) > 0 || err != nil {
 			return "is newer: it has other " + bucketNouns[bucket] + " than the result", err
 		}

@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // rowNotes is what the rows so far leave to be settled at the end.
@@ -21,13 +23,24 @@ type rowNotes struct {
 	bumps []int64
 	// takenFrom has the keys that only an unconfirmed source gives, where another choice of source would change them.
 	takenFrom map[*Source][]string
+	// zeroed are the values that seem to have lost a sector.
+	zeroed []Loss
 	// hasLoggedPut is set if some stored row is one that the log puts.
 	hasLoggedPut bool
 }
 
-// checkSlot holds the db's row at one position against the stored copies. isLogged
-// is set if an entry was found to write that row.
-func (c *checker) checkSlot(s *slot, isLogged bool) {
+// making is what the log says of a row.
+type making int
+
+const (
+	notByEntry making = iota
+	// fitsEntry is a row of which the entry leaves some part open, such as the version of a key that is older than the log.
+	fitsEntry
+	givenByEntry
+)
+
+// checkSlot holds the db's row at one position against the stored copies.
+func (c *checker) checkSlot(s *slot, made making) {
 	if len(s.copies) > 0 && len(s.omittedBy) == 0 && c.firstLeft == nil {
 		c.firstLeft = &s.Position
 	}
@@ -38,7 +51,7 @@ func (c *checker) checkSlot(s *slot, isLogged bool) {
 		c.noteRival(s)
 	default:
 		c.checkSuccession(s.row)
-		c.checkCopies(s, isLogged)
+		c.checkCopies(s, made)
 		c.noteRow(s)
 	}
 }
@@ -79,7 +92,7 @@ func (c *checker) checkSuccession(row *pages.Row) {
 	broken := rowLoss(HistoryBroken, row)
 	isLive, finished := key.Exists == model.Yes, min(c.DB.FinishedCompaction, c.DB.ScheduledCompaction)
 	switch {
-	case (row.Tombstone && row.Main < finished) || (isLive && row.Main <= finished && !row.Tombstone):
+	case (row.Tombstone && row.Main < finished) || (isLive && row.Main <= finished && (!row.Tombstone || len(c.trees) == 0)):
 		broken.Detail = fmt.Sprintf("shows a row that the compaction to revision %d removed", finished)
 	case row.Main <= c.mark:
 	case row.Position() != before.Next() && row.Position() != pages.StartOf(next):
@@ -100,16 +113,16 @@ func (c *checker) checkSuccession(row *pages.Row) {
 }
 
 // checkCopies requires a stored copy or an entry for the db's row, and a reason for each copy that differs.
-func (c *checker) checkCopies(s *slot, isLogged bool) {
-	row := s.row
+func (c *checker) checkCopies(s *slot, made making) {
+	row, isLogged := s.row, made != notByEntry
 	if row.IsBump {
 		c.bumps = append(c.bumps, row.Main)
 	}
 	i := slices.IndexFunc(s.copies, row.Same)
-	isInLog := isLogged || c.Logged.Wrote(row)
+	isInLog := made == givenByEntry || c.Logged.Wrote(row)
 	switch {
 	case i >= 0:
-		c.hasLoggedPut = c.hasLoggedPut || isInLog
+		c.hasLoggedPut = c.hasLoggedPut || isLogged || isInLog
 		c.noteOrigin(s)
 	case isLogged:
 		c.fromLog = c.fromLog.Add(model.Span{First: row.Main, Last: row.Main})
@@ -118,7 +131,7 @@ func (c *checker) checkCopies(s *slot, isLogged bool) {
 	}
 	for _, other := range s.copies {
 		if !other.Same(row) {
-			c.checkOtherCopy(other, s.copies[max(i, 0)], row, i >= 0, isLogged)
+			c.checkOtherCopy(other, s.copies[max(i, 0)], row, i >= 0, made)
 		}
 	}
 	if !row.IsPut() {
@@ -134,8 +147,30 @@ func (c *checker) checkCopies(s *slot, isLogged bool) {
 	}
 	// A backup may be from after the damage, and have it too.
 	if i >= 0 && s.copies[i].HasZeros && !isInLog && !c.hasCopyElsewhere(s) {
-		c.Add(rowLoss(ValueZeroed, row))
+		c.zeroed = append(c.zeroed, rowLoss(ValueZeroed, row))
 	}
+}
+
+// checkZeros names the values whose zeros fill whole sectors, unless they are as few as chance
+// makes them among those to which clients have given long runs of zeros.
+func (c *checker) checkZeros() error {
+	if len(c.zeroed) == 0 {
+		return nil
+	}
+	const runsPerChance = 50 // one in 512 begins a sector
+	runs, sector := 0, make([]byte, 512)
+	err := c.DB.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) {}}, func(item *snapdb.Item) error {
+		if bytes.Contains(item.Value, sector) {
+			runs++
+		}
+		return nil
+	})
+	if len(c.zeroed)*runsPerChance > runs {
+		for _, loss := range c.zeroed {
+			c.Add(loss)
+		}
+	}
+	return err
 }
 
 // hasCopyElsewhere reports whether the zeros of a row are a client's: a peer has them too, or a copy at another place within its page.
@@ -148,7 +183,7 @@ func (c *checker) hasCopyElsewhere(s *slot) bool {
 }
 
 // checkOtherCopy is for a stored row that is not the db's. same is a copy that is, if isStored is set.
-func (c *checker) checkOtherCopy(other, same, row *pages.Row, isStored, isLogged bool) {
+func (c *checker) checkOtherCopy(other, same, row *pages.Row, isStored bool, made making) {
 	var lostSectors, rowLostSectors bool
 	if isStored {
 		var otherErr, rowErr error
@@ -157,14 +192,14 @@ func (c *checker) checkOtherCopy(other, same, row *pages.Row, isStored, isLogged
 		c.rows.err = cmp.Or(c.rows.err, otherErr, rowErr)
 	}
 	isOwn, source := other.Leaf.File == c.Own, c.sourceOf(other)
-	logDecides := (isLogged || (c.Logged.Wrote(row) && !c.Logged.Wrote(other))) && other.MayBeCopyOf(row)
+	logDecides := (made == givenByEntry || (c.Logged.Wrote(row) && !c.Logged.Wrote(other))) && other.MayBeCopyOf(row)
 	isFree := isOwn && !other.Leaf.IsRooted
 	switch {
 	case logDecides, lostSectors:
 		if other.Leaf.IsNewest && isOwn {
 			c.Mended = append(c.Mended, *other)
 		}
-	case isFree && isLogged && isStored, source != nil && source.hasWrongHash:
+	case isFree && made != notByEntry && isStored && !other.MayBeCopyOf(row), source != nil && source.hasWrongHash:
 	case other.MayBeCopyOf(row) && !rowLostSectors:
 		c.Add(Loss{Kind: CopiesDiffer, Revisions: revisions(row.Main, row.Main), Keys: []string{row.Key, other.Key}, Offset: row.Offset})
 	default:

@@ -39,6 +39,7 @@ type commit struct {
 	// isOwn is set for one of the member's db, whose pages may be stale. Those of an
 	// older one, isOld, may also be in use again, so that it lacks rows.
 	isOwn, isOld bool
+	mayBeForeign bool
 	// againstLog is where the log up to it contradicts it, and againstDB where the log from it on contradicts the db.
 	againstLog, againstDB func() ([]model.Mismatch, error)
 }
@@ -74,6 +75,9 @@ func (c *checker) checkSmallBuckets() error {
 		if !isShown {
 			unknown = append(unknown, bucketNouns[bucket])
 		}
+	}
+	if err := c.checkFounded(); err != nil {
+		return err
 	}
 	if len(unknown) > 0 && (c.DB.ConsistentIndex > 0 || c.UpTo > 0) {
 		c.Add(Loss{Kind: StateUnknown, Detail: strings.Join(unknown, ", ")})
@@ -122,7 +126,11 @@ func (c *checker) commits() (all []commit) {
 	for i, r := range c.Own.Roots {
 		isCited := r.DB.Meta.Root == c.Witness.Tree
 		if !c.PredatesRestore {
-			add(commit{Backend: r.Backend, name: "the member's db", isOwn: true, isOld: i > 0 && !isCited}, r.ConsistentIndex)
+			own := commit{Backend: r.Backend, name: "the member's db", isOwn: true, isOld: i > 0 && !isCited, mayBeForeign: c.mayBeOldClusters(r)}
+			if own.isOld {
+				own.name = "an earlier commit"
+			}
+			add(own, r.ConsistentIndex)
 		}
 	}
 	for _, s := range c.admitted {
@@ -167,11 +175,16 @@ func (c *checker) checkAgainst(other commit, bucket snapdb.Bucket) (shows bool, 
 	if isStale || other.isOld || c.rowsRunAhead() {
 		upTo = math.MaxUint64
 	}
-	if isStale || other.isOld || !isWhole {
+	top, _ := other.DB.RootOf(bucket) // a list that cannot be read has no whole bucket
+	isInline := top == 0
+	// A bucket inside the list of buckets is of the same commit as the index beside it.
+	if isStale || (other.isOld && !isInline) || !isWhole {
 		after = 0
+	} else if other.isOld {
+		after -= min(after, 1) // early patches of 3.5 store the index first
 	}
 	isExcused := func(name pages.RowName) bool { return !isSameAuth && c.Logged.mayChange(name, after, upTo) }
-	differences, err := c.differingRows(other.Backend, bucket, isExcused)
+	differences, err := c.differingRows(other, bucket, isExcused)
 	if err != nil {
 		return false, err
 	}
@@ -179,8 +192,8 @@ func (c *checker) checkAgainst(other commit, bucket snapdb.Bucket) (shows bool, 
 		isWhole = false
 	}
 	for _, d := range differences {
-		if c.contradicts(other, d, isWhole) {
-			c.Add(Loss{Kind: StateDiffers, File: other.name, Detail: d.describe(other.name)})
+		if kind, contradicts := c.contradicts(other, d, isWhole, isInline); contradicts {
+			c.Add(Loss{Kind: kind, File: other.name, Detail: d.describe(other.name)})
 		}
 	}
 	if len(differences) > 0 || !isWhole {
@@ -211,15 +224,18 @@ func inBucket(mismatches []model.Mismatch, bucket snapdb.Bucket) []model.Mismatc
 }
 
 // contradicts reports whether a difference from a copy is one that no reuse of its pages explains.
-func (c *checker) contradicts(other commit, d difference, isWhole bool) bool {
+func (c *checker) contradicts(other commit, d difference, isWhole, isInline bool) (Kind, bool) {
 	switch {
+	case d.isOtherSalt:
+		return StateCopiesDiffer, true
 	case !other.isOld:
-		return isWhole || d.inOther
-	case c.Member.Restored() || c.Member.Log == nil: // it may be of the old cluster
-		return false
+		return StateDiffers, isWhole || d.inOther
+	case other.mayBeForeign:
+		return StateDiffers, false
+	case d.inDB: // the free page may be the damaged one
+		return StateCopiesDiffer, d.inOther || (isInline && isWhole)
 	}
-	// A page of users may now be one of roles, whose rows decode as both.
-	return d.inOther && d.Bucket == snapdb.LeaseBucket
+	return StateDiffers, true
 }
 
 // isOfLogsTime reports whether a stale bucket is one leaf, with a row that the log made. It then lacks only what the log has.
@@ -236,7 +252,7 @@ func (c *checker) isOfLogsTime(other commit, bucket snapdb.Bucket, rows []pages.
 }
 
 // goesBack reports whether the db's bucket follows from a later copy. The log does not say what an entry
-// replaced, so that holds only for a lease: one that is granted later was not there, and one that is revoked was.
+// replaced, so that holds only for a lease: one that is granted later under a new ID was not there, and one that is revoked was.
 func (c *checker) goesBack(bucket snapdb.Bucket, index uint64) bool {
 	target := c.DB.ConsistentIndex
 	if bucket != snapdb.LeaseBucket {
@@ -249,16 +265,19 @@ func (c *checker) goesBack(bucket snapdb.Bucket, index uint64) bool {
 			continue // an earlier entry has set it
 		}
 		value, err := c.DB.DB.Get(bucket, []byte(name.Key))
-		if err != nil || (grant != nil && value != nil) || (revoke != nil && !c.hasStoredLease(pages.SmallRow{RowName: name, Value: value})) {
+		wasAbsent := grant != nil && value == nil && model.ServerChoseID(change.Request)
+		if err != nil || (!wasAbsent && (revoke == nil || !c.wasStored(pages.SmallRow{RowName: name, Value: value}))) {
 			return false
 		}
 	}
 	return true
 }
 
-func (c *checker) hasStoredLease(row pages.SmallRow) bool {
+// wasStored reports whether some page has a lease as it was before the log. One that the log grants again may be of either time.
+func (c *checker) wasStored(row pages.SmallRow) bool {
 	stored, isStored := c.StoredLeases()[row.Lease().ID]
-	return row.Value != nil && isStored && stored.Lease().TTL == row.Lease().TTL
+	isGrant := func(change model.Change) bool { return change.Request.GetLeaseGrant() != nil }
+	return row.Value != nil && isStored && stored.Lease().TTL == row.Lease().TTL && !slices.ContainsFunc(c.Logged.ChangesOf(row.RowName), isGrant)
 }
 
 // checkAlarms holds each alarm to the last entry that raised or cleared it. No entry that does so is refused.

@@ -2,6 +2,7 @@ package proof
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -9,7 +10,10 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/etcdmend/etcdmend/datadir"
+	"go.etcd.io/etcd/api/v3/authpb"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -20,6 +24,8 @@ import (
 type difference struct {
 	pages.RowName
 	inDB, inOther bool
+	// isOtherSalt is set for a user that differs only in a hash that was made apart, as 3.4 makes one on each member.
+	isOtherSalt bool
 }
 
 func (d difference) describe(other string) string {
@@ -45,12 +51,14 @@ func (d difference) describe(other string) string {
 }
 
 // differingRows compares the readable rows of a bucket in the db and in a copy.
-func (c *checker) differingRows(other *datadir.Backend, bucket snapdb.Bucket, isExcused func(pages.RowName) bool) (found []difference, err error) {
+func (c *checker) differingRows(other commit, bucket snapdb.Bucket, isExcused func(pages.RowName) bool) (found []difference, err error) {
 	ours, _, ourErr := pages.ReadBucket(c.DB.DB, bucket)
 	theirs, _, theirErr := pages.ReadBucket(other.DB, bucket)
 	if err := errors.Join(ourErr, theirErr); err != nil {
 		return nil, err
 	}
+	// A page of users may now be one of roles, whose rows decode as both.
+	theirs = slices.DeleteFunc(theirs, func(row pages.SmallRow) bool { return other.isOld && row.IsOfOtherBucket() })
 	mayBePeers := other.Path != c.Member.Current().Backend.Path && len(other.Roster.Members)+len(other.Roster.Removed) > 1
 	meanings := func(rows []pages.SmallRow) map[string]string {
 		byKey := map[string]string{}
@@ -68,7 +76,8 @@ func (c *checker) differingRows(other *datadir.Backend, bucket snapdb.Bucket, is
 		var our, their string
 		our, d.inDB = inDB[key]
 		their, d.inOther = inOther[key]
-		if (our != their || d.inDB != d.inOther) && !isExcused(d.RowName) {
+		d.isOtherSalt = mayBePeers && bucket == snapdb.AuthUsersBucket && differsInSalt(our, their)
+		if (our != their || d.inDB != d.inOther) && !isExcused(d.RowName) && !(d.isOtherSalt && c.rowsRunAhead()) {
 			found = append(found, d)
 		}
 	}
@@ -88,14 +97,76 @@ func meaningOf(row pages.SmallRow, betweenMembers bool) (meaning string, isSet b
 	case snapdb.AuthBucket:
 		isDefault := bytes.Equal(row.Value, []byte{0}) || bytes.Equal(row.Value, snapdb.EncodeUint(1))
 		return string(row.Value), !isDefault
-	case snapdb.AuthUsersBucket:
-		if betweenMembers { // 3.4 salts a password on each member
-			user, _ := snapdb.DecodeUser(&snapdb.Item{Key: []byte(row.Key), Value: row.Value})
-			return fmt.Sprintf("%q %t", user.Roles, user.NoPassword), true
-		}
 	default:
 	}
 	return string(row.Value), true
+}
+
+func differsInSalt(ours, theirs string) bool {
+	var a, b authpb.User
+	if proto.Unmarshal([]byte(ours), &a) != nil || proto.Unmarshal([]byte(theirs), &b) != nil || len(a.GetPassword()) == 0 || len(b.GetPassword()) == 0 {
+		return false
+	}
+	isMadeApart := !bytes.Equal(a.GetPassword(), b.GetPassword()) && !model.IsDamagedCopy(string(a.GetPassword()), []string{string(b.GetPassword())})
+	b.Password = a.GetPassword()
+	return isMadeApart && proto.Equal(&a, &b)
+}
+
+// checkFounded requires that each TTL and each password of the db is in some file, even if the log leaves open which one is right.
+func (c *checker) checkFounded() error {
+	if c.Has(StateLost, StateDiffers) {
+		return nil
+	}
+	roots, stored := slices.Clone(c.Own.Roots), slices.Concat(slices.Concat(c.Own.LeaseLeaves...), c.Own.LooseAccounts)
+	for _, s := range c.admitted {
+		roots, stored = append(roots, s.Roots...), slices.Concat(stored, slices.Concat(s.LeaseLeaves...), s.LooseAccounts)
+	}
+	var ours []pages.SmallRow
+	for _, bucket := range []snapdb.Bucket{snapdb.LeaseBucket, snapdb.AuthUsersBucket} {
+		rows, _, err := pages.ReadBucket(c.DB.DB, bucket)
+		if err != nil {
+			return err
+		}
+		ours = append(ours, rows...)
+		for _, r := range roots {
+			rows, _, _ := pages.ReadBucket(r.DB, bucket) // what cannot be read founds nothing
+			stored = append(stored, rows...)
+		}
+	}
+	type setting struct {
+		pages.RowName
+		value string
+	}
+	isStored := map[setting]bool{}
+	for _, row := range stored {
+		isStored[setting{row.RowName, settingOf(row)}] = true
+	}
+	for _, row := range ours {
+		gives := func(change model.Change) bool { return givesSetting(change.Request, row) }
+		if !isStored[setting{row.RowName, settingOf(row)}] && !slices.ContainsFunc(c.Logged.ChangesOf(row.RowName), gives) {
+			c.Add(Loss{Kind: StateUnknown, Detail: bucketNouns[row.Bucket]})
+		}
+	}
+	return nil
+}
+
+// settingOf returns the TTL of a lease, or the password hash of a user.
+func settingOf(row pages.SmallRow) string {
+	if row.Bucket == snapdb.LeaseBucket {
+		return strconv.FormatInt(row.Lease().TTL, 10)
+	}
+	var user authpb.User
+	_ = proto.Unmarshal(row.Value, &user) // the row is sound
+	return string(user.GetPassword())
+}
+
+func givesSetting(r *etcdserverpb.InternalRaftRequest, row pages.SmallRow) bool {
+	if grant := r.GetLeaseGrant(); grant != nil {
+		return grant.GetTTL() == row.Lease().TTL || (grant.GetTTL() < row.Lease().TTL && row.Lease().TTL <= model.MaxMinimumTTL)
+	}
+	hash := r.GetAuthUserAdd().GetHashedPassword() + r.GetAuthUserChangePassword().GetHashedPassword()
+	isHashedByMember := hash == "" && (r.GetAuthUserAdd() != nil || r.GetAuthUserChangePassword() != nil)
+	return isHashedByMember || hash == base64.StdEncoding.EncodeToString([]byte(settingOf(row))) || settingOf(row) == ""
 }
 
 // StoredLeases returns every lease that some file of this history has a row of, however old.

@@ -53,7 +53,7 @@ func (s *rowStream) rowsOf(db *snapdb.DB) iter.Seq[*pages.Row] {
 		var kv snapdb.KeyValue
 		scan := snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) { s.isDamaged = true }}
 		err := db.Scan(scan, func(item *snapdb.Item) error {
-			if kv.Decode(item) != nil {
+			if kv.Decode(item) != nil || !pages.IsPossible(&kv) {
 				s.isDamaged = true
 			} else if !yield(new(pages.NewRow(db, item, &kv))) {
 				return snapdb.ErrStop

@@ -32,6 +32,8 @@ type Verdict struct {
 	// Dropped counts the stored rows that the db lacks.
 	Dropped int
 	Values  Values
+	// MayBeMisread is set if the db may be refuted only because the witness guessed wrongly what some entries did.
+	MayBeMisread bool
 }
 
 // Values counts the puts of a db by what vouches for their value.

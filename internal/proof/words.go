@@ -21,6 +21,7 @@ var sentences = map[Kind]string{
 	ValueZeroed:       "A value may be damaged: {revisions} of key {key} has whole sectors of zeros, and there is no second copy.",
 	WritesUnlogged:    "The db has {revisions}, which no entry of the log made. That happens when etcd has run with another WAL, or the db is from another data dir.",
 	StateUnknown:      "No file shows all {detail} as they were at that point. Some may be lost, be back after their end, or be of another time.",
+	StateCopiesDiffer: "{detail}. Nothing shows which of the two is right.",
 	SourceUnconfirmed: "The result draws on {file}, but {detail}.",
 	SourceDisputes:    "{file} agrees with the db on all but a few keys, such as {key}, so these may be damaged. The db's are kept.",
 	SourceMayBeAhead:  "{file} {detail}. If it is of this cluster, recover from that instead.",

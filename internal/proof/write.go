@@ -17,7 +17,7 @@ type revisionCheck struct {
 	slots    []*slot
 	// unmatched are the slots with a row of the db that no write has made so far, and made those that one has.
 	unmatched []*slot
-	made      map[*slot]bool
+	made      map[*slot]making
 	// sub is the number of rows that the writes so far have made, if hasSub is set.
 	sub    int64
 	hasSub bool
@@ -31,7 +31,7 @@ func (c *checker) checkWrite(f forecast) {
 	r := &revisionCheck{checker: c, revision: c.at.First + 1, hasSub: true}
 	r.slots = slices.Collect(c.rows.upTo(r.revision))
 	r.unmatched = slices.DeleteFunc(slices.Clone(r.slots), func(s *slot) bool { return s.row == nil })
-	r.made = make(map[*slot]bool, len(r.unmatched))
+	r.made = make(map[*slot]making, len(r.unmatched))
 	paths := f.paths
 	if fitting := slices.DeleteFunc(slices.Clone(paths), func(p *model.Path) bool { return !r.fits(p) }); len(paths) > 1 && len(fitting) > 0 {
 		paths = fitting
@@ -108,7 +108,7 @@ func (r *revisionCheck) runOneOf(paths []*model.Path) {
 	}
 	if r.fits(paths[0]) {
 		for _, s := range r.unmatched {
-			r.made[s] = true
+			r.made[s] = fitsEntry
 		}
 		r.unmatched = nil
 	}
@@ -120,6 +120,7 @@ func (r *revisionCheck) touch(key *model.Key, revision int64) *life {
 		l.writtenAt = revision
 	}
 	l.maker, l.idled = len(r.all), nil
+	l.steps = append(l.steps, l.maker)
 	r.touched = append(r.touched, key)
 	return l
 }
@@ -171,8 +172,8 @@ func (r *revisionCheck) nextRow(want model.Key) *slot {
 	return s
 }
 
-// compare reports whether a row is what a put makes.
-func (r *revisionCheck) compare(s *slot, want model.Key, l *life) bool {
+// compare says how far a row is what a put makes.
+func (r *revisionCheck) compare(s *slot, want model.Key, l *life) making {
 	row := s.row
 	isKnown := want.Exists == model.Yes
 	var part string
@@ -198,8 +199,12 @@ func (r *revisionCheck) compare(s *slot, want model.Key, l *life) bool {
 		logged.Key = want.Name
 		r.differs(&logged, r.index, part)
 		r.Values.Alone--
+		return notByEntry
 	}
-	return part == ""
+	if isKnown && want.Value != 0 && want.Version != 0 && want.Created != 0 {
+		return givenByEntry
+	}
+	return fitsEntry
 }
 
 func (c *checker) differs(row *pages.Row, index uint64, part string) {
@@ -214,7 +219,7 @@ func (r *revisionCheck) delete(w model.Write) {
 	all = all || (w.IsRevoke() && r.sawGrant(w.Revoke))
 	var deleted []string
 	for len(r.unmatched) > 0 && r.unmatched[0].row.Tombstone && deletes(w, r.unmatched[0].row.Key) {
-		r.made[r.unmatched[0]] = true
+		r.made[r.unmatched[0]] = givenByEntry
 		deleted = append(deleted, r.unmatched[0].row.Key)
 		r.unmatched = r.unmatched[1:]
 	}
@@ -291,6 +296,7 @@ func (c *checker) noteIdle(f forecast, all []*model.Path) {
 		if name := f.paths[0].Writes[0].SoleKey(); name != nil {
 			l := c.lifeOf(string(name))
 			l.idled = append(l.idled, len(c.all))
+			l.steps = append(l.steps, len(c.all))
 		}
 	}
 	for _, path := range all {

@@ -204,7 +204,7 @@ func tellLie(t *testing.T, e *search, c *candidate, lie lie, random *rand.Rand) 
 	return readContents(t, db), verdict
 }
 
-func TestDBWithALostLeafIsNotProvedOnAnEmptyWitness(t *testing.T) {
+func TestDBWithALostLeafIsNotProvedThoughNoLossIsAdmitted(t *testing.T) {
 	l := plainLife(t, "a")
 	damaged := zeroRevision(t, l.newest(), 30)
 	for name, c := range map[string]struct {
@@ -217,7 +217,9 @@ func TestDBWithALostLeafIsNotProvedOnAnEmptyWitness(t *testing.T) {
 		must(t, err)
 		content, err := os.ReadFile(readable.Path)
 		must(t, errors.Join(err, readable.Remove()))
-		verdict, err := e.Check(proof.Claim{DB: openDB(t, content)})
+		reading, err := align.Read(e.Member, openDB(t, c.db))
+		must(t, err)
+		verdict, err := e.Check(proof.Claim{DB: openDB(t, content), Witness: proof.Witness{Outcomes: reading.Outcomes}})
 		must(t, errors.Join(err, e.Close()))
 		if verdict.Proof() != c.want {
 			t.Errorf("%s: %s, want %s: %q", name, verdict.Proof(), c.want, verdict.Sentences())

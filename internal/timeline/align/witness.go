@@ -46,7 +46,7 @@ func Read(m *datadir.Member, backend *datadir.Backend) (*Reading, error) {
 // Check asks the judge about a db that builds on the one that was read. The claim's own outcomes follow the reading's.
 //
 // The search below the mark can settle on a wrong reading of healthy files, which the judge may
-// then refute. That is no fault of the db, so the judge is asked again without those guesses.
+// then refute. If the judge says that it may be so, it is asked again without those guesses.
 func (r *Reading) Check(e *proof.Evidence, claim proof.Claim) (proof.Verdict, error) {
 	earlier, err := beforeDamage(e, claim.DB)
 	if err != nil {
@@ -63,8 +63,8 @@ func (r *Reading) Check(e *proof.Evidence, claim proof.Claim) (proof.Verdict, er
 		return e.Check(with)
 	}
 	verdict, err := check(r.Outcomes)
-	mayBeMisread := r.FitsLog && len(r.certain) < len(r.Outcomes)
-	if err != nil || !mayBeMisread || !verdict.Has(proof.WriteMissing, proof.WriteUnfounded, proof.WritesUnlogged, proof.RowDiffers, proof.KeyMissing, proof.KeyBack) {
+	hasGuesses := r.FitsLog && len(r.certain) < len(r.Outcomes)
+	if err != nil || !hasGuesses || !verdict.MayBeMisread {
 		return verdict, err
 	}
 	return check(r.certain)
