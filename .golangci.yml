@@ -29,14 +29,26 @@ linters:
             - pkg: github.com/etcdmend/etcdmend/internal/apply
             - pkg: github.com/etcdmend/etcdmend/internal/timeline
             - pkg: github.com/etcdmend/etcdmend/internal/inspect
-        models:
+            - pkg: github.com/etcdmend/etcdmend/internal/model
+            - pkg: github.com/etcdmend/etcdmend/internal/pages
+            - pkg: github.com/etcdmend/etcdmend/internal/proof
+        judge:
+          files: ["**/internal/{proof,pages,model}/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/etcdmend/etcdmend/internal/timeline, desc: the judge trusts no search}
+            - {pkg: github.com/etcdmend/etcdmend/internal/rebuild, desc: the judge trusts no search}
+            - pkg: github.com/etcdmend/etcdmend/verify
+            - pkg: github.com/etcdmend/etcdmend/cluster
+            - pkg: github.com/etcdmend/etcdmend/job
+            - pkg: github.com/etcdmend/etcdmend/internal/change
+        searches:
           files: ["**/internal/{apply,timeline}/*.go", "**/internal/timeline/align/*.go", "**/internal/inspect/*.go", "**/keys/*.go", "!$test"]
           deny:
             - pkg: github.com/etcdmend/etcdmend/verify
             - pkg: github.com/etcdmend/etcdmend/cluster
             - pkg: github.com/etcdmend/etcdmend/job
             - pkg: github.com/etcdmend/etcdmend/internal/change
-        judges:
+        checks:
           files: ["**/verify/*.go", "**/cluster/**", "!$test"]
           deny:
             - pkg: github.com/etcdmend/etcdmend/job

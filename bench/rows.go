@@ -41,7 +41,6 @@ func rows(t tools, d dataset) []row {
 		{name: "history --namespace", ours: ours("history", "--namespace", "team-007", d.dir)},
 		{name: "history, of a million small keys", ours: ours("history", "--prefix", "/small/", d.manyKeys)},
 		{name: "export, of every object", ours: ours("export", "--prefix", "/registry/", "-w", "json", d.dir)},
-		{name: "verify --deep", ours: ours("verify", "--deep", d.dir)},
 		{name: "downgrade --yes", ours: downgrade},
 		{name: "undo --yes", ours: ours("undo", "--yes", d.copy).after(downgrade.quietly)},
 		{name: "snapshot --yes", ours: ours("snapshot", "--yes", d.copy).after(d.freshCopy)},
@@ -55,7 +54,7 @@ func rows(t tools, d dataset) []row {
 		{"repair --yes, of one bad leaf", ours("repair", "--yes", d.copy).after(d.zeroLeaf(d.inLog())), "etcdutl defrag", defrag},
 		{"recover, of a sound member", ours("recover", "--output", d.recovered(), d.copy).after(d.freshCopy), "etcdutl defrag", defrag},
 		{"recover --accept-loss, of one bad leaf", ours("recover", "--accept-loss", "--output", d.recovered(), d.copy).after(d.loseRows), "etcdutl defrag", defrag},
-		{name: "verify --deep, of lease revokes", ours: ours("verify", "--deep", d.revoked)},
+		{name: "verify, of lease revokes", ours: ours("verify", d.revoked)},
 	}
 }
 

@@ -147,7 +147,7 @@ func isLinked(p pair, agreeing []pair) bool {
 func (j *judge) reportDifference(a aspect, differing []pairOutcome, othersAgree bool) {
 	first := differing[0]
 	verdict := "With no majority either way, the files do not say which is right."
-	remedy := "Run `etcdmend verify --deep` on each. Keep one, and replace the other."
+	remedy := "Run `etcdmend verify` on each. Keep one, and replace the other."
 	for _, v := range []*View{first.a, first.b} {
 		isInEach := !slices.ContainsFunc(differing, func(d pairOutcome) bool { return d.a != v && d.b != v })
 		if len(differing) > 1 && isInEach && othersAgree {

@@ -46,8 +46,12 @@ func TestNegativeLeaseByPatch(t *testing.T) {
 	t.Parallel()
 	d := damage.Open(t, forEtcd34(t))
 	leaseMinusOne := []byte{0x08, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x01, 0x10, 60}
-	d.Put(snapdb.LeaseBucket, "\xff\xff\xff\xff\xff\xff\xff\xff", leaseMinusOne)
-	d.Remove(d.Segments()[0]) // or the log would show that nothing granted it
+	for range 2 { // under both meta pages
+		d.Put(snapdb.LeaseBucket, "\xff\xff\xff\xff\xff\xff\xff\xff", leaseMinusOne)
+	}
+	// Or the log and the earlier commit would show that nothing granted it.
+	d.Remove(d.Segments()[0])
+	d.ZeroFreePages()
 	requireVerdict(t, d.Path, "3.5.2", downgrade.Unsafe, downgrade.PatchBug)
 	requireVerdict(t, d.Path, "3.5.3", downgrade.OK)
 }

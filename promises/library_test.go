@@ -39,13 +39,17 @@ func (m members) open(name string) *damage.Dir { return damage.Open(m.t, filepat
 
 func (m members) diverge() {
 	d := m.open("m3")
-	// With a second copy in the log or a free page, the change would be found as damage.
-	d.Remove(d.Split(d.Snapshot)[0])
-	defer d.ZeroFreePages()
 	row := d.Rows(snapdb.KeyBucket)[0]
 	value := bytes.Clone(row.Value)
 	value[len(value)-1] ^= 1
 	d.Put(snapdb.KeyBucket, string(row.Key), value)
+	d.ZeroFreePages()
+}
+
+// purgeLog leaves no second copy of the first row, beside which a change would be found as damage.
+func (m members) purgeLog() {
+	d := m.open("m3")
+	d.Remove(d.Split(d.Snapshot)[0])
 }
 
 func (m members) saveReports() {
@@ -71,13 +75,13 @@ func TestAnotherModuleGetsTheRefusalsOfTheCommand(t *testing.T) {
 	}{
 		{nil, "downgrade m1 m2 m3", done},
 		{nil, "downgrade m1 m2", refusal.MembersMissing},
-		{setUp{members.diverge}, "downgrade m1 m2 m3", refusal.Diverged},
+		{setUp{members.purgeLog, members.diverge}, "downgrade m1 m2 m3", refusal.Diverged},
 		{setUp{members.saveReports}, "downgrade m1 m2.json m3.json", done},
-		{setUp{members.diverge, members.saveReports}, "downgrade m1 m2.json m3.json", refusal.Diverged},
+		{setUp{members.purgeLog, members.diverge, members.saveReports}, "downgrade m1 m2.json m3.json", refusal.Diverged},
 		{setUp{members.loseLog}, "downgrade m1 m2 m3", refusal.NoWAL},
 		{setUp{members.downgrade}, "undo m1 m2 m3", done},
 		{setUp{members.downgrade}, "undo m1", refusal.MembersMissing},
-		{setUp{members.downgrade, members.diverge}, "undo m1 m2 m3", refusal.Diverged},
+		{setUp{members.purgeLog, members.downgrade, members.diverge}, "undo m1 m2 m3", refusal.Diverged},
 		{setUp{members.loseDB}, "repair m1", done},
 		{setUp{members.loseLog}, "repair m1", refusal.NoWAL},
 		{setUp{members.loseDB}, "recover m1", refusal.Unproved}, // the other voters may have gone on

@@ -37,9 +37,7 @@ type verifyOutput struct {
 }
 
 func (a *app) verify(c *cli.Context) error {
-	if c.Bool("deep") {
-		keepHeapTight()
-	}
+	keepHeapTight()
 	if paths, isList := pathsOf(c.Args().Slice()); isList {
 		return a.list(c, paths, nil, func(path string) (listed, error) { return a.verifyListed(c, path) })
 	}
