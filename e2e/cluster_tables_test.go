@@ -199,6 +199,10 @@ func TestClusterComparesPasswordsAndTheAuthSwitch(t *testing.T) {
 	withOldPassword := func(user string) *etcdtest.Cluster {
 		clone := c.Clone(t)
 		editRow(t, clone.Members[1], snapdb.AuthUsersBucket, []byte(user), editMessage(t, &authpb.User{}, func(u *authpb.User) { u.Password = old }))
+		// Or the member's own earlier commits would show the edit.
+		d := damage.Open(t, clone.Members[1].Dir)
+		rewrite(d, d.Rows(snapdb.KeyBucket)[0])
+		d.ZeroFreePages()
 		return clone
 	}
 	judgeCluster(t, exitProblem, dirsOf(withOldPassword("bob").Members...)).finds(cluster.AuthDiverges, `the password of user "bob"`)

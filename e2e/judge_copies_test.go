@@ -20,9 +20,9 @@ import (
 
 // These are members with one wrong bit, which only one other place in their files shows.
 
-// rewrite commits a row as it is, which leaves a copy of its page and of the commit in free pages.
-func rewrite(d *damage.Dir, bucket snapdb.Bucket, row damage.Row) {
-	d.Put(bucket, string(row.Key), row.Value)
+// rewrite commits a row of the key bucket as it is, which leaves a copy of its page and of the commit in free pages.
+func rewrite(d *damage.Dir, row damage.Row) {
+	d.Put(snapdb.KeyBucket, string(row.Key), row.Value)
 }
 
 func rowNamed(d *damage.Dir, bucket snapdb.Bucket, key string) damage.Row {
@@ -56,7 +56,7 @@ func TestEarlierCommitContradictsASmallRow(t *testing.T) {
 	m.Put("/last", "value")
 	want := stopped(c).state.Data
 	base := purgedCopy(t, m, firstKept)
-	rewrite(base, snapdb.KeyBucket, base.Rows(snapdb.KeyBucket)[0])
+	rewrite(base, base.Rows(snapdb.KeyBucket)[0])
 	q := inquest{release: etcdtest.V36, want: want, dir: base.Path}
 	q.requireGreen(t)
 
@@ -97,7 +97,7 @@ func TestAuthThatABitTurnsOffIsSeenAfterARestore(t *testing.T) {
 	m.Start(etcdtest.V36)
 	m.Stop()
 	d := damage.Open(t, q.dir)
-	rewrite(d, snapdb.KeyBucket, d.Rows(snapdb.KeyBucket)[0])
+	rewrite(d, d.Rows(snapdb.KeyBucket)[0])
 	q.requireGreen(t)
 	d.FlipBit(rowNamed(d, snapdb.AuthBucket, "authEnabled").Place)
 	q.requireSeen(t)
@@ -150,7 +150,7 @@ func TestLogSettlesOnlyWhatItsEntryGives(t *testing.T) {
 		t.Run(key, func(t *testing.T) {
 			d := purgedCopy(t, m, firstKept)
 			d.ZeroFreePages()
-			rewrite(d, snapdb.KeyBucket, rowWith(d, snapdb.KeyBucket, field.content))
+			rewrite(d, rowWith(d, snapdb.KeyBucket, field.content))
 			row := rowWith(d, snapdb.KeyBucket, field.content)
 			flipBits(d, row, bytes.Index(row.Value, []byte(field.content))+field.offset, 1)
 			q.at(d.Path).requireCaught(t, key)

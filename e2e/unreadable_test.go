@@ -159,18 +159,18 @@ func (f *failingDisk) testMendedAlone(t *testing.T) {
 		id    verify.ID
 		place func(*testing.T, *damage.Dir) damage.Place
 	}{
-		{"leaf", verify.DBBadPage, func(t *testing.T, d *damage.Dir) damage.Place {
+		{"leaf", verify.DBBadPage, func(_ *testing.T, d *damage.Dir) damage.Place {
 			_, leaves := d.KeyPages()
 			return d.Page(leaves[len(leaves)-2])
 		}},
 		{"long value", verify.DBBadPage, func(t *testing.T, d *damage.Dir) damage.Place { return middleOf(t, d.DB, newLongValue) }},
-		{"unused page", verify.DBBadPage, func(t *testing.T, d *damage.Dir) damage.Place { return addSpace(d, d.DB) }},
-		{"newer meta page", verify.DBBadPage, func(t *testing.T, d *damage.Dir) damage.Place { return d.Page(d.Meta().ID) }},
-		{"older meta page", verify.DBBadPage, func(t *testing.T, d *damage.Dir) damage.Place { return d.Page(1 - d.Meta().ID) }},
-		{"freelist", verify.DBBadFreelist, func(t *testing.T, d *damage.Dir) damage.Place { return d.StoreFreelist() }},
-		{"long entry", verify.WALIOError, func(t *testing.T, d *damage.Dir) damage.Place { return d.Entry(f.longEntry).Middle() }},
-		{"several entries", verify.WALIOError, func(t *testing.T, d *damage.Dir) damage.Place { return d.Entry(f.longEntry - 5).Place }},
-		{"start of a segment", verify.WALIOError, func(t *testing.T, d *damage.Dir) damage.Place {
+		{"unused page", verify.DBBadPage, func(_ *testing.T, d *damage.Dir) damage.Place { return addSpace(d, d.DB) }},
+		{"newer meta page", verify.DBBadPage, func(_ *testing.T, d *damage.Dir) damage.Place { return d.Page(d.Meta().ID) }},
+		{"older meta page", verify.DBBadPage, func(_ *testing.T, d *damage.Dir) damage.Place { return d.Page(1 - d.Meta().ID) }},
+		{"freelist", verify.DBBadFreelist, func(_ *testing.T, d *damage.Dir) damage.Place { return d.StoreFreelist() }},
+		{"long entry", verify.WALIOError, func(_ *testing.T, d *damage.Dir) damage.Place { return d.Entry(f.longEntry).Middle() }},
+		{"several entries", verify.WALIOError, func(_ *testing.T, d *damage.Dir) damage.Place { return d.Entry(f.longEntry - 5).Place }},
+		{"start of a segment", verify.WALIOError, func(_ *testing.T, d *damage.Dir) damage.Place {
 			return damage.Place{File: d.Split(f.longEntry)[1]}
 		}},
 	} {

@@ -53,7 +53,7 @@ type tree struct {
 // that could not be read, never for damage.
 func (e *Evidence) Check(claim Claim) (Verdict, error) {
 	c := &checker{Evidence: e, Claim: claim, mark: claim.DB.Compacted(), lives: map[string]*life{}}
-	for _, loss := range claim.Witness.Losses {
+	for _, loss := range claim.Admitted {
 		loss.Keys = slices.Clone(loss.Keys)
 		c.Add(loss)
 	}
@@ -90,10 +90,10 @@ func (c *checker) Add(loss Loss) {
 func (c *checker) admit() []*pages.File {
 	files := []*pages.File{c.Own}
 	c.claims = c.Own.Claims()
-	if r := c.Own.RootAt(c.Witness.Tree); r != nil && r.IsIntact() {
+	if r := c.Own.RootAt(c.Tree); r != nil && r.IsIntact() {
 		c.trees = append(c.trees, tree{Root: r, claim: c.Own.TreeClaim(r)})
 	}
-	for _, s := range c.Evidence.Sources {
+	for _, s := range c.Sources {
 		if s.Standing == Confirmed || (s.Standing == Unconfirmed && c.drawsOn(s)) {
 			c.admitted, files = append(c.admitted, s), append(files, s.File)
 			if s.Tree == nil {
@@ -114,7 +114,7 @@ func (c *checker) admit() []*pages.File {
 	return files
 }
 
-func (c *checker) drawsOn(s *Source) bool { return slices.Contains(c.Witness.Sources, s) }
+func (c *checker) drawsOn(s *Source) bool { return slices.Contains(c.DrawsOn, s) }
 
 // buildsOnOwnTree reports whether the member's db is taken as whole. Its free pages then serve only to contradict it.
 func (c *checker) buildsOnOwnTree() bool { return len(c.trees) > 0 && c.trees[0].source == nil }
@@ -135,7 +135,7 @@ func (c *checker) joins(index uint64) bool {
 
 // checkSources lowers the verdict for each source that counts on the user's word, or disputes a row.
 func (c *checker) checkSources() {
-	for _, s := range c.Evidence.Sources {
+	for _, s := range c.Sources {
 		if keys := c.disputes(s); len(keys) > 0 {
 			c.Add(Loss{Kind: SourceDisputes, File: s.Name, Keys: slices.Clone(keys)})
 		}
@@ -152,7 +152,7 @@ func (c *checker) checkSources() {
 func (c *checker) astrayFrom(index uint64) { c.astray = min(cmp.Or(c.astray, index), index) }
 
 func (c *checker) nameAstrayKeys() error {
-	if c.astray == 0 || (c.lacksRows && !c.Has(OtherHistory)) || len(c.Verdict.Losses) == 0 {
+	if c.astray == 0 || (c.lacksRows && !c.Has(OtherHistory)) || len(c.Losses) == 0 {
 		return nil
 	}
 	keys, err := KeysWritten(c.Member.Log, c.astray-1, math.MaxUint64)
@@ -161,10 +161,10 @@ func (c *checker) nameAstrayKeys() error {
 			keys = append(keys, name)
 		}
 	}
-	i := slices.IndexFunc(c.Verdict.Losses, func(l Loss) bool {
+	i := slices.IndexFunc(c.Losses, func(l Loss) bool {
 		return slices.Contains([]Kind{WriteMissing, WriteUnfounded, AppliedTwice, OtherHistory, RevisionLow, OutcomeOpen, SourceUnconfirmed}, l.Kind)
 	})
-	first := &c.Verdict.Losses[max(i, 0)]
+	first := &c.Losses[max(i, 0)]
 	first.Keys = append(first.Keys, keys...)
 	return err
 }

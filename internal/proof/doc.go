@@ -17,16 +17,19 @@
 //	mark.go      Each key that a compaction left is shown to have been live at the mark,
 //	             and each other key that some page has is shown to have been gone.
 //	small.go     Leases, users, roles and alarms follow from a whole copy and the log,
-//	             and agree with every other copy. So do the members (members.go).
+//	             and agree with every other copy that the log joins to the db. So do the members (members.go).
 //	end.go       No acknowledged write can be elsewhere.
 //
 // bbolt has no checksums, so some things have to be taken on trust. These are all of them:
 //
-//   - A row with no second copy is as its page has it, unless a sector of it is zeros.
-//   - An intact tree that nothing contradicts has every row. Below the compaction mark,
-//     it is compared with an entry only as far as the witness places that entry.
-//     A free leaf that neither a commit nor the log ties to this history does not count against it.
+//   - A row with no second copy is as its page has it. Whole sectors of zeros count against
+//     it, unless clients have stored so many runs of zeros that chance explains them.
+//   - An intact tree that nothing contradicts has every row. A free leaf that neither a
+//     commit nor the log ties to this history does not count against it.
+//   - Below the mark, where a purged log leaves open what some entries did, the tree is
+//     compared with those only as far as the witness places them.
 //   - The dates that package pages gives to a page, and its word that two leaves are neighbours.
+//   - A TTL that is above its grant's, up to [model.MaxMinimumTTL], was raised by etcd.
 //   - A source is of this history if it has the cluster's members, has a write in common
 //     with the member's files, and contradicts them nowhere (source.go).
 //   - After a restore, a backup that has none of the writes since is from before the restore.

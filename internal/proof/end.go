@@ -35,7 +35,7 @@ func (c *checker) checkEnd() error {
 		c.Add(Loss{Kind: Unreadable, Detail: foreign})
 	}
 	// A follower may lag, and gets the rest from its leader. A sole voter has none.
-	if c.Newest || (!c.Past && len(c.Evidence.Sources) > 0 && m.WithBackend(c.DB).SoleVoter()) {
+	if c.Newest || (!c.Past && len(c.Sources) > 0 && m.WithBackend(c.DB).SoleVoter()) {
 		return c.checkSourcesAhead()
 	}
 	return nil
@@ -160,13 +160,13 @@ func (c *checker) checkHistory() {
 	case m.LogPredatesRestore():
 		other.Detail = "the db was restored from a backup, and the log is from before that, so its writes may have been applied twice"
 	case isOwnIndex && c.hasForeignDB() && (c.buildsOnOwnTree() || c.Values.Alone > 0):
-		other.Detail = c.Evidence.OtherHistory(c.Own.Newest().Backend)
+		other.Detail = c.OtherHistory(c.Own.Newest().Backend)
 	case index > m.Log.Last() && c.PredatesRestore:
 		other.Detail = "the db is from before the restore that began the log, and lacks the log's writes"
 	case index > m.Log.Last() && index == c.Applied() && (c.mayMixHistories() || c.logIsNewerThan(c.DB)):
 		c.Add(Loss{Kind: SourceUnconfirmed, File: "the db", Detail: "that is ahead of the log, and may be of another cluster. It would then lack the log's writes"})
 		c.astrayFrom(1)
-	case c.Witness.Tree != 0 && c.Own.DB.HasTrailer && c.Own.DB.IsUnwrittenBackup() && !c.hasLoggedRow && c.Logged.firstPut != 0 && !m.JustRestored():
+	case c.Tree != 0 && c.Own.DB.HasTrailer && c.Own.DB.IsUnwrittenBackup() && !c.hasLoggedRow && c.Logged.firstPut != 0 && !m.JustRestored():
 		c.Add(Loss{Kind: CopiedIn})
 	}
 	if other.Detail != "" {

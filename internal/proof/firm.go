@@ -222,7 +222,7 @@ func (c *checker) restsOnChoices() bool {
 		return !firm.Has(s.after()) || (!s.wrote && !firm.Has(s.before+1))
 	}
 	isRefuted := false
-	for _, loss := range c.Verdict.Losses {
+	for _, loss := range c.Losses {
 		if !slices.Contains([]Kind{RowDiffers, KeyMissing, KeyBack}, loss.Kind) {
 			continue
 		}

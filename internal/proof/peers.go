@@ -116,7 +116,7 @@ func shareRequests(own, theirs *wal.Log, upTo uint64) (same, differs bool, err e
 
 // checkSourcesAhead requires that no source of the same history has gone on beyond the db.
 func (c *checker) checkSourcesAhead() error {
-	for _, s := range c.Evidence.Sources {
+	for _, s := range c.Sources {
 		lead, err := c.leadOf(s)
 		if err != nil {
 			return err
@@ -178,7 +178,7 @@ func (c *checker) checkVoters() {
 	voters := m.WithBackend(c.DB).ClusterAt(m.Log.Last()).ConfState.Voters
 	unseen := slices.DeleteFunc(slices.Clone(voters), func(id snapdb.ID) bool {
 		hasWholeLog := func(s *Source) bool { return s.sharesLog && snapdb.ID(s.log.MemberID) == id && !mayLackEnd(s.log) }
-		return id == m.ID() || slices.ContainsFunc(c.Evidence.Sources, hasWholeLog)
+		return id == m.ID() || slices.ContainsFunc(c.Sources, hasWholeLog)
 	})
 	if majority := len(voters)/2 + 1; len(unseen) >= majority && len(voters) > 1 {
 		detail := fmt.Sprintf("%d more of the voters %s", len(unseen)-majority+1, snapdb.JoinIDs(unseen))

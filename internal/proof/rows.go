@@ -233,7 +233,7 @@ func (c *checker) noteOrigin(s *slot) {
 		return rival.PredatesRestore && rival.Standing != Foreign && rival.Backend.Revision < s.Main
 	}
 	isRotten := origin.hasWrongHash && !c.Logged.Wrote(s.row)
-	if isRotten || (origin.PredatesRestore && slices.ContainsFunc(c.Evidence.Sources, endsEarlier)) {
+	if isRotten || (origin.PredatesRestore && slices.ContainsFunc(c.Sources, endsEarlier)) {
 		if c.takenFrom == nil {
 			c.takenFrom = map[*Source][]string{}
 		}

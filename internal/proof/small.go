@@ -39,6 +39,7 @@ type commit struct {
 	// isOwn is set for one of the member's db, whose pages may be stale. Those of an
 	// older one, isOld, may also be in use again, so that it lacks rows.
 	isOwn, isOld bool
+	// mayBeForeign is set for an old one that may be of the cluster before a restore.
 	mayBeForeign bool
 	// againstLog is where the log up to it contradicts it, and againstDB where the log from it on contradicts the db.
 	againstLog, againstDB func() ([]model.Mismatch, error)
@@ -124,7 +125,7 @@ func (c *checker) commits() (all []commit) {
 		all = append(all, other)
 	}
 	for i, r := range c.Own.Roots {
-		isCited := r.DB.Meta.Root == c.Witness.Tree
+		isCited := r.DB.Meta.Root == c.Tree
 		if !c.PredatesRestore {
 			own := commit{Backend: r.Backend, name: "the member's db", isOwn: true, isOld: i > 0 && !isCited, mayBeForeign: c.mayBeOldClusters(r)}
 			if own.isOld {

@@ -2,7 +2,6 @@ package proof
 
 import (
 	"bytes"
-	"encoding/base64"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -11,11 +10,11 @@ import (
 	"strconv"
 
 	"go.etcd.io/etcd/api/v3/authpb"
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -77,7 +76,9 @@ func (c *checker) differingRows(other commit, bucket snapdb.Bucket, isExcused fu
 		our, d.inDB = inDB[key]
 		their, d.inOther = inOther[key]
 		d.isOtherSalt = mayBePeers && bucket == snapdb.AuthUsersBucket && differsInSalt(our, their)
-		if (our != their || d.inDB != d.inOther) && !isExcused(d.RowName) && !(d.isOtherSalt && c.rowsRunAhead()) {
+		differs := our != their || d.inDB != d.inOther
+		isSaltedByEach := d.isOtherSalt && !c.Member.WithBackend(c.DB).LastRelease().AtLeast(release.V(5, 0))
+		if differs && !isSaltedByEach && !isExcused(d.RowName) {
 			found = append(found, d)
 		}
 	}
@@ -110,84 +111,4 @@ func differsInSalt(ours, theirs string) bool {
 	isMadeApart := !bytes.Equal(a.GetPassword(), b.GetPassword()) && !model.IsDamagedCopy(string(a.GetPassword()), []string{string(b.GetPassword())})
 	b.Password = a.GetPassword()
 	return isMadeApart && proto.Equal(&a, &b)
-}
-
-// checkFounded requires that each TTL and each password of the db is in some file, even if the log leaves open which one is right.
-func (c *checker) checkFounded() error {
-	if c.Has(StateLost, StateDiffers) {
-		return nil
-	}
-	roots, stored := slices.Clone(c.Own.Roots), slices.Concat(slices.Concat(c.Own.LeaseLeaves...), c.Own.LooseAccounts)
-	for _, s := range c.admitted {
-		roots, stored = append(roots, s.Roots...), slices.Concat(stored, slices.Concat(s.LeaseLeaves...), s.LooseAccounts)
-	}
-	var ours []pages.SmallRow
-	for _, bucket := range []snapdb.Bucket{snapdb.LeaseBucket, snapdb.AuthUsersBucket} {
-		rows, _, err := pages.ReadBucket(c.DB.DB, bucket)
-		if err != nil {
-			return err
-		}
-		ours = append(ours, rows...)
-		for _, r := range roots {
-			rows, _, _ := pages.ReadBucket(r.DB, bucket) // what cannot be read founds nothing
-			stored = append(stored, rows...)
-		}
-	}
-	type setting struct {
-		pages.RowName
-		value string
-	}
-	isStored := map[setting]bool{}
-	for _, row := range stored {
-		isStored[setting{row.RowName, settingOf(row)}] = true
-	}
-	for _, row := range ours {
-		gives := func(change model.Change) bool { return givesSetting(change.Request, row) }
-		if !isStored[setting{row.RowName, settingOf(row)}] && !slices.ContainsFunc(c.Logged.ChangesOf(row.RowName), gives) {
-			c.Add(Loss{Kind: StateUnknown, Detail: bucketNouns[row.Bucket]})
-		}
-	}
-	return nil
-}
-
-// settingOf returns the TTL of a lease, or the password hash of a user.
-func settingOf(row pages.SmallRow) string {
-	if row.Bucket == snapdb.LeaseBucket {
-		return strconv.FormatInt(row.Lease().TTL, 10)
-	}
-	var user authpb.User
-	_ = proto.Unmarshal(row.Value, &user) // the row is sound
-	return string(user.GetPassword())
-}
-
-func givesSetting(r *etcdserverpb.InternalRaftRequest, row pages.SmallRow) bool {
-	if grant := r.GetLeaseGrant(); grant != nil {
-		return grant.GetTTL() == row.Lease().TTL || (grant.GetTTL() < row.Lease().TTL && row.Lease().TTL <= model.MaxMinimumTTL)
-	}
-	hash := r.GetAuthUserAdd().GetHashedPassword() + r.GetAuthUserChangePassword().GetHashedPassword()
-	isHashedByMember := hash == "" && (r.GetAuthUserAdd() != nil || r.GetAuthUserChangePassword() != nil)
-	return isHashedByMember || hash == base64.StdEncoding.EncodeToString([]byte(settingOf(row))) || settingOf(row) == ""
-}
-
-// StoredLeases returns every lease that some file of this history has a row of, however old.
-func (e *Evidence) StoredLeases() map[int64]pages.SmallRow {
-	if e.leases != nil {
-		return e.leases
-	}
-	rows := slices.Concat(e.Own.LeaseLeaves...)
-	roots := slices.Clone(e.Own.Roots)
-	for _, s := range e.Sources {
-		if s.Standing == Confirmed {
-			roots = append(roots, s.Roots...)
-		}
-	}
-	for _, r := range slices.Backward(roots) {
-		stored, _, _ := pages.ReadBucket(r.DB, snapdb.LeaseBucket) // what cannot be read is not known
-		rows = append(rows, stored...)
-	}
-	e.leases = map[int64]pages.SmallRow{}
-	for _, row := range rows {
-		e.leases[row.Lease().ID] = row
-	}
-	return e.leases
 }

@@ -30,14 +30,14 @@ type Goal struct {
 type Witness struct {
 	// Tree is the commit of the member's db that the db builds on as a whole, by the page of its root, or 0.
 	Tree snapdb.PageID
-	// Sources are those that it draws on. Confirmed ones count whether or not they are listed.
-	Sources []*Source
+	// DrawsOn are the sources that it takes rows from. Confirmed ones count whether or not they are listed.
+	DrawsOn []*Source
 	// Outcomes are in the order of the log. An entry that is not listed may have done anything.
 	Outcomes []Outcome
 	// Replayed is the first entry that etcd's applier ran to make the db, or 0.
 	Replayed uint64
-	// Losses are what its maker knows to be missing or guessed. They can only lower the verdict.
-	Losses []Loss
+	// Admitted is what its maker knows to be missing or guessed. That can only lower the verdict.
+	Admitted []Loss
 }
 
 // Outcome is what an entry did to the keys.

@@ -117,7 +117,7 @@ func (e *search) joinedUpTo() uint64 {
 // candidate writes the db as of a checkpoint.
 func (a *assembly) candidate(at checkpoint) (*candidate, error) {
 	c := &candidate{base: "the readable pages of the db", index: at.index, members: datadir.NewBackend(""), assembled: true, reading: &align.Reading{}}
-	c.Witness = proof.Witness{Sources: a.sources, Outcomes: a.Outcomes(at.index)}
+	c.Witness = proof.Witness{DrawsOn: a.sources, Outcomes: a.Outcomes(at.index)}
 	for _, s := range a.sources {
 		c.base += " and of " + s.Name
 	}

@@ -185,7 +185,7 @@ func tellLie(t *testing.T, e *search, c *candidate, lie lie, random *rand.Rand) 
 		return err
 	}))
 	db := edited(t, content, lie.rows(l)...)
-	witness := proof.Witness{Tree: c.Tree, Sources: c.Sources, Replayed: c.Replayed, Outcomes: slices.Concat(c.reading.Outcomes, c.Outcomes)}
+	witness := proof.Witness{Tree: c.Tree, DrawsOn: c.DrawsOn, Replayed: c.Replayed, Outcomes: slices.Concat(c.reading.Outcomes, c.Outcomes)}
 	switch random.IntN(4) {
 	case 0: // the best excuse for the edited db
 		reading, err := align.Read(e.Member, db)

@@ -135,7 +135,7 @@ func (e *search) try(propose proposal, unreachable *Unreachable) (result *Result
 // judge hands a finished candidate to the judge, with the witness for it.
 func (e *search) judge(c *candidate, r *Result) error {
 	err := e.readDB(c, func(db *datadir.Backend) (err error) {
-		c.Witness.Losses = slices.Concat(c.losses(), c.lateLosses)
+		c.Admitted = slices.Concat(c.losses(), c.lateLosses)
 		r.Verdict, err = c.reading.Check(e.Evidence, proof.Claim{DB: db, Goal: e.options.Goal, Witness: c.Witness})
 		return err
 	})
@@ -143,7 +143,7 @@ func (e *search) judge(c *candidate, r *Result) error {
 	for _, row := range r.Mended {
 		r.Notes = append(r.Notes, fmt.Sprintf("Revision %d of key %s is damaged in the db. Its other copy has a checksum, or lacks no sector.", row.Main, text.Word(row.Key)))
 	}
-	c.verdict, r.sources = &r.Verdict, c.Sources
+	c.verdict, r.sources = &r.Verdict, c.DrawsOn
 	return err
 }
 

@@ -78,7 +78,7 @@ func (e *search) sourceTree(s *proof.Source) (c *candidate, err error) {
 	if isSound, err := e.isSound(s.Backend); !isSound || err != nil {
 		return nil, err
 	}
-	c = &candidate{base: s.Name, index: s.Index, members: s.Backend, reading: &align.Reading{}, Witness: proof.Witness{Sources: []*proof.Source{s}}}
+	c = &candidate{base: s.Name, index: s.Index, members: s.Backend, reading: &align.Reading{}, Witness: proof.Witness{DrawsOn: []*proof.Source{s}}}
 	if s.PredatesRestore {
 		c.members = datadir.NewBackend("")
 	} else if c.reading, err = align.Read(e.Member, s.Backend); err != nil {

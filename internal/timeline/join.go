@@ -1,3 +1,5 @@
+// Package timeline joins the log with the rows that are left of a db, to find which entry made each revision.
+// Its result is a proposal, which package proof then checks.
 package timeline
 
 // The join fills the holes in a damaged key bucket from the log.
