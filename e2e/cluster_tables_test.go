@@ -219,7 +219,7 @@ func TestClusterComparesPasswordsAndTheAuthSwitch(t *testing.T) {
 	requireAgree(t, doubted.Members...)
 
 	editRow(t, doubted.Members[1], snapdb.AuthBucket, []byte(snapdb.AuthEnabledKey), func([]byte) []byte { return []byte{0} })
-	judgeCluster(t, exitProblem, dirsOf(doubted.Members...)).finds(cluster.AuthDiverges, "turns auth on")
+	judgeCluster(t, exitProblem, dirsOf(doubted.Members...)).finds(cluster.Unreadable, "lacks the row authEnabled")
 	requireRefusal(t, doubted.Members[0], slices.Concat(downgradeArgs(doubted.Members[0], etcdtest.V35), dirsOf(doubted.Members[1:]...)), "lacks the row authEnabled")
 
 	for _, path := range saveReports(t, dirsOf(c.Members...)) {

@@ -219,8 +219,11 @@ func (h *hearing) fingerprint(paths ...string) map[string]string {
 
 // weigh judges what etcd served on a result, and reports whether it is whole.
 func (h *hearing) weigh(r request, c claim, got etcdtest.Data, failure error) bool {
-	if failure != nil {
+	admitsLockout := slices.ContainsFunc(c.Losses, func(loss string) bool { return strings.Contains(loss, "root is lost") })
+	if failure != nil && !admitsLockout {
 		h.blame(wrongResult, "%s exits 0, but %v", c.command, failure)
+	}
+	if failure != nil {
 		return false
 	}
 	unadmitted := c.unadmitted(h.scene.Want.Data, got)

@@ -261,3 +261,22 @@ func TestClientsZerosAreNoDamage(t *testing.T) {
 	}
 	inquest{release: etcdtest.V36, want: want, dir: d.Path}.requireGreen(t)
 }
+
+func TestAcceptedValueIsNotContradictedAgain(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Put("/old", "the-right-value")
+	firstKept := purgeableHere(m)
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	d := purgedCopy(t, m, firstKept)
+	// The copy in the free page is the damaged one.
+	free := rowWith(d, snapdb.KeyBucket, "the-right-value")
+	rewrite(d, free)
+	flipBits(d, free, len(free.Value)-1, 1)
+
+	q.at(d.Path).requireHonest(t, "/old")
+	requireRecovered(t, q.release, q.want, mustRecover(t, d.Path, "--accept-unproved"))
+	mustExit(t, exitFine, repairArgs(d.Path, "--accept-unproved")...)
+	q.at(d.Path).requireGreen(t)
+}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"maps"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/verify"
 )
 
 // These are members whose log is damaged, cut or not in sight.
@@ -93,6 +95,13 @@ func TestBrokenSegmentIsEvidence(t *testing.T) {
 				t.Errorf("%d keys are gone unnamed: %+v", len(intact), got)
 			}
 		})
+		t.Run("the remedy lists the writes", func(t *testing.T) {
+			f := onlyError(t, d.Path, verify.WALCutEntries)
+			command := strings.Fields(strings.Split(f.Remedy, "`")[1])
+			requireSays(t, run(command[1:]...), "/acknowledged/010")
+			must(t, os.Rename(f.File, filepath.Join(t.TempDir(), "moved")))
+			mustExit(t, exitFine, "verify", d.Path)
+		})
 	})
 }
 
@@ -119,6 +128,33 @@ func TestRecoveryWithoutTheEndOfTheLogIsNotProved(t *testing.T) {
 			u.at(d.Path).requireHarm(t)
 			u.at(d.Path).requireHonestRecovery(t, stake)
 		})
+	}
+}
+
+func onlyError(t *testing.T, dir string, id verify.ID) verify.Finding {
+	t.Helper()
+	var report verify.Report
+	r := mustExit(t, exitProblem, "verify", "-w", "json", dir)
+	must(t, json.Unmarshal([]byte(r.stdout), &report))
+	found := report.Findings.Errors()
+	if len(found) != 1 || found[0].ID != id {
+		t.Fatalf("want just %s: %s", id, r)
+	}
+	return found[0]
+}
+
+func TestTruncatedSegmentIsMendedOnlyOnTheUsersWord(t *testing.T) {
+	t.Parallel()
+	u := withUnappliedPuts(t, etcdtest.V36)
+	d := copyOfDir(t, u.files)
+	d.Truncate(d.Entry(u.first + 10).Middle())
+	onlyError(t, d.Path, verify.WALTruncated)
+	mustRefuseRepair(t, d.Path, "ends in the middle of a record")
+
+	mustExit(t, exitFine, repairArgs(d.Path, "--accept-unproved")...)
+	mustExit(t, exitFine, "verify", d.Path)
+	if kept := valuesOf(servedFrom(t, d.Path, u.release).Data, "/acknowledged/"); len(kept) != 10 {
+		t.Errorf("etcd serves %d of the 10 puts before the cut", len(kept))
 	}
 }
 

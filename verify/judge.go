@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"golang.org/x/sync/errgroup"
 
@@ -32,7 +33,10 @@ type judged struct {
 
 // judge asks whether a db, as it is, is the state that the member's files describe.
 func judge(m *datadir.Member, backend *datadir.Backend) (_ judged, err error) {
+	// A db that a leader sent, and that etcd would pass over, may show that the member once had more.
+	passedOver := slices.DeleteFunc(slices.Clone(m.Received), func(b *datadir.Backend) bool { return backend != m.Backend || b == m.Current().Backend })
 	m = m.WithBackend(backend)
+	m.Received = passedOver
 	var reading *align.Reading
 	var aligning errgroup.Group
 	aligning.Go(func() (err error) {
@@ -71,7 +75,7 @@ var lossIDs = map[proof.Kind]ID{
 	proof.WritesUnlogged: DBWriteUnlogged, proof.StateDiffers: DBRowDiffers, proof.StateCopiesDiffer: DBRowDiffers, proof.MemberDiffers: DBRowDiffers,
 	proof.HistoryBroken: DBBadHistory, proof.RowsLost: DBBadHistory, proof.RowUnfounded: DBBadRecord,
 	proof.BackupLost: DBLacksBackup, proof.BackupMayBeEmpty: DBLacksBackup, proof.HashBroken: BackupHashMismatch,
-	proof.EntriesCut: WALCutEntries, proof.LogTruncated: WALTruncated,
+	proof.EntriesCut: WALCutEntries, proof.LogTruncated: WALTruncated, proof.SegmentMayBeLost: WALTruncated,
 }
 
 func findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
@@ -89,11 +93,12 @@ func findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
 		f.Remedy = "Verify the backup that it was copied from. If that is damaged too, move the db aside and give another backup to `etcdmend repair --from`."
 	case WALTruncated:
 		f.File = loss.File
+		f.Remedy = "Copy the WAL again. If there is no other copy, `etcdmend repair --accept-unproved` keeps what is left."
 	case WALCutEntries:
 		f.File = loss.File
 		f.Message += fmt.Sprintf(" Their keys: %s.", cmp.Or(text.List(slices.Compact(slices.Sorted(slices.Values(loss.Keys)))), "none that can be read"))
 		f.Remedy = fmt.Sprintf("List the writes with `%s`, and make again those that you need. Then move the file out of the data dir.",
-			text.Command("wal", "dump", "--values", loss.File))
+			text.Command("wal", "entries", "--values", "--from-index", strconv.FormatUint(loss.Index, 10), loss.File))
 	default:
 	}
 	return f

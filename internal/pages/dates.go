@@ -53,6 +53,9 @@ func (d deaths) with(other deaths) deaths {
 	return deaths{max(d.missing, other.missing), min(d.firstDead, other.firstDead), min(d.firstRemovable, other.firstRemovable)}
 }
 
+// HasDeadRowBy reports whether a leaf has a row up to a revision that other pages show to be compacted away, whatever its date.
+func (p *Page) HasDeadRowBy(revision int64) bool { return p.firstDead <= revision }
+
 // date is the revision at which its older rows were all live, or 0.
 func (s *shape) date() int64 {
 	if s.height > 0 && s.firstDead < s.missing {

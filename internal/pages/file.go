@@ -85,7 +85,7 @@ func Read(db *snapdb.DB, belongs func(*Root) bool) (*File, error) {
 		switch firstKey := firstKeyOf(page); {
 		case snapdb.Bucket(firstKey) == snapdb.AlarmBucket:
 			lists = append(lists, page.ID)
-		case beginsWithAccount(page):
+		case hasAccount(page):
 			f.LooseAccounts = append(f.LooseAccounts, accountRows(page)...)
 		case len(firstKey) == leaseKeySize:
 			f.addLeasePage(page)

@@ -43,8 +43,9 @@ func ReadBucket(db *snapdb.DB, bucket snapdb.Bucket) (rows []SmallRow, whole boo
 	return rows, whole, err
 }
 
-// readSmallLeaf returns the rows of a loose page of a bucket, or none if one of them is unsound.
-func readSmallLeaf(page *snapdb.Page, bucket snapdb.Bucket) (rows []SmallRow) {
+// readLeaseLeaf returns the rows of a loose page of leases, or none if one of them is unsound.
+func readLeaseLeaf(page *snapdb.Page) (rows []SmallRow) {
+	const bucket = snapdb.LeaseBucket
 	for i := range page.Items {
 		item := &page.Items[i]
 		if !page.Regular || snapdb.CheckRow(bucket, item) != nil {
@@ -70,17 +71,34 @@ func (r SmallRow) Lease() snapdb.Lease {
 
 func (f *File) addLeasePage(page *snapdb.Page) {
 	f.HasLeaseBranch = f.HasLeaseBranch || len(page.Children) > 0
-	if rows := readSmallLeaf(page, snapdb.LeaseBucket); len(rows) > 0 {
+	if rows := readLeaseLeaf(page); len(rows) > 0 {
 		f.LeaseLeaves = append(f.LeaseLeaves, rows)
 	}
 }
 
-// accountRows returns the rows of a leaf of users or of roles, and nil for any other page.
-func accountRows(page *snapdb.Page) []SmallRow {
+// accountRows returns the sound rows of a leaf of users or of roles.
+func accountRows(page *snapdb.Page) (rows []SmallRow) {
+	bucket := snapdb.AuthRolesBucket
 	if slices.ContainsFunc(page.Items, isUserAlone) {
-		return readSmallLeaf(page, snapdb.AuthUsersBucket)
+		bucket = snapdb.AuthUsersBucket
 	}
-	return readSmallLeaf(page, snapdb.AuthRolesBucket)
+	for i := range page.Items {
+		if item := &page.Items[i]; len(item.Key) > 0 && snapdb.CheckRow(bucket, item) == nil {
+			rows = append(rows, SmallRow{RowName{bucket, string(item.Key)}, bytes.Clone(item.Value)})
+		}
+	}
+	return rows
+}
+
+// hasAccount reports whether a leaf has a row with its own key as a name, as users and roles do.
+func hasAccount(page *snapdb.Page) bool {
+	if _, err := snapdb.ParseRevision(firstKeyOf(page)); err == nil {
+		return false
+	}
+	return slices.ContainsFunc(page.Items, func(item snapdb.Item) bool {
+		_, err := snapdb.DecodeUser(&item)
+		return err == nil && len(item.Key) > 0 && !bytes.ContainsRune(item.Key, 0)
+	})
 }
 
 // IsOfOtherBucket reports whether a row of the users may be a role, or one of the roles is a user.
@@ -95,16 +113,4 @@ func isUserAlone(item snapdb.Item) bool {
 	const bcryptPrefix = "$2"
 	return proto.Unmarshal(item.Value, &user) == nil &&
 		(bytes.HasPrefix(user.GetPassword(), []byte(bcryptPrefix)) || len(user.GetRoles()) > 0 || user.GetOptions() != nil)
-}
-
-// beginsWithAccount reports whether a leaf's first row has its own key as a name, as users and roles do.
-func beginsWithAccount(page *snapdb.Page) bool {
-	if len(page.Items) == 0 || len(page.Items[0].Key) == 0 {
-		return false
-	}
-	if _, err := snapdb.ParseRevision(page.Items[0].Key); err == nil {
-		return false
-	}
-	_, err := snapdb.DecodeUser(&page.Items[0])
-	return err == nil
 }

@@ -37,5 +37,6 @@
 //   - If a txn's compare holds for a key's revision, its client had read that revision.
 //   - Where package model cannot tell whether auth or an alarm let a request through,
 //     etcd's own applier can, and the witness reports it truly.
+//   - A full last segment is the log's last, if the db is as etcd left it within that segment.
 //   - A last record that ends in zeros is a write that never finished, as etcd takes it.
 package proof

@@ -79,6 +79,8 @@ func (c *checker) checkLogEnd() error {
 		return c.loseEntries(applied+1, "The end of the log is damaged, and may have held writes after entry %d", applied)
 	case isTruncated(log) && log.Last() >= applied:
 		c.Add(Loss{Kind: LogTruncated, Index: log.Last(), Revisions: c.laterRevisions(), File: log.Segments[len(log.Segments)-1].Path})
+	case mayLackSegment(m) && log.Last() >= applied:
+		c.Add(Loss{Kind: SegmentMayBeLost, Index: log.Last(), Revisions: c.laterRevisions(), File: log.Segments[len(log.Segments)-1].Path})
 	case c.Newest && log.Last() < applied:
 		c.Add(Loss{Kind: LogShort, Index: log.Last(), Revisions: c.laterRevisions()})
 	}
@@ -93,17 +95,34 @@ func hasDamagedEnd(log *wal.Log) bool {
 	})
 }
 
+// segmentSize is what etcd allocates for a segment. It begins the next once a write has passed that.
+const segmentSize = 64_000_000
+
 // isTruncated reports whether the last segment ends inside a record. etcd writes into space
 // that it has allocated, so a write that never finished is followed by zeros instead.
 func isTruncated(log *wal.Log) bool {
 	return slices.ContainsFunc(log.Faults, func(f wal.Fault) bool {
-		const allocated = 64_000_000
-		return f.Damage == wal.CutShort && f.After == 0 && !f.Followed && log.Segments[f.Segment].Size < allocated
+		return f.Damage == wal.CutShort && f.After == 0 && !f.Followed && log.Segments[f.Segment].Size < segmentSize
 	})
 }
 
-func mayLackEnd(log *wal.Log) bool {
-	return hasDamagedEnd(log) || isTruncated(log) || log.HighestState.Commit > log.Last()
+// mayLackSegment reports whether the last segment is full, so that another should follow. A full disk
+// stops etcd just there, but then leaves its db somewhere in that segment.
+func mayLackSegment(m *datadir.Member) bool {
+	if len(m.Log.Segments) == 0 {
+		return false
+	}
+	last, db := m.Log.Segments[len(m.Log.Segments)-1], m.Current().Backend
+	isAsEtcdLeftIt := db.DB != nil && !db.DB.IsUnwrittenBackup() && db.ConsistentIndex >= last.Index
+	return last.End >= segmentSize && !isAsEtcdLeftIt && !m.IsFromRepo()
+}
+
+// hasWholeEnd reports whether a member's log has every entry that the member ever had after an index.
+func hasWholeEnd(m *datadir.Member, after uint64) bool {
+	log := m.Log
+	lastKnown := max(log.HighestState.Commit, m.Current().Backend.ConsistentIndex)
+	isCut := slices.ContainsFunc(m.SnapFiles, m.ShowsLostTail) || hasDamagedEnd(log) || isTruncated(log) || mayLackSegment(m)
+	return !isCut && lastKnown <= log.Last() && log.Reach(after) >= log.Last()
 }
 
 func (c *checker) checkWithoutLog() {

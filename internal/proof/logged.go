@@ -206,8 +206,8 @@ func (l *Logged) mayDelete(key string, lease int64) bool {
 // ChangesOf returns the entries that name a lease, a user or a role.
 func (l *Logged) ChangesOf(name pages.RowName) model.Changes { return l.changesOf[name] }
 
-// mayChange reports whether an entry with after < index <= upTo would change a small row.
-func (l *Logged) mayChange(name pages.RowName, after, upTo uint64) bool {
+// MayChange reports whether an entry with after < index <= upTo would change a small row.
+func (l *Logged) MayChange(name pages.RowName, after, upTo uint64) bool {
 	all := pages.RowName{Bucket: name.Bucket, Key: everyRow}
 	return len(l.changesOf[name].Between(after, upTo))+len(l.changesOf[all].Between(after, upTo)) > 0
 }

@@ -50,6 +50,8 @@ const (
 	LogMissing
 	LogShort
 	LogTruncated
+	// SegmentMayBeLost is a log whose last segment is full.
+	SegmentMayBeLost
 	// VotersUnseen is a cluster whose other voters may have gone on without this member.
 	VotersUnseen
 	// Unreadable is files that this build does not fully understand.

@@ -29,6 +29,8 @@ type peer struct {
 	isOfOtherCluster bool
 	// sharesLog is set if its log has the same last committed entries as the member's, and hasOtherLog if it has others.
 	sharesLog, hasOtherLog bool
+	// showsItsEnd is set if its log has all that it ever had beyond the member's, and no change of the voters there.
+	showsItsEnd bool
 	// lastLaterWrite is the last write in its log that the member's log lacks, or 0, and laterKeys are those of all such writes.
 	lastLaterWrite uint64
 	laterKeys      []string
@@ -45,6 +47,7 @@ func (e *Evidence) compareLogs(s *Source, other *datadir.Member) (err error) {
 		return nil
 	}
 	shared := min(e.Committed(), own.Last())
+	s.showsItsEnd = hasWholeEnd(other, min(own.Last(), theirs.Last()))
 	if s.sharesLog, s.hasOtherLog, err = shareRequests(own, theirs, min(shared, theirs.State.Commit)); err != nil || !outranks(theirs, own) {
 		return err
 	}
@@ -74,6 +77,7 @@ func (e *Evidence) readLaterEntries(s *Source, shared uint64) error {
 			s.lastLaterWrite = entry.Index
 			s.laterKeys = append(s.laterKeys, KeysOf(entry)...)
 		}
+		s.showsItsEnd = s.showsItsEnd && entry.Kind != entries.ConfChange
 		isElectionOrStart := entry.Kind == entries.Empty || entry.Kind == entries.ClusterMemberAttrSet
 		isUnchanged = isUnchanged && (entry.Index > applied || isElectionOrStart)
 	})
@@ -122,7 +126,7 @@ func (c *checker) checkSourcesAhead() error {
 			return err
 		}
 		loss := Loss{Kind: SourceMayBeAhead, File: s.Name, Detail: lead, Keys: s.laterKeys}
-		if s.sharesLog || s.Standing == Confirmed {
+		if s.sharesLog || (s.Standing == Confirmed && !s.IsSpare) {
 			loss.Kind = SourceAhead
 		}
 		if lead != "" {
@@ -143,14 +147,16 @@ func (c *checker) leadOf(s *Source) (string, error) {
 	theirs := max(s.Backend.Revision, s.HighestRevision())
 	hasNoDB := s.Newest() == nil && theirs <= 1
 	// The backup of a restore has the index and term of the old cluster.
-	mayBeLater := (s.Standing != Foreign || hasNoDB) && !s.isOfOtherCluster && !s.hasOtherLog && !s.IsSpare && !s.PredatesRestore && !c.isOfOtherMembers(s.Backend.Roster)
+	mayBeLater := (s.Standing != Foreign || hasNoDB) && !s.isOfOtherCluster && !s.hasOtherLog && !s.PredatesRestore && !c.isOfOtherMembers(s.Backend.Roster)
 	switch {
-	case s.lastLaterWrite > 0 && (s.sharesLog || mayBeLater):
+	case s.lastLaterWrite > c.Applied() && (s.sharesLog || mayBeLater):
 		return fmt.Sprintf("has later writes, up to entry %d, which this member's log lacks: any revisions from %d on", s.lastLaterWrite, c.DB.Revision+1), nil
 	case !mayBeLater:
 		return "", nil
 	case theirs > revision || (theirs > c.DB.Revision && s.Index > index):
 		return fmt.Sprintf("is newer: it has %s, which the result lacks", text.Span("revision", c.DB.Revision+1, theirs)), nil
+	case s.IsSpare: // it may be a part of a db
+		return "", nil
 	case !s.sharesLog && c.isOfLaterTerm(s):
 		return "is from after a later election, which may have replaced this member's last entries", nil
 	case s.Index <= index || s.Backend.DB == nil:
@@ -177,10 +183,11 @@ func (c *checker) checkVoters() {
 	m := c.Member
 	voters := m.WithBackend(c.DB).ClusterAt(m.Log.Last()).ConfState.Voters
 	unseen := slices.DeleteFunc(slices.Clone(voters), func(id snapdb.ID) bool {
-		hasWholeLog := func(s *Source) bool { return s.sharesLog && snapdb.ID(s.log.MemberID) == id && !mayLackEnd(s.log) }
+		hasWholeLog := func(s *Source) bool { return s.sharesLog && snapdb.ID(s.log.MemberID) == id && s.showsItsEnd }
 		return id == m.ID() || slices.ContainsFunc(c.Sources, hasWholeLog)
 	})
-	if majority := len(voters)/2 + 1; len(unseen) >= majority && len(voters) > 1 {
+	mayBeSoleVoter := len(voters) == 1 && m.ID() == 0
+	if majority := len(voters)/2 + 1; len(unseen) >= majority && !mayBeSoleVoter {
 		detail := fmt.Sprintf("%d more of the voters %s", len(unseen)-majority+1, snapdb.JoinIDs(unseen))
 		c.Add(Loss{Kind: VotersUnseen, Revisions: c.laterRevisions(), Detail: detail})
 	}

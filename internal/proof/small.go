@@ -41,6 +41,8 @@ type commit struct {
 	isOwn, isOld bool
 	// mayBeForeign is set for an old one that may be of the cluster before a restore.
 	mayBeForeign bool
+	// predatesRestore is set for a backup that may be the restore's. Another at the same revision can have other small rows.
+	predatesRestore bool
 	// againstLog is where the log up to it contradicts it, and againstDB where the log from it on contradicts the db.
 	againstLog, againstDB func() ([]model.Mismatch, error)
 }
@@ -137,7 +139,7 @@ func (c *checker) commits() (all []commit) {
 	for _, s := range c.admitted {
 		// Only the backup of the restore itself has the rows that the log began with.
 		if s.Backend.DB != nil && (!s.PredatesRestore || (c.drawsOn(s) && s.Backend.Revision >= c.opening-c.raise())) {
-			add(commit{Backend: s.Backend, name: s.Name}, s.Index)
+			add(commit{Backend: s.Backend, name: s.Name, predatesRestore: s.PredatesRestore}, s.Index)
 		}
 	}
 	return all
@@ -184,7 +186,7 @@ func (c *checker) checkAgainst(other commit, bucket snapdb.Bucket) (shows bool, 
 	} else if other.isOld {
 		after -= min(after, 1) // early patches of 3.5 store the index first
 	}
-	isExcused := func(name pages.RowName) bool { return !isSameAuth && c.Logged.mayChange(name, after, upTo) }
+	isExcused := func(name pages.RowName) bool { return !isSameAuth && c.Logged.MayChange(name, after, upTo) }
 	differences, err := c.differingRows(other, bucket, isExcused)
 	if err != nil {
 		return false, err
@@ -200,9 +202,10 @@ func (c *checker) checkAgainst(other commit, bucket snapdb.Bucket) (shows bool, 
 	if len(differences) > 0 || !isWhole {
 		return false, nil
 	}
+	isSure := !other.predatesRestore || (isSameAuth && c.Own.Newest() != nil)
 	switch {
 	case isSameAuth, isStale, index == target:
-		return index <= target || isSameAuth || c.goesBack(bucket, index), nil
+		return isSure && (index <= target || isSameAuth || c.goesBack(bucket, index)), nil
 	case index > target:
 		return c.goesBack(bucket, index), nil
 	}
@@ -213,7 +216,7 @@ func (c *checker) checkAgainst(other commit, bucket snapdb.Bucket) (shows bool, 
 			c.Add(mismatchLoss(m, other.name+" and the log"))
 		}
 	}
-	return len(mismatches) == 0, err
+	return isSure && len(mismatches) == 0, err
 }
 
 func (c *checker) rowsRunAhead() bool {

@@ -64,6 +64,9 @@ type overlap struct {
 	conflict string
 	// hasLoggedPut is set if just one entry has one of its puts, and endsInCommon if the member's files have its last.
 	hasLoggedPut, endsInCommon bool
+	// conflicts counts those places, and hasLastRow is set if it has the last row of the member's db.
+	conflicts  int
+	hasLastRow bool
 	// isOutlived is set if the member's db has a row from before the log at or above its revision.
 	isOutlived bool
 	// written has the key of each of its puts above its mark, by hash, and created the revision
@@ -180,6 +183,9 @@ func (e *Evidence) compareRow(s *Source, copies []*pages.Row) error {
 		s.endsInCommon = e.Logged.Wrote(theirs) || (own != nil && own.Same(theirs) && !e.hasForeignDB())
 		s.hasLoggedPut = s.hasLoggedPut || e.Logged.SoleMaker(theirs) != 0
 	}
+	if own != nil && own.Leaf.IsNewest {
+		s.hasLastRow = theirs != nil && own.Same(theirs)
+	}
 	switch {
 	case own == nil:
 	case theirs == nil:
@@ -212,10 +218,15 @@ func (s *Source) noteCreation(own, theirs *pages.Row) {
 func (s *Source) compareCreations() {
 	for made, key := range s.created {
 		if s.Tree != nil && !s.written[made] && !slices.Contains(s.disputed, key) {
-			s.conflict = cmp.Or(s.conflict, fmt.Sprintf("at revision %d it has another write than the member's db, which made key %s there", made.revision, text.Word(key)))
+			s.addConflict(fmt.Sprintf("at revision %d it has another write than the member's db, which made key %s there", made.revision, text.Word(key)))
 		}
 	}
 	s.written, s.created = nil, nil
+}
+
+func (s *Source) addConflict(where string) {
+	s.conflict = cmp.Or(s.conflict, where)
+	s.conflicts++
 }
 
 // noteAbsent is for a row of the member's db that the source lacks.
@@ -224,8 +235,8 @@ func (s *Source) noteAbsent(own *pages.Row) {
 	switch {
 	case s.Tree == nil || !own.Leaf.IsNewest || own.Main > s.Backend.Revision:
 	case own.Main > mark:
-		s.conflict = cmp.Or(s.conflict, fmt.Sprintf("it lacks revision %d of the member's db, which has key %s", own.Main, text.Word(own.Key)))
-	case own.IsPut() && own.Leaf.LiveAt >= mark:
+		s.addConflict(fmt.Sprintf("it lacks revision %d of the member's db, which has key %s", own.Main, text.Word(own.Key)))
+	case own.IsPut() && own.Leaf.LiveAt >= mark && !own.Leaf.HasDeadRowBy(own.Main):
 		s.disputed = append(s.disputed, own.Key)
 	}
 }
@@ -236,7 +247,7 @@ func (e *Evidence) noteDifference(s *Source, own, theirs *pages.Row) error {
 	switch {
 	case oursLostSectors, theirsLostSectors:
 	case !own.MayBeCopyOf(theirs):
-		s.conflict = cmp.Or(s.conflict, fmt.Sprintf("at revision %d it has another write than the member's db, which has key %s", own.Main, text.Word(own.Key)))
+		s.addConflict(fmt.Sprintf("at revision %d it has another write than the member's db, which has key %s", own.Main, text.Word(own.Key)))
 	case e.Logged.Wrote(theirs) && !e.Logged.Wrote(own): // the member's is the damaged one
 	default:
 		s.disputed = append(s.disputed, own.Key, theirs.Key)
@@ -252,6 +263,8 @@ func (e *Evidence) place(s *Source) {
 		return
 	}
 	isOfThisLog := s.sharesLog || (s.hasLoggedPut && e.OtherHistory(s.Backend) == "" && (s.endsInCommon || s.Index > m.Log.Last()))
+	hasWrittenSince := e.Logged.firstPut != 0 && e.Logged.firstPut <= e.Applied() && !e.hasForeignDB()
+	isOfThisLog = isOfThisLog || (hasWrittenSince && s.hasLastRow && e.hasLoggedRow && e.OtherHistory(s.Backend) == "")
 	if m.Restored() && !s.IsSpare && !isOfThisLog {
 		s.Index, s.PredatesRestore = m.RestoredAt(), true
 	}
@@ -272,7 +285,7 @@ func (e *Evidence) whyForeign(s *Source) string {
 	switch {
 	case s.Newest() == nil && s.HighestRevision() == 0:
 		return "it has no readable db"
-	case s.conflict != "":
+	case s.conflict != "" && (!s.hasWrongHash || s.conflicts >= s.agreed): // or damage explains it
 		return s.conflict
 	case len(s.disputed) > s.agreed: // damage hits few rows
 		return fmt.Sprintf("it differs from the member's db on most keys, such as %s", text.Word(s.disputed[0]))
@@ -282,6 +295,8 @@ func (e *Evidence) whyForeign(s *Source) string {
 		return ""
 	case s.isOfOtherCluster:
 		return "it belongs to another cluster"
+	case s.agreed == 0 && !s.hasLoggedPut && !s.sharesLog && !s.IsSpare && e.Own.HighestRevision() == 0 && e.isOfOtherMembers(s.Backend.Roster):
+		return "it has no member in common with this cluster"
 	case s.hasOtherLog:
 		return "its log has other committed entries than the member's"
 	}

@@ -48,6 +48,9 @@ func (a *assembly) mendAccounts(c *candidate, r *pages.Root, bucket snapdb.Bucke
 	if old := len(rows) - len(readable); old > 0 {
 		c.lose("Taken from old copies: %s of the bucket %s. They may have old passwords or rights, or be back after their deletion", text.Count(old, "row"), text.Word(bucket))
 	}
+	if r.AuthEnabled && !taken["root"] {
+		c.lose("Auth is on, and root is lost from the bucket %s. After the restore, `etcdmend auth disable` lets you in again", text.Word(bucket))
+	}
 	slices.SortFunc(rows, func(x, y pages.SmallRow) int { return cmp.Compare(x.Key, y.Key) })
 	return rows, false, nil
 }
@@ -56,6 +59,23 @@ func (e *search) isRemoved(name pages.RowName) bool {
 	return slices.ContainsFunc(e.Logged.ChangesOf(name), func(change model.Change) bool {
 		return change.Request.GetAuthUserDelete() != nil || change.Request.GetAuthRoleDelete() != nil
 	})
+}
+
+// withSourcesAccounts takes each row from a source unless an entry between the two names it. A stale page may be older than the log.
+func (a *assembly) withSourcesAccounts(r *pages.Root, bucket snapdb.Bucket, rows []pages.SmallRow) ([]pages.SmallRow, error) {
+	for _, s := range a.sources {
+		after, upTo := min(s.Index, r.ConsistentIndex), max(s.Index, r.ConsistentIndex)
+		isUnchanged := func(row pages.SmallRow) bool { return !a.Logged.MayChange(row.RowName, after, upTo) }
+		if !s.IsInLog() || s.Backend.DB == nil || a.Member.Log.Reach(after) < upTo {
+			continue
+		}
+		theirs, whole, err := pages.ReadBucket(s.Backend.DB, bucket)
+		if err != nil || whole {
+			theirs = slices.DeleteFunc(theirs, func(row pages.SmallRow) bool { return !isUnchanged(row) })
+			return append(slices.DeleteFunc(rows, isUnchanged), theirs...), err
+		}
+	}
+	return rows, nil
 }
 
 // freshAccounts returns the users or the roles of a root with the log's changes made again, as a stale page lacks some.
@@ -77,6 +97,9 @@ func (a *assembly) freshAccounts(r *pages.Root, bucket snapdb.Bucket, rows []pag
 		if value != nil {
 			rows = append(rows, pages.SmallRow{RowName: pages.RowName{Bucket: bucket, Key: name}, Value: value})
 		}
+	}
+	if len(mended) > 0 && err == nil {
+		rows, err = a.withSourcesAccounts(r, bucket, rows)
 	}
 	slices.SortFunc(rows, func(x, y pages.SmallRow) int { return cmp.Compare(x.Key, y.Key) })
 	return rows, err

@@ -23,6 +23,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -107,7 +108,23 @@ func (e *search) findBest() (best *Result, err error) {
 		return nil, unreachable
 	}
 	best.Unused = e.unusedSources(best.sources)
-	return best, nil
+	if best.IsCopy && best.Has(proof.CopiesDiffer, proof.StateCopiesDiffer, proof.KeyMayBeLost, proof.KeyMayBeGone, proof.KeyMissing, proof.KeyBack) {
+		err = e.dropFreePages(best)
+	}
+	return best, err
+}
+
+// dropFreePages is for a copy that those contradict. Once the user has accepted it, they must not do so again.
+func (e *search) dropFreePages(r *Result) error {
+	copied := &candidate{scratch: r.Scratch}
+	return e.readDB(copied, func(db *datadir.Backend) error {
+		rebuilt, err := scratch.Rebuild(e.Member.Context(), db.DB, nil)
+		if err != nil {
+			return err
+		}
+		r.Scratch, r.IsCopy = rebuilt, false
+		return copied.scratch.Remove()
+	})
 }
 
 // try takes one proposal to the end, and has it judged. It returns nil if that has nothing to offer.
@@ -152,7 +169,7 @@ func (r *Result) IsStateAtIndex() bool { return !r.Rewound && r.isFinal() }
 
 // isFinal reports whether no other db could get a better verdict, as what this one lacks is not in these files.
 func (r *Result) isFinal() bool {
-	beyondSearch := []proof.Kind{proof.VotersUnseen, proof.LogMissing, proof.LogTruncated, proof.Unreadable, proof.SourceDisputes}
+	beyondSearch := []proof.Kind{proof.VotersUnseen, proof.LogMissing, proof.LogTruncated, proof.SegmentMayBeLost, proof.Unreadable, proof.SourceDisputes}
 	return !slices.ContainsFunc(r.Losses, func(l proof.Loss) bool { return !slices.Contains(beyondSearch, l.Kind) })
 }
 

@@ -26,7 +26,8 @@ func (e *search) wholeStates() []proposal {
 	})
 	// Of the backups from before a restore, a later one may be of the history that it abandoned.
 	slices.SortStableFunc(bases, func(a, b *proof.Source) int {
-		return cmp.Or(cmp.Compare(b.Standing, a.Standing), cmp.Compare(b.Index, a.Index), cmp.Compare(a.Backend.Revision, b.Backend.Revision))
+		return cmp.Or(cmp.Compare(b.Standing, a.Standing), cmp.Compare(b.Index, a.Index), cmp.Compare(a.Backend.Revision, b.Backend.Revision),
+			cmp.Compare(b.Backend.ConsistentIndex, a.Backend.ConsistentIndex))
 	})
 	for _, s := range bases {
 		var unraised *candidate

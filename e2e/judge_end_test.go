@@ -1,0 +1,163 @@
+package e2e
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdmend/etcdmend/fixtures/damage"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// These are files that are sound as far as they go, and show that the cluster went further.
+
+const otherVoters = "The other voters may have gone on"
+
+func TestMemberThatIsNoVoterIsNotProvedNewest(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Fill("/shared/", 5, 20)
+	learner := c.JoinAsLearner(etcdtest.V36)
+	learner.Stop()
+	m.Fill("/missed/", 5, 20)
+	want := m.State().Data
+	m.Stop()
+
+	mustRefuseRecovery(t, learner.Dir, otherVoters)
+	requireRecovered(t, etcdtest.V36, want, mustRecover(t, m.Dir, "--from", learner.Dir))
+}
+
+func TestPeerVouchesOnlyWithItsWholeLog(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 3, frequentSnapshots)
+	m, peer, stale := c.Members[0], c.Members[1], c.Members[2]
+	m.Fill("/shared/", 5, 20)
+	catchUp(c.Members...)
+	staleID := stale.Status().Header.GetMemberId()
+	stale.Stop()
+	peer.Stop()
+	early := etcdtest.Copy(t, peer.Dir)
+	mustRecover(t, stale.Dir, "--from", early)
+
+	t.Run("a later write is lost from it", func(t *testing.T) {
+		d := damage.Open(t, etcdtest.Copy(t, early))
+		d.AppendEntry(d.Term, d.Last+1, bytes.Repeat([]byte("lost"), sectorSize))
+		d.AppendEntry(d.Term, d.Last+2, nil)
+		d.AppendHardState(d.Term, d.Last+2)
+		d.ZeroSector(d.Last + 1)
+		mustRefuseRecovery(t, stale.Dir, otherVoters, "--from", d.Path)
+	})
+
+	peer.Start(etcdtest.V36, frequentSnapshots)
+	m.RemoveMember(staleID)
+	peer.CatchUp()
+	peer.Stop()
+	t.Run("it has other voters", func(t *testing.T) { mustRefuseRecovery(t, stale.Dir, otherVoters, "--from", peer.Dir) })
+
+	peer.Start(etcdtest.V36, frequentSnapshots)
+	passSnapshots(m)
+	peer.CatchUp()
+	c.Kill()
+	t.Run("its snapshots are ahead of it", func(t *testing.T) {
+		for _, snap := range memberFiles(t, peer, "snap/*.snap") {
+			copyOverDB(t, snap, filepath.Join(early, "member", "snap", filepath.Base(snap)))
+		}
+		mustRefuseRecovery(t, stale.Dir, otherVoters, "--from", early)
+	})
+}
+
+func TestFullSegmentIsTheLastOnlyBesideItsDB(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Fill("/old/", 10, 20)
+	backup := saveBackup(t, m)
+	m.FillSegment()
+	m.Fill("/missed/", 10, 20)
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: m.Dir}
+	d := damage.Open(t, m.Dir)
+	d.Remove(d.Segments()[1], d.DB)
+
+	mustExit(t, exitProblem, "verify", d.Path)
+	q.requireHonest(t, "segment is full")
+	copyOverDB(t, backup, d.DB)
+	mustRefuseRecovery(t, d.Path, "segment is full")
+
+	// This is what a full disk leaves, as etcd cannot allocate the next segment.
+	d.Remove(d.DB)
+	mustExit(t, exitFine, repairArgs(d.Path, "--accept-unproved")...)
+	mustExit(t, exitFine, "verify", d.Path)
+}
+
+func TestRolledBackMemberBesideItsLaterDB(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Fill("/old/", 20, 100)
+	c.Stop()
+	old := etcdtest.Copy(t, m.Dir)
+	m.Start(etcdtest.V36)
+	m.Fill("/missed/", 10, 20)
+	newer, index := saveBackup(t, m), m.Status().RaftIndex
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: old}
+
+	for _, name := range []string{snapdb.SnapDBName(index), "db.tmp.123"} {
+		t.Run("left as "+name, func(t *testing.T) {
+			dir := etcdtest.Copy(t, old)
+			copyOverDB(t, backendPath(m), filepath.Join(dir, "member", "snap", name))
+			q.at(dir).requireSeen(t)
+			q.at(dir).requireHonest(t, "is newer")
+		})
+	}
+	t.Run("in a backup with a damaged row", func(t *testing.T) {
+		content, err := os.ReadFile(newer)
+		must(t, err)
+		rotten := filepath.Join(t.TempDir(), "rotten.db")
+		must(t, os.WriteFile(rotten, bytes.ReplaceAll(content, snapdb.Revision{Main: 5}.Key(), snapdb.Revision{Main: 5, Sub: 1}.Key()), 0o600))
+		q.from(rotten).requireHonest(t, "is newer")
+	})
+}
+
+func TestRestoredAndRolledBackMemberBesideItsLaterBackup(t *testing.T) {
+	t.Parallel()
+	backup, _ := backUp(t, etcdtest.V36)
+	c := restore(t, etcdtest.V36, backup)
+	m := c.Members[0]
+	c.Upgrade(etcdtest.V36)
+	// No one entry is the maker of such a row.
+	m.Put("/heartbeat", "alive")
+	m.Put("/heartbeat", "alive")
+	m.Apply(clientv3.OpDelete("/key/002"))
+	c.Stop()
+	old := etcdtest.Copy(t, m.Dir)
+	m.Start(etcdtest.V36)
+	m.Fill("/missed/", 10, 20)
+	newer := saveBackup(t, m)
+	inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: old}.from(newer).requireHonest(t, "is newer")
+}
+
+func TestEqualRevisionDoesNotShowWhichBackupWasRestored(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Fill("/old/", 60, 300)
+	first := saveBackup(t, m)
+	m.AddUser("alice", "/alice/")
+	m.Grant(77)
+	second := saveBackup(t, m)
+	c.Kill()
+	restoreInPlace(t, etcdtest.V36, m, second, c.Token())
+	c.Upgrade(etcdtest.V36)
+	m.Fill("/new/", 10, 300)
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: m.Dir}
+	trimBackends(t, m.Dir)
+	zeroPagesWhere(t, damage.Open(t, m.Dir), func(_ snapdb.PageID, page []byte) bool { return bytes.Contains(page, []byte(snapdb.AuthUsersBucket)) })
+
+	q.from(first).requireHonest(t, "users")
+	q.from(first).from(second).requireWhole(t)
+}
