@@ -96,7 +96,10 @@ func (h *hearing) requireEvidenceHelps() {
 }
 
 func (h *hearing) requireIgnored(source disaster.ExtraSource, unaided, aided recovery) {
+	// With neither a db nor a log, nothing tells this cluster from another.
+	isOnWord := unaided.verdict() == refused && aided.verdict() != proofProved && aided.mentions("There is no WAL") && aided.mentions(source.Path)
 	switch {
+	case isOnWord:
 	case aided.verdict() != unaided.verdict():
 		h.blame(evidenceHurts, "%s makes the verdict %s, from %s", source.Name, aided.verdict(), unaided.verdict())
 	case !reflect.DeepEqual(aided.data, unaided.data):

@@ -187,7 +187,9 @@ func (c *checker) checkKept(l *life, known model.Spans) []Loss {
 		return kept.loss(KeyBack, "a later page shows that a compaction had removed it")
 	case isVouchedFor, l.after == model.Yes:
 		return nil
-	case l.isUnsure && c.whole.Reach(kept.knownTo) < c.mark, kept.omittedByGap, known.Reach(kept.knownTo) < c.mark:
+	case kept.omittedByGap && known.Reach(kept.key.Modified) < c.mark: // a stale leaf makes a gap too wide, but then the date may be wrong too
+		return kept.loss(KeyMayBeGone, "")
+	case l.isUnsure && c.whole.Reach(kept.knownTo) < c.mark, known.Reach(kept.knownTo) < c.mark:
 		return kept.loss(KeyMayBeGone, "")
 	}
 	return nil

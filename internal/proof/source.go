@@ -249,6 +249,7 @@ func (e *Evidence) noteDifference(s *Source, own, theirs *pages.Row) error {
 	case !own.MayBeCopyOf(theirs):
 		s.addConflict(fmt.Sprintf("at revision %d it has another write than the member's db, which has key %s", own.Main, text.Word(own.Key)))
 	case e.Logged.Wrote(theirs) && !e.Logged.Wrote(own): // the member's is the damaged one
+	case !own.Leaf.IsNewest && e.Own.Newest() != nil && own.Main <= e.LatestMark: // it may be dead, and is compared again if it is kept
 	default:
 		s.disputed = append(s.disputed, own.Key, theirs.Key)
 	}
