@@ -42,26 +42,33 @@ func keyOfRow(t *testing.T, row damage.Row) string {
 	return string(kv.Key)
 }
 
-// undoMerge finds a leaf that has taken in one row of its neighbour, whose old page is still
-// in the file, and gives it its earlier content. It returns the key of that row.
+// keepOldLeaves puts back those leaves of an earlier db whose pages bbolt has since happened to use again.
+func keepOldLeaves(t *testing.T, d, earlier *damage.Dir) {
+	file, size := backendBytes(t, d.Path), d.Meta().PageSize
+	for _, leaf := range keyLeaves(earlier) {
+		if _, content := pageContent(t, earlier, leaf.id); !bytes.Contains(file, content) {
+			file = append(binary.LittleEndian.AppendUint64(file, uint64(len(file)/size)), content...)
+		}
+	}
+	must(t, os.WriteFile(d.DB, file, 0o600))
+}
+
+// undoMerge finds a leaf that has taken in one row of its neighbour, and gives it its earlier content. It returns the key of that row.
 func undoMerge(t *testing.T, d, earlier *damage.Dir) string {
-	file, earlierLeaves := backendBytes(t, d.Path), keyLeaves(earlier)
+	earlierLeaves := keyLeaves(earlier)
 	for _, leaf := range keyLeaves(d) {
 		own, taken := leaf.rows[:len(leaf.rows)-1], leaf.rows[len(leaf.rows)-1]
 		i := slices.IndexFunc(earlierLeaves, func(old keyLeaf) bool {
 			return slices.EqualFunc(old.rows, own, func(a, b damage.Row) bool { return bytes.Equal(a.Key, b.Key) })
 		})
-		if i < 0 || i+1 == len(earlierLeaves) {
-			continue
-		}
-		if _, neighbour := pageContent(t, earlier, earlierLeaves[i+1].id); bytes.Contains(file, neighbour) {
+		if i >= 0 && i+1 < len(earlierLeaves) {
 			place, _ := pageContent(t, d, leaf.id)
 			_, content := pageContent(t, earlier, earlierLeaves[i].id)
 			d.Overwrite(place, content)
 			return keyOfRow(t, taken)
 		}
 	}
-	t.Fatal("the compaction merged no leaf with a neighbour whose page is still there")
+	t.Fatal("the compaction merged no leaf with its neighbour")
 	return ""
 }
 
@@ -92,6 +99,7 @@ func TestLeafFromBeforeAMergeLosesNoKey(t *testing.T) {
 	q := inquest{release: etcdtest.V36, want: want, dir: d.Path}
 	q.from(beforeDeletes).from(afterCompaction).requireGreen(t)
 
+	keepOldLeaves(t, d, earlier)
 	if vanished := undoMerge(t, d, earlier); hasKey(servedFrom(t, d.Path, q.release), vanished) {
 		t.Fatalf("etcd still serves %s", vanished)
 	}

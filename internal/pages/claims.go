@@ -28,7 +28,8 @@ func (c *Claim) IsTree() bool { return !c.IsGap() && c.From == Position{} }
 func (f *File) Claims() []Claim {
 	claims := f.leafClaims()
 	gapAfter := func(leaf *Page, to Position, by *Page) {
-		if leaf != nil && leaf.closed {
+		// A stale leaf may be from before it took in its neighbour's rows.
+		if leaf != nil && leaf.closed && (!by.IsNewest || by.isLeaf() || !leaf.predates(by.shape.missing)) {
 			claims = append(claims, Claim{Range: Range{leaf.last().Next(), to}, By: by})
 		}
 	}

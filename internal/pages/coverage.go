@@ -130,3 +130,23 @@ func (c Coverage) Revisions() (whole model.Spans) {
 	}
 	return whole
 }
+
+// Stored collects the revisions of which some page has rows, with none missing before or between them.
+type Stored struct {
+	begun, gapped model.Spans
+	last          Position
+}
+
+// Add takes in a row. Rows must come in order.
+func (s *Stored) Add(at Position) {
+	revision := model.Span{First: at.Main, Last: at.Main}
+	if at.Sub == 0 {
+		s.begun = s.begun.Add(revision)
+	} else if at != s.last.Next() {
+		s.gapped = s.gapped.Add(revision)
+	}
+	s.last = at
+}
+
+// Revisions returns those so far.
+func (s *Stored) Revisions() model.Spans { return s.begun.Without(s.gapped) }

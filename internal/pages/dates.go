@@ -53,6 +53,11 @@ func (d deaths) with(other deaths) deaths {
 	return deaths{max(d.missing, other.missing), min(d.firstDead, other.firstDead), min(d.firstRemovable, other.firstRemovable)}
 }
 
+// predates reports whether a leaf has a row that a compaction to a revision removes.
+func (p *Page) predates(compacted int64) bool {
+	return p.firstRemovable <= compacted || p.firstDead < compacted
+}
+
 // HasDeadRowBy reports whether a leaf has a row up to a revision that other pages show to be compacted away, whatever its date.
 func (p *Page) HasDeadRowBy(revision int64) bool { return p.firstDead <= revision }
 
@@ -186,7 +191,9 @@ func (f *File) dateByGaps(latestMark int64) {
 	walk := f.newWalk()
 	for _, top := range tops {
 		top.each(func(p *Page) bool {
-			p.LiveAt = max(p.LiveAt, top.shape.date())
+			if p == top || !p.isLeaf() || !p.predates(top.shape.date()) {
+				p.LiveAt = max(p.LiveAt, top.shape.date())
+			}
 			p.CompactedTo = min(p.CompactedTo, latestMark)
 			return p.enter(walk)
 		})

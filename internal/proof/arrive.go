@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/model"
-	"github.com/etcdmend/etcdmend/internal/pages"
 )
 
 // arriveAt moves on to a point where the witness, or the db itself, gives the revision. It takes
@@ -29,8 +28,9 @@ func (c *checker) arriveAt(revision int64) {
 			c.differs(s.row, c.unsettled[c.keys.Find(s.row.Key)], "value")
 			c.Values.Alone--
 		}
-		if isOpening && c.outdatesBase(s.row) {
-			c.dropBase()
+		if isOpening && s.row != nil && s.row.IsPut() && !c.Logged.mayHaveWritten(s.row) {
+			c.lastUnlogged = s.Main
+			c.dropOutdatedBase()
 		}
 		c.absorb(s, revision, isOpening, hasRow)
 	}
@@ -42,13 +42,11 @@ func (c *checker) arriveAt(revision int64) {
 	c.hasTrack, c.isAdrift = true, false
 }
 
-// outdatesBase reports whether a row shows that the cluster was restored from a later backup than the base.
-func (c *checker) outdatesBase(row *pages.Row) bool {
-	isBeforeRestore := c.base != nil && c.base.source != nil && c.base.source.PredatesRestore
-	return isBeforeRestore && row != nil && row.IsPut() && row.Main > c.base.Revision && !c.Logged.mayHaveWritten(row)
-}
-
-func (c *checker) dropBase() {
+// dropOutdatedBase is for a row that shows the cluster to be restored from a later backup than the base.
+func (c *checker) dropOutdatedBase() {
+	if c.base == nil || c.base.source == nil || !c.base.source.PredatesRestore || c.lastUnlogged <= c.base.Revision {
+		return
+	}
 	c.base = nil
 	c.keys.Forget()
 	for _, l := range c.lives {

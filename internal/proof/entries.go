@@ -29,6 +29,8 @@ type replay struct {
 	absorbed int64
 	// opening is the revision before the first placed entry, or 0.
 	opening int64
+	// lastUnlogged is the last revision up to there that has a row which no entry made.
+	lastUnlogged int64
 	// loggedAfter is a revision after which every write is in the log, or 0 until that is known.
 	// It follows from the sure writes since the walk lost track, which was at lostTrackAt.
 	loggedAfter, lostTrackAt int64

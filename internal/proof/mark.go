@@ -146,12 +146,13 @@ func (c *checker) checkKeysAtMark(known model.Spans) error {
 		}
 	}
 	var losses []Loss
+	shown := known.Union(c.stored.Revisions())
 	for name, l := range c.lives {
 		if l.kept != nil && l.kept.key.Exists == model.Yes {
 			losses = append(losses, c.checkKept(l, known)...)
 		}
 		if l.rival != nil && l.rival.key.Exists == model.Yes {
-			losses = append(losses, c.checkRival(l, known, hasLease[l.rival.key.Lease])...)
+			losses = append(losses, c.checkRival(l, known, shown, hasLease[l.rival.key.Lease])...)
 		}
 		if l.hasUnconfirmedVersion {
 			losses = append(losses, Loss{Kind: VersionUnknown, Keys: []string{name}})
@@ -199,15 +200,16 @@ func (c *checker) isOfThisHistory(n *candidate) bool {
 	return n.inTree || c.BeginsEmpty() || ((n.isRooted || n.isLogged) && !c.mayMixHistories() && c.Member.Log != nil)
 }
 
-// checkRival requires that a key which the db lacks at the mark was gone by then.
-func (c *checker) checkRival(l *life, known model.Spans, hasLease bool) []Loss {
+// checkRival requires that a key which the db lacks at the mark was gone by then. A delete
+// leaves a revision with no row, so if all since the key's are shown, it is still there.
+func (c *checker) checkRival(l *life, known, shown model.Spans, hasLease bool) []Loss {
 	rival := l.rival
 	mayBeDeleted := l.writtenAt != 0 || c.Logged.mayDelete(rival.key.Name, rival.key.Lease)
 	hasEnded := !hasLease && !l.hasRowAfter
 	// A stale leaf has too many rows, or ends too soon. It never lacks one in its middle.
 	isOutranked := !rival.inTree && (rival.omittedByLeaf || (l.kept != nil && l.kept.inTree && l.kept.knownTo >= c.mark))
 	switch {
-	case known.Reach(rival.knownTo) >= min(c.mark, c.loggedAfter) && !mayBeDeleted && !isOutranked:
+	case shown.Reach(rival.knownTo) >= min(c.mark, c.loggedAfter) && !mayBeDeleted && !isOutranked:
 		return rival.loss(KeyMissing, fmt.Sprintf("another page has it at revision %d", rival.key.Modified))
 	case rival.omittedByTree, rival.omittedByLeaf, rival.omittedByGap, known.Has(l.writtenAt), l.after == model.No, hasEnded:
 		return nil

@@ -17,6 +17,8 @@ type rowNotes struct {
 	previous pages.Position
 	// fromLog are the revisions at which the db has a row on the log's word alone.
 	fromLog model.Spans
+	// stored are the revisions of which some page has a row.
+	stored pages.Stored
 	// firstLeft is the first stored row that no page shows to be compacted away.
 	firstLeft *pages.Position
 	// bumps are the revisions that the db was raised to.
@@ -43,6 +45,9 @@ const (
 func (c *checker) checkSlot(s *slot, made making) {
 	if len(s.copies) > 0 && len(s.omittedBy) == 0 && c.firstLeft == nil {
 		c.firstLeft = &s.Position
+	}
+	if len(s.copies) > 0 {
+		c.stored.Add(s.Position)
 	}
 	switch {
 	case s.row == nil && s.Main > c.mark:

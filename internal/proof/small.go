@@ -138,19 +138,12 @@ func (c *checker) commits() (all []commit) {
 	}
 	for _, s := range c.admitted {
 		// Only the backup of the restore itself has the rows that the log began with.
-		if s.Backend.DB != nil && (!s.PredatesRestore || (c.drawsOn(s) && s.Backend.Revision >= c.opening-c.raise())) {
+		endsAtOpening := s.Backend.Revision >= c.opening || (slices.Contains(c.bumps, c.opening) && s.Backend.Revision >= c.lastUnlogged)
+		if s.Backend.DB != nil && (!s.PredatesRestore || (c.drawsOn(s) && endsAtOpening)) {
 			add(commit{Backend: s.Backend, name: s.Name, predatesRestore: s.PredatesRestore}, s.Index)
 		}
 	}
 	return all
-}
-
-// raise returns by how much the revision was raised at the opening of the log.
-func (c *checker) raise() int64 {
-	if slices.Contains(c.bumps, c.opening) {
-		return c.opening
-	}
-	return 0
 }
 
 // checkAgainst holds a bucket of the db against one copy, and reports whether that shows all of it.
@@ -232,6 +225,8 @@ func (c *checker) contradicts(other commit, d difference, isWhole, isInline bool
 	switch {
 	case d.isOtherSalt:
 		return StateCopiesDiffer, true
+	case other.predatesRestore:
+		return StateCopiesDiffer, isWhole || d.inOther
 	case !other.isOld:
 		return StateDiffers, isWhole || d.inOther
 	case other.mayBeForeign:

@@ -58,7 +58,7 @@ func (a *assembly) storedRows(c *candidate, r *pages.Root) (all []pages.SmallRow
 	if slices.ContainsFunc(snapdb.EtcdBuckets(), func(b snapdb.Bucket) bool { return !slices.Contains(buckets, b) }) {
 		buckets = snapdb.EtcdBuckets()
 	}
-	if !r.Partial {
+	if isBackups := a.Member.Restored() && r.ConsistentIndex == a.Member.RestoredAt(); !r.Partial && !isBackups {
 		c.members = r.Backend
 	}
 	for _, bucket := range buckets {

@@ -28,7 +28,7 @@ func (e *search) proposals() iter.Seq[proposal] {
 				return
 			}
 		}
-		if !e.BeginsEmpty() && e.highest == 0 && len(e.Own.Roots) == 0 {
+		if !e.BeginsEmpty() && e.highest == 0 && len(e.Own.Roots) == 0 && !slices.ContainsFunc(e.Sources, isDamagedOrigin) {
 			yield(e.emptyDB)
 		}
 	}
@@ -54,7 +54,7 @@ func (e *search) assemblies(sources []*proof.Source, yield func(proposal) bool) 
 			// The log must lead to a root's index, unless a leader sent it to this member.
 			if isOfLog := e.Member.Log == nil || s.IsSpare || s.IsInLog(); isOfLog {
 				roots = append(roots, s.Roots...)
-			} else if s.PredatesRestore && s.Tree == nil && s.Newest() != nil {
+			} else if isDamagedOrigin(s) {
 				roots = append(roots, atIndex(s.Newest(), s.Index))
 			}
 		}
@@ -100,6 +100,11 @@ func (e *search) assemblies(sources []*proof.Source, yield func(proposal) bool) 
 		}
 	}
 	return true
+}
+
+// isDamagedOrigin reports whether a source may be the backup that the cluster was restored from, with some bad page.
+func isDamagedOrigin(s *proof.Source) bool {
+	return s.Standing != proof.Foreign && s.PredatesRestore && s.Tree == nil && s.Newest() != nil
 }
 
 // atIndex returns a backup's root as a restore leaves it.
