@@ -31,6 +31,8 @@ var disasterFloors = map[disaster.Family]struct{ short, long floors }{
 const (
 	// fewestForFloor is below what each family has in a run of the default size.
 	fewestForFloor = 6
+	// mostHurtInShortRun is how many results a source may make worse, though not wrong. Any other run allows none.
+	mostHurtInShortRun = 3
 	// longRun is the number of seeds, of all families, from which the long floors hold.
 	longRun = 1500
 )
@@ -140,6 +142,13 @@ func (r *disasterRates) log(t *testing.T) {
 func (r *disasterRates) requireFloors(t *testing.T, seeds uint64) {
 	if seeds < defaultDisasterSeeds {
 		return
+	}
+	hurt := 0
+	for _, counts := range r.families {
+		hurt += counts.faults[evidenceHurts]
+	}
+	if hurt > mostHurtInShortRun && isShortRun() {
+		t.Errorf("a source made %d results worse", hurt)
 	}
 	for _, family := range slices.Sorted(maps.Keys(r.families)) {
 		want := disasterFloors[family].short

@@ -131,22 +131,19 @@ func (c Coverage) Revisions() (whole model.Spans) {
 	return whole
 }
 
-// Stored collects the revisions of which some page has rows, with none missing before or between them.
-type Stored struct {
-	begun, gapped model.Spans
-	last          Position
-}
+// LonePuts collects the revisions of which the pages have just one row, a put. Only a txn
+// that also deleted a key can have had another, which a compaction has since removed.
+type LonePuts struct{ begun, continued model.Spans }
 
-// Add takes in a row. Rows must come in order.
-func (s *Stored) Add(at Position) {
-	revision := model.Span{First: at.Main, Last: at.Main}
-	if at.Sub == 0 {
-		s.begun = s.begun.Add(revision)
-	} else if at != s.last.Next() {
-		s.gapped = s.gapped.Add(revision)
+// Add takes in one copy of each row, in order.
+func (l *LonePuts) Add(row *Row) {
+	revision := model.Span{First: row.Main, Last: row.Main}
+	if row.Sub == 0 && row.IsPut() {
+		l.begun = l.begun.Add(revision)
+	} else {
+		l.continued = l.continued.Add(revision)
 	}
-	s.last = at
 }
 
 // Revisions returns those so far.
-func (s *Stored) Revisions() model.Spans { return s.begun.Without(s.gapped) }
+func (l *LonePuts) Revisions() model.Spans { return l.begun.Without(l.continued) }

@@ -28,6 +28,8 @@ type Logged struct {
 	// puts has the entry that asks for each put, or 0 if several do.
 	puts     map[put]uint64
 	firstPut uint64
+	// hasMixedTxn is set if a branch of some txn has both a put and a delete.
+	hasMixedTxn bool
 	// keepsValue has the keys of the puts that give no value.
 	keepsValue map[string]bool
 	// deleted and ranges are the keys that some entry deletes. The ranges are in order, and do not overlap.
@@ -126,10 +128,22 @@ func (l *Logged) addWrites(index uint64, p *etcdserverpb.PutRequest, d *etcdserv
 			l.addRevision(model.Operand(c))
 		}
 	}
+	l.hasMixedTxn = l.hasMixedTxn || isMixed(txn.GetSuccess()) || isMixed(txn.GetFailure())
 	for _, op := range slices.Concat(txn.GetSuccess(), txn.GetFailure()) {
 		l.addWrites(index, op.GetRequestPut(), op.GetRequestDeleteRange(), op.GetRequestTxn())
 	}
 }
+
+func isMixed(ops []*etcdserverpb.RequestOp) bool {
+	mayPut := func(op *etcdserverpb.RequestOp) bool { return op.GetRequestPut() != nil || op.GetRequestTxn() != nil }
+	mayDelete := func(op *etcdserverpb.RequestOp) bool {
+		return op.GetRequestDeleteRange() != nil || op.GetRequestTxn() != nil
+	}
+	return len(ops) > 1 && slices.ContainsFunc(ops, mayPut) && slices.ContainsFunc(ops, mayDelete)
+}
+
+// PutsAlone reports whether the log shows clients that put keys, and never in a txn that deletes one.
+func (l *Logged) PutsAlone() bool { return l.firstPut != 0 && !l.hasMixedTxn }
 
 func (l *Logged) addPut(index uint64, p *etcdserverpb.PutRequest) {
 	l.firstPut = cmp.Or(l.firstPut, index)

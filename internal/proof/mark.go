@@ -146,7 +146,10 @@ func (c *checker) checkKeysAtMark(known model.Spans) error {
 		}
 	}
 	var losses []Loss
-	shown := known.Union(c.stored.Revisions())
+	shown := known
+	if c.Logged.PutsAlone() {
+		shown = known.Union(c.lonePuts.Revisions())
+	}
 	for name, l := range c.lives {
 		if l.kept != nil && l.kept.key.Exists == model.Yes {
 			losses = append(losses, c.checkKept(l, known)...)

@@ -16,9 +16,8 @@ import (
 type rowNotes struct {
 	previous pages.Position
 	// fromLog are the revisions at which the db has a row on the log's word alone.
-	fromLog model.Spans
-	// stored are the revisions of which some page has a row.
-	stored pages.Stored
+	fromLog  model.Spans
+	lonePuts pages.LonePuts
 	// firstLeft is the first stored row that no page shows to be compacted away.
 	firstLeft *pages.Position
 	// bumps are the revisions that the db was raised to.
@@ -47,7 +46,7 @@ func (c *checker) checkSlot(s *slot, made making) {
 		c.firstLeft = &s.Position
 	}
 	if len(s.copies) > 0 {
-		c.stored.Add(s.Position)
+		c.lonePuts.Add(s.copies[0])
 	}
 	switch {
 	case s.row == nil && s.Main > c.mark:

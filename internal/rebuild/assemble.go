@@ -50,11 +50,13 @@ func (e *search) assemble(r *pages.Root, mark int64, sources []*proof.Source) (*
 		claims = pages.WithoutTopsAfter(claims, rows[first].position())
 	}
 	bucket := &timeline.Bucket{Mark: mark, Backend: datadir.NewBackend(""), Holes: findHoles(rows, pages.Cover(claims, lost, mark), lost, mark)}
-	var stored pages.Stored
-	for _, r := range rows {
-		stored.Add(r.position())
+	if e.Logged.PutsAlone() {
+		var lone pages.LonePuts
+		for _, r := range rows {
+			lone.Add(r.copy)
+		}
+		whole = whole.Union(lone.Revisions())
 	}
-	whole = whole.Union(stored.Revisions())
 	for i, r := range rows {
 		if r.inDB || e.highest == 0 {
 			a.lastStored = r.Main
