@@ -29,7 +29,8 @@ func (f *File) Claims() []Claim {
 	claims := f.leafClaims()
 	gapAfter := func(leaf *Page, to Position, by *Page) {
 		// A stale leaf may be from before it took in its neighbour's rows.
-		if leaf != nil && leaf.closed && (!by.IsNewest || by.isLeaf() || !leaf.predates(by.shape.missing)) {
+		isStale := leaf != nil && (by.IsNewest || leaf.IsNewest) && !by.isLeaf() && leaf.predates(by.shape.missing)
+		if leaf != nil && leaf.closed && !isStale {
 			claims = append(claims, Claim{Range: Range{leaf.last().Next(), to}, By: by})
 		}
 	}
