@@ -29,6 +29,8 @@
 //   - Below the mark, where a purged log leaves open what some entries did, the tree is
 //     compared with those only as far as the witness places them.
 //   - The dates that package pages gives to a page, and its word that two leaves are neighbours.
+//   - Where the log has no txn that both puts and deletes, a stored put is all that its revision wrote.
+//     That serves only to show that a missing key was never deleted.
 //   - A TTL that is above its grant's, up to [model.MaxMinimumTTL], was raised by etcd.
 //   - A source is of this history if it has the cluster's members, has a write in common
 //     with the member's files, and contradicts them nowhere (source.go).
