@@ -32,10 +32,12 @@ const (
 	// These two break a property.
 	judgesDiffer  faultKind = "JUDGES-DIFFER"
 	evidenceHurts faultKind = "EVIDENCE-HURTS"
+	// understated is a result that is not proved, and is wrong in more than it names.
+	understated faultKind = "UNDERSTATED"
 )
 
 // faultKinds has the worst first.
-var faultKinds = []faultKind{wrongResult, missedHarm, falseAlarm, judgesDiffer, evidenceHurts}
+var faultKinds = []faultKind{wrongResult, understated, missedHarm, falseAlarm, judgesDiffer, evidenceHurts}
 
 // hearing runs the commands on one scene, and holds their results to its oracle.
 type hearing struct {
@@ -77,7 +79,7 @@ func (h *hearing) blame(kind faultKind, format string, args ...any) {
 	fault := string(kind) + ": " + fmt.Sprintf(format, args...)
 	h.faults[kind] = true
 	h.transcript = append(h.transcript, fault)
-	if kind == evidenceHurts && isShortRun() {
+	if (kind == evidenceHurts || kind == understated) && isShortRun() {
 		h.t.Log(fault) // requireFloors counts it
 		return
 	}
@@ -232,7 +234,11 @@ func (h *hearing) weigh(r request, c claim, got etcdtest.Data, failure error) bo
 	}
 	unadmitted := c.unadmitted(h.scene.Want.Data, got)
 	if len(unadmitted) > 0 && !c.settlesFor(r.fallback, got) {
-		h.blame(wrongResult, "%s exits 0, %s, with %d differences that it does not admit:\n%s", c.command, c.Proof, len(unadmitted), firstFew(unadmitted))
+		kind := understated
+		if c.Proof == proofProved {
+			kind = wrongResult
+		}
+		h.blame(kind, "%s exits 0, %s, with %d differences that it does not admit:\n%s", c.command, c.Proof, len(unadmitted), firstFew(unadmitted))
 		return false
 	}
 	whole := reflect.DeepEqual(h.scene.Want.Data, got)

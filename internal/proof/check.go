@@ -53,6 +53,7 @@ type tree struct {
 // that could not be read, never for damage.
 func (e *Evidence) Check(claim Claim) (Verdict, error) {
 	c := &checker{Evidence: e, Claim: claim, mark: claim.DB.Compacted(), lives: map[string]*life{}}
+	c.refutedGaps = map[pages.Range]bool{}
 	for _, loss := range claim.Admitted {
 		loss.Keys = slices.Clone(loss.Keys)
 		c.Add(loss)

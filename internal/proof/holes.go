@@ -14,7 +14,8 @@ import (
 // checkRevisions accounts for every revision up to the db's. It returns those of which all writes are known.
 func (c *checker) checkRevisions() (known model.Spans) {
 	firm, placed := c.firmRevisions()
-	claims := pages.UpTo(c.claims, c.mark)
+	isRefuted := func(claim pages.Claim) bool { return claim.IsGap() && c.refutedGaps[claim.Range] }
+	claims := slices.DeleteFunc(pages.UpTo(c.claims, c.mark), isRefuted)
 	if c.firstLeft != nil {
 		claims = pages.WithoutTopsAfter(claims, *c.firstLeft)
 	}

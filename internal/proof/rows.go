@@ -18,6 +18,8 @@ type rowNotes struct {
 	// fromLog are the revisions at which the db has a row on the log's word alone.
 	fromLog  model.Spans
 	lonePuts pages.LonePuts
+	// refutedGaps are those in which the db has a row.
+	refutedGaps map[pages.Range]bool
 	// firstLeft is the first stored row that no page shows to be compacted away.
 	firstLeft *pages.Position
 	// bumps are the revisions that the db was raised to.
@@ -54,9 +56,19 @@ func (c *checker) checkSlot(s *slot, made making) {
 	case s.row == nil:
 		c.noteRival(s)
 	default:
+		c.refuteGaps(s)
 		c.checkSuccession(s.row)
 		c.checkCopies(s, made)
 		c.noteRow(s)
+	}
+}
+
+// refuteGaps notes that a gap with one row in it may have had others.
+func (c *checker) refuteGaps(s *slot) {
+	for _, claim := range s.omittedBy {
+		if claim.IsGap() {
+			c.refutedGaps[claim.Range] = true
+		}
 	}
 }
 
