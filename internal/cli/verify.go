@@ -37,7 +37,6 @@ type verifyOutput struct {
 }
 
 func (a *app) verify(c *cli.Context) error {
-	keepHeapTight()
 	if paths, isList := pathsOf(c.Args().Slice()); isList {
 		return a.list(c, paths, nil, func(path string) (listed, error) { return a.verifyListed(c, path) })
 	}
