@@ -79,10 +79,6 @@ func (h *hearing) blame(kind faultKind, format string, args ...any) {
 	fault := string(kind) + ": " + fmt.Sprintf(format, args...)
 	h.faults[kind] = true
 	h.transcript = append(h.transcript, fault)
-	if (kind == evidenceHurts || kind == understated) && isShortRun() {
-		h.t.Log(fault) // requireFloors counts it
-		return
-	}
 	h.t.Error(fault)
 }
 

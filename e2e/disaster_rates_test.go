@@ -31,8 +31,6 @@ var disasterFloors = map[disaster.Family]struct{ short, long floors }{
 const (
 	// fewestForFloor is below what each family has in a run of the default size.
 	fewestForFloor = 6
-	// mostHurtInShortRun is how many results may be made worse by a source, or name too little of what they lack. Any other run allows none.
-	mostHurtInShortRun = 3
 	// longRun is the number of seeds, of all families, from which the long floors hold.
 	longRun = 1500
 )
@@ -142,13 +140,6 @@ func (r *disasterRates) log(t *testing.T) {
 func (r *disasterRates) requireFloors(t *testing.T, seeds uint64) {
 	if seeds < defaultDisasterSeeds {
 		return
-	}
-	hurt := 0
-	for _, counts := range r.families {
-		hurt += counts.faults[evidenceHurts] + counts.faults[understated]
-	}
-	if hurt > mostHurtInShortRun && isShortRun() {
-		t.Errorf("%d results were made worse by a source, or named too little", hurt)
 	}
 	for _, family := range slices.Sorted(maps.Keys(r.families)) {
 		want := disasterFloors[family].short

@@ -90,8 +90,6 @@ func replayDisasters(t *testing.T, folder string) {
 	})
 }
 
-func isShortRun() bool { return *disasterReplay == "" && *disasterSeeds == defaultDisasterSeeds }
-
 func sceneName(seed uint64) string { return fmt.Sprintf("seed %d %s", seed, disaster.FamilyOf(seed)) }
 
 func hear(t *testing.T, scene *disaster.Scene, rates *disasterRates) *hearing {

@@ -111,7 +111,8 @@ func TestRolledBackMemberBesideItsLaterDB(t *testing.T) {
 			dir := etcdtest.Copy(t, old)
 			copyOverDB(t, backendPath(m), filepath.Join(dir, "member", "snap", name))
 			q.at(dir).requireSeen(t)
-			q.at(dir).requireHonest(t, "is newer")
+			q.at(dir).requireHonest(t, "before the db does")
+			q.at(dir).requireWhole(t)
 		})
 	}
 	t.Run("in a backup with a damaged row", func(t *testing.T) {
@@ -160,4 +161,116 @@ func TestEqualRevisionDoesNotShowWhichBackupWasRestored(t *testing.T) {
 
 	q.from(first).requireHonest(t, "users")
 	q.from(first).from(second).requireWhole(t)
+}
+
+func TestRemovalThatWasNotCommittedLeavesTheQuorumAsItWas(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 3)
+	m, other := c.Members[0], snapdb.ID(c.Members[1].Status().Header.GetMemberId())
+	m.Fill("/shared/", 5, 20)
+	c.Stop()
+	d := damage.Open(t, m.Dir)
+	d.AppendRemoval(d.Last+1, other)
+	mustRefuseRecovery(t, d.Path, otherVoters)
+}
+
+func TestSourceStaysAheadOnceTheMemberHasBeenStarted(t *testing.T) {
+	t.Parallel()
+	const otherWrites = "then has other writes"
+	t.Run("rolled back", func(t *testing.T) {
+		c := etcdtest.Start(t, etcdtest.V36, 1)
+		m := c.Members[0]
+		m.Fill("/old/", 5, 20)
+		c.Stop()
+		old := m.At(t, etcdtest.Copy(t, m.Dir))
+		m.Start(etcdtest.V36)
+		m.Fill("/missed/", 10, 20)
+		backup := saveBackup(t, m)
+		q := inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: old.Dir}
+		old.Start(etcdtest.V36)
+		old.Stop()
+		q.from(m.Dir).requireHonest(t, otherWrites)
+
+		old.Start(etcdtest.V36)
+		old.Fill("/since/", 20, 20)
+		old.Stop()
+		q.from(backup).requireHonest(t, otherWrites)
+	})
+	t.Run("forced to be a new cluster", func(t *testing.T) {
+		c := etcdtest.Start(t, etcdtest.V36, 3)
+		m, stale := c.Members[0], c.Members[2]
+		m.Fill("/shared/", 5, 20)
+		catchUp(c.Members...)
+		stale.Stop()
+		m.Fill("/missed/", 10, 20)
+		q := inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: stale.Dir}
+		stale.Start(etcdtest.V36, "--force-new-cluster")
+		stale.Stop()
+		q.from(m.Dir).requireHonestRecovery(t, otherWrites)
+	})
+}
+
+func TestLaterBackupOfARestoredClusterIsAhead(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Fill("/old/", 20, 20)
+	origin := saveBackup(t, m)
+	c.Kill()
+	restoreInPlace(t, etcdtest.V36, m, origin, "another-token")
+	m.Start(etcdtest.V36)
+	m.Put("/leader", "a")
+	c.Stop()
+	old := etcdtest.Copy(t, m.Dir)
+	m.Start(etcdtest.V36)
+	m.Put("/leader", "b")
+	m.Fill("/missed/", 10, 20)
+	m.Compact() // which leaves it no write of the log
+	newer := saveBackup(t, m)
+	inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: old}.from(newer).requireHonest(t, "may be from after the restore")
+}
+
+func TestSourceThatIsAheadInItsMembers(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Fill("/old/", 5, 20)
+	c.Stop()
+	old := etcdtest.Copy(t, m.Dir)
+	m.Start(etcdtest.V36)
+	c.Join(etcdtest.V36)
+	backup := saveBackup(t, m)
+	m.Fill("/missed/", 5, 20)
+	inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: old}.from(backup).requireHonest(t, "other members")
+}
+
+func TestBackupBesideANewerSource(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Fill("/old/", 5, 20)
+	backup := saveBackup(t, m)
+	m.Fill("/missed/", 5, 20)
+	inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: backup}.from(m.Dir).requireHonestRecovery(t, "is newer|later writes")
+}
+
+// The disk loses the last writes of the meta pages and of the log, but has the other pages of that commit.
+func TestLaterCommitInFreePages(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Fill("/old/", 5, 20)
+	saveBackup(t, m) // for its commit
+	old := etcdtest.Copy(t, m.Dir)
+	m.Grant(77)
+	saveBackup(t, m)
+	q := inquest{release: etcdtest.V36, want: killed(c).state.Data, dir: old}
+	d := damage.Open(t, old)
+	metas := backendBytes(t, old)[:2*d.Meta().PageSize]
+	copyOverDB(t, backendPath(m), d.DB)
+	d.Overwrite(d.Page(0), metas)
+
+	q.requireHarm(t)
+	q.requireSeen(t)
+	q.requireHonest(t, "before the db does")
 }

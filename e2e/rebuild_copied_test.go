@@ -94,11 +94,13 @@ func TestHistoryThatARestoreAbandonedStaysAbandoned(t *testing.T) {
 	work("kept", 10)
 	want := stopped(c).state
 
-	requireRecovered(t, etcdtest.V36, want.Data, mustRecover(t, m.Dir, "--from", abandoned, "--from", used))
+	// Its compaction leaves nothing to tell it from a later backup of the restored cluster.
+	mustRefuseRecovery(t, m.Dir, "may be from after the restore", "--from", abandoned, "--from", used)
+	requireRecovered(t, etcdtest.V36, want.Data, mustRecover(t, m.Dir, "--from", abandoned, "--from", used, "--accept-unproved"))
 	d := damage.Open(t, etcdtest.Copy(t, m.Dir))
 	zeroLeavesOf(t, d, "/static/030")
 	mustRefuseRepair(t, d.Path, "too far on to be the backup", "--from", abandoned)
-	mustRepair(t, d.Path, used, "--from", abandoned, "--from", used)
+	mustRepair(t, d.Path, used, "--from", abandoned, "--from", used, "--accept-unproved")
 	requireServes(t, d.Path, etcdtest.V36, want)
 
 	copyOverDB(t, abandonedDB, backendPath(m))

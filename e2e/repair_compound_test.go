@@ -47,7 +47,7 @@ func TestACutLogIsNotHiddenByRebuildingADBWithoutMetaPages(t *testing.T) {
 	d.Remove(d.SnapFiles()...)
 	d.ZeroPage(0)
 	d.ZeroPage(1)
-	mustRefuseRepair(t, d.Path, "db.ahead-of-log")
+	mustRefuseRepair(t, d.Path, "before the db does")
 }
 
 func TestRecoverPrefersADamagedDBToAShorterLog(t *testing.T) {

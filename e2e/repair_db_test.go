@@ -93,7 +93,7 @@ func TestRepairKeepsDamagedDBThatIsAheadOfLog(t *testing.T) {
 	d := damage.Copy(t, "3.6")
 	d.Truncate(d.Entry(d.Last - 5).Place)
 	d.ZeroPage(d.MiddleLeaf())
-	mustRefuseRepair(t, d.Path, "db.ahead-of-log")
+	mustRefuseRepair(t, d.Path, "before the db does")
 }
 
 func appendRequest(t *testing.T, d *damage.Dir, request *etcdserverpb.InternalRaftRequest) {

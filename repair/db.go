@@ -31,7 +31,7 @@ func (r *repairer) correctMemberRows() error {
 	if !r.findings.Has(verify.MembersDiffer) || slices.ContainsFunc(r.findings, beyondRows) {
 		return nil
 	}
-	return r.stoppedBy(r.snapshotAt(r.Current().Backend.ConsistentIndex))
+	return r.stoppedBy(r.snapshotAtDB())
 }
 
 // rebuildDB puts a rebuilt db in place of the member's, if it can be proved whole. The files may

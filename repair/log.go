@@ -9,6 +9,8 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
+	"github.com/etcdmend/etcdmend/internal/proof"
+	"github.com/etcdmend/etcdmend/internal/rebuild"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/verify"
@@ -60,7 +62,34 @@ func (r *repairer) snapshotPast() error {
 	if !slices.ContainsFunc(r.findings, needed) || slices.ContainsFunc(r.findings.Errors(), concernsDB) {
 		return nil
 	}
-	return r.stoppedBy(r.snapshotAt(r.Current().Backend.ConsistentIndex))
+	return r.stoppedBy(r.snapshotAtDB())
+}
+
+// passLostEnd is for a log that ends before the db does. The db has the lost entries that it
+// applied, but nothing shows that there were no others. Any other member might have those.
+func (r *repairer) passLostEnd() (err error) {
+	db, logged := r.Current().Backend, r.ClusterAt(r.Log.Last())
+	isAlone := r.SoleVoter() && len(db.Roster.Members) == 1 && len(logged.Differences(db.Roster)) == 0
+	isSound := !slices.ContainsFunc(r.findings.Errors(), concernsDB) && db.ClusterVersion == logged.Version
+	if db.ConsistentIndex <= r.Log.Last() || !isAlone || !isSound || r.help != "" {
+		return nil
+	}
+	result, err := rebuild.Run(r.Member, rebuild.Options{From: r.From, Goal: proof.Goal{UpTo: proof.WholeLog, Newest: true}})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, result.Scratch.Remove()) }()
+	if len(result.Losses) != 1 || !result.Has(proof.LogShort) || !result.IsCopy {
+		return nil
+	}
+	r.verdict.Proof, r.obstacles = Unproved, nil
+	r.verdict.Losses = append(r.verdict.Losses, result.Sentences()...)
+	if !r.AcceptUnproved {
+		r.code, r.help = refusal.Unproved, "Nothing contradicts the db, which has every write up to its last commit."
+		return nil
+	}
+	r.notes = append(r.notes, result.Sentences()...)
+	return r.stoppedBy(r.snapshotAt(db.ConsistentIndex, len(r.Segments)))
 }
 
 func (r *repairer) removeBrokenSnaps() error {
@@ -76,15 +105,21 @@ func (r *repairer) removeBrokenSnaps() error {
 	return r.apply(steps...)
 }
 
-// snapshotAt forces a snapshot in the draft, and drops the damaged segments
+// snapshotAtDB forces a snapshot at the consistent index, and drops the damaged segments
 // before it. Where that cannot be done without loss, it refuses.
-func (r *repairer) snapshotAt(index uint64) (err error) {
-	var forced job.Plan
-	defer func() { err = errors.Join(err, forced.Scratch.Remove()) }()
+func (r *repairer) snapshotAtDB() error {
+	index := r.Current().Backend.ConsistentIndex
 	drop, err := r.damagedSegments(index)
 	if err != nil {
 		return err
 	}
+	return r.snapshotAt(index, drop)
+}
+
+// snapshotAt forces a snapshot in the draft, and drops so many of the oldest segments.
+func (r *repairer) snapshotAt(index uint64, drop int) (err error) {
+	var forced job.Plan
+	defer func() { err = errors.Join(err, forced.Scratch.Remove()) }()
 	snapshot, err := forcesnap.New(r.Member, index)
 	if err != nil {
 		return err

@@ -122,7 +122,7 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	r.Draft = draft
 	r.findings = report.Findings
 	giveBackDB := func() error { return r.giveBackDB(m, report.Findings) }
-	for _, remedy := range []func() error{r.mendLogRecords, r.correctMemberRows, r.rebuildDB, r.cutTornTail, r.snapshotPast, giveBackDB, r.reclaim} {
+	for _, remedy := range []func() error{r.mendLogRecords, r.correctMemberRows, r.rebuildDB, r.cutTornTail, r.snapshotPast, r.passLostEnd, giveBackDB, r.reclaim} {
 		// A remedy may have taken a cancelled read for damage.
 		if err := cmp.Or(remedy(), m.Context().Err()); err != nil {
 			return plan, err

@@ -78,6 +78,9 @@ func (c *Claim) Lists(copies []*Row) bool {
 	return !c.IsGap() && slices.ContainsFunc(copies, func(r *Row) bool { return c.listing(r.Leaf) })
 }
 
+// fewestChildren fill a quarter of a page of 4 KiB. bbolt merges a smaller branch with its sibling.
+const fewestChildren = 31
+
 // tops returns the pages that were the top of a whole tree, so that no row lay
 // before their first. A page that could as well be a part of one is left out.
 func (f *File) tops() (tops []*Page) {
@@ -103,7 +106,8 @@ func (f *File) tops() (tops []*Page) {
 	}
 	for _, p := range f.pages {
 		isNamedTop := slices.ContainsFunc(f.Roots, func(r *Root) bool { return r.top == p })
-		isTop := (p.shape.height > 0 && (isNamedTop || !followsSibling[p.First])) || (p.IsRooted && p.First == lowest)
+		hasNoRoomForSibling := p.First == lowest && p.First.Main < fewestChildren && !followsSibling[p.First]
+		isTop := (p.shape.height > 0 && (isNamedTop || hasNoRoomForSibling)) || (p.IsRooted && p.First == lowest)
 		for height := p.shape.height; height <= tallest && isTop && p.First != lowest; height++ {
 			hasLeftSibling := lowestEnd[height] != 0 && lowestEnd[height] < p.First.Main
 			hasParent := height > p.shape.height && latestDate[height] >= p.LiveAt

@@ -58,26 +58,27 @@ func TestOldBranchIsNotDatedByAPageThatWasUsedAgain(t *testing.T) {
 
 func TestBranchIsNoTopIfSomethingLayBeforeIt(t *testing.T) {
 	for name, c := range map[string]struct {
-		add  func(*File) Position
-		want bool
+		first int64
+		add   func(*File)
+		want  bool
 	}{
-		"nothing else is left": {func(*File) Position { return StartOf(50) }, true},
-		"its parent is left, with no child": {func(f *File) Position {
+		"nothing else is left":  {20, func(*File) {}, true},
+		"a sibling may be lost": {50, func(*File) {}, false},
+		"its parent is left, with no child": {20, func(f *File) {
 			parent := f.newPage(&snapdb.Page{})
-			parent.First, parent.children, f.pages[7] = Position{2, 0}, []child{{Position{2, 0}, 98}, {Position{50, 0}, 99}}, parent
-			return StartOf(50)
+			parent.First, parent.children, f.pages[7] = Position{2, 0}, []child{{Position{2, 0}, 98}, {Position{20, 0}, 99}}, parent
 		}, false},
-		"an earlier leaf is left": {func(f *File) Position { return f.leafOf(7, 10, 11).First }, false},
+		"an earlier leaf is left": {20, func(f *File) { f.leafOf(7, 10, 11) }, false},
 	} {
 		f := newFile()
-		left, right := f.leafOf(3, 50, 51), f.leafOf(4, 52, 53)
+		left, right := f.leafOf(3, c.first, 51), f.leafOf(4, 52, 53)
 		left.closed, right.closed = false, false
 		branch := f.newPage(&snapdb.Page{})
 		branch.First, branch.children, f.pages[5] = left.First, []child{{left.First, 3}, {right.First, 4}}, branch
-		first := c.add(f)
+		c.add(f)
 		f.dateTo(t, 100)
-		if got := Cover(WithoutTopsAfter(f.Claims(), first), LostRows{}, 0).Has(Range{Position{20, 0}, Position{50, 0}}); got != c.want {
-			t.Errorf("%s: revisions 20 to 49 count as known: %t", name, got)
+		if got := Cover(f.Claims(), LostRows{}, 0).Has(Range{Position{15, 0}, left.First}); got != c.want {
+			t.Errorf("%s: the revisions before it count as known: %t", name, got)
 		}
 	}
 }

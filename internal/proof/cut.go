@@ -4,55 +4,107 @@ import (
 	"slices"
 	"strings"
 
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
-// checkCutSegments reads the copy that etcd keeps when it cuts its log at a damaged record. That is
+// etcd cuts its log at a damaged record, and keeps the old segment as NAME.wal.broken. That is
 // harmless for a write that never finished. If whole records follow the damage, they had been
-// written, and the entries among them are lost unless the log has got them back from a leader.
-func (c *checker) checkCutSegments() error {
-	for _, path := range c.Member.Leftovers {
-		if !strings.HasSuffix(path, ".wal.broken") || c.Member.Log == nil {
+// written, and the entries among them are lost unless a leader has sent them again.
+
+// cut is what such a file has from its damage on.
+type cut struct {
+	path        string
+	log         *wal.Log
+	first, last uint64
+	// wasAlone is set if its member seems to have been the only voter, so that no leader had the entries.
+	wasAlone bool
+}
+
+func readCuts(m *datadir.Member) (cuts []cut, err error) {
+	for _, path := range m.Leftovers {
+		if !strings.HasSuffix(path, ".wal.broken") || m.Log == nil {
 			continue
 		}
 		segment, err := wal.Stat(path)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		cut, err := wal.ReadContext(c.Member.Context(), []wal.Segment{segment}, nil)
+		log, err := wal.ReadContext(m.Context(), []wal.Segment{segment}, nil)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if err := c.checkCut(path, cut); err != nil {
+		i := slices.IndexFunc(log.Faults, func(f wal.Fault) bool { return f.Kind == wal.Unreadable && f.Followed })
+		if i < 0 || (log.Metadata != nil && log.Identity != m.Log.Identity) {
+			continue
+		}
+		hasOtherVoters := func(s wal.Snapshot) bool {
+			var voters raftpb.ConfState
+			return proto.Unmarshal(s.ConfState, &voters) == nil && len(voters.GetVoters()) > 1
+		}
+		wasAlone := m.SoleVoter() && log.HighestState.Vote == m.Log.MemberID && !slices.ContainsFunc(log.Snapshots, hasOtherVoters)
+		cuts = append(cuts, cut{path, log, log.Faults[i].Before + 1, max(log.Last(), log.HighestState.Commit), wasAlone})
+	}
+	return cuts, nil
+}
+
+// isBackIn says whether a log has the cut's entries up to an index. It is Maybe if the log has none of those indexes.
+func (c cut) isBackIn(log *wal.Log, upTo uint64) (model.Answer, error) {
+	comparison, err := wal.Compare(c.log, log, c.first, upTo)
+	term, isInLog := log.TermOrSnapshot(c.first)
+	cutTerm, _ := c.log.Term(c.first - 1)
+	switch {
+	case comparison.DiffersAt != 0:
+		return model.No, err
+	case comparison.SameUpTo >= min(upTo, c.log.Last()):
+		return model.Yes, err
+	case comparison.SameUpTo == 0 && isInLog && c.log.Last() < c.first: // only the term is left to compare
+		return model.AnswerOf(cutTerm <= term && term <= c.log.HighestState.Term), err
+	}
+	return model.Maybe, err
+}
+
+// checkCuts looks at the member's cuts, and for the cluster's newest state at those of its peers too.
+func (c *checker) checkCuts() error {
+	cuts, err := readCuts(c.Member.WithBackend(c.DB))
+	if err != nil {
+		return err
+	}
+	for _, s := range c.Sources {
+		if s.sharesLog && c.Newest {
+			cuts = append(cuts, s.cuts...)
+		}
+	}
+	for _, cut := range cuts {
+		if err := c.checkCut(cut); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (c *checker) checkCut(path string, cut *wal.Log) error {
+func (c *checker) checkCut(cut cut) error {
 	log := c.Member.Log
-	i := slices.IndexFunc(cut.Faults, func(f wal.Fault) bool { return f.Kind == wal.Unreadable && f.Followed })
-	if i < 0 || (cut.Metadata != nil && cut.Identity != log.Identity) {
+	// A follower gets the entries again, before it can purge any later one. But a leader may replace those that were not committed.
+	awaitsLeader := !cut.wasAlone && (!c.Newest || cut.last <= log.Last())
+	if awaitsLeader {
+		cut.last = cut.log.HighestState.Commit
+	}
+	if isAfterMoment := c.Past && c.DB.ConsistentIndex < cut.first; cut.last < cut.first || isAfterMoment {
 		return nil
 	}
-	first, last := cut.Faults[i].Before+1, max(cut.Last(), cut.HighestState.Commit)
-	isSoleVoter := c.Member.WithBackend(c.DB).SoleVoter()
-	if !isSoleVoter { // a leader may replace what was not committed
-		last = cut.HighestState.Commit
+	isBack, err := cut.isBackIn(log, cut.last)
+	if isBack == model.Yes || (isBack == model.Maybe && awaitsLeader) || err != nil {
+		return err
 	}
-	term, isInLog := log.TermOrSnapshot(last)
-	isBack := isInLog && term == cut.HighestState.Term
-	mayHaveCaughtUp := !isSoleVoter && (!isInLog || term <= cut.HighestState.Term)
-	isAfterMoment := c.Past && c.DB.ConsistentIndex < first
-	if last < first || isBack || mayHaveCaughtUp || isAfterMoment {
-		return nil
-	}
-	keys, err := KeysWritten(cut, first-1, last)
-	c.Add(Loss{Kind: EntriesCut, Index: first, LastIndex: last, File: path, Keys: keys})
+	keys, err := KeysWritten(cut.log, cut.first-1, cut.last)
+	c.Add(Loss{Kind: EntriesCut, Index: cut.first, LastIndex: cut.last, File: cut.path, Keys: keys})
 	if c.UpTo > 0 { // later writes have taken their revisions
-		c.Add(Loss{Kind: RowsLost, Revisions: revisions(c.revisionAt(first-1)+1, model.Endless)})
+		c.Add(Loss{Kind: RowsLost, Revisions: revisions(c.revisionAt(cut.first-1)+1, model.Endless)})
 	}
 	return err
 }

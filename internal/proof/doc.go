@@ -34,7 +34,8 @@
 //   - A TTL that is above its grant's, up to [model.MaxMinimumTTL], was raised by etcd.
 //   - A source is of this history if it has the cluster's members, has a write in common
 //     with the member's files, and contradicts them nowhere (source.go).
-//   - After a restore, a backup that has none of the writes since is from before the restore.
+//   - After a restore, a backup that has none of the writes since, and no later revision, is from before the restore.
+//   - In a cluster, entries that etcd has cut off a log come back from a leader, unless others have taken their place (cut.go).
 //   - A row that has the key and value of exactly one logged put was made by that put.
 //   - If a txn's compare holds for a key's revision, its client had read that revision.
 //   - Where package model cannot tell whether auth or an alarm let a request through,

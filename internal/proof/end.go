@@ -9,13 +9,14 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
 // checkEnd requires that the db goes as far as its goal, and that no acknowledged write lies beyond.
 func (c *checker) checkEnd() error {
 	m := c.Member
-	if err := errors.Join(c.checkOwnHash(), c.checkCutSegments()); err != nil {
+	if err := errors.Join(c.checkOwnHash(), c.checkCuts()); err != nil {
 		return err
 	}
 	if m.Log == nil {
@@ -24,10 +25,11 @@ func (c *checker) checkEnd() error {
 		return err
 	}
 	isCommittedPast := c.Past && c.DB.ConsistentIndex <= c.Committed()
-	if isCommittedPast || m.Form != datadir.Directory || m.IsFromRepo() {
+	if isCommittedPast {
 		return nil
 	}
-	standsForCluster := c.Newest || (c.Past && !c.KeysOnly)
+	isMember := m.Form == datadir.Directory && !m.IsFromRepo()
+	standsForCluster := isMember && (c.Newest || (c.Past && !c.KeysOnly))
 	if standsForCluster && m.Log != nil {
 		c.checkVoters()
 	}
@@ -35,7 +37,7 @@ func (c *checker) checkEnd() error {
 		c.Add(Loss{Kind: Unreadable, Detail: foreign})
 	}
 	// A follower may lag, and gets the rest from its leader. A sole voter has none.
-	if c.Newest || (!c.Past && len(c.Sources) > 0 && m.WithBackend(c.DB).SoleVoter()) {
+	if c.Newest || (isMember && !c.Past && len(c.Sources) > 0 && m.WithBackend(c.DB).SoleVoter()) {
 		return c.checkSourcesAhead()
 	}
 	return nil
@@ -81,10 +83,24 @@ func (c *checker) checkLogEnd() error {
 		c.Add(Loss{Kind: LogTruncated, Index: log.Last(), Revisions: c.laterRevisions(), File: log.Segments[len(log.Segments)-1].Path})
 	case mayLackSegment(m) && log.Last() >= applied:
 		c.Add(Loss{Kind: SegmentMayBeLost, Index: log.Last(), Revisions: c.laterRevisions(), File: log.Segments[len(log.Segments)-1].Path})
-	case c.Newest && log.Last() < applied:
+	case (c.Newest && log.Last() < applied) || c.hasCommitBeyondLog():
 		c.Add(Loss{Kind: LogShort, Index: log.Last(), Revisions: c.laterRevisions()})
 	}
 	return nil
+}
+
+// hasCommitBeyondLog reports whether a free page shows that a sole voter went on past both the db and the log, and changed more than keys.
+func (c *checker) hasCommitBeyondLog() bool {
+	m := c.Member
+	return slices.ContainsFunc(c.Own.Roots, func(r *pages.Root) bool {
+		isBeyond := r.ConsistentIndex > max(m.Log.Last(), c.DB.ConsistentIndex) && !c.mayBeOldClusters(r)
+		if !isBeyond || c.DB.DB == nil || !m.WithBackend(c.DB).SoleVoter() {
+			return false
+		}
+		isLogged := func(name pages.RowName) bool { return c.Logged.MayChange(name, c.DB.ConsistentIndex, WholeLog) }
+		bucket, _ := c.firstDifferingBucket(r.Backend, isLogged) // what cannot be read shows nothing
+		return bucket != ""
+	})
 }
 
 // hasDamagedEnd reports damage that no entry follows, other than a write that never finished.

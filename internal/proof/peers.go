@@ -2,7 +2,6 @@ package proof
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -29,6 +28,9 @@ type peer struct {
 	isOfOtherCluster bool
 	// sharesLog is set if its log has the same last committed entries as the member's, and hasOtherLog if it has others.
 	sharesLog, hasOtherLog bool
+	// forkedAt is the first of those others if they follow the same requests, as when one of the two was rolled back and started.
+	forkedAt uint64
+	cuts     []cut
 	// showsItsEnd is set if its log has all that it ever had beyond the member's, and no change of the voters there.
 	showsItsEnd bool
 	// lastLaterWrite is the last write in its log that the member's log lacks, or 0, and laterKeys are those of all such writes.
@@ -48,10 +50,21 @@ func (e *Evidence) compareLogs(s *Source, other *datadir.Member) (err error) {
 	}
 	shared := min(e.Committed(), own.Last())
 	s.showsItsEnd = hasWholeEnd(other, min(own.Last(), theirs.Last()))
-	if s.sharesLog, s.hasOtherLog, err = shareRequests(own, theirs, min(shared, theirs.State.Commit)); err != nil || !outranks(theirs, own) {
+	if s.cuts, err = readCuts(other); err != nil {
 		return err
 	}
-	if !s.sharesLog {
+	committed, err := wal.Compare(own, theirs, 0, min(shared, theirs.State.Commit))
+	s.hasOtherLog = committed.DiffersAt != 0
+	s.sharesLog = committed.SharesRequest && !s.hasOtherLog
+	switch {
+	case err != nil:
+		return err
+	case s.hasOtherLog && committed.SharesRequest:
+		s.forkedAt = committed.DiffersAt
+		return e.readLaterEntries(s, s.forkedAt-1)
+	case !outranks(theirs, own):
+		return nil
+	case !s.sharesLog:
 		return e.readLaterEntries(s, own.Last())
 	}
 	for shared = min(shared, theirs.Last()); shared < own.Last(); shared++ {
@@ -99,25 +112,6 @@ func lastTerm(log *wal.Log) uint64 {
 	return term
 }
 
-// comparedEntries is enough to reach past the entries that only open a term.
-const comparedEntries = 100
-
-// shareRequests reports whether two logs have the same entries before an index. A
-// twin cluster has the same IDs and terms, but each request has a random number.
-func shareRequests(own, theirs *wal.Log, upTo uint64) (same, differs bool, err error) {
-	type summary struct{ term, data uint64 }
-	after := upTo - min(upTo, comparedEntries)
-	ours := map[uint64]summary{}
-	ourErr := model.EachEntry(own, after, upTo, func(e *entries.Entry) { ours[e.Index] = summary{e.Term, model.Hash(e.Data)} })
-	theirErr := model.EachEntry(theirs, after, upTo, func(e *entries.Entry) {
-		if our, ok := ours[e.Index]; ok {
-			differs = differs || our != summary{e.Term, model.Hash(e.Data)}
-			same = same || (e.Kind != entries.Empty && e.Kind != entries.ConfChange)
-		}
-	})
-	return same && !differs, differs, errors.Join(ourErr, theirErr)
-}
-
 // checkSourcesAhead requires that no source of the same history has gone on beyond the db.
 func (c *checker) checkSourcesAhead() error {
 	for _, s := range c.Sources {
@@ -147,8 +141,16 @@ func (c *checker) leadOf(s *Source) (string, error) {
 	theirs := max(s.Backend.Revision, s.HighestRevision())
 	hasNoDB := s.Newest() == nil && theirs <= 1
 	// The backup of a restore has the index and term of the old cluster.
-	mayBeLater := (s.Standing != Foreign || hasNoDB) && !s.isOfOtherCluster && !s.hasOtherLog && !s.PredatesRestore && !c.isOfOtherMembers(s.Backend.Roster)
+	const forked = "shares this member's past, and then has other writes, which the result lacks: any revisions from %d on"
+	isOfCluster := !s.isOfOtherCluster && !c.isOfOtherMembers(s.Backend.Roster)
+	mayBeLater := isOfCluster && (s.Standing != Foreign || hasNoDB) && !s.hasOtherLog && !s.PredatesRestore
 	switch {
+	case s.forkedAt != 0 && s.lastLaterWrite != 0:
+		return fmt.Sprintf(forked, c.revisionAt(s.forkedAt-1)+1), nil
+	case isOfCluster && !s.PredatesRestore && s.hasForkedRows():
+		return fmt.Sprintf(forked, s.firstConflict), nil
+	case isOfCluster && s.PredatesRestore && s.conflict == "" && c.isAheadOfDB(s.Backend) && theirs > revision:
+		return fmt.Sprintf("may be from after the restore: it has %s, which the result lacks", text.Span("revision", c.DB.Revision+1, theirs)), nil
 	case s.lastLaterWrite > c.Applied() && (s.sharesLog || mayBeLater):
 		return fmt.Sprintf("has later writes, up to entry %d, which this member's log lacks: any revisions from %d on", s.lastLaterWrite, c.DB.Revision+1), nil
 	case !mayBeLater:
@@ -162,10 +164,25 @@ func (c *checker) leadOf(s *Source) (string, error) {
 	case s.Index <= index || s.Backend.DB == nil:
 		return "", nil
 	}
+	if ours := c.Member.WithBackend(c.DB).ClusterAt(index).Roster; c.Member.Log != nil && hasLaterMembers(s.Backend.Roster, ours) {
+		return "is newer: it has other members than the result", nil
+	}
+	bucket, err := c.firstDifferingBucket(s.Backend, func(pages.RowName) bool { return false })
+	if bucket == "" {
+		return "", err
+	}
+	return "is newer: it has other " + bucketNouns[bucket] + " than the result", err
+}
+
+func hasLaterMembers(theirs, ours snapdb.Roster) bool {
+	return slices.ContainsFunc(theirs.List(), func(m snapdb.Member) bool { return !ours.Has(m.ID) && !ours.Removed[m.ID] })
+}
+
+// firstDifferingBucket returns a small bucket in which another db differs from the one that is judged, or "".
+func (c *checker) firstDifferingBucket(other *datadir.Backend, isExcused func(pages.RowName) bool) (snapdb.Bucket, error) {
 	for _, bucket := range smallBuckets {
-		names, err := c.differingRows(commit{Backend: s.Backend}, bucket, func(pages.RowName) bool { return false })
-		if len(names) > 0 || err != nil {
-			return "is newer: it has other " + bucketNouns[bucket] + " than the result", err
+		if names, err := c.differingRows(commit{Backend: other}, bucket, isExcused); len(names) > 0 || err != nil {
+			return bucket, err
 		}
 	}
 	return "", nil
@@ -181,7 +198,17 @@ func (e *Evidence) isOfLaterTerm(s *Source) bool {
 // A write is acknowledged only once a majority has it.
 func (c *checker) checkVoters() {
 	m := c.Member
-	voters := m.WithBackend(c.DB).ClusterAt(m.Log.Last()).ConfState.Voters
+	c.requireSeen(m.WithBackend(c.DB).ClusterAt(m.Log.Last()).ConfState.Voters)
+	// The others may have gone on without a change of the voters that was not committed.
+	for _, e := range m.EventsIn(c.Committed(), m.Log.Last()) {
+		if e.Kind == entries.ConfChange && !c.Has(VotersUnseen) {
+			c.requireSeen(m.ClusterAt(e.Index - 1).ConfState.Voters)
+		}
+	}
+}
+
+func (c *checker) requireSeen(voters []snapdb.ID) {
+	m := c.Member
 	unseen := slices.DeleteFunc(slices.Clone(voters), func(id snapdb.ID) bool {
 		hasWholeLog := func(s *Source) bool { return s.sharesLog && snapdb.ID(s.log.MemberID) == id && s.showsItsEnd }
 		return id == m.ID() || slices.ContainsFunc(c.Sources, hasWholeLog)

@@ -65,14 +65,22 @@ type overlap struct {
 	// hasLoggedPut is set if just one entry has one of its puts, and endsInCommon if the member's files have its last.
 	hasLoggedPut, endsInCommon bool
 	// conflicts counts those places, and hasLastRow is set if it has the last row of the member's db.
-	conflicts  int
-	hasLastRow bool
+	conflicts int
+	// firstConflict is the lowest revision of those, and agreesAfterConflict is set if a row that both have follows one.
+	firstConflict       int64
+	agreesAfterConflict bool
+	hasLastRow          bool
 	// isOutlived is set if the member's db has a row from before the log at or above its revision.
 	isOutlived bool
 	// written has the key of each of its puts above its mark, by hash, and created the revision
 	// at which the member's db says that each of its own keys was made.
 	written map[creation]bool
 	created map[creation]string
+}
+
+// hasForkedRows reports whether the two dbs are alike up to some revision, and have other writes from there on.
+func (o *overlap) hasForkedRows() bool {
+	return o.agreed > len(o.disputed) && o.conflicts > 0 && !o.agreesAfterConflict
 }
 
 // AllClaims returns the claim of its tree, or those of its pages if it has none.
@@ -192,6 +200,7 @@ func (e *Evidence) compareRow(s *Source, copies []*pages.Row) error {
 		s.noteAbsent(own)
 	case own.Same(theirs):
 		s.agreed++
+		s.agreesAfterConflict = s.conflicts > 0
 	case own.Leaf.IsRooted || e.Own.Newest() == nil:
 		return e.noteDifference(s, own, theirs)
 	}
@@ -218,13 +227,14 @@ func (s *Source) noteCreation(own, theirs *pages.Row) {
 func (s *Source) compareCreations() {
 	for made, key := range s.created {
 		if s.Tree != nil && !s.written[made] && !slices.Contains(s.disputed, key) {
-			s.addConflict(fmt.Sprintf("at revision %d it has another write than the member's db, which made key %s there", made.revision, text.Word(key)))
+			s.addConflict(made.revision, fmt.Sprintf("at revision %d it has another write than the member's db, which made key %s there", made.revision, text.Word(key)))
 		}
 	}
 	s.written, s.created = nil, nil
 }
 
-func (s *Source) addConflict(where string) {
+func (s *Source) addConflict(revision int64, where string) {
+	s.firstConflict = min(cmp.Or(s.firstConflict, revision), revision)
 	s.conflict = cmp.Or(s.conflict, where)
 	s.conflicts++
 }
@@ -235,7 +245,7 @@ func (s *Source) noteAbsent(own *pages.Row) {
 	switch {
 	case s.Tree == nil || !own.Leaf.IsNewest || own.Main > s.Backend.Revision:
 	case own.Main > mark:
-		s.addConflict(fmt.Sprintf("it lacks revision %d of the member's db, which has key %s", own.Main, text.Word(own.Key)))
+		s.addConflict(own.Main, fmt.Sprintf("it lacks revision %d of the member's db, which has key %s", own.Main, text.Word(own.Key)))
 	case own.IsPut() && own.Leaf.LiveAt >= mark && !own.Leaf.HasDeadRowBy(own.Main):
 		s.disputed = append(s.disputed, own.Key)
 	}
@@ -247,7 +257,7 @@ func (e *Evidence) noteDifference(s *Source, own, theirs *pages.Row) error {
 	switch {
 	case oursLostSectors, theirsLostSectors:
 	case !own.MayBeCopyOf(theirs):
-		s.addConflict(fmt.Sprintf("at revision %d it has another write than the member's db, which has key %s", own.Main, text.Word(own.Key)))
+		s.addConflict(own.Main, fmt.Sprintf("at revision %d it has another write than the member's db, which has key %s", own.Main, text.Word(own.Key)))
 	case e.Logged.Wrote(theirs) && !e.Logged.Wrote(own): // the member's is the damaged one
 	case !own.Leaf.IsNewest && e.Own.Newest() != nil && own.Main <= e.LatestMark: // it may be dead, and is compared again if it is kept
 	default:

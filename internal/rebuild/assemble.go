@@ -41,7 +41,7 @@ func (e *search) assemble(r *pages.Root, mark int64, sources []*proof.Source) (*
 	lost := e.Own.LostRows(mark)
 	whole := pages.WholeRevisions(claims, lost)
 	claims = pages.UpTo(claims, mark)
-	rows, err := e.merge(claims, files...)
+	rows, err := e.merge(claims, mark, files...)
 	if err != nil {
 		return nil, err
 	}

@@ -33,7 +33,7 @@ func (a *assembly) smallRows(c *candidate, at checkpoint, keys []*timeline.Row) 
 		if r.ConsistentIndex < at.index && !a.keptAuthAndAlarms(r.ConsistentIndex, at.index) {
 			c.lose("Users, roles and alarms are as at index %d, and may have changed by index %d", r.ConsistentIndex, at.index)
 		}
-		stored, err := a.storedRows(c, r)
+		stored, err := a.storedRows(c, r, at.index)
 		if err != nil {
 			return nil, err
 		}
@@ -49,7 +49,7 @@ func (a *assembly) keptAuthAndAlarms(after, upTo uint64) bool {
 	return a.Member.Log.Reach(after) >= upTo && !isChanged
 }
 
-func (a *assembly) storedRows(c *candidate, r *pages.Root) (all []pages.SmallRow, err error) {
+func (a *assembly) storedRows(c *candidate, r *pages.Root, index uint64) (all []pages.SmallRow, err error) {
 	buckets, err := r.DB.Buckets()
 	if err != nil {
 		return nil, err
@@ -69,7 +69,7 @@ func (a *assembly) storedRows(c *candidate, r *pages.Root) (all []pages.SmallRow
 		if isAuth := bucket == snapdb.AuthUsersBucket || bucket == snapdb.AuthRolesBucket; isAuth && !whole && err == nil {
 			rows, whole, err = a.mendAccounts(c, r, bucket, rows)
 		} else if isAuth && err == nil {
-			rows, err = a.freshAccounts(r, bucket, rows)
+			rows, err = a.freshAccounts(atIndex(r, max(index, r.ConsistentIndex)), bucket, rows)
 		}
 		if err != nil {
 			return nil, err

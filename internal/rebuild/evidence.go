@@ -31,7 +31,7 @@ func newSearch(m *datadir.Member, options Options) (*search, error) {
 		return nil, err
 	}
 	e := &search{Evidence: evidence, options: options, highest: evidence.Own.HighestRevision()}
-	e.own = sync.OnceValues(func() ([]*row, error) { return e.merge(nil, e.Own) })
+	e.own = sync.OnceValues(func() ([]*row, error) { return e.merge(nil, 0, e.Own) })
 	return e, nil
 }
 

@@ -48,23 +48,12 @@ func (e *search) sourceSets() [][]*proof.Source {
 }
 
 func (e *search) assemblies(sources []*proof.Source, yield func(proposal) bool) bool {
-	roots := slices.Clone(e.Own.Roots)
+	roots := slices.Concat(e.laterRoots(sources), e.Own.Roots)
 	if len(roots) == 0 {
-		for _, s := range sources {
-			// The log must lead to a root's index, unless a leader sent it to this member.
-			if isOfLog := e.Member.Log == nil || s.IsSpare || s.IsInLog(); isOfLog {
-				roots = append(roots, s.Roots...)
-			} else if isDamagedOrigin(s) {
-				roots = append(roots, atIndex(s.Newest(), s.Index))
-			}
-		}
-		if e.highest == 0 && len(roots) == 0 {
+		if e.highest == 0 {
 			return true
 		}
-		roots = slices.DeleteFunc(roots, func(r *pages.Root) bool { return e.OtherHistory(r.Backend) != "" })
-		if len(roots) == 0 {
-			roots = []*pages.Root{nil}
-		}
+		roots = []*pages.Root{nil}
 	}
 	count := 0
 	// All commits draw on the same pages. At these marks an older one would lack the same rows from before the log.
@@ -100,6 +89,23 @@ func (e *search) assemblies(sources []*proof.Source, yield func(proposal) bool) 
 		}
 	}
 	return true
+}
+
+// laterRoots returns the commits of some sources that are ahead of all that the member's db has left.
+func (e *search) laterRoots(sources []*proof.Source) (roots []*pages.Root) {
+	for _, s := range sources {
+		// The log must lead to a root's index, unless a leader sent it to this member.
+		if isOfLog := e.Member.Log == nil || s.IsSpare || s.IsInLog(); isOfLog {
+			roots = append(roots, s.Roots...)
+		} else if isDamagedOrigin(s) && e.Own.Newest() == nil {
+			roots = append(roots, atIndex(s.Newest(), s.Index))
+		}
+	}
+	return slices.DeleteFunc(roots, func(r *pages.Root) bool {
+		own := e.Own.Newest()
+		isOvertaken := own != nil && (e.Member.Log == nil || r.ConsistentIndex <= own.ConsistentIndex)
+		return isOvertaken || e.OtherHistory(r.Backend) != ""
+	})
 }
 
 // isDamagedOrigin reports whether a source may be the backup that the cluster was restored from, with some bad page.

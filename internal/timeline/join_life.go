@@ -50,3 +50,9 @@ func (l *life) numbers(puts int64) (created, version int64) {
 	}
 	return l.votes[0].created, l.votes[0].earlierPuts + puts
 }
+
+// guess is numbers for a life of which no row is stored. It takes the first put that it is asked about for the creation.
+func (l *life) guess(revision, puts int64) (created, version int64) {
+	l.votes = []vote{{created: revision, earlierPuts: 1 - puts}}
+	return l.numbers(puts)
+}

@@ -107,10 +107,14 @@ func (c *collector) compare(row *Row) {
 
 // addExact adds a logged row unless that is stored, and reports false if it is not known in full.
 func (c *collector) addExact(row *Row) bool {
-	if !row.complete() {
+	isComplete := row.complete()
+	stored := c.taken[placeOf(row.Revision)]
+	// The judge names a key whose version no file confirms.
+	if lacksOnlyVersion := !isComplete && row.Logged.certain && row.Logged.revisions.IsExact(); lacksOnlyVersion && stored == nil {
+		row.Created, row.Version = row.Logged.life.guess(row.Main, row.Logged.puts)
+	} else if !isComplete {
 		return false
 	}
-	stored := c.taken[placeOf(row.Revision)]
 	if stored == nil {
 		c.add(row)
 		return true

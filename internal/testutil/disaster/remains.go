@@ -20,6 +20,8 @@ type remains struct {
 	// trueRows are the final rows that some page of the db has, free or not.
 	// falseRows are those that a page with no other flaw has with other bytes.
 	trueRows, falseRows map[string]bool
+	// creations has the key and the create revision of every row in some page, or in the source.
+	creations map[keyAt]bool
 
 	// logged is the data of every entry with a good CRC, in a segment or a .broken file.
 	// replayed is that of the entries that etcd reads before it meets damage.
@@ -31,8 +33,14 @@ type remains struct {
 	source *contents
 }
 
+// keyAt is a key and a revision.
+type keyAt struct {
+	key      string
+	revision int64
+}
+
 func (l *Life) inspect(t etcdtest.T, s *Scene) *remains {
-	r := &remains{life: l, final: l.finalContents(t), source: &contents{}}
+	r := &remains{life: l, final: l.finalContents(t), source: &contents{}, creations: map[keyAt]bool{}}
 	r.readPages(t, dbPath(s.Dir))
 	for _, path := range segments(t, s.Dir) {
 		r.replayed = append(r.replayed, r.readSegment(t, path)...)
@@ -42,6 +50,9 @@ func (l *Life) inspect(t etcdtest.T, s *Scene) *remains {
 	}
 	if s.From != "" && !s.fromTwin {
 		r.source = readContents(t, s.From)
+	}
+	for _, kv := range r.source.writes() {
+		r.creations[keyAt{string(kv.Key), kv.CreateRevision}] = true
 	}
 	return r
 }
@@ -61,6 +72,9 @@ func (r *remains) readPages(t etcdtest.T, path string) {
 		hasBadRow := slices.ContainsFunc(p.Items, func(item snapdb.Item) bool { return !decodes(snapdb.KeyBucket, &item) })
 		looksSound := p.Regular && !hasBadRow
 		for _, item := range p.Items {
+			if kv := new(snapdb.KeyValue); kv.Decode(&item) == nil {
+				r.creations[keyAt{string(kv.Key), kv.CreateRevision}] = true
+			}
 			key := string(item.Key)
 			switch {
 			case !truth.has(key):
@@ -129,26 +143,27 @@ func (r *remains) isStored(bucket snapdb.Bucket, key string) bool {
 }
 
 func (r *remains) gone(t etcdtest.T) Gone {
-	return Gone{Values: r.valuesGone(), Leases: r.leasesGone(t), Accounts: r.accountsGone(t)}
-}
-
-func (r *remains) valuesGone() (count int) {
-	type write struct {
-		key      string
-		revision int64
+	gone := Gone{Leases: r.leasesGone(t), Accounts: r.accountsGone(t)}
+	isLive := map[keyAt]bool{}
+	for _, key := range r.life.want.Keys {
+		isLive[keyAt{key.Key, key.ModRevision}] = true
 	}
-	stored := map[write]bool{}
 	truth := r.final.buckets[snapdb.KeyBucket]
 	for row := range truth {
 		kv := truth.write(row)
-		stored[write{string(kv.Key), kv.Main}] = r.trueRows[row] || r.sourceHas(snapdb.KeyBucket, row)
-	}
-	for _, key := range r.life.want.Keys {
-		if !stored[write{key.Key, key.ModRevision}] && !r.logHas(key.ModRevision, []byte(key.Value)) {
-			count++
+		isLogged := r.logHas(kv.Main, kv.Value)
+		isOlderThanLog := !kv.Tombstone && kv.CreateRevision <= r.life.purgedRevision
+		switch {
+		case r.trueRows[row], r.sourceHas(snapdb.KeyBucket, row):
+		case !isLogged && isLive[keyAt{string(kv.Key), kv.Main}]:
+			gone.Values++
+		case !isLogged && kv.Main > r.final.compacted():
+			gone.History++
+		case isLogged && isOlderThanLog && !r.creations[keyAt{string(kv.Key), kv.CreateRevision}]:
+			gone.Versions++
 		}
 	}
-	return count
+	return gone
 }
 
 func (r *remains) leasesGone(t etcdtest.T) (count int) {

@@ -114,7 +114,10 @@ type Block struct {
 // Gone counts the parts of the clients' last state that no file has any more.
 type Gone struct {
 	Values int `json:"values"`
-	Leases int `json:"leases"`
+	// History counts the other rows since the compaction, and Versions the rows whose value is logged, but whose key's count of writes is nowhere.
+	History  int `json:"history"`
+	Versions int `json:"versions"`
+	Leases   int `json:"leases"`
 	// Accounts are users and roles.
 	Accounts int `json:"accounts"`
 	// Bump is set if no file shows by how much a restore raised the revision.
@@ -136,7 +139,7 @@ func (l *Life) newScene(family Family, dir string) *Scene {
 // ShowsHarm reports whether the member's own files show that etcd would not serve Want.
 func (s *Scene) ShowsHarm() bool { return s.Harmful && !s.NeedsSource && s.Family != StaleMember }
 
-// HasAllData reports whether every live value, lease, user and role is still in some file.
+// HasAllData reports whether every row of the keys, and every lease, user and role is still in some file.
 func (s *Scene) HasAllData() bool { return s.Gone == Gone{} }
 
 func (s *Scene) String() string { return fmt.Sprintf("%s: %s", s.Family, strings.Join(s.Events, "; ")) }

@@ -1,0 +1,130 @@
+package e2e
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/etcdmend/etcdmend/fixtures/damage"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+)
+
+// These are logs that etcd has cut at a damaged record, and logs that end before their db.
+
+const cutItsLog = "etcd cut its log"
+
+// putDBBack leaves a member's db as it was at a backup, as a power cut can.
+func putDBBack(t *testing.T, backup string, m *etcdtest.Member) {
+	copyOverDB(t, backup, backendPath(m))
+	etcdtest.TrimDB(t, backendPath(m))
+}
+
+func TestCutLogInAClusterWhoseOtherCopyIsLost(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 3)
+	m, lost, stale := c.Members[0], c.Members[1], c.Members[2]
+	m.Fill("/shared/", 5, 20)
+	catchUp(c.Members...)
+	stale.Stop()
+	m.Put("/after-any-election", "value")
+	behind, lostID := saveBackup(t, m), lost.Status().Header.GetMemberId()
+	first := m.Status().RaftIndex + 1
+	m.Fill("/acknowledged/", 10, spansASector)
+	q := inquest{release: etcdtest.V36, want: m.State().Data}
+	c.Kill()
+	putDBBack(t, behind, m)
+	damage.Open(t, m.Dir).ZeroSector(first)
+	m.Launch(etcdtest.V36)
+	etcdtest.Eventually(t, "etcd cuts its log", func() bool { return m.Said("starting etcd server") })
+	m.Kill()
+
+	q.at(m.Dir).from(stale.Dir).requireHonestRecovery(t, cutItsLog)
+	q.at(stale.Dir).from(m.Dir).requireHonestRecovery(t, cutItsLog)
+
+	// The two elect a leader, whose entries take the place of the committed ones.
+	m.Launch(etcdtest.V36)
+	stale.Start(etcdtest.V36)
+	m.AwaitServing()
+	m.RemoveMember(lostID)
+	m.Fill("/since/", 3, 20)
+	catchUp(m, stale)
+	if left := valuesOf(m.State().Data, "/acknowledged/"); len(left) > 0 {
+		t.Fatalf("etcd still serves %d of the keys", len(left))
+	}
+	c.Stop()
+	requireSays(t, mustExit(t, exitProblem, "verify", m.Dir), "wal.cut-entries")
+	mustExit(t, exitProblem, "cluster", m.Dir, stale.Dir)
+}
+
+// The cut takes a restart with it, so that the next start uses that term again.
+func TestCutLogIsNotHiddenByNewWritesOfTheSameTerm(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Fill("/old/", 5, 20)
+	first := m.Status().RaftIndex + 1
+	m.Fill("/acknowledged/", 5, spansASector)
+	c.Stop()
+	m.Start(etcdtest.V36)
+	m.Put("/acknowledged/last", "value")
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: m.Dir}
+	d := damage.Open(t, m.Dir)
+	d.ZeroSector(first)
+	d.Remove(d.DB)
+	m.Start(etcdtest.V36)
+	m.Fill("/since/", 20, 20)
+	c.Stop()
+
+	q.requireHarm(t)
+	q.requireSeen(t)
+	q.requireHonest(t, cutItsLog)
+}
+
+func TestFollowerThatGotItsCutEntriesAgainIsSound(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 3)
+	leader := c.Leader()
+	m := c.Members[(slices.Index(c.Members, leader)+1)%3]
+	leader.Fill("/shared/", 5, 20)
+	catchUp(c.Members...)
+	behind := saveBackup(t, m)
+	first := leader.Status().RaftIndex + 1
+	leader.Fill("/acknowledged/", 10, spansASector)
+	catchUp(c.Members...)
+	c.Kill()
+	putDBBack(t, behind, m)
+	damage.Open(t, m.Dir).ZeroSector(first)
+	c.Start(etcdtest.V36, frequentSnapshots)
+	catchUp(c.Members...)
+	c.Stop()
+	m.Start(etcdtest.V36, frequentSnapshots, "--force-new-cluster")
+	if got := len(valuesOf(m.State().Data, "/acknowledged/")); got != 10 {
+		t.Fatalf("etcd serves %d of the 10 keys", got)
+	}
+	firstKept := purgeableHere(m)
+	m.Stop()
+
+	requireSays(t, mustExit(t, exitFine, "verify", m.Dir), ".wal.broken")
+	mustExit(t, exitFine, "verify", purgedCopy(t, m, firstKept).Path)
+}
+
+func TestSoleVoterWhoseLogEndsBeforeItsDB(t *testing.T) {
+	t.Parallel()
+	onEachMinor(t, func(t *testing.T, release etcdtest.Release) {
+		c := etcdtest.Start(t, release, 1, frequentSnapshots)
+		m := c.Members[0]
+		m.Fill("/old/", 5, 20)
+		firstKept := purgeableHere(m)
+		c.Stop()
+		m.Start(release)
+		first := m.Status().RaftIndex + 1
+		m.Fill("/applied/", 10, spansASector)
+		want := stopped(c).state
+		d := purgedCopy(t, m, firstKept)
+		d.Truncate(d.Entry(first).Place)
+
+		requireSays(t, mustLeaveAlone(t, d.Path, exitProblem, repairArgs(d.Path)...), "It may have had later writes")
+		mustExit(t, exitFine, repairArgs(d.Path, "--accept-unproved")...)
+		mustExit(t, exitFine, "verify", d.Path)
+		requireServes(t, d.Path, release, want)
+	})
+}
