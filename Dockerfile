@@ -5,7 +5,7 @@ RUN go mod download
 COPY . .
 ARG VERSION=devel
 RUN CGO_ENABLED=0 go build -trimpath -buildvcs=false -o /out/etcdmend \
-      -ldflags "-s -w -X github.com/etcdmend/etcdmend/internal/cli.version=${VERSION}" . \
+      -ldflags "-s -w -X github.com/etcdmend/etcdmend/internal/cli.stampedVersion=${VERSION}" . \
     && mkdir -m 1777 /out/tmp
 
 # Static, so it needs no base. /tmp is for unpacked archives and scratch copies.

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
@@ -56,7 +57,7 @@ func (r replica) view(t *testing.T, rt *rapid.T) (v *View, alteredKey string) {
 	must(rt, store.Close())
 	must(rt, db.Close())
 
-	m, err := datadir.Open(path, datadir.Options{})
+	m, err := datadir.OpenContext(context.Background(), path, datadir.Options{})
 	must(rt, err)
 	rt.Cleanup(func() { must(rt, m.Close()) })
 	v = &View{Report: &Report{Summary: m.Summarize()}, Files: m}

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // answer reports whether every part of the question is answered yes.
@@ -38,7 +38,7 @@ func (j *judge) requireVotersUp() {
 	}
 }
 
-func (j *judge) mayStart(target release.Target) {
+func (j *judge) mayStart(target version.Target) {
 	if len(j.roster.Members) == 0 {
 		j.add(verify.Error, TargetBlocked, "Give the data dirs of the members, or reports of them.", "No source shows who the members are.")
 	}

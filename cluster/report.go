@@ -20,6 +20,7 @@ import (
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // ReportFormat is the format of a report with digests, and the newest that opens.
@@ -55,9 +56,9 @@ type Report struct {
 
 // ReleaseVerdict is check's verdict for a run of patch releases.
 type ReleaseVerdict struct {
-	First   snapdb.Version `json:"first"`
-	Last    snapdb.Version `json:"last"`
-	Verdict StartVerdict   `json:"verdict"`
+	First   version.Version `json:"first"`
+	Last    version.Version `json:"last"`
+	Verdict StartVerdict    `json:"verdict"`
 	// Obstacle says why a rewrite could not make the verdict ok, or is empty.
 	Obstacle string `json:"obstacle,omitempty"`
 }
@@ -95,7 +96,7 @@ type JournalEntry struct {
 func NewReport(ctx context.Context, m *datadir.Member, exam *verify.Exam) (*Report, error) {
 	r := &Report{Summary: m.Summarize(), Releases: []ReleaseVerdict{}, Terms: []Term{}, Pending: []Change{}}
 	exam = cmp.Or(exam, verify.NewExam(m.WithContext(ctx)))
-	findings, err := exam.Report(verify.Options{})
+	findings, err := exam.Report()
 	if err != nil {
 		return nil, err
 	}
@@ -122,7 +123,7 @@ func NewReport(ctx context.Context, m *datadir.Member, exam *verify.Exam) (*Repo
 
 // VerdictFor returns what a release does on the member's files. A patch newer
 // than the report knows is taken for the newest that it does.
-func (r *Report) VerdictFor(version snapdb.Version) (ReleaseVerdict, bool) {
+func (r *Report) VerdictFor(version version.Version) (ReleaseVerdict, bool) {
 	for _, v := range slices.Backward(r.Releases) {
 		if v.First.Series() == version.Series() && version.AtLeast(v.First) {
 			return v, true

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"strings"
@@ -29,7 +30,7 @@ func savedView(t *testing.T, path string) *View {
 
 func fixtureView(t *testing.T, name string) *View {
 	t.Helper()
-	m, err := datadir.Open(fixtures.Copy(t, name), datadir.Options{})
+	m, err := datadir.OpenContext(context.Background(), fixtures.Copy(t, name), datadir.Options{})
 	must(t, err)
 	t.Cleanup(func() { must(t, m.Close()) })
 	view, err := ViewOf(t.Context(), m)

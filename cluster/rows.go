@@ -5,6 +5,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // State is how a member was found.
@@ -34,12 +35,12 @@ type Row struct {
 	Source    string     `json:"source"`
 	State     State      `json:"state"`
 	// Release is the one that is running, or else the minor that last ran.
-	Release        string         `json:"release,omitempty"`
-	ClusterVersion snapdb.Version `json:"cluster_version"`
-	LastTerm       *uint64        `json:"last_term"`
-	LastIndex      *uint64        `json:"last_index"`
-	CommitIndex    *uint64        `json:"commit_index"`
-	Revision       *int64         `json:"revision"`
+	Release        string          `json:"release,omitempty"`
+	ClusterVersion version.Version `json:"cluster_version"`
+	LastTerm       *uint64         `json:"last_term"`
+	LastIndex      *uint64         `json:"last_index"`
+	CommitIndex    *uint64         `json:"commit_index"`
+	Revision       *int64          `json:"revision"`
 	// StartsOn lists the minors whose newest patch will start on a stopped member.
 	StartsOn []string `json:"starts_on"`
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/etcdmend/etcdmend/keys"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // View is one member as one source shows it.
@@ -44,7 +45,7 @@ func ViewOf(ctx context.Context, m *datadir.Member) (*View, error) {
 
 // Status is what only a running member can say.
 type Status struct {
-	Release snapdb.Version
+	Release version.Version
 	// Leader is 0 if the member has none.
 	Leader snapdb.ID
 	// CaughtUp is set if it has applied all that any member seen had committed.

@@ -5,6 +5,7 @@ import (
 	"archive/zip"
 	"bytes"
 	"compress/gzip"
+	"context"
 	"errors"
 	"io"
 	"os"
@@ -143,7 +144,7 @@ func TestOpenArchive(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			p := packing{t}
 			path := p.save(test.archive)
-			m, err := Open(path, Options{})
+			m, err := OpenContext(context.Background(), path, Options{})
 			p.must(err)
 			defer m.Close()
 			if shown := m.Display(m.DB); m.Form != test.form || len(m.Backend.Roster.Members) != 1 || !strings.HasPrefix(shown, path+"!/") {
@@ -181,7 +182,7 @@ func TestRefuseArchive(t *testing.T) {
 		"wrong checksum":            {badSum, "invalid checksum"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if _, err := Open(packing{t}.save(test.archive), Options{}); err == nil || !strings.Contains(err.Error(), test.says) {
+			if _, err := OpenContext(context.Background(), packing{t}.save(test.archive), Options{}); err == nil || !strings.Contains(err.Error(), test.says) {
 				t.Errorf("got %v, want an error with %q", err, test.says)
 			}
 		})

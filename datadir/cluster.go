@@ -10,6 +10,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // Cluster is the cluster as this member knew it at some index, under the
@@ -18,7 +19,7 @@ import (
 type Cluster struct {
 	Roster    snapdb.Roster
 	ConfState snapdb.ConfState
-	Version   snapdb.Version
+	Version   version.Version
 	Downgrade snapdb.Downgrade
 
 	// Unsettled is set when the views disagree on the voters and the files

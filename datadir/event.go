@@ -10,6 +10,7 @@ import (
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/version"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -25,7 +26,7 @@ type Event struct {
 	Size        int
 	Kind        entries.Kind
 
-	Version   snapdb.Version     // of a ClusterVersionSet
+	Version   version.Version    // of a ClusterVersionSet
 	Downgrade snapdb.Downgrade   // of a DowngradeInfoSet
 	Member    snapdb.Member      // of a ConfChange or ClusterMemberAttrSet
 	Change    entries.ChangeType // of a ConfChange
@@ -38,7 +39,7 @@ type Event struct {
 	First uint64
 
 	Needs                  entries.Requirement
-	KindNeeds              snapdb.Version
+	KindNeeds              version.Version
 	Reason                 string
 	Malformed, InvalidUTF8 bool
 }

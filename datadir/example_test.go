@@ -1,6 +1,7 @@
 package datadir_test
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -8,7 +9,7 @@ import (
 
 // List the cluster as one stopped member knew it.
 func Example() {
-	m, err := datadir.Open("../fixtures/data/v3.6-undecided", datadir.Options{})
+	m, err := datadir.OpenContext(context.Background(), "../fixtures/data/v3.6-undecided", datadir.Options{})
 	if err != nil {
 		panic(err)
 	}

@@ -8,12 +8,12 @@ import (
 
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/release"
-	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/version"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
 // NewerRelease returns the version in the files of a minor that this module does not know, or zero.
-func (m *Member) NewerRelease() snapdb.Version {
+func (m *Member) NewerRelease() version.Version {
 	backend := m.Current().Backend
 	newest := release.Max(backend.ClusterVersion, backend.StorageVersion)
 	for _, e := range m.EventsIn(backend.ConsistentIndex, math.MaxUint64) {
@@ -22,7 +22,7 @@ func (m *Member) NewerRelease() snapdb.Version {
 		}
 	}
 	if !newest.Series().After(release.Newest(newest)) {
-		return snapdb.Version{}
+		return version.Version{}
 	}
 	return newest
 }

@@ -83,14 +83,10 @@ type Backend struct {
 // LostMeta reports whether one meta page is invalid, so that DB may not show the last commit.
 func (b *Backend) LostMeta() bool { return b.DB != nil && b.DB.Other.Err != nil }
 
-// Open reads whatever path stands for: a data dir, a part of one, a backup, or
+// OpenContext reads whatever path stands for: a data dir, a part of one, a backup, or
 // an archive with one of those. It scans the WAL once, and the small buckets of
 // the backend.
-func Open(path string, options Options) (*Member, error) {
-	return OpenContext(context.Background(), path, options)
-}
-
-// OpenContext is Open, which stops once ctx is done. ctx does not bear on the member that it returns.
+// ctx does not bear on the member that it returns.
 func OpenContext(ctx context.Context, path string, options Options) (m *Member, err error) {
 	layout, err := Locate(path, options.WALDir)
 	if path == stdinPath && options.Stdin != nil {
@@ -140,10 +136,7 @@ func (l *Layout) removeUnpacked() error {
 	return disk.RemoveTemp(l.unpacked)
 }
 
-// Read is Open for a caller that has located the files and holds their locks.
-func Read(layout *Layout) (*Member, error) { return ReadContext(context.Background(), layout) }
-
-// ReadContext is Read, which stops once ctx is done.
+// ReadContext is Open for a caller that has located the files and holds their locks.
 func ReadContext(ctx context.Context, layout *Layout) (*Member, error) {
 	m := &Member{Layout: layout}
 	readLog := func() error { return m.readLog(ctx) }

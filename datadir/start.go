@@ -8,6 +8,7 @@ import (
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/version"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -27,7 +28,7 @@ type Start struct {
 }
 
 // Start follows a release's choice of snapshot, backend and log.
-func (m *Member) Start(version snapdb.Version) Start {
+func (m *Member) Start(version version.Version) Start {
 	start := Start{Backend: m.Backend}
 	if start.Backend == nil {
 		start.Backend = NewBackend(filepath.Join(m.SnapDir, "db"))
@@ -93,7 +94,7 @@ func (m *Member) Current() Start { return m.Start(m.LastRelease()) }
 // For example, a member of a 3.5 cluster that announced itself with a v3 request
 // ran 3.6 or later, as 3.5 uses a v2 request for that. A newer release that wrote
 // nothing goes unseen.
-func (m *Member) LastRelease() snapdb.Version {
+func (m *Member) LastRelease() version.Version {
 	known := release.Known()
 	backend := m.Start(known[len(known)-1]).Backend
 	version := backend.ClusterVersion
@@ -101,12 +102,12 @@ func (m *Member) LastRelease() snapdb.Version {
 		version = snap.V2.Version
 	}
 	var published *Event
-	var sincePublished snapdb.Version
+	var sincePublished release.Version
 	for _, e := range m.EventsIn(0, math.MaxUint64) {
 		switch {
 		case e.Kind == entries.ClusterMemberAttrSet && e.Member.ID == m.ID():
 			published = &e
-			sincePublished = snapdb.Version{}
+			sincePublished = release.Version{}
 		case e.Kind == entries.ClusterVersionSet:
 			sincePublished = release.Max(sincePublished, e.Version)
 			if e.Index > backend.ConsistentIndex {

@@ -7,6 +7,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // SummaryFormat is the version of Summary as JSON. A saved summary of any
@@ -27,8 +28,8 @@ type Summary struct {
 	MemberID  *snapdb.ID `json:"member_id"`
 
 	// ClusterVersion is the one in force at the commit index.
-	ClusterVersion snapdb.Version   `json:"cluster_version"`
-	StorageVersion snapdb.Version   `json:"storage_version"`
+	ClusterVersion version.Version  `json:"cluster_version"`
+	StorageVersion version.Version  `json:"storage_version"`
 	Downgrade      snapdb.Downgrade `json:"downgrade"`
 	// LastRelease is the minor that last ran, as inferred.
 	LastRelease string `json:"last_release"`
@@ -110,9 +111,9 @@ func (s *Summary) summarizeLog(m *Member, start Start) {
 	}
 }
 
-func (m *Member) oldestRelease(version snapdb.Version, start Start) (minor, reason string) {
+func (m *Member) oldestRelease(version version.Version, start Start) (minor, reason string) {
 	oldest := release.Known()[0].Series()
-	need := func(v snapdb.Version, why string) {
+	need := func(v release.Version, why string) {
 		if v.After(oldest) {
 			oldest, reason = v, why
 		}

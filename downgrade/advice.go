@@ -8,10 +8,11 @@ import (
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/verify"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // prescribe gives one command to all findings that a forced snapshot clears.
-func (c *checker) prescribe(findings verify.Findings, target Target) {
+func (c *checker) prescribe(findings verify.Findings, target version.Target) {
 	m := c.member
 	args := []string{"snapshot"}
 	if findings.Has(VersionEntry, VersionSnapshot, VersionBackend, VersionStorage, VersionFlag, EntryTooLarge) ||
@@ -43,7 +44,7 @@ func (c *checker) prescribe(findings verify.Findings, target Target) {
 }
 
 // remarks are the findings that change no verdict.
-func (c *checker) remarks(target Target, others []PatchVerdict) (findings verify.Findings) {
+func (c *checker) remarks(target version.Target, others []PatchVerdict) (findings verify.Findings) {
 	m := c.member
 	add := func(severity verify.Severity, id verify.ID, remedy, format string, args ...any) {
 		findings = append(findings, verify.Finding{ID: id, Severity: severity, Message: fmt.Sprintf(format, args...), Remedy: remedy})

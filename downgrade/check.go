@@ -1,9 +1,9 @@
 // Package downgrade says whether an etcd release will start on a member's files,
 // and changes the files so that it will.
 //
-// [Check] follows the start of one exact release: the snapshot that it picks,
+// [CheckContext] follows the start of one exact release: the snapshot that it picks,
 // where it takes the members and the version from, the entries that it replays,
-// and each fatal check on the way. [Run] covers what it would die on with a
+// and each fatal check on the way. [RunContext] covers what it would die on with a
 // forced snapshot.
 package downgrade
 
@@ -23,12 +23,9 @@ import (
 	"github.com/etcdmend/etcdmend/version"
 )
 
-// Target is an etcd release to start. See [version.Target] for its fields.
-type Target = version.Target
-
 // ParseTarget reads "3.5", "v3.5.21", a build such as "3.5.15-0", or an image with such a tag.
 // A bare minor stands for its newest known patch.
-func ParseTarget(text string) (Target, error) { return release.ParseTarget(text) }
+func ParseTarget(text string) (version.Target, error) { return release.ParseTarget(text) }
 
 // Verdict is about one member, given a quorum of compatible peers, and taking
 // the tail of its log as committed.
@@ -45,7 +42,7 @@ const (
 
 // Report is the answer for one target.
 type Report struct {
-	Target   snapdb.Version  `json:"target"`
+	Target   version.Version `json:"target"`
 	Verdict  Verdict         `json:"verdict"`
 	Findings verify.Findings `json:"findings"`
 	// OtherPatches are the patches of a bare minor that get another verdict.
@@ -54,9 +51,9 @@ type Report struct {
 
 // PatchVerdict is the verdict for a run of patch releases.
 type PatchVerdict struct {
-	First   snapdb.Version `json:"first"`
-	Last    snapdb.Version `json:"last"`
-	Verdict Verdict        `json:"verdict"`
+	First   version.Version `json:"first"`
+	Last    version.Version `json:"last"`
+	Verdict Verdict         `json:"verdict"`
 }
 
 // CheckOptions adjust Check.
@@ -70,29 +67,19 @@ type CheckOptions struct {
 	Exam *verify.Exam
 }
 
-// Check says whether a release will start on a data dir and keep running. For a
+// CheckContext says whether a release will start on a data dir and keep running. For a
 // backup it answers for the data dir that a restore would make. It includes
 // package verify's checks.
-func Check(m *datadir.Member, target Target, options CheckOptions) (*Report, error) {
-	return newChecker(m, options).report(target)
+func CheckContext(ctx context.Context, m *datadir.Member, target version.Target, options CheckOptions) (*Report, error) {
+	return newChecker(m.WithContext(ctx), options).report(target)
 }
 
-// CheckContext is [Check], which stops once ctx is done.
-func CheckContext(ctx context.Context, m *datadir.Member, target Target, options CheckOptions) (*Report, error) {
-	return Check(m.WithContext(ctx), target, options)
-}
-
-// CheckAllContext is [CheckAll], which stops once ctx is done.
+// CheckAllContext is [CheckContext] for each known minor, oldest first.
 func CheckAllContext(ctx context.Context, m *datadir.Member, options CheckOptions) ([]*Report, error) {
-	return CheckAll(m.WithContext(ctx), options)
-}
-
-// CheckAll is Check for each known minor, oldest first.
-func CheckAll(m *datadir.Member, options CheckOptions) ([]*Report, error) {
-	c := newChecker(m, options)
+	c := newChecker(m.WithContext(ctx), options)
 	var reports []*Report
 	for _, newest := range release.Known() {
-		report, err := c.report(Target{Version: newest, Bare: true})
+		report, err := c.report(version.Target{Version: newest, Bare: true})
 		if err != nil {
 			return nil, err
 		}
@@ -102,7 +89,7 @@ func CheckAll(m *datadir.Member, options CheckOptions) ([]*Report, error) {
 }
 
 // EmptyReportFor is [EmptyReport] with the flags judged too.
-func EmptyReportFor(ctx context.Context, target Target, path string, config *launch.Config) (*Report, error) {
+func EmptyReportFor(ctx context.Context, target version.Target, path string, config *launch.Config) (*Report, error) {
 	findings, err := CheckFlags(ctx, config, target)
 	findings = append(findings, EmptyReport(target, path).Findings...)
 	if f, found := unwritable(path, config); found {
@@ -121,7 +108,7 @@ func EmptyReportFor(ctx context.Context, target Target, path string, config *lau
 const RejoinWiped = "Remove it with `etcdctl member remove`, add it with `etcdctl member add`, and start it with --initial-cluster-state=existing."
 
 // EmptyReport is the answer for a directory that etcd has not yet used.
-func EmptyReport(target Target, path string) *Report {
+func EmptyReport(target version.Target, path string) *Report {
 	return &Report{Target: target.Version, Verdict: OK, Findings: verify.Findings{{
 		ID: FirstBoot, Severity: verify.Info, File: path, Message: "There is no data yet, so etcd would start a new member.", Remedy: "Nothing to do.",
 	}}}
@@ -141,7 +128,7 @@ func newChecker(m *datadir.Member, options CheckOptions) *checker {
 	return &checker{member: m, options: options, exam: exam}
 }
 
-func (c *checker) report(target Target) (*Report, error) {
+func (c *checker) report(target version.Target) (*Report, error) {
 	if err := release.RequireKnown(target.Version); err != nil {
 		return nil, err
 	}

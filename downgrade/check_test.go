@@ -1,6 +1,7 @@
 package downgrade_test
 
 import (
+	"context"
 	"testing"
 
 	"github.com/etcdmend/etcdmend/downgrade"
@@ -60,7 +61,7 @@ func TestStaleMemberRowIsUnsafeOnlyWhereItIsRead(t *testing.T) {
 	requireVerdict(t, d.Path, "3.6", downgrade.Unsafe, downgrade.MembersWrong)
 	requireVerdict(t, d.Path, "3.7", downgrade.Blocked, downgrade.MembersWrong) // one of two voters is no quorum
 
-	_, err := downgrade.Snapshot(on(d.Path), downgrade.Options{})
+	_, err := downgrade.SnapshotContext(context.Background(), on(d.Path), downgrade.Options{})
 	must(t, err)
 	requireVerdict(t, d.Path, "3.6", downgrade.OK)
 	requireVerdict(t, d.Path, "3.7", downgrade.OK)
@@ -69,7 +70,7 @@ func TestStaleMemberRowIsUnsafeOnlyWhereItIsRead(t *testing.T) {
 func TestPartOfADataDirGetsNoVerdict(t *testing.T) {
 	t.Parallel()
 	segment := waltest.Open(t, 1, waltest.From(1, waltest.Put("key", "value")))
-	if report, err := downgrade.Check(segment, target(t, "3.6"), downgrade.CheckOptions{}); err == nil {
+	if report, err := downgrade.CheckContext(context.Background(), segment, target(t, "3.6"), downgrade.CheckOptions{}); err == nil {
 		t.Errorf("one segment got the verdict %s", report.Verdict)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/verify"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // DescribeOptions adjust Describe.
@@ -51,7 +52,7 @@ func releaseVerdicts(m *datadir.Member, exam *verify.Exam) (verdicts []cluster.R
 			options.MaxLearners = len(m.ClusterAt(m.Committed()).ConfState.Learners)
 		}
 		for _, patches := range release.PatchRanges(newest) {
-			report, err := Check(m, Target{Version: patches.First}, options)
+			report, err := CheckContext(m.Context(), m, version.Target{Version: patches.First}, options)
 			if err != nil {
 				return nil, err
 			}
@@ -73,7 +74,7 @@ func releaseVerdicts(m *datadir.Member, exam *verify.Exam) (verdicts []cluster.R
 }
 
 // whyPeerCannotDowngrade returns "" if the reported member starts on the target, or can be made to.
-func whyPeerCannotDowngrade(peer *cluster.Report, target Target) string {
+func whyPeerCannotDowngrade(peer *cluster.Report, target version.Target) string {
 	verdict, known := peer.VerdictFor(target.Version)
 	switch {
 	case !known:

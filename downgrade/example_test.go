@@ -9,6 +9,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/downgrade"
 	"github.com/etcdmend/etcdmend/fixtures"
+	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/progress"
 	"github.com/etcdmend/etcdmend/refusal"
 )
@@ -29,12 +30,12 @@ func Example() {
 	}
 
 	verdict := func() downgrade.Verdict {
-		m, err := datadir.Open(dir, datadir.Options{})
+		m, err := datadir.OpenContext(context.Background(), dir, datadir.Options{})
 		if err != nil {
 			panic(err)
 		}
 		defer m.Close()
-		report, err := downgrade.Check(m, target, downgrade.CheckOptions{})
+		report, err := downgrade.CheckContext(context.Background(), m, target, downgrade.CheckOptions{})
 		if err != nil {
 			panic(err)
 		}
@@ -42,7 +43,7 @@ func Example() {
 	}
 
 	fmt.Println("before:", verdict())
-	if _, err := downgrade.Run(downgrade.Request{Dirs: []string{dir}}, target, downgrade.Options{}); err != nil {
+	if _, err := downgrade.RunContext(context.Background(), job.Request{Dirs: []string{dir}}, target, downgrade.Options{}); err != nil {
 		panic(err)
 	}
 	fmt.Println("after:", verdict())
@@ -69,7 +70,7 @@ func ExampleRunContext() {
 	var handled int64
 	ctx := progress.With(context.Background(), func(bytes int64) { handled = bytes })
 
-	request := downgrade.Request{Dirs: []string{filepath.Join(dir, "m1")}}
+	request := job.Request{Dirs: []string{filepath.Join(dir, "m1")}}
 	_, err = downgrade.RunContext(ctx, request, target, downgrade.Options{})
 	fmt.Println("alone:", refusal.CodeOf(err))
 

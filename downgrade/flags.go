@@ -16,6 +16,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/launch"
 	"github.com/etcdmend/etcdmend/verify"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 const (
@@ -24,9 +25,9 @@ const (
 	skipsV2Check = "write-only-skip-check"
 )
 
-// CheckFlags returns what a release would die on, or pass over, in its flags. [Check]
+// CheckFlags returns what a release would die on, or pass over, in its flags. [CheckContext]
 // includes it. If the config names a binary, that is asked, and the release need not be known.
-func CheckFlags(ctx context.Context, config *launch.Config, target Target) (verify.Findings, error) {
+func CheckFlags(ctx context.Context, config *launch.Config, target version.Target) (verify.Findings, error) {
 	if config == nil {
 		return nil, nil
 	}
@@ -283,7 +284,7 @@ var usualFlags = []launch.Flag{
 }
 
 // flagNotes say which flags must change before the target starts.
-func flagNotes(ctx context.Context, config *launch.Config, target Target) (notes []string, err error) {
+func flagNotes(ctx context.Context, config *launch.Config, target version.Target) (notes []string, err error) {
 	if config == nil || len(config.Flags) == 0 {
 		c := &flagChecker{target: target.Version}
 		for _, flag := range usualFlags {

@@ -1,6 +1,7 @@
 package downgrade_test
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -15,9 +16,11 @@ import (
 	"github.com/etcdmend/etcdmend/downgrade"
 	"github.com/etcdmend/etcdmend/fixtures"
 	"github.com/etcdmend/etcdmend/fixtures/damage"
+	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 func must(t *testing.T, err error) {
@@ -34,9 +37,9 @@ func equal[T any](t *testing.T, what string, got, want T) {
 	}
 }
 
-func on(dirs ...string) downgrade.Request { return downgrade.Request{Dirs: dirs} }
+func on(dirs ...string) job.Request { return job.Request{Dirs: dirs} }
 
-func target(t *testing.T, text string) downgrade.Target {
+func target(t *testing.T, text string) version.Target {
 	t.Helper()
 	parsed, err := downgrade.ParseTarget(text)
 	must(t, err)
@@ -45,7 +48,7 @@ func target(t *testing.T, text string) downgrade.Target {
 
 func open(t *testing.T, path string) *datadir.Member {
 	t.Helper()
-	m, err := datadir.Open(path, datadir.Options{})
+	m, err := datadir.OpenContext(context.Background(), path, datadir.Options{})
 	must(t, err)
 	t.Cleanup(func() { must(t, m.Close()) })
 	return m
@@ -60,7 +63,7 @@ func threeMembers(t *testing.T) []string {
 // requireVerdict also requires exactly these IDs among the errors.
 func requireVerdict(t *testing.T, path, release string, want downgrade.Verdict, wantIDs ...verify.ID) {
 	t.Helper()
-	report, err := downgrade.Check(open(t, path), target(t, release), downgrade.CheckOptions{})
+	report, err := downgrade.CheckContext(context.Background(), open(t, path), target(t, release), downgrade.CheckOptions{})
 	must(t, err)
 	var ids []verify.ID
 	for _, f := range report.Findings.Errors() {
@@ -71,9 +74,9 @@ func requireVerdict(t *testing.T, path, release string, want downgrade.Verdict, 
 	equal(t, "verdict for "+release, report.Verdict, want)
 }
 
-func mustDowngrade(t *testing.T, request downgrade.Request, release string, options downgrade.Options) []*downgrade.Plan {
+func mustDowngrade(t *testing.T, request job.Request, release string, options downgrade.Options) []*job.Plan {
 	t.Helper()
-	plans, err := downgrade.Run(request, target(t, release), options)
+	plans, err := downgrade.RunContext(context.Background(), request, target(t, release), options)
 	must(t, err)
 	equal(t, "plans", len(plans), len(request.Dirs))
 	for i, dir := range request.Dirs {
@@ -84,13 +87,13 @@ func mustDowngrade(t *testing.T, request downgrade.Request, release string, opti
 }
 
 // requireRefused requires the code, and that no file was written.
-func requireRefused(t *testing.T, request downgrade.Request, release string, want refusal.Code) {
+func requireRefused(t *testing.T, request job.Request, release string, want refusal.Code) {
 	t.Helper()
 	request.Hook = func(op, path string) error {
 		t.Errorf("a refused change went on to %s %s", op, path)
 		return nil
 	}
-	_, err := downgrade.Run(request, target(t, release), downgrade.Options{})
+	_, err := downgrade.RunContext(context.Background(), request, target(t, release), downgrade.Options{})
 	equal(t, fmt.Sprintf("code of the error %v", err), refusal.CodeOf(err), want)
 }
 

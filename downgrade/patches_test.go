@@ -1,6 +1,7 @@
 package downgrade_test
 
 import (
+	"context"
 	"os"
 	"testing"
 
@@ -17,7 +18,7 @@ import (
 // forEtcd34 returns a data dir that 3.4 starts on.
 func forEtcd34(t *testing.T) string {
 	dir := fixtures.Copy(t, "v3.5")
-	_, err := downgrade.Run(on(dir), target(t, "3.4"), downgrade.Options{})
+	_, err := downgrade.RunContext(context.Background(), on(dir), target(t, "3.4"), downgrade.Options{})
 	must(t, err)
 	return dir
 }
@@ -58,7 +59,7 @@ func TestNegativeLeaseByPatch(t *testing.T) {
 
 func TestNextClusterVersionCompatible(t *testing.T) {
 	t.Parallel()
-	m, err := datadir.Open(fixtures.Copy(t, "v3.5"), datadir.Options{})
+	m, err := datadir.OpenContext(context.Background(), fixtures.Copy(t, "v3.5"), datadir.Options{})
 	must(t, err)
 	defer m.Close()
 	for _, test := range []struct {
@@ -72,7 +73,7 @@ func TestNextClusterVersionCompatible(t *testing.T) {
 	} {
 		config, err := launch.Load(launch.Input{Flags: test.flags})
 		must(t, err)
-		report, err := downgrade.Check(m, target(t, test.release), downgrade.CheckOptions{Launch: config})
+		report, err := downgrade.CheckContext(context.Background(), m, target(t, test.release), downgrade.CheckOptions{Launch: config})
 		must(t, err)
 		if report.Verdict != test.want {
 			t.Errorf("%s with %s is %s: %v", test.release, test.flags, report.Verdict, report.Findings)

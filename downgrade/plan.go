@@ -11,6 +11,7 @@ import (
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // planner finds the lowest snapshot after which a set of releases start.
@@ -31,7 +32,7 @@ type planner struct {
 	keepsV2 bool
 }
 
-func planDowngrade(m *datadir.Member, target Target, options Options) (*job.Plan, error) {
+func planDowngrade(m *datadir.Member, target version.Target, options Options) (*job.Plan, error) {
 	plan := &job.Plan{Member: m, Command: "downgrade --target " + target.String(), Clusterwide: true}
 	p := &planner{checker: newChecker(m, CheckOptions{Launch: options.Launch}), releases: []release.Version{target.Version}, lowerTo: target.Series(), dropV2: options.DropV2}
 	if err := p.requireSound(); err != nil {

@@ -18,18 +18,18 @@ import (
 func TestRequestThatMakesNoSenseChangesNothing(t *testing.T) {
 	dirs := threeMembers(t)
 	want := contentsOf(t, dirs[0])
-	withReport := func(edit func(*cluster.Report) *cluster.Report) downgrade.Request {
+	withReport := func(edit func(*cluster.Report) *cluster.Report) job.Request {
 		request := withReportOf(t, dirs)
 		request.Reports[0] = edit(request.Reports[0])
 		return request
 	}
 	known := target(t, "3.5")
 	for words, c := range map[string]struct {
-		request downgrade.Request
-		target  downgrade.Target
+		request job.Request
+		target  version.Target
 	}{
-		"etcd 0.0 is not known": {on(dirs...), downgrade.Target{}},
-		"etcd 3.3 is not known": {on(dirs...), downgrade.Target{Version: version.Version{Major: 3, Minor: 3}}},
+		"etcd 0.0 is not known": {on(dirs...), version.Target{}},
+		"etcd 3.3 is not known": {on(dirs...), version.Target{Version: version.Version{Major: 3, Minor: 3}}},
 		"no data dir":           {on(), known},
 		"a report is nil":       {withReport(func(*cluster.Report) *cluster.Report { return nil }), known},
 		"but not a report":      {withReport(func(*cluster.Report) *cluster.Report { return &cluster.Report{} }), known},
@@ -38,11 +38,11 @@ func TestRequestThatMakesNoSenseChangesNothing(t *testing.T) {
 			return r
 		}), known},
 	} {
-		if _, err := downgrade.Run(c.request, c.target, downgrade.Options{}); err == nil || !strings.Contains(err.Error(), words) {
+		if _, err := downgrade.RunContext(context.Background(), c.request, c.target, downgrade.Options{}); err == nil || !strings.Contains(err.Error(), words) {
 			t.Errorf("got %v, want %q", err, words)
 		}
 	}
-	if report, err := downgrade.Check(open(t, dirs[0]), downgrade.Target{}, downgrade.CheckOptions{}); err == nil {
+	if report, err := downgrade.CheckContext(context.Background(), open(t, dirs[0]), version.Target{}, downgrade.CheckOptions{}); err == nil {
 		t.Errorf("no release at all gets the verdict %s", report.Verdict)
 	}
 	equal(t, "the files", contentsOf(t, dirs[0]), want)
@@ -58,7 +58,7 @@ func interrupted(t *testing.T) []string {
 		}
 		return nil
 	}
-	_, err := downgrade.Run(request, target(t, "3.5"), downgrade.Options{})
+	_, err := downgrade.RunContext(context.Background(), request, target(t, "3.5"), downgrade.Options{})
 	if _, ok := errors.AsType[*job.Interrupted](err); !ok {
 		t.Fatalf("got %v", err)
 	}
@@ -82,11 +82,11 @@ func TestCancellingLeavesNoMemberChangedAlone(t *testing.T) {
 
 func TestResumedChangeIsVettedAndOwnedUpTo(t *testing.T) {
 	request := on(interrupted(t)[:2]...)
-	request.Vet = func([]*downgrade.Plan) error { return refusal.New(refusal.NotConfirmed, "not now") }
+	request.Vet = func([]*job.Plan) error { return refusal.New(refusal.NotConfirmed, "not now") }
 	requireRefused(t, request, "3.5", refusal.NotConfirmed)
 
 	request.Vet = nil
-	plans, err := downgrade.Run(request, target(t, "3.5"), downgrade.Options{})
+	plans, err := downgrade.RunContext(context.Background(), request, target(t, "3.5"), downgrade.Options{})
 	if refusal.CodeOf(err) != refusal.MembersMissing || !plans[0].Applied || !strings.Contains(err.Error(), "was made on "+request.Dirs[0]) {
 		t.Errorf("got %v", err)
 	}

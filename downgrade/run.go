@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/etcdmend/etcdmend/launch"
+	"github.com/etcdmend/etcdmend/version"
 
 	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/datadir"
@@ -20,15 +21,6 @@ import (
 	"github.com/etcdmend/etcdmend/refusal"
 )
 
-type (
-	// Request names the data dirs to change, and how. See [job.Request] for its fields.
-	Request = job.Request
-	// Plan is the change to one member. See [job.Plan] for its fields.
-	Plan = job.Plan
-	// Refusal is the error for a change that was not made. See [refusal.Error] for its fields.
-	Refusal = refusal.Error
-)
-
 // Options adjust Run and Snapshot.
 type Options struct {
 	// DropV2 drops the keys of the v2 API, after exporting them as JSON.
@@ -37,23 +29,18 @@ type Options struct {
 	Launch *launch.Config
 }
 
-// Run lowers the stored versions to the target's, and forces a snapshot over
+// RunContext lowers the stored versions to the target's, and forces a snapshot over
 // the entries that it would die on. It keeps the IDs and every entry that is
 // not in the db. The change is journalled, and safe under a crash.
 //
 // Every member needs the change. Run refuses unless the request accounts for them
 // all, and if those that it has data dirs or reports of have diverged.
-func Run(request Request, target Target, options Options) ([]*Plan, error) {
-	return RunContext(context.Background(), request, target, options)
-}
-
-// RunContext is [Run], which can be cancelled as package job describes.
-func RunContext(ctx context.Context, request Request, target Target, options Options) ([]*Plan, error) {
+func RunContext(ctx context.Context, request job.Request, target version.Target, options Options) ([]*job.Plan, error) {
 	if err := release.RequireKnown(target.Version); err != nil {
 		return nil, err
 	}
-	planEach := change.Each(func(m *datadir.Member) (*Plan, error) { return planDowngrade(m, target, options) })
-	return change.Run(ctx, request, func(group *change.Group) ([]*Plan, error) {
+	planEach := change.Each(func(m *datadir.Member) (*job.Plan, error) { return planDowngrade(m, target, options) })
+	return change.Run(ctx, request, func(group *change.Group) ([]*job.Plan, error) {
 		group.PeerObstacle = func(peer *cluster.Report) string { return whyPeerCannotDowngrade(peer, target) }
 		plans, err := planEach(group)
 		if err != nil {
@@ -67,34 +54,22 @@ func RunContext(ctx context.Context, request Request, target Target, options Opt
 	})
 }
 
-// Snapshot is Run without a change of version. It corrects the db's members, and
+// SnapshotContext is Run without a change of version. It corrects the db's members, and
 // clears what would stop an upgrade. Members can take it one at a time.
-func Snapshot(request Request, options Options) ([]*Plan, error) {
-	return SnapshotContext(context.Background(), request, options)
+func SnapshotContext(ctx context.Context, request job.Request, options Options) ([]*job.Plan, error) {
+	return change.Run(ctx, request, change.Each(func(m *datadir.Member) (*job.Plan, error) { return planSnapshot(m, options.DropV2) }))
 }
 
-// SnapshotContext is [Snapshot], which can be cancelled as package job describes.
-func SnapshotContext(ctx context.Context, request Request, options Options) ([]*Plan, error) {
-	return change.Run(ctx, request, change.Each(func(m *datadir.Member) (*Plan, error) { return planSnapshot(m, options.DropV2) }))
-}
-
-// Undo takes back the last change to each data dir, whichever job made it, unless
-// etcd has moved on since. A change to every member is guarded as it is in [Run].
-func Undo(request Request) ([]*Plan, error) { return UndoContext(context.Background(), request) }
-
-// UndoContext is [Undo], which can be cancelled as package job describes.
-func UndoContext(ctx context.Context, request Request) ([]*Plan, error) {
+// UndoContext takes back the last change to each data dir, whichever job made it, unless
+// etcd has moved on since. A change to every member is guarded as it is in [RunContext].
+func UndoContext(ctx context.Context, request job.Request) ([]*job.Plan, error) {
 	return change.Undo(ctx, request)
 }
 
-// Backup writes a copy of a backup that the target restores and starts on. Of
+// BackupContext writes a copy of a backup that the target restores and starts on. Of
 // the request it uses only DryRun and Hook. It never overwrites path.
-func Backup(m *datadir.Member, target Target, path string, request Request) (*Plan, error) {
-	return BackupContext(m.Context(), m, target, path, request)
-}
-
-// BackupContext is [Backup], which stops and leaves no file if ctx is done before the copy is whole.
-func BackupContext(ctx context.Context, m *datadir.Member, target Target, path string, request Request) (_ *Plan, err error) {
+// It stops and leaves no file if ctx is done before the copy is whole.
+func BackupContext(ctx context.Context, m *datadir.Member, target version.Target, path string, request job.Request) (_ *job.Plan, err error) {
 	if err := release.RequireKnown(target.Version); err != nil {
 		return nil, err
 	}
@@ -118,7 +93,7 @@ func BackupContext(ctx context.Context, m *datadir.Member, target Target, path s
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{
+	plan := &job.Plan{
 		Member: m, Command: "downgrade --target " + target.String(),
 		Steps: []job.Step{{Op: job.Put, File: job.File{Name: path}, What: "a copy with a new SHA-256 trailer, and " + text.Count(len(rows), "row") + " changed", Rows: rows}},
 		Notes: []string{fmt.Sprintf("Restore it with the tools of etcd %s, into a new directory: %s snapshot restore %s --data-dir NEW-DIR", target.Short(), release.RestoreTool(target.Version), text.Shell(path))},
@@ -141,13 +116,13 @@ func BackupContext(ctx context.Context, m *datadir.Member, target Target, path s
 	return plan, readBackBackup(path, target, m.Backend.Revision)
 }
 
-func readBackBackup(path string, target Target, revision int64) error {
-	m, err := datadir.Open(path, datadir.Options{})
+func readBackBackup(path string, target version.Target, revision int64) error {
+	m, err := datadir.OpenContext(context.Background(), path, datadir.Options{})
 	if err != nil {
 		return err
 	}
 	defer m.Close()
-	report, err := Check(m, Target{Version: target.Version}, CheckOptions{})
+	report, err := CheckContext(context.Background(), m, version.Target{Version: target.Version}, CheckOptions{})
 	if err == nil && (report.Verdict != OK || m.Backend.Revision != revision) {
 		err = refusal.New(refusal.ReadBackFailed, "%s did not read back as planned; do not use it", path)
 	}

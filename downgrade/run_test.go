@@ -1,6 +1,7 @@
 package downgrade_test
 
 import (
+	"context"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 	"github.com/etcdmend/etcdmend/downgrade"
 	"github.com/etcdmend/etcdmend/fixtures"
 	"github.com/etcdmend/etcdmend/fixtures/damage"
+	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -33,7 +35,7 @@ func TestDowngradeKeepsTheDataAndUndoRestoresTheFiles(t *testing.T) {
 		t.Run(fixture+" to "+release, func(t *testing.T) {
 			dir, original := fixtures.Copy(t, fixture), fixtures.Copy(t, fixture)
 			before := open(t, original)
-			report, err := downgrade.Check(before, target(t, release), downgrade.CheckOptions{})
+			report, err := downgrade.CheckContext(context.Background(), before, target(t, release), downgrade.CheckOptions{})
 			must(t, err)
 			equal(t, "verdict before", report.Verdict, downgrade.Blocked)
 
@@ -46,11 +48,11 @@ func TestDowngradeKeepsTheDataAndUndoRestoresTheFiles(t *testing.T) {
 			equal(t, "keys, leases and users", rowsOf(t, dir, userBuckets...), rowsOf(t, original, userBuckets...))
 			equal(t, "log", logOf(t, dir), logOf(t, original))
 
-			again, err := downgrade.Run(on(dir), target(t, release), downgrade.Options{})
+			again, err := downgrade.RunContext(context.Background(), on(dir), target(t, release), downgrade.Options{})
 			must(t, err)
 			equal(t, "steps of a second run", len(again[0].Steps), 0)
 
-			_, err = downgrade.Undo(on(dir))
+			_, err = downgrade.UndoContext(context.Background(), on(dir))
 			must(t, err)
 			equal(t, "contents after the undo", contentsOf(t, dir), contentsOf(t, original))
 		})
@@ -62,7 +64,7 @@ func TestUndoRefusesOnceTheLogHasGrown(t *testing.T) {
 	d := damage.Copy(t, "3.6")
 	mustDowngrade(t, on(d.Path), "3.5", downgrade.Options{})
 	d.AppendHardState(d.Term+1, d.Last)
-	_, err := downgrade.Undo(on(d.Path))
+	_, err := downgrade.UndoContext(context.Background(), on(d.Path))
 	equal(t, "code", refusal.CodeOf(err), refusal.MovedOn)
 }
 
@@ -72,21 +74,21 @@ func TestEveryMemberMustBeAccountedFor(t *testing.T) {
 	requireRefused(t, on(dirs[:2]...), "3.5", refusal.MembersMissing)
 	mustDowngrade(t, on(dirs...), "3.5", downgrade.Options{})
 
-	_, err := downgrade.Undo(on(dirs[0]))
+	_, err := downgrade.UndoContext(context.Background(), on(dirs[0]))
 	equal(t, "code of an undo on one member", refusal.CodeOf(err), refusal.MembersMissing)
-	_, err = downgrade.Undo(on(dirs...))
+	_, err = downgrade.UndoContext(context.Background(), on(dirs...))
 	must(t, err)
 	requireVerdict(t, dirs[0], "3.5", downgrade.Blocked, downgrade.VersionSnapshot)
 
-	mustDowngrade(t, downgrade.Request{Dirs: dirs[:1], AllStopped: true}, "3.5", downgrade.Options{})
+	mustDowngrade(t, job.Request{Dirs: dirs[:1], AllStopped: true}, "3.5", downgrade.Options{})
 }
 
 // withReportOf returns a request for two members, with a report of the third.
-func withReportOf(t *testing.T, dirs []string) downgrade.Request {
+func withReportOf(t *testing.T, dirs []string) job.Request {
 	t.Helper()
 	report, err := downgrade.Describe(t.Context(), open(t, dirs[2]), downgrade.DescribeOptions{Digests: true})
 	must(t, err)
-	return downgrade.Request{Dirs: dirs[:2], Reports: []*cluster.Report{report}}
+	return job.Request{Dirs: dirs[:2], Reports: []*cluster.Report{report}}
 }
 
 func TestDivergedMembersAreRefused(t *testing.T) {
@@ -161,11 +163,11 @@ func TestBackupIsDowngradedToANewFile(t *testing.T) {
 	t.Parallel()
 	backup := fixtures.Copy(t, "v3.6.backup")
 	output := filepath.Join(t.TempDir(), "for-3.5")
-	_, err := downgrade.Backup(open(t, backup), target(t, "3.5"), output, downgrade.Request{})
+	_, err := downgrade.BackupContext(context.Background(), open(t, backup), target(t, "3.5"), output, job.Request{})
 	must(t, err)
 	requireVerdict(t, output, "3.5.0", downgrade.OK)
 	equal(t, "keys and leases", rowsOf(t, output, userBuckets...), rowsOf(t, backup, userBuckets...))
 
-	_, err = downgrade.Backup(open(t, backup), target(t, "3.5"), output, downgrade.Request{})
+	_, err = downgrade.BackupContext(context.Background(), open(t, backup), target(t, "3.5"), output, job.Request{})
 	equal(t, "code of a second run", refusal.CodeOf(err), refusal.OutputExists)
 }

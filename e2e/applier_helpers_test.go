@@ -60,7 +60,7 @@ type replayOptions struct {
 // replayMember returns the resulting db, and the entries that were uncertain.
 func replayMember(t *testing.T, m *etcdtest.Member, options replayOptions) (path string, doubts []*apply.Uncertain) {
 	t.Helper()
-	member, err := datadir.Open(m.Dir, datadir.Options{})
+	member, err := datadir.OpenContext(context.Background(), m.Dir, datadir.Options{})
 	must(t, err)
 	defer member.Close()
 	path, base := filepath.Join(t.TempDir(), "db"), &snapdb.State{}

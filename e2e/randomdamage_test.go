@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"flag"
 	"math"
 	"math/rand/v2"
@@ -74,7 +75,7 @@ func newVictim(t *testing.T, r row) *victim {
 	v := &victim{dir: etcdtest.Copy(t, s.first().Dir), release: r.source, state: s.state, unappliedFrom: math.MaxInt64}
 	trimBackends(t, v.dir)
 	v.anatomy = anatomyOf(t, v.dir)
-	m, err := datadir.Open(v.dir, datadir.Options{})
+	m, err := datadir.OpenContext(context.Background(), v.dir, datadir.Options{})
 	must(t, err)
 	defer m.Close()
 	next := m.Backend.ConsistentIndex + 1

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -98,7 +99,7 @@ func TestAnEmptyDBIsNoBaseWhenTheRecordOfARestoreIsDamaged(t *testing.T) {
 	t.Parallel()
 	m := restoredAndRun(t, etcdtest.V36).first()
 	removeAll(t, m, "snap/*")
-	member, err := datadir.Open(m.Dir, datadir.Options{})
+	member, err := datadir.OpenContext(context.Background(), m.Dir, datadir.Options{})
 	must(t, err)
 	record := member.Log.Snapshots[len(member.Log.Snapshots)-1]
 	segment := member.SegmentPath(record.Position)

@@ -96,7 +96,7 @@ func TestDowngradeReplaysUpToTheBlocker(t *testing.T) {
 
 func lastVersionEntry(t *testing.T, m *etcdtest.Member) datadir.Event {
 	t.Helper()
-	member, err := datadir.Open(m.Dir, datadir.Options{})
+	member, err := datadir.OpenContext(context.Background(), m.Dir, datadir.Options{})
 	must(t, err)
 	defer member.Close()
 	for _, event := range slices.Backward(member.Events) {

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -328,7 +329,7 @@ func TestCopiesRefuseNewlyUnreadableBlock(t *testing.T) {
 	d := damage.Copy(t, "3.6")
 	segments, err := wal.List(filepath.Dir(d.Segments()[0]))
 	must(t, err)
-	log, err := wal.Read(segments, nil)
+	log, err := wal.ReadContext(context.Background(), segments, nil)
 	must(t, err)
 	loseBlock(t, d.Entry(d.Last).Place)
 	if err := log.CopySegment(io.Discard, 0, 0, segments[0].Size); !errors.Is(err, syscall.EIO) {

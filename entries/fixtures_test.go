@@ -1,6 +1,7 @@
 package entries
 
 import (
+	"context"
 	"slices"
 	"testing"
 
@@ -22,7 +23,7 @@ func TestRealEntriesDecodeAsProtobufDecodesThem(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			segments, err := wal.List(fixtures.Copy(t, name+"/member/wal"))
 			must(t, err)
-			log, err := wal.Read(segments, nil)
+			log, err := wal.ReadContext(context.Background(), segments, nil)
 			must(t, err)
 			var versions []string
 			for raw, err := range log.Entries(log.First(), log.Last()) {

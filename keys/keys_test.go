@@ -1,6 +1,7 @@
 package keys_test
 
 import (
+	"context"
 	"errors"
 	"testing"
 
@@ -13,7 +14,7 @@ import (
 
 func open(t *testing.T, dir string) *datadir.Member {
 	t.Helper()
-	m, err := datadir.Open(dir, datadir.Options{})
+	m, err := datadir.OpenContext(context.Background(), dir, datadir.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

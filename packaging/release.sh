@@ -32,7 +32,7 @@ for platform in ${PLATFORMS:?set it to a list like linux/amd64}; do
 	name=etcdmend_${VERSION}_${os}_$arch
 	cp -R "$common" "$stage/$name"
 	GOOS=$os GOARCH=$arch go build -trimpath -buildvcs=false -o "$stage/$name/etcdmend" \
-		-ldflags "-s -w -buildid= -X github.com/etcdmend/etcdmend/internal/cli.version=$VERSION" .
+		-ldflags "-s -w -buildid= -X github.com/etcdmend/etcdmend/internal/cli.stampedVersion=$VERSION" .
 	find "$stage/$name" -exec touch -d "@$SOURCE_DATE_EPOCH" {} +
 	"$tar" -C "$stage" --sort=name --format=ustar --owner=0 --group=0 --numeric-owner -cf - "$name" | gzip -n >"dist/$name.tar.gz"
 	if [ "$os" = linux ]; then

@@ -1,12 +1,14 @@
 package repair_test
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/fixtures"
+	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/repair"
 )
 
@@ -24,14 +26,14 @@ func sampleMember() (folder, dir string) {
 }
 
 // Rebuild a deleted db from the member's log.
-func ExampleRun() {
+func ExampleRunContext() {
 	folder, dir := sampleMember()
 	defer os.RemoveAll(folder)
 	if err := os.Remove(filepath.Join(dir, "member", "snap", "db")); err != nil {
 		panic(err)
 	}
 
-	plans, verdict, err := repair.Run(repair.Request{Dirs: []string{dir}}, repair.Options{})
+	plans, verdict, err := repair.RunContext(context.Background(), job.Request{Dirs: []string{dir}}, repair.Options{})
 	if err != nil {
 		panic(err)
 	}
@@ -40,16 +42,16 @@ func ExampleRun() {
 }
 
 // Write a backup of the keys as they were at revision 20.
-func ExampleRecover() {
+func ExampleRecoverContext() {
 	folder, dir := sampleMember()
 	defer os.RemoveAll(folder)
-	m, err := datadir.Open(dir, datadir.Options{})
+	m, err := datadir.OpenContext(context.Background(), dir, datadir.Options{})
 	if err != nil {
 		panic(err)
 	}
 	defer m.Close()
 
-	backup, err := repair.Recover(m, repair.RecoverOptions{Output: filepath.Join(folder, "before.db"), ToRevision: 20})
+	backup, err := repair.RecoverContext(context.Background(), m, repair.RecoverOptions{Output: filepath.Join(folder, "before.db"), ToRevision: 20})
 	if err != nil {
 		panic(err)
 	}

@@ -55,14 +55,10 @@ type Recovered struct {
 	Restore []string `json:"restore_command"`
 }
 
-// Recover writes a new backup from a member's files: of the newest state that they
+// RecoverContext writes a new backup from a member's files: of the newest state that they
 // hold, or of an earlier one. It only reads them. If it refuses for want of a
 // proof, it also returns what the backup would have been.
-func Recover(m *datadir.Member, options RecoverOptions) (*Recovered, error) {
-	return RecoverContext(m.Context(), m, options)
-}
-
-// RecoverContext is [Recover], which stops and leaves no file if ctx is done before the backup is whole.
+// It stops and leaves no file if ctx is done before the backup is whole.
 func RecoverContext(ctx context.Context, m *datadir.Member, options RecoverOptions) (*Recovered, error) {
 	options.From = withContext(ctx, options.From)
 	recovered, err := recoverMember(m.WithContext(ctx), options)
@@ -177,12 +173,12 @@ func (r *recovery) noteAlarms() error {
 }
 
 func (r *recovery) readBack() error {
-	m, err := datadir.Open(r.Recovered.Output, datadir.Options{})
+	m, err := datadir.OpenContext(context.WithoutCancel(r.member.Context()), r.Recovered.Output, datadir.Options{})
 	if err != nil {
 		return err
 	}
 	defer m.Close()
-	report, err := verify.Member(m, verify.Options{})
+	report, err := verify.NewExam(m).Report()
 	if err != nil {
 		return err
 	}

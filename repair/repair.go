@@ -2,7 +2,7 @@
 // otherwise recovers what is left of it to a new backup. Both rebuild the db from
 // all that the files hold, and say in a [Verdict] whether the result is whole.
 //
-// [Run] tries each remedy on a draft of the data dir, in an order that lets the
+// [RunContext] tries each remedy on a draft of the data dir, in an order that lets the
 // later ones lean on the earlier: single records of the log, then the db, which
 // is derived from the log, then the rest of the log, which a snapshot of the db
 // can replace. The plan is the draft's net change, and only if the draft then
@@ -26,16 +26,6 @@ import (
 	"github.com/etcdmend/etcdmend/verify"
 )
 
-type (
-	// Request names the data dir to change, and how. See [job.Request] for its fields.
-	Request = job.Request
-	// Plan is the change to a member. See [job.Plan] for its fields.
-	Plan = job.Plan
-	// Refusal is the error for a change that was not made, or a backup that was not written.
-	// See [refusal.Error] for its fields.
-	Refusal = refusal.Error
-)
-
 // Options adjust Run.
 type Options struct {
 	// From are backups and other members to take rows and log records from.
@@ -47,15 +37,10 @@ type Options struct {
 	Reclaim bool
 }
 
-// Run mends the one member that the request names. The change is journalled, and
+// RunContext mends the one member that the request names. The change is journalled, and
 // safe under a crash. It returns the plans that it showed, and the verdict, also
-// with a *Refusal. The verdict has no Proof if the files were not judged.
-func Run(request Request, options Options) ([]*Plan, Verdict, error) {
-	return RunContext(context.Background(), request, options)
-}
-
-// RunContext is [Run], which can be cancelled as package job describes.
-func RunContext(ctx context.Context, request Request, options Options) (plans []*Plan, verdict Verdict, err error) {
+// with a *refusal.Error. The verdict has no Proof if the files were not judged.
+func RunContext(ctx context.Context, request job.Request, options Options) (plans []*job.Plan, verdict Verdict, err error) {
 	if len(request.Dirs) > 1 && options.Reclaim && len(options.From) == 0 {
 		plans, err = edit.Run(ctx, request, edit.Edit{Reclaim: true})
 		return plans, newVerdict(""), err
@@ -96,7 +81,7 @@ type repairer struct {
 func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	r.From = withContext(m.Context(), r.From)
 	plan := &job.Plan{Member: m, Command: "repair"}
-	report, err := verify.Member(m, verify.Options{})
+	report, err := verify.NewExam(m).Report()
 	switch {
 	case err != nil:
 		return nil, err
@@ -207,7 +192,7 @@ func callsForRepair(f verify.Finding) bool {
 }
 
 func (r *repairer) readBack(m *datadir.Member) error {
-	report, err := verify.Member(m, verify.Options{})
+	report, err := verify.NewExam(m).Report()
 	if err != nil {
 		return err
 	}
@@ -227,7 +212,7 @@ func (r *repairer) apply(steps ...job.Step) error {
 }
 
 func (r *repairer) examine() error {
-	report, err := verify.Member(r.Member, verify.Options{})
+	report, err := verify.NewExam(r.Member).Report()
 	if err == nil {
 		r.findings = report.Findings
 	}

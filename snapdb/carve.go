@@ -69,12 +69,10 @@ func (db *DB) ScanLoose(visit func(PageID, *Item) error) error {
 	return nil
 }
 
-// Carve opens a backend whose meta pages or list of buckets are lost. It searches
+// CarveContext opens a backend whose meta pages or list of buckets are lost. It searches
 // the file for such lists, and takes the one with the highest consistent index.
 // Without any, the view has no buckets, and only ScanLoose finds something.
-func Carve(path string) (*DB, error) { return CarveContext(context.Background(), path) }
-
-// CarveContext is Carve, which stops once ctx is done. The view is as after [DB.WithContext].
+// The view is as after [DB.WithContext].
 func CarveContext(ctx context.Context, path string) (*DB, error) {
 	file, err := disk.Open(path)
 	if err != nil {
@@ -87,11 +85,9 @@ func CarveContext(ctx context.Context, path string) (*DB, error) {
 	return db, nil
 }
 
-// CarvedIndex returns the consistent index of the view that Carve finds, or 0 if
+// CarvedIndexContext returns the consistent index of the view that Carve finds, or 0 if
 // the file shows none.
-func CarvedIndex(path string) uint64 { return CarvedIndexContext(context.Background(), path) }
-
-// CarvedIndexContext is CarvedIndex, which gives 0 once ctx is done.
+// It also gives 0 once ctx is done.
 func CarvedIndexContext(ctx context.Context, path string) uint64 {
 	db, err := CarveContext(ctx, path)
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/fixtures"
 	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 func rowsByBbolt(t *testing.T, path string) rows {
@@ -53,7 +54,7 @@ func TestRealBackendsReadAsBboltReadsThem(t *testing.T) {
 }
 
 func TestRealSnapsReadAsUpstreamReadsThem(t *testing.T) {
-	for _, version := range []Version{release.V(5, 0), release.V(6, 0), release.V(7, 0)} {
+	for _, version := range []version.Version{release.V(5, 0), release.V(6, 0), release.V(7, 0)} {
 		t.Run(version.Short(), func(t *testing.T) {
 			dir := fixtures.Copy(t, "v"+version.Short()+"/member/snap")
 			theirs, err := snap.New(zap.NewNop(), dir).Load()
@@ -71,7 +72,7 @@ func TestRealSnapsReadAsUpstreamReadsThem(t *testing.T) {
 			must(t, err)
 			store, err := ParseV2Store(ours.Store)
 			must(t, err)
-			equal(t, "versions", []Version{store.Version, state.ClusterVersion}, []Version{version, version})
+			equal(t, "versions", []string{store.Version.String(), state.ClusterVersion.String()}, []string{version.String(), version.String()})
 			equal(t, "roster", store.Roster, state.Roster)
 		})
 	}

@@ -14,9 +14,6 @@ import (
 	"github.com/etcdmend/etcdmend/version"
 )
 
-// Version is a cluster or storage version. The zero value means none.
-type Version = version.Version
-
 // Lease is a row of the lease bucket. Times are in seconds.
 type Lease struct {
 	ID, TTL, RemainingTTL int64
@@ -120,8 +117,8 @@ func DecodeRole(item *Item) (Role, error) {
 
 // Downgrade is the flag that `etcdctl downgrade enable` sets.
 type Downgrade struct {
-	Enabled bool    `json:"enabled"`
-	Target  Version `json:"target_version"`
+	Enabled bool            `json:"enabled"`
+	Target  version.Version `json:"target_version"`
 }
 
 type storedDowngrade struct {

@@ -33,8 +33,8 @@ type State struct {
 	// Term is that entry's term. 3.4 stores none.
 	Term           uint64
 	ConfState      *ConfState
-	StorageVersion Version
-	ClusterVersion Version
+	StorageVersion version.Version
+	ClusterVersion version.Version
 	Downgrade      Downgrade
 	Roster         Roster
 	Alarms         []Alarm

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // Top-level directories of the v2 store.
@@ -24,7 +25,7 @@ const (
 // version, /1 the keys of the v2 API, and /2 its users and roles.
 type V2Store struct {
 	Roster  Roster
-	Version Version
+	Version version.Version
 
 	tree v2Tree
 }

@@ -40,7 +40,7 @@ func (c *backendChecker) run() error {
 			f.EtcdSays = "failed to open database"
 		}
 		const newDBSize = 4 * 64 << 10 // bbolt's first four pages, at their largest
-		if neverRan := c.Form == datadir.Directory && c.Log == nil && len(c.Snaps) == 0; neverRan && c.backend.Size <= newDBSize && snapdb.CarvedIndex(c.backend.Path) == 0 {
+		if neverRan := c.Form == datadir.Directory && c.Log == nil && len(c.Snaps) == 0; neverRan && c.backend.Size <= newDBSize && snapdb.CarvedIndexContext(c.Context(), c.backend.Path) == 0 {
 			f.Message += " With no WAL beside it, etcd was stopped in its first start, before it held any data."
 			f.Remedy = fmt.Sprintf("Move it aside, and start etcd: mv %s %s", text.Shell(c.backend.Path), text.Shell(filepath.Join(c.Root, "db.torn")))
 		}

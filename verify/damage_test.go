@@ -1,6 +1,7 @@
 package verify_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,12 +16,12 @@ import (
 
 func reportOn(t *testing.T, path string, open datadir.Options, options verify.Options) *verify.Report {
 	t.Helper()
-	m, err := datadir.Open(path, open)
+	m, err := datadir.OpenContext(context.Background(), path, open)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer m.Close()
-	report, err := verify.Member(m, options)
+	report, err := verify.MemberContext(context.Background(), m, options)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/release"
-	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // Exam answers for several releases from one pass over the backend.
@@ -26,7 +26,7 @@ func NewExam(m *datadir.Member) *Exam {
 }
 
 // Damage returns what is unsound in the files, with the effect on one release.
-func (e *Exam) Damage(version snapdb.Version) (Findings, error) {
+func (e *Exam) Damage(version version.Version) (Findings, error) {
 	m := e.member
 	c := &checker{Member: m, rules: release.RulesFor(version), start: m.Start(version)}
 	c.checkDirectory()

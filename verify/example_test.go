@@ -1,6 +1,7 @@
 package verify_test
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -9,13 +10,13 @@ import (
 
 // Verify a backup before relying on it.
 func Example() {
-	m, err := datadir.Open("../fixtures/data/v3.6.backup", datadir.Options{})
+	m, err := datadir.OpenContext(context.Background(), "../fixtures/data/v3.6.backup", datadir.Options{})
 	if err != nil {
 		panic(err)
 	}
 	defer m.Close()
 
-	report, err := verify.Member(m, verify.Options{})
+	report, err := verify.MemberContext(context.Background(), m, verify.Options{})
 	if err != nil {
 		panic(err)
 	}

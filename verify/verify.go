@@ -29,21 +29,17 @@ type Report struct {
 	Deep *Comparison `json:"deep,omitempty"`
 }
 
-// Options adjust Member. There are none at present.
-type Options struct {
-}
+// Options adjust [MemberContext]. There are none at present.
+type Options struct{}
 
-// Member verifies m for the release that last ran on it. It reads every page of
+// MemberContext verifies m for the release that last ran on it. It reads every page of
 // the backend. Its error is for files that could not be read, never for damage.
-func Member(m *datadir.Member, options Options) (*Report, error) { return NewExam(m).Report(options) }
-
-// MemberContext is [Member], which stops once ctx is done.
-func MemberContext(ctx context.Context, m *datadir.Member, options Options) (*Report, error) {
-	return Member(m.WithContext(ctx), options)
+func MemberContext(ctx context.Context, m *datadir.Member, _ Options) (*Report, error) {
+	return NewExam(m.WithContext(ctx)).Report()
 }
 
-// Report is [Member] for a caller that has other questions for the same exam.
-func (e *Exam) Report(Options) (*Report, error) {
+// Report is [MemberContext] for a caller that has other questions for the same exam.
+func (e *Exam) Report() (*Report, error) {
 	m := e.member
 	version := m.LastRelease()
 	findings, err := e.Damage(version)

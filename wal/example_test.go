@@ -1,6 +1,7 @@
 package wal_test
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/etcdmend/etcdmend/wal"
@@ -12,7 +13,7 @@ func Example() {
 	if err != nil {
 		panic(err)
 	}
-	log, err := wal.Read(segments, nil)
+	log, err := wal.ReadContext(context.Background(), segments, nil)
 	if err != nil {
 		panic(err)
 	}

@@ -2,6 +2,7 @@ package wal
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"io/fs"
 	"iter"
@@ -74,7 +75,7 @@ func readDir(t rapid.TB, dir string) *Log {
 	t.Helper()
 	segments, err := List(dir)
 	must(t, err)
-	log, err := Read(segments, nil)
+	log, err := ReadContext(context.Background(), segments, nil)
 	must(t, err)
 	return log
 }

@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"context"
 	"errors"
 	"math"
 	"os"
@@ -126,7 +127,7 @@ func TestNoAllocationPerRecord(t *testing.T) {
 	allocations := testing.AllocsPerRun(1, func() {
 		observed.Store(0)
 		yielded.Store(0)
-		log, err := Read(segments, func(*Entry) { observed.Add(1) })
+		log, err := ReadContext(context.Background(), segments, func(*Entry) { observed.Add(1) })
 		must(t, err)
 		for _, err := range log.Entries(0, math.MaxUint64) {
 			if err != nil {

@@ -61,16 +61,12 @@ type SegmentSummary struct {
 	beforeDamage *SegmentSummary
 }
 
-// Read scans every segment once, several at a time, and returns the log that
+// ReadContext scans every segment once, several at a time, and returns the log that
 // they hold. Damage is reported in the log's Faults, not as an error.
 //
 // If observe is not nil it sees every sound entry, replaced ones too. Calls for
 // one segment are in order; calls for different segments are concurrent.
-func Read(segments []Segment, observe func(*Entry)) (*Log, error) {
-	return ReadContext(context.Background(), segments, observe)
-}
-
-// ReadContext is Read, which stops once ctx is done. ctx does not bear on the log that it returns.
+// ctx does not bear on the log that it returns.
 func ReadContext(ctx context.Context, segments []Segment, observe func(*Entry)) (*Log, error) {
 	summaries := make([]SegmentSummary, len(segments))
 	done := make([]chan struct{}, len(segments))

@@ -73,12 +73,7 @@ func Stat(path string) (Segment, error) {
 	return segment, nil
 }
 
-// Records calls visit for each record of the segment, and each stretch of damage.
-func (s Segment) Records(visit func(*Record) error) error {
-	return s.RecordsContext(context.Background(), visit)
-}
-
-// RecordsContext is Records, which stops once ctx is done.
+// RecordsContext calls visit for each record of the segment, and each stretch of damage.
 func (s Segment) RecordsContext(ctx context.Context, visit func(*Record) error) error {
 	return s.scan(ctx, func(scanner *Scanner) error {
 		for scanner.Next() {

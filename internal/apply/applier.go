@@ -26,7 +26,7 @@ import (
 	"golang.org/x/crypto/bcrypt"
 
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/version"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -57,7 +57,7 @@ type Applier struct {
 // stoppedServer is what the applier asks of a server. It is never the leader, so
 // no lease expires.
 type stoppedServer struct {
-	version snapdb.Version
+	version version.Version
 }
 
 func (*stoppedServer) MemberID() types.ID     { return 0 }
@@ -74,7 +74,7 @@ func (s *stoppedServer) Version() *semver.Version {
 
 // Open opens a scratch backend whose pages are known to be sound. version is the
 // cluster version at its consistent index. Open finishes an interrupted compaction.
-func Open(path string, version snapdb.Version) (a *Applier, err error) {
+func Open(path string, version version.Version) (a *Applier, err error) {
 	defer recoverTo(&err)
 	// By default etcd's Fatal exits the process, even with a silent logger.
 	logger := zap.New(zapcore.NewNopCore(), zap.WithFatalHook(zapcore.WriteThenPanic))
@@ -219,7 +219,7 @@ func (a *Applier) Close() (err error) {
 }
 
 // Range applies the entries with after < index <= upTo to the scratch backend at path.
-func Range(path string, version snapdb.Version, log *wal.Log, after, upTo uint64) (err error) {
+func Range(path string, version version.Version, log *wal.Log, after, upTo uint64) (err error) {
 	if reach := log.Reach(after); reach < upTo {
 		return fmt.Errorf("the log lacks entry %d", reach+1)
 	}

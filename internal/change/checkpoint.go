@@ -1,6 +1,7 @@
 package change
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -61,7 +62,7 @@ func checkpointOfSegment(path string) (segmentCheckpoint, error) {
 	if err != nil {
 		return segmentCheckpoint{}, err
 	}
-	log, err := wal.Read([]wal.Segment{segment}, nil)
+	log, err := wal.ReadContext(context.Background(), []wal.Segment{segment}, nil)
 	if err != nil {
 		return segmentCheckpoint{}, err
 	}

@@ -1,6 +1,7 @@
 package change_test
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -153,7 +154,7 @@ func requireAbsent(t *testing.T, path string) {
 // requireListed compares the journal, as "command: state: obstacle" for each change.
 func requireListed(t *testing.T, dir, journalDir string, want ...string) {
 	t.Helper()
-	m, err := datadir.Open(dir, datadir.Options{})
+	m, err := datadir.OpenContext(context.Background(), dir, datadir.Options{})
 	must(t, err)
 	defer m.Close()
 	changes, err := change.List(m, journalDir)

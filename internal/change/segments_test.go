@@ -1,6 +1,7 @@
 package change_test
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
 	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // dropSegments forces a snapshot, and removes every segment before it.
@@ -27,7 +29,7 @@ var dropSegments = planning("drop segments", func(plan *job.Plan) error {
 // Real plans drop segments only for a record of 10 MB, which is too much to copy at every write.
 func TestKillWhileDroppingSegments(t *testing.T) {
 	twoSegments := fixtures.Copy(t, "v3.6")
-	_, err := downgrade.Snapshot(on(twoSegments), downgrade.Options{})
+	_, err := downgrade.SnapshotContext(context.Background(), on(twoSegments), downgrade.Options{})
 	must(t, err)
 	_, err = change.Discard(t.Context(), on(twoSegments))
 	must(t, err)
@@ -64,10 +66,10 @@ func copyOf(t *testing.T, dir string) string {
 
 func requireStarts(t *testing.T, dir string) {
 	t.Helper()
-	m, err := datadir.Open(dir, datadir.Options{})
+	m, err := datadir.OpenContext(context.Background(), dir, datadir.Options{})
 	must(t, err)
 	defer m.Close()
-	report, err := downgrade.Check(m, downgrade.Target{Version: m.LastRelease()}, downgrade.CheckOptions{})
+	report, err := downgrade.CheckContext(context.Background(), m, version.Target{Version: m.LastRelease()}, downgrade.CheckOptions{})
 	must(t, err)
 	if report.Verdict != downgrade.OK {
 		t.Fatalf("etcd would not start: %+v", report)

@@ -17,6 +17,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/verify"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 func (a *app) checkCommand() *cli.Command {
@@ -68,7 +69,7 @@ func (a *app) check(c *cli.Context) (err error) {
 	}
 	output, err := a.runCheck(c, s)
 	if c.Bool("allow-empty") && s.otherDir == "" && isFirstBoot(s, err) {
-		newest := downgrade.Target{Version: slices.MaxFunc(release.Known(), release.Version.Compare), Bare: true}
+		newest := version.Target{Version: slices.MaxFunc(release.Known(), release.Version.Compare), Bare: true}
 		output.Report, err = downgrade.EmptyReportFor(c.Context, *cmp.Or(s.target, &newest), s.paths[0], s.config)
 	}
 	if err != nil {
@@ -89,7 +90,7 @@ func (a *app) runCheck(c *cli.Context, s start) (output checkOutput, err error) 
 	err = a.withPath(c, s.paths[0], reading, func(m *datadir.Member) (err error) {
 		switch {
 		case s.target == nil:
-			if output.Releases, err = downgrade.CheckAll(m, options); err == nil {
+			if output.Releases, err = downgrade.CheckAllContext(m.Context(), m, options); err == nil {
 				output.Report = output.Releases[slices.Index(release.Known(), m.LastRelease())]
 			}
 		case release.RequireKnown(s.target.Version) != nil && !c.Bool("rehearse"):
@@ -100,7 +101,7 @@ func (a *app) runCheck(c *cli.Context, s start) (output checkOutput, err error) 
 				Message: fmt.Sprintf("This build does not know etcd %s, so the verdict is the rehearsal's alone.", s.target.Short()),
 			}}}
 		default:
-			output.Report, err = downgrade.Check(m, *s.target, options)
+			output.Report, err = downgrade.CheckContext(m.Context(), m, *s.target, options)
 		}
 		if err != nil || !c.Bool("rehearse") {
 			return err

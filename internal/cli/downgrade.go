@@ -7,6 +7,8 @@ import (
 	"github.com/etcdmend/etcdmend/downgrade"
 	"github.com/etcdmend/etcdmend/internal/remote"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 func (a *app) downgradeCommand() *cli.Command {
@@ -34,7 +36,7 @@ func (a *app) downgrade(c *cli.Context) error {
 	if !c.IsSet("target") && !c.IsSet("etcd") {
 		a.notef("the target is %s, from the image in %s", s.target, text.Word(c.String("config")))
 	}
-	return a.change(c, s.paths, nil, func(request downgrade.Request) ([]*downgrade.Plan, error) {
+	return a.change(c, s.paths, nil, func(request job.Request) ([]*job.Plan, error) {
 		if s.walDir != "" {
 			request.WALDirs = []string{s.walDir}
 		}
@@ -45,7 +47,7 @@ func (a *app) downgrade(c *cli.Context) error {
 	})
 }
 
-func downgradeBackup(c *cli.Context, request downgrade.Request, target downgrade.Target) ([]*downgrade.Plan, error) {
+func downgradeBackup(c *cli.Context, request job.Request, target version.Target) ([]*job.Plan, error) {
 	args, err := exactArgs(c, "BACKUP")
 	if err != nil {
 		return nil, err
@@ -59,5 +61,5 @@ func downgradeBackup(c *cli.Context, request downgrade.Request, target downgrade
 	if plan == nil {
 		return nil, err
 	}
-	return []*downgrade.Plan{plan}, err
+	return []*job.Plan{plan}, err
 }

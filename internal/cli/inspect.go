@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/etcdmend/etcdmend/internal/inspect"
+	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/verify"
 
 	"github.com/urfave/cli/v2"
@@ -154,7 +155,7 @@ func (a *app) printSummary(output inspectOutput) {
 	a.printMembers(s.Members, s.MemberID)
 }
 
-func describeVersion(version snapdb.Version) string {
+func describeVersion(version release.Version) string {
 	switch {
 	case version.IsZero():
 		return "undecided (none yet)"

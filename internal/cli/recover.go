@@ -28,8 +28,6 @@ func (a *app) recoverCommand() *cli.Command {
 			boolFlag("accept-unproved", "write the backup if nothing contradicts it, though the files cannot prove it"),
 			boolFlag("accept-loss", "write the backup even if it lacks something, or may be wrong"),
 			boolFlag("dry-run", "say what the backup would hold, and write nothing"),
-			// Nothing is changed, so nothing is asked. Scripts may pass it all the same.
-			&cli.BoolFlag{Name: "yes", Aliases: []string{"y"}, Hidden: true},
 		),
 		Action: a.recover,
 	}

@@ -46,7 +46,6 @@ func (a *app) repoCommand() *cli.Command {
 			Flags: flags(
 				&cli.StringFlag{Name: "keep", Usage: "keep every moment of the last `DURATION`, such as 48h or 7d"},
 				boolFlag("dry-run", "say what would go, and remove nothing"),
-				&cli.BoolFlag{Name: "yes", Aliases: []string{"y"}, Hidden: true},
 			),
 			Action: a.repoPrune,
 		}},

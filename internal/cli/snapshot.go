@@ -14,8 +14,7 @@ func (a *app) snapshotCommand() *cli.Command {
 		UsageText: "etcdmend snapshot [flags] DIR...",
 		Description: "Leaves the versions alone, so members can take it one at a time. This is not a backup.\n\n" +
 			"Example:\n  etcdmend snapshot /var/lib/etcd",
-		// --all-stopped is accepted so that one script can serve for this and downgrade.
-		Flags: changeFlags(sshFlags(dropV2Flag(), &cli.BoolFlag{Name: "all-stopped", Hidden: true})...),
+		Flags: changeFlags(sshFlags(dropV2Flag())...),
 		Action: func(c *cli.Context) error {
 			return a.changeMembers(c, c.Args().Slice(), remote.Job{Snapshot: true, Options: downgrade.Options{DropV2: c.Bool("drop-v2")}})
 		},

@@ -10,6 +10,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/internal/remote"
 	"github.com/etcdmend/etcdmend/launch"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // startFlags describe the start that check and downgrade are about.
@@ -26,7 +27,7 @@ func startFlags(own ...cli.Flag) []cli.Flag {
 type start struct {
 	// config and target are nil where nothing gives them. With a binary, the target may be an unknown release.
 	config *launch.Config
-	target *downgrade.Target
+	target *version.Target
 	paths  []string
 	// walDir is the config's, unless the command line has its own.
 	walDir string
@@ -62,8 +63,8 @@ func startOf(c *cli.Context) (s start, err error) {
 	return s, nil
 }
 
-func targetOf(c *cli.Context, config *launch.Config) (*downgrade.Target, error) {
-	var target downgrade.Target
+func targetOf(c *cli.Context, config *launch.Config) (*version.Target, error) {
+	var target version.Target
 	var err error
 	switch {
 	case c.IsSet("target"):
@@ -83,5 +84,5 @@ func targetOf(c *cli.Context, config *launch.Config) (*downgrade.Target, error) 
 	if err == nil && c.IsSet("target") && !matches {
 		err = usageError(c, "--target is %s, but the binary is %s", target, own)
 	}
-	return &downgrade.Target{Version: own}, err
+	return &version.Target{Version: own}, err
 }

@@ -82,7 +82,7 @@ func verifyInputs(c *cli.Context, in *inputs) (verifyOutput, error) {
 }
 
 func examine(c *cli.Context, in *inputs) (output verifyOutput, err error) {
-	if output.Report, err = verify.Member(in.member, verify.Options{}); err != nil || !c.Bool("objects") {
+	if output.Report, err = verify.NewExam(in.member).Report(); err != nil || !c.Bool("objects") {
 		return output, err
 	}
 	roots, err := rootsOf(c, in)

@@ -11,14 +11,14 @@ import (
 	"github.com/etcdmend/etcdmend/internal/release"
 )
 
-// version is set by the linker in a release.
-var version string
+// stampedVersion is set by the linker in a release.
+var stampedVersion string
 
 func buildVersion() string {
-	if build, ok := debug.ReadBuildInfo(); ok && version == "" {
+	if build, ok := debug.ReadBuildInfo(); ok && stampedVersion == "" {
 		return build.Main.Version
 	}
-	return version
+	return stampedVersion
 }
 
 func (a *app) versionCommand() *cli.Command {

@@ -116,7 +116,7 @@ func readBack(draft *datadir.Member) func(*datadir.Member) error {
 		if m.Log.State != state || m.Log.Last() != last || m.Current().Backend.Revision != revision {
 			return errors.New("the log or the db does not end where it should")
 		}
-		report, err := verify.Member(m, verify.Options{})
+		report, err := verify.NewExam(m).Report()
 		if err != nil {
 			return err
 		}

@@ -115,7 +115,7 @@ func planRemoval(m *datadir.Member, dead []snapdb.ID) (*job.Plan, error) {
 	}
 	holds := snapshot.Holds(m.LastRelease())
 	plan.ReadBack = func(m *datadir.Member) error {
-		report, err := verify.Member(m, verify.Options{})
+		report, err := verify.NewExam(m).Report()
 		if err == nil && report.Findings.Has(verify.MembersUnsettled, verify.MemberRemoved, verify.MembersDiffer) {
 			err = errors.New(report.Findings[0].Message)
 		}

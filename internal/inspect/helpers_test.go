@@ -1,6 +1,7 @@
 package inspect_test
 
 import (
+	"context"
 	"path/filepath"
 	"testing"
 
@@ -68,7 +69,7 @@ func storeOf(t testing.TB, rows ...row) *inspect.Store {
 		return nil
 	}))
 	must(t, db.Close())
-	m, err := datadir.Open(path, datadir.Options{})
+	m, err := datadir.OpenContext(context.Background(), path, datadir.Options{})
 	must(t, err)
 	t.Cleanup(func() { must(t, m.Close()) })
 	store, err := inspect.Open(m)

@@ -4,11 +4,9 @@ import (
 	"slices"
 	"strings"
 
-	"go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/proto"
-
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -43,8 +41,8 @@ func readCuts(m *datadir.Member) (cuts []cut, err error) {
 			continue
 		}
 		hasOtherVoters := func(s wal.Snapshot) bool {
-			var voters raftpb.ConfState
-			return proto.Unmarshal(s.ConfState, &voters) == nil && len(voters.GetVoters()) > 1
+			conf, err := snapdb.DecodeConfState(s.ConfState)
+			return err == nil && len(conf.Voters) > 1
 		}
 		wasAlone := m.SoleVoter() && log.HighestState.Vote == m.Log.MemberID && !slices.ContainsFunc(log.Snapshots, hasOtherVoters)
 		cuts = append(cuts, cut{path, log, log.Faults[i].Before + 1, max(log.Last(), log.HighestState.Commit), wasAlone})

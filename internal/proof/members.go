@@ -10,6 +10,7 @@ import (
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // memberCheck holds the db's members and versions against the log and the snapshots.
@@ -39,7 +40,7 @@ func (c *memberCheck) differs(format string, args ...any) {
 // snapshots show the cluster to have had. Any of them will do: a start replays
 // old ones, and a downgrade lowers them along with a new snapshot.
 func (c *memberCheck) checkVersions() {
-	var had []snapdb.Version
+	var had []version.Version
 	for _, file := range c.SnapFiles {
 		if file.V2 != nil && !file.V2.Version.IsZero() {
 			had = append(had, file.V2.Version)
@@ -66,7 +67,7 @@ func (c *memberCheck) checkVersions() {
 	if storage.IsZero() {
 		return
 	}
-	if impossible || (follows && storage.After(slices.MaxFunc(had, snapdb.Version.Compare))) {
+	if impossible || (follows && storage.After(slices.MaxFunc(had, version.Version.Compare))) {
 		c.differs("The db has storage version %s, which does not follow from its cluster version, %s", storage, cluster)
 	}
 }

@@ -10,12 +10,8 @@ import (
 	"github.com/etcdmend/etcdmend/version"
 )
 
-type (
-	// Version is an etcd release, or a cluster or storage version.
-	Version = version.Version
-	// Target is a release that a user asks about.
-	Target = version.Target
-)
+// Version is an etcd release, or a cluster or storage version.
+type Version = version.Version
 
 // V returns version 3.minor.patch.
 func V(minor, patch int) Version { return Version{Major: 3, Minor: minor, Patch: patch} }
@@ -35,10 +31,10 @@ func Max(v, w Version) Version {
 var targetSyntax = regexp.MustCompile(`^(?:[\w.:/-]+:)?[vV]?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?(?:[-+_][\w.+-]+)?(?:@\w+:\w+)?$`)
 
 // ParseTarget reads "3.5", "v3.5.21", a build such as "3.5.15-0" or "3.6.0-rc.3", or an image with such a tag.
-func ParseTarget(text string) (Target, error) {
+func ParseTarget(text string) (version.Target, error) {
 	parts := targetSyntax.FindStringSubmatch(text)
 	if parts == nil {
-		return Target{}, fmt.Errorf("%q is not an etcd version; give one like 3.5 or 3.5.21, or an image that has one as its tag", text)
+		return version.Target{}, fmt.Errorf("%q is not an etcd version; give one like 3.5 or 3.5.21, or an image that has one as its tag", text)
 	}
 	number := func(i int) int {
 		n, _ := strconv.Atoi(parts[i]) // digits or empty
@@ -46,12 +42,12 @@ func ParseTarget(text string) (Target, error) {
 	}
 	given := Version{Major: number(1), Minor: number(2), Patch: number(3)}
 	if err := RequireKnown(given); err != nil {
-		return Target{}, err
+		return version.Target{}, err
 	}
 	if parts[3] == "" {
-		return Target{Version: Newest(given), Bare: true}, nil
+		return version.Target{Version: Newest(given), Bare: true}, nil
 	}
-	return Target{Version: given}, nil
+	return version.Target{Version: given}, nil
 }
 
 // RequireKnown returns an error for a minor that has no rules here.

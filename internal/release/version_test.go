@@ -4,11 +4,13 @@ import (
 	"encoding/json"
 	"strings"
 	"testing"
+
+	"github.com/etcdmend/etcdmend/version"
 )
 
 func TestParseTarget(t *testing.T) {
 	newest := Newest(V(5, 0))
-	for text, want := range map[string]Target{
+	for text, want := range map[string]version.Target{
 		"3.5": {Version: newest, Bare: true}, "v3.5": {Version: newest, Bare: true}, "3.5.0": {Version: V(5, 0)}, "v3.5.21": {Version: V(5, 21)}, "3.6.999": {Version: V(6, 999)},
 	} {
 		got, err := ParseTarget(text)

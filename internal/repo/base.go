@@ -210,7 +210,7 @@ func prove(m *datadir.Member) error {
 	if m.Moving {
 		return errors.New("there is no room for a copy of the db; set TMPDIR to a place with more")
 	}
-	report, err := verify.Member(m, verify.Options{})
+	report, err := verify.NewExam(m).Report()
 	if err != nil {
 		return err
 	}

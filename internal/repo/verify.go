@@ -215,7 +215,7 @@ func (c *spanCheck) restore(ctx context.Context) error {
 		err = w.Replay(0, false)
 	}
 	if err == nil {
-		restored, err = verify.Member(w.Member, verify.Options{})
+		restored, err = verify.NewExam(w.Member).Report()
 	}
 	if code := refusal.CodeOf(err); err != nil && (code == "" || code == refusal.NoSpace) {
 		return err

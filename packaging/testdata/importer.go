@@ -2,6 +2,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"log"
 	"os"
@@ -11,7 +12,7 @@ import (
 )
 
 func main() {
-	member, err := datadir.Open(os.Args[1], datadir.Options{})
+	member, err := datadir.OpenContext(context.Background(), os.Args[1], datadir.Options{})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -20,7 +21,7 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	report, err := downgrade.Check(member, target, downgrade.CheckOptions{})
+	report, err := downgrade.CheckContext(context.Background(), member, target, downgrade.CheckOptions{})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // addBackend edits the db in place. Only to apply entries, or to put a .snap.db
@@ -97,7 +98,7 @@ func (s *Snapshot) rows(db *snapdb.DB, old *snapdb.State) ([]job.Row, error) {
 // consistent index of want.
 func StateRows(db *snapdb.DB, old, want *snapdb.State, omitNewerRows bool) ([]job.Row, error) {
 	rows := change.Rows{DB: db}
-	version := func(v snapdb.Version) []byte {
+	version := func(v version.Version) []byte {
 		if v.IsZero() {
 			return nil
 		}

@@ -1,6 +1,7 @@
 package forcesnap_test
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -38,7 +39,7 @@ func equal[T any](t *testing.T, what string, got, want T) {
 
 func open(t *testing.T, d *damage.Dir) *datadir.Member {
 	t.Helper()
-	m, err := datadir.Open(d.Path, datadir.Options{})
+	m, err := datadir.OpenContext(context.Background(), d.Path, datadir.Options{})
 	must(t, err)
 	t.Cleanup(func() { must(t, m.Close()) })
 	return m

@@ -15,7 +15,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
-	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/version"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -108,7 +108,7 @@ func (s *Snapshot) writeSegment(w io.Writer, crc uint32) error {
 
 // Holds returns a check that a member, read anew, starts from this snapshot on
 // the given release and has lost nothing of its log.
-func (s *Snapshot) Holds(version snapdb.Version) func(*datadir.Member) error {
+func (s *Snapshot) Holds(version version.Version) func(*datadir.Member) error {
 	identity, last := s.member.Log.Identity, s.member.Log.Last()
 	state := s.hardState()
 	lastTerm, _ := s.member.Log.TermOrSnapshot(last)

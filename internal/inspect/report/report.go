@@ -16,6 +16,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // rankingLength is how many prefixes, namespaces and keys the page lists.
@@ -43,7 +44,7 @@ type Report struct {
 
 // Release is the verdict for the newest known patch of one minor.
 type Release struct {
-	Target       snapdb.Version           `json:"target"`
+	Target       version.Version          `json:"target"`
 	Verdict      downgrade.Verdict        `json:"verdict"`
 	LastRan      bool                     `json:"last_ran"`
 	OtherPatches []downgrade.PatchVerdict `json:"other_patches,omitempty"`
@@ -64,7 +65,7 @@ type Options struct {
 
 // Build examines m. Its error is for files that could not be read, never for damage.
 func Build(m *datadir.Member, options Options) (*Report, error) {
-	soundness, err := verify.Member(m, verify.Options{})
+	soundness, err := verify.NewExam(m).Report()
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +77,7 @@ func Build(m *datadir.Member, options Options) (*Report, error) {
 		r.Findings = append(r.Findings, Finding{Finding: f})
 	}
 	if m.Form != datadir.Fragment {
-		checks, err := downgrade.CheckAll(m, downgrade.CheckOptions{})
+		checks, err := downgrade.CheckAllContext(m.Context(), m, downgrade.CheckOptions{})
 		if err != nil {
 			return nil, err
 		}

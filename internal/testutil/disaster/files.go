@@ -1,6 +1,7 @@
 package disaster
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 
@@ -88,7 +89,7 @@ func appliedIndex(t etcdtest.T, dir string) uint64 {
 func placeOfEntry(t etcdtest.T, dir string, index uint64) (path string, offset int) {
 	files, err := wal.List(walPath(dir))
 	must(t, err)
-	log, err := wal.Read(files, nil)
+	log, err := wal.ReadContext(context.Background(), files, nil)
 	must(t, err)
 	for entry, err := range log.Entries(index, index) {
 		must(t, err)

@@ -2,6 +2,7 @@ package disaster
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"slices"
 
@@ -63,7 +64,7 @@ func (r *remains) readPages(t etcdtest.T, path string) {
 	r.trueRows, r.falseRows = map[string]bool{}, map[string]bool{}
 	db, err := snapdb.Open(path)
 	if err != nil {
-		db, err = snapdb.Carve(path)
+		db, err = snapdb.CarveContext(context.Background(), path)
 	}
 	must(t, err)
 	defer db.Close()
@@ -93,7 +94,7 @@ func (r *remains) readSegment(t etcdtest.T, path string) (beforeDamage []byte) {
 	segment, err := wal.Stat(path)
 	must(t, err)
 	var pastDamage, pastItsWrite bool
-	must(t, segment.Records(func(record *wal.Record) error {
+	must(t, segment.RecordsContext(context.Background(), func(record *wal.Record) error {
 		switch {
 		case record.Damage != wal.Sound:
 			pastDamage = true

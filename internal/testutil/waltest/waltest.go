@@ -3,6 +3,7 @@
 package waltest
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"testing"
@@ -45,7 +46,7 @@ func Open(tb testing.TB, commit uint64, log []Entry) *datadir.Member {
 	segment = encoder.Append(segment, wal.StateRecord, marshal(&raftpb.HardState{Term: &log[len(log)-1].Term, Commit: &commit}))
 	path := filepath.Join(tb.TempDir(), wal.SegmentName(0, 0))
 	must(os.WriteFile(path, segment, 0o600))
-	m, err := datadir.Open(path, datadir.Options{})
+	m, err := datadir.OpenContext(context.Background(), path, datadir.Options{})
 	must(err)
 	tb.Cleanup(func() { must(m.Close()) })
 	return m

@@ -1,6 +1,7 @@
 package align_test
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -143,7 +144,7 @@ func (h *history) stop(compaction int64, purged int) {
 
 // open returns the member, with a backend that has applied all entries but some last ones.
 func (h *history) open(unapplied int) *datadir.Member {
-	m, err := datadir.Open(h.dir, datadir.Options{})
+	m, err := datadir.OpenContext(context.Background(), h.dir, datadir.Options{})
 	must(h.t, err)
 	if m.Backend.FinishedCompaction != m.Backend.ScheduledCompaction {
 		h.t.Fatalf("the applier left the compaction to %d unfinished", m.Backend.ScheduledCompaction)

@@ -1,6 +1,7 @@
 package history_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -121,7 +122,7 @@ func TestLogAlone(t *testing.T) {
 }
 
 func TestVisitorEndsTheRun(t *testing.T) {
-	m, err := datadir.Open(fixtures.Copy(t, "v3.7-upgraded"), datadir.Options{})
+	m, err := datadir.OpenContext(context.Background(), fixtures.Copy(t, "v3.7-upgraded"), datadir.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -40,9 +40,9 @@ func run(ctx context.Context, name string, paths []string) (err error) {
 	switch name {
 	case "downgrade":
 		target, _ := downgrade.ParseTarget("3.5")
-		_, err = downgrade.Run(request, target, downgrade.Options{})
+		_, err = downgrade.RunContext(context.Background(), request, target, downgrade.Options{})
 	case "undo":
-		_, err = downgrade.Undo(request)
+		_, err = downgrade.UndoContext(context.Background(), request)
 	case "repair":
 		_, _, err = repair.RunContext(ctx, request, repair.Options{})
 	case "recover":
