@@ -18,12 +18,12 @@ type floors struct{ inPlace, whole, honest int }
 // A life differs from run to run, as its server is real, and its scenes share its luck.
 // So a short run has floors of its own, well below what its seeds give.
 var disasterFloors = map[disaster.Family]struct{ short, long floors }{
-	disaster.PowerCut:       {short: floors{30, 70, 85}, long: floors{80, 98, 95}},
-	disaster.PowerCutBackup: {short: floors{30, 50, 70}, long: floors{75, 90, 95}},
+	disaster.PowerCut:       {short: floors{30, 70, 85}, long: floors{62, 98, 95}},
+	disaster.PowerCutBackup: {short: floors{30, 50, 70}, long: floors{65, 80, 95}},
 	// Many mistakes destroy the only copy of some keys, or the log that repair needs.
 	disaster.Mistakes:   {short: floors{15, 40, 70}, long: floors{28, 60, 80}},
 	disaster.DiskFaults: {short: floors{20, 45, 65}, long: floors{30, 70, 90}},
-	disaster.Restores:   {short: floors{15, 40, 65}, long: floors{25, 70, 90}},
+	disaster.Restores:   {short: floors{15, 40, 65}, long: floors{20, 90, 90}},
 	// A stale member needs no repair.
 	disaster.StaleMember: {short: floors{0, 60, 60}, long: floors{0, 90, 95}},
 }

@@ -280,3 +280,61 @@ func TestAcceptedValueIsNotContradictedAgain(t *testing.T) {
 	mustExit(t, exitFine, repairArgs(d.Path, "--accept-unproved")...)
 	q.at(d.Path).requireGreen(t)
 }
+
+// rotValue flips one bit of a value wherever the db has it, and leaves the log alone.
+func rotValue(t *testing.T, d *damage.Dir, value string) {
+	d.ZeroFreePages()
+	content := backendBytes(t, d.Path)
+	if n := bytes.Count(content, []byte(value)); n != 1 {
+		t.Fatalf("the db has %d copies of the value", n)
+	}
+	d.FlipBit(damage.Place{File: d.DB, Offset: int64(bytes.Index(content, []byte(value)) + 3)})
+}
+
+// The peer has lost its db, but its log goes further back than the member's, and has the right value.
+func TestPeersLogContradictsAValue(t *testing.T) {
+	t.Parallel()
+	const value = "the-value-that-clients-wrote"
+	c := etcdtest.Start(t, etcdtest.V36, 3, frequentSnapshots)
+	m, peer := c.Members[0], c.Members[1]
+	m.Put("/precious", value)
+	firstKept := purgeableHere(m)
+	m.Compact()
+	catchUp(c.Members...)
+	want := m.State().Data
+	c.Kill()
+	d := purgedCopy(t, m, firstKept)
+	rotValue(t, d, value)
+	must(t, os.Remove(backendPath(peer)))
+	requireSays(t, run("wal", "entries", "--values", peer.Dir), value)
+
+	inquest{release: etcdtest.V36, want: want, dir: d.Path}.from(peer.Dir).requireHonestRecovery(t, "precious")
+}
+
+// etcd never purges a .wal.broken file, so that has entries which the log no longer has.
+func TestBrokenSegmentContradictsAValue(t *testing.T) {
+	t.Parallel()
+	const value = "the-value-that-clients-wrote"
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Put("/precious", value)
+	m.Put("/next", "value")
+	c.Stop()
+	torn := damage.Open(t, m.Dir)
+	torn.AppendEntry(torn.Term, torn.Last+1, bytes.Repeat([]byte("torn"), sectorSize))
+	torn.ZeroSector(torn.Last + 1)
+	m.Start(etcdtest.V36, frequentSnapshots)
+	firstKept := purgeableHere(m)
+	m.Compact()
+	want := stopped(c).state.Data
+	d := purgedCopy(t, m, firstKept)
+	mustExit(t, exitFine, "verify", d.Path)
+	broken, _ := filepath.Glob(filepath.Join(d.Path, "member", "wal", "*.broken"))
+	requireSays(t, run("wal", "entries", "--values", broken[0]), value)
+	rotValue(t, d, value)
+
+	q := inquest{release: etcdtest.V36, want: want, dir: d.Path}
+	q.requireHarm(t)
+	q.requireSeen(t)
+	q.requireHonest(t, "precious")
+}

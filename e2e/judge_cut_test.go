@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"bytes"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -127,4 +129,34 @@ func TestSoleVoterWhoseLogEndsBeforeItsDB(t *testing.T) {
 		mustExit(t, exitFine, "verify", d.Path)
 		requireServes(t, d.Path, release, want)
 	})
+}
+
+// A power cut tears the log, and etcd keeps a .wal.broken file. An older copy of the data dir is then copied over it.
+func TestBrokenSegmentGoesBeyondTheLog(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Fill("/old/", 5, 20)
+	firstKept := purgeableHere(m)
+	m.Compact()
+	c.Stop()
+	old := purgedCopy(t, m, firstKept)
+	m.Start(etcdtest.V36)
+	m.Fill("/acknowledged/", 10, 20)
+	c.Stop()
+	now := purgedCopy(t, m, firstKept)
+	now.AppendEntry(now.Term, now.Last+1, bytes.Repeat([]byte("torn"), sectorSize))
+	now.ZeroSector(now.Last + 1)
+	again := m.At(t, now.Path)
+	again.Start(etcdtest.V36)
+	q := inquest{release: etcdtest.V36, want: again.State().Data, dir: old.Path}
+	again.Stop()
+	broken := now.Segments()[0] + ".broken"
+	left := filepath.Join(old.Path, "member", "wal", filepath.Base(broken))
+	copyOverDB(t, broken, left)
+	requireSays(t, run("wal", "entries", left), "/acknowledged/")
+
+	q.requireHarm(t)
+	q.requireSeen(t)
+	q.requireHonest(t, cutItsLog)
 }

@@ -274,3 +274,67 @@ func TestLaterCommitInFreePages(t *testing.T) {
 	q.requireSeen(t)
 	q.requireHonest(t, "before the db does")
 }
+
+// An old copy of the data dir is copied over the new one, which leaves the later .snap files. etcd then runs on.
+func TestSnapOfAnotherTermShowsARollback(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Fill("/old/", 5, 20)
+	firstKept := purgeableHere(m)
+	m.Compact()
+	old := etcdtest.Copy(t, m.Dir)
+	m.Fill("/acknowledged/", 25, 20)
+	c.Stop()
+	for _, snap := range memberFiles(t, m, "snap/*.snap") {
+		copyOverDB(t, snap, filepath.Join(old, "member", "snap", filepath.Base(snap)))
+	}
+	requireSays(t, mustExit(t, exitProblem, "verify", old), "The entries in between are lost")
+
+	back := m.At(t, old)
+	back.Start(etcdtest.V36)
+	back.Fill("/since/", 30, 20)
+	if left := valuesOf(back.State().Data, "/acknowledged/"); len(left) > 0 {
+		t.Fatalf("etcd still serves %d of the keys", len(left))
+	}
+	back.Stop()
+	d := purgedCopy(t, back, firstKept)
+	if d.Term != 3 {
+		t.Fatalf("the log's term is %d, and the .snap files have term 2", d.Term)
+	}
+	inquest{release: etcdtest.V36, dir: d.Path}.requireSeen(t)
+	t.Run("repair", func(t *testing.T) { mustExit(t, exitProblem, repairArgs(d.Path)...) })
+	t.Run("recover", func(t *testing.T) {
+		mustExit(t, exitProblem, "recover", "--output", filepath.Join(t.TempDir(), "out.db"), d.Path)
+	})
+}
+
+// As TestLaterCommitInFreePages, but the lost write is a put, and the log ends with a txn that wrote nothing.
+func TestLaterPutInFreePagesBehindAnIdleEntry(t *testing.T) {
+	t.Parallel()
+	for name, idle := range map[string]int{"none": 0, "one failed txn": 1} {
+		t.Run(name, func(t *testing.T) {
+			c := etcdtest.Start(t, etcdtest.V36, 1)
+			m := c.Members[0]
+			c.Stop()
+			m.Start(etcdtest.V36, "--backend-batch-interval=1h") // so that the last entries share one commit
+			m.Fill("/old/", 5, 20)
+			saveBackup(t, m) // for its commit
+			for range idle {
+				m.Apply(etcdtest.FailingTxn(10))
+			}
+			old := etcdtest.Copy(t, m.Dir)
+			m.Apply(clientv3.OpPut("/acknowledged", "value"))
+			saveBackup(t, m)
+			q := inquest{release: etcdtest.V36, want: killed(c).state.Data, dir: old}
+			d := damage.Open(t, old)
+			metas := backendBytes(t, old)[:2*d.Meta().PageSize]
+			copyOverDB(t, backendPath(m), d.DB)
+			d.Overwrite(d.Page(0), metas)
+
+			q.requireHarm(t)
+			q.requireSeen(t)
+			q.requireHonest(t, "before the db does")
+		})
+	}
+}

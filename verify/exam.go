@@ -68,7 +68,7 @@ func (e *Exam) Damage(version version.Version) (Findings, error) {
 		// What looked harmless in a file is not, if the judge finds a loss there.
 		c.findings = slices.DeleteFunc(c.findings, func(f Finding) bool {
 			isOfSameFile := func(loss Finding) bool { return loss.File == f.File }
-			return (f.ID == WALTornTail || f.ID == DirLeftovers) && slices.ContainsFunc(verdict.findings, isOfSameFile)
+			return (f.ID == WALTornTail || f.ID == DirLeftovers || f.ID == SnapOrphan) && slices.ContainsFunc(verdict.findings, isOfSameFile)
 		})
 		c.findings = append(c.findings, verdict.findings...)
 	}

@@ -75,7 +75,7 @@ var lossIDs = map[proof.Kind]ID{
 	proof.WritesUnlogged: DBWriteUnlogged, proof.StateDiffers: DBRowDiffers, proof.StateCopiesDiffer: DBRowDiffers, proof.MemberDiffers: DBRowDiffers,
 	proof.HistoryBroken: DBBadHistory, proof.RowsLost: DBBadHistory, proof.RowUnfounded: DBBadRecord,
 	proof.BackupLost: DBLacksBackup, proof.BackupMayBeEmpty: DBLacksBackup, proof.HashBroken: BackupHashMismatch,
-	proof.EntriesCut: WALCutEntries, proof.LogTruncated: WALTruncated, proof.SegmentMayBeLost: WALTruncated,
+	proof.EntriesCut: WALCutEntries, proof.EntriesReplaced: SnapAheadOfLog, proof.LogTruncated: WALTruncated, proof.SegmentMayBeLost: WALTruncated,
 }
 
 func findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
@@ -94,6 +94,9 @@ func findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
 	case WALTruncated:
 		f.File = loss.File
 		f.Remedy = "Copy the WAL again. If there is no other copy, `etcdmend repair --accept-unproved` keeps what is left."
+	case SnapAheadOfLog:
+		f.File = loss.File
+		f.Remedy = "Look for a backup or a member that has those writes. To go on without them, move the file out of the data dir."
 	case WALCutEntries:
 		f.File = loss.File
 		f.Message += fmt.Sprintf(" Their keys: %s.", cmp.Or(text.List(slices.Compact(slices.Sorted(slices.Values(loss.Keys)))), "none that can be read"))

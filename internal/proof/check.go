@@ -33,6 +33,7 @@ type checker struct {
 
 	rows  *rowStream
 	lives map[string]*life
+	older []olderCheck
 	rowNotes
 	replay
 	// lacksRows is set if the witness admits that rows are lost or guessed.
@@ -58,12 +59,16 @@ func (e *Evidence) Check(claim Claim) (Verdict, error) {
 		loss.Keys = slices.Clone(loss.Keys)
 		c.Add(loss)
 	}
+	for _, log := range e.olderLogs {
+		c.older = append(c.older, olderCheck{olderLog: log})
+	}
 	c.lacksRows = c.Has(RowsLost, KeyGuessed)
 	c.rows = newRowStream(c.DB.DB, c.admit(), pages.UpTo(c.claims, c.mark))
 	defer c.rows.close()
 	if err := c.followLog(); err != nil {
 		return Verdict{}, err
 	}
+	c.finishOlderLogs()
 	known := c.checkRevisions()
 	c.checkSources()
 	c.checkHistory()

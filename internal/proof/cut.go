@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -14,7 +15,7 @@ import (
 // harmless for a write that never finished. If whole records follow the damage, they had been
 // written, and the entries among them are lost unless a leader has sent them again.
 
-// cut is what such a file has from its damage on.
+// cut is such a file, and the entries of it that the log may lack.
 type cut struct {
 	path        string
 	log         *wal.Log
@@ -36,18 +37,32 @@ func readCuts(m *datadir.Member) (cuts []cut, err error) {
 		if err != nil {
 			return nil, err
 		}
-		i := slices.IndexFunc(log.Faults, func(f wal.Fault) bool { return f.Kind == wal.Unreadable && f.Followed })
-		if i < 0 || (log.Metadata != nil && log.Identity != m.Log.Identity) {
+		if log.Metadata != nil && log.Identity != m.Log.Identity {
 			continue
+		}
+		c := cut{path: path, log: log, last: max(log.Last(), log.HighestState.Commit)}
+		if c.first, err = firstCutEntry(log, m.Log); err != nil {
+			return nil, err
 		}
 		hasOtherVoters := func(s wal.Snapshot) bool {
 			conf, err := snapdb.DecodeConfState(s.ConfState)
 			return err == nil && len(conf.Voters) > 1
 		}
-		wasAlone := m.SoleVoter() && log.HighestState.Vote == m.Log.MemberID && !slices.ContainsFunc(log.Snapshots, hasOtherVoters)
-		cuts = append(cuts, cut{path, log, log.Faults[i].Before + 1, max(log.Last(), log.HighestState.Commit), wasAlone})
+		c.wasAlone = m.SoleVoter() && log.HighestState.Vote == m.Log.MemberID && !slices.ContainsFunc(log.Snapshots, hasOtherVoters)
+		cuts = append(cuts, c)
 	}
 	return cuts, nil
+}
+
+// firstCutEntry returns the first entry of such a file that the member's log may lack: at the damage,
+// or sooner if the log has since been replaced by an older one.
+func firstCutEntry(broken, own *wal.Log) (uint64, error) {
+	comparison, err := wal.Compare(broken, own, 0, WholeLog)
+	first := cmp.Or(comparison.DiffersAt, max(broken.First(), min(broken.Last(), own.Last())+1))
+	if i := slices.IndexFunc(broken.Faults, func(f wal.Fault) bool { return f.Kind == wal.Unreadable && f.Followed }); i >= 0 {
+		first = min(first, broken.Faults[i].Before+1)
+	}
+	return first, err
 }
 
 // isBackIn says whether a log has the cut's entries up to an index. It is Maybe if the log has none of those indexes.
@@ -68,10 +83,7 @@ func (c cut) isBackIn(log *wal.Log, upTo uint64) (model.Answer, error) {
 
 // checkCuts looks at the member's cuts, and for the cluster's newest state at those of its peers too.
 func (c *checker) checkCuts() error {
-	cuts, err := readCuts(c.Member.WithBackend(c.DB))
-	if err != nil {
-		return err
-	}
+	cuts := slices.Clone(c.cuts)
 	for _, s := range c.Sources {
 		if s.sharesLog && c.Newest {
 			cuts = append(cuts, s.cuts...)
@@ -105,4 +117,16 @@ func (c *checker) checkCut(cut cut) error {
 		c.Add(Loss{Kind: RowsLost, Revisions: revisions(c.revisionAt(cut.first-1)+1, model.Endless)})
 	}
 	return err
+}
+
+// checkSnapFiles requires that the log has the entry of each snapshot, which is only ever taken of a committed one.
+func (c *checker) checkSnapFiles() {
+	for _, file := range c.Member.SnapFiles {
+		if file.Snap == nil || c.Member.Log == nil {
+			continue
+		}
+		if term, isInLog := c.Member.Log.Term(file.Index); isInLog && term != file.Term && !c.Past {
+			c.Add(Loss{Kind: EntriesReplaced, Index: file.Index, File: file.Path, Revisions: revisions(2, model.Endless)})
+		}
+	}
 }

@@ -24,6 +24,7 @@
 //
 //   - A row with no second copy is as its page has it. Whole sectors of zeros count against
 //     it, unless clients have stored so many runs of zeros that chance explains them.
+//     A log other than the member's own is a second copy only of the values of keys, up to the last row that it made (older.go).
 //   - An intact tree that nothing contradicts has every row. A free leaf that neither a
 //     commit nor the log ties to this history does not count against it.
 //   - Below the mark, where a purged log leaves open what some entries did, the tree is

@@ -19,6 +19,7 @@ func (c *checker) checkEnd() error {
 	if err := errors.Join(c.checkOwnHash(), c.checkCuts()); err != nil {
 		return err
 	}
+	c.checkSnapFiles()
 	if m.Log == nil {
 		c.checkWithoutLog()
 	} else if err := c.checkLogEnd(); err != nil {

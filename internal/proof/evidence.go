@@ -29,6 +29,8 @@ type Evidence struct {
 	roster snapdb.Roster
 	// hasLoggedRow and hasUnloggedRow say whether Own has a put that the log has too, and one that it has not.
 	hasLoggedRow, hasUnloggedRow bool
+	cuts                         []cut
+	olderLogs                    []olderLog
 	// leases is what StoredLeases returns, once it has been called.
 	leases map[int64]pages.SmallRow
 	opened []io.Closer
@@ -53,7 +55,7 @@ func Read(m *datadir.Member, options Options) (_ *Evidence, err error) {
 	}()
 	var logReader errgroup.Group
 	logReader.Go(func() (err error) {
-		e.Logged, err = readLogged(m.Log)
+		e.Logged, err = readLogged(m.Log, WholeLog)
 		return err
 	})
 	e.Own, err = e.readPages(m.Current().Backend, e.belongs)
@@ -68,7 +70,13 @@ func Read(m *datadir.Member, options Options) (_ *Evidence, err error) {
 	if e.PredatesRestore, err = e.dbPredatesRestore(options.ContradictsLog); err != nil {
 		return nil, err
 	}
-	return e, e.addSources(options.From)
+	if e.cuts, err = readCuts(m); err != nil {
+		return nil, err
+	}
+	if err := e.addSources(options.From); err != nil {
+		return nil, err
+	}
+	return e, e.readOlderLogs()
 }
 
 // Close releases the files that Read opened.

@@ -3,7 +3,6 @@ package proof
 import (
 	"bytes"
 	"cmp"
-	"math"
 	"slices"
 	"sort"
 
@@ -50,7 +49,7 @@ type NamedRevision struct {
 	Revision int64
 }
 
-func readLogged(log *wal.Log) (*Logged, error) {
+func readLogged(log *wal.Log, upTo uint64) (*Logged, error) {
 	l := &Logged{
 		Attached: map[int64]uint64{}, puts: map[put]uint64{}, keepsValue: map[string]bool{}, deleted: map[string]bool{},
 		changesOf: map[pages.RowName]model.Changes{},
@@ -58,7 +57,7 @@ func readLogged(log *wal.Log) (*Logged, error) {
 	if log == nil {
 		return l, nil
 	}
-	if err := model.EachEntry(log, 0, math.MaxUint64, l.add); err != nil {
+	if err := model.EachEntry(log, 0, upTo, l.add); err != nil {
 		return nil, err
 	}
 	for _, change := range l.Changes {

@@ -93,6 +93,8 @@ const (
 	EntriesLost
 	// EntriesCut is entries that etcd cut off the log, and that a .broken file still has.
 	EntriesCut
+	// EntriesReplaced is committed entries in whose place the log has others.
+	EntriesReplaced
 	// StateDiffers is a lease, user, role, alarm or mark that some file contradicts.
 	StateDiffers
 	// MemberDiffers is a member or a version that the log and the snapshots contradict.

@@ -78,7 +78,7 @@ func (c *checker) checkAbsent(s *slot) {
 	for _, row := range s.copies {
 		isOwn := row.Leaf.File == c.Own
 		isStranger := !isBeyond && !row.Leaf.IsRooted && c.whole.Has(s.Main) && c.buildsOnOwnTree()
-		if isBeyond && (c.Past || !isOwn || s.Main <= c.DB.Revision+c.unappliedEntries()) || isStranger {
+		if isStranger || (isBeyond && (c.Past || !isOwn || c.mayComeFromLog(row))) {
 			continue
 		}
 		c.drop(row)
@@ -86,12 +86,14 @@ func (c *checker) checkAbsent(s *slot) {
 	}
 }
 
-// unappliedEntries counts those that etcd will apply to the db, each of which can make a revision.
-func (c *checker) unappliedEntries() int64 {
-	if c.Member.Log == nil {
-		return 0
+// mayComeFromLog reports whether the entries that etcd has yet to apply to the db can make a row.
+func (c *checker) mayComeFromLog(row *pages.Row) bool {
+	log := c.Member.Log
+	if log == nil || row.Main > c.DB.Revision+int64(log.Reach(c.DB.ConsistentIndex)-c.DB.ConsistentIndex) {
+		return false
 	}
-	return int64(c.Member.Log.Reach(c.DB.ConsistentIndex) - c.DB.ConsistentIndex)
+	// A follower applies an entry before it logs it, and gets it again.
+	return row.Tombstone || c.Logged.mayHaveWritten(row) || !c.Member.SoleVoter()
 }
 
 func (c *checker) drop(row *pages.Row) {
@@ -156,6 +158,7 @@ func (c *checker) checkCopies(s *slot, made making) {
 	inTwoFiles := slices.ContainsFunc(s.copies, func(other *pages.Row) bool {
 		return i >= 0 && other.Same(row) && other.Leaf.File != s.copies[i].Leaf.File
 	})
+	isInLog = isInLog || c.checkOlderLogs(row)
 	if isInLog || inTwoFiles {
 		c.Values.Confirmed++
 	} else {

@@ -194,6 +194,7 @@ func (a *assembly) noteDefects(c *candidate, at checkpoint, rows []*timeline.Row
 			c.doubts = append(c.doubts, doubt)
 		}
 	}
+	c.miscounted = slices.Clone(a.Unversioned)
 	fromLog := 0
 	newest := map[string]*timeline.Row{}
 	for _, r := range rows {

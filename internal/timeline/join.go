@@ -93,6 +93,8 @@ type Joined struct {
 	// Differing has the log's version of each stored row that is not the same.
 	Differing map[*Row]*Row
 	Doubts    []Doubt
+	// Unversioned are the keys with a row whose version is a guess.
+	Unversioned []string
 	// MarkRefuted is set if the store had not reached the mark when it was asked to compact to it.
 	MarkRefuted bool
 

@@ -109,9 +109,9 @@ func (c *collector) compare(row *Row) {
 func (c *collector) addExact(row *Row) bool {
 	isComplete := row.complete()
 	stored := c.taken[placeOf(row.Revision)]
-	// The judge names a key whose version no file confirms.
 	if lacksOnlyVersion := !isComplete && row.Logged.certain && row.Logged.revisions.IsExact(); lacksOnlyVersion && stored == nil {
 		row.Created, row.Version = row.Logged.life.guess(row.Main, row.Logged.puts)
+		c.Unversioned = append(c.Unversioned, row.Key)
 	} else if !isComplete {
 		return false
 	}

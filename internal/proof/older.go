@@ -1,0 +1,96 @@
+package proof
+
+import (
+	"slices"
+
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+// A peer's log, or a .wal.broken file, may have entries that the member has purged. They are
+// not placed. But if they made the rows at revisions 10 and 20, they made each row in between too.
+
+// olderLog is the unbroken start of such a log, up to where the member's begins.
+type olderLog struct {
+	*Logged
+	// keys and values are the hashes of all that it puts.
+	keys, values map[uint64]bool
+	// isFromBirth is set if it has the cluster's first write, and joinsOwn if no entry lies between the two logs.
+	isFromBirth, joinsOwn bool
+}
+
+func (e *Evidence) readOlderLogs() error {
+	var logs []*wal.Log
+	cuts := e.cuts
+	for _, s := range e.Sources {
+		if s.log != nil && (s.sharesLog || s.Standing == Confirmed) {
+			logs, cuts = append(logs, s.log), append(cuts[:len(cuts):len(cuts)], s.cuts...)
+		}
+	}
+	for _, cut := range cuts {
+		logs = append(logs, cut.log)
+	}
+	for _, log := range logs {
+		own := e.Member.Log
+		if own == nil || log.First() == 0 || log.First() >= own.First() {
+			continue
+		}
+		last := min(log.Reach(log.First()-1), own.First()-1)
+		logged, err := readLogged(log, last)
+		if err != nil {
+			return err
+		}
+		older := olderLog{Logged: logged, keys: map[uint64]bool{}, values: map[uint64]bool{}}
+		older.isFromBirth = log.First() == 1 && len(log.Snapshots) > 0 && !slices.ContainsFunc(log.Snapshots, isOfRestore)
+		older.joinsOwn = last == own.First()-1 && own.Reach(last) >= own.Last()
+		for made := range logged.puts {
+			older.keys[made.key], older.values[made.value] = true, true
+		}
+		e.olderLogs = append(e.olderLogs, older)
+	}
+	return nil
+}
+
+func isOfRestore(s wal.Snapshot) bool { return s.Index > 0 && s.Term == 1 }
+
+// olderCheck holds the db's rows, in order, against an older log.
+type olderCheck struct {
+	olderLog
+	// hasBegun is set once that log has made a row. suspects are the rows since its last, which no log made.
+	hasBegun bool
+	suspects []Loss
+}
+
+// checkOlderLogs is for a put that the member's log does not have. It reports whether an older one does.
+func (c *checker) checkOlderLogs(row *pages.Row) (isLogged bool) {
+	for i := range c.older {
+		o := &c.older[i]
+		isLogged = isLogged || o.Wrote(row)
+		isLikeItsPut := o.keys[model.Hash([]byte(row.Key))] || o.values[row.Value]
+		isUnfounded := isLikeItsPut && !o.mayHaveWritten(row) && !c.Logged.mayHaveWritten(row)
+		switch {
+		case o.SoleMaker(row) != 0:
+			c.addAll(o.suspects)
+			o.hasBegun, o.suspects = true, nil
+		case isUnfounded && (o.hasBegun || o.isFromBirth):
+			o.suspects = append(o.suspects, rowLoss(CopiesDiffer, row))
+		}
+	}
+	return isLogged
+}
+
+// finishOlderLogs takes the rows after an older log's last. Those had to be in the member's log, if that follows on.
+func (c *checker) finishOlderLogs() {
+	for _, o := range c.older {
+		if o.joinsOwn {
+			c.addAll(o.suspects)
+		}
+	}
+}
+
+func (c *checker) addAll(losses []Loss) {
+	for _, loss := range losses {
+		c.Add(loss)
+	}
+}
