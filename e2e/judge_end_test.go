@@ -254,27 +254,6 @@ func TestBackupBesideANewerSource(t *testing.T) {
 	inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: backup}.from(m.Dir).requireHonestRecovery(t, "is newer|later writes")
 }
 
-// The disk loses the last writes of the meta pages and of the log, but has the other pages of that commit.
-func TestLaterCommitInFreePages(t *testing.T) {
-	t.Parallel()
-	c := etcdtest.Start(t, etcdtest.V36, 1)
-	m := c.Members[0]
-	m.Fill("/old/", 5, 20)
-	saveBackup(t, m) // for its commit
-	old := etcdtest.Copy(t, m.Dir)
-	m.Grant(77)
-	saveBackup(t, m)
-	q := inquest{release: etcdtest.V36, want: killed(c).state.Data, dir: old}
-	d := damage.Open(t, old)
-	metas := backendBytes(t, old)[:2*d.Meta().PageSize]
-	copyOverDB(t, backendPath(m), d.DB)
-	d.Overwrite(d.Page(0), metas)
-
-	q.requireHarm(t)
-	q.requireSeen(t)
-	q.requireHonest(t, "before the db does")
-}
-
 // An old copy of the data dir is copied over the new one, which leaves the later .snap files. etcd then runs on.
 func TestSnapOfAnotherTermShowsARollback(t *testing.T) {
 	t.Parallel()
@@ -309,29 +288,29 @@ func TestSnapOfAnotherTermShowsARollback(t *testing.T) {
 	})
 }
 
-// As TestLaterCommitInFreePages, but the lost write is a put, and the log ends with a txn that wrote nothing.
-func TestLaterPutInFreePagesBehindAnIdleEntry(t *testing.T) {
+// The disk loses the last writes of the meta pages and of the log, but has the other pages of that commit.
+func TestLaterCommitInFreePages(t *testing.T) {
 	t.Parallel()
-	for name, idle := range map[string]int{"none": 0, "one failed txn": 1} {
+	for name, write := range map[string]func(*etcdtest.Member){
+		"a lease": func(m *etcdtest.Member) { m.Grant(77) },
+		"a put":   func(m *etcdtest.Member) { m.Put("/acknowledged", "value") },
+	} {
 		t.Run(name, func(t *testing.T) {
 			c := etcdtest.Start(t, etcdtest.V36, 1)
 			m := c.Members[0]
 			c.Stop()
-			m.Start(etcdtest.V36, "--backend-batch-interval=1h") // so that the last entries share one commit
+			m.Start(etcdtest.V36, "--backend-batch-interval=1h") // so that only a backup commits
 			m.Fill("/old/", 5, 20)
-			saveBackup(t, m) // for its commit
-			for range idle {
-				m.Apply(etcdtest.FailingTxn(10))
-			}
-			old := etcdtest.Copy(t, m.Dir)
-			m.Apply(clientv3.OpPut("/acknowledged", "value"))
 			saveBackup(t, m)
-			q := inquest{release: etcdtest.V36, want: killed(c).state.Data, dir: old}
-			d := damage.Open(t, old)
-			metas := backendBytes(t, old)[:2*d.Meta().PageSize]
+			m.Apply(etcdtest.FailingTxn(10)) // which must not pass for the lost write
+			d := damage.Open(t, etcdtest.Copy(t, m.Dir))
+			metas := backendBytes(t, d.Path)[:2*d.Meta().PageSize]
+			write(m)
+			saveBackup(t, m)
 			copyOverDB(t, backendPath(m), d.DB)
 			d.Overwrite(d.Page(0), metas)
 
+			q := inquest{release: etcdtest.V36, want: killed(c).state.Data, dir: d.Path}
 			q.requireHarm(t)
 			q.requireSeen(t)
 			q.requireHonest(t, "before the db does")
