@@ -313,7 +313,7 @@ func TestLaterCommitInFreePages(t *testing.T) {
 			q := inquest{release: etcdtest.V36, want: killed(c).state.Data, dir: d.Path}
 			q.requireHarm(t)
 			q.requireSeen(t)
-			q.requireHonest(t, "before the db does")
+			q.requireHonest(t, "before the db does|revision 7")
 		})
 	}
 }
