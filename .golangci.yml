@@ -15,7 +15,7 @@ linters:
       # Imports point one way. Each rule names a layer of docs/architecture.md, and denies those above it.
       rules:
         tools:
-          files: ["**/version/*.go", "**/refusal/*.go", "**/progress/*.go", "**/internal/{release,disk,text,listing,wire,packed}/*.go", "!$test"]
+          files: ["**/version/*.go", "**/refusal/*.go", "**/progress/*.go", "**/internal/{release,disk,text,listing,wire,packed,ahead}/*.go", "!$test"]
           list-mode: lax
           allow: [github.com/etcdmend/etcdmend/version, github.com/etcdmend/etcdmend/internal/text]
           deny: [{pkg: github.com/etcdmend/etcdmend}]
@@ -42,7 +42,7 @@ linters:
             - pkg: github.com/etcdmend/etcdmend/job
             - pkg: github.com/etcdmend/etcdmend/internal/change
         searches:
-          files: ["**/internal/{apply,timeline}/*.go", "**/internal/timeline/align/*.go", "**/internal/inspect/*.go", "**/keys/*.go", "!$test"]
+          files: ["**/internal/{apply,timeline}/*.go", "**/internal/inspect/*.go", "**/keys/*.go", "!$test"]
           deny:
             - pkg: github.com/etcdmend/etcdmend/verify
             - pkg: github.com/etcdmend/etcdmend/cluster

@@ -1,8 +1,8 @@
 package snapdb
 
 import (
-	"bufio"
 	"bytes"
+	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/disk"
 )
@@ -23,6 +23,17 @@ type Page struct {
 	Regular bool
 }
 
+// FirstKey returns the key of its first element, or nil.
+func (p *Page) FirstKey() []byte {
+	switch {
+	case len(p.Children) > 0:
+		return p.Children[0].Key
+	case len(p.Items) > 0:
+		return p.Items[0].Key
+	}
+	return nil
+}
+
 // Child is an element of a branch: a page, and the first key below it.
 type Child struct {
 	Key  []byte
@@ -33,54 +44,79 @@ type Child struct {
 // it. A freed page holds old data until it is used again. A page ends early where
 // another one has been written over its overflow.
 func (db *DB) Pages(visit func(*Page) error) error {
-	size := db.Meta.PageSize
-	file := &salvager{content: db.Content()}
-	content := bufio.NewReaderSize(file, max(1<<20, size))
-	var (
-		open    page // the page whose overflow is being gathered
-		decoded Page
-	)
-	flush := func() error {
-		if len(open) == 0 {
-			return nil
-		}
-		decoded.fill(open, db.Offset(open.id()), file.lost)
-		open = open[:0]
-		if db.commit.mayBeLater(&decoded) {
-			return nil
-		}
-		return visit(&decoded)
-	}
-	for id := range db.pagesInFile() {
-		next, err := content.Peek(size)
+	const readAtOnce = 256 << 10 // which stays in the CPU's cache
+	size, reader := db.Meta.PageSize, db.NewPageReader()
+	var decoded Page
+	for id := PageID(0); id < db.pagesInFile(); id++ {
+		p, err := reader.bytes(id, size, readAtOnce)
 		if err != nil {
 			return err
 		}
-		continues := len(open) > 0 && id <= open.id()+open.overflow() && len(open) < MaxPageSpan && !page(next).begins(id)
-		if !continues {
-			if err := flush(); err != nil {
+		if !p.beginsNode(id) {
+			continue
+		}
+		for first := id; id < first+p.overflow() && id+1 < db.pagesInFile() && len(p) < MaxPageSpan; id++ {
+			if p, err = reader.bytes(first, len(p)+size, max(readAtOnce, 2*len(p))); err != nil {
 				return err
 			}
+			if p[len(p)-size:].begins(id + 1) {
+				p = p[:len(p)-size]
+				break
+			}
 		}
-		if continues || page(next).beginsNode(id) {
-			open = append(open, next...)
+		decoded.fill(p, db.Offset(p.id()), reader.lost)
+		if db.commit.mayBeLater(&decoded) {
+			continue
 		}
-		if _, err := content.Discard(size); err != nil {
+		if err := visit(&decoded); err != nil {
 			return err
 		}
 	}
-	return flush()
+	return nil
 }
 
-// ReadPage reads again a page that [DB.Pages] gave, into a buffer of its Size.
-func (db *DB) ReadPage(id PageID, buffer []byte, into *Page) error {
-	_, err := db.file.ReadAt(buffer, db.Offset(id))
-	lost, err := disk.Lost(err)
-	if err != nil {
-		return err
+// PageReader reads pages that lie close together in one system call.
+type PageReader struct {
+	db *DB
+	// held is the part of the file from an offset, with zeros for the blocks that are lost.
+	held []byte
+	from int64
+	lost disk.Blocks
+}
+
+// NewPageReader returns one that holds nothing yet.
+func (db *DB) NewPageReader() *PageReader { return &PageReader{db: db} }
+
+// Read reads again a page that [DB.Pages] gave, with its Size. The result is valid until the next
+// call. If it has to go to the file, it takes as many bytes from the page on as wanted returns.
+func (r *PageReader) Read(id PageID, size int, wanted func() int, into *Page) error {
+	ahead := 0
+	if !r.holds(id, size) {
+		ahead = wanted()
 	}
-	into.fill(buffer, db.Offset(id), lost)
-	return nil
+	p, err := r.bytes(id, size, ahead)
+	if err == nil {
+		into.fill(p, r.db.Offset(id), r.lost)
+	}
+	return err
+}
+
+func (r *PageReader) holds(id PageID, size int) bool {
+	at := r.db.Offset(id) - r.from
+	return at >= 0 && at+int64(size) <= int64(len(r.held))
+}
+
+func (r *PageReader) bytes(id PageID, size, ahead int) (_ page, err error) {
+	if !r.holds(id, size) {
+		r.from = r.db.Offset(id)
+		length := max(size, int(min(int64(ahead), r.db.Size-r.from)))
+		r.held = slices.Grow(r.held[:0], length)[:length]
+		if r.lost, err = r.db.readAround(r.held, r.from); err != nil {
+			r.held = r.held[:0]
+			return nil, err
+		}
+	}
+	return r.held[r.db.Offset(id)-r.from:][:size], nil
 }
 
 func (p page) begins(id PageID) bool {
@@ -99,7 +135,9 @@ func (decoded *Page) fill(p page, offset int64, lost disk.Blocks) {
 		decoded.Regular = false
 		return
 	}
-	isRead := func(from, to int) bool { return len(lost.Within(offset+int64(from), offset+int64(to))) == 0 }
+	isRead := func(from, to int) bool {
+		return len(lost) == 0 || len(lost.Within(offset+int64(from), offset+int64(to))) == 0
+	}
 	var e element
 	for i := range p.count() {
 		// An element in a lost block has a key size of zero, and so is not inside.
@@ -157,14 +195,13 @@ const minZeroedRun = 64
 // sectors, or that run from the start of a page to its own end. A value may have
 // them by chance, but a sector that was lost leaves no other trace.
 func (db *DB) SpansZeroedPage(item *Item) bool {
-	const sectorSize = 512
-	for at := sectorSize - int(item.Offset%sectorSize); at+minZeroedRun <= len(item.Value); at += sectorSize {
+	for at := disk.SectorSize - int(item.Offset%disk.SectorSize); at+minZeroedRun <= len(item.Value); at += disk.SectorSize {
 		if item.Value[at-1] == 0 || item.Value[at] != 0 {
 			continue
 		}
 		zeros := len(item.Value[at:]) - len(bytes.TrimLeft(item.Value[at:], "\x00"))
 		beginsPage := (item.Offset+int64(at))%int64(db.Meta.PageSize) == 0
-		if zeros%sectorSize == 0 || (beginsPage && at+zeros == len(item.Value)) {
+		if zeros%disk.SectorSize == 0 || (beginsPage && at+zeros == len(item.Value)) {
 			return true
 		}
 	}

@@ -61,7 +61,6 @@ func (c *backendChecker) run() error {
 		return err
 	}
 	c.findings = append(trailer.findings, c.findings...)
-	contents.drain()
 	c.checkFile(db, survey)
 	if err := c.checkPages(db, survey); err != nil {
 		return err

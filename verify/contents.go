@@ -15,9 +15,6 @@ import (
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
-// queueLength is how many records have their keys looked up together.
-const queueLength = 64
-
 // contents checks every row of a backend as the survey passes it.
 type contents struct {
 	*backendChecker
@@ -25,7 +22,7 @@ type contents struct {
 	history   checker
 	compacted int64
 
-	queue    recordQueue
+	kv       snapdb.KeyValue
 	previous snapdb.Revision
 	// keys is by hash, so that memory does not grow with the length of keys.
 	keys   packed.Table[keyState]
@@ -46,19 +43,6 @@ func stateAfter(kv *snapdb.KeyValue) keyState {
 	return keyState{kv.CreateRevision, kv.Version, kv.Lease, true}
 }
 
-// recordQueue holds the records that are yet to be checked, without their values.
-type recordQueue struct {
-	records [queueLength]queuedRecord
-	hashes  []uint64 // of the keys, one for each record in use
-	keys    []byte
-}
-
-type queuedRecord struct {
-	snapdb.KeyValue
-	offset int64
-	isBump bool
-}
-
 func newContents(c *backendChecker) *contents {
 	return &contents{
 		backendChecker: c, history: checker{Member: c.Member}, compacted: c.backend.Compacted(),
@@ -71,7 +55,9 @@ func (c *contents) visit(bucket snapdb.Bucket, item *snapdb.Item) error {
 	var err error
 	switch bucket {
 	case snapdb.KeyBucket:
-		err = c.enqueue(item)
+		if err = c.kv.Decode(item); err == nil {
+			c.checkRevision(&c.kv, item.Offset)
+		}
 	case snapdb.LeaseBucket:
 		var lease snapdb.Lease
 		lease, err = snapdb.DecodeLease(item)
@@ -82,38 +68,9 @@ func (c *contents) visit(bucket snapdb.Bucket, item *snapdb.Item) error {
 		err = snapdb.CheckRow(bucket, item)
 	}
 	if err != nil {
-		c.drain() // findings keep the file's order
 		c.badRecord(bucket, item, err)
 	}
 	return nil
-}
-
-func (c *contents) enqueue(item *snapdb.Item) error {
-	q := &c.queue
-	r := &q.records[len(q.hashes)]
-	if err := r.Decode(item); err != nil {
-		return err
-	}
-	r.offset = item.Offset
-	r.isBump = r.IsBump()
-	q.keys = append(q.keys, r.Key...)
-	r.Key = q.keys[len(q.keys)-len(r.Key):]
-	r.Value = nil
-	q.hashes = append(q.hashes, maphash.Bytes(c.seed, r.Key))
-	if len(q.hashes) == queueLength {
-		c.drain()
-	}
-	return nil
-}
-
-// drain checks the queued records. It must follow the last visit.
-func (c *contents) drain() {
-	q := &c.queue
-	c.keys.Warm(q.hashes)
-	for i, hash := range q.hashes {
-		c.checkRevision(&q.records[i], hash)
-	}
-	q.hashes, q.keys = q.hashes[:0], q.keys[:0]
 }
 
 // unknownMemberField finds a damaged field name, which etcd takes for an absent field.
@@ -144,22 +101,21 @@ func (c *contents) badRecord(bucket snapdb.Bucket, item *snapdb.Item, err error)
 	c.fail(effect, f)
 }
 
-func (c *contents) checkRevision(r *queuedRecord, hash uint64) {
-	kv := &r.KeyValue
+func (c *contents) checkRevision(kv *snapdb.KeyValue, offset int64) {
 	bad := func(list *checker, id ID, format string, args ...any) {
 		what := fmt.Sprintf(format, args...)
-		list.fail(RunsWrong, c.finding(id, r.offset, "Revision %d of key %s %s.", kv.Main, text.Word(kv.Key), what))
+		list.fail(RunsWrong, c.finding(id, offset, "Revision %d of key %s %s.", kv.Main, text.Word(kv.Key), what))
 	}
-	if r.isBump && kv.Main <= c.compacted {
+	if kv.IsBump() && kv.Main <= c.compacted {
 		c.previous = kv.Revision
 		return
 	}
 	if kv.Main > c.compacted {
-		c.checkSuccession(kv.Revision, r.offset)
+		c.checkSuccession(kv.Revision, offset)
 	}
 	c.previous = kv.Revision
 
-	number, _ := c.keys.Add(hash)
+	number, _ := c.keys.Add(maphash.Bytes(c.seed, kv.Key))
 	state := c.keys.At(number)
 	before := *state
 	*state = stateAfter(kv)

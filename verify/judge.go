@@ -7,12 +7,10 @@ import (
 	"slices"
 	"strconv"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/text"
-	"github.com/etcdmend/etcdmend/internal/timeline/align"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 )
 
 // Comparison counts the db's values by whether a second copy could vouch for them.
@@ -37,24 +35,16 @@ func judge(m *datadir.Member, backend *datadir.Backend) (_ judged, err error) {
 	passedOver := slices.DeleteFunc(slices.Clone(m.Received), func(b *datadir.Backend) bool { return backend != m.Backend || b == m.Current().Backend })
 	m = m.WithBackend(backend)
 	m.Received = passedOver
-	var reading *align.Reading
-	var aligning errgroup.Group
-	aligning.Go(func() (err error) {
-		reading, err = align.Read(m, backend)
-		return err
-	})
 	evidence, err := proof.Read(m, proof.Options{})
-	if alignErr := aligning.Wait(); err != nil {
-		return judged{}, errors.Join(err, alignErr)
-	} else if alignErr != nil {
-		return judged{}, errors.Join(alignErr, evidence.Close())
+	if err != nil {
+		return judged{}, err
 	}
 	defer func() { err = errors.Join(err, evidence.Close()) }()
 	claim := proof.Claim{DB: backend}
 	if backend.DB != nil {
 		claim.Tree = backend.DB.Meta.Root
 	}
-	verdict, err := reading.Check(evidence, claim)
+	verdict, err := timeline.Check(evidence, backend, claim)
 	ofData, ofMembers := &checker{Member: m}, &checker{Member: m}
 	for _, loss := range verdict.Losses {
 		c := ofData

@@ -48,7 +48,7 @@ type Applier struct {
 	// The rest serves to judge entries as other releases do.
 	log            *wal.Log
 	evidence       *logEvidence
-	settle         func(*etcdserverpb.InternalRaftRequest, int64) (ran, known bool)
+	settle         func(*entries.Entry, int64) (ran, known bool)
 	alarms         alarms
 	grantedAt      map[int64]uint64 // the entry that granted each forgettable lease
 	lastCompaction dated
@@ -186,10 +186,10 @@ func (a *Applier) run(applier apply.UberApplier, request *etcdserverpb.InternalR
 func (a *Applier) Consult(log *wal.Log) { a.log = log }
 
 // Settle names other evidence, which Apply asks before it calls an entry
-// uncertain. ask says whether the request made nextRevision, and must not change
-// it. It is asked only about a request that makes that revision if it runs, and
+// uncertain. ask says whether the entry made nextRevision.
+// It is asked only about a request that makes that revision if it runs, and
 // before anything is applied.
-func (a *Applier) Settle(ask func(request *etcdserverpb.InternalRaftRequest, nextRevision int64) (ran, known bool)) {
+func (a *Applier) Settle(ask func(entry *entries.Entry, nextRevision int64) (ran, known bool)) {
 	a.settle = ask
 }
 

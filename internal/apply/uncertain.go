@@ -89,7 +89,7 @@ func (a *Applier) judge(request *etcdserverpb.InternalRaftRequest) (verdict, err
 		}
 		known := false
 		if effect == newRevision && a.settle != nil {
-			runs, known = a.settle(request, a.Revision()+1)
+			runs, known = a.settle(&a.entry, a.Revision()+1)
 		}
 		if !known {
 			return rejected, &Uncertain{a.entry.Index, fmt.Sprintf("%s (%s)", reasons[disputed], disputed.Releases())}

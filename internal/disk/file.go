@@ -14,6 +14,9 @@ import (
 // BlockSize is the unit in which a file is lost.
 const BlockSize = 4096
 
+// SectorSize is the least that a disk writes at once.
+const SectorSize = 512
+
 // Blocks are the offsets of blocks, in ascending order.
 type Blocks []int64
 

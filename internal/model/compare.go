@@ -1,25 +1,22 @@
 package model
 
 import (
-	"bytes"
 	"cmp"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
-
-	"github.com/etcdmend/etcdmend/entries"
 )
 
 // Takes says whether a request's compares would lead it down a path.
 func (k *Keys) Takes(path *Path) Answer { return path.Taken(k.holds) }
 
 // Taken says whether a request takes the path, given whether each compare holds.
-func (p *Path) Taken(holds func(*etcdserverpb.Compare) Answer) Answer {
+func (p *Path) Taken(holds func(*Compare) Answer) Answer {
 	result := Yes
 	for _, condition := range p.Conditions {
 		allHold := Yes
-		for _, c := range condition.Compares {
-			allHold = min(allHold, holds(c))
+		for i := range condition.Compares {
+			allHold = min(allHold, holds(&condition.Compares[i]))
 		}
 		if condition.Hold {
 			result = min(result, allHold)
@@ -32,8 +29,11 @@ func (p *Path) Taken(holds func(*etcdserverpb.Compare) Answer) Answer {
 
 // holds follows etcd: every key of the range must pass, and an empty range
 // counts as one key that does not exist.
-func (k *Keys) holds(c *etcdserverpb.Compare) Answer {
-	found, all := k.InRange(entries.KeyRange{Key: c.GetKey(), End: c.GetRangeEnd()})
+func (k *Keys) holds(c *Compare) Answer {
+	if c.End == "" {
+		return k.State(c.Key).Passes(c)
+	}
+	found, all := k.InRange(c.Range)
 	if all && len(found) == 0 {
 		return (&Key{Exists: No}).Passes(c)
 	}
@@ -45,9 +45,9 @@ func (k *Keys) holds(c *etcdserverpb.Compare) Answer {
 }
 
 // Passes says whether a compare holds for this one key.
-func (key *Key) Passes(c *etcdserverpb.Compare) Answer {
-	satisfies := func(order int) Answer { return AnswerOf(isResult(c.GetResult(), order)) }
-	target, operand := c.GetTarget(), Operand(c)
+func (key *Key) Passes(c *Compare) Answer {
+	satisfies := func(order int) Answer { return AnswerOf(isResult(c.Result, order)) }
+	target, operand := c.Target, c.Operand
 	var stored int64
 	switch {
 	case key.Exists == Maybe:
@@ -58,7 +58,7 @@ func (key *Key) Passes(c *etcdserverpb.Compare) Answer {
 		return satisfies(cmp.Compare(key.Lease, operand))
 	case target == etcdserverpb.Compare_VALUE:
 		switch {
-		case key.Value == Hash(c.GetValue()):
+		case key.Value == c.Value:
 			return satisfies(0)
 		case key.Value != 0 && satisfies(-1) == satisfies(1): // a hash has no order
 			return satisfies(1)
@@ -75,11 +75,6 @@ func (key *Key) Passes(c *etcdserverpb.Compare) Answer {
 		return Maybe
 	}
 	return satisfies(cmp.Compare(max(stored, 1), operand))
-}
-
-// Operand is the number that a compare is against. Only one of these is set.
-func Operand(c *etcdserverpb.Compare) int64 {
-	return cmp.Or(c.GetModRevision(), c.GetCreateRevision(), c.GetVersion(), c.GetLease())
 }
 
 // isResult reports whether a compare holds, given how the stored side orders
@@ -99,31 +94,31 @@ func isResult(result etcdserverpb.Compare_CompareResult, order int) bool {
 
 // ModifiedAt calls visit for each key whose mod revision the path requires. For
 // a key that must be absent that is 0.
-func (p *Path) ModifiedAt(visit func(key []byte, revision int64)) {
+func (p *Path) ModifiedAt(visit func(key string, revision int64)) {
 	for _, condition := range p.Conditions {
 		for _, c := range condition.Compares {
-			if condition.Hold && NamesModRevision(c) {
-				visit(c.GetKey(), Operand(c))
+			if condition.Hold && c.NamesModRevision() {
+				visit(c.Key, c.Operand)
 			}
 		}
 	}
 }
 
 // Swap reports whether the path's one condition is the mod revision of a key that exists, and it writes that key.
-func (p *Path) Swap() (key []byte, modified int64, isSwap bool) {
+func (p *Path) Swap() (key string, modified int64, isSwap bool) {
 	if len(p.Conditions) != 1 || len(p.Conditions[0].Compares) != 1 {
-		return nil, 0, false
+		return "", 0, false
 	}
-	p.ModifiedAt(func(name []byte, revision int64) { key, modified = name, revision })
-	writesKey := func(w Write) bool { return bytes.Equal(w.SoleKey(), key) }
+	p.ModifiedAt(func(name string, revision int64) { key, modified = name, revision })
+	writesKey := func(w Write) bool { return w.SoleKey() == key }
 	return key, modified, modified > 0 && slices.ContainsFunc(p.Writes, writesKey)
 }
 
 // NamesModRevision reports whether a compare holds only at one mod revision of one
 // key, which is its Operand. For a key that must be absent that is 0.
-func NamesModRevision(c *etcdserverpb.Compare) bool {
-	isEquality := c.GetResult() == etcdserverpb.Compare_EQUAL && len(c.GetRangeEnd()) == 0
-	isZeroIfAbsent := c.GetTarget() == etcdserverpb.Compare_CREATE || c.GetTarget() == etcdserverpb.Compare_VERSION
-	wantsAbsent := isZeroIfAbsent && Operand(c) == 0
-	return isEquality && (c.GetTarget() == etcdserverpb.Compare_MOD || wantsAbsent)
+func (c *Compare) NamesModRevision() bool {
+	isEquality := c.Result == etcdserverpb.Compare_EQUAL && c.End == ""
+	isZeroIfAbsent := c.Target == etcdserverpb.Compare_CREATE || c.Target == etcdserverpb.Compare_VERSION
+	wantsAbsent := isZeroIfAbsent && c.Operand == 0
+	return isEquality && (c.Target == etcdserverpb.Compare_MOD || wantsAbsent)
 }

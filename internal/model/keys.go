@@ -4,19 +4,21 @@ import (
 	"cmp"
 	"hash/maphash"
 	"iter"
-	"maps"
+	"math/bits"
 	"slices"
 
 	"k8s.io/utils/third_party/forked/golang/btree"
 
-	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/packed"
 )
 
 // Key is what is known of one key. Its numbers count only if it surely exists.
 // Then 0 stands for one that is not known, except as a lease.
 type Key struct {
-	Name                              string
-	Exists                            Answer
+	Name   string
+	Exists Answer
+	// Number counts the keys in the order in which they were named.
+	Number                            int32
 	Created, Modified, Version, Lease int64
 	// Value is a hash, from [Hash].
 	Value uint64
@@ -25,13 +27,13 @@ type Key struct {
 // Keys is the keyspace at one point of the log, as far as it is known. Change a
 // Key only through Set, unless it is to say that the key is, or may be, gone.
 type Keys struct {
-	byName map[string]*Key
+	named packed.Table[Key]
 	// ordered and leased have the keys that may exist, by name and by the leases that
 	// they may have. A key that is gone leaves them when a search next meets it, so
 	// that no search pays for it twice. ordered is nil until a range is searched.
 	ordered *btree.BTree[*Key]
 	leased  map[int64][]*Key
-	// complete is set when a key that is not in byName does not exist.
+	// complete is set when a key that is not in named does not exist.
 	complete bool
 }
 
@@ -44,13 +46,13 @@ func NewKeys(complete bool) *Keys {
 }
 
 func (k *Keys) clear() {
-	k.byName, k.leased = map[string]*Key{}, map[int64][]*Key{}
+	k.named, k.leased = packed.Table[Key]{}, map[int64][]*Key{}
 	k.ordered = nil
 }
 
 func (k *Keys) order() {
 	k.ordered = btree.New(32, func(a, b *Key) bool { return a.Name < b.Name })
-	for _, key := range k.byName {
+	for key := range k.Named() {
 		if key.Exists != No {
 			k.ordered.ReplaceOrInsert(key)
 		}
@@ -60,7 +62,7 @@ func (k *Keys) order() {
 // Forget is for a place where changes were missed.
 func (k *Keys) Forget() {
 	k.complete = false
-	if len(k.byName) > 0 {
+	if k.named.Len() > 0 {
 		k.clear()
 	}
 }
@@ -70,25 +72,32 @@ var seed = maphash.MakeSeed()
 // Hash returns what stands for a value, for the life of this process.
 func Hash(value []byte) uint64 { return maphash.Bytes(seed, value) }
 
+// HashKey is [Hash] for a key.
+func HashKey(name string) uint64 { return maphash.String(seed, name) }
+
+// HashPut stands for a key and a value, given their hashes.
+func HashPut(key, value uint64) uint64 { return key ^ bits.RotateLeft64(value, 31) }
+
 // Complete reports whether a key that was never named is known not to exist.
 func (k *Keys) Complete() bool { return k.complete }
 
 // SetComplete changes what [Keys.Complete] reports.
 func (k *Keys) SetComplete(complete bool) { k.complete = complete }
 
-// Named yields each key that was named so far, in no order.
-func (k *Keys) Named() iter.Seq[*Key] { return maps.Values(k.byName) }
+// Named yields each key that was named so far.
+func (k *Keys) Named() iter.Seq[*Key] { return k.named.All() }
 
 // Find returns a key if it was named so far, or nil.
-func (k *Keys) Find(name string) *Key { return k.byName[name] }
+func (k *Keys) Find(name string) *Key { return k.named.Find(HashKey(name)) }
 
 // State returns a key, which it adds if need be. It stays valid until Forget.
-func (k *Keys) State(name []byte) *Key {
-	if key, ok := k.byName[string(name)]; ok {
+func (k *Keys) State(name string) *Key {
+	number, isNew := k.named.Add(HashKey(name))
+	key := k.named.At(number)
+	if !isNew {
 		return key
 	}
-	key := &Key{Name: string(name)}
-	k.byName[key.Name] = key
+	key.Name, key.Number = name, int32(number)
 	if !k.complete {
 		k.Set(key, Key{Exists: Maybe})
 	}
@@ -104,14 +113,14 @@ func (k *Keys) Set(key *Key, next Key) {
 	if next.Lease != 0 && !listedWithLease {
 		k.leased[next.Lease] = append(k.leased[next.Lease], key)
 	}
-	next.Name = key.Name
+	next.Name, next.Number = key.Name, key.Number
 	*key = next
 }
 
 // InRange returns the keys of a range that may exist, in order, and whether
 // there can be no others.
-func (k *Keys) InRange(r entries.KeyRange) (found []*Key, all bool) {
-	if len(r.End) == 0 {
+func (k *Keys) InRange(r Range) (found []*Key, all bool) {
+	if r.End == "" {
 		if key := k.State(r.Key); key.Exists != No {
 			found = append(found, key)
 		}
@@ -121,9 +130,9 @@ func (k *Keys) InRange(r entries.KeyRange) (found []*Key, all bool) {
 		k.order()
 	}
 	var gone []*Key
-	k.ordered.AscendGreaterOrEqual(&Key{Name: string(r.Key)}, func(key *Key) bool {
+	k.ordered.AscendGreaterOrEqual(&Key{Name: r.Key}, func(key *Key) bool {
 		switch {
-		case !r.Contains([]byte(key.Name)):
+		case !r.Contains(key.Name):
 			return false
 		case key.Exists == No:
 			gone = append(gone, key)
@@ -142,25 +151,26 @@ func (k *Keys) InRange(r entries.KeyRange) (found []*Key, all bool) {
 func (k *Keys) OnceLeased(id int64) []*Key { return k.leased[id] }
 
 // Victims is InRange for a delete or a revocation. etcd deletes both in key order.
-func (k *Keys) Victims(w Write) (found []*Key, all bool) {
-	if w.Delete != nil {
-		return k.InRange(*w.Delete)
+func (k *Keys) Victims(w *Write) (found []*Key, all bool) {
+	if w.Kind == Delete {
+		return k.InRange(w.Range)
 	}
-	found = slices.DeleteFunc(k.leased[w.Revoke], func(key *Key) bool {
-		hasOtherLease := key.Exists == Yes && key.Lease != w.Revoke
+	found = slices.DeleteFunc(k.leased[w.Lease], func(key *Key) bool {
+		hasOtherLease := key.Exists == Yes && key.Lease != w.Lease
 		return key.Exists == No || hasOtherLease
 	})
 	slices.SortFunc(found, func(a, b *Key) int { return cmp.Compare(a.Name, b.Name) })
 	found = slices.Compact(found)
-	k.leased[w.Revoke] = found
+	k.leased[w.Lease] = found
 	return slices.Clone(found), k.complete
 }
 
 // Changes says whether a path would make a revision.
 func (k *Keys) Changes(path *Path) Answer {
 	result := No
-	for _, w := range path.Writes {
-		if w.Put != nil {
+	for i := range path.Writes {
+		w := &path.Writes[i]
+		if w.Kind == Put {
 			return Yes
 		}
 		victims, all := k.Victims(w)

@@ -1,6 +1,8 @@
 package model
 
 import (
+	"slices"
+
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/entries"
@@ -106,7 +108,7 @@ func (l *Ledger) Admits(request *etcdserverpb.InternalRaftRequest) Answer {
 	}
 	// A read of a revision that is not there fails the txn, but before 3.7 only on
 	// the member that received it.
-	return min(l.alarmsAdmit(request), l.Permits(request), OnlyIf(!ReadsRevision(request.GetTxn())))
+	return min(l.alarmsAdmit(request), l.Permits(request), OnlyIf(!readsRevision(request.GetTxn())))
 }
 
 // Accepts says whether the leases and keys that a path needs are there. keys may
@@ -117,18 +119,26 @@ func (l *Ledger) Accepts(path *Path, keys *Keys) Answer { return path.Accepted(l
 func (p *Path) Accepted(hasLease func(id int64) Answer, keys *Keys) Answer {
 	result := Yes
 	for _, w := range p.Writes {
-		if w.IsRevoke() {
-			result = min(result, hasLease(w.Revoke))
+		if w.Lease != 0 || w.Kind == Revoke {
+			result = min(result, hasLease(w.Lease))
 		}
-		if lease := w.Put.GetLease(); lease != 0 {
-			result = min(result, hasLease(lease))
-		}
-		switch needsKey := KeepsPart(w.Put); {
+		switch needsKey := w.NeedsKey(); {
 		case needsKey && keys == nil:
 			result = min(result, Maybe)
 		case needsKey:
-			result = min(result, keys.State(w.Put.GetKey()).Exists)
+			result = min(result, keys.State(w.Key).Exists)
 		}
 	}
 	return result
+}
+
+// readsRevision reports whether a txn reads at a revision, which may be compacted.
+func readsRevision(txn *etcdserverpb.TxnRequest) bool {
+	return anyOp(txn, func(op *etcdserverpb.RequestOp) bool { return op.GetRequestRange().GetRevision() != 0 })
+}
+
+// anyOp reports whether an op of either branch matches, at any depth.
+func anyOp(txn *etcdserverpb.TxnRequest, matches func(*etcdserverpb.RequestOp) bool) bool {
+	within := func(op *etcdserverpb.RequestOp) bool { return matches(op) || anyOp(op.GetRequestTxn(), matches) }
+	return slices.ContainsFunc(txn.GetSuccess(), within) || slices.ContainsFunc(txn.GetFailure(), within)
 }

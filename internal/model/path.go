@@ -4,12 +4,7 @@ import (
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
-
-	"github.com/etcdmend/etcdmend/entries"
 )
-
-// maxPaths bounds the ways through nested txns that are told apart.
-const maxPaths = 64
 
 // Path is one way through a request: the compares that must come out a certain
 // way, and the writes that then run.
@@ -22,38 +17,65 @@ type Path struct {
 
 // Condition is the compares of one txn, and whether they all hold on this path.
 type Condition struct {
-	Compares []*etcdserverpb.Compare
+	Compares []Compare
 	Hold     bool
 }
 
-// Write is a put, a delete of a key or range, or the revocation of a lease.
-type Write struct {
-	Put    *etcdserverpb.PutRequest
-	Delete *entries.KeyRange
-	// Revoke is the lease whose keys are deleted, when neither of the above is set.
-	Revoke int64
-
-	// ValueHash is for a caller that drops the put's value to save memory.
-	ValueHash uint64
+// Compare is one of a txn.
+type Compare struct {
+	Range
+	Target etcdserverpb.Compare_CompareTarget
+	Result etcdserverpb.Compare_CompareResult
+	// Operand is the number that it is against, and Value the [Hash] of the value.
+	Operand int64
+	Value   uint64
 }
 
-// IsRevoke reports whether the write is the revocation of a lease.
-func (w Write) IsRevoke() bool { return w.Put == nil && w.Delete == nil }
+// WriteKind is what a write does.
+type WriteKind int8
+
+// The kinds of write. A revoke ends a lease, and deletes its keys.
+const (
+	Put WriteKind = iota
+	Delete
+	Revoke
+)
+
+// Write is a put, a delete of a key or range, or a revoke.
+type Write struct {
+	Kind WriteKind
+	// KeepsValue and KeepsLease are set for a put that leaves those as they were.
+	KeepsValue, KeepsLease bool
+	Range
+	// Lease is the one that a put attaches, or that a revoke ends.
+	Lease int64
+	// Value is the [Hash] of a put's value. Bytes is that value, for only as long as its entry is valid.
+	Value uint64
+	Bytes []byte
+}
 
 // IsRange reports whether the write deletes a range, and not one key.
-func (w Write) IsRange() bool { return w.Delete != nil && len(w.Delete.End) > 0 }
+func (w *Write) IsRange() bool { return w.End != "" }
 
-// SoleKey returns the one key that the write names, or nil for a range or a revocation.
-func (w Write) SoleKey() []byte {
-	if w.Delete != nil && !w.IsRange() {
-		return w.Delete.Key
+// SoleKey returns the one key that the write names, or "" for a range or a revoke.
+func (w *Write) SoleKey() string {
+	if w.IsRange() {
+		return ""
 	}
-	return w.Put.GetKey()
+	return w.Key
 }
 
-// KeepsPart reports whether a put keeps its key's value or lease. It then fails without the key.
-func KeepsPart(put *etcdserverpb.PutRequest) bool {
-	return put.GetIgnoreValue() || put.GetIgnoreLease()
+// NeedsKey reports whether a put keeps its key's value or lease. It then fails without the key.
+func (w *Write) NeedsKey() bool { return w.KeepsValue || w.KeepsLease }
+
+// MayDelete reports whether the write can remove a key.
+func (w *Write) MayDelete(key string) bool {
+	return w.Kind == Revoke || (w.Kind == Delete && w.Contains(key))
+}
+
+// MayPut reports whether the write can give a key the value with a hash.
+func (w *Write) MayPut(key string, value uint64) bool {
+	return w.Kind == Put && w.Key == key && (w.KeepsValue || w.Value == value)
 }
 
 // HasWrites reports whether the path puts, deletes or revokes anything.
@@ -61,86 +83,29 @@ func (p *Path) HasWrites() bool { return len(p.Writes) > 0 }
 
 // HasPut reports whether the path has a put, and so makes a revision whenever it runs.
 func (p *Path) HasPut() bool {
-	return slices.ContainsFunc(p.Writes, func(w Write) bool { return w.Put != nil })
+	return slices.ContainsFunc(p.Writes, func(w Write) bool { return w.Kind == Put })
 }
 
-// Paths lists the ways through a request, or none if it cannot write. It reports
-// false for a txn that has too many.
-func Paths(r *etcdserverpb.InternalRaftRequest) (paths []*Path, ok bool) {
-	switch {
-	case r.GetPut() != nil:
-		paths = []*Path{{Writes: []Write{{Put: r.GetPut()}}}}
-	case r.GetDeleteRange() != nil:
-		paths = []*Path{{Writes: []Write{deleteOf(r.GetDeleteRange())}}}
-	case r.GetLeaseRevoke() != nil:
-		paths = []*Path{{Writes: []Write{{Revoke: r.GetLeaseRevoke().GetID()}}}}
-	case r.GetTxn() != nil:
-		paths, ok = txnPaths(r.GetTxn())
-		if !ok {
-			return nil, false
+// EachRange calls visit for the keys of each compare, put and delete.
+func (p *Path) EachRange(visit func(Range)) {
+	for _, condition := range p.Conditions {
+		for _, c := range condition.Compares {
+			visit(c.Range)
 		}
 	}
-	if !slices.ContainsFunc(paths, (*Path).HasWrites) {
-		return nil, true
-	}
-	return paths, true
-}
-
-func deleteOf(r *etcdserverpb.DeleteRangeRequest) Write {
-	return Write{Delete: &entries.KeyRange{Key: r.GetKey(), End: r.GetRangeEnd()}}
-}
-
-func txnPaths(txn *etcdserverpb.TxnRequest) ([]*Path, bool) {
-	success, ok := branchPaths(&Path{Branch: "success", Conditions: []Condition{{txn.GetCompare(), true}}}, txn.GetSuccess())
-	if !ok || len(txn.GetCompare()) == 0 {
-		return success, ok
-	}
-	failure, ok := branchPaths(&Path{Branch: "failure", Conditions: []Condition{{txn.GetCompare(), false}}}, txn.GetFailure())
-	return append(success, failure...), ok
-}
-
-// branchPaths extends a path by each op. etcd evaluates nested compares before
-// any write, so all conditions are on the state before the request.
-func branchPaths(start *Path, ops []*etcdserverpb.RequestOp) ([]*Path, bool) {
-	paths := []*Path{start}
-	for _, op := range ops {
-		if write, ok := writeOf(op); ok {
-			for _, p := range paths {
-				p.Writes = append(p.Writes, write)
-			}
+	for _, w := range p.Writes {
+		if w.Kind != Revoke {
+			visit(w.Range)
 		}
-		if op.GetRequestTxn() == nil {
-			continue
-		}
-		tails, ok := txnPaths(op.GetRequestTxn())
-		if !ok || len(tails)*len(paths) > maxPaths {
-			return nil, false
-		}
-		var longer []*Path
-		for _, p := range paths {
-			for _, tail := range tails {
-				longer = append(longer, &Path{p.Branch, slices.Concat(p.Conditions, tail.Conditions), slices.Concat(p.Writes, tail.Writes)})
-			}
-		}
-		paths = longer
 	}
-	return paths, true
 }
 
-func writeOf(op *etcdserverpb.RequestOp) (_ Write, ok bool) {
-	if del := op.GetRequestDeleteRange(); del != nil {
-		return deleteOf(del), true
-	}
-	return Write{Put: op.GetRequestPut()}, op.GetRequestPut() != nil
+// HasUnnamedKeys reports whether the path compares or deletes a range, or revokes a lease.
+func (p *Path) HasUnnamedKeys() bool {
+	hasRange := false
+	p.EachRange(func(keys Range) { hasRange = hasRange || keys.End != "" })
+	return hasRange || p.IsRevoke()
 }
 
-// ReadsRevision reports whether a txn reads at a revision, which may be compacted.
-func ReadsRevision(txn *etcdserverpb.TxnRequest) bool {
-	return anyOp(txn, func(op *etcdserverpb.RequestOp) bool { return op.GetRequestRange().GetRevision() != 0 })
-}
-
-// anyOp reports whether an op of either branch matches, at any depth.
-func anyOp(txn *etcdserverpb.TxnRequest, matches func(*etcdserverpb.RequestOp) bool) bool {
-	within := func(op *etcdserverpb.RequestOp) bool { return matches(op) || anyOp(op.GetRequestTxn(), matches) }
-	return slices.ContainsFunc(txn.GetSuccess(), within) || slices.ContainsFunc(txn.GetFailure(), within)
-}
+// IsRevoke reports whether the path is the revoke of a lease.
+func (p *Path) IsRevoke() bool { return len(p.Writes) == 1 && p.Writes[0].Kind == Revoke }

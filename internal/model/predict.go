@@ -1,7 +1,5 @@
 package model
 
-import "go.etcd.io/etcd/api/v3/etcdserverpb"
-
 // Prediction is what an admitted request will do to the keys.
 type Prediction struct {
 	// Paths are those that its compares leave open. One that etcd rejects has no writes.
@@ -35,19 +33,22 @@ func (l *Ledger) Predict(paths []*Path, keys *Keys) Prediction {
 
 // AfterPut returns a key as a put leaves it. revision is 0 if it is not known,
 // and sure is set if the put surely ran.
-func (k *Keys) AfterPut(before *Key, put *etcdserverpb.PutRequest, revision int64, sure bool) Key {
-	keepsUnknown := before.Exists != Yes && KeepsPart(put)
-	next := Key{Exists: OnlyIf(sure && !keepsUnknown), Modified: revision, Lease: put.GetLease(), Value: Hash(put.GetValue())}
+func (k *Keys) AfterPut(before *Key, put *Write, revision int64, sure bool) Key {
+	keepsUnknown := before.Exists != Yes && put.NeedsKey()
+	next := Key{Exists: OnlyIf(sure && !keepsUnknown), Modified: revision, Lease: put.Lease, Value: put.Value}
 	switch {
 	case before.Exists == No:
 		next.Created, next.Version = revision, 1
 	case before.Exists == Yes && before.Version != 0:
 		next.Created, next.Version = before.Created, before.Version+1
 	}
-	if put.GetIgnoreValue() {
+	if put.KeepsValue {
+		next.Value = 0
+	}
+	if put.KeepsValue && before.Exists == Yes {
 		next.Value = before.Value
 	}
-	if put.GetIgnoreLease() && before.Exists == Yes {
+	if put.KeepsLease && before.Exists == Yes {
 		next.Lease = before.Lease
 	}
 	return next
@@ -55,8 +56,8 @@ func (k *Keys) AfterPut(before *Key, put *etcdserverpb.PutRequest, revision int6
 
 // Delete applies a delete or a revocation to one of its [Keys.Victims]. sure is
 // set if the write surely ran.
-func (key *Key) Delete(w Write, sure bool) {
-	mayHaveOtherLease := w.IsRevoke() && key.Exists == Maybe
+func (key *Key) Delete(w *Write, sure bool) {
+	mayHaveOtherLease := w.Kind == Revoke && key.Exists == Maybe
 	if sure && !mayHaveOtherLease {
 		key.Exists = No
 	} else {

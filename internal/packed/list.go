@@ -2,7 +2,7 @@
 // without copying their items, and add no pointers for the collector to follow.
 package packed
 
-const blockItems = 1 << 10
+const blockItems = 1 << 8
 
 // List is a sequence whose items never move. The zero value is empty.
 type List[T any] struct {

@@ -1,5 +1,7 @@
 package packed
 
+import "iter"
+
 const minSlots = 1 << 8
 
 // Table maps well-mixed 64-bit hashes to values, which it numbers from 0 in the
@@ -8,8 +10,6 @@ type Table[T any] struct {
 	// slots has 1 + the number of each row, at its hash or in the next free slot.
 	slots []uint32
 	rows  List[row[T]]
-	// warmed keeps the compiler from dropping the loads in Warm.
-	warmed uint64
 }
 
 type row[T any] struct {
@@ -22,6 +22,14 @@ func (t *Table[T]) Len() int { return t.rows.Len() }
 
 // At returns a value by its number.
 func (t *Table[T]) At(number int) *T { return &t.rows.At(number).value }
+
+// All yields each value, by number.
+func (t *Table[T]) All() iter.Seq[*T] {
+	return func(yield func(*T) bool) {
+		for number := 0; number < t.Len() && yield(t.At(number)); number++ {
+		}
+	}
+}
 
 // Find returns the value for a hash, or nil.
 func (t *Table[T]) Find(hash uint64) *T {
@@ -45,24 +53,6 @@ func (t *Table[T]) Add(hash uint64) (number int, isNew bool) {
 		*slot = uint32(t.Len())
 	}
 	return int(*slot - 1), isNew
-}
-
-// Warm brings the rows of some hashes into the CPU's cache. Here their misses
-// overlap, whereas look-ups would wait for each in turn.
-func (t *Table[T]) Warm(hashes []uint64) {
-	if t.Len() == 0 {
-		return
-	}
-	mask := uint64(len(t.slots) - 1)
-	var sum uint64
-	for _, hash := range hashes {
-		sum += uint64(t.slots[hash&mask])
-	}
-	for _, hash := range hashes {
-		first, second := t.slots[hash&mask], t.slots[(hash+1)&mask]
-		sum += t.rows.At(int(max(first, 1)-1)).hash + t.rows.At(int(max(second, 1)-1)).hash
-	}
-	t.warmed = sum
 }
 
 // slot returns the slot that has a hash, or the free one where it belongs.

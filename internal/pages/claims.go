@@ -14,68 +14,85 @@ import (
 type Claim struct {
 	Range
 	By *Page
-	// listing has the leaves that list the rows. It is nil for a gap, in which there are none.
-	listing func(*Page) bool
+	// IsGap is set for a range between leaves, which has no rows. A stale leaf can make that too wide.
+	IsGap bool
+	// IsTree is set for a [File.TreeClaim].
+	IsTree bool
 }
 
-// IsGap reports whether the claim is of a range between leaves, which a stale leaf can make too wide.
-func (c *Claim) IsGap() bool { return c.listing == nil }
-
-// IsTree reports whether it is a [File.TreeClaim].
-func (c *Claim) IsTree() bool { return !c.IsGap() && c.From == Position{} }
-
-// Claims returns those of all pages.
+// Claims returns those of all pages. The claims of neighbours follow each other.
 func (f *File) Claims() []Claim {
-	claims := f.leafClaims()
+	claims := make([]Claim, 0, 2*len(f.leaves)+maxRoots)
 	gapAfter := func(leaf *Page, to Position, by *Page) {
 		// A stale leaf may be from before it took in its neighbour's rows.
-		isStale := leaf != nil && (by.IsNewest || leaf.IsNewest) && !by.isLeaf() && leaf.predates(by.shape.missing)
+		isStale := leaf != nil && (by.IsNewest || leaf.IsNewest) && !by.isLeaf() && leaf.predates(by.shape().missing)
 		if leaf != nil && leaf.closed && !isStale {
-			claims = append(claims, Claim{Range: Range{leaf.last().Next(), to}, By: by})
+			claims = append(claims, Claim{Range: Range{leaf.end, to}, By: by, IsGap: true})
 		}
 	}
-	hasEveryLeaf := f.hasEveryLeaf()
-	for _, p := range f.pages {
-		for i := 1; i < len(p.children); i++ {
-			if below := p.childOf(p.children[i-1]); below != nil {
-				gapAfter(below.shape.lastLeaf, p.children[i].first, p)
+	walk, hasEveryLeaf := f.newWalk(), f.hasEveryLeaf()
+	addLeaf := func(p *Page) {
+		if !p.isLeaf() || !p.enter(walk) {
+			return
+		}
+		for run := range p.runs {
+			claims = append(claims, Claim{Range: run, By: p})
+		}
+		if hasEveryLeaf { // then any more rows of its last txn are at hand
+			gapAfter(p, StartOf(p.end.Main+1), p)
+		}
+	}
+	for _, p := range f.branches {
+		for i, c := range p.children() {
+			below := p.childOf(c)
+			if below == nil {
+				continue
+			}
+			addLeaf(below)
+			if i+1 < len(p.children()) {
+				gapAfter(below.shape().lastLeaf, p.children()[i+1].first, p)
 			}
 		}
-		if hasEveryLeaf && p.isLeaf() { // then any more rows of its last txn are at hand
-			gapAfter(p, StartOf(p.last().Main+1), p)
-		}
+	}
+	for _, p := range f.leaves {
+		addLeaf(p)
 	}
 	for _, r := range f.Roots {
-		if r.top != nil && r.top.shape.height > 0 && r.top.LiveAt >= r.Finished() {
-			gapAfter(r.top.shape.lastLeaf, StartOf(max(r.top.shape.highest.Main, r.Finished())+1), r.top)
+		if r.top != nil && !r.top.isLeaf() && r.top.LiveAt >= r.Finished() {
+			top := r.top.shape()
+			gapAfter(top.lastLeaf, StartOf(max(top.highest.Main, r.Finished())+1), r.top)
 		}
 	}
 	for _, top := range f.tops() {
-		claims = append(claims, Claim{Range: Range{To: top.First}, By: top})
-	}
-	return claims
-}
-
-func (f *File) leafClaims() []Claim {
-	claims := make([]Claim, 0, len(f.pages))
-	for _, p := range f.pages {
-		for _, run := range p.runs {
-			claims = append(claims, Claim{run, p, func(leaf *Page) bool { return leaf == p }})
-		}
+		claims = append(claims, Claim{Range: Range{To: top.First}, By: top, IsGap: true})
 	}
 	return claims
 }
 
 // TreeClaim is the claim of an intact commit that is taken as it is: that it has every row up to its revision.
 func (f *File) TreeClaim(r *Root) Claim {
-	tree := f.pagesOf(r)
-	by := &Page{File: f, Date: Date{LiveAt: r.Finished(), CompactedTo: r.Compacted()}}
-	return Claim{Range{To: StartOf(r.Revision + 1)}, by, func(leaf *Page) bool { return tree[leaf] }}
+	by := &Page{File: f, roots: r.bit, Date: Date{LiveAt: r.Finished(), CompactedTo: r.Compacted()}}
+	return Claim{Range: Range{To: StartOf(r.Revision + 1)}, By: by, IsTree: true}
 }
 
 // Lists reports whether one of a row's copies is in the claim's own leaves.
 func (c *Claim) Lists(copies []*Row) bool {
-	return !c.IsGap() && slices.ContainsFunc(copies, func(r *Row) bool { return c.listing(r.Leaf) })
+	for _, r := range copies {
+		isInTree := c.IsTree && r.Leaf.File == c.By.File && r.Leaf.roots&c.By.roots != 0
+		if isInTree || (r.Leaf == c.By && !c.IsGap) {
+			return true
+		}
+	}
+	return false
+}
+
+// HoldsAt reports whether the claim holds for a db at a mark. A page from after a later compaction lacks rows that were still there.
+func (c *Claim) HoldsAt(mark int64) bool { return c.By.CompactedTo <= mark }
+
+// IsTopAfter reports whether it claims that no row lies before a page, though an earlier row is
+// not shown to be compacted away. That page may be only a part of its tree.
+func (c *Claim) IsTopAfter(row Position) bool {
+	return c.IsGap && c.From == Position{} && row.Before(c.To)
 }
 
 // fewestChildren fill a quarter of a page of 4 KiB. bbolt merges a smaller branch with its sibling.
@@ -87,16 +104,24 @@ func (f *File) tops() (tops []*Page) {
 	// By height: the lowest end of a branch, and the latest date of one.
 	lowestEnd, latestDate := map[int]int64{}, map[int]int64{}
 	tallest := 0
+	candidates := slices.Clone(f.branches)
 	lowest := Position{Main: math.MaxInt64}
+	for _, p := range f.leaves {
+		if !lowest.Before(p.First) {
+			lowest, candidates = p.First, append(candidates, p)
+		}
+	}
 	// A branch whose children are lost has no known height, but still shows that something lay before them.
 	followsSibling := map[Position]bool{}
-	for _, p := range f.pages {
-		for i := 1; i < len(p.children); i++ {
-			followsSibling[p.children[i].first] = true
+	for _, p := range f.branches {
+		for _, c := range p.children()[1:] {
+			if c.first.Main < fewestChildren {
+				followsSibling[c.first] = true
+			}
 		}
-		height := p.shape.height
-		if end, ok := lowestEnd[height]; !ok || p.shape.highest.Main < end {
-			lowestEnd[height] = p.shape.highest.Main
+		height := p.shape().height
+		if end, ok := lowestEnd[height]; !ok || p.shape().highest.Main < end {
+			lowestEnd[height] = p.shape().highest.Main
 		}
 		latestDate[height] = max(latestDate[height], p.LiveAt)
 		tallest = max(tallest, height)
@@ -104,13 +129,13 @@ func (f *File) tops() (tops []*Page) {
 			lowest = p.First
 		}
 	}
-	for _, p := range f.pages {
+	for _, p := range candidates {
 		isNamedTop := slices.ContainsFunc(f.Roots, func(r *Root) bool { return r.top == p })
 		hasNoRoomForSibling := p.First == lowest && p.First.Main < fewestChildren && !followsSibling[p.First]
-		isTop := (p.shape.height > 0 && (isNamedTop || hasNoRoomForSibling)) || (p.IsRooted && p.First == lowest)
-		for height := p.shape.height; height <= tallest && isTop && p.First != lowest; height++ {
+		isTop := (p.shape().height > 0 && (isNamedTop || hasNoRoomForSibling)) || (p.IsRooted && p.First == lowest)
+		for height := p.shape().height; height <= tallest && isTop && p.First != lowest; height++ {
 			hasLeftSibling := lowestEnd[height] != 0 && lowestEnd[height] < p.First.Main
-			hasParent := height > p.shape.height && latestDate[height] >= p.LiveAt
+			hasParent := height > p.shape().height && latestDate[height] >= p.LiveAt
 			isTop = !hasLeftSibling && !hasParent
 		}
 		if isTop {
@@ -120,30 +145,22 @@ func (f *File) tops() (tops []*Page) {
 	return tops
 }
 
-// UpTo returns the claims that hold for a db at a mark. A page from after a later
-// compaction lacks rows that were still there.
-func UpTo(claims []Claim, mark int64) []Claim {
-	return slices.DeleteFunc(slices.Clone(claims), func(c Claim) bool { return c.By.CompactedTo > mark })
-}
-
-// WithoutTopsAfter drops the claims that no row lies before a page, given the first row that no
-// page shows to be compacted away. Such a page may be only a part of its tree.
-func WithoutTopsAfter(claims []Claim, first Position) []Claim {
-	return slices.DeleteFunc(slices.Clone(claims), func(c Claim) bool {
-		return c.IsGap() && c.From == Position{} && first.Before(c.To)
-	})
-}
-
 // Omissions finds the rows that a compaction has removed: those that a page would
 // list, and does not. In a gap between leaves that takes a page of a later date.
 type Omissions struct {
-	waiting, open []Claim
-	found         []*Claim
+	waiting, open, found []*Claim
 }
 
-// NewOmissions starts before the first row.
-func NewOmissions(claims []Claim) *Omissions {
-	return &Omissions{waiting: slices.SortedFunc(slices.Values(claims), func(a, b Claim) int { return a.From.Compare(b.From) })}
+// NewOmissions starts before the first row, for a db at a mark.
+func NewOmissions(claims []Claim, mark int64) *Omissions {
+	o := &Omissions{}
+	for i := range claims {
+		if c := &claims[i]; c.HoldsAt(mark) && c.From.Main <= c.By.CompactedTo {
+			o.waiting = append(o.waiting, c)
+		}
+	}
+	slices.SortFunc(o.waiting, func(a, b *Claim) int { return a.From.Compare(b.From) })
+	return o
 }
 
 // isLaterThan reports whether a page is from after a compaction that some copies of a row have not been through.
@@ -160,11 +177,10 @@ func (o *Omissions) Of(copies []*Row) []*Claim {
 	for ; len(o.waiting) > 0 && !at.Before(o.waiting[0].From); o.waiting = o.waiting[1:] {
 		o.open = append(o.open, o.waiting[0])
 	}
-	o.open = slices.DeleteFunc(o.open, func(c Claim) bool { return !at.Before(c.To) || at.Main > c.By.CompactedTo })
+	o.open = slices.DeleteFunc(o.open, func(c *Claim) bool { return !at.Before(c.To) || at.Main > c.By.CompactedTo })
 	o.found = o.found[:0]
-	for i := range o.open {
-		c := &o.open[i]
-		if (!c.IsGap() || c.By.isLaterThan(copies)) && !c.Lists(copies) {
+	for _, c := range o.open {
+		if (!c.IsGap || c.By.isLaterThan(copies)) && !c.Lists(copies) {
 			o.found = append(o.found, c)
 		}
 	}

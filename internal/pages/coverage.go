@@ -27,16 +27,21 @@ func (f *File) LostRows(mark int64) (lost LostRows) {
 				lost.lasting = append(lost.lasting, place)
 			}
 		}
-		for p := range f.pagesOf(r) {
-			for _, place := range p.unsound {
+		walk := f.newWalk()
+		r.top.each(func(p *Page) bool {
+			if p.shape().intact || !p.enter(walk) {
+				return false
+			}
+			for _, place := range p.unsound() {
 				add(place)
 			}
-			for _, c := range p.children {
+			for _, c := range p.children() {
 				if p.childOf(c) == nil {
 					add(c.first)
 				}
 			}
-		}
+			return true
+		})
 	}
 	slices.SortFunc(lost.all, Position.Compare)
 	slices.SortFunc(lost.lasting, Position.Compare)
@@ -58,21 +63,22 @@ func endAt(places []Position, r Range) Range {
 // Coverage is the ranges in which all rows are known. They are in order, and do not touch.
 type Coverage []Range
 
-// Cover returns where every row is at hand that a compaction to the mark leaves.
+// Cover returns where every row is at hand that a compaction to the mark leaves, by the claims that count.
 //
 // A gap between two leaves ends where some tree had a row that is lost, as the first
 // leaf is then from before that row moved to it. A gap from after the compaction
 // ends only at a row which that cannot have removed.
-func Cover(claims []Claim, lost LostRows, mark int64) Coverage {
-	ranges := make([]Range, len(claims))
-	for i, c := range claims {
-		switch {
-		case !c.IsGap():
-			ranges[i] = c.Range
+func Cover(claims []Claim, counts func(*Claim) bool, lost LostRows, mark int64) Coverage {
+	var ranges []Range
+	for i := range claims {
+		switch c := &claims[i]; {
+		case !c.HoldsAt(mark), !counts(c):
+		case !c.IsGap:
+			ranges = extend(ranges, c.Range)
 		case c.By.LiveAt >= mark:
-			ranges[i] = endAt(lost.lasting, c.Range)
+			ranges = extend(ranges, endAt(lost.lasting, c.Range))
 		default:
-			ranges[i] = endAt(lost.all, c.Range)
+			ranges = extend(ranges, endAt(lost.all, c.Range))
 		}
 	}
 	return join(ranges)
@@ -80,19 +86,20 @@ func Cover(claims []Claim, lost LostRows, mark int64) Coverage {
 
 // WholeRevisions returns those of which every row is at hand that was ever written.
 func WholeRevisions(claims []Claim, lost LostRows) model.Spans {
-	ranges := make([]Range, len(claims))
-	for i, c := range claims {
-		ranges[i] = c.Range
-		if c.IsGap() {
-			ranges[i] = endAt(lost.all, c.Range)
+	var ranges []Range
+	for _, c := range claims {
+		whole := c.Range
+		if c.IsGap {
+			whole = endAt(lost.all, c.Range)
 		}
 		untouchedFrom := c.By.CompactedTo + 1
 		if c.By.firstDelete != 0 {
 			untouchedFrom = min(untouchedFrom, c.By.firstDelete)
 		}
 		if c.From.Main < untouchedFrom {
-			ranges[i].From = StartOf(untouchedFrom)
+			whole.From = StartOf(untouchedFrom)
 		}
+		ranges = extend(ranges, whole)
 	}
 	return join(ranges).Revisions()
 }
@@ -100,16 +107,27 @@ func WholeRevisions(claims []Claim, lost LostRows) model.Spans {
 func join(ranges []Range) (covered Coverage) {
 	slices.SortFunc(ranges, func(a, b Range) int { return a.From.Compare(b.From) })
 	for _, r := range ranges {
-		last := len(covered) - 1
-		switch {
-		case !r.From.Before(r.To):
-		case last < 0 || covered[last].To.Before(r.From):
-			covered = append(covered, r)
-		case covered[last].To.Before(r.To):
-			covered[last].To = r.To
-		}
+		covered = extend(covered, r)
 	}
 	return covered
+}
+
+// extend adds a range to the last of some ranges, if it begins there, and otherwise appends it.
+func extend(ranges []Range, r Range) []Range {
+	switch last := len(ranges) - 1; {
+	case !r.From.Before(r.To):
+	case last < 0 || ranges[last].To.Before(r.From) || r.From.Before(ranges[last].From):
+		ranges = append(ranges, r)
+	case ranges[last].To.Before(r.To):
+		ranges[last].To = r.To
+	}
+	return ranges
+}
+
+// Meets reports whether some of a range is covered.
+func (c Coverage) Meets(r Range) bool {
+	i := sort.Search(len(c), func(i int) bool { return r.From.Before(c[i].To) })
+	return i < len(c) && c[i].From.Before(r.To)
 }
 
 // Has reports whether all of a range is covered.

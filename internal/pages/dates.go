@@ -2,11 +2,9 @@ package pages
 
 import (
 	"cmp"
-	"maps"
 	"math"
 	"slices"
 
-	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/packed"
 )
 
@@ -62,7 +60,7 @@ func (p *Page) predates(compacted int64) bool {
 func (p *Page) HasDeadRowBy(revision int64) bool { return p.firstDead <= revision }
 
 // date is the revision at which its older rows were all live, or 0.
-func (s *shape) date() int64 {
+func (s shape) date() int64 {
 	if s.height > 0 && s.firstDead < s.missing {
 		return 0
 	}
@@ -79,11 +77,11 @@ type History struct {
 	MayHaveWritten func(*Row) bool
 }
 
-// Date gives each page the times that it can be shown to be of. It reads every row.
+// Date gives each page the times that it can be shown to be of. It reads the rows up to the mark, and those of free pages.
 func (f *File) Date(history History) error {
 	strangers := f.newStrangers(history)
 	ages := newAges(f, history.LatestMark)
-	err := NewMerge(f).Each(func(copies []*Row) error {
+	err := newMerge(f.leavesToDate(strangers, history.LatestMark)).Each(func(copies []*Row) error {
 		strangers.see(copies)
 		ages.see(copies)
 		return nil
@@ -95,10 +93,30 @@ func (f *File) Date(history History) error {
 	f.measure()
 	f.dateByRoots()
 	f.dateByGaps(history.LatestMark)
-	for _, p := range f.pages {
+	for _, p := range f.leaves {
+		p.KnownTo = max(p.KnownTo, p.LiveAt)
+	}
+	for _, p := range f.branches {
 		p.dateByNeighbours()
 	}
 	return nil
+}
+
+// leavesToDate leaves out those that no compaction has touched, and that share no revision with a possible stranger.
+func (f *File) leavesToDate(s *strangers, mark int64) (leaves []*Page) {
+	wanted := []Range{{To: StartOf(mark + 2)}}
+	for _, p := range f.leaves {
+		if s.mayBe(p) {
+			wanted = append(wanted, p.sound())
+		}
+	}
+	covered := join(wanted)
+	for _, p := range f.leaves {
+		if covered.Meets(p.sound()) {
+			leaves = append(leaves, p)
+		}
+	}
+	return leaves
 }
 
 // ages finds the deaths of each leaf.
@@ -112,7 +130,15 @@ type ages struct {
 }
 
 func newAges(f *File, latestMark int64) *ages {
-	return &ages{latestMark: latestMark, omissions: NewOmissions(f.leafClaims()), previous: map[*Page]int64{}}
+	var claims []Claim
+	for _, p := range f.leaves {
+		for run := range p.runs {
+			if run.From.Main <= latestMark {
+				claims = append(claims, Claim{Range: run, By: p})
+			}
+		}
+	}
+	return &ages{latestMark: latestMark, omissions: NewOmissions(claims, math.MaxInt64), previous: map[*Page]int64{}}
 }
 
 func (a *ages) see(copies []*Row) {
@@ -134,7 +160,7 @@ func (a *ages) see(copies []*Row) {
 	if row.Main > a.latestMark || row.IsBump {
 		return
 	}
-	number, _ := a.holders.Add(model.Hash([]byte(row.Key)))
+	number, _ := a.holders.Add(row.KeyHash)
 	holders := a.holders.At(number)
 	for _, leaf := range *holders {
 		leaf.firstRemovable = min(leaf.firstRemovable, row.Main+1)
@@ -152,7 +178,7 @@ func (a *ages) seeGap(row *Row) {
 	leaf, gone := row.Leaf, row.Main-1
 	previous, hasPrevious := a.previous[leaf]
 	isGap := hasPrevious && gone > previous && !row.IsBump
-	if isGap && gone <= a.latestMark && len(leaf.unsound) == 0 {
+	if isGap && gone <= a.latestMark && len(leaf.unsound()) == 0 {
 		leaf.missing = gone
 	}
 	if row.Position() == leaf.last() || row.Main > a.latestMark {
@@ -167,7 +193,7 @@ func (f *File) dateByRoots() {
 		if r.top == nil {
 			continue
 		}
-		compactedSince := r.top.shape.missing > r.Mark()
+		compactedSince := r.top.shape().missing > r.Mark()
 		isOfItsCommit := f.isOfItsCommit(r)
 		// Commits share most pages. What a page has learnt, all below it have too.
 		r.top.each(func(p *Page) bool {
@@ -186,13 +212,17 @@ func (f *File) dateByRoots() {
 }
 
 func (f *File) dateByGaps(latestMark int64) {
+	for _, p := range f.leaves {
+		p.LiveAt, p.CompactedTo = max(p.LiveAt, p.missing), min(p.CompactedTo, latestMark)
+	}
 	// The latest date goes first, so that each page is written once.
-	tops := slices.SortedFunc(maps.Values(f.pages), func(a, b *Page) int { return cmp.Compare(b.shape.date(), a.shape.date()) })
+	tops := slices.SortedFunc(slices.Values(f.branches), func(a, b *Page) int { return cmp.Compare(b.shape().date(), a.shape().date()) })
 	walk := f.newWalk()
 	for _, top := range tops {
+		date := top.shape().date()
 		top.each(func(p *Page) bool {
-			if p == top || !p.isLeaf() || !p.predates(top.shape.date()) {
-				p.LiveAt = max(p.LiveAt, top.shape.date())
+			if !p.isLeaf() || !p.predates(date) {
+				p.LiveAt = max(p.LiveAt, date)
 			}
 			p.CompactedTo = min(p.CompactedTo, latestMark)
 			return p.enter(walk)
@@ -204,12 +234,8 @@ func (f *File) dateByGaps(latestMark int64) {
 // put before the write that ended it, so a tree that still has the put has that write too. That
 // holds only for leaves of one time: a dead row before a compacted one shows that they are not.
 func (p *Page) dateByNeighbours() {
-	if p.isLeaf() {
-		p.KnownTo = max(p.KnownTo, p.LiveAt)
-		return
-	}
 	runs := p.unbrokenRuns()
-	missing := p.shape.missing
+	missing := p.shape().missing
 	for _, run := range runs {
 		for i := 1; i < len(run); i++ {
 			if gone := run[i].First.Main - 1; gone > run[i-1].last().Main {
@@ -217,7 +243,7 @@ func (p *Page) dateByNeighbours() {
 			}
 		}
 	}
-	if p.shape.firstRemovable <= missing {
+	if p.shape().firstRemovable <= missing {
 		return
 	}
 	for _, run := range runs {
@@ -234,12 +260,12 @@ func (p *Page) unbrokenRuns() [][]*Page {
 	var visit func(*Page)
 	visit = func(below *Page) {
 		switch {
-		case below == nil || !below.enter(walk) || (below.isLeaf() && !below.shape.intact):
+		case below == nil || !below.enter(walk) || (below.isLeaf() && !below.shape().intact):
 			runs = append(runs, nil)
 		case below.isLeaf():
 			runs[len(runs)-1] = append(runs[len(runs)-1], below)
 		default:
-			for _, c := range below.children {
+			for _, c := range below.children() {
 				visit(below.childOf(c))
 			}
 		}
@@ -251,14 +277,13 @@ func (p *Page) unbrokenRuns() [][]*Page {
 // isOfItsCommit reports whether a root's tree can be as new as the root. After a
 // lost write it leads to whatever the page held before.
 func (f *File) isOfItsCommit(r *Root) bool {
-	top := r.top.shape
+	top := r.top.shape()
 	var hasPageBeyond, hasBranchBeyond bool
 	if top.highest.Main < r.Finished() {
-		for _, p := range f.pages {
-			namesLaterChild := !p.isLeaf() && top.highest.Before(p.children[len(p.children)-1].first)
-			hasBranchBeyond = hasBranchBeyond || namesLaterChild
-			hasPageBeyond = hasPageBeyond || top.highest.Before(p.shape.highest)
+		for _, p := range f.branches {
+			hasBranchBeyond = hasBranchBeyond || top.highest.Before(p.children()[len(p.children())-1].first)
 		}
+		hasPageBeyond = hasBranchBeyond || slices.ContainsFunc(f.leaves, func(p *Page) bool { return top.highest.Before(p.last()) })
 	}
 	endsEarly := hasPageBeyond && (top.lastLeaf != nil || hasBranchBeyond)
 	return !endsEarly && !r.HasDeadRows()

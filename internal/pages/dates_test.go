@@ -2,6 +2,7 @@ package pages
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -12,7 +13,7 @@ import (
 )
 
 func newFile() *File {
-	return &File{DB: &snapdb.DB{Meta: snapdb.MetaPage{PageSize: 4096}}, pages: map[snapdb.PageID]*Page{}}
+	return &File{DB: &snapdb.DB{Meta: snapdb.MetaPage{PageSize: 4096}}, byID: make([]*Page, 10)}
 }
 
 // leafOf adds a leaf in which each revision makes a key of its own.
@@ -23,9 +24,17 @@ func (f *File) leafOf(id snapdb.PageID, revisions ...int64) *Page {
 		page.Items = append(page.Items, snapdb.Item{Key: snapdb.Revision{Main: revision}.Key(), Value: value})
 	}
 	leaf := f.addLeaf(page)
-	leaf.inline = page
+	leaf.odd = &oddLeaf{inline: page, runs: slices.Collect(leaf.runs)}
 	return leaf
 }
+
+func (f *File) branchOf(id snapdb.PageID, children ...child) *Page {
+	f.byID[id] = f.newPage(&snapdb.Page{ID: id})
+	f.byID[id].First, f.byID[id].branch = children[0].first, &branch{children: children}
+	return f.byID[id]
+}
+
+func all(*Claim) bool { return true }
 
 func (f *File) dateTo(t *testing.T, mark int64) {
 	f.measure()
@@ -44,8 +53,7 @@ func TestOldBranchIsNotDatedByAPageThatWasUsedAgain(t *testing.T) {
 	} {
 		f := newFile()
 		old, last := f.leafOf(3, 2, 3, 4), f.leafOf(4, 90, 92)
-		branch := f.newPage(&snapdb.Page{})
-		branch.First, branch.children, f.pages[5] = old.First, []child{{old.First, 3}, {last.First, 4}}, branch
+		f.branchOf(5, child{old.First, 3}, child{last.First, 4})
 		if c.hasNewerLeaf {
 			f.leafOf(6, 2, 4)
 		}
@@ -65,19 +73,17 @@ func TestBranchIsNoTopIfSomethingLayBeforeIt(t *testing.T) {
 		"nothing else is left":  {20, func(*File) {}, true},
 		"a sibling may be lost": {50, func(*File) {}, false},
 		"its parent is left, with no child": {20, func(f *File) {
-			parent := f.newPage(&snapdb.Page{})
-			parent.First, parent.children, f.pages[7] = Position{2, 0}, []child{{Position{2, 0}, 98}, {Position{20, 0}, 99}}, parent
+			f.branchOf(7, child{Position{2, 0}, 98}, child{Position{20, 0}, 99})
 		}, false},
 		"an earlier leaf is left": {20, func(f *File) { f.leafOf(7, 10, 11) }, false},
 	} {
 		f := newFile()
 		left, right := f.leafOf(3, c.first, 51), f.leafOf(4, 52, 53)
 		left.closed, right.closed = false, false
-		branch := f.newPage(&snapdb.Page{})
-		branch.First, branch.children, f.pages[5] = left.First, []child{{left.First, 3}, {right.First, 4}}, branch
+		f.branchOf(5, child{left.First, 3}, child{right.First, 4})
 		c.add(f)
 		f.dateTo(t, 100)
-		if got := Cover(f.Claims(), LostRows{}, 0).Has(Range{Position{15, 0}, left.First}); got != c.want {
+		if got := Cover(f.Claims(), all, LostRows{}, 100).Has(Range{Position{15, 0}, left.First}); got != c.want {
 			t.Errorf("%s: the revisions before it count as known: %t", name, got)
 		}
 	}
@@ -97,15 +103,14 @@ func TestRowThatACompactionMayHaveRemovedIsNoHole(t *testing.T) {
 		f := newFile()
 		left, right := f.leafOf(3, 2), f.leafOf(4, 200)
 		addTree := func(id snapdb.PageID, finished int64, children ...child) {
-			top := f.newPage(&snapdb.Page{})
-			top.First, top.children, f.pages[id] = left.First, children, top
+			top := f.branchOf(id, children...)
 			state := &snapdb.State{ScheduledCompaction: mark, FinishedCompaction: finished}
 			f.Roots = append(f.Roots, &Root{Backend: &datadir.Backend{State: state}, top: top})
 		}
 		addTree(5, c.newerFinished, child{left.First, 3}, child{right.First, 4})
 		addTree(6, c.olderFinished, child{left.First, 3}, child{Position{50, 0}, 99}, child{right.First, 4})
 		f.dateTo(t, mark)
-		isKnown := Cover(f.Claims(), f.LostRows(mark), mark).Has(Range{Position{50, 0}, Position{51, 0}})
+		isKnown := Cover(f.Claims(), all, f.LostRows(mark), mark).Has(Range{Position{50, 0}, Position{51, 0}})
 		if isKnown == c.wantHole {
 			t.Errorf("%s: revision 50 counts as known: %t", name, isKnown)
 		}

@@ -13,7 +13,11 @@
 // The mark, throughout, is the revision to which a db is compacted.
 package pages
 
-import "github.com/etcdmend/etcdmend/snapdb"
+import (
+	"slices"
+
+	"github.com/etcdmend/etcdmend/snapdb"
+)
 
 // Page is a leaf or a branch of some version of the key bucket's tree.
 type Page struct {
@@ -22,21 +26,25 @@ type Page struct {
 	First Position
 	Date
 
-	size int
-	// inline has the items of a leaf that lies inside a list of buckets.
-	inline *snapdb.Page
-	// runs are the parts of a leaf that have no unsound row, and unsound has where each of the others lies.
-	runs    []Range
-	unsound []Position
+	// roots has a bit for each commit that leads here.
+	roots rootSet
 	// closed is set for a leaf that is known to end with its last run.
-	closed   bool
-	children []child
+	closed         bool
+	size, lastWalk int32
+	// end follows a leaf's last sound row. It is zero if there is none.
+	end Position
 	// firstDelete is the revision of a leaf's first delete, or 0. No compaction had got past it.
 	firstDelete int64
-
 	deaths
-	shape    *shape
-	lastWalk int
+	// A file has a leaf for every few rows, so what only some pages need lies apart.
+	branch *branch
+	odd    *oddLeaf
+}
+
+type branch struct {
+	children []child
+	// shape is nil until it is measured.
+	shape *shape
 }
 
 type child struct {
@@ -44,13 +52,49 @@ type child struct {
 	page  snapdb.PageID
 }
 
-func (p *Page) isLeaf() bool { return len(p.children) == 0 }
+type oddLeaf struct {
+	// inline has the items of a leaf that lies inside a list of buckets.
+	inline *snapdb.Page
+	// runs are the parts of a leaf that have no unsound row, and unsound has where each of the others lies.
+	runs    []Range
+	unsound []Position
+}
+
+func (p *Page) isLeaf() bool { return p.branch == nil }
+
+func (p *Page) children() []child {
+	if p.isLeaf() {
+		return nil
+	}
+	return p.branch.children
+}
+
+func (p *Page) unsound() []Position {
+	if p.odd == nil {
+		return nil
+	}
+	return p.odd.unsound
+}
+
+// sound returns the range from a leaf's first sound row to its last.
+func (p *Page) sound() Range {
+	if p.odd == nil || len(p.odd.runs) == 0 {
+		return Range{p.First, p.end}
+	}
+	return Range{p.odd.runs[0].From, p.end}
+}
+
+// runs yields the parts of a leaf that have no unsound row.
+func (p *Page) runs(yield func(Range) bool) {
+	if p.odd != nil {
+		slices.Values(p.odd.runs)(yield)
+	} else if p.end != (Position{}) {
+		yield(p.sound())
+	}
+}
 
 // last returns the position of a leaf's last sound row.
-func (p *Page) last() Position {
-	end := p.runs[len(p.runs)-1].To
-	return Position{end.Main, end.Sub - 1}
-}
+func (p *Page) last() Position { return Position{p.end.Main, p.end.Sub - 1} }
 
 // File is all that can be read of one bbolt file. The zero value is a file with no pages.
 type File struct {
@@ -68,21 +112,25 @@ type File struct {
 	// UnsoundKeys are the names that can still be read in unsound rows.
 	UnsoundKeys map[Position]string
 
-	pages map[snapdb.PageID]*Page
+	// byID has nil for a page that is no leaf or branch of the key bucket.
+	byID []*Page
+	// leaves are in the order of their first sound row.
+	leaves, branches []*Page
 	// readable says of each page whether it is a part of some leaf or branch.
 	readable []bool
-	walks    int
+	walks    int32
 }
 
 // Read reads every page, and keeps the roots that belong to the file's own history.
 // The caller then gives the pages their dates with [File.Date].
 func Read(db *snapdb.DB, belongs func(*Root) bool) (*File, error) {
-	f := &File{DB: db, pages: map[snapdb.PageID]*Page{}, UnsoundKeys: map[Position]string{}}
+	f := &File{DB: db, UnsoundKeys: map[Position]string{}}
 	f.readable = make([]bool, db.Size/int64(db.Meta.PageSize))
+	f.byID = make([]*Page, len(f.readable))
 	var lists []snapdb.PageID
 	err := db.Pages(func(page *snapdb.Page) error {
 		f.markReadable(page)
-		switch firstKey := firstKeyOf(page); {
+		switch firstKey := page.FirstKey(); {
 		case snapdb.Bucket(firstKey) == snapdb.AlarmBucket:
 			lists = append(lists, page.ID)
 		case hasAccount(page):
@@ -106,55 +154,52 @@ func Read(db *snapdb.DB, belongs func(*Root) bool) (*File, error) {
 
 // HighestRevision returns the last one that some leaf has a row of, or 0.
 func (f *File) HighestRevision() (highest int64) {
-	for _, p := range f.pages {
-		if p.isLeaf() {
-			highest = max(highest, p.last().Main)
-		}
+	for _, p := range f.leaves {
+		highest = max(highest, p.end.Main)
 	}
 	return highest
 }
 
-func firstKeyOf(page *snapdb.Page) []byte {
-	switch {
-	case len(page.Children) > 0:
-		return page.Children[0].Key
-	case len(page.Items) > 0:
-		return page.Items[0].Key
-	}
-	return nil
+func (f *File) newPage(page *snapdb.Page) *Page {
+	return &Page{File: f, ID: page.ID, size: int32(page.Size), Date: undated, deaths: noDeaths}
 }
 
-func (f *File) newPage(page *snapdb.Page) *Page {
-	return &Page{File: f, ID: page.ID, size: page.Size, Date: undated, deaths: noDeaths}
+func (f *File) pageAt(id snapdb.PageID) *Page {
+	if id >= snapdb.PageID(len(f.byID)) {
+		return nil
+	}
+	return f.byID[id]
 }
 
 func (f *File) addBranch(page *snapdb.Page) {
-	p := f.newPage(page)
+	children := make([]child, len(page.Children))
 	for i, c := range page.Children {
 		revision, err := snapdb.ParseRevision(c.Key)
-		if err != nil || (i > 0 && !p.children[i-1].first.Before(PositionOf(revision))) {
+		if err != nil || (i > 0 && !children[i-1].first.Before(PositionOf(revision))) {
 			return
 		}
-		p.children = append(p.children, child{PositionOf(revision), c.Page})
+		children[i] = child{PositionOf(revision), c.Page}
 	}
-	p.First = p.children[0].first
 	if page.Regular {
-		f.pages[page.ID] = p
+		p := f.newPage(page)
+		p.First, p.branch = children[0].first, &branch{children: children}
+		f.byID[page.ID] = p
 	}
 }
 
 // addLeaf keeps a leaf if it has a sound row.
 func (f *File) addLeaf(page *snapdb.Page) *Page {
 	p := f.newPage(page)
-	var last Position
-	inRun := false
+	var oneRun [1]Range
+	runs, inRun := oneRun[:0], false
+	var unsound []Position
 	eachItem(page, func(item *snapdb.Item, kv *snapdb.KeyValue, isSound bool) {
 		at := PositionOf(kv.Revision)
 		if item == &page.Items[0] {
 			p.First = at
 		}
 		if !isSound {
-			p.unsound = append(p.unsound, last.Next())
+			unsound = append(unsound, Position{p.end.Main, max(p.end.Sub, 1)})
 			inRun = false
 			if len(kv.Key) > 0 && !kv.Tombstone {
 				f.UnsoundKeys[at] = string(kv.Key)
@@ -162,18 +207,29 @@ func (f *File) addLeaf(page *snapdb.Page) *Page {
 			return
 		}
 		if !inRun {
-			p.runs = append(p.runs, Range{From: at})
+			runs = append(runs, Range{From: at})
 		}
-		p.runs[len(p.runs)-1].To = at.Next()
-		last = at
-		inRun = true
+		p.end, inRun = at.Next(), true
+		runs[len(runs)-1].To = p.end
 		f.HasBump = f.HasBump || kv.IsBump()
 	})
 	p.closed = inRun && page.Regular
-	if len(p.runs) > 0 {
-		f.pages[page.ID] = p
+	if len(unsound) > 0 {
+		p.odd = &oddLeaf{runs: slices.Clone(runs), unsound: unsound}
+	}
+	if len(runs) > 0 {
+		f.byID[page.ID] = p
 	}
 	return p
+}
+
+// drop forgets some pages. The caller then measures the file anew.
+func (f *File) drop(isDropped func(*Page) bool) {
+	for id, p := range f.byID {
+		if p != nil && isDropped(p) {
+			f.byID[id] = nil
+		}
+	}
 }
 
 // markReadable notes a page with its overflow.

@@ -1,9 +1,9 @@
 package pages
 
 import (
-	"cmp"
 	"container/heap"
 	"slices"
+	"sort"
 
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -13,51 +13,73 @@ type Merge struct {
 	// waiting are the leaves that are yet to be read, in order.
 	waiting []*Page
 	open    openLeaves
-	copies  []*Row
+	// copies are those last returned. The next go into the room after them.
+	copies []*Row
 
-	buffer []byte
-	page   snapdb.Page
+	readers map[*File]*snapdb.PageReader
+	page    snapdb.Page
 }
 
 // NewMerge starts before the first row.
 func NewMerge(files ...*File) *Merge {
-	m := &Merge{}
-	for _, f := range files {
-		first := len(m.waiting)
-		for _, p := range f.pages {
-			if p.isLeaf() {
-				m.waiting = append(m.waiting, p)
-			}
-		}
-		slices.SortFunc(m.waiting[first:], func(a, b *Page) int { return cmp.Compare(a.ID, b.ID) })
+	leaves := files[0].leaves
+	for _, f := range files[1:] {
+		leaves = slices.Concat(leaves, f.leaves)
+		slices.SortStableFunc(leaves, func(a, b *Page) int { return a.sound().From.Compare(b.sound().From) })
 	}
-	slices.SortStableFunc(m.waiting, func(a, b *Page) int { return a.runs[0].From.Compare(b.runs[0].From) })
-	return m
+	return newMerge(leaves)
 }
 
-// Next returns every copy of the next row, or none at the end. The slice is used again, but the rows are not.
+func newMerge(leaves []*Page) *Merge {
+	return &Merge{waiting: leaves, readers: map[*File]*snapdb.PageReader{}}
+}
+
+// Next returns every copy of the next row, or none at the end.
 func (m *Merge) Next() ([]*Row, error) {
-	for len(m.waiting) > 0 && (len(m.open) == 0 || !m.open[0][0].Position().Before(m.waiting[0].runs[0].From)) {
+	for len(m.waiting) > 0 && (len(m.open) == 0 || !m.open[0][0].Position().Before(m.waiting[0].sound().From)) {
 		rows, err := m.read(m.waiting[0])
 		if err != nil {
 			return nil, err
 		}
 		m.waiting = m.waiting[1:]
 		if len(rows) > 0 { // or a running etcd has written over it
-			heap.Push(&m.open, rows)
+			m.open = append(m.open, rows)
+			heap.Fix(&m.open, len(m.open)-1)
 		}
 	}
-	m.copies = m.copies[:0]
+	const manyRows = 128
+	if cap(m.copies)-len(m.copies) < len(m.open) {
+		m.copies = make([]*Row, 0, max(manyRows, len(m.open)))
+	}
+	m.copies = m.copies[len(m.copies):]
 	for len(m.open) > 0 && (len(m.copies) == 0 || m.open[0][0].Position() == m.copies[0].Position()) {
 		m.copies = append(m.copies, &m.open[0][0])
 		m.open[0] = m.open[0][1:]
 		if len(m.open[0]) == 0 {
 			heap.Pop(&m.open)
-		} else {
+		} else if len(m.open) > 1 {
 			heap.Fix(&m.open, 0)
 		}
 	}
-	return m.copies, nil
+	return slices.Clip(m.copies), nil
+}
+
+// FirstRowOf returns a copy of a revision's first row, or nil if none can be read. It prefers one of the newest commit.
+func (f *File) FirstRowOf(revision int64) (found *Row) {
+	const mostLeaves = 64 // that overlap at one place
+	at := StartOf(revision)
+	end := sort.Search(len(f.leaves), func(i int) bool { return at.Before(f.leaves[i].sound().From) })
+	endsEarlier := func(p *Page) bool { return !at.Before(p.end) }
+	holders := slices.DeleteFunc(slices.Clone(f.leaves[max(end-mostLeaves, 0):end]), endsEarlier)
+	_ = newMerge(holders).Each(func(copies []*Row) error { // what cannot be read is not known
+		for _, row := range copies {
+			if row.Position() == at && (found == nil || row.Leaf.IsNewest) {
+				found = row
+			}
+		}
+		return nil
+	})
+	return found
 }
 
 // Each calls visit with the copies of each row that is left.
@@ -74,13 +96,14 @@ func (m *Merge) Each(visit func(copies []*Row) error) error {
 }
 
 func (m *Merge) read(leaf *Page) ([]Row, error) {
-	page := leaf.inline
-	if page == nil {
-		page = &m.page
-		m.buffer = slices.Grow(m.buffer[:0], leaf.size)[:leaf.size]
-		if err := leaf.File.DB.ReadPage(leaf.ID, m.buffer, page); err != nil {
-			return nil, err
-		}
+	page := &m.page
+	if m.readers[leaf.File] == nil {
+		m.readers[leaf.File] = leaf.File.DB.NewPageReader()
+	}
+	if leaf.odd != nil && leaf.odd.inline != nil {
+		page = leaf.odd.inline
+	} else if err := m.readers[leaf.File].Read(leaf.ID, int(leaf.size), m.spanOfNextLeaves, page); err != nil {
+		return nil, err
 	}
 	rows := make([]Row, 0, len(page.Items))
 	eachItem(page, func(item *snapdb.Item, kv *snapdb.KeyValue, isSound bool) {
@@ -91,6 +114,24 @@ func (m *Merge) read(leaf *Page) ([]Row, error) {
 		}
 	})
 	return rows, nil
+}
+
+// spanOfNextLeaves returns the bytes from the next leaf to the end of those that follow it closely in its file.
+func (m *Merge) spanOfNextLeaves() (span int) {
+	const mostLeaves, mostSkipped = 64, 16 << 10
+	first := m.waiting[0]
+	db := first.File.DB
+	for _, leaf := range m.waiting[:min(len(m.waiting), mostLeaves)] {
+		if leaf.File != first.File {
+			continue
+		}
+		at := int(db.Offset(leaf.ID) - db.Offset(first.ID))
+		if at < 0 || at > span+mostSkipped || leaf.size > mostSkipped {
+			break
+		}
+		span = max(span, at+int(leaf.size))
+	}
+	return span
 }
 
 // openLeaves is a heap of the unread rows of each leaf, by the first of them.

@@ -2,7 +2,6 @@ package pages
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -16,7 +15,14 @@ type Root struct {
 	IsMeta bool
 	// top is where its key bucket begins, or nil if that page is no longer one.
 	top *Page
+	bit rootSet
 }
+
+// rootSet has a bit for each of a file's roots.
+type rootSet uint8
+
+// Has reports whether the commit leads to a page.
+func (r *Root) Has(p *Page) bool { return r.top != nil && p.File == r.top.File && p.roots&r.bit != 0 }
 
 // maxRoots is how many commits of a file are looked at. The pages of older ones
 // are mostly in use again.
@@ -30,14 +36,19 @@ func (r *Root) Finished() int64 { return min(r.FinishedCompaction, r.ScheduledCo
 
 // ShowsRevision reports whether the way to its last row can be read.
 func (r *Root) ShowsRevision() bool {
-	return r.top != nil && r.top.shape.lastLeaf != nil && !r.RevisionHidden
+	return r.top != nil && r.top.shape().lastLeaf != nil && !r.RevisionHidden
 }
 
 // IsIntact reports whether no page and no row of its key bucket is lost.
-func (r *Root) IsIntact() bool { return r.top != nil && r.top.shape.intact }
+func (r *Root) IsIntact() bool { return r.top != nil && r.top.shape().intact }
+
+// ListsItsRows reports whether the leaves that it leads to have exactly the rows that bbolt would read.
+func (r *Root) ListsItsRows() bool { return r.IsIntact() && !r.top.shape().overlaps }
 
 // HasDeadRows reports whether its tree has a row that its last finished compaction removed, and so a stale page.
-func (r *Root) HasDeadRows() bool { return r.top != nil && r.top.shape.firstRemovable <= r.Finished() }
+func (r *Root) HasDeadRows() bool {
+	return r.top != nil && r.top.shape().firstRemovable <= r.Finished()
+}
 
 // Newest returns the last commit that can be read, or nil.
 func (f *File) Newest() *Root {
@@ -105,7 +116,7 @@ func (f *File) newestFirst(a, b *Root) int {
 func (f *File) findTop(r *Root) error {
 	id, err := r.DB.RootOf(snapdb.KeyBucket)
 	if err != nil || id != 0 {
-		r.top = f.pages[id]
+		r.top = f.pageAt(id)
 		return err
 	}
 	// A small bucket lies inside the list of buckets.
@@ -116,7 +127,7 @@ func (f *File) findTop(r *Root) error {
 	})
 	if inline.Regular || len(inline.Items) > 0 {
 		r.top = f.addLeaf(inline)
-		r.top.inline = inline
+		r.top.odd = &oddLeaf{inline: inline, runs: slices.Collect(r.top.runs), unsound: r.top.unsound()}
 	}
 	return err
 }
@@ -124,20 +135,8 @@ func (f *File) findTop(r *Root) error {
 // KeepOnly forgets all that one commit does not lead to. The free pages of a sound backup
 // add nothing to it, and some may be of later commits.
 func (f *File) KeepOnly(r *Root) {
-	tree := f.pagesOf(r)
+	f.drop(func(p *Page) bool { return !r.Has(p) })
 	f.Roots = []*Root{r}
 	f.LeaseLeaves, f.LooseAccounts = nil, nil
-	maps.DeleteFunc(f.pages, func(_ snapdb.PageID, p *Page) bool { return !tree[p] })
-}
-
-func (f *File) pagesOf(roots ...*Root) map[*Page]bool {
-	reached := map[*Page]bool{}
-	for _, r := range roots {
-		r.top.each(func(p *Page) bool {
-			isNew := !reached[p]
-			reached[p] = true
-			return isNew
-		})
-	}
-	return reached
+	f.measure()
 }

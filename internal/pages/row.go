@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 
+	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -20,11 +21,16 @@ func StartOf(revision int64) Position { return Position{Main: revision} }
 
 // Compare orders positions as the key bucket does.
 func (p Position) Compare(q Position) int {
-	return cmp.Or(cmp.Compare(p.Main, q.Main), cmp.Compare(p.Sub, q.Sub))
+	if p.Main != q.Main {
+		return cmp.Compare(p.Main, q.Main)
+	}
+	return cmp.Compare(p.Sub, q.Sub)
 }
 
 // Before reports whether p comes first.
-func (p Position) Before(q Position) bool { return p.Compare(q) < 0 }
+func (p Position) Before(q Position) bool {
+	return p.Main < q.Main || (p.Main == q.Main && p.Sub < q.Sub)
+}
 
 // Next returns the following position in the same revision.
 func (p Position) Next() Position { return Position{p.Main, p.Sub + 1} }
@@ -36,15 +42,15 @@ type Range struct{ From, To Position }
 type Row struct {
 	snapdb.Revision
 	Key string
-	// Value is the [model.Hash] of the value, and Sum that of the whole row.
-	Value, Sum              uint64
+	// KeyHash and Value are the [model.Hash] of the key and of the value, and Sum stands for the whole row.
+	KeyHash, Value, Sum     uint64
 	Created, Version, Lease int64
 	// IsBump is set for the empty row that raises the revision.
 	IsBump bool
 	// HasZeros is set when it looks as if a page or a sector of its value was lost.
 	HasZeros bool
 
-	// Leaf is nil for a row that was read through a tree.
+	// Leaf may be nil for a row that was read through a tree.
 	Leaf   *Page
 	Offset int64
 	Size   int
@@ -53,7 +59,7 @@ type Row struct {
 // NewRow sums up a decoded item of a db.
 func NewRow(db *snapdb.DB, item *snapdb.Item, kv *snapdb.KeyValue) Row {
 	return Row{
-		Revision: kv.Revision, Key: string(kv.Key), Value: model.Hash(kv.Value), Sum: model.Hash(item.Value),
+		Revision: kv.Revision, Key: string(kv.Key), KeyHash: model.Hash(kv.Key), Value: model.Hash(kv.Value), Sum: model.Hash(item.Value),
 		Created: kv.CreateRevision, Version: kv.Version, Lease: kv.Lease,
 		IsBump: kv.IsBump(), HasZeros: db.SpansZeroedPage(item), Offset: item.Offset, Size: len(item.Value),
 	}
@@ -64,6 +70,14 @@ func (r *Row) Position() Position { return PositionOf(r.Revision) }
 
 // IsPut reports whether the row gives a key a value.
 func (r *Row) IsPut() bool { return !r.Tombstone && !r.IsBump }
+
+// MayBeMadeBy reports whether a write can have made the row.
+func (r *Row) MayBeMadeBy(w *model.Write) bool {
+	if r.Tombstone {
+		return w.MayDelete(r.Key)
+	}
+	return w.MayPut(r.Key, r.Value)
+}
 
 // Same reports whether two rows are alike in every byte.
 func (r *Row) Same(other *Row) bool { return r.Sum == other.Sum && r.Revision == other.Revision }
@@ -81,8 +95,6 @@ func (r *Row) Read() ([]byte, error) {
 	return value, err
 }
 
-const sectorSize = 512
-
 // LostSectorsOf reports whether this row is the other with some sectors of its file turned to zeros.
 func (r *Row) LostSectorsOf(other *Row) (bool, error) {
 	if r.Size != other.Size || r.Sum == other.Sum {
@@ -94,7 +106,7 @@ func (r *Row) LostSectorsOf(other *Row) (bool, error) {
 		return false, err
 	}
 	for from := 0; from < len(ours); {
-		to := min(from+sectorSize-int((r.Offset+int64(from))%sectorSize), len(ours))
+		to := min(from+disk.SectorSize-int((r.Offset+int64(from))%disk.SectorSize), len(ours))
 		isZeros := len(bytes.TrimLeft(ours[from:to], "\x00")) == 0
 		if !isZeros && !bytes.Equal(ours[from:to], theirs[from:to]) {
 			return false, nil

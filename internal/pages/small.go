@@ -92,7 +92,7 @@ func accountRows(page *snapdb.Page) (rows []SmallRow) {
 
 // hasAccount reports whether a leaf has a row with its own key as a name, as users and roles do.
 func hasAccount(page *snapdb.Page) bool {
-	if _, err := snapdb.ParseRevision(firstKeyOf(page)); err == nil {
+	if _, err := snapdb.ParseRevision(page.FirstKey()); err == nil {
 		return false
 	}
 	return slices.ContainsFunc(page.Items, func(item snapdb.Item) bool {

@@ -1,10 +1,7 @@
 package pages
 
 import (
-	"maps"
 	"slices"
-
-	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // strangers are the free pages that never were a part of this db. A backup taken under
@@ -12,8 +9,8 @@ import (
 type strangers struct {
 	file    *File
 	history History
-	// inTree has the pages of the newest commit, and inUse those of a meta page's too.
-	inTree, inUse map[*Page]bool
+	// newest is that commit, and inUse also has those of the meta pages. With no tree to go by, they are empty.
+	newest, inUse rootSet
 	// endsWithTree is set for a copy that can have no row of its own after its last commit.
 	endsWithTree bool
 	found        map[*Page]bool
@@ -25,30 +22,37 @@ func (f *File) newStrangers(history History) *strangers {
 	if newest == nil || newest.top == nil {
 		return s
 	}
-	s.inTree = f.pagesOf(newest)
-	s.inUse = f.pagesOf(slices.DeleteFunc(slices.Clone(f.Roots), func(r *Root) bool { return !r.IsMeta && r != newest })...)
+	s.newest = newest.bit
+	for _, r := range f.Roots {
+		if r.IsMeta || r == newest {
+			s.inUse |= r.bit
+		}
+	}
 	s.endsWithTree = history.IsCopy && f.DB.Other.Err == nil && newest.IsMeta && newest.IsIntact() && !f.hasTallerTreeBeyond(newest)
 	return s
 }
 
 // hasTallerTreeBeyond reports whether a root's top may be an old page.
 func (f *File) hasTallerTreeBeyond(r *Root) bool {
-	for _, p := range f.pages {
-		if p.shape.height > r.top.shape.height && p.shape.highest.Main > r.Revision {
+	for _, p := range f.branches {
+		if p.shape().height > r.top.shape().height && p.shape().highest.Main > r.Revision {
 			return true
 		}
 	}
 	return false
 }
 
+// mayBe reports whether a leaf has to be looked at.
+func (s *strangers) mayBe(leaf *Page) bool { return s.newest != 0 && leaf.roots&s.inUse == 0 }
+
 func (s *strangers) see(copies []*Row) {
-	if s.inTree == nil {
+	if s.newest == 0 {
 		return
 	}
-	twin := slices.IndexFunc(copies, func(r *Row) bool { return s.inTree[r.Leaf] })
+	twin := slices.IndexFunc(copies, func(r *Row) bool { return r.Leaf.roots&s.newest != 0 })
 	for _, r := range copies {
 		switch {
-		case s.inUse[r.Leaf]:
+		case !s.mayBe(r.Leaf):
 		case twin >= 0 && !r.MayBeCopyOf(copies[twin]):
 			s.found[r.Leaf] = true
 		case s.endsWithTree && r.Main > s.file.Newest().Revision && !s.history.MayHaveWritten(r):
@@ -62,6 +66,6 @@ func (s *strangers) drop() {
 		return
 	}
 	f, applied := s.file, s.file.Newest().ConsistentIndex
-	maps.DeleteFunc(f.pages, func(_ snapdb.PageID, p *Page) bool { return s.found[p] })
+	f.drop(func(p *Page) bool { return s.found[p] })
 	f.Roots = slices.DeleteFunc(f.Roots, func(r *Root) bool { return s.found[r.top] || (!r.IsMeta && r.ConsistentIndex > applied) })
 }

@@ -1,5 +1,10 @@
 package pages
 
+import (
+	"cmp"
+	"slices"
+)
+
 // A branch names each child by its page and its first key. If the page still begins
 // with that key it is taken for the child, and otherwise the child is lost.
 
@@ -12,6 +17,8 @@ type shape struct {
 	lastLeaf *Page
 	// intact is set if no page and no row of it is lost.
 	intact bool
+	// overlaps is set if some leaf runs past the start of the next.
+	overlaps bool
 	deaths
 }
 
@@ -20,55 +27,76 @@ var beingMeasured = &shape{}
 
 // childOf returns the page that a branch leads to, or nil if that is lost.
 func (p *Page) childOf(c child) *Page {
-	if found := p.File.pages[c.page]; found != nil && found.First == c.first && found.shape != beingMeasured {
-		return found
+	found := p.File.pageAt(c.page)
+	if found == nil || found.First != c.first || (!found.isLeaf() && found.branch.shape == beingMeasured) {
+		return nil
 	}
-	return nil
+	return found
 }
 
+// measure works out all that follows from which pages and roots the file has.
 func (f *File) measure() {
-	for _, p := range f.pages {
-		p.shape = nil
-	}
-	for _, p := range f.pages {
-		p.measure()
-	}
-	for _, r := range f.Roots {
-		if r.top != nil { // an empty one is not among the pages
-			r.top.measure()
+	f.leaves, f.branches = f.leaves[:0], f.branches[:0]
+	for _, p := range f.byID {
+		switch {
+		case p == nil:
+			continue
+		case p.isLeaf():
+			f.leaves = append(f.leaves, p)
+		default:
+			f.branches = append(f.branches, p)
+			p.branch.shape = nil
 		}
+		p.roots = 0
+	}
+	slices.SortFunc(f.leaves, func(a, b *Page) int { return cmp.Or(a.sound().From.Compare(b.sound().From), cmp.Compare(a.ID, b.ID)) })
+	for _, p := range f.branches {
+		p.shape()
+	}
+	for i, r := range f.Roots {
+		r.bit = 1 << i
+		r.top.each(func(p *Page) bool {
+			isNew := p.roots&r.bit == 0
+			p.roots |= r.bit
+			return isNew
+		})
 	}
 }
 
-func (p *Page) measure() *shape {
-	if p.shape != nil {
-		return p.shape
-	}
-	p.shape = beingMeasured
-	s := &shape{highest: p.First, intact: true, deaths: p.deaths}
+func (p *Page) shape() shape {
 	if p.isLeaf() {
-		s.intact = len(p.unsound) == 0 && (p.closed || len(p.runs) == 0)
-		s.lastLeaf = p
-		if len(p.runs) > 0 {
-			s.highest = p.last()
+		isEmpty := p.end == Position{}
+		s := shape{highest: p.last(), lastLeaf: p, intact: len(p.unsound()) == 0 && (p.closed || isEmpty), deaths: p.deaths}
+		if isEmpty {
+			s.highest = p.First
 		}
+		return s
 	}
-	for i, c := range p.children {
+	if p.branch.shape == nil {
+		p.branch.shape = beingMeasured
+		p.branch.shape = p.measureBranch()
+	}
+	return *p.branch.shape
+}
+
+func (p *Page) measureBranch() *shape {
+	s := &shape{height: 1, intact: true, deaths: p.deaths}
+	for i, c := range p.branch.children {
+		s.overlaps = s.overlaps || (i > 0 && !s.highest.Before(c.first))
 		s.highest, s.lastLeaf = c.first, nil
-		s.height = max(s.height, 1)
 		below := p.childOf(c)
 		if below == nil {
-			p.children[i].page = 0
+			p.branch.children[i].page = 0
 			s.intact = false
 			continue
 		}
-		sub := below.measure()
+		sub := below.shape()
 		s.highest, s.lastLeaf = sub.highest, sub.lastLeaf
 		s.deaths = s.with(sub.deaths)
 		s.height = max(s.height, sub.height+1)
 		s.intact = s.intact && sub.intact
+		s.overlaps = s.overlaps || sub.overlaps
 	}
-	p.shape = s
 	return s
 }
 
@@ -77,19 +105,19 @@ func (p *Page) each(visit func(*Page) bool) {
 	if p == nil || !visit(p) {
 		return
 	}
-	for _, c := range p.children {
+	for _, c := range p.children() {
 		p.childOf(c).each(visit)
 	}
 }
 
 // newWalk numbers a walk that must know which pages it has been to. Such walks do not overlap.
-func (f *File) newWalk() int {
+func (f *File) newWalk() int32 {
 	f.walks++
 	return f.walks
 }
 
 // enter reports whether this is a walk's first visit.
-func (p *Page) enter(walk int) bool {
+func (p *Page) enter(walk int32) bool {
 	isNew := p.lastWalk != walk
 	p.lastWalk = walk
 	return isNew

@@ -23,7 +23,7 @@ func (c *checker) arriveAt(revision int64) {
 	c.breakRun()
 	hasRow := map[*model.Key]bool{}
 	for s := range c.rows.upTo(revision) {
-		c.checkSlot(s, notByEntry)
+		c.checkSlot(s)
 		if isInLog && s.row != nil && s.row.IsPut() && len(c.bumps) == 0 && !c.Logged.mayHaveWritten(s.row) {
 			c.differs(s.row, c.unsettled[c.keys.Find(s.row.Key)], "value")
 			c.Values.Alone--
@@ -49,8 +49,8 @@ func (c *checker) dropOutdatedBase() {
 	}
 	c.base = nil
 	c.keys.Forget()
-	for _, l := range c.lives {
-		l.held = l.stored
+	for l := range c.lives.All() {
+		l.leaveBase()
 	}
 }
 
@@ -67,12 +67,16 @@ func (c *checker) absorb(s *slot, revision int64, isOpening bool, hasRow map[*mo
 	if row.IsBump || (!isHeld && (!isOpening || c.buildsOnOwnTree() || s.Main > c.mark)) {
 		return
 	}
-	key, l := c.keys.State([]byte(row.Key)), c.lifeOf(row.Key)
+	if c.isOfNoEntry(row.Key, row.Lease) && c.keys.Find(row.Key) == nil {
+		return
+	}
+	l := c.lifeBy(row.KeyHash, row.Key)
+	key := c.keys.State(l.stored.Name)
 	switch _, isUnsettled := c.unsettled[key]; {
 	case isUnsettled:
 		hasRow[key] = hasRow[key] || isHeld
 	case isHeld:
-		c.keys.Set(key, l.held)
+		c.keys.Set(key, l.held())
 	case l.rival == nil:
 	case c.whole.Reach(l.rival.knownTo) >= revision:
 		c.keys.Set(key, l.rival.key)
@@ -84,7 +88,8 @@ func (c *checker) absorb(s *slot, revision int64, isOpening bool, hasRow map[*mo
 // checkCount holds a revision against the number of writes that can lead to it.
 func (c *checker) checkCount(expected model.Span, revision int64) {
 	// Each revision takes an entry, so only a raise can skip more than there are.
-	isRaised := expected.Last < c.mark && (revision-expected.Last > int64(c.DB.ConsistentIndex) || slices.ContainsFunc(c.bumps, func(bump int64) bool { return bump > expected.First }))
+	isFarJump := expected.Last < c.mark && revision-expected.Last > int64(c.DB.ConsistentIndex)
+	isRaised := isFarJump || slices.ContainsFunc(c.bumps, func(bump int64) bool { return expected.First < bump && bump <= c.mark })
 	switch {
 	case revision < expected.First:
 		first := slices.Min(append(slices.Collect(maps.Values(c.unsettled)), c.index))
@@ -98,12 +103,14 @@ func (c *checker) checkCount(expected model.Span, revision int64) {
 }
 
 // requirePlaced refuses a witness that passes over a write above the mark, where its rows are there to compare.
+// Only beside an entry whose outcome is open may its revision be open too.
 func (c *checker) requirePlaced(revision int64) {
-	if c.unplacedWrite != 0 && revision > c.mark && !slices.Contains(c.bumps, revision) {
+	if c.unplacedWrite != 0 && !c.hasUnplacedChoice && revision > c.mark && !slices.Contains(c.bumps, revision) {
 		c.Add(Loss{Kind: WriteMissing, Index: c.unplacedWrite})
 		c.astrayFrom(c.unplacedWrite)
 	}
-	c.unplacedWrite = 0
+	c.HasUnplaced = c.HasUnplaced || (c.hasUnplacedChoice && revision > c.mark)
+	c.unplacedWrite, c.hasUnplacedChoice = 0, false
 }
 
 // settle holds the keys that unplaced entries wrote against the rows, where those are all there.
@@ -124,9 +131,10 @@ func (c *checker) settle(isOpening bool, hasRow map[*model.Key]bool) {
 	if c.Member.Log == nil || (c.hasTrack && (c.keys.Complete() || !hasAllRows)) || (isOpening && !hasAllRows) {
 		return
 	}
-	for name, l := range c.lives {
-		if state := c.stateOf(l); state.Exists == model.Yes && (hasAllRows || c.keys.Find(name) == nil) {
-			c.keys.Set(c.keys.State([]byte(name)), state)
+	for l := range c.lives.All() {
+		state, name := c.stateOf(l), l.stored.Name
+		if state.Exists == model.Yes && !c.isOfNoEntry(name, state.Lease) && c.keys.Find(name) == nil {
+			c.keys.Set(c.keys.State(name), state)
 		}
 	}
 	if hasAllRows {
@@ -135,6 +143,11 @@ func (c *checker) settle(isOpening bool, hasRow map[*model.Key]bool) {
 		}
 		c.keys.SetComplete(true)
 	}
+}
+
+// isOfNoEntry reports a key that the walk can do without. One from a base is still held against the db at the mark.
+func (c *checker) isOfNoEntry(key string, lease int64) bool {
+	return c.base == nil && !c.Logged.Concerns(key, lease, 0)
 }
 
 // passMark holds every key against the db, which from here on has all of them.
@@ -150,7 +163,7 @@ func (c *checker) stateOf(l *life) model.Key {
 	if c.hasPassedMark {
 		return l.stored
 	}
-	return l.held
+	return l.held()
 }
 
 // compareKeys holds keys as the log left them against the rows, and then takes the rows' word.
@@ -159,22 +172,25 @@ func (c *checker) compareKeys(keys []*model.Key) {
 	for _, key := range keys {
 		l := c.lifeOf(key.Name)
 		got := c.stateOf(l)
-		loss := Loss{Keys: []string{key.Name}, Revisions: revisions(got.Modified, got.Modified), Index: cmp.Or(c.unsettled[key], c.indexOf(l.maker))}
+		var loss Loss
 		isOtherWrite := key.Modified != 0 && key.Modified != got.Modified
 		switch {
 		case key.Exists == model.Maybe:
-			l.isUnsure = l.isUnsure || got.Modified <= c.mark
+			if got.Modified <= c.mark {
+				l.editDoubts().isUnsure = true
+			}
 		case key.Exists == model.Yes && got.Exists != model.Yes:
 			loss.Kind, loss.Detail = KeyMissing, "the log has it live at the last compaction"
-			losses = append(losses, loss)
 		case key.Exists == model.No && got.Exists == model.Yes:
 			loss.Kind, loss.Detail = KeyBack, "the log deletes it"
-			losses = append(losses, loss)
 		case key.Exists == model.Yes && isOtherWrite:
 			loss.Kind, loss.Detail = KeyBack, fmt.Sprintf("the log has its last write at revision %d", key.Modified)
-			losses = append(losses, loss)
 		case key.Exists == model.Yes && key.Value != 0 && key.Value != got.Value:
 			loss.Kind, loss.Detail = RowDiffers, "value"
+		}
+		if loss.Detail != "" {
+			loss.Keys, loss.Revisions = []string{key.Name}, revisions(got.Modified, got.Modified)
+			loss.Index = cmp.Or(c.unsettled[key], c.indexOf(l.maker))
 			losses = append(losses, loss)
 		}
 		c.keys.Set(key, got)

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/packed"
 	"github.com/etcdmend/etcdmend/internal/pages"
 )
 
@@ -32,7 +33,7 @@ type checker struct {
 	whole model.Spans
 
 	rows  *rowStream
-	lives map[string]*life
+	lives packed.Table[life]
 	older []olderCheck
 	rowNotes
 	replay
@@ -53,7 +54,7 @@ type tree struct {
 // Check says whether a db is the state that the files describe. Its error is for files
 // that could not be read, never for damage.
 func (e *Evidence) Check(claim Claim) (Verdict, error) {
-	c := &checker{Evidence: e, Claim: claim, mark: claim.DB.Compacted(), lives: map[string]*life{}}
+	c := &checker{Evidence: e, Claim: claim, mark: claim.DB.Compacted()}
 	c.refutedGaps = map[pages.Range]bool{}
 	for _, loss := range claim.Admitted {
 		loss.Keys = slices.Clone(loss.Keys)
@@ -63,9 +64,10 @@ func (e *Evidence) Check(claim Claim) (Verdict, error) {
 		c.older = append(c.older, olderCheck{olderLog: log})
 	}
 	c.lacksRows = c.Has(RowsLost, KeyGuessed)
-	c.rows = newRowStream(c.DB.DB, c.admit(), pages.UpTo(c.claims, c.mark))
+	files := c.admit()
+	c.rows = newRowStream(c.DB.DB, c.treeOfDB(), pages.NewMerge(files...), pages.NewOmissions(c.claims, c.mark))
 	defer c.rows.close()
-	if err := c.followLog(); err != nil {
+	if err := cmp.Or(c.followLog(), c.rows.err); err != nil {
 		return Verdict{}, err
 	}
 	c.finishOlderLogs()
@@ -73,12 +75,12 @@ func (e *Evidence) Check(claim Claim) (Verdict, error) {
 	c.checkSources()
 	c.checkHistory()
 	// A cancelled read may have passed for damage.
-	err := errors.Join(c.checkZeros(), c.checkKeysAtMark(known), c.checkSmallBuckets(), c.checkEnd(), c.nameAstrayKeys(), c.rows.err)
+	err := errors.Join(c.checkZeros(), c.checkKeysAtMark(known), c.checkSmallBuckets(), c.checkEnd(), c.nameAstrayKeys(), c.readErr)
 	if err := cmp.Or(e.Member.Context().Err(), err); err != nil {
 		return Verdict{}, err
 	}
 	c.MayBeMisread = c.restsOnChoices()
-	c.nameKeys(func(key string) bool { return c.lives[key] != nil && c.lives[key].stored.Exists == model.Yes })
+	c.nameKeys(func(key string) bool { return c.lifeOf(key).stored.Exists == model.Yes })
 	return c.Verdict, nil
 }
 
@@ -120,6 +122,16 @@ func (c *checker) admit() []*pages.File {
 	return files
 }
 
+// treeOfDB returns the commit of the member's own file that is the very db in question, or nil.
+func (c *checker) treeOfDB() *pages.Root {
+	if db := c.DB.DB; db != nil && c.Own.DB != nil && db.Path == c.Own.DB.Path {
+		if r := c.Own.RootAt(db.Meta.Root); r != nil && r.ListsItsRows() {
+			return r
+		}
+	}
+	return nil
+}
+
 func (c *checker) drawsOn(s *Source) bool { return slices.Contains(c.DrawsOn, s) }
 
 // buildsOnOwnTree reports whether the member's db is taken as whole. Its free pages then serve only to contradict it.
@@ -134,10 +146,7 @@ func (c *checker) leadsIntoLog(t tree) bool {
 }
 
 // joins reports whether the log has every entry between an index and the db's.
-func (c *checker) joins(index uint64) bool {
-	low, high := min(index, c.DB.ConsistentIndex), max(index, c.DB.ConsistentIndex)
-	return low == high || (c.Member.Log != nil && c.Member.Log.Reach(low) >= high)
-}
+func (c *checker) joins(index uint64) bool { return c.LogJoins(index, c.DB.ConsistentIndex) }
 
 // checkSources lowers the verdict for each source that counts on the user's word, or disputes a row.
 func (c *checker) checkSources() {
@@ -162,9 +171,9 @@ func (c *checker) nameAstrayKeys() error {
 		return nil
 	}
 	keys, err := KeysWritten(c.Member.Log, c.astray-1, math.MaxUint64)
-	for name, l := range c.lives {
-		if l.stored.Exists == model.Yes && c.Logged.mayDelete(name, l.stored.Lease) {
-			keys = append(keys, name)
+	for l := range c.lives.All() {
+		if l.stored.Exists == model.Yes && c.Logged.mayDelete(l.stored.Name, l.stored.Lease) {
+			keys = append(keys, l.stored.Name)
 		}
 	}
 	i := slices.IndexFunc(c.Losses, func(l Loss) bool {

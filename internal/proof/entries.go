@@ -1,12 +1,8 @@
 package proof
 
 import (
-	"cmp"
 	"slices"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
-
-	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/model"
 )
 
@@ -21,8 +17,7 @@ import (
 
 // replay is the state of that walk.
 type replay struct {
-	keys   *model.Keys
-	ledger *model.Ledger
+	keys *model.Keys
 	// at bounds the store's revision.
 	at model.Span
 	// absorbed is the revision up to which the rows have been taken in.
@@ -38,14 +33,17 @@ type replay struct {
 	unsettled map[*model.Key]uint64
 	// unplacedWrite is the last of those entries that must have made a revision, or 0.
 	unplacedWrite uint64
+	// hasUnplacedChoice is set if one of them may have, or not.
+	hasUnplacedChoice bool
 	// hasTrack is set while no entry since the last placed one is missing, or cannot be followed.
 	hasTrack bool
 	// hasPassedMark is set once the keys have been held against the db's at the mark.
 	hasPassedMark bool
 	// isBeforeGap is set while a later entry is lost, which may have changed a lease.
 	isBeforeGap bool
-	// index is the entry at hand.
-	index uint64
+	// request is the entry at hand, which has that index.
+	request *model.Request
+	index   uint64
 	// surestMark is the highest revision to which an entry must have compacted.
 	surestMark NamedRevision
 
@@ -66,7 +64,7 @@ func (c *checker) followLog() (err error) {
 	c.arriveAt(c.DB.Revision)
 	c.passPins(last + 1)
 	for s := range c.rows.upTo(model.Endless) {
-		c.checkSlot(s, notByEntry)
+		c.checkSlot(s)
 	}
 	if c.rows.isDamaged {
 		c.Add(Loss{Kind: HistoryBroken, Detail: "a page or a row of the key bucket cannot be read"})
@@ -74,46 +72,55 @@ func (c *checker) followLog() (err error) {
 	return nil
 }
 
-func (c *checker) followEntries(after, last uint64) (err error) {
-	log := c.Member.Log
-	unbroken := log.UnbrokenFrom(last)
-	member := c.Member.WithBackend(c.DB)
-	if c.ledger, err = c.Logged.Changes.OpenLedger(member, c.DB, after); err != nil {
-		return err
-	}
+func (c *checker) followEntries(after, last uint64) error {
 	if after == 0 && model.StartsAtBirth(c.Member) && !c.mayHideRestore() {
 		c.arriveAt(1)
 		c.keys.SetComplete(true)
 		c.addPin()
 	}
 	c.index = after
-	outcomes := c.Outcomes
-	c.isBeforeGap = unbroken > after
-	readErr := model.EachEntry(log, after, last, func(e *entries.Entry) {
-		if e.Index != c.index+1 || (c.isBeforeGap && e.Index == unbroken+1) {
-			c.passGap(e.Index)
+	if unbroken := c.Member.Log.UnbrokenFrom(last); unbroken > after {
+		c.isBeforeGap = true
+		if err := c.followStretch(after, unbroken); err != nil {
+			return err
 		}
-		if c.isBeforeGap && e.Index == unbroken+1 && err == nil {
-			c.isBeforeGap = false
-			c.ledger, err = c.Logged.Changes.OpenLedger(member, c.DB, unbroken)
-		}
-		c.index = e.Index
-		for len(outcomes) > 0 && outcomes[0].Index < e.Index {
-			outcomes = outcomes[1:]
-		}
-		said := Outcome{Index: e.Index, Wrote: model.Maybe}
-		if len(outcomes) > 0 && outcomes[0].Index == e.Index {
-			said = outcomes[0]
-		}
-		if err == nil {
-			c.follow(e, said)
-			c.ledger.PassEntry(e)
-		}
-	})
-	if c.index < last {
-		c.passGap(last + 1)
+		c.passGap(unbroken + 1)
+		c.isBeforeGap, c.index, after = false, unbroken, unbroken
 	}
-	return cmp.Or(err, readErr)
+	return c.followStretch(after, last)
+}
+
+// followStretch follows the entries with after < index <= upTo.
+func (c *checker) followStretch(after, upTo uint64) error {
+	ledger, err := c.Logged.Changes.OpenLedger(c.Member.WithBackend(c.DB), c.DB, after)
+	if err != nil {
+		return err
+	}
+	for c.request, err = range ledger.Follow(c.Member.Log, after, upTo) {
+		if err != nil {
+			return err
+		}
+		if c.request.Index != c.index+1 {
+			c.passGap(c.request.Index)
+		}
+		c.index = c.request.Index
+		c.follow(c.nextOutcome())
+	}
+	if c.index < upTo {
+		c.passGap(upTo + 1)
+	}
+	return nil
+}
+
+// nextOutcome returns what the witness says of the entry at hand.
+func (c *checker) nextOutcome() Outcome {
+	for len(c.Outcomes) > 0 && c.Outcomes[0].Index < c.index {
+		c.Outcomes = c.Outcomes[1:]
+	}
+	if len(c.Outcomes) > 0 && c.Outcomes[0].Index == c.index {
+		return c.Outcomes[0]
+	}
+	return Outcome{Index: c.index, Wrote: model.Maybe}
 }
 
 // mayHideRestore reports whether the start of the log is damaged, which is where a restore from a backup would show.
@@ -145,32 +152,20 @@ func (c *checker) loseTrack() {
 	c.breakRun()
 }
 
-func (c *checker) follow(e *entries.Entry, said Outcome) {
-	if e.Kind == entries.Compaction {
-		c.followCompaction(e.Request())
-	}
-	if !model.MayWrite(e.Kind) {
-		return
-	}
-	request := e.Request()
-	paths, isFollowed := model.Paths(request)
-	switch {
-	case request == nil || !isFollowed:
-		c.dropPins(e.Index)
+func (c *checker) follow(said Outcome) {
+	switch r := c.request; {
+	case r.IsOpaque:
+		c.dropPins(r.Index)
 		c.at.Last = min(c.at.Last+1, model.Endless)
 		c.loseTrack()
+		c.hasUnplacedChoice = true
 		if said.Revision != 0 {
 			c.arriveAt(said.Revision)
 		}
-	case len(paths) > 0:
-		c.followWrite(request, paths, said)
-	}
-}
-
-func (c *checker) followCompaction(request *etcdserverpb.InternalRaftRequest) {
-	revision := request.GetCompaction().GetRevision()
-	if c.ledger.Admits(request) == model.Yes && revision <= c.at.First && revision > c.surestMark.Revision {
-		c.surestMark = NamedRevision{c.index, revision}
+	case len(r.Paths) > 0:
+		c.followWrite(said)
+	case r.Admitted == model.Yes && r.CompactsTo <= c.at.First && r.CompactsTo > c.surestMark.Revision:
+		c.surestMark = NamedRevision{c.index, r.CompactsTo}
 	}
 }
 
@@ -186,11 +181,11 @@ type forecast struct {
 	swap *model.Path
 }
 
-func (c *checker) forecastOf(request *etcdserverpb.InternalRaftRequest, paths []*model.Path) (f forecast) {
+func (c *checker) forecast() (f forecast) {
 	// Even a sure refusal may rest on a damaged row of the db, so it only leaves the outcome open.
-	admitted := max(c.ledger.Admits(request), model.Maybe)
-	var writes, byKeys []model.Answer
-	for _, path := range paths {
+	admitted := max(c.request.Admitted, model.Maybe)
+	writes, byKeys := make([]model.Answer, 0, 2), make([]model.Answer, 0, 2)
+	for _, path := range c.request.Paths {
 		if c.keys.Takes(path) == model.No {
 			continue
 		}
@@ -213,7 +208,7 @@ func (c *checker) forecastOf(request *etcdserverpb.InternalRaftRequest, paths []
 
 // hasLease says whether the next entry finds a lease. One lasts as long as any of its keys.
 func (c *checker) hasLease(id int64) model.Answer {
-	answer := c.ledger.HasLease(id)
+	answer := c.request.HasLease(id)
 	if answer == model.Maybe && model.SurvivesRestart(id) == model.Yes {
 		for _, key := range slices.Backward(c.keys.OnceLeased(id)) {
 			if key.Exists == model.Yes && key.Lease == id {
@@ -227,15 +222,15 @@ func (c *checker) hasLease(id int64) model.Answer {
 // changes says whether a path would make a revision. All keys of a lease are known if the log has its grant.
 func (c *checker) changes(path *model.Path) model.Answer {
 	changes := c.keys.Changes(path)
-	if len(path.Writes) == 1 && path.Writes[0].IsRevoke() && changes == model.Maybe {
-		if victims, _ := c.keys.Victims(path.Writes[0]); len(victims) == 0 && c.sawGrant(path.Writes[0].Revoke) {
+	if path.IsRevoke() && changes == model.Maybe {
+		if victims, _ := c.keys.Victims(&path.Writes[0]); len(victims) == 0 && c.sawGrant(path.Writes[0].Lease) {
 			return model.No
 		}
 	}
 	return changes
 }
 
-func (c *checker) followWrite(request *etcdserverpb.InternalRaftRequest, paths []*model.Path, said Outcome) {
+func (c *checker) followWrite(said Outcome) {
 	if said.Revision != 0 && said.Wrote == model.Maybe && c.isPlaced() {
 		said.Wrote = model.AnswerOf(said.Revision > c.at.First)
 	}
@@ -245,9 +240,10 @@ func (c *checker) followWrite(request *etcdserverpb.InternalRaftRequest, paths [
 	} else if isPlaced {
 		c.arriveAt(said.Revision)
 	}
-	f := c.forecastOf(request, paths)
+	f := c.forecast()
 	// Below the mark, the revision may have been raised with no entry.
-	canCount := c.at.First >= c.mark || (c.buildsOnOwnTree() && !c.Own.HasBump && c.opening == 1)
+	showsRaise := c.Own.HasBump || c.mark > int64(c.DB.ConsistentIndex)+1
+	canCount := c.at.First >= c.mark || (c.buildsOnOwnTree() && !showsRaise && c.opening == 1)
 	if !isPlaced && c.isPlaced() && canCount && f.writes != model.Maybe {
 		said.Wrote, isPlaced = f.writes, true
 	}
@@ -268,7 +264,7 @@ func (c *checker) followWrite(request *etcdserverpb.InternalRaftRequest, paths [
 		c.Add(Loss{Kind: WriteMissing, Index: c.index})
 		c.astrayFrom(c.index)
 	default:
-		c.noteIdle(f, paths)
+		c.noteIdle(f)
 	}
 }
 
@@ -285,20 +281,22 @@ func (c *checker) passUnplaced(f forecast) {
 		c.at.First++
 		c.unplacedWrite = c.index
 	}
+	c.hasUnplacedChoice = c.hasUnplacedChoice || f.writes == model.Maybe
 	if f.writes != model.No {
 		c.at.Last = min(c.at.Last+1, model.Endless)
 	}
 	if f.swap != nil {
 		name, modified, _ := f.swap.Swap()
-		l := c.lifeOf(string(name))
+		l := c.lifeOf(name).editDoubts()
 		l.swapped = append(l.swapped, modified)
 	}
 	for _, path := range f.paths {
-		isSure := !f.isForked && (f.writes == model.Yes || (f.byKeys == model.Maybe && c.ledger.Unrestricted()))
-		for _, w := range path.Writes {
-			if w.Put != nil {
-				key := c.keys.State(w.Put.GetKey())
-				c.keys.Set(key, c.keys.AfterPut(key, w.Put, 0, isSure))
+		isSure := !f.isForked && (f.writes == model.Yes || (f.byKeys == model.Maybe && c.request.IsUnrestricted))
+		for i := range path.Writes {
+			w := &path.Writes[i]
+			if w.Kind == model.Put {
+				key := c.keys.State(w.Key)
+				c.keys.Set(key, c.keys.AfterPut(key, w, 0, isSure))
 				c.unsettle(key)
 				continue
 			}
@@ -314,5 +312,6 @@ func (c *checker) passUnplaced(f forecast) {
 func (c *checker) unsettle(key *model.Key) {
 	c.unsettled[key] = c.index
 	l := c.lifeOf(key.Name)
-	l.writtenAt, l.maker, l.idled = model.Endless, 0, nil
+	l.editDoubts().writtenAt = model.Endless
+	l.madeBy(0)
 }

@@ -42,7 +42,7 @@ type Options struct {
 	From []*datadir.Member
 	// ContradictsLog, unless it is nil, says whether an intact db fails to match the log. After
 	// a restore, such a db may be the backup itself. No result that rests on that is proved.
-	ContradictsLog func(*datadir.Backend) (bool, error)
+	ContradictsLog func(*datadir.Backend, *Logged) (bool, error)
 }
 
 // Read reads every page of the member's db, its log, and the sources. The caller closes the result.
@@ -55,7 +55,7 @@ func Read(m *datadir.Member, options Options) (_ *Evidence, err error) {
 	}()
 	var logReader errgroup.Group
 	logReader.Go(func() (err error) {
-		e.Logged, err = readLogged(m.Log, WholeLog)
+		e.Logged, err = ReadLogged(m.Log, WholeLog)
 		return err
 	})
 	e.Own, err = e.readPages(m.Current().Backend, e.belongs)
@@ -120,6 +120,11 @@ func (e *Evidence) Committed() uint64 {
 		return e.Applied()
 	}
 	return max(e.Member.Log.State.Commit, e.Applied())
+}
+
+// LogJoins reports whether the log has every entry between two indexes.
+func (e *Evidence) LogJoins(a, b uint64) bool {
+	return a == b || (e.Member.Log != nil && e.Member.Log.Reach(min(a, b)) >= max(a, b))
 }
 
 // latestMark counts on a logged compaction too, as the commit that would show it may be lost.

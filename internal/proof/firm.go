@@ -63,6 +63,8 @@ type steps struct {
 	unseen map[int64]bool
 	// raised are the revisions that a raise may have skipped.
 	raised model.Spans
+	// firm are the revisions whose writes the steps give beyond doubt, once all are taken.
+	firm model.Spans
 	// trackedSince is the entry from which on every write has been followed.
 	trackedSince uint64
 }
@@ -118,23 +120,25 @@ func (c *checker) breakRun() { c.runIsBroken, c.isAdrift = true, true }
 
 func (c *checker) lastStep() *step { return &c.all[len(c.all)-1] }
 
+func (c *checker) stepNumber() int32 { return int32(len(c.all)) }
+
 // pinStep notes that a stored row, or a compare, gives the revision that a step made.
-func (c *checker) pinStep(number int) {
+func (c *checker) pinStep(number int32) {
 	if number > 0 {
 		c.all[number-1].isPin, c.all[number-1].isChoice = true, false
 		c.isAnchored = true
-		clear(c.unseen)
+		c.unseen = nil
 	}
 }
 
 // excuse notes steps that cannot have written, as their key was later found unchanged.
-func (c *checker) excuse(numbers []int) {
+func (c *checker) excuse(numbers []int32) {
 	for _, number := range numbers {
 		c.all[number-1].isChoice = false
 	}
 }
 
-func (c *checker) indexOf(number int) uint64 {
+func (c *checker) indexOf(number int32) uint64 {
 	if number == 0 {
 		return 0
 	}
@@ -168,7 +172,10 @@ func (c *checker) noteNamed(revision int64) {
 func (c *checker) firmRevisions() (firm, placed model.Spans) {
 	var open model.Spans
 	for rest := c.all; len(rest) > 0; {
-		length := 1 + slices.IndexFunc(append(rest[1:len(rest):len(rest)], step{opensRun: true}), func(s step) bool { return s.opensRun })
+		length := 1
+		for length < len(rest) && !rest[length].opensRun {
+			length++
+		}
 		run := rest[:length]
 		rest = rest[length:]
 		placed = append(placed, model.Span{First: run[0].before + 1, Last: run[length-1].after()})
@@ -216,10 +223,9 @@ func (c *checker) restsOnChoices() bool {
 	if c.Has(WriteMissing, WriteUnfounded, WritesUnlogged) {
 		return true
 	}
-	firm, _ := c.firmRevisions()
-	isOpen := func(number int) bool {
+	isOpen := func(number int32) bool {
 		s := c.all[number-1]
-		return !firm.Has(s.after()) || (!s.wrote && !firm.Has(s.before+1))
+		return !c.firm.Has(s.after()) || (!s.wrote && !c.firm.Has(s.before+1))
 	}
 	isRefuted := false
 	for _, loss := range c.Losses {

@@ -103,7 +103,7 @@ func (e *Evidence) mayMixHistories() bool {
 
 // dbPredatesRestore reports whether the member's db may be the backup that the cluster was
 // restored from, copied into place. The log then contradicts it, and has never been applied to it.
-func (e *Evidence) dbPredatesRestore(contradictsLog func(*datadir.Backend) (bool, error)) (bool, error) {
+func (e *Evidence) dbPredatesRestore(contradictsLog func(*datadir.Backend, *Logged) (bool, error)) (bool, error) {
 	r, own := e.Own.Newest(), e.Member.Current().Backend
 	if !e.mayMixHistories() {
 		return false, nil
@@ -131,7 +131,7 @@ func (e *Evidence) dbPredatesRestore(contradictsLog func(*datadir.Backend) (bool
 	case r.ConsistentIndex > e.Member.Log.Last():
 		return e.logIsNewerThan(own), nil
 	}
-	return contradictsLog(own)
+	return contradictsLog(own, e.Logged)
 }
 
 func hasSoundHash(db *snapdb.DB) (bool, error) {

@@ -14,18 +14,18 @@ import (
 // checkRevisions accounts for every revision up to the db's. It returns those of which all writes are known.
 func (c *checker) checkRevisions() (known model.Spans) {
 	firm, placed := c.firmRevisions()
-	isRefuted := func(claim pages.Claim) bool { return claim.IsGap() && c.refutedGaps[claim.Range] }
-	claims := slices.DeleteFunc(pages.UpTo(c.claims, c.mark), isRefuted)
-	if c.firstLeft != nil {
-		claims = pages.WithoutTopsAfter(claims, *c.firstLeft)
+	isUnrefuted := func(claim *pages.Claim) bool {
+		isFalseTop := c.firstLeft != nil && claim.IsTopAfter(*c.firstLeft)
+		return !isFalseTop && (!claim.IsGap || !c.refutedGaps[claim.Range])
 	}
-	cover := pages.Cover(claims, c.lost, c.mark)
+	cover := pages.Cover(c.claims, isUnrefuted, c.lost, c.mark)
 	upToMark := revisions(2, c.mark).Without(cover.Revisions())
 	aboveMark := revisions(max(c.mark, 1)+1, c.DB.Revision).Without(c.whole)
 	holes := upToMark.Union(aboveMark).Without(firm)
 
 	raises := c.gapsBeforeBumps(holes)
 	holes = holes.Without(raises)
+	c.firm = firm
 	open := holes.Union(c.fromLog.Without(firm)).Within(placed)
 	holes = holes.Without(open)
 	txnEnds := c.openTxns(holes, cover)

@@ -1,15 +1,14 @@
 package proof
 
 import (
-	"bytes"
 	"cmp"
 	"slices"
-	"sort"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/packed"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
@@ -24,24 +23,24 @@ type Logged struct {
 	// Attached has the last entry that puts a key on each lease.
 	Attached map[int64]uint64
 
+	// named has the last entry that compares or writes each key, by its hash. namedRanges are those of all entries.
+	named       packed.Table[uint64]
+	namedRanges model.Ranges
 	// puts has the entry that asks for each put, or 0 if several do.
-	puts     map[put]uint64
+	puts     packed.Table[uint64]
 	firstPut uint64
 	// hasMixedTxn is set if a branch of some txn has both a put and a delete.
 	hasMixedTxn bool
 	// keepsValue has the keys of the puts that give no value.
 	keepsValue map[string]bool
-	// deleted and ranges are the keys that some entry deletes. The ranges are in order, and do not overlap.
-	deleted map[string]bool
-	ranges  []entries.KeyRange
+	// deleted and deletedRanges are the keys that some entry deletes.
+	deleted       map[string]bool
+	deletedRanges model.Ranges
 	// changesOf has the entries that name each lease, user and role.
 	changesOf map[pages.RowName]model.Changes
 	// highest are the highest two revisions that a compare or a compaction names, the lower first.
 	highest [2]int64
 }
-
-// put is a key and a value, by their hashes.
-type put struct{ key, value uint64 }
 
 // NamedRevision is a revision that an entry names.
 type NamedRevision struct {
@@ -49,9 +48,10 @@ type NamedRevision struct {
 	Revision int64
 }
 
-func readLogged(log *wal.Log, upTo uint64) (*Logged, error) {
+// ReadLogged reads a log, which may be nil, up to an entry.
+func ReadLogged(log *wal.Log, upTo uint64) (*Logged, error) {
 	l := &Logged{
-		Attached: map[int64]uint64{}, puts: map[put]uint64{}, keepsValue: map[string]bool{}, deleted: map[string]bool{},
+		Attached: map[int64]uint64{}, keepsValue: map[string]bool{}, deleted: map[string]bool{},
 		changesOf: map[pages.RowName]model.Changes{},
 	}
 	if log == nil {
@@ -65,21 +65,23 @@ func readLogged(log *wal.Log, upTo uint64) (*Logged, error) {
 			l.changesOf[name] = append(l.changesOf[name], change)
 		}
 	}
-	l.mergeRanges()
+	l.namedRanges, l.deletedRanges = l.namedRanges.Merged(), l.deletedRanges.Merged()
 	return l, nil
 }
 
 func (l *Logged) add(e *entries.Entry) {
 	l.Changes.Add(e)
-	switch e.Kind {
-	case entries.Compaction:
+	if e.Kind == entries.Compaction {
 		revision := e.Request().GetCompaction().GetRevision()
 		l.Compactions = append(l.Compactions, NamedRevision{e.Index, revision})
 		l.addRevision(revision)
-	case entries.Put, entries.DeleteRange, entries.Txn:
-		r := e.Request()
-		l.addWrites(e.Index, r.GetPut(), r.GetDeleteRange(), r.GetTxn())
-	default:
+	}
+	paths, isFollowed := model.Paths(e)
+	if !isFollowed {
+		l.addOpaque(e)
+	}
+	for _, path := range paths {
+		l.addPath(e.Index, path)
 	}
 }
 
@@ -113,51 +115,73 @@ func rowsNamedBy(r *etcdserverpb.InternalRaftRequest) []pages.RowName {
 	return nil
 }
 
-func (l *Logged) addWrites(index uint64, p *etcdserverpb.PutRequest, d *etcdserverpb.DeleteRangeRequest, txn *etcdserverpb.TxnRequest) {
-	switch {
-	case p != nil:
-		l.addPut(index, p)
-	case d != nil && len(d.GetRangeEnd()) == 0:
-		l.deleted[string(d.GetKey())] = true
-	case d != nil:
-		l.ranges = append(l.ranges, entries.KeyRange{Key: d.GetKey(), End: d.GetRangeEnd()})
-	}
-	for _, c := range txn.GetCompare() {
-		if model.NamesModRevision(c) {
-			l.addRevision(model.Operand(c))
+func (l *Logged) addPath(index uint64, path *model.Path) {
+	path.EachRange(func(keys model.Range) { l.addName(index, keys) })
+	for _, condition := range path.Conditions {
+		for _, c := range condition.Compares {
+			if c.NamesModRevision() {
+				l.addRevision(c.Operand)
+			}
 		}
 	}
-	l.hasMixedTxn = l.hasMixedTxn || isMixed(txn.GetSuccess()) || isMixed(txn.GetFailure())
-	for _, op := range slices.Concat(txn.GetSuccess(), txn.GetFailure()) {
-		l.addWrites(index, op.GetRequestPut(), op.GetRequestDeleteRange(), op.GetRequestTxn())
+	for i := range path.Writes {
+		l.addWrite(index, &path.Writes[i])
+		l.hasMixedTxn = l.hasMixedTxn || path.Writes[i].Kind != path.Writes[0].Kind
 	}
 }
 
-func isMixed(ops []*etcdserverpb.RequestOp) bool {
-	mayPut := func(op *etcdserverpb.RequestOp) bool { return op.GetRequestPut() != nil || op.GetRequestTxn() != nil }
-	mayDelete := func(op *etcdserverpb.RequestOp) bool {
-		return op.GetRequestDeleteRange() != nil || op.GetRequestTxn() != nil
+// addOpaque is for a txn that cannot be followed. Its puts may have any value.
+func (l *Logged) addOpaque(e *entries.Entry) {
+	e.Ops(func(op entries.Op) {
+		keys := model.Range{Key: string(op.Key), End: string(op.End)}
+		l.addName(e.Index, keys)
+		l.hasMixedTxn = true
+		if op.Type == entries.PutOp {
+			l.addWrite(e.Index, &model.Write{Kind: model.Put, Range: keys, KeepsValue: true})
+		} else if op.Type == entries.DeleteOp {
+			l.addWrite(e.Index, &model.Write{Kind: model.Delete, Range: keys})
+		}
+	})
+}
+
+func (l *Logged) addName(index uint64, keys model.Range) {
+	if keys.End != "" {
+		l.namedRanges = append(l.namedRanges, keys)
+		return
 	}
-	return len(ops) > 1 && slices.ContainsFunc(ops, mayPut) && slices.ContainsFunc(ops, mayDelete)
+	number, _ := l.named.Add(model.HashKey(keys.Key))
+	*l.named.At(number) = index
+}
+
+func (l *Logged) addWrite(index uint64, w *model.Write) {
+	switch {
+	case w.Kind == model.Put:
+		l.addPut(index, w)
+	case w.IsRange():
+		l.deletedRanges = append(l.deletedRanges, w.Range)
+	case w.Kind == model.Delete:
+		l.deleted[w.Key] = true
+	}
 }
 
 // PutsAlone reports whether the log shows clients that put keys, and never in a txn that deletes one.
 func (l *Logged) PutsAlone() bool { return l.firstPut != 0 && !l.hasMixedTxn }
 
-func (l *Logged) addPut(index uint64, p *etcdserverpb.PutRequest) {
+func (l *Logged) addPut(index uint64, w *model.Write) {
 	l.firstPut = cmp.Or(l.firstPut, index)
-	if p.GetLease() != 0 {
-		l.Attached[p.GetLease()] = index
+	if w.Lease != 0 {
+		l.Attached[w.Lease] = index
 	}
-	if p.GetIgnoreValue() {
-		l.keepsValue[string(p.GetKey())] = true
+	if w.KeepsValue {
+		l.keepsValue[w.Key] = true
 		return
 	}
-	made := put{model.Hash(p.GetKey()), model.Hash(p.GetValue())}
-	if earlier, isRepeated := l.puts[made]; isRepeated && earlier != index {
-		index = 0
+	number, isNew := l.puts.Add(model.HashPut(model.HashKey(w.Key), w.Value))
+	if maker := l.puts.At(number); isNew {
+		*maker = index
+	} else if *maker != index {
+		*maker = 0
 	}
-	l.puts[made] = index
 }
 
 func (l *Logged) addRevision(revision int64) {
@@ -169,35 +193,24 @@ func (l *Logged) addRevision(revision int64) {
 	}
 }
 
-func (l *Logged) mergeRanges() {
-	slices.SortFunc(l.ranges, func(a, b entries.KeyRange) int { return bytes.Compare(a.Key, b.Key) })
-	var merged []entries.KeyRange
-	for _, r := range l.ranges {
-		isEndless := bytes.Equal(r.End, []byte{0})
-		switch last := len(merged) - 1; {
-		case last < 0 || !merged[last].Contains(r.Key):
-			merged = append(merged, r)
-		case isEndless || !merged[last].Contains(r.End):
-			merged[last].End = r.End
-		}
-	}
-	l.ranges = merged
-}
-
-func putOf(row *pages.Row) put { return put{model.Hash([]byte(row.Key)), row.Value} }
-
 // Wrote reports whether some entry puts a row's key and value.
 func (l *Logged) Wrote(row *pages.Row) bool {
-	_, isLogged := l.puts[putOf(row)]
-	return isLogged && row.IsPut()
+	return row.IsPut() && l.puts.Find(model.HashPut(row.KeyHash, row.Value)) != nil
 }
 
 // SoleMaker returns the one entry that can have put a row's key and value, or 0.
 func (l *Logged) SoleMaker(row *pages.Row) uint64 {
-	if !row.IsPut() || l.keepsValue[row.Key] {
+	maker := l.puts.Find(model.HashPut(row.KeyHash, row.Value))
+	if maker == nil || !row.IsPut() || l.keepsValue[row.Key] {
 		return 0
 	}
-	return l.puts[putOf(row)]
+	return *maker
+}
+
+// Concerns reports whether an entry after an index may read or write a key that has a lease, or 0.
+func (l *Logged) Concerns(key string, lease int64, after uint64) bool {
+	last := l.named.Find(model.HashKey(key))
+	return (last != nil && *last > after) || l.namedRanges.Contain(key) || lease != 0
 }
 
 // mayHaveWritten reports whether some entry can have made a row.
@@ -210,10 +223,8 @@ func (l *Logged) mayHaveWritten(row *pages.Row) bool {
 
 // mayDelete reports whether some entry would delete a key that has a lease, or 0.
 func (l *Logged) mayDelete(key string, lease int64) bool {
-	i := sort.Search(len(l.ranges), func(i int) bool { return string(l.ranges[i].Key) > key }) - 1
-	isInRange := i >= 0 && l.ranges[i].Contains([]byte(key))
 	isRevoke := func(change model.Change) bool { return change.Request.GetLeaseRevoke() != nil }
-	return l.deleted[key] || isInRange || slices.ContainsFunc(l.ChangesOf(pages.LeaseName(lease)), isRevoke)
+	return l.deleted[key] || l.deletedRanges.Contain(key) || slices.ContainsFunc(l.ChangesOf(pages.LeaseName(lease)), isRevoke)
 }
 
 // ChangesOf returns the entries that name a lease, a user or a role.

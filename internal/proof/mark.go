@@ -20,64 +20,8 @@ import (
 // have that row. If a later leaf goes from revision 11 to 13, it must not. With neither,
 // the key is in doubt whichever the db does.
 
-// life is what the check knows of one key.
-type life struct {
-	// stored is the key as the db's rows so far leave it, and held as those of the base do too.
-	stored, held model.Key
-	// kept is the db's last row up to the mark. rival is a later one that some page has, and the db lacks.
-	kept, rival *candidate
-	// after is what the key's first row above the mark shows of its state at the mark.
-	after       model.Answer
-	hasRowAfter bool
-
-	// writtenAt is the revision of the log's last write since rival, or Endless if that is not known, or 0.
-	writtenAt int64
-	// maker is the step of the log that last put the key, and idled are those since that chose not to.
-	maker int
-	idled []int
-	// steps are all that have written it, or chose not to.
-	steps []int
-	// isUnsure is set if an entry may have ended the row that the db keeps of it.
-	isUnsure bool
-	// swapped are the revisions at which an unplaced entry would have replaced or deleted it.
-	swapped []int64
-	// hasUnconfirmedVersion is set while its version rests on a row that is not stored.
-	hasUnconfirmedVersion bool
-}
-
-// candidate is a row that may be the one that a compaction leaves of its key.
-type candidate struct {
-	key    model.Key
-	offset int64
-	// knownTo is the revision up to which the key surely had no later write that the files lack.
-	knownTo int64
-	// inTree is set if an intact tree has it.
-	inTree bool
-	// isLogged is set if an entry can have made it, and isRooted if a commit of this history has it.
-	isLogged, isRooted bool
-	// These say what shows it to be compacted away.
-	omittedByTree, omittedByLeaf, omittedByGap bool
-}
-
-func (c *checker) lifeOf(key string) *life {
-	l := c.lives[key]
-	if l == nil {
-		l = &life{stored: model.Key{Name: key}, held: model.Key{Name: key}, after: model.Maybe}
-		c.lives[key] = l
-	}
-	return l
-}
-
-// stateOf returns a key as a row leaves it.
-func stateOf(row *pages.Row) model.Key {
-	if !row.IsPut() {
-		return model.Key{Name: row.Key, Exists: model.No, Modified: row.Main}
-	}
-	return model.Key{Name: row.Key, Exists: model.Yes, Created: row.Created, Modified: row.Main, Version: row.Version, Lease: row.Lease, Value: row.Value}
-}
-
-func (c *checker) newCandidate(s *slot, row *pages.Row) *candidate {
-	n := &candidate{key: stateOf(row), offset: row.Offset, knownTo: max(row.Main, pages.KnownTo(s.copies))}
+func (c *checker) newCandidate(s *slot, row *pages.Row) candidate {
+	n := candidate{revision: row.Main, isPut: row.IsPut(), offset: row.Offset, knownTo: max(row.Main, pages.KnownTo(s.copies))}
 	n.isLogged = c.Logged.mayHaveWritten(row)
 	n.isRooted = slices.ContainsFunc(s.copies, func(r *pages.Row) bool { return r.Leaf.IsRooted })
 	for _, t := range c.trees {
@@ -86,21 +30,23 @@ func (c *checker) newCandidate(s *slot, row *pages.Row) *candidate {
 		}
 	}
 	for _, claim := range s.omittedBy {
-		n.omittedByGap = n.omittedByGap || claim.IsGap()
-		n.omittedByTree = n.omittedByTree || claim.IsTree()
-		n.omittedByLeaf = n.omittedByLeaf || (!claim.IsGap() && !claim.IsTree())
+		n.omittedByGap = n.omittedByGap || claim.IsGap
+		n.omittedByTree = n.omittedByTree || claim.IsTree
+		n.omittedByLeaf = n.omittedByLeaf || (!claim.IsGap && !claim.IsTree)
 	}
 	return n
 }
 
 // noteRow takes in a row of the db.
-func (c *checker) noteRow(s *slot) {
+func (c *checker) noteRow(s *slot, l *life) {
 	if s.row.IsBump {
 		return
 	}
-	l := c.lifeOf(s.row.Key)
 	if s.Main <= c.mark {
-		l.kept, l.rival = c.newCandidate(s, s.row), nil
+		l.kept = c.newCandidate(s, s.row)
+		if l.rival != nil {
+			l.editDoubts().rival = nil
+		}
 	} else if !l.hasRowAfter {
 		l.hasRowAfter = true
 		// A row from the log takes its version from the very row that is in question.
@@ -108,8 +54,10 @@ func (c *checker) noteRow(s *slot) {
 			l.after = model.AnswerOf(s.row.Tombstone || s.row.Version > 1)
 		}
 	}
+	name := l.stored.Name // so that one copy of it serves the keys too
 	l.stored = stateOf(s.row)
-	l.held = l.stored
+	l.stored.Name = name
+	l.leaveBase()
 }
 
 // noteRival takes in a stored row up to the mark that the db lacks.
@@ -121,13 +69,13 @@ func (c *checker) noteRival(s *slot) {
 	if row.IsBump {
 		return
 	}
-	l := c.lifeOf(row.Key)
-	l.rival = c.newCandidate(s, row)
+	l := c.lifeOf(row.Key).editDoubts()
+	l.rival = &rival{c.newCandidate(s, row), stateOf(row)}
 	if l.writtenAt <= row.Main {
 		l.writtenAt = 0
 	}
 	if c.isInBase(s) {
-		l.held = l.rival.key
+		l.inBase = &l.rival.key
 	}
 }
 
@@ -150,17 +98,18 @@ func (c *checker) checkKeysAtMark(known model.Spans) error {
 	if c.Logged.PutsAlone() {
 		shown = known.Union(c.lonePuts.Revisions())
 	}
-	for name, l := range c.lives {
-		if l.kept != nil && l.kept.key.Exists == model.Yes {
+	for l := range c.lives.All() {
+		name := l.stored.Name
+		if l.kept.isPut {
 			losses = append(losses, c.checkKept(l, known)...)
 		}
-		if l.rival != nil && l.rival.key.Exists == model.Yes {
+		if l.rival != nil && l.rival.isPut {
 			losses = append(losses, c.checkRival(l, known, shown, hasLease[l.rival.key.Lease])...)
 		}
 		if l.hasUnconfirmedVersion {
 			losses = append(losses, Loss{Kind: VersionUnknown, Keys: []string{name}})
 		}
-		if l.stored.Exists == model.Yes && !hasLease[l.stored.Lease] && !c.KeysOnly {
+		if l.stored.Exists == model.Yes && l.stored.Lease != 0 && !hasLease[l.stored.Lease] && !c.KeysOnly {
 			detail := fmt.Sprintf("key %s has lease %x, which is missing", text.Word(name), l.stored.Lease)
 			losses = append(losses, Loss{Kind: HistoryBroken, Keys: []string{name}, Detail: detail})
 		}
@@ -172,34 +121,34 @@ func (c *checker) checkKeysAtMark(known model.Spans) error {
 	return nil
 }
 
-func (n *candidate) loss(kind Kind, detail string) []Loss {
-	return []Loss{{Kind: kind, Revisions: revisions(n.key.Modified, n.key.Modified), Keys: []string{n.key.Name}, Offset: n.offset, Detail: detail}}
+func (n *candidate) loss(l *life, kind Kind, detail string) []Loss {
+	return []Loss{{Kind: kind, Revisions: revisions(n.revision, n.revision), Keys: []string{l.stored.Name}, Offset: n.offset, Detail: detail}}
 }
 
 // checkKept requires that a key which the db has at the mark was live there.
 func (c *checker) checkKept(l *life, known model.Spans) []Loss {
-	kept := l.kept
+	kept := &l.kept
 	isVouchedFor := kept.inTree && kept.knownTo >= c.mark
 	// A free page of a backup can be of a later time, with later writes and a later compaction.
 	mayBeStrangers := isVouchedFor && !kept.omittedByTree && (l.rival == nil || !c.isOfThisHistory(l.rival))
 	switch {
-	case !kept.isLogged && !l.hasRowAfter && slices.Contains(l.swapped, kept.key.Modified):
-		return kept.loss(KeyBack, "the log replaces or deletes that very revision")
+	case !kept.isLogged && !l.hasRowAfter && slices.Contains(l.swapped, kept.revision):
+		return kept.loss(l, KeyBack, "the log replaces or deletes that very revision")
 	case l.rival != nil && !mayBeStrangers:
-		return kept.loss(KeyBack, fmt.Sprintf("a page has a later write of it, at revision %d", l.rival.key.Modified))
+		return kept.loss(l, KeyBack, fmt.Sprintf("a page has a later write of it, at revision %d", l.rival.revision))
 	case kept.omittedByTree, kept.omittedByLeaf && (!mayBeStrangers || !l.hasRowAfter):
-		return kept.loss(KeyBack, "a later page shows that a compaction had removed it")
+		return kept.loss(l, KeyBack, "a later page shows that a compaction had removed it")
 	case isVouchedFor, l.after == model.Yes:
 		return nil
-	case kept.omittedByGap && known.Reach(kept.key.Modified) < c.mark: // a stale leaf makes a gap too wide, but then the date may be wrong too
-		return kept.loss(KeyMayBeGone, "")
+	case kept.omittedByGap && known.Reach(kept.revision) < c.mark: // a stale leaf makes a gap too wide, but then the date may be wrong too
+		return kept.loss(l, KeyMayBeGone, "")
 	case l.isUnsure && c.whole.Reach(kept.knownTo) < c.mark, known.Reach(kept.knownTo) < c.mark:
-		return kept.loss(KeyMayBeGone, "")
+		return kept.loss(l, KeyMayBeGone, "")
 	}
 	return nil
 }
 
-func (c *checker) isOfThisHistory(n *candidate) bool {
+func (c *checker) isOfThisHistory(n *rival) bool {
 	return n.inTree || c.BeginsEmpty() || ((n.isRooted || n.isLogged) && !c.mayMixHistories() && c.Member.Log != nil)
 }
 
@@ -210,12 +159,12 @@ func (c *checker) checkRival(l *life, known, shown model.Spans, hasLease bool) [
 	mayBeDeleted := l.writtenAt != 0 || c.Logged.mayDelete(rival.key.Name, rival.key.Lease)
 	hasEnded := !hasLease && !l.hasRowAfter
 	// A stale leaf has too many rows, or ends too soon. It never lacks one in its middle.
-	isOutranked := !rival.inTree && (rival.omittedByLeaf || (l.kept != nil && l.kept.inTree && l.kept.knownTo >= c.mark))
+	isOutranked := !rival.inTree && (rival.omittedByLeaf || (l.kept.inTree && l.kept.knownTo >= c.mark))
 	switch {
 	case shown.Reach(rival.knownTo) >= min(c.mark, c.loggedAfter) && !mayBeDeleted && !isOutranked:
-		return rival.loss(KeyMissing, fmt.Sprintf("another page has it at revision %d", rival.key.Modified))
+		return rival.loss(l, KeyMissing, fmt.Sprintf("another page has it at revision %d", rival.revision))
 	case rival.omittedByTree, rival.omittedByLeaf, rival.omittedByGap, known.Has(l.writtenAt), l.after == model.No, hasEnded:
 		return nil
 	}
-	return rival.loss(KeyMayBeLost, "")
+	return rival.loss(l, KeyMayBeLost, "")
 }

@@ -3,7 +3,6 @@ package proof
 import (
 	"slices"
 
-	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -14,8 +13,6 @@ import (
 // olderLog is the unbroken start of such a log, up to where the member's begins.
 type olderLog struct {
 	*Logged
-	// keys and values are the hashes of all that it puts.
-	keys, values map[uint64]bool
 	// isFromBirth is set if it has the cluster's first write, and joinsOwn if no entry lies between the two logs.
 	isFromBirth, joinsOwn bool
 }
@@ -37,16 +34,13 @@ func (e *Evidence) readOlderLogs() error {
 			continue
 		}
 		last := min(log.Reach(log.First()-1), own.First()-1)
-		logged, err := readLogged(log, last)
+		logged, err := ReadLogged(log, last)
 		if err != nil {
 			return err
 		}
-		older := olderLog{Logged: logged, keys: map[uint64]bool{}, values: map[uint64]bool{}}
+		older := olderLog{Logged: logged}
 		older.isFromBirth = log.First() == 1 && len(log.Snapshots) > 0 && !slices.ContainsFunc(log.Snapshots, isOfRestore)
 		older.joinsOwn = last == own.First()-1 && own.Reach(last) >= own.Last()
-		for made := range logged.puts {
-			older.keys[made.key], older.values[made.value] = true, true
-		}
 		e.olderLogs = append(e.olderLogs, older)
 	}
 	return nil
@@ -67,8 +61,7 @@ func (c *checker) checkOlderLogs(row *pages.Row) (isLogged bool) {
 	for i := range c.older {
 		o := &c.older[i]
 		isLogged = isLogged || o.Wrote(row)
-		isLikeItsPut := o.keys[model.Hash([]byte(row.Key))] || o.values[row.Value]
-		isUnfounded := isLikeItsPut && !o.mayHaveWritten(row) && !c.Logged.mayHaveWritten(row)
+		isUnfounded := o.Concerns(row.Key, 0, 0) && !o.mayHaveWritten(row) && !c.Logged.mayHaveWritten(row)
 		switch {
 		case o.SoleMaker(row) != 0:
 			c.addAll(o.suspects)

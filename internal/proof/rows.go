@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -27,13 +28,14 @@ type rowNotes struct {
 	// takenFrom has the keys that only an unconfirmed source gives, where another choice of source would change them.
 	takenFrom map[*Source][]string
 	// zeroed are the values that seem to have lost a sector.
-	zeroed []Loss
+	zeroed  []Loss
+	readErr error
 	// hasLoggedPut is set if some stored row is one that the log puts.
 	hasLoggedPut bool
 }
 
 // making is what the log says of a row.
-type making int
+type making int8
 
 const (
 	notByEntry making = iota
@@ -43,11 +45,11 @@ const (
 )
 
 // checkSlot holds the db's row at one position against the stored copies.
-func (c *checker) checkSlot(s *slot, made making) {
+func (c *checker) checkSlot(s *slot) {
 	if len(s.copies) > 0 && len(s.omittedBy) == 0 && c.firstLeft == nil {
-		c.firstLeft = &s.Position
+		c.firstLeft = new(s.Position)
 	}
-	if len(s.copies) > 0 {
+	if len(s.copies) > 0 && s.Main <= c.mark+1 {
 		c.lonePuts.Add(s.copies[0])
 	}
 	switch {
@@ -57,16 +59,17 @@ func (c *checker) checkSlot(s *slot, made making) {
 		c.noteRival(s)
 	default:
 		c.refuteGaps(s)
-		c.checkSuccession(s.row)
-		c.checkCopies(s, made)
-		c.noteRow(s)
+		l := c.lifeBy(s.row.KeyHash, s.row.Key)
+		c.checkSuccession(s.row, &l.stored)
+		c.checkCopies(s)
+		c.noteRow(s, l)
 	}
 }
 
 // refuteGaps notes that a gap with one row in it may have had others.
 func (c *checker) refuteGaps(s *slot) {
 	for _, claim := range s.omittedBy {
-		if claim.IsGap() {
+		if claim.IsGap {
 			c.refutedGaps[claim.Range] = true
 		}
 	}
@@ -103,11 +106,11 @@ func (c *checker) drop(row *pages.Row) {
 
 // checkSuccession holds that a finished compaction has left no dead row, that above the mark no revision
 // is skipped, and that each row of a key there follows from the one before.
-func (c *checker) checkSuccession(row *pages.Row) {
-	before, key := c.previous, c.lifeOf(row.Key).stored
+func (c *checker) checkSuccession(row *pages.Row, key *model.Key) {
+	before := c.previous
 	c.previous = row.Position()
 	next := max(before.Main, c.mark, 1) + 1
-	broken := rowLoss(HistoryBroken, row)
+	broken := Loss{Kind: HistoryBroken}
 	isLive, finished := key.Exists == model.Yes, min(c.DB.FinishedCompaction, c.DB.ScheduledCompaction)
 	switch {
 	case (row.Tombstone && row.Main < finished) || (isLive && row.Main <= finished && (!row.Tombstone || len(c.trees) == 0)):
@@ -125,14 +128,16 @@ func (c *checker) checkSuccession(row *pages.Row) {
 		}
 	}
 	if broken.Detail != "" {
-		broken.Detail = fmt.Sprintf("revision %d of key %s %s", row.Main, text.Word(row.Key), broken.Detail)
-		c.Add(broken)
+		loss := rowLoss(broken.Kind, row)
+		loss.Detail = fmt.Sprintf("revision %d of key %s %s", row.Main, text.Word(row.Key), broken.Detail)
+		c.Add(loss)
 	}
 }
 
 // checkCopies requires a stored copy or an entry for the db's row, and a reason for each copy that differs.
-func (c *checker) checkCopies(s *slot, made making) {
-	row, isLogged := s.row, made != notByEntry
+func (c *checker) checkCopies(s *slot) {
+	row, made := s.row, s.made
+	isLogged := made != notByEntry
 	if row.IsBump {
 		c.bumps = append(c.bumps, row.Main)
 	}
@@ -177,7 +182,7 @@ func (c *checker) checkZeros() error {
 		return nil
 	}
 	const runsPerChance = 50 // one in 512 begins a sector
-	runs, sector := 0, make([]byte, 512)
+	runs, sector := 0, make([]byte, disk.SectorSize)
 	err := c.DB.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) {}}, func(item *snapdb.Item) error {
 		if bytes.Contains(item.Value, sector) {
 			runs++
@@ -208,7 +213,7 @@ func (c *checker) checkOtherCopy(other, same, row *pages.Row, isStored bool, mad
 		var otherErr, rowErr error
 		lostSectors, otherErr = other.LostSectorsOf(same)
 		rowLostSectors, rowErr = same.LostSectorsOf(other)
-		c.rows.err = cmp.Or(c.rows.err, otherErr, rowErr)
+		c.readErr = cmp.Or(c.readErr, otherErr, rowErr)
 	}
 	isOwn, source := other.Leaf.File == c.Own, c.sourceOf(other)
 	logDecides := (made == givenByEntry || (c.Logged.Wrote(row) && !c.Logged.Wrote(other))) && other.MayBeCopyOf(row)

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
@@ -217,10 +216,10 @@ type creation struct {
 func (s *Source) noteCreation(own, theirs *pages.Row) {
 	isInHistory := func(revision int64) bool { return revision > s.Backend.Compacted() && revision <= s.Backend.Revision }
 	if theirs != nil && theirs.IsPut() && isInHistory(theirs.Main) {
-		s.written[creation{theirs.Main, model.Hash([]byte(theirs.Key))}] = true
+		s.written[creation{theirs.Main, theirs.KeyHash}] = true
 	}
 	if own != nil && own.IsPut() && own.Leaf.IsNewest && own.Version > 1 && isInHistory(own.Created) {
-		s.created[creation{own.Created, model.Hash([]byte(own.Key))}] = own.Key
+		s.created[creation{own.Created, own.KeyHash}] = own.Key
 	}
 }
 

@@ -34,6 +34,8 @@ type Verdict struct {
 	Values  Values
 	// MayBeMisread is set if the db may be refuted only because the witness guessed wrongly what some entries did.
 	MayBeMisread bool
+	// HasUnplaced is set if the witness left open what some entry above the mark did, so that a fuller one would be held to more.
+	HasUnplaced bool
 }
 
 // Values counts the puts of a db by what vouches for their value.

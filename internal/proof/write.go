@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
-
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
 )
@@ -15,9 +13,8 @@ type revisionCheck struct {
 	*checker
 	revision int64
 	slots    []*slot
-	// unmatched are the slots with a row of the db that no write has made so far, and made those that one has.
+	// unmatched are the slots with a row of the db that no write has made so far.
 	unmatched []*slot
-	made      map[*slot]making
 	// sub is the number of rows that the writes so far have made, if hasSub is set.
 	sub    int64
 	hasSub bool
@@ -29,12 +26,15 @@ type revisionCheck struct {
 // checkWrite is for a placed entry that made the next revision.
 func (c *checker) checkWrite(f forecast) {
 	r := &revisionCheck{checker: c, revision: c.at.First + 1, hasSub: true}
-	r.slots = slices.Collect(c.rows.upTo(r.revision))
-	r.unmatched = slices.DeleteFunc(slices.Clone(r.slots), func(s *slot) bool { return s.row == nil })
-	r.made = make(map[*slot]making, len(r.unmatched))
+	for s := range c.rows.upTo(r.revision) {
+		r.slots = append(r.slots, s)
+		if s.row != nil {
+			r.unmatched = append(r.unmatched, s)
+		}
+	}
 	paths := f.paths
-	if fitting := slices.DeleteFunc(slices.Clone(paths), func(p *model.Path) bool { return !r.fits(p) }); len(paths) > 1 && len(fitting) > 0 {
-		paths = fitting
+	if len(paths) > 1 && slices.ContainsFunc(paths, r.fits) {
+		paths = slices.DeleteFunc(slices.Clone(paths), func(p *model.Path) bool { return !r.fits(p) })
 	}
 	// The row that is there does not show which branch ran, unless it is stored.
 	isBranchOpen := len(paths) > 1 || (len(f.paths) > 1 && (len(r.unmatched) == 0 || !r.unmatched[0].isStored()))
@@ -49,7 +49,7 @@ func (c *checker) checkWrite(f forecast) {
 		r.runOneOf(paths)
 	}
 	for _, s := range r.slots {
-		c.checkSlot(s, r.made[s])
+		c.checkSlot(s)
 	}
 	c.at, c.absorbed = model.Span{First: r.revision, Last: r.revision}, max(c.absorbed, r.revision)
 	if r.isWrong || len(r.unmatched) > 0 {
@@ -61,29 +61,21 @@ func (c *checker) checkWrite(f forecast) {
 
 // fits reports whether a path can have made each of the db's rows, and above the mark no other put.
 func (r *revisionCheck) fits(path *model.Path) bool {
-	makes := func(w model.Write, row *pages.Row) bool {
-		if w.Put == nil {
-			return row.Tombstone && deletes(w, row.Key)
-		}
-		return !row.Tombstone && row.Key == string(w.Put.GetKey()) && (w.Put.GetIgnoreValue() || row.Value == model.Hash(w.Put.GetValue()))
-	}
 	for _, s := range r.unmatched {
-		if !slices.ContainsFunc(path.Writes, func(w model.Write) bool { return makes(w, s.row) }) {
+		if !slices.ContainsFunc(path.Writes, func(w model.Write) bool { return s.row.MayBeMadeBy(&w) }) {
 			return false
 		}
 	}
 	lacksRow := func(w model.Write) bool {
-		return w.Put != nil && !slices.ContainsFunc(r.unmatched, func(s *slot) bool { return makes(w, s.row) })
+		return w.Kind == model.Put && !slices.ContainsFunc(r.unmatched, func(s *slot) bool { return s.row.MayBeMadeBy(&w) })
 	}
 	return r.revision <= r.mark || !slices.ContainsFunc(path.Writes, lacksRow)
 }
 
-func deletes(w model.Write, key string) bool { return w.IsRevoke() || w.Delete.Contains([]byte(key)) }
-
 func (r *revisionCheck) run(path *model.Path) {
-	for _, w := range path.Writes {
-		if w.Put != nil {
-			r.put(w.Put)
+	for i := range path.Writes {
+		if w := &path.Writes[i]; w.Kind == model.Put {
+			r.put(w)
 		} else {
 			r.delete(w)
 		}
@@ -95,20 +87,20 @@ func (r *revisionCheck) runOneOf(paths []*model.Path) {
 	for _, path := range paths {
 		for _, w := range path.Writes {
 			keys := []*model.Key{}
-			if w.Put != nil {
-				keys = append(keys, r.keys.State(w.Put.GetKey()))
+			if w.Kind == model.Put {
+				keys = append(keys, r.keys.State(w.Key))
 			} else {
-				keys, _ = r.keys.Victims(w)
+				keys, _ = r.keys.Victims(&w)
 			}
 			for _, key := range keys {
-				r.keys.Set(key, model.Key{Exists: model.Maybe, Lease: cmp.Or(w.Put.GetLease(), key.Lease)})
+				r.keys.Set(key, model.Key{Exists: model.Maybe, Lease: cmp.Or(w.Lease, key.Lease)})
 				r.touch(key, model.Endless)
 			}
 		}
 	}
 	if r.fits(paths[0]) {
 		for _, s := range r.unmatched {
-			r.made[s] = fitsEntry
+			s.made = fitsEntry
 		}
 		r.unmatched = nil
 	}
@@ -116,22 +108,22 @@ func (r *revisionCheck) runOneOf(paths []*model.Path) {
 
 func (r *revisionCheck) touch(key *model.Key, revision int64) *life {
 	l := r.lifeOf(key.Name)
+	l.madeBy(r.stepNumber())
 	if r.revision <= r.mark {
-		l.writtenAt = revision
+		doubts := l.editDoubts()
+		doubts.writtenAt, doubts.steps = revision, append(doubts.steps, l.maker)
 	}
-	l.maker, l.idled = len(r.all), nil
-	l.steps = append(l.steps, l.maker)
 	r.touched = append(r.touched, key)
 	return l
 }
 
-func (r *revisionCheck) put(put *etcdserverpb.PutRequest) {
-	key := r.keys.State(put.GetKey())
+func (r *revisionCheck) put(put *model.Write) {
+	key := r.keys.State(put.Key)
 	want := r.keys.AfterPut(key, put, r.revision, true)
 	want.Name = key.Name
 	l := r.touch(key, r.revision)
 	isPut := func(row *pages.Row) bool {
-		return row.IsPut() && row.Key == want.Name && (row.Value == want.Value || put.GetIgnoreValue())
+		return row.IsPut() && row.Key == want.Name && (row.Value == want.Value || put.KeepsValue)
 	}
 	var stored *pages.Row
 	for _, s := range r.slots {
@@ -140,11 +132,11 @@ func (r *revisionCheck) put(put *etcdserverpb.PutRequest) {
 		}
 	}
 	if stored != nil && r.Logged.SoleMaker(stored) == r.index {
-		r.pinStep(len(r.all))
+		r.pinStep(r.stepNumber())
 	}
 	switch s := r.nextRow(want); {
 	case s != nil:
-		r.made[s] = r.compare(s, want, l)
+		s.made = r.compare(s, want, l)
 		want = stateOf(s.row)
 	case r.revision > r.mark:
 		r.isWrong = true
@@ -214,12 +206,12 @@ func (c *checker) differs(row *pages.Row, index uint64, part string) {
 	c.Add(loss)
 }
 
-func (r *revisionCheck) delete(w model.Write) {
+func (r *revisionCheck) delete(w *model.Write) {
 	victims, all := r.keys.Victims(w)
-	all = all || (w.IsRevoke() && r.sawGrant(w.Revoke))
+	all = all || (w.Kind == model.Revoke && r.sawGrant(w.Lease))
 	var deleted []string
-	for len(r.unmatched) > 0 && r.unmatched[0].row.Tombstone && deletes(w, r.unmatched[0].row.Key) {
-		r.made[r.unmatched[0]] = givenByEntry
+	for len(r.unmatched) > 0 && r.unmatched[0].row.Tombstone && w.MayDelete(r.unmatched[0].row.Key) {
+		r.unmatched[0].made = givenByEntry
 		deleted = append(deleted, r.unmatched[0].row.Key)
 		r.unmatched = r.unmatched[1:]
 	}
@@ -247,7 +239,7 @@ func (r *revisionCheck) delete(w model.Write) {
 func (r *revisionCheck) takeRows() {
 	for _, s := range r.slots {
 		if s.row != nil && !s.row.IsBump {
-			r.keys.Set(r.keys.State([]byte(s.row.Key)), r.lifeOf(s.row.Key).stored)
+			r.keys.Set(r.keys.State(s.row.Key), r.lifeOf(s.row.Key).stored)
 		}
 	}
 	if r.revision > r.mark {
@@ -262,18 +254,17 @@ func (r *revisionCheck) takeRows() {
 
 // learnFromCompares takes in what an entry shows by having written: each compare on its path held.
 func (c *checker) learnFromCompares(path *model.Path) {
-	path.ModifiedAt(func(name []byte, modified int64) {
-		key, l := c.keys.State(name), c.lifeOf(string(name))
-		for _, row := range []*candidate{l.kept, l.rival} {
-			if row != nil && row.key.Modified == modified {
-				row.knownTo = max(row.knownTo, c.at.First)
-			}
+	path.ModifiedAt(func(name string, modified int64) {
+		key, l := c.keys.State(name), c.lifeOf(name)
+		l.kept.wasCurrentAt(c.at.First, modified)
+		if l.rival != nil {
+			l.rival.wasCurrentAt(c.at.First, modified)
 		}
 		switch {
 		case modified == 0 && key.Exists == model.Maybe:
 			c.keys.Set(key, model.Key{Exists: model.No})
 			if c.at.First <= c.mark {
-				l.writtenAt = c.at.First + 1
+				l.editDoubts().writtenAt = c.at.First + 1
 			}
 		case modified == 0:
 		case key.Exists == model.Yes && key.Modified == modified:
@@ -291,15 +282,15 @@ func (c *checker) learnFromCompares(path *model.Path) {
 }
 
 // noteIdle is for a placed entry that made no revision.
-func (c *checker) noteIdle(f forecast, all []*model.Path) {
+func (c *checker) noteIdle(f forecast) {
 	if len(f.paths) == 1 && f.paths[0].HasWrites() {
-		if name := f.paths[0].Writes[0].SoleKey(); name != nil {
-			l := c.lifeOf(string(name))
-			l.idled = append(l.idled, len(c.all))
-			l.steps = append(l.steps, len(c.all))
+		if name := f.paths[0].Writes[0].SoleKey(); name != "" {
+			l := c.lifeOf(name).editDoubts()
+			l.idled = append(l.idled, c.stepNumber())
+			l.steps = append(l.steps, c.stepNumber())
 		}
 	}
-	for _, path := range all {
-		path.ModifiedAt(func(_ []byte, modified int64) { c.noteNamed(modified) })
+	for _, path := range c.request.Paths {
+		path.ModifiedAt(func(_ string, modified int64) { c.noteNamed(modified) })
 	}
 }

@@ -66,7 +66,7 @@ func (a *assembly) withSourcesAccounts(r *pages.Root, bucket snapdb.Bucket, rows
 	for _, s := range a.sources {
 		after, upTo := min(s.Index, r.ConsistentIndex), max(s.Index, r.ConsistentIndex)
 		isUnchanged := func(row pages.SmallRow) bool { return !a.Logged.MayChange(row.RowName, after, upTo) }
-		if !s.IsInLog() || s.Backend.DB == nil || a.Member.Log.Reach(after) < upTo {
+		if !s.IsInLog() || s.Backend.DB == nil || !a.LogJoins(after, upTo) {
 			continue
 		}
 		theirs, whole, err := pages.ReadBucket(s.Backend.DB, bucket)

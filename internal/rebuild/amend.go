@@ -1,7 +1,6 @@
 package rebuild
 
 import (
-	"bytes"
 	"errors"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -70,9 +69,9 @@ func withLoggedValue(db *snapdb.DB, loss proof.Loss, paths []*model.Path) (rows 
 		}
 		for _, path := range paths {
 			for _, w := range path.Writes {
-				isItsPut := w.Put != nil && bytes.Equal(w.Put.GetKey(), kv.GetKey()) && len(w.Put.GetValue()) == len(kv.GetValue())
+				isItsPut := w.Kind == model.Put && w.Key == string(kv.GetKey()) && len(w.Bytes) == len(kv.GetValue())
 				if isItsPut && string(kv.GetKey()) == loss.Keys[0] && len(rows) == 0 {
-					kv.Value = w.Put.GetValue()
+					kv.Value = w.Bytes
 					encoded, err := proto.Marshal(&kv)
 					rows = append(rows, job.Row{Bucket: snapdb.KeyBucket, Key: string(item.Key), After: encoded})
 					return err

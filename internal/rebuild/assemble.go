@@ -12,7 +12,6 @@ import (
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/timeline"
-	"github.com/etcdmend/etcdmend/internal/timeline/align"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -40,16 +39,14 @@ func (e *search) assemble(r *pages.Root, mark int64, sources []*proof.Source) (*
 	}
 	lost := e.Own.LostRows(mark)
 	whole := pages.WholeRevisions(claims, lost)
-	claims = pages.UpTo(claims, mark)
 	rows, err := e.merge(claims, mark, files...)
 	if err != nil {
 		return nil, err
 	}
 	a.copies = rows
-	if first := slices.IndexFunc(rows, func(r *row) bool { return !r.Omitted }); first >= 0 {
-		claims = pages.WithoutTopsAfter(claims, rows[first].position())
-	}
-	bucket := &timeline.Bucket{Mark: mark, Backend: datadir.NewBackend(""), Holes: findHoles(rows, pages.Cover(claims, lost, mark), lost, mark)}
+	first := slices.IndexFunc(rows, func(r *row) bool { return !r.Omitted })
+	isUnrefuted := func(c *pages.Claim) bool { return first < 0 || !c.IsTopAfter(rows[first].position()) }
+	bucket := &timeline.Bucket{Mark: mark, Backend: datadir.NewBackend(""), Holes: findHoles(rows, pages.Cover(claims, isUnrefuted, lost, mark), lost, mark)}
 	if e.Logged.PutsAlone() {
 		var lone pages.LonePuts
 		for _, r := range rows {
@@ -72,7 +69,11 @@ func (e *search) assemble(r *pages.Root, mark int64, sources []*proof.Source) (*
 		bucket.Backend = r.Backend
 		bucket.RevisionKnown = r.ShowsRevision() && r.Revision >= a.lastStored
 	}
-	a.Joined, err = timeline.Join(e.Member, bucket, e.joinedUpTo())
+	after, upTo := uint64(0), e.joinedUpTo()
+	if e.Member.Log != nil {
+		after = e.Member.Log.UnbrokenFrom(upTo)
+	}
+	a.Joined, err = timeline.Join(e.Member, e.Logged, bucket, after, upTo)
 	return a, err
 }
 
@@ -123,7 +124,7 @@ func (e *search) joinedUpTo() uint64 {
 
 // candidate writes the db as of a checkpoint.
 func (a *assembly) candidate(at checkpoint) (*candidate, error) {
-	c := &candidate{base: "the readable pages of the db", index: at.index, members: datadir.NewBackend(""), assembled: true, reading: &align.Reading{}}
+	c := &candidate{base: "the readable pages of the db", index: at.index, members: datadir.NewBackend(""), assembled: true}
 	c.Witness = proof.Witness{DrawsOn: a.sources, Outcomes: a.Outcomes(at.index)}
 	for _, s := range a.sources {
 		c.base += " and of " + s.Name

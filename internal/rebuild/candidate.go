@@ -8,7 +8,6 @@ import (
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/timeline"
-	"github.com/etcdmend/etcdmend/internal/timeline/align"
 	"github.com/etcdmend/etcdmend/job"
 )
 
@@ -23,8 +22,8 @@ type candidate struct {
 	// isCopy is set for the member's db as it is, and assembled for one made row by row.
 	isCopy, assembled bool
 
-	// reading places the entries of a base that is a whole db. The witness has the others.
-	reading *align.Reading
+	// whole is the base if that is a whole db which has applied a part of the log. The witness places the other entries.
+	whole *datadir.Backend
 	proof.Witness
 	defects
 	notes []string

@@ -3,11 +3,10 @@ package rebuild
 import (
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/proof"
-	"github.com/etcdmend/etcdmend/internal/timeline/align"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/verify"
 )
 
@@ -15,24 +14,20 @@ import (
 type search struct {
 	*proof.Evidence
 	options Options
-	// own are the rows of the member's db, in order and once each. They are read when first needed.
-	own func() ([]*row, error)
 	// highest is the last revision that the member's db has a row of.
 	highest int64
 }
 
 func newSearch(m *datadir.Member, options Options) (*search, error) {
-	contradictsLog := func(db *datadir.Backend) (bool, error) {
-		reading, err := align.Read(m, db)
-		return err == nil && !reading.FitsLog, err
+	contradictsLog := func(db *datadir.Backend, logged *proof.Logged) (bool, error) {
+		placed, err := timeline.Place(m, db, logged)
+		return err == nil && placed.IsContradicted, err
 	}
 	evidence, err := proof.Read(m, proof.Options{From: options.From, ContradictsLog: contradictsLog})
 	if err != nil {
 		return nil, err
 	}
-	e := &search{Evidence: evidence, options: options, highest: evidence.Own.HighestRevision()}
-	e.own = sync.OnceValues(func() ([]*row, error) { return e.merge(nil, 0, e.Own) })
-	return e, nil
+	return &search{Evidence: evidence, options: options, highest: evidence.Own.HighestRevision()}, nil
 }
 
 // isSound reports whether a db has no bad page or row, so that etcd's code can run on a copy of it.

@@ -30,12 +30,12 @@ func (e *search) revisionNamedAfter(index uint64, idle map[uint64]bool) (revisio
 	var writes int64
 	earliest := int64(math.MaxInt64)
 	err = model.EachEntry(e.Member.Log, index, e.Member.Log.Reach(index), func(entry *entries.Entry) {
-		paths, _ := model.Paths(entry.Request())
+		paths, _ := model.Paths(entry)
 		if len(paths) == 0 || earliest == 1 {
 			return
 		}
-		paths[0].ModifiedAt(func(key []byte, modified int64) {
-			if count := writesUpTo[string(key)]; count > 0 && count < earliest && modified > count {
+		paths[0].ModifiedAt(func(key string, modified int64) {
+			if count := writesUpTo[key]; count > 0 && count < earliest && modified > count {
 				earliest, revision = count, modified-count
 			}
 		})

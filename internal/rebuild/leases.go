@@ -120,15 +120,12 @@ func heldLeases(rows []*timeline.Row) map[int64]bool {
 // leaseCopy returns a copy of the lease bucket, and whether it is whole and of a time that the log covers.
 func (a *assembly) leaseCopy(at checkpoint) (copied map[int64][]byte, whole bool, err error) {
 	roots := a.roots()
-	log := a.Member.Log
 	if at.root != nil {
 		roots = slices.Insert(roots, 0, at.root)
 	}
 	var partial []pages.SmallRow
 	for _, r := range roots {
-		index := r.ConsistentIndex
-		logJoinsThem := log != nil && log.Reach(min(index, at.index)) >= max(index, at.index)
-		if index != at.index && !logJoinsThem {
+		if !a.LogJoins(r.ConsistentIndex, at.index) {
 			continue
 		}
 		rows, whole, err := pages.ReadBucket(r.DB, snapdb.LeaseBucket)
@@ -224,7 +221,7 @@ func (a *assembly) ledgerAt(at checkpoint) (*model.Ledger, error) {
 	if log := a.Member.Log; log != nil {
 		after = log.UnbrokenFrom(at.index)
 	}
-	ledger, err := timeline.OpenLedgerOrGuess(a.Member, backend, after)
+	ledger, err := timeline.OpenLedger(a.Member, a.Logged, backend, after)
 	if err != nil {
 		return nil, err
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/proof"
-	"github.com/etcdmend/etcdmend/internal/timeline/align"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -185,12 +185,14 @@ func tellLie(t *testing.T, e *search, c *candidate, lie lie, random *rand.Rand) 
 		return err
 	}))
 	db := edited(t, content, lie.rows(l)...)
-	witness := proof.Witness{Tree: c.Tree, DrawsOn: c.DrawsOn, Replayed: c.Replayed, Outcomes: slices.Concat(c.reading.Outcomes, c.Outcomes)}
+	outcomes, err := e.outcomesOf(c)
+	must(t, err)
+	witness := proof.Witness{Tree: c.Tree, DrawsOn: c.DrawsOn, Replayed: c.Replayed, Outcomes: slices.Clone(outcomes)}
 	switch random.IntN(4) {
 	case 0: // the best excuse for the edited db
-		reading, err := align.Read(e.Member, db)
+		placed, err := timeline.Place(e.Member, db, e.Logged)
 		must(t, err)
-		witness.Outcomes = reading.Outcomes
+		witness.Outcomes = placed.Witness()
 	case 1:
 		from := random.IntN(len(witness.Outcomes) + 1)
 		witness.Outcomes = slices.Delete(witness.Outcomes, from, min(from+random.IntN(200), len(witness.Outcomes)))
@@ -217,9 +219,9 @@ func TestDBWithALostLeafIsNotProvedThoughNoLossIsAdmitted(t *testing.T) {
 		must(t, err)
 		content, err := os.ReadFile(readable.Path)
 		must(t, errors.Join(err, readable.Remove()))
-		reading, err := align.Read(e.Member, openDB(t, c.db))
+		placed, err := timeline.Place(e.Member, openDB(t, c.db), e.Logged)
 		must(t, err)
-		verdict, err := e.Check(proof.Claim{DB: openDB(t, content), Witness: proof.Witness{Outcomes: reading.Outcomes}})
+		verdict, err := e.Check(proof.Claim{DB: openDB(t, content), Witness: proof.Witness{Outcomes: placed.Witness()}})
 		must(t, errors.Join(err, e.Close()))
 		if verdict.Proof() != c.want {
 			t.Errorf("%s: %s, want %s: %q", name, verdict.Proof(), c.want, verdict.Sentences())

@@ -21,13 +21,11 @@ func (r *row) position() pages.Position { return r.copy.Position() }
 
 // merge returns the rows of some files in order, and notes those that the claims show to be compacted away.
 func (e *search) merge(claims []pages.Claim, mark int64, files ...*pages.File) (merged []*row, err error) {
-	omissions := pages.NewOmissions(claims)
+	omissions := pages.NewOmissions(claims, mark)
 	err = pages.NewMerge(files...).Each(func(copies []*pages.Row) error {
 		best, err := e.mostCredible(copies)
-		r := &row{copy: best, Row: timeline.Row{
-			Revision: best.Revision, Key: best.Key, Value: best.Value, Created: best.Created, Version: best.Version, Lease: best.Lease,
-			KnownTo: pages.KnownTo(copies),
-		}}
+		r := &row{copy: best, Row: *timeline.NewRow(best)}
+		r.KnownTo = pages.KnownTo(copies)
 		inTree := false
 		for _, c := range copies {
 			r.inDB = r.inDB || c.Leaf.File == e.Own

@@ -65,12 +65,16 @@ func (u *Unreachable) widen(oldest Moment, newest *Result) {
 // history. It returns nil if the candidate does not reach it.
 func (e *search) goTo(c *candidate, unreachable *Unreachable) (result *Result, err error) {
 	moment := e.options.Moment
+	outcomes, err := e.outcomesOf(c)
+	if err != nil {
+		return nil, err
+	}
 	var oldest Moment
 	var rewound *job.Scratch
 	err = e.readDB(c, func(base *datadir.Backend) (err error) {
 		base.ConsistentIndex = c.index
 		var at Moment
-		oldest, at = c.lookBack(e.Member.Log, base, moment)
+		oldest, at = c.lookBack(e.Member.Log, base, outcomes, moment)
 		if at.Revision >= oldest.Revision {
 			result = &Result{Base: c.base, BaseIndex: c.index, Index: at.Index, Revision: at.Revision, Rewound: true}
 			rewound, err = e.rewind(c, base.DB, result)
@@ -100,11 +104,22 @@ func (e *search) goTo(c *candidate, unreachable *Unreachable) (result *Result, e
 	return nil, nil
 }
 
+// outcomesOf returns all that are known of the entries up to a candidate's.
+func (e *search) outcomesOf(c *candidate) ([]proof.Outcome, error) {
+	if c.whole == nil {
+		return c.Outcomes, nil
+	}
+	placed, err := timeline.Place(e.Member, c.whole, e.Logged)
+	if err != nil {
+		return nil, err
+	}
+	return append(placed.Witness(), c.Outcomes...), nil
+}
+
 // lookBack returns the oldest moment in a base's own history, and the one asked for by both its names.
 // That is zero unless it lies before the base. A revision stands for the entry that made it.
-func (c *candidate) lookBack(log *wal.Log, base *datadir.Backend, moment Moment) (oldest, at Moment) {
+func (c *candidate) lookBack(log *wal.Log, base *datadir.Backend, outcomes []proof.Outcome, moment Moment) (oldest, at Moment) {
 	oldest = Moment{max(base.Compacted(), 1), max(c.index, 1)}
-	outcomes := slices.Concat(c.reading.Outcomes, c.Outcomes)
 	for _, o := range slices.Backward(outcomes) {
 		if o.Revision >= oldest.Revision {
 			oldest.Index = o.Index

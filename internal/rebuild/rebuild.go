@@ -27,6 +27,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/job"
 )
 
@@ -153,7 +154,7 @@ func (e *search) try(propose proposal, unreachable *Unreachable) (result *Result
 func (e *search) judge(c *candidate, r *Result) error {
 	err := e.readDB(c, func(db *datadir.Backend) (err error) {
 		c.Admitted = slices.Concat(c.losses(), c.lateLosses)
-		r.Verdict, err = c.reading.Check(e.Evidence, proof.Claim{DB: db, Goal: e.options.Goal, Witness: c.Witness})
+		r.Verdict, err = timeline.Check(e.Evidence, c.whole, proof.Claim{DB: db, Goal: e.options.Goal, Witness: c.Witness})
 		return err
 	})
 	r.Notes = append(c.notes, r.Notes...)

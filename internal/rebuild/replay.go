@@ -6,14 +6,11 @@ import (
 	"fmt"
 	"slices"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
-
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/apply"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
 	"github.com/etcdmend/etcdmend/internal/model"
-	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/job"
@@ -103,32 +100,18 @@ func (e *search) replay(c *candidate, r *Result, limit uint64, moment Moment) (e
 
 // confirms reports whether the member's db has the entry's write at a revision.
 func (e *search) confirms(entry *entries.Entry, revision int64) bool {
-	ran, known := e.made(entry.Request(), revision)
+	ran, known := e.made(entry, revision)
 	return ran && known
 }
 
-// made says, from the member's db, whether a request made a revision.
-func (e *search) made(request *etcdserverpb.InternalRaftRequest, revision int64) (ran, known bool) {
-	if revision > e.highest {
+// made says, from the member's db, whether an entry made a revision.
+func (e *search) made(entry *entries.Entry, revision int64) (ran, known bool) {
+	stored := e.Own.FirstRowOf(revision)
+	paths, followed := model.Paths(entry)
+	if stored == nil || !followed {
 		return false, false
 	}
-	rows, _ := e.own() // what cannot be read is not known
-	i, found := slices.BinarySearchFunc(rows, pages.StartOf(revision), func(r *row, p pages.Position) int { return r.position().Compare(p) })
-	paths, followed := model.Paths(request)
-	if !found || !followed {
-		return false, false
-	}
-	stored := rows[i]
-	makes := func(w model.Write) bool {
-		switch {
-		case w.Put != nil:
-			sameValue := w.Put.GetIgnoreValue() || model.Hash(w.Put.GetValue()) == stored.Value
-			return !stored.Tombstone && string(w.Put.GetKey()) == stored.Key && sameValue
-		case w.Delete != nil:
-			return stored.Tombstone && w.Delete.Contains([]byte(stored.Key))
-		}
-		return stored.Tombstone
-	}
+	makes := func(w model.Write) bool { return stored.MayBeMadeBy(&w) }
 	return slices.ContainsFunc(paths, func(p *model.Path) bool { return slices.ContainsFunc(p.Writes, makes) }), true
 }
 

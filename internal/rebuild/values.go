@@ -62,7 +62,7 @@ func (a *assembly) valueOf(r *timeline.Row, log *logReader) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return paths[r.Logged.Path].Writes[r.Logged.Write].Put.GetValue(), nil
+	return paths[r.Logged.Path].Writes[r.Logged.Write].Bytes, nil
 }
 
 // logReader reads entries by index. It is quick when they come in order.
@@ -90,7 +90,7 @@ func (r *logReader) pathsOf(index uint64) ([]*model.Path, error) {
 		case raw.Index == index:
 			var e entries.Entry
 			e.Decode(raw)
-			r.paths, _ = model.Paths(e.Request())
+			r.paths, _ = model.Paths(&e)
 		}
 		r.index = raw.Index
 	}

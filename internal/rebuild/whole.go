@@ -8,7 +8,6 @@ import (
 	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/proof"
-	"github.com/etcdmend/etcdmend/internal/timeline/align"
 )
 
 // wholeStates returns the proposals that start from a whole db.
@@ -60,9 +59,7 @@ func (e *search) ownTree() (c *candidate, err error) {
 	if isSound, err := e.isSound(backend); !isSound || err != nil {
 		return nil, err
 	}
-	if c.reading, err = align.Read(e.Member, backend); err != nil {
-		return nil, err
-	}
+	c.whole = backend
 	if c.isCopy {
 		c.scratch, err = scratch.Copy(e.Member.Context(), own.DB, e.logSize())
 		return c, err
@@ -79,18 +76,18 @@ func (e *search) sourceTree(s *proof.Source) (c *candidate, err error) {
 	if isSound, err := e.isSound(s.Backend); !isSound || err != nil {
 		return nil, err
 	}
-	c = &candidate{base: s.Name, index: s.Index, members: s.Backend, reading: &align.Reading{}, Witness: proof.Witness{DrawsOn: []*proof.Source{s}}}
+	c = &candidate{base: s.Name, index: s.Index, members: s.Backend, Witness: proof.Witness{DrawsOn: []*proof.Source{s}}}
 	if s.PredatesRestore {
 		c.members = datadir.NewBackend("")
-	} else if c.reading, err = align.Read(e.Member, s.Backend); err != nil {
-		return nil, err
+	} else {
+		c.whole = s.Backend
 	}
 	c.scratch, err = scratch.Copy(e.Member.Context(), s.Backend.DB, e.logSize())
 	return c, err
 }
 
 func (e *search) emptyDB() (c *candidate, err error) {
-	c = &candidate{base: "an empty db", members: datadir.NewBackend(""), reading: &align.Reading{}}
+	c = &candidate{base: "an empty db", members: datadir.NewBackend("")}
 	if !e.BeginsEmpty() {
 		c.lose("There is no db, and %s", whyNoEmptyBase(e.Member))
 		c.holes = model.Spans{{First: 2, Last: model.Endless}}

@@ -1,9 +1,8 @@
-// Package timeline joins the log with the rows that are left of a db, to find which entry made each revision.
+// Package timeline joins the log with the rows of a db, to find which entry made each revision. [Place]
+// does that for a whole db, and [Join] also fills the holes of a damaged one.
 // Its result is a proposal, which package proof then checks.
 package timeline
 
-// The join fills the holes in a damaged key bucket from the log.
-//
 // An entry records neither whether it wrote nor the revision that it made. Three
 // rules work that out, and each feeds the others until nothing changes:
 //
@@ -28,6 +27,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -52,9 +52,14 @@ type Row struct {
 	Logged *Logged
 }
 
+// NewRow returns a stored row.
+func NewRow(stored *pages.Row) *Row {
+	return &Row{Revision: stored.Revision, Key: stored.Key, Value: stored.Value, Created: stored.Created, Version: stored.Version, Lease: stored.Lease}
+}
+
 // Logged says where a row from the log comes from.
 type Logged struct {
-	// Index is the entry, and Path and Write the place of the write in its [Paths].
+	// Index is the entry, and Path and Write the place of the write in its [model.Paths].
 	Index       uint64
 	Path, Write int
 	// ValueOf is the earlier row whose value a put keeps, or nil.
@@ -82,6 +87,8 @@ type Bucket struct {
 	Backend *datadir.Backend
 	// RevisionKnown is set if the Backend's revision can be taken as that of its index.
 	RevisionKnown bool
+	// IsWhole is set if the rows are those of a db that is not known to be damaged.
+	IsWhole bool
 }
 
 // Joined is a key bucket with its holes filled, as far as the log goes.
@@ -129,15 +136,15 @@ func (j *Joined) RevisionAt(index uint64) (revision int64, known bool) {
 	if len(j.points) == 0 || index < j.after {
 		return 0, false
 	}
-	point := j.points[sort.Search(len(j.entries), func(i int) bool { return j.entries[i].index > index })]
+	point := j.points[sort.Search(len(j.entries), func(i int) bool { return j.entries[i].Index > index })]
 	return point.First, point.First == point.Last
 }
 
 // Outcomes returns those of the entries up to an index whose revision is known.
 func (j *Joined) Outcomes(upTo uint64) (outcomes []proof.Outcome) {
 	for i, e := range j.entries {
-		if after := j.points[i+1]; after.IsExact() && e.index <= upTo {
-			outcomes = append(outcomes, proof.Outcome{Index: e.index, Revision: after.First, Wrote: e.wrote})
+		if after := j.points[i+1]; after.IsExact() && e.Index <= upTo {
+			outcomes = append(outcomes, proof.Outcome{Index: e.Index, Revision: after.First, Wrote: e.wrote})
 		}
 	}
 	return outcomes
@@ -154,21 +161,43 @@ func (j *Joined) LastUnlogged() int64 {
 // maxRounds bounds the work. Logs of Kubernetes settle in three.
 const maxRounds = 10
 
-// Join joins a bucket with the member's log up to an entry.
-func Join(m *datadir.Member, bucket *Bucket, upTo uint64) (*Joined, error) {
-	j := &joiner{Bucket: bucket}
-	if err := j.load(m, upTo); err != nil {
-		return nil, err
+// Join joins a bucket with the member's entries with after < index <= upTo, which must be unbroken.
+func Join(m *datadir.Member, logged *proof.Logged, bucket *Bucket, after, upTo uint64) (*Joined, error) {
+	j := newJoiner(m, bucket, after)
+	if m.Log != nil {
+		ledger, err := OpenLedger(m, logged, bucket.Backend, after)
+		if err != nil {
+			return nil, err
+		}
+		for request, err := range ledger.Follow(m.Log, after, upTo) {
+			if err != nil {
+				return nil, err
+			}
+			j.add(request)
+		}
 	}
+	if db := bucket.Backend; bucket.RevisionKnown {
+		j.end = proof.NamedRevision{Index: db.ConsistentIndex, Revision: db.Revision}
+	}
+	if bucket.Backend.ConsistentIndex <= upTo {
+		j.findRaise(logged)
+	}
+	return j.solve().result(), nil
+}
+
+// solve applies the rules until they find nothing new, and returns the last walk.
+func (j *joiner) solve() *walk {
 	j.forgetOutcomes()
+	if j.IsWhole && j.opening == 0 {
+		j.findStart()
+	}
 	for range maxRounds {
 		j.learned = false
 		j.pinAndCount()
-		walk := j.evaluate(true)
-		if !j.learned {
-			return walk.result(), nil
+		if walk := j.evaluate(true); !j.learned {
+			return walk
 		}
 	}
 	j.pinAndCount()
-	return j.evaluate(false).result(), nil
+	return j.evaluate(false)
 }

@@ -6,7 +6,8 @@ import (
 
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/model"
-	"github.com/etcdmend/etcdmend/internal/timeline/align"
+	"github.com/etcdmend/etcdmend/internal/proof"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -21,7 +22,7 @@ import (
 type merger struct {
 	*listing
 	keys     *model.Keys
-	outcomes []outcome // those still ahead
+	outcomes []timeline.Outcome // those still ahead
 	next     func() (*wal.Entry, error, bool)
 	entry    entries.Entry
 	// reached is the last revision that the entries behind are known to have made.
@@ -70,30 +71,31 @@ func (t *listing) applied() error {
 
 // lineUp finds the outcomes, and returns the index after which they start.
 func (m *merger) lineUp() (after uint64, err error) {
-	var totals align.Totals
-	if m.outcomes, totals, err = m.align(); err != nil {
+	placed, err := m.place()
+	if err != nil {
 		return 0, err
 	}
+	m.outcomes = placed.Outcomes
 	// Entries ahead of a gap in the log cannot be lined up, but may be all that
 	// is left of compacted writes.
-	for raw, err := range m.member.Log.Entries(0, totals.After) {
+	for raw, err := range m.member.Log.Entries(0, placed.After) {
 		if err == nil {
-			err = m.replay(raw, &outcome{index: raw.Index, path: align.NoPath})
+			err = m.replay(raw, &timeline.Outcome{Outcome: proof.Outcome{Index: raw.Index, Wrote: model.Maybe}, Path: timeline.NoPath})
 		}
 		if err != nil {
 			return 0, err
 		}
 	}
-	fromBirth := totals.After == 0 && !m.member.Restored()
+	fromBirth := placed.After == 0 && !m.member.Restored()
 	m.keys = model.NewKeys(fromBirth)
-	m.reached = totals.Revision
+	m.reached = placed.Opening
 	switch {
 	case fromBirth:
 		m.lostUpTo = 0
-	case totals.Revision != 0:
-		m.lostUpTo = min(m.lostUpTo, totals.Revision)
+	case placed.Opening != 0:
+		m.lostUpTo = min(m.lostUpTo, placed.Opening)
 	}
-	return totals.After, nil
+	return placed.After, nil
 }
 
 func (m *merger) add(kv *snapdb.KeyValue) error {
@@ -127,13 +129,13 @@ func (m *merger) keep(data []byte) []byte {
 // can: what a compaction leaves of a key is its last write.
 func (m *merger) finishRevision() error {
 	buffer := m.stored[:0]
-	for len(m.outcomes) > 0 && m.reached < m.revision && m.outcomes[0].revision <= m.revision {
+	for len(m.outcomes) > 0 && m.reached < m.revision && m.outcomes[0].Revision <= m.revision {
 		o := &m.outcomes[0]
 		if err := m.step(o); err != nil {
 			return err
 		}
 		m.outcomes = m.outcomes[1:]
-		m.reached = max(m.reached, o.revision)
+		m.reached = max(m.reached, o.Revision)
 	}
 	for _, event := range m.stored {
 		if err := m.emit(event); err != nil {
@@ -145,12 +147,12 @@ func (m *merger) finishRevision() error {
 	return nil
 }
 
-func (m *merger) step(o *outcome) error {
-	inFull := o.placed() && o.revision == m.revision && o.revision > m.backend.Compacted()
+func (m *merger) step(o *timeline.Outcome) error {
+	inFull := isPlaced(o) && o.Revision == m.revision && o.Revision > m.backend.Compacted()
 	if inFull {
 		m.keys.Forget() // no longer kept up
 	}
-	wroteNothing := o.result == align.NoChange || o.result == align.Rejected
+	wroteNothing := o.Wrote == model.No
 	noneSelected := inFull && len(m.stored) == 0
 	if wroteNothing || noneSelected {
 		return nil
@@ -162,43 +164,42 @@ func (m *merger) step(o *outcome) error {
 			return err
 		case !ok:
 			return wal.ErrChanged
-		case raw.Index == o.index:
+		case raw.Index == o.Index:
 			return m.replay(raw, o)
 		}
 	}
 }
 
 // replay lists the events of one applied entry.
-func (m *merger) replay(raw *wal.Entry, o *outcome) error {
+func (m *merger) replay(raw *wal.Entry, o *timeline.Outcome) error {
 	m.entry.Decode(raw)
 	if !m.concerns(&m.entry) {
 		return nil
 	}
-	if !o.placed() && m.reached >= m.backend.Compacted() && !m.query.Unmatched { // whatever it did is in the backend
-		m.unmatched.add(o.index)
+	if !isPlaced(o) && m.reached >= m.backend.Compacted() && !m.query.Unmatched { // whatever it did is in the backend
+		m.unmatched.add(o.Index)
 		return nil
 	}
-	request := m.entry.Request()
-	p := performer{listing: m.listing, keys: m.keys, changed: o.result == align.Wrote, compares: request.GetTxn().GetCompare()}
-	p.template = Event{Index: o.index, Source: WAL, Applied: true, Inferred: o.inferred, User: m.entry.User}
+	p := performer{listing: m.listing, keys: m.keys, changed: o.Wrote == model.Yes}
+	p.template = Event{Index: o.Index, Source: WAL, Applied: true, Inferred: isPlaced(o) && o.Revision <= m.backend.Compacted(), User: m.entry.User}
 	if p.changed {
-		p.template.Revision = o.revision
+		p.template.Revision = o.Revision
 	} else {
 		p.template.Doubt = EffectUnknown
 	}
-	paths, followed := model.Paths(request)
-	paths = o.candidates(paths)
-	if !o.placed() {
-		m.unplaced.add(o.index)
-	} else if o.revision == m.revision {
+	paths, followed := model.Paths(&m.entry)
+	paths = openPaths(o, paths)
+	if !isPlaced(o) {
+		m.unplaced.add(o.Index)
+	} else if o.Revision == m.revision {
 		p.stored = m.stored
 		defer func() { m.stored = p.stored }()
-		if o.revision > m.backend.Compacted() {
+		if o.Revision > m.backend.Compacted() {
 			return p.annotate(paths)
 		}
 	}
 	if !followed {
-		m.unfollowed.add(o.index)
+		m.unfollowed.add(o.Index)
 		m.keys.Forget()
 	}
 	return p.perform(paths)

@@ -1,7 +1,7 @@
 // Package history merges the backend and the log into one timeline of puts and
 // deletes. The timeline has three stretches:
 //
-//	compacted  the log has the requests, and package align says how each came out
+//	compacted  the log has the requests, and package timeline says how each came out
 //	stored     the backend has every change, and the log adds who made it and how
 //	unapplied  the log has the requests, which are evaluated from the backend's state
 //

@@ -63,7 +63,7 @@ func (f *forecast) load() error {
 			wanted.keys[string(kv.Key)] = true
 		}
 		if wanted.has(kv.Key) && !kv.IsBump() {
-			f.keys.Set(f.keys.State(kv.Key), model.Key{
+			f.keys.Set(f.keys.State(string(kv.Key)), model.Key{
 				Exists: model.AnswerOf(!kv.Tombstone), Created: kv.CreateRevision, Modified: kv.Main, Version: kv.Version,
 				Lease: kv.Lease, Value: model.Hash(kv.Value),
 			})

@@ -4,14 +4,12 @@ import (
 	"bytes"
 	"cmp"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
-
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/model"
 )
 
 // performer turns the writes of one entry into events, and passes each to the
-// keys. What a write does to a key is for package timeline to say.
+// keys. What a write does to a key is for package model to say.
 type performer struct {
 	*listing
 	keys *model.Keys
@@ -24,16 +22,17 @@ type performer struct {
 	changed bool
 	// stored is the backend's selected changes at that revision, as yet unmatched.
 	stored []Event
-	// compares are those of the entry's txn.
-	compares []*etcdserverpb.Compare
+	// path is the one being run, or nil if that is not known.
+	path *model.Path
 }
 
 func (p *performer) emit(event Event) error {
-	for _, compare := range p.compares {
-		isGuard := compare.GetTarget() == etcdserverpb.Compare_MOD && compare.GetResult() == etcdserverpb.Compare_EQUAL
-		if isGuard && event.Branch == "success" && bytes.Equal(compare.GetKey(), event.Key) {
-			event.Replaces = compare.GetModRevision()
-		}
+	if p.path != nil {
+		p.path.ModifiedAt(func(key string, revision int64) {
+			if key == string(event.Key) {
+				event.Replaces = revision
+			}
+		})
 	}
 	return p.listing.emit(event)
 }
@@ -44,13 +43,13 @@ func (p *performer) perform(paths []*model.Path) error {
 		p.template.Doubt = BranchUnknown
 	}
 	for _, path := range paths {
-		p.template.Branch = path.Branch
+		p.path, p.template.Branch = path, path.Branch
 		for _, w := range path.Writes {
 			var err error
-			if w.Put != nil {
-				err = p.put(w.Put)
+			if w.Kind == model.Put {
+				err = p.put(&w)
 			} else {
-				err = p.delete(w, p.changed && len(path.Writes) == 1)
+				err = p.delete(&w, p.changed && len(path.Writes) == 1)
 			}
 			if err != nil {
 				return err
@@ -60,18 +59,18 @@ func (p *performer) perform(paths []*model.Path) error {
 	return nil
 }
 
-func (p *performer) put(put *etcdserverpb.PutRequest) error {
+func (p *performer) put(put *model.Write) error {
 	// The keys of an applied entry matter only if they are listed.
-	selected := p.query.selects(put.GetKey())
+	selected := p.query.selects([]byte(put.Key))
 	if !selected && p.template.Applied {
 		return nil
 	}
-	state := p.keys.State(put.GetKey())
+	state := p.keys.State(put.Key)
 	next := p.keys.AfterPut(state, put, p.template.Revision, p.template.Doubt == Certain)
-	event := p.newEvent(entries.PutOp, put.GetKey(), next.Lease, Direct)
-	event.Value = put.GetValue()
-	event.Size = len(put.GetValue())
-	event.KeepsValue = put.GetIgnoreValue()
+	event := p.newEvent(entries.PutOp, []byte(put.Key), next.Lease, Direct)
+	event.Value = put.Bytes
+	event.Size = len(put.Bytes)
+	event.KeepsValue = put.KeepsValue
 	event.Doubt = cmp.Or(event.Doubt, p.caveat)
 	if len(p.stored) > 0 && isPutOf(&p.stored[0], put) {
 		event = p.confirm(Direct)
@@ -84,30 +83,31 @@ func (p *performer) put(put *etcdserverpb.PutRequest) error {
 	return p.emit(event)
 }
 
-func isPutOf(stored *Event, put *etcdserverpb.PutRequest) bool {
-	return covers(model.Write{Put: put}, stored) && (put.GetIgnoreValue() || bytes.Equal(stored.Value, put.GetValue()))
+func isPutOf(stored *Event, put *model.Write) bool {
+	return covers(put, stored) && (put.KeepsValue || bytes.Equal(stored.Value, put.Bytes))
 }
 
 // delete runs a delete or a revocation. With found set, it surely deleted something.
-func (p *performer) delete(w model.Write, found bool) error {
+func (p *performer) delete(w *model.Write, found bool) error {
 	cause := causeOf(w)
-	if w.Delete != nil && p.template.Applied && !p.query.touches(*w.Delete) {
+	mayBeSelected := w.Kind == model.Revoke || p.query.touches(entries.KeyRange{Key: []byte(w.Key), End: []byte(w.End)})
+	if p.template.Applied && !mayBeSelected {
 		return nil
 	}
 	for len(p.stored) > 0 && covers(w, &p.stored[0]) {
 		event := p.confirm(cause)
-		event.Lease = w.Revoke
-		p.keys.State(event.Key).Exists = model.No
+		event.Lease = w.Lease
+		p.keys.State(string(event.Key)).Exists = model.No
 		if err := p.emit(event); err != nil {
 			return err
 		}
 	}
 	victims, all := p.keys.Victims(w)
-	if !all && (w.Delete == nil || p.query.touches(*w.Delete)) {
+	if !all && mayBeSelected {
 		p.unnamed.add(p.template.Index)
 	}
 	for _, state := range victims {
-		event := p.newEvent(entries.DeleteOp, []byte(state.Name), w.Revoke, cause)
+		event := p.newEvent(entries.DeleteOp, []byte(state.Name), w.Lease, cause)
 		if state.Exists == model.Maybe && (!found || cause != Direct) {
 			event.Doubt = cmp.Or(event.Doubt, KeyUnknown)
 		}
@@ -146,10 +146,10 @@ func (p *performer) annotate(paths []*model.Path) error {
 	for len(p.stored) > 0 {
 		event := p.confirm("")
 		if len(paths) == 1 {
-			event.Branch = paths[0].Branch
+			p.path, event.Branch = paths[0], paths[0].Branch
 			for _, w := range paths[0].Writes {
-				if covers(w, &event) {
-					event.Cause, event.Lease = causeOf(w), cmp.Or(w.Revoke, event.Lease)
+				if covers(&w, &event) {
+					event.Cause, event.Lease = causeOf(&w), cmp.Or(event.Lease, w.Lease)
 					break
 				}
 			}
@@ -162,16 +162,16 @@ func (p *performer) annotate(paths []*model.Path) error {
 }
 
 // covers reports whether a write can have made a stored change.
-func covers(w model.Write, stored *Event) bool {
-	if w.Put != nil {
-		return stored.Op == entries.PutOp && bytes.Equal(w.Put.GetKey(), stored.Key)
+func covers(w *model.Write, stored *Event) bool {
+	if w.Kind == model.Put {
+		return stored.Op == entries.PutOp && w.Key == string(stored.Key)
 	}
-	return stored.Op == entries.DeleteOp && (w.Delete == nil || w.Delete.Contains(stored.Key))
+	return stored.Op == entries.DeleteOp && w.MayDelete(string(stored.Key))
 }
 
-func causeOf(w model.Write) Cause {
+func causeOf(w *model.Write) Cause {
 	switch {
-	case w.IsRevoke():
+	case w.Kind == model.Revoke:
 		return LeaseRevoke
 	case w.IsRange():
 		return RangeDelete

@@ -86,15 +86,15 @@ func (f *forecast) doubt(request *etcdserverpb.InternalRaftRequest) Doubt {
 
 func (f *forecast) evaluate(e *entries.Entry, committed bool) error {
 	request := e.Request()
-	paths, followed := model.Paths(request)
-	if !followed || e.Kind == entries.Unknown {
+	paths, followed := model.Paths(e)
+	if !followed {
 		f.unfollowed.add(e.Index)
 		f.loseKeys()
 	}
 	if len(paths) == 0 || f.ledger.Admits(request) == model.No {
 		return nil
 	}
-	p := performer{listing: f.listing, keys: f.keys, compares: request.GetTxn().GetCompare()}
+	p := performer{listing: f.listing, keys: f.keys}
 	p.template = Event{Index: e.Index, Source: WAL, Unapplied: f.backend.ConsistentIndex != 0, User: e.User, Doubt: f.doubt(request)}
 	if !committed {
 		p.caveat = Uncommitted

@@ -1,4 +1,4 @@
-package align_test
+package timeline_test
 
 import (
 	"fmt"
@@ -7,7 +7,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/etcdmend/etcdmend/internal/timeline/align"
+	"github.com/etcdmend/etcdmend/internal/proof"
 )
 
 func (c *clients) putNumbered(prefix string, number int, lease int64) {
@@ -83,12 +83,8 @@ func BenchmarkBulkRequests(b *testing.B) {
 				c := newClients(newHistory(b), rand.New(rand.NewPCG(1, 0)), 1)
 				shape.send(c, count)
 				c.stop(c.applier.Revision(), 0)
-				m := c.open(0)
-				defer m.Close()
 				for b.Loop() {
-					reading, err := align.Read(m, m.Backend)
-					must(b, err)
-					if !reading.FitsLog {
+					if verdict := c.judge(0); verdict.Proof() != proof.Proved {
 						b.Fatal("false alarm")
 					}
 				}

@@ -6,6 +6,7 @@ import (
 	"sort"
 
 	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/proof"
 )
 
 // maxCuts is how often a join begins again with less of the log, before it does without.
@@ -36,11 +37,7 @@ func (j *joiner) firstSound() int {
 		if slices.Equal(state, j.settled) {
 			break
 		}
-		if position := j.pin(); position > 0 {
-			return position
-		}
-		j.anchor()
-		if position := cmp.Or(j.count(), j.afterRaise()); position > 0 {
+		if position := j.pinAndCountOnce(); position > 0 {
 			return position
 		}
 		if slices.Equal(state, j.findings()) {
@@ -50,13 +47,50 @@ func (j *joiner) firstSound() int {
 	return 0
 }
 
-// afterRaise returns the position of the first entry that may follow a raise of the revision, or 0.
-// No count holds across a raise. It shows as a mark, within the log's revisions, that no entry asks for.
-func (j *joiner) afterRaise() int {
-	if !j.markIsUnlogged || j.points[0].Last >= j.Mark {
-		return 0
+func (j *joiner) pinAndCountOnce() (firstSound int) {
+	if position := j.pin(); position > 0 {
+		j.isContradicted = true
+		return position
 	}
-	return sort.Search(len(j.entries), func(i int) bool { return j.points[i].Last >= j.Mark })
+	// A damaged db may lack its last rows, so there its revision counts only for want of a pin.
+	isPinned := j.opening != 0 || slices.ContainsFunc(j.entries, func(e *joinEntry) bool { return e.pin != 0 })
+	j.isAnchored = j.end.Revision != 0 && j.end.Index >= j.after && (j.IsWhole || !isPinned)
+	position := j.count()
+	if endContradictsPins := position == len(j.entries) && j.isAnchored && isPinned; endContradictsPins && position > 0 {
+		j.end, j.isContradicted = proof.NamedRevision{}, true
+		j.forgetOutcomes()
+		return j.pinAndCountOnce()
+	}
+	j.isContradicted = j.isContradicted || position > 0
+	return cmp.Or(position, j.afterRaise())
+}
+
+// findRaise takes a mark that no entry asks for as a raise of the revision.
+func (j *joiner) findRaise(logged *proof.Logged) {
+	isLogged := slices.ContainsFunc(logged.Compactions, func(c proof.NamedRevision) bool { return c.Revision == j.Mark })
+	if !isLogged && j.Backend.ScheduledCompaction == j.Mark {
+		j.unloggedMark = j.Mark
+	}
+}
+
+// dropUpToRaise cuts off each entry that may be from before the store jumped to a revision.
+func (j *joiner) dropUpToRaise(revision int64) {
+	all, opening := j.Rows, j.opening
+	j.Rows = all[sort.Search(len(all), func(i int) bool { return all[i].Main > revision }):]
+	j.opening, j.isAnchored = 0, j.end.Revision != 0
+	j.forgetOutcomes()
+	j.pin()
+	j.count()
+	j.Rows, j.opening = all, opening
+	if position := sort.Search(len(j.entries), func(i int) bool { return j.points[i].First >= revision }); position > 0 {
+		j.dropBefore(position)
+	}
+}
+
+// afterRaise returns the position of the first entry that may follow a raise of the revision, or 0.
+// No count holds across a raise.
+func (j *joiner) afterRaise() int {
+	return sort.Search(len(j.entries), func(i int) bool { return j.points[i].Last >= j.unloggedMark })
 }
 
 // finding is all that pinning and counting read and change of a point, and the entry after it.
@@ -77,22 +111,17 @@ func (j *joiner) findings() []finding {
 
 func (j *joiner) dropBefore(position int) {
 	if position > 0 {
-		j.after = j.entries[position-1].index
+		j.after = j.entries[position-1].Index
 	}
+	j.dropped = append(j.dropped, j.entries[:position]...)
 	j.entries = j.entries[position:]
-	j.fromBirth, j.anchored = false, false
+	j.opening, j.isAnchored = 0, false
 	j.forgetOutcomes()
-}
-
-// anchor falls back on the backend's revision if no row matches an entry.
-func (j *joiner) anchor() {
-	pinned := slices.ContainsFunc(j.entries, func(e *joinEntry) bool { return e.pin != 0 })
-	j.anchored = j.RevisionKnown && !pinned && !j.fromBirth && j.Backend.ConsistentIndex >= j.after
 }
 
 // pointAfter returns the point that follows an entry, which need not be one that writes.
 func (j *joiner) pointAfter(index uint64) int {
-	return sort.Search(len(j.entries), func(i int) bool { return j.entries[i].index > index })
+	return sort.Search(len(j.entries), func(i int) bool { return j.entries[i].Index > index })
 }
 
 // count bounds the revision at each point by the pins, and the number of writes
@@ -107,19 +136,17 @@ func (j *joiner) count() (firstSound int) {
 	if j.compactedAt > j.after {
 		compactedAt = j.pointAfter(j.compactedAt)
 	}
-	if j.anchored {
-		anchorAt = j.pointAfter(j.Backend.ConsistentIndex)
+	if j.isAnchored {
+		anchorAt = j.pointAfter(j.end.Index)
 	}
 	point := model.Span{First: 1, Last: model.Endless}
 	lastFixed := len(j.entries)
 	for i := len(j.entries); i >= 0; i-- {
-		var fixed int64
-		switch {
-		case i == 0 && j.fromBirth:
-			fixed = 1
-		case i == anchorAt:
-			fixed = j.Backend.Revision
-		case i > 0:
+		if i == anchorAt {
+			point = model.Span{First: max(point.First, j.end.Revision), Last: min(point.Last, j.end.Revision)}
+		}
+		fixed := j.opening
+		if i > 0 {
 			fixed = j.entries[i-1].pin
 		}
 		if fixed != 0 {

@@ -24,13 +24,14 @@ type effect struct {
 // perform applies an entry to the keys. By them alone, it would write on the given
 // paths with the given answer, which is sure unless it rests on an assumed key.
 func (w *walk) perform(e *joinEntry, paths []*model.Path, wrote model.Answer, sure bool, revisions model.Span) {
-	if len(e.paths) == 0 {
+	if e.IsOpaque {
 		w.loseTrack(e, revisions)
 		return
 	}
 	f := &effect{joinEntry: e, revisions: revisions, ran: e.wrote}
 	switch {
 	case e.wrote == model.No && sure && wrote == model.Yes: // the count and the keys disagree
+		w.isContradicted = true
 		f.ran = model.Maybe
 		f.revisions.Last = revisions.First
 	case e.wrote == model.No:
@@ -64,7 +65,7 @@ func (w *walk) loseTrack(e *joinEntry, revisions model.Span) {
 	if e.wrote == model.No || rowsAreStored {
 		return
 	}
-	w.lostTrack, w.unnamedDelete = e.index, e.index
+	w.lostTrack, w.unnamedDelete = e.Index, e.Index
 	w.keys.SetComplete(false)
 	for key := range w.keys.Named() {
 		w.keys.Set(key, model.Key{Exists: model.Maybe, Lease: key.Lease})
@@ -74,23 +75,23 @@ func (w *walk) loseTrack(e *joinEntry, revisions model.Span) {
 
 // assumeUnchanged is for an entry that fails if the assumed keys are right.
 func (w *walk) assumeUnchanged(e *joinEntry, revisions model.Span) {
-	e.eachKey(func(name []byte) {
+	e.eachKey(func(name string) {
 		w.traceOf(w.keys.State(name)).assumed = true
 		if _, inHole := w.Holes.Meet(revisions); inHole {
-			w.doubts = append(w.doubts, Doubt{string(name), Unplaced, revisions.First})
+			w.doubts = append(w.doubts, Doubt{name, Unplaced, revisions.First})
 		}
 	})
 }
 
 func (w *walk) run(f *effect, path *model.Path) {
 	if f.isCertain() {
-		path.ModifiedAt(func(name []byte, modified int64) { w.correct(w.keys.State(name), modified, f.revisions.First-1) })
+		path.ModifiedAt(func(name string, modified int64) { w.correct(w.keys.State(name), modified, f.revisions.First-1) })
 	}
-	f.path = slices.Index(f.paths, path)
+	f.path = slices.Index(f.Paths, path)
 	f.rows, f.whole = 0, true
-	for i, write := range path.Writes {
+	for i := range path.Writes {
 		f.write = i
-		if write.Put != nil {
+		if write := &path.Writes[i]; write.Kind == model.Put {
 			w.put(f, write)
 		} else {
 			w.delete(f, write, len(path.Writes) == 1)
@@ -119,23 +120,23 @@ func (w *walk) correct(key *model.Key, modified, revision int64) {
 	t.assumed = false
 }
 
-func (w *walk) put(f *effect, write model.Write) {
-	key := w.keys.State(write.Put.GetKey())
+func (w *walk) put(f *effect, write *model.Write) {
+	key := w.keys.State(write.Key)
 	t := w.traceOf(key)
 	existed := key.Exists
 	if t.assumed {
 		existed = model.Maybe
 	}
 	row := f.newRow(key.Name)
-	row.Value, row.Lease = write.ValueHash, write.Put.GetLease()
-	if write.Put.GetIgnoreValue() {
+	row.Value, row.Lease = write.Value, write.Lease
+	if write.KeepsValue {
 		row.Value = key.Value
 		row.Logged.ValueOf = t.row
 	}
-	if write.Put.GetIgnoreLease() {
+	if write.KeepsLease {
 		row.Lease = key.Lease
 	}
-	keepsUnknown := existed != model.Yes && model.KeepsPart(write.Put)
+	keepsUnknown := existed != model.Yes && write.NeedsKey()
 	row.Logged.certain = row.Logged.certain && !keepsUnknown
 
 	if existed != model.Yes || !f.isCertain() {
@@ -154,15 +155,17 @@ func (w *walk) put(f *effect, write model.Write) {
 	w.keys.Set(key, next)
 	t.row = row
 	w.touch(f, t, row)
+	isDue := f.isCertain() && f.revisions.IsExact() && row.Main > w.Mark && !w.Holes.Has(row.Main)
+	w.isContradicted = w.isContradicted || (isDue && w.stored(key.Name, row.Main) == nil)
 }
 
 // delete runs a delete or a revocation. If it is the path's only write, and the
 // entry wrote, it found something.
-func (w *walk) delete(f *effect, write model.Write, only bool) {
+func (w *walk) delete(f *effect, write *model.Write, only bool) {
 	victims, all := w.victims(write)
 	if !all {
 		f.whole = false
-		w.unnamedDelete = f.index
+		w.unnamedDelete = f.Index
 	}
 	found := only && all && len(victims) == 1
 	for _, key := range victims {
@@ -173,12 +176,12 @@ func (w *walk) delete(f *effect, write model.Write, only bool) {
 		row := f.newRow(key.Name)
 		row.Tombstone = true
 		// A key that is in doubt may have had another lease.
-		spared := write.IsRevoke() && key.Exists == model.Maybe && !found
-		stillAssumed := write.IsRevoke() && t.assumed
+		spared := write.Kind == model.Revoke && key.Exists == model.Maybe && !found
+		stillAssumed := write.Kind == model.Revoke && t.assumed
 		if f.ran == model.Yes && !spared {
 			key.Exists = model.No
 			t.row = row
-			isUnconditional := len(f.paths) == 1 && f.admitted == model.Yes
+			isUnconditional := len(f.Paths) == 1 && f.Admitted == model.Yes
 			row.Logged.deletes = f.isCertain() || isUnconditional
 		} else {
 			key.Exists = model.Maybe
@@ -189,7 +192,7 @@ func (w *walk) delete(f *effect, write model.Write, only bool) {
 }
 
 func (f *effect) newRow(key string) *Row {
-	row := &Row{Key: key, Logged: &Logged{Index: f.index, Path: f.path, Write: f.write, revisions: f.revisions, certain: f.isCertain() && f.whole}}
+	row := &Row{Key: key, Logged: &Logged{Index: f.Index, Path: f.path, Write: f.write, revisions: f.revisions, certain: f.isCertain() && f.whole}}
 	row.Main, row.Sub = f.revisions.Last, f.rows
 	f.rows++
 	return row
@@ -198,8 +201,10 @@ func (f *effect) newRow(key string) *Row {
 func (w *walk) touch(f *effect, t *trace, row *Row) {
 	t.assumed = f.guessed
 	t.touched = f.revisions
-	if t.tried.index != f.index {
+	if t.tried.index != f.Index {
 		t.tried = attempt{}
 	}
-	w.logged = append(w.logged, row)
+	if !w.IsWhole { // which has no hole to fill
+		w.logged = append(w.logged, row)
+	}
 }

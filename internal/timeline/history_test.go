@@ -1,4 +1,4 @@
-package align_test
+package timeline_test
 
 import (
 	"context"
@@ -17,8 +17,9 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/apply"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/release"
-	"github.com/etcdmend/etcdmend/internal/timeline/align"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -30,8 +31,8 @@ func init() { etcdwal.SegmentSizeBytes = 1 << 20 }
 
 // truth is what etcd's own applier made of one entry.
 type truth struct {
-	result   align.Result
-	revision int64
+	wrote, isRejected bool
+	revision          int64
 	// branches says whether each txn that ran succeeded, outermost first.
 	branches []bool
 	// writes are the puts and deletes that ran.
@@ -78,16 +79,14 @@ func (h *history) apply(request *pb.InternalRaftRequest) truth {
 	if err := h.applier.Apply(&wal.Entry{Index: index, Term: term, Data: data}); !errors.As(err, new(*apply.Uncertain)) {
 		must(h.t, err)
 	}
-	did := truth{result: align.NoChange, revision: h.applier.Revision()}
+	did := truth{revision: h.applier.Revision()}
 	switch answer := h.applier.Result(); {
 	case answer.Err != nil:
-		did.result = align.Rejected
+		did.isRejected = true
 	case request.GetTxn() != nil:
 		did.follow(request.GetTxn(), answer.Resp.(*pb.TxnResponse))
 	}
-	if did.revision > before {
-		did.result = align.Wrote
-	}
+	did.wrote = did.revision > before
 	h.truths = append(h.truths, did)
 	return did
 }
@@ -132,6 +131,12 @@ func (h *history) stop(compaction int64, purged int) {
 		h.apply(&pb.InternalRaftRequest{Compaction: &pb.CompactionRequest{Revision: compaction, Physical: true}})
 	}
 	must(h.t, h.applier.Close())
+	db, err := bbolt.Open(h.dbPath(), 0o600, &bbolt.Options{NoSync: true})
+	must(h.t, err)
+	must(h.t, db.Update(func(tx *bbolt.Tx) error {
+		return tx.Bucket([]byte(snapdb.MetaBucket)).Put([]byte(snapdb.ConsistentIndexKey), snapdb.EncodeUint(uint64(len(h.entries))))
+	}))
+	must(h.t, db.Close())
 	log, err := etcdwal.Create(zap.NewNop(), filepath.Join(h.dir, "member", "wal"), nil)
 	must(h.t, err)
 	log.SetUnsafeNoFsync()
@@ -153,12 +158,21 @@ func (h *history) open(unapplied int) *datadir.Member {
 	return m
 }
 
-func (h *history) align(unapplied int) (outcomes []align.Outcome, totals align.Totals) {
+func (h *history) place(unapplied int) *timeline.Placement {
 	m := h.open(unapplied)
-	totals, err := align.Run(m, m.Backend, func(o *align.Outcome) error {
-		outcomes = append(outcomes, *o)
-		return nil
-	})
+	logged, err := proof.ReadLogged(m.Log, proof.WholeLog)
+	must(h.t, err)
+	placed, err := timeline.Place(m, m.Backend, logged)
 	must(h.t, errors.Join(err, m.Close()))
-	return outcomes, totals
+	return placed
+}
+
+// judge has the db as it is judged, with a witness from the join.
+func (h *history) judge(unapplied int) proof.Verdict {
+	m := h.open(unapplied)
+	e, err := proof.Read(m, proof.Options{})
+	must(h.t, err)
+	verdict, err := timeline.Check(e, m.Backend, proof.Claim{DB: m.Backend, Goal: proof.Goal{KeysOnly: true}, Witness: proof.Witness{Tree: m.Backend.DB.Meta.Root}})
+	must(h.t, errors.Join(err, e.Close(), m.Close()))
+	return verdict
 }

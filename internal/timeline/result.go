@@ -28,7 +28,7 @@ type collector struct {
 }
 
 func (w *walk) result() *Joined {
-	c := &collector{walk: w, taken: make(map[place]*Row, len(w.Rows)), newest: make(map[string]int64, len(w.traces))}
+	c := &collector{walk: w, taken: make(map[place]*Row, len(w.Rows)), newest: make(map[string]int64, w.traces.Len())}
 	c.Joined = &Joined{Unfilled: w.unfilled(), Differing: map[*Row]*Row{}, MarkRefuted: w.markRefuted, after: w.after}
 	if w.points[0].Last != model.Endless {
 		c.entries, c.points = w.entries, w.points
@@ -151,11 +151,11 @@ func (c *collector) addGuess(row *Row) {
 // nameLostKeys finds the keys that a compare shows to have been written in an unfilled hole.
 func (c *collector) nameLostKeys() {
 	for _, e := range c.walk.entries {
-		for _, path := range e.paths {
-			path.ModifiedAt(func(name []byte, modified int64) {
+		for _, path := range e.Paths {
+			path.ModifiedAt(func(name string, modified int64) {
 				deleted := c.keys.State(name).Exists == model.No
-				if c.Unfilled.Has(modified) && c.newest[string(name)] < modified && !deleted {
-					c.Doubts = append(c.Doubts, Doubt{string(name), Lost, modified})
+				if c.Unfilled.Has(modified) && c.newest[name] < modified && !deleted {
+					c.Doubts = append(c.Doubts, Doubt{name, Lost, modified})
 				}
 			})
 		}

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/packed"
 )
 
 // walk is one pass of a join over the entries and the stored rows, oldest first.
@@ -18,8 +18,9 @@ import (
 // makes are not certain.
 type walk struct {
 	*joiner
-	keys   *model.Keys
-	traces map[*model.Key]*trace
+	keys *model.Keys
+	// traces are by the number of the key.
+	traces packed.List[trace]
 	// unread are the stored rows that the walk has yet to pass.
 	unread []*Row
 	// unnamedDelete is the last entry that may have deleted keys which the walk cannot name.
@@ -57,16 +58,22 @@ type attempt struct {
 
 // evaluate walks the log. With learning off it adds nothing to what is known of the entries.
 func (j *joiner) evaluate(learning bool) *walk {
-	w := &walk{joiner: j, keys: model.NewKeys(j.fromBirth), traces: map[*model.Key]*trace{}, unread: j.Rows}
+	w := &walk{joiner: j, keys: model.NewKeys(j.opening == 1), unread: j.Rows}
 	w.open()
+	opened := j.points[0].Last
 	for i, e := range j.entries {
 		w.passMark(j.points[i])
-		paths, wrote := w.outcome(e, j.points[i])
-		sure := !w.restsOnAssumption(e)
+		paths, wrote := w.outcome(e, j.points[i], j.points[i+1])
+		// The keys begin as the last revision that may be older than the log left them, without those deleted by then.
+		mayHaveDeletedThose := j.points[i].First < opened && slices.ContainsFunc(e.Paths, (*model.Path).HasUnnamedKeys)
+		sure := !mayHaveDeletedThose && !w.restsOnAssumption(e)
 		if sure && learning {
 			j.learn(e, wrote)
 		}
 		j.narrow(i)
+		if sure && e.wrote == model.Yes && len(paths) == 1 && e.path == nil {
+			e.path = paths[0]
+		}
 		w.perform(e, paths, wrote, sure, model.Span{First: j.points[i].First + 1, Last: j.points[i+1].Last})
 		w.readUpTo(j.points[i+1])
 	}
@@ -76,10 +83,10 @@ func (j *joiner) evaluate(learning bool) *walk {
 }
 
 func (w *walk) traceOf(key *model.Key) *trace {
-	if w.traces[key] == nil {
-		w.traces[key] = &trace{}
+	for w.traces.Len() <= int(key.Number) {
+		w.traces.Append(trace{})
 	}
-	return w.traces[key]
+	return w.traces.At(int(key.Number))
 }
 
 // open sets the keys as the stored rows show them before the first entry.
@@ -87,29 +94,29 @@ func (w *walk) open() {
 	start := w.points[0]
 	for ; len(w.unread) > 0 && w.unread[0].Main <= start.Last; w.unread = w.unread[1:] {
 		row := w.unread[0]
-		key := w.keys.State([]byte(row.Key))
+		key := w.keys.State(row.Key)
 		w.become(key, row)
-		w.traceOf(key).assumed = row.KnownTo < start.Last
+		w.traceOf(key).assumed = row.KnownTo < start.Last || (row.Tombstone && row.Main > start.First)
 	}
 	if start.First == start.Last {
 		return
 	}
 	// A row among the revisions that the log may have begun with can be an entry's work.
 	for _, e := range w.entries {
-		e.eachKey(func(name []byte) {
-			if key := w.keys.Find(string(name)); key != nil && w.traces[key].row.Main > start.First && e.wrote != model.No {
-				t := w.traces[key]
-				t.assumed = t.assumed || w.points[w.pointAfter(e.index)-1].First < t.row.Main
+		e.eachKey(func(name string) {
+			if key := w.keys.Find(name); key != nil && w.traceOf(key).row.Main > start.First && e.wrote != model.No {
+				t := w.traceOf(key)
+				t.assumed = t.assumed || w.points[w.pointAfter(e.Index)-1].First < t.row.Main
 			}
 		})
 	}
 }
 
 // eachKey calls visit for each single key that the entry may write.
-func (e *joinEntry) eachKey(visit func([]byte)) {
+func (e *joinEntry) eachKey(visit func(string)) {
 	for _, path := range e.writingPaths() {
 		for _, write := range path.Writes {
-			if name := write.SoleKey(); name != nil {
+			if name := write.SoleKey(); name != "" {
 				visit(name)
 			}
 		}
@@ -123,9 +130,9 @@ func (w *walk) readUpTo(point model.Span) {
 		if row.Main > w.Mark {
 			w.passMark(point)
 		}
-		key := w.keys.State([]byte(row.Key))
+		key := w.keys.State(row.Key)
 		t := w.traceOf(key)
-		isLatest := row.Main >= t.touched.Last || row.KnownTo >= point.Last
+		isLatest := row.Main >= t.touched.Last || (row.KnownTo >= point.Last && !w.mayHaveRowUpTo(row.Key, point.Last))
 		switch {
 		case row.Main < t.touched.First || !isLatest:
 		case t.row != nil && t.row.isLoggedAs(row):
@@ -137,6 +144,22 @@ func (w *walk) readUpTo(point model.Span) {
 			w.become(key, row)
 		}
 	}
+}
+
+// mayHaveRowUpTo reports whether a key has an unread row after the first, up to a revision.
+func (w *walk) mayHaveRowUpTo(key string, revision int64) bool {
+	const mostRows = 64
+	for i, row := range w.unread[1:] {
+		switch {
+		case row.Main > revision:
+			return false
+		case row.Key == key:
+			return true
+		case i == mostRows: // a compaction leaves one row of a key
+			return revision > w.Mark
+		}
+	}
+	return false
 }
 
 // isLoggedAs reports whether this is the log's version of a stored put.
@@ -176,18 +199,21 @@ func (j *joiner) stored(key string, revision int64) *Row {
 }
 
 // outcome returns the paths on which the entry would write, and whether it does.
-func (w *walk) outcome(e *joinEntry, at model.Span) (writing []*model.Path, wrote model.Answer) {
-	if len(e.paths) == 0 {
+func (w *walk) outcome(e *joinEntry, at, after model.Span) (writing []*model.Path, wrote model.Answer) {
+	if e.IsOpaque {
 		return nil, model.Maybe
 	}
 	repeats := w.repeatsAttempt(e, at)
-	var byPath []model.Answer
-	for _, path := range e.paths {
+	byPath := make([]model.Answer, 0, 2)
+	for _, path := range e.Paths {
 		failsAgain := repeats && path.HasWrites()
 		if w.keys.Takes(path) == model.No || failsAgain {
 			continue
 		}
-		changes := min(e.admitted, w.accepts(e, path), w.changes(path))
+		changes := min(e.Admitted, w.accepts(e, path), w.changes(path))
+		if changes != model.No && e.wrote == model.Maybe && !w.mayFit(path, model.Span{First: at.First + 1, Last: min(at.Last+1, after.Last)}) {
+			changes = model.No
+		}
 		byPath = append(byPath, changes)
 		if changes != model.No {
 			writing = append(writing, path)
@@ -196,18 +222,41 @@ func (w *walk) outcome(e *joinEntry, at model.Span) (writing []*model.Path, wrot
 	return writing, model.Agreed(byPath)
 }
 
+// mayFit reports whether a path can have made one of some revisions. Only those above the mark have their rows to show.
+func (w *walk) mayFit(path *model.Path, revisions model.Span) bool {
+	const mostRevisions = 16
+	if _, inHole := w.Holes.Meet(revisions); inHole || !w.IsWhole || revisions.First <= w.Mark || revisions.Last-revisions.First > mostRevisions {
+		return true
+	}
+	for revision := revisions.First; revision <= revisions.Last; revision++ {
+		i := sort.Search(len(w.Rows), func(i int) bool { return w.Rows[i].Main >= revision })
+		if i == len(w.Rows) || slices.ContainsFunc(path.Writes, w.Rows[i].resembles) {
+			return true
+		}
+	}
+	return false
+}
+
+// resembles reports whether a write can have made a row. Damage may have changed the key of a put, or its value.
+func (r *Row) resembles(w model.Write) bool {
+	if r.Tombstone {
+		return w.MayDelete(r.Key)
+	}
+	return w.Kind == model.Put && (w.Key == r.Key || w.Value == r.Value)
+}
+
 // repeatsAttempt notes a txn that writes a key if that has some mod revision, and
 // reports whether it is the second in a row. That one fails: the first either
 // changed the key, or found it to have another revision.
 func (w *walk) repeatsAttempt(e *joinEntry, at model.Span) (repeats bool) {
-	path := e.paths[0]
-	onlySuccessWrites := len(e.paths) == 2 && !e.paths[1].HasWrites()
+	path := e.Paths[0]
+	onlySuccessWrites := len(e.Paths) == 2 && !e.Paths[1].HasWrites()
 	isGuardedWrite := onlySuccessWrites && len(path.Writes) == 1 && len(path.Conditions[0].Compares) == 1
 	if !isGuardedWrite {
 		return false
 	}
-	path.ModifiedAt(func(name []byte, modified int64) {
-		changesKey := slices.Equal(name, path.Writes[0].SoleKey()) && (modified > 0 || path.HasPut())
+	path.ModifiedAt(func(name string, modified int64) {
+		changesKey := name == path.Writes[0].SoleKey() && (modified > 0 || path.HasPut())
 		if !changesKey || modified > at.First {
 			return
 		}
@@ -215,8 +264,8 @@ func (w *walk) repeatsAttempt(e *joinEntry, at model.Span) (repeats bool) {
 		sameAttempt := t.tried.index != 0 && t.tried.modified == modified
 		mayBeAbsentAgain := modified <= 0 && t.tried.index <= w.unnamedDelete
 		repeats = sameAttempt && !mayBeAbsentAgain
-		if min(e.admitted, path.Accepted(e.hasLease, nil)) == model.Yes {
-			t.tried = attempt{e.index, modified}
+		if min(e.Admitted, path.Accepted(e.HasLease, nil)) == model.Yes {
+			t.tried = attempt{e.Index, modified}
 		}
 	})
 	return repeats
@@ -224,8 +273,8 @@ func (w *walk) repeatsAttempt(e *joinEntry, at model.Span) (repeats bool) {
 
 func (w *walk) accepts(e *joinEntry, path *model.Path) model.Answer {
 	return path.Accepted(func(id int64) model.Answer {
-		if e.hasLease(id) != model.Maybe {
-			return e.hasLease(id)
+		if e.HasLease(id) != model.Maybe {
+			return e.HasLease(id)
 		}
 		// A lease lasts as long as any of its keys.
 		holders := w.keys.OnceLeased(id)
@@ -236,10 +285,10 @@ func (w *walk) accepts(e *joinEntry, path *model.Path) model.Answer {
 }
 
 func (w *walk) changes(path *model.Path) model.Answer {
-	if len(path.Writes) != 1 || !path.Writes[0].IsRevoke() {
+	if !path.IsRevoke() {
 		return w.keys.Changes(path)
 	}
-	victims, all := w.victims(path.Writes[0])
+	victims, all := w.victims(&path.Writes[0])
 	result := model.OnlyIf(all).Not()
 	for _, key := range victims {
 		result = max(result, key.Exists)
@@ -248,26 +297,26 @@ func (w *walk) changes(path *model.Path) model.Answer {
 }
 
 // victims is Keys.Victims, but knows all keys of a lease that is younger than the log.
-func (w *walk) victims(write model.Write) (found []*model.Key, all bool) {
+func (w *walk) victims(write *model.Write) (found []*model.Key, all bool) {
 	found, all = w.keys.Victims(write)
-	followedSinceGrant := write.IsRevoke() && w.granted[write.Revoke] > max(w.after, w.lostTrack)
+	followedSinceGrant := write.Kind == model.Revoke && w.granted[write.Lease] > max(w.after, w.lostTrack)
 	return found, all || followedSinceGrant
 }
 
 // restsOnAssumption reports whether the entry's outcome depends on an assumed key.
 func (w *walk) restsOnAssumption(e *joinEntry) bool {
 	assumed := func(key *model.Key) bool { return w.traceOf(key).assumed }
-	for _, path := range e.paths {
+	for _, path := range e.Paths {
 		for _, condition := range path.Conditions {
 			for _, c := range condition.Compares {
-				if w.anyInRange(model.Write{Delete: &entries.KeyRange{Key: c.GetKey(), End: c.GetRangeEnd()}}, assumed) {
+				if w.anyInRange(&model.Write{Kind: model.Delete, Range: c.Range}, assumed) {
 					return true
 				}
 			}
 		}
 		for _, write := range path.Writes {
-			needsKey := write.Put == nil || model.KeepsPart(write.Put)
-			if needsKey && w.anyInRange(write, assumed) {
+			needsKey := write.Kind != model.Put || write.NeedsKey()
+			if needsKey && w.anyInRange(&write, assumed) {
 				return true
 			}
 		}
@@ -275,8 +324,8 @@ func (w *walk) restsOnAssumption(e *joinEntry) bool {
 	return false
 }
 
-func (w *walk) anyInRange(write model.Write, matches func(*model.Key) bool) bool {
-	if name := write.SoleKey(); name != nil {
+func (w *walk) anyInRange(write *model.Write, matches func(*model.Key) bool) bool {
+	if name := write.SoleKey(); name != "" {
 		return matches(w.keys.State(name))
 	}
 	found, _ := w.keys.Victims(write)

@@ -1,4 +1,4 @@
-package align_test
+package timeline_test
 
 import (
 	"fmt"

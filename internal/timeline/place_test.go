@@ -1,4 +1,4 @@
-package align_test
+package timeline_test
 
 import (
 	"bytes"
@@ -14,7 +14,9 @@ import (
 
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/model"
-	"github.com/etcdmend/etcdmend/internal/timeline/align"
+	"github.com/etcdmend/etcdmend/internal/proof"
+	"github.com/etcdmend/etcdmend/internal/timeline"
+	"github.com/etcdmend/etcdmend/wal"
 )
 
 var (
@@ -30,7 +32,7 @@ func repeat(count int, request func()) {
 	}
 }
 
-// For a long run: go test ./internal/timeline/align -run RandomLogs -seeds 2000
+// For a long run: go test ./internal/timeline -run RandomLogs -seeds 2000
 func TestRandomLogs(t *testing.T) {
 	shapes := []struct {
 		name    string
@@ -40,7 +42,7 @@ func TestRandomLogs(t *testing.T) {
 		known float64
 	}{
 		{"Kubernetes", 60, func(c *clients) { repeat(logLength, c.likeKubernetes) }, 0.95},
-		{"any requests", 20, func(c *clients) { repeat(logLength, c.anyRequest) }, 0.3},
+		{"any requests", 20, func(c *clients) { repeat(logLength, c.anyRequest) }, 0.6},
 		{"denied users", 20, func(c *clients) {
 			repeat(logLength/4, c.anyRequest)
 			senders := c.enableAuth()
@@ -48,7 +50,7 @@ func TestRandomLogs(t *testing.T) {
 				c.header = senders[c.random.IntN(len(senders))]
 				c.anyRequest()
 			})
-		}, 0.3},
+		}, 0.6},
 		{"Kubernetes with a bump", 60, func(c *clients) { c.bumpAmid(c.likeKubernetes) }, 0.8},
 		{"any requests with a bump", 20, func(c *clients) { c.bumpAmid(c.anyRequest) }, 0.25},
 		{"an alarm", 20, func(c *clients) {
@@ -57,7 +59,7 @@ func TestRandomLogs(t *testing.T) {
 			repeat(logLength/10, c.anyRequest)
 			c.alarm(pb.AlarmRequest_DEACTIVATE)
 			repeat(logLength/2, c.anyRequest)
-		}, 0.3},
+		}, 0.6},
 	}
 	for _, shape := range shapes {
 		t.Run(shape.name, func(t *testing.T) {
@@ -69,10 +71,13 @@ func TestRandomLogs(t *testing.T) {
 					shape.send(c)
 					purged := max(0, random.IntN(logLength)-logLength/3)
 					c.stop(c.bumpedTo+random.Int64N(c.applier.Revision()-c.bumpedTo+1), purged)
-					outcomes, totals := c.align(0)
-					known, all = known+requireTrue(t, c.history, outcomes), all+len(outcomes)
-					if purged > 0 && totals.Revision != 0 && totals.Revision != c.truths[purged-1].revision {
-						t.Errorf("the log starts at revision %d, not %d", c.truths[purged-1].revision, totals.Revision)
+					placed := c.place(0)
+					known, all = known+requireTrue(t, c.history, placed), all+len(placed.Outcomes)
+					if verdict := c.judge(0); verdict.Proof() != proof.Proved {
+						t.Errorf("false alarm: %q", verdict.Sentences())
+					}
+					if purged > 0 && placed.Opening != 0 && placed.Opening != c.truths[purged-1].revision {
+						t.Errorf("the log starts at revision %d, not %d", c.truths[purged-1].revision, placed.Opening)
 					}
 					requireLedgerTrue(t, c.history, uint64(purged))
 				})
@@ -86,23 +91,29 @@ func TestRandomLogs(t *testing.T) {
 }
 
 // requireTrue fails on any false statement, and counts the outcomes that are known.
-func requireTrue(t *testing.T, h *history, outcomes []align.Outcome) (known int) {
+func requireTrue(t *testing.T, h *history, placed *timeline.Placement) (known int) {
 	t.Helper()
-	for _, o := range outcomes {
+	if placed.IsContradicted {
+		t.Error("false alarm: the db is said to contradict the log")
+	}
+	for _, o := range placed.Outcomes {
 		want := h.truths[o.Index-1]
-		maybeRejected := o.Result == align.NoChange && o.Path == nil && want.result == align.Rejected
+		isWrongPath := o.Path != timeline.NoPath && !slices.Equal(branches(h.paths(o.Index)[o.Path]), want.branches)
 		switch {
-		case o.Unexplained || o.Skipped != 0 || len(o.Differences) > 0:
-			t.Fatalf("false alarm: %+v", o)
-		case o.Result != align.Unknown && o.Result != want.result && !maybeRejected,
-			o.Revision != 0 && o.Revision != want.revision,
-			o.Path != nil && (want.result == align.Rejected || !slices.Equal(branches(o.Path), want.branches)):
-			t.Fatalf("got %+v, want result %d at revision %d by branches %v", o, want.result, want.revision, want.branches)
-		case o.Result != align.Unknown && o.Revision != 0:
+		case o.Wrote == model.AnswerOf(!want.wrote), o.Revision != 0 && o.Revision != want.revision, isWrongPath:
+			t.Fatalf("got %+v, want %+v", o, want)
+		case o.Wrote != model.Maybe && o.Revision != 0:
 			known++
 		}
 	}
 	return known
+}
+
+func (h *history) paths(index uint64) []*model.Path {
+	var e entries.Entry
+	e.Decode(&wal.Entry{Data: h.entries[index-1].GetData()})
+	paths, _ := model.Paths(&e)
+	return paths
 }
 
 // requireLedgerTrue holds each sure answer of the ledger to what etcd's applier did.
@@ -116,13 +127,13 @@ func requireLedgerTrue(t *testing.T, h *history, after uint64) {
 	for raw, err := range m.Log.Entries(after+1, m.Backend.ConsistentIndex) {
 		must(t, err)
 		e.Decode(raw)
-		paths, _ := model.Paths(e.Request())
+		paths, _ := model.Paths(&e)
 		surely, possibly := model.Yes, model.No
 		for _, path := range paths {
 			runs := min(ledger.Admits(e.Request()), ledger.Accepts(path, nil))
 			surely, possibly = min(surely, runs), max(possibly, runs)
 		}
-		rejected := h.truths[e.Index-1].result == align.Rejected
+		rejected := h.truths[e.Index-1].isRejected
 		wrong := (rejected && surely == model.Yes) || (!rejected && possibly == model.No)
 		if len(paths) > 0 && wrong {
 			t.Fatalf("entry %d runs: %s, but rejected is %t: %v", e.Index, surely, rejected, e.Request())
@@ -167,74 +178,39 @@ func TestDamageIsNamed(t *testing.T) {
 			db, err := os.ReadFile(c.dbPath())
 			must(t, err)
 			must(t, os.WriteFile(c.dbPath(), bytes.ReplaceAll(db, []byte(test.stored), []byte(test.damaged)), 0o600))
-			outcomes, _ := c.align(0)
-			var got []align.Difference
-			for _, o := range outcomes {
-				got = append(got, o.Differences...)
+			verdict := c.judge(0)
+			isIt := func(l proof.Loss) bool {
+				return l.Kind == proof.RowDiffers && l.Keys[0] == test.key && l.Detail == test.what
 			}
-			if len(got) != 1 || got[0].Key != test.key || got[0].What != test.what {
-				t.Errorf("got %+v, want the %s of %s", got, test.what, test.key)
+			if !slices.ContainsFunc(verdict.Losses, isIt) {
+				t.Errorf("got %q, want the %s of %s", verdict.Sentences(), test.what, test.key)
 			}
 		})
-	}
-}
-
-func TestOnlyTheSearchIsInferred(t *testing.T) {
-	for _, mark := range []int64{0, 6} {
-		c := newClients(newHistory(t), rand.New(rand.NewPCG(1, 0)), 1)
-		times(10, func(i int) { c.putNumbered("/rewritten/", i%2, 0) })
-		c.stop(mark, 0)
-		outcomes, _ := c.align(0)
-		if known := requireTrue(t, c.history, outcomes); known != 10 {
-			t.Errorf("with the mark at %d, %d of 10 outcomes are known", mark, known)
-		}
-		for _, o := range outcomes {
-			if want := o.Revision <= mark; o.Inferred != want {
-				t.Errorf("with the mark at %d, got %+v", mark, o)
-			}
-		}
 	}
 }
 
 func TestRevisionsBeyondTheConsistentIndex(t *testing.T) {
 	c := kubernetesHistory(t, logLength)
-	const unapplied = 20
-	outcomes, _ := c.align(unapplied)
-	last := len(c.truths) - 1
-	want := c.truths[last].revision - c.truths[last-unapplied].revision
-	if !slices.ContainsFunc(outcomes, func(o align.Outcome) bool { return o.Skipped >= want }) {
-		t.Errorf("no outcome shows %d revisions without an entry", want)
+	if c.place(0).IsContradicted || !c.place(20).IsContradicted {
+		t.Error("want a contradiction only where the db has revisions that no applied entry made")
 	}
 }
 
-// A member may stop before the compaction at a bump has finished.
-func TestBumpWithUnfinishedCompaction(t *testing.T) {
-	for name, test := range map[string]struct {
-		laterPuts int
-		isBump    bool
-	}{
-		"a later row shows the jump":    {laterPuts: 3, isBump: true},
-		"the mark alone may be damaged": {laterPuts: 0, isBump: false},
-	} {
-		t.Run(name, func(t *testing.T) {
-			c := newClients(newHistory(t), rand.New(rand.NewPCG(1, 0)), 1)
-			times(10, func(i int) { c.putNumbered("/before/", i, 0) })
-			c.bump(1_000_000_000, false)
-			times(test.laterPuts, func(i int) { c.putNumbered("/after/", i, 0) })
-			c.stop(0, 0)
-			m := c.open(0)
-			defer m.Close()
-			m.Backend.FinishedCompaction = 0
-			alarmed := false
-			totals, err := align.Run(m, m.Backend, func(o *align.Outcome) error {
-				alarmed = alarmed || o.Unexplained || o.Skipped > 0
-				return nil
-			})
-			must(t, err)
-			if isBump := totals.Bumps.Has(c.bumpedTo); isBump != test.isBump || alarmed == test.isBump {
-				t.Errorf("taken for a bump: %t; reported as damage: %t", isBump, alarmed)
-			}
-		})
+func TestCreatesThatFailAreNotTakenForOlderRows(t *testing.T) {
+	c := newClients(newHistory(t), rand.New(rand.NewPCG(1, 0)), 40)
+	createAll := func(i int) {
+		key := fmt.Sprint("/defaults/", i)
+		c.txn(&pb.TxnRequest{Compare: []*pb.Compare{modIs(key, 0)}, Success: []*pb.RequestOp{put(&pb.PutRequest{Key: []byte(key), Value: []byte(key)})}})
+	}
+	times(5, createAll)
+	repeat(20, c.likeKubernetes)
+	purged := len(c.entries)
+	times(5, createAll)
+	repeat(logLength, c.likeKubernetes)
+	c.stop(0, purged)
+	requireTrue(t, c.history, c.place(0))
+	if verdict := c.judge(0); verdict.Proof() != proof.Proved {
+		t.Errorf("false alarm: %q", verdict.Sentences())
 	}
 }
 
@@ -244,10 +220,10 @@ func TestWorkIsLinear(t *testing.T) {
 		c := kubernetesHistory(t, length)
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		outcomes, _ := c.align(0)
+		placed := c.place(0)
 		runtime.ReadMemStats(&after)
-		if known := requireTrue(t, c.history, outcomes); known < len(outcomes)*95/100 {
-			t.Errorf("only %d of %d outcomes are known", known, len(outcomes))
+		if known := requireTrue(t, c.history, placed); known < len(placed.Outcomes)*95/100 {
+			t.Errorf("only %d of %d outcomes are known", known, len(placed.Outcomes))
 		}
 		return float64(after.TotalAlloc-before.TotalAlloc) / float64(length)
 	}
@@ -256,12 +232,12 @@ func TestWorkIsLinear(t *testing.T) {
 	}
 }
 
-func BenchmarkRun(b *testing.B) {
+func BenchmarkPlace(b *testing.B) {
 	for _, length := range []int{20_000, 200_000} {
 		b.Run(fmt.Sprint(length), func(b *testing.B) {
 			c := kubernetesHistory(b, length)
 			for b.Loop() {
-				c.align(0)
+				c.place(0)
 			}
 			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*length), "ns/entry")
 		})
@@ -282,8 +258,8 @@ func TestARunOfDeletesIsKnown(t *testing.T) {
 		}
 	}
 	c.stop(c.applier.Revision(), 0)
-	outcomes, _ := c.align(0)
-	if known := requireTrue(t, c.history, outcomes); known != 2*objects {
+	placed := c.place(0)
+	if known := requireTrue(t, c.history, placed); known != 2*objects {
 		t.Errorf("%d of %d outcomes are known", known, 2*objects)
 	}
 }

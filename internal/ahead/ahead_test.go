@@ -1,0 +1,39 @@
+package ahead
+
+import (
+	"errors"
+	"testing"
+)
+
+func TestItemsComeInOrderAndThenTheError(t *testing.T) {
+	const count = 3*batchSize + 1
+	failure := errors.New("failed")
+	seen := 0
+	var last error
+	for item, err := range Of(func(yield func(int, error) bool) {
+		for i := 0; i < count && yield(i, nil); i++ {
+		}
+		yield(0, failure)
+	}) {
+		if last = err; err == nil && item == seen {
+			seen++
+		}
+	}
+	if seen != count || !errors.Is(last, failure) {
+		t.Errorf("got %d items in order and the error %v, want %d and %v", seen, last, count, failure)
+	}
+}
+
+func TestLeavingTheLoopEndsTheSequence(t *testing.T) {
+	hasEnded := false
+	for range Of(func(yield func(int, error) bool) {
+		for yield(0, nil) {
+		}
+		hasEnded = true
+	}) {
+		break
+	}
+	if !hasEnded {
+		t.Error("the sequence still runs")
+	}
+}

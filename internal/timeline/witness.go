@@ -1,0 +1,81 @@
+package timeline
+
+import (
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/internal/proof"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// Check asks the judge about a db that builds on a whole one, which may be nil. The claim's own outcomes follow those of that base.
+//
+// It begins with the shortest witness, since above the mark the judge can mostly count by itself.
+// Below the mark a join can misread healthy files. If the judge refutes it, and says that it
+// may be so, the judge is asked once more without those outcomes.
+func Check(e *proof.Evidence, base *datadir.Backend, claim proof.Claim) (verdict proof.Verdict, err error) {
+	earlier, err := beforeDamage(e, claim.DB)
+	if err != nil {
+		return verdict, err
+	}
+	check := func(outcomes []proof.Outcome) (proof.Verdict, error) {
+		with := claim
+		with.Outcomes = slices.Concat(outcomes, claim.Outcomes)
+		overlaps := func(o proof.Outcome) bool { return len(with.Outcomes) > 0 && o.Index >= with.Outcomes[0].Index }
+		with.Outcomes = append(slices.DeleteFunc(slices.Clone(earlier), overlaps), with.Outcomes...)
+		return e.Check(with)
+	}
+	if base == nil {
+		return check(nil)
+	}
+	var placed *Placement
+	for _, firstOnly := range []bool{true, false} {
+		if placed, err = (&placer{member: e.Member, db: base, logged: e.Logged, firstOnly: firstOnly}).run(); err != nil {
+			return verdict, err
+		}
+		if verdict, err = check(placed.Witness()); err != nil || !(verdict.MayBeMisread || verdict.HasUnplaced) {
+			return verdict, err
+		}
+	}
+	all := placed.Witness()
+	certain := slices.DeleteFunc(slices.Clone(all), func(o proof.Outcome) bool { return o.Revision <= base.Compacted() })
+	if placed.IsContradicted || len(certain) == len(all) || !verdict.MayBeMisread {
+		return verdict, nil
+	}
+	return check(certain)
+}
+
+// Witness returns the outcomes whose revision is known.
+func (p *Placement) Witness() (outcomes []proof.Outcome) {
+	for _, o := range p.Outcomes {
+		if o.Revision != 0 {
+			outcomes = append(outcomes, o.Outcome)
+		}
+	}
+	return outcomes
+}
+
+// beforeDamage places the entries that damage to the log has cut off from the db's index. A join
+// cannot count back across that, so it takes each put that is the only one to fit a row.
+func beforeDamage(e *proof.Evidence, db *datadir.Backend) (outcomes []proof.Outcome, err error) {
+	log := e.Member.Log
+	if log == nil || len(log.Faults) == 0 || db.DB == nil {
+		return nil, nil
+	}
+	unbroken := log.UnbrokenFrom(db.ConsistentIndex)
+	var kv snapdb.KeyValue
+	err = db.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) {}}, func(item *snapdb.Item) error {
+		if kv.Decode(item) != nil {
+			return nil
+		}
+		index := e.Logged.SoleMaker(new(pages.NewRow(db.DB, item, &kv)))
+		isInOrder := len(outcomes) == 0 || outcomes[len(outcomes)-1].Index < index
+		if index != 0 && index <= unbroken && isInOrder {
+			outcomes = append(outcomes, proof.Outcome{Index: index, Revision: kv.Main, Wrote: model.Yes})
+		}
+		return nil
+	})
+	return outcomes, err
+}
