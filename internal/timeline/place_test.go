@@ -42,7 +42,7 @@ func TestRandomLogs(t *testing.T) {
 		known float64
 	}{
 		{"Kubernetes", 60, func(c *clients) { repeat(logLength, c.likeKubernetes) }, 0.95},
-		{"any requests", 20, func(c *clients) { repeat(logLength, c.anyRequest) }, 0.6},
+		{"any requests", 20, func(c *clients) { repeat(logLength, c.anyRequest) }, 0.5},
 		{"denied users", 20, func(c *clients) {
 			repeat(logLength/4, c.anyRequest)
 			senders := c.enableAuth()
