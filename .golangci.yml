@@ -10,6 +10,12 @@ linters:
       # The cases of a table share one signature.
       - {path: wal/fault_test\.go, linters: [unparam], text: is always nil}
       - {path: ^(internal/testutil|fixtures|bench|packaging)/, linters: [depguard]}
+      # Jobs stay apart, unless one is a step of the other. `repair --reclaim` is an edit.
+      - {path: ^repair/, linters: [depguard], text: "/internal/edit' .* 'apart'"}
+      # `report` shows the verdicts of `check`, and the survey's time span.
+      - {path: ^internal/inspect/report/, linters: [depguard], text: "/(downgrade|internal/kube/survey)' .* 'apart'"}
+      # A rehearsal is the second step of `check --rehearse`, and amends the report of the first.
+      - {path: ^internal/rehearsal/verdict\.go, linters: [depguard], text: "/downgrade' .* 'apart'"}
   settings:
     depguard:
       # Imports point one way. Each rule names a layer of docs/architecture.md, and denies those above it.
@@ -23,6 +29,7 @@ linters:
           files: ["**/{wal,snapdb,entries}/*.go", "!$test"]
           deny:
             - pkg: github.com/etcdmend/etcdmend/datadir
+            - {pkg: github.com/etcdmend/etcdmend/internal/listing, desc: a reader formats no output}
         member:
           files: ["**/datadir/*.go", "!$test"]
           deny:
@@ -61,6 +68,18 @@ linters:
             - pkg: github.com/etcdmend/etcdmend/downgrade
             - pkg: github.com/etcdmend/etcdmend/repair
             - pkg: github.com/etcdmend/etcdmend/internal/edit
+        apart:
+          files: ["**/{downgrade,repair}/*.go", "**/internal/{edit,rehearsal,repo}/*.go", "**/internal/inspect/report/*.go", "**/internal/kube/{export,audit,survey}/*.go", "!$test"]
+          deny:
+            - pkg: github.com/etcdmend/etcdmend/downgrade
+            - pkg: github.com/etcdmend/etcdmend/repair
+            - pkg: github.com/etcdmend/etcdmend/internal/edit
+            - pkg: github.com/etcdmend/etcdmend/internal/rehearsal
+            - pkg: github.com/etcdmend/etcdmend/internal/repo
+            - pkg: github.com/etcdmend/etcdmend/internal/inspect/report
+            - pkg: github.com/etcdmend/etcdmend/internal/kube/export
+            - pkg: github.com/etcdmend/etcdmend/internal/kube/audit
+            - pkg: github.com/etcdmend/etcdmend/internal/kube/survey
         jobs:
           files: ["!**/internal/{cli,remote}/*.go", "!$test"]
           deny:

@@ -6,7 +6,6 @@ import (
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/etcdmend/etcdmend/internal/listing"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/wire"
 )
@@ -26,7 +25,7 @@ func (e *Entry) AppendReadable(dst []byte, values bool) []byte {
 type style struct{ values, hexLeases bool }
 
 func (e *Entry) appendRequest(dst []byte, s style) []byte {
-	out := listing.JSON{Buf: append(dst, '{')} // Open would put a comma after whatever dst holds
+	out := text.JSON{Buf: append(dst, '{')} // Open would put a comma after whatever dst holds
 	switch {
 	case e.Change != nil:
 		appendChange(&out, e.Change)
@@ -39,7 +38,7 @@ func (e *Entry) appendRequest(dst []byte, s style) []byte {
 	return out.Buf
 }
 
-func appendChange(out *listing.JSON, change *MemberChange) {
+func appendChange(out *text.JSON, change *MemberChange) {
 	out.Key("type").String(string(change.Type))
 	out.Key("member_id").Hex(change.MemberID)
 	if change.Name != "" {
@@ -50,7 +49,7 @@ func appendChange(out *listing.JSON, change *MemberChange) {
 	}
 }
 
-func appendV2(out *listing.JSON, r *V2Request, values bool) {
+func appendV2(out *text.JSON, r *V2Request, values bool) {
 	out.Key("method").String(r.Method)
 	if r.Path != "" {
 		out.Bytes("path", []byte(r.Path))
@@ -64,7 +63,7 @@ func appendV2(out *listing.JSON, r *V2Request, values bool) {
 	}
 }
 
-func appendFields(out *listing.JSON, schema *message, data []byte, s style) {
+func appendFields(out *text.JSON, schema *message, data []byte, s style) {
 	var list *field // the repeated field whose array is open
 	for f := wire.Over(data); f.Next(); {
 		known := schema.field(f.Number)
@@ -86,7 +85,7 @@ func appendFields(out *listing.JSON, schema *message, data []byte, s style) {
 	}
 }
 
-func appendField(out *listing.JSON, known *field, f *wire.Fields, s style) {
+func appendField(out *text.JSON, known *field, f *wire.Fields, s style) {
 	switch {
 	case known.message != nil:
 		if !known.repeated {

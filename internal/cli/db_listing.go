@@ -4,13 +4,14 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/internal/listing"
+	"github.com/etcdmend/etcdmend/internal/text"
 )
 
 // keyListing streams keys as table rows or JSON lines, without allocating for each.
 type keyListing struct {
 	app                *app
 	asJSON, withValues bool
-	json               listing.JSON
+	json               text.JSON
 	row                listing.Columns
 }
 

@@ -76,7 +76,7 @@ func (e *historyLine) appendRow(dst []byte, timed, values bool) []byte {
 }
 
 func (e *historyLine) appendJSON(dst []byte, values bool) []byte {
-	line := listing.JSON{Buf: dst}
+	line := text.JSON{Buf: dst}
 	optional := func(name, value string) {
 		if value != "" {
 			line.Key(name).String(value)

@@ -162,7 +162,7 @@ func (f *entryFormat) table(dst []byte, e *entries.Entry) []byte {
 }
 
 func (f *entryFormat) json(dst []byte, e *entries.Entry) []byte {
-	line := listing.JSON{Buf: dst}
+	line := text.JSON{Buf: dst}
 	line.Open('{')
 	line.Key("index").Uint(e.Index)
 	line.Key("term").Uint(e.Term)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/listing"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -70,7 +71,7 @@ func appendRecordRow(dst, file []byte, r *wal.Record) []byte {
 }
 
 func appendRecordJSON(dst, file []byte, r *wal.Record) []byte {
-	line := listing.JSON{Buf: dst}
+	line := text.JSON{Buf: dst}
 	line.Open('{')
 	line.Bytes("file", file)
 	line.Key("offset").Int(r.Offset)

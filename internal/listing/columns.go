@@ -1,3 +1,5 @@
+// Package listing formats output: the columns of a dump that can run to millions of
+// lines, and values for encoding/json by way of [Marshal].
 package listing
 
 import (
@@ -70,7 +72,7 @@ func (c *Columns) Hex(n uint64) { c.buf = strconv.AppendUint(c.next(), n, 16) }
 
 // Word adds bytes from the data, as [text.Word] shows them.
 func (c *Columns) Word(data []byte) {
-	if len(data) > 0 && plainPrefix(data) == len(data) && bytes.IndexByte(data, ' ') < 0 {
+	if len(data) > 0 && text.PlainPrefix(data) == len(data) && bytes.IndexByte(data, ' ') < 0 {
 		c.buf = append(c.next(), data...)
 	} else {
 		c.Text(text.Word(data))

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/etcdmend/etcdmend/internal/text"
 )
 
 // Marshal is json.Marshal for output that may go to a terminal. It escapes the
@@ -20,7 +22,7 @@ func Marshal(value any) ([]byte, error) {
 		if r < 0x7f {
 			safe = append(safe, byte(r))
 		} else { // only a string can hold such a character
-			quoted, _ := appendQuoted(nil, []byte(string(r)), true)
+			quoted := quote(string(r))
 			safe = append(safe, quoted[1:len(quoted)-1]...)
 		}
 	}
@@ -32,9 +34,12 @@ func Marshal(value any) ([]byte, error) {
 type String string
 
 // MarshalJSON implements json.Marshaler.
-func (s String) MarshalJSON() ([]byte, error) {
-	quoted, _ := appendQuoted(nil, []byte(s), true)
-	return quoted, nil
+func (s String) MarshalJSON() ([]byte, error) { return quote(string(s)), nil }
+
+func quote(s string) []byte {
+	var quoted text.JSON
+	quoted.String(s)
+	return quoted.Buf
 }
 
 // Text returns data if it is UTF-8, and otherwise nil. With [Binary] it fills two

@@ -1,16 +1,13 @@
-// Package listing builds the lines of a dump, as JSON or in columns, without
-// allocating. It is for output that can run to millions of lines. All other output
-// goes through a table, or through encoding/json by way of [Marshal].
-package listing
+package text
 
 import "encoding/binary"
 
-// plainPrefix returns how many leading bytes are printable ASCII other than a
+// PlainPrefix returns how many leading bytes are printable ASCII other than a
 // quote or backslash. It tests eight at a time, as one word in which each term sets
 // the high bit of a byte that is not plain: w from 0x80 up, w+ones for 0x7f, and
 // w-ones*' ' below a space. The last two terms find the zero byte that the XOR
 // makes of a quote or a backslash.
-func plainPrefix(data []byte) int {
+func PlainPrefix(data []byte) int {
 	const ones, highs = 0x0101010101010101, 0x8080808080808080
 	n := 0
 	for ; n+8 <= len(data); n += 8 {

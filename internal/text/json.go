@@ -1,6 +1,7 @@
-package listing
+package text
 
 import (
+	"encoding/base64"
 	"strconv"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -94,7 +95,7 @@ func (j *JSON) Bytes(name string, data []byte) {
 	if !isUTF8 {
 		j.Buf = j.Buf[:start]
 		j.key(name, "_base64")
-		j.Buf = append(appendBase64(append(j.Buf, '"'), data), '"')
+		j.Buf = append(base64.StdEncoding.AppendEncode(append(j.Buf, '"'), data), '"')
 	}
 }
 
@@ -107,7 +108,7 @@ func appendQuoted(dst, data []byte, lossy bool) (_ []byte, ok bool) {
 	const hex = "0123456789abcdef"
 	dst = append(dst, '"')
 	for len(data) > 0 {
-		n := plainPrefix(data)
+		n := PlainPrefix(data)
 		dst = append(dst, data[:n]...)
 		data = data[n:]
 		if len(data) == 0 {

@@ -1,4 +1,4 @@
-package listing
+package text
 
 import (
 	"bytes"
@@ -68,7 +68,7 @@ func TestPlainPrefixStopsAtEveryOtherByte(t *testing.T) {
 			if b < ' ' || b > '~' || b == '"' || b == '\\' {
 				want = at
 			}
-			if got := plainPrefix(data); got != want {
+			if got := PlainPrefix(data); got != want {
 				t.Fatalf("%q: got %d, want %d", data, got, want)
 			}
 		}
