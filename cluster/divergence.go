@@ -10,6 +10,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/keys"
 	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/wal"
 )
 
 func compareLogs(p pair) (outcome, error) {
@@ -30,7 +31,8 @@ func compareLogs(p pair) (outcome, error) {
 	case p.a.Files == nil || p.b.Files == nil:
 		return outcome{difference: "first in " + text.Span("entry", w.after+1, w.upTo), index: w.after + 1}, nil
 	default:
-		index, err := firstDifferentEntry(p, *w)
+		entries, err := wal.Compare(p.a.Files.Log, p.b.Files.Log, w.after+1, w.upTo)
+		index := cmp.Or(entries.DiffersAt, w.upTo)
 		return outcome{difference: fmt.Sprintf("first in entry %d", index), index: index}, err
 	}
 }
@@ -61,23 +63,6 @@ func compareTerms(p pair) outcome {
 		}
 	}
 	return needsDigests
-}
-
-func firstDifferentEntry(p pair, w window) (uint64, error) {
-	var h hasher
-	sums := map[uint64]Sum{}
-	for _, v := range []*View{p.a, p.b} {
-		for e, err := range v.Files.Log.Entries(w.after+1, w.upTo) {
-			if err != nil {
-				return 0, err
-			}
-			if v == p.b && sums[e.Index] != h.entry(e) {
-				return e.Index, nil
-			}
-			sums[e.Index] = h.entry(e)
-		}
-	}
-	return w.upTo, nil
 }
 
 func compareKeys(ctx context.Context, p pair) (outcome, error) {

@@ -9,7 +9,7 @@ import (
 type Comparison struct {
 	// SameUpTo is the last entry that is alike in both, before any that differs. It is 0 if there is none.
 	SameUpTo uint64
-	// DiffersAt is the first entry with another term or content, or 0.
+	// DiffersAt is the first entry with another term, type or content, or 0.
 	DiffersAt uint64
 	// SharesRequest is set if one of those that are alike is a request. Each has a random number,
 	// whereas the other entries are the same in any cluster that was made with the same flags.
@@ -33,7 +33,7 @@ func Compare(a, b *Log, from, to uint64) (c Comparison, err error) {
 		case !hasMore || err != nil:
 			return c, err
 		case theirs.Index > ours.Index:
-		case theirs.Term != ours.Term || !bytes.Equal(theirs.Data, ours.Data):
+		case theirs.Term != ours.Term || theirs.Type != ours.Type || !bytes.Equal(theirs.Data, ours.Data):
 			c.DiffersAt = ours.Index
 			return c, nil
 		default:
