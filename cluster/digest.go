@@ -185,28 +185,29 @@ func (d *Digests) addAuth(backend *datadir.Backend) error {
 	}
 	d.Auth = &Mark{At: backend.AuthRevision}
 	var h hasher
-	skip := func(*snapdb.PageError) {} // the report has the damage
 	return errors.Join(
-		backend.DB.Scan(snapdb.Scan{Bucket: snapdb.AuthUsersBucket, Damaged: skip}, func(item *snapdb.Item) error {
+		eachRow(backend.DB, snapdb.AuthUsersBucket, func(item *snapdb.Item) {
 			user, _ := snapdb.DecodeUser(item)
 			d.Auth.Sum += h.sum(item.Key, []byte(strings.Join(user.Roles, "\x00")))
-			return nil
 		}),
-		backend.DB.Scan(snapdb.Scan{Bucket: snapdb.AuthRolesBucket, Damaged: skip}, func(item *snapdb.Item) error {
-			d.Auth.Sum += h.sum(item.Key, item.Value, 0)
-			return nil
-		}),
+		eachRow(backend.DB, snapdb.AuthRolesBucket, func(item *snapdb.Item) { d.Auth.Sum += h.sum(item.Key, item.Value, 0) }),
 	)
 }
 
-// eachRecord passes over damage, which the report has already.
+// eachRow passes over damage. The report has that already, also for a row that does not decode.
+func eachRow(db *snapdb.DB, bucket snapdb.Bucket, visit func(*snapdb.Item)) error {
+	return db.Scan(snapdb.Scan{Bucket: bucket, Damaged: func(*snapdb.PageError) {}}, func(item *snapdb.Item) error {
+		visit(item)
+		return nil
+	})
+}
+
 func eachRecord(db *snapdb.DB, visit func(*snapdb.KeyValue)) error {
 	var kv snapdb.KeyValue
-	return db.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) {}}, func(item *snapdb.Item) error {
+	return eachRow(db, snapdb.KeyBucket, func(item *snapdb.Item) {
 		if kv.Decode(item) == nil && !kv.IsBump() {
 			visit(&kv)
 		}
-		return nil
 	})
 }
 

@@ -141,17 +141,10 @@ func (d *Digests) addTables(m *datadir.Member, othersApplied uint64) error {
 	if backend.AuthEnabled {
 		t.Auth.add(authSwitchRow, RowDigest{})
 	}
-	scan := func(bucket snapdb.Bucket, add func(*snapdb.Item)) error {
-		skip := func(*snapdb.PageError) {} // the report has the damage, also of a row that does not decode
-		return backend.DB.Scan(snapdb.Scan{Bucket: bucket, Damaged: skip}, func(item *snapdb.Item) error {
-			add(item)
-			return nil
-		})
-	}
 	return errors.Join(
-		scan(snapdb.LeaseBucket, t.addLease),
-		scan(snapdb.AuthRolesBucket, t.addRole),
-		scan(snapdb.AuthUsersBucket, func(item *snapdb.Item) { t.addUser(item, passwords) }),
+		eachRow(backend.DB, snapdb.LeaseBucket, t.addLease),
+		eachRow(backend.DB, snapdb.AuthRolesBucket, t.addRole),
+		eachRow(backend.DB, snapdb.AuthUsersBucket, func(item *snapdb.Item) { t.addUser(item, passwords) }),
 	)
 }
 

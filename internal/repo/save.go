@@ -186,9 +186,11 @@ func (s *saver) requireRepo(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if marker.Encrypted != (len(r.Recipients) > 0) {
-		state := map[bool]string{true: "is encrypted, so saving to it needs a recipient", false: "is not encrypted; begin a new repo to encrypt"}
-		return refusal.New(refusal.OtherEncryption, "%s %s", r.Location, state[marker.Encrypted])
+	switch encrypts := len(r.Recipients) > 0; {
+	case marker.Encrypted && !encrypts:
+		return refusal.New(refusal.OtherEncryption, "%s is encrypted, so saving to it needs a recipient", r.Location)
+	case !marker.Encrypted && encrypts:
+		return refusal.New(refusal.OtherEncryption, "%s is not encrypted; begin a new repo to encrypt", r.Location)
 	}
 	if !s.isMade {
 		err := r.write(ctx, header{Name: markerName}, onlyIfAbsent, nil)
