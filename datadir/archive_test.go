@@ -158,7 +158,7 @@ func TestRefuseArchive(t *testing.T) {
 	p := packing{t}
 	backup := p.read(fixtures.Copy(t, "v3.6.backup"))
 	gzipped, zipped := backup, backup
-	for range MaxArchiveNesting + 1 {
+	for range maxArchiveNesting + 1 {
 		gzipped, zipped = p.gzip(gzipped), p.zip(packed{"inner", zipped})
 	}
 	whole := p.gzip(p.tar(p.member("")...))

@@ -16,7 +16,7 @@ import (
 	"github.com/etcdmend/etcdmend/wal"
 )
 
-// Options adjust Open.
+// Options adjust [OpenContext].
 type Options struct {
 	// WALDir is etcd's --wal-dir, for a WAL kept outside the data dir.
 	WALDir string
@@ -27,7 +27,8 @@ type Options struct {
 	WithoutKeys bool
 	// WholeMember reads the whole data dir when the path is its member/snap/db.
 	WholeMember bool
-	// UnpackedSize, unless it is 0, replaces the limits that [DefaultUnpackedSize] describes.
+	// UnpackedSize, unless it is 0, bounds the bytes in an archive. The default is 32 GiB,
+	// and less for a tiny archive.
 	UnpackedSize int64
 	// Stdin, unless it is nil, is what the path "-" stands for.
 	Stdin io.Reader
@@ -136,7 +137,7 @@ func (l *Layout) removeUnpacked() error {
 	return disk.RemoveTemp(l.unpacked)
 }
 
-// ReadContext is Open for a caller that has located the files and holds their locks.
+// ReadContext is [OpenContext] for a caller that has located the files and holds their locks.
 func ReadContext(ctx context.Context, layout *Layout) (*Member, error) {
 	m := &Member{Layout: layout}
 	readLog := func() error { return m.readLog(ctx) }

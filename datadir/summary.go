@@ -10,9 +10,9 @@ import (
 	"github.com/etcdmend/etcdmend/version"
 )
 
-// SummaryFormat is the version of Summary as JSON. A saved summary of any
+// summaryFormat is the version of Summary as JSON. A saved summary of any
 // earlier version keeps opening.
-const SummaryFormat = 1
+const summaryFormat = 1
 
 // Summary is a member on one screen. It holds no keys, values or secrets. A
 // field is null where the part that it comes from was not seen.
@@ -64,7 +64,7 @@ type Summary struct {
 func (m *Member) Summarize() Summary {
 	start, cluster := m.Current(), m.ClusterAt(m.Committed())
 	s := Summary{
-		Format: SummaryFormat, Path: m.Path, Form: m.Form, Unseen: []string{}, Running: m.Running,
+		Format: summaryFormat, Path: m.Path, Form: m.Form, Unseen: []string{}, Running: m.Running,
 		ClusterVersion: cluster.Version, StorageVersion: start.Backend.StorageVersion, Downgrade: cluster.Downgrade,
 		LastRelease: m.LastRelease().Short(),
 		Alarms:      append([]snapdb.Alarm{}, start.Backend.Alarms...),

@@ -27,20 +27,20 @@ import (
 
 // Limits on archives.
 const (
-	// DefaultUnpackedSize bounds the bytes in an archive: four times the largest db that etcd recommends.
+	// defaultUnpackedSize bounds the bytes in an archive: four times the largest db that etcd recommends.
 	// An archive is also held to a thousand times its own size, and 1 GiB more.
-	DefaultUnpackedSize = 32 << 30
-	// MaxUnpackedSize is the most that [Options.UnpackedSize] can raise that to.
+	defaultUnpackedSize = 32 << 30
+	// MaxUnpackedSize is the most that [Options.UnpackedSize] can allow.
 	MaxUnpackedSize = 1 << 40
-	// MaxArchiveFiles bounds the files and folders in an archive.
-	MaxArchiveFiles = 100_000
-	// MaxArchiveDepth bounds the folders around a file in an archive.
-	MaxArchiveDepth = 32
-	// MaxArchiveNesting bounds the layers. A .tar.gz has two.
-	MaxArchiveNesting = 4
-	// MaxZeroRun bounds a run of zero bytes, which packs a thousandfold. The
+	// maxArchiveFiles bounds the files and folders in an archive.
+	maxArchiveFiles = 100_000
+	// maxArchiveDepth bounds the folders around a file in an archive.
+	maxArchiveDepth = 32
+	// maxArchiveNesting bounds the layers. A .tar.gz has two.
+	maxArchiveNesting = 4
+	// longestZeroRun bounds a run of zero bytes, which packs a thousandfold. The
 	// longest that etcd writes is a 64 MB segment.
-	MaxZeroRun = 2 << 30
+	longestZeroRun = 2 << 30
 
 	maxRatio, ratioSlack = 1000, 1 << 30
 	// maxWindow is that of `zstd --long`.
@@ -91,7 +91,7 @@ type unpacker struct {
 }
 
 func newUnpacker(ctx context.Context, dest string, maxSize int64) *unpacker {
-	u := &unpacker{ctx: ctx, maxSize: min(maxSize, MaxUnpackedSize), maxZeroRun: MaxZeroRun, maxFiles: MaxArchiveFiles, room: MaxUnpackedSize}
+	u := &unpacker{ctx: ctx, maxSize: min(maxSize, MaxUnpackedSize), maxZeroRun: longestZeroRun, maxFiles: maxArchiveFiles, room: MaxUnpackedSize}
 	if free, known := disk.RoomFor(dest); known {
 		u.room = free - min(free/10, spareRoom)
 	}
@@ -131,8 +131,8 @@ func (u *unpacker) file(path, dest string) error {
 
 func (u *unpacker) enterLayer() error {
 	u.layers++
-	if u.layers > MaxArchiveNesting {
-		return fmt.Errorf("it has more than %d layers of packing", MaxArchiveNesting)
+	if u.layers > maxArchiveNesting {
+		return fmt.Errorf("it has more than %d layers of packing", maxArchiveNesting)
 	}
 	return nil
 }
@@ -220,15 +220,15 @@ func (u *unpacker) write(dest, name string, content io.Reader, claimed int64) er
 	switch {
 	case !filepath.IsLocal(local):
 		return fmt.Errorf("its file %s would lie outside it", text.Word(name))
-	case depth > MaxArchiveDepth:
-		return fmt.Errorf("it has a file %d folders deep, and the limit is %d", depth, MaxArchiveDepth)
+	case depth > maxArchiveDepth:
+		return fmt.Errorf("it has a file %d folders deep, and the limit is %d", depth, maxArchiveDepth)
 	}
 	path := filepath.Join(dest, name)
 	if isDir(filepath.Dir(path)) {
 		depth = 0
 	}
 	// A pipe's own size is not yet known, so a claim is held only to the fixed limit.
-	if limit := cmp.Or(u.maxSize, DefaultUnpackedSize); claimed > limit-u.size {
+	if limit := cmp.Or(u.maxSize, defaultUnpackedSize); claimed > limit-u.size {
 		return fmt.Errorf("%w of %s", ErrTooLarge, text.Size(limit))
 	}
 	if err := cmp.Or(u.countFiles(1+depth), os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
@@ -242,7 +242,7 @@ func (u *unpacker) write(dest, name string, content io.Reader, claimed int64) er
 }
 
 func (u *unpacker) admit(size int64) error {
-	if limit := cmp.Or(u.maxSize, min(DefaultUnpackedSize, ratioSlack+maxRatio*u.packed)); size > limit-u.size {
+	if limit := cmp.Or(u.maxSize, min(defaultUnpackedSize, ratioSlack+maxRatio*u.packed)); size > limit-u.size {
 		return fmt.Errorf("%w of %s", ErrTooLarge, text.Size(limit))
 	}
 	return nil

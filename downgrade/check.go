@@ -56,7 +56,7 @@ type PatchVerdict struct {
 	Verdict Verdict         `json:"verdict"`
 }
 
-// CheckOptions adjust Check.
+// CheckOptions adjust [CheckContext].
 type CheckOptions struct {
 	// MaxLearners is --max-learners of 3.6 and later, or its like in a fork of 3.5. 0 means etcd's default, 1.
 	MaxLearners int
@@ -88,10 +88,12 @@ func CheckAllContext(ctx context.Context, m *datadir.Member, options CheckOption
 	return reports, nil
 }
 
-// EmptyReportFor is [EmptyReport] with the flags judged too.
+// EmptyReportFor is the answer for a directory that etcd has not yet used. It judges the flags.
 func EmptyReportFor(ctx context.Context, target version.Target, path string, config *launch.Config) (*Report, error) {
-	findings, err := CheckFlags(ctx, config, target)
-	findings = append(findings, EmptyReport(target, path).Findings...)
+	findings, err := checkFlags(ctx, config, target)
+	findings = append(findings, verify.Finding{
+		ID: FirstBoot, Severity: verify.Info, File: path, Message: "There is no data yet, so etcd would start a new member.", Remedy: "Nothing to do.",
+	})
 	if f, found := unwritable(path, config); found {
 		findings = append(findings, f)
 	}
@@ -106,13 +108,6 @@ func EmptyReportFor(ctx context.Context, target version.Target, path string, con
 
 // RejoinWiped says how a member that has lost all its files gets back into its cluster.
 const RejoinWiped = "Remove it with `etcdctl member remove`, add it with `etcdctl member add`, and start it with --initial-cluster-state=existing."
-
-// EmptyReport is the answer for a directory that etcd has not yet used.
-func EmptyReport(target version.Target, path string) *Report {
-	return &Report{Target: target.Version, Verdict: OK, Findings: verify.Findings{{
-		ID: FirstBoot, Severity: verify.Info, File: path, Message: "There is no data yet, so etcd would start a new member.", Remedy: "Nothing to do.",
-	}}}
-}
 
 type checker struct {
 	member  *datadir.Member

@@ -20,7 +20,7 @@ type DescribeOptions struct {
 }
 
 // Describe returns the report of a member that a change on another host needs, for
-// [Request].Reports. It has the verdict of every known release. `etcdmend inspect`
+// the Reports of its request. It has the verdict of every known release. `etcdmend inspect`
 // prints the same report as JSON.
 func Describe(ctx context.Context, m *datadir.Member, options DescribeOptions) (*cluster.Report, error) {
 	m = m.WithContext(ctx)

@@ -25,9 +25,9 @@ const (
 	skipsV2Check = "write-only-skip-check"
 )
 
-// CheckFlags returns what a release would die on, or pass over, in its flags. [CheckContext]
+// checkFlags returns what a release would die on, or pass over, in its flags. [CheckContext]
 // includes it. If the config names a binary, that is asked, and the release need not be known.
-func CheckFlags(ctx context.Context, config *launch.Config, target version.Target) (verify.Findings, error) {
+func checkFlags(ctx context.Context, config *launch.Config, target version.Target) (verify.Findings, error) {
 	if config == nil {
 		return nil, nil
 	}
@@ -294,7 +294,7 @@ func flagNotes(ctx context.Context, config *launch.Config, target version.Target
 		}
 		return notes, nil
 	}
-	findings, err := CheckFlags(ctx, config, target)
+	findings, err := checkFlags(ctx, config, target)
 	for _, f := range findings {
 		notes = append(notes, f.Message+" "+f.Remedy)
 	}

@@ -23,7 +23,7 @@ const segmentSize = 64_000_000
 // and the other members. No snapshot clears them.
 func (c *checker) surroundings(target release.Version) (verify.Findings, error) {
 	m := c.member
-	findings, err := CheckFlags(m.Context(), c.options.Launch, version.Target{Version: target})
+	findings, err := checkFlags(m.Context(), c.options.Launch, version.Target{Version: target})
 	if m.Form != datadir.Directory || m.Log == nil {
 		return findings, err
 	}

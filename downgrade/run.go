@@ -21,7 +21,7 @@ import (
 	"github.com/etcdmend/etcdmend/refusal"
 )
 
-// Options adjust Run and Snapshot.
+// Options adjust [RunContext] and [SnapshotContext].
 type Options struct {
 	// DropV2 drops the keys of the v2 API, after exporting them as JSON.
 	DropV2 bool
@@ -33,7 +33,7 @@ type Options struct {
 // the entries that it would die on. It keeps the IDs and every entry that is
 // not in the db. The change is journalled, and safe under a crash.
 //
-// Every member needs the change. Run refuses unless the request accounts for them
+// Every member needs the change. It is refused unless the request accounts for them
 // all, and if those that it has data dirs or reports of have diverged.
 func RunContext(ctx context.Context, request job.Request, target version.Target, options Options) ([]*job.Plan, error) {
 	if err := release.RequireKnown(target.Version); err != nil {
@@ -54,7 +54,7 @@ func RunContext(ctx context.Context, request job.Request, target version.Target,
 	})
 }
 
-// SnapshotContext is Run without a change of version. It corrects the db's members, and
+// SnapshotContext is [RunContext] without a change of version. It corrects the db's members, and
 // clears what would stop an upgrade. Members can take it one at a time.
 func SnapshotContext(ctx context.Context, request job.Request, options Options) ([]*job.Plan, error) {
 	return change.Run(ctx, request, change.Each(func(m *datadir.Member) (*job.Plan, error) { return planSnapshot(m, options.DropV2) }))

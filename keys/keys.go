@@ -77,7 +77,7 @@ func HashKV(ctx context.Context, m *datadir.Member, revision int64) (hash Hash, 
 }
 
 // Unapplied counts the writes that the log has, and the db does not yet. The other
-// functions do not see them. A backup from package repair's Recover has them.
+// functions do not see them. A backup from package repair's RecoverContext has them.
 func Unapplied(ctx context.Context, m *datadir.Member) (writes int, err error) {
 	err = read(ctx, m, func(store *inspect.Store) (err error) {
 		writes, _, err = store.Unapplied(m.WithContext(ctx).Log)

@@ -19,8 +19,8 @@ import (
 	"github.com/etcdmend/etcdmend/internal/release"
 )
 
-// MaxFileSize is far above that of any manifest or config.
-const MaxFileSize = 1 << 20
+// maxFileSize is far above that of any manifest or config.
+const maxFileSize = 1 << 20
 
 // argumentsVariable is where Debian's /etc/default/etcd has the command line.
 const argumentsVariable = "DAEMON_ARGS"
@@ -58,8 +58,8 @@ func readText(path string) ([]byte, error) {
 		return nil, errors.Unwrap(err) // the caller names the path
 	}
 	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), MaxFileSize+1))
-	if len(content) > MaxFileSize {
+	content, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
+	if len(content) > maxFileSize {
 		return nil, errors.New("it is larger than 1 MiB, which no config of etcd is")
 	}
 	return content, err

@@ -83,7 +83,7 @@ func (c *Config) addCommand(etcd container) error {
 	}
 	for _, variable := range etcd.Env {
 		value := expand(variable.Value)
-		if len(value) > MaxFileSize {
+		if len(value) > maxFileSize {
 			return errors.New("a variable expands to more than 1 MiB")
 		}
 		values["$("+variable.Name+")"] = value
