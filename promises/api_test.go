@@ -1,36 +1,25 @@
 package promises
 
 import (
+	"go/constant"
 	"go/importer"
 	"go/token"
 	"go/types"
 	"io"
 	"os"
-	"regexp"
 	"strings"
 	"testing"
 )
 
 const module = "github.com/etcdmend/etcdmend"
 
-// api is what a program in another module can use. A type of this module is written
-// without its package, so that it may move.
-type api struct {
-	// names are the exported names, and the fields and methods of the types among them.
-	names []string
-	// These have the fields and methods of each type that can be reached from a name.
-	publicTypes, internalTypes []string
-	// internalAliases are the names that stand for an internal type.
-	internalAliases []string
-	findingIDs      []string
+// api is the module's packages, as the compiler sees them.
+type api []*types.Package
 
-	seen map[*types.Named]bool
-}
-
-func loadAPI(t *testing.T, tree string) *api {
+func loadAPI(t *testing.T) (packages api) {
 	exportFiles := map[string]string{}
 	var own []string
-	for line := range strings.Lines(run(t, tree, "go", "list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Name}} {{.Export}}", "./...")) {
+	for line := range strings.Lines(run(t, root, "go", "list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Name}} {{.Export}}", ".", "./fixtures/...")) {
 		fields := strings.Fields(line)
 		if len(fields) < 3 || fields[1] == "main" {
 			continue
@@ -41,119 +30,75 @@ func loadAPI(t *testing.T, tree string) *api {
 		}
 	}
 	loader := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(exportFiles[path]) })
-	a := &api{seen: map[*types.Named]bool{}}
 	for _, path := range own {
 		pkg, err := loader.Import(path)
 		must(t, err)
+		packages = append(packages, pkg)
+	}
+	return packages
+}
+
+func isInternal(pkg *types.Package) bool {
+	return strings.HasPrefix(pkg.Path(), module+"/internal/")
+}
+
+// public returns the exported objects that another module can name.
+func (a api) public() (objects []types.Object) {
+	for _, pkg := range a {
 		for _, name := range pkg.Scope().Names() {
-			a.add(pkg.Scope().Lookup(name))
+			if token.IsExported(name) && !isInternal(pkg) {
+				objects = append(objects, pkg.Scope().Lookup(name))
+			}
 		}
 	}
-	return a
+	return objects
 }
 
-func isInternal(pkg *types.Package) bool { return strings.Contains(pkg.Path(), "/internal/") }
-
-func (a *api) add(object types.Object) {
-	constant, isConstant := object.(*types.Const)
-	if isConstant && object.Type().String() == module+"/verify.ID" {
-		a.findingIDs = append(a.findingIDs, "finding "+constant.Val().ExactString())
+// membersOf returns the exported fields and methods of a type.
+func membersOf(object types.Object) (members []types.Object) {
+	if _, isType := object.(*types.TypeName); !isType {
+		return nil
 	}
-	if !object.Exported() || isInternal(object.Pkg()) {
-		return
-	}
-	label := "go " + strings.TrimPrefix(object.Pkg().Path(), module+"/") + "." + object.Name()
-	if _, isType := object.(*types.TypeName); isType {
-		a.names = append(a.names, a.members(label, object.Type())...)
-		if named, ok := types.Unalias(object.Type()).(*types.Named); ok && isInternal(named.Obj().Pkg()) {
-			a.internalAliases = append(a.internalAliases, label)
+	if fields, isStruct := object.Type().Underlying().(*types.Struct); isStruct {
+		for field := range fields.Fields() {
+			if field.Exported() {
+				members = append(members, field)
+			}
 		}
-		return
 	}
-	line := label + " " + a.describe(object.Type())
-	if isConstant {
-		line += " = " + constant.Val().ExactString()
-	}
-	a.names = append(a.names, line)
-}
-
-// members lists a type, and each field and method that it has or embeds.
-func (a *api) members(label string, typ types.Type) []string {
-	lines := []string{label}
-	fields, isStruct := typ.Underlying().(*types.Struct)
-	if isStruct {
-		lines = append(lines, a.fields(label, fields)...)
-	} else {
-		lines[0] += " " + a.describe(typ.Underlying())
-	}
-	for method := range types.NewMethodSet(types.NewPointer(typ)).Methods() {
+	for method := range types.NewMethodSet(types.NewPointer(object.Type())).Methods() {
 		if method.Obj().Exported() {
-			lines = append(lines, label+"."+method.Obj().Name()+" "+a.describe(method.Type()))
+			members = append(members, method.Obj())
 		}
 	}
-	return lines
+	return members
 }
 
-func (a *api) fields(label string, fields *types.Struct) (lines []string) {
-	for field := range fields.Fields() {
-		if field.Exported() {
-			lines = append(lines, label+"."+field.Name()+" "+a.describe(field.Type()))
-		}
-		inner := field.Type()
-		if pointer, ok := inner.(*types.Pointer); ok {
-			inner = pointer.Elem()
-		}
-		if embedded, ok := inner.Underlying().(*types.Struct); ok && field.Embedded() {
-			lines = append(lines, a.fields(label, embedded)...)
+// valuesOf returns the string constants of a type such as "verify.ID", from every package.
+func (a api) valuesOf(typeName string) (values []string) {
+	for _, pkg := range a {
+		for _, name := range pkg.Scope().Names() {
+			c, isConstant := pkg.Scope().Lookup(name).(*types.Const)
+			if isConstant && c.Type().String() == module+"/"+typeName {
+				values = append(values, constant.StringVal(c.Val()))
+			}
 		}
 	}
-	return lines
+	return values
 }
 
-// parameterName matches what a caller cannot see.
-var parameterName = regexp.MustCompile(`(\(|, )[a-z_]\w* `)
-
-func (a *api) describe(typ types.Type) string {
-	a.reach(typ)
-	text := types.TypeString(typ, func(pkg *types.Package) string {
-		if strings.HasPrefix(pkg.Path(), module) {
-			return ""
+// go doc cannot show a type of an internal package, and another module cannot name it.
+func TestPublicNamesUseNoInternalType(t *testing.T) {
+	for _, object := range loadAPI(t).public() {
+		for _, part := range append(membersOf(object), object) {
+			if typ := types.Unalias(part.Type()).String(); hasInternalType(typ) {
+				t.Errorf("%s.%s: %s has the type %s", object.Pkg().Name(), object.Name(), part.Name(), typ)
+			}
 		}
-		return pkg.Name()
-	})
-	text = parameterName.ReplaceAllString(text, "$1")
-	return regexp.MustCompile(`\) \(([^,()]+)\)$`).ReplaceAllString(text, ") $1")
-}
-
-// reach lists the types of this module that typ is made of.
-func (a *api) reach(typ types.Type) {
-	switch typ := types.Unalias(typ).(type) {
-	case *types.Named:
-		for argument := range typ.TypeArgs().Types() {
-			a.reach(argument)
-		}
-		pkg := typ.Obj().Pkg()
-		if pkg == nil || !strings.HasPrefix(pkg.Path(), module) || a.seen[typ] {
-			return
-		}
-		a.seen[typ] = true
-		lines := a.members("type "+typ.Obj().Name(), typ)
-		if isInternal(pkg) {
-			a.internalTypes = append(a.internalTypes, lines...)
-		} else {
-			a.publicTypes = append(a.publicTypes, lines...)
-		}
-	case *types.Map:
-		a.reach(typ.Key())
-		a.reach(typ.Elem())
-	case *types.Signature:
-		a.reach(typ.Params())
-		a.reach(typ.Results())
-	case *types.Tuple:
-		for variable := range typ.Variables() {
-			a.reach(variable.Type())
-		}
-	case interface{ Elem() types.Type }:
-		a.reach(typ.Elem())
 	}
+}
+
+// hasInternalType lets release.Version pass, which is only another name of the public version.Version.
+func hasInternalType(typ string) bool {
+	return strings.Contains(strings.ReplaceAll(typ, module+"/internal/release.Version", ""), module+"/internal/")
 }

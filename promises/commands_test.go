@@ -1,144 +1,107 @@
 package promises
 
 import (
-	"bytes"
-	"encoding/json"
-	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
-
-	"github.com/etcdmend/etcdmend/fixtures"
-	"github.com/etcdmend/etcdmend/fixtures/damage"
 )
 
-// jsonCommands are run in order, with -w json, on one copy of the fixtures.
-const jsonCommands = `version
-inspect v3.7-upgraded
-inspect --digests v3.6-cluster/m1
-inspect v3.6.backup
-inspect bad-page
-check v3.6
-check --target 3.5 v3.6
-check --target 3.6 v3.7-upgraded
-verify --deep v3.6
-verify bad-page
-verify missing
-wal entries --values v3.7-upgraded
-wal entries v3.6-cluster/m1
-wal records v3.6
-wal stats v3.7-upgraded
-db keys v3.6
-db get v3.6-kube /registry/namespaces/live
-db stats v3.6-kube
-db hash v3.6
-db buckets v3.6
-db dump --bucket key --values v3.6-kube
-db dump --bucket lease v3.6
-db dump --bucket members v3.6
-db dump --bucket meta v3.6
-db dump --bucket cluster v3.6
-db dump --bucket authUsers v3.7-upgraded
-db dump --bucket authRoles v3.7-upgraded
-diff --values v3.6 v3.6-fresh
-history --values --prefix / v3.6-kube
-export --before-delete --namespace shop v3.6-kube
-report --output page.html v3.6
-report --output page.html v3.6
-cluster --target 3.5 v3.6-cluster/m1 v3.6-cluster/m2
-recover --to-revision 20 --output before.db v3.6
-recover --to-revision 9999 --output never.db v3.6
-downgrade --target 3.5 --output older.db v3.6.backup
-downgrade --target 3.5 --yes v3.6-cluster/m1
-downgrade --target 3.5 --yes v3.6
-inspect v3.6
-undo --list v3.6
-undo --yes v3.6
-snapshot --yes --all-stopped v3.7
-undo --discard --yes v3.7
-repair --yes no-db
-member remove --yes 430754356c6a6358,6acad43e77c5a386 v3.6-cluster/m1`
-
-// commandLine lists a program's commands and flags, and the exit code and JSON fields of some runs.
-func commandLine(t *testing.T, program string) []string {
-	dir := t.TempDir()
-	for _, name := range strings.Fields("v3.6 v3.6.backup v3.6-fresh v3.6-cluster v3.6-kube v3.7 v3.7-upgraded") {
-		must(t, fixtures.Extract(name, filepath.Join(dir, name)))
-	}
-	must(t, fixtures.Extract("v3.6", filepath.Join(dir, "no-db")))
-	must(t, os.Remove(filepath.Join(dir, "no-db", "member", "snap", "db")))
-	must(t, fixtures.Extract("v3.6", filepath.Join(dir, "bad-page")))
-	damaged := damage.Open(t, filepath.Join(dir, "bad-page"))
-	damaged.ZeroPage(damaged.MiddleLeaf())
-
-	lines := flagsOf(t, program)
-	for i, line := range strings.Split(jsonCommands, "\n") {
-		label := fmt.Sprintf("run %02d %s:", i, line)
-		exit, values := runJSON(t, dir, program, strings.Fields(line)...)
-		lines = append(lines, fmt.Sprint(label, " exit ", exit))
-		for _, value := range values {
-			lines = append(lines, fieldsOf(label+" ", value)...)
-		}
-	}
-	return lines
-}
-
-func runJSON(t *testing.T, dir, program string, args ...string) (exit int, values []any) {
-	command := exec.Command(program, append(args, "-w", "json")...)
-	command.Dir = dir
-	out, err := command.Output()
-	if command.ProcessState == nil {
-		t.Fatal(err)
-	}
-	for decoder := json.NewDecoder(bytes.NewReader(out)); decoder.More(); {
-		var value any
-		must(t, decoder.Decode(&value))
-		values = append(values, value)
-	}
-	return command.ProcessState.ExitCode(), values
-}
-
-// fieldsOf returns the path and type of each leaf, such as ".plans[].applied bool".
-func fieldsOf(path string, value any) (lines []string) {
-	switch value := value.(type) {
-	case map[string]any:
-		for name, field := range value {
-			lines = append(lines, fieldsOf(path+"."+name, field)...)
-		}
-	case []any:
-		lines = append(lines, path+" list")
-		for _, element := range value {
-			lines = append(lines, fieldsOf(path+"[]", element)...)
-		}
-	default:
-		lines = append(lines, fmt.Sprintf("%s %T", path, value))
-	}
-	return lines
-}
+// commands has the flags of each command, such as "db keys". The program itself is "".
+type commands map[string][]string
 
 var (
-	helpFlag    = regexp.MustCompile(`(?m)^   (--[\w-]+)( [^\s,]+)?(?:, (-\w))?`)
 	helpCommand = regexp.MustCompile(`(?m)^   ([a-z]+)  `)
+	helpFlags   = regexp.MustCompile(`(?m)^   (-.*?)  `)
+	flagName    = regexp.MustCompile(`(?:^|[\s\[|])(--?[a-z][\w-]*)`)
+	// invocation stops where the shell or the prose takes over.
+	invocation = regexp.MustCompile("(?:^|[\\s/`])etcdmend +([a-z].*?)(?: [|>&#]|[;`)]|$)")
+	quotedWord = regexp.MustCompile(`'[^']*'|"[^"]*"`)
 )
 
-func flagsOf(t *testing.T, program string, command ...string) []string {
-	help := run(t, ".", append(append([]string{program}, command...), "--help")...)
-	label := strings.Join(append([]string{"command"}, command...), " ")
-	lines := []string{label}
-	_, options, _ := strings.Cut(help, "OPTIONS:")
-	for _, match := range helpFlag.FindAllStringSubmatch(options, -1) {
-		long, takesValue, short := match[1], match[2] != "", match[3]
-		lines = append(lines, fmt.Sprintf("%s %s takes a value: %t", label, long, takesValue))
-		if short != "" {
-			lines = append(lines, label+" "+short)
+func (c commands) addFromHelp(t *testing.T, program, command string) {
+	help := run(t, ".", strings.Fields(program+" "+command+" --help")...)
+	help, options, _ := strings.Cut(help, "OPTIONS:")
+	c[command] = captures(flagName, strings.Join(captures(helpFlags, options), " "))
+	_, listed, _ := strings.Cut(help, "COMMANDS:")
+	for _, name := range captures(helpCommand, listed) {
+		c.addFromHelp(t, program, strings.TrimSpace(command+" "+name))
+	}
+}
+
+var commandWord = regexp.MustCompile(`^[a-z]+$`)
+
+// commandOf returns the command that a line begins with, which may be one that does not exist.
+func (c commands) commandOf(line string) (command string) {
+	for word := range strings.FieldsSeq(line) {
+		if !commandWord.MatchString(word) || !c.hasSubcommands(command) {
+			break
+		}
+		command = strings.TrimSpace(command + " " + word)
+	}
+	return command
+}
+
+func (c commands) hasSubcommands(command string) bool {
+	isBelow := func(other string) bool { return strings.HasPrefix(other, command+" ") }
+	return command == "" || slices.ContainsFunc(slices.Collect(maps.Keys(c)), isBelow)
+}
+
+// linesIn returns a page's command lines, without the program's name.
+func (c commands) linesIn(page string) (lines []string) {
+	for _, code := range slices.Concat(blockLinesIn(page), spansIn(page)) {
+		lines = append(lines, captures(invocation, strings.ReplaceAll(code, "\n", " "))...)
+	}
+	// Prose leaves that name out, as in `repair --from`.
+	for _, span := range spansIn(page) {
+		command := c.commandOf(span)
+		if _, exists := c[command]; exists && command != "" && strings.HasPrefix(span, command+" -") {
+			lines = append(lines, span)
 		}
 	}
-	_, commands, _ := strings.Cut(help, "COMMANDS:")
-	for _, match := range helpCommand.FindAllStringSubmatch(commands, -1) {
-		lines = append(lines, flagsOf(t, program, append(command[:len(command):len(command)], match[1])...)...)
-	}
 	return lines
+}
+
+func TestShownCommandsAndFlagsExist(t *testing.T) {
+	d, offered := openDocs(t), commands{}
+	offered.addFromHelp(t, build(t, root), "")
+	shown := 0
+	for _, name := range append(d.glob("docs/*.md"), "README.md") {
+		for _, line := range offered.linesIn(d.read(name)) {
+			shown++
+			flags, exists := offered[offered.commandOf(line)]
+			if !exists {
+				t.Errorf("%s shows a command that is gone: %s", name, line)
+				continue
+			}
+			for _, flag := range captures(flagName, quotedWord.ReplaceAllString(line, "")) {
+				if !slices.Contains(flags, flag) {
+					t.Errorf("%s shows %s, which is gone: %s", name, flag, line)
+				}
+			}
+		}
+	}
+	requireAtLeast(t, 100, shown, "command lines")
+	offered.requireListedFlags(t, d.read("docs/flags.md"))
+}
+
+// requireListedFlags holds a flag against the command that it is listed under. Under another heading, any command may have it.
+func (c commands) requireListedFlags(t *testing.T, page string) {
+	ofAnyCommand := slices.Concat(slices.Collect(maps.Values(c))...)
+	shown := 0
+	for section := range strings.SplitSeq(page, "\n#") {
+		heading, body, _ := strings.Cut(strings.TrimLeft(section, "# "), "\n")
+		flags, isCommand := c[heading]
+		if !isCommand {
+			flags = ofAnyCommand
+		}
+		for _, flag := range captures(flagName, strings.Join(firstCellSpansIn(body), " ")) {
+			shown++
+			if !slices.Contains(flags, flag) {
+				t.Errorf("docs/flags.md lists %s under %q, and it is gone", flag, heading)
+			}
+		}
+	}
+	requireAtLeast(t, 80, shown, "flags")
 }
