@@ -13,13 +13,6 @@ import (
 	"github.com/etcdmend/etcdmend/verify"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // testdata/format1 must never be made again: it stands for the repos that users have. Both
 // are of one etcd 3.6.18 that was given five values of /k. The encrypted one was pruned.
 func TestFormat1StaysRestorable(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"path"
 	"slices"
@@ -132,8 +131,39 @@ func (c *spanCheck) check(ctx context.Context, name string, index uint64, isNeed
 }
 
 func (c *spanCheck) checkBasesAndChunks(ctx context.Context) error {
-	// A base is missed if a later file names it.
-	named := map[string]bool{c.end.Base: true}
+	bases, err := c.indexesIn(ctx, c.name("bases"))
+	if err != nil {
+		return err
+	}
+	if hasLostItsStart := c.start.Name == ""; hasLostItsStart && len(bases) > 0 {
+		c.start.Index = bases[0]
+	}
+	if err := c.checkChunks(ctx); err != nil {
+		return err
+	}
+	// A base is missed if a later file names it. Only the index is taken from that name, which could be any path.
+	for _, h := range append(c.sound, c.end) {
+		if index, err := strconv.ParseUint(path.Base(h.Base), 16, 64); err == nil {
+			bases = append(bases, index)
+		}
+	}
+	slices.Sort(bases)
+	for _, index := range slices.Compact(bases) {
+		if index < c.start.Index {
+			continue
+		}
+		h, err := c.check(ctx, c.baseName(index), index, true)
+		if err != nil {
+			return err
+		}
+		if h != nil {
+			c.sound = append(c.sound, *h)
+		}
+	}
+	return nil
+}
+
+func (c *spanCheck) checkChunks(ctx context.Context) error {
 	next, isAfterDamage := c.start.Index+1, false
 	from, _ := slices.BinarySearch(c.chunks, next+1)
 	for _, first := range c.chunks[max(from-1, 0):] {
@@ -146,27 +176,13 @@ func (c *spanCheck) checkBasesAndChunks(ctx context.Context) error {
 		}
 		if isAfterDamage = h == nil; h != nil {
 			c.sound = append(c.sound, *h)
-			named[h.Base], next = true, max(next, h.Index+1)
+			next = max(next, h.Index+1)
 		}
 	}
 	if c.end.Index >= next && !isAfterDamage {
 		c.faults = append(c.faults, fault{missing(c.chunkName(next)), next})
 	}
-	stored, err := c.indexesIn(ctx, c.name("bases"))
-	for _, index := range stored {
-		named[c.baseName(index)] = true
-	}
-	for _, name := range slices.Sorted(maps.Keys(named)) {
-		index, parseErr := strconv.ParseUint(path.Base(name), 16, 64)
-		if parseErr != nil || index < c.start.Index || err != nil {
-			continue
-		}
-		var h *header
-		if h, err = c.check(ctx, name, index, true); h != nil {
-			c.sound = append(c.sound, *h)
-		}
-	}
-	return err
+	return nil
 }
 
 // loss is a run of entries after which the state cannot be restored.

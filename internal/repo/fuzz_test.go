@@ -1,0 +1,91 @@
+package repo_test
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/etcdmend/etcdmend/internal/repo"
+	"github.com/etcdmend/etcdmend/internal/testutil/fuzzguard"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+var storedRepo = os.DirFS("testdata/format1/plain")
+
+func storedFiles(f *testing.F) (names []string, contents [][]byte) {
+	must(f, fs.WalkDir(storedRepo, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		content, err := fs.ReadFile(storedRepo, name)
+		names, contents = append(names, name), append(contents, content)
+		return err
+	}))
+	return names, contents
+}
+
+// storedRepoWith returns a copy in which one file has other content.
+func storedRepoWith(t *testing.T, name string, content []byte) testRepo {
+	r := newRepo(t, repo.Options{})
+	must(t, os.CopyFS(r.Location, storedRepo))
+	r.write(name, content)
+	return r
+}
+
+// FuzzChangedFile requires that no change to a file passes for sound.
+func FuzzChangedFile(f *testing.F) {
+	names, contents := storedFiles(f)
+	for i, content := range contents {
+		f.Add(uint8(i), content)
+		f.Add(uint8(i), content[:len(content)/2])
+	}
+	f.Fuzz(func(t *testing.T, pick uint8, content []byte) {
+		i := int(pick) % len(names)
+		r := storedRepoWith(t, names[i], content)
+		fuzzguard.Run(t, len(content), func() {
+			report, err := r.Verify(t.Context(), false)
+			passes := err == nil && report.Verdict == verify.OK
+			equal(t, names[i]+" passes", passes, bytes.Equal(content, contents[i]))
+		})
+	})
+}
+
+// FuzzSealedFile gives a file the right checksums, so that what lies behind them is reached.
+func FuzzSealedFile(f *testing.F) {
+	compressor, err := zstd.NewWriter(nil)
+	must(f, err)
+	decompressor, err := zstd.NewReader(nil)
+	must(f, err)
+	defer decompressor.Close()
+	names, contents := storedFiles(f)
+	for i, content := range contents {
+		parts := bytes.SplitN(content[:len(content)-sha256.Size], []byte("\n"), 3)
+		body, err := decompressor.DecodeAll(parts[2], nil)
+		must(f, err)
+		f.Add(uint8(i), parts[1], body)
+		f.Add(uint8(i), bytes.Replace(parts[1], []byte(`"base":"`), []byte(`"base":"\u0000`), 1), body)
+	}
+	f.Fuzz(func(t *testing.T, pick uint8, header, body []byte) {
+		content := compressor.EncodeAll(body, fmt.Appendf(nil, "etcdmend-repo 1 %x\n%s\n", sha256.Sum256(header), header))
+		sum := sha256.Sum256(content)
+		r := storedRepoWith(t, names[int(pick)%len(names)], slices.Concat(content, sum[:]))
+		// Bad content is a finding. An error would mean that the repo is out of reach.
+		fuzzguard.Run(t, len(content), func() {
+			_, err := r.List(t.Context())
+			must(t, err)
+			_, err = r.Verify(t.Context(), false)
+			must(t, err)
+		})
+		fuzzguard.Run(t, len(content), func() {
+			if w, err := r.Open(t.Context(), repo.Want{ToTheEnd: true}); err == nil {
+				must(t, w.Member.Close())
+			}
+		})
+	})
+}
