@@ -26,7 +26,7 @@ type packed struct {
 }
 
 // packing builds archives, and fails the test if it cannot.
-type packing struct{ *testing.T }
+type packing struct{ testing.TB }
 
 func (p packing) must(err error) {
 	p.Helper()
