@@ -1,6 +1,7 @@
 package listing
 
 import (
+	"encoding/base64"
 	"strconv"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -94,7 +95,7 @@ func (j *JSON) Bytes(name string, data []byte) {
 	if !isUTF8 {
 		j.Buf = j.Buf[:start]
 		j.key(name, "_base64")
-		j.Buf = append(appendBase64(append(j.Buf, '"'), data), '"')
+		j.Buf = append(base64.StdEncoding.AppendEncode(append(j.Buf, '"'), data), '"')
 	}
 }
 
