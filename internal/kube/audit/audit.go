@@ -12,7 +12,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
-	"github.com/etcdmend/etcdmend/internal/timeline/history"
+	"github.com/etcdmend/etcdmend/internal/state/history"
 )
 
 // Trail remembers the last version of each object. The caller closes it.

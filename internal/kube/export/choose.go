@@ -9,7 +9,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/kube"
-	"github.com/etcdmend/etcdmend/internal/timeline/history"
+	"github.com/etcdmend/etcdmend/internal/state/history"
 )
 
 // choice is the version of each object that is to be exported.

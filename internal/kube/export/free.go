@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/kube/object"
-	"github.com/etcdmend/etcdmend/internal/timeline/history"
+	"github.com/etcdmend/etcdmend/internal/state/history"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
-	"github.com/etcdmend/etcdmend/internal/timeline/history"
+	"github.com/etcdmend/etcdmend/internal/state/history"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 

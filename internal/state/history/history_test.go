@@ -14,8 +14,8 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/fixtures"
+	"github.com/etcdmend/etcdmend/internal/state/history"
 	"github.com/etcdmend/etcdmend/internal/testutil/waltest"
-	"github.com/etcdmend/etcdmend/internal/timeline/history"
 )
 
 type request = etcdserverpb.InternalRaftRequest
