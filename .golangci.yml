@@ -42,7 +42,7 @@ linters:
             - pkg: github.com/etcdmend/etcdmend/job
             - pkg: github.com/etcdmend/etcdmend/internal/change
         searches:
-          files: ["**/internal/{apply,timeline}/*.go", "**/internal/timeline/align/*.go", "**/internal/inspect/*.go", "**/keys/*.go", "!$test"]
+          files: ["**/internal/{apply,timeline}/*.go", "**/internal/timeline/align/*.go", "**/internal/state/history/*.go", "**/internal/inspect/*.go", "**/keys/*.go", "!$test"]
           deny:
             - pkg: github.com/etcdmend/etcdmend/verify
             - pkg: github.com/etcdmend/etcdmend/cluster
@@ -55,6 +55,14 @@ linters:
             - pkg: github.com/etcdmend/etcdmend/internal/change
             - pkg: github.com/etcdmend/etcdmend/internal/rebuild
             - pkg: github.com/etcdmend/etcdmend/downgrade
+        state:
+          files: ["**/internal/state/**", "!$test"]
+          deny:
+            - {pkg: github.com/etcdmend/etcdmend/internal/change, desc: state only reads}
+            - pkg: github.com/etcdmend/etcdmend/downgrade
+            - pkg: github.com/etcdmend/etcdmend/repair
+            - pkg: github.com/etcdmend/etcdmend/internal/edit
+            - pkg: github.com/etcdmend/etcdmend/internal/kube/export
         engines:
           files: ["**/job/*.go", "**/internal/{change,rebuild}/**", "!$test"]
           deny:

@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/inspect"
+	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/state/history"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -46,11 +47,11 @@ func (a *app) dbGet(c *cli.Context) error {
 	}
 	names := usualMoment
 	names.readsHistory = c.IsSet("index")
-	return a.withInputs(c, args[0], readOptions(c), names, func(in *inputs) error { return a.get(c, in, []byte(args[1])) })
+	return a.withInput(c, args[0], readOptions(c), names, func(in *state.Input) error { return a.get(c, in, []byte(args[1])) })
 }
 
-func (a *app) get(c *cli.Context, in *inputs, key []byte) error {
-	m := in.member
+func (a *app) get(c *cli.Context, in *state.Input, key []byte) error {
+	m := in.Member
 	if c.IsSet("index") {
 		return a.getLogged(c, in, key)
 	}
@@ -63,12 +64,12 @@ func (a *app) get(c *cli.Context, in *inputs, key []byte) error {
 			past := text.Command(slices.Concat([]string{"history"}, m.Args(), []string{"--", string(key)})...)
 			return problem(fmt.Sprintf("there is no key %s at revision %d; see: %s", text.Word(key), revision, past))
 		}
-		return a.printValue(c, in.keys, kv)
+		return a.printValue(c, in.Keys, kv)
 	})
 }
 
-func (a *app) getLogged(c *cli.Context, in *inputs, key []byte) error {
-	m := in.member
+func (a *app) getLogged(c *cli.Context, in *state.Input, key []byte) error {
+	m := in.Member
 	if m.Log == nil {
 		return fmt.Errorf("--index reads the WAL, and %s has none", m.Path)
 	}
@@ -95,7 +96,7 @@ func (a *app) getLogged(c *cli.Context, in *inputs, key []byte) error {
 		if doubt != "" {
 			a.notef("this value may never have been stored: %s", doubt)
 		}
-		err = a.printValue(c, in.keys, put)
+		err = a.printValue(c, in.Keys, put)
 	}
 	return errors.Join(err, a.reportSkippedLog(m))
 }

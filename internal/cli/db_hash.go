@@ -6,6 +6,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/internal/inspect"
+	"github.com/etcdmend/etcdmend/internal/state"
 )
 
 func (a *app) dbHashCommand() *cli.Command {
@@ -21,7 +22,7 @@ func (a *app) dbHashCommand() *cli.Command {
 	}
 }
 
-func (a *app) dbHash(c *cli.Context, store *inspect.Store, revision int64, _ *inputs) error {
+func (a *app) dbHash(c *cli.Context, store *inspect.Store, revision int64, _ *state.Input) error {
 	hash, err := store.Hash(revision)
 	if err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/internal/inspect"
+	"github.com/etcdmend/etcdmend/internal/state"
 )
 
 func (a *app) dbKeysCommand() *cli.Command {
@@ -18,14 +19,14 @@ func (a *app) dbKeysCommand() *cli.Command {
 	}
 }
 
-func (a *app) dbKeys(c *cli.Context, store *inspect.Store, revision int64, in *inputs) error {
+func (a *app) dbKeys(c *cli.Context, store *inspect.Store, revision int64, in *state.Input) error {
 	keys, err := store.Keys([]byte(c.String("prefix")), revision)
 	if err != nil {
 		return err
 	}
 	l := a.newKeyListing(c, []int{9, 9, 7, 16, 7}, []string{"CREATED", "MODIFIED", "VERSION", "LEASE", "SIZE", "KEY"}, "VALUE")
 	var name, value []byte
-	values := decrypter{keys: in.keys}
+	values := decrypter{keys: in.Keys}
 	for _, key := range keys {
 		if l.withValues {
 			if value, err = store.Read(key); err != nil {

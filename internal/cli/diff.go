@@ -12,6 +12,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
+	"github.com/etcdmend/etcdmend/internal/state"
 )
 
 var (
@@ -42,9 +43,9 @@ func (a *app) diff(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	return a.withSide(c, paths[0], walDirs[0], momentOfA, func(sideA inspect.Side, _ *inputs) error {
-		return a.withSide(c, paths[1], walDirs[1], momentOfB, func(sideB inspect.Side, in *inputs) error {
-			return a.printDiff(c, sideA, sideB, &decrypter{keys: in.keys})
+	return a.withSide(c, paths[0], walDirs[0], momentOfA, func(sideA inspect.Side, _ *state.Input) error {
+		return a.withSide(c, paths[1], walDirs[1], momentOfB, func(sideB inspect.Side, in *state.Input) error {
+			return a.printDiff(c, sideA, sideB, &decrypter{keys: in.Keys})
 		})
 	})
 }
@@ -62,11 +63,11 @@ func walDirsOfSides(c *cli.Context, paths []string) ([]string, error) {
 	return walDirs, err
 }
 
-func (a *app) withSide(c *cli.Context, path, walDir string, names momentNames, run func(inspect.Side, *inputs) error) error {
+func (a *app) withSide(c *cli.Context, path, walDir string, names momentNames, run func(inspect.Side, *state.Input) error) error {
 	if !names.isSet(c) {
 		names = usualMoment
 	}
-	return a.withInputs(c, path, datadir.Options{WALDir: walDir, Live: c.Bool("live")}, names, func(in *inputs) error {
+	return a.withInput(c, path, datadir.Options{WALDir: walDir, Live: c.Bool("live")}, names, func(in *state.Input) error {
 		return a.readMoment(in, func(store *inspect.Store, revision int64) error {
 			return run(inspect.Side{Store: store, Revision: revision}, in)
 		})

@@ -15,6 +15,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/kube"
 	"github.com/etcdmend/etcdmend/internal/kube/export"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
+	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/state/history"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
@@ -56,8 +57,7 @@ func (a *app) export(c *cli.Context) error {
 	keepHeapTight()
 	names := usualMoment
 	names.readsHistory = options.BeforeDelete || names.isSet(c)
-	return a.withInputs(c, args[0], readOptions(c), names, func(in *inputs) (err error) {
-		options.Revision, options.Index, options.Keys = in.moment.Revision, in.moment.Index, in.keys
+	return a.withInput(c, args[0], readOptions(c), names, func(in *state.Input) (err error) {
 		if options.Roots, err = rootsOf(c, in); err != nil {
 			return err
 		}
@@ -65,8 +65,8 @@ func (a *app) export(c *cli.Context) error {
 	})
 }
 
-func (a *app) exportFrom(c *cli.Context, in *inputs, options export.Options) error {
-	result, err := export.Run(in.member, in.sources, options)
+func (a *app) exportFrom(c *cli.Context, in *state.Input, options export.Options) error {
+	result, err := export.Run(in, options)
 	if future, ok := errors.AsType[*inspect.FutureError](err); ok {
 		return problem(future.Error())
 	} else if err != nil {
@@ -77,8 +77,8 @@ func (a *app) exportFrom(c *cli.Context, in *inputs, options export.Options) err
 		return err
 	}
 	var damage error
-	if in.member.Log != nil {
-		damage = a.reportSkippedLog(in.member)
+	if in.Member.Log != nil {
+		damage = a.reportSkippedLog(in.Member)
 	}
 	if err := a.noteDeletion(in, result.Deletion); err != nil {
 		return err
@@ -112,11 +112,11 @@ func (a *app) printManifests(c *cli.Context, result *export.Result) error {
 	return a.out.Flush() // so that the notes come after
 }
 
-func (a *app) noteDeletion(in *inputs, d *export.Deletion) error {
+func (a *app) noteDeletion(in *state.Input, d *export.Deletion) error {
 	if d == nil {
 		return nil
 	}
-	times, err := in.clock()
+	times, err := in.Clock(clock.Interval{})
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/kube/audit"
+	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/state/history"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
@@ -56,7 +57,7 @@ func historyQuery(c *cli.Context) (query history.Query, err error) {
 }
 
 // objectMatcher returns nil unless a flag selects by Kubernetes' names.
-func objectMatcher(c *cli.Context, in *inputs) (func(key []byte) bool, error) {
+func objectMatcher(c *cli.Context, in *state.Input) (func(key []byte) bool, error) {
 	byNamespace, namespace, kind := c.IsSet("namespace"), c.String("namespace"), c.String("kind")
 	if !byNamespace && kind == "" {
 		return nil, nil
@@ -78,17 +79,13 @@ func (a *app) history(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	return a.withInputs(c, c.Args().First(), readOptions(c), wholeHistory, func(in *inputs) (err error) {
-		if in.member.Log == nil && in.member.Backend == nil {
-			return fmt.Errorf("%s has neither a db nor a WAL", in.member.Path)
-		}
+	return a.withInput(c, c.Args().First(), readOptions(c), wholeHistory, func(in *state.Input) (err error) {
 		l := &historyListing{app: a, period: period, asJSON: wantsJSON(c), onlyDeletes: c.Bool("deleted"), withValues: c.Bool("values")}
-		l.isRepo = in.window != nil
 		if query.Match, err = objectMatcher(c, in); err != nil {
 			return err
 		}
-		if l.times, err = in.clockFor(period); err != nil {
-			return err
+		if l.times, err = in.Clock(period); err != nil {
+			return withInputAdvice(err)
 		}
 		return l.run(in, query)
 	})
@@ -97,8 +94,8 @@ func (a *app) history(c *cli.Context) error {
 // historyListing prints the events that lie in a period.
 type historyListing struct {
 	*app
-	period                                  clock.Interval
-	asJSON, onlyDeletes, withValues, isRepo bool
+	period                          clock.Interval
+	asJSON, onlyDeletes, withValues bool
 
 	times  *clock.Clock
 	trail  *audit.Trail
@@ -106,14 +103,14 @@ type historyListing struct {
 	line   []byte // nil until there is something to list
 }
 
-func (l *historyListing) run(in *inputs, query history.Query) error {
-	l.trail, l.values = audit.NewTrail(in.keys, l.withValues), decrypter{keys: in.keys}
+func (l *historyListing) run(in *state.Input, query history.Query) error {
+	l.trail, l.values = audit.NewTrail(in.Keys, l.withValues), decrypter{keys: in.Keys}
 	defer l.trail.Close()
-	gaps, err := history.RunWith(in.member, in.sources, query, l.add)
+	gaps, err := in.History(query, l.add)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(l.reportHistoryGaps(in.member, gaps), l.reportEncrypted(&l.values)); err != nil || l.line != nil {
+	if err := errors.Join(l.reportHistoryGaps(in.Member, gaps), l.reportEncrypted(&l.values)); err != nil || l.line != nil {
 		return err
 	}
 	switch {
@@ -126,9 +123,6 @@ func (l *historyListing) run(in *inputs, query history.Query) error {
 }
 
 func (l *historyListing) add(e *history.Event) error {
-	if l.isRepo && e.Unapplied { // only the base is older: the cluster has applied all that a repo has
-		e.Applied, e.Unapplied = true, false
-	}
 	line := historyLine{Event: e, when: l.times.Of(e.Index, e.Revision)}
 	write, err := l.trail.Follow(e, line.when)
 	if err != nil || !line.when.Overlaps(l.period) || (l.onlyDeletes && e.Op != entries.DeleteOp) {

@@ -10,6 +10,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/kube"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
 	"github.com/etcdmend/etcdmend/internal/kube/survey"
+	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
 
@@ -42,8 +43,8 @@ func keysOfFlag(c *cli.Context) (*object.Keys, error) {
 }
 
 // rootsOf finds where the API servers keep their objects. Two clusters with the namespace asked for are never mixed.
-func rootsOf(c *cli.Context, in *inputs) (kube.Roots, error) {
-	prefixes, err := survey.FindPrefixes(in.all()...)
+func rootsOf(c *cli.Context, in *state.Input) (kube.Roots, error) {
+	prefixes, err := survey.FindPrefixes(in.All()...)
 	if err != nil {
 		return nil, err
 	}

@@ -10,20 +10,15 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/verify"
 )
 
 // pathsOf replaces each folder of backups with its files. isList is set unless there is just the one path that was typed.
 func pathsOf(typed []string) (paths []string, isList bool) {
-	for _, path := range typed {
-		if files := datadir.Backups(path); files != nil {
-			paths, isList = append(paths, files...), true
-		} else {
-			paths = append(paths, path)
-		}
-	}
-	return paths, isList || len(paths) > 1
+	paths = state.Expand(typed)
+	return paths, len(paths) > 1 || !slices.Equal(paths, typed)
 }
 
 // unreadable is the verdict on a path in a list that could not be opened.

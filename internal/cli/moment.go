@@ -8,11 +8,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/inspect"
-	"github.com/etcdmend/etcdmend/internal/proof"
-	"github.com/etcdmend/etcdmend/internal/rebuild"
+	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
 
@@ -52,16 +50,15 @@ func (n momentNames) isSet(c *cli.Context) bool {
 	return c.IsSet(n.revision) || c.IsSet(n.index) || c.IsSet(n.time)
 }
 
-// parse returns the moment as it was typed: one of the two results is zero.
-func (n momentNames) parse(c *cli.Context) (moment clock.Moment, at time.Time, err error) {
+func (n momentNames) parse(c *cli.Context) (moment state.Moment, err error) {
 	if given := slices.DeleteFunc([]string{n.revision, n.index, n.time}, func(name string) bool { return !c.IsSet(name) }); len(given) > 1 {
-		return moment, at, usageError(c, "give --%s or --%s, not both", given[0], given[1])
+		return moment, usageError(c, "give --%s or --%s, not both", given[0], given[1])
 	}
 	if c.IsSet(n.index) && c.Uint64(n.index) == 0 {
-		return moment, at, usageError(c, "revisions and indexes start at 1")
+		return moment, usageError(c, "revisions and indexes start at 1")
 	}
-	at, err = timeOf(c, n.time)
-	return clock.Moment{Revision: c.Int64(n.revision), Index: c.Uint64(n.index)}, at, err
+	at, err := timeOf(c, n.time)
+	return state.Moment{Revision: c.Int64(n.revision), Index: c.Uint64(n.index), Time: at}, err
 }
 
 // timeOf is zero for a flag that was not given.
@@ -87,74 +84,39 @@ func periodOf(c *cli.Context) (period clock.Interval, err error) {
 }
 
 // withMoment runs a command that reads the keys of its one argument, PATH, at the moment asked for.
-func (a *app) withMoment(run func(*cli.Context, *inspect.Store, int64, *inputs) error) cli.ActionFunc {
+func (a *app) withMoment(run func(*cli.Context, *inspect.Store, int64, *state.Input) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
 		args, err := exactArgs(c, "PATH")
 		if err != nil {
 			return err
 		}
-		return a.withInputs(c, args[0], readOptions(c), usualMoment, func(in *inputs) error {
+		return a.withInput(c, args[0], readOptions(c), usualMoment, func(in *state.Input) error {
 			return a.readMoment(in, func(store *inspect.Store, revision int64) error { return run(c, store, revision, in) })
 		})
 	}
 }
 
-// readMoment runs read on a db that has the moment: the member's own, or else one that is rebuilt as by recover.
-func (a *app) readMoment(in *inputs, read func(store *inspect.Store, revision int64) error) (err error) {
-	readAt := func(m *datadir.Member, wanted int64) error {
-		return a.readStore(m, func(store *inspect.Store) error {
-			revision, err := store.Resolve(wanted)
-			if err != nil {
-				return fmt.Errorf("%s: %w", in.member.Path, err)
-			}
-			return read(store, revision)
-		})
-	}
-	if !in.needsRebuild() {
-		return readAt(in.member, in.moment.Revision)
-	}
-	moment := rebuild.Moment{Revision: in.moment.Revision, Index: in.moment.Index}
-	result, err := rebuild.Run(in.member, rebuild.Options{From: in.sources, Goal: proof.Goal{UpTo: proof.WholeLog, KeysOnly: true}, Moment: moment})
-	if unreachable, ok := errors.AsType[*rebuild.Unreachable](err); ok {
-		return problem(fmt.Sprintf("%s: %s. --from takes an earlier backup, and `etcdmend history --values` shows the writes that are left",
-			in.member.Path, unreachable.Describe(moment)))
-	} else if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, result.Scratch.Remove()) }()
-	rebuilt, err := datadir.OpenContext(in.member.Context(), result.Scratch.Path, datadir.Options{})
+// readMoment runs read on a db that has the moment, and then says what is in doubt about that db.
+func (a *app) readMoment(in *state.Input, read func(store *inspect.Store, revision int64) error) (err error) {
+	view, err := in.View()
 	if err != nil {
-		return err
+		return withInputAdvice(err)
 	}
-	defer rebuilt.Close()
-	return errors.Join(readAt(rebuilt, inspect.Latest), a.reportProof(in, result))
-}
-
-func (a *app) reportProof(in *inputs, result *rebuild.Result) error {
-	if result.Proof() == proof.Proved {
-		return nil
+	defer func() { err = errors.Join(err, view.Close()) }()
+	err = a.readStore(view.Member, func(store *inspect.Store) error {
+		revision, err := store.Resolve(view.Revision)
+		if err != nil {
+			return fmt.Errorf("%s: %w", in.Member.Path, err)
+		}
+		return read(store, revision)
+	})
+	if !view.IsInDoubt() {
+		return err
 	}
 	_ = a.out.Flush() // so that the listing comes first; Run reports the error
-	for _, line := range slices.Concat(result.Unused, result.Sentences()) {
+	for _, line := range slices.Concat(view.Rebuilt.Unused, view.Rebuilt.Sentences()) {
 		a.notef("%s", text.Line(line))
 	}
-	return problem(fmt.Sprintf("that moment of %s is %s; `etcdmend recover --dry-run` names the keys in doubt", in.member.Path, result.Proof()))
-}
-
-// needsRebuild reports whether the log or the sources may reach a moment that the db does not.
-func (in *inputs) needsRebuild() bool {
-	m, revision := in.member, in.moment.Revision
-	backend := m.Current().Backend
-	hasMore := len(in.sources) > 0 || in.window != nil
-	switch {
-	case in.moment.Index != 0:
-		return true
-	case revision == inspect.Latest:
-		return hasMore
-	case backend.DB == nil, revision < backend.Compacted():
-		return hasMore || m.Log != nil
-	case revision > backend.Revision:
-		return hasMore || (m.Log != nil && m.Log.Last() > backend.ConsistentIndex)
-	}
-	return false
+	doubt := fmt.Sprintf("that moment of %s is %s; `etcdmend recover --dry-run` names the keys in doubt", in.Member.Path, view.Rebuilt.Proof())
+	return errors.Join(err, problem(doubt))
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/repair"
@@ -47,14 +48,14 @@ func (a *app) recover(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	return a.withInputs(c, args[0], wholeMemberOptions(c), momentNames{revision: "to-revision", index: "to-index", time: "to-time"}, func(in *inputs) error {
-		options.From, options.ToRevision, options.ToIndex = in.sources, in.moment.Revision, in.moment.Index
-		result, err := repair.RecoverContext(c.Context, in.member, options)
+	return a.withInput(c, args[0], wholeMemberOptions(c), momentNames{revision: "to-revision", index: "to-index", time: "to-time"}, func(in *state.Input) error {
+		options.From, options.ToRevision, options.ToIndex = in.Sources, in.Moment.Revision, in.Moment.Index
+		result, err := repair.RecoverContext(c.Context, in.Member, options)
 		err = withAdvice(c, err)
 		if result == nil {
 			return a.reportRefusal(c, err)
 		}
-		output := recoverOutput{result, in.moment.Written.Earliest, in.moment.Written.Latest, refusal.CodeOf(err)}
+		output := recoverOutput{result, in.Moment.Written.Earliest, in.Moment.Written.Latest, refusal.CodeOf(err)}
 		return errors.Join(err, a.render(c, output, func() { a.printRecovery(result) }))
 	})
 }

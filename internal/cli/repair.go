@@ -7,7 +7,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/edit"
-	"github.com/etcdmend/etcdmend/internal/repo"
+	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/repair"
 )
@@ -39,31 +39,24 @@ func (a *app) repair(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	return a.withRepairSources(c, dirs[0], func(sources []*datadir.Member) error {
-		options := repair.Options{From: sources, AcceptUnproved: c.Bool("accept-unproved"), Reclaim: c.Bool("reclaim")}
-		var verdict repair.Verdict
-		return a.change(c, dirs, &verdict, func(request job.Request) (plans []*job.Plan, err error) {
-			plans, verdict, err = repair.RunContext(c.Context, request, options)
-			return plans, err
-		})
+	sources, err := a.repairSources(c, dirs[0])
+	if err != nil {
+		return withInputAdvice(err)
+	}
+	defer sources.Close()
+	options := repair.Options{From: sources.Sources, AcceptUnproved: c.Bool("accept-unproved"), Reclaim: c.Bool("reclaim")}
+	var verdict repair.Verdict
+	return a.change(c, dirs, &verdict, func(request job.Request) (plans []*job.Plan, err error) {
+		plans, verdict, err = repair.RunContext(c.Context, request, options)
+		return plans, err
 	})
 }
 
-// withRepairSources looks at the member first if there is a repo, to know which part of that is needed.
-func (a *app) withRepairSources(c *cli.Context, dir string, run func([]*datadir.Member) error) error {
-	in := &inputs{}
-	defer in.close()
-	if slices.ContainsFunc(c.StringSlice("from"), repo.Is) {
-		walDirs := append(c.StringSlice("wal-dir"), "")
-		if m, err := datadir.OpenContext(c.Context, dir, datadir.Options{WALDir: walDirs[0]}); err == nil { // the repair says why not
-			in.member = in.keep(m)
-		}
+func (a *app) repairSources(c *cli.Context, dir string) (*state.Input, error) {
+	walDirs := append(c.StringSlice("wal-dir"), "")
+	options, err := a.inputOptions(c, dir, datadir.Options{WALDir: walDirs[0]})
+	if err != nil {
+		return nil, err
 	}
-	if err := a.openSources(c, in, datadir.Options{}, repo.Want{}); err != nil {
-		return err
-	}
-	if in.member != nil {
-		_ = in.member.Close() // an open db would look like an etcd that waits for its lock
-	}
-	return run(in.sources)
+	return state.OpenSources(c.Context, dir, options)
 }

@@ -173,7 +173,7 @@ func (a *app) verifyRepo(c *cli.Context, location string) error {
 	}
 	report, err := r.Verify(c.Context, c.Bool("deep"))
 	if err != nil {
-		return withRepoAdvice(err)
+		return withInputAdvice(err)
 	}
 	return a.renderVerdict(c, report, report.Verdict == verify.OK, func() {
 		a.printFindings(report.Findings)

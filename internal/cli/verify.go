@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/kube/survey"
 	"github.com/etcdmend/etcdmend/internal/repo"
+	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -47,7 +48,7 @@ func (a *app) verify(c *cli.Context) error {
 	if repo.Is(args[0]) {
 		return a.verifyRepo(c, args[0])
 	}
-	return a.withInputs(c, args[0], readOptions(c), momentNames{}, func(in *inputs) error {
+	return a.withInput(c, args[0], readOptions(c), momentNames{}, func(in *state.Input) error {
 		output, err := verifyInputs(c, in)
 		if err != nil {
 			return err
@@ -60,7 +61,7 @@ func (a *app) verifyListed(c *cli.Context, path string) (row listed, err error) 
 	if repo.Is(path) {
 		return row, fmt.Errorf("%s is a repo; verify it by itself", path)
 	}
-	err = a.withInputs(c, path, readOptions(c), momentNames{}, func(in *inputs) error {
+	err = a.withInput(c, path, readOptions(c), momentNames{}, func(in *state.Input) error {
 		output, err := verifyInputs(c, in)
 		if err == nil {
 			output.Path = text.UTF8(path)
@@ -71,7 +72,7 @@ func (a *app) verifyListed(c *cli.Context, path string) (row listed, err error) 
 	return row, err
 }
 
-func verifyInputs(c *cli.Context, in *inputs) (verifyOutput, error) {
+func verifyInputs(c *cli.Context, in *state.Input) (verifyOutput, error) {
 	output, err := examine(c, in)
 	for i := 0; err == nil && c.Bool("strict") && i < len(output.Findings); i++ {
 		if f := &output.Findings[i]; f.Severity == verify.Warning {
@@ -81,15 +82,15 @@ func verifyInputs(c *cli.Context, in *inputs) (verifyOutput, error) {
 	return output, err
 }
 
-func examine(c *cli.Context, in *inputs) (output verifyOutput, err error) {
-	if output.Report, err = verify.NewExam(in.member).Report(); err != nil || !c.Bool("objects") {
+func examine(c *cli.Context, in *state.Input) (output verifyOutput, err error) {
+	if output.Report, err = verify.NewExam(in.Member).Report(); err != nil || !c.Bool("objects") {
 		return output, err
 	}
 	roots, err := rootsOf(c, in)
 	if err != nil {
 		return output, err
 	}
-	decoded, findings, err := survey.Objects(in.member, roots, in.keys)
+	decoded, findings, err := survey.Objects(in.Member, roots, in.Keys)
 	for i, f := range findings {
 		if f.Remedy == survey.GiveKeys {
 			findings[i].Remedy = "Give the API server's file with --encryption-provider-config."

@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -22,9 +23,9 @@ func (a *app) walCommand() *cli.Command {
 
 // withLog runs a command that reads the WAL of PATH. It reads past damage, and
 // then says what it skipped.
-func (a *app) withLog(run func(*cli.Context, *inputs) error) cli.ActionFunc {
-	readLog := func(c *cli.Context, in *inputs) error {
-		m := in.member
+func (a *app) withLog(run func(*cli.Context, *state.Input) error) cli.ActionFunc {
+	readLog := func(c *cli.Context, in *state.Input) error {
+		m := in.Member
 		if root := m.Enclosing(); m.Log == nil && root != "" {
 			return fmt.Errorf("%s is a member's db; for its WAL, give the data dir, %s", m.Path, root)
 		} else if m.Log == nil {
@@ -42,7 +43,7 @@ func (a *app) withLog(run func(*cli.Context, *inputs) error) cli.ActionFunc {
 		}
 		options := readOptions(c)
 		options.WithoutKeys = true
-		return a.withInputs(c, args[0], options, wholeHistory, func(in *inputs) error { return readLog(c, in) })
+		return a.withInput(c, args[0], options, wholeHistory, func(in *state.Input) error { return readLog(c, in) })
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
 	"github.com/etcdmend/etcdmend/internal/listing"
+	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -44,7 +45,7 @@ func (a *app) walEntriesCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
-			return a.withLog(func(c *cli.Context, in *inputs) error { return a.walEntries(c, in, filter) })(c)
+			return a.withLog(func(c *cli.Context, in *state.Input) error { return a.walEntries(c, in, filter) })(c)
 		},
 	}
 }
@@ -76,12 +77,12 @@ func entryFilter(c *cli.Context) (inspect.EntryFilter, error) {
 	return f, nil
 }
 
-func (a *app) walEntries(c *cli.Context, in *inputs, filter inspect.EntryFilter) (err error) {
-	m := in.member
+func (a *app) walEntries(c *cli.Context, in *state.Input, filter inspect.EntryFilter) (err error) {
+	m := in.Member
 	if filter, err = a.limitToPeriod(c, in, filter); err != nil {
 		return err
 	}
-	format := entryFormat{progress: inspect.ProgressOf(m), values: c.Bool("values"), keys: in.keys}
+	format := entryFormat{progress: inspect.ProgressOf(m), values: c.Bool("values"), keys: in.Keys}
 	for _, segment := range m.Segments {
 		format.files = append(format.files, filepath.Base(segment.Path))
 	}
@@ -93,18 +94,18 @@ func (a *app) walEntries(c *cli.Context, in *inputs, filter inspect.EntryFilter)
 }
 
 // limitToPeriod narrows a filter to the entries that may lie between --since and --until.
-func (a *app) limitToPeriod(c *cli.Context, in *inputs, f inspect.EntryFilter) (inspect.EntryFilter, error) {
+func (a *app) limitToPeriod(c *cli.Context, in *state.Input, f inspect.EntryFilter) (inspect.EntryFilter, error) {
 	period, err := periodOf(c)
 	if err != nil || period.IsZero() {
 		return f, err
 	}
-	times, err := in.clockFor(period)
+	times, err := in.Clock(period)
 	if err != nil {
-		return f, err
+		return f, withInputAdvice(err)
 	}
 	first, last := times.Indexes(period)
 	f.From, f.To = max(f.From, first), min(cmp.Or(f.To, last), last)
-	a.notef("entry %d was written %s", max(f.From, in.member.Log.First()), times.Of(max(f.From, in.member.Log.First()), 0))
+	a.notef("entry %d was written %s", max(f.From, in.Member.Log.First()), times.Of(max(f.From, in.Member.Log.First()), 0))
 	return f, nil
 }
 

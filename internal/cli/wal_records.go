@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/listing"
+	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -23,8 +24,8 @@ func (a *app) walRecordsCommand() *cli.Command {
 	}
 }
 
-func (a *app) walRecords(c *cli.Context, in *inputs) error {
-	m := in.member
+func (a *app) walRecords(c *cli.Context, in *state.Input) error {
+	m := in.Member
 	format := appendRecordJSON
 	if !wantsJSON(c) {
 		format = appendRecordRow

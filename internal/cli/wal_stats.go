@@ -6,6 +6,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/internal/inspect"
+	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
 
@@ -21,8 +22,8 @@ func (a *app) walStatsCommand() *cli.Command {
 	}
 }
 
-func (a *app) walStats(c *cli.Context, in *inputs) error {
-	m := in.member
+func (a *app) walStats(c *cli.Context, in *state.Input) error {
+	m := in.Member
 	stats, err := inspect.CountLog(m, c.Int("top"))
 	if err != nil {
 		return err

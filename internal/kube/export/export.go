@@ -10,9 +10,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/kube"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
+	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/state/history"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -24,15 +24,10 @@ type Options struct {
 	Roots kube.Roots
 	// Namespace, Prefix and Kind select the objects. Each may be empty.
 	Namespace, Prefix, Kind string
-	// Revision or Index is the moment to export. With neither it is the latest.
-	Revision int64
-	Index    uint64
-	// BeforeDelete exports, in place of a moment, what was deleted.
+	// BeforeDelete exports, in place of the input's moment, what was deleted.
 	BeforeDelete bool
 	// All keeps the objects that there is a Reason to leave out.
 	All bool
-	// Keys decrypt. It may be nil.
-	Keys *object.Keys
 }
 
 // Manifest is one object to apply. [Result.Object] has its content.
@@ -82,17 +77,18 @@ var (
 	errUnknownType = errors.New("its type is unknown, so only its metadata can be read")
 )
 
-// Run exports from a member, and from backups of the same cluster.
-func Run(m *datadir.Member, backups []*datadir.Member, options Options) (*Result, error) {
-	if log := m.Log; options.Index != 0 && (log == nil || options.Index+1 < log.First() || options.Index > log.Last()) {
-		return nil, refusal.New(refusal.OutOfReach, "index %d is not in the log of %s; name the moment by its revision", options.Index, m.Path)
+// Run exports the moment of an input.
+func Run(in *state.Input, options Options) (*Result, error) {
+	m, index := in.Member, in.Moment.Index
+	if index != 0 && (m.Log == nil || index+1 < m.Log.First() || index > m.Log.Last()) {
+		return nil, refusal.New(refusal.OutOfReach, "index %d is not in the log of %s; name the moment by its revision", index, m.Path)
 	}
-	t, chosen, err := choose(m, backups, options)
+	t, chosen, err := choose(in, query{options, in.Moment, in.Keys})
 	if err != nil {
 		return nil, errors.Join(err, t.close())
 	}
 	r := &Result{LeftOut: map[Reason][]string{}, Deletion: chosen.deletion, timeline: t}
-	for _, backup := range backups {
+	for _, backup := range in.Sources {
 		if areStrangers(m.Current().Backend.Roster, backup.Current().Backend.Roster) {
 			r.Strangers = append(r.Strangers, backup.Path)
 		}
@@ -120,27 +116,28 @@ func Run(m *datadir.Member, backups []*datadir.Member, options Options) (*Result
 }
 
 // choose looks further only if it has to: past damage, in a rebuilt moment, or in the db's free pages.
-func choose(m *datadir.Member, backups []*datadir.Member, options Options) (t *timeline, chosen choice, err error) {
-	t, err = readTimeline(m, backups, options, nil)
+func choose(in *state.Input, q query) (t *timeline, chosen choice, err error) {
+	m := in.Member
+	t, err = readTimeline(m, in.Sources, q, nil)
 	if err == nil && t.unreadable && m.Current().Backend.Size > 0 {
 		_ = t.close() // a file without a name
-		t, err = readDamaged(m, backups, options)
+		t, err = readDamaged(in, q)
 	}
 	if err != nil {
 		return t, chosen, err
 	}
-	if !options.BeforeDelete {
+	if !q.BeforeDelete {
 		chosen, err = t.atMoment()
-		isPast := options.Revision != 0 || options.Index != 0
+		isPast := q.Revision != 0 || q.Index != 0
 		if err == nil && isPast && !chosen.isComplete() {
-			return orRebuilt(t, chosen, m, backups)
+			return orRebuilt(t, chosen, in)
 		}
 		return t, chosen, err
 	}
 	chosen = t.beforeDelete()
 	if db := m.Current().Backend.DB; db != nil && !t.unreadable && !chosen.isComplete() {
 		_ = t.close()
-		if t, err = readTimeline(m, backups, options, db); err == nil {
+		if t, err = readTimeline(m, in.Sources, q, db); err == nil {
 			chosen = t.beforeDelete()
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
 	"github.com/etcdmend/etcdmend/internal/state/history"
@@ -35,13 +36,20 @@ func (c *change) isElsewhere() bool { return c.source == history.Backup || c.sou
 // span is the revisions at which one db can be read in full.
 type span struct{ oldest, newest int64 }
 
+// query is what to export, and from when.
+type query struct {
+	Options
+	clock.Moment
+	Keys *object.Keys
+}
+
 // timeline is the changes to the selected objects in all the files, oldest first.
 //
 // The files may leave a hole. Say that a backup ends at revision 100, the member is
 // compacted at 300, and its log begins with revision 251. Then lost is 250: of the
 // changes from 101 to 250, only those that the compaction kept are known.
 type timeline struct {
-	Options
+	query
 	changes []change
 	// storage has the volumes and claims that exist now, by key, for the export of a namespace.
 	storage map[string]*change
@@ -66,8 +74,8 @@ func spanOf(m *datadir.Member) span {
 }
 
 // readTimeline also reads the free pages of a db, unless that is nil. The caller closes the timeline, also after an error.
-func readTimeline(m *datadir.Member, backups []*datadir.Member, options Options, freePagesOf *snapdb.DB) (*timeline, error) {
-	t := &timeline{Options: options, member: spanOf(m), hasBackups: len(backups) > 0}
+func readTimeline(m *datadir.Member, backups []*datadir.Member, q query, freePagesOf *snapdb.DB) (*timeline, error) {
+	t := &timeline{query: q, member: spanOf(m), hasBackups: len(backups) > 0}
 	for _, backup := range backups {
 		if err := t.read(backup, func(c *change, event *history.Event) bool {
 			c.source, c.logged = history.Backup, event.Index != 0 && history.Overlaps(backup, m)
@@ -110,16 +118,16 @@ func readTimeline(m *datadir.Member, backups []*datadir.Member, options Options,
 
 // read adds the changes in one member or backup, if adjust keeps them.
 func (t *timeline) read(m *datadir.Member, adjust func(*change, *history.Event) bool) error {
-	query := history.Query{Match: func(key []byte) bool { return t.selects(string(key)) || t.isStorage(string(key)) }, Values: true}
+	wanted := history.Query{Match: func(key []byte) bool { return t.selects(string(key)) || t.isStorage(string(key)) }, Values: true}
 	if t.Prefix != "" {
-		query.Range = entries.PrefixRange([]byte(t.Prefix))
+		wanted.Range = entries.PrefixRange([]byte(t.Prefix))
 	}
 	// For the present, only each object's last change matters.
-	query.StoredOnly = t.Revision == 0 && t.Index == 0 && !t.BeforeDelete && !t.hasBackups
+	wanted.StoredOnly = t.Revision == 0 && t.Index == 0 && !t.BeforeDelete && !t.hasBackups
 	places := map[string]int{}
 	t.storage = map[string]*change{}
 	var reached int64
-	gaps, err := history.Run(m, query, func(event *history.Event) (err error) {
+	gaps, err := history.Run(m, wanted, func(event *history.Event) (err error) {
 		if event.KeepsValue {
 			return nil
 		}
@@ -138,7 +146,7 @@ func (t *timeline) read(m *datadir.Member, adjust func(*change, *history.Event) 
 			c.key = t.changes[place].key
 			t.changes[place] = c
 		default:
-			if query.StoredOnly {
+			if wanted.StoredOnly {
 				places[c.key] = len(t.changes)
 			}
 			t.changes = append(t.changes, c)

@@ -1,0 +1,94 @@
+package state
+
+import (
+	"context"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/repo"
+)
+
+// OpenError names the path that could not be opened, of the several that an input may have.
+type OpenError struct {
+	Path string
+	Err  error
+}
+
+func (e *OpenError) Error() string { return e.Err.Error() }
+
+func (e *OpenError) Unwrap() error { return e.Err }
+
+// Expand replaces each folder of backups with its files.
+func Expand(paths []string) (files []string) {
+	for _, path := range paths {
+		if backups := datadir.Backups(path); backups != nil {
+			files = append(files, backups...)
+		} else {
+			files = append(files, path)
+		}
+	}
+	return files
+}
+
+func (in *Input) openMember(ctx context.Context, path string) (err error) {
+	if !repo.Is(path) {
+		in.Member, err = in.openFiles(ctx, path, in.options.Files)
+		return err
+	}
+	if in.window, err = in.fetch(ctx, path, in.options.want()); err == nil {
+		in.Member = in.keepWindow(in.window)
+	}
+	return err
+}
+
+func (in *Input) openSources(ctx context.Context) error {
+	files := in.options.Files
+	shared := datadir.Options{Live: files.Live, Stdin: files.Stdin, UnpackedSize: files.UnpackedSize}
+	for _, path := range Expand(in.options.From) {
+		if repo.Is(path) {
+			if err := in.addRepo(ctx, path); err != nil {
+				return err
+			}
+			continue
+		}
+		m, err := in.openFiles(ctx, path, shared)
+		switch wasNamed := slices.Contains(in.options.From, path); {
+		case err == nil:
+			in.Sources = append(in.Sources, m)
+		case wasNamed:
+			return err
+		case in.options.LeftOut != nil:
+			in.options.LeftOut(err)
+		}
+	}
+	return nil
+}
+
+func (in *Input) openFiles(ctx context.Context, path string, options datadir.Options) (*datadir.Member, error) {
+	m, err := datadir.OpenContext(ctx, path, options)
+	if err != nil {
+		return nil, &OpenError{path, err}
+	}
+	m = m.WithContext(ctx)
+	in.opened = append(in.opened, m)
+	if in.options.Spoiled == nil {
+		return m, nil
+	}
+	fails, err := failsHash(m)
+	if err != nil {
+		return nil, err
+	}
+	if fails {
+		in.options.Spoiled(m.Path)
+	}
+	return m, nil
+}
+
+// failsHash reports a backup whose SHA-256 does not match. It reads the backup whole.
+func failsHash(m *datadir.Member) (bool, error) {
+	if m.Form != datadir.BackendFile || m.Backend.DB == nil || !m.Backend.DB.HasTrailer {
+		return false, nil
+	}
+	matches, err := m.Backend.DB.TrailerMatches()
+	return !matches, err
+}

@@ -1,0 +1,104 @@
+package state
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/repo"
+)
+
+// laterEntries is enough to show whether the cluster went on writing without a member.
+const laterEntries = 1000
+
+func (o Options) want() repo.Want {
+	want := repo.Want{Span: o.Span, Revision: o.At.Revision, Index: o.At.Index, Time: o.At.Time, ToTheEnd: o.ReadsHistory}
+	if !o.Since.IsZero() {
+		want.Time, want.IsLoose = o.Since, true
+	}
+	return want
+}
+
+func (in *Input) fetch(ctx context.Context, location string, want repo.Want) (*repo.Window, error) {
+	r, err := repo.At(location, in.options.Repo)
+	if err != nil {
+		return nil, err
+	}
+	w, err := r.Open(ctx, want)
+	if err == nil && in.options.Note != nil {
+		for _, note := range w.Notes {
+			in.options.Note(note)
+		}
+	}
+	return w, err
+}
+
+func (in *Input) keepWindow(w *repo.Window) *datadir.Member {
+	in.stamps.Add(w.Stamps)
+	in.opened = append(in.opened, w.Member)
+	return w.Member
+}
+
+// addRepo opens a repo among the sources, in the span that the member's log confirms. If that span
+// has the moment, then the repo stands in for the member, whose own files may not reach the moment.
+func (in *Input) addRepo(ctx context.Context, location string) error {
+	want := in.options.want()
+	confirmed, hasMoment, err := in.confirmedSpan(ctx, location, want)
+	if err != nil {
+		return err
+	}
+	standsIn := hasMoment && !want.IsLoose
+	want.Span, want.IsLoose = cmp.Or(confirmed, want.Span), true
+	var w *repo.Window
+	if standsIn || want.ToTheEnd {
+		w, err = in.fetch(ctx, location, want)
+	} else {
+		w, err = in.fetchAsPeer(ctx, location, want.Span)
+	}
+	switch {
+	case err != nil:
+		return err
+	case standsIn:
+		in.Member, in.window = in.keepWindow(w), w
+	default:
+		in.Sources = append(in.Sources, in.keepWindow(w))
+	}
+	return nil
+}
+
+func (in *Input) confirmedSpan(ctx context.Context, location string, want repo.Want) (span int, hasMoment bool, err error) {
+	if in.Member == nil {
+		return 0, false, nil
+	}
+	r, err := repo.At(location, in.options.Repo)
+	if err != nil {
+		return 0, false, err
+	}
+	return r.SpanOf(ctx, in.Member, want)
+}
+
+// fetchAsPeer takes a span to where the member's log ends. A rebuild holds a source against that log, so the two must overlap.
+func (in *Input) fetchAsPeer(ctx context.Context, location string, span int) (*repo.Window, error) {
+	want := repo.Want{Span: span, IsLoose: true}
+	if m := in.Member; m != nil && m.Log != nil {
+		want.Index = min(m.Log.State.Commit, m.Log.Last())
+		want.LogUpTo = m.Log.Last() + laterEntries
+	}
+	w, err := in.fetch(ctx, location, want)
+	if err != nil {
+		return nil, err
+	}
+	return w, replay(w, want.Index, true)
+}
+
+// replay is [repo.Window.Replay], but stops no earlier than the base, and closes the window if it fails.
+func replay(w *repo.Window, index uint64, keepLog bool) error {
+	if index != 0 {
+		index = max(index, w.Member.Backend.ConsistentIndex)
+	}
+	if err := w.Replay(index, keepLog); err != nil {
+		return errors.Join(err, w.Member.Close())
+	}
+	return nil
+}

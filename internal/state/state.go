@@ -1,0 +1,151 @@
+// Package state reads any input at any moment.
+//
+// An input is a data dir, a backup, an archive or a repo, with the sources that may fill its gaps.
+// [Open] opens them all, and turns a time into a revision or an index. [Input.View] then gives
+// the keys at that moment, [Input.History] the writes, and [Input.Clock] the time of each write.
+// Nothing here writes to an input.
+package state
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/clock"
+	"github.com/etcdmend/etcdmend/internal/kube/object"
+	"github.com/etcdmend/etcdmend/internal/repo"
+	"github.com/etcdmend/etcdmend/internal/state/history"
+)
+
+// Moment names a state by at most one of its fields. The zero value is the latest state.
+type Moment struct {
+	Revision int64
+	Index    uint64
+	Time     time.Time
+}
+
+// Options say what to open, and how. The zero value reads the latest state of the path alone.
+type Options struct {
+	At Moment
+	// ReadsHistory also fetches from a repo what came after the moment. Since, in place of
+	// a moment, says where that history may begin.
+	ReadsHistory bool
+	Since        time.Time
+	// From are the paths of backups, folders of backups, repos and other members.
+	From []string
+
+	// Files is for the path. The sources share its Live, Stdin and UnpackedSize.
+	Files datadir.Options
+	Repo  repo.Options
+	// Span, unless it is 0, is the only span of a repo to read.
+	Span int
+	// Keys decrypt Kubernetes objects, such as the Leases that tell the time. It may be nil.
+	Keys *object.Keys
+
+	// Note is told which part of a repo is read, and LeftOut of each file in a folder
+	// of backups that cannot be opened. Either may be nil.
+	Note    func(line string)
+	LeftOut func(error)
+	// Spoiled is told of each backup that fails its SHA-256. If it is nil, no backup is hashed.
+	Spoiled func(path string)
+}
+
+// Input is a member and its sources, opened. The caller closes it.
+type Input struct {
+	// Member is what the path names, or else the part of a repo among the sources that has the moment.
+	Member  *datadir.Member
+	Sources []*datadir.Member
+	Keys    *object.Keys
+	// Moment has a revision or an index, also where a time was asked for. It is zero for the latest.
+	Moment clock.Moment
+
+	options Options
+	// window is set if Member is a part of a repo.
+	window *repo.Window
+	// stamps are those of the repos. times has the Leases' too, and is made on first use.
+	stamps clock.Stamps
+	times  *clock.Clock
+	opened []*datadir.Member
+}
+
+// Open opens a path and its sources. Of a repo it fetches only what the moment needs.
+func Open(ctx context.Context, path string, options Options) (*Input, error) {
+	in := newInput(options)
+	err := in.openMember(ctx, path)
+	if err == nil {
+		err = in.openSources(ctx)
+	}
+	if err == nil && !options.At.Time.IsZero() {
+		err = in.resolve(options.At.Time)
+	}
+	return in.unlessFailed(err)
+}
+
+// OpenLatest is for a caller that reads the member's files as they are, without a [View].
+// A repo then reads as a backup of its newest moment.
+func OpenLatest(ctx context.Context, path string, options Options) (*Input, error) {
+	in := newInput(options)
+	if !repo.Is(path) {
+		return in.unlessFailed(in.openMember(ctx, path))
+	}
+	w, err := in.fetch(ctx, path, repo.Want{Span: options.Span})
+	if err == nil {
+		err = replay(w, 0, false)
+	}
+	if err == nil {
+		in.Member = in.keepWindow(w)
+	}
+	return in.unlessFailed(err)
+}
+
+// OpenSources opens only the sources, for a data dir that a change is about to lock. Member is nil.
+func OpenSources(ctx context.Context, dir string, options Options) (*Input, error) {
+	in := newInput(options)
+	if slices.ContainsFunc(options.From, repo.Is) {
+		// The member's log says which part of a repo is needed. If it cannot be read, the change says why.
+		if m, err := datadir.OpenContext(ctx, dir, datadir.Options{WALDir: options.Files.WALDir}); err == nil {
+			defer m.Close() // an open db would look like an etcd that waits for its lock
+			in.Member = m
+		}
+	}
+	err := in.openSources(ctx)
+	in.Member = nil
+	return in.unlessFailed(err)
+}
+
+func newInput(options Options) *Input {
+	return &Input{Keys: options.Keys, Moment: clock.Moment{Revision: options.At.Revision, Index: options.At.Index}, options: options}
+}
+
+func (in *Input) unlessFailed(err error) (*Input, error) {
+	if err != nil {
+		in.Close()
+		return nil, err
+	}
+	return in, nil
+}
+
+// Close releases the files, and removes what was fetched or unpacked.
+func (in *Input) Close() {
+	for _, m := range in.opened {
+		_ = m.Close() // read-only
+	}
+}
+
+// All returns the member, and then its sources.
+func (in *Input) All() []*datadir.Member { return append([]*datadir.Member{in.Member}, in.Sources...) }
+
+// History calls visit for each write to the selected keys in any of the files, oldest first.
+func (in *Input) History(query history.Query, visit func(*history.Event) error) (history.Gaps, error) {
+	if in.Member.Log == nil && in.Member.Backend == nil {
+		return history.Gaps{}, fmt.Errorf("%s has neither a db nor a WAL", in.Member.Path)
+	}
+	return history.RunWith(in.Member, in.Sources, query, func(e *history.Event) error {
+		if in.window != nil && e.Unapplied { // only the base is older: the cluster has applied all that a repo has
+			e.Applied, e.Unapplied = true, false
+		}
+		return visit(e)
+	})
+}
