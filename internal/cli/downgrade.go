@@ -5,7 +5,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/downgrade"
-	"github.com/etcdmend/etcdmend/internal/remote"
+	"github.com/etcdmend/etcdmend/internal/dispatch"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/version"
@@ -43,7 +43,7 @@ func (a *app) downgrade(c *cli.Context) error {
 		if c.IsSet("output") {
 			return downgradeBackup(c, request, *s.target)
 		}
-		return runOnMembers(c, request, remote.Job{DowngradeTo: s.target.String(), Options: downgrade.Options{DropV2: c.Bool("drop-v2"), Launch: s.config}})
+		return runOnMembers(c, request, dispatch.Job{DowngradeTo: s.target.String(), Options: downgrade.Options{DropV2: c.Bool("drop-v2"), Launch: s.config}})
 	})
 }
 

@@ -6,8 +6,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/internal/dispatch"
 	"github.com/etcdmend/etcdmend/internal/edit"
-	"github.com/etcdmend/etcdmend/internal/remote"
 )
 
 const editHelp = "Give the only voter, or every member at once, with all stopped. " + remoteHelp
@@ -23,7 +23,7 @@ func editFlags(own ...cli.Flag) []cli.Flag {
 
 func (a *app) edit(c *cli.Context, e edit.Edit) error {
 	e.Without = splitNames(strings.Join(c.StringSlice("without"), ","))
-	return a.changeMembers(c, c.Args().Slice(), remote.Job{Edit: &e})
+	return a.changeMembers(c, c.Args().Slice(), dispatch.Job{Edit: &e})
 }
 
 func splitNames(list string) (names []string) {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/internal/dispatch"
 	"github.com/etcdmend/etcdmend/internal/edit"
-	"github.com/etcdmend/etcdmend/internal/remote"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -51,7 +51,7 @@ func (a *app) memberRemove(c *cli.Context) error {
 			return usageError(c, "%s is no directory; several IDs are joined with commas", dir)
 		}
 	}
-	return a.changeMembers(c, c.Args().Tail(), remote.Job{RemoveMembers: dead})
+	return a.changeMembers(c, c.Args().Tail(), dispatch.Job{RemoveMembers: dead})
 }
 
 func (a *app) memberUpdate(c *cli.Context) error {

@@ -8,6 +8,7 @@ import (
 	"github.com/kballard/go-shellquote"
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/internal/dispatch"
 	"github.com/etcdmend/etcdmend/internal/remote"
 	"github.com/etcdmend/etcdmend/job"
 )
@@ -31,11 +32,14 @@ func dialerOf(c *cli.Context) (remote.Dialer, error) {
 }
 
 // changeMembers is change for a job whose members may be on other hosts.
-func (a *app) changeMembers(c *cli.Context, dirs []string, j remote.Job) error {
+func (a *app) changeMembers(c *cli.Context, dirs []string, j dispatch.Job) error {
 	return a.change(c, dirs, nil, func(request job.Request) ([]*job.Plan, error) { return runOnMembers(c, request, j) })
 }
 
-func runOnMembers(c *cli.Context, request job.Request, j remote.Job) ([]*job.Plan, error) {
+func runOnMembers(c *cli.Context, request job.Request, j dispatch.Job) ([]*job.Plan, error) {
+	if !slices.ContainsFunc(request.Dirs, isRemote) {
+		return j.Run(c.Context, request)
+	}
 	dialer, err := dialerOf(c)
 	if err != nil {
 		return nil, err

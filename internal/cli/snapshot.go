@@ -4,7 +4,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/downgrade"
-	"github.com/etcdmend/etcdmend/internal/remote"
+	"github.com/etcdmend/etcdmend/internal/dispatch"
 )
 
 func (a *app) snapshotCommand() *cli.Command {
@@ -16,7 +16,7 @@ func (a *app) snapshotCommand() *cli.Command {
 			"Example:\n  etcdmend snapshot /var/lib/etcd",
 		Flags: changeFlags(sshFlags(dropV2Flag())...),
 		Action: func(c *cli.Context) error {
-			return a.changeMembers(c, c.Args().Slice(), remote.Job{Snapshot: true, Options: downgrade.Options{DropV2: c.Bool("drop-v2")}})
+			return a.changeMembers(c, c.Args().Slice(), dispatch.Job{Snapshot: true, Options: downgrade.Options{DropV2: c.Bool("drop-v2")}})
 		},
 	}
 }

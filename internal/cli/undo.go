@@ -5,6 +5,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/internal/dispatch"
 	"github.com/etcdmend/etcdmend/internal/remote"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
@@ -32,7 +33,7 @@ func (a *app) undo(c *cli.Context) error {
 	case c.Bool("list"):
 		return a.listChanges(c)
 	}
-	return a.changeMembers(c, c.Args().Slice(), remote.Job{Undo: !c.Bool("discard"), Discard: c.Bool("discard")})
+	return a.changeMembers(c, c.Args().Slice(), dispatch.Job{Undo: !c.Bool("discard"), Discard: c.Bool("discard")})
 }
 
 func (a *app) listChanges(c *cli.Context) error {

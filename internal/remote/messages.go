@@ -8,6 +8,7 @@ import (
 	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/dispatch"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -36,7 +37,7 @@ type task struct {
 	// Paths are bytes, since JSON would change one that is not UTF-8.
 	Dir, WALDir, JournalDir []byte
 
-	Job                *Job
+	Job                *dispatch.Job
 	Reports            []savedReport
 	AllStopped, DryRun bool
 

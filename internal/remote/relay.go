@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/dispatch"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
 )
@@ -29,9 +30,9 @@ type relay struct {
 	begun bool
 }
 
-// Run makes a change on the members that request.Dirs name, which may be on other hosts.
+// Run makes a change on the members that request.Dirs name, of which some are on other hosts.
 // It changes none unless it has locked, compared and planned for all.
-func (d Dialer) Run(ctx context.Context, request job.Request, j Job) ([]*job.Plan, error) {
+func (d Dialer) Run(ctx context.Context, request job.Request, j dispatch.Job) ([]*job.Plan, error) {
 	var addresses []Address
 	for _, name := range request.Dirs {
 		address, err := Parse(name)
@@ -39,9 +40,6 @@ func (d Dialer) Run(ctx context.Context, request job.Request, j Job) ([]*job.Pla
 			return nil, err
 		}
 		addresses = append(addresses, address)
-	}
-	if !slices.ContainsFunc(addresses, Address.IsRemote) {
-		return j.Run(ctx, request)
 	}
 	walDirs, err := WALDirsFor(len(addresses), request.WALDirs)
 	if err != nil {
@@ -73,8 +71,8 @@ func WALDirsFor(members int, given []string) ([]string, error) {
 	return nil, fmt.Errorf("give one WAL folder for all hosts, or one for each data dir in the same order: there are %d for %d", len(given), members)
 }
 
-func (r *relay) start(j Job) {
-	common := task{JournalDir: []byte(r.request.JournalDir), Job: j.portable(), AllStopped: r.request.AllStopped, DryRun: r.request.DryRun}
+func (r *relay) start(j dispatch.Job) {
+	common := task{JournalDir: []byte(r.request.JournalDir), Job: j.Portable(), AllStopped: r.request.AllStopped, DryRun: r.request.DryRun}
 	for _, report := range r.request.Reports {
 		common.Reports = append(common.Reports, savedReport{report.File, report})
 	}

@@ -1,4 +1,5 @@
-package remote
+// Package dispatch names a change as data, so that this host and another one start it in the same way.
+package dispatch
 
 import (
 	"context"
@@ -41,8 +42,8 @@ func (j Job) Run(ctx context.Context, request job.Request) ([]*job.Plan, error) 
 	return downgrade.RunContext(ctx, request, target, j.Options)
 }
 
-// portable leaves out what names a file on this host.
-func (j Job) portable() *Job {
+// Portable leaves out what names a file on this host.
+func (j Job) Portable() *Job {
 	if j.Options.Launch != nil {
 		config := *j.Options.Launch
 		config.Binary = ""
