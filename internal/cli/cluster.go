@@ -36,7 +36,7 @@ func (a *app) clusterCommand() *cli.Command {
 			&cli.StringFlag{Name: "key", Usage: "the client key `FILE`"},
 			&cli.StringFlag{Name: "user", Usage: "`NAME[:PASSWORD]`; without a password it is asked for", EnvVars: []string{"ETCDCTL_USER"}},
 			&cli.DurationFlag{Name: "timeout", Value: 3 * time.Second, Usage: "give a running member `DURATION` to answer"},
-			boolFlag("live", "read a PATH even while etcd is running on it"),
+			liveFlag(),
 			walDirsFlag(),
 			formatFlag(),
 		),

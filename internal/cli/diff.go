@@ -26,9 +26,9 @@ func (a *app) diffCommand() *cli.Command {
 		Usage:     "compare the keys of two members or backups",
 		UsageText: "etcdmend diff [flags] A B",
 		Description: "Lists the keys that B has added, removed or changed, and exits 1 if there are any.\n" +
-			"A and B are each a PATH, and may be the same one at two moments.\n\n" +
+			"A and B are each a PATH, and may be the same one at two moments. --rev, --at-index and --at are for both.\n\n" +
 			"Example:\n  etcdmend diff --prefix /registry/secrets/ last-night.db /var/lib/etcd",
-		Flags: slices.Concat(usualMoment.flags("read both sides"), momentOfA.flags("read A"), momentOfB.flags("read B"),
+		Flags: slices.Concat(usualMoment.flags("read the keys"), momentOfA.flags("read A"), momentOfB.flags("read B"),
 			[]cli.Flag{keyPrefixFlag(), valuesFlag(), keysFlag(), sourcesFlag(), walDirsFlag(), liveFlag()}, inputFlags(), []cli.Flag{formatFlag()}),
 		Action: a.diff,
 	}
