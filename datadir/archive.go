@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/progress"
 )
 
 const stdinPath = "-"
@@ -21,6 +22,7 @@ func (l *Layout) unpack(ctx context.Context, options Options) (err error) {
 	if l.unpacked, err = disk.MakeTemp(); err != nil {
 		return err
 	}
+	defer progress.Begin(ctx, "unpacking", 0)()
 	u := newUnpacker(ctx, l.unpacked, options.UnpackedSize)
 	for archive, dest := l.Path, l.unpacked; ; {
 		if archive == stdinPath && options.Stdin != nil {

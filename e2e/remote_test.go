@@ -18,7 +18,11 @@ import (
 
 	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/internal/dispatch"
+	"github.com/etcdmend/etcdmend/internal/remote"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/progress"
 )
 
 // hosts is a way to reach this machine under the names cp1, cp2 and so on. "down" does not answer.
@@ -33,7 +37,11 @@ func shellHosts(*testing.T) hosts {
 }
 
 func (h hosts) flags() []string {
-	return []string{"--ssh", shellquote.Join(h.ssh...), "--remote-etcdmend", shellquote.Join("env", runAsProgram+"=1", "TMPDIR="+os.TempDir(), asProgram().Path)}
+	return []string{"--ssh", shellquote.Join(h.ssh...), "--remote-etcdmend", farProgram()}
+}
+
+func farProgram() string {
+	return shellquote.Join("env", runAsProgram+"=1", "TMPDIR="+os.TempDir(), asProgram().Path)
 }
 
 // on completes a command with each member on a host of its own.
@@ -98,6 +106,7 @@ func testRemote(t *testing.T, h hosts, stride int) {
 		"rollback by the runbook": rollBackByTheRunbook,
 		"nothing changes":         changeNothingUnlessAllCan,
 		"removal by name":         removeByName,
+		"progress of each host":   reportProgressOfEach,
 		"cut downgrade":           func(t *testing.T, h hosts) { cutAtEachStep(t, h, stride, "downgrade", "--target=3.5") },
 		"cut edit":                func(t *testing.T, h hosts) { cutAtEachStep(t, h, stride, "db", "delete", "--prefix=/") },
 	} {
@@ -163,6 +172,32 @@ func removeByName(t *testing.T, h hosts) {
 	m1.Start(etcdtest.V36)
 	if members := m1.State().Members; len(members) != 1 {
 		t.Errorf("the members are %+v", members)
+	}
+}
+
+func reportProgressOfEach(t *testing.T, h hosts) {
+	m1, m2, m3 := fixtureTrio(t)
+	dirs := append(farDirs([]*etcdtest.Member{m1, m2}), m3.Dir)
+	var mu sync.Mutex
+	phases := map[string][]progress.Phase{}
+	_, build, _ := strings.Cut(mustExit(t, exitCannotRun, remote.ServeCommand).stdout, " build ")
+	dialer := remote.Dialer{SSH: h.ssh, Program: farProgram(), Build: strings.TrimSpace(build), Progress: func(member string, phase progress.Phase) {
+		mu.Lock()
+		defer mu.Unlock()
+		phases[member] = append(phases[member], phase)
+	}}
+	plans, err := dialer.Run(t.Context(), job.Request{Dirs: dirs}, dispatch.Job{DowngradeTo: "3.5"})
+	if err != nil || len(plans) != len(dirs) || !plans[0].Applied {
+		t.Fatalf("the downgrade gives the plans %v, and %v", plans, err)
+	}
+	mu.Lock()
+	defer mu.Unlock()
+	for _, dir := range dirs {
+		own := phases[dir]
+		isUnderWay := func(p progress.Phase) bool { return p.Name == "reading the WAL" && p.Percent > 0 }
+		if !slices.ContainsFunc(own, isUnderWay) || own[len(own)-1] != (progress.Phase{}) {
+			t.Errorf("%s reports %v, want a percentage of the WAL, and no phase at the end", dir, own)
+		}
 	}
 }
 

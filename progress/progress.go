@@ -1,8 +1,8 @@
 // Package progress lets a caller follow a long operation.
 //
-// Every function of this module that takes a context reports to the callback that
-// [With] has put in it. The unit is bytes read or copied. There is no total, as the
-// number of passes over the files depends on what is found in them.
+// Every function of this module that takes a context reports to the callbacks in it. That of
+// [With] gets the bytes read or copied, and that of [Watch] the phase and its percentage. There
+// is no total for a whole operation, as the number of passes depends on what the files hold.
 package progress
 
 import (
@@ -28,6 +28,9 @@ func With(ctx context.Context, report func(bytes int64)) context.Context {
 // Add counts bytes, and returns the context's error. Call it once for each system
 // call, not for each record.
 func Add(ctx context.Context, bytes int64) error {
+	if w, ok := ctx.Value(watcherKey{}).(*watcher); ok {
+		w.update(func() { w.done += bytes })
+	}
 	if c, ok := ctx.Value(counterKey{}).(*counter); ok {
 		c.mu.Lock()
 		defer c.mu.Unlock()

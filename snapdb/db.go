@@ -2,6 +2,7 @@ package snapdb
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -27,6 +28,7 @@ type DB struct {
 	// file reads from source, through any context.
 	file, source io.ReaderAt
 	closer       io.Closer
+	ctx          context.Context
 	// commit is set for a view from OpenLive.
 	commit *commit
 }
@@ -85,8 +87,13 @@ func newDB(path string, file io.ReaderAt, size int64) (*DB, error) {
 // WithContext returns the same view, whose reads fail once ctx is done. The two share one open file.
 func (db *DB) WithContext(ctx context.Context) *DB {
 	bound := *db
-	bound.file = progress.ReaderAt(ctx, db.source)
+	bound.ctx, bound.file = ctx, progress.ReaderAt(ctx, db.source)
 	return &bound
+}
+
+// begin announces a pass over the whole file.
+func (db *DB) begin(name string) (end func()) {
+	return progress.Begin(cmp.Or(db.ctx, context.Background()), name, db.Size)
 }
 
 // Close releases the file, also for the view that Older returned.
@@ -137,6 +144,7 @@ func (db *DB) IsUnwrittenBackup() bool {
 
 // TrailerMatches reports whether a backup's trailer is the SHA-256 of its content.
 func (db *DB) TrailerMatches() (bool, error) {
+	defer db.begin("hashing the db")()
 	stored := make([]byte, sha256.Size)
 	if _, err := db.file.ReadAt(stored, db.Size); err != nil {
 		return false, err

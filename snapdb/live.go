@@ -171,6 +171,7 @@ func (db *DB) Detach(ctx context.Context, into *os.File) error {
 
 // copyLive leaves the copy to the kernel wherever it can, since a compaction must not overlap it.
 func (c *commit) copyLive(ctx context.Context, into *os.File, size int64) (lost disk.Blocks, err error) {
+	defer progress.Begin(ctx, "copying the db", size)()
 	const step = 8 << 20
 	for from := int64(0); from < size; from += step {
 		to := min(from+step, size)

@@ -72,6 +72,7 @@ func (db *DB) LostElsewhere(survey *Survey) ([]int64, error) {
 // CopyTo writes the file without its trailer, and with zeros for the blocks that give an I/O error.
 // Zeros in a value would pass for data, so it fails if the tree has such a block outside the bad pages given.
 func (db *DB) CopyTo(out io.Writer, known []*PageError) error {
+	defer db.begin("copying the db")()
 	lost, err := disk.Salvage(out, db.file, 0, db.Size)
 	if len(lost) == 0 {
 		return err

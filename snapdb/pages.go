@@ -33,6 +33,7 @@ type Child struct {
 // it. A freed page holds old data until it is used again. A page ends early where
 // another one has been written over its overflow.
 func (db *DB) Pages(visit func(*Page) error) error {
+	defer db.begin("reading the pages of the db")()
 	size := db.Meta.PageSize
 	file := &salvager{content: db.Content()}
 	content := bufio.NewReaderSize(file, max(1<<20, size))

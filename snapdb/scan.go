@@ -51,6 +51,9 @@ type Scan struct {
 
 // Scan calls visit for each item of a bucket, in key order. An absent bucket is empty.
 func (db *DB) Scan(scan Scan, visit func(*Item) error) error {
+	if isLong := scan.Bucket == KeyBucket && scan.From == nil && !scan.Backward; isLong {
+		defer db.begin("reading the keys")()
+	}
 	w := db.newWalker(scan.Damaged)
 	roots, err := w.roots()
 	if err != nil {

@@ -49,6 +49,7 @@ type Freelist struct {
 // Survey walks every bucket, checking each page, and calls visit for each item
 // of a sound page.
 func (db *DB) Survey(visit func(Bucket, *Item) error) (*Survey, error) {
+	defer db.begin("walking the db")()
 	survey := &Survey{}
 	w := db.newWalker(func(err *PageError) {
 		survey.DamageCount++

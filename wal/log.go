@@ -37,6 +37,17 @@ func (l *Log) WithContext(ctx context.Context) *Log {
 
 func (l *Log) context() context.Context { return cmp.Or(l.ctx, context.Background()) }
 
+// Size returns the bytes of its records, without the unused space. It may be called on nil.
+func (l *Log) Size() (size int64) {
+	if l == nil {
+		return 0
+	}
+	for i := range l.Segments {
+		size += l.Segments[i].End
+	}
+	return size
+}
+
 // AsEtcdReads returns the log that etcd would be left with, had it cut the last
 // segment at its first damage. That segment's End and CRC are those of the cut.
 func (l *Log) AsEtcdReads() *Log {

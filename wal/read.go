@@ -8,6 +8,8 @@ import (
 	"runtime"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/etcdmend/etcdmend/progress"
 )
 
 var errUnknownType = errors.New("etcd has no such type")
@@ -68,6 +70,7 @@ type SegmentSummary struct {
 // one segment are in order; calls for different segments are concurrent.
 // ctx does not bear on the log that it returns.
 func ReadContext(ctx context.Context, segments []Segment, observe func(*Entry)) (*Log, error) {
+	defer progress.Begin(ctx, "reading the WAL", sizeOf(segments))()
 	summaries := make([]SegmentSummary, len(segments))
 	done := make([]chan struct{}, len(segments))
 	var group errgroup.Group
@@ -93,6 +96,13 @@ func ReadContext(ctx context.Context, segments []Segment, observe func(*Entry)) 
 		return nil, err
 	}
 	return assemble(summaries), nil
+}
+
+func sizeOf(segments []Segment) (size int64) {
+	for _, segment := range segments {
+		size += segment.Size
+	}
+	return size
 }
 
 // segmentPass boils one segment's records down to events.

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"syscall"
 
 	"github.com/etcdmend/etcdmend/job"
@@ -74,10 +75,10 @@ func Run(args []string, streams Streams, options ...Option) int {
 		option(a)
 	}
 	ctx := context.Background()
-	if isTerminal(a.Err) {
+	if isTerminal(a.Err) && os.Getenv("TERM") != "dumb" {
 		a.showProgress()
 		defer a.meter.stop()
-		ctx = progress.With(ctx, a.meter.bytes.Store)
+		ctx = progress.Watch(ctx, func(phase progress.Phase) { a.meter.set("", phase) })
 	}
 	root := a.root()
 	args, err := flagsFirst(root, args)

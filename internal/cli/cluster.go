@@ -56,7 +56,7 @@ func (a *app) cluster(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	sources, err := openSources(c)
+	sources, err := a.openSources(c)
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,7 @@ type clusterSources struct {
 	walDirs map[*cluster.View]string
 }
 
-func openSources(c *cli.Context) (*clusterSources, error) {
+func (a *app) openSources(c *cli.Context) (*clusterSources, error) {
 	s := &clusterSources{far: map[*cluster.View]*remote.Reading{}, walDirs: map[*cluster.View]string{}}
 	var dirs []*cluster.View
 	var addresses []remote.Address
@@ -43,7 +43,7 @@ func openSources(c *cli.Context) (*clusterSources, error) {
 			dirs, addresses, names = append(dirs, v), append(addresses, address), append(names, source)
 		}
 	}
-	dialer, dialerErr := dialerOf(c)
+	dialer, dialerErr := a.dialerOf(c)
 	walDirs, err := walDirsOf(c, names)
 	if err := errors.Join(err, dialerErr); err != nil {
 		return nil, err

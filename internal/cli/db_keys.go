@@ -5,6 +5,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/state"
+	"github.com/etcdmend/etcdmend/progress"
 )
 
 func (a *app) dbKeysCommand() *cli.Command {
@@ -20,7 +21,9 @@ func (a *app) dbKeysCommand() *cli.Command {
 }
 
 func (a *app) dbKeys(c *cli.Context, store *inspect.Store, revision int64, in *state.Input) error {
+	end := progress.Begin(c.Context, "reading the keys", store.Size)
 	keys, err := store.Keys([]byte(c.String("prefix")), revision)
+	end()
 	if err != nil {
 		return err
 	}

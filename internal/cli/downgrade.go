@@ -43,7 +43,7 @@ func (a *app) downgrade(c *cli.Context) error {
 		if c.IsSet("output") {
 			return downgradeBackup(c, request, *s.target)
 		}
-		return runOnMembers(c, request, dispatch.Job{DowngradeTo: s.target.String(), Options: downgrade.Options{DropV2: c.Bool("drop-v2"), Launch: s.config}})
+		return a.runOnMembers(c, request, dispatch.Job{DowngradeTo: s.target.String(), Options: downgrade.Options{DropV2: c.Bool("drop-v2"), Launch: s.config}})
 	})
 }
 

@@ -6,56 +6,64 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/etcdmend/etcdmend/progress"
 )
 
-// screen is a terminal that knows only carriage returns and newlines.
-type screen struct {
-	done   string
-	line   []rune
-	column int
-}
+// screen is a terminal that knows only what the meter sends.
+type screen struct{ text string }
 
 func (s *screen) Write(p []byte) (int, error) {
-	for _, r := range string(p) {
-		switch r {
-		case '\n':
-			*s = screen{done: s.String() + "\n"}
-		case '\r':
-			s.column = 0
-		default:
-			s.line = append(s.line, make([]rune, max(s.column+1-len(s.line), 0))...)
-			s.line[s.column], s.column = r, s.column+1
+	for rest := string(p); rest != ""; {
+		lineStart := strings.LastIndexByte(s.text, '\n') + 1
+		if after, ok := strings.CutPrefix(rest, clearLine); ok {
+			s.text, rest = s.text[:lineStart], after
+		} else if after, ok := strings.CutPrefix(rest, lineUp); ok {
+			s.text, rest = strings.TrimSuffix(s.text, "\n"), after
+		} else {
+			s.text, rest = s.text+rest[:1], rest[1:]
 		}
 	}
 	return len(p), nil
 }
 
-func (s *screen) String() string { return s.done + strings.TrimRight(string(s.line), " ") }
-
-func TestProgressBarYieldsToOutputAndPrompts(t *testing.T) {
+// The bubble's clock is fake, so no wait in here takes any time.
+func TestProgressYieldsToOutputAndPrompts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var terminal screen
 		a := &app{Streams: Streams{Err: &terminal}}
 		a.showProgress()
-		stop := a.meter.stop
-		after := func(wait time.Duration, want string, wantBar bool) {
+		after := func(wait time.Duration, want string) {
 			t.Helper()
-			time.Sleep(wait)
+			<-time.After(wait)
 			a.meter.mu.Lock()
 			defer a.meter.mu.Unlock()
-			rest, ok := strings.CutPrefix(terminal.String(), want)
-			if !ok || wantBar && !strings.Contains(rest, "working") || !wantBar && rest != "" {
-				t.Errorf("the screen shows %q, want %q and a bar: %t", &terminal, want, wantBar)
+			if terminal.text != want {
+				t.Errorf("the screen shows %q, want %q", terminal.text, want)
 			}
 		}
-		after(progressDelay/2, "", false)
-		after(progressDelay, "", true)
+		a.meter.set("", progress.Phase{Name: "unpacking"})
+		after(progressDelay/2, "")
+		after(progressDelay, "unpacking")
+		a.meter.set("", progress.Phase{Name: "reading the WAL", Percent: 42})
+		after(time.Second, "reading the WAL 42%")
+
 		fmt.Fprint(a.Err, "Sure?")
-		after(time.Minute, "Sure?", false)
+		after(time.Minute, "Sure?")
 		fmt.Fprintln(&terminal, " y")
 		a.meter.answered()
-		after(2*progressDelay, "Sure? y\n", true)
-		stop()
-		after(time.Minute, "Sure? y\n", false)
+		a.meter.set("", progress.Phase{})
+		after(2*progressDelay, "Sure? y\n")
+
+		long := "cp2:/" + strings.Repeat("d", usualWidth)
+		a.meter.set(long, progress.Phase{Name: "copying db", Percent: 7})
+		a.meter.set("cp1:/data", progress.Phase{Name: "walking the db", Percent: 80})
+		second := ("copying db 7% on " + long)[:usualWidth-1]
+		after(time.Second, "Sure? y\nwalking the db 80% on cp1:/data\n"+second)
+		a.meter.set("cp1:/data", progress.Phase{})
+		after(time.Second, "Sure? y\n"+second)
+
+		a.meter.stop()
+		after(time.Minute, "Sure? y\n")
 	})
 }

@@ -23,24 +23,28 @@ func sshFlags(own ...cli.Flag) []cli.Flag {
 	)
 }
 
-func dialerOf(c *cli.Context) (remote.Dialer, error) {
+func (a *app) dialerOf(c *cli.Context) (remote.Dialer, error) {
 	words, err := shellquote.Split(c.String("ssh"))
 	if err != nil || len(words) == 0 {
 		return remote.Dialer{}, usageError(c, "--ssh takes a command, as a shell would")
 	}
-	return remote.Dialer{SSH: words, Program: c.String("remote-etcdmend"), Build: buildVersion()}, nil
+	dialer := remote.Dialer{SSH: words, Program: c.String("remote-etcdmend"), Build: buildVersion()}
+	if a.meter != nil {
+		dialer.Progress = a.meter.set
+	}
+	return dialer, nil
 }
 
 // changeMembers is change for a job whose members may be on other hosts.
 func (a *app) changeMembers(c *cli.Context, dirs []string, j dispatch.Job) error {
-	return a.change(c, dirs, nil, func(request job.Request) ([]*job.Plan, error) { return runOnMembers(c, request, j) })
+	return a.change(c, dirs, nil, func(request job.Request) ([]*job.Plan, error) { return a.runOnMembers(c, request, j) })
 }
 
-func runOnMembers(c *cli.Context, request job.Request, j dispatch.Job) ([]*job.Plan, error) {
+func (a *app) runOnMembers(c *cli.Context, request job.Request, j dispatch.Job) ([]*job.Plan, error) {
 	if !slices.ContainsFunc(request.Dirs, isRemote) {
 		return j.Run(c.Context, request)
 	}
-	dialer, err := dialerOf(c)
+	dialer, err := a.dialerOf(c)
 	if err != nil {
 		return nil, err
 	}

@@ -40,7 +40,7 @@ func (a *app) listChanges(c *cli.Context) error {
 	if !c.Args().Present() {
 		return usageError(c, "DIR is missing")
 	}
-	changes, err := journalsOf(c)
+	changes, err := a.journalsOf(c)
 	if err != nil {
 		return withAdvice(c, withRemoteAdvice(err))
 	}
@@ -70,8 +70,8 @@ func (a *app) listChanges(c *cli.Context) error {
 	return nil
 }
 
-func journalsOf(c *cli.Context) (changes []remote.JournalEntry, err error) {
-	dialer, err := dialerOf(c)
+func (a *app) journalsOf(c *cli.Context) (changes []remote.JournalEntry, err error) {
+	dialer, err := a.dialerOf(c)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/progress"
 )
 
 // WholeLog is the [Goal.UpTo] of a db that has applied every entry, committed or not.
@@ -52,6 +53,7 @@ type tree struct {
 // Check says whether a db is the state that the files describe. Its error is for files
 // that could not be read, never for damage.
 func (e *Evidence) Check(claim Claim) (Verdict, error) {
+	defer progress.Begin(e.Member.Context(), "checking the db against the log", e.Member.Log.Size()+claim.DB.Size)()
 	c := &checker{Evidence: e, Claim: claim, mark: claim.DB.Compacted(), lives: map[string]*life{}}
 	c.refutedGaps = map[pages.Range]bool{}
 	for _, loss := range claim.Admitted {

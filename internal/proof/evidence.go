@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/progress"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -45,6 +46,7 @@ type Options struct {
 
 // Read reads every page of the member's db, its log, and the sources. The caller closes the result.
 func Read(m *datadir.Member, options Options) (_ *Evidence, err error) {
+	defer progress.Begin(m.Context(), "gathering the evidence", m.Log.Size())()
 	e := &Evidence{Member: m, roster: loggedRoster(m)}
 	defer func() {
 		if err != nil {

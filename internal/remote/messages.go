@@ -10,6 +10,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/dispatch"
 	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/progress"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
@@ -42,6 +43,7 @@ type task struct {
 	AllStopped, DryRun bool
 
 	ListsJournal, Live bool
+	ReportsProgress    bool
 }
 
 type savedReport struct {
@@ -49,8 +51,9 @@ type savedReport struct {
 	Report *cluster.Report
 }
 
-// event comes from a far end. It waits for an answer, unless the event is its last.
+// event comes from a far end. It waits for an answer, unless the event is its last or has a Phase.
 type event struct {
+	Phase *progress.Phase `json:",omitempty"`
 	// Point is where the run waits. Without one, it asks whether to apply its plans.
 	Point change.Point    `json:",omitempty"`
 	Share json.RawMessage `json:",omitempty"`

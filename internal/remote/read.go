@@ -24,7 +24,7 @@ func (d Dialer) Read(ctx context.Context, address Address, options datadir.Optio
 	if err != nil {
 		return nil, err
 	}
-	l.send(order{Task: &task{Name: address.Name, Dir: []byte(address.Dir), WALDir: []byte(options.WALDir), Live: options.Live}})
+	l.start(task{WALDir: []byte(options.WALDir), Live: options.Live})
 	e := l.receive()
 	if e.Failure != nil {
 		l.close()
@@ -69,7 +69,7 @@ func (d Dialer) Journal(ctx context.Context, address Address, walDir, journalDir
 		return nil, err
 	}
 	defer l.close()
-	l.send(order{Task: &task{Name: address.Name, Dir: []byte(address.Dir), WALDir: []byte(walDir), JournalDir: []byte(journalDir), Live: true, ListsJournal: true}})
+	l.start(task{WALDir: []byte(walDir), JournalDir: []byte(journalDir), Live: true, ListsJournal: true})
 	e := l.receive()
 	if e.Failure != nil {
 		return nil, l.blame(e.Failure)

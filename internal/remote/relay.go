@@ -77,9 +77,8 @@ func (r *relay) start(j dispatch.Job) {
 		common.Reports = append(common.Reports, savedReport{report.File, report})
 	}
 	for _, p := range r.party {
-		own := common
-		own.Name, own.Dir, own.WALDir = p.Name, []byte(p.Dir), []byte(p.walDir)
-		p.send(order{Task: &own})
+		common.WALDir = []byte(p.walDir)
+		p.start(common)
 	}
 }
 

@@ -11,14 +11,23 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/progress"
 )
 
 var errNobodyThere = errors.New("the connection was lost")
 
+const (
+	// queuedEvents is how far the progress may run ahead of a slow connection, before it is dropped.
+	queuedEvents = 64
+	// lastWordLimit is how long the last event may take to write, once the connection seems lost.
+	lastWordLimit = 5 * time.Second
+)
+
 // farEnd is one run of a job, as a member of a party.
 type farEnd struct {
 	*task
-	events *json.Encoder
+	// events are written by a goroutine of their own, as a write to a connection that has gone silent may never return.
+	events chan event
 	orders chan order
 	// gone is closed once no order can come.
 	gone <-chan struct{}
@@ -35,11 +44,16 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, build string, hook 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	context.AfterFunc(connected, cancel)
-	f := &farEnd{events: json.NewEncoder(out), orders: make(chan order, 1), gone: connected.Done()}
+	f := &farEnd{events: make(chan event, queuedEvents), orders: make(chan order, 1), gone: connected.Done()}
 	go f.listen(in, disconnect)
 	first, err := f.next()
 	if f.task = first.Task; err != nil || f.task == nil {
 		return errors.New("this is the far end of a command that was given HOST:DIR, and is of no use alone")
+	}
+	spoken := make(chan struct{})
+	go f.speak(out, spoken)
+	if f.ReportsProgress {
+		ctx = progress.Watch(ctx, f.report)
 	}
 	var last event
 	if f.Job != nil {
@@ -48,7 +62,37 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, build string, hook 
 		last, err = f.read(ctx)
 	}
 	last.Last, last.Failure = true, failureOf(err)
-	return f.events.Encode(last)
+	go func() { f.events <- last }()
+	select {
+	case <-spoken:
+		return nil
+	case <-f.gone:
+	}
+	// A near end that was only suspended can still learn how the run ended.
+	select {
+	case <-spoken:
+	case <-time.After(lastWordLimit):
+	}
+	return nil
+}
+
+func (f *farEnd) speak(out io.Writer, spoken chan<- struct{}) {
+	defer close(spoken)
+	encoder := json.NewEncoder(out)
+	for e := range f.events {
+		_ = encoder.Encode(e) // listen finds out that the connection is lost
+		if e.Last {
+			return
+		}
+	}
+}
+
+// report never waits: the work matters more than its display.
+func (f *farEnd) report(phase progress.Phase) {
+	select {
+	case f.events <- event{Phase: &phase}:
+	default:
+	}
 }
 
 func (f *farEnd) listen(in io.Reader, disconnect func()) {
@@ -91,15 +135,12 @@ func (f *farEnd) next() (order, error) {
 }
 
 func (f *farEnd) ask(e event) (order, error) {
-	// A write to a connection that has gone silent may never return.
-	sent := make(chan error, 1)
-	go func(events *json.Encoder) { sent <- events.Encode(e) }(f.events)
-	o, err := f.next()
-	if err != nil {
-		f.events = json.NewEncoder(io.Discard)
-		return o, err
+	select {
+	case f.events <- e:
+	case <-f.gone:
 	}
-	if err = <-sent; err == nil && o.Answer != goOn {
+	o, err := f.next()
+	if err == nil && o.Answer != goOn {
 		err = change.ErrCalledOff
 	}
 	return o, err

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/progress"
 )
 
 // ServeCommand is the command of etcdmend that runs Serve.
@@ -40,6 +41,9 @@ type Dialer struct {
 	Program string
 	// Build must be the same at both ends, since each plans for its own member.
 	Build string
+	// Progress, unless it is nil, is told the phase of each member's run, by the member's name.
+	// The calls for different members are concurrent.
+	Progress func(member string, phase progress.Phase)
 }
 
 // dial starts the far end of an address. A local one runs in this process, with the hook.
@@ -69,7 +73,7 @@ func (d Dialer) dial(ctx context.Context, address Address, hook job.Hook) (*link
 	output := bufio.NewReader(out)
 	build, greeted := readGreeting(output)
 	if greeted && build == d.Build {
-		return newLink(address, output, in, stop), nil
+		return d.newLink(address, output, in, stop), nil
 	}
 	stop()
 	said := complaints.lastLine()
@@ -98,7 +102,7 @@ func (d Dialer) serveHere(ctx context.Context, address Address, hook job.Hook) (
 	}()
 	output := bufio.NewReader(out)
 	readGreeting(output)
-	return newLink(address, output, in, func() {
+	return d.newLink(address, output, in, func() {
 		_, _ = in.Close(), out.Close()
 		<-left
 	}), nil

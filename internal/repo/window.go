@@ -22,6 +22,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/rebuild"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/progress"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -60,6 +61,7 @@ func (r *Repo) Open(ctx context.Context, want Want) (*Window, error) {
 }
 
 func (r *Repo) openSpan(ctx context.Context, s *span, want Want, notes []string) (w *Window, err error) {
+	defer progress.Begin(ctx, "fetching from the repo", 0)()
 	w = &Window{Notes: notes}
 	if w.dir, err = disk.MakeTemp(); err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/proof"
+	"github.com/etcdmend/etcdmend/progress"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -20,6 +21,7 @@ type Reading struct {
 
 // Read lines up a db with the entries that it has applied.
 func Read(m *datadir.Member, backend *datadir.Backend) (*Reading, error) {
+	defer progress.Begin(m.Context(), "matching the log with the db", 3*m.Log.Size())() // up to twice forward, then backward
 	r := &Reading{FitsLog: true}
 	if m.Log == nil || backend.DB == nil {
 		return r, nil

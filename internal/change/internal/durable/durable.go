@@ -181,6 +181,7 @@ func Exists(path string) bool {
 
 // CopyFrom writes the first size bytes of a file. It fails at a block that gives an I/O error.
 func CopyFrom(ctx context.Context, w io.Writer, source string, size int64) error {
+	defer progress.Begin(ctx, "copying "+filepath.Base(source), size)()
 	// A counting reader would stop the kernel from copying, so it goes in pieces.
 	const piece = 32 << 20
 	file, err := disk.Open(source)
