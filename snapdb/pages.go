@@ -44,6 +44,7 @@ type Child struct {
 // it. A freed page holds old data until it is used again. A page ends early where
 // another one has been written over its overflow.
 func (db *DB) Pages(visit func(*Page) error) error {
+	defer db.begin("reading the pages of the db")()
 	const readAtOnce = 256 << 10 // which stays in the CPU's cache
 	size, reader := db.Meta.PageSize, db.NewPageReader()
 	var decoded Page

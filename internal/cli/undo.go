@@ -5,6 +5,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/internal/dispatch"
 	"github.com/etcdmend/etcdmend/internal/remote"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
@@ -32,14 +33,14 @@ func (a *app) undo(c *cli.Context) error {
 	case c.Bool("list"):
 		return a.listChanges(c)
 	}
-	return a.changeMembers(c, c.Args().Slice(), remote.Job{Undo: !c.Bool("discard"), Discard: c.Bool("discard")})
+	return a.changeMembers(c, c.Args().Slice(), dispatch.Job{Undo: !c.Bool("discard"), Discard: c.Bool("discard")})
 }
 
 func (a *app) listChanges(c *cli.Context) error {
 	if !c.Args().Present() {
 		return usageError(c, "DIR is missing")
 	}
-	changes, err := journalsOf(c)
+	changes, err := a.journalsOf(c)
 	if err != nil {
 		return withAdvice(c, withRemoteAdvice(err))
 	}
@@ -69,8 +70,8 @@ func (a *app) listChanges(c *cli.Context) error {
 	return nil
 }
 
-func journalsOf(c *cli.Context) (changes []remote.JournalEntry, err error) {
-	dialer, err := dialerOf(c)
+func (a *app) journalsOf(c *cli.Context) (changes []remote.JournalEntry, err error) {
+	dialer, err := a.dialerOf(c)
 	if err != nil {
 		return nil, err
 	}

@@ -8,7 +8,9 @@ import (
 	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/dispatch"
 	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/progress"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
@@ -36,11 +38,12 @@ type task struct {
 	// Paths are bytes, since JSON would change one that is not UTF-8.
 	Dir, WALDir, JournalDir []byte
 
-	Job                *Job
+	Job                *dispatch.Job
 	Reports            []savedReport
 	AllStopped, DryRun bool
 
 	ListsJournal, Live bool
+	ReportsProgress    bool
 }
 
 type savedReport struct {
@@ -48,8 +51,9 @@ type savedReport struct {
 	Report *cluster.Report
 }
 
-// event comes from a far end. It waits for an answer, unless the event is its last.
+// event comes from a far end. It waits for an answer, unless the event is its last or has a Phase.
 type event struct {
+	Phase *progress.Phase `json:",omitempty"`
 	// Point is where the run waits. Without one, it asks whether to apply its plans.
 	Point change.Point    `json:",omitempty"`
 	Share json.RawMessage `json:",omitempty"`
