@@ -43,9 +43,9 @@ rename etcdmend/N/change.json
 syncdir etcdmend/N
 rename member/snap/N.snap
 syncdir member/snap
+truncate member/snap/db
 rename member/snap/db
 syncdir member/snap
-truncate member/snap/db
 rename member/wal/N.wal
 syncdir member/wal
 create etcdmend/N/change.json.etcdmend
@@ -64,9 +64,9 @@ syncdir member/wal
 create member/snap/db.etcdmend
 write member/snap/db.etcdmend
 sync member/snap/db.etcdmend
+truncate member/snap/db
 rename member/snap/db
 syncdir member/snap
-truncate member/snap/db
 remove member/snap/N.snap
 syncdir member/snap
 remove etcdmend/N/change.json

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -88,18 +87,10 @@ func runHooked(hook job.Hook, args ...string) result {
 	return result{args, exit, stdout.String(), stderr.String()}
 }
 
-// runUnforked keeps other tests from starting a process meanwhile. Until its
-// exec it would share our handles on the db, and pass for a waiting etcd.
-func runUnforked(hook job.Hook, args ...string) result {
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	return runHooked(hook, args...)
-}
-
 // recordWrites runs a command that must succeed, and write below dir.
 func recordWrites(t *testing.T, dir string, args ...string) (writes []diskWrite) {
 	t.Helper()
-	r := runUnforked(func(op, path string) error {
+	r := runHooked(func(op, path string) error {
 		relative, err := filepath.Rel(dir, path)
 		writes = append(writes, diskWrite{op, relative})
 		return err

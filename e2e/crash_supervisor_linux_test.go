@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
@@ -72,6 +73,12 @@ func (r *rehearsal) startEtcdAt(t *testing.T, l leg, position int) {
 		requireContents(t, dir, l.result, outcome)
 		m.Start(r.plan.from)
 	}
+	r.requireKeepsWrites(t, m)
+}
+
+// requireKeepsWrites requires that a running member has all the data, and that a new write outlives a kill.
+func (r *rehearsal) requireKeepsWrites(t *testing.T, m *etcdtest.Member) {
+	t.Helper()
 	requireState(t, alone(m), r.state)
 	m.Put("/acknowledged", "value")
 	if open := openFilesOf(m); !slices.Contains(open, backendPath(m)) {
@@ -81,6 +88,47 @@ func (r *rehearsal) startEtcdAt(t *testing.T, l leg, position int) {
 	m.Kill()
 	m.Start(r.plan.from)
 	requireState(t, alone(m), after)
+}
+
+// The etcd opens the db just before a write, too late for any look at who has it open, and etcdmend dies just after.
+func TestKillWithEtcdWaiting(t *testing.T) {
+	t.Parallel()
+	for _, plan := range []crashPlan{replayPlan, pendingPlan} {
+		t.Run(plan.name, func(t *testing.T) {
+			t.Parallel()
+			r := rehearse(t, plan)
+			for _, leg := range r.legs() {
+				for _, position := range distinctMoments(leg.writes[:len(leg.writes)-1]) {
+					t.Run(fmt.Sprintf("%s after %d %s", leg.command[0], position, leg.writes[position].op), func(t *testing.T) {
+						t.Parallel()
+						r.killWithEtcdWaiting(t, leg, position)
+					})
+				}
+			}
+		})
+	}
+}
+
+func (r *rehearsal) killWithEtcdWaiting(t *testing.T, l leg, lastWrite int) {
+	dir, err := filepath.EvalSymlinks(etcdtest.Copy(t, l.start))
+	must(t, err)
+	m, seen := etcdtest.Open(t, dir), -1
+	runHooked(func(string, string) error {
+		if seen++; seen > lastWrite {
+			return syscall.EIO
+		}
+		if seen == lastWrite {
+			m.Launch(r.plan.from)
+			etcdtest.Eventually(t, "etcd has opened the db", func() bool { return slices.Contains(openFilesOf(m), backendPath(m)) })
+		}
+		return nil
+	}, l.on(dir)...)
+
+	if m.Await(etcdtest.Patience) == etcdtest.Dies {
+		requireContents(t, dir, l.result, mustExit(t, exitFine, l.on(dir)...))
+		m.Start(r.plan.from)
+	}
+	r.requireKeepsWrites(t, m)
 }
 
 // openFilesOf returns what the member's server has open. The name of a file that

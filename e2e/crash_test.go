@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -61,7 +62,7 @@ type crashTrial struct {
 // survive breaks one run, and requires that every way on from there works.
 func (c *crashTrial) survive(t *testing.T, broken leg, hook job.Hook) {
 	dir := etcdtest.Copy(t, broken.start)
-	r := runUnforked(hook, broken.on(dir)...)
+	r := runHooked(hook, broken.on(dir)...)
 	left := memberContents(t, dir)
 	switch r.exit {
 	case exitFine: // only tidying up failed
@@ -90,6 +91,10 @@ func (c *crashTrial) survive(t *testing.T, broken leg, hook job.Hook) {
 // target does if check says so, which it must of the finished change.
 func (c *crashTrial) requireServed(t *testing.T, dir string) {
 	t.Helper()
+	if hasCutDB(dir) {
+		c.requireNoStart(t, dir)
+		return
+	}
 	if r := check(t, c.plan.to, dir); r.Verdict == verdictOK {
 		c.serveCopy(t, dir, c.plan.to)
 	} else if cmp.Equal(memberContents(t, dir), c.change.result) {
@@ -105,6 +110,25 @@ func (c *crashTrial) requireServed(t *testing.T, dir string) {
 	mustExit(t, exitFine, c.change.on(overtaken)...)
 	if r := check(t, c.plan.to, overtaken); r.Verdict != verdictOK {
 		t.Fatalf("the command was run again after etcd, but %s", r)
+	}
+}
+
+// hasCutDB reports a crash between the cut of the old db and the rename of the new one.
+func hasCutDB(dir string) bool {
+	info, err := os.Stat(filepath.Join(dir, "member", "snap", "db"))
+	return err == nil && info.Size() == 1
+}
+
+// requireNoStart requires that etcd dies, and that check says how to go on.
+func (c *crashTrial) requireNoStart(t *testing.T, dir string) {
+	t.Helper()
+	if r := mustExit(t, exitProblem, "check", dir); !strings.Contains(r.stdout, "dir.unfinished-change") {
+		t.Fatalf("the interrupted change is not named: %s", r)
+	}
+	m := etcdtest.Open(t, etcdtest.Copy(t, dir))
+	m.Launch(c.plan.from)
+	if fate := m.Await(etcdtest.Patience); fate != etcdtest.Dies {
+		t.Fatalf("etcd %s on a db that was cut:\n%s", fate, m.LogTail())
 	}
 }
 

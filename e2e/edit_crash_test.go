@@ -70,7 +70,7 @@ func (e *editTrial) breakEach(t *testing.T, from *etcdtest.Cluster, offset int, 
 		t.Run(fmt.Sprint(command(from)[0], " killed at write ", position), func(t *testing.T) {
 			c := from.Clone(t)
 			kill, killed := mishap{lasting: true}.at(position), false
-			runUnforked(func(op, path string) error {
+			runHooked(func(op, path string) error {
 				err := kill(op, path)
 				killed = killed || err != nil
 				return err
@@ -83,11 +83,8 @@ func (e *editTrial) breakEach(t *testing.T, from *etcdtest.Cluster, offset int, 
 
 func (e *editTrial) survive(t *testing.T, c *etcdtest.Cluster) {
 	// Half-moved members have no one set of addresses to start on.
-	if mix := e.mixOf(t, c); !e.served[mix] && e.edit.heading != moveEdit.heading {
-		e.served[mix] = true
-		overtaken := c.Clone(t)
-		startFrom(overtaken, len(e.served)%3, e.release)
-		requireOneHistory(t, overtaken, e.state.Keys)
+	if e.edit.heading != moveEdit.heading && !slices.ContainsFunc(dirsOf(c.Members...), hasCutDB) {
+		e.serveOnce(t, c)
 	}
 
 	finished := c.Clone(t)
@@ -98,6 +95,15 @@ func (e *editTrial) survive(t *testing.T, c *etcdtest.Cluster) {
 	r := mustExit(t, exitFine, undoAll(c)...)
 	if diff := cmp.Diff(e.original, contentsOfAll(t, c)); diff != "" {
 		t.Fatalf("%s\nleft other files (-original +undone):\n%s", r, diff)
+	}
+}
+
+func (e *editTrial) serveOnce(t *testing.T, c *etcdtest.Cluster) {
+	if mix := e.mixOf(t, c); !e.served[mix] {
+		e.served[mix] = true
+		overtaken := c.Clone(t)
+		startFrom(overtaken, len(e.served)%3, e.release)
+		requireOneHistory(t, overtaken, e.state.Keys)
 	}
 }
 
@@ -118,7 +124,7 @@ func (e *editTrial) mixOf(t *testing.T, c *etcdtest.Cluster) string {
 // killedOnce runs a command, and fails each of its writes from the moment that a condition holds.
 func killedOnce(t *testing.T, holds func() bool, args ...string) {
 	killed := false
-	runUnforked(func(string, string) error {
+	runHooked(func(string, string) error {
 		if killed = killed || holds(); killed {
 			return errors.New("killed")
 		}

@@ -131,7 +131,7 @@ func TestSaveAndPruneDieAtEachWrite(t *testing.T) {
 			command := a.command(c.args[0], c.args[1:]...)
 			finished = true
 			kill := mishap{lasting: true}.at(position)
-			runUnforked(func(op, path string) error {
+			runHooked(func(op, path string) error {
 				err := kill(op, path)
 				finished = finished && err == nil
 				return err

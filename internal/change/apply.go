@@ -53,7 +53,7 @@ func (d *memberDir) place(file job.File) error {
 	}
 	path := d.path(file)
 	if file.Area == job.WALArea {
-		if _, err := d.hold(durable.Staged(path), disk.LockSegment); err != nil {
+		if _, err := d.hold(durable.Staged(path), 0, disk.LockSegment); err != nil {
 			return err
 		}
 	}

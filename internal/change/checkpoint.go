@@ -119,8 +119,8 @@ func (c *Change) movedOn(m *datadir.Member) string {
 			return "the WAL segment " + name + " is gone"
 		}
 	}
-	// swapDB cuts the old db short, so a crash in it leaves one that is unreadable.
-	midSwap := c.State != done && c.replacesDB() && m.Backend != nil && m.Backend.Err != nil
+	// swapDB cuts the old db short, so a crash in it leaves one that is unreadable. The user may have moved it aside.
+	midSwap := c.State != done && c.replacesDB() && (m.Backend == nil || m.Backend.DB == nil)
 	if !midSwap && !slices.ContainsFunc(allowed, func(k checkpoint) bool { return k.DB == now.DB }) {
 		return fmt.Sprintf("the db is at index %d and revision %d, not at %d and %d",
 			now.DB.ConsistentIndex, now.DB.Revision, c.After.DB.ConsistentIndex, c.After.DB.Revision)

@@ -1,8 +1,6 @@
 package change
 
 import (
-	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -73,34 +71,21 @@ func requireOneName(path string) error {
 
 // swapDB puts the staged backend in place, or with none staged takes the db away.
 //
-// An etcd that is waiting for the lock has the old file open, and would run on
-// it and lose every write. So the old file is cut to one byte, which bbolt
-// refuses; the journal has a copy. If such an etcd is known to wait, the cut
-// comes first: a crash in between then leaves a db that does not start until
-// the command is run again, and not one that loses writes.
+// An etcd that is waiting for the lock has the old file open, and nothing shows that for
+// sure. Once the file had lost its name, that etcd would run on it and lose every write.
+// So the file is first cut to one byte, which bbolt refuses. A crash after the cut leaves
+// a db that no etcd starts on until the command is run again. The journal has the old
+// content, and it must be a copy: a link or a rename would share the file that is cut.
 func (d *memberDir) swapDB(withStaged bool) (err error) {
 	path := d.path(DB)
-	old := d.db
-	cutOld := func() error {
-		if old == nil {
-			return nil
-		}
-		return d.Do("truncate", path, func() error { return old.Truncate(1) })
-	}
 	var next *os.File
 	if withStaged {
-		if next, err = d.hold(durable.Staged(path), disk.LockDB); err != nil {
+		if next, err = d.hold(durable.Staged(path), 0, disk.LockDB); err != nil {
 			return err
 		}
 	}
-	if err := d.Close(); err != nil { // our own handles would look like etcd's
+	if err := d.Do("truncate", path, d.cutDB); err != nil {
 		return err
-	}
-	if old != nil && disk.OpenElsewhere(old) {
-		if err := cutOld(); err != nil {
-			return err
-		}
-		old = nil
 	}
 	if withStaged {
 		err = d.Do("rename", path, func() error { return os.Rename(durable.Staged(path), path) })
@@ -115,8 +100,15 @@ func (d *memberDir) swapDB(withStaged bool) (err error) {
 		defer d.editor.Close() //nolint:errcheck // of the old file, with nothing to flush
 		d.editor = nil
 	}
-	if err := errors.Join(d.SyncDir(filepath.Dir(path)), cutOld()); err != nil {
-		return fmt.Errorf("after replacing the db: %w", err)
+	return d.SyncDir(filepath.Dir(path))
+}
+
+// cutDB also claims the name of a missing db, or an etcd could make its own there just before the rename.
+func (d *memberDir) cutDB() (err error) {
+	if d.db == nil {
+		if d.db, err = d.hold(d.path(DB), os.O_CREATE, disk.LockDB); err != nil {
+			return err
+		}
 	}
-	return nil
+	return d.db.Truncate(1)
 }

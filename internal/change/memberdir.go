@@ -104,11 +104,11 @@ func (d *memberDir) reread() (err error) {
 
 func (d *memberDir) lock(layout *datadir.Layout) (err error) {
 	if layout.DB != "" {
-		d.db, err = d.hold(layout.DB, disk.LockDB)
+		d.db, err = d.hold(layout.DB, 0, disk.LockDB)
 	}
 	if n := len(layout.Segments); n > 0 && err == nil {
 		// Whatever snapshot etcd starts from, it must lock the last segment.
-		_, err = d.hold(layout.Segments[n-1].Path, disk.LockSegment)
+		_, err = d.hold(layout.Segments[n-1].Path, 0, disk.LockSegment)
 	}
 	if errors.Is(err, disk.ErrLocked) {
 		if closeErr := d.close(); closeErr != nil { // or our own lock would be named
@@ -121,8 +121,8 @@ func (d *memberDir) lock(layout *datadir.Layout) (err error) {
 }
 
 // hold opens and locks a file until the memberDir is closed.
-func (d *memberDir) hold(path string, lock func(*os.File) error) (*os.File, error) {
-	file, err := os.OpenFile(path, os.O_RDWR, 0)
+func (d *memberDir) hold(path string, flags int, lock func(*os.File) error) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|flags, 0o600)
 	if err != nil {
 		return nil, err
 	}

@@ -23,17 +23,6 @@ func segmentHeld(file *os.File) bool {
 	return unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
 }
 
-// OpenElsewhere reports whether the kernel knows of another handle on the file,
-// such as that of an etcd waiting for its lock. A write lease is granted only
-// when there is none.
-func OpenElsewhere(file *os.File) bool {
-	_, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_WRLCK)
-	if err == nil {
-		_, _ = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_UNLCK) // closing drops it too
-	}
-	return err == unix.EAGAIN //nolint:errorlint // a bare errno
-}
-
 // Holder returns the process that has bbolt's lock on a file. The ID is 0 where /proc does not show it.
 func Holder(path string) (pid int, name string) {
 	var stat unix.Stat_t

@@ -15,9 +15,5 @@ func unlockSegment(*os.File) error { return nil }
 
 func segmentHeld(file *os.File) bool { return flockHeld(file) }
 
-// OpenElsewhere reports whether another handle on the file is known to exist.
-// Only Linux can tell.
-func OpenElsewhere(*os.File) bool { return false }
-
 // Holder returns the process that has bbolt's lock on a file. Only Linux can tell.
 func Holder(string) (pid int, name string) { return 0, "" }
