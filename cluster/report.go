@@ -13,11 +13,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
 	"github.com/etcdmend/etcdmend/version"
@@ -48,7 +50,9 @@ type Report struct {
 	Pending []Change `json:"pending"`
 	// LastChange is the newest entry of the member's undo journal, or nil.
 	LastChange *JournalEntry `json:"last_change,omitempty"`
-	Digests    *Digests      `json:"digests,omitempty"`
+	// Expired are the entries of that journal which can never be undone, and still keep old data.
+	Expired []ExpiredEntry `json:"expired_changes,omitempty"`
+	Digests *Digests       `json:"digests,omitempty"`
 
 	// File is where LoadReport read it from.
 	File string `json:"-"`
@@ -89,6 +93,20 @@ type JournalEntry struct {
 	Command string `json:"command"`
 	// Obstacle says why it can no longer be undone, or is empty.
 	Obstacle string `json:"obstacle,omitempty"`
+}
+
+// ExpiredEntry is a change that etcd has run over.
+type ExpiredEntry struct {
+	Command string `json:"command"`
+	// Journal is the entry's folder, and Size the bytes in it.
+	Journal string    `json:"journal"`
+	Size    int64     `json:"size"`
+	Time    time.Time `json:"time"`
+}
+
+// String gives the entry's place, size and age.
+func (e ExpiredEntry) String() string {
+	return fmt.Sprintf("%s keeps %s from `%s`, %s", e.Journal, text.Size(e.Size), e.Command, humanize.Time(e.Time))
 }
 
 // NewReport examines a member. An exam of it, if not nil, shares its pass over the db.

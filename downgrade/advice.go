@@ -3,6 +3,7 @@ package downgrade
 import (
 	"fmt"
 
+	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/release"
@@ -77,6 +78,10 @@ func (c *checker) remarks(target version.Target, others []PatchVerdict) (finding
 	if last := lastChange(m, ""); last != nil && !last.Finished() && last.Obstacle == "" {
 		add(verify.Warning, Unfinished, "Run it again to finish it, or undo it.", "`%s` was interrupted on this data dir.", last.Command)
 	}
+	for _, entry := range expiredChanges(m, "") {
+		remedy := "To delete the journal, also while etcd runs: " + text.Command(append([]string{"undo", "--discard"}, m.Args()...)...)
+		add(verify.Warning, Expired, remedy, "%s. That can no longer be undone, and may hold data that has since been deleted.", entry)
+	}
 	return findings
 }
 
@@ -88,4 +93,14 @@ func lastChange(m *datadir.Member, journalDir string) *change.Listed {
 		return nil
 	}
 	return &changes[len(changes)-1]
+}
+
+func expiredChanges(m *datadir.Member, journalDir string) (expired []cluster.ExpiredEntry) {
+	changes, _ := change.List(m, journalDir) // as in lastChange
+	for _, c := range changes {
+		if c.Expired && m.Form == datadir.Directory {
+			expired = append(expired, cluster.ExpiredEntry{Command: c.Command, Journal: c.Dir, Size: c.Size(), Time: c.Time})
+		}
+	}
+	return expired
 }

@@ -37,6 +37,7 @@ func Describe(ctx context.Context, m *datadir.Member, options DescribeOptions) (
 	if last := lastChange(m, options.JournalDir); last != nil {
 		report.LastChange = &cluster.JournalEntry{Command: last.Command, Obstacle: last.Obstacle}
 	}
+	report.Expired = expiredChanges(m, options.JournalDir)
 	if options.Digests {
 		if err := report.AddDigests(ctx, m); err != nil {
 			return nil, err

@@ -47,4 +47,5 @@ const (
 	Wiped          verify.ID = "dir.wiped"
 	FirstBoot      verify.ID = "dir.first-boot"
 	Unfinished     verify.ID = "dir.unfinished-change"
+	Expired        verify.ID = "dir.expired-change"
 )

@@ -1,6 +1,9 @@
 package e2e
 
 import (
+	"path/filepath"
+	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -76,4 +79,46 @@ func TestUndoRefusesAfterSuccessfulStart(t *testing.T) {
 
 	mustLeaveAlone(t, m.Dir, exitProblem, on(m, "undo", "--yes")...)
 	servesTwice(t, s.cluster, s.state, etcdtest.V35)
+}
+
+func TestExpiredEntriesAreNamedAndDeleted(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Put("/first", "secret")
+	m.Put("/second", "secret")
+	m.Stop()
+	oldDBs := func() []string {
+		paths, err := filepath.Glob(filepath.Join(m.Dir, "etcdmend", "*", "snap-db"))
+		must(t, err)
+		return paths
+	}
+	mustExit(t, exitFine, on(m, "db", "delete", "--key", "/first", "--yes")...)
+	first := filepath.Dir(oldDBs()[0])
+	if r := mustExit(t, exitFine, on(m, "check")...); strings.Contains(r.stdout, "dir.expired-change") {
+		t.Fatalf("the change can still be undone: %s", r)
+	}
+	m.Start(etcdtest.V36)
+	m.Stop()
+
+	for _, command := range []string{"check", "inspect"} {
+		r := mustExit(t, exitFine, on(m, command)...)
+		if !regexp.MustCompile(regexp.QuoteMeta(first) + ` keeps [\d.]+ .iB from .db delete --key /first., (now|.* ago)`).MatchString(r.stdout) {
+			t.Errorf("the old db is not named: %s", r)
+		}
+	}
+	requireSays(t, mustExit(t, exitFine, on(m, "db", "delete", "--key", "/second", "--yes")...), "deletes "+first)
+	if left := oldDBs(); len(left) != 1 || filepath.Dir(left[0]) == first {
+		t.Fatalf("the journal has %q, want only the last change's db", left)
+	}
+
+	m.Start(etcdtest.V36)
+	mustExit(t, exitFine, on(m, "undo", "--discard", "--yes")...)
+	if left := oldDBs(); len(left) > 0 {
+		t.Fatalf("the journal still has %q", left)
+	}
+	m.Put("/third", "value")
+	state := m.State()
+	m.Kill()
+	servesTwice(t, c, state, etcdtest.V36)
 }

@@ -97,6 +97,15 @@ func firstNeeded(m *datadir.Member) string {
 // left, or returns "" if it does not.
 func (c *Change) movedOn(m *datadir.Member) string {
 	now := checkpointOf(m)
+	// A crash in swapDB leaves the old db unreadable, and the user may have moved it aside.
+	if midSwap := c.State != done && c.replacesDB() && (m.Backend == nil || m.Backend.DB == nil); midSwap {
+		now.DB = c.Before.DB
+	}
+	return c.differenceAt(now)
+}
+
+// differenceAt is movedOn for a member at that checkpoint.
+func (c *Change) differenceAt(now checkpoint) string {
 	allowed := []checkpoint{c.After}
 	if c.State != done {
 		allowed = append(allowed, c.Before)
@@ -119,9 +128,7 @@ func (c *Change) movedOn(m *datadir.Member) string {
 			return "the WAL segment " + name + " is gone"
 		}
 	}
-	// swapDB cuts the old db short, so a crash in it leaves one that is unreadable. The user may have moved it aside.
-	midSwap := c.State != done && c.replacesDB() && (m.Backend == nil || m.Backend.DB == nil)
-	if !midSwap && !slices.ContainsFunc(allowed, func(k checkpoint) bool { return k.DB == now.DB }) {
+	if !slices.ContainsFunc(allowed, func(k checkpoint) bool { return k.DB == now.DB }) {
 		return fmt.Sprintf("the db is at index %d and revision %d, not at %d and %d",
 			now.DB.ConsistentIndex, now.DB.Revision, c.After.DB.ConsistentIndex, c.After.DB.Revision)
 	}

@@ -151,16 +151,21 @@ func requireAbsent(t *testing.T, path string) {
 	}
 }
 
-// requireListed compares the journal, as "command: state: obstacle" for each change.
-func requireListed(t *testing.T, dir, journalDir string, want ...string) {
+func list(t *testing.T, dir, journalDir string) []change.Listed {
 	t.Helper()
 	m, err := datadir.OpenContext(context.Background(), dir, datadir.Options{})
 	must(t, err)
 	defer m.Close()
 	changes, err := change.List(m, journalDir)
 	must(t, err)
+	return changes
+}
+
+// requireListed compares the journal, as "command: state: obstacle" for each change.
+func requireListed(t *testing.T, dir, journalDir string, want ...string) {
+	t.Helper()
 	var got []string
-	for _, c := range changes {
+	for _, c := range list(t, dir, journalDir) {
 		got = append(got, strings.TrimSuffix(fmt.Sprintf("%s: %s: %s", c.Command, c.State, c.Obstacle), ": "))
 	}
 	if diff := cmp.Diff(want, got); diff != "" {

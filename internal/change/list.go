@@ -12,6 +12,8 @@ type Listed struct {
 	*Change
 	// Obstacle says why the change cannot be undone next, or is empty.
 	Obstacle string
+	// Expired is set if etcd has run since, so that it can never be undone.
+	Expired bool
 }
 
 // List returns a member's changes, oldest first. It only reads.
@@ -24,11 +26,14 @@ func List(m *datadir.Member, journalFolder string) ([]Listed, error) {
 		return nil, err
 	}
 	listed := make([]Listed, len(j.changes))
+	expired := j.expired(m)
 	for i, c := range j.changes {
-		listed[i].Change = c
+		listed[i] = Listed{Change: c, Expired: i < len(expired)}
 		switch {
 		case c != j.last() && slices.Contains(j.lastRounds(), c):
 			listed[i].Obstacle = j.last().movedOn(m)
+		case c != j.last() && listed[i].Expired:
+			listed[i].Obstacle = "etcd has run since"
 		case c != j.last():
 			listed[i].Obstacle = "a later change must be undone first"
 		case c.State == overtaken:

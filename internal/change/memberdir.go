@@ -24,6 +24,8 @@ type memberDir struct {
 	*datadir.Member
 	journal      *journal
 	journalOwner durable.Owner
+	// expired are the changes that the plan has said it will drop.
+	expired []*Change
 
 	// db holds the lock on the backend, and held the other locks.
 	db   *os.File
@@ -33,7 +35,7 @@ type memberDir struct {
 }
 
 // openMemberDir reads a data dir. Except in a dry run, it takes the locks first.
-func openMemberDir(ctx context.Context, path, walDir string, request *job.Request) (_ *memberDir, err error) {
+func (r *run) openMemberDir(path, walDir string) (_ *memberDir, err error) {
 	layout, err := datadir.Locate(path, walDir)
 	if err != nil {
 		return nil, err
@@ -44,21 +46,33 @@ func openMemberDir(ctx context.Context, path, walDir string, request *job.Reques
 	if layout.Form != datadir.Directory {
 		return nil, fmt.Errorf("%s %w", path, ErrNotADataDir)
 	}
-	d := &memberDir{Writer: durable.Writer{Hook: request.Hook}}
+	d := &memberDir{Writer: durable.Writer{Hook: r.Hook}}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, d.close())
 		}
 	}()
-	if request.DryRun {
-		d.Member, err = datadir.OpenContext(ctx, path, datadir.Options{WALDir: walDir})
-	} else if err = d.lock(layout); err == nil {
-		d.Member, err = ReadAnew(ctx, path, walDir, nil) // etcd may have changed the files before we had the lock
+	switch {
+	case r.DryRun:
+	case r.besideEtcd:
+		err = d.lockJournal(layout)
+	default:
+		if err = d.lock(layout); err == nil {
+			err = d.lockJournal(layout)
+		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	d.Member = d.WithContext(ctx)
+	if r.DryRun || r.besideEtcd {
+		d.Member, err = datadir.OpenContext(r.ctx, path, datadir.Options{WALDir: walDir, Live: r.besideEtcd, WithoutKeys: true})
+	} else {
+		d.Member, err = ReadAnew(r.ctx, path, walDir, nil) // etcd may have changed the files before we had the lock
+	}
+	if err != nil {
+		return nil, err
+	}
+	d.Member = d.WithContext(r.ctx)
 	if d.journalOwner, err = durable.OwnerOf(filepath.Dir(d.SnapDir)); err != nil {
 		return nil, err
 	}
@@ -66,7 +80,7 @@ func openMemberDir(ctx context.Context, path, walDir string, request *job.Reques
 	if os.Geteuid() != 0 {
 		d.journalOwner = durable.Self()
 	}
-	if d.journal, err = openJournal(journalDir(d.Member, request.JournalDir), d.ID()); err != nil {
+	if d.journal, err = openJournal(journalDir(d.Member, r.JournalDir), d.ID()); err != nil {
 		return nil, err
 	}
 	return d, nil
@@ -118,6 +132,23 @@ func (d *memberDir) lock(layout *datadir.Layout) (err error) {
 		return layout.LockError()
 	}
 	return err
+}
+
+// lockJournal keeps other runs from the member's journal. It locks the member's folder,
+// which etcd does not, and which is there whether the journal is or not.
+func (d *memberDir) lockJournal(layout *datadir.Layout) error {
+	folder, err := os.Open(filepath.Dir(layout.SnapDir))
+	if err != nil {
+		return err
+	}
+	switch err := disk.LockDB(folder); {
+	case errors.Is(err, disk.ErrLocked):
+		return errors.Join(fmt.Errorf("%s: another etcdmend is changing it", layout.Path), folder.Close())
+	case err != nil: // some file systems cannot lock a folder, and etcd's locks still guard a change
+		return folder.Close()
+	}
+	d.held = append(d.held, folder)
+	return nil
 }
 
 // hold opens and locks a file until the memberDir is closed.

@@ -124,7 +124,14 @@ func (d *memberDir) planResume() (*journalPlan, error) {
 	plan := d.newJournalPlan(c.Command, "This change was interrupted. The steps that are left will be made.")
 	plan.Clusterwide, plan.Leaving = c.Clusterwide, c.Leaving
 	plan.Irreversible = c.whyIrreversible() != ""
-	plan.apply = func() error { return d.finish(c, nil) }
+	d.planDrop(plan.Plan)
+	plan.apply = func() error {
+		err := d.finish(c, nil)
+		if err == nil {
+			d.dropExpired()
+		}
+		return err
+	}
 	for _, step := range c.Steps {
 		plan.Steps = append(plan.Steps, step.Step)
 	}

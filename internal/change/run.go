@@ -61,6 +61,8 @@ type run struct {
 	job.Request
 	ctx  context.Context
 	dirs []*memberDir
+	// besideEtcd is set for a run that changes only the journal, and so takes none of etcd's locks.
+	besideEtcd bool
 	// everyone and intents also have the members of the rest of the party.
 	everyone []standing
 	intents  []intent
@@ -104,6 +106,9 @@ func Run(ctx context.Context, request job.Request, planner Planner) (plans []*jo
 		if err := r.dirs[i].preflight(plan); err != nil {
 			return plans, err
 		}
+		if !plan.Empty() {
+			r.dirs[i].planDrop(plan)
+		}
 	}
 	if err := r.guard(group, fresh); err != nil {
 		return plans, err
@@ -144,6 +149,9 @@ func (r *run) apply(plans []*job.Plan) error {
 		if err != nil {
 			return err
 		}
+	}
+	for _, d := range r.dirs {
+		d.dropExpired()
 	}
 	return nil
 }
@@ -256,7 +264,7 @@ func (r *run) open() error {
 		if err := r.requireDistinct(path); err != nil {
 			return err
 		}
-		d, err := openMemberDir(r.ctx, path, walDir, &r.Request)
+		d, err := r.openMemberDir(path, walDir)
 		if err != nil {
 			return err
 		}

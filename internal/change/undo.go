@@ -69,7 +69,8 @@ func (c *Change) stepsBack() (steps []job.Step, err error) {
 
 // Undo takes back the last change of each data dir, or of none.
 func Undo(ctx context.Context, request job.Request) ([]*job.Plan, error) {
-	return fromJournal(ctx, request, func(d *memberDir, everyone []standing) (*journalPlan, error) {
+	r := &run{Request: request, ctx: ctx}
+	return r.fromJournal(func(d *memberDir, everyone []standing) (*journalPlan, error) {
 		c := d.journal.last()
 		for _, other := range everyone {
 			if other.Last.wasAlsoMadeOn(d) {
@@ -117,9 +118,10 @@ func (c *Change) isLeftOverBeside(other *Change) bool {
 	return c.State == undoing && (!c.Clusterwide || !c.isSameAs(other))
 }
 
-// Discard drops each data dir's journal, after which its changes cannot be undone.
+// Discard drops each data dir's journal, after which its changes cannot be undone. etcd may be running.
 func Discard(ctx context.Context, request job.Request) ([]*job.Plan, error) {
-	return fromJournal(ctx, request, func(d *memberDir, _ []standing) (*journalPlan, error) {
+	r := &run{Request: request, ctx: ctx, besideEtcd: true}
+	return r.fromJournal(func(d *memberDir, _ []standing) (*journalPlan, error) {
 		changes := slices.Clone(d.journal.changes)
 		if len(changes) == 0 && len(d.journal.leftovers) == 0 {
 			return d.planNoChange(), nil
@@ -158,15 +160,14 @@ func (d *memberDir) planNothing(note string) *journalPlan {
 	return &journalPlan{Plan: &job.Plan{Member: d.Member, Command: "undo", Notes: []string{note}}, dir: d}
 }
 
-func fromJournal(ctx context.Context, request job.Request, plan func(*memberDir, []standing) (*journalPlan, error)) (_ []*job.Plan, err error) {
-	r := &run{Request: request, ctx: ctx}
+func (r *run) fromJournal(plan func(*memberDir, []standing) (*journalPlan, error)) (_ []*job.Plan, err error) {
 	defer func() { err = r.end(nil, err) }()
 	if err := r.open(); err != nil {
 		return nil, err
 	}
 	var journalPlans []*journalPlan
 	for _, d := range r.dirs {
-		if err := d.journal.requireFound(d.Member, request.JournalDir); err != nil {
+		if err := d.journal.requireFound(d.Member, r.JournalDir); err != nil {
 			return nil, err
 		}
 		p, err := plan(d, r.everyone)
@@ -175,9 +176,11 @@ func fromJournal(ctx context.Context, request job.Request, plan func(*memberDir,
 		}
 		journalPlans = append(journalPlans, p)
 	}
-	group, err := r.group()
-	if err != nil {
-		return nil, err
+	group := &Group{}
+	if !r.besideEtcd { // the files of a running member cannot be compared, and a discard has no need to
+		if group, err = r.group(); err != nil {
+			return nil, err
+		}
 	}
 	group.PeerObstacle = whyPeerCannotUndo
 	plans := plansOf(journalPlans)

@@ -151,6 +151,9 @@ func (a *app) printSummary(output inspectOutput) {
 	if len(s.Unseen) > 0 && s.Form != datadir.BackendFile {
 		add("not seen", "%s", strings.Join(s.Unseen, ", "))
 	}
+	for _, entry := range output.Expired {
+		add("old journal", "%s", text.Line(entry.String()))
+	}
 	a.printTable(nil, rows)
 	a.printMembers(s.Members, s.MemberID)
 }
