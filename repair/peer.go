@@ -2,6 +2,7 @@ package repair
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 
@@ -123,29 +124,29 @@ func stateFollows(log *wal.Log, fault wal.Fault) bool {
 // rechain returns the steps that write the segments anew from a fault on, with
 // the lost entries in its place. Their content must be produced in order.
 func rechain(m *datadir.Member, fault wal.Fault, lost [][]byte) (steps []job.Step) {
-	var encoder wal.Encoder
+	var crc uint32
 	if fault.Segment > 0 {
-		encoder.CRC = m.Log.Segments[fault.Segment-1].CRC
+		crc = m.Log.Segments[fault.Segment-1].CRC
 	}
 	for i, segment := range m.Segments[fault.Segment:] {
 		content := func(w io.Writer) error {
-			frames := encoder.Append(encoder.Append(nil, wal.CRCRecord, nil), wal.MetadataRecord, m.Log.Metadata)
-			return segment.RecordsContext(m.Context(), func(r *wal.Record) error {
+			out := wal.NewWriter(w, crc, m.Log.Metadata)
+			err := segment.RecordsContext(m.Context(), func(r *wal.Record) error {
 				inFault := i == 0 && fault.Offset <= r.Offset && r.Offset < fault.Offset+fault.Size
 				switch {
 				case r.Damage != wal.Sound && !inFault: // as when another block has failed since
 					return fmt.Errorf("%s: %w", segment.Path, wal.ErrChanged)
 				case i == 0 && r.Offset == fault.Offset:
 					for _, raw := range lost {
-						frames = encoder.Append(frames, wal.EntryRecord, raw)
+						out.Record(wal.EntryRecord, raw)
 					}
 				case r.Damage == wal.Sound && r.Type != wal.CRCRecord && r.Type != wal.MetadataRecord:
-					frames = encoder.Append(frames, r.Type, r.Data)
+					out.Record(r.Type, r.Data)
 				}
-				_, err := w.Write(frames)
-				frames = frames[:0]
-				return err
+				return out.Err()
 			})
+			crc = out.CRC()
+			return cmp.Or(err, out.Err())
 		}
 		steps = append(steps, job.Step{Op: job.Put, File: change.WALFile(segment.Path), What: "continue the new CRCs", Size: segment.Size, Content: content})
 	}

@@ -1,6 +1,6 @@
 // Package wal reads etcd's write-ahead log, as written by 3.4 to 3.7. It never
 // writes to it, holds one buffer for each segment being read, and goes on past
-// damage and blocks that give an I/O error.
+// damage and blocks that give an I/O error. [Writer] produces the bytes of a new segment.
 //
 // A log is a directory of segments named <seq>-<index>.wal. A segment is a run
 // of frames, ended by a zero length word or by the end of the file:

@@ -6,9 +6,6 @@ import (
 	"io"
 	"slices"
 
-	"go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/proto"
-
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
@@ -131,9 +128,10 @@ func readBack(draft *datadir.Member) func(*datadir.Member) error {
 
 // segment is the WAL file that an election adds. Each round writes it anew.
 type segment struct {
-	file      job.File
-	crc       uint32
-	metadata  []byte
+	file     job.File
+	crc      uint32
+	metadata []byte
+	// omitsType keeps the form that shows which release last ran.
 	omitsType bool
 }
 
@@ -151,29 +149,10 @@ func (s segment) step(round job.Round, what string, entries []entry, state wal.H
 }
 
 func (s segment) write(w io.Writer, entries []entry, state wal.HardState) error {
-	encoder := wal.Encoder{CRC: s.crc}
-	frames := encoder.Append(nil, wal.CRCRecord, nil)
-	frames = encoder.Append(frames, wal.MetadataRecord, s.metadata)
-	put := func(kind wal.RecordType, message proto.Message) error {
-		data, err := proto.Marshal(message)
-		if err != nil {
-			return err
-		}
-		_, err = w.Write(encoder.Append(frames, kind, data))
-		frames = nil
-		return err
-	}
-	if err := put(wal.StateRecord, &raftpb.HardState{Term: &state.Term, Vote: &state.Vote, Commit: &state.Commit}); err != nil {
-		return err
-	}
+	out := wal.NewWriter(w, s.crc, s.metadata)
+	out.State(state)
 	for _, e := range entries {
-		record := &raftpb.Entry{Term: &e.Term, Index: &e.Index, Data: e.Data}
-		if e.Type != wal.NormalEntry || !s.omitsType { // the form shows which release last ran
-			record.Type = raftpb.EntryType(e.Type).Enum()
-		}
-		if err := put(wal.EntryRecord, record); err != nil {
-			return err
-		}
+		out.Entry(wal.Entry{Index: e.Index, Term: e.Term, Type: e.Type, Data: e.Data, TypeOmitted: s.omitsType})
 	}
-	return nil
+	return out.Err()
 }

@@ -2,7 +2,6 @@ package repo
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -12,8 +11,6 @@ import (
 	"strings"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -112,11 +109,16 @@ func writeFile(path string, content func(io.Writer) error) error {
 
 // fetchLog writes one segment. Its commit index is that of the window's end even if chunks are lost, so that a rebuild misses them.
 func (r *Repo) fetchLog(ctx context.Context, s *span, base header, want Want, w *Window) error {
+	metadata, err := proto.Marshal(&etcdserverpb.Metadata{NodeID: new(uint64(s.MemberID)), ClusterID: new(uint64(s.ClusterID))})
+	if err != nil {
+		return err
+	}
 	return writeFile(filepath.Join(w.dir, "wal", wal.SegmentName(0, 0)), func(out io.Writer) error {
-		log := &segmentWriter{out: out}
-		log.record(wal.CRCRecord, nil)
-		log.message(wal.MetadataRecord, &etcdserverpb.Metadata{NodeID: new(uint64(s.MemberID)), ClusterID: new(uint64(s.ClusterID))})
-		log.snapshot(base.position)
+		log := wal.NewWriter(out, 0, metadata)
+		if base.Term > 1 { // a snapshot of term 1 would be taken for a restore whose backup must be found
+			log.Snapshot(wal.Snapshot{Index: base.Index, Term: base.Term})
+		}
+		log.State(wal.HardState{Term: base.Term, Commit: base.Index})
 		reached, end := base, s.end
 		// The chunk that holds the entry after the base may begin before it.
 		from, _ := slices.BinarySearch(s.chunks, base.Index+2)
@@ -137,7 +139,7 @@ func (r *Repo) fetchLog(ctx context.Context, s *span, base header, want Want, w 
 			w.Stamps.ByIndex = append(w.Stamps.ByIndex, slices.DeleteFunc(h.clockStamps(), func(s clock.Stamp) bool { return s.At < base.Index })...)
 			for i, raw := range entries {
 				if h.First+uint64(i) > reached.Index {
-					log.record(wal.EntryRecord, raw)
+					log.Record(wal.EntryRecord, raw)
 				}
 			}
 			if h.Index > reached.Index {
@@ -149,44 +151,14 @@ func (r *Repo) fetchLog(ctx context.Context, s *span, base header, want Want, w 
 		} else if w.Stamps.ByIndex = append(w.Stamps.ByIndex, end.clockStamps()...); end.Index > reached.Index {
 			w.lose(reached.Index, end.Index)
 		}
-		log.message(wal.StateRecord, &raftpb.HardState{Term: new(max(end.Term, reached.Term)), Commit: new(max(end.Index, reached.Index))})
-		return log.err
+		log.State(wal.HardState{Term: max(end.Term, reached.Term), Commit: max(end.Index, reached.Index)})
+		return log.Err()
 	})
 }
 
 func (w *Window) lose(after, last uint64) {
 	w.holes = append(w.holes, after)
 	w.Notes = append(w.Notes, "the repo lacks "+text.Span("entry", after+1, last))
-}
-
-// segmentWriter keeps its first error.
-type segmentWriter struct {
-	out     io.Writer
-	encoder wal.Encoder
-	frame   []byte
-	err     error
-}
-
-func (s *segmentWriter) record(kind wal.RecordType, data []byte) {
-	s.frame = s.encoder.Append(s.frame[:0], kind, data)
-	if s.err == nil {
-		_, s.err = s.out.Write(s.frame)
-	}
-}
-
-func (s *segmentWriter) message(kind wal.RecordType, message proto.Message) {
-	data, err := proto.Marshal(message)
-	s.err = cmp.Or(s.err, err)
-	s.record(kind, data)
-}
-
-// snapshot writes the record of one, with a HardState that commits it. Index and term are its fields 1 and 2.
-func (s *segmentWriter) snapshot(at position) {
-	data := protowire.AppendVarint(protowire.AppendTag(nil, 1, protowire.VarintType), at.Index)
-	if at.Term > 1 { // one of term 1 would be taken for a restore whose backup must be found
-		s.record(wal.SnapshotRecord, protowire.AppendVarint(protowire.AppendTag(data, 2, protowire.VarintType), at.Term))
-	}
-	s.message(wal.StateRecord, &raftpb.HardState{Term: &at.Term, Commit: &at.Index})
 }
 
 // Replay takes the window's db to an index, or with 0 to the end of its log. It refuses a result that is not proved.

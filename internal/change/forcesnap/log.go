@@ -6,8 +6,6 @@ import (
 	"io"
 	"slices"
 
-	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
-	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -80,30 +78,21 @@ func (s *Snapshot) hardState() wal.HardState {
 }
 
 func (s *Snapshot) writeSegment(w io.Writer, crc uint32) error {
-	log, state := s.member.Log, s.hardState()
-	stateRecord, stateErr := proto.Marshal(&raftpb.HardState{Term: &state.Term, Vote: &state.Vote, Commit: &state.Commit})
-	snapshotRecord, snapshotErr := proto.Marshal(&walpb.Snapshot{Index: &s.Index, Term: &s.Term, ConfState: s.ConfState.Proto()})
-	if err := errors.Join(stateErr, snapshotErr); err != nil {
+	confState, err := proto.Marshal(s.ConfState.Proto())
+	if err != nil {
 		return err
 	}
-	encoder := wal.Encoder{CRC: crc}
-	frames := encoder.Append(nil, wal.CRCRecord, nil)
-	frames = encoder.Append(frames, wal.MetadataRecord, log.Metadata)
-	frames = encoder.Append(frames, wal.StateRecord, stateRecord)
-	frames = encoder.Append(frames, wal.SnapshotRecord, snapshotRecord)
-	if _, err := w.Write(frames); err != nil {
-		return err
-	}
+	log := s.member.Log
+	segment := wal.NewWriter(w, crc, log.Metadata)
+	segment.State(s.hardState())
+	segment.Snapshot(wal.Snapshot{Index: s.Index, Term: s.Term, ConfState: confState})
 	for entry, err := range log.Entries(s.Index+1, log.Last()) {
 		if err != nil {
 			return err
 		}
-		frames = encoder.Append(frames[:0], wal.EntryRecord, entry.Raw)
-		if _, err := w.Write(frames); err != nil {
-			return err
-		}
+		segment.Record(wal.EntryRecord, entry.Raw)
 	}
-	return nil
+	return segment.Err()
 }
 
 // Holds returns a check that a member, read anew, starts from this snapshot on
