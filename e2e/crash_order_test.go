@@ -27,8 +27,7 @@ sync member/snap/N.snap.etcdmend
 create etcdmend/N/snap-db
 write etcdmend/N/snap-db
 sync etcdmend/N/snap-db
-create member/snap/db.etcdmend
-write member/snap/db.etcdmend
+link member/snap/db.etcdmend
 sync member/snap/db.etcdmend
 create member/wal/N.wal.etcdmend
 write member/wal/N.wal.etcdmend

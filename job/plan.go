@@ -78,6 +78,8 @@ type Step struct {
 	// Content writes a Put's bytes, of which there are about Size.
 	Content func(io.Writer) error `json:"-"`
 	Size    int64                 `json:"-"`
+	// Source, if set, is a scratch db with those bytes. It may become the file, and so must not change any more.
+	Source string `json:"-"`
 }
 
 // Op is what a step does.
@@ -126,7 +128,7 @@ type Export struct {
 	Content []byte
 }
 
-// Scratch is a db in the temporary directory, where a job may change what it likes.
+// Scratch is a temporary db, in which a job may change what it likes.
 type Scratch struct {
 	Path string
 	ScratchDB
@@ -136,7 +138,7 @@ type Scratch struct {
 type ScratchDB interface {
 	// Edit changes its rows.
 	Edit(rows []Row) error
-	// AsDB returns the step that puts it in place of a member's db.
+	// AsDB returns the step that puts it in place of a member's db. It must not be edited afterwards.
 	AsDB(what string) (Step, error)
 	// SaveBackup writes it to a new file, in the form of `etcdctl snapshot save`.
 	SaveBackup(path string, hook Hook) error

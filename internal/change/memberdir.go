@@ -67,7 +67,7 @@ func (r *run) openMemberDir(path, walDir string) (_ *memberDir, err error) {
 	if r.DryRun || r.besideEtcd {
 		d.Member, err = datadir.OpenContext(r.ctx, path, datadir.Options{WALDir: walDir, Live: r.besideEtcd, WithoutKeys: true})
 	} else {
-		d.Member, err = ReadAnew(r.ctx, path, walDir, nil) // etcd may have changed the files before we had the lock
+		d.Member, err = read(r.ctx, path, walDir) // etcd may have changed the files before we had the lock
 	}
 	if err != nil {
 		return nil, err
@@ -93,27 +93,23 @@ func journalDir(m *datadir.Member, given string) string {
 	return filepath.Join(m.Root, datadir.JournalFolder)
 }
 
-// ReadAnew lists and reads the files of a data dir whose locks need no check, and
-// closes the earlier reading of it, if there is one. If it cannot read them, it
-// returns the earlier reading, still open.
-func ReadAnew(ctx context.Context, path, walDir string, earlier *datadir.Member) (*datadir.Member, error) {
+// read lists and reads the files of a data dir whose locks need no check.
+func read(ctx context.Context, path, walDir string) (*datadir.Member, error) {
 	layout, err := datadir.Locate(path, walDir)
 	if err != nil {
-		return earlier, err
+		return nil, err
 	}
-	m, err := datadir.ReadContext(ctx, layout)
-	if err != nil {
-		return earlier, err
-	}
-	if earlier != nil {
-		err = earlier.Close()
-	}
-	return m.WithContext(ctx), err
+	return datadir.ReadContext(ctx, layout)
 }
 
-func (d *memberDir) reread() (err error) {
-	d.Member, err = ReadAnew(d.Context(), d.Path, d.GivenWALDir, d.Member)
-	return err
+func (d *memberDir) reread() error {
+	m, err := read(d.Context(), d.Path, d.GivenWALDir)
+	if err != nil {
+		return err
+	}
+	earlier := d.Member
+	d.Member = m.WithContext(d.Context())
+	return earlier.Close()
 }
 
 func (d *memberDir) lock(layout *datadir.Layout) (err error) {

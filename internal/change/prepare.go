@@ -23,7 +23,7 @@ func (d *memberDir) preflight(plan *job.Plan) error {
 	journal := nearestExisting(d.journal.dir)
 	for _, step := range plan.Steps {
 		path := d.path(step.File)
-		if step.Op == job.Put {
+		if step.Op == job.Put && !durable.IsUnnamed(step.Source) { // an unnamed db has taken its room already
 			need[nearestExisting(filepath.Dir(path))] += step.Size
 		}
 		if info, err := os.Stat(path); err == nil && step.Op != job.Edit {
@@ -170,7 +170,7 @@ func (d *memberDir) stage(c *Change, step *journalStep) error {
 		}
 	}
 	if step.File == DB {
-		if err := d.Create(durable.Staged(path), o, step.Content); err != nil {
+		if err := d.Adopt(durable.Staged(path), o, step.Source, step.Content); err != nil {
 			return err
 		}
 		c.After.DB, err = checkpointOfDBFile(durable.Staged(path))

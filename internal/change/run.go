@@ -24,6 +24,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -84,6 +85,9 @@ func Run(ctx context.Context, request job.Request, planner Planner) (plans []*jo
 	for _, d := range r.dirs {
 		if err := RequireUnderstood(d.Member); err != nil {
 			return plans, err
+		}
+		if !r.DryRun {
+			d.Member = d.WithContext(scratch.Beside(r.ctx, d.path(DB)))
 		}
 	}
 	group, err := r.group()

@@ -28,17 +28,17 @@ type Builder struct {
 // Build returns a new backend with etcd's buckets and what fill puts in them,
 // packed as tightly as etcd's defragmentation packs it.
 func Build(ctx context.Context, size int64, fill func(*Builder) error) (_ *job.Scratch, err error) {
-	s, err := Copy(ctx, nil, size)
+	f, err := copyWithHoles(ctx, nil, nil, size)
 	if err != nil {
 		return nil, err
 	}
 	defer func() {
 		if err != nil {
-			err = errors.Join(err, s.Remove())
+			err = errors.Join(err, f.Remove())
 		}
 	}()
 	b := &Builder{ctx: ctx}
-	if b.db, err = (file{ctx, s.Path}).open(); err != nil {
+	if b.db, err = f.open(); err != nil {
 		return nil, err
 	}
 	if b.tx, err = b.db.Begin(true); err != nil {
@@ -57,7 +57,7 @@ func Build(ctx context.Context, size int64, fill func(*Builder) error) (_ *job.S
 	if err := errors.Join(err, b.db.Close()); err != nil {
 		return nil, err
 	}
-	return s, os.Truncate(s.Path, used) // bbolt grows the file ahead of need
+	return f.scratch(), os.Truncate(f.path, used) // bbolt grows the file ahead of need
 }
 
 func createEtcdBuckets(tx *bolt.Tx) error {

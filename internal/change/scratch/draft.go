@@ -1,14 +1,12 @@
 package scratch
 
 import (
-	"context"
 	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
 	"github.com/etcdmend/etcdmend/job"
 )
@@ -18,12 +16,12 @@ import (
 type Draft struct {
 	// Member is the draft as it now reads.
 	*datadir.Member
-	// Scratch holds the draft, and so the content of its steps.
+	// Scratch holds the content of the steps. It is the draft's db, once a step has changed that.
 	Scratch *job.Scratch
 	// Steps are the net change from the member, with one step a file.
 	Steps []job.Step
 
-	ctx      context.Context
+	db       *file
 	root     string
 	original map[job.File]bool
 	// leftovers stay where they are. No step changes them, but they are evidence.
@@ -32,25 +30,25 @@ type Draft struct {
 
 // NewDraft starts a draft of a member.
 func NewDraft(m *datadir.Member) (_ *Draft, err error) {
-	folder, err := Copy(m.Context(), nil, 0)
+	db, err := newFile(m.Context())
 	if err != nil {
 		return nil, err
 	}
-	d := &Draft{Scratch: folder, ctx: m.Context(), root: filepath.Dir(folder.Path), original: map[job.File]bool{}, leftovers: m.Leftovers}
+	d := &Draft{Scratch: db.scratch(), db: db, root: filepath.Dir(db.path), original: map[job.File]bool{}, leftovers: m.Leftovers}
 	defer func() {
 		if err != nil {
-			err = errors.Join(err, folder.Remove())
+			err = errors.Join(err, db.Remove())
 		}
 	}()
 	sources := map[job.File]string{}
 	for _, path := range slices.Concat(m.Snaps, m.SnapDBs) {
-		sources[change.SnapFile(path)] = path
+		sources[job.File{Area: job.SnapArea, Name: filepath.Base(path)}] = path
 	}
 	for _, segment := range m.Segments {
-		sources[change.WALFile(segment.Path)] = segment.Path
+		sources[job.File{Area: job.WALArea, Name: filepath.Base(segment.Path)}] = segment.Path
 	}
 	if m.Backend != nil {
-		sources[change.DB] = m.Backend.Path
+		sources[backend] = m.Backend.Path
 	}
 	for _, area := range []job.Area{job.SnapArea, job.WALArea} {
 		if err := os.MkdirAll(d.path(job.File{Area: area}), 0o700); err != nil {
@@ -71,10 +69,20 @@ func NewDraft(m *datadir.Member) (_ *Draft, err error) {
 
 func (d *Draft) path(file job.File) string { return filepath.Join(d.root, "member", file.String()) }
 
-func (d *Draft) read() (err error) {
-	if d.Member, err = change.ReadAnew(d.ctx, d.root, "", d.Member); err == nil {
-		d.Leftovers = d.leftovers
+func (d *Draft) read() error {
+	layout, err := datadir.Locate(d.root, "")
+	if err != nil {
+		return err
 	}
+	layout.Leftovers = d.leftovers
+	m, err := datadir.ReadContext(d.db.ctx, layout)
+	if err != nil {
+		return err
+	}
+	if d.Member != nil {
+		err = d.Close()
+	}
+	d.Member = m.WithContext(d.db.ctx)
 	return err
 }
 
@@ -82,11 +90,11 @@ func (d *Draft) read() (err error) {
 func (d *Draft) Detach() error {
 	var copies []job.Step
 	for file := range d.original {
-		info, err := os.Stat(d.path(file))
+		step, err := putFile(d.db.ctx, file, "", d.path(file))
 		if err != nil {
 			return err
 		}
-		copies = append(copies, change.PutCopy(d.ctx, file, "", d.path(file), info.Size()))
+		copies = append(copies, step)
 	}
 	return d.Apply(copies...)
 }
@@ -96,19 +104,14 @@ func (d *Draft) Discard() error { return errors.Join(d.Close(), d.Scratch.Remove
 
 // Apply makes steps in the draft, and reads it anew.
 func (d *Draft) Apply(steps ...job.Step) error {
-	// All content is written first, as it may be read from a file that an earlier step replaces.
+	// Other content than the db's is written first, as it may be read from a file that an earlier step replaces.
 	for _, step := range steps {
 		if err := d.stage(step); err != nil {
 			return err
 		}
 	}
 	for _, step := range steps {
-		path := d.path(step.File)
-		if step.Op == job.Remove {
-			if err := os.Remove(path); err != nil {
-				return err
-			}
-		} else if err := os.Rename(durable.Staged(path), path); err != nil {
+		if err := d.place(step); err != nil {
 			return err
 		}
 		if err := d.record(step); err != nil {
@@ -119,31 +122,63 @@ func (d *Draft) Apply(steps ...job.Step) error {
 }
 
 func (d *Draft) stage(step job.Step) error {
-	if step.Op == job.Remove {
+	if step.Op == job.Remove || step.File == backend {
 		return nil
 	}
-	path := d.path(step.File)
-	size, content := step.Size, step.Content
-	if step.Op == job.Edit {
-		size, content = d.Backend.Size, durable.CopyOf(d.ctx, path)
-	}
-	if err := requireRoom(d.root, size); err != nil {
+	if err := requireRoom(d.root, step.Size); err != nil {
 		return err
 	}
-	out, err := os.OpenFile(durable.Staged(path), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	out, err := os.OpenFile(durable.Staged(d.path(step.File)), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(durable.Buffered(out, content), out.Close()); err != nil || step.Op != job.Edit {
+	return errors.Join(durable.Buffered(out, step.Content), out.Close())
+}
+
+func (d *Draft) place(step job.Step) error {
+	path := d.path(step.File)
+	switch {
+	case step.Op == job.Remove:
+		return os.Remove(path)
+	case step.File != backend:
+		return os.Rename(durable.Staged(path), path)
+	}
+	if err := d.changeDB(step); err != nil {
 		return err
 	}
-	return file{d.ctx, durable.Staged(path)}.Edit(step.Rows)
+	if err := os.RemoveAll(path); err != nil {
+		return err
+	}
+	return os.Link(d.db.path, path)
+}
+
+// changeDB makes a step in the draft's own db. Only a first edit has to copy the member's.
+func (d *Draft) changeDB(step job.Step) error {
+	switch {
+	case step.Source != "":
+		return d.db.become(step.Source)
+	case step.Op == job.Put:
+		return d.writeDB(step.Size, step.Content)
+	case !durable.Exists(d.db.path):
+		if err := d.writeDB(d.Backend.Size, durable.CopyOf(d.db.ctx, d.Backend.Path)); err != nil {
+			return err
+		}
+	}
+	return d.db.Edit(step.Rows)
+}
+
+func (d *Draft) writeDB(size int64, content durable.Content) error {
+	f, err := write(d.db.ctx, size, func(out *os.File) error { return durable.Buffered(out, content) })
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.db.become(f.path), f.Remove())
 }
 
 // record folds a step into any earlier one on the same file. It takes that one's
 // place, since the steps in between count on the file. Only a removal goes last,
 // and a db with new rows, which counts on the log as it is now.
-func (d *Draft) record(step job.Step) error {
+func (d *Draft) record(step job.Step) (err error) {
 	place := len(d.Steps)
 	if i := slices.IndexFunc(d.Steps, func(s job.Step) bool { return s.File == step.File }); i >= 0 {
 		place--
@@ -157,14 +192,20 @@ func (d *Draft) record(step job.Step) error {
 		d.Steps = slices.Delete(d.Steps, i, i+1)
 	}
 	if step.Op == job.Put {
-		info, err := os.Stat(d.path(step.File))
-		if err != nil {
+		if step, err = d.put(step.File, step.What); err != nil {
 			return err
 		}
-		step = change.PutCopy(d.ctx, step.File, step.What, d.path(step.File), info.Size())
 	}
 	if step.Op != job.Remove || d.original[step.File] {
 		d.Steps = slices.Insert(d.Steps, place, step)
 	}
 	return nil
+}
+
+// put returns the step that writes a file as the draft has it.
+func (d *Draft) put(file job.File, what string) (job.Step, error) {
+	if file == backend {
+		return d.db.AsDB(what)
+	}
+	return putFile(d.db.ctx, file, what, d.path(file))
 }

@@ -25,18 +25,18 @@ type Holes struct {
 // row. Neither a stand-in nor a half-filled tree may remain in a free page or behind the
 // older meta page, where a later rebuild, or etcd, would take it for an earlier state.
 func Patch(ctx context.Context, db *snapdb.DB, holes Holes, growth int64, fill func(*Builder) error) (*job.Scratch, error) {
-	s, err := copyWithHoles(ctx, db, holes.Pages, growth)
+	f, err := copyWithHoles(ctx, db, holes.Pages, growth)
 	if err != nil {
 		return nil, err
 	}
-	patched, err := file{ctx, s.Path}.patch(db, holes, fill)
+	patched, err := f.patch(db, holes, fill)
 	if !patched || err != nil {
-		return nil, errors.Join(err, s.Remove())
+		return nil, errors.Join(err, f.Remove())
 	}
-	return s, nil
+	return f.scratch(), nil
 }
 
-func (f file) patch(original *snapdb.DB, holes Holes, fill func(*Builder) error) (patched bool, err error) {
+func (f *file) patch(original *snapdb.DB, holes Holes, fill func(*Builder) error) (patched bool, err error) {
 	out, err := os.OpenFile(f.path, os.O_WRONLY, 0)
 	if err != nil {
 		return false, err
@@ -71,7 +71,7 @@ func (f file) patch(original *snapdb.DB, holes Holes, fill func(*Builder) error)
 // standInsFit reports whether the copy is a tree that bbolt could have made, of every
 // stand-in and all other rows. A bad page does not say what it was: it may have been a
 // branch, a free page that a stale branch names, or a part of another leaf.
-func (f file) standInsFit(holes Holes) (bool, error) {
+func (f *file) standInsFit(holes Holes) (bool, error) {
 	db, err := snapdb.Open(f.path)
 	if err != nil {
 		return false, err
@@ -99,7 +99,7 @@ func (f file) standInsFit(holes Holes) (bool, error) {
 }
 
 // refill makes every change in one commit.
-func (f file) refill(lost []*snapdb.PageError, fill func(*Builder) error) error {
+func (f *file) refill(lost []*snapdb.PageError, fill func(*Builder) error) error {
 	db, err := f.open()
 	if err != nil {
 		return err
