@@ -155,10 +155,7 @@ func (r *repairer) reclaim() error {
 	}
 	notes, err := edit.ReclaimAlone(r.Draft)
 	r.notes = append(r.notes, notes...)
-	if err != nil {
-		return err
-	}
-	return r.examine()
+	return err // the files were sound, and the read-back examines the result
 }
 
 // giveBackDB writes the db anew if another user has it. A new file gets its neighbours' owner.

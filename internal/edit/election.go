@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/datadir"
@@ -69,15 +70,20 @@ func elect(ctx context.Context, group *change.Group, e Edit) (*election, error) 
 		return nil, err
 	}
 	reports := slices.SortedFunc(slices.Values(agreement.Reports()), freshestFirst)
-	isPending := slices.ContainsFunc(group.Members, func(m *datadir.Member) bool { return !e.isSettledOn(m) })
+	var leader *candidate
+	if i := slices.IndexFunc(group.Members, func(m *datadir.Member) bool { return m.ID() == *reports[0].MemberID }); i >= 0 {
+		leader = newCandidate(group.Members[i], e)
+	}
+	// Asking a member costs a pass over its db, and the leader's proposal mostly answers for all.
+	isPending := leader.hasEntriesToAdd() || slices.ContainsFunc(group.Members, func(m *datadir.Member) bool { return !e.isSettledOn(m) })
 	pending, err := change.Share(ctx, "pending", []bool{isPending})
 	if err != nil {
 		return nil, err
 	}
 	var decided []*election
 	var toSend []entry
-	if i := slices.IndexFunc(group.Members, func(m *datadir.Member) bool { return m.ID() == *reports[0].MemberID }); i >= 0 {
-		won, err := lead(group.Members[i], reports, e, slices.Contains(pending, true))
+	if leader != nil {
+		won, err := leader.lead(reports, slices.Contains(pending, true))
 		if err != nil {
 			return nil, err
 		}
@@ -116,19 +122,41 @@ func shareEntries(ctx context.Context, own []entry) (all []entry, err error) {
 	}
 }
 
-// lead decides the election on the freshest member, whose report comes first.
-func lead(m *datadir.Member, reports []*cluster.Report, e Edit, isPending bool) (*election, error) {
+// candidate is the member with the freshest log.
+type candidate struct {
+	member  *datadir.Member
+	without []string
+	// propose works out the edit at the end of that log, once.
+	propose func() (proposal, error)
+}
+
+func newCandidate(m *datadir.Member, e Edit) *candidate {
+	return &candidate{m, e.Without, sync.OnceValues(func() (proposal, error) { return proposeAtEnd(m, e) })}
+}
+
+// hasEntriesToAdd may be called on nil, for a candidate on another host.
+func (c *candidate) hasEntriesToAdd() bool {
+	if c == nil {
+		return false
+	}
+	p, err := c.propose()
+	return err == nil && len(p.entries) > 0
+}
+
+// lead decides the election. The candidate's report comes first.
+func (c *candidate) lead(reports []*cluster.Report, isPending bool) (*election, error) {
+	m := c.member
 	won, last := &election{Leader: m.ID()}, m.Log.Last()
 	for _, r := range reports {
 		won.Term = max(won.Term, *r.Term+1, *r.LastTerm+1)
 		won.Matches = append(won.Matches, match{*r.MemberID, lastShared(r, reports[0])})
 	}
 	roster := m.ClusterAt(last).Roster
-	absent, err := requireQuorum(m, won.members(), e.Without)
+	absent, err := requireQuorum(m, won.members(), c.without)
 	if err != nil {
 		return nil, err
 	}
-	p, err := proposeAtEnd(m, e)
+	p, err := c.propose()
 	if err != nil {
 		return nil, err
 	}

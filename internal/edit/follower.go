@@ -59,14 +59,15 @@ func (f *follower) follow(won *election, e Edit) error {
 	if first <= oldLast {
 		what += ", in place of the uncommitted " + text.Span("entry", first, oldLast)
 	}
-	f.early = append(f.early,
-		segment.step(job.Vote, fmt.Sprintf("a vote for member %x in term %d", state.Vote, state.Term), nil, state),
-		segment.step(job.Append, what, lacking, state))
-	if f.alone {
-		f.early = slices.DeleteFunc(f.early, func(step job.Step) bool { return step.Round == job.Vote && step.File == segment.file })
-	}
-	if err := f.applyEarly(); err != nil {
+	vote := segment.step(job.Vote, fmt.Sprintf("a vote for member %x in term %d", state.Vote, state.Term), nil, state)
+	add := segment.step(job.Append, what, lacking, state)
+	// The append writes the vote's file anew, so the draft can do without the vote.
+	if err := f.Apply(append(slices.Clone(f.early), add)...); err != nil {
 		return err
+	}
+	f.early = append(f.early, vote, add)
+	if !f.alone {
+		f.Steps = nil
 	}
 
 	err := f.snapshotAt(last)
@@ -79,18 +80,6 @@ func (f *follower) follow(won *election, e Edit) error {
 		return refusal.New(refusal.NoEffect, "nothing was changed, as etcd would reject the edit. Under a CORRUPT alarm it rejects them all: replace the corrupt member, and clear the alarm")
 	}
 	return err
-}
-
-func (f *follower) applyEarly() error {
-	for _, step := range f.early {
-		if err := f.Apply(step); err != nil {
-			return err
-		}
-	}
-	if !f.alone {
-		f.Steps = nil
-	}
-	return nil
 }
 
 func (f *follower) snapshotAt(index uint64) (err error) {

@@ -64,7 +64,7 @@ func (f *follower) leadAlone(e Edit) error {
 	for _, term := range f.Log.Terms() {
 		report.Terms = append(report.Terms, cluster.Term(term))
 	}
-	won, err := lead(f.Member, []*cluster.Report{report}, e, false)
+	won, err := newCandidate(f.Member, e).lead([]*cluster.Report{report}, false)
 	if err != nil || !won.Needed {
 		return err
 	}
