@@ -26,6 +26,8 @@ type follower struct {
 	notes []string
 	// alone leaves every step in the draft.
 	alone bool
+	// defragmented is set once the draft's db has been written anew.
+	defragmented bool
 }
 
 func newFollower(m *datadir.Member) (*follower, error) {
@@ -92,6 +94,7 @@ func (f *follower) snapshotAt(index uint64) (err error) {
 	if err := snapshot.AddTo(&forced); err != nil {
 		return err
 	}
+	f.defragmented = snapshot.Defragmented
 	return f.Apply(forced.Steps...)
 }
 

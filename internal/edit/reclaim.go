@@ -29,7 +29,18 @@ func proposeReclaim(db *datadir.Backend) (p proposal, err error) {
 	return p, err
 }
 
-func (f *follower) defragment(sizeBefore int64) (err error) {
+func (f *follower) defragment(sizeBefore int64) error {
+	if !f.defragmented {
+		if err := f.rewriteDB(); err != nil {
+			return err
+		}
+	}
+	f.notes = append(f.notes, fmt.Sprintf("The db goes from %s to %s. Unless that is below etcd's --quota-backend-bytes, the alarm comes back.", text.Size(sizeBefore), text.Size(f.Backend.Size)))
+	return nil
+}
+
+// rewriteDB leaves a db alone that would get no smaller.
+func (f *follower) rewriteDB() (err error) {
 	db, err := scratch.Rebuild(f.Context(), f.Current().Backend.DB, nil)
 	if err != nil {
 		return err
@@ -38,9 +49,6 @@ func (f *follower) defragment(sizeBefore int64) (err error) {
 	step, err := db.AsDB("defragment")
 	if err == nil && (f.Backend == nil || step.Size < f.Backend.Size) {
 		err = f.Apply(step)
-	}
-	if err == nil {
-		f.notes = append(f.notes, fmt.Sprintf("The db goes from %s to %s. Unless that is below etcd's --quota-backend-bytes, the alarm comes back.", text.Size(sizeBefore), text.Size(f.Backend.Size)))
 	}
 	return err
 }

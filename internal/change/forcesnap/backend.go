@@ -20,7 +20,7 @@ import (
 // in place as etcd would, does it work on a copy.
 func (s *Snapshot) addBackend(plan *job.Plan) (err error) {
 	backend := s.start.Backend
-	growth, err := s.dataToApply()
+	growth, part, err := s.dataToApply()
 	if err != nil {
 		return err
 	}
@@ -31,61 +31,87 @@ func (s *Snapshot) addBackend(plan *job.Plan) (err error) {
 		}
 		return err
 	}
-	if plan.Scratch, err = scratch.Copy(s.member.Context(), backend.DB, 4*growth); err != nil {
+	if part != nil {
+		plan.Scratch, err = part.write()
+	} else {
+		plan.Scratch, err = scratch.Copy(s.member.Context(), backend.DB, 4*growth)
+	}
+	if err != nil {
 		return err
 	}
-	what := "the db that came with the leader's snapshot"
-	if s.Index > backend.ConsistentIndex {
-		what = "a copy with " + text.Span("entry", backend.ConsistentIndex+1, s.Index) + " applied"
-		err = apply.Range(plan.Scratch.Path, backend.ClusterVersion, s.member.Log, backend.ConsistentIndex, s.Index)
-		if uncertain, ok := errors.AsType[*apply.Uncertain](err); ok {
-			return refusal.New(refusal.NeedsEtcd, "%v. %s", uncertain, LetEtcdApply(s.member))
-		}
-		if err != nil {
+	rows, err := s.advance(plan.Scratch)
+	if err != nil {
+		return err
+	}
+	if applied := plan.Scratch; part != nil {
+		plan.Scratch, s.Defragmented, err = part.merge(applied.Path)
+		if err := errors.Join(err, applied.Remove()); err != nil {
 			return err
 		}
 	}
-	step, err := s.replaceDB(plan.Scratch, what)
+	step, err := plan.Scratch.AsDB(s.describeDB())
+	step.Rows = rows
 	plan.Steps = append(plan.Steps, step)
 	return err
 }
 
-// replaceDB gives a scratch backend the snapshot's rows, and returns the step
-// that makes it the member's db.
-func (s *Snapshot) replaceDB(db *job.Scratch, what string) (job.Step, error) {
+func (s *Snapshot) describeDB() string {
+	applied := s.start.Backend.ConsistentIndex
+	if s.Index <= applied {
+		return "the db that came with the leader's snapshot"
+	}
+	what := "a copy with " + text.Span("entry", applied+1, s.Index) + " applied"
+	if s.Defragmented {
+		what += "; then defragment"
+	}
+	return what
+}
+
+// advance takes a scratch db to the snapshot: it applies the entries, and writes the rows that it returns.
+func (s *Snapshot) advance(db *job.Scratch) ([]job.Row, error) {
+	if backend := s.start.Backend; s.Index > backend.ConsistentIndex {
+		err := apply.Range(db.Path, backend.ClusterVersion, s.member.Log, backend.ConsistentIndex, s.Index)
+		if uncertain, ok := errors.AsType[*apply.Uncertain](err); ok {
+			return nil, refusal.New(refusal.NeedsEtcd, "%v. %s", uncertain, LetEtcdApply(s.member))
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 	copied, err := datadir.OpenBackend(db.Path)
 	if err != nil {
-		return job.Step{}, err
+		return nil, err
 	}
 	rows, err := s.rows(copied.DB, copied.State)
 	if err := errors.Join(err, copied.DB.Close()); err != nil {
-		return job.Step{}, err
+		return nil, err
 	}
-	if err := db.Edit(rows); err != nil {
-		return job.Step{}, err
-	}
-	step, err := db.AsDB(what)
-	step.Rows = rows
-	return step, err
+	return rows, db.Edit(rows)
 }
 
-// dataToApply returns the size of the entries up to the snapshot that need etcd's applier.
-func (s *Snapshot) dataToApply() (size int64, err error) {
+// dataToApply returns the size of the entries up to the snapshot that need etcd's applier,
+// and the part of the db that they need, or nil for all of it.
+func (s *Snapshot) dataToApply() (size int64, part *excerpt, err error) {
 	var e entries.Entry
 	applied := s.start.Backend.ConsistentIndex
 	if reach := s.member.Log.Reach(applied); reach < s.Index {
-		return 0, refusal.New(refusal.Damaged, "the log lacks entry %d, which would have to be applied", reach+1)
+		return 0, nil, refusal.New(refusal.Damaged, "the log lacks entry %d, which would have to be applied", reach+1)
 	}
+	part = newExcerpt(s.member.Context(), s.start.Backend)
 	for raw, err := range s.member.Log.Entries(applied+1, s.Index) {
 		if err != nil {
-			return 0, err
+			return 0, nil, err
 		}
 		e.Decode(raw)
-		if apply.ChangesData(e.Kind) {
-			size += int64(len(raw.Raw))
+		if !apply.ChangesData(e.Kind) {
+			continue
+		}
+		size += int64(len(raw.Raw))
+		if part != nil && !part.admit(e.Request()) {
+			part = nil
 		}
 	}
-	return size, nil
+	return size, part, nil
 }
 
 func (s *Snapshot) rows(db *snapdb.DB, old *snapdb.State) ([]job.Row, error) {

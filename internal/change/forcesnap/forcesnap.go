@@ -39,6 +39,8 @@ type Snapshot struct {
 	DropSegments int
 	// OmitNewerRows deletes the rows that 3.4 does not know.
 	OmitNewerRows bool
+	// Defragmented is set by AddTo if the plan writes the db anew, with no free pages to speak of.
+	Defragmented bool
 
 	member  *datadir.Member
 	start   datadir.Start

@@ -36,6 +36,19 @@ func Patch(ctx context.Context, db *snapdb.DB, holes Holes, growth int64, fill f
 	return f.scratch(), nil
 }
 
+// Extend returns a copy of a sound backend that keeps the key bucket and has every other
+// bucket empty, and then gets what fill adds.
+func Extend(ctx context.Context, db *snapdb.DB, growth int64, fill func(*Builder) error) (*job.Scratch, error) {
+	f, err := copyWithHoles(ctx, db, nil, growth)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.refill(nil, fill); err != nil {
+		return nil, errors.Join(err, f.Remove())
+	}
+	return f.scratch(), nil
+}
+
 func (f *file) patch(original *snapdb.DB, holes Holes, fill func(*Builder) error) (patched bool, err error) {
 	out, err := os.OpenFile(f.path, os.O_WRONLY, 0)
 	if err != nil {
