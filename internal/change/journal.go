@@ -166,11 +166,15 @@ func (j *journal) requireFound(m *datadir.Member, givenDir string) error {
 }
 
 func readChange(dir string) (*Change, error) {
-	path := filepath.Join(dir, changeFile)
-	content, err := os.ReadFile(path)
+	content, err := os.ReadFile(filepath.Join(dir, changeFile))
 	if err != nil {
 		return nil, err
 	}
+	return parseChange(dir, content)
+}
+
+func parseChange(dir string, content []byte) (_ *Change, err error) {
+	path := filepath.Join(dir, changeFile)
 	var version struct{ Format int }
 	if json.Unmarshal(content, &version) == nil && version.Format > JournalFormat {
 		return nil, fmt.Errorf("%s has journal format %d, and this build knows up to %d; use a newer etcdmend", path, version.Format, JournalFormat)

@@ -111,6 +111,9 @@ func (s *Snapshot) dataToApply() (size int64, part *excerpt, err error) {
 			part = nil
 		}
 	}
+	if size == 0 {
+		return 0, nil, nil
+	}
 	return size, part, nil
 }
 
