@@ -2,6 +2,7 @@ package change_test
 
 import (
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/etcdmend/etcdmend/fixtures"
@@ -9,25 +10,25 @@ import (
 	"github.com/etcdmend/etcdmend/job"
 )
 
-// With an etcd waiting on the db, the old file is cut before the rename. A crash
-// between the two leaves no usable db, and the journal must get out of that.
-func TestCrashAfterCuttingAnAwaitedDB(t *testing.T) {
-	original, replaced := fixtures.Copy(t, "v3.6-fresh"), fixtures.Copy(t, "v3.6-fresh")
-	mustRun(t, on(replaced), replaceDB)
-	dir := copyOf(t, original)
-	waiting, err := os.Open(dbOf(dir))
+func TestNewDBIsWrittenOnceAndUnseen(t *testing.T) {
+	dir := fixtures.Copy(t, "v3.6-fresh")
+	snapDir := filepath.Dir(dbOf(dir))
+	before, err := os.Stat(snapDir)
 	must(t, err)
-	defer waiting.Close()
-
-	_, err = change.Run(t.Context(), failing(dir, "rename", "snap/db"), replaceDB)
-
-	requireError[*job.Interrupted](t, err, "No data is lost")
-	if info, err := waiting.Stat(); err != nil || info.Size() != 1 {
-		t.Fatalf("the waiting etcd could run on its file: %v, %v", info, err)
+	var written os.FileInfo
+	request := on(dir)
+	request.Confirm = func(plans []*job.Plan) (_ bool, err error) {
+		if now, err := os.Stat(snapDir); err != nil || !now.ModTime().Equal(before.ModTime()) {
+			t.Errorf("planning has changed the folder: %v", err)
+		}
+		written, err = os.Stat(plans[0].Scratch.Path)
+		return true, err
 	}
-	finished := copyOf(t, dir)
-	mustRun(t, on(finished), nothing)
-	requireContents(t, finished, contentsOf(t, replaced))
-	mustUndo(t, on(dir))
-	requireContents(t, dir, contentsOf(t, original))
+
+	_, err = change.Run(t.Context(), request, replaceDB)
+
+	must(t, err)
+	if placed, err := os.Stat(dbOf(dir)); err != nil || !os.SameFile(placed, written) {
+		t.Errorf("the db is a copy of the scratch db: %v", err)
+	}
 }

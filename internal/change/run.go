@@ -24,6 +24,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -61,6 +62,8 @@ type run struct {
 	job.Request
 	ctx  context.Context
 	dirs []*memberDir
+	// besideEtcd is set for a run that changes only the journal, and so takes none of etcd's locks.
+	besideEtcd bool
 	// everyone and intents also have the members of the rest of the party.
 	everyone []standing
 	intents  []intent
@@ -83,6 +86,9 @@ func Run(ctx context.Context, request job.Request, planner Planner) (plans []*jo
 		if err := RequireUnderstood(d.Member); err != nil {
 			return plans, err
 		}
+		if !r.DryRun {
+			d.Member = d.WithContext(scratch.Beside(r.ctx, d.path(DB)))
+		}
 	}
 	group, err := r.group()
 	if err != nil {
@@ -103,6 +109,9 @@ func Run(ctx context.Context, request job.Request, planner Planner) (plans []*jo
 		plan.Journal = r.dirs[i].journal.dir
 		if err := r.dirs[i].preflight(plan); err != nil {
 			return plans, err
+		}
+		if !plan.Empty() {
+			r.dirs[i].planDrop(plan)
 		}
 	}
 	if err := r.guard(group, fresh); err != nil {
@@ -144,6 +153,9 @@ func (r *run) apply(plans []*job.Plan) error {
 		if err != nil {
 			return err
 		}
+	}
+	for _, d := range r.dirs {
+		d.dropExpired()
 	}
 	return nil
 }
@@ -256,7 +268,7 @@ func (r *run) open() error {
 		if err := r.requireDistinct(path); err != nil {
 			return err
 		}
-		d, err := openMemberDir(r.ctx, path, walDir, &r.Request)
+		d, err := r.openMemberDir(path, walDir)
 		if err != nil {
 			return err
 		}

@@ -6,9 +6,6 @@ import (
 	"io"
 	"slices"
 
-	"go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/proto"
-
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
@@ -29,6 +26,8 @@ type follower struct {
 	notes []string
 	// alone leaves every step in the draft.
 	alone bool
+	// defragmented is set once the draft's db has been written anew.
+	defragmented bool
 }
 
 func newFollower(m *datadir.Member) (*follower, error) {
@@ -62,14 +61,15 @@ func (f *follower) follow(won *election, e Edit) error {
 	if first <= oldLast {
 		what += ", in place of the uncommitted " + text.Span("entry", first, oldLast)
 	}
-	f.early = append(f.early,
-		segment.step(job.Vote, fmt.Sprintf("a vote for member %x in term %d", state.Vote, state.Term), nil, state),
-		segment.step(job.Append, what, lacking, state))
-	if f.alone {
-		f.early = slices.DeleteFunc(f.early, func(step job.Step) bool { return step.Round == job.Vote && step.File == segment.file })
-	}
-	if err := f.applyEarly(); err != nil {
+	vote := segment.step(job.Vote, fmt.Sprintf("a vote for member %x in term %d", state.Vote, state.Term), nil, state)
+	add := segment.step(job.Append, what, lacking, state)
+	// The append writes the vote's file anew, so the draft can do without the vote.
+	if err := f.Apply(append(slices.Clone(f.early), add)...); err != nil {
 		return err
+	}
+	f.early = append(f.early, vote, add)
+	if !f.alone {
+		f.Steps = nil
 	}
 
 	err := f.snapshotAt(last)
@@ -84,18 +84,6 @@ func (f *follower) follow(won *election, e Edit) error {
 	return err
 }
 
-func (f *follower) applyEarly() error {
-	for _, step := range f.early {
-		if err := f.Apply(step); err != nil {
-			return err
-		}
-	}
-	if !f.alone {
-		f.Steps = nil
-	}
-	return nil
-}
-
 func (f *follower) snapshotAt(index uint64) (err error) {
 	snapshot, err := forcesnap.New(f.Member, index)
 	if err != nil {
@@ -106,6 +94,7 @@ func (f *follower) snapshotAt(index uint64) (err error) {
 	if err := snapshot.AddTo(&forced); err != nil {
 		return err
 	}
+	f.defragmented = snapshot.Defragmented
 	return f.Apply(forced.Steps...)
 }
 
@@ -131,9 +120,10 @@ func readBack(draft *datadir.Member) func(*datadir.Member) error {
 
 // segment is the WAL file that an election adds. Each round writes it anew.
 type segment struct {
-	file      job.File
-	crc       uint32
-	metadata  []byte
+	file     job.File
+	crc      uint32
+	metadata []byte
+	// omitsType keeps the form that shows which release last ran.
 	omitsType bool
 }
 
@@ -151,29 +141,10 @@ func (s segment) step(round job.Round, what string, entries []entry, state wal.H
 }
 
 func (s segment) write(w io.Writer, entries []entry, state wal.HardState) error {
-	encoder := wal.Encoder{CRC: s.crc}
-	frames := encoder.Append(nil, wal.CRCRecord, nil)
-	frames = encoder.Append(frames, wal.MetadataRecord, s.metadata)
-	put := func(kind wal.RecordType, message proto.Message) error {
-		data, err := proto.Marshal(message)
-		if err != nil {
-			return err
-		}
-		_, err = w.Write(encoder.Append(frames, kind, data))
-		frames = nil
-		return err
-	}
-	if err := put(wal.StateRecord, &raftpb.HardState{Term: &state.Term, Vote: &state.Vote, Commit: &state.Commit}); err != nil {
-		return err
-	}
+	out := wal.NewWriter(w, s.crc, s.metadata)
+	out.State(state)
 	for _, e := range entries {
-		record := &raftpb.Entry{Term: &e.Term, Index: &e.Index, Data: e.Data}
-		if e.Type != wal.NormalEntry || !s.omitsType { // the form shows which release last ran
-			record.Type = raftpb.EntryType(e.Type).Enum()
-		}
-		if err := put(wal.EntryRecord, record); err != nil {
-			return err
-		}
+		out.Entry(wal.Entry{Index: e.Index, Term: e.Term, Type: e.Type, Data: e.Data, TypeOmitted: s.omitsType})
 	}
-	return nil
+	return out.Err()
 }
