@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
@@ -246,14 +247,14 @@ func (d dispute) holdTo(t *testing.T, r etcdtest.Release) {
 	}
 
 	if !slices.Contains(strings.Fields(d.uncertainOn), r.Minor()) {
-		requireExactReplay(t, m, replayOptions{settle: func(*etcdserverpb.InternalRaftRequest, int64) (bool, bool) {
+		requireExactReplay(t, m, replayOptions{settle: func(*entries.Entry, int64) (bool, bool) {
 			t.Error("evidence was asked about an entry that is decided")
 			return false, false
 		}})
 		return
 	}
 	asked := false
-	_, doubts := replayMember(t, m, replayOptions{settle: func(*etcdserverpb.InternalRaftRequest, int64) (bool, bool) {
+	_, doubts := replayMember(t, m, replayOptions{settle: func(*entries.Entry, int64) (bool, bool) {
 		asked = true
 		return true, false
 	}})
@@ -265,7 +266,7 @@ func (d dispute) holdTo(t *testing.T, r etcdtest.Release) {
 	}
 	if d.writesKeys {
 		// The request is the last, so it made whatever revision follows those before it.
-		requireExactReplay(t, m, replayOptions{settle: func(_ *etcdserverpb.InternalRaftRequest, next int64) (bool, bool) {
+		requireExactReplay(t, m, replayOptions{settle: func(_ *entries.Entry, next int64) (bool, bool) {
 			return next == revision, true
 		}})
 	}

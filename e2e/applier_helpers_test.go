@@ -13,6 +13,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/apply"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/release"
@@ -54,7 +55,7 @@ func settingAlarm(action etcdserverpb.AlarmRequest_AlarmAction, alarm etcdserver
 type replayOptions struct {
 	base       string
 	withoutLog bool
-	settle     func(*etcdserverpb.InternalRaftRequest, int64) (ran, known bool)
+	settle     func(*entries.Entry, int64) (ran, known bool)
 }
 
 // replayMember returns the resulting db, and the entries that were uncertain.
