@@ -56,7 +56,7 @@ func (j *joiner) pinAndCountOnce() (firstSound int) {
 	isPinned := j.opening != 0 || slices.ContainsFunc(j.entries, func(e *joinEntry) bool { return e.pin != 0 })
 	j.isAnchored = j.end.Revision != 0 && j.end.Index >= j.after && (j.IsWhole || !isPinned)
 	position := j.count()
-	if endContradictsPins := position == len(j.entries) && j.isAnchored && isPinned; endContradictsPins && position > 0 {
+	if endContradictsPins := position >= len(j.entries) && j.isAnchored && isPinned; endContradictsPins && position > 0 {
 		j.end, j.isContradicted = proof.NamedRevision{}, true
 		j.forgetOutcomes()
 		return j.pinAndCountOnce()
