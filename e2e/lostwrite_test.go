@@ -21,14 +21,11 @@ import (
 
 // rootPage returns where a bucket's root page is, and its bytes after the page's ID.
 func rootPage(t *testing.T, d *damage.Dir, bucket snapdb.Bucket) (damage.Place, []byte) {
-	db, err := bbolt.Open(d.DB, 0o600, &bbolt.Options{ReadOnly: true})
-	must(t, err)
 	var root snapdb.PageID
-	must(t, db.View(func(tx *bbolt.Tx) error {
+	must(t, d.View(func(tx *bbolt.Tx) error {
 		root = snapdb.PageID(tx.Bucket([]byte(bucket)).Root())
 		return nil
 	}))
-	must(t, db.Close())
 	if root == 0 {
 		t.Fatalf("bucket %s has no page of its own", bucket)
 	}

@@ -37,10 +37,7 @@ func grantFor(m *etcdtest.Member, id, ttl int64) (err error) {
 }
 
 func rootPageOf(t *testing.T, d *damage.Dir, bucket snapdb.Bucket) (id snapdb.PageID) {
-	db, err := bbolt.Open(d.DB, 0o600, &bbolt.Options{ReadOnly: true})
-	must(t, err)
-	defer db.Close()
-	must(t, db.View(func(tx *bbolt.Tx) error {
+	must(t, d.View(func(tx *bbolt.Tx) error {
 		id = snapdb.PageID(tx.Bucket([]byte(bucket)).Root())
 		return nil
 	}))

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/verify"
@@ -30,8 +31,23 @@ func (r *repairer) refuse(m *datadir.Member, findings verify.Findings) error {
 	if r.help != "" {
 		reason.WriteString("\n" + r.help)
 	}
+	if saved := r.savedDB(m); saved != "" && r.code == refusal.NeedsSource {
+		reason.WriteString("\nThe journal has an earlier db. Try:\n  " + text.Command(append([]string{"repair", "--from", saved}, m.Args()...)...))
+	}
 	runbook := replacement(m, findings) + "\nTo save what is left as a backup, and restore a new cluster from that:\n  " + r.recoverCommand(m)
 	return &refusal.Error{Code: cmp.Or(r.code, refusal.Damaged), Reason: reason.String(), Lines: true, Runbook: strings.TrimSpace(runbook)}
+}
+
+// savedDB returns the last db that a change has put in the journal, unless that is a source already.
+func (r *repairer) savedDB(m *datadir.Member) string {
+	changes, _ := change.List(m, r.journalDir) // it is only advice
+	for _, c := range slices.Backward(changes) {
+		isGiven := slices.ContainsFunc(r.From, func(source *datadir.Member) bool { return source.Path == c.SavedDB() })
+		if c.SavedDB() != "" && !isGiven {
+			return c.SavedDB()
+		}
+	}
+	return ""
 }
 
 func (r *repairer) recoverCommand(m *datadir.Member) string {

@@ -48,7 +48,7 @@ func RunContext(ctx context.Context, request job.Request, options Options) (plan
 	if len(request.Dirs) != 1 {
 		return nil, verdict, errors.New("a repair takes one data dir")
 	}
-	r := &repairer{Options: options, verdict: newVerdict("")}
+	r := &repairer{Options: options, journalDir: request.JournalDir, verdict: newVerdict("")}
 	plans, err = change.Run(ctx, request, change.Each(r.plan))
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		return plans, newVerdict(""), err
@@ -67,7 +67,8 @@ func withContext(ctx context.Context, members []*datadir.Member) (bound []*datad
 type repairer struct {
 	*scratch.Draft
 	Options
-	findings verify.Findings
+	journalDir string
+	findings   verify.Findings
 	// notes go in the plan, and obstacles in a refusal.
 	notes, obstacles []string
 	verdict          Verdict

@@ -34,11 +34,14 @@ type segmentCheckpoint struct {
 	CRC uint32 `json:"crc"`
 }
 
-// dbCheckpoint is the db's part. A missing or unreadable db counts as a new backend.
+// dbCheckpoint is the db's part.
 type dbCheckpoint struct {
 	ConsistentIndex uint64 `json:"consistent_index"`
 	Revision        int64  `json:"revision"`
 }
+
+// noData is the checkpoint of a db that is missing, unreadable or new.
+var noData = dbCheckpoint{Revision: 1}
 
 func checkpointOf(m *datadir.Member) checkpoint {
 	k := checkpoint{Segments: map[string]segmentCheckpoint{}, DB: checkpointOfBackend(m.Backend)}
@@ -52,7 +55,7 @@ func checkpointOf(m *datadir.Member) checkpoint {
 
 func checkpointOfBackend(backend *datadir.Backend) dbCheckpoint {
 	if backend == nil {
-		return dbCheckpoint{Revision: 1}
+		return noData
 	}
 	return dbCheckpoint{backend.ConsistentIndex, backend.Revision}
 }
@@ -97,9 +100,9 @@ func firstNeeded(m *datadir.Member) string {
 // left, or returns "" if it does not.
 func (c *Change) movedOn(m *datadir.Member) string {
 	now := checkpointOf(m)
-	// A crash in swapDB leaves the old db unreadable, and the user may have moved it aside.
-	if midSwap := c.State != done && c.replacesDB() && (m.Backend == nil || m.Backend.DB == nil); midSwap {
-		now.DB = c.Before.DB
+	// A db with no data is lost, not newer. A crash in swapDB leaves one, and so does a start that fails for want of a db.
+	if c.replacesDB() && now.DB == noData {
+		now.DB = c.After.DB
 	}
 	return c.differenceAt(now)
 }

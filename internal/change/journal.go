@@ -75,6 +75,9 @@ type journalStep struct {
 	Mode fs.FileMode `json:"mode,omitempty"`
 	// SHA256 is that of a Put's new content. The db has none, as a failed start changes it.
 	SHA256 string `json:"sha256,omitempty"`
+	// SavedSum is that of the entry's copy, and StagedSum that of the new file until it is in place.
+	SavedSum  checksum `json:"saved_crc32c,omitempty"`
+	StagedSum checksum `json:"staged_crc32c,omitempty"`
 }
 
 // Finished reports whether the change was made in full, and is not being undone.
@@ -99,6 +102,14 @@ func (c *Change) whyIrreversible() string {
 			return fmt.Sprintf("%s gave an I/O error at offset %d. Its copy, %s, has zeros there, which etcd could take for data",
 				step.File, step.Lost[0], c.savedCopy(step.File))
 		}
+	}
+	return ""
+}
+
+// SavedDB returns the entry's copy of the db that the change replaced, or "".
+func (c *Change) SavedDB() string {
+	if path := c.savedCopy(DB); durable.Exists(path) {
+		return path
 	}
 	return ""
 }

@@ -99,6 +99,9 @@ func (d *memberDir) prepare(plan *job.Plan, round job.Round, unchanged []snapdb.
 		if err := d.stage(c, &c.Steps[i]); err != nil {
 			return nil, err
 		}
+		if err := d.sum(c, &c.Steps[i]); err != nil {
+			return nil, err
+		}
 		if dir := filepath.Dir(d.path(c.Steps[i].File)); c.Steps[i].Op == job.Put && !slices.Contains(dirs, dir) {
 			dirs = append(dirs, dir)
 		}

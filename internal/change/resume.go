@@ -121,6 +121,13 @@ func (d *memberDir) planResume() (*journalPlan, error) {
 	if c.State == undoing {
 		return d.planUndo(c)
 	}
+	if path := d.rottenStaged(c); path != "" {
+		plan, err := d.planUndo(c)
+		if err == nil {
+			plan.Notes = append(plan.Notes, "This change was interrupted, and "+path+" has been damaged since. So it is taken back.")
+		}
+		return plan, err
+	}
 	plan := d.newJournalPlan(c.Command, "This change was interrupted. The steps that are left will be made.")
 	plan.Clusterwide, plan.Leaving = c.Clusterwide, c.Leaving
 	plan.Irreversible = c.whyIrreversible() != ""

@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
 )
@@ -42,6 +43,9 @@ func (d *memberDir) planUndo(changes ...*Change) (*journalPlan, error) {
 		steps, err := made.stepsBack()
 		if err != nil {
 			return nil, err
+		}
+		if path := d.rottenSaved(made); path != "" {
+			return nil, refusal.New(refusal.JournalIncomplete, "nothing was changed: %s has been damaged since it was saved, so `%s` cannot be undone", path, c.Command)
 		}
 		plan.Steps = append(plan.Steps, steps...)
 	}
@@ -128,6 +132,11 @@ func Discard(ctx context.Context, request job.Request) ([]*job.Plan, error) {
 		}
 		if last := d.journal.last(); last.canResume(d.Member) {
 			return nil, refusal.New(refusal.Unfinished, "`%s` on %s is unfinished; run it again or undo it first", last.Command, d.Path)
+		}
+		hasDB := func(c *Change) bool { return c.SavedDB() != "" }
+		if i := slices.IndexFunc(changes, hasDB); i >= 0 && checkpointOfBackend(d.Backend) == noData {
+			return nil, refusal.New(refusal.Damaged, "nothing was deleted: %s has lost its db, and %s may be the last copy. Run `%s` first",
+				d.Path, changes[i].SavedDB(), text.Command(append([]string{"repair", "--from", changes[i].SavedDB()}, d.Args()...)...))
 		}
 		plan := d.newJournalPlan("undo --discard")
 		plan.JournalOnly = true

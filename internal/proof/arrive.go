@@ -23,11 +23,11 @@ func (c *checker) arriveAt(revision int64) {
 	c.breakRun()
 	hasRow := map[*model.Key]bool{}
 	for s := range c.rows.upTo(revision) {
-		c.checkSlot(s)
-		if isInLog && s.row != nil && s.row.IsPut() && len(c.bumps) == 0 && !c.Logged.mayHaveWritten(s.row) {
+		if (isInLog || c.isAfterBase(s.Main)) && s.row != nil && s.row.IsPut() && len(c.bumps) == 0 && !c.Logged.mayHaveWritten(s.row) {
 			c.differs(s.row, c.unsettled[c.keys.Find(s.row.Key)], "value")
-			c.Values.Alone--
+			s.isRefuted = true
 		}
+		c.checkSlot(s)
 		if isOpening && s.row != nil && s.row.IsPut() && !c.Logged.mayHaveWritten(s.row) {
 			c.lastUnlogged = s.Main
 			c.dropOutdatedBase()
@@ -40,6 +40,12 @@ func (c *checker) arriveAt(revision int64) {
 	c.at = model.Span{First: revision, Last: revision}
 	c.settle(isOpening, hasRow)
 	c.hasTrack, c.isAdrift = true, false
+}
+
+// isAfterBase reports whether the log leads from the base to a revision, and so has its write.
+func (c *checker) isAfterBase(revision int64) bool {
+	isOfThisLog := c.base != nil && c.base.source != nil && !c.base.source.PredatesRestore
+	return isOfThisLog && revision > c.base.Revision && !c.isBeforeGap
 }
 
 // dropOutdatedBase is for a row that shows the cluster to be restored from a later backup than the base.

@@ -164,9 +164,11 @@ func (c *checker) checkCopies(s *slot) {
 		return i >= 0 && other.Same(row) && other.Leaf.File != s.copies[i].Leaf.File
 	})
 	isInLog = isInLog || c.checkOlderLogs(row)
-	if isInLog || inTwoFiles {
+	switch {
+	case s.isRefuted:
+	case isInLog || inTwoFiles:
 		c.Values.Confirmed++
-	} else {
+	default:
 		c.Values.Alone++
 	}
 	// A backup may be from after the damage, and have it too.

@@ -20,6 +20,8 @@ type slot struct {
 	omittedBy []*pages.Claim
 	// made is what the log says of the db's row.
 	made making
+	// isRefuted is set if the log gives another row in its place.
+	isRefuted bool
 }
 
 // isStored reports whether some page has the db's row, byte for byte.

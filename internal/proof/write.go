@@ -190,7 +190,7 @@ func (r *revisionCheck) compare(s *slot, want model.Key, l *life) making {
 		logged := *row
 		logged.Key = want.Name
 		r.differs(&logged, r.index, part)
-		r.Values.Alone--
+		s.isRefuted = true
 		return notByEntry
 	}
 	if isKnown && want.Value != 0 && want.Version != 0 && want.Created != 0 {

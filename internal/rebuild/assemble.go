@@ -1,19 +1,20 @@
 package rebuild
 
 import (
-	"fmt"
 	"slices"
 	"sort"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/release"
-	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
+
+const readablePages = "the readable pages of the db"
 
 // assembly is a key bucket put together from pages and the log, compacted to one mark.
 type assembly struct {
@@ -124,7 +125,7 @@ func (e *search) joinedUpTo() uint64 {
 
 // candidate writes the db as of a checkpoint.
 func (a *assembly) candidate(at checkpoint) (*candidate, error) {
-	c := &candidate{base: "the readable pages of the db", index: at.index, members: datadir.NewBackend(""), assembled: true}
+	c := &candidate{base: readablePages, index: at.index, members: datadir.NewBackend(""), assembled: true}
 	c.Witness = proof.Witness{DrawsOn: a.sources, Outcomes: a.Outcomes(at.index)}
 	for _, s := range a.sources {
 		c.base += " and of " + s.Name
@@ -139,7 +140,14 @@ func (a *assembly) candidate(at checkpoint) (*candidate, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.scratch, err = a.write(&c.defects, small, a.withBumps(rows, at.revision))
+	c.scratch, err = scratch.Build(a.Member.Context(), a.size(), func(b *scratch.Builder) error {
+		for _, r := range small {
+			if err := b.Put(r.Bucket, []byte(r.Key), r.Value); err != nil {
+				return err
+			}
+		}
+		return a.writeRows(b, a.withBumps(rows, at.revision))
+	})
 	return c, err
 }
 
@@ -213,9 +221,7 @@ func (a *assembly) noteDefects(c *candidate, at checkpoint, rows []*timeline.Row
 			c.doubts = append(c.doubts, timeline.Doubt{Key: key, Reason: timeline.Lost, Revision: place.Main})
 		}
 	}
-	if fromLog > 0 {
-		c.notes = append(c.notes, fmt.Sprintf("Taken from the log: %s of the key bucket.", text.Count(fromLog, "row")))
-	}
+	c.noteRowsFromLog(fromLog)
 }
 
 func markRows(mark int64) []pages.SmallRow {

@@ -7,6 +7,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/proof"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/job"
 )
@@ -21,6 +22,8 @@ type candidate struct {
 	members *datadir.Backend
 	// isCopy is set for the member's db as it is, and assembled for one made row by row.
 	isCopy, assembled bool
+	// isShortcut is set for one that counts only if it is proved. An assembly names a loss better.
+	isShortcut bool
 
 	// whole is the base if that is a whole db which has applied a part of the log. The witness places the other entries.
 	whole *datadir.Backend
@@ -29,6 +32,12 @@ type candidate struct {
 	notes []string
 	// verdict is nil until it has been judged.
 	verdict *proof.Verdict
+}
+
+func (c *candidate) noteRowsFromLog(count int) {
+	if count > 0 {
+		c.notes = append(c.notes, fmt.Sprintf("Taken from the log: %s of the key bucket.", text.Count(count, "row")))
+	}
 }
 
 // lacksOnlyRowsUpTo reports whether its one fault is missing rows, of which none is above a revision.

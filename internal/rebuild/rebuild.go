@@ -144,7 +144,7 @@ func (e *search) try(propose proposal, unreachable *Unreachable) (result *Result
 	}
 	// Free pages have bits of any time, which are no reason to offer a moment.
 	isFragment := result != nil && e.options.Past && c.assembled && unreachable.hasWholeBase && result.Proof() == proof.Lossy
-	if result == nil || err != nil || isFragment {
+	if result == nil || err != nil || isFragment || (c.isShortcut && !result.isFinal()) {
 		return nil, errors.Join(err, c.scratch.Remove())
 	}
 	return result, nil

@@ -41,7 +41,7 @@ func (e *search) wholeStates() []proposal {
 	if e.BeginsEmpty() {
 		all = append(all, e.emptyDB)
 	}
-	return append(all, func() (*candidate, error) { return e.amendedTree(own) })
+	return append(all, func() (*candidate, error) { return e.amendedTree(own) }, e.patchedTree)
 }
 
 // ownTree proposes the member's db as its last commit left it.

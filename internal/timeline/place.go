@@ -26,6 +26,8 @@ type Outcome struct {
 	proof.Outcome
 	// Path is the place among the request's [model.Paths] of the one that wrote, or NoPath.
 	Path int8
+	// hasOwnRow is set if the db has a put at its revision that no other entry asks for.
+	hasOwnRow bool
 }
 
 // Placement is a db lined up with the entries that it has applied.
@@ -45,13 +47,21 @@ const (
 	pinsToEndWindow = 3
 )
 
+// job is what a placer does with the windows.
+type job int
+
+const (
+	placeAll job = iota
+	placeFirst
+	fillHoles
+)
+
 type placer struct {
 	Placement
-	member *datadir.Member
-	db     *datadir.Backend
-	logged *proof.Logged
-	// firstOnly ends the work after one window.
-	firstOnly   bool
+	member      *datadir.Member
+	db          *datadir.Backend
+	logged      *proof.Logged
+	job         job
 	nextRequest func() (*model.Request, error, bool)
 
 	// window is the join that is being filled, and earlier has each key's last row before it.
@@ -68,6 +78,12 @@ type placer struct {
 	// lastPin is the last row with a sole maker, and pins counts those that came in a row.
 	lastPin proof.NamedRevision
 	pins    int
+	// soleMade has the revision of each such row up to the mark, by its maker.
+	soleMade map[uint64]int64
+
+	// filled are the rows of the holes so far, and hasOpenHole is set if the log did not give them all.
+	filled      []*Row
+	hasOpenHole bool
 }
 
 // Place lines up a db with the entries that it has applied. It passes over bad pages.
@@ -87,7 +103,7 @@ func (p *placer) run() (*Placement, error) {
 	}
 	next, stop := iter.Pull2(ledger.Follow(log, p.After, applied))
 	defer stop()
-	p.nextRequest = next
+	p.nextRequest, p.soleMade = next, map[uint64]int64{}
 	p.openWindow(p.After)
 	p.beforeLog, p.reached = p.db.Revision-int64(applied-p.After), 1
 	if p.db.RevisionHidden {
@@ -109,7 +125,7 @@ func (p *placer) openWindow(after uint64) {
 
 func (p *placer) readRows() (isDone bool, err error) {
 	scan := snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) { p.isAfterDamage = true }}
-	if p.firstOnly && p.beforeLog > max(p.db.Compacted(), 1) { // the rows of the log's own revisions will do
+	if p.job == placeFirst && p.beforeLog > max(p.db.Compacted(), 1) { // the rows of the log's own revisions will do
 		scan.From, p.isAfterDamage = snapdb.Revision{Main: p.beforeLog}.Key(), true
 	}
 	var kv snapdb.KeyValue
@@ -119,7 +135,7 @@ func (p *placer) readRows() (isDone bool, err error) {
 			return nil
 		}
 		if kv.Main > p.reached && p.endsWindow() {
-			if err := p.closeWindow(p.lastPin, true); err != nil || p.firstOnly {
+			if err := p.closeWindow(p.lastPin, true); err != nil || p.job == placeFirst {
 				isDone = true
 				return cmp.Or(err, snapdb.ErrStop)
 			}
@@ -143,6 +159,9 @@ func (p *placer) add(stored *pages.Row) {
 	}
 	p.window.Rows = append(p.window.Rows, row)
 	index := p.logged.SoleMaker(stored)
+	if index != 0 && row.Main <= p.db.Compacted() {
+		p.soleMade[index] = row.Main
+	}
 	if index <= p.window.after || index > p.db.ConsistentIndex || row.Main == p.lastPin.Revision {
 		return
 	}
@@ -174,7 +193,7 @@ func (p *placer) remember(row *Row, after uint64) {
 func (p *placer) endsWindow() bool {
 	isAtPin := p.pins >= pinsToEndWindow && p.lastPin.Revision == p.reached && p.reached > p.db.Compacted()
 	// Some windows search all earlier keys.
-	return isAtPin && (p.firstOnly || len(p.window.Rows) >= max(rowsPerWindow, p.earlier.Len()/16))
+	return isAtPin && (p.job == placeFirst || len(p.window.Rows) >= max(rowsPerWindow, p.earlier.Len()/16))
 }
 
 // closeWindow joins the entries up to one, which leaves the store at a revision if isKnown is set.
@@ -188,16 +207,37 @@ func (p *placer) closeWindow(end proof.NamedRevision, isKnown bool) error {
 		j.add(request)
 	}
 	own := j.Rows
-	j.Rows = append(p.earlierRows(j.entries), own...)
-	j.Holes = slices.Clone(p.holes).Add(model.Span{First: end.Revision + 1, Last: model.Endless})
+	if isKnown {
+		j.end = end
+	}
+	switch {
+	case p.job != fillHoles:
+		p.complete(j, end.Revision)
+		p.placeEntries(j)
+	case len(p.holes) > 0 && !p.hasOpenHole:
+		p.complete(j, end.Revision)
+		own = p.fill(j, own)
+	}
+	for _, row := range own {
+		p.remember(row, end.Index)
+	}
+	p.openWindow(end.Index)
+	p.window.opening, p.pins = end.Revision, 0
+	return nil
+}
+
+// complete gives a window what it needs from outside of it.
+func (p *placer) complete(j *joiner, lastRevision int64) {
+	j.Rows = append(p.earlierRows(j.entries), j.Rows...)
+	j.Holes = slices.Clone(p.holes).Add(model.Span{First: lastRevision + 1, Last: model.Endless})
 	intact := model.Spans{{First: 1, Last: model.Endless}}.Without(j.Holes)
 	for _, row := range j.Rows {
 		row.KnownTo = intact.Reach(row.Main)
 	}
-	if isKnown {
-		j.end = end
-	}
 	j.findRaise(p.logged)
+}
+
+func (p *placer) placeEntries(j *joiner) {
 	after := j.after
 	isFirst := after == p.After
 	ceiling := int64(model.Endless)
@@ -207,17 +247,14 @@ func (p *placer) closeWindow(end proof.NamedRevision, isKnown bool) error {
 		ceiling = p.raise.First - 1
 	}
 	outcomes, opening := j.place(after, ceiling)
+	for i, o := range outcomes {
+		outcomes[i].hasOwnRow = o.Wrote == model.Yes && p.soleMade[o.Index] == o.Revision
+	}
 	if isFirst {
 		p.Opening = opening
 	}
 	p.Outcomes = append(p.Outcomes, outcomes...)
 	p.IsContradicted = p.IsContradicted || j.isContradicted
-	for _, row := range own {
-		p.remember(row, end.Index)
-	}
-	p.openWindow(end.Index)
-	p.window.opening, p.pins = end.Revision, 0
-	return nil
 }
 
 // earlierRows returns the last row of each key that some entries concern, in order.

@@ -14,7 +14,7 @@ import (
 //
 // It begins with the shortest witness, since above the mark the judge can mostly count by itself.
 // Below the mark a join can misread healthy files. If the judge refutes it, and says that it
-// may be so, the judge is asked once more without those outcomes.
+// may be so, the judge is asked once more, with only those outcomes there that a row shows.
 func Check(e *proof.Evidence, base *datadir.Backend, claim proof.Claim) (verdict proof.Verdict, err error) {
 	earlier, err := beforeDamage(e, claim.DB)
 	if err != nil {
@@ -30,21 +30,29 @@ func Check(e *proof.Evidence, base *datadir.Backend, claim proof.Claim) (verdict
 	if base == nil {
 		return check(nil)
 	}
-	var placed *Placement
-	for _, firstOnly := range []bool{true, false} {
-		if placed, err = (&placer{member: e.Member, db: base, logged: e.Logged, firstOnly: firstOnly}).run(); err != nil {
-			return verdict, err
-		}
-		if verdict, err = check(placed.Witness()); err != nil || !(verdict.MayBeMisread || verdict.HasUnplaced) {
-			return verdict, err
-		}
+	placed, err := (&placer{member: e.Member, db: base, logged: e.Logged, job: placeFirst}).run()
+	if err != nil {
+		return verdict, err
 	}
-	all := placed.Witness()
-	certain := slices.DeleteFunc(slices.Clone(all), func(o proof.Outcome) bool { return o.Revision <= base.Compacted() })
-	if placed.IsContradicted || len(certain) == len(all) || !verdict.MayBeMisread {
+	counted, err := check(placed.Witness())
+	if err != nil || (!counted.MayBeMisread && !counted.HasUnplaced) {
+		return counted, err
+	}
+	if placed, err = Place(e.Member, base, e.Logged); err != nil {
+		return verdict, err
+	}
+	if placed.IsContradicted && counted.Has(proof.WritesUnlogged) { // a join goes backward, and would blame an earlier entry
+		return counted, nil
+	}
+	if verdict, err = check(placed.Witness()); err != nil || placed.IsContradicted || !verdict.MayBeMisread {
+		return verdict, err
+	}
+	all := len(placed.Outcomes)
+	placed.Outcomes = slices.DeleteFunc(placed.Outcomes, func(o Outcome) bool { return o.Revision != 0 && o.Revision <= base.Compacted() && !o.hasOwnRow })
+	if len(placed.Outcomes) == all {
 		return verdict, nil
 	}
-	return check(certain)
+	return check(placed.Witness())
 }
 
 // Witness returns the outcomes whose revision is known.

@@ -18,8 +18,7 @@ type Holes struct {
 }
 
 // Patch is [Build] for a backend whose only damage is some leaves of the key bucket.
-// It starts from a copy that has the rows of all other leaves, and every other bucket
-// empty. It returns nil if the holes turn out to be anything but leaves.
+// It starts from a copy that has all else. It returns nil if the holes turn out to be anything but leaves.
 //
 // bbolt cannot open a tree with a bad page, so each first becomes a leaf with one stand-in
 // row. Neither a stand-in nor a half-filled tree may remain in a free page or behind the
@@ -43,7 +42,7 @@ func Extend(ctx context.Context, db *snapdb.DB, growth int64, fill func(*Builder
 	if err != nil {
 		return nil, err
 	}
-	if err := f.refill(nil, fill); err != nil {
+	if err := f.refill(emptyAllButKeys, fill); err != nil {
 		return nil, errors.Join(err, f.Remove())
 	}
 	return f.scratch(), nil
@@ -63,7 +62,7 @@ func (f *file) patch(original *snapdb.DB, holes Holes, fill func(*Builder) error
 	if fit, err := f.standInsFit(holes); !fit || err != nil {
 		return false, err
 	}
-	if err := f.refill(holes.Pages, fill); err != nil {
+	if err := f.refill(holes.deleteStandIns, fill); err != nil {
 		return false, err
 	}
 	// Each of these was in the tree, and bbolt does not reuse a page in the commit that frees it.
@@ -112,23 +111,25 @@ func (f *file) standInsFit(holes Holes) (bool, error) {
 }
 
 // refill makes every change in one commit.
-func (f *file) refill(lost []*snapdb.PageError, fill func(*Builder) error) error {
+func (f *file) refill(makeRoom func(*bolt.Tx) error, fill func(*Builder) error) error {
 	db, err := f.open()
 	if err != nil {
 		return err
 	}
 	err = db.Update(func(tx *bolt.Tx) error {
-		if err := emptyAllButKeys(tx); err != nil {
+		if err := makeRoom(tx); err != nil {
 			return err
-		}
-		for _, leaf := range lost {
-			if err := tx.Bucket([]byte(snapdb.KeyBucket)).Delete(leaf.Low); err != nil {
-				return err
-			}
 		}
 		return fill(&Builder{ctx: f.ctx, db: db, tx: tx, inOneCommit: true})
 	})
 	return errors.Join(err, db.Close())
+}
+
+func (h Holes) deleteStandIns(tx *bolt.Tx) (err error) {
+	for _, leaf := range h.Pages {
+		err = errors.Join(err, tx.Bucket([]byte(snapdb.KeyBucket)).Delete(leaf.Low))
+	}
+	return err
 }
 
 func emptyAllButKeys(tx *bolt.Tx) error {

@@ -53,6 +53,9 @@ func (f *file) open() (*bolt.DB, error) {
 }
 
 func (f *file) Edit(rows []job.Row) error {
+	if len(rows) == 0 { // bbolt walks the whole tree when it opens a file
+		return nil
+	}
 	db, err := f.open()
 	if err != nil {
 		return err
