@@ -17,6 +17,8 @@ var (
 	flagName    = regexp.MustCompile(`(?:^|[\s\[|])(--?[a-z][\w-]*)`)
 	// invocation stops where the shell or the prose takes over.
 	invocation = regexp.MustCompile("(?:^|[\\s/`])etcdmend +([a-z].*?)(?: [|>&#]|[;`)]|$)")
+	// listedFlag opens an item of a list, or the row of a table in an earlier release.
+	listedFlag = regexp.MustCompile("(?m)^[-|] `([^`]+)`")
 	quotedWord = regexp.MustCompile(`'[^']*'|"[^"]*"`)
 )
 
@@ -96,7 +98,7 @@ func (c commands) requireListedFlags(t *testing.T, page string) {
 		if !isCommand {
 			flags = ofAnyCommand
 		}
-		for _, flag := range captures(flagName, strings.Join(firstCellSpansIn(body), " ")) {
+		for _, flag := range captures(flagName, strings.Join(captures(listedFlag, body), " ")) {
 			shown++
 			if !slices.Contains(flags, flag) {
 				t.Errorf("docs/flags.md lists %s under %q, and it is gone", flag, heading)
