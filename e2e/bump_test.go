@@ -101,14 +101,14 @@ func TestUnloggedRevisionsAreNoBump(t *testing.T) {
 	m.Start(etcdtest.V37)
 	m.Put("/last", "write")
 	m.Stop()
-	requireUnlogged := func(when string) {
-		if got, r := verifyDeep(t, m.Dir); !got.Findings.Has(verify.DBWriteUnlogged) {
+	requireSeen := func(when string, want verify.ID) {
+		if got, r := verifyDeep(t, m.Dir); !got.Findings.Has(want) {
 			t.Errorf("the revisions pass %s: %s", when, r)
 		}
 	}
-	requireUnlogged("as they are")
+	requireSeen("as they are", verify.DBWriteUnlogged)
 	m.Start(etcdtest.V37)
 	m.Compact()
 	m.Stop()
-	requireUnlogged("once compacted")
+	requireSeen("once compacted", verify.DBValueDiffers) // only the versions are left to show it
 }

@@ -17,13 +17,12 @@ func (c *checker) arriveAt(revision int64) {
 	}
 	expected, from := c.at, c.absorbed
 	isOpening := c.opening == 0
-	isInLog := c.hasTrack && revision <= expected.Last
 	c.opening = cmp.Or(c.opening, revision)
 	c.loggedAfter = cmp.Or(c.loggedAfter, revision-(expected.First-c.lostTrackAt))
 	c.breakRun()
 	hasRow := map[*model.Key]bool{}
 	for s := range c.rows.upTo(revision) {
-		if (isInLog || c.isAfterBase(s.Main)) && s.row != nil && s.row.IsPut() && len(c.bumps) == 0 && !c.Logged.mayHaveWritten(s.row) {
+		if isInLog := revision <= expected.Last && s.Main > c.loggedAfter; isInLog && s.row != nil && s.row.IsPut() && len(c.bumps) == 0 && !c.Logged.mayHaveWritten(s.row) {
 			c.differs(s.row, c.unsettled[c.keys.Find(s.row.Key)], "value")
 			s.isRefuted = true
 		}
@@ -40,12 +39,6 @@ func (c *checker) arriveAt(revision int64) {
 	c.at = model.Span{First: revision, Last: revision}
 	c.settle(isOpening, hasRow)
 	c.hasTrack, c.isAdrift = true, false
-}
-
-// isAfterBase reports whether the log leads from the base to a revision, and so has its write.
-func (c *checker) isAfterBase(revision int64) bool {
-	isOfThisLog := c.base != nil && c.base.source != nil && !c.base.source.PredatesRestore
-	return isOfThisLog && revision > c.base.Revision && !c.isBeforeGap
 }
 
 // dropOutdatedBase is for a row that shows the cluster to be restored from a later backup than the base.

@@ -100,6 +100,9 @@ func (c *checker) followStretch(after, upTo uint64) error {
 		if err != nil {
 			return err
 		}
+		if c.hasLoggedBase() && c.index == c.base.source.Index {
+			c.arriveAt(c.base.Revision)
+		}
 		if c.request.Index != c.index+1 {
 			c.passGap(c.request.Index)
 		}
@@ -110,6 +113,11 @@ func (c *checker) followStretch(after, upTo uint64) error {
 		c.passGap(upTo + 1)
 	}
 	return nil
+}
+
+// hasLoggedBase reports whether the base is a source at an entry of this log. It then gives the revision there.
+func (c *checker) hasLoggedBase() bool {
+	return c.base != nil && c.base.source != nil && !c.base.source.PredatesRestore
 }
 
 // nextOutcome returns what the witness says of the entry at hand.
@@ -243,7 +251,7 @@ func (c *checker) followWrite(said Outcome) {
 	f := c.forecast()
 	// Below the mark, the revision may have been raised with no entry.
 	showsRaise := c.Own.HasBump || c.mark > int64(c.DB.ConsistentIndex)+1
-	canCount := c.at.First >= c.mark || (c.buildsOnOwnTree() && !showsRaise && c.opening == 1)
+	canCount := c.at.First >= c.mark || (c.buildsOnOwnTree() && !showsRaise && (c.opening == 1 || (c.hasLoggedBase() && c.keys.Complete())))
 	if !isPlaced && c.isPlaced() && canCount && f.writes != model.Maybe {
 		said.Wrote, isPlaced = f.writes, true
 	}

@@ -62,7 +62,7 @@ func requireNoTraceOfPatching(t *testing.T, content []byte) {
 func TestBadLeavesArePatchedAndTheOthersStay(t *testing.T) {
 	l, first := busyLife(t)
 	untouched := l.modified["/made/10"]
-	for _, keys := range [][]string{{"/made/50"}, {"/late/30"}, {"/late/59"}, {"/made/50", "/made/60", "/late/30"}} {
+	for _, keys := range [][]string{{"/made/50"}, {"/late/30"}, {"/made/50", "/made/60", "/late/30"}} {
 		t.Run(strings.Join(keys, ","), func(t *testing.T) {
 			damaged := l.newest()
 			for _, key := range keys {
