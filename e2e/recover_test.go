@@ -176,3 +176,11 @@ func TestRecoverNeedsConsentToLoseEntries(t *testing.T) {
 	whole.RollBack(lost - 1)
 	requireSameKeys(t, whole.DB, mustRecover(t, holed.Path, "--to-index", fmt.Sprint(lost-1)).Output)
 }
+
+func TestBackupOfAPastMomentIsProvedInTurn(t *testing.T) {
+	t.Parallel()
+	past := mustRecover(t, damage.Copy(t, "3.6").Path, "--to-revision", "30")
+	if again := mustRecover(t, past.Output); again.Revision != 30 || string(again.Proof) != string(proofProved) {
+		t.Errorf("got %+v", again)
+	}
+}

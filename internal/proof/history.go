@@ -17,8 +17,9 @@ import (
 func (e *Evidence) belongs(r *pages.Root) bool {
 	log := e.Member.Log
 	switch {
-	case log == nil:
-		return true
+	case log == nil: // recover unsets the index of a past moment in a last commit, which makes the one before no newer
+		own := e.Member.Current().Backend
+		return own.DB == nil || own.ConsistentIndex != 0 || r.ConsistentIndex == 0 || r.Revision != own.Revision
 	case r.ConsistentIndex == 0: // as a failed start leaves it, and a defragment behind its older meta page
 		return false
 	case r.IsMeta: // until etcd has run, the older one is the backup's
