@@ -17,6 +17,9 @@ func rows(t tools, d dataset) []row {
 	peer := func(args ...string) command { return command{args: args} }
 	from := fmt.Sprint(d.firstIndex)
 	bboltCheck := peer(t.bbolt, "check", d.db(d.copy))
+	// No one tool reads all that verify does.
+	readEverything := peer("sh", "-c", `"$1" check "$4" && "$2" hashkv "$4" && "$3" -entry-type ConfigChange -start-index "$5" "$6"`,
+		"sh", t.bbolt, t.etcdutl, t.dumpLogs, d.db(d.copy), from, d.copy)
 	// migrate returns at once if the db is already at its target.
 	migrate := peer(t.etcdutl, "migrate", "--data-dir", d.copy, "--target-version", "3.5").after(func() error {
 		return peer(t.etcdutl, "migrate", "--data-dir", d.copy, "--target-version", "3.6").quietly()
@@ -27,7 +30,7 @@ func rows(t tools, d dataset) []row {
 	downgrade := ours("downgrade", "--target", "3.5", "--yes", d.copy).after(d.freshCopy)
 	return []row{
 		{"check --target", ours("check", "--target", "3.5", d.dir).exiting(1), "etcdutl migrate", migrate},
-		{"verify", ours("verify", d.dir), "bbolt check", bboltCheck},
+		{"verify", ours("verify", d.dir), "bbolt check + hashkv + dump-logs", readEverything},
 		{"verify, cold cache", ours("verify", d.dir).after(evict(d.dir)), "bbolt check", bboltCheck.after(evict(d.copy))},
 		{"wal entries --kind conf_change", ours("wal", "entries", "--kind", "conf_change", d.dir),
 			"etcd-dump-logs -entry-type", peer(t.dumpLogs, "-entry-type", "ConfigChange", "-start-index", from, d.copy)},

@@ -178,7 +178,9 @@ func (r *recovery) readBack() error {
 		return err
 	}
 	defer m.Close()
-	report, err := verify.NewExam(m).Report()
+	exam := verify.NewExam(m)
+	exam.StructureOnly = true // its hash shows that it is the db which was judged
+	report, err := exam.Report()
 	if err != nil {
 		return err
 	}

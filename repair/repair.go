@@ -189,8 +189,11 @@ func callsForRepair(f verify.Finding) bool {
 	}, f.ID)
 }
 
+// readBack need not ask the judge again about the draft's files, but a reclaim has changed those since.
 func (r *repairer) readBack(m *datadir.Member) error {
-	report, err := verify.NewExam(m).Report()
+	exam := verify.NewExam(m)
+	exam.StructureOnly = !r.Reclaim
+	report, err := exam.Report()
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,8 @@ import (
 type Exam struct {
 	// RunsAs, if set, is the ID of the user that etcd runs as. The default is the data dir's owner.
 	RunsAs *int
+	// StructureOnly leaves out the judge. It is for a copy of files that the judge has just passed.
+	StructureOnly bool
 
 	member   *datadir.Member
 	backends map[*datadir.Backend]Findings
@@ -29,6 +31,11 @@ func NewExam(m *datadir.Member) *Exam {
 func (e *Exam) Damage(version version.Version) (Findings, error) {
 	m := e.member
 	c := &checker{Member: m, rules: release.RulesFor(version), start: m.Start(version)}
+	var open *inquiry
+	if e.needsJudge(c.start.Backend) {
+		open = beginInquiry(m, c.start.Backend)
+		defer open.close()
+	}
 	c.checkDirectory()
 	if m.Log != nil {
 		c.checkLog()
@@ -61,7 +68,7 @@ func (e *Exam) Damage(version version.Version) (Findings, error) {
 		c.checkTogether()
 	}
 	if !slices.ContainsFunc(c.findings.Errors(), rulesOutDB) {
-		verdict, err := e.judge(c.start.Backend)
+		verdict, err := e.verdictOn(c.start.Backend, open)
 		if err != nil {
 			return nil, err
 		}
@@ -92,12 +99,17 @@ func rulesOutDB(f Finding) bool {
 	return concernsDB && !leavesDataAlone
 }
 
-func (e *Exam) judge(backend *datadir.Backend) (judged, error) {
-	verdict, isJudged := e.judged[backend]
-	if isJudged || (backend.DB == nil && e.member.Form != datadir.Directory) {
-		return verdict, nil
+func (e *Exam) needsJudge(backend *datadir.Backend) bool {
+	_, isJudged := e.judged[backend]
+	return !isJudged && !e.StructureOnly && (backend.DB != nil || e.member.Form == datadir.Directory)
+}
+
+// verdictOn concludes the inquiry, which is nil if none was needed.
+func (e *Exam) verdictOn(backend *datadir.Backend, open *inquiry) (judged, error) {
+	if open == nil {
+		return e.judged[backend], nil
 	}
-	verdict, err := judge(e.member, backend)
+	verdict, err := open.conclude()
 	if err == nil {
 		e.judged[backend] = verdict
 	}

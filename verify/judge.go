@@ -2,10 +2,12 @@ package verify
 
 import (
 	"cmp"
-	"errors"
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/proof"
@@ -29,22 +31,45 @@ type judged struct {
 	counts    *Comparison
 }
 
-// judge asks whether a db, as it is, is the state that the member's files describe.
-func judge(m *datadir.Member, backend *datadir.Backend) (_ judged, err error) {
+// inquiry asks the judge whether a db, as it is, is the state that the member's files describe.
+// It gathers the evidence on a core of its own, while the exam looks at the structure.
+type inquiry struct {
+	member    *datadir.Member
+	evidence  *proof.Evidence
+	gathering errgroup.Group
+	cancel    context.CancelFunc
+}
+
+func beginInquiry(m *datadir.Member, backend *datadir.Backend) *inquiry {
+	view := m.WithBackend(backend)
 	// A db that a leader sent, and that etcd would pass over, may show that the member once had more.
-	passedOver := slices.DeleteFunc(slices.Clone(m.Received), func(b *datadir.Backend) bool { return backend != m.Backend || b == m.Current().Backend })
-	m = m.WithBackend(backend)
-	m.Received = passedOver
-	evidence, err := proof.Read(m, proof.Options{})
-	if err != nil {
+	view.Received = slices.DeleteFunc(slices.Clone(m.Received), func(b *datadir.Backend) bool { return backend != m.Backend || b == m.Current().Backend })
+	ctx, cancel := context.WithCancel(m.Context())
+	q := &inquiry{member: view.WithContext(ctx), cancel: cancel}
+	q.gathering.Go(func() (err error) {
+		q.evidence, err = proof.Read(q.member, proof.Options{})
+		return err
+	})
+	return q
+}
+
+func (q *inquiry) close() {
+	q.cancel()
+	if q.gathering.Wait() == nil {
+		_ = q.evidence.Close() // its files were only read
+	}
+}
+
+func (q *inquiry) conclude() (judged, error) {
+	if err := q.gathering.Wait(); err != nil {
 		return judged{}, err
 	}
-	defer func() { err = errors.Join(err, evidence.Close()) }()
+	m, backend := q.member, q.member.Backend
 	claim := proof.Claim{DB: backend}
 	if backend.DB != nil {
 		claim.Tree = backend.DB.Meta.Root
 	}
-	verdict, err := timeline.Check(evidence, backend, claim)
+	verdict, err := timeline.Check(q.evidence, backend, claim)
 	ofData, ofMembers := &checker{Member: m}, &checker{Member: m}
 	for _, loss := range verdict.Losses {
 		c := ofData

@@ -70,6 +70,7 @@ const errReported = problem("")
 
 // Run runs one command line, given without the program's name, and returns its exit code.
 func Run(args []string, streams Streams, options ...Option) int {
+	limitHeapGrowth(usualGrowth)
 	a := &app{Streams: streams, out: bufio.NewWriterSize(streams.Out, 256<<10)}
 	for _, option := range options {
 		option(a)

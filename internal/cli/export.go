@@ -54,7 +54,7 @@ func (a *app) export(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	keepHeapTight()
+	limitHeapGrowth(tightGrowth)
 	names := usualMoment
 	names.readsHistory = options.BeforeDelete || names.isSet(c)
 	return a.withInput(c, args[0], readOptions(c), names, func(in *state.Input) (err error) {

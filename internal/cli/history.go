@@ -70,7 +70,7 @@ func objectMatcher(c *cli.Context, in *state.Input) (func(key []byte) bool, erro
 }
 
 func (a *app) history(c *cli.Context) error {
-	keepHeapTight()
+	limitHeapGrowth(tightGrowth)
 	query, err := historyQuery(c)
 	if err != nil {
 		return err

@@ -5,12 +5,16 @@ import (
 	"runtime/debug"
 )
 
-const tightGCPercent = 10
+// The heap may grow by this percentage between two collections. Unlike a limit, that scales with the data.
+const (
+	// usualGrowth is below Go's, as a host that runs etcd has little memory to spare.
+	usualGrowth = 50
+	// tightGrowth is for commands that hold a table of every revision. It has no pointers, so collecting often costs little.
+	tightGrowth = 10
+)
 
-// keepHeapTight is for commands that hold a table of every revision. It has no
-// pointers, so collecting often costs little, and unlike a limit this scales.
-func keepHeapTight() {
+func limitHeapGrowth(percent int) {
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(tightGCPercent)
+		debug.SetGCPercent(percent)
 	}
 }

@@ -89,7 +89,7 @@ func (a *app) repoSave(c *cli.Context) error {
 	if options.BaseEvery, err = durationOf(c, "base-every", time.Millisecond); err != nil {
 		return err
 	}
-	keepHeapTight()
+	limitHeapGrowth(tightGrowth)
 	if a.meter != nil && options.Follow {
 		a.meter.stop()
 	}

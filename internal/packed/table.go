@@ -7,10 +7,19 @@ const minSlots = 1 << 8
 // Table maps well-mixed 64-bit hashes to values, which it numbers from 0 in the
 // order of their arrival. The zero value is empty.
 type Table[T any] struct {
-	// slots has 1 + the number of each row, at its hash or in the next free slot.
-	slots []uint32
+	// slots has one for each row, at its hash or in the next free place.
+	slots []slot
 	rows  List[row[T]]
 }
+
+type slot struct {
+	// number is 1 + that of the row, or 0 for a free slot.
+	number uint32
+	// tag is a part of the hash. It saves reading the rows of other hashes, which are seldom in a cache.
+	tag uint32
+}
+
+func tagOf(hash uint64) uint32 { return uint32(hash >> 32) }
 
 type row[T any] struct {
 	hash  uint64
@@ -34,7 +43,7 @@ func (t *Table[T]) All() iter.Seq[*T] {
 // Find returns the value for a hash, or nil.
 func (t *Table[T]) Find(hash uint64) *T {
 	if len(t.slots) > 0 {
-		if n := *t.slot(hash); n != 0 {
+		if n := t.slot(hash).number; n != 0 {
 			return t.At(int(n - 1))
 		}
 	}
@@ -43,36 +52,32 @@ func (t *Table[T]) Find(hash uint64) *T {
 
 // Add returns the number of the value for a hash. A new value is zero.
 func (t *Table[T]) Add(hash uint64) (number int, isNew bool) {
-	if 2*t.Len() >= len(t.slots) {
+	if 4*t.Len() >= 3*len(t.slots) {
 		t.grow()
 	}
-	slot := t.slot(hash)
-	isNew = *slot == 0
+	s := t.slot(hash)
+	isNew = s.number == 0
 	if isNew {
 		t.rows.Append(row[T]{hash: hash})
-		*slot = uint32(t.Len())
+		*s = slot{uint32(t.Len()), tagOf(hash)}
 	}
-	return int(*slot - 1), isNew
+	return int(s.number - 1), isNew
 }
 
 // slot returns the slot that has a hash, or the free one where it belongs.
-func (t *Table[T]) slot(hash uint64) *uint32 {
+func (t *Table[T]) slot(hash uint64) *slot {
 	mask := uint64(len(t.slots) - 1)
 	for i := hash; ; i++ {
-		if slot := &t.slots[i&mask]; *slot == 0 || t.rows.At(int(*slot-1)).hash == hash {
-			return slot
+		if s := &t.slots[i&mask]; s.number == 0 || (s.tag == tagOf(hash) && t.rows.At(int(s.number-1)).hash == hash) {
+			return s
 		}
 	}
 }
 
 func (t *Table[T]) grow() {
-	t.slots = make([]uint32, max(minSlots, 2*len(t.slots)))
-	mask := uint64(len(t.slots) - 1)
+	t.slots = make([]slot, max(minSlots, 2*len(t.slots)))
 	for number := range t.Len() {
-		i := t.rows.At(number).hash
-		for t.slots[i&mask] != 0 {
-			i++
-		}
-		t.slots[i&mask] = uint32(number + 1)
+		hash := t.rows.At(number).hash
+		*t.slot(hash) = slot{uint32(number + 1), tagOf(hash)}
 	}
 }

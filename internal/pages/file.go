@@ -148,6 +148,7 @@ func Read(db *snapdb.DB, belongs func(*Root) bool) (*File, error) {
 		return nil, err
 	}
 	err = f.readRoots(lists, belongs)
+	f.list()
 	f.measure()
 	return f, err
 }
@@ -230,6 +231,7 @@ func (f *File) drop(isDropped func(*Page) bool) {
 			f.byID[id] = nil
 		}
 	}
+	f.leaves, f.branches = slices.DeleteFunc(f.leaves, isDropped), slices.DeleteFunc(f.branches, isDropped)
 }
 
 // markReadable notes a page with its overflow.

@@ -42,8 +42,8 @@ type Range struct{ From, To Position }
 type Row struct {
 	snapdb.Revision
 	Key string
-	// KeyHash and Value are the [model.Hash] of the key and of the value, and Sum stands for the whole row.
-	KeyHash, Value, Sum     uint64
+	// KeyHash and Value are the [model.Hash] of the key and of the value.
+	KeyHash, Value          uint64
 	Created, Version, Lease int64
 	// IsBump is set for the empty row that raises the revision.
 	IsBump bool
@@ -59,7 +59,7 @@ type Row struct {
 // NewRow sums up a decoded item of a db.
 func NewRow(db *snapdb.DB, item *snapdb.Item, kv *snapdb.KeyValue) Row {
 	return Row{
-		Revision: kv.Revision, Key: string(kv.Key), KeyHash: model.Hash(kv.Key), Value: model.Hash(kv.Value), Sum: model.Hash(item.Value),
+		Revision: kv.Revision, Key: string(kv.Key), KeyHash: model.Hash(kv.Key), Value: model.Hash(kv.Value),
 		Created: kv.CreateRevision, Version: kv.Version, Lease: kv.Lease,
 		IsBump: kv.IsBump(), HasZeros: db.SpansZeroedPage(item), Offset: item.Offset, Size: len(item.Value),
 	}
@@ -79,8 +79,11 @@ func (r *Row) MayBeMadeBy(w *model.Write) bool {
 	return w.MayPut(r.Key, r.Value)
 }
 
-// Same reports whether two rows are alike in every byte.
-func (r *Row) Same(other *Row) bool { return r.Sum == other.Sum && r.Revision == other.Revision }
+// Same reports whether two rows are alike in every field.
+func (r *Row) Same(other *Row) bool {
+	return r.Revision == other.Revision && r.Size == other.Size && r.KeyHash == other.KeyHash && r.Value == other.Value &&
+		r.Created == other.Created && r.Version == other.Version && r.Lease == other.Lease
+}
 
 // MayBeCopyOf reports whether damage can have made one row of the other. It changes
 // no size, and hardly both the key and the value.
@@ -97,7 +100,7 @@ func (r *Row) Read() ([]byte, error) {
 
 // LostSectorsOf reports whether this row is the other with some sectors of its file turned to zeros.
 func (r *Row) LostSectorsOf(other *Row) (bool, error) {
-	if r.Size != other.Size || r.Sum == other.Sum {
+	if r.Size != other.Size || r.Same(other) {
 		return false, nil
 	}
 	ours, ourErr := r.Read()

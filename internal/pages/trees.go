@@ -34,22 +34,28 @@ func (p *Page) childOf(c child) *Page {
 	return found
 }
 
-// measure works out all that follows from which pages and roots the file has.
-func (f *File) measure() {
-	f.leaves, f.branches = f.leaves[:0], f.branches[:0]
+// list puts the pages in order.
+func (f *File) list() {
 	for _, p := range f.byID {
 		switch {
 		case p == nil:
-			continue
 		case p.isLeaf():
 			f.leaves = append(f.leaves, p)
 		default:
 			f.branches = append(f.branches, p)
-			p.branch.shape = nil
 		}
-		p.roots = 0
 	}
 	slices.SortFunc(f.leaves, func(a, b *Page) int { return cmp.Or(a.sound().From.Compare(b.sound().From), cmp.Compare(a.ID, b.ID)) })
+}
+
+// measure works out all that follows from which pages and roots the file has.
+func (f *File) measure() {
+	for _, p := range f.leaves {
+		p.roots = 0
+	}
+	for _, p := range f.branches {
+		p.roots, p.branch.shape = 0, nil
+	}
 	for _, p := range f.branches {
 		p.shape()
 	}

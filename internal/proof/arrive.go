@@ -66,7 +66,8 @@ func (c *checker) absorb(s *slot, revision int64, isOpening bool, hasRow map[*mo
 	if row.IsBump || (!isHeld && (!isOpening || c.buildsOnOwnTree() || s.Main > c.mark)) {
 		return
 	}
-	if c.isOfNoEntry(row.Key, row.Lease) && c.keys.Find(row.Key) == nil {
+	isLeftToSettle := isOpening && revision >= c.mark && c.buildsOnOwnTree() // which takes in each key once, not each row
+	if (isLeftToSettle || c.isOfNoEntry(row.Key, row.Lease)) && c.keys.Find(row.Key) == nil {
 		return
 	}
 	l := c.lifeBy(row.KeyHash, row.Key)

@@ -24,7 +24,7 @@ type slot struct {
 	isRefuted bool
 }
 
-// isStored reports whether some page has the db's row, byte for byte.
+// isStored reports whether some page has the db's row.
 func (s *slot) isStored() bool { return s.row != nil && slices.ContainsFunc(s.copies, s.row.Same) }
 
 // rowStream reads the db's rows and the stored ones side by side.
