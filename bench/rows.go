@@ -28,6 +28,7 @@ func rows(t tools, d dataset) []row {
 	replay := command{args: []string{"etcd"}, inProcess: d.serveCopy}.after(d.loseDB)
 	save := ours("repo", "save", "--repo", d.repo(), d.copy)
 	downgrade := ours("downgrade", "--target", "3.5", "--yes", d.copy).after(d.freshCopy)
+	reclaim := ours("repair", "--reclaim", "--yes", d.copy).after(d.freshCopy)
 	return []row{
 		{"check --target", ours("check", "--target", "3.5", d.dir).exiting(1), "etcdutl migrate", migrate},
 		{"verify", ours("verify", d.dir), "bbolt check + hashkv + dump-logs", readEverything},
@@ -49,7 +50,7 @@ func rows(t tools, d dataset) []row {
 		{name: "snapshot --yes", ours: ours("snapshot", "--yes", d.copy).after(d.freshCopy)},
 		{name: "member update --yes", ours: ours("member", "update", "--peer-urls", "m1=http://127.0.0.1:1", "--yes", d.copy).after(d.freshCopy)},
 		{name: "db delete --yes", ours: ours("db", "delete", "--prefix", "/registry/events/team-002/", "--yes", d.copy).after(d.freshCopy)},
-		{"repair --reclaim --yes", ours("repair", "--reclaim", "--yes", d.copy).after(d.freshCopy), "etcdutl defrag", defrag},
+		{"repair --reclaim --yes", reclaim, "etcdutl defrag", defrag},
 		{"repair --yes, of a 100 MB db from its log", ours("repair", "--yes", d.copy).after(d.loseDB), "etcd's own replay", replay},
 		{name: "repo save, the first", ours: save.after(d.freshCopy)},
 		{name: "recover, from a repo", ours: ours("recover", "--output", d.recovered(), d.repo()).after(save.after(d.freshCopy).quietly)},
@@ -57,6 +58,7 @@ func rows(t tools, d dataset) []row {
 		{"repair --yes, of one bad leaf", ours("repair", "--yes", d.copy).after(d.zeroLeaf(d.inLog())), "etcdutl defrag", defrag},
 		{"recover, of a sound member", ours("recover", "--output", d.recovered(), d.copy).after(d.freshCopy), "etcdutl defrag", defrag},
 		{"recover --accept-loss, of one bad leaf", ours("recover", "--accept-loss", "--output", d.recovered(), d.copy).after(d.loseRows), "etcdutl defrag", defrag},
+		{name: "verify, once compacted", ours: ours("verify", d.copy).after(reclaim.quietly)},
 		{name: "verify, of lease revokes", ours: ours("verify", d.revoked)},
 	}
 }
