@@ -12,7 +12,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/etcdmend/etcdmend/launch"
 
@@ -90,14 +89,22 @@ func CheckAllContext(ctx context.Context, m *datadir.Member, options CheckOption
 
 // EmptyReportFor is the answer for a directory that etcd has not yet used. It judges the flags.
 func EmptyReportFor(ctx context.Context, target version.Target, path string, config *launch.Config) (*Report, error) {
-	findings, err := checkFlags(ctx, config, target)
-	findings = append(findings, verify.Finding{
-		ID: FirstBoot, Severity: verify.Info, File: path, Message: "There is no data yet, so etcd would start a new member.", Remedy: "Nothing to do.",
-	})
+	findings, err := checkFlags(ctx, config, target, true)
+	place, isStranded := Stranded(path, config)
+	if !isStranded {
+		place = verify.Finding{ID: FirstBoot, Severity: verify.Info, File: path, Message: "There is no data yet, so etcd would start a new member.", Remedy: "Nothing to do."}
+	}
+	findings = append(findings, place)
+	hasPeers := len(config.List("initial-cluster")) > max(len(config.List("initial-advertise-peer-urls")), 1)
+	var dialled []string
+	if hasPeers {
+		dialled = config.List("initial-advertise-peer-urls")
+	}
+	findings = append(findings, checkCertificates(config, dialled)...)
 	if f, found := unwritable(path, config); found {
 		findings = append(findings, f)
 	}
-	if hasPeers := strings.Contains(config.Value("initial-cluster"), ","); hasPeers && config.Value("initial-cluster-state") != "existing" {
+	if hasPeers && config.Value("initial-cluster-state") != "existing" {
 		findings = append(findings, verify.Finding{
 			ID: Wiped, Severity: verify.Warning, File: path, EtcdSays: "has already been bootstrapped",
 			Message: "If this member has run before and its files were wiped, the other members turn it away.", Remedy: RejoinWiped,

@@ -27,7 +27,7 @@ const (
 
 // checkFlags returns what a release would die on, or pass over, in its flags. [CheckContext]
 // includes it. If the config names a binary, that is asked, and the release need not be known.
-func checkFlags(ctx context.Context, config *launch.Config, target version.Target) (verify.Findings, error) {
+func checkFlags(ctx context.Context, config *launch.Config, target version.Target, isFirstStart bool) (verify.Findings, error) {
 	if config == nil {
 		return nil, nil
 	}
@@ -45,6 +45,13 @@ func checkFlags(ctx context.Context, config *launch.Config, target version.Targe
 		}
 	}
 	c.checkTogether()
+	c.checkProbes()
+	if len(c.findings.Errors()) == 0 { // or it would only find the same in etcd's words
+		c.validate()
+	}
+	if isFirstStart {
+		c.checkBootstrap()
+	}
 	return c.findings, nil
 }
 
@@ -86,6 +93,8 @@ func (c *flagChecker) check(ctx context.Context, flag launch.Flag) error {
 	_, isKnownElsewhere := release.KindOfFlag(flag.Name)
 	name := text.Word(flag.String())
 	switch {
+	case flag.From == launch.ConfigFile && launch.IsTLSFlag(flag.Name):
+		c.warn(FlagIgnored, "Put it under client-transport-security or peer-transport-security, without `peer-`.", "etcd passes over %s at the top level of a config file.", name)
 	case has:
 		c.taken = append(c.taken, flag)
 		says := "invalid"
@@ -240,7 +249,7 @@ func (c *flagChecker) checkTogether() {
 	}
 	if force := set["force-new-cluster"]; isOn(force.Value) {
 		c.warn(FlagForcesNewCluster, "Remove it after one start. `etcdmend member remove` drops members without losing a write.",
-			"With %s, etcd drops the other members and the uncommitted end of the log at every start. The verdict is for a start without it.", force)
+			"With %s, etcd drops any other members and the uncommitted end of the log at every start.", force)
 	}
 }
 
@@ -294,7 +303,7 @@ func flagNotes(ctx context.Context, config *launch.Config, target version.Target
 		}
 		return notes, nil
 	}
-	findings, err := checkFlags(ctx, config, target)
+	findings, err := checkFlags(ctx, config, target, false)
 	for _, f := range findings {
 		notes = append(notes, f.Message+" "+f.Remedy)
 	}

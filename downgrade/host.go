@@ -1,9 +1,13 @@
 package downgrade
 
 import (
+	"cmp"
 	"fmt"
+	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -23,7 +27,10 @@ const segmentSize = 64_000_000
 // and the other members. No snapshot clears them.
 func (c *checker) surroundings(target release.Version) (verify.Findings, error) {
 	m := c.member
-	findings, err := checkFlags(m.Context(), c.options.Launch, version.Target{Version: target})
+	findings, err := checkFlags(m.Context(), c.options.Launch, version.Target{Version: target}, m.Form == datadir.Directory && m.Log == nil)
+	if f, found := Stranded("", c.options.Launch); found {
+		findings = append(findings, f)
+	}
 	if m.Form != datadir.Directory || m.Log == nil {
 		return findings, err
 	}
@@ -32,15 +39,18 @@ func (c *checker) surroundings(target release.Version) (verify.Findings, error) 
 		findings = append(findings, f)
 	}
 	if f, found := neverStarted(m); found {
-		fail(verify.Hangs, f)
+		findings = append(findings, f)
 	}
+	stored := againstFiles(m, c.options.Launch)
+	findings = slices.DeleteFunc(findings, func(f verify.Finding) bool { return stored.Has(f.ID) })
+	findings = append(findings, stored...)
 	if m.Archived() {
 		return findings, err
 	}
 	if room, known := roomForSegment(m); known && room < segmentSize && !m.Running {
 		fail(verify.Dies, verify.Finding{
 			ID: DiskFull, File: m.WALDir, EtcdSays: "no space left on device",
-			Message: fmt.Sprintf("etcd has %s for the WAL, and its next segment needs %s. It dies when the current one is full, or sooner.", text.Size(room), text.Size(segmentSize)),
+			Message: fmt.Sprintf("etcd has %s for the WAL, and its next segment needs %s. It dies when the current one is full, or sooner.%s", text.Size(room), text.Size(segmentSize), whatFills(m)),
 			Remedy:  "Free some space, or move the data dir to a larger disk. Do not delete WAL segments.",
 		})
 	}
@@ -74,6 +84,43 @@ func roomForSegment(m *datadir.Member) (room int64, known bool) {
 	return room + disk.Allocated(filepath.Join(m.WALDir, "0.tmp")), known
 }
 
+// whatFills names the largest things in the data dir, and how much of the disk is not etcd's.
+func whatFills(m *datadir.Member) string {
+	sizes := map[string]int64{}
+	var own int64
+	for _, dir := range []string{m.Root, m.GivenWALDir} {
+		_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error { // what cannot be listed counts as not etcd's
+			if err == nil && !entry.IsDir() && disk.SameDevice(path, m.WALDir) {
+				sizes[kindOfFile(m, path)] += disk.Allocated(path)
+				own += disk.Allocated(path)
+			}
+			return nil
+		})
+	}
+	sizes["files outside the data dir"] = disk.Used(m.WALDir) - own
+	var parts []string
+	for _, kind := range slices.SortedFunc(maps.Keys(sizes), func(a, b string) int { return cmp.Compare(sizes[b], sizes[a]) }) {
+		if sizes[kind] >= 1<<20 {
+			parts = append(parts, text.Size(sizes[kind])+" of "+kind)
+		}
+	}
+	return " The disk holds " + cmp.Or(strings.Join(parts, ", "), "next to nothing") + "."
+}
+
+func kindOfFile(m *datadir.Member, path string) string {
+	switch {
+	case path == m.DB:
+		return "the db"
+	case strings.HasSuffix(path, ".wal"):
+		return "the WAL"
+	case strings.HasSuffix(path, ".snap.db") || slices.Contains(m.Leftovers, path):
+		return "leftover copies"
+	case strings.HasPrefix(path, filepath.Join(m.Root, datadir.JournalFolder)):
+		return "the undo journal"
+	}
+	return "other files in the data dir"
+}
+
 // neverStarted finds voters that were added and never ran, where there is no quorum without them.
 // A member gets its name when it first runs, unless it was one of the first members.
 func neverStarted(m *datadir.Member) (verify.Finding, bool) {
@@ -90,7 +137,7 @@ func neverStarted(m *datadir.Member) (verify.Finding, bool) {
 	if len(absent) == 0 || !hasRunItself || voters-len(absent) > voters/2 {
 		return verify.Finding{}, false
 	}
-	f := verify.Finding{ID: MembersNeverStarted, Message: fmt.Sprintf(
+	f := verify.Finding{ID: MembersNeverStarted, Severity: verify.Warning, Message: fmt.Sprintf(
 		"Member %s was added as a voter and has never started. Of %s, too few are left to elect a leader.", snapdb.JoinIDs(absent), text.Count(voters, "voter"))}
 	f.Run(append([]string{"member", "remove", strings.ReplaceAll(snapdb.JoinIDs(absent), " ", "")}, m.Args()...)...)
 	f.Remedy = "Start this member all the same, and then that one. If it will never run: " + f.Remedy

@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/etcdmend/etcdmend/internal/cli"
+	"github.com/etcdmend/etcdmend/launch"
 )
 
 // These variables make the test binary run as etcdmend, and wait before each write until its input is closed.
@@ -44,6 +45,10 @@ func TestMain(m *testing.M) {
 			return err
 		}
 		os.Exit(cli.Run(os.Args[1:], cli.Streams{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}, cli.BeforeWriteForTesting(hold)))
+	}
+	// No test may find an etcd that another has started, or this machine's own.
+	if err := os.Setenv(launch.RootVariable, os.DevNull); err != nil {
+		log.Fatal(err)
 	}
 	// Servers mostly wait, so several tests share a core unless -parallel says otherwise.
 	if err := flag.Set("test.parallel", strconv.Itoa(3*runtime.GOMAXPROCS(0))); err != nil {

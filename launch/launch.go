@@ -1,5 +1,6 @@
 // Package launch describes how etcd will be started: its binary, and its flags from a
-// command line, a static pod manifest, a YAML config or a file of ETCD_* variables.
+// command line, a static pod manifest, a systemd unit, a YAML config or a file of flags or ETCD_* variables.
+// [Find] looks for those on this host.
 //
 // Where a flag comes from matters. etcd dies on an unknown flag on its command line,
 // but passes over an unknown variable or YAML key. And once it has a YAML config, it
@@ -7,7 +8,9 @@
 package launch
 
 import (
+	"encoding/json"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -51,7 +54,7 @@ const envPrefix = "ETCD_"
 
 // Input is what the user knows of the start. Each part may be empty.
 type Input struct {
-	// File is a static pod manifest, etcd's YAML config, or a file of ETCD_* variables.
+	// File is a static pod manifest, a systemd unit, etcd's YAML config, or a file of flags or of ETCD_* variables.
 	File string
 	// Flags are as a shell would be given them. They come after those of File.
 	Flags string
@@ -66,18 +69,30 @@ type Config struct {
 	Stray string
 	// Binary, unless it is empty, is asked which flags it takes, in place of this module's table.
 	Binary string
-	// Image is that of a pod's etcd container.
-	Image string
-	// User is the ID that a pod runs etcd as. It is nil where that is not known.
+	// Program is the binary that a unit starts. It need not be there.
+	Program string
+	// Image is that of a pod's etcd container, and Probes are the paths that must answer for the kubelet to let it run.
+	Image  string
+	Probes []string
+	// User is the ID that etcd runs as. It is nil where that is not known.
 	User *int
+	// IsOfThisHost is set for one that [Find] gave. A file that it names and that is not here is then missing.
+	IsOfThisHost bool
+
+	// root is where the host's file system is mounted, and workDir is etcd's working directory. Either may be empty.
+	root, workDir string
+	// security has the TLS settings of a YAML config, by the names of their flags.
+	security map[string]string
 
 	// mounts is nil outside a pod.
 	mounts []mount
 }
 
 // Load reads the input, and any YAML config that it names with --config-file.
-func Load(input Input) (*Config, error) {
-	c := &Config{Binary: input.Binary}
+func Load(input Input) (*Config, error) { return load(input, "") }
+
+func load(input Input, root string) (*Config, error) {
+	c := &Config{Binary: input.Binary, root: root}
 	if input.File != "" {
 		if err := c.readFile(input.File); err != nil {
 			return nil, fmt.Errorf("%s: %w", input.File, err)
@@ -86,19 +101,18 @@ func Load(input Input) (*Config, error) {
 	if err := c.addLine(input.Flags); err != nil {
 		return nil, fmt.Errorf("etcd's flags: %w", err)
 	}
-	if c.hasConfigFile() {
-		return c, nil
+	return c, c.followConfigFile()
+}
+
+func (c *Config) followConfigFile() error {
+	file, err := c.HostPath("config-file")
+	if file == "" || c.HasConfigFile() {
+		return err
 	}
-	path, err := c.HostPath("config-file")
-	if err != nil {
-		return nil, err
+	if err := c.readConfigFile(file); err != nil {
+		return fmt.Errorf("etcd's config file %s: %w", file, err)
 	}
-	if path != "" {
-		if err := c.readConfigFile(path); err != nil {
-			return nil, fmt.Errorf("etcd's config file %s: %w", path, err)
-		}
-	}
-	return c, nil
+	return nil
 }
 
 func (c *Config) addLine(line string) error {
@@ -110,7 +124,8 @@ func (c *Config) addLine(line string) error {
 	return err
 }
 
-func isEtcd(word string) bool { return word == "etcd" || strings.HasSuffix(word, "/etcd") }
+// isEtcd tells the program from a first flag such as --data-dir=/var/lib/etcd.
+func isEtcd(word string) bool { return path.Base(word) == "etcd" && !strings.Contains(word, "=") }
 
 // addArguments follows Go's package flag, as etcd does. So in "--auto-tls true" the
 // last word is stray: a boolean flag takes a value only after an equals sign.
@@ -144,8 +159,9 @@ func (c *Config) addVariable(name, value string) {
 	}
 }
 
-func (c *Config) hasConfigFile() bool {
-	return slices.ContainsFunc(c.Flags, func(f Flag) bool { return f.From == ConfigFile })
+// HasConfigFile reports whether etcd has a YAML config, and so takes no other setting. It may be called on nil.
+func (c *Config) HasConfigFile() bool {
+	return c != nil && slices.ContainsFunc(c.Flags, func(f Flag) bool { return f.From == ConfigFile })
 }
 
 // InForce returns the flags that etcd acts on. It may be called on nil.
@@ -153,16 +169,37 @@ func (c *Config) InForce() []Flag {
 	if c == nil {
 		return nil
 	}
-	fromFile := c.hasConfigFile()
+	fromFile := c.HasConfigFile()
 	return slices.DeleteFunc(slices.Clone(c.Flags), func(f Flag) bool { return fromFile && f.From != ConfigFile })
 }
 
 // Value returns the last value of a flag that is in force, or "". It may be called on nil.
 func (c *Config) Value(name string) string {
+	if c.HasConfigFile() && IsTLSFlag(name) {
+		return c.security[name]
+	}
 	for _, f := range slices.Backward(c.InForce()) {
 		if f.Name == name {
 			return f.Value
 		}
 	}
 	return ""
+}
+
+// List is Value for a flag that takes several, with commas or as a YAML list.
+func (c *Config) List(name string) (values []string) {
+	if value := c.Value(name); value != "" && json.Unmarshal([]byte(value), &values) != nil {
+		return strings.Split(value, ",")
+	}
+	return values
+}
+
+// IsUnresolved reports whether a value has a variable that is known only at the start, such as a pod's IP.
+func (c *Config) IsUnresolved(name string) bool {
+	return strings.Contains(c.Value(name), "$(") || strings.Contains(c.Value(name), "${")
+}
+
+// IsTLSFlag reports whether a YAML config has a flag below client-transport-security or peer-transport-security.
+func IsTLSFlag(name string) bool {
+	return slices.Contains([]string{"cert-file", "key-file", "trusted-ca-file", "auto-tls", "client-cert-auth"}, strings.TrimPrefix(name, "peer-"))
 }

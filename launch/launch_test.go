@@ -80,12 +80,12 @@ func TestFlagsAreReadAsEtcdReadsThem(t *testing.T) {
 func TestFileThatCannotBeUsedSaysWhy(t *testing.T) {
 	pod := read(t, "pod.yaml")
 	for words, content := range map[string]string{
-		"not a Pod":             strings.Replace(pod, "kind: Pod", "kind: StatefulSet", 1),
-		"not etcd itself":       strings.Replace(pod, "- etcd\n", "- /bin/sh\n", 1),
-		"not a static pod":      "just: words\n",
-		"quote that is not":     "ETCD_NAME=\"secret\n",
-		"larger than 1 MiB":     strings.Repeat("#\n", 1<<20),
-		"on no hostPath volume": strings.Replace(pod, "- --client-cert-auth", "- --config-file=/etc/etcd.yml", 1),
+		"not a Pod":         strings.Replace(pod, "kind: Pod", "kind: StatefulSet", 1),
+		"not etcd itself":   strings.Replace(pod, "- etcd\n", "- /bin/sh\n", 1),
+		"not a static pod":  "just: words\n",
+		"quote that is not": "ETCD_NAME=\"secret\n",
+		"larger than 1 MiB": strings.Repeat("#\n", 1<<20),
+		"on no volume":      strings.Replace(pod, "- --client-cert-auth", "- --config-file=/etc/etcd.yml", 1),
 	} {
 		if _, err := launch.Load(launch.Input{File: save(t, content)}); err == nil || !strings.Contains(err.Error(), words) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("got %v, want %q", err, words)

@@ -7,7 +7,6 @@ import (
 	"path"
 	"regexp"
 	"slices"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -35,6 +34,13 @@ type container struct {
 		SubPath   string `yaml:"subPath"`
 	} `yaml:"volumeMounts"`
 	Security security `yaml:"securityContext"`
+	WorkDir  string   `yaml:"workingDir"`
+	Liveness probe    `yaml:"livenessProbe"`
+	Startup  probe    `yaml:"startupProbe"`
+}
+
+type probe struct {
+	HTTP struct{ Path string } `yaml:"httpGet"`
 }
 
 type security struct {
@@ -61,7 +67,8 @@ func (c *Config) addPod(content []byte) error {
 		return errors.New("the pod has no container that is named etcd, or runs it")
 	}
 	etcd := p.Spec.Containers[i]
-	c.Image = etcd.Image
+	c.Image, c.workDir = etcd.Image, cmp.Or(etcd.WorkDir, "/")
+	c.Probes = []string{etcd.Liveness.HTTP.Path, etcd.Startup.HTTP.Path}
 	c.User = cmp.Or(etcd.Security.RunAsUser, p.Spec.Security.RunAsUser, new(0)) // etcd's images run as root
 	c.mounts = []mount{{inside: "/"}}
 	for _, m := range etcd.Mounts {
@@ -101,25 +108,4 @@ func (c *Config) addCommand(etcd container) error {
 	}
 	c.addArguments(words)
 	return nil
-}
-
-// HostPath returns the value of a flag such as "data-dir" as a path on this host, or ""
-// if the flag is not set. In a pod it goes through the volumes. It may be called on nil.
-func (c *Config) HostPath(name string) (string, error) {
-	inside := c.Value(name)
-	if inside == "" || c.mounts == nil {
-		return inside, nil
-	}
-	inside = path.Join("/", inside)
-	var nearest mount
-	for _, m := range c.mounts {
-		holds := strings.HasPrefix(inside+"/", strings.TrimSuffix(m.inside, "/")+"/")
-		if holds && len(m.inside) >= len(nearest.inside) {
-			nearest = m
-		}
-	}
-	if nearest.host == "" {
-		return "", fmt.Errorf("the pod's %s, %s, is on no hostPath volume", name, inside)
-	}
-	return path.Join(nearest.host, strings.TrimPrefix(inside, nearest.inside)), nil
 }

@@ -267,6 +267,11 @@ func (c *backendChecker) checkBuckets(survey *snapdb.Survey) {
 			c.warn(f)
 		}
 	}
+	if len(survey.Buckets) == 0 && survey.DamageCount == 0 && c.Form == datadir.BackendFile {
+		f := c.finding(DBBadBuckets, nowhere, "This is a bbolt file with no buckets. It has no data, and etcdutl does not restore it.")
+		f.Remedy = "Use another backup."
+		c.fail(Dies, f)
+	}
 	nothingExplainsIt := len(unknown) == 0 && survey.DamageCount == 0
 	if c.backend.ConsistentIndex > 0 && !present[snapdb.KeyBucket] && nothingExplainsIt {
 		c.fail(RunsWrong, c.finding(DBBadBuckets, nowhere, "The key bucket is missing. etcd would start with no keys."))

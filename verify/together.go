@@ -49,6 +49,10 @@ func (c *checker) checkWithoutLog(backend *datadir.Backend) {
 		f.Remedy = elsewhere + "If the WAL is lost, make a new data dir from the db: " + release.RestoreTool(c.LastRelease()) +
 			" snapshot restore --skip-hash-check --data-dir " + text.Shell(filepath.Clean(c.Root)+".restored") + " " + text.Shell(backend.Path)
 		c.fail(Hangs, f)
+	case len(backend.Roster.Members) > 0 && !backend.Partial:
+		f.Message = fmt.Sprintf("There is no WAL, but the db lists %s from an earlier start. etcd mixes those with the members of its new cluster.", text.Count(len(backend.Roster.Members), "member"))
+		f.Remedy = elsewhere + "If the db has no keys that you need, move the data dir aside and start etcd anew."
+		c.fail(RunsWrong, f)
 	case len(c.SnapFiles) > 0 && !backend.Partial:
 		f.Message = "There is no WAL and no data in a db, only .snap files, which hold no v3 keys. etcd would start as a new, empty member."
 		f.Remedy = elsewhere + "Otherwise restore a backup. " + replaceMember

@@ -111,7 +111,10 @@ func (a *app) printError(err error) {
 }
 
 func exitCode(err error) int {
+	relayed, isRelayed := errors.AsType[exited](err)
 	switch {
+	case isRelayed:
+		return int(relayed)
 	case errors.As(err, new(problem)), errors.As(err, new(*refusal.Error)), errors.As(err, new(*job.Interrupted)):
 		return exitProblem
 	case errors.Is(err, datadir.ErrRunning):

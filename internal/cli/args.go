@@ -50,9 +50,15 @@ func flagsFirst(root *cli.App, args []string) ([]string, error) {
 			rest = append(rest, arg)
 		}
 	}
-	for _, name := range given {
-		if findFlag(command, name) == nil {
+	for i, name := range given {
+		flag := findFlag(command, name)
+		if flag == nil {
 			return nil, fmt.Errorf("there is no flag %s here; %s", dashed(name), help())
+		}
+		_, isList := flag.(listFlag)
+		isRepeated := slices.ContainsFunc(given[:i], func(earlier string) bool { return slices.Contains(flag.Names(), earlier) })
+		if isRepeated && !isList && takesValue(command, name) {
+			return nil, fmt.Errorf("%s takes one value, and is given twice; %s", dashed(name), help())
 		}
 	}
 	if slices.Contains(given, "help") || slices.Contains(given, "h") {

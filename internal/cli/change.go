@@ -20,8 +20,9 @@ import (
 // change runs a command that changes the data dirs given, and reports on it. The
 // verdict, which run sets, is nil for a command whose JSON has none.
 func (a *app) change(c *cli.Context, dirs []string, verdict *repair.Verdict, run func(job.Request) ([]*job.Plan, error)) error {
-	if len(dirs) == 0 {
-		return usageError(c, "DIR is missing")
+	dirs, walDirs, err := a.members(c, dirs)
+	if err != nil {
+		return err
 	}
 	var reports []*cluster.Report
 	for _, path := range c.StringSlice("peer") {
@@ -41,7 +42,7 @@ func (a *app) change(c *cli.Context, dirs []string, verdict *repair.Verdict, run
 		}
 	}
 	plans, err := run(job.Request{
-		Dirs: dirs, WALDirs: c.StringSlice("wal-dir"), JournalDir: c.String("journal-dir"),
+		Dirs: dirs, WALDirs: walDirs, JournalDir: c.String("journal-dir"),
 		Reports: reports, AllStopped: c.Bool("all-stopped"), DryRun: c.Bool("dry-run"), Hook: a.hook,
 		Confirm: func(plans []*job.Plan) (bool, error) { return a.confirm(c, plans, show) },
 	})

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -24,17 +23,17 @@ func (a *app) checkCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "check",
 		Usage:     "say whether an etcd release will start on this and keep running",
-		UsageText: "etcdmend check [--target V] [flags] PATH\netcdmend check --config FILE [flags]",
+		UsageText: "etcdmend check [--target V] [flags] [PATH]\netcdmend check --config FILE [flags]\netcdmend check [flags] HOST:...",
 		Description: "The verdict is ok, blocked (it dies or hangs) or unsafe (it starts, but wrongly).\n" +
-			"Without --target it answers for every known minor, and exits as for the one that last ran.\n\n" +
-			"Examples:\n  etcdmend check --target 3.5 /var/lib/etcd\n  etcdmend check --config /etc/kubernetes/manifests/etcd.yaml\n" +
+			foundHelp + "\nWith no target from a flag or a config, the verdict is for the release that last ran.\n\n" +
+			"Examples:\n  etcdmend check\n  etcdmend check cp1: cp2: cp3:\n  etcdmend check --target 3.5 /var/lib/etcd\n  etcdmend check --config /etc/kubernetes/manifests/etcd.yaml\n" +
 			"  etcdmend check --etcd /usr/local/bin/etcd --rehearse /var/lib/etcd",
-		Flags: readFlags(startFlags(
+		Flags: readFlags(sshFlags(startFlags(
 			boolFlag("rehearse", "also start the binary of --etcd on a copy, with no network"),
 			&cli.UintFlag{Name: "max-learners", Value: 1, Usage: "etcd's flag of this name"},
 			boolFlag("allow-empty", "pass a data dir that is empty or not yet made"),
 			&cli.StringFlag{Name: "fail-on", Value: "unsafe", Usage: "the mildest `VERDICT` that exits 1: unsafe or blocked"},
-		)...),
+		)...)...),
 		Action: a.check,
 	}
 }
@@ -45,6 +44,8 @@ type checkOutput struct {
 	*downgrade.Report
 	Releases  []*downgrade.Report `json:"releases,omitempty"`
 	Rehearsal *rehearsal.Result   `json:"rehearsal,omitempty"`
+	// NotCovered names what an ok says nothing of.
+	NotCovered []string `json:"not_covered,omitempty"`
 }
 
 func (a *app) check(c *cli.Context) (err error) {
@@ -52,41 +53,51 @@ func (a *app) check(c *cli.Context) (err error) {
 	if failOn != downgrade.Unsafe && failOn != downgrade.Blocked {
 		return usageError(c, "--fail-on takes unsafe or blocked, not %q", failOn)
 	}
-	if c.Bool("rehearse") && !c.IsSet("etcd") {
-		return usageError(c, "--rehearse needs --etcd")
+	if namesHosts(c) || c.NArg() > 1 {
+		return a.checkHosts(c)
 	}
-	s, err := startOf(c)
+	s, err := a.startOf(c)
 	if err != nil {
 		return err
 	}
-	if len(s.paths) != 1 {
-		_, err := exactArgs(c, "PATH")
-		return err
+	if c.Bool("rehearse") && (s.config == nil || s.config.Binary == "") {
+		return usageError(c, "--rehearse needs --etcd")
 	}
 	s.walDir = cmp.Or(c.String("wal-dir"), s.walDir)
 	if s.otherDir != "" {
 		a.notef("this is about %s, but etcd's data dir is %s", text.Word(s.paths[0]), text.Word(s.otherDir))
 	}
-	output, err := a.runCheck(c, s)
-	if c.Bool("allow-empty") && s.otherDir == "" && isFirstBoot(s, err) {
-		newest := version.Target{Version: slices.MaxFunc(release.Known(), release.Version.Compare), Bare: true}
-		output.Report, err = downgrade.EmptyReportFor(c.Context, *cmp.Or(s.target, &newest), s.paths[0], s.config)
-	}
+	output, err := a.checkStart(c, s)
 	if err != nil {
 		return err
 	}
+	output.NotCovered = notCovered(s, output.Report)
 	passed := output.Verdict != downgrade.Blocked && output.Verdict != failOn
-	// A new voter can join only while this member runs, so a gate must let this member start.
-	if faults := output.Findings.Errors(); failOn == downgrade.Blocked && len(faults) == 1 && faults.Has(downgrade.MembersNeverStarted) {
-		passed = true
-	}
 	return a.renderVerdict(c, output, passed, func() { a.printCheck(output) })
+}
+
+// checkStart judges the files, or else a start without any, if that is allowed or would pass over the data.
+func (a *app) checkStart(c *cli.Context, s start) (output checkOutput, err error) {
+	var dir string
+	if len(s.paths) == 0 {
+		err = cmp.Or(s.noPath, usageError(c, "PATH is missing, and the config names no data dir"))
+	} else if output, err = a.runCheck(c, s); err == nil || s.otherDir != "" {
+		return output, err
+	} else {
+		dir = s.paths[0]
+	}
+	stranded, _ := downgrade.Stranded(dir, s.config)
+	if stranded.Severity != verify.Error && (!c.Bool("allow-empty") || dir == "" || !isFirstBoot(s, err)) {
+		return output, err
+	}
+	newest := version.Target{Version: slices.MaxFunc(release.Known(), release.Version.Compare), Bare: true}
+	output.Report, err = downgrade.EmptyReportFor(c.Context, *cmp.Or(s.target, &newest), dir, s.config)
+	return output, err
 }
 
 func (a *app) runCheck(c *cli.Context, s start) (output checkOutput, err error) {
 	options := downgrade.CheckOptions{MaxLearners: int(min(c.Uint("max-learners"), 1<<20)), Launch: s.config}
-	reading := wholeMemberOptions(c)
-	reading.WALDir = s.walDir
+	reading := datadir.Options{WALDir: s.walDir, Live: c.Bool("live") || s.isFound, WholeMember: true}
 	err = a.withPath(c, s.paths[0], reading, func(m *datadir.Member) (err error) {
 		switch {
 		case s.target == nil:
@@ -131,40 +142,4 @@ func isFirstBoot(s start, err error) bool {
 		}
 	}
 	return true
-}
-
-func (a *app) printCheck(output checkOutput) {
-	a.printFindings(output.Findings)
-	if r := output.Rehearsal; r != nil {
-		a.printf("rehearsal: %s\n", r.Outcome)
-	}
-	if output.Releases == nil {
-		outcome := map[downgrade.Verdict]string{
-			downgrade.OK: "will start on this", downgrade.Blocked: "will not run on this", downgrade.Unsafe: "will start on this, but wrongly",
-		}[output.Verdict]
-		a.printf("%s: etcd %s %s\n", paint(a, output.Verdict), output.Target, outcome)
-		return
-	}
-	var rows [][]string
-	for _, report := range output.Releases {
-		name := report.Target.String()
-		if report == output.Report {
-			name += " (last ran)"
-		}
-		rows = append(rows, []string{name, paint(a, report.Verdict), reasons(report)})
-	}
-	a.printTable([]string{"ETCD", "VERDICT", "WHY"}, rows)
-}
-
-func reasons(report *downgrade.Report) string {
-	var parts []string
-	for _, f := range report.Findings.Errors() {
-		if !slices.Contains(parts, string(f.ID)) {
-			parts = append(parts, string(f.ID))
-		}
-	}
-	for _, other := range report.OtherPatches {
-		parts = append(parts, fmt.Sprintf("(%s: %s)", release.PatchRange{First: other.First, Last: other.Last}, other.Verdict))
-	}
-	return text.Line(strings.Join(parts, " "))
 }

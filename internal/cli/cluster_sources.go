@@ -36,10 +36,10 @@ func (a *app) openSources(c *cli.Context) (*clusterSources, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !cluster.IsURL(source) && !address.IsRemote() {
+		if !cluster.IsURL(source) && !address.IsRemote() && source != thisHost {
 			v.Report, v.Err = cluster.LoadReport(source)
 		}
-		if address.IsRemote() || errors.Is(v.Err, cluster.ErrNotReport) {
+		if address.IsRemote() || source == thisHost || errors.Is(v.Err, cluster.ErrNotReport) {
 			dirs, addresses, names = append(dirs, v), append(addresses, address), append(names, source)
 		}
 	}
@@ -57,7 +57,7 @@ func (a *app) openSources(c *cli.Context) (*clusterSources, error) {
 }
 
 func (s *clusterSources) open(c *cli.Context, v *cluster.View, dialer remote.Dialer, address remote.Address, options datadir.Options) {
-	if address.IsRemote() {
+	if address.IsRemote() || address.Dir == "" {
 		reading, err := dialer.Read(c.Context, address, options)
 		if v.Err = withRemoteAdvice(err); err == nil {
 			v.Report, s.far[v] = reading.Report, reading

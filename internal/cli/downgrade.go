@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -26,15 +28,18 @@ func (a *app) downgradeCommand() *cli.Command {
 }
 
 func (a *app) downgrade(c *cli.Context) error {
-	s, err := startOf(c)
+	s, err := a.startOf(c)
 	if err != nil {
 		return err
+	}
+	if len(s.paths) == 0 {
+		return cmp.Or(s.noPath, usageError(c, "DIR is missing, and the config names no data dir"))
 	}
 	if s.target == nil {
 		return usageError(c, "--target is missing")
 	}
 	if !c.IsSet("target") && !c.IsSet("etcd") {
-		a.notef("the target is %s, from the image in %s", s.target, text.Word(c.String("config")))
+		a.notef("the target is %s, from %s", s.target, text.Word(cmp.Or(s.config.Binary, s.config.Image)))
 	}
 	return a.change(c, s.paths, nil, func(request job.Request) ([]*job.Plan, error) {
 		if s.walDir != "" {

@@ -50,14 +50,14 @@ func (a *app) export(c *cli.Context) error {
 	case options.BeforeDelete && usualMoment.isSet(c):
 		return usageError(c, "give --before-delete or a moment, not both")
 	}
-	args, err := exactArgs(c, "PATH")
+	path, files, err := a.onePath(c)
 	if err != nil {
 		return err
 	}
 	limitHeapGrowth(tightGrowth)
 	names := usualMoment
 	names.readsHistory = options.BeforeDelete || names.isSet(c)
-	return a.withInput(c, args[0], readOptions(c), names, func(in *state.Input) (err error) {
+	return a.withInput(c, path, files, names, func(in *state.Input) (err error) {
 		if options.Roots, err = rootsOf(c, in); err != nil {
 			return err
 		}

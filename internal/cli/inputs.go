@@ -17,13 +17,6 @@ func readOptions(c *cli.Context) datadir.Options {
 	return datadir.Options{WALDir: c.String("wal-dir"), Live: c.Bool("live")}
 }
 
-// wholeMemberOptions are readOptions for a command that needs all of a member's files.
-func wholeMemberOptions(c *cli.Context) datadir.Options {
-	options := readOptions(c)
-	options.WholeMember = true
-	return options
-}
-
 // judgeTheHash are the commands that have a finding or a verdict for a backup that fails its hash.
 // Any other command goes on, but exits 1.
 var judgeTheHash = []string{"check", "cluster", "inspect", "recover", "repair", "report", "verify"}
@@ -100,10 +93,10 @@ func (a *app) withPath(c *cli.Context, path string, files datadir.Options, run f
 // withMember runs a command whose one argument is PATH.
 func (a *app) withMember(run func(*cli.Context, *datadir.Member) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
-		args, err := exactArgs(c, "PATH")
+		path, options, err := a.onePath(c)
 		if err != nil {
 			return err
 		}
-		return a.withPath(c, args[0], readOptions(c), func(m *datadir.Member) error { return run(c, m) })
+		return a.withPath(c, path, options, func(m *datadir.Member) error { return run(c, m) })
 	}
 }

@@ -26,14 +26,14 @@ func (a *app) inspectCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "inspect",
 		Usage:     "show identity, versions, indexes, members, sizes and alarms",
-		UsageText: "etcdmend inspect [flags] PATH...",
-		Description: "Prints no keys, values or secrets. Exits 1 if the files are damaged.\nFor several paths, or a folder of backups, it prints one row for each.\n\n" +
+		UsageText: "etcdmend inspect [flags] [PATH...]",
+		Description: "Prints no keys, values or secrets. Exits 1 if the files are damaged.\nFor several paths, or a folder of backups, it prints one row for each.\n" + foundHelp + "\n\n" +
 			"Examples:\n  etcdmend inspect /var/lib/etcd\n  etcdmend inspect --key /registry/secrets/shop/database /backup/nightly",
-		Flags: readFlags(
+		Flags: readFlags(sshFlags(
 			&cli.StringFlag{Name: "key", Usage: "also show the revision at which `KEY` was last written"},
 			boolFlag("digests", "with -w json: add digests of the log and keys, for cluster and --peer to compare"),
 			&cli.StringFlag{Name: "journal-dir", Usage: "with -w json: report the last change from the undo journal in `DIR`"},
-		),
+		)...),
 		Action: a.inspect,
 	}
 }
@@ -56,6 +56,9 @@ func (o inspectOutput) describeKey() string {
 func (a *app) inspect(c *cli.Context) error {
 	if c.Bool("digests") && !wantsJSON(c) {
 		return usageError(c, "--digests needs -w json")
+	}
+	if namesHosts(c) {
+		return a.relay(c)
 	}
 	if paths, isList := pathsOf(c.Args().Slice()); isList {
 		return a.inspectList(c, paths)

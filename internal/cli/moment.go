@@ -86,11 +86,11 @@ func periodOf(c *cli.Context) (period clock.Interval, err error) {
 // withMoment runs a command that reads the keys of its one argument, PATH, at the moment asked for.
 func (a *app) withMoment(run func(*cli.Context, *inspect.Store, int64, *state.Input) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
-		args, err := exactArgs(c, "PATH")
+		path, files, err := a.onePath(c)
 		if err != nil {
 			return err
 		}
-		return a.withInput(c, args[0], readOptions(c), usualMoment, func(in *state.Input) error {
+		return a.withInput(c, path, files, usualMoment, func(in *state.Input) error {
 			return a.readMoment(in, func(store *inspect.Store, revision int64) error { return run(c, store, revision, in) })
 		})
 	}

@@ -44,11 +44,12 @@ func (a *app) recover(c *cli.Context) error {
 	case c.IsSet("to-revision") && c.Int64("to-revision") < 1:
 		return usageError(c, "revisions and indexes start at 1")
 	}
-	args, err := exactArgs(c, "PATH")
+	path, files, err := a.onePath(c)
 	if err != nil {
 		return err
 	}
-	return a.withInput(c, args[0], wholeMemberOptions(c), momentNames{revision: "to-revision", index: "to-index", time: "to-time"}, func(in *state.Input) error {
+	files.WholeMember = true
+	return a.withInput(c, path, files, momentNames{revision: "to-revision", index: "to-index", time: "to-time"}, func(in *state.Input) error {
 		options.From, options.ToRevision, options.ToIndex = in.Sources, in.Moment.Revision, in.Moment.Index
 		result, err := repair.RecoverContext(c.Context, in.Member, options)
 		err = withAdvice(c, err)

@@ -13,7 +13,7 @@ import (
 	"github.com/etcdmend/etcdmend/job"
 )
 
-const remoteHelp = "A DIR on another host is written [USER@]HOST:DIR, and is reached with your own ssh."
+const remoteHelp = "With no DIR it finds this host's etcd. [USER@]HOST: and [USER@]HOST:DIR are reached with your own ssh."
 
 // sshFlags are the flags of every command that takes members on other hosts.
 func sshFlags(own ...cli.Flag) []cli.Flag {
@@ -28,7 +28,7 @@ func (a *app) dialerOf(c *cli.Context) (remote.Dialer, error) {
 	if err != nil || len(words) == 0 {
 		return remote.Dialer{}, usageError(c, "--ssh takes a command, as a shell would")
 	}
-	dialer := remote.Dialer{SSH: words, Program: c.String("remote-etcdmend"), Build: buildVersion()}
+	dialer := remote.Dialer{SSH: words, Program: c.String("remote-etcdmend"), Build: buildID()}
 	if a.meter != nil {
 		dialer.Progress = a.meter.set
 	}
@@ -67,7 +67,9 @@ func isRemote(name string) bool {
 func (a *app) farEndCommand() *cli.Command {
 	return &cli.Command{
 		Name: remote.ServeCommand, Hidden: true, Usage: "serve another etcdmend over ssh",
-		Action: func(c *cli.Context) error { return remote.Serve(c.Context, a.In, a.Out, buildVersion(), a.hook) },
+		Action: func(c *cli.Context) error {
+			return remote.Serve(c.Context, a.In, a.Out, buildID(), a.hook, runCaptured)
+		},
 	}
 }
 

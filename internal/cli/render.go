@@ -129,7 +129,7 @@ func (a *app) printFindings(findings verify.Findings) {
 			a.printf("  etcd says:  %s\n", text.Line(f.EtcdSays))
 		}
 		switch repeats := i > 0 && findings[i-1].Remedy == f.Remedy; {
-		case f.Remedy == "Nothing to do.":
+		case f.Remedy == nothingToDo:
 		case repeats && f.Command == nil:
 			a.printf("  next:       as above\n")
 		default:

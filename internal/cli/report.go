@@ -37,12 +37,13 @@ func (a *app) report(c *cli.Context) error {
 	if err := newfile.RequireNew(output); err != nil {
 		return a.reportRefusal(c, err)
 	}
-	args, err := exactArgs(c, "PATH")
+	path, files, err := a.onePath(c)
 	if err != nil {
 		return err
 	}
+	files.WholeMember = true
 	var page *report.Report
-	err = a.withPath(c, args[0], wholeMemberOptions(c), func(m *datadir.Member) (err error) {
+	err = a.withPath(c, path, files, func(m *datadir.Member) (err error) {
 		if err = newfile.RequireOutside(output, m.Layout); err == nil {
 			page, err = report.Build(m, report.Options{Redact: c.Bool("redact")})
 		}

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"os"
+	"os/exec"
 
 	"github.com/urfave/cli/v2"
 
@@ -17,7 +18,7 @@ import (
 func startFlags(own ...cli.Flag) []cli.Flag {
 	return append([]cli.Flag{
 		targetFlag(),
-		&cli.StringFlag{Name: "config", Usage: "take etcd's flags, and unless given the target and the data dir, from `FILE`: a static pod manifest, a YAML config or ETCD_* variables"},
+		&cli.StringFlag{Name: "config", Usage: "take etcd's flags, and unless given the target and the data dir, from `FILE`: a static pod manifest, a systemd unit, a YAML config, flags or ETCD_* variables"},
 		&cli.StringFlag{Name: "etcd-flags", Usage: "the `FLAGS` that etcd will be given, as one string"},
 		&cli.StringFlag{Name: "etcd", Usage: "the target is the version of this `BINARY`, which is also asked about the flags"},
 	}, own...)
@@ -33,24 +34,27 @@ type start struct {
 	walDir string
 	// otherDir is the config's data dir, if PATH is not that.
 	otherDir string
+	// noPath is why the config gives no path, if it has a data dir that is not on this host.
+	noPath error
+	// isFound is set if the command line named neither a PATH nor a config.
+	isFound bool
 }
 
-func startOf(c *cli.Context) (s start, err error) {
+func (a *app) startOf(c *cli.Context) (s start, err error) {
 	s.paths = c.Args().Slice()
-	if input := (launch.Input{File: c.String("config"), Flags: c.String("etcd-flags"), Binary: c.String("etcd")}); input != (launch.Input{}) {
-		if s.config, err = launch.Load(input); err != nil {
-			return s, err
-		}
-	}
-	if s.target, err = targetOf(c, s.config); err != nil {
+	if err := a.loadConfig(c, &s); err != nil {
 		return s, err
 	}
-	dataDir, err := s.config.HostPath("data-dir")
+	if s.target, err = targetOf(c, s); err != nil {
+		return s, err
+	}
+	dataDir, noPath := s.config.DataDir()
 	if len(s.paths) == 0 && dataDir != "" {
 		s.paths = []string{dataDir}
 	}
 	if len(s.paths) == 0 {
-		return s, err
+		s.noPath = noPath
+		return s, nil
 	}
 	// Another PATH is a copy or a backup, which the config's WAL does not belong to.
 	if address, _ := remote.Parse(s.paths[0]); dataDir != "" && address.Dir != dataDir && !disk.SameFile(s.paths[0], dataDir) {
@@ -63,23 +67,47 @@ func startOf(c *cli.Context) (s start, err error) {
 	return s, nil
 }
 
-func targetOf(c *cli.Context, config *launch.Config) (*version.Target, error) {
+func (a *app) loadConfig(c *cli.Context, s *start) (err error) {
+	input := launch.Input{File: c.String("config"), Flags: c.String("etcd-flags"), Binary: c.String("etcd")}
+	if s.isFound = meansThisHost(s.paths) && input.File+input.Flags == ""; s.isFound {
+		found, err := a.find()
+		if err != nil {
+			return err
+		}
+		s.paths, s.config = nil, found.Config
+		s.config.Binary = input.Binary
+	} else if input != (launch.Input{}) {
+		if s.config, err = launch.Load(input); err != nil {
+			return err
+		}
+	}
+	if s.config != nil && s.config.Binary == "" && !c.IsSet("target") {
+		s.config.Binary, _ = exec.LookPath(s.config.Program) // a unit from another host names one that is not here
+	}
+	return nil
+}
+
+func targetOf(c *cli.Context, s start) (*version.Target, error) {
 	var target version.Target
 	var err error
+	hasBinary := s.config != nil && s.config.Binary != ""
 	switch {
 	case c.IsSet("target"):
 		target, err = downgrade.ParseTarget(c.String("target"))
-	case config != nil && config.Binary == "" && config.Image != "":
-		if target, err = downgrade.ParseTarget(config.Image); err != nil {
+	case hasBinary:
+	case s.config == nil || s.config.Image == "":
+		return nil, nil
+	default:
+		if target, err = downgrade.ParseTarget(s.config.Image); err != nil && s.isFound {
+			return nil, nil
+		} else if err != nil {
 			err = fmt.Errorf("the pod's image: %w; name the release with --target", err)
 		}
-	case !c.IsSet("etcd"):
-		return nil, nil
 	}
-	if err != nil || !c.IsSet("etcd") {
+	if err != nil || !hasBinary {
 		return &target, err
 	}
-	own, err := launch.BinaryVersion(c.Context, c.String("etcd"))
+	own, err := launch.BinaryVersion(c.Context, s.config.Binary)
 	matches := target.Version == own || (target.Bare && target.Series() == own.Series())
 	if err == nil && c.IsSet("target") && !matches {
 		err = usageError(c, "--target is %s, but the binary is %s", target, own)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/cli"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/launch"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden transcripts")
@@ -58,6 +59,10 @@ func TestTranscripts(t *testing.T) {
 			testscript.Run(t, testscript.Params{
 				Files:               []string{script},
 				RequireExplicitExec: true,
+				Setup: func(env *testscript.Env) error {
+					env.Setenv(launch.RootVariable, env.WorkDir) // so that no script finds this machine's etcd
+					return nil
+				},
 				Cmds: map[string]func(*testscript.TestScript, bool, []string){
 					"exits":    command(1, recorded.exits),
 					"fixture":  command(1, copyFixture),

@@ -37,9 +37,6 @@ func (a *app) undo(c *cli.Context) error {
 }
 
 func (a *app) listChanges(c *cli.Context) error {
-	if !c.Args().Present() {
-		return usageError(c, "DIR is missing")
-	}
 	changes, err := a.journalsOf(c)
 	if err != nil {
 		return withAdvice(c, withRemoteAdvice(err))
@@ -75,11 +72,15 @@ func (a *app) journalsOf(c *cli.Context) (changes []remote.JournalEntry, err err
 	if err != nil {
 		return nil, err
 	}
-	walDirs, err := walDirsOf(c, c.Args().Slice())
+	names := c.Args().Slice()
+	if len(names) == 0 {
+		names = []string{thisHost}
+	}
+	walDirs, err := walDirsOf(c, names)
 	if err != nil {
 		return nil, err
 	}
-	for i, name := range c.Args().Slice() {
+	for i, name := range names {
 		address, err := remote.Parse(name)
 		if err != nil {
 			return nil, err

@@ -16,15 +16,15 @@ func (a *app) verifyCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "verify",
 		Usage:     "say whether the WAL, snapshots and db are sound",
-		UsageText: "etcdmend verify [flags] PATH...",
-		Description: "Checks each file, and the files against each other, for the release that last ran.\nExits 1 if they are damaged. For several paths, or a folder of backups, it prints one row for each.\n\n" +
+		UsageText: "etcdmend verify [flags] [PATH...]",
+		Description: "Checks each file, and the files against each other, for the release that last ran.\nExits 1 if they are damaged. For several paths, or a folder of backups, it prints one row for each.\n" + foundHelp + "\n\n" +
 			"Examples:\n  etcdmend verify /var/lib/etcd\n  etcdmend verify backup.db.gz",
-		Flags: readFlags(
+		Flags: readFlags(sshFlags(
 			boolFlag("deep", "for a repo, also try a restore"),
 			boolFlag("objects", "also decode every Kubernetes object, and name each that fails"),
 			boolFlag("strict", "fail on warnings too, such as a backup with no hash"),
 			keysFlag(), etcdPrefixFlag(),
-		),
+		)...),
 		Action: a.verify,
 	}
 }
@@ -38,17 +38,20 @@ type verifyOutput struct {
 }
 
 func (a *app) verify(c *cli.Context) error {
+	if namesHosts(c) {
+		return a.relay(c)
+	}
 	if paths, isList := pathsOf(c.Args().Slice()); isList {
 		return a.list(c, paths, nil, func(path string) (listed, error) { return a.verifyListed(c, path) })
 	}
-	args, err := exactArgs(c, "PATH")
+	path, options, err := a.onePath(c)
 	if err != nil {
 		return err
 	}
-	if repo.Is(args[0]) {
-		return a.verifyRepo(c, args[0])
+	if repo.Is(path) {
+		return a.verifyRepo(c, path)
 	}
-	return a.withInput(c, args[0], readOptions(c), momentNames{}, func(in *state.Input) error {
+	return a.withInput(c, path, options, momentNames{}, func(in *state.Input) error {
 		output, err := verifyInputs(c, in)
 		if err != nil {
 			return err

@@ -1,8 +1,14 @@
 package cli
 
 import (
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
 	"runtime"
 	"runtime/debug"
+	"strings"
+	"sync"
 
 	"github.com/urfave/cli/v2"
 
@@ -20,6 +26,23 @@ func buildVersion() string {
 	}
 	return stampedVersion
 }
+
+// buildID tells builds apart that have no version of their own, by the hash of the program.
+var buildID = sync.OnceValue(func() string {
+	version := buildVersion()
+	if version != "" && version != "(devel)" && !strings.HasSuffix(version, "+dirty") {
+		return version
+	}
+	path, _ := os.Executable() // without it the read fails
+	program, err := os.Open(path)
+	if err != nil {
+		return version
+	}
+	defer program.Close()
+	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
+	_, _ = io.Copy(sum, program) // a part of it will do
+	return fmt.Sprintf("%s %x", version, sum.Sum(nil))
+})
 
 func (a *app) versionCommand() *cli.Command {
 	return &cli.Command{

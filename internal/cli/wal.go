@@ -37,13 +37,12 @@ func (a *app) withLog(run func(*cli.Context, *state.Input) error) cli.ActionFunc
 		return a.reportSkippedLog(m)
 	}
 	return func(c *cli.Context) error {
-		args, err := exactArgs(c, "PATH")
+		path, options, err := a.onePath(c)
 		if err != nil {
 			return err
 		}
-		options := readOptions(c)
 		options.WithoutKeys = true
-		return a.withInput(c, args[0], options, wholeHistory, func(in *state.Input) error { return readLog(c, in) })
+		return a.withInput(c, path, options, wholeHistory, func(in *state.Input) error { return readLog(c, in) })
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -20,19 +21,26 @@ func OwnerOf(path string) (User, bool) {
 }
 
 // IsShutOut reports whether a file exists, and its mode keeps this user from reading or writing it.
-func (u User) IsShutOut(path string) bool {
+func (u User) IsShutOut(path string) bool { return u.lacks(path, unix.R_OK|unix.W_OK) }
+
+// CannotRead is IsShutOut for a file that is only read. Its folder counts too.
+func (u User) CannotRead(path string) bool {
+	return u.lacks(path, unix.R_OK) || u.lacks(filepath.Dir(path), unix.X_OK)
+}
+
+func (u User) lacks(path string, access uint32) bool {
 	var stat unix.Stat_t
 	if unix.Stat(path, &stat) != nil || u.UID == 0 {
 		return false
 	}
-	const byOwner, byGroup, byAll = 0o600, 0o060, 0o006
+	mode, byOwner, byGroup, byAll := uint32(stat.Mode), access<<6, access<<3, access //nolint:unconvert // it has 16 bits on macOS
 	if u.UID == int(stat.Uid) {
-		return stat.Mode&byOwner != byOwner
+		return mode&byOwner != byOwner
 	}
 	// The user's other groups are not known, but root's is unlikely to be among them.
 	mayBeInGroup := stat.Gid != 0 || u.GID == 0
-	groupLetsIn := mayBeInGroup && stat.Mode&byGroup == byGroup
-	return !groupLetsIn && stat.Mode&byAll != byAll
+	groupLetsIn := mayBeInGroup && mode&byGroup == byGroup
+	return !groupLetsIn && mode&byAll != byAll
 }
 
 // Attributes returns a file's extended attributes, such as its SELinux label. A file system without them gives none.

@@ -49,6 +49,15 @@ func RoomFor(dir string) (room int64, known bool) {
 	return int64(min(freeBytes(&stat, owner.UID), math.MaxInt64/2)), true
 }
 
+// Used returns the space that all files take on a folder's file system.
+func Used(dir string) int64 {
+	var stat unix.Statfs_t
+	if unix.Statfs(dir, &stat) != nil {
+		return 0
+	}
+	return int64(stat.Blocks-stat.Bfree) * int64(stat.Bsize) //nolint:unconvert // it has 32 bits on macOS
+}
+
 // Allocated returns the space that a file takes, or 0 if there is none.
 func Allocated(path string) int64 {
 	var stat unix.Stat_t

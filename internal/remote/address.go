@@ -9,21 +9,24 @@ import (
 
 // Address is a data dir, written [USER@]HOST:DIR as for rsync, or as a local path.
 type Address struct {
-	// Host has the user too. It is empty for a local path.
+	// Host has the user too. It is empty for a local path. Dir is empty for the host's own etcd, which is found there.
 	Host, Dir string
 	// Name is the address as it was written.
 	Name string
 }
 
 var (
-	onHost = regexp.MustCompile(`(?s)^(?:([^\s/:@]+)@)?(?:\[([\w:.%]+)\]|([\w.-]+)):(.*)$`)
+	onHost = regexp.MustCompile(`(?s)^(?:([^\s/:]+)@)?(?:\[([\w:.%]+)\]|([\w.-]+)):(.*)$`)
 	// isPortOrURL is the rest of a client URL, or of one that lacks its scheme.
 	isPortOrURL = regexp.MustCompile(`^(\d+$|//)`)
-	plainUser   = regexp.MustCompile(`^(\w[\w.+\\-]*)?$`)
+	plainUser   = regexp.MustCompile(`^(\w[\w.+@\\-]*)?$`)
 )
 
 // Parse reads an address. A name with a colon that exists here is a local path.
 func Parse(name string) (Address, error) {
+	if name == ":" {
+		return Address{Name: name}, nil
+	}
 	match := onHost.FindStringSubmatch(name)
 	if _, err := os.Lstat(name); err == nil || match == nil || isPortOrURL.MatchString(match[4]) {
 		return Address{Dir: name, Name: name}, nil
@@ -34,8 +37,8 @@ func Parse(name string) (Address, error) {
 	switch {
 	case strings.HasPrefix(host, "-"), !plainUser.MatchString(user):
 		return Address{}, fmt.Errorf("%s is no [USER@]HOST:DIR: ssh would take a host or a user like that for something else", name)
-	case dir == "":
-		return Address{}, fmt.Errorf("%s names no data dir after the colon", name)
+	case dir == "" && match[4] != "":
+		return Address{}, fmt.Errorf("%s names a home directory, not a data dir", name)
 	case user != "":
 		host = user + "@" + host
 	}

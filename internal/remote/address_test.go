@@ -17,6 +17,8 @@ func TestParse(t *testing.T) {
 		"root@cp1.example:etcd":    {"root@cp1.example", "etcd"},
 		"[fd00::1]:/data":          {"fd00::1", "/data"},
 		"cp1:~/it's a dir; really": {"cp1", "it's a dir; really"},
+		"me@corp@cp1:":             {"me@corp@cp1", ""},
+		":":                        {"", ""},
 		"/mnt/a:b":                 {"", "/mnt/a:b"},
 		"./cp1:dir":                {"", "./cp1:dir"},
 		"backup:today":             {"", "backup:today"},
@@ -27,7 +29,7 @@ func TestParse(t *testing.T) {
 			t.Errorf("%s gave %+v and %v, want %+v", name, got, err, want)
 		}
 	}
-	for _, name := range []string{"-oProxyCommand:dir", "-l@cp1:dir", "cp1:"} {
+	for _, name := range []string{"-oProxyCommand:dir", "-l@cp1:dir", "cp1:~/"} {
 		if got, err := remote.Parse(name); err == nil {
 			t.Errorf("%s gave %+v", name, got)
 		}

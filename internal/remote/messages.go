@@ -43,7 +43,9 @@ type task struct {
 	AllStopped, DryRun bool
 
 	ListsJournal, Live bool
-	ReportsProgress    bool
+	// Command, unless it is nil, is a command line to run in place of all else.
+	Command         [][]byte
+	ReportsProgress bool
 }
 
 type savedReport struct {
@@ -58,9 +60,11 @@ type event struct {
 	Point change.Point    `json:",omitempty"`
 	Share json.RawMessage `json:",omitempty"`
 	// Plans has every plan so far.
-	Plans   []plan          `json:",omitempty"`
-	Changes []JournalEntry  `json:",omitempty"`
-	Report  *cluster.Report `json:",omitempty"`
+	Plans   []plan           `json:",omitempty"`
+	Changes []JournalEntry   `json:",omitempty"`
+	Report  *cluster.Report  `json:",omitempty"`
+	Output  *Output          `json:",omitempty"`
+	Repair  *dispatch.Repair `json:",omitempty"`
 
 	Last    bool     `json:",omitempty"`
 	Failure *failure `json:",omitempty"`
@@ -94,6 +98,8 @@ type failure struct {
 	Text string
 	Kind failureKind
 	Code refusal.Code
+	// Refusal is set for one that has lines of its own.
+	Refusal *refusal.Error `json:",omitempty"`
 	// Interrupted is set if the member is part-way through a change.
 	Interrupted bool
 }
@@ -111,6 +117,9 @@ func failureOf(err error) *failure {
 		return nil
 	}
 	f := &failure{Text: err.Error(), Code: refusal.CodeOf(err)}
+	if refused, ok := errors.AsType[*refusal.Error](err); ok && refused.Lines {
+		f.Refusal = refused
+	}
 	for kind, sentinel := range sentinels {
 		if errors.Is(err, sentinel) {
 			f.Kind = kind
@@ -125,6 +134,9 @@ func failureOf(err error) *failure {
 func (f *failure) Error() string { return f.Text }
 
 func (f *failure) Unwrap() error {
+	if f.Refusal != nil {
+		return f.Refusal
+	}
 	if f.Code != "" {
 		return &refusal.Error{Code: f.Code, Reason: f.Text}
 	}

@@ -51,6 +51,38 @@ func (r *Reading) AddDigests(others []*cluster.Report) error {
 // Close ends the connection.
 func (r *Reading) Close() { r.link.close() }
 
+// Output is what a command printed, and its exit code.
+type Output struct {
+	Exit     int
+	Out, Err []byte
+}
+
+// Command runs a command line on another host. It must be one that asks nothing.
+func (d Dialer) Command(ctx context.Context, address Address, args []string) (Output, error) {
+	l, err := d.dial(ctx, address, nil)
+	if err != nil {
+		return Output{}, err
+	}
+	defer l.close()
+	var t task
+	for _, arg := range args {
+		t.Command = append(t.Command, []byte(arg))
+	}
+	l.start(t)
+	e := l.receive()
+	if e.Failure != nil {
+		return Output{}, l.blame(e.Failure)
+	}
+	return *e.Output, nil
+}
+
+func (t *task) args() (args []string) {
+	for _, arg := range t.Command {
+		args = append(args, string(arg))
+	}
+	return args
+}
+
 // JournalEntry is a change in a member's journal.
 type JournalEntry struct {
 	Path     string       `json:"path"`

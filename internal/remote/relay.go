@@ -57,6 +57,9 @@ func (d Dialer) Run(ctx context.Context, request job.Request, j dispatch.Job) ([
 	}
 	r.start(j)
 	err = r.run()
+	if made := r.party[0].latest.Repair; made != nil && j.Repair != nil {
+		j.Repair.Verdict = made.Verdict
+	}
 	return r.plans(), err
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/launch"
 	"github.com/etcdmend/etcdmend/progress"
 )
 
@@ -35,7 +36,7 @@ type farEnd struct {
 
 // Serve is the far end: it does one task, and reports any error in it to the near end.
 // If the connection is lost, a change that has begun goes on as far as it can alone.
-func Serve(ctx context.Context, in io.Reader, out io.Writer, build string, hook job.Hook) error {
+func Serve(ctx context.Context, in io.Reader, out io.Writer, build string, hook job.Hook, run func(args []string) Output) error {
 	if _, err := fmt.Fprintln(out, greeting+build); err != nil {
 		return err
 	}
@@ -56,10 +57,10 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, build string, hook 
 		ctx = progress.Watch(ctx, f.report)
 	}
 	var last event
-	if f.Job != nil {
-		last.Plans, err = f.change(ctx, hook)
+	if f.Command != nil {
+		last.Output = new(run(f.args()))
 	} else {
-		last, err = f.read(ctx)
+		last, err = f.work(ctx, hook)
 	}
 	last.Last, last.Failure = true, failureOf(err)
 	go func() { f.events <- last }()
@@ -74,6 +75,36 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, build string, hook 
 	case <-time.After(lastWordLimit):
 	}
 	return nil
+}
+
+func (f *farEnd) work(ctx context.Context, hook job.Hook) (last event, err error) {
+	if len(f.Dir) == 0 {
+		if err := f.findOwn(); err != nil {
+			return last, err
+		}
+	}
+	if f.Job == nil {
+		return f.read(ctx)
+	}
+	last.Plans, err = f.change(ctx, hook)
+	last.Repair = f.Job.Repair
+	return last, err
+}
+
+// findOwn makes the task one for this host's etcd, with its own config.
+func (f *farEnd) findOwn() error {
+	found, err := launch.Find()
+	if err != nil {
+		return err
+	}
+	f.Dir, f.Live = []byte(found.DataDir), true
+	if len(f.WALDir) == 0 {
+		f.WALDir = []byte(found.WALDir)
+	}
+	if f.Job != nil && f.Job.Options.Launch == nil {
+		f.Job.Options.Launch = found.Config
+	}
+	return found.RequireDataDir()
 }
 
 func (f *farEnd) speak(out io.Writer, spoken chan<- struct{}) {

@@ -97,7 +97,7 @@ func (d Dialer) serveHere(ctx context.Context, address Address, hook job.Hook) (
 	left := make(chan struct{})
 	go func() {
 		defer close(left)
-		farOut.CloseWithError(Serve(ctx, farIn, farOut, d.Build, hook))
+		farOut.CloseWithError(Serve(ctx, farIn, farOut, d.Build, hook, nil))
 		_ = farIn.Close()
 	}()
 	output := bufio.NewReader(out)

@@ -1,0 +1,82 @@
+package downgrade
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/launch"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+// defaultQuota is etcd's limit on the db's size, where no setting gives one.
+const defaultQuota = 2 << 30
+
+// againstFiles holds the settings, which may be nil, against what a member has stored.
+func againstFiles(m *datadir.Member, config *launch.Config) (findings verify.Findings) {
+	tombstone := filepath.Join(m.Root, "tombstone")
+	if _, err := os.Lstat(tombstone); err == nil {
+		findings = append(findings, verify.Finding{
+			ID: DirTombstone, Severity: verify.Error, Effect: verify.RunsWrong, File: tombstone,
+			Message: "k3s or RKE2 has marked this member as removed. At its next start it moves the data dir to etcd-backup-TIME, and joins anew with no data.",
+			Remedy:  "If the other servers run, just start it. If this is the last copy of the data, save it first: " + text.Command(append([]string{"recover", "--output", "recovered.db"}, m.Args()...)...),
+		})
+	}
+	if config == nil {
+		return findings
+	}
+	cluster := m.ClusterAt(m.Log.Last())
+	self, others := cluster.Roster.Members[m.ID()], cluster.Others(m.ID())
+	var dialled []string
+	if len(others) > 0 {
+		dialled = self.PeerURLs
+	}
+	findings = append(findings, checkCertificates(config, dialled)...)
+	if isOn(config.Value("force-new-cluster")) && len(others) > 0 {
+		findings = append(findings, verify.Finding{
+			ID: FlagForcesNewCluster, Severity: verify.Error, Effect: verify.RunsWrong,
+			Message: fmt.Sprintf("With force-new-cluster, etcd drops the %s and every write that it has not seen committed. Those members stop when they next reach it.", text.Count(len(others), "other member")),
+			Remedy:  "Remove the setting. If the others are lost for good, `etcdmend member remove` drops them without losing a write.",
+		})
+	}
+	advertised := config.List("initial-advertise-peer-urls")
+	isKnown := len(advertised) > 0 && len(self.PeerURLs) > 0 && !config.IsUnresolved("initial-advertise-peer-urls")
+	if isKnown && !slices.Equal(slices.Sorted(slices.Values(advertised)), slices.Sorted(slices.Values(self.PeerURLs))) {
+		f := verify.Finding{ID: FlagPeerURL, Severity: verify.Warning, Message: fmt.Sprintf("The settings give the peer URL %s, but etcd reads that only at a first start. Peers dial the stored one, %s.",
+			strings.Join(text.URLs(advertised), ","), strings.Join(text.URLs(self.PeerURLs), ","))}
+		name := cmp.Or(self.Name, m.ID().String())
+		f.Run(append([]string{"member", "update", "--peer-urls", name + "=" + strings.Join(advertised, ","+name+"=")}, m.Args()...)...)
+		if len(others) > 0 {
+			f.Remedy += ", with every other member after it"
+			f.Command = nil
+		}
+		findings = append(findings, f)
+	}
+	quota, _ := strconv.ParseInt(config.Value("quota-backend-bytes"), 0, 64) // checkFlags reports a bad one
+	if db := m.Current().Backend; db.DB != nil && quota >= 0 && len(config.Flags) > 1 && db.DB.Allocated() >= cmp.Or(quota, defaultQuota) {
+		findings = append(findings, verify.Finding{
+			ID: FlagQuota, Severity: verify.Warning, File: db.Path, EtcdSays: "database space exceeded",
+			Message: fmt.Sprintf("The db has %s, and the quota is %s. etcd starts, but refuses writes.", text.Size(db.DB.Allocated()), text.Size(cmp.Or(quota, defaultQuota))),
+			Remedy:  "Raise quota-backend-bytes, or run: " + text.Command(append([]string{"repair", "--reclaim"}, m.Args()...)...),
+		})
+	}
+	return findings
+}
+
+// firstWithLivez has the patch of each minor that began to serve /livez and /readyz.
+var firstWithLivez = map[release.Version]release.Version{release.V(4, 0): release.V(4, 29), release.V(5, 0): release.V(5, 11)}
+
+func (c *flagChecker) checkProbes() {
+	isNew := func(path string) bool { return strings.HasPrefix(path, "/livez") || strings.HasPrefix(path, "/readyz") }
+	if i := slices.IndexFunc(c.config.Probes, isNew); i >= 0 && !c.target.AtLeast(firstWithLivez[c.target.Series()]) {
+		c.die(FlagProbe, "", "Probe /health instead, or run etcd "+firstWithLivez[c.target.Series()].String()+" or later.",
+			"The pod probes %s, which etcd %s does not serve. So the kubelet kills it again and again.", c.config.Probes[i], c.target)
+	}
+}

@@ -1,0 +1,188 @@
+package launch
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/etcdmend/etcdmend/internal/disk"
+)
+
+// RootVariable names the folder at which a container has the host's file system.
+const RootVariable = "ETCDMEND_HOST_ROOT"
+
+// Found is the etcd of a host.
+type Found struct {
+	// Origin says what was found, as in "kubeadm's /etc/kubernetes/manifests/etcd.yaml".
+	Origin string
+	Config *Config
+	// DataDir is empty if it is not on this host's file system. WALDir is empty for the usual place.
+	DataDir, WALDir string
+}
+
+func (f *Found) String() string {
+	return fmt.Sprintf("found %s, from %s", cmp.Or(f.DataDir, "an etcd"), f.Origin)
+}
+
+// RequireDataDir says why there is none, or returns nil.
+func (f *Found) RequireDataDir() error {
+	_, err := f.Config.DataDir()
+	if err == nil && f.DataDir == "" {
+		return fmt.Errorf("%s names no data dir", f.Origin)
+	}
+	return err
+}
+
+// Find returns this host's etcd. It is an error if there is none, or more than one.
+func Find() (*Found, error) {
+	s := &search{root: strings.TrimSuffix(os.Getenv(RootVariable), "/")}
+	s.findKubeadm()
+	s.findDistributions()
+	s.findUnits()
+	s.findProcesses()
+	switch {
+	case len(s.unread) > 0:
+		return nil, fmt.Errorf("this host's etcd cannot be told, so name its data dir: %w", errors.Join(s.unread...))
+	case len(s.found) == 0:
+		return nil, errors.New("found no etcd on this host: no process, kubeadm manifest or systemd unit, and no k3s, RKE2, k0s or MicroK8s. Name the data dir")
+	case len(s.found) == 1:
+		return s.found[0], nil
+	}
+	var each []string
+	for _, f := range s.found {
+		each = append(each, fmt.Sprintf("%s, from %s", cmp.Or(f.DataDir, "no data dir"), f.Origin))
+	}
+	return nil, fmt.Errorf("found more than one etcd on this host, so name one by its data dir or with --config: %s", strings.Join(each, "; "))
+}
+
+type search struct {
+	root  string
+	found []*Found
+	// unread are the configs that are there, and may be etcd's, but cannot be read.
+	unread []error
+}
+
+func (s *search) add(origin string, config *Config) {
+	config.IsOfThisHost = true
+	// Why a pod's folder is not on the host is for the check to say.
+	dataDir, _ := config.DataDir()
+	walDir, _ := config.HostPath("wal-dir")
+	s.found = append(s.found, &Found{origin, config, dataDir, walDir})
+}
+
+// addFile reports whether the file is there, and starts etcd.
+func (s *search) addFile(whose, path string) bool {
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		return false
+	}
+	config, err := load(Input{File: path}, s.root)
+	if err != nil {
+		s.unread = append(s.unread, err)
+	} else {
+		s.add(whose+" "+path, config)
+	}
+	return true
+}
+
+func (s *search) findKubeadm() {
+	if s.addFile("kubeadm's", s.root+"/etc/kubernetes/manifests/etcd.yaml") {
+		return
+	}
+	// A manifest is moved aside to stop etcd.
+	for _, pattern := range []string{"etc/kubernetes/etcd.yaml*", "etc/kubernetes/*/etcd.yaml*", "root/etcd.yaml", "tmp/etcd.yaml"} {
+		for _, path := range glob(s.root, pattern) {
+			// Anybody can leave a file in /tmp.
+			if owner, exists := disk.OwnerOf(path); exists && (owner.UID == 0 || owner.UID == os.Geteuid()) {
+				s.addFile("a manifest that was moved aside,", path)
+			}
+		}
+	}
+}
+
+func (s *search) findDistributions() {
+	const rancher, k0s, microK8s = "/var/lib/rancher/", "/var/lib/k0s", "/var/snap/microk8s"
+	s.addFile("k3s's", s.root+rancher+"k3s/server/db/etcd/config")
+	if !s.addFile("RKE2's", s.root+rancher+"rke2/agent/pod-manifests/etcd.yaml") {
+		s.addFile("RKE2's", s.root+rancher+"rke2/server/db/etcd/config")
+	}
+	// MicroK8s has the flags also where it keeps its data in dqlite.
+	if exists(s.root + microK8s + "/common/var/run/etcd") {
+		s.addFile("MicroK8s's", s.root+microK8s+"/current/args/etcd")
+	}
+	if exists(s.root + k0s + "/etcd") { // k0s makes up the flags at each start
+		s.add("k0s's layout", &Config{root: s.root, Program: s.root + k0s + "/bin/etcd", Flags: []Flag{{Name: "data-dir", Value: k0s + "/etcd", From: CommandLine}}})
+	}
+}
+
+func (s *search) findUnits() {
+	seen := map[string]bool{}
+	for _, folder := range unitFolders {
+		for _, path := range glob(s.root+folder, "etcd*.service") {
+			name := filepath.Base(path)
+			// A masked unit leads to /dev/null, and an alias to a unit of another name.
+			target, err := os.Readlink(path)
+			isOtherFile := err == nil && filepath.Base(target) != name
+			if !seen[name] && !isOtherFile && !strings.HasSuffix(name, "@.service") {
+				s.addUnit(path)
+			}
+			seen[name] = true
+		}
+	}
+}
+
+func (s *search) addUnit(path string) {
+	config, err := load(Input{File: path}, s.root)
+	switch {
+	case err == nil:
+		s.add("the unit "+path, config)
+	case filepath.Base(path) == "etcd.service" || !errors.Is(err, errOtherProgram): // others only back etcd up
+		s.unread = append(s.unread, err)
+	}
+}
+
+// findProcesses adds those that no config explains. It never names their program, which anybody can have called etcd.
+func (s *search) findProcesses() {
+	for _, path := range glob(s.root+"/proc", "[0-9]*/comm") {
+		if name, _ := os.ReadFile(path); string(name) != "etcd\n" { // the process may be gone
+			continue
+		}
+		config, err := s.configOfProcess(filepath.Dir(path))
+		if isServer := err == nil && config.Stray == ""; !isServer {
+			continue
+		}
+		dataDir, _ := config.DataDir() // it has no volumes
+		if !slices.ContainsFunc(s.found, func(f *Found) bool { return disk.SameFile(f.DataDir, dataDir) }) {
+			s.add("the running process "+filepath.Base(filepath.Dir(path)), config)
+		}
+	}
+}
+
+func (s *search) configOfProcess(proc string) (*Config, error) {
+	commandLine, commandErr := os.ReadFile(proc + "/cmdline")
+	environment, environmentErr := os.ReadFile(proc + "/environ")
+	workDir, workDirErr := os.Readlink(proc + "/cwd")
+	if err := errors.Join(commandErr, environmentErr, workDirErr); err != nil {
+		return nil, err
+	}
+	owner, _ := disk.OwnerOf(proc)
+	c := &Config{root: s.root, workDir: workDir, User: &owner.UID}
+	if isInContainer := !disk.SameFile(proc+"/root/", s.root+"/"); isInContainer {
+		c.root = proc + "/root"
+	}
+	for variable := range strings.SplitSeq(string(environment), "\x00") {
+		name, value, _ := strings.Cut(variable, "=")
+		c.addVariable(name, value)
+	}
+	c.addArguments(strings.Split(strings.TrimSuffix(string(commandLine), "\x00"), "\x00")[1:])
+	return c, c.followConfigFile()
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
