@@ -67,3 +67,26 @@ func TestChangedValueBelowTheMarkIsHeldAgainstAPurgedLog(t *testing.T) {
 		})
 	}
 }
+
+func TestChangedLeaseOfAPutThatCannotBePlaced(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Grant(100)
+	m.Grant(101)
+	first := m.Status().RaftIndex + 1
+	for range 3 {
+		m.Put("/node", "the same value", clientv3.WithLease(100))
+		m.Apply(clientv3.OpDelete("/never-there"))
+	}
+	passSnapshots(m)
+	m.Compact()
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	d := purgedCopy(t, m, first)
+	q.at(d.Path).requireGreen(t)
+	d.ZeroFreePages()
+	row := rowWith(d, snapdb.KeyBucket, "the same value")
+	d.FlipBit(row.Plus(int64(len(row.Value) - 1)))
+	q.at(d.Path).requireHarm(t)
+	q.at(d.Path).requireSeen(t)
+}

@@ -92,9 +92,13 @@ func TestVoterThatNeverStarted(t *testing.T) {
 	c.Stop()
 	r := check(t, etcdtest.V36, m.Dir)
 	f := r.find(t, "members.never-started")
-	requireForetold(t, specimen{cluster: c, mayHang: true}, r, etcdtest.V36)
+	requireSays(t, mustExit(t, exitFine, "check", m.Dir), "wait for a member that has never run")
+	waiting := c.Clone(t).Members[0]
+	if waiting.Launch(etcdtest.V36); waiting.Await(hangWindow) != etcdtest.Hangs {
+		t.Errorf("etcd does not wait:\n%s", waiting.LogTail())
+	}
+	waiting.Kill()
 
-	mustExit(t, exitFine, "check", "--target=3.6", "--fail-on=blocked", m.Dir)
 	mustExit(t, exitFine, append(f.Command[1:], "--yes")...)
 	requireOK(t, c, etcdtest.V36)
 	c.Start(etcdtest.V36)

@@ -79,6 +79,12 @@ func TestFilesThatAChangeKeepsAreNeitherTrustedNorDropped(t *testing.T) {
 			requireServed(t, d)
 		})
 	}
+	t.Run("a staged db is removed", func(t *testing.T) {
+		d := killedAt(t, "rename")
+		d.Remove(d.DB + ".etcdmend")
+		mustExit(t, exitFine, reclaim(d)...)
+		requireServed(t, d)
+	})
 	t.Run("a start fails after a kill", func(t *testing.T) {
 		d := killedAt(t, "rename")
 		failToStart(t, d)

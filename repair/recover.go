@@ -178,13 +178,17 @@ func (r *recovery) readBack() error {
 		return err
 	}
 	defer m.Close()
-	exam := verify.NewExam(m)
-	exam.StructureOnly = true // its hash shows that it is the db which was judged
-	report, err := exam.Report()
+	// Without the log the judge could say little of it. It is enough that it is the db which was judged.
+	findings, err := verify.Backend(m, m.Backend)
 	if err != nil {
 		return err
 	}
-	for _, f := range report.Findings.Errors() {
+	if m.Backend.DB != nil {
+		if isSame, err := r.result.HasDataOf(m.Backend.DB); !isSame {
+			return errors.Join(refusal.New(refusal.ReadBackFailed, "%s does not have the data that was judged, so do not use it", r.Recovered.Output), err)
+		}
+	}
+	for _, f := range findings.Errors() {
 		// A loss leaves holes in the history, and an alarm is carried over.
 		followsFromLoss := r.Proof != Proved && (f.ID == verify.DBBadHistory || f.ID == verify.DBOrphanLease || f.ID == verify.DBZeroedValue)
 		if f.ID != verify.DBAlarm && !followsFromLoss {

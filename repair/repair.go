@@ -189,11 +189,8 @@ func callsForRepair(f verify.Finding) bool {
 	}, f.ID)
 }
 
-// readBack need not ask the judge again about the draft's files, but a reclaim has changed those since.
 func (r *repairer) readBack(m *datadir.Member) error {
-	exam := verify.NewExam(m)
-	exam.StructureOnly = !r.Reclaim
-	report, err := exam.Report()
+	report, err := verify.NewExam(m).Report()
 	if err != nil {
 		return err
 	}

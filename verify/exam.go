@@ -14,8 +14,6 @@ import (
 type Exam struct {
 	// RunsAs, if set, is the ID of the user that etcd runs as. The default is the data dir's owner.
 	RunsAs *int
-	// StructureOnly leaves out the judge. It is for a copy of files that the judge has just passed.
-	StructureOnly bool
 
 	member   *datadir.Member
 	backends map[*datadir.Backend]Findings
@@ -101,7 +99,7 @@ func rulesOutDB(f Finding) bool {
 
 func (e *Exam) needsJudge(backend *datadir.Backend) bool {
 	_, isJudged := e.judged[backend]
-	return !isJudged && !e.StructureOnly && (backend.DB != nil || e.member.Form == datadir.Directory)
+	return !isJudged && (backend.DB != nil || e.member.Form == datadir.Directory)
 }
 
 // verdictOn concludes the inquiry, which is nil if none was needed.

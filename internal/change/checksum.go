@@ -59,10 +59,14 @@ func (d *memberDir) rottenSaved(c *Change) string {
 	return ""
 }
 
-// rottenStaged returns a staged file of the change that is damaged, or "".
+// rottenStaged returns a staged file of the change that is damaged, or was removed before it was in place, or "".
 func (d *memberDir) rottenStaged(c *Change) string {
 	for _, step := range c.Steps {
-		if path := durable.Staged(d.path(step.File)); step.Op == job.Put && d.hasRotted(path, step.StagedSum) {
+		if step.Op != job.Put {
+			continue
+		}
+		path := durable.Staged(d.path(step.File))
+		if d.hasRotted(path, step.StagedSum) || (!durable.Exists(path) && d.checkPut(c, step) != nil) {
 			return path
 		}
 	}

@@ -124,7 +124,7 @@ func (d *memberDir) planResume() (*journalPlan, error) {
 	if path := d.rottenStaged(c); path != "" {
 		plan, err := d.planUndo(c)
 		if err == nil {
-			plan.Notes = append(plan.Notes, "This change was interrupted, and "+path+" has been damaged since. So it is taken back.")
+			plan.Notes = append(plan.Notes, "This change was interrupted, and "+path+" has been damaged or removed since. So it is taken back.")
 		}
 		return plan, err
 	}

@@ -22,9 +22,8 @@ func (c *checker) arriveAt(revision int64) {
 	c.breakRun()
 	hasRow := map[*model.Key]bool{}
 	for s := range c.rows.upTo(revision) {
-		if isInLog := revision <= expected.Last && s.Main > c.loggedAfter; isInLog && s.row != nil && s.row.IsPut() && len(c.bumps) == 0 && !c.Logged.mayHaveWritten(s.row) {
-			c.differs(s.row, c.unsettled[c.keys.Find(s.row.Key)], "value")
-			s.isRefuted = true
+		if isInLog := revision <= expected.Last && s.Main > c.loggedAfter && len(c.bumps) == 0; isInLog {
+			c.requireLogged(s)
 		}
 		c.checkSlot(s)
 		if isOpening && s.row != nil && s.row.IsPut() && !c.Logged.mayHaveWritten(s.row) {
@@ -39,6 +38,17 @@ func (c *checker) arriveAt(revision int64) {
 	c.at = model.Span{First: revision, Last: revision}
 	c.settle(isOpening, hasRow)
 	c.hasTrack, c.isAdrift = true, false
+}
+
+// requireLogged is for a row that some entry made, though it is not known which.
+func (c *checker) requireLogged(s *slot) {
+	if s.row == nil || !s.row.IsPut() {
+		return
+	}
+	if part := c.Logged.unloggedPart(s.row); part != "" {
+		c.differs(s.row, c.unsettled[c.keys.Find(s.row.Key)], part)
+		s.isRefuted = true
+	}
 }
 
 // dropOutdatedBase is for a row that shows the cluster to be restored from a later backup than the base.

@@ -29,7 +29,7 @@
 //     commit nor the log ties to this history does not count against it.
 //   - Below the mark, where a purged log leaves open what some entries did, the tree is
 //     compared with those only as far as the witness places them. From the first write that surely
-//     ran on, each row must still have the key and the value of some logged put.
+//     ran on, each row must still have a key, a value and a lease that the log puts.
 //   - Two keys, or two values, with the same hash of 64 bits are the same. Each process has other hashes.
 //   - The dates that package pages gives to a page, and its word that two leaves are neighbours.
 //   - Where the log has no txn that both puts and deletes, a stored put is all that its revision wrote.

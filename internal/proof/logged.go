@@ -31,8 +31,10 @@ type Logged struct {
 	firstPut uint64
 	// hasMixedTxn is set if a branch of some txn has both a put and a delete.
 	hasMixedTxn bool
-	// keepsValue has the keys of the puts that give no value.
-	keepsValue map[string]bool
+	// keepsValue has the keys of the puts that give no value, and keepsLease of those that give no lease.
+	keepsValue, keepsLease map[string]bool
+	// leased has each key with each lease that a put gives it, by their hash.
+	leased packed.Table[struct{}]
 	// deleted and deletedRanges are the keys that some entry deletes.
 	deleted       map[string]bool
 	deletedRanges model.Ranges
@@ -51,7 +53,7 @@ type NamedRevision struct {
 // ReadLogged reads a log, which may be nil, up to an entry.
 func ReadLogged(log *wal.Log, upTo uint64) (*Logged, error) {
 	l := &Logged{
-		Attached: map[int64]uint64{}, keepsValue: map[string]bool{}, deleted: map[string]bool{},
+		Attached: map[int64]uint64{}, keepsValue: map[string]bool{}, keepsLease: map[string]bool{}, deleted: map[string]bool{},
 		changesOf: map[pages.RowName]model.Changes{},
 	}
 	if log == nil {
@@ -137,7 +139,7 @@ func (l *Logged) addOpaque(e *entries.Entry) {
 		l.addName(e.Index, keys)
 		l.hasMixedTxn = true
 		if op.Type == entries.PutOp {
-			l.addWrite(e.Index, &model.Write{Kind: model.Put, Range: keys, KeepsValue: true})
+			l.addWrite(e.Index, &model.Write{Kind: model.Put, Range: keys, KeepsValue: true, KeepsLease: true})
 		} else if op.Type == entries.DeleteOp {
 			l.addWrite(e.Index, &model.Write{Kind: model.Delete, Range: keys})
 		}
@@ -171,6 +173,10 @@ func (l *Logged) addPut(index uint64, w *model.Write) {
 	l.firstPut = cmp.Or(l.firstPut, index)
 	if w.Lease != 0 {
 		l.Attached[w.Lease] = index
+		l.leased.Add(hashLease(model.HashKey(w.Key), w.Lease))
+	}
+	if w.KeepsLease {
+		l.keepsLease[w.Key] = true
 	}
 	if w.KeepsValue {
 		l.keepsValue[w.Key] = true
@@ -219,6 +225,21 @@ func (l *Logged) mayHaveWritten(row *pages.Row) bool {
 		return l.mayDelete(row.Key, 0)
 	}
 	return l.Wrote(row) || l.keepsValue[row.Key]
+}
+
+// unloggedPart names what no entry can have given a put, or returns "".
+func (l *Logged) unloggedPart(row *pages.Row) string {
+	switch {
+	case !l.mayHaveWritten(row):
+		return "value"
+	case row.Lease != 0 && l.leased.Find(hashLease(row.KeyHash, row.Lease)) == nil && !l.keepsLease[row.Key]:
+		return "lease"
+	}
+	return ""
+}
+
+func hashLease(key uint64, lease int64) uint64 {
+	return model.HashPut(key, model.Hash(snapdb.EncodeUint(uint64(lease))))
 }
 
 // mayDelete reports whether some entry would delete a key that has a lease, or 0.

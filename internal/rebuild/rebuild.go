@@ -20,6 +20,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -29,6 +30,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // Options say what to rebuild.
@@ -69,6 +71,8 @@ type Result struct {
 	// MembersUnknown says why its members and versions may not be those at the Index, or is empty.
 	MembersUnknown string
 	sources        []*proof.Source
+	// checksum is that of the data as it was judged.
+	checksum uint32
 }
 
 // Run rebuilds a member's db, and returns the result whatever the verdict. For a
@@ -153,6 +157,9 @@ func (e *search) try(propose proposal, unreachable *Unreachable) (result *Result
 // judge hands a finished candidate to the judge, with the witness for it.
 func (e *search) judge(c *candidate, r *Result) error {
 	err := e.readDB(c, func(db *datadir.Backend) (err error) {
+		if r.checksum, err = checksumOf(db.DB); err != nil {
+			return err
+		}
 		c.Admitted = slices.Concat(c.losses(), c.lateLosses)
 		r.Verdict, err = timeline.Check(e.Evidence, c.whole, proof.Claim{DB: db, Goal: e.options.Goal, Witness: c.Witness})
 		return err
@@ -163,6 +170,25 @@ func (e *search) judge(c *candidate, r *Result) error {
 	}
 	c.verdict, r.sources = &r.Verdict, c.DrawsOn
 	return err
+}
+
+// HasDataOf reports whether a db, such as a copy of the result, has the data that was judged.
+func (r *Result) HasDataOf(db *snapdb.DB) (bool, error) {
+	sum, err := checksumOf(db)
+	return err == nil && sum == r.checksum, err
+}
+
+// checksumOf leaves out the meta bucket, as a backup of a past moment gets another index.
+func checksumOf(db *snapdb.DB) (uint32, error) {
+	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
+	_, err := db.Survey(func(bucket snapdb.Bucket, item *snapdb.Item) error {
+		if bucket != snapdb.MetaBucket {
+			sum.Write(item.Key)
+			sum.Write(item.Value)
+		}
+		return nil
+	})
+	return sum.Sum32(), err
 }
 
 // IsStateAtIndex reports whether the result is just what the member had after the entry at its Index.
