@@ -49,8 +49,8 @@ spec:
 }
 
 // kubeadmHost lays out a host with a copy of a member, and returns its data dir.
-func kubeadmHost(t *testing.T, root, dir string, release etcdtest.Release, flags ...string) string {
-	writeFile(t, root+"/etc/kubernetes/manifests/etcd.yaml", manifestOf(release, "/var/lib/etcd", flags...))
+func kubeadmHost(t *testing.T, root, dir string, release etcdtest.Release) string {
+	writeFile(t, root+"/etc/kubernetes/manifests/etcd.yaml", manifestOf(release, "/var/lib/etcd"))
 	must(t, os.MkdirAll(root+"/var/lib", 0o755))
 	must(t, etcdtest.CopyTo(dir, root+"/var/lib/etcd"))
 	return root + "/var/lib/etcd"

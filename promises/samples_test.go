@@ -24,6 +24,7 @@ var samples = []struct {
 	{0, "inspect --key /key/000 v3.6"},
 	{3, "inspect locked"},
 	{0, "check v3.6"},
+	{0, "check v3.6-cluster/m1 v3.6-cluster/m2 v3.6-cluster/m3"},
 	{1, "check --target 3.5 v3.6"},
 	{0, "verify --objects v3.6-kube"},
 	{1, "verify bad-page"},

@@ -129,30 +129,30 @@ func (p page) beginsNode(id PageID) bool {
 	return id >= 2 && p.id() == id && isNode
 }
 
-func (decoded *Page) fill(p page, offset int64, lost disk.Blocks) {
-	*decoded = Page{ID: p.id(), Size: len(p), Items: decoded.Items[:0], Children: decoded.Children[:0], Regular: true}
-	end := pageHeaderSize + p.count()*elementSize
-	if end > len(p) {
-		decoded.Regular = false
+func (p *Page) fill(raw page, offset int64, lost disk.Blocks) {
+	*p = Page{ID: raw.id(), Size: len(raw), Items: p.Items[:0], Children: p.Children[:0], Regular: true}
+	end := pageHeaderSize + raw.count()*elementSize
+	if end > len(raw) {
+		p.Regular = false
 		return
 	}
 	isRead := func(from, to int) bool {
 		return len(lost) == 0 || len(lost.Within(offset+int64(from), offset+int64(to))) == 0
 	}
 	var e element
-	for i := range p.count() {
+	for i := range raw.count() {
 		// An element in a lost block has a key size of zero, and so is not inside.
-		inside := p.element(i, &e) && isRead(e.valueAt-len(e.key), e.valueAt+len(e.value))
-		decoded.Regular = decoded.Regular && inside && e.valueAt-len(e.key) == end
+		inside := raw.element(i, &e) && isRead(e.valueAt-len(e.key), e.valueAt+len(e.value))
+		p.Regular = p.Regular && inside && e.valueAt-len(e.key) == end
 		end = e.valueAt + len(e.value)
 		switch {
-		case p.flags() == branchFlag && inside:
-			decoded.Children = append(decoded.Children, Child{e.key, e.child})
-		case p.flags() == branchFlag:
+		case raw.flags() == branchFlag && inside:
+			p.Children = append(p.Children, Child{e.key, e.child})
+		case raw.flags() == branchFlag:
 		case inside:
-			decoded.Items = append(decoded.Items, Item{Key: e.key, Value: e.value, Offset: offset + int64(e.valueAt), isBucket: e.isBucket})
+			p.Items = append(p.Items, Item{Key: e.key, Value: e.value, Offset: offset + int64(e.valueAt), isBucket: e.isBucket})
 		default:
-			decoded.Items = append(decoded.Items, Item{})
+			p.Items = append(p.Items, Item{})
 		}
 	}
 }

@@ -11,7 +11,10 @@ func TestItemsComeInOrderAndThenTheError(t *testing.T) {
 	seen := 0
 	var last error
 	for item, err := range Of(func(yield func(int, error) bool) {
-		for i := 0; i < count && yield(i, nil); i++ {
+		for i := range count {
+			if !yield(i, nil) {
+				return
+			}
 		}
 		yield(0, failure)
 	}) {

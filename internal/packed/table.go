@@ -35,7 +35,10 @@ func (t *Table[T]) At(number int) *T { return &t.rows.At(number).value }
 // All yields each value, by number.
 func (t *Table[T]) All() iter.Seq[*T] {
 	return func(yield func(*T) bool) {
-		for number := 0; number < t.Len() && yield(t.At(number)); number++ {
+		for number := 0; number < t.Len(); number++ {
+			if !yield(t.At(number)) {
+				return
+			}
 		}
 	}
 }

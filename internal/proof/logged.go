@@ -138,10 +138,12 @@ func (l *Logged) addOpaque(e *entries.Entry) {
 		keys := model.Range{Key: string(op.Key), End: string(op.End)}
 		l.addName(e.Index, keys)
 		l.hasMixedTxn = true
-		if op.Type == entries.PutOp {
+		switch op.Type {
+		case entries.PutOp:
 			l.addWrite(e.Index, &model.Write{Kind: model.Put, Range: keys, KeepsValue: true, KeepsLease: true})
-		} else if op.Type == entries.DeleteOp {
+		case entries.DeleteOp:
 			l.addWrite(e.Index, &model.Write{Kind: model.Delete, Range: keys})
+		default:
 		}
 	})
 }

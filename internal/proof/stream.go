@@ -118,7 +118,10 @@ func (s *rowStream) takeUpTo(revision int64) *slot {
 // upTo takes the slots up to a revision.
 func (s *rowStream) upTo(revision int64) iter.Seq[*slot] {
 	return func(yield func(*slot) bool) {
-		for taken := s.takeUpTo(revision); taken != nil && yield(taken); taken = s.takeUpTo(revision) {
+		for taken := s.takeUpTo(revision); taken != nil; taken = s.takeUpTo(revision) {
+			if !yield(taken) {
+				return
+			}
 		}
 	}
 }

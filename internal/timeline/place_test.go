@@ -73,7 +73,7 @@ func TestRandomLogs(t *testing.T) {
 					c.stop(c.bumpedTo+random.Int64N(c.applier.Revision()-c.bumpedTo+1), purged)
 					placed := c.place(0)
 					known, all = known+requireTrue(t, c.history, placed), all+len(placed.Outcomes)
-					if verdict := c.judge(0); verdict.Proof() != proof.Proved {
+					if verdict := c.judge(); verdict.Proof() != proof.Proved {
 						t.Errorf("false alarm: %q", verdict.Sentences())
 					}
 					if purged > 0 && placed.Opening != 0 && placed.Opening != c.truths[purged-1].revision {
@@ -178,7 +178,7 @@ func TestDamageIsNamed(t *testing.T) {
 			db, err := os.ReadFile(c.dbPath())
 			must(t, err)
 			must(t, os.WriteFile(c.dbPath(), bytes.ReplaceAll(db, []byte(test.stored), []byte(test.damaged)), 0o600))
-			verdict := c.judge(0)
+			verdict := c.judge()
 			isIt := func(l proof.Loss) bool {
 				return l.Kind == proof.RowDiffers && l.Keys[0] == test.key && l.Detail == test.what
 			}
@@ -209,7 +209,7 @@ func TestCreatesThatFailAreNotTakenForOlderRows(t *testing.T) {
 	repeat(logLength, c.likeKubernetes)
 	c.stop(0, purged)
 	requireTrue(t, c.history, c.place(0))
-	if verdict := c.judge(0); verdict.Proof() != proof.Proved {
+	if verdict := c.judge(); verdict.Proof() != proof.Proved {
 		t.Errorf("false alarm: %q", verdict.Sentences())
 	}
 }

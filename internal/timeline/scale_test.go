@@ -84,7 +84,7 @@ func BenchmarkBulkRequests(b *testing.B) {
 				shape.send(c, count)
 				c.stop(c.applier.Revision(), 0)
 				for b.Loop() {
-					if verdict := c.judge(0); verdict.Proof() != proof.Proved {
+					if verdict := c.judge(); verdict.Proof() != proof.Proved {
 						b.Fatal("false alarm")
 					}
 				}
