@@ -42,7 +42,10 @@ type judged struct {
 func judgeCluster(t *testing.T, exit int, sources []string, flags ...string) judged {
 	t.Helper()
 	// A dead member refuses at once, so only a busy machine spends the timeout.
-	args := slices.Concat([]string{"cluster", "-w", "json", "--timeout", etcdtest.Patience.String()}, flags, sources)
+	args := slices.Concat([]string{"cluster", "-w", "json"}, flags, sources)
+	if !strings.Contains(strings.Join(flags, " "), "--timeout") {
+		args = append(args, "--timeout", etcdtest.Patience.String())
+	}
 	j := judged{t: t, run: mustExit(t, exit, args...)}
 	must(t, json.Unmarshal([]byte(j.run.stdout), &j.Judgement))
 	return j

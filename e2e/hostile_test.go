@@ -110,7 +110,7 @@ func (h hostileMember) probes() map[string][]probe {
 		dumps = append(dumps, plain("--bucket", bucket, "--values", "DIR"))
 	}
 	return map[string][]probe{
-		"inspect":         {plain("DIR"), plain("--digests", "-w", "json", "DIR")},
+		"inspect":         {plain("DIR"), plain("--digests", "DIR")},
 		"check":           {plain("DIR"), plain("--target", "3.5", "DIR")},
 		"verify":          {plain("--deep", "--objects", "DIR")},
 		"downgrade":       {plain("--target", "3.5", "--all-stopped", "--yes", "DIR")},
@@ -180,6 +180,9 @@ func TestEveryOutputIsSafeToPaste(t *testing.T) {
 		t.Run(command, func(t *testing.T) {
 			for _, p := range probes[command] {
 				for _, format := range formats {
+					if slices.Contains(p.args, "--digests") && format != "json" {
+						continue
+					}
 					h.requireSafeRun(t, command, format, p)
 				}
 			}

@@ -147,7 +147,12 @@ func changeNothingUnlessAllCan(t *testing.T, h hosts) {
 	all := []*etcdtest.Member{m1, m2, m3}
 	refused := func(exit int, words string, members []*etcdtest.Member, more ...string) {
 		t.Helper()
-		requireSays(t, mustLeaveAlone(t, m1.Dir, exit, append(h.on(members, "downgrade", "--target=3.5"), more...)...), words)
+		args := append(h.on(members, "downgrade", "--target=3.5"), more...)
+		if strings.Contains(strings.Join(more, " "), "--remote-etcdmend") {
+			usual := slices.Index(args, "--remote-etcdmend")
+			args = slices.Delete(args, usual, usual+2)
+		}
+		requireSays(t, mustLeaveAlone(t, m1.Dir, exit, args...), words)
 	}
 	refused(exitCannotRun, "down is out of reach", all[:2], "--yes", "down:"+m3.Dir)
 	refused(exitCannotRun, "cp1 has no etcdmend", all, "--yes", "--remote-etcdmend=/no/such/etcdmend")

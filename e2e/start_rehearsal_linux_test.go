@@ -50,7 +50,7 @@ func TestRehearsal(t *testing.T) {
 	for name, test := range map[string]func(t *testing.T){
 		"serves, with addresses and files that only its host has": func(t *testing.T) {
 			mustRehearse(t, m.Dir, etcdtest.V36.Binary(t), exitFine, "served", "--etcd-flags",
-				"--data-dir="+m.Dir+" --listen-client-urls=https://192.0.2.1:2379 --cert-file=/no/such.crt --key-file=/no/such.key --client-cert-auth --log-level=error")
+				"--data-dir="+m.Dir+" --listen-client-urls=https://192.0.2.1:2379 --advertise-client-urls=https://192.0.2.1:2379 --cert-file=/no/such.crt --key-file=/no/such.key --client-cert-auth --log-level=error")
 		},
 		"serves with a config file": func(t *testing.T) {
 			mustRehearse(t, m.Dir, etcdtest.V36.Binary(t), exitFine, "served", "--config", config)

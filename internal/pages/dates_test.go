@@ -37,6 +37,7 @@ func (f *File) branchOf(id snapdb.PageID, children ...child) *Page {
 func all(*Claim) bool { return true }
 
 func (f *File) dateTo(t *testing.T, mark int64) {
+	f.list()
 	f.measure()
 	if err := f.Date(History{LatestMark: mark}); err != nil {
 		t.Fatal(err)

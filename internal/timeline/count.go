@@ -203,6 +203,28 @@ func (j *joiner) narrow(i int) {
 	*to = model.Span{First: max(to.First, from.First), Last: min(to.Last, from.Last)}
 }
 
+// ruleOutOverwrites goes backward. If a txn found a key at revision 44, no entry since 44 has written that key.
+func (j *joiner) ruleOutOverwrites() {
+	first := slices.IndexFunc(j.entries, func(e *joinEntry) bool { return e.wrote == model.Maybe })
+	foundAt := map[string]int64{}
+	for i := len(j.entries) - 1; first >= 0 && i >= first; i-- {
+		e := j.entries[i]
+		paths := e.writingPaths()
+		if len(paths) != 1 || e.IsOpaque {
+			continue
+		}
+		overwrites := func(w model.Write) bool {
+			modified := foundAt[w.SoleKey()]
+			return modified > 0 && modified <= j.points[i].First
+		}
+		if e.wrote == model.Yes {
+			paths[0].ModifiedAt(func(key string, modified int64) { foundAt[key] = modified })
+		} else if slices.ContainsFunc(paths[0].Writes, overwrites) {
+			j.learn(e, model.No)
+		}
+	}
+}
+
 func (j *joiner) learn(e *joinEntry, wrote model.Answer) {
 	if e.wrote == model.Maybe && wrote != model.Maybe {
 		e.wrote = wrote

@@ -194,6 +194,7 @@ func (j *joiner) solve() *walk {
 	for range maxRounds {
 		j.learned = false
 		j.pinAndCount()
+		j.ruleOutOverwrites()
 		if walk := j.evaluate(true); !j.learned {
 			return walk
 		}

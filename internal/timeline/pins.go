@@ -16,6 +16,12 @@ type put struct {
 	key      string
 	value    uint64
 	revision int64
+	// triedBy is the first txn that names it, if that may have failed, and otherwise 0.
+	triedBy uint64
+}
+
+func (p put) isBefore(other put) bool {
+	return p.revision < other.revision || (p.revision == other.revision && p.key < other.key)
 }
 
 // anyValue stands in a put for a value that is not known.
@@ -77,6 +83,8 @@ type pinner struct {
 	sure, possible []int32
 	// last is the position of the entry last pinned, or -1.
 	last int
+	// nextPutBy has, for a key, an entry by which the put that was last looked for had run.
+	nextPutBy map[string]uint64
 }
 
 // pin pins the entries that a put singles out. If a row and its entry lie too far
@@ -84,12 +92,18 @@ type pinner struct {
 func (j *joiner) pin() (firstSound int) {
 	p := j.newPinner()
 	for made, ok := p.nextPut(); ok; made, ok = p.nextPut() {
+		if p.isOutdated(made) {
+			continue
+		}
 		all := j.makers.of(made)
 		switch fitting := p.fitting(all, made); {
 		case len(fitting) == 1 && p.mayPin(int(fitting[0]), made, len(all)):
 			p.fix(int(fitting[0]), made)
 		case len(fitting) == 0 && made.value != anyValue && int(all[0]) < p.last && p.isTooFarFrom(all, made):
 			return p.last
+		}
+		if p.IsWhole && p.last >= 0 && made.revision <= p.Mark {
+			p.nextPutBy[made.key] = p.entries[p.last].Index
 		}
 	}
 	return 0
@@ -122,7 +136,7 @@ func (j *joiner) newPinner() *pinner {
 	for list := range j.makers.byPut.All() {
 		*list = slices.DeleteFunc(*list, func(i int32) bool { return j.entries[i].wrote == model.No })
 	}
-	p := &pinner{joiner: j, unread: j.Rows, compared: btree.New(32, func(a, b put) bool { return a.revision < b.revision }), last: -1}
+	p := &pinner{joiner: j, unread: j.Rows, compared: btree.New(32, put.isBefore), last: -1, nextPutBy: map[string]uint64{}}
 	p.sure, p.possible = make([]int32, len(j.entries)+1), make([]int32, len(j.entries)+1)
 	for i, e := range j.entries {
 		p.sure[i+1], p.possible[i+1] = p.sure[i], p.possible[i]
@@ -146,18 +160,35 @@ func (p *pinner) nextPut() (made put, ok bool) {
 		if named, isNamed := p.compared.Max(); isNamed && named.revision > row.Main {
 			break
 		}
-		made = put{row.Key, row.Value, row.Main}
+		made = put{key: row.Key, value: row.Value, revision: row.Main}
 		if p.makers.keepsValue[row.Key] {
 			made.value = anyValue
 		}
 		isPassed := p.last >= 0 && row.Main >= p.entries[p.last].pin
 		ok = !row.Tombstone && !isPassed && len(p.makers.of(made)) > 0
 	}
-	if !ok {
-		return p.compared.DeleteMax()
+	if ok {
+		return made, true
 	}
-	p.compared.Delete(made)
-	return made, true
+	return p.compared.DeleteMax()
+}
+
+// isOutdated reports a put that a pin has passed, or that a txn names after the key's next. That one failed, and may name any revision.
+func (p *pinner) isOutdated(named put) bool {
+	next, hasNext := p.nextPutBy[named.key]
+	return (p.last >= 0 && named.revision >= p.entries[p.last].pin) || (hasNext && named.triedBy > next)
+}
+
+// isNamedForOther reports whether a row or some txn gives a revision to another key.
+func (p *pinner) isNamedForOther(key string, revision int64) (isNamed bool) {
+	if last := len(p.unread) - 1; last >= 0 && p.unread[last].Main == revision {
+		return p.stored(key, revision) == nil
+	}
+	p.compared.AscendRange(put{revision: revision}, put{revision: revision + 1}, func(named put) bool {
+		isNamed = named.key != key
+		return !isNamed
+	})
+	return isNamed
 }
 
 // followCompares adds the puts that an entry shows by having written.
@@ -168,7 +199,7 @@ func (p *pinner) followCompares(e *joinEntry) {
 	}
 	paths[0].ModifiedAt(func(key string, revision int64) {
 		if isEarlier := e.pin == 0 || revision < e.pin; p.isInLog(revision) && isEarlier {
-			p.compared.ReplaceOrInsert(put{key, anyValue, revision})
+			p.compared.ReplaceOrInsert(put{key: key, value: anyValue, revision: revision})
 		}
 	})
 }
@@ -176,8 +207,9 @@ func (p *pinner) followCompares(e *joinEntry) {
 // followAttempt adds a put below the mark that a txn names, whether or not the txn held. Its client had read that.
 func (p *pinner) followAttempt(e *joinEntry) {
 	for _, path := range e.Paths {
-		if key, revision, isSwap := path.Swap(); isSwap && p.isInLog(revision) && revision <= p.Mark {
-			p.compared.ReplaceOrInsert(put{key, anyValue, revision})
+		key, revision, isSwap := path.Swap()
+		if named := (put{key, anyValue, revision, e.Index}); isSwap && p.isInLog(revision) && revision <= p.Mark && !p.compared.Has(named) {
+			p.compared.ReplaceOrInsert(named)
 		}
 	}
 }
@@ -251,6 +283,7 @@ func (p *pinner) likeliest(makers []int32, made put) (likely []int32) {
 		reach = cmp.Or(reach, int64(p.possible[p.last]-p.possible[i])+p.writesSince(made)+margin)
 		isNear := int64(p.possible[p.last]-p.possible[i]) <= reach
 		switch key, modified, isSwap := path.Swap(); {
+		case isSwap && modified == made.revision-1 && p.isNamedForOther(key, modified):
 		case isSwap && key == made.key && count == 1:
 			if modified == highest || (modified > highest && isNear) {
 				update, highest = i, modified
