@@ -115,6 +115,8 @@ func (c *certificateChecker) read(setting string) (path string, content []byte) 
 	}
 	_, folderErr := os.Stat(filepath.Dir(path))
 	switch user := c.config.User; {
+	case errors.Is(err, launch.ErrNoVolume):
+		c.add(CertMissing, verify.Dies, "", "Mount its folder in the pod, or correct the setting.", "etcd cannot see the file: %v.", err)
 	case errors.Is(err, fs.ErrNotExist) && (folderErr == nil || c.config.IsOfThisHost):
 		c.add(CertMissing, verify.Dies, path, "Put the file back, or correct the setting.", "The file of %s is not there.", setting)
 	case user != nil && (disk.User{UID: *user, GID: *user}).CannotRead(path):

@@ -46,6 +46,13 @@ func checkFlags(ctx context.Context, config *launch.Config, target version.Targe
 	}
 	c.checkTogether()
 	c.checkProbes()
+	for _, obstacle := range config.Obstacles {
+		if obstacle.IsMeant {
+			c.warn(StartStopped, obstacle.Remedy, "%s", obstacle.Message)
+		} else {
+			c.die(StartRefused, "", obstacle.Remedy, "%s", obstacle.Message)
+		}
+	}
 	if len(c.findings.Errors()) == 0 { // or it would only find the same in etcd's words
 		c.validate()
 	}

@@ -26,6 +26,9 @@ const (
 	FlagIgnored          verify.ID = "flag.ignored"
 	FlagForcesNewCluster verify.ID = "flag.force-new-cluster"
 
+	StartRefused verify.ID = "start.refused"
+	StartStopped verify.ID = "start.stopped"
+
 	CertMissing      verify.ID = "cert.missing"
 	CertMismatch     verify.ID = "cert.wrong-key"
 	CertExpired      verify.ID = "cert.expired"
@@ -56,6 +59,7 @@ const (
 	AsRestored     verify.ID = "backup.as-restored"
 	DiskFull       verify.ID = "dir.disk-full"
 	DirElsewhere   verify.ID = "dir.elsewhere"
+	DirOtherMember verify.ID = "dir.other-member"
 	DirTombstone   verify.ID = "dir.tombstone"
 	DirMode        verify.ID = "dir.mode"
 	Wiped          verify.ID = "dir.wiped"

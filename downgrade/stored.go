@@ -13,6 +13,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/launch"
+	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
 )
 
@@ -48,7 +49,16 @@ func againstFiles(m *datadir.Member, config *launch.Config) (findings verify.Fin
 	}
 	advertised := config.List("initial-advertise-peer-urls")
 	isKnown := len(advertised) > 0 && len(self.PeerURLs) > 0 && !config.IsUnresolved("initial-advertise-peer-urls")
-	if isKnown && !slices.Equal(slices.Sorted(slices.Values(advertised)), slices.Sorted(slices.Values(self.PeerURLs))) {
+	isMeant := func(other snapdb.Member) bool {
+		return other.Name != "" && other.Name == config.Value("name") && other.Name != self.Name
+	}
+	if i := slices.IndexFunc(others, isMeant); i >= 0 {
+		findings = append(findings, verify.Finding{
+			ID: DirOtherMember, Severity: verify.Error, Effect: verify.RunsWrong, File: m.Root,
+			Message: fmt.Sprintf("The settings are those of member %s, but these are the files of %s. etcd would run as a second %[2]s.", others[i].Name, cmp.Or(self.Name, m.ID().String())),
+			Remedy:  "Put this member's own data dir back. If that is lost, move this one aside. " + RejoinWiped,
+		})
+	} else if isKnown && !slices.Equal(slices.Sorted(slices.Values(advertised)), slices.Sorted(slices.Values(self.PeerURLs))) {
 		f := verify.Finding{ID: FlagPeerURL, Severity: verify.Warning, Message: fmt.Sprintf("The settings give the peer URL %s, but etcd reads that only at a first start. Peers dial the stored one, %s.",
 			strings.Join(text.URLs(advertised), ","), strings.Join(text.URLs(self.PeerURLs), ","))}
 		name := cmp.Or(self.Name, m.ID().String())

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -95,8 +96,14 @@ func (c *flagChecker) setLogging(settings *embed.Config) {
 	if err := new(zapcore.Level).Set(c.value("log-level")); err != nil {
 		c.invalid("in log-level, %v", err)
 	}
-	if !c.target.AtLeast(release.V(5, 0)) {
+	isZap := c.target.AtLeast(release.V(5, 0)) || c.value("logger") == "zap"
+	if !isZap {
 		return
+	}
+	for _, output := range c.config.List("log-outputs") {
+		if filepath.IsAbs(output) && !isOn(c.value("enable-log-rotation")) && c.config.Lacks(filepath.Dir(output)) {
+			c.invalid("the folder of its log, %s, is missing", output)
+		}
 	}
 	settings.Logger, settings.LogFormat = cmp.Or(c.value("logger"), settings.Logger), c.value("log-format")
 	if outputs := c.config.List("log-outputs"); len(outputs) > 1 && slices.Contains(outputs, embed.DefaultLogOutput) {

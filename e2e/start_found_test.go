@@ -85,7 +85,7 @@ func TestCommandsWithNoArguments(t *testing.T) {
 		t.Fatal(blocked)
 	}
 	runOnHost(t, root, exitFine, append(nextCommand(t, blocked), "--yes")...)
-	runOnHost(t, root, exitFine, "check")
+	requireSays(t, runOnHost(t, root, exitFine, "check"), "next: mv "+root+"/etc/kubernetes/etcd.yaml "+root+"/etc/kubernetes/manifests/etcd.yaml")
 
 	running := etcdtest.Open(t, dir)
 	running.Start(etcdtest.V35)
@@ -94,6 +94,36 @@ func TestCommandsWithNoArguments(t *testing.T) {
 
 	writeFile(t, root+"/lib/systemd/system/etcd.service", "[Service]\nExecStart=/usr/bin/etcd --data-dir /srv/etcd\n")
 	requireSays(t, runOnHost(t, root, exitCannotRun, "check"), "more than one", dir, root+"/srv/etcd")
+}
+
+func TestWhatKeepsASupervisorFromStartingEtcd(t *testing.T) {
+	t.Parallel()
+	root := t.TempDir()
+	kubeadmHost(t, root, noSnapshot(t, etcdtest.V36).first().Dir, etcdtest.V36)
+	manifest := root + "/etc/kubernetes/manifests/etcd.yaml"
+	for says, content := range map[string]string{
+		"cert.missing":  manifestOf(etcdtest.V36, "/var/lib/etcd", "--peer-trusted-ca-file=/not/mounted.crt"),
+		"dir.elsewhere": strings.Replace(manifestOf(etcdtest.V36, "/var/lib/etcd"), "{path: /var/lib/etcd}", "{path: /var/lib/etcd-new}", 1),
+		"start.refused": strings.Replace(manifestOf(etcdtest.V36, "/var/lib/etcd"), "volumeMounts: [", "volumeMounts: [{name: pki, mountPath: /pki}, ", 1),
+	} {
+		writeFile(t, manifest, content)
+		requireSays(t, runOnHost(t, root, exitProblem, "check"), says)
+	}
+	must(t, os.Remove(manifest))
+
+	const unit = "[Service]\nExecStart=/etcd --data-dir /var/lib/etcd\n"
+	must(t, os.Symlink(etcdtest.V36.Binary(t), root+"/etcd"))
+	for says, more := range map[string]string{
+		"more than one ExecStart": "ExecStart=/etcd --data-dir /var/lib/etcd",
+		"not executable":          "ExecStart=\nExecStart=/gone/etcd --data-dir /var/lib/etcd",
+		"working directory":       "WorkingDirectory=/gone",
+		"the folder of its log":   "Environment=ETCD_LOG_OUTPUTS=/gone/etcd.log",
+	} {
+		writeFile(t, root+"/etc/systemd/system/etcd.service", unit+more)
+		requireSays(t, runOnHost(t, root, exitProblem, "check"), "blocked: ", says)
+	}
+	writeFile(t, root+"/etc/systemd/system/etcd.service", unit)
+	runOnHost(t, root, exitFine, "check")
 }
 
 func TestRunningProcessIsFound(t *testing.T) {
@@ -143,6 +173,16 @@ func TestHostsAreJudgedWithTheirOwnConfigs(t *testing.T) {
 	requireSays(t, mustExit(t, exitFine, slices.Concat([]string{"repair", "--dry-run", "-w", "json", "cp2:"}, flags)...), `"proof":"proved"`)
 	mustExit(t, exitFine, append(next, "--yes")...)
 	mustExit(t, exitFine, all("check")...)
+
+	// cp2 loses its files, and then gets those of cp1.
+	own := c.Members[1].Dir
+	must(t, os.Rename(own, own+".own"))
+	writeFile(t, base+"/cp2/etc/kubernetes/manifests/etcd.yaml", manifestOf(etcdtest.V36, "/var/lib/etcd", "--name=m2"))
+	requireSays(t, mustExit(t, exitProblem, all("check")...), "next: cp2: "+own+" holds no etcd data", "member add")
+	must(t, etcdtest.CopyTo(c.Members[0].Dir, own))
+	requireSays(t, mustExit(t, exitProblem, all("check")...), "dir.other-member", "next: On cp2: Put this member's own data dir back")
+	must(t, os.RemoveAll(own))
+	must(t, os.Rename(own+".own", own))
 
 	writeFile(t, base+"/cp3/etc/kubernetes/manifests/etcd.yaml", manifestOf(etcdtest.V36, "/var/lib/etcd", "--force-new-cluster"))
 	requireSays(t, mustExit(t, exitProblem, all("check")...), "unsafe: 2 of 3", "next: On me@corp@cp3: Remove the setting")

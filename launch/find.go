@@ -6,15 +6,20 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/kballard/go-shellquote"
 
 	"github.com/etcdmend/etcdmend/internal/disk"
 )
 
 // RootVariable names the folder at which a container has the host's file system.
 const RootVariable = "ETCDMEND_HOST_ROOT"
+
+func hostRoot() string { return strings.TrimSuffix(os.Getenv(RootVariable), "/") }
 
 // Found is the etcd of a host.
 type Found struct {
@@ -40,16 +45,16 @@ func (f *Found) RequireDataDir() error {
 
 // Find returns this host's etcd. It is an error if there is none, or more than one.
 func Find() (*Found, error) {
-	s := &search{root: strings.TrimSuffix(os.Getenv(RootVariable), "/")}
+	s := &search{root: hostRoot()}
 	s.findKubeadm()
 	s.findDistributions()
 	s.findUnits()
 	s.findProcesses()
 	switch {
 	case len(s.unread) > 0:
-		return nil, fmt.Errorf("this host's etcd cannot be told, so name its data dir: %w", errors.Join(s.unread...))
+		return nil, fmt.Errorf("a config of this host's etcd cannot be read. If the fault is in the file, etcd does not start from it either: %w", errors.Join(s.unread...))
 	case len(s.found) == 0:
-		return nil, errors.New("found no etcd on this host: no process, kubeadm manifest or systemd unit, and no k3s, RKE2, k0s or MicroK8s. Name the data dir")
+		return nil, errors.New("found no etcd on this host: no process, kubeadm manifest or systemd unit that is not masked, and no k3s, RKE2, k0s or MicroK8s. Name the data dir")
 	case len(s.found) == 1:
 		return s.found[0], nil
 	}
@@ -75,6 +80,13 @@ func (s *search) add(origin string, config *Config) {
 	s.found = append(s.found, &Found{origin, config, dataDir, walDir})
 }
 
+// note adds to the etcd that was found last.
+func (s *search) note(obstacle Obstacle) {
+	if last := len(s.found) - 1; last >= 0 {
+		s.found[last].Config.Obstacles = append(s.found[last].Config.Obstacles, obstacle)
+	}
+}
+
 // addFile reports whether the file is there, and starts etcd.
 func (s *search) addFile(whose, path string) bool {
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
@@ -90,7 +102,11 @@ func (s *search) addFile(whose, path string) bool {
 }
 
 func (s *search) findKubeadm() {
-	if s.addFile("kubeadm's", s.root+"/etc/kubernetes/manifests/etcd.yaml") {
+	manifest := s.root + "/etc/kubernetes/manifests/etcd.yaml"
+	if s.addFile("kubeadm's", manifest) {
+		for _, other := range glob(filepath.Dir(manifest), "etcd.yaml?*") {
+			s.note(Obstacle{Message: "The kubelet also loads " + other + ", and may run either one.", Remedy: "mv " + shellquote.Join(other, s.root+"/etc/kubernetes/")})
+		}
 		return
 	}
 	// A manifest is moved aside to stop etcd.
@@ -99,6 +115,7 @@ func (s *search) findKubeadm() {
 			// Anybody can leave a file in /tmp.
 			if owner, exists := disk.OwnerOf(path); exists && (owner.UID == 0 || owner.UID == os.Geteuid()) {
 				s.addFile("a manifest that was moved aside,", path)
+				s.note(Obstacle{"The manifest is not in its place, so the kubelet may not run etcd.", "mv " + shellquote.Join(path, manifest), true})
 			}
 		}
 	}
@@ -139,9 +156,23 @@ func (s *search) addUnit(path string) {
 	config, err := load(Input{File: path}, s.root)
 	switch {
 	case err == nil:
+		config.checkUnitOnHost()
 		s.add("the unit "+path, config)
 	case filepath.Base(path) == "etcd.service" || !errors.Is(err, errOtherProgram): // others only back etcd up
 		s.unread = append(s.unread, err)
+	}
+}
+
+// checkUnitOnHost looks for what the unit names, which a copy on another machine would lack anyway.
+func (c *Config) checkUnitOnHost() {
+	if _, err := exec.LookPath(c.Program); err != nil && filepath.IsAbs(c.Program) {
+		c.refuse("Install etcd there, or correct ExecStart.", "The unit starts %s, which is missing or not executable.", c.Program)
+	}
+	if c.unknownUser != "" {
+		c.refuse("Add the user, or correct User=.", "The unit runs etcd as %s, and there is no such user.", c.unknownUser)
+	}
+	if c.needsWorkDir && !exists(c.root+c.workDir) {
+		c.refuse("Make the folder, or correct WorkingDirectory=.", "The unit's working directory, %s, is missing.", c.workDir)
 	}
 }
 

@@ -76,11 +76,17 @@ type Config struct {
 	Probes []string
 	// User is the ID that etcd runs as. It is nil where that is not known.
 	User *int
+	// Obstacles are what keeps systemd or the kubelet from running etcd as described.
+	Obstacles []Obstacle
 	// IsOfThisHost is set for one that [Find] gave. A file that it names and that is not here is then missing.
 	IsOfThisHost bool
 
 	// root is where the host's file system is mounted, and workDir is etcd's working directory. Either may be empty.
 	root, workDir string
+	// unknownUser is a unit's, if this machine has no such user.
+	unknownUser string
+	// needsWorkDir is set if a unit fails without its working directory.
+	needsWorkDir bool
 	// security has the TLS settings of a YAML config, by the names of their flags.
 	security map[string]string
 
@@ -88,8 +94,23 @@ type Config struct {
 	mounts []mount
 }
 
+// Obstacle is one of those, in sentences. IsMeant is set if it is how etcd was stopped.
+type Obstacle struct {
+	Message, Remedy string
+	IsMeant         bool
+}
+
+func (c *Config) refuse(remedy, format string, args ...any) {
+	c.Obstacles = append(c.Obstacles, Obstacle{Message: fmt.Sprintf(format, args...), Remedy: remedy})
+}
+
 // Load reads the input, and any YAML config that it names with --config-file.
-func Load(input Input) (*Config, error) { return load(input, "") }
+func Load(input Input) (*Config, error) {
+	if root := hostRoot(); strings.HasPrefix(input.File, root+"/") {
+		return load(input, root)
+	}
+	return load(input, "")
+}
 
 func load(input Input, root string) (*Config, error) {
 	c := &Config{Binary: input.Binary, root: root}

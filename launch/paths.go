@@ -11,6 +11,8 @@ import (
 	"strings"
 )
 
+const usualDataDir = "/var/lib/etcd"
+
 // ErrNoVolume is wrapped by the error for a path that a pod loses whenever its container ends.
 var ErrNoVolume = errors.New("is on no volume")
 
@@ -31,7 +33,7 @@ func (c *Config) DataDir() (string, error) {
 func (c *Config) DefaultDataDir() string { return cmp.Or(c.Value("name"), "default") + ".etcd" }
 
 // OtherDirs returns the folders that the config names, in which a user may expect the data: a
-// data dir that a YAML config hides, and a pod's volumes. It may be called on nil.
+// data dir that a YAML config hides, a pod's volumes, and the usual one. It may be called on nil.
 func (c *Config) OtherDirs() (dirs []string) {
 	if c == nil {
 		return nil
@@ -48,7 +50,16 @@ func (c *Config) OtherDirs() (dirs []string) {
 			dirs = append(dirs, c.root+m.host)
 		}
 	}
+	if c.IsOfThisHost {
+		dirs = append(dirs, c.root+usualDataDir)
+	}
 	return dirs
+}
+
+// Lacks reports whether a path, as etcd would name it, is known not to be there.
+func (c *Config) Lacks(inside string) bool {
+	path, err := c.onHost("path", inside)
+	return c.IsOfThisHost && err == nil && !exists(path)
 }
 
 func (c *Config) onHost(name, inside string) (string, error) {

@@ -16,12 +16,14 @@ type pod struct {
 	Kind string
 	Spec struct {
 		Containers []container
-		Volumes    []struct {
-			Name     string
-			HostPath struct{ Path string } `yaml:"hostPath"`
-		}
-		Security security `yaml:"securityContext"`
+		Volumes    []volume
+		Security   security `yaml:"securityContext"`
 	}
+}
+
+type volume struct {
+	Name     string
+	HostPath struct{ Path string } `yaml:"hostPath"`
 }
 
 type container struct {
@@ -73,10 +75,10 @@ func (c *Config) addPod(content []byte) error {
 	c.mounts = []mount{{inside: "/"}}
 	for _, m := range etcd.Mounts {
 		found := mount{inside: path.Clean(m.MountPath)}
-		for _, volume := range p.Spec.Volumes {
-			if volume.Name == m.Name && volume.HostPath.Path != "" {
-				found.host = path.Join(volume.HostPath.Path, m.SubPath)
-			}
+		if i := slices.IndexFunc(p.Spec.Volumes, func(v volume) bool { return v.Name == m.Name }); i < 0 {
+			c.refuse("Add the volume to the manifest.", "The pod mounts a volume %q, which it does not have. The kubelet rejects it.", m.Name)
+		} else if host := p.Spec.Volumes[i].HostPath.Path; host != "" {
+			found.host = path.Join(host, m.SubPath)
 		}
 		c.mounts = append(c.mounts, found)
 	}

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"os/exec"
 	"os/user"
 	"path/filepath"
 	"regexp"
@@ -28,9 +29,10 @@ var errOtherProgram = errors.New("not etcd itself, so etcd's flags cannot be rea
 var (
 	unitComment = regexp.MustCompile(`(?m)^[ \t]*[#;].*\n?`)
 	// bracedVariable is the only form that systemd replaces within a word.
-	bracedVariable = regexp.MustCompile(`\$\$|\$\{\w+\}`)
-	assignment     = regexp.MustCompile(`(?m)^[ \t]*(\w+)[ \t]*=[ \t]*(?:"((?s:[^"\\]|\\.)*)"|'([^']*)'|((?:[^\n\\]|\\(?s:.))*))`)
-	escaped        = regexp.MustCompile(`\\\n|\\(.)`)
+	bracedVariable   = regexp.MustCompile(`\$\$|\$\{\w+\}`)
+	assignment       = regexp.MustCompile(`(?m)^[ \t]*(\w+)[ \t]*=[ \t]*(?:"((?s:[^"\\]|\\.)*)"|'([^']*)'|((?:[^\n\\]|\\(?s:.))*))`)
+	markedAssignment = regexp.MustCompile(`^\x{feff}\w+=`)
+	escaped          = regexp.MustCompile(`\\\n|\\(.)`)
 )
 
 // service has the values of each setting of a unit's [Service] section, in order.
@@ -51,6 +53,7 @@ func (c *Config) addUnit(path string) error {
 		}
 	}
 	c.workDir = cmp.Or(strings.TrimPrefix(s.last("WorkingDirectory"), "-"), "/")
+	c.needsWorkDir = filepath.IsAbs(s.last("WorkingDirectory")) && s.last("StateDirectory") == ""
 	if isOn, _ := strconv.ParseBool(strings.Replace(s.last("DynamicUser"), "yes", "true", 1)); !isOn {
 		c.User = userID(cmp.Or(s.last("User"), "0"))
 	}
@@ -58,6 +61,12 @@ func (c *Config) addUnit(path string) error {
 	words, err := commandOf(s.last("ExecStart"), variables)
 	if err := cmp.Or(err, variablesErr); err != nil {
 		return err
+	}
+	if len(s["ExecStart"]) > 1 {
+		c.refuse("Put an empty ExecStart= before the one that is to count.", "The unit and its drop-ins have more than one ExecStart, which systemd refuses.")
+	}
+	if name := s.last("User"); name != "" && c.User == nil && c.root == "" && s.last("DynamicUser") == "" && isUnknownToGetent(name) {
+		c.unknownUser = name
 	}
 	c.addVariables(variables)
 	c.Program = c.root + words[0]
@@ -128,6 +137,12 @@ func userID(name string) *int {
 	return nil
 }
 
+// isUnknownToGetent asks about the users of a directory service, which package user does not see.
+func isUnknownToGetent(name string) bool {
+	_, isUnknown := errors.AsType[*exec.ExitError](exec.Command("getent", "passwd", "--", name).Run())
+	return isUnknown
+}
+
 // environmentOf lets the files win over Environment=, wherever each stands.
 func (c *Config) environmentOf(s service) (map[string]string, error) {
 	variables := map[string]string{}
@@ -143,6 +158,9 @@ func (c *Config) environmentOf(s service) (map[string]string, error) {
 		content, err := ReadFile(c.root + path)
 		if err != nil && (!isOptional || !errors.Is(err, fs.ErrNotExist)) {
 			return nil, fmt.Errorf("its EnvironmentFile, %s: %w", path, err)
+		}
+		if raw, _ := os.ReadFile(c.root + path); markedAssignment.Match(raw) {
+			return nil, fmt.Errorf("its EnvironmentFile, %s, begins with a byte order mark, which systemd takes for a part of the first name", path)
 		}
 		// Unlike a shell, systemd knows no `export`, replaces no variable, and keeps a comment that follows a value.
 		for _, match := range assignment.FindAllStringSubmatch(string(content), -1) {

@@ -88,6 +88,9 @@ func (a *app) checkStart(c *cli.Context, s start) (output checkOutput, err error
 	}
 	stranded, _ := downgrade.Stranded(dir, s.config)
 	if stranded.Severity != verify.Error && (!c.Bool("allow-empty") || dir == "" || !isFirstBoot(s, err)) {
+		if s.isFound && errors.Is(err, fs.ErrNotExist) {
+			err = withPathAdvice(dir, fmt.Errorf("%s %w", dir, datadir.ErrEmpty))
+		}
 		return output, err
 	}
 	newest := version.Target{Version: slices.MaxFunc(release.Known(), release.Version.Compare), Bare: true}

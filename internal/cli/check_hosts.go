@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -54,7 +55,7 @@ func (a *app) checkHosts(c *cli.Context) (err error) {
 	if all.Cluster, err = a.judgeTogether(c); err != nil {
 		return err
 	}
-	all.conclude()
+	all.conclude(c)
 	return a.renderVerdict(c, all, all.Verdict == string(cluster.OK), func() { a.printCheckedCluster(all) })
 }
 
@@ -124,15 +125,41 @@ func (a *app) judgeTogether(c *cli.Context) (*cluster.Judgement, error) {
 	return cluster.Watch(c.Context, poller.Poll, question)
 }
 
-// conclude picks one next step: a member that cannot start comes before what is wrong between the members.
-func (all *checkedCluster) conclude() {
+// conclude picks one next step. It says to start etcd only if nothing at all is wrong.
+func (all *checkedCluster) conclude(c *cli.Context) {
 	all.Verdict = string(all.Cluster.Verdict)
-	all.Next = cmp.Or(nextStep(all.Cluster.Findings.Errors()), "Start etcd wherever it is not running.")
-	for _, m := range slices.Backward(all.Members) {
-		if m.exit != exitOK && (m.Verdict != unjudged || all.Verdict == string(cluster.OK)) {
-			all.Verdict, all.Next = string(m.Verdict), cmp.Or(nextStep(m.Findings), m.Member+" "+m.Error)
+	failed := slices.IndexFunc(all.Members, func(m checkedMember) bool { return m.exit != exitOK && m.Verdict != unjudged })
+	unknown := slices.IndexFunc(all.Members, func(m checkedMember) bool { return m.Verdict == unjudged })
+	isSound := all.Cluster.Verdict == cluster.OK
+	switch {
+	case failed >= 0:
+		all.Verdict, all.Next = string(all.Members[failed].Verdict), all.Members[failed].nextAmong(c)
+	case len(all.Cluster.Findings.Errors()) > 0:
+		all.Next = nextStep(all.Cluster.Findings.Errors())
+	case unknown >= 0:
+		all.Next = all.Members[unknown].Member + " " + all.Members[unknown].Error
+	case !isSound:
+		all.Next = "Start no member before the findings on them together are cleared."
+	default:
+		all.Next = "Start etcd wherever it is not running."
+		for _, m := range slices.Backward(all.Members) {
+			all.Next = cmp.Or(nextStep(m.Findings), all.Next)
 		}
 	}
+	if isSound && failed < 0 && unknown >= 0 {
+		all.Verdict = string(unjudged)
+	}
+}
+
+// nextAmong is the next step for one member of several. A downgrade would take them all.
+func (m checkedMember) nextAmong(c *cli.Context) string {
+	faults := m.Findings.Errors()
+	if len(faults) == 0 || len(faults[0].Command) < 2 || faults[0].Command[1] != "downgrade" {
+		return nextStep(m.Findings)
+	}
+	command := faults[0].Command
+	return fmt.Sprintf("Start %s on the release that last ran there. Or, to take every member back to %s: %s",
+		m.Member, m.Target.Short(), text.Command(slices.Concat(command[1:len(command)-1], c.Args().Slice())...))
 }
 
 func (a *app) printCheckedCluster(all checkedCluster) {

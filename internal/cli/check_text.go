@@ -49,6 +49,9 @@ func nextStep(findings verify.Findings) string {
 			return f.Remedy
 		}
 	}
+	if i := slices.IndexFunc(findings, func(f verify.Finding) bool { return f.ID == downgrade.StartStopped }); i >= 0 {
+		return findings[i].Remedy
+	}
 	return ""
 }
 
@@ -97,6 +100,9 @@ func notCovered(s start, report *downgrade.Report) (parts []string) {
 	}
 	if report.Findings.Has(downgrade.ClusterAssumed) {
 		parts = append(parts, "the other members (give each as HOST:)")
+	}
+	if s.config != nil && s.config.Program != "" {
+		parts = append(parts, "the unit's sandbox")
 	}
 	return append(parts, "the network and its ports")
 }
