@@ -2,6 +2,7 @@ package datadir
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -101,6 +102,9 @@ func (r *clusterReplay) fromBackend(snapshot uint64, traced bool) {
 	}
 	logged := r.Roster
 	r.Roster = r.backend.Roster.Clone()
+	if traced {
+		r.correctLearners(logged)
+	}
 	r.Version = r.backend.ClusterVersion
 	r.ConfState = r.Roster.ConfState()
 	for id, row := range r.Roster.Members {
@@ -123,6 +127,26 @@ func (r *clusterReplay) fromBackend(snapshot uint64, traced bool) {
 	if !r.rules.VotersFromBackend && r.member.Form == Directory && r.contradictedBy(stored) {
 		r.Unsettled = fmt.Sprintf("the backend's members are %s, but it records raft's as %s, and no snapshot can decide", r.ConfState, stored)
 	}
+}
+
+// correctLearners outvotes the rows where the log and raft's own record agree against them.
+func (r *clusterReplay) correctLearners(logged snapdb.Roster) {
+	if r.storedConfState() == nil {
+		return
+	}
+	maps.DeleteFunc(r.Roster.Members, func(id snapdb.ID, row snapdb.Member) bool {
+		return row.IsLearner && logged.Removed[id] && !r.raftHas(id)
+	})
+	for id, member := range logged.Members {
+		if member.IsLearner && !r.Roster.Has(id) && r.raftHas(id) {
+			r.Roster.Members[id] = member
+		}
+	}
+}
+
+func (r *clusterReplay) raftHas(id snapdb.ID) bool {
+	stored := r.storedConfState()
+	return stored != nil && stored.Has(id)
 }
 
 func (r *clusterReplay) advance(after, upTo uint64) {
@@ -157,7 +181,7 @@ func (r *clusterReplay) accepted(e *Event) bool {
 	}
 	id := e.Member.ID
 	if e.Index <= r.backend.ConsistentIndex {
-		return r.backend.Roster.Has(id) || r.backend.Roster.Removed[id]
+		return r.backend.Roster.Has(id) || r.backend.Roster.Removed[id] || r.raftHas(id)
 	}
 	announces := func(later Event) bool { return later.Kind == entries.ClusterMemberAttrSet && later.Member.ID == id }
 	if slices.ContainsFunc(r.member.EventsIn(e.Index, math.MaxUint64), announces) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/version"
@@ -18,7 +19,9 @@ type memberCheck struct {
 	*datadir.Member
 	db *datadir.Backend
 	// after is the entry after which the log is unbroken up to the db's.
-	after   uint64
+	after uint64
+	// commits are those of the member's own db.
+	commits []*pages.Root
 	verdict *Verdict
 }
 
@@ -27,7 +30,7 @@ func (c *checker) checkMembers() {
 	if c.Member.Log == nil || c.DB.Partial || c.Past {
 		return
 	}
-	m := &memberCheck{c.Member.WithBackend(c.DB), c.DB, c.logStart(c.DB.ConsistentIndex), &c.Verdict}
+	m := &memberCheck{c.Member.WithBackend(c.DB), c.DB, c.logStart(c.DB.ConsistentIndex), c.Own.Roots, &c.Verdict}
 	m.checkVersions()
 	m.checkMemberRows()
 }
@@ -103,7 +106,7 @@ func (c *memberCheck) checkMemberRows() {
 	for _, e := range c.EventsIn(0, math.MaxUint64) {
 		if id := e.Member.ID; id != 0 {
 			// A conf change may have been refused, unless raft has the member or it spoke up.
-			shown := e.Kind == entries.ClusterMemberAttrSet || (c.db.ConfState != nil && c.db.ConfState.Has(id))
+			shown := e.Kind == entries.ClusterMemberAttrSet || c.raftHad(id)
 			said[id] = append(said[id], e.Member)
 			joined[id] = joined[id] || (shown && e.Index <= c.db.ConsistentIndex)
 		}
@@ -116,6 +119,12 @@ func (c *memberCheck) checkMemberRows() {
 			c.differs("The db gives member %s %s that neither the log nor a snapshot does", id, unheardOf(row, said[id]))
 		}
 	}
+}
+
+// raftHad asks the member's own db too, as a proposed one may have dropped the record that refutes it.
+func (c *memberCheck) raftHad(id snapdb.ID) bool {
+	has := func(db *datadir.Backend) bool { return db.ConfState != nil && db.ConfState.Has(id) }
+	return has(c.db) || slices.ContainsFunc(c.commits, func(r *pages.Root) bool { return r.IsMeta && has(r.Backend) })
 }
 
 // unheardOf names a part of a row that none of the versions has, or returns "".

@@ -1,0 +1,50 @@
+package e2e
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/etcdmend/etcdmend/fixtures/damage"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// With ten learners the members have a page of their own, and its last write is lost.
+func TestStalePageOfMembers(t *testing.T) {
+	t.Parallel()
+	const manyLearners = "--max-learners=20"
+	for _, release := range []etcdtest.Release{etcdtest.V36, etcdtest.V37} {
+		for _, isRemoval := range []bool{true, false} {
+			t.Run(fmt.Sprint(release, " removal ", isRemoval), func(t *testing.T) {
+				t.Parallel()
+				c := etcdtest.Start(t, release, 1, manyLearners)
+				m := c.Members[0]
+				var last uint64
+				for range 10 {
+					last = m.AddLearner(etcdtest.FreeURL(t))
+				}
+				c.Stop()
+				_, stale := rootPage(t, damage.Open(t, m.Dir), snapdb.MembersBucket)
+				m.Start(release, manyLearners)
+				if isRemoval {
+					m.RemoveMember(last)
+				} else {
+					m.AddLearner(etcdtest.FreeURL(t))
+				}
+				m.Put("/after", "the change")
+				want := stopped(c).state
+				mustExit(t, exitFine, "verify", m.Dir)
+
+				d := damage.Open(t, m.Dir)
+				place, _ := rootPage(t, d, snapdb.MembersBucket)
+				d.Overwrite(place, stale)
+				mustExit(t, exitProblem, "verify", m.Dir)
+				mustExit(t, exitFine, repairArgs(m.Dir)...)
+				m.Start(release, manyLearners)
+				if diff := deviation(m, want); diff != "" || len(m.State().Members) != len(want.Members) {
+					t.Errorf("etcd has %d members, not %d\n%s", len(m.State().Members), len(want.Members), diff)
+				}
+			})
+		}
+	}
+}
