@@ -331,10 +331,16 @@ func TestBrokenSegmentContradictsAValue(t *testing.T) {
 	mustExit(t, exitFine, "verify", d.Path)
 	broken, _ := filepath.Glob(filepath.Join(d.Path, "member", "wal", "*.broken"))
 	requireSays(t, run("wal", "entries", "--values", broken[0]), value)
+	renamed := copyOfDir(t, d)
 	rotValue(t, d, value)
 
 	q := inquest{release: etcdtest.V36, want: want, dir: d.Path}
 	q.requireHarm(t)
 	q.requireSeen(t)
 	q.requireHonest(t, "precious")
+
+	renamed.ZeroFreePages()
+	renamed.FlipBit(rowWith(renamed, snapdb.KeyBucket, value).Plus(4))
+	q.at(renamed.Path).requireHarm(t)
+	q.at(renamed.Path).requireSeen(t)
 }

@@ -17,14 +17,15 @@
 //	mark.go      Each key that a compaction left is shown to have been live at the mark,
 //	             and each other key that some page has is shown to have been gone.
 //	small.go     Leases, users, roles and alarms follow from a whole copy and the log,
-//	             and agree with every other copy that the log joins to the db. So do the members (members.go).
+//	             and agree with every other copy that the log joins to the db, or that is otherwise
+//	             shown to be of their time (unjoined.go). So do the members (members.go).
 //	end.go       No acknowledged write can be elsewhere.
 //
 // bbolt has no checksums, so some things have to be taken on trust. These are all of them:
 //
 //   - A row with no second copy is as its page has it. Whole sectors of zeros count against
 //     it, unless clients have stored so many runs of zeros that chance explains them.
-//     A log other than the member's own is a second copy only of the values of keys, up to the last row that it made (older.go).
+//     A log other than the member's own is a second copy only of keys and their values, up to the last row that it made (older.go).
 //   - An intact tree that nothing contradicts has every row. A free leaf that neither a
 //     commit nor the log ties to this history does not count against it.
 //   - Below the mark, where a purged log leaves open what some entries did, the tree is

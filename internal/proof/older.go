@@ -3,6 +3,8 @@ package proof
 import (
 	"slices"
 
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -15,6 +17,8 @@ type olderLog struct {
 	*Logged
 	// isFromBirth is set if it has the cluster's first write, and joinsOwn if no entry lies between the two logs.
 	isFromBirth, joinsOwn bool
+	// putsOf counts the puts of each value, by its hash.
+	putsOf map[uint64]int
 }
 
 func (e *Evidence) readOlderLogs() error {
@@ -38,12 +42,24 @@ func (e *Evidence) readOlderLogs() error {
 		if err != nil {
 			return err
 		}
-		older := olderLog{Logged: logged}
+		older := olderLog{Logged: logged, putsOf: map[uint64]int{}}
+		if err := model.EachEntry(log, 0, last, older.countValues); err != nil {
+			return err
+		}
 		older.isFromBirth = log.First() == 1 && len(log.Snapshots) > 0 && !slices.ContainsFunc(log.Snapshots, isOfRestore)
 		older.joinsOwn = last == own.First()-1 && own.Reach(last) >= own.Last()
 		e.olderLogs = append(e.olderLogs, older)
 	}
 	return nil
+}
+
+func (o olderLog) countValues(e *entries.Entry) {
+	paths, _ := model.Paths(e)
+	for _, path := range paths {
+		for _, w := range path.Writes {
+			o.putsOf[w.Value]++
+		}
+	}
 }
 
 func isOfRestore(s wal.Snapshot) bool { return s.Index > 0 && s.Term == 1 }
@@ -61,7 +77,8 @@ func (c *checker) checkOlderLogs(row *pages.Row) (isLogged bool) {
 	for i := range c.older {
 		o := &c.older[i]
 		isLogged = isLogged || o.Wrote(row)
-		isUnfounded := o.Concerns(row.Key, 0, 0) && !o.mayHaveWritten(row) && !c.Logged.mayHaveWritten(row)
+		resemblesPut := o.Concerns(row.Key, 0, 0) || o.putsOf[row.Value] == 1 // damage changes the value, or else the key
+		isUnfounded := resemblesPut && !o.mayHaveWritten(row) && !c.Logged.mayHaveWritten(row)
 		switch {
 		case o.SoleMaker(row) != 0:
 			c.addAll(o.suspects)

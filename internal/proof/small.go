@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -79,7 +80,7 @@ func (c *checker) checkSmallBuckets() error {
 			unknown = append(unknown, bucketNouns[bucket])
 		}
 	}
-	if err := c.checkFounded(); err != nil {
+	if err := cmp.Or(c.checkFounded(), c.checkUnjoinedSources()); err != nil {
 		return err
 	}
 	if len(unknown) > 0 && (c.DB.ConsistentIndex > 0 || c.UpTo > 0) {
