@@ -158,6 +158,12 @@ func changeNothingUnlessAllCan(t *testing.T, h hosts) {
 	refused(exitCannotRun, "cp1 has no etcdmend", all, "--yes", "--remote-etcdmend=/no/such/etcdmend")
 	refused(exitCannotRun, "is not this build", all, "--yes", "--remote-etcdmend=echo there is no command >&2; exit 2;")
 	refused(exitCannotRun, "cp1 has etcdmend 0.1", all, "--yes", "--remote-etcdmend=echo etcdmend far end, protocol 1, build 0.1;:")
+	other := filepath.Join(t.TempDir(), "etcdmend")
+	program, err := os.ReadFile(asProgram().Path)
+	must(t, err)
+	must(t, os.WriteFile(other+".new", append(program, "another build with no version"...), 0o600))
+	must(t, exec.Command("install", other+".new", other).Run()) // a file that this process has had open may be busy
+	refused(exitCannotRun, "install the same build", all, "--yes", "--remote-etcdmend="+strings.Replace(farProgram(), asProgram().Path, other, 1))
 	refused(exitCannotRun, "ssh would take", all[:2], "--yes", "--", "-oProxyCommand:"+m3.Dir)
 	refused(exitCannotRun, "on cp3", all[:2], "--yes", "cp3:/no/such/dir")
 	refused(exitProblem, "Not given", all[:2], "--yes")

@@ -148,7 +148,7 @@ func TestDiskTooFullForTheNextSegment(t *testing.T) {
 		shell.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
 		return shell
 	}
-	for size, words := range map[string]string{"40m": "dir.disk-full", "200m": "will start"} {
+	for size, words := range map[string]string{"40m": "dir.disk-full", "41m": "The disk holds ", "200m": "will start"} {
 		output, _ := onDisk(size, asProgram().Path, "check", "--target=3.6", ".").CombinedOutput() // the words are checked
 		if !contains(t, string(output), words) {
 			t.Errorf("with %s: %s", size, output)
