@@ -71,8 +71,10 @@ func TestRestoreRunbookMakesOneCluster(t *testing.T) {
 			t.Errorf("%s is not in one cluster with the others (-want +got):\n%s", m.Name, diff)
 		}
 	}
-	a.mark(first)
-	a.requireShape("span 1 of 1, span 2 of 2")
+	a.requireRestores(etcdtest.V36, a.mark(first))
+	if spans := a.spans(); spans[len(spans)-1].Timeline == spans[0].Timeline {
+		t.Errorf("the restore began no timeline: %+v", spans)
+	}
 }
 
 // A namespace that is Terminating in the backup would be deleted again.

@@ -35,7 +35,8 @@ func (e *search) proposals() iter.Seq[proposal] {
 }
 
 // sourceSets returns the sources to assemble with: first those that the member's files
-// confirm, and then those with each other one that they do not contradict.
+// confirm, and then those with each other one that they do not contradict. Last come
+// none at all, as an old backup's dead rows can lead the join astray.
 func (e *search) sourceSets() [][]*proof.Source {
 	confirmed := slices.DeleteFunc(slices.Clone(e.Sources), func(s *proof.Source) bool { return s.Standing != proof.Confirmed })
 	sets := [][]*proof.Source{confirmed}
@@ -43,6 +44,9 @@ func (e *search) sourceSets() [][]*proof.Source {
 		if s.Standing == proof.Unconfirmed {
 			sets = append(sets, append(slices.Clip(confirmed), s))
 		}
+	}
+	if len(confirmed) > 0 {
+		sets = append(sets, nil)
 	}
 	return sets
 }
