@@ -201,7 +201,17 @@ func (r *Result) isFinal() bool {
 }
 
 // beats reports whether a result is better than one that was proposed before it.
-func (r *Result) beats(earlier *Result) bool { return slices.Compare(r.faults(), earlier.faults()) < 0 }
+func (r *Result) beats(earlier *Result) bool {
+	ours, theirs := r.faults(), earlier.faults()
+	// One that passes over the sources has fewer doubts only because it knows less.
+	if len(r.sources) == 0 && len(earlier.sources) > 0 && r.Proof() == proof.Lossy {
+		ours, theirs = ours[:ranksOfRows], theirs[:ranksOfRows]
+	}
+	return slices.Compare(ours, theirs) < 0
+}
+
+// ranksOfRows is how many of the faults come before those that count doubts.
+const ranksOfRows = 4
 
 // faults rank a result. Each outweighs all after it.
 func (r *Result) faults() []int64 {
