@@ -1,12 +1,14 @@
 package datadir
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/etcdmend/etcdmend/internal/disk"
@@ -20,6 +22,34 @@ func Locate(path, walDir string) (*Layout, error) {
 	l := &Layout{Path: path, GivenWALDir: walDir}
 	return l, l.locate(path)
 }
+
+// LocateDir is Locate for a data dir that is to get new files. It may be empty or missing, and so may its WAL's folder.
+func LocateDir(path, walDir string) (*Layout, error) {
+	l := &Layout{Path: path, GivenWALDir: walDir}
+	files, err := os.ReadDir(path)
+	holdsFolder := func(file fs.DirEntry) bool { return file.IsDir() && !isOnFreshVolume(file.Name()) }
+	switch {
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return Locate(path, walDir)
+	case slices.ContainsFunc(files, holdsFolder):
+		err = l.locateDir(path)
+	case Backups(path) != nil, slices.ContainsFunc(files, isEtcdFile):
+		return Locate(path, walDir)
+	default: // any files are a distribution's own
+		err = nil
+	}
+	if err != nil {
+		return l, err
+	}
+	if l.Form != Directory {
+		l.setMember(path, filepath.Join(path, "member"))
+	}
+	l.WALDir = cmp.Or(walDir, l.WALDir)
+	return l, errors.Join(l.listSnapDir(), l.listWALDir())
+}
+
+// IsEmpty reports whether none of etcd's files is there.
+func (l *Layout) IsEmpty() bool { return l.DB == "" && len(l.Segments)+len(l.Snaps)+len(l.SnapDBs) == 0 }
 
 func (l *Layout) locate(path string) error {
 	info, err := os.Stat(path)
@@ -49,7 +79,7 @@ func (l *Layout) locate(path string) error {
 	if err := errors.Join(l.listSnapDir(), l.listWALDir()); err != nil {
 		return err
 	}
-	if l.DB == "" && len(l.Segments)+len(l.Snaps)+len(l.SnapDBs) == 0 {
+	if l.IsEmpty() {
 		return fmt.Errorf("%s %w", l.Path, ErrEmpty)
 	}
 	return nil
@@ -83,12 +113,8 @@ func (l *Layout) locateFolder(dir string) error {
 	if err != nil {
 		return err
 	}
-	for _, file := range files {
-		name := file.Name()
-		isDB := name == "db" && !file.IsDir()
-		if isDB || strings.HasSuffix(name, ".wal") || strings.HasSuffix(name, ".snap") || strings.HasSuffix(name, ".snap.db") {
-			return nil
-		}
+	if slices.ContainsFunc(files, isEtcdFile) {
+		return nil
 	}
 	for _, file := range files {
 		if inner := filepath.Join(dir, file.Name()); isDir(filepath.Join(inner, "member")) {
@@ -96,8 +122,7 @@ func (l *Layout) locateFolder(dir string) error {
 		}
 	}
 	for _, file := range files {
-		// A fresh volume has lost+found and perhaps a dot file, and a wiped one its journal.
-		if name := file.Name(); name != "lost+found" && name != JournalFolder && !strings.HasPrefix(name, ".") {
+		if !isOnFreshVolume(file.Name()) {
 			return fmt.Errorf("%s %w: it has no member folder, WAL, snapshot or db", l.Path, ErrNotEtcd)
 		}
 	}
@@ -105,6 +130,17 @@ func (l *Layout) locateFolder(dir string) error {
 		l.setMember(dir, filepath.Join(dir, "member"))
 	}
 	return nil
+}
+
+func isEtcdFile(file fs.DirEntry) bool {
+	name := file.Name()
+	isDB := name == "db" && !file.IsDir()
+	return isDB || strings.HasSuffix(name, ".wal") || strings.HasSuffix(name, ".snap") || strings.HasSuffix(name, ".snap.db")
+}
+
+// isOnFreshVolume knows that one has lost+found and perhaps a dot file, and a wiped one its journal.
+func isOnFreshVolume(name string) bool {
+	return name == "lost+found" || name == JournalFolder || strings.HasPrefix(name, ".")
 }
 
 func (l *Layout) setMember(root, member string) {

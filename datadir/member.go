@@ -27,6 +27,8 @@ type Options struct {
 	WithoutKeys bool
 	// WholeMember reads the whole data dir when the path is its member/snap/db.
 	WholeMember bool
+	// MayBeEmpty reads a data dir that is empty or missing as a member with no files.
+	MayBeEmpty bool
 	// UnpackedSize, unless it is 0, bounds the bytes in an archive. The default is 32 GiB,
 	// and less for a tiny archive.
 	UnpackedSize int64
@@ -89,7 +91,11 @@ func (b *Backend) LostMeta() bool { return b.DB != nil && b.DB.Other.Err != nil 
 // the backend.
 // ctx does not bear on the member that it returns.
 func OpenContext(ctx context.Context, path string, options Options) (m *Member, err error) {
-	layout, err := Locate(path, options.WALDir)
+	locate := Locate
+	if options.MayBeEmpty {
+		locate = LocateDir
+	}
+	layout, err := locate(path, options.WALDir)
 	if path == stdinPath && options.Stdin != nil {
 		layout, err = &Layout{Path: path, GivenWALDir: options.WALDir}, errArchive
 	}

@@ -18,10 +18,8 @@ import (
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
 	"github.com/etcdmend/etcdmend/version"
+	"github.com/etcdmend/etcdmend/wal"
 )
-
-// segmentSize is the room that etcd reserves for each WAL segment.
-const segmentSize = 64_000_000
 
 // surroundings are the findings about what is not in the files: the flags, the disk
 // and the other members. No snapshot clears them.
@@ -47,10 +45,10 @@ func (c *checker) surroundings(target release.Version) (verify.Findings, error) 
 	if m.Archived() {
 		return findings, err
 	}
-	if room, known := roomForSegment(m); known && room < segmentSize && !m.Running {
+	if room, known := roomForSegment(m); known && room < wal.SegmentSize && !m.Running {
 		fail(verify.Dies, verify.Finding{
 			ID: DiskFull, File: m.WALDir, EtcdSays: "no space left on device",
-			Message: fmt.Sprintf("etcd has %s for the WAL, and its next segment needs %s. It dies when the current one is full, or sooner.%s", text.Size(room), text.Size(segmentSize), whatFills(m)),
+			Message: fmt.Sprintf("etcd has %s for the WAL, and its next segment needs %s. It dies when the current one is full, or sooner.%s", text.Size(room), text.Size(wal.SegmentSize), whatFills(m)),
 			Remedy:  "Free some space, or move the data dir to a larger disk. Do not delete WAL segments.",
 		})
 	}

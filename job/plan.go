@@ -29,6 +29,8 @@ type Plan struct {
 	Leaving []snapdb.ID
 	// Election is set for a change that is made as a new leader would make it.
 	Election *Election
+	// Replacement is set for a change that makes the data dir another member's.
+	Replacement *Replacement
 	// ReadBack judges the result. If it fails, the change is undone.
 	ReadBack func(*datadir.Member) error
 	// Scratch holds the content of some steps. The job removes it before it returns.
@@ -50,6 +52,19 @@ type Election struct {
 	Term uint64 `json:"term"`
 	// Members must all be at hand, to make the change and to undo it.
 	Members []snapdb.ID `json:"members"`
+}
+
+// Replacement is the member that a data dir becomes. The plan's last step puts the db,
+// and until then etcd cannot start.
+type Replacement struct {
+	ClusterID snapdb.ID `json:"cluster_id"`
+	MemberID  snapdb.ID `json:"member_id"`
+	// Members has the new ID of each member that gets its files in the same change.
+	Members []snapdb.ID `json:"members"`
+	// Origin tells what the new data was made from, so that a second run knows its own work.
+	Origin string `json:"origin"`
+	// User, if set, is the ID that etcd runs as. It owns a data dir that has to be made.
+	User *int `json:"-"`
 }
 
 // Round is a part of an [Election] that every member finishes before any begins the next.
@@ -78,6 +93,8 @@ type Step struct {
 	// Content writes a Put's bytes, of which there are about Size.
 	Content func(io.Writer) error `json:"-"`
 	Size    int64                 `json:"-"`
+	// Checksum, if set, is the CRC-32C in hex that those bytes must have.
+	Checksum string `json:"-"`
 	// Source, if set, is a scratch db with those bytes. It may become the file, and so must not change any more.
 	Source string `json:"-"`
 }

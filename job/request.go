@@ -44,6 +44,8 @@ type Request struct {
 
 	// DryRun takes no lock and writes nothing.
 	DryRun bool
+	// AsIfStopped lets a dry run plan for members that run, on their files at one moment.
+	AsIfStopped bool
 	// Vet, if set, may refuse plans that have passed the job's own guards.
 	Vet func([]*Plan) error
 	// Confirm is shown plans of which at least one is not empty. If it is nil

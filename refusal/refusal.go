@@ -111,6 +111,22 @@ const (
 	UnsafeRemoval Code = "unsafe-removal"
 )
 
+// Codes about a restore and a restart.
+const (
+	// AddressesNeeded is a member whose name or peer URLs nothing gives.
+	AddressesNeeded Code = "addresses-needed"
+	// SourceUnclear is a choice of backups or members that are not of one history.
+	SourceUnclear Code = "source-unclear"
+	// OwnRestore is a distribution that has to restore etcd itself.
+	OwnRestore Code = "own-restore"
+	// OtherRelease is a host whose etcd is not the release that the files are for.
+	OtherRelease Code = "other-release"
+	// Unsupervised is an etcd that could not be stopped through its supervisor.
+	Unsupervised Code = "unsupervised"
+	// NotStarted is an etcd that was left stopped, or that did not come to serve.
+	NotStarted Code = "not-started"
+)
+
 // Codes about the journal.
 const (
 	// MovedOn is an undo after etcd has run on the changed files.

@@ -46,6 +46,9 @@ type Identity struct {
 	MemberID, ClusterID uint64
 }
 
+// Encode returns the data of the metadata record.
+func (id Identity) Encode() []byte { return appendVarints(nil, 1, id.MemberID, id.ClusterID) }
+
 // Snapshot is a WAL record that says a snapshot was taken or received.
 type Snapshot struct {
 	Position

@@ -6,6 +6,9 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
+// SegmentSize is what etcd allocates for a segment. It begins the next once a write has passed that.
+const SegmentSize = 64_000_000
+
 // Writer produces the bytes of one segment. After an error it writes no more, and Err has that error.
 type Writer struct {
 	out     io.Writer

@@ -125,6 +125,10 @@ func (d *memberDir) finish(c *Change, judge func(*datadir.Member) error) error {
 	if fault == nil && judge != nil {
 		fault = judge(d.Member)
 	}
+	if fault != nil && c.Replacement != nil {
+		// Undone here alone, it would leave the other members in another cluster.
+		return d.interrupted(errors.Join(fmt.Errorf("it did not read back as planned: %w", fault), d.beginUndo(c)))
+	}
 	if why := c.whyIrreversible(); fault != nil && why != "" {
 		if err := d.record(c, done); err != nil {
 			return d.interrupted(errors.Join(fault, err))

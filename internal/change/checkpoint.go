@@ -99,6 +99,9 @@ func firstNeeded(m *datadir.Member) string {
 // movedOn says how the member differs from anything that the change could have
 // left, or returns "" if it does not.
 func (c *Change) movedOn(m *datadir.Member) string {
+	if c.Replacement != nil && c.State != done && isBarred(m) {
+		return ""
+	}
 	now := checkpointOf(m)
 	// A db with no data is lost, not newer. A crash in swapDB leaves one, and so does a start that fails for want of a db.
 	if c.replacesDB() && now.DB == noData {

@@ -1,7 +1,9 @@
 package change
 
 import (
+	"context"
 	"encoding/hex"
+	"fmt"
 	"hash/crc32"
 
 	"golang.org/x/sync/errgroup"
@@ -16,16 +18,22 @@ import (
 // checksum is a file's CRC-32C in hex. An entry of an earlier release has none.
 type checksum string
 
-func (d *memberDir) checksumOf(path string) (checksum, error) {
+// Checksum returns that of a file, for [job.Step.Checksum].
+func Checksum(ctx context.Context, path string) (string, error) {
 	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
-	err := durable.CopyOf(d.Context(), path)(sum)
-	return checksum(hex.EncodeToString(sum.Sum(nil))), err
+	err := durable.CopyOf(ctx, path)(sum)
+	return hex.EncodeToString(sum.Sum(nil)), err
+}
+
+func (d *memberDir) checksumOf(path string) (checksum, error) {
+	sum, err := Checksum(d.Context(), path)
+	return checksum(sum), err
 }
 
 // sum notes the checksums of a step that has just been staged.
 func (d *memberDir) sum(c *Change, step *journalStep) error {
 	var both errgroup.Group
-	if step.Saved {
+	if step.Saved && !step.Linked {
 		both.Go(func() (err error) {
 			step.SavedSum, err = d.checksumOf(c.savedCopy(step.File))
 			return err
@@ -34,6 +42,9 @@ func (d *memberDir) sum(c *Change, step *journalStep) error {
 	if step.Op == job.Put {
 		both.Go(func() (err error) {
 			step.StagedSum, err = d.checksumOf(durable.Staged(d.path(step.File)))
+			if err == nil && step.Checksum != "" && step.StagedSum != checksum(step.Checksum) {
+				return fmt.Errorf("the new %s was damaged on its way here", step.File)
+			}
 			return err
 		})
 	}

@@ -2,7 +2,9 @@ package change
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -32,18 +34,19 @@ func (j *journal) expired(m *datadir.Member) []*Change {
 
 // Size returns the bytes that the entry keeps.
 func (c *Change) Size() (size int64) {
-	files, _ := os.ReadDir(c.Dir) // what cannot be listed counts for nothing
-	for _, file := range files {
-		if info, err := file.Info(); err == nil {
+	_ = filepath.WalkDir(c.Dir, func(path string, file fs.DirEntry, err error) error { // what cannot be listed counts for nothing
+		if info, statErr := os.Lstat(path); err == nil && statErr == nil && !file.IsDir() {
 			size += info.Size()
 		}
-	}
+		return nil
+	})
 	return size
 }
 
-// planDrop finds the expired changes, and says in a plan that they will go.
+// planDrop finds the expired changes, and says in a plan that they will go. The old files of a
+// replacement stay until they are discarded, as they may have the only copy of what it took back.
 func (d *memberDir) planDrop(plan *job.Plan) {
-	d.expired = d.journal.expired(d.Member)
+	d.expired = slices.DeleteFunc(d.journal.expired(d.Member), func(c *Change) bool { return c.Replacement != nil })
 	for _, c := range d.expired {
 		note := fmt.Sprintf("Afterwards this deletes %s (%s), as etcd has run since `%s` and it can no longer be undone.", c.Dir, text.Size(c.Size()), c.Command)
 		plan.Notes = append(plan.Notes, note)

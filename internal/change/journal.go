@@ -1,6 +1,7 @@
 package change
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -8,7 +9,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -20,10 +23,19 @@ import (
 )
 
 // JournalFormat is the version of change.json. Every later release must open it.
-// Only the rounds of an election need format 2, so every other change is written as 1.
-const JournalFormat = 2
+// Each change is written in the lowest format that has its fields.
+const JournalFormat = replacementFormat
 
-const changeFile = "change.json"
+const (
+	electionFormat    = 2
+	replacementFormat = 3
+)
+
+const (
+	changeFile = "change.json"
+	// replacementPrefix begins the folder of a change that gives the data dir another member ID.
+	replacementPrefix = "new-"
+)
 
 // State is how far a change has come.
 type State string
@@ -38,7 +50,8 @@ const (
 )
 
 // Change is one entry of the journal: a folder <member ID>-<number> with
-// change.json, and a copy of each file that was replaced or removed.
+// change.json, and a copy of each file that was replaced or removed. The folder of a
+// replacement is new-<new member ID>-<number>, and reads as the old data dir.
 type Change struct {
 	Format      int       `json:"format"`
 	Command     string    `json:"command"`
@@ -54,6 +67,9 @@ type Change struct {
 	// Each round of an election is an entry of its own.
 	Election *job.Election `json:"election,omitempty"`
 	Round    job.Round     `json:"round,omitempty"`
+	// With a Replacement the IDs above are the old ones, or 0. DataDir finds the entry while there is no WAL.
+	Replacement *job.Replacement `json:"replacement,omitempty"`
+	DataDir     string           `json:"data_dir,omitempty"`
 
 	Steps []journalStep `json:"steps"`
 
@@ -62,13 +78,16 @@ type Change struct {
 	FirstNeeded string     `json:"first_needed_segment"`
 
 	// Dir is the entry's folder.
-	Dir string `json:"-"`
+	Dir    string `json:"-"`
+	number int
 }
 
 type journalStep struct {
 	job.Step
 	// Saved is set when the file existed, and the entry has a copy of it.
 	Saved bool `json:"saved,omitempty"`
+	// Linked is set if that copy is the file itself, under a second name.
+	Linked bool `json:"linked,omitempty"`
 	// Lost are the blocks of that file that gave an I/O error. The copy has zeros for them.
 	Lost disk.Blocks `json:"lost_blocks,omitempty"`
 	// Mode is what the file has, before and after.
@@ -92,6 +111,9 @@ func (c *Change) isSameAs(other *Change) bool {
 }
 
 func (c *Change) savedCopy(file job.File) string {
+	if c.Replacement != nil {
+		return filepath.Join(c.Dir, "member", file.String())
+	}
 	return filepath.Join(c.Dir, string(file.Area)+"-"+file.Name)
 }
 
@@ -130,22 +152,30 @@ type journal struct {
 	next    int
 }
 
-func openJournal(dir string, member snapdb.ID) (*journal, error) {
-	j := &journal{dir: dir, member: member, next: 1}
-	folders, err := os.ReadDir(dir)
+// entryName has the prefix, the member ID and the number of an entry's folder.
+var entryName = regexp.MustCompile(`^(` + replacementPrefix + `)?([0-9a-f]+)-(\d{6,9})$`)
+
+// openJournal reads the entries of a member, and of those that its data dir held before.
+func openJournal(m *datadir.Member, givenDir string) (*journal, error) {
+	j := &journal{dir: journalDir(m.Root, givenDir), member: m.ID(), next: 1}
+	folders, err := os.ReadDir(j.dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
+	ids, err := j.lineage(m, folders, givenDir == "")
+	if err != nil {
+		return nil, err
+	}
 	for _, folder := range folders {
-		path := filepath.Join(dir, folder.Name())
-		if folder.Type().IsRegular() && strings.Contains(folder.Name(), "-"+member.String()+"-") {
+		path := filepath.Join(j.dir, folder.Name())
+		if folder.Type().IsRegular() && strings.Contains(folder.Name(), "-"+j.member.String()+"-") {
 			j.exports = append(j.exports, path)
 		}
-		var number int
-		suffix, ours := strings.CutPrefix(folder.Name(), member.String()+"-")
-		if _, err := fmt.Sscanf(suffix, "%06d", &number); !ours || err != nil || !folder.IsDir() {
+		parts := entryName.FindStringSubmatch(folder.Name())
+		if parts == nil || !folder.IsDir() || !slices.Contains(ids, parts[2]) {
 			continue
 		}
+		number, _ := strconv.Atoi(parts[3]) // it is all digits
 		j.next = max(j.next, number+1)
 		switch change, err := readChange(path); {
 		case errors.Is(err, fs.ErrNotExist):
@@ -153,10 +183,33 @@ func openJournal(dir string, member snapdb.ID) (*journal, error) {
 		case err != nil:
 			return nil, err
 		default:
+			change.number = number
 			j.changes = append(j.changes, change)
 		}
 	}
+	slices.SortStableFunc(j.changes, func(a, b *Change) int { return cmp.Compare(a.number, b.number) })
 	return j, nil
+}
+
+// lineage returns the member's ID, and each that a replacement gave its data dir or took from it.
+func (j *journal) lineage(m *datadir.Member, folders []fs.DirEntry, isOwnFolder bool) ([]string, error) {
+	ids := []string{m.ID().String()}
+	root, err := filepath.Abs(m.Root)
+	for _, folder := range folders {
+		parts := entryName.FindStringSubmatch(folder.Name())
+		if parts == nil || parts[1] == "" {
+			continue
+		}
+		c, readErr := readChange(filepath.Join(j.dir, folder.Name()))
+		switch {
+		case readErr != nil && isOwnFolder: // which the caller then reports, or sweeps up
+			ids = append(ids, parts[2])
+		case readErr != nil:
+		case isOwnFolder, c.DataDir == root:
+			ids = append(ids, parts[2], c.MemberID.String())
+		}
+	}
+	return ids, err
 }
 
 // ErrNoWAL is a data dir whose journal cannot be looked up.
@@ -168,6 +221,9 @@ func (j *journal) requireFound(m *datadir.Member, givenDir string) error {
 	case len(j.changes)+len(j.leftovers) > 0:
 	case m.Form != datadir.Directory:
 		return fmt.Errorf("%s is not a whole data dir, so it has no journal", m.Path)
+	case m.IsEmpty():
+		_, err := datadir.Locate(m.Path, m.GivenWALDir)
+		return err
 	case m.Log == nil:
 		return fmt.Errorf("%s %w", m.Path, ErrNoWAL)
 	case givenDir != "" && !durable.Exists(givenDir):
@@ -207,6 +263,9 @@ func (c *Change) validate() error {
 	if isRound := c.Round >= job.Vote && c.Round <= job.Commit; isRound != (c.Election != nil) || (!isRound && c.Round != 0) {
 		return fmt.Errorf("it has the round %d", c.Round)
 	}
+	if c.Replacement != nil && (len(c.Replacement.Members) == 0 || !c.replacesDB() || c.Steps[len(c.Steps)-1].File != DB) {
+		return errors.New("it has no new members or no new db")
+	}
 	for _, step := range c.Steps {
 		knownOp := step.Op == job.Put || step.Op == job.Remove || step.Op == job.Edit
 		knownArea := step.Area == job.SnapArea || step.Area == job.WALArea
@@ -237,7 +296,10 @@ func (j *journal) lastRounds() (rounds []*Change) {
 	return rounds
 }
 
-func (j *journal) nextDir() string {
+func (j *journal) nextDir(replacement *job.Replacement) string {
+	if replacement != nil {
+		return filepath.Join(j.dir, fmt.Sprintf("%s%s-%06d", replacementPrefix, replacement.MemberID, j.next))
+	}
 	return filepath.Join(j.dir, fmt.Sprintf("%s-%06d", j.member, j.next))
 }
 

@@ -14,11 +14,13 @@ type Listed struct {
 	Obstacle string
 	// Expired is set if etcd has run since, so that it can never be undone.
 	Expired bool
+	// Stage is how far the last change has come, if that is a replacement.
+	Stage Stage
 }
 
 // List returns a member's changes, oldest first. It only reads.
 func List(m *datadir.Member, journalFolder string) ([]Listed, error) {
-	j, err := openJournal(journalDir(m, journalFolder), m.ID())
+	j, err := openJournal(m, journalFolder)
 	if err == nil {
 		err = j.requireFound(m, journalFolder)
 	}
@@ -29,6 +31,9 @@ func List(m *datadir.Member, journalFolder string) ([]Listed, error) {
 	expired := j.expired(m)
 	for i, c := range j.changes {
 		listed[i] = Listed{Change: c, Expired: i < len(expired)}
+		if c == j.last() {
+			listed[i].Stage = c.stageOn(m)
+		}
 		switch {
 		case c != j.last() && slices.Contains(j.lastRounds(), c):
 			listed[i].Obstacle = j.last().movedOn(m)

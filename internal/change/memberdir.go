@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -36,7 +37,11 @@ type memberDir struct {
 
 // openMemberDir reads a data dir. Except in a dry run, it takes the locks first.
 func (r *run) openMemberDir(path, walDir string) (_ *memberDir, err error) {
-	layout, err := datadir.Locate(path, walDir)
+	locate := datadir.Locate
+	if r.mayBeEmpty {
+		locate = datadir.LocateDir
+	}
+	layout, err := locate(path, walDir)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +70,7 @@ func (r *run) openMemberDir(path, walDir string) (_ *memberDir, err error) {
 		return nil, err
 	}
 	if r.DryRun || r.besideEtcd {
-		d.Member, err = datadir.OpenContext(r.ctx, path, datadir.Options{WALDir: walDir, Live: r.besideEtcd, WithoutKeys: true})
+		d.Member, err = datadir.OpenContext(r.ctx, path, datadir.Options{WALDir: walDir, Live: r.besideEtcd || r.AsIfStopped, WithoutKeys: r.besideEtcd, MayBeEmpty: r.mayBeEmpty})
 	} else {
 		d.Member, err = read(r.ctx, path, walDir) // etcd may have changed the files before we had the lock
 	}
@@ -73,29 +78,48 @@ func (r *run) openMemberDir(path, walDir string) (_ *memberDir, err error) {
 		return nil, err
 	}
 	d.Member = d.WithContext(r.ctx)
-	if d.journalOwner, err = durable.OwnerOf(filepath.Dir(d.SnapDir)); err != nil {
+	d.Running = d.Running && !r.AsIfStopped
+	if d.journalOwner, err = journalOwnerOf(d.Layout, nil); err != nil {
 		return nil, err
 	}
-	d.journalOwner.Mode = 0o600
-	if os.Geteuid() != 0 {
-		d.journalOwner = durable.Self()
-	}
-	if d.journal, err = openJournal(journalDir(d.Member, r.JournalDir), d.ID()); err != nil {
+	if d.journal, err = openJournal(d.Member, r.JournalDir); err != nil {
 		return nil, err
 	}
 	return d, nil
 }
 
-func journalDir(m *datadir.Member, given string) string {
+func journalDir(root, given string) string {
 	if given != "" {
 		return filepath.Clean(given)
 	}
-	return filepath.Join(m.Root, datadir.JournalFolder)
+	return filepath.Join(root, datadir.JournalFolder)
+}
+
+// ownerOfDir returns whom the member's folder belongs to. One that is yet to be made goes to
+// the user that etcd runs as, who may be nil, unless somebody other than root has the place for it.
+func ownerOfDir(layout *datadir.Layout, user *int) (durable.Owner, error) {
+	folder := filepath.Dir(layout.SnapDir)
+	o, err := durable.OwnerOf(nearestExisting(folder))
+	switch isNew := !durable.Exists(folder); {
+	case isNew && os.Geteuid() != 0:
+		o = durable.Self()
+	case isNew && user != nil && o.IsRoot():
+		o = durable.User(*user)
+	}
+	o.Mode = 0o600
+	return o, err
+}
+
+func journalOwnerOf(layout *datadir.Layout, user *int) (durable.Owner, error) {
+	if os.Geteuid() != 0 {
+		return durable.Self(), nil
+	}
+	return ownerOfDir(layout, user)
 }
 
 // read lists and reads the files of a data dir whose locks need no check.
 func read(ctx context.Context, path, walDir string) (*datadir.Member, error) {
-	layout, err := datadir.Locate(path, walDir)
+	layout, err := datadir.LocateDir(path, walDir)
 	if err != nil {
 		return nil, err
 	}
@@ -134,7 +158,9 @@ func (d *memberDir) lock(layout *datadir.Layout) (err error) {
 // which etcd does not, and which is there whether the journal is or not.
 func (d *memberDir) lockJournal(layout *datadir.Layout) error {
 	folder, err := os.Open(filepath.Dir(layout.SnapDir))
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) { // whoever makes it takes the lock
+		return nil
+	} else if err != nil {
 		return err
 	}
 	switch err := disk.LockDB(folder); {
@@ -221,7 +247,5 @@ func (d *memberDir) ownerFor(file job.File) (durable.Owner, error) {
 			return o, nil
 		}
 	}
-	o, err := durable.OwnerOf(filepath.Dir(d.SnapDir))
-	o.Mode = 0o600
-	return o, err
+	return ownerOfDir(d.Layout, nil)
 }

@@ -31,6 +31,7 @@ const (
 	planned  Point = "planned"
 	asking   Point = "asking"
 	applied  Point = "applied"
+	barred   Point = "barred"
 	// Ready is the last point before files that etcd reads are changed.
 	Ready Point = "ready"
 )
@@ -79,6 +80,8 @@ type standing struct {
 	ClusterID, MemberID snapdb.ID
 	// Last is the newest change in its journal, or nil.
 	Last *Change
+	// Stage is how far Last has come, if that is a replacement.
+	Stage Stage
 }
 
 // intent is what every run knows of each member's plan.
@@ -99,7 +102,7 @@ func (r *run) nameOf(path string) string {
 func (r *run) shareStandings() (err error) {
 	var own []standing
 	for _, d := range r.dirs {
-		own = append(own, standing{Path: r.nameOf(d.Path), ClusterID: d.ClusterID(), MemberID: d.ID(), Last: d.journal.last()})
+		own = append(own, standing{Path: r.nameOf(d.Path), ClusterID: d.ClusterID(), MemberID: d.ID(), Last: d.journal.last(), Stage: d.journal.last().stageOn(d.Member)})
 	}
 	r.everyone, err = Share(r.ctx, locked, own)
 	return err

@@ -15,6 +15,7 @@ import (
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/wal"
 )
 
 // preflight refuses a plan that is bound to fail part-way.
@@ -27,6 +28,9 @@ func (d *memberDir) preflight(plan *job.Plan) error {
 			need[nearestExisting(filepath.Dir(path))] += step.Size
 		}
 		if info, err := os.Stat(path); err == nil && step.Op != job.Edit {
+			if isLinked := plan.Replacement != nil && step.File != DB && disk.SameDevice(path, journal); isLinked {
+				continue
+			}
 			need[journal] += info.Size()
 		}
 		if step.Op == job.Put && step.File == DB {
@@ -63,11 +67,16 @@ func (d *memberDir) prepare(plan *job.Plan, round job.Round, unchanged []snapdb.
 	c := &Change{
 		Format: 1, Command: plan.Command, Time: time.Now().UTC().Truncate(time.Second),
 		ClusterID: d.ClusterID(), MemberID: d.ID(), Clusterwide: plan.Clusterwide, Leaving: plan.Leaving,
-		Before: checkpointOf(d.Member), FirstNeeded: firstNeeded(d.Member), Dir: d.journal.nextDir(),
+		Before: checkpointOf(d.Member), FirstNeeded: firstNeeded(d.Member), Dir: d.journal.nextDir(plan.Replacement),
 		Unchanged: unchanged,
 	}
 	if plan.Election != nil {
-		c.Format, c.Election, c.Round = JournalFormat, plan.Election, round
+		c.Format, c.Election, c.Round = electionFormat, plan.Election, round
+	}
+	if plan.Replacement != nil {
+		if err := d.beginReplacement(c, plan.Replacement); err != nil {
+			return nil, err
+		}
 	}
 	c.After = checkpoint{maps.Clone(c.Before.Segments), c.Before.DB}
 	for _, step := range plan.Steps {
@@ -105,6 +114,9 @@ func (d *memberDir) prepare(plan *job.Plan, round job.Round, unchanged []snapdb.
 		if dir := filepath.Dir(d.path(c.Steps[i].File)); c.Steps[i].Op == job.Put && !slices.Contains(dirs, dir) {
 			dirs = append(dirs, dir)
 		}
+		if dir := filepath.Dir(c.savedCopy(c.Steps[i].File)); c.Steps[i].Saved && !slices.Contains(dirs, dir) {
+			dirs = append(dirs, dir)
+		}
 	}
 	for _, dir := range dirs {
 		if err := d.SyncDir(dir); err != nil {
@@ -134,7 +146,8 @@ func (d *memberDir) clearAbandoned() error {
 		case preparing:
 			err = d.forget(c)
 		case applying, undoing:
-			if err = d.unstage(c); err == nil {
+			// The files show how far a replacement has come, and it may yet have to be undone.
+			if err = d.unstage(c); err == nil && c.Replacement == nil {
 				err = d.record(c, overtaken)
 			}
 		default:
@@ -156,7 +169,7 @@ func (d *memberDir) stage(c *Change, step *journalStep) error {
 	}
 	step.Mode = o.Mode
 	if step.Saved {
-		if step.Lost, err = d.Save(d.Context(), c.savedCopy(step.File), d.journalOwner, path); err != nil {
+		if err := d.save(c, step); err != nil {
 			return err
 		}
 	}
@@ -185,5 +198,27 @@ func (d *memberDir) stage(c *Change, step *journalStep) error {
 	if err == nil && step.Area == job.WALArea {
 		c.After.Segments[step.Name], err = checkpointOfSegment(durable.Staged(path))
 	}
+	if err == nil && step.Area == job.WALArea && c.Replacement != nil {
+		// As etcd makes it, so that a write which never finishes is followed by zeros.
+		return d.Do("extend", durable.Staged(path), func() error { return os.Truncate(durable.Staged(path), wal.SegmentSize) })
+	}
+	return err
+}
+
+// save puts a file that a step replaces or removes in the journal. A replacement takes away
+// the whole log and changes none of it, so a link will do for all but the db; see swapDB.
+func (d *memberDir) save(c *Change, step *journalStep) (err error) {
+	path, saved := d.path(step.File), c.savedCopy(step.File)
+	if !durable.Exists(filepath.Dir(saved)) {
+		if err := d.Mkdir(filepath.Dir(saved), d.journalOwner); err != nil {
+			return err
+		}
+	}
+	if c.Replacement != nil && step.File != DB {
+		if step.Linked, err = d.Link(path, saved); step.Linked || err != nil {
+			return err
+		}
+	}
+	step.Lost, err = d.Save(d.Context(), saved, d.journalOwner, path)
 	return err
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
 )
 
 // journalPlan is a plan that resumes, undoes or discards what the journal has. Its
@@ -13,7 +14,9 @@ type journalPlan struct {
 	*job.Plan
 	dir    *memberDir
 	undoes []*Change
-	apply  func() error
+	// bar, unless it is nil, comes on every member before apply comes on any.
+	bar   func() error
+	apply func() error
 }
 
 func plansOf(journalPlans []*journalPlan) (plans []*job.Plan) {
@@ -36,6 +39,9 @@ func (r *run) applyFromJournal(plans []*journalPlan) error {
 			return err
 		}
 	}
+	if err := r.barAll(plans); err != nil {
+		return err
+	}
 	for _, plan := range plans {
 		if plan.apply == nil {
 			continue
@@ -52,10 +58,10 @@ func (r *run) applyFromJournal(plans []*journalPlan) error {
 // tells the members that are still to be undone from those that are done.
 func (r *run) undoRound(plans []*journalPlan, round job.Round) error {
 	mark := func(plan *journalPlan, c *Change) error {
-		if c.State == preparing {
+		if plan.dir.hasNoStepOf(c) {
 			return nil
 		}
-		return plan.dir.record(c, undoing)
+		return plan.dir.beginUndo(c)
 	}
 	revert := func(plan *journalPlan, c *Change) error {
 		err := plan.dir.revert(c)
@@ -118,6 +124,9 @@ func (d *memberDir) planResume() (*journalPlan, error) {
 	if !c.canResume(d.Member) {
 		return nil, nil
 	}
+	if c.Replacement != nil {
+		return nil, d.refuseUnfinished(c)
+	}
 	if c.State == undoing {
 		return d.planUndo(c)
 	}
@@ -128,9 +137,7 @@ func (d *memberDir) planResume() (*journalPlan, error) {
 		}
 		return plan, err
 	}
-	plan := d.newJournalPlan(c.Command, "This change was interrupted. The steps that are left will be made.")
-	plan.Clusterwide, plan.Leaving = c.Clusterwide, c.Leaving
-	plan.Irreversible = c.whyIrreversible() != ""
+	plan := d.planRest(c)
 	d.planDrop(plan.Plan)
 	plan.apply = func() error {
 		err := d.finish(c, nil)
@@ -139,10 +146,22 @@ func (d *memberDir) planResume() (*journalPlan, error) {
 		}
 		return err
 	}
+	return plan, d.requireEditable(c)
+}
+
+// planRest shows the steps of an interrupted change.
+func (d *memberDir) planRest(c *Change) *journalPlan {
+	plan := d.newJournalPlan(c.Command, "This change was interrupted. The steps that are left will be made.")
+	plan.Clusterwide, plan.Leaving = c.Clusterwide, c.Leaving
+	plan.Irreversible = c.whyIrreversible() != ""
 	for _, step := range c.Steps {
 		plan.Steps = append(plan.Steps, step.Step)
 	}
-	return plan, d.requireEditable(c)
+	return plan
+}
+
+func (d *memberDir) refuseUnfinished(c *Change) error {
+	return refusal.New(refusal.Unfinished, "`%s` on %s is unfinished; run it again or undo it first", c.Command, d.Path)
 }
 
 // canResume reports a change or undo that stopped part-way, on files that etcd has left alone. c may be nil.

@@ -20,6 +20,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -64,6 +65,8 @@ type run struct {
 	dirs []*memberDir
 	// besideEtcd is set for a run that changes only the journal, and so takes none of etcd's locks.
 	besideEtcd bool
+	// mayBeEmpty is set for a run that may make or take back a replacement, and replaces for one that makes it.
+	mayBeEmpty, replaces bool
 	// everyone and intents also have the members of the rest of the party.
 	everyone []standing
 	intents  []intent
@@ -166,6 +169,11 @@ func (r *run) applyRound(plans []*job.Plan, round job.Round) error {
 		return err
 	}
 	r.ignoreCancel()
+	if r.replaces {
+		if err := r.beginAll(changes); err != nil {
+			return err
+		}
+	}
 	isLast := round == 0 || round == job.Commit
 	for i, d := range r.dirs {
 		if changes[i] == nil {
@@ -257,6 +265,9 @@ func (r *run) open() error {
 	if len(r.Dirs) == 0 {
 		return errors.New("no data dir was given")
 	}
+	if r.AsIfStopped && !r.DryRun {
+		return errors.New("only a dry run can take members as stopped")
+	}
 	if n := len(r.WALDirs); n != 0 && n != len(r.Dirs) {
 		return fmt.Errorf("give one WAL folder for each data dir, in the same order: there are %d for %d", n, len(r.Dirs))
 	}
@@ -277,17 +288,20 @@ func (r *run) open() error {
 	if err := r.shareStandings(); err != nil {
 		return err
 	}
+	if r.replaces || (r.mayBeEmpty && lastReplacement(r.everyone) != nil) {
+		return nil // the members may be of the old cluster, the new one, or none
+	}
 	return requireOneCluster(r.everyone)
 }
 
 // requireDistinct keeps our own lock from passing for a running etcd.
 func (r *run) requireDistinct(path string) error {
-	layout, err := datadir.Locate(path, "")
+	layout, err := datadir.LocateDir(path, "")
 	if err != nil {
 		return nil //nolint:nilerr // openMemberDir reports it
 	}
 	for _, d := range r.dirs {
-		if disk.SameFile(d.SnapDir, layout.SnapDir) {
+		if disk.SameFile(d.SnapDir, layout.SnapDir) || disk.SameFile(d.Root, layout.Root) || filepath.Clean(d.Root) == filepath.Clean(layout.Root) {
 			return fmt.Errorf("%s and %s are the same data dir", d.Path, path)
 		}
 	}

@@ -18,7 +18,7 @@ func (d *memberDir) planUndo(changes ...*Change) (*journalPlan, error) {
 	newest := changes[0]
 	plan := d.newJournalPlan("undo of " + newest.Command)
 	plan.undoes = changes
-	if newest.State == preparing {
+	if d.hasNoStepOf(newest) {
 		changes = changes[1:]
 	}
 	if len(changes) == 0 {
@@ -31,10 +31,12 @@ func (d *memberDir) planUndo(changes ...*Change) (*journalPlan, error) {
 	if c.State == overtaken {
 		how = "it ran while the change was unfinished"
 	}
-	if how != "" || c.ClusterID != d.ClusterID() {
+	if how != "" || (c.ClusterID != d.ClusterID() && c.Replacement == nil) {
 		var instead string
 		if strings.HasPrefix(c.Command, "downgrade") {
 			instead = ". To go back to a newer release, just start it"
+		} else if c.Replacement != nil && c.SavedDB() != "" {
+			instead = ". The old files are in " + c.Dir + ", which `restore` takes with --from"
 		}
 		return nil, refusal.New(refusal.MovedOn, "etcd has moved on since `%s` on %s: %s. Undoing it now would lose data%s", c.Command, d.Path, how, instead)
 	}
@@ -56,7 +58,7 @@ func (c *Change) stepsBack() (steps []job.Step, err error) {
 	if why := c.whyIrreversible(); why != "" {
 		return nil, refusal.New(refusal.JournalIncomplete, "`%s` cannot be undone: %s", c.Command, why)
 	}
-	for _, step := range slices.Backward(c.Steps) {
+	for _, step := range c.stepsToUndo() {
 		back := job.Step{Op: job.Remove, File: step.File, What: "take it away again"}
 		switch {
 		case step.Op == job.Edit:
@@ -73,8 +75,11 @@ func (c *Change) stepsBack() (steps []job.Step, err error) {
 
 // Undo takes back the last change of each data dir, or of none.
 func Undo(ctx context.Context, request job.Request) ([]*job.Plan, error) {
-	r := &run{Request: request, ctx: ctx}
+	r := &run{Request: request, ctx: ctx, mayBeEmpty: true}
 	return r.fromJournal(func(d *memberDir, everyone []standing) (*journalPlan, error) {
+		if replacement := lastReplacement(everyone); replacement != nil {
+			return r.planUndoOf(replacement, d)
+		}
 		c := d.journal.last()
 		for _, other := range everyone {
 			if other.Last.wasAlsoMadeOn(d) {
@@ -131,7 +136,7 @@ func Discard(ctx context.Context, request job.Request) ([]*job.Plan, error) {
 			return d.planNoChange(), nil
 		}
 		if last := d.journal.last(); last.canResume(d.Member) {
-			return nil, refusal.New(refusal.Unfinished, "`%s` on %s is unfinished; run it again or undo it first", last.Command, d.Path)
+			return nil, d.refuseUnfinished(last)
 		}
 		hasDB := func(c *Change) bool { return c.SavedDB() != "" }
 		if i := slices.IndexFunc(changes, hasDB); i >= 0 && checkpointOfBackend(d.Backend) == noData {
@@ -175,8 +180,9 @@ func (r *run) fromJournal(plan func(*memberDir, []standing) (*journalPlan, error
 		return nil, err
 	}
 	var journalPlans []*journalPlan
+	isOfReplacement := r.mayBeEmpty && lastReplacement(r.everyone) != nil
 	for _, d := range r.dirs {
-		if err := d.journal.requireFound(d.Member, r.JournalDir); err != nil {
+		if err := d.journal.requireFound(d.Member, r.JournalDir); err != nil && !isOfReplacement {
 			return nil, err
 		}
 		p, err := plan(d, r.everyone)
@@ -186,7 +192,7 @@ func (r *run) fromJournal(plan func(*memberDir, []standing) (*journalPlan, error
 		journalPlans = append(journalPlans, p)
 	}
 	group := &Group{}
-	if !r.besideEtcd { // the files of a running member cannot be compared, and a discard has no need to
+	if !r.besideEtcd && !isOfReplacement { // neither running members nor those of two clusters can be compared
 		if group, err = r.group(); err != nil {
 			return nil, err
 		}

@@ -112,14 +112,11 @@ func hasDamagedEnd(log *wal.Log) bool {
 	})
 }
 
-// segmentSize is what etcd allocates for a segment. It begins the next once a write has passed that.
-const segmentSize = 64_000_000
-
 // isTruncated reports whether the last segment ends inside a record. etcd writes into space
 // that it has allocated, so a write that never finished is followed by zeros instead.
 func isTruncated(log *wal.Log) bool {
 	return slices.ContainsFunc(log.Faults, func(f wal.Fault) bool {
-		return f.Damage == wal.CutShort && f.After == 0 && !f.Followed && log.Segments[f.Segment].Size < segmentSize
+		return f.Damage == wal.CutShort && f.After == 0 && !f.Followed && log.Segments[f.Segment].Size < wal.SegmentSize
 	})
 }
 
@@ -131,7 +128,7 @@ func mayLackSegment(m *datadir.Member) bool {
 	}
 	last, db := m.Log.Segments[len(m.Log.Segments)-1], m.Current().Backend
 	isAsEtcdLeftIt := db.DB != nil && !db.DB.IsUnwrittenBackup() && db.ConsistentIndex >= last.Index
-	return last.End >= segmentSize && !isAsEtcdLeftIt && !m.IsFromRepo()
+	return last.End >= wal.SegmentSize && !isAsEtcdLeftIt && !m.IsFromRepo()
 }
 
 // hasWholeEnd reports whether a member's log has every entry that the member ever had after an index.

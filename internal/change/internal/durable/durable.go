@@ -11,7 +11,9 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"os/user"
 	"path/filepath"
+	"strconv"
 	"syscall"
 
 	"github.com/etcdmend/etcdmend/internal/disk"
@@ -74,6 +76,18 @@ func OwnerOf(path string) (Owner, error) {
 // Self is the user of this process, with a private mode.
 func Self() Owner { return Owner{uid: -1, gid: -1, Mode: 0o600} }
 
+// User is another user, with their own group and a private mode.
+func User(uid int) Owner {
+	o := Owner{uid: uid, gid: -1, Mode: 0o600}
+	if found, err := user.LookupId(strconv.Itoa(uid)); err == nil {
+		o.gid, _ = strconv.Atoi(found.Gid) // it is a number on Unix
+	}
+	return o
+}
+
+// IsRoot reports whether the owner is root.
+func (o Owner) IsRoot() bool { return o.uid == 0 }
+
 func (o Owner) give(file *os.File) error {
 	if err := file.Chown(o.uid, o.gid); err != nil {
 		// A user may own a file whose group they are not in.
@@ -127,6 +141,20 @@ func (w Writer) Rename(from, to string) error {
 		return err
 	}
 	return w.SyncDir(filepath.Dir(to))
+}
+
+// Link gives a file a second name, in place of any leftover of that name. It reports false
+// where the file system does not allow that. The caller syncs the folder.
+func (w Writer) Link(from, to string) (isLinked bool, err error) {
+	if err := w.Remove(to); err != nil {
+		return false, err
+	}
+	err = w.Do("link", to, func() error {
+		file, err := filepath.EvalSymlinks(from)
+		isLinked = err == nil && os.Link(file, to) == nil
+		return nil
+	})
+	return isLinked, err
 }
 
 // Remove does nothing where there is no file. The caller syncs the folder.
