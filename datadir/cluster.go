@@ -64,6 +64,7 @@ func (m *Member) ClusterAt(index uint64) Cluster {
 	} else {
 		r.settle(usable)
 	}
+	r.repeatMoves(min(from, applied), applied)
 	r.advance(max(from, applied), index)
 	for _, e := range m.EventsIn(applied, index) { // only the backend has the flag
 		if e.Kind == entries.DowngradeInfoSet {
@@ -140,6 +141,30 @@ func (r *clusterReplay) correctLearners(logged snapdb.Roster) {
 	for id, member := range logged.Members {
 		if member.IsLearner && !r.Roster.Has(id) && r.raftHas(id) {
 			r.Roster.Members[id] = member
+		}
+	}
+}
+
+// repeatMoves makes again the changes of peer URLs that the log has from before the snapshot.
+// 3.6 writes a snapshot from the rows, so one can have inherited a row that missed a move.
+func (r *clusterReplay) repeatMoves(snapshot, applied uint64) {
+	if r.member.Log == nil {
+		return
+	}
+	events := r.member.EventsIn(r.member.Log.UnbrokenFrom(applied), applied)
+	hasMovedSince := map[snapdb.ID]bool{}
+	for _, e := range slices.Backward(events) {
+		id := e.Member.ID
+		if e.Kind != entries.ConfChange || e.Change != entries.UpdateMember || hasMovedSince[id] {
+			continue
+		}
+		hasMovedSince[id] = true
+		// etcd refuses a URL that another member has, as one that was since removed or moved may have had.
+		mayHaveHadIt := func(other Event) bool {
+			return other.Index > e.Index && other.Member.ID != id && (other.Change == entries.RemoveMember || other.Change == entries.UpdateMember)
+		}
+		if e.Index <= snapshot && e.Valid(r.Roster, 1) && !slices.ContainsFunc(events, mayHaveHadIt) {
+			e.ApplyTo(r.Roster)
 		}
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -46,5 +48,43 @@ func TestStalePageOfMembers(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+// The write of a new peer URL is lost, and etcd then takes a snapshot from the stale row.
+func TestStalePeerURLOutlastsASnapshot(t *testing.T) {
+	t.Parallel()
+	flags := []string{"--max-learners=20", frequentSnapshots}
+	for _, release := range []etcdtest.Release{etcdtest.V36, etcdtest.V37} {
+		t.Run(string(release), func(t *testing.T) {
+			t.Parallel()
+			c := etcdtest.Start(t, release, 1, flags...)
+			m := c.Members[0]
+			var last uint64
+			for range 10 {
+				last = m.AddLearner(etcdtest.FreeURL(t))
+			}
+			c.Stop()
+			_, stale := rootPage(t, damage.Open(t, m.Dir), snapdb.MembersBucket)
+			m.Start(release, flags...)
+			m.UpdatePeerURL(last, etcdtest.FreeURL(t))
+			passSnapshots(m)
+			want := stopped(c).state.Members
+			mustExit(t, exitFine, "verify", m.Dir)
+			d := damage.Open(t, m.Dir)
+			place, _ := rootPage(t, d, snapdb.MembersBucket)
+			d.Overwrite(place, stale)
+			m.Start(release, flags...)
+			passSnapshots(m)
+			c.Stop()
+
+			requireSays(t, mustExit(t, exitProblem, "verify", m.Dir), "peer URL")
+			requireSays(t, mustExit(t, exitProblem, "check", "--target", string(release), "--max-learners=20", m.Dir), "peer URL")
+			mustExit(t, exitFine, repairArgs(m.Dir)...)
+			m.Start(release, flags...)
+			if diff := cmp.Diff(want, m.State().Members); diff != "" {
+				t.Errorf("after the repair (-want +got):\n%s", diff)
+			}
+		})
 	}
 }

@@ -63,7 +63,7 @@ func (e *Evidence) Check(claim Claim) (Verdict, error) {
 		c.Add(loss)
 	}
 	for _, log := range e.olderLogs {
-		c.older = append(c.older, olderCheck{olderLog: log})
+		c.older = append(c.older, olderCheck{olderLog: log, made: map[uint64]model.Span{}})
 	}
 	c.lacksRows = c.Has(RowsLost, KeyGuessed)
 	files := c.admit()
@@ -154,7 +154,7 @@ func (c *checker) joins(index uint64) bool { return c.LogJoins(index, c.DB.Consi
 func (c *checker) checkSources() {
 	for _, s := range c.Sources {
 		if keys := c.disputes(s); len(keys) > 0 {
-			c.Add(Loss{Kind: SourceDisputes, File: s.Name, Keys: slices.Clone(keys)})
+			c.Add(Loss{Kind: SourceDisputes, File: s.Name, Keys: keys})
 		}
 	}
 	for _, s := range c.admitted {

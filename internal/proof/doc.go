@@ -31,13 +31,15 @@
 //   - Below the mark, where a purged log leaves open what some entries did, the tree is
 //     compared with those only as far as the witness places them. From the first write that surely
 //     ran on, each row must still have a key, a value and a lease that the log puts.
+//   - A member's row is right if the log or a snapshot ever gave it those values, and no later move that etcd surely accepted.
 //   - Two keys, or two values, with the same hash of 64 bits are the same. Each process has other hashes.
 //   - The dates that package pages gives to a page, and its word that two leaves are neighbours.
 //   - Where the log has no txn that both puts and deletes, a stored put is all that its revision wrote.
 //     That serves only to show that a missing key was never deleted.
 //   - A TTL that is above its grant's, up to [model.MaxMinimumTTL], was raised by etcd.
 //   - A source is of this history if it has the cluster's members, has a write in common
-//     with the member's files, and contradicts them nowhere (source.go).
+//     with the member's files, and contradicts them nowhere (source.go). One that contradicts
+//     them is of another only if it has other IDs, another log, or no row in common, or may be from before a restore.
 //   - After a restore, a backup that has none of the writes since, and no later revision, is from before the restore.
 //   - In a cluster, entries that etcd has cut off a log come back from a leader, unless others have taken their place (cut.go).
 //   - A row that has the key and value of exactly one logged put was made by that put.

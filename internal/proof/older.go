@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/entries"
@@ -67,8 +68,10 @@ func isOfRestore(s wal.Snapshot) bool { return s.Index > 0 && s.Term == 1 }
 // olderCheck holds the db's rows, in order, against an older log.
 type olderCheck struct {
 	olderLog
-	// hasBegun is set once that log has made a row. suspects are the rows since its last, which no log made.
-	hasBegun bool
+	// made has, for each entry, the first and the last row with the key and the value that only it puts. A client
+	// may have put the same before this log or after it, so only the rows between those are surely of its time.
+	made map[uint64]model.Span
+	// suspects are the rows that no log made.
 	suspects []Loss
 }
 
@@ -78,29 +81,32 @@ func (c *checker) checkOlderLogs(row *pages.Row) (isLogged bool) {
 		o := &c.older[i]
 		isLogged = isLogged || o.Wrote(row)
 		resemblesPut := o.Concerns(row.Key, 0, 0) || o.putsOf[row.Value] == 1 // damage changes the value, or else the key
-		isUnfounded := resemblesPut && !o.mayHaveWritten(row) && !c.Logged.mayHaveWritten(row)
-		switch {
-		case o.SoleMaker(row) != 0:
-			c.addAll(o.suspects)
-			o.hasBegun, o.suspects = true, nil
-		case isUnfounded && (o.hasBegun || o.isFromBirth):
+		if maker := o.SoleMaker(row); maker != 0 {
+			o.made[maker] = model.Span{First: cmp.Or(o.made[maker].First, row.Main), Last: row.Main}
+		} else if resemblesPut && !o.mayHaveWritten(row) && !c.Logged.mayHaveWritten(row) {
 			o.suspects = append(o.suspects, rowLoss(CopiesDiffer, row))
 		}
 	}
 	return isLogged
 }
 
-// finishOlderLogs takes the rows after an older log's last. Those had to be in the member's log, if that follows on.
+// finishOlderLogs takes the suspects from an older log's time. That lasts until the member's log, if it follows on.
 func (c *checker) finishOlderLogs() {
 	for _, o := range c.older {
-		if o.joinsOwn {
-			c.addAll(o.suspects)
+		covered := model.Span{First: model.Endless}
+		for _, rows := range o.made {
+			covered = model.Span{First: min(covered.First, rows.Last), Last: max(covered.Last, rows.First)}
 		}
-	}
-}
-
-func (c *checker) addAll(losses []Loss) {
-	for _, loss := range losses {
-		c.Add(loss)
+		if o.isFromBirth {
+			covered.First = 0
+		}
+		if o.joinsOwn {
+			covered.Last = model.Endless
+		}
+		for _, loss := range o.suspects {
+			if revision := loss.Revisions[0].First; revision >= covered.First && revision <= covered.Last {
+				c.Add(loss)
+			}
+		}
 	}
 }

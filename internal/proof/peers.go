@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
@@ -23,6 +24,8 @@ import (
 // peer is what a source's log shows, if it has one.
 type peer struct {
 	log *wal.Log
+	// logged reads that log, once.
+	logged func() (*Logged, error)
 	// isOtherMember is set if its disk has not had the same damage as the member's.
 	isOtherMember    bool
 	isOfOtherCluster bool
@@ -45,6 +48,7 @@ func (e *Evidence) compareLogs(s *Source, other *datadir.Member) (err error) {
 	if own == nil || theirs == nil {
 		return nil
 	}
+	s.logged = sync.OnceValues(func() (*Logged, error) { return ReadLogged(theirs, WholeLog) })
 	if s.isOfOtherCluster = own.Metadata != nil && theirs.Metadata != nil && own.ClusterID != theirs.ClusterID; s.isOfOtherCluster {
 		return nil
 	}

@@ -25,6 +25,8 @@ type difference struct {
 	inDB, inOther bool
 	// isOtherSalt is set for a user that differs only in a hash that was made apart, as 3.4 makes one on each member.
 	isOtherSalt bool
+	// isDamagedHash is set for a user whose two hashes are alike in part, which no change of password gives.
+	isDamagedHash bool
 }
 
 func (d difference) describe(other string) string {
@@ -75,10 +77,15 @@ func (c *checker) differingRows(other commit, bucket snapdb.Bucket, isExcused fu
 		var our, their string
 		our, d.inDB = inDB[key]
 		their, d.inOther = inOther[key]
-		d.isOtherSalt = mayBePeers && bucket == snapdb.AuthUsersBucket && differsInSalt(our, their)
+		if bucket == snapdb.AuthUsersBucket {
+			d.isOtherSalt, d.isDamagedHash = compareHashes(our, their)
+			d.isOtherSalt = d.isOtherSalt && mayBePeers
+		}
 		differs := our != their || d.inDB != d.inOther
 		isSaltedByEach := d.isOtherSalt && !c.Member.WithBackend(c.DB).LastRelease().AtLeast(release.V(5, 0))
-		if differs && !isSaltedByEach && !isExcused(d.RowName) {
+		// An entry that changes a user's roles leaves the hash as it was.
+		isContradicted := d.isDamagedHash && !other.isOwn
+		if isContradicted || (differs && !isSaltedByEach && !isExcused(d.RowName)) {
 			found = append(found, d)
 		}
 	}
@@ -103,12 +110,14 @@ func meaningOf(row pages.SmallRow, betweenMembers bool) (meaning string, isSet b
 	return string(row.Value), true
 }
 
-func differsInSalt(ours, theirs string) bool {
+// compareHashes says whether two users differ only in hashes that were made apart, and whether one's hash is the other's with damage.
+func compareHashes(ours, theirs string) (differsInSalt, isDamaged bool) {
 	var a, b authpb.User
 	if proto.Unmarshal([]byte(ours), &a) != nil || proto.Unmarshal([]byte(theirs), &b) != nil || len(a.GetPassword()) == 0 || len(b.GetPassword()) == 0 {
-		return false
+		return false, false
 	}
-	isMadeApart := !bytes.Equal(a.GetPassword(), b.GetPassword()) && !model.IsDamagedCopy(string(a.GetPassword()), []string{string(b.GetPassword())})
+	isDamaged = model.IsDamagedCopy(string(a.GetPassword()), []string{string(b.GetPassword())})
+	isMadeApart := !bytes.Equal(a.GetPassword(), b.GetPassword()) && !isDamaged
 	b.Password = a.GetPassword()
-	return isMadeApart && proto.Equal(&a, &b)
+	return isMadeApart && proto.Equal(&a, &b), isDamaged
 }

@@ -19,7 +19,7 @@ type Standing int
 
 // The standings.
 const (
-	// Foreign is contradicted by the member's files, and is evidence of nothing.
+	// Foreign is contradicted by the member's files, and no row is taken from it.
 	Foreign Standing = iota
 	// Unconfirmed is evidence only on the user's word.
 	Unconfirmed
@@ -55,20 +55,21 @@ type Source struct {
 
 // overlap is how a source's rows compare with the member's.
 type overlap struct {
-	// agreed counts its rows that the member's db has too.
-	agreed int
-	// disputed are the keys on which the two differ as damage to either could make them.
-	disputed []string
-	// conflict says where they differ as only another history can.
-	conflict string
+	// agreed counts its rows that the member's db has too, and lastAgreed is the revision of the last.
+	agreed     int
+	lastAgreed int64
+	// disputed are the keys on which the two differ as damage to either could make them, one for each row.
+	// otherNames are the source's keys for those rows.
+	disputed, otherNames []string
+	// conflict says where they differ as only another history can, and conflicting has the member's keys there.
+	conflict    string
+	conflicting []string
 	// hasLoggedPut is set if just one entry has one of its puts, and endsInCommon if the member's files have its last.
 	hasLoggedPut, endsInCommon bool
-	// conflicts counts those places, and hasLastRow is set if it has the last row of the member's db.
-	conflicts int
-	// firstConflict is the lowest revision of those, and agreesAfterConflict is set if a row that both have follows one.
-	firstConflict       int64
-	agreesAfterConflict bool
-	hasLastRow          bool
+	// firstConflict is the lowest revision of a conflict.
+	firstConflict int64
+	// hasLastRow is set if it has the last row of the member's db.
+	hasLastRow bool
 	// isOutlived is set if the member's db has a row from before the log at or above its revision.
 	isOutlived bool
 	// written has the key of each of its puts above its mark, by hash, and created the revision
@@ -79,7 +80,7 @@ type overlap struct {
 
 // hasForkedRows reports whether the two dbs are alike up to some revision, and have other writes from there on.
 func (o *overlap) hasForkedRows() bool {
-	return o.agreed > len(o.disputed) && o.conflicts > 0 && !o.agreesAfterConflict
+	return o.agreed > len(o.disputed) && o.conflict != "" && o.lastAgreed <= o.firstConflict
 }
 
 // AllClaims returns the claim of its tree, or those of its pages if it has none.
@@ -199,7 +200,7 @@ func (e *Evidence) compareRow(s *Source, copies []*pages.Row) error {
 		s.noteAbsent(own)
 	case own.Same(theirs):
 		s.agreed++
-		s.agreesAfterConflict = s.conflicts > 0
+		s.lastAgreed = own.Main
 	case own.Leaf.IsRooted || e.Own.Newest() == nil:
 		return e.noteDifference(s, own, theirs)
 	}
@@ -226,16 +227,16 @@ func (s *Source) noteCreation(own, theirs *pages.Row) {
 func (s *Source) compareCreations() {
 	for made, key := range s.created {
 		if s.Tree != nil && !s.written[made] && !slices.Contains(s.disputed, key) {
-			s.addConflict(made.revision, fmt.Sprintf("at revision %d it has another write than the member's db, which made key %s there", made.revision, text.Word(key)))
+			s.addConflict(made.revision, key, fmt.Sprintf("at revision %d it has another write than the member's db, which made key %s there", made.revision, text.Word(key)))
 		}
 	}
 	s.written, s.created = nil, nil
 }
 
-func (s *Source) addConflict(revision int64, where string) {
+func (s *Source) addConflict(revision int64, key, where string) {
 	s.firstConflict = min(cmp.Or(s.firstConflict, revision), revision)
 	s.conflict = cmp.Or(s.conflict, where)
-	s.conflicts++
+	s.conflicting = append(s.conflicting, key)
 }
 
 // noteAbsent is for a row of the member's db that the source lacks.
@@ -244,7 +245,7 @@ func (s *Source) noteAbsent(own *pages.Row) {
 	switch {
 	case s.Tree == nil || !own.Leaf.IsNewest || own.Main > s.Backend.Revision:
 	case own.Main > mark:
-		s.addConflict(own.Main, fmt.Sprintf("it lacks revision %d of the member's db, which has key %s", own.Main, text.Word(own.Key)))
+		s.addConflict(own.Main, own.Key, fmt.Sprintf("it lacks revision %d of the member's db, which has key %s", own.Main, text.Word(own.Key)))
 	case own.IsPut() && own.Leaf.LiveAt >= mark && !own.Leaf.HasDeadRowBy(own.Main):
 		s.disputed = append(s.disputed, own.Key)
 	}
@@ -256,11 +257,12 @@ func (e *Evidence) noteDifference(s *Source, own, theirs *pages.Row) error {
 	switch {
 	case oursLostSectors, theirsLostSectors:
 	case !own.MayBeCopyOf(theirs):
-		s.addConflict(own.Main, fmt.Sprintf("at revision %d it has another write than the member's db, which has key %s", own.Main, text.Word(own.Key)))
+		s.addConflict(own.Main, own.Key, fmt.Sprintf("at revision %d it has another write than the member's db, which has key %s", own.Main, text.Word(own.Key)))
 	case e.Logged.Wrote(theirs) && !e.Logged.Wrote(own): // the member's is the damaged one
 	case !own.Leaf.IsNewest && e.Own.Newest() != nil && own.Main <= e.LatestMark: // it may be dead, and is compared again if it is kept
 	default:
-		s.disputed = append(s.disputed, own.Key, theirs.Key)
+		s.disputed = append(s.disputed, own.Key)
+		s.otherNames = append(s.otherNames, theirs.Key)
 	}
 	return errors.Join(ourErr, theirErr)
 }
@@ -295,7 +297,7 @@ func (e *Evidence) whyForeign(s *Source) string {
 	switch {
 	case s.Newest() == nil && s.HighestRevision() == 0:
 		return "it has no readable db"
-	case s.conflict != "" && (!s.hasWrongHash || s.conflicts >= s.agreed): // or damage explains it
+	case s.conflict != "" && (!s.hasWrongHash || len(s.conflicting) >= s.agreed): // or damage explains it
 		return s.conflict
 	case len(s.disputed) > s.agreed: // damage hits few rows
 		return fmt.Sprintf("it differs from the member's db on most keys, such as %s", text.Word(s.disputed[0]))
@@ -340,11 +342,27 @@ func (e *Evidence) whyUnconfirmed(s *Source) string {
 }
 
 // disputes returns the keys of the member's db that the source puts in doubt.
-func (e *Evidence) disputes(s *Source) []string {
-	isCredible := s.Standing != Foreign && !s.hasWrongHash && s.Backend.ConsistentIndex != 0 && !e.hasForeignDB()
-	mayBeOurs := s.endsInCommon || !s.PredatesRestore
-	if !isCredible || !mayBeOurs || (!s.PredatesRestore && e.isOfOtherMembers(s.Backend.Roster)) {
-		return nil
+func (c *checker) disputes(s *Source) []string {
+	isCredible := !s.hasWrongHash && s.Backend.ConsistentIndex != 0 && !c.hasForeignDB()
+	switch {
+	case !isCredible:
+	case s.PredatesRestore && s.endsInCommon && s.Standing != Foreign:
+		return slices.Concat(s.disputed, s.otherNames)
+	case s.PredatesRestore, c.isOfOtherMembers(s.Backend.Roster):
+	case s.Standing != Foreign, c.isForeignByRowsAlone(s):
+		return slices.Concat(s.disputed, s.otherNames, s.conflicting)
 	}
-	return s.disputed
+	return nil
+}
+
+// isForeignByRowsAlone reports a source of this cluster that nothing but its rows sets apart. No row is taken from it.
+// But the member's rows may be the wrong ones, so a source is never dismissed just because it disagrees.
+func (c *checker) isForeignByRowsAlone(s *Source) bool {
+	if s.isOfOtherCluster || s.hasOtherLog || s.IsSpare {
+		return false
+	}
+	// A fork says nothing against an earlier moment, and checkEnd names it for the newest.
+	isLeftToEnd := s.hasForkedRows() && (c.Past || c.Newest)
+	hasCommonPast := s.agreed > 0 || s.conflict == ""
+	return s.sharesLog || (hasCommonPast && !isLeftToEnd)
 }

@@ -1,7 +1,7 @@
 package proof
 
 import (
-	"math"
+	"cmp"
 
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
@@ -13,7 +13,7 @@ import (
 
 func (c *checker) checkUnjoinedSources() error {
 	for _, s := range c.admitted {
-		isOfThisHistory := s.Standing == Confirmed && !s.PredatesRestore && s.Tree != nil && !s.Backend.Partial
+		isOfThisHistory := s.Standing == Confirmed && !s.PredatesRestore && s.Backend.DB != nil
 		if !isOfThisHistory || c.DB.Partial || c.joins(s.Backend.ConsistentIndex) {
 			continue
 		}
@@ -22,12 +22,15 @@ func (c *checker) checkUnjoinedSources() error {
 			return err
 		}
 		for _, bucket := range smallBuckets {
+			_, isWhole, readErr := pages.ReadBucket(s.Backend.DB, bucket)
 			differences, err := c.differingRows(commit{Backend: s.Backend}, bucket, func(name pages.RowName) bool { return !isUnchanged(name) })
-			if err != nil {
+			if err := cmp.Or(readErr, err); err != nil {
 				return err
 			}
 			for _, d := range differences {
-				c.Add(Loss{Kind: StateCopiesDiffer, File: s.Name, Detail: d.describe(s.Name)})
+				if d.inOther || isWhole {
+					c.Add(Loss{Kind: StateCopiesDiffer, File: s.Name, Detail: d.describe(s.Name)})
+				}
 			}
 		}
 	}
@@ -38,19 +41,40 @@ func (c *checker) checkUnjoinedSources() error {
 func (c *checker) unchangedBetween(s *Source) (func(pages.RowName) bool, error) {
 	own, other := c.DB.ConsistentIndex, s.Backend.ConsistentIndex
 	if isBridged := s.sharesLog && other > own && s.log.Reach(own) >= other && !c.rowsRunAhead(); isBridged {
-		bridge, err := ReadLogged(s.log, math.MaxUint64)
+		bridge, err := s.logged()
 		// Early patches of 3.5 store the index before the rows.
 		return func(name pages.RowName) bool { return !bridge.MayChange(name, own-min(own, 1), other) }, err
 	}
 	// A lease lasts as long as any of its keys.
 	fixed := map[pages.RowName]bool{}
+	var outlasting map[string]int64
+	var err error
+	if other > own && s.Tree != nil {
+		outlasting, err = leasedSince(s.Backend.DB, c.DB.Revision)
+	}
 	for l := range c.lives.All() {
-		if key := l.stored; key.Exists == model.Yes && key.Lease != 0 && key.Modified <= s.Backend.Revision && other < own {
+		key := l.stored
+		isInBoth := (other < own && key.Modified <= s.Backend.Revision) || outlasting[key.Name] == key.Modified
+		if key.Exists == model.Yes && key.Lease != 0 && isInBoth {
 			fixed[pages.LeaseName(key.Lease)] = true
 		}
 	}
 	// To switch auth off raises its revision, though to switch it on does not.
 	isOnAtFirst := (other < own && s.Backend.AuthEnabled) || (other > own && c.DB.AuthEnabled)
-	fixed[pages.RowName{Bucket: snapdb.AuthBucket, Key: snapdb.AuthEnabledKey}] = isOnAtFirst && s.Backend.AuthRevision == c.DB.AuthRevision
-	return func(name pages.RowName) bool { return fixed[name] }, nil
+	fixed[pages.RowName{Bucket: snapdb.AuthBucket, Key: snapdb.AuthEnabledKey}] = isOnAtFirst && !s.Backend.Partial && s.Backend.AuthRevision == c.DB.AuthRevision
+	return func(name pages.RowName) bool { return fixed[name] }, err
+}
+
+// leasedSince returns the live keys of an intact db that have a lease, and no write after a revision. Each has the revision of its last.
+func leasedSince(db *snapdb.DB, revision int64) (map[string]int64, error) {
+	modified := map[string]int64{}
+	var kv snapdb.KeyValue
+	return modified, db.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket}, func(item *snapdb.Item) error {
+		err := kv.Decode(item)
+		delete(modified, string(kv.Key))
+		if kv.Lease != 0 && kv.Main <= revision {
+			modified[string(kv.Key)] = kv.Main
+		}
+		return err
+	})
 }
