@@ -6,6 +6,7 @@ package datadir
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -120,6 +121,16 @@ func OpenContext(ctx context.Context, path string, options Options) (m *Member, 
 		return nil, errors.Join(err, layout.removeUnpacked())
 	}
 	m.Running = running
+	return m, nil
+}
+
+// OpenStream reads a backup, or an archive such as [Member.Pack] writes. Messages call it by the name given.
+func OpenStream(ctx context.Context, name string, stream io.Reader) (*Member, error) {
+	m, err := OpenContext(ctx, stdinPath, Options{Stdin: stream, UnpackedSize: MaxUnpackedSize})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	m.Path = name
 	return m, nil
 }
 

@@ -114,7 +114,7 @@ func EmptyReportFor(ctx context.Context, target version.Target, path string, con
 }
 
 // RejoinWiped says how a member that has lost all its files gets back into its cluster.
-const RejoinWiped = "Remove it with `etcdctl member remove`, add it with `etcdctl member add`, and start it with --initial-cluster-state=existing."
+const RejoinWiped = "While the others run, `etcdmend member replace` gives it new files, on which it starts with its old flags."
 
 type checker struct {
 	member  *datadir.Member

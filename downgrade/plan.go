@@ -9,7 +9,6 @@ import (
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
-	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
 	"github.com/etcdmend/etcdmend/version"
 )
@@ -173,34 +172,13 @@ func (p *planner) snapshotAt(index uint64) (*forcesnap.Snapshot, error) {
 	if p.lowerTo.IsZero() {
 		return s, nil
 	}
-	s.Store.Version = lower(s.Store.Version, p.lowerTo)
-	s.OmitNewerRows = lowerRows(&s.Rows, p.lowerTo)
+	s.Store.Version = release.Min(s.Store.Version, p.lowerTo)
+	s.OmitNewerRows = forcesnap.LowerRows(&s.Rows, p.lowerTo)
 	// etcd reads every segment, so a snapshot does not hide a record that is too large.
 	if p.simulate(p.releases[0]).Has(EntryTooLarge) {
 		s.DropSegments = len(p.member.Segments)
 	}
 	return s, nil
-}
-
-// lower never raises a version, so an undecided one stays undecided.
-func lower(version, ceiling release.Version) release.Version {
-	if version.After(ceiling) {
-		return ceiling
-	}
-	return version
-}
-
-// lowerRows makes a backend's versions fit a series, and reports whether that
-// series predates meta/term, meta/confState and the downgrade flag.
-func lowerRows(rows *snapdb.State, series release.Version) (omitNewerRows bool) {
-	rows.ClusterVersion = lower(rows.ClusterVersion, series)
-	rows.StorageVersion = lower(rows.StorageVersion, series)
-	if release.RulesFor(series).Storage != release.StorageNotNewer {
-		rows.StorageVersion = release.Version{}
-	}
-	// A flag left on would bar any release but its own target, and the next upgrade.
-	rows.Downgrade = snapdb.Downgrade{}
-	return series == release.V(4, 0)
 }
 
 // firstObstacle starts each release on the files as the snapshot would leave them.

@@ -88,7 +88,7 @@ func BackupContext(ctx context.Context, m *datadir.Member, target version.Target
 		return nil, err
 	}
 	want := *m.Backend.State
-	omitNewerRows := lowerRows(&want, target.Series())
+	omitNewerRows := forcesnap.LowerRows(&want, target.Series())
 	rows, err := forcesnap.StateRows(m.Backend.DB, m.Backend.State, &want, omitNewerRows)
 	if err != nil {
 		return nil, err

@@ -80,13 +80,9 @@ func againstFiles(m *datadir.Member, config *launch.Config) (findings verify.Fin
 	return findings
 }
 
-// firstWithLivez has the patch of each minor that began to serve /livez and /readyz.
-var firstWithLivez = map[release.Version]release.Version{release.V(4, 0): release.V(4, 29), release.V(5, 0): release.V(5, 11)}
-
 func (c *flagChecker) checkProbes() {
-	isNew := func(path string) bool { return strings.HasPrefix(path, "/livez") || strings.HasPrefix(path, "/readyz") }
-	if i := slices.IndexFunc(c.config.Probes, isNew); i >= 0 && !c.target.AtLeast(firstWithLivez[c.target.Series()]) {
-		c.die(FlagProbe, "", "Probe /health instead, or run etcd "+firstWithLivez[c.target.Series()].String()+" or later.",
+	if i := slices.IndexFunc(c.config.Probes, release.IsLivezProbe); i >= 0 && !c.target.AtLeast(release.FirstWithLivez(c.target)) {
+		c.die(FlagProbe, "", "Probe /health instead, or run etcd "+release.FirstWithLivez(c.target).String()+" or later.",
 			"The pod probes %s, which etcd %s does not serve. So the kubelet kills it again and again.", c.config.Probes[i], c.target)
 	}
 }

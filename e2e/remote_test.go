@@ -192,7 +192,7 @@ func reportProgressOfEach(t *testing.T, h hosts) {
 	var mu sync.Mutex
 	phases := map[string][]progress.Phase{}
 	_, build, _ := strings.Cut(mustExit(t, exitCannotRun, remote.ServeCommand).stdout, " build ")
-	dialer := remote.Dialer{SSH: h.ssh, Program: farProgram(), Build: strings.TrimSpace(build), Progress: func(member string, phase progress.Phase) {
+	dialer := remote.Dialer{SSH: h.ssh, Program: farProgram(), Build: func() string { return strings.TrimSpace(build) }, Progress: func(member string, phase progress.Phase) {
 		mu.Lock()
 		defer mu.Unlock()
 		phases[member] = append(phases[member], phase)

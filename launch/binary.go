@@ -48,6 +48,16 @@ func BinaryVersion(ctx context.Context, binary string) (version.Version, error) 
 	return release.ParseVersion(match[1])
 }
 
+// Release returns the version in a pod's image, or that of a unit's program. It is zero if that cannot be told.
+func (c *Config) Release(ctx context.Context) version.Version {
+	if program, err := exec.LookPath(c.Program); err == nil {
+		own, _ := BinaryVersion(ctx, program)
+		return own
+	}
+	target, _ := release.ParseTarget(c.Image)
+	return target.Version
+}
+
 // noSuchFlag ends each probe, so that etcd stops before it opens a file or a port.
 const noSuchFlag = "etcdmend-probe"
 

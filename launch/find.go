@@ -28,7 +28,15 @@ type Found struct {
 	Config *Config
 	// DataDir is empty if it is not on this host's file system. WALDir is empty for the usual place.
 	DataDir, WALDir string
+	// Manifest is the path of kubeadm's static pod, wherever that now lies, and Unit the name of a systemd unit. At most one is set.
+	Manifest, Unit string
 }
+
+// ManifestFolder is where the kubelet takes its static pods from.
+func ManifestFolder() string { return hostRoot() + "/etc/kubernetes/manifests" }
+
+// StoppedFolder is where this module keeps the manifests of the pods that it has stopped.
+func StoppedFolder() string { return hostRoot() + "/etc/kubernetes/stopped-by-etcdmend" }
 
 func (f *Found) String() string {
 	return fmt.Sprintf("found %s, from %s", cmp.Or(f.DataDir, "an etcd"), f.Origin)
@@ -45,11 +53,7 @@ func (f *Found) RequireDataDir() error {
 
 // Find returns this host's etcd. It is an error if there is none, or more than one.
 func Find() (*Found, error) {
-	s := &search{root: hostRoot()}
-	s.findKubeadm()
-	s.findDistributions()
-	s.findUnits()
-	s.findProcesses()
+	s := newSearch()
 	switch {
 	case len(s.unread) > 0:
 		return nil, fmt.Errorf("a config of this host's etcd cannot be read. If the fault is in the file, etcd does not start from it either: %w", errors.Join(s.unread...))
@@ -65,6 +69,29 @@ func Find() (*Found, error) {
 	return nil, fmt.Errorf("found more than one etcd on this host, so name one by its data dir or with --config: %s", strings.Join(each, "; "))
 }
 
+// FindFor returns the etcd of this host that has a data dir, or nil.
+func FindFor(dataDir string) *Found {
+	wanted, _ := filepath.Abs(dataDir) // without it, the folder has to exist
+	for _, f := range newSearch().found {
+		if disk.SameFile(f.DataDir, dataDir) || (f.DataDir != "" && filepath.Clean(f.DataDir) == wanted) {
+			return f
+		}
+	}
+	return nil
+}
+
+// IsRunning reports whether this host has a process of a program.
+func IsRunning(program string) bool { return len(processesOf(hostRoot(), program)) > 0 }
+
+func newSearch() *search {
+	s := &search{root: hostRoot()}
+	s.findKubeadm()
+	s.findDistributions()
+	s.findUnits()
+	s.findProcesses()
+	return s
+}
+
 type search struct {
 	root  string
 	found []*Found
@@ -77,7 +104,7 @@ func (s *search) add(origin string, config *Config) {
 	// Why a pod's folder is not on the host is for the check to say.
 	dataDir, _ := config.DataDir()
 	walDir, _ := config.HostPath("wal-dir")
-	s.found = append(s.found, &Found{origin, config, dataDir, walDir})
+	s.found = append(s.found, &Found{Origin: origin, Config: config, DataDir: dataDir, WALDir: walDir})
 }
 
 // note adds to the etcd that was found last.
@@ -101,20 +128,33 @@ func (s *search) addFile(whose, path string) bool {
 	return true
 }
 
+func (s *search) addManifest(whose, path string) bool {
+	before := len(s.found)
+	isThere := s.addFile(whose, path)
+	if len(s.found) > before {
+		s.found[before].Manifest = path
+	}
+	return isThere
+}
+
 func (s *search) findKubeadm() {
-	manifest := s.root + "/etc/kubernetes/manifests/etcd.yaml"
-	if s.addFile("kubeadm's", manifest) {
+	manifest := ManifestFolder() + "/etcd.yaml"
+	if s.addManifest("kubeadm's", manifest) {
 		for _, other := range glob(filepath.Dir(manifest), "etcd.yaml?*") {
 			s.note(Obstacle{Message: "The kubelet also loads " + other + ", and may run either one.", Remedy: "mv " + shellquote.Join(other, s.root+"/etc/kubernetes/")})
 		}
 		return
 	}
 	// A manifest is moved aside to stop etcd.
+	if s.addManifest("kubeadm's", StoppedFolder()+"/etcd.yaml") {
+		s.note(Obstacle{"etcdmend has stopped etcd, and has not started it again.", "Run that command again, or `etcdmend undo`.", true})
+		return
+	}
 	for _, pattern := range []string{"etc/kubernetes/etcd.yaml*", "etc/kubernetes/*/etcd.yaml*", "root/etcd.yaml", "tmp/etcd.yaml"} {
 		for _, path := range glob(s.root, pattern) {
 			// Anybody can leave a file in /tmp.
 			if owner, exists := disk.OwnerOf(path); exists && (owner.UID == 0 || owner.UID == os.Geteuid()) {
-				s.addFile("a manifest that was moved aside,", path)
+				s.addManifest("a manifest that was moved aside,", path)
 				s.note(Obstacle{"The manifest is not in its place, so the kubelet may not run etcd.", "mv " + shellquote.Join(path, manifest), true})
 			}
 		}
@@ -158,6 +198,7 @@ func (s *search) addUnit(path string) {
 	case err == nil:
 		config.checkUnitOnHost()
 		s.add("the unit "+path, config)
+		s.found[len(s.found)-1].Unit = filepath.Base(path)
 	case filepath.Base(path) == "etcd.service" || !errors.Is(err, errOtherProgram): // others only back etcd up
 		s.unread = append(s.unread, err)
 	}
@@ -178,19 +219,27 @@ func (c *Config) checkUnitOnHost() {
 
 // findProcesses adds those that no config explains. It never names their program, which anybody can have called etcd.
 func (s *search) findProcesses() {
-	for _, path := range glob(s.root+"/proc", "[0-9]*/comm") {
-		if name, _ := os.ReadFile(path); string(name) != "etcd\n" { // the process may be gone
-			continue
-		}
-		config, err := s.configOfProcess(filepath.Dir(path))
+	for _, proc := range processesOf(s.root, "etcd") {
+		config, err := s.configOfProcess(proc)
 		if isServer := err == nil && config.Stray == ""; !isServer {
 			continue
 		}
 		dataDir, _ := config.DataDir() // it has no volumes
 		if !slices.ContainsFunc(s.found, func(f *Found) bool { return disk.SameFile(f.DataDir, dataDir) }) {
-			s.add("the running process "+filepath.Base(filepath.Dir(path)), config)
+			s.add("the running process "+filepath.Base(proc), config)
 		}
 	}
+}
+
+// processesOf returns the folder in /proc of each process of a program.
+func processesOf(root, program string) (procs []string) {
+	const keptOfName = 15
+	for _, path := range glob(root+"/proc", "[0-9]*/comm") {
+		if name, _ := os.ReadFile(path); string(name) == program[:min(len(program), keptOfName)]+"\n" { // the process may be gone
+			procs = append(procs, filepath.Dir(path))
+		}
+	}
+	return procs
 }
 
 func (s *search) configOfProcess(proc string) (*Config, error) {

@@ -9,10 +9,12 @@ import (
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change/newdir"
 	"github.com/etcdmend/etcdmend/internal/change/newfile"
 	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/rebuild"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -30,8 +32,12 @@ type RecoverOptions struct {
 	From []*datadir.Member
 	// AcceptUnproved writes a backup that is [Unproved]. AcceptLoss also writes one that is [Lossy].
 	AcceptUnproved, AcceptLoss bool
-	DryRun                     bool
-	Hook                       job.Hook
+	// Bump raises the backup's revision above any that the files show, and marks that as compacted.
+	// HighestRevision is any higher one that clients are known to have seen.
+	Bump            bool
+	HighestRevision int64
+	DryRun          bool
+	Hook            job.Hook
 }
 
 // Recovered describes a recovered backup.
@@ -51,7 +57,11 @@ type Recovered struct {
 	Notes  []string          `json:"notes"`
 	// V2Export is the file that has the keys of the v2 API, which no backup can hold.
 	V2Export string `json:"v2_export,omitempty"`
-	// Restore is the command that makes a data dir from the backup.
+	// BumpedTo is the revision that the backup starts at, if it was bumped.
+	BumpedTo int64 `json:"bumped_to,omitempty"`
+	// Members are those of the cluster that the files are of.
+	Members []snapdb.Member `json:"-"`
+	// Restore is etcdutl's command for a cluster of one of those members. It is empty if the files name none.
 	Restore []string `json:"restore_command"`
 }
 
@@ -61,7 +71,7 @@ type Recovered struct {
 // It stops and leaves no file if ctx is done before the backup is whole.
 func RecoverContext(ctx context.Context, m *datadir.Member, options RecoverOptions) (*Recovered, error) {
 	options.From = withContext(ctx, options.From)
-	recovered, err := recoverMember(m.WithContext(ctx), options)
+	recovered, err := recoverMember(m.WithContext(ctx), options, (*recovery).write)
 	written := recovered != nil && recovered.Written
 	if !written && ctx.Err() != nil {
 		return nil, ctx.Err()
@@ -69,7 +79,25 @@ func RecoverContext(ctx context.Context, m *datadir.Member, options RecoverOptio
 	return recovered, err
 }
 
-func recoverMember(m *datadir.Member, options RecoverOptions) (_ *Recovered, err error) {
+// RecoverDB is [RecoverContext] for a caller that makes something other than a backup of the result.
+// It returns a temporary db, which the caller removes, or else an error.
+func RecoverDB(ctx context.Context, m *datadir.Member, options RecoverOptions) (_ *Recovered, db *job.Scratch, err error) {
+	options.From = withContext(ctx, options.From)
+	recovered, err := recoverMember(m.WithContext(ctx), options, func(r *recovery) error {
+		keys, err := r.findV2Keys()
+		if len(keys) > 0 {
+			r.lose("A restore cannot keep the %s of the v2 API.", text.Count(len(keys), "key"))
+		}
+		if err := cmp.Or(err, r.requireAccepted(keys)); err != nil {
+			return err
+		}
+		db, r.result.Scratch = r.result.Scratch, nil
+		return nil
+	})
+	return recovered, db, err
+}
+
+func recoverMember(m *datadir.Member, options RecoverOptions, use func(*recovery) error) (_ *Recovered, err error) {
 	if err := cmp.Or(newfile.RequireNew(options.Output), newfile.RequireOutside(options.Output, m.Layout)); err != nil {
 		return nil, err
 	}
@@ -102,15 +130,16 @@ func recoverMember(m *datadir.Member, options RecoverOptions) (_ *Recovered, err
 		Values:  verify.Comparison{Compared: result.Values.Confirmed, NotCompared: result.Values.Alone, Differing: result.Values.Differing},
 		Verdict: verdictOf(result.Verdict), Notes: append(notes, slices.Concat(result.Unused, result.Notes)...),
 	}}
-	r.planRestore(m)
-	return r.Recovered, r.write()
+	r.source = m
+	return r.Recovered, use(r)
 }
 
 // recovery is a rebuilt db on its way to a backup.
 type recovery struct {
 	RecoverOptions
 	*Recovered
-	member *datadir.Member
+	// member is the source with its log mended.
+	source, member *datadir.Member
 	result *rebuild.Result
 }
 
@@ -122,14 +151,7 @@ func refuseMoment(u *rebuild.Unreachable, options RecoverOptions) error {
 	return refusal.New(refusal.OutOfReach, "%s. %s", u.Describe(rebuild.Moment{Revision: options.ToRevision, Index: options.ToIndex}), hint)
 }
 
-func (r *recovery) write() error {
-	v2Keys, err := r.findV2Keys()
-	if err == nil {
-		err = r.noteAlarms()
-	}
-	if err != nil {
-		return err
-	}
+func (r *recovery) requireAccepted(v2Keys []snapdb.V2Key) error {
 	switch isEmpty := r.result.Index == 0 && r.Revision <= 1 && len(v2Keys) == 0; {
 	case r.Proof == Lossy && isEmpty:
 		help := "`etcdmend history` shows the writes that the log still has"
@@ -138,18 +160,28 @@ func (r *recovery) write() error {
 		}
 		return refusal.New(refusal.NeedsSource, "nothing was written, as there is nothing to apply the log to. %s", help)
 	case r.Proof == Lossy && !r.AcceptLoss:
-		return refusal.New(refusal.Lossy, "nothing was written, as the backup would not be whole")
+		return refusal.New(refusal.Lossy, "nothing was written, as the result would not be whole")
 	case r.Proof == Unproved && !r.AcceptLoss && !r.AcceptUnproved:
-		return refusal.New(refusal.Unproved, "nothing was written, as the backup cannot be proved whole")
-	case r.DryRun:
-		return nil
+		return refusal.New(refusal.Unproved, "nothing was written, as the result cannot be proved whole")
 	}
-	if !r.result.IsStateAtIndex() {
+	return nil
+}
+
+func (r *recovery) write() error {
+	v2Keys, err := r.findV2Keys()
+	if err := cmp.Or(err, r.planV2Export(v2Keys), r.noteAlarms(), r.planRestore(), r.requireAccepted(v2Keys)); err != nil || r.DryRun {
+		return err
+	}
+	var rows []job.Row
+	if r.Bump {
+		rows = newdir.BumpRows(r.BumpedTo)
+	}
+	if r.Bump || !r.result.IsStateAtIndex() {
 		// Otherwise it would pass for the state at its index, and be built on.
-		unset := job.Row{Bucket: snapdb.MetaBucket, Key: snapdb.ConsistentIndexKey, After: snapdb.EncodeUint(0)}
-		if err := r.result.Scratch.Edit([]job.Row{unset}); err != nil {
-			return err
-		}
+		rows = append(rows, job.Row{Bucket: snapdb.MetaBucket, Key: snapdb.ConsistentIndexKey, After: snapdb.EncodeUint(0)})
+	}
+	if err := r.result.Scratch.Edit(rows); err != nil {
+		return err
 	}
 	if err := r.result.Scratch.SaveBackup(r.Recovered.Output, r.Hook); err != nil {
 		return err

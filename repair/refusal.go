@@ -3,7 +3,6 @@ package repair
 import (
 	"cmp"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/refusal"
+	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
 )
 
@@ -34,7 +34,7 @@ func (r *repairer) refuse(m *datadir.Member, findings verify.Findings) error {
 	if saved := r.savedDB(m); saved != "" && r.code == refusal.NeedsSource {
 		reason.WriteString("\nThe journal has an earlier db. Try:\n  " + text.Command(append([]string{"repair", "--from", saved}, m.Args()...)...))
 	}
-	runbook := replacement(m, findings) + "\nTo save what is left as a backup, and restore a new cluster from that:\n  " + r.recoverCommand(m)
+	runbook := r.helpFromPeers(m, findings) + "\nTo save what is left as a backup, which `etcdmend restore` then takes:\n  " + r.recoverCommand(m)
 	return &refusal.Error{Code: cmp.Or(r.code, refusal.Damaged), Reason: reason.String(), Lines: true, Runbook: strings.TrimSpace(runbook)}
 }
 
@@ -58,18 +58,24 @@ func (r *repairer) recoverCommand(m *datadir.Member) string {
 	return text.Command(append(args, m.Args()...)...)
 }
 
-// replacement says how the cluster can do without the member's files. It is empty for a cluster of one.
-func replacement(m *datadir.Member, findings verify.Findings) string {
-	const start = "and start it with --initial-cluster-state=existing."
-	moveAside := fmt.Sprintf("mv %s %s", text.Shell(m.Root), text.Shell(filepath.Clean(m.Root)+".damaged"))
+// helpFromPeers says what the other members can do for this one. It is empty for a cluster of one.
+func (r *repairer) helpFromPeers(m *datadir.Member, findings verify.Findings) string {
 	cluster := m.ClusterAt(m.Committed())
-	self, listed := cluster.Roster.Members[m.ID()]
-	switch {
-	case findings.Has(verify.MemberRemoved):
-		return fmt.Sprintf("If the cluster still runs, add this host to it as a new member:\n  %s\n  etcdctl member add NAME --peer-urls=URL\n%s", moveAside, start)
-	case !listed || len(cluster.Others(m.ID())) == 0:
+	others := slices.DeleteFunc(cluster.Others(m.ID()), func(other snapdb.Member) bool { return other.IsLearner || len(other.ClientURLs) == 0 })
+	if len(others) == 0 || m.ID() == 0 {
 		return ""
 	}
-	return fmt.Sprintf("If the other members have quorum, replace this one:\n  etcdctl member remove %s\n  %s\n  etcdctl member add %s --peer-urls=%s\n%s",
-		m.ID(), moveAside, text.Shell(self.Name), text.Shell(strings.Join(text.URLs(self.PeerURLs), ",")), start)
+	peer, endpoint := others[0], text.URLs(others[0].ClientURLs)[0]
+	var help string
+	hasAskedPeer := slices.ContainsFunc(r.From, func(source *datadir.Member) bool { return source.Log != nil || strings.Contains(source.Path, "://") })
+	if !hasAskedPeer && !findings.Has(verify.MemberRemoved) {
+		help = fmt.Sprintf("Another member may have what is missing, and can go on running. Give its client URL, or %s: to read its log too over ssh:\n  %s\n",
+			text.Line(text.HostOf(peer.PeerURLs, peer.Name)), text.Command(append([]string{"repair", "--from", endpoint}, m.Args()...)...))
+	}
+	name := cmp.Or(cluster.Roster.Members[m.ID()].Name, m.ID().String())
+	help += "If the other members have quorum, replace this one:\n  " + text.Command(append([]string{"member", "replace", "--endpoint", endpoint, name}, m.Args()...)...)
+	if strings.HasPrefix(endpoint, "https:") {
+		help += "\nWith a URL, add the --cacert, --cert and --key that etcdctl needs."
+	}
+	return help
 }

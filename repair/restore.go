@@ -3,43 +3,46 @@ package repair
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
-	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change/newdir"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
 
-// revisionMargin is what etcd's guide adds to the revision on a restore: a week
-// of 1,500 writes a second, for those that the files do not show.
-const revisionMargin = 1_000_000_000
-
-// planRestore sets the command that makes a cluster of one from the backup.
-func (r *recovery) planRestore(source *datadir.Member) {
-	file := cmp.Or(r.Recovered.Output, "FILE") // a dry run need not name one
-	args := []string{release.RestoreTool(source.LastRelease()), "snapshot", "restore", file, "--data-dir", file + ".restored"}
-	if source.GivenWALDir != "" {
-		walDir := file + ".restored-wal"
-		args = append(args, "--wal-dir", walDir)
-		r.Notes = append(r.Notes, fmt.Sprintf("After the restore, start etcd with --wal-dir %s. With the old WAL in %s it would apply that log again, on top of the backup.",
-			text.Shell(walDir), text.Shell(source.GivenWALDir)))
-	}
-	if source.Log != nil {
-		self := r.member.ClusterAt(r.member.Committed()).Roster.Members[r.member.ID()]
-		if urls := text.URLs(self.PeerURLs); self.Name != "" && len(urls) > 0 {
-			args = append(args, "--name", self.Name, "--initial-cluster", self.Name+"="+strings.Join(urls, ","+self.Name+"="),
-				"--initial-advertise-peer-urls", strings.Join(urls, ","))
+// planRestore works out the revision that a restored cluster must start at, and etcdutl's command for it.
+func (r *recovery) planRestore() error {
+	highest := max(r.HighestRevision, r.Revision)
+	for _, m := range append(slices.Clone(r.From), r.source) {
+		own, err := proof.HighestRevision(m)
+		if err != nil {
+			return err
 		}
+		highest = max(highest, own)
 	}
-	r.Restore = append(args, "--bump-revision", fmt.Sprint(r.highestSeen(source)-r.Revision+revisionMargin), "--mark-compacted")
-}
-
-// highestSeen is a revision that no client has seen the like of, as each entry makes at most one.
-func (r *recovery) highestSeen(source *datadir.Member) int64 {
-	own := source.Current().Backend
-	seen := max(own.Revision, r.Revision)
-	if source.Log != nil {
-		seen += int64(source.Log.Last() - min(own.ConsistentIndex, source.Log.Last()))
+	if r.Bump {
+		r.BumpedTo = highest + newdir.Margin
 	}
-	return seen
+	roster := r.member.ClusterAt(r.member.Committed()).Roster
+	r.Members, r.Restore = roster.List(), []string{}
+	// Without a name and an address, etcdutl would make a member at localhost that no other can join.
+	candidates := append([]snapdb.Member{roster.Members[r.member.ID()]}, r.Members...)
+	i := slices.IndexFunc(candidates, func(m snapdb.Member) bool { return m.Name != "" && len(m.PeerURLs) > 0 })
+	if i < 0 {
+		return nil
+	}
+	name, urls := candidates[i].Name, text.URLs(candidates[i].PeerURLs)
+	file := cmp.Or(r.Recovered.Output, "FILE") // a dry run need not name one
+	r.Restore = []string{release.RestoreTool(r.source.LastRelease()), "snapshot", "restore", file, "--data-dir", file + ".restored"}
+	if r.source.GivenWALDir != "" {
+		r.Restore = append(r.Restore, "--wal-dir", file+".restored-wal")
+	}
+	r.Restore = append(r.Restore, "--name", name, "--initial-cluster", name+"="+strings.Join(urls, ","+name+"="), "--initial-advertise-peer-urls", strings.Join(urls, ","))
+	if !r.Bump {
+		r.Restore = append(r.Restore, "--bump-revision", fmt.Sprint(highest-r.Revision+newdir.Margin), "--mark-compacted")
+	}
+	return nil
 }

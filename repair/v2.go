@@ -24,15 +24,19 @@ func (r *recovery) findV2Keys() (keys []snapdb.V2Key, err error) {
 	if store != nil {
 		keys = store.UserKeys()
 	}
-	if len(keys) == 0 {
-		return nil, nil
-	}
-	r.V2Export = cmp.Or(r.Recovered.Output, "FILE") + ".v2-keys.json"
-	r.lose("A backup cannot hold the %s of the v2 API. Beside it, they go to %s.", text.Count(len(keys), "key"), r.V2Export)
 	for _, key := range keys {
 		r.LostKeys = append(r.LostKeys, key.Path)
 	}
-	return keys, newfile.RequireNew(r.V2Export)
+	return keys, nil
+}
+
+func (r *recovery) planV2Export(keys []snapdb.V2Key) error {
+	if len(keys) == 0 {
+		return nil
+	}
+	r.V2Export = cmp.Or(r.Recovered.Output, "FILE") + ".v2-keys.json"
+	r.lose("A backup cannot hold the %s of the v2 API. Beside it, they go to %s.", text.Count(len(keys), "key"), r.V2Export)
+	return newfile.RequireNew(r.V2Export)
 }
 
 func (r *recovery) v2Store() (*snapdb.V2Store, error) {

@@ -44,7 +44,7 @@ func (r *run) shareReports() ([]*cluster.Report, error) {
 		if err != nil {
 			return nil, err
 		}
-		report.Path = r.nameOf(d.Path)
+		report.Path = NameOf(r.ctx, d.Path)
 		own = append(own, report)
 	}
 	all, err := Share(r.ctx, reported, own)

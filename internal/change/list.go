@@ -27,6 +27,19 @@ func List(m *datadir.Member, journalFolder string) ([]Listed, error) {
 	if err != nil {
 		return nil, err
 	}
+	return j.list(m), nil
+}
+
+// ListAny is List for a data dir that may have no WAL, or nothing at all.
+func ListAny(m *datadir.Member, journalFolder string) ([]Listed, error) {
+	j, err := openJournal(m, journalFolder)
+	if err != nil {
+		return nil, err
+	}
+	return j.list(m), nil
+}
+
+func (j *journal) list(m *datadir.Member) []Listed {
 	listed := make([]Listed, len(j.changes))
 	expired := j.expired(m)
 	for i, c := range j.changes {
@@ -47,5 +60,5 @@ func List(m *datadir.Member, journalFolder string) ([]Listed, error) {
 			listed[i].Obstacle = cmp.Or(c.movedOn(m), c.whyIrreversible())
 		}
 	}
-	return listed, nil
+	return listed
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -16,6 +17,8 @@ type Party interface {
 	Name() string
 	// Share waits until every run has come to the point, and returns what each of them gave.
 	Share(point Point, own json.RawMessage) ([]json.RawMessage, error)
+	// Fetch reads a file, or another member, that the host of the user's command has opened for the job.
+	Fetch(name string) io.Reader
 }
 
 // ErrCalledOff is a Party's word that no run passes the point.
@@ -43,14 +46,15 @@ func WithParty(ctx context.Context, party Party) context.Context {
 	return context.WithValue(ctx, partyKey{}, party)
 }
 
-func partyOf(ctx context.Context) Party {
+// PartyOf returns nil for a job that runs alone.
+func PartyOf(ctx context.Context) Party {
 	party, _ := ctx.Value(partyKey{}).(Party)
 	return party
 }
 
 // Share returns the items of every run, in the user's order. Without a party those are own.
 func Share[T any](ctx context.Context, point Point, own []T) ([]T, error) {
-	party := partyOf(ctx)
+	party := PartyOf(ctx)
 	if party == nil {
 		return own, nil
 	}
@@ -92,8 +96,9 @@ type intent struct {
 	Elects             bool
 }
 
-func (r *run) nameOf(path string) string {
-	if party := partyOf(r.ctx); party != nil {
+// NameOf returns the user's name for a data dir of the job that is given the context.
+func NameOf(ctx context.Context, path string) string {
+	if party := PartyOf(ctx); party != nil {
 		return party.Name()
 	}
 	return path
@@ -102,7 +107,7 @@ func (r *run) nameOf(path string) string {
 func (r *run) shareStandings() (err error) {
 	var own []standing
 	for _, d := range r.dirs {
-		own = append(own, standing{Path: r.nameOf(d.Path), ClusterID: d.ClusterID(), MemberID: d.ID(), Last: d.journal.last(), Stage: d.journal.last().stageOn(d.Member)})
+		own = append(own, standing{Path: NameOf(r.ctx, d.Path), ClusterID: d.ClusterID(), MemberID: d.ID(), Last: d.journal.last(), Stage: d.journal.last().stageOn(d.Member)})
 	}
 	r.everyone, err = Share(r.ctx, locked, own)
 	return err
@@ -112,7 +117,7 @@ func (r *run) shareIntents(plans []*job.Plan) (err error) {
 	var own []intent
 	for _, p := range plans {
 		own = append(own, intent{
-			Path: r.nameOf(p.Member.Path), Command: p.Command, MemberID: p.Member.ID(),
+			Path: NameOf(r.ctx, p.Member.Path), Command: p.Command, MemberID: p.Member.ID(),
 			Empty: p.Empty(), Clusterwide: p.Clusterwide, Elects: p.Election != nil,
 		})
 	}

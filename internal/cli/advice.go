@@ -25,6 +25,8 @@ var flagAdvice = map[refusal.Code]string{
 	refusal.OtherCluster:   "If it is the same cluster after a restore, pass --after-restore",
 	refusal.BehindRepo:     "If the cluster really went back, pass --after-restore",
 	refusal.MovedOn:        "`undo --discard` drops the journal",
+	refusal.AddressesNeeded: "Give --peer-urls NAME=URL,... with one for each member, in their order",
+	refusal.SourceUnclear: "Name the one that you want with --from, and no other",
 	refusal.Unproved:       "To take it on your word, pass --accept-unproved",
 	refusal.Lossy:          "To write it anyway, pass --accept-loss",
 	refusal.NeedsSource:    "To give a backup or another member, see --from",
@@ -48,6 +50,9 @@ func withAdvice(c *cli.Context, err error) error {
 	}
 	if refused.Code == refusal.DirsNeeded && findFlag(c.Command, "without") != nil {
 		advice += ". If one is lost for good, name it with --without"
+	}
+	if refused.Code == refusal.OtherRelease && c.Command.Name == "restore" && !c.IsSet("target") {
+		advice = "To lower the stored versions, pass --target"
 	}
 	if errors.As(err, new(*job.Interrupted)) {
 		advice = ""

@@ -19,6 +19,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/remote"
+	"github.com/etcdmend/etcdmend/internal/restart"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
 
@@ -58,6 +60,10 @@ type app struct {
 	meter *meter
 	// spoiled names the backups that were read though they fail their hash.
 	spoiled error
+	// connections are those to other hosts.
+	connections remote.Pool
+	// restarts are the plans of --restart, once they have been shown.
+	restarts []restart.Plan
 }
 
 // problem is a result that exits 1. Its text, if any, goes to stderr.
@@ -75,6 +81,7 @@ func Run(args []string, streams Streams, options ...Option) int {
 	for _, option := range options {
 		option(a)
 	}
+	defer a.connections.Close()
 	ctx := context.Background()
 	if isTerminal(a.Err) && os.Getenv("TERM") != "dumb" {
 		a.showProgress()
@@ -139,6 +146,7 @@ func (a *app) root() *cli.App {
 			a.undoCommand(),
 			a.repairCommand(),
 			a.recoverCommand(),
+			a.restoreCommand(),
 			a.clusterCommand(),
 			a.memberCommand(),
 			a.authCommand(),

@@ -6,6 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/internal/restart"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/repair"
@@ -18,7 +19,14 @@ type changeOutput struct {
 	Error   string       `json:"error,omitempty"`
 	Code    refusal.Code `json:"code,omitempty"`
 	Plans   []planOutput `json:"plans"`
+	Restart []restart.Plan `json:"restart,omitempty"`
+	*changeDetails
+}
+
+// changeDetails are what only some commands have. Either part may be nil.
+type changeDetails struct {
 	*repair.Verdict
+	Restore *restoreOutput `json:"restore,omitempty"`
 }
 
 // notWrittenOutput is the JSON of a command that refused to write its --output.
@@ -62,8 +70,8 @@ type rowOutput struct {
 	After  *string       `json:"after"`
 }
 
-func newChangeOutput(plans []*job.Plan, verdict *repair.Verdict, err error) changeOutput {
-	output := changeOutput{Changed: slices.ContainsFunc(plans, isApplied), Plans: []planOutput{}, Verdict: verdict}
+func (a *app) newChangeOutput(plans []*job.Plan, details *changeDetails, err error) changeOutput {
+	output := changeOutput{Changed: slices.ContainsFunc(plans, isApplied), Plans: []planOutput{}, Restart: a.restarts, changeDetails: details}
 	if err != nil {
 		output.Error, output.Code = err.Error(), refusal.CodeOf(err)
 	}

@@ -44,7 +44,14 @@ func describeRow(row job.Row, value []byte) string {
 
 func (a *app) printOutcome(c *cli.Context, dirs []string, plans []*job.Plan) {
 	applied := slices.IndexFunc(plans, isApplied)
+	heading := "Before you start etcd:"
 	switch {
+	case len(a.restarts) > 0 && !c.Bool("dry-run"):
+		a.printf("Done, and etcd is started again.\n")
+		heading = "Still to do:"
+		if c.Command.Name == "downgrade" { // its notes are on flags, which have passed the check
+			return
+		}
 	case !slices.ContainsFunc(plans, func(p *job.Plan) bool { return !p.Empty() }):
 		a.printf("Nothing to do.\n")
 		if c.Command.Name == "undo" && !c.IsSet("journal-dir") {
@@ -69,7 +76,7 @@ func (a *app) printOutcome(c *cli.Context, dirs []string, plans []*job.Plan) {
 	for _, plan := range plans {
 		for _, line := range plan.Afterwards {
 			if len(said) == 0 {
-				a.printf("\nBefore you start etcd:\n")
+				a.printf("\n%s\n", heading)
 			}
 			if !slices.Contains(said, line) {
 				a.printf("  %s\n", text.Line(line))

@@ -2,14 +2,9 @@ package cli
 
 import (
 	"cmp"
-	"fmt"
-	"os"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/urfave/cli/v2"
-	"golang.org/x/term"
 
 	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/downgrade"
@@ -27,19 +22,14 @@ func (a *app) clusterCommand() *cli.Command {
 			"Exits 0 only if every member is given, sound and in agreement, and the cluster can serve. With --remove, it exits 0 if the removal is safe.\n\n" +
 			"Examples:\n  etcdmend cluster --target 3.5 cp1:/var/lib/etcd cp2:/var/lib/etcd cp3:/var/lib/etcd\n" +
 			"  etcdmend cluster --remove 8e9e05c52164694d --wait 2m https://m1:2379 https://m2:2379 https://m3:2379",
-		Flags: sshFlags(
+		Flags: sshFlags(append(clientFlags(),
 			&cli.StringFlag{Name: "target", Usage: "ask whether the whole cluster may start on release `V`"},
 			&cli.StringFlag{Name: "remove", Usage: "ask whether it is safe to remove member `ID` now"},
 			&cli.DurationFlag{Name: "wait", Usage: "wait up to `DURATION` for every member to serve, the cluster to be stable, and the answer yes"},
-			&cli.StringFlag{Name: "cacert", Usage: "trust servers signed by the CA in `FILE`"},
-			&cli.StringFlag{Name: "cert", Usage: "the client certificate `FILE`"},
-			&cli.StringFlag{Name: "key", Usage: "the client key `FILE`"},
-			&cli.StringFlag{Name: "user", Usage: "`NAME[:PASSWORD]`; without a password it is asked for", EnvVars: []string{"ETCDCTL_USER"}},
-			&cli.DurationFlag{Name: "timeout", Value: 3 * time.Second, Usage: "give a running member `DURATION` to answer"},
 			liveFlag(),
 			walDirsFlag(),
 			formatFlag(),
-		),
+		)...),
 		Action: a.cluster,
 	}
 }
@@ -52,7 +42,7 @@ func (a *app) cluster(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	access, err := a.accessOf(c)
+	access, err := a.accessOf(c, c.Args().Slice())
 	if err != nil {
 		return err
 	}
@@ -93,24 +83,6 @@ func questionOf(c *cli.Context) (question cluster.Question, err error) {
 		}
 	}
 	return question, err
-}
-
-func (a *app) accessOf(c *cli.Context) (live.Access, error) {
-	access := live.Access{CACert: c.String("cacert"), Cert: c.String("cert"), Key: c.String("key"), Timeout: c.Duration("timeout")}
-	user, password, hasPassword := strings.Cut(c.String("user"), ":")
-	access.User, access.Password = user, password
-	logsIn := user != "" && slices.ContainsFunc(c.Args().Slice(), cluster.IsURL)
-	if hasPassword || !logsIn {
-		return access, nil
-	}
-	if !isTerminal(a.In) {
-		return access, usageError(c, "there is no terminal to ask for the password on; give --user NAME:PASSWORD, or set ETCDCTL_USER")
-	}
-	fmt.Fprint(a.Err, "Password: ")
-	typed, err := term.ReadPassword(int(a.In.(*os.File).Fd()))
-	fmt.Fprintln(a.Err)
-	access.Password = string(typed)
-	return access, err
 }
 
 func (a *app) printJudgement(j *cluster.Judgement) {

@@ -35,6 +35,9 @@ func (a *app) downgrade(c *cli.Context) error {
 	if len(s.paths) == 0 {
 		return cmp.Or(s.noPath, usageError(c, "DIR is missing, and the config names no data dir"))
 	}
+	if c.IsSet("output") && c.Bool("restart") {
+		return usageError(c, "--output only writes a backup, and needs no --restart")
+	}
 	if s.target == nil {
 		return usageError(c, "--target is missing")
 	}

@@ -3,6 +3,7 @@ package cli
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 )
@@ -62,6 +63,8 @@ func changeFlags(own ...cli.Flag) []cli.Flag {
 	return append(own,
 		boolFlag("yes", "apply the plan without asking", "y"),
 		boolFlag("dry-run", "print the plan and change nothing"),
+		boolFlag("restart", "stop etcd's static pod or systemd unit first; afterwards start it, and wait until it serves"),
+		&cli.DurationFlag{Name: "wait", Value: 3 * time.Minute, Usage: "with --restart, give each stop and start `DURATION`"},
 		walDirsFlag(),
 		&cli.StringFlag{Name: "journal-dir", Usage: "keep the undo journal in `DIR`, not in the data dir"},
 		formatFlag(),

@@ -20,6 +20,13 @@ func meansThisHost(names []string) bool {
 	return len(names) == 0 || slices.Equal(names, []string{thisHost})
 }
 
+func orThisHost(names []string) []string {
+	if len(names) == 0 {
+		return []string{thisHost}
+	}
+	return names
+}
+
 // find returns this host's etcd, and says what that is.
 func (a *app) find() (*launch.Found, error) {
 	found, err := launch.Find()
@@ -55,9 +62,7 @@ func (a *app) onePath(c *cli.Context) (path string, options datadir.Options, err
 
 // members returns some data dirs and their WAL folders, with this host's etcd in place of ":" or of none.
 func (a *app) members(c *cli.Context, names []string) (dirs, walDirs []string, err error) {
-	if len(names) == 0 {
-		names = []string{thisHost}
-	}
+	names = orThisHost(names)
 	i := slices.Index(names, thisHost)
 	if i < 0 {
 		return names, c.StringSlice("wal-dir"), nil

@@ -26,14 +26,10 @@ func (a *app) runOn(c *cli.Context, address remote.Address, format string) (remo
 	args := []string{c.Command.Name, "--write-out=" + format}
 	for _, flag := range c.Command.Flags {
 		name := flag.Names()[0]
-		if !c.IsSet(name) || slices.Contains([]string{"ssh", "remote-etcdmend", "write-out"}, name) {
+		if slices.Contains([]string{"ssh", "remote-etcdmend", "write-out"}, name) {
 			continue
 		}
-		values := []string{fmt.Sprint(c.Value(name))}
-		if _, isList := flag.(listFlag); isList {
-			values = c.StringSlice(name)
-		}
-		for _, value := range values {
+		for _, value := range valuesOf(c, name) {
 			args = append(args, "--"+name+"="+value)
 		}
 	}
@@ -49,6 +45,14 @@ func (a *app) runOn(c *cli.Context, address remote.Address, format string) (remo
 	}
 	output, err := dialer.Command(c.Context, address, args)
 	return output, withRemoteAdvice(err)
+}
+
+// valuesOf returns none for a flag that was not given.
+func valuesOf(c *cli.Context, name string) []string {
+	if _, isList := findFlag(c.Command, name).(listFlag); isList || !c.IsSet(name) {
+		return c.StringSlice(name)
+	}
+	return []string{fmt.Sprint(c.Value(name))}
 }
 
 // namesHosts reports whether the arguments are for relay.

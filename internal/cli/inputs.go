@@ -19,7 +19,7 @@ func readOptions(c *cli.Context) datadir.Options {
 
 // judgeTheHash are the commands that have a finding or a verdict for a backup that fails its hash.
 // Any other command goes on, but exits 1.
-var judgeTheHash = []string{"check", "cluster", "inspect", "recover", "repair", "report", "verify"}
+var judgeTheHash = []string{"check", "cluster", "inspect", "recover", "repair", "report", "restore", "verify"}
 
 // inputOptions reads the flags that say how to open a path and each --from.
 func (a *app) inputOptions(c *cli.Context, path string, files datadir.Options) (options state.Options, err error) {
@@ -46,6 +46,11 @@ func (a *app) inputOptions(c *cli.Context, path string, files datadir.Options) (
 	}
 	if options.Keys, err = keysOfFlag(c); err != nil {
 		return options, err
+	}
+	if findFlag(c.Command, "cacert") != nil {
+		if err := a.allowFarSources(c, &options); err != nil {
+			return options, err
+		}
 	}
 	options.Repo, err = a.repoOptions(c)
 	return options, err

@@ -17,7 +17,7 @@ const minIDLength = 12
 func (a *app) memberCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "member",
-		Usage:       "change the membership offline",
+		Usage:       "change the membership offline, or replace a dead member",
 		Description: "Example:\n  etcdmend member remove --dry-run 8e9e05c52164694d /var/lib/etcd",
 		Subcommands: []*cli.Command{{
 			Name:      "remove",
@@ -36,7 +36,7 @@ func (a *app) memberCommand() *cli.Command {
 				"Example:\n  etcdmend member update --peer-urls cp1=https://10.1.0.1:2380,cp2=https://10.1.0.2:2380 cp1:/var/lib/etcd cp2:/var/lib/etcd",
 			Flags:  editFlags(&cli.StringSliceFlag{Name: "peer-urls", Usage: "the new URLs as a `LIST`, written as for --initial-cluster"}),
 			Action: a.memberUpdate,
-		}},
+		}, a.memberReplaceCommand()},
 	}
 }
 

@@ -2,15 +2,19 @@ package cli
 
 import (
 	"errors"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/restore"
 	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/launch"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/repair"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 func (a *app) recoverCommand() *cli.Command {
@@ -20,36 +24,53 @@ func (a *app) recoverCommand() *cli.Command {
 		UsageText: "etcdmend recover --output FILE [flags] PATH",
 		Description: "Leaves PATH untouched, and prints the command that restores FILE.\n\n" +
 			"Examples:\n  etcdmend recover --output now.db /var/lib/etcd\n  etcdmend recover --to-time 14:05 --output before.db /var/lib/etcd",
-		Flags: readFlags(
+		Flags: readFlags(sshFlags(slices.Concat(clientFlags(), goBackFlags(), []cli.Flag{
 			&cli.StringFlag{Name: "output", Usage: "the new backup `FILE`"},
-			&cli.Int64Flag{Name: "to-revision", Usage: "the keys as they were at revision `N`", DefaultText: "the newest"},
-			&cli.Uint64Flag{Name: "to-index", Usage: "the keys as they were after log entry `N`", DefaultText: "the last"},
-			timeFlag("to-time", "the keys as they were at `TIME`"),
-			sourcesFlag(), keysFlag(),
-			boolFlag("accept-unproved", "write the backup if nothing contradicts it, though the files cannot prove it"),
-			boolFlag("accept-loss", "write the backup even if it lacks something, or may be wrong"),
+			farSourcesFlag(),
+			boolFlag("bump", "raise the revision inside the backup, for a distribution whose own restore does not"),
 			boolFlag("dry-run", "say what the backup would hold, and write nothing"),
-		),
+		})...)...),
 		Action: a.recover,
+	}
+}
+
+var goBackMoment = momentNames{revision: "to-revision", index: "to-index", time: "to-time"}
+
+// goBackFlags are those that recover and restore share.
+func goBackFlags() []cli.Flag {
+	startsAtOne := func(c *cli.Context, revision int64) error {
+		if revision < 1 {
+			return usageError(c, "revisions and indexes start at 1")
+		}
+		return nil
+	}
+	return []cli.Flag{
+		&cli.Int64Flag{Name: "to-revision", Usage: "the keys as they were at revision `N`", DefaultText: "the newest", Action: startsAtOne},
+		&cli.Uint64Flag{Name: "to-index", Usage: "the keys as they were after log entry `N`", DefaultText: "the last"},
+		timeFlag("to-time", "the keys as they were at `TIME`"),
+		keysFlag(),
+		boolFlag("accept-unproved", "take the result if nothing contradicts it, though the files cannot prove it"),
+		boolFlag("accept-loss", "take the result even if it lacks something, or may be wrong"),
 	}
 }
 
 func (a *app) recover(c *cli.Context) error {
 	options := repair.RecoverOptions{
-		Output: c.String("output"), AcceptUnproved: c.Bool("accept-unproved"), AcceptLoss: c.Bool("accept-loss"), DryRun: c.Bool("dry-run"), Hook: a.hook,
+		Output: c.String("output"), AcceptUnproved: c.Bool("accept-unproved"), AcceptLoss: c.Bool("accept-loss"), DryRun: c.Bool("dry-run"),
+		Bump: c.Bool("bump"), Hook: a.hook,
 	}
-	switch {
-	case options.Output == "" && !options.DryRun:
+	if options.Output == "" && !options.DryRun {
 		return usageError(c, "--output is missing")
-	case c.IsSet("to-revision") && c.Int64("to-revision") < 1:
-		return usageError(c, "revisions and indexes start at 1")
 	}
 	path, files, err := a.onePath(c)
 	if err != nil {
 		return err
 	}
 	files.WholeMember = true
-	return a.withInput(c, path, files, momentNames{revision: "to-revision", index: "to-index", time: "to-time"}, func(in *state.Input) error {
+	return a.withInput(c, path, files, goBackMoment, func(in *state.Input) (err error) {
+		if options.HighestRevision, err = in.HighestInRepos(c.Context); err != nil {
+			return err
+		}
 		options.From, options.ToRevision, options.ToIndex = in.Sources, in.Moment.Revision, in.Moment.Index
 		result, err := repair.RecoverContext(c.Context, in.Member, options)
 		err = withAdvice(c, err)
@@ -57,7 +78,7 @@ func (a *app) recover(c *cli.Context) error {
 			return a.reportRefusal(c, err)
 		}
 		output := recoverOutput{result, in.Moment.Written.Earliest, in.Moment.Written.Latest, refusal.CodeOf(err)}
-		return errors.Join(err, a.render(c, output, func() { a.printRecovery(result) }))
+		return errors.Join(err, a.render(c, output, func() { a.printRecovery(result, in.Member) }))
 	})
 }
 
@@ -74,7 +95,8 @@ var proofWords = map[repair.Proof]string{
 	repair.Lossy:    "Lossy: something is missing or contradicted.",
 }
 
-func (a *app) printRecovery(r *repair.Recovered) {
+// printProof says what a state was built from, and how far it can be trusted.
+func (a *app) printProof(r *repair.Recovered) {
 	a.printf("Revision %d, from %s", r.Revision, text.Line(r.Base))
 	if r.Replayed > 0 {
 		a.printf(" and %s of the log", text.Count(r.Replayed, "write"))
@@ -90,14 +112,39 @@ func (a *app) printRecovery(r *repair.Recovered) {
 	for _, loss := range r.Describe() {
 		a.printf("  %s %s\n", paint(a, "warning"), text.Line(loss))
 	}
+}
+
+func (a *app) printRecovery(r *repair.Recovered, source *datadir.Member) {
+	a.printProof(r)
 	if !r.Written {
 		a.printf("Nothing was written.\n")
 		return
 	}
-	words := make([]string, len(r.Restore))
-	for i, word := range r.Restore {
-		words[i] = text.Shell(word)
+	a.printf("\nWrote %s", text.Line(r.Output))
+	if r.BumpedTo != 0 {
+		a.printf(", with the revision raised to %d", r.BumpedTo)
 	}
-	a.printf("\nWrote %s. This restores it as a new cluster of one, to which the others are then added:\n  %s\n", text.Line(r.Output), strings.Join(words, " "))
-	a.printf("The last two flags make Kubernetes' watchers list again. They drop history, and older patches lack them.\n")
+	switch distribution := launch.DistributionOf(source.Root); {
+	case distribution == "" || source.Form != datadir.Directory:
+		a.printf(". This restores the cluster from it:\n  %s\n", text.Command(append([]string{"restore", "--from", r.Output}, membersToRestore(r, source)...)...))
+	case r.BumpedTo == 0:
+		a.printf(". %s has to restore it itself, and raises no revision. So write it again with --bump.\n", distribution)
+	default:
+		a.printf(". %s\n", restore.OwnRestore(distribution, r.Output))
+	}
+}
+
+// membersToRestore names a sole member by its data dir, and several by their hosts.
+func membersToRestore(r *repair.Recovered, source *datadir.Member) (args []string) {
+	voters := slices.DeleteFunc(slices.Clone(r.Members), func(m snapdb.Member) bool { return m.IsLearner })
+	if isOwnDir := source.Form == datadir.Directory && !source.Archived(); isOwnDir && len(voters) <= 1 {
+		return source.Args()
+	}
+	for _, m := range voters {
+		args = append(args, text.HostOf(m.PeerURLs, m.Name)+":")
+	}
+	if len(args) < 2 {
+		return []string{thisHost}
+	}
+	return slices.Sorted(slices.Values(args))
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/dispatch"
 	"github.com/etcdmend/etcdmend/internal/remote"
+	"github.com/etcdmend/etcdmend/internal/restart"
 	"github.com/etcdmend/etcdmend/job"
 )
 
@@ -28,7 +30,7 @@ func (a *app) dialerOf(c *cli.Context) (remote.Dialer, error) {
 	if err != nil || len(words) == 0 {
 		return remote.Dialer{}, usageError(c, "--ssh takes a command, as a shell would")
 	}
-	dialer := remote.Dialer{SSH: words, Program: c.String("remote-etcdmend"), Build: buildID()}
+	dialer := remote.Dialer{SSH: words, Program: c.String("remote-etcdmend"), Build: buildID, Pool: &a.connections}
 	if a.meter != nil {
 		dialer.Progress = a.meter.set
 	}
@@ -40,7 +42,22 @@ func (a *app) changeMembers(c *cli.Context, dirs []string, j dispatch.Job) error
 	return a.change(c, dirs, nil, func(request job.Request) ([]*job.Plan, error) { return a.runOnMembers(c, request, j) })
 }
 
-func (a *app) runOnMembers(c *cli.Context, request job.Request, j dispatch.Job) ([]*job.Plan, error) {
+func (a *app) runOnMembers(c *cli.Context, request job.Request, j dispatch.Job) (plans []*job.Plan, err error) {
+	r, err := a.restartOf(c, request, restart.Request{Command: c.Command.FullName(), IsUndo: j.Undo, Target: targetToStart(c, j)})
+	if err != nil {
+		return nil, err
+	}
+	if r == nil {
+		return a.runJob(c, request, j)
+	}
+	err = r.Around(c.Context, func() (err error) {
+		plans, err = a.runJob(c, request, j)
+		return err
+	})
+	return plans, err
+}
+
+func (a *app) runJob(c *cli.Context, request job.Request, j dispatch.Job) ([]*job.Plan, error) {
 	if !slices.ContainsFunc(request.Dirs, isRemote) {
 		return j.Run(c.Context, request)
 	}
@@ -83,4 +100,12 @@ func walDirsOf(c *cli.Context, dirs []string) ([]string, error) {
 		return nil, usageError(c, "give one --wal-dir for each data dir, in the same order: there are %d for %d", len(given), len(dirs))
 	}
 	return append(slices.Clone(given), make([]string, len(dirs)-len(given))...), nil
+}
+
+// targetToStart is the release or the image that a downgrade is for, as it was typed.
+func targetToStart(c *cli.Context, j dispatch.Job) string {
+	if j.DowngradeTo == "" {
+		return ""
+	}
+	return cmp.Or(c.String("target"), j.DowngradeTo)
 }

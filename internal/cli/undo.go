@@ -30,6 +30,8 @@ func (a *app) undo(c *cli.Context) error {
 	switch {
 	case c.Bool("list") && c.Bool("discard"):
 		return usageError(c, "give --list or --discard, not both")
+	case c.Bool("restart") && (c.Bool("list") || c.Bool("discard")):
+		return usageError(c, "--list and --discard work while etcd runs, and need no --restart")
 	case c.Bool("list"):
 		return a.listChanges(c)
 	}
@@ -72,10 +74,7 @@ func (a *app) journalsOf(c *cli.Context) (changes []remote.JournalEntry, err err
 	if err != nil {
 		return nil, err
 	}
-	names := c.Args().Slice()
-	if len(names) == 0 {
-		names = []string{thisHost}
-	}
+	names := orThisHost(c.Args().Slice())
 	walDirs, err := walDirsOf(c, names)
 	if err != nil {
 		return nil, err

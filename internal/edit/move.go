@@ -24,14 +24,21 @@ type Move struct {
 	URLs   []string
 }
 
-// ParseMoves reads NAME=URL,... as etcd reads --initial-cluster.
+// ParseMoves reads NAME=URL,... as etcd reads --initial-cluster. It keeps the order of the names.
 func ParseMoves(list string) (moves []Move, err error) {
 	byName, err := types.NewURLsMap(list)
 	if _, hasNameless := byName[""]; err != nil || hasNameless || len(byName) == 0 {
 		return nil, fmt.Errorf("peer URLs are written as NAME=https://HOST:PORT,NAME=...: %s", text.NoUserinfo(fmt.Sprint(cmp.Or(err, errNoName))))
 	}
-	for _, name := range slices.Sorted(maps.Keys(byName)) {
-		moves = append(moves, Move{strings.TrimSpace(name), slices.Compact(byName[name].StringSlice())})
+	for pair := range strings.SplitSeq(list, ",") {
+		name, _, _ := strings.Cut(pair, "=")
+		if urls, isFirst := byName[name]; isFirst {
+			moves = append(moves, Move{strings.TrimSpace(name), slices.Compact(urls.StringSlice())})
+			delete(byName, name)
+		}
+	}
+	if len(byName) > 0 { // etcd decodes a name as a part of a URL
+		return nil, errors.New("a name in the peer URLs has a + or a %; name that member by its ID")
 	}
 	return moves, nil
 }

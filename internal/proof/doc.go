@@ -39,7 +39,7 @@
 //   - A TTL that is above its grant's, up to [model.MaxMinimumTTL], was raised by etcd.
 //   - A source is of this history if it has the cluster's members, has a write in common
 //     with the member's files, and contradicts them nowhere (source.go). One that contradicts
-//     them is of another only if it has other IDs, another log, or no row in common, or may be from before a restore.
+//     them is of another only if it has other IDs, another log, or no rows that show a common past, or may be from before a restore.
 //   - After a restore, a backup that has none of the writes since, and no later revision, is from before the restore.
 //   - In a cluster, entries that etcd has cut off a log come back from a leader, unless others have taken their place (cut.go).
 //   - A row that has the key and value of exactly one logged put was made by that put.

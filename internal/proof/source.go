@@ -363,6 +363,6 @@ func (c *checker) isForeignByRowsAlone(s *Source) bool {
 	}
 	// A fork says nothing against an earlier moment, and checkEnd names it for the newest.
 	isLeftToEnd := s.hasForkedRows() && (c.Past || c.Newest)
-	hasCommonPast := s.agreed > 0 || s.conflict == ""
+	hasCommonPast := s.conflict == "" || s.hasForkedRows() || s.agreed > len(s.conflicting)
 	return s.sharesLog || (hasCommonPast && !isLeftToEnd)
 }

@@ -127,3 +127,13 @@ func OtherSpelling(name string) string {
 	}
 	return ""
 }
+
+// IsLivezProbe reports whether a pod's probe is of the newer kind.
+func IsLivezProbe(path string) bool {
+	return strings.HasPrefix(path, "/livez") || strings.HasPrefix(path, "/readyz")
+}
+
+// FirstWithLivez returns the first patch of v's minor that serves those probes, or zero if all do.
+func FirstWithLivez(v Version) Version {
+	return map[Version]Version{V(4, 0): V(4, 29), V(5, 0): V(5, 11)}[v.Series()]
+}

@@ -27,6 +27,14 @@ func Max(v, w Version) Version {
 	return v
 }
 
+// Min returns the older of two versions. An undecided one is the oldest.
+func Min(v, w Version) Version {
+	if v.After(w) {
+		return w
+	}
+	return v
+}
+
 // targetSyntax has an image's name, the version, a build's suffix and an image's digest.
 var targetSyntax = regexp.MustCompile(`^(?:[\w.:/-]+:)?[vV]?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?(?:[-+_][\w.+-]+)?(?:@\w+:\w+)?$`)
 

@@ -1,10 +1,12 @@
 package remote
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/etcdmend/etcdmend/progress"
@@ -28,6 +30,12 @@ type link struct {
 	sending sync.Mutex
 	orders  *json.Encoder
 
+	// supplier, unless it is nil, has what the far end of a job may want.
+	supplier atomic.Pointer[supplier]
+	// isIdle is set between a task's last event and the next task. pool may be nil.
+	isIdle bool
+	pool   *Pool
+
 	closing chan struct{}
 	stop    func()
 }
@@ -47,6 +55,10 @@ func (l *link) listen(from *json.Decoder) {
 		l.broken = from.Decode(&e)
 		if e.Phase != nil {
 			l.show(*e.Phase)
+			continue
+		}
+		if e.Wants != "" {
+			l.send(l.supplier.Load().nextPiece(e.Wants))
 			continue
 		}
 		l.show(progress.Phase{}) // the run waits, or has ended
@@ -70,6 +82,7 @@ func (l *link) show(phase progress.Phase) {
 // start gives the far end its work.
 func (l *link) start(t task) {
 	t.Name, t.Dir, t.ReportsProgress = l.Name, []byte(l.Dir), l.progress != nil
+	l.isIdle = false
 	l.send(order{Task: &t})
 }
 
@@ -97,10 +110,55 @@ func (l *link) receive() event {
 	if !isOpen {
 		return event{Last: true, Failure: &failure{Kind: connectionLost, Text: fmt.Sprintf("the connection was lost (%v)", l.broken)}}
 	}
+	l.isIdle = e.Last
 	return e
 }
 
+// close ends the connection, unless the pool keeps it for another task.
 func (l *link) close() {
+	l.supplier.Swap(nil).close()
+	if l.isIdle && l.pool.keep(l) {
+		return
+	}
 	close(l.closing)
 	l.stop()
+}
+
+// Pool keeps connections between tasks, so that ssh asks for a password only once.
+type Pool struct {
+	mutex sync.Mutex
+	idle  map[Address]*link
+}
+
+// keep and take may be called on nil.
+func (p *Pool) keep(l *link) bool {
+	if p == nil {
+		return false
+	}
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	if p.idle == nil {
+		p.idle = map[Address]*link{}
+	}
+	p.idle[l.Address] = cmp.Or(p.idle[l.Address], l)
+	return p.idle[l.Address] == l
+}
+
+func (p *Pool) take(address Address) *link {
+	if p == nil {
+		return nil
+	}
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	defer delete(p.idle, address)
+	return p.idle[address]
+}
+
+// Close ends the connections.
+func (p *Pool) Close() {
+	for address := range p.idle {
+		l := p.take(address)
+		l.pool = nil
+		l.close()
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/dispatch"
+	"github.com/etcdmend/etcdmend/internal/site"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/progress"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -16,13 +17,16 @@ import (
 	"github.com/etcdmend/etcdmend/wal"
 )
 
-// order goes to a far end, as one line of JSON. The first has a Task, and each later one
-// answers an event. An empty one only shows that this end is still there.
+// order goes to a far end, as one line of JSON. One with a Task begins that, and each later one
+// answers an event of it. An empty one only shows that this end is still there.
 type order struct {
 	Task *task `json:",omitempty"`
 	// Answer is "go" or "stop".
 	Answer answer            `json:",omitempty"`
 	Shares []json.RawMessage `json:",omitempty"`
+	// Piece is the next of what the far end wants, and is empty at its end.
+	Piece   []byte   `json:",omitempty"`
+	Failure *failure `json:",omitempty"`
 }
 
 type answer string
@@ -41,6 +45,10 @@ type task struct {
 	Job                *dispatch.Job
 	Reports            []savedReport
 	AllStopped, DryRun bool
+	AsIfStopped        bool
+
+	Call       *site.Call
+	SendsFiles bool
 
 	ListsJournal, Live bool
 	// Command, unless it is nil, is a command line to run in place of all else.
@@ -53,7 +61,7 @@ type savedReport struct {
 	Report *cluster.Report
 }
 
-// event comes from a far end. It waits for an answer, unless the event is its last or has a Phase.
+// event comes from a far end. It waits for an answer, unless the event is its last, or has a Phase or a Piece.
 type event struct {
 	Phase *progress.Phase `json:",omitempty"`
 	// Point is where the run waits. Without one, it asks whether to apply its plans.
@@ -65,9 +73,17 @@ type event struct {
 	Report  *cluster.Report  `json:",omitempty"`
 	Output  *Output          `json:",omitempty"`
 	Repair  *dispatch.Repair `json:",omitempty"`
+	Reply   *site.Reply      `json:",omitempty"`
+	// Piece is the next of a member's files. Wants asks for the next of something that the near end has.
+	Piece []byte `json:",omitempty"`
+	Wants string `json:",omitempty"`
 
 	Last    bool     `json:",omitempty"`
 	Failure *failure `json:",omitempty"`
+
+	// spoken, unless it is nil, is closed once the event is written. Nothing is written from one with isEnd on.
+	spoken chan struct{}
+	isEnd  bool
 }
 
 // plan is what the user is shown of a job.Plan.

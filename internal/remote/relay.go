@@ -53,12 +53,13 @@ func (d Dialer) Run(ctx context.Context, request job.Request, j dispatch.Job) ([
 			return nil, fmt.Errorf("nothing was changed: %w", err)
 		}
 		defer l.close()
+		l.supplier.Store(&supplier{ctx: ctx, job: j})
 		r.party = append(r.party, &participant{link: l, walDir: walDirs[i]})
 	}
 	r.start(j)
 	err = r.run()
 	if made := r.party[0].latest.Repair; made != nil && j.Repair != nil {
-		j.Repair.Verdict = made.Verdict
+		j.Repair.Verdict, j.Repair.Notes = made.Verdict, made.Notes
 	}
 	return r.plans(), err
 }
@@ -75,7 +76,7 @@ func WALDirsFor(members int, given []string) ([]string, error) {
 }
 
 func (r *relay) start(j dispatch.Job) {
-	common := task{JournalDir: []byte(r.request.JournalDir), Job: j.Portable(), AllStopped: r.request.AllStopped, DryRun: r.request.DryRun}
+	common := task{JournalDir: []byte(r.request.JournalDir), Job: j.Portable(), AllStopped: r.request.AllStopped, DryRun: r.request.DryRun, AsIfStopped: r.request.AsIfStopped}
 	for _, report := range r.request.Reports {
 		common.Reports = append(common.Reports, savedReport{report.File, report})
 	}

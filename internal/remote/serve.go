@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/site"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/launch"
 	"github.com/etcdmend/etcdmend/progress"
@@ -32,9 +33,11 @@ type farEnd struct {
 	orders chan order
 	// gone is closed once no order can come.
 	gone <-chan struct{}
+	hook job.Hook
+	run  func(args []string) Output
 }
 
-// Serve is the far end: it does one task, and reports any error in it to the near end.
+// Serve is the far end: it does one task after another, and reports any error in them to the near end.
 // If the connection is lost, a change that has begun goes on as far as it can alone.
 func Serve(ctx context.Context, in io.Reader, out io.Writer, build string, hook job.Hook, run func(args []string) Output) error {
 	if _, err := fmt.Fprintln(out, greeting+build); err != nil {
@@ -45,48 +48,62 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, build string, hook 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	context.AfterFunc(connected, cancel)
-	f := &farEnd{events: make(chan event, queuedEvents), orders: make(chan order, 1), gone: connected.Done()}
+	f := &farEnd{events: make(chan event, queuedEvents), orders: make(chan order, 1), gone: connected.Done(), hook: hook, run: run}
 	go f.listen(in, disconnect)
-	first, err := f.next()
-	if f.task = first.Task; err != nil || f.task == nil {
+	o, err := f.next()
+	if err != nil || o.Task == nil {
 		return errors.New("this is the far end of a command that was given HOST:DIR, and is of no use alone")
 	}
-	spoken := make(chan struct{})
-	go f.speak(out, spoken)
-	if f.ReportsProgress {
-		ctx = progress.Watch(ctx, f.report)
-	}
-	var last event
-	if f.Command != nil {
-		last.Output = new(run(f.args()))
-	} else {
-		last, err = f.work(ctx, hook)
-	}
-	last.Last, last.Failure = true, failureOf(err)
-	go func() { f.events <- last }()
-	select {
-	case <-spoken:
-		return nil
-	case <-f.gone:
-	}
-	// A near end that was only suspended can still learn how the run ended.
-	select {
-	case <-spoken:
-	case <-time.After(lastWordLimit):
+	go f.speak(out)
+	defer func() { go func() { f.events <- event{isEnd: true} }() }()
+	for ; err == nil && o.Task != nil; o, err = f.next() {
+		f.task = o.Task
+		last, err := f.work(ctx)
+		last.Last, last.Failure = true, failureOf(err)
+		f.conclude(last)
 	}
 	return nil
 }
 
-func (f *farEnd) work(ctx context.Context, hook job.Hook) (last event, err error) {
-	if len(f.Dir) == 0 {
+// conclude waits until a task's last event is written.
+func (f *farEnd) conclude(last event) {
+	last.spoken = make(chan struct{})
+	go func() { f.events <- last }()
+	select {
+	case <-last.spoken:
+		return
+	case <-f.gone:
+	}
+	// A near end that was only suspended can still learn how the run ended.
+	select {
+	case <-last.spoken:
+	case <-time.After(lastWordLimit):
+	}
+}
+
+func (f *farEnd) work(ctx context.Context) (last event, err error) {
+	if f.ReportsProgress {
+		ctx = progress.Watch(ctx, f.report)
+	}
+	switch {
+	case f.Command != nil:
+		return event{Output: new(f.run(f.args()))}, nil
+	case f.Call != nil:
+		place := site.Place{Dir: string(f.Dir), WALDir: string(f.WALDir), JournalDir: string(f.JournalDir), Hook: f.hook}
+		reply, err := place.Answer(ctx, *f.Call)
+		return event{Reply: &reply}, err
+	case len(f.Dir) == 0:
 		if err := f.findOwn(); err != nil {
 			return last, err
 		}
 	}
-	if f.Job == nil {
+	switch {
+	case f.SendsFiles:
+		return last, f.sendFiles(ctx)
+	case f.Job == nil:
 		return f.read(ctx)
 	}
-	last.Plans, err = f.change(ctx, hook)
+	last.Plans, err = f.change(ctx)
 	last.Repair = f.Job.Repair
 	return last, err
 }
@@ -107,13 +124,12 @@ func (f *farEnd) findOwn() error {
 	return found.RequireDataDir()
 }
 
-func (f *farEnd) speak(out io.Writer, spoken chan<- struct{}) {
-	defer close(spoken)
+func (f *farEnd) speak(out io.Writer) {
 	encoder := json.NewEncoder(out)
-	for e := range f.events {
+	for e := <-f.events; !e.isEnd; e = <-f.events {
 		_ = encoder.Encode(e) // listen finds out that the connection is lost
-		if e.Last {
-			return
+		if e.spoken != nil {
+			close(e.spoken)
 		}
 	}
 }
@@ -184,7 +200,7 @@ func (f *farEnd) Share(point change.Point, own json.RawMessage) ([]json.RawMessa
 	return o.Shares, err
 }
 
-func (f *farEnd) change(ctx context.Context, hook job.Hook) ([]plan, error) {
+func (f *farEnd) change(ctx context.Context) ([]plan, error) {
 	var made []*job.Plan
 	soFar := func(more []*job.Plan) (plans []plan) {
 		for _, p := range more {
@@ -199,7 +215,7 @@ func (f *farEnd) change(ctx context.Context, hook job.Hook) ([]plan, error) {
 	}
 	request := job.Request{
 		Dirs: []string{string(f.Dir)}, WALDirs: []string{string(f.WALDir)}, JournalDir: string(f.JournalDir),
-		AllStopped: f.AllStopped, DryRun: f.DryRun, Hook: hook,
+		AllStopped: f.AllStopped, DryRun: f.DryRun, AsIfStopped: f.AsIfStopped, Hook: f.hook,
 		Confirm: func(plans []*job.Plan) (bool, error) {
 			_, err := f.ask(event{Plans: soFar(plans)})
 			return err == nil, err

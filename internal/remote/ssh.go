@@ -40,16 +40,21 @@ type Dialer struct {
 	SSH     []string
 	Program string
 	// Build must be the same at both ends, since each plans for its own member.
-	Build string
+	Build func() string
 	// Progress, unless it is nil, is told the phase of each member's run, by the member's name.
 	// The calls for different members are concurrent.
 	Progress func(member string, phase progress.Phase)
+	// Pool may be nil.
+	Pool *Pool
 }
 
 // dial starts the far end of an address. A local one runs in this process, with the hook.
 func (d Dialer) dial(ctx context.Context, address Address, hook job.Hook) (*link, error) {
 	if !address.IsRemote() {
 		return d.serveHere(ctx, address, hook)
+	}
+	if l := d.Pool.take(address); l != nil {
+		return l, nil
 	}
 	// A terminal would garble the messages. The keep-alives end a connection that has gone silent.
 	args := slices.Concat(d.SSH[1:], []string{"-T", "-oServerAliveInterval=15", address.Host, d.Program + " " + ServeCommand})
@@ -72,14 +77,16 @@ func (d Dialer) dial(ctx context.Context, address Address, hook job.Hook) (*link
 	}
 	output := bufio.NewReader(out)
 	build, greeted := readGreeting(output)
-	if greeted && build == d.Build {
-		return d.newLink(address, output, in, stop), nil
+	if greeted && build == d.Build() {
+		l := d.newLink(address, output, in, stop)
+		l.pool = d.Pool
+		return l, nil
 	}
 	stop()
 	said := complaints.lastLine()
 	switch status := ssh.ProcessState.ExitCode(); {
 	case greeted:
-		return nil, fmt.Errorf("%s has etcdmend %s, and this is %s; install the same build on every host", address.Host, build, d.Build)
+		return nil, fmt.Errorf("%s has etcdmend %s, and this is %s; install the same build on every host", address.Host, build, d.Build())
 	case status == exitOfSSH:
 		return nil, fmt.Errorf("%s is out of reach: %s", address.Host, said)
 	case status == exitNotFound:
@@ -97,7 +104,7 @@ func (d Dialer) serveHere(ctx context.Context, address Address, hook job.Hook) (
 	left := make(chan struct{})
 	go func() {
 		defer close(left)
-		farOut.CloseWithError(Serve(ctx, farIn, farOut, d.Build, hook, nil))
+		farOut.CloseWithError(Serve(ctx, farIn, farOut, "", hook, nil))
 		_ = farIn.Close()
 	}()
 	output := bufio.NewReader(out)

@@ -54,3 +54,12 @@ func (r *Repo) List(ctx context.Context) (*Listing, error) {
 	}
 	return listing, nil
 }
+
+// HighestRevision returns the last that any span has come to, in any timeline. That of a pruned span is its first.
+func (r *Repo) HighestRevision(ctx context.Context) (highest int64, err error) {
+	spans, err := r.spans(ctx)
+	for _, s := range spans {
+		highest = max(highest, s.start.Revision, s.end.Revision)
+	}
+	return highest, err
+}

@@ -32,6 +32,8 @@ type Window struct {
 	Stamps clock.Stamps
 	// Notes say which span this is, and what was passed over.
 	Notes []string
+	// LastRevision is the one that the span ends at, which may be beyond the window.
+	LastRevision int64
 
 	dir string
 	// holes has the index before each run of entries that could not be read.
@@ -59,7 +61,7 @@ func (r *Repo) Open(ctx context.Context, want Want) (*Window, error) {
 
 func (r *Repo) openSpan(ctx context.Context, s *span, want Want, notes []string) (w *Window, err error) {
 	defer progress.Begin(ctx, "fetching from the repo", 0)()
-	w = &Window{Notes: notes}
+	w = &Window{Notes: notes, LastRevision: s.end.Revision}
 	if w.dir, err = disk.MakeTemp(); err != nil {
 		return nil, err
 	}

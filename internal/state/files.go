@@ -43,7 +43,7 @@ func (in *Input) openMember(ctx context.Context, path string) (err error) {
 
 func (in *Input) openSources(ctx context.Context) error {
 	files := in.options.Files
-	shared := datadir.Options{Live: files.Live, Stdin: files.Stdin, UnpackedSize: files.UnpackedSize}
+	shared := datadir.Options{Live: true, Stdin: files.Stdin, UnpackedSize: files.UnpackedSize}
 	for _, path := range Expand(in.options.From) {
 		if repo.Is(path) {
 			if err := in.addRepo(ctx, path); err != nil {
@@ -51,6 +51,7 @@ func (in *Input) openSources(ctx context.Context) error {
 			}
 			continue
 		}
+		shared.WALDir = in.options.WALDirs[path]
 		m, err := in.openFiles(ctx, path, shared)
 		switch wasNamed := slices.Contains(in.options.From, path); {
 		case err == nil:
@@ -65,7 +66,7 @@ func (in *Input) openSources(ctx context.Context) error {
 }
 
 func (in *Input) openFiles(ctx context.Context, path string, options datadir.Options) (*datadir.Member, error) {
-	m, err := datadir.OpenContext(ctx, path, options)
+	m, err := in.openHereOrFar(ctx, path, options)
 	if err != nil {
 		return nil, &OpenError{path, err}
 	}
@@ -82,6 +83,21 @@ func (in *Input) openFiles(ctx context.Context, path string, options datadir.Opt
 		in.options.Spoiled(m.Path)
 	}
 	return m, nil
+}
+
+func (in *Input) openHereOrFar(ctx context.Context, path string, options datadir.Options) (*datadir.Member, error) {
+	if in.options.Fetch == nil {
+		return datadir.OpenContext(ctx, path, options)
+	}
+	switch stream, err := in.options.Fetch(ctx, path, options.WALDir); {
+	case err != nil:
+		return nil, err
+	case stream == nil:
+		return datadir.OpenContext(ctx, path, options)
+	default:
+		defer stream.Close()
+		return datadir.OpenStream(ctx, path, stream)
+	}
 }
 
 // failsHash reports a backup whose SHA-256 does not match. It reads the backup whole.

@@ -25,6 +25,7 @@ func (in *Input) fetch(ctx context.Context, location string, want repo.Want) (*r
 	if err != nil {
 		return nil, err
 	}
+	in.repos = append(in.repos, r)
 	w, err := r.Open(ctx, want)
 	if err == nil && in.options.Note != nil {
 		for _, note := range w.Notes {

@@ -9,12 +9,14 @@ package state
 import (
 	"context"
 	"fmt"
+	"io"
 	"slices"
 	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/repo"
 	"github.com/etcdmend/etcdmend/internal/state/history"
 )
@@ -36,8 +38,12 @@ type Options struct {
 	// From are the paths of backups, folders of backups, repos and other members.
 	From []string
 
-	// Files is for the path. The sources share its Live, Stdin and UnpackedSize.
+	// Files is for the path. The sources share its Stdin and UnpackedSize, and are read even if they run.
 	Files datadir.Options
+	// WALDirs has the folder of each source that keeps its WAL apart.
+	WALDirs map[string]string
+	// Fetch, unless it is nil, returns the files of a member on another host, or nil for a local path.
+	Fetch func(ctx context.Context, name, walDir string) (io.ReadCloser, error)
 	Repo  repo.Options
 	// Span, unless it is 0, is the only span of a repo to read.
 	Span int
@@ -68,6 +74,7 @@ type Input struct {
 	stamps clock.Stamps
 	times  *clock.Clock
 	opened []*datadir.Member
+	repos  []*repo.Repo
 }
 
 // Open opens a path and its sources. Of a repo it fetches only what the moment needs.
@@ -81,6 +88,43 @@ func Open(ctx context.Context, path string, options Options) (*Input, error) {
 		err = in.resolve(options.At.Time)
 	}
 	return in.unlessFailed(err)
+}
+
+// OpenAmong is Open with no path. Its Member is the source with the freshest log, or else the first.
+func OpenAmong(ctx context.Context, options Options) (*Input, error) {
+	in := newInput(options)
+	var repos []string
+	in.options.From = nil
+	for _, path := range options.From {
+		if repo.Is(path) {
+			repos = append(repos, path)
+		} else {
+			in.options.From = append(in.options.From, path)
+		}
+	}
+	if err := in.openSources(ctx); err != nil {
+		return in.unlessFailed(err)
+	}
+	slices.SortStableFunc(in.Sources, freshestFirst)
+	in.Member, in.Sources = in.Sources[0], in.Sources[1:]
+	in.options.From = repos
+	err := in.openSources(ctx)
+	if err == nil && !options.At.Time.IsZero() {
+		err = in.resolve(options.At.Time)
+	}
+	return in.unlessFailed(err)
+}
+
+// freshestFirst is raft's order of logs.
+func freshestFirst(a, b *datadir.Member) int {
+	end := func(m *datadir.Member) []uint64 {
+		if m.Log == nil {
+			return nil
+		}
+		term, _ := m.Log.TermOrSnapshot(m.Log.Last())
+		return []uint64{term, m.Log.Last()}
+	}
+	return slices.Compare(end(b), end(a))
 }
 
 // OpenLatest is for a caller that reads the member's files as they are, without a [View].
@@ -136,6 +180,41 @@ func (in *Input) Close() {
 
 // All returns the member, and then its sources.
 func (in *Input) All() []*datadir.Member { return append([]*datadir.Member{in.Member}, in.Sources...) }
+
+// HighestRevision returns one that no client of these files has seen the like of, in any timeline of a repo.
+func (in *Input) HighestRevision(ctx context.Context) (highest int64, err error) {
+	if highest, err = in.HighestInRepos(ctx); err != nil {
+		return 0, err
+	}
+	for _, m := range in.opened {
+		own, err := proof.HighestRevision(m)
+		if err != nil {
+			return 0, err
+		}
+		highest = max(highest, own)
+	}
+	return highest, nil
+}
+
+// HighestInRepos is HighestRevision for the repos alone.
+func (in *Input) HighestInRepos(ctx context.Context) (highest int64, err error) {
+	for _, r := range in.repos {
+		own, err := r.HighestRevision(ctx)
+		if err != nil {
+			return 0, err
+		}
+		highest = max(highest, own)
+	}
+	return highest, nil
+}
+
+// LaterInRepo returns how many revisions follow one in the span that Member is a part of, or 0 if it is none.
+func (in *Input) LaterInRepo(revision int64) int64 {
+	if in.window == nil {
+		return 0
+	}
+	return max(in.window.LastRevision-revision, 0)
+}
 
 // History calls visit for each write to the selected keys in any of the files, oldest first.
 func (in *Input) History(query history.Query, visit func(*history.Event) error) (history.Gaps, error) {

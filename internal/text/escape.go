@@ -4,6 +4,8 @@ package text
 
 import (
 	"fmt"
+	"net/netip"
+	"net/url"
 	"regexp"
 	"slices"
 	"strconv"
@@ -47,10 +49,26 @@ func NoUserinfo(s string) string { return userinfo.ReplaceAllLiteralString(s, ":
 // URLs returns a copy of urls that is safe to show.
 func URLs(urls []string) []string {
 	shown := slices.Clone(urls)
-	for i, url := range shown {
-		shown[i] = NoUserinfo(url)
+	for i, address := range shown {
+		shown[i] = NoUserinfo(address)
 	}
 	return shown
+}
+
+// HostOf returns the host of the first URL as ssh takes it, or a name if that is no other host's.
+func HostOf(urls []string, name string) string {
+	first, err := url.Parse(append(slices.Clone(urls), "")[0])
+	if err != nil {
+		return name
+	}
+	host := first.Hostname()
+	switch address, _ := netip.ParseAddr(host); {
+	case host == "" || host == "localhost" || address.IsLoopback():
+		return name
+	case address.Is6():
+		return "[" + host + "]"
+	}
+	return host
 }
 
 var shellSafe = regexp.MustCompile(`^[\w@%+=:,./-]+$`)

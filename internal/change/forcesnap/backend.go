@@ -9,6 +9,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/apply"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -121,6 +122,19 @@ func (s *Snapshot) rows(db *snapdb.DB, old *snapdb.State) ([]job.Row, error) {
 	want := s.Rows
 	want.Roster = s.Store.Roster
 	return StateRows(db, old, &want, s.OmitNewerRows)
+}
+
+// LowerRows makes a backend's versions fit a series, and reports whether that
+// series predates meta/term, meta/confState and the downgrade flag.
+func LowerRows(rows *snapdb.State, series version.Version) (omitNewerRows bool) {
+	rows.ClusterVersion = release.Min(rows.ClusterVersion, series)
+	rows.StorageVersion = release.Min(rows.StorageVersion, series)
+	if release.RulesFor(series).Storage != release.StorageNotNewer {
+		rows.StorageVersion = version.Version{}
+	}
+	// A flag left on would bar any release but its own target, and the next upgrade.
+	rows.Downgrade = snapdb.Downgrade{}
+	return series == release.V(4, 0)
 }
 
 // StateRows returns the changes that give a backend the versions, members and

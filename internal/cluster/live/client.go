@@ -29,6 +29,9 @@ import (
 // catchUpGrace is how long a member may take to apply what another has committed.
 const catchUpGrace = time.Second
 
+// keepAlive ends the download of a db from a member that has gone silent.
+const keepAlive = 30 * time.Second
+
 // alarmInStatus saves asking for the alarms, which would add an entry to the log.
 var alarmInStatus = regexp.MustCompile(`(?:memberID:\s*(\d+)\s+)?alarm:\s*([A-Z]+)`)
 
@@ -138,6 +141,7 @@ func (c *client) connect() error {
 	}
 	etcd, err := clientv3.New(clientv3.Config{
 		Endpoints: []string{c.url}, TLS: c.tls, DialTimeout: c.access.Timeout, Logger: zap.NewNop(),
+		DialKeepAliveTime: keepAlive, DialKeepAliveTimeout: keepAlive,
 		Username: c.access.User, Password: c.access.Password, DialOptions: []grpc.DialOption{grpc.WithNoProxy()},
 	})
 	if err != nil {

@@ -1,4 +1,4 @@
-// Package live asks running members what package cluster needs to know of them.
+// Package live asks running members what package cluster needs to know of them, and one of them to replace another.
 // It is the only network client, and dials only the URLs that it is given.
 package live
 

@@ -23,12 +23,7 @@ var errNoHTTP = errors.New("it does not speak HTTP")
 
 // versionByHTTP asks /version for the cluster version, which is zero while undecided.
 func (c *client) versionByHTTP(ctx context.Context) (release.Version, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.url+"/version", nil)
-	if err != nil {
-		return release.Version{}, err
-	}
-	// A bare transport uses no proxy, and follows no redirect.
-	response, err := (&http.Transport{TLSClientConfig: c.tls.Clone(), DisableKeepAlives: true}).RoundTrip(request)
+	response, err := c.get(ctx, "/version")
 	if err != nil {
 		if ctx.Err() == nil && !stopsGRPCToo(err) {
 			err = errNoHTTP
@@ -44,6 +39,15 @@ func (c *client) versionByHTTP(ctx context.Context) (release.Version, error) {
 	}
 	version, _ := release.ParseVersion(versions.Cluster) // or "not_decided"
 	return version, nil
+}
+
+func (c *client) get(ctx context.Context, path string) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.url+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	// A bare transport uses no proxy, and follows no redirect.
+	return (&http.Transport{TLSClientConfig: c.tls.Clone(), DisableKeepAlives: true}).RoundTrip(request)
 }
 
 func stopsGRPCToo(err error) bool {

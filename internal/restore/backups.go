@@ -1,0 +1,164 @@
+package restore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/clock"
+	"github.com/etcdmend/etcdmend/internal/kube/survey"
+	"github.com/etcdmend/etcdmend/internal/state"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/refusal"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// copyingTime is how far the times of files that were copied together may be out of order.
+const copyingTime = time.Minute
+
+// backup is what a choice needs to know of one.
+type backup struct {
+	path                string
+	compacted, revision int64
+	members             []snapdb.Member
+	// span is that of its Leases, or is zero. taken is the end of that, or else the file's time.
+	span  clock.Interval
+	taken time.Time
+}
+
+// choice is the backup to read, and the moment in it.
+type choice struct {
+	path string
+	at   state.Moment
+	// highest is the last revision of any backup, and next the one to try if this fails, or "".
+	highest int64
+	next    string
+}
+
+// withAdvice may be called on nil.
+func (c *choice) withAdvice(err error) error {
+	if c == nil || c.next == "" || refusal.CodeOf(err) == "" {
+		return err
+	}
+	return fmt.Errorf("%w. The backup before it is %s", err, c.next)
+}
+
+// fileTime is zero for anything but a plain file.
+func fileTime(path string) time.Time {
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+		return info.ModTime()
+	}
+	return time.Time{}
+}
+
+// chooseBackup opens one at a time, so that archives need room for only one.
+func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*choice, error) {
+	paths := state.Expand(options.From)
+	if slices.Equal(paths, options.From) && len(paths) == 1 {
+		return &choice{path: paths[0], at: options.At}, nil
+	}
+	var backups []backup
+	for _, path := range paths {
+		b, err := readBackup(ctx, path, options.Files)
+		switch {
+		case err == nil:
+			backups = append(backups, b)
+		case slices.Contains(options.From, path) || ctx.Err() != nil:
+			return nil, err
+		case options.LeftOut != nil:
+			options.LeftOut(err)
+		}
+	}
+	if len(backups) == 0 {
+		return nil, refusal.New(refusal.NeedsSource, "nothing was changed, as none of the backups can be read")
+	}
+	slices.SortStableFunc(backups, func(a, b backup) int { return cmp.Or(cmp.Compare(b.revision, a.revision), b.taken.Compare(a.taken)) })
+	c := &choice{highest: backups[0].revision}
+	backups, err := r.ofOneHistory(backups)
+	if err != nil {
+		return nil, err
+	}
+	i, err := c.find(backups, options.At)
+	if err != nil {
+		return nil, err
+	}
+	if c.path = backups[i].path; i+1 < len(backups) {
+		c.next = backups[i+1].path
+	}
+	return c, nil
+}
+
+func readBackup(ctx context.Context, path string, options datadir.Options) (backup, error) {
+	m, err := datadir.OpenContext(ctx, path, datadir.Options{UnpackedSize: options.UnpackedSize})
+	if err != nil {
+		return backup{}, err
+	}
+	defer m.Close()
+	db := m.Current().Backend
+	if db.DB == nil {
+		return backup{}, errors.New(path + " has no readable db")
+	}
+	b := backup{path: path, compacted: db.Compacted(), revision: db.Revision, members: db.Roster.List(), taken: fileTime(path)}
+	if b.span, err = survey.Span(m); !b.span.IsZero() {
+		b.taken = b.span.Latest
+	}
+	return b, err
+}
+
+// ofOneHistory takes backups by revision, highest first. It keeps those of the members' cluster, and refuses if their order is in doubt.
+func (r *restore) ofOneHistory(backups []backup) ([]backup, error) {
+	sharesMemberWith := func(members []snapdb.Member) func(backup) bool {
+		return func(b backup) bool {
+			return slices.ContainsFunc(members, func(m snapdb.Member) bool { return slices.ContainsFunc(b.members, isSameMemberAs(m)) })
+		}
+	}
+	var given []snapdb.Member
+	for _, s := range r.sites {
+		given = append(given, selfOf(s, nil))
+	}
+	if isOwn := sharesMemberWith(given); slices.ContainsFunc(backups, isOwn) {
+		backups = slices.DeleteFunc(backups, func(b backup) bool { return !isOwn(b) })
+	}
+	for i, b := range backups[1:] {
+		higher := backups[i]
+		switch {
+		case !sharesMemberWith(higher.members)(b):
+			return nil, refusal.New(refusal.SourceUnclear, "nothing was changed, as %s and %s have no member in common, and may be of two clusters", higher.path, b.path)
+		case b.revision < higher.revision && b.taken.Sub(higher.taken) > copyingTime:
+			return nil, refusal.New(refusal.SourceUnclear, "nothing was changed, as %s is later than %s, yet has a lower revision, as after a restore", b.path, higher.path)
+		}
+	}
+	return backups, nil
+}
+
+// find returns the backup that has a moment. A time that lies between two backups gets the earlier.
+func (c *choice) find(backups []backup, at state.Moment) (int, error) {
+	hasMoment := func(b backup) bool { return b.compacted <= at.Revision && at.Revision <= b.revision }
+	switch {
+	case at.Index != 0:
+		return 0, errors.New("a backup has no log, so name its moment by a revision or a time")
+	case !at.Time.IsZero():
+		hasMoment = func(b backup) bool {
+			return !b.span.IsZero() && b.span.Earliest.Before(at.Time) && at.Time.Before(b.span.Latest)
+		}
+	case at.Revision == 0:
+		return 0, nil
+	}
+	if i := slices.IndexFunc(backups, hasMoment); i >= 0 {
+		c.at = at
+		return i, nil
+	}
+	if i := slices.IndexFunc(backups, func(b backup) bool { return b.taken.Before(at.Time) }); i >= 0 {
+		return i, nil
+	}
+	var held []string
+	for _, b := range backups {
+		held = append(held, fmt.Sprintf("%s, of %s", text.Span("revision", max(b.compacted, 1), b.revision), clock.Format(b.taken)))
+	}
+	return 0, refusal.New(refusal.OutOfReach, "nothing was changed, as no backup has that moment. They have %s", text.List(held))
+}

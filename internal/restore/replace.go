@@ -1,0 +1,286 @@
+package restore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/cluster"
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change/newdir"
+	"github.com/etcdmend/etcdmend/internal/cluster/live"
+	"github.com/etcdmend/etcdmend/internal/dispatch"
+	"github.com/etcdmend/etcdmend/internal/site"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// ReplaceOptions say which member to replace.
+type ReplaceOptions struct {
+	// Name is the dead member's name or ID.
+	Name string
+	// Peers are running members. The first gives its db, and makes the changes.
+	Peers []*live.Peer
+	// PeerURLs, if set, are the new member's.
+	PeerURLs []string
+}
+
+type replacement struct {
+	*members
+	ReplaceOptions
+	view *cluster.View
+	// dead is nil if the cluster has removed it already.
+	dead *snapdb.Member
+	next snapdb.Member
+}
+
+// Replace swaps a dead member of a running cluster for a new one, in the only data dir given.
+//
+// A member that an interrupted run has added is removed again, unless the data dir is its own. An ID
+// whose files are gone may have voted, and a second vote in one term could make two leaders.
+func Replace(ctx context.Context, m Members, options ReplaceOptions) ([]*job.Plan, error) {
+	r := &replacement{members: &members{Members: m}, ReplaceOptions: options}
+	err := r.run(ctx)
+	return r.plans, err
+}
+
+func (r *replacement) run(ctx context.Context) error {
+	if err := r.survey(ctx); err != nil {
+		return fmt.Errorf("nothing was changed: %w", err)
+	}
+	if own := r.sites[0].Distribution; own != "" {
+		return refusal.New(refusal.OwnRestore, "nothing was changed, as %s keeps its own record of the members. Remove the node from it, move etcd's data dir aside, and let the node join anew", own)
+	}
+	if r.awaitsStart() {
+		r.reportMade()
+		return cmp.Or(r.Restart.Finish(ctx), r.intend(ctx, nil))
+	}
+	if err := r.requireStopped(); err != nil {
+		return err
+	}
+	if !r.isUnfinished() {
+		if err := r.look(ctx); err != nil {
+			return err
+		}
+	}
+	return r.whileStopped(ctx, func() error {
+		if isDone, err := r.endEarlierRun(ctx); isDone {
+			return cmp.Or(err, r.dropIntent(ctx, err))
+		}
+		if err := r.look(ctx); err != nil {
+			return err
+		}
+		if r.isMade() {
+			r.reportMade()
+			return r.dropIntent(ctx, nil)
+		}
+		return r.swap(ctx)
+	})
+}
+
+func (r *replacement) intend(ctx context.Context, intent *site.Intent) error {
+	if r.Request.DryRun {
+		return nil
+	}
+	_, err := r.Hosts[0].Call(ctx, site.Call{Op: site.Intend, Intent: intent})
+	return err
+}
+
+// dropIntent keeps it after a failure.
+func (r *replacement) dropIntent(ctx context.Context, failure error) error {
+	if failure != nil {
+		return nil
+	}
+	return r.intend(ctx, nil)
+}
+
+// isMade reports a data dir whose new member the cluster has, and that has yet to run.
+func (r *replacement) isMade() bool {
+	made := r.made()
+	return made != nil && !r.hasStarted() && r.dead != nil && r.dead.ID == made.MemberID
+}
+
+// look finds the dead member and the new one's address, and refuses unless the swap is safe.
+func (r *replacement) look(ctx context.Context) (err error) {
+	if err := r.requireReplaceable(); err != nil {
+		return err
+	}
+	if r.view, err = r.Peers[0].View(ctx); err != nil {
+		return err
+	}
+	if err := r.identify(); err != nil {
+		return err
+	}
+	if r.Peers[0].HasV2Keys(ctx) {
+		return refusal.New(refusal.UnknownFormat, "nothing was changed, as the cluster has keys of the v2 API, which only its leader can send. "+
+			"Use `etcdctl member remove` and `etcdctl member add`, and start the member empty with --initial-cluster-state=existing")
+	}
+	if settings := r.sites[0].Settings; settings != nil && !settings.Release.IsZero() && r.view.ClusterVersion.After(settings.Release) {
+		return refusal.New(refusal.OtherRelease, "nothing was changed, as the cluster is at %s, which etcd %s of %s cannot join", r.view.ClusterVersion.Short(), settings.Release, r.Hosts[0].Name)
+	}
+	return r.requireQuorum(ctx)
+}
+
+func (r *replacement) identify() error {
+	s, members := r.sites[0], r.view.Members
+	if len(members) == 0 {
+		return refusal.New(refusal.NoQuorum, "nothing was changed, as %s is a learner; give the URL of a voter", r.view.Source)
+	}
+	// What the cluster no longer knows of the member, its host may.
+	known := s.Files.Self()
+	if s.Files.ClusterID != *r.view.ClusterID || (known.Name != r.Name && known.ID.String() != r.Name) {
+		known = snapdb.Member{}
+	}
+	if s.Intent != nil && s.Intent.Name == r.Name {
+		known = snapdb.Member{Name: r.Name, PeerURLs: s.Intent.PeerURLs}
+	}
+	i := slices.IndexFunc(members, func(m snapdb.Member) bool { return m.Name == r.Name || m.ID.String() == r.Name })
+	if i < 0 { // one that has never run has no name
+		i = slices.IndexFunc(members, func(m snapdb.Member) bool { return m.Name == "" && sharesURL(m, known) })
+	}
+	r.dead, r.next = nil, known
+	if i >= 0 {
+		r.dead, r.next = &members[i], members[i]
+	} else if len(known.PeerURLs) == 0 {
+		return refusal.New(refusal.NotAMember, "%s is not a member; the members are %s", text.Word(r.Name), asInitialCluster(members))
+	}
+	if s.Settings != nil && len(s.Settings.PeerURLs) > 0 {
+		r.next.PeerURLs = s.Settings.PeerURLs
+	}
+	if r.PeerURLs != nil {
+		r.next.PeerURLs = r.PeerURLs
+	}
+	for _, other := range r.others() {
+		if other.ID == s.Files.MemberID || sharesURL(other, r.next) {
+			return refusal.New(refusal.MembersMismatch, "nothing was changed, as %s has the files or the address of %s, not of %s", r.Hosts[0].Name, text.Word(cmp.Or(other.Name, other.ID.String())), text.Word(r.Name))
+		}
+	}
+	isOfOtherCluster := s.Files.ClusterID != 0 && s.Files.ClusterID != *r.view.ClusterID
+	if isOfOtherCluster && !isSameMemberAs(r.next)(s.Files.Self()) {
+		return refusal.New(refusal.MembersMismatch, "nothing was changed, as %s has the files of another cluster, %s", r.Hosts[0].Name, s.Files.ClusterID)
+	}
+	return nil
+}
+
+func (r *replacement) others() []snapdb.Member {
+	return slices.DeleteFunc(slices.Clone(r.view.Members), func(m snapdb.Member) bool { return r.dead != nil && m.ID == r.dead.ID })
+}
+
+// requireQuorum counts the voters that answer, and those that one of them is connected to. The new member is none of them until it runs.
+func (r *replacement) requireQuorum(ctx context.Context) error {
+	alive := map[snapdb.ID]bool{}
+	for _, peer := range r.Peers {
+		view, err := peer.View(ctx)
+		if err != nil {
+			return err
+		}
+		if *view.ClusterID != *r.view.ClusterID {
+			return refusal.New(refusal.MembersMismatch, "nothing was changed, as %s and %s belong to different clusters", r.view.Source, view.Source)
+		}
+		if r.dead != nil && *view.MemberID == r.dead.ID {
+			return refusal.New(refusal.MembersMismatch, "nothing was changed, as %s is the member to replace; give the URL of another", view.Source)
+		}
+		connected, _ := peer.Connected(ctx)
+		for _, id := range append(connected, *view.MemberID) {
+			alive[id] = true
+		}
+	}
+	if isHere := r.sites[0].Locked != ""; r.dead != nil && alive[r.dead.ID] && !isHere && r.sites[0].Files.MemberID != r.dead.ID {
+		return refusal.New(refusal.MembersMismatch, "nothing was changed, as %s is running elsewhere. Stop it first", text.Word(r.Name))
+	}
+	voters, running := 0, 0
+	for _, m := range r.others() {
+		if !m.IsLearner {
+			voters++
+		}
+		if !m.IsLearner && alive[m.ID] {
+			running++
+		}
+	}
+	if !r.next.IsLearner {
+		voters++
+	}
+	if running <= voters/2 {
+		return refusal.New(refusal.NoQuorum, "nothing was changed, as the swap needs %d of the %d voters, and only %d of the others are seen to run. "+
+			"If more do, give their URLs too. If not, `etcdmend restore` makes a new cluster from those that are left", voters/2+1, voters, running)
+	}
+	return r.Peers[0].CatchUp(ctx)
+}
+
+func (r *replacement) swap(ctx context.Context) error {
+	plan := r.plan()
+	r.plans = append(r.plans, plan)
+	if r.Request.DryRun {
+		return nil
+	}
+	if ok, err := r.Request.Confirm(r.plans[len(r.plans)-1:]); !ok {
+		return cmp.Or(err, refusal.New(refusal.NotConfirmed, "not confirmed, so nothing was changed"))
+	}
+	if err := r.intend(ctx, &site.Intent{Name: r.Name, PeerURLs: r.next.PeerURLs}); err != nil {
+		return err
+	}
+	err := r.changeCluster(ctx)
+	if err == nil {
+		err = r.install(ctx)
+	}
+	if err != nil && !errors.As(err, new(*job.Interrupted)) {
+		return &job.Interrupted{Path: "the cluster", Err: err}
+	}
+	plan.Applied = err == nil
+	return cmp.Or(err, r.dropIntent(ctx, err))
+}
+
+// plan is what the user agrees to. The files are known only once the cluster has the new member.
+func (r *replacement) plan() *job.Plan {
+	plan := &job.Plan{Member: &datadir.Member{Layout: &datadir.Layout{Path: r.Request.Dirs[0]}}, Command: r.Command, JournalOnly: true}
+	if r.dead != nil {
+		plan.Notes = append(plan.Notes, fmt.Sprintf("Remove member %s from the running cluster. No undo brings it back.", r.dead.ID))
+	}
+	plan.Notes = append(plan.Notes,
+		fmt.Sprintf("Add a new member at %s.", text.List(text.URLs(r.next.PeerURLs))),
+		fmt.Sprintf("Write its data dir from a snapshot of %s. Any old files go to the journal.", r.view.Source))
+	return plan
+}
+
+func (r *replacement) changeCluster(ctx context.Context) (err error) {
+	if r.dead != nil {
+		if err := r.beforeWrite("remove member"); err != nil {
+			return err
+		}
+		if err := r.Peers[0].Remove(ctx, r.dead.ID); err != nil {
+			return err
+		}
+	}
+	if err := r.beforeWrite("add member"); err != nil {
+		return err
+	}
+	if r.next.ID, err = r.Peers[0].Add(ctx, r.next.PeerURLs, r.next.IsLearner); err != nil {
+		return fmt.Errorf("%w. etcd adds a member only while all the others run, so remove any other dead one with `etcdctl member remove`", err)
+	}
+	return nil
+}
+
+func (r *replacement) beforeWrite(op string) error {
+	if r.Request.Hook == nil {
+		return nil
+	}
+	return r.Request.Hook(op, r.view.Source)
+}
+
+func (r *replacement) install(ctx context.Context) (err error) {
+	order, db, err := snapshotOf(ctx, r.Peers[0])
+	defer func() { err = errors.Join(err, db.Remove()) }()
+	if err != nil {
+		return err
+	}
+	if !order.Roster().Has(r.next.ID) {
+		return fmt.Errorf("the new member, %s, has been removed again", r.next.ID)
+	}
+	order.Command, order.Seats = r.Command, []newdir.Seat{r.seat(0, r.next.ID)}
+	r.Request.Confirm = nil // the user has agreed, and the cluster has changed
+	return r.change(dispatch.Job{Install: order})
+}

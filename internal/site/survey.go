@@ -1,0 +1,170 @@
+package site
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/supervisor"
+	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/internal/proof"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/launch"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/version"
+)
+
+// Site is a member's files and settings, in brief.
+type Site struct {
+	Dir, WALDir string
+	// Locked says who is running on the files, or is empty.
+	Locked       string
+	Distribution launch.Distribution
+
+	// Settings is nil if no config of the host names the data dir.
+	Settings *Settings
+	Files    Files
+	// LastEntry is the folder of the journal's last change, or is empty. Replacement is nil unless that change is one.
+	LastEntry   string
+	Replacement *Replacement
+	// Stop and Intent are what an interrupted command has left, or nil.
+	Stop   *Stop
+	Intent *Intent
+
+	// Services are the clients and then etcd. Unsupervised, unless it is empty, says why they cannot be restarted.
+	Services     []supervisor.Service
+	Unsupervised string
+	// Rewrites are the changes that the manifest needs for the call's target.
+	Rewrites []string
+}
+
+// Settings are a part of the host's config. Each is zero where that does not give it.
+type Settings struct {
+	Name     string
+	PeerURLs []string
+	// OtherWALDir is the config's, if the user has not named that folder.
+	OtherWALDir string
+	User     *int
+	Release  version.Version
+}
+
+// Files is what the data dir has. The IDs are 0 without a WAL.
+type Files struct {
+	IsEmpty bool
+	// LacksWALFolder is set if it has other files of etcd's, and no folder for a WAL.
+	LacksWALFolder      bool
+	ClusterID, MemberID snapdb.ID
+	Members             []snapdb.Member
+	LastTerm, LastIndex uint64
+	HasDB               bool
+	// HighestRevision is as in package proof. It also covers what the journal has of earlier clusters.
+	HighestRevision int64
+}
+
+// Self returns the member whose files they are, which is zero if they do not say.
+func (f Files) Self() snapdb.Member {
+	for _, m := range f.Members {
+		if m.ID == f.MemberID {
+			return m
+		}
+	}
+	return snapdb.Member{}
+}
+
+// Replacement is one in a journal.
+type Replacement struct {
+	job.Replacement
+	Command string
+	Stage   change.Stage
+}
+
+func (l *local) survey(ctx context.Context, call Call) (s *Site, err error) {
+	m, err := l.open(ctx, true)
+	if err != nil {
+		return nil, err
+	}
+	defer m.Close()
+	s = &Site{Dir: l.Dir, WALDir: l.WALDir, Distribution: launch.DistributionOf(l.Dir), Settings: l.settings(ctx), Files: filesOf(m)}
+	if m.Running {
+		s.Locked = m.LockError().Error()
+	}
+	if call.Op == SurveyFiles {
+		if s.Files.HighestRevision, err = proof.HighestRevision(m); err != nil {
+			return nil, err
+		}
+	}
+	if err := l.readJournal(ctx, m, s); err != nil {
+		return nil, err
+	}
+	if err := l.findServices(ctx, s, call.Target); err != nil {
+		s.Unsupervised = err.Error()
+	}
+	return s, nil
+}
+
+func (l *local) settings(ctx context.Context) *Settings {
+	config := l.config()
+	if config == nil {
+		return nil
+	}
+	s := &Settings{User: config.User, Release: config.Release(ctx)}
+	if own := l.found.WALDir; own != "" && filepath.Clean(own) != filepath.Clean(l.layout.WALDir) && !disk.SameFile(own, l.layout.WALDir) {
+		s.OtherWALDir = own
+	}
+	if !config.IsUnresolved("name") {
+		s.Name = config.Value("name")
+	}
+	if !config.IsUnresolved("initial-advertise-peer-urls") {
+		s.PeerURLs = config.List("initial-advertise-peer-urls")
+	}
+	return s
+}
+
+func filesOf(m *datadir.Member) Files {
+	f := Files{IsEmpty: m.IsEmpty(), ClusterID: m.ClusterID(), MemberID: m.ID(), HasDB: m.Current().Backend.DB != nil}
+	_, err := os.Stat(m.WALDir)
+	f.LacksWALFolder = !f.IsEmpty && err != nil
+	if m.Log != nil {
+		f.LastIndex = m.Log.Last()
+		f.LastTerm, _ = m.Log.TermOrSnapshot(f.LastIndex)
+	}
+	f.Members = m.ClusterAt(max(f.LastIndex, m.Committed())).Roster.List()
+	return f
+}
+
+func (l *local) readJournal(ctx context.Context, m *datadir.Member, s *Site) (err error) {
+	changes, err := change.ListAny(m, l.JournalDir)
+	if err != nil {
+		return err
+	}
+	for _, c := range changes {
+		s.Files.HighestRevision = max(s.Files.HighestRevision, c.Before.DB.Revision)
+		// The cluster that a restore made has used its revisions, though its db may be lost by now.
+		if c.Expired || c.Stage == "" {
+			s.Files.HighestRevision = max(s.Files.HighestRevision, c.After.DB.Revision)
+		}
+		s.LastEntry, s.Replacement = filepath.Base(c.Dir), nil
+		if c.Stage != "" {
+			s.Replacement = &Replacement{*c.Replacement, c.Command, c.Stage}
+		}
+	}
+	var stopErr error
+	s.Stop, stopErr = l.pendingStop(ctx)
+	s.Intent, err = l.intentMemo().Read()
+	return errors.Join(stopErr, err)
+}
+
+func (l *local) findServices(ctx context.Context, s *Site, target string) error {
+	etcd, err := supervisor.Etcd(ctx, l.found)
+	if err != nil {
+		return err
+	}
+	s.Services = append(supervisor.Clients(ctx), etcd)
+	if target != "" && etcd.Kind == supervisor.Pod {
+		_, s.Rewrites, err = supervisor.Retarget(l.found, target)
+	}
+	return err
+}
