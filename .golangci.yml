@@ -62,6 +62,10 @@ linters:
             - pkg: github.com/etcdmend/etcdmend/internal/change
             - pkg: github.com/etcdmend/etcdmend/internal/rebuild
             - pkg: github.com/etcdmend/etcdmend/downgrade
+        rebuild:
+          files: ["**/internal/{rebuild,scratch,clusterrows}/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/etcdmend/etcdmend/internal/change, desc: the search changes no data dir}
         state:
           files: ["**/internal/state/**", "!$test"]
           deny:
@@ -71,7 +75,7 @@ linters:
             - pkg: github.com/etcdmend/etcdmend/internal/edit
             - pkg: github.com/etcdmend/etcdmend/internal/kube/export
         engines:
-          files: ["**/job/*.go", "**/internal/{change,rebuild}/**", "!$test"]
+          files: ["**/job/*.go", "**/internal/{change,rebuild,scratch,clusterrows}/**", "!$test"]
           deny:
             - pkg: github.com/etcdmend/etcdmend/downgrade
             - pkg: github.com/etcdmend/etcdmend/repair
@@ -112,7 +116,7 @@ linters:
           deny:
             - {pkg: github.com/minio, desc: only internal/repo/s3.go reaches S3}
         writers:
-          files: ["!**/internal/change/**", "!**/internal/apply/*.go", "!$test"]
+          files: ["!**/internal/change/**", "!**/internal/{apply,scratch}/*.go", "!$test"]
           deny:
             - {pkg: go.etcd.io/bbolt, desc: "it writes, even on open; read with snapdb"}
             - {pkg: go.etcd.io/etcd/server/v3/storage, desc: "it writes, even on open; read with wal and snapdb"}

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/etcdmend/etcdmend/internal/change/draft"
+	"github.com/etcdmend/etcdmend/internal/scratch"
 	"github.com/etcdmend/etcdmend/launch"
 	"github.com/etcdmend/etcdmend/version"
 
@@ -14,7 +16,6 @@ import (
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
 	"github.com/etcdmend/etcdmend/internal/change/newfile"
-	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
@@ -109,7 +110,7 @@ func BackupContext(ctx context.Context, m *datadir.Member, target version.Target
 	if err := db.Edit(rows); err != nil {
 		return nil, err
 	}
-	if err := db.SaveBackup(path, request.Hook); err != nil {
+	if err := draft.SaveBackup(ctx, db, path, request.Hook); err != nil {
 		return nil, err
 	}
 	plan.Applied = true

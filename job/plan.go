@@ -138,10 +138,8 @@ type Scratch struct {
 type ScratchDB interface {
 	// Edit changes its rows.
 	Edit(rows []Row) error
-	// AsDB returns the step that puts it in place of a member's db. It must not be edited afterwards.
-	AsDB(what string) (Step, error)
-	// SaveBackup writes it to a new file, in the form of `etcdctl snapshot save`.
-	SaveBackup(path string, hook Hook) error
+	// Become makes it the same file as the scratch db at source, which may then be removed.
+	Become(source string) error
 	Remove() error
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/draft"
 	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/rebuild"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -131,7 +132,7 @@ func (r *repairer) install(result *rebuild.Result) error {
 	if result.Index > result.BaseIndex {
 		what += "; then apply " + text.Span("entry", result.BaseIndex+1, result.Index)
 	}
-	step, err := result.Scratch.AsDB(what)
+	step, err := draft.AsDB(r.Context(), result.Scratch, what)
 	if err != nil {
 		return err
 	}

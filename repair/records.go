@@ -12,7 +12,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
-	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/internal/change/draft"
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -30,7 +30,7 @@ const (
 // mendRecords restores damaged records of a draft's log exactly: from their CRC
 // where one bit flipped, or from another member's log. It returns notes on
 // peers that were of no use.
-func mendRecords(d *scratch.Draft, from []*datadir.Member) (notes []string, err error) {
+func mendRecords(d *draft.Draft, from []*datadir.Member) (notes []string, err error) {
 	var peers []*datadir.Member
 	for _, m := range from {
 		switch {

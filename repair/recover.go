@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change/draft"
 	"github.com/etcdmend/etcdmend/internal/change/newfile"
-	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/rebuild"
 	"github.com/etcdmend/etcdmend/job"
@@ -76,7 +76,7 @@ func recoverMember(m *datadir.Member, options RecoverOptions) (_ *Recovered, err
 	mended := m
 	notes := []string{}
 	if m.Log != nil && len(m.Log.Faults) > 0 && m.Form == datadir.Directory {
-		draft, err := scratch.NewDraft(m)
+		draft, err := draft.New(m)
 		if err != nil {
 			return nil, err
 		}
@@ -151,7 +151,7 @@ func (r *recovery) write() error {
 			return err
 		}
 	}
-	if err := r.result.Scratch.SaveBackup(r.Recovered.Output, r.Hook); err != nil {
+	if err := draft.SaveBackup(r.member.Context(), r.result.Scratch, r.Recovered.Output, r.Hook); err != nil {
 		return err
 	}
 	r.Written = true

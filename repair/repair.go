@@ -18,7 +18,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
-	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/internal/change/draft"
 	"github.com/etcdmend/etcdmend/internal/edit"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
@@ -65,7 +65,7 @@ func withContext(ctx context.Context, members []*datadir.Member) (bound []*datad
 
 // repairer is one repair in the making.
 type repairer struct {
-	*scratch.Draft
+	*draft.Draft
 	Options
 	journalDir string
 	findings   verify.Findings
@@ -98,7 +98,7 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 		r.code = refusal.NoWAL
 		return nil, r.refuse(m, report.Findings)
 	}
-	draft, err := scratch.NewDraft(m)
+	draft, err := draft.New(m)
 	if err != nil {
 		return nil, err
 	}

@@ -15,7 +15,8 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
-	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/internal/change/draft"
+	"github.com/etcdmend/etcdmend/internal/scratch"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -60,7 +61,7 @@ var replaceDB = planning("replace", func(plan *job.Plan) (err error) {
 		return err
 	}
 	editErr := plan.Scratch.Edit([]job.Row{{Bucket: snapdb.MetaBucket, Key: "label", After: []byte("copy")}})
-	step, err := plan.Scratch.AsDB("a copy")
+	step, err := draft.AsDB(plan.Member.Context(), plan.Scratch, "a copy")
 	plan.Steps = []job.Step{step}
 	return errors.Join(editErr, err)
 })

@@ -23,8 +23,8 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change/draft"
 	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
-	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -87,7 +87,7 @@ func Run(ctx context.Context, request job.Request, planner Planner) (plans []*jo
 			return plans, err
 		}
 		if !r.DryRun {
-			d.Member = d.WithContext(scratch.Beside(r.ctx, d.path(DB)))
+			d.Member = d.WithContext(draft.Beside(r.ctx, d.path(DB)))
 		}
 	}
 	group, err := r.group()

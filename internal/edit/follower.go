@@ -8,8 +8,8 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/draft"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
-	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -19,7 +19,7 @@ import (
 
 // follower takes a draft of one member through the rounds of an election.
 type follower struct {
-	*scratch.Draft
+	*draft.Draft
 	original *datadir.Member
 	// early are the steps of the vote and the append. The draft's own are those of the commit.
 	early []job.Step
@@ -31,7 +31,7 @@ type follower struct {
 }
 
 func newFollower(m *datadir.Member) (*follower, error) {
-	draft, err := scratch.NewDraft(m)
+	draft, err := draft.New(m)
 	return &follower{Draft: draft, original: m}, err
 }
 

@@ -9,7 +9,8 @@ import (
 
 	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/internal/change/draft"
+	"github.com/etcdmend/etcdmend/internal/scratch"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
 
@@ -46,7 +47,7 @@ func (f *follower) rewriteDB() (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, db.Remove()) }()
-	step, err := db.AsDB("defragment")
+	step, err := draft.AsDB(f.Context(), db, "defragment")
 	if err == nil && (f.Backend == nil || step.Size < f.Backend.Size) {
 		err = f.Apply(step)
 	}
@@ -55,7 +56,7 @@ func (f *follower) rewriteDB() (err error) {
 
 // ReclaimAlone reclaims what one member can by itself, in the draft of a repair. A sole
 // voter is its own quorum, and needs no rounds. Any other member is only defragmented.
-func ReclaimAlone(draft *scratch.Draft) (notes []string, err error) {
+func ReclaimAlone(draft *draft.Draft) (notes []string, err error) {
 	f, e, sizeBefore := &follower{Draft: draft, original: draft.Member, alone: true}, Edit{Reclaim: true}, draft.Current().Backend.Size
 	if !f.SoleVoter() {
 		f.notes = []string{"This only defragments. To compact and clear the alarm too, give every member at once. " +

@@ -9,7 +9,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/apply"
-	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
+	"github.com/etcdmend/etcdmend/internal/clusterrows"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/release"
@@ -137,7 +137,7 @@ func (e *search) setClusterRows(c *candidate, r *Result) error {
 	err := e.readDB(c, func(stored *datadir.Backend) (err error) {
 		want := *stored.State
 		view := e.Member.WithBackend(c.members)
-		snapshot, err := forcesnap.New(view, r.Index)
+		cluster, err := clusterrows.At(view, r.Index)
 		if refused, ok := errors.AsType[*refusal.Error](err); ok {
 			r.MembersUnknown = refused.Reason
 			want.ConsistentIndex = r.Index
@@ -147,14 +147,11 @@ func (e *search) setClusterRows(c *candidate, r *Result) error {
 			if term, ok := e.Member.Log.TermOrSnapshot(r.Index); ok && want.ClusterVersion.Minor != 4 {
 				want.Term = term
 			}
-		} else if err != nil {
-			return err
 		} else {
-			want = snapshot.Rows
-			want.Roster = snapshot.Store.Roster
+			want = cluster.Rows
 		}
 		followClusterVersion(&want, stored.State)
-		rows, err = forcesnap.StateRows(stored.DB, stored.State, &want, false)
+		rows, err = clusterrows.Changes(stored.DB, stored.State, &want, false)
 		return err
 	})
 	if err != nil {

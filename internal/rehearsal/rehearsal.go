@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/internal/change/draft"
 	"github.com/etcdmend/etcdmend/launch"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -56,7 +56,7 @@ func Run(ctx context.Context, m *datadir.Member, config *launch.Config) (result 
 	if err != nil {
 		return result, err
 	}
-	draft, err := scratch.NewDraft(m.WithContext(ctx))
+	draft, err := draft.New(m.WithContext(ctx))
 	if err != nil {
 		return result, err
 	}

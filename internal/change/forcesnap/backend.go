@@ -8,7 +8,8 @@ import (
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/apply"
 	"github.com/etcdmend/etcdmend/internal/change"
-	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/internal/change/draft"
+	"github.com/etcdmend/etcdmend/internal/scratch"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -49,7 +50,7 @@ func (s *Snapshot) addBackend(plan *job.Plan) (err error) {
 			return err
 		}
 	}
-	step, err := plan.Scratch.AsDB(s.describeDB())
+	step, err := draft.AsDB(s.member.Context(), plan.Scratch, s.describeDB())
 	step.Rows = rows
 	plan.Steps = append(plan.Steps, step)
 	return err

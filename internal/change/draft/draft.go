@@ -1,6 +1,10 @@
-package scratch
+// Package draft leads from scratch dbs to what is kept: a data dir on which a job tries a
+// change before it plans it, the step that installs a db, and a backup. It changes no file
+// of a member, and knows nothing of how a plan is carried out.
+package draft
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -8,6 +12,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
+	"github.com/etcdmend/etcdmend/internal/scratch"
 	"github.com/etcdmend/etcdmend/job"
 )
 
@@ -21,20 +26,20 @@ type Draft struct {
 	// Steps are the net change from the member, with one step a file.
 	Steps []job.Step
 
-	db       *file
+	ctx      context.Context
 	root     string
 	original map[job.File]bool
 	// leftovers stay where they are. No step changes them, but they are evidence.
 	leftovers []string
 }
 
-// NewDraft starts a draft of a member.
-func NewDraft(m *datadir.Member) (_ *Draft, err error) {
-	db, err := newFile(m.Context())
+// New starts a draft of a member.
+func New(m *datadir.Member) (_ *Draft, err error) {
+	db, err := scratch.Reserve(m.Context())
 	if err != nil {
 		return nil, err
 	}
-	d := &Draft{Scratch: db.scratch(), db: db, root: filepath.Dir(db.path), original: map[job.File]bool{}, leftovers: m.Leftovers}
+	d := &Draft{Scratch: db, ctx: m.Context(), root: filepath.Dir(db.Path), original: map[job.File]bool{}, leftovers: m.Leftovers}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, db.Remove())
@@ -75,14 +80,14 @@ func (d *Draft) read() error {
 		return err
 	}
 	layout.Leftovers = d.leftovers
-	m, err := datadir.ReadContext(d.db.ctx, layout)
+	m, err := datadir.ReadContext(d.ctx, layout)
 	if err != nil {
 		return err
 	}
 	if d.Member != nil {
 		err = d.Close()
 	}
-	d.Member = m.WithContext(d.db.ctx)
+	d.Member = m.WithContext(d.ctx)
 	return err
 }
 
@@ -90,7 +95,7 @@ func (d *Draft) read() error {
 func (d *Draft) Detach() error {
 	var copies []job.Step
 	for file := range d.original {
-		step, err := putFile(d.db.ctx, file, "", d.path(file))
+		step, err := putFile(d.ctx, file, "", d.path(file))
 		if err != nil {
 			return err
 		}
@@ -125,7 +130,7 @@ func (d *Draft) stage(step job.Step) error {
 	if step.Op == job.Remove || step.File == backend {
 		return nil
 	}
-	if err := requireRoom(d.root, step.Size); err != nil {
+	if err := scratch.RequireRoom(d.root, step.Size); err != nil {
 		return err
 	}
 	out, err := os.OpenFile(durable.Staged(d.path(step.File)), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
@@ -149,30 +154,30 @@ func (d *Draft) place(step job.Step) error {
 	if err := os.RemoveAll(path); err != nil {
 		return err
 	}
-	return os.Link(d.db.path, path)
+	return os.Link(d.Scratch.Path, path)
 }
 
 // changeDB makes a step in the draft's own db. Only a first edit has to copy the member's.
 func (d *Draft) changeDB(step job.Step) error {
 	switch {
 	case step.Source != "":
-		return d.db.become(step.Source)
+		return d.Scratch.Become(step.Source)
 	case step.Op == job.Put:
 		return d.writeDB(step.Size, step.Content)
-	case !durable.Exists(d.db.path):
-		if err := d.writeDB(d.Backend.Size, durable.CopyOf(d.db.ctx, d.Backend.Path)); err != nil {
+	case !durable.Exists(d.Scratch.Path):
+		if err := d.writeDB(d.Backend.Size, durable.CopyOf(d.ctx, d.Backend.Path)); err != nil {
 			return err
 		}
 	}
-	return d.db.Edit(step.Rows)
+	return d.Scratch.Edit(step.Rows)
 }
 
 func (d *Draft) writeDB(size int64, content durable.Content) error {
-	f, err := write(d.db.ctx, size, func(out *os.File) error { return durable.Buffered(out, content) })
+	f, err := scratch.Write(d.ctx, size, func(out *os.File) error { return durable.Buffered(out, content) })
 	if err != nil {
 		return err
 	}
-	return errors.Join(d.db.become(f.path), f.Remove())
+	return errors.Join(d.Scratch.Become(f.Path), f.Remove())
 }
 
 // record folds a step into any earlier one on the same file. It takes that one's
@@ -205,7 +210,7 @@ func (d *Draft) record(step job.Step) (err error) {
 // put returns the step that writes a file as the draft has it.
 func (d *Draft) put(file job.File, what string) (job.Step, error) {
 	if file == backend {
-		return d.db.AsDB(what)
+		return AsDB(d.ctx, d.Scratch, what)
 	}
-	return putFile(d.db.ctx, file, what, d.path(file))
+	return putFile(d.ctx, file, what, d.path(file))
 }

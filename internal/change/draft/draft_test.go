@@ -1,4 +1,4 @@
-package scratch_test
+package draft_test
 
 import (
 	"bytes"
@@ -12,7 +12,8 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/fixtures"
 	"github.com/etcdmend/etcdmend/internal/change"
-	"github.com/etcdmend/etcdmend/internal/change/scratch"
+	"github.com/etcdmend/etcdmend/internal/change/draft"
+	"github.com/etcdmend/etcdmend/internal/scratch"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -87,7 +88,7 @@ func TestCancelledBuildLeavesNothing(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 
-	if _, err := scratch.Rebuild(scratch.Beside(ctx, m.DB), m.Backend.DB, nil); err == nil {
+	if _, err := scratch.Rebuild(draft.Beside(ctx, m.DB), m.Backend.DB, nil); err == nil {
 		t.Fatal("a cancelled build succeeded")
 	}
 }
@@ -97,27 +98,27 @@ func TestDraftSharesAScratchDB(t *testing.T) {
 		t.Run(place, func(t *testing.T) {
 			m := member(t)
 			if place == "beside the db" {
-				m = m.WithContext(scratch.Beside(t.Context(), m.DB))
+				m = m.WithContext(draft.Beside(t.Context(), m.DB))
 			}
-			draft, err := scratch.NewDraft(m)
+			d, err := draft.New(m)
 			must(t, err)
-			defer func() { must(t, draft.Discard()) }()
-			must(t, draft.Apply(set("replaced")))
+			defer func() { must(t, d.Discard()) }()
+			must(t, d.Apply(set("replaced")))
 			db, err := scratch.Copy(m.Context(), m.Backend.DB, 0)
 			must(t, err)
 			written, err := os.Stat(db.Path)
 			must(t, err)
-			step, err := db.AsDB("a copy")
+			step, err := draft.AsDB(m.Context(), db, "a copy")
 			must(t, err)
 
-			must(t, draft.Apply(step))
+			must(t, d.Apply(step))
 			must(t, db.Remove())
-			must(t, draft.Apply(set("later")))
+			must(t, d.Apply(set("later")))
 
 			want := rowsOf(t, m.DB)
 			want["meta/later"] = "set"
-			requireRows(t, draft.DB, want)
-			if info, err := os.Stat(draft.Steps[0].Source); err != nil || !os.SameFile(info, written) {
+			requireRows(t, d.DB, want)
+			if info, err := os.Stat(d.Steps[0].Source); err != nil || !os.SameFile(info, written) {
 				t.Errorf("the db was copied: %v", err)
 			}
 		})
@@ -126,16 +127,16 @@ func TestDraftSharesAScratchDB(t *testing.T) {
 
 func TestDraftStepsAreTheNetChange(t *testing.T) {
 	m := member(t)
-	draft, err := scratch.NewDraft(m)
+	d, err := draft.New(m)
 	must(t, err)
-	defer func() { must(t, draft.Discard()) }()
+	defer func() { must(t, d.Discard()) }()
 	passing, kept, oldest := change.SnapFile("passing"), change.SnapFile("kept"), change.SnapFile(m.Snaps[0])
 
-	must(t, draft.Apply(change.PutBytes(passing, "", nil), change.PutBytes(kept, "first", []byte("1")), set("row")))
-	must(t, draft.Apply(job.Step{Op: job.Remove, File: passing}, change.PutBytes(kept, "second", []byte("2")), job.Step{Op: job.Remove, File: oldest}))
+	must(t, d.Apply(change.PutBytes(passing, "", nil), change.PutBytes(kept, "first", []byte("1")), set("row")))
+	must(t, d.Apply(job.Step{Op: job.Remove, File: passing}, change.PutBytes(kept, "second", []byte("2")), job.Step{Op: job.Remove, File: oldest}))
 
 	var got []string
-	for _, step := range draft.Steps {
+	for _, step := range d.Steps {
 		got = append(got, string(step.Op)+" "+step.Name+": "+step.What)
 	}
 	want := []string{"put kept: first; then second", "edit db: set row", "remove " + oldest.Name + ": "}
@@ -143,7 +144,7 @@ func TestDraftStepsAreTheNetChange(t *testing.T) {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 	var content bytes.Buffer
-	if err := draft.Steps[0].Content(&content); err != nil || content.String() != "2" {
+	if err := d.Steps[0].Content(&content); err != nil || content.String() != "2" {
 		t.Errorf("the step writes %q: %v", &content, err)
 	}
 	if _, err := os.Stat(filepath.Join(m.SnapDir, oldest.Name)); err != nil {
