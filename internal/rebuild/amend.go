@@ -6,10 +6,8 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/proof"
-	"github.com/etcdmend/etcdmend/internal/scratch"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -47,17 +45,11 @@ func (e *search) amendedTree(judged *candidate) (*candidate, error) {
 		return nil, err
 	}
 	c.base, c.isCopy = "the db, with "+text.Count(len(rows), "value")+" from the log", false
-	edited := c.scratch
-	if err = edited.Edit(rows); err == nil {
-		err = e.readDB(c, func(db *datadir.Backend) (err error) {
-			c.scratch, err = scratch.Rebuild(e.Member.Context(), db.DB, nil)
-			return err
-		})
+	if err := c.scratch.Edit(rows); err != nil {
+		return nil, errors.Join(err, c.scratch.Remove())
 	}
-	if err := errors.Join(err, edited.Remove()); err != nil {
-		return nil, err
-	}
-	return c, nil
+	c.scratch, err = e.withoutFreePages(c.scratch)
+	return c, err
 }
 
 func withLoggedValue(db *snapdb.DB, loss proof.Loss, paths []*model.Path) (rows []job.Row, err error) {

@@ -78,14 +78,6 @@ func (e *search) assemble(r *pages.Root, mark int64, sources []*proof.Source) (*
 	return a, err
 }
 
-// stored returns the copy behind a row of the join, or nil if the log gave that.
-func (a *assembly) stored(r *timeline.Row) *row {
-	if r.Logged != nil {
-		return nil
-	}
-	return a.copies[r.Number]
-}
-
 // addBump keeps bumps as etcd does, which takes them for puts of a key with no name.
 func (a *assembly) addBump(r *row) {
 	if r.Main <= a.mark {
@@ -146,7 +138,7 @@ func (a *assembly) candidate(at checkpoint) (*candidate, error) {
 				return err
 			}
 		}
-		return a.writeRows(b, a.withBumps(rows, at.revision))
+		return a.writeRows(b, a.withBumps(rows, at.revision), a.copies)
 	})
 	return c, err
 }
@@ -170,7 +162,7 @@ func (a *assembly) mend(rows []*timeline.Row) []*timeline.Row {
 		if logged := a.Differing[r]; logged != nil && isNearCopy(r, logged) {
 			r = logged
 		}
-		isLiveAtMark := r.Logged == nil && a.stored(r).copy.Leaf.LiveAt >= a.mark
+		isLiveAtMark := r.Logged == nil && a.copies[r.Number].copy.Leaf.LiveAt >= a.mark
 		isOldTombstone := r.Tombstone && r.Main <= a.mark
 		if !isOldTombstone || keepsTombstones || isLiveAtMark {
 			mended = append(mended, r)

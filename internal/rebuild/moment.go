@@ -71,7 +71,7 @@ func (e *search) goTo(c *candidate, unreachable *Unreachable) (result *Result, e
 	}
 	var oldest Moment
 	var rewound *job.Scratch
-	err = e.readDB(c, func(base *datadir.Backend) (err error) {
+	err = e.readDB(c.scratch, func(base *datadir.Backend) (err error) {
 		base.ConsistentIndex = c.index
 		var at Moment
 		oldest, at = c.lookBack(e.Member.Log, base, outcomes, moment)

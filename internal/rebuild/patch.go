@@ -21,25 +21,29 @@ func (e *search) patchedTree() (*candidate, error) {
 	if r == nil || r.IsIntact() || own.DB == nil || own.DB.Meta.Root != r.DB.Meta.Root || e.options.Past {
 		return nil, nil
 	}
-	holes, err := findBadLeaves(own.DB)
-	if len(holes.Pages) == 0 || err != nil {
+	survey, err := own.DB.Survey(func(snapdb.Bucket, *snapdb.Item) error { return nil })
+	if err != nil {
 		return nil, err
 	}
+	listsAllDamage := survey.DamageCount > 0 && survey.DamageCount == len(survey.Damage)
+	if !listsAllDamage || slices.ContainsFunc(survey.Damage, cannotBeInnerLeaf) {
+		return nil, nil
+	}
 	rows, err := timeline.Fill(e.Member, own, e.Logged)
-	doesNotFit := func(row *timeline.Row) bool { return row.Logged.ValueOf != nil || !liesIn(row, holes.Pages) }
+	doesNotFit := func(row *timeline.Row) bool { return row.Logged.ValueOf != nil || !liesIn(row, survey.Damage) }
 	if len(rows) == 0 || len(rows) > maxPatchedRows || slices.ContainsFunc(rows, doesNotFit) || err != nil {
 		return nil, err
 	}
 	c := &candidate{base: readablePages, index: r.ConsistentIndex, members: r.Backend, whole: own, isShortcut: true}
 	c.noteRowsFromLog(len(rows))
-	c.scratch, err = scratch.Patch(e.Member.Context(), own.DB, holes, e.logSize(), func(b *scratch.Builder) error {
-		return (&assembly{search: e}).writeRows(b, rows)
+	c.scratch, err = scratch.Patch(e.Member.Context(), own.DB, survey, e.logSize(), func(b *scratch.Builder) error {
+		return e.writeRows(b, rows, nil)
 	})
 	if c.scratch == nil {
 		return nil, err
 	}
 	isSound := false
-	err = e.readDB(c, func(patched *datadir.Backend) (err error) {
+	err = e.readDB(c.scratch, func(patched *datadir.Backend) (err error) {
 		isSound, err = e.isSound(patched)
 		return err
 	})
@@ -47,20 +51,6 @@ func (e *search) patchedTree() (*candidate, error) {
 		return nil, errors.Join(err, c.scratch.Remove())
 	}
 	return c, nil
-}
-
-// findBadLeaves returns none if the db has any other bad page.
-func findBadLeaves(db *snapdb.DB) (holes scratch.Holes, err error) {
-	survey, err := db.Survey(func(bucket snapdb.Bucket, _ *snapdb.Item) error {
-		if bucket == snapdb.KeyBucket {
-			holes.OtherRows++
-		}
-		return nil
-	})
-	if err == nil && survey.DamageCount == len(survey.Damage) && !slices.ContainsFunc(survey.Damage, cannotBeInnerLeaf) {
-		holes.Pages = survey.Damage
-	}
-	return holes, err
 }
 
 // cannotBeInnerLeaf finds a bad page that is not in the file, or not between two others of the key bucket.

@@ -113,23 +113,29 @@ func (e *search) findBest() (best *Result, err error) {
 		return nil, unreachable
 	}
 	best.Unused = e.unusedSources(best.sources)
-	if best.IsCopy && best.Has(proof.CopiesDiffer, proof.StateCopiesDiffer, proof.KeyMayBeLost, proof.KeyMayBeGone, proof.KeyMissing, proof.KeyBack) {
-		err = e.dropFreePages(best)
+	err = e.readDB(best.Scratch, func(db *datadir.Backend) (err error) {
+		best.checksum, err = checksumOf(db.DB)
+		return err
+	})
+	// Once the user has accepted a copy, its free pages must not contradict it again.
+	isContradicted := best.Has(proof.CopiesDiffer, proof.StateCopiesDiffer, proof.KeyMayBeLost, proof.KeyMayBeGone, proof.KeyMissing, proof.KeyBack)
+	if best.IsCopy && isContradicted && err == nil {
+		best.IsCopy = false
+		best.Scratch, err = e.withoutFreePages(best.Scratch)
 	}
 	return best, err
 }
 
-// dropFreePages is for a copy that those contradict. Once the user has accepted it, they must not do so again.
-func (e *search) dropFreePages(r *Result) error {
-	copied := &candidate{scratch: r.Scratch}
-	return e.readDB(copied, func(db *datadir.Backend) error {
-		rebuilt, err := scratch.Rebuild(e.Member.Context(), db.DB, nil)
-		if err != nil {
-			return err
-		}
-		r.Scratch, r.IsCopy = rebuilt, false
-		return copied.scratch.Remove()
+// withoutFreePages writes a db anew, and removes the old one. After an error neither is left.
+func (e *search) withoutFreePages(old *job.Scratch) (packed *job.Scratch, err error) {
+	err = e.readDB(old, func(db *datadir.Backend) (err error) {
+		packed, err = scratch.Rebuild(e.Member.Context(), db.DB, nil)
+		return err
 	})
+	if err := errors.Join(err, old.Remove()); err != nil {
+		return nil, errors.Join(err, packed.Remove())
+	}
+	return packed, nil
 }
 
 // try takes one proposal to the end, and has it judged. It returns nil if that has nothing to offer.
@@ -156,10 +162,7 @@ func (e *search) try(propose proposal, unreachable *Unreachable) (result *Result
 
 // judge hands a finished candidate to the judge, with the witness for it.
 func (e *search) judge(c *candidate, r *Result) error {
-	err := e.readDB(c, func(db *datadir.Backend) (err error) {
-		if r.checksum, err = checksumOf(db.DB); err != nil {
-			return err
-		}
+	err := e.readDB(c.scratch, func(db *datadir.Backend) (err error) {
 		c.Admitted = slices.Concat(c.losses(), c.lateLosses)
 		r.Verdict, err = timeline.Check(e.Evidence, c.whole, proof.Claim{DB: db, Goal: e.options.Goal, Witness: c.Witness})
 		return err

@@ -48,7 +48,7 @@ func (e *search) finish(c *candidate, moment Moment) (*Result, error) {
 func (e *search) replay(c *candidate, r *Result, limit uint64, moment Moment) (err error) {
 	log := e.Member.Log
 	if log == nil || log.Reach(r.Index) == r.Index {
-		return e.readDB(c, func(backend *datadir.Backend) error {
+		return e.readDB(c.scratch, func(backend *datadir.Backend) error {
 			r.Revision = backend.Revision
 			return nil
 		})
@@ -115,9 +115,9 @@ func (e *search) made(entry *entries.Entry, revision int64) (ran, known bool) {
 	return slices.ContainsFunc(paths, func(p *model.Path) bool { return slices.ContainsFunc(p.Writes, makes) }), true
 }
 
-// readDB opens the candidate's db for the length of a call.
-func (e *search) readDB(c *candidate, use func(*datadir.Backend) error) error {
-	backend, err := datadir.OpenBackend(c.scratch.Path)
+// readDB opens a scratch db for the length of a call.
+func (e *search) readDB(db *job.Scratch, use func(*datadir.Backend) error) error {
+	backend, err := datadir.OpenBackend(db.Path)
 	if err != nil {
 		return err
 	}
@@ -134,7 +134,7 @@ func (e *search) setClusterRows(c *candidate, r *Result) error {
 		return nil
 	}
 	var rows []job.Row
-	err := e.readDB(c, func(stored *datadir.Backend) (err error) {
+	err := e.readDB(c.scratch, func(stored *datadir.Backend) (err error) {
 		want := *stored.State
 		view := e.Member.WithBackend(c.members)
 		cluster, err := clusterrows.At(view, r.Index)

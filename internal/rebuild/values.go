@@ -14,12 +14,12 @@ import (
 	"github.com/etcdmend/etcdmend/wal"
 )
 
-// writeRows writes the key bucket: stored rows as they are, and the others as etcd would.
-func (a *assembly) writeRows(b *scratch.Builder, rows []*timeline.Row) error {
-	log := &logReader{log: a.Member.Log}
+// writeRows writes rows of the key bucket: stored ones as they are, and the others as etcd would.
+func (e *search) writeRows(b *scratch.Builder, rows []*timeline.Row, stored []*row) error {
+	log := &logReader{log: e.Member.Log}
 	defer log.close()
 	for _, r := range rows {
-		encoded, err := a.encode(r, log)
+		encoded, err := encode(r, stored, log)
 		if err != nil {
 			return err
 		}
@@ -30,14 +30,14 @@ func (a *assembly) writeRows(b *scratch.Builder, rows []*timeline.Row) error {
 	return nil
 }
 
-func (a *assembly) encode(r *timeline.Row, log *logReader) ([]byte, error) {
+func encode(r *timeline.Row, stored []*row, log *logReader) ([]byte, error) {
 	switch {
 	case r.Logged == nil:
-		return a.stored(r).copy.Read()
+		return stored[r.Number].copy.Read()
 	case r.Tombstone:
 		return proto.Marshal(&mvccpb.KeyValue{Key: []byte(r.Key)})
 	}
-	value, err := a.valueOf(r, log)
+	value, err := valueOf(r, stored, log)
 	if err != nil {
 		return nil, err
 	}
@@ -46,13 +46,13 @@ func (a *assembly) encode(r *timeline.Row, log *logReader) ([]byte, error) {
 	})
 }
 
-func (a *assembly) valueOf(r *timeline.Row, log *logReader) ([]byte, error) {
+func valueOf(r *timeline.Row, stored []*row, log *logReader) ([]byte, error) {
 	for r.Logged != nil && r.Logged.ValueOf != nil {
 		r = r.Logged.ValueOf
 	}
 	if r.Logged == nil {
 		var kv snapdb.KeyValue
-		encoded, err := a.stored(r).copy.Read()
+		encoded, err := stored[r.Number].copy.Read()
 		if err == nil {
 			err = kv.Decode(&snapdb.Item{Key: r.Revision.Key(), Value: encoded})
 		}

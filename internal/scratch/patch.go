@@ -11,24 +11,18 @@ import (
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
-// Holes are the bad pages of a key bucket, and the number of rows in its other pages.
-type Holes struct {
-	Pages     []*snapdb.PageError
-	OtherRows int
-}
-
-// Patch is [Build] for a backend whose only damage is some leaves of the key bucket.
-// It starts from a copy that has all else. It returns nil if the holes turn out to be anything but leaves.
+// Patch is [Build] for a backend whose survey lists only some bad leaves of the key bucket.
+// It starts from a copy that has all else. It returns nil if those turn out to be anything but leaves.
 //
 // bbolt cannot open a tree with a bad page, so each first becomes a leaf with one stand-in
 // row. Neither a stand-in nor a half-filled tree may remain in a free page or behind the
 // older meta page, where a later rebuild, or etcd, would take it for an earlier state.
-func Patch(ctx context.Context, db *snapdb.DB, holes Holes, growth int64, fill func(*Builder) error) (*job.Scratch, error) {
-	f, err := copyWithHoles(ctx, db, holes.Pages, growth)
+func Patch(ctx context.Context, db *snapdb.DB, damaged *snapdb.Survey, growth int64, fill func(*Builder) error) (*job.Scratch, error) {
+	f, err := copyWithHoles(ctx, db, damaged.Damage, growth)
 	if err != nil {
 		return nil, err
 	}
-	patched, err := f.patch(db, holes, fill)
+	patched, err := f.patch(db, damaged, fill)
 	if !patched || err != nil {
 		return nil, errors.Join(err, f.Remove())
 	}
@@ -48,26 +42,32 @@ func Extend(ctx context.Context, db *snapdb.DB, growth int64, fill func(*Builder
 	return f.scratch(), nil
 }
 
-func (f *file) patch(original *snapdb.DB, holes Holes, fill func(*Builder) error) (patched bool, err error) {
+func (f *file) patch(original *snapdb.DB, damaged *snapdb.Survey, fill func(*Builder) error) (patched bool, err error) {
 	out, err := os.OpenFile(f.path, os.O_WRONLY, 0)
 	if err != nil {
 		return false, err
 	}
 	defer func() { err = errors.Join(err, out.Close()) }()
-	for _, leaf := range holes.Pages {
+	for _, leaf := range damaged.Damage {
 		if _, err := out.WriteAt(original.LeafWithKey(leaf.Page, leaf.Low), leaf.Offset); err != nil {
 			return false, err
 		}
 	}
-	if fit, err := f.standInsFit(holes); !fit || err != nil {
+	if fit, err := f.standInsFit(damaged); !fit || err != nil {
 		return false, err
 	}
-	if err := f.refill(holes.deleteStandIns, fill); err != nil {
+	deleteStandIns := func(tx *bolt.Tx) (err error) {
+		for _, leaf := range damaged.Damage {
+			err = errors.Join(err, tx.Bucket([]byte(snapdb.KeyBucket)).Delete(leaf.Low))
+		}
+		return err
+	}
+	if err := f.refill(deleteStandIns, fill); err != nil {
 		return false, err
 	}
 	// Each of these was in the tree, and bbolt does not reuse a page in the commit that frees it.
 	zeros := make([]byte, original.Meta.PageSize)
-	for _, leaf := range holes.Pages {
+	for _, leaf := range damaged.Damage {
 		if _, err := out.WriteAt(zeros, leaf.Offset); err != nil {
 			return false, err
 		}
@@ -83,31 +83,37 @@ func (f *file) patch(original *snapdb.DB, holes Holes, fill func(*Builder) error
 // standInsFit reports whether the copy is a tree that bbolt could have made, of every
 // stand-in and all other rows. A bad page does not say what it was: it may have been a
 // branch, a free page that a stale branch names, or a part of another leaf.
-func (f *file) standInsFit(holes Holes) (bool, error) {
+func (f *file) standInsFit(damaged *snapdb.Survey) (bool, error) {
 	db, err := snapdb.Open(f.path)
 	if err != nil {
 		return false, err
 	}
 	defer db.Close()
 	isHole := map[snapdb.PageID]bool{}
-	for _, hole := range holes.Pages {
+	for _, hole := range damaged.Damage {
 		isHole[hole.Page] = true
 	}
-	var standIns, otherRows int
+	var standIns int64
 	survey, err := db.WithContext(f.ctx).Survey(func(bucket snapdb.Bucket, item *snapdb.Item) error {
-		switch {
-		case bucket != snapdb.KeyBucket:
-		case isHole[snapdb.PageID(item.Offset/int64(db.Meta.PageSize))]:
+		if bucket == snapdb.KeyBucket && isHole[snapdb.PageID(item.Offset/int64(db.Meta.PageSize))] {
 			standIns++
-		default:
-			otherRows++
 		}
 		return nil
 	})
 	if err != nil {
 		return false, err
 	}
-	return survey.DamageCount == 0 && !survey.Uneven && standIns == len(holes.Pages) && otherRows == holes.OtherRows, nil
+	hasEachRow := standIns == int64(len(damaged.Damage)) && keyRows(survey) == keyRows(damaged)+standIns
+	return survey.DamageCount == 0 && !survey.Uneven && hasEachRow, nil
+}
+
+func keyRows(survey *snapdb.Survey) int64 {
+	for _, usage := range survey.Buckets {
+		if usage.Bucket == snapdb.KeyBucket {
+			return usage.Keys
+		}
+	}
+	return 0
 }
 
 // refill makes every change in one commit.
@@ -123,13 +129,6 @@ func (f *file) refill(makeRoom func(*bolt.Tx) error, fill func(*Builder) error) 
 		return fill(&Builder{ctx: f.ctx, db: db, tx: tx, inOneCommit: true})
 	})
 	return errors.Join(err, db.Close())
-}
-
-func (h Holes) deleteStandIns(tx *bolt.Tx) (err error) {
-	for _, leaf := range h.Pages {
-		err = errors.Join(err, tx.Bucket([]byte(snapdb.KeyBucket)).Delete(leaf.Low))
-	}
-	return err
 }
 
 func emptyAllButKeys(tx *bolt.Tx) error {
