@@ -6,6 +6,7 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3alarm"
 
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/release"
 )
 
@@ -91,18 +92,15 @@ func (a *Applier) lastAlarmChanges() []etcdserverpb.AlarmType {
 }
 
 func (a *Applier) alarmObjections(request *etcdserverpb.InternalRaftRequest) objections {
-	if len(a.alarms.stored) == 0 {
+	if len(a.alarms.stored) == 0 || !model.UsesKeysOrLeases(request) {
 		return nil
 	}
-	txn := asTxn(request)
-	switch {
-	case request.GetLeaseGrant() != nil, putsDirectly(txn):
+	switch model.NeedsSpace(request) {
+	case model.Yes:
 		return objections{{under: corrupt}, {under: noSpace}}
-	case len(putsOf(txn)) > 0:
+	case model.Maybe:
 		return objections{{under: corrupt}, {under: noSpace, unless: release.AllowsNestedPuts}}
-	case txn != nil, request.GetCompaction() != nil, request.GetLeaseRevoke() != nil:
-		return objections{{under: corrupt}}
 	default:
-		return nil
+		return objections{{under: corrupt}}
 	}
 }

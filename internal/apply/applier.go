@@ -26,6 +26,7 @@ import (
 	"golang.org/x/crypto/bcrypt"
 
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/version"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -90,8 +91,7 @@ func Open(path string, version version.Version) (a *Applier, err error) {
 	a = &Applier{backend: backend.New(config), server: &stoppedServer{version}, grantedAt: map[int64]uint64{}}
 	schema.CreateMetaBucket(a.backend.BatchTx())
 	schema.NewMembershipBackend(logger, a.backend).MustCreateBackendBuckets()
-	// etcd's own minimum follows from its election timeout; this is the default's.
-	a.lessor = lease.NewLessor(logger, a.backend, a.server, lease.LessorConfig{MinLeaseTTL: 2})
+	a.lessor = lease.NewLessor(logger, a.backend, a.server, lease.LessorConfig{MinLeaseTTL: model.DefaultMinimumTTL})
 	a.kv = mvcc.NewStore(logger, a.backend, a.lessor, mvcc.StoreConfig{CompactionBatchLimit: 10_000, CompactionSleepInterval: time.Microsecond})
 	a.awaitCompaction()
 	tokens, err := auth.NewTokenProvider(logger, "", nil, 0)

@@ -1,18 +1,18 @@
 package apply
 
 import (
-	"math"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/server/v3/lease"
 
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/release"
 )
 
 // isForgettable reports whether some releases fail to load a lease when they
 // start. Only a client that chooses its own IDs makes such a lease.
-func isForgettable(id int64) bool { return id < 0 || id == math.MaxInt64 }
+func isForgettable(id int64) bool { return model.SurvivesRestart(id) != model.Yes }
 
 // forgetfulLessor is the lessor of such a release after a restart.
 type forgetfulLessor struct{ lease.Lessor }

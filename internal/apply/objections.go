@@ -1,13 +1,13 @@
 package apply
 
 import (
-	"bytes"
 	"encoding/base64"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/authpb"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/release"
 )
 
@@ -76,7 +76,7 @@ func (a *Applier) formObjections(request *etcdserverpb.InternalRaftRequest) obje
 	switch {
 	case a.readsMissingRevision(request.GetTxn()):
 		return objections{{unless: release.DropsTxnReads}}
-	case isInvalidRange(request.GetAuthRoleGrantPermission().GetPerm()):
+	case model.IsGrantable(request.GetAuthRoleGrantPermission().GetPerm()) == model.Maybe:
 		return objections{{unless: release.GrantsInvalidRange}}
 	case raisesNoAlarm(request.GetAlarm()):
 		return objections{{unless: release.StoresAlarmNone}}
@@ -104,16 +104,6 @@ func passwordObjections(plain, hashed string) objections {
 		return objections{{unless: release.IgnoresHashedPassword}}
 	}
 	return nil
-}
-
-func isInvalidRange(permission *authpb.Permission) bool {
-	if permission == nil {
-		return false
-	}
-	key, end := permission.GetKey(), permission.GetRangeEnd()
-	hasEnd := len(end) > 0 && string(end) != "\x00"
-	isReversed := hasEnd && bytes.Compare(key, end) >= 0
-	return len(key) == 0 || isReversed
 }
 
 func raisesNoAlarm(alarm *etcdserverpb.AlarmRequest) bool {

@@ -4,111 +4,53 @@ import (
 	"slices"
 	"strings"
 
+	"go.etcd.io/etcd/api/v3/authpb"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/server/v3/auth"
 	"go.etcd.io/etcd/server/v3/lease"
 
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/release"
 )
 
-// permissionCheck collects every permission that one request lacks, where etcd
-// stops at the first.
-type permissionCheck struct {
-	store  auth.AuthStore
-	lessor lease.Lessor
-	sender *auth.AuthInfo
-	denied objections
-}
-
-func (a *Applier) permissionObjections(request *etcdserverpb.InternalRaftRequest) objections {
+// permissionObjections has one for every right that a request lacks, where etcd stops at the first.
+func (a *Applier) permissionObjections(request *etcdserverpb.InternalRaftRequest) (denied objections) {
 	if !a.auth.IsAuthEnabled() {
 		return nil
 	}
-	header := request.GetHeader()
-	c := permissionCheck{store: a.auth, lessor: a.lessor, sender: &auth.AuthInfo{Username: header.GetUsername(), Revision: header.GetAuthRevision()}}
-	switch {
-	case request.GetPut() != nil:
-		c.put(request.GetPut(), 0, 0)
-	case request.GetDeleteRange() != nil:
-		c.deleteRange(request.GetDeleteRange(), 0)
-	case request.GetTxn() != nil:
-		c.txn(request.GetTxn(), 0)
-	case request.GetLeaseRevoke() != nil:
-		c.revoke(request.GetLeaseRevoke().GetID())
-	case strings.HasPrefix(string(a.entry.Kind), "auth_"):
-		c.require(c.isAdmin(), 0)
-	}
-	return c.denied
-}
-
-// require notes a failed check, which the differences in unless skip.
-func (c *permissionCheck) require(permitted bool, unless release.Differences) {
-	if !permitted {
-		c.denied = append(c.denied, objection{unless: unless | release.SkipsAuthUnderAlarm})
-	}
-}
-
-func (c *permissionCheck) isAdmin() bool { return c.store.IsAdminPermitted(c.sender) == nil }
-
-func (c *permissionCheck) mayRead(key, end []byte) bool {
-	return c.store.IsRangePermitted(c.sender, key, end) == nil
-}
-
-func (c *permissionCheck) mayPut(key []byte) bool {
-	return c.store.IsPutPermitted(c.sender, key) == nil
-}
-
-func (c *permissionCheck) mayPutKeysOf(id int64) bool {
-	held := c.lessor.Lookup(lease.LeaseID(id))
-	return held == nil || !slices.ContainsFunc(held.Keys(), func(key string) bool { return !c.mayPut([]byte(key)) })
-}
-
-func (c *permissionCheck) put(put *etcdserverpb.PutRequest, unless, optionsUnless release.Differences) {
-	c.require(c.mayPut(put.GetKey()), unless)
-	if put.GetPrevKv() {
-		c.require(c.mayRead(put.GetKey(), nil), unless|optionsUnless)
-	}
-	if put.GetLease() != 0 && !c.isAdmin() {
-		c.require(c.mayPutKeysOf(put.GetLease()), unless|optionsUnless)
-	}
-}
-
-func (c *permissionCheck) deleteRange(del *etcdserverpb.DeleteRangeRequest, unless release.Differences) {
-	c.require(c.store.IsDeleteRangePermitted(c.sender, del.GetKey(), del.GetRangeEnd()) == nil, unless)
-	if del.GetPrevKv() {
-		c.require(c.mayRead(del.GetKey(), del.GetRangeEnd()), unless)
-	}
-}
-
-// txn checks both branches, as etcd does.
-func (c *permissionCheck) txn(txn *etcdserverpb.TxnRequest, unless release.Differences) {
-	for _, compare := range txn.GetCompare() {
-		c.require(c.mayRead(compare.GetKey(), compare.GetRangeEnd()), unless)
-	}
-	readsUnless := release.DropsTxnReads
-	if isNested := unless.Has(release.SkipsNestedAuth); isNested {
-		readsUnless = unless
-	}
-	for _, op := range opsOf(txn) {
-		switch op := op.GetRequest().(type) {
-		case *etcdserverpb.RequestOp_RequestRange:
-			c.require(c.mayRead(op.RequestRange.GetKey(), op.RequestRange.GetRangeEnd()), readsUnless)
-		case *etcdserverpb.RequestOp_RequestPut:
-			c.put(op.RequestPut, unless, release.SkipsPutOptionAuth)
-		case *etcdserverpb.RequestOp_RequestDeleteRange:
-			c.deleteRange(op.RequestDeleteRange, unless)
-		case *etcdserverpb.RequestOp_RequestTxn:
-			c.txn(op.RequestTxn, release.SkipsNestedAuth)
+	sender := &auth.AuthInfo{Username: request.GetHeader().GetUsername(), Revision: request.GetHeader().GetAuthRevision()}
+	model.EachRight(request, func(right model.Right) {
+		if !a.hasRight(sender, right) {
+			denied = append(denied, objection{unless: right.Unless | release.SkipsAuthUnderAlarm})
 		}
+	})
+	revoke := request.GetLeaseRevoke()
+	lacksLeasedKey := revoke != nil && !a.mayPutKeysOf(sender, revoke.GetID())
+	needsAdmin := lacksLeasedKey || strings.HasPrefix(string(a.entry.Kind), "auth_")
+	switch {
+	case needsAdmin && !a.isAdmin(sender):
+		return objections{{unless: release.SkipsAuthUnderAlarm}}
+	case lacksLeasedKey:
+		return objections{{only: release.RejectsStaleRevoke, unless: release.SkipsAuthUnderAlarm}}
 	}
+	return denied
 }
 
-func (c *permissionCheck) revoke(id int64) {
+func (a *Applier) hasRight(sender *auth.AuthInfo, right model.Right) bool {
 	switch {
-	case c.mayPutKeysOf(id):
-	case c.isAdmin():
-		c.denied = append(c.denied, objection{only: release.RejectsStaleRevoke, unless: release.SkipsAuthUnderAlarm})
-	default:
-		c.require(false, 0)
+	case right.Lease != 0:
+		return a.isAdmin(sender) || a.mayPutKeysOf(sender, right.Lease)
+	case right.Access == authpb.Permission_READ:
+		return a.auth.IsRangePermitted(sender, right.Keys.Key, right.Keys.End) == nil
 	}
+	// etcd asks the same of a put as of a delete.
+	return a.auth.IsDeleteRangePermitted(sender, right.Keys.Key, right.Keys.End) == nil
+}
+
+func (a *Applier) isAdmin(sender *auth.AuthInfo) bool { return a.auth.IsAdminPermitted(sender) == nil }
+
+func (a *Applier) mayPutKeysOf(sender *auth.AuthInfo, id int64) bool {
+	held := a.lessor.Lookup(lease.LeaseID(id))
+	isDenied := func(key string) bool { return a.auth.IsPutPermitted(sender, []byte(key)) != nil }
+	return held == nil || !slices.ContainsFunc(held.Keys(), isDenied)
 }

@@ -38,10 +38,6 @@ func putsOf(txn *etcdserverpb.TxnRequest) []*etcdserverpb.PutRequest {
 	return puts
 }
 
-func putsDirectly(txn *etcdserverpb.TxnRequest) bool {
-	return slices.ContainsFunc(opsOf(txn), func(op *etcdserverpb.RequestOp) bool { return op.GetRequestPut() != nil })
-}
-
 // undated returns a copy whose top-level reads name no revision. It writes what
 // the txn would without them, and its answer keeps the txn's shape.
 func undated(txn *etcdserverpb.TxnRequest) *etcdserverpb.TxnRequest {

@@ -89,13 +89,13 @@ func (l *Ledger) alarmsAdmit(r *etcdserverpb.InternalRaftRequest) Answer {
 	if l.alarmed() == No {
 		return Yes
 	}
-	stoppedByNoSpace := min(l.noSpace.inForce, needsSpace(r))
-	stoppedByCorrupt := min(l.corrupt.inForce, AnswerOf(usesKeysOrLeases(r)))
+	stoppedByNoSpace := min(l.noSpace.inForce, NeedsSpace(r))
+	stoppedByCorrupt := min(l.corrupt.inForce, AnswerOf(UsesKeysOrLeases(r)))
 	return max(stoppedByNoSpace, stoppedByCorrupt).Not()
 }
 
-// needsSpace counts the puts of both branches, as etcd does.
-func needsSpace(r *etcdserverpb.InternalRaftRequest) Answer {
+// NeedsSpace says whether the space alarm stops a request. It counts the puts of both branches, as etcd does.
+func NeedsSpace(r *etcdserverpb.InternalRaftRequest) Answer {
 	txn := r.GetTxn()
 	isPut := func(op *etcdserverpb.RequestOp) bool { return op.GetRequestPut() != nil }
 	switch {
@@ -109,7 +109,8 @@ func needsSpace(r *etcdserverpb.InternalRaftRequest) Answer {
 	return No
 }
 
-func usesKeysOrLeases(r *etcdserverpb.InternalRaftRequest) bool {
+// UsesKeysOrLeases reports whether the corruption alarm stops a request.
+func UsesKeysOrLeases(r *etcdserverpb.InternalRaftRequest) bool {
 	return r.GetPut() != nil || r.GetRange() != nil || r.GetDeleteRange() != nil || r.GetTxn() != nil ||
 		r.GetCompaction() != nil || r.GetLeaseGrant() != nil || r.GetLeaseRevoke() != nil
 }

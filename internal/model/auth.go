@@ -57,7 +57,7 @@ func (l *Ledger) applyAuth(r *etcdserverpb.InternalRaftRequest) {
 		changed = l.remove(unlessRoot(name == root), roleOf(name))
 	case r.GetAuthRoleGrantPermission() != nil:
 		name, p := r.GetAuthRoleGrantPermission().GetName(), r.GetAuthRoleGrantPermission().GetPerm()
-		changed = min(permitted, l.has(roleOf(name)), accepted(p))
+		changed = min(permitted, l.has(roleOf(name)), IsGrantable(p))
 		l.grantPermission(changed, name, p)
 	case r.GetAuthRoleRevokePermission() != nil:
 		revoke := r.GetAuthRoleRevokePermission()
@@ -129,8 +129,8 @@ func (l *Ledger) setPassword(effective Answer, user, encodedHash string) (change
 	return changed
 }
 
-// accepted is Maybe for a range that only older releases take.
-func accepted(p *authpb.Permission) Answer {
+// IsGrantable is No for no permission, and Maybe for a range that only older releases take.
+func IsGrantable(p *authpb.Permission) Answer {
 	key, end := p.GetKey(), p.GetRangeEnd()
 	valid := len(key) > 0 && (len(end) == 0 || bytes.Compare(key, end) < 0 || bytes.Equal(end, []byte{0}))
 	return min(AnswerOf(p != nil), OnlyIf(valid))

@@ -10,6 +10,8 @@ import (
 const (
 	// maxTTL is the longest that etcd grants, in seconds.
 	maxTTL = 9_000_000_000
+	// DefaultMinimumTTL is what etcd raises a shorter one to, with its default election timeout.
+	DefaultMinimumTTL = 2
 	// MaxMinimumTTL is the most that etcd raises a short TTL to: one and a half
 	// of the longest election timeout.
 	MaxMinimumTTL = 75
@@ -54,5 +56,10 @@ func (l *Ledger) forgetLease(id int64) {
 func raisedToMinimum(granted, stored string) bool {
 	asked, askedErr := strconv.ParseInt(granted, 10, 64)
 	got, gotErr := strconv.ParseInt(stored, 10, 64)
-	return askedErr == nil && gotErr == nil && asked < got && got <= MaxMinimumTTL
+	return askedErr == nil && gotErr == nil && MayStoreTTL(asked, got)
+}
+
+// MayStoreTTL reports whether a grant that asks for one TTL can leave a lease with another.
+func MayStoreTTL(asked, stored int64) bool {
+	return asked == stored || (asked < stored && stored <= MaxMinimumTTL)
 }

@@ -2,7 +2,6 @@ package model
 
 import (
 	"bytes"
-	"slices"
 
 	"go.etcd.io/etcd/api/v3/authpb"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -19,18 +18,14 @@ func (l *Ledger) Permits(r *etcdserverpb.InternalRaftRequest) Answer {
 	}
 	s := sender{l, header}
 	switch {
-	case r.GetPut() != nil:
-		return max(unchecked, s.mayPut(r.GetPut()))
-	case r.GetDeleteRange() != nil:
-		return max(unchecked, s.mayDelete(r.GetDeleteRange()))
-	case r.GetTxn() != nil:
-		return max(unchecked, s.mayRun(r.GetTxn()))
 	case r.GetLeaseRevoke() != nil:
 		return s.mayUseLease()
 	case r.GetAuthEnable() != nil || changesAuth(r):
 		return l.mayAdminister(header)
 	}
-	return Yes
+	permitted := Yes
+	EachRight(r, func(right Right) { permitted = min(permitted, s.passes(right)) })
+	return max(unchecked, permitted)
 }
 
 // authUnchecked says whether etcd would let anybody send a request. 3.4 and most
@@ -77,57 +72,20 @@ func (s sender) isCurrent() Answer {
 	return OnlyIf(s.header.GetAuthRevision() >= bound)
 }
 
-func (s sender) mayPut(put *etcdserverpb.PutRequest) Answer {
-	key := entries.KeyRange{Key: put.GetKey()}
-	return min(s.may(authpb.Permission_WRITE, key), s.mayUsePutOptions(put))
-}
-
-func (s sender) mayUsePutOptions(put *etcdserverpb.PutRequest) Answer {
-	result := Yes
-	if put.GetPrevKv() {
-		result = s.may(authpb.Permission_READ, entries.KeyRange{Key: put.GetKey()})
+// passes is at least Maybe for a check that some releases skip.
+func (s sender) passes(right Right) Answer {
+	switch {
+	case right.Lease != 0:
+		return s.mayUseLease()
+	case right.Unless != 0:
+		return max(Maybe, s.may(right.Access, right.Keys))
 	}
-	if put.GetLease() != 0 {
-		result = min(result, s.mayUseLease())
-	}
-	return result
+	return s.may(right.Access, right.Keys)
 }
 
 // mayUseLease takes the right to write each of a lease's keys, which the ledger does not follow.
 func (s sender) mayUseLease() Answer {
 	return max(Maybe, s.may(authpb.Permission_WRITE, entries.KeyRange{Key: []byte{0}, End: []byte{0}}))
-}
-
-func (s sender) mayDelete(del *etcdserverpb.DeleteRangeRequest) Answer {
-	keys := entries.KeyRange{Key: del.GetKey(), End: del.GetRangeEnd()}
-	result := s.may(authpb.Permission_WRITE, keys)
-	if del.GetPrevKv() {
-		result = min(result, s.may(authpb.Permission_READ, keys))
-	}
-	return result
-}
-
-// mayRun checks both branches, as etcd does. Older releases leave out nested
-// txns and a put's options, and check reads only on the member that received them.
-func (s sender) mayRun(txn *etcdserverpb.TxnRequest) Answer {
-	always, sometimes := Yes, Yes
-	for _, c := range txn.GetCompare() {
-		always = min(always, s.may(authpb.Permission_READ, entries.KeyRange{Key: c.GetKey(), End: c.GetRangeEnd()}))
-	}
-	for _, op := range slices.Concat(txn.GetSuccess(), txn.GetFailure()) {
-		switch put, get := op.GetRequestPut(), op.GetRequestRange(); {
-		case put != nil:
-			always = min(always, s.may(authpb.Permission_WRITE, entries.KeyRange{Key: put.GetKey()}))
-			sometimes = min(sometimes, s.mayUsePutOptions(put))
-		case get != nil:
-			sometimes = min(sometimes, s.may(authpb.Permission_READ, entries.KeyRange{Key: get.GetKey(), End: get.GetRangeEnd()}))
-		case op.GetRequestDeleteRange() != nil:
-			always = min(always, s.mayDelete(op.GetRequestDeleteRange()))
-		case op.GetRequestTxn() != nil:
-			sometimes = min(sometimes, s.mayRun(op.GetRequestTxn()))
-		}
-	}
-	return min(always, max(Maybe, sometimes))
 }
 
 // may says whether the sender can read, or write, all of a range.

@@ -18,12 +18,8 @@ import (
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
-const (
-	// defaultTTL, in seconds, is for a lease of which no file has the grant or the row.
-	defaultTTL = 3600
-	// minTTL is what etcd raises a shorter one to, with its default election timeout.
-	minTTL = 2
-)
+// defaultTTL, in seconds, is for a lease of which no file has the grant or the row.
+const defaultTTL = 3600
 
 func leaseID(key string) int64 { return int64(binary.BigEndian.Uint64([]byte(key))) }
 
@@ -201,12 +197,11 @@ func (e *search) leaseRow(id int64, index uint64) (value []byte, known bool) {
 		if grant := change.Request.GetLeaseGrant(); grant == nil {
 			ttl, wasNew = 0, true
 		} else if ttl == 0 {
-			ttl, wasNew = max(grant.GetTTL(), minTTL), wasNew || e.BeginsEmpty() || model.ServerChoseID(change.Request)
+			ttl, wasNew = max(grant.GetTTL(), model.DefaultMinimumTTL), wasNew || e.BeginsEmpty() || model.ServerChoseID(change.Request)
 		}
 	}
 	stored, isStored := e.StoredLeases()[id]
-	isAsGranted := stored.Lease().TTL == ttl || (ttl < stored.Lease().TTL && stored.Lease().TTL <= model.MaxMinimumTTL)
-	if isStored && (!wasNew || ttl == 0 || isAsGranted) {
+	if isStored && (!wasNew || ttl == 0 || model.MayStoreTTL(ttl, stored.Lease().TTL)) {
 		return stored.Value, true
 	}
 	value, _ = proto.Marshal(&leasepb.Lease{ID: id, TTL: cmp.Or(ttl, defaultTTL)}) // two numbers cannot fail
