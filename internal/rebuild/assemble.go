@@ -34,13 +34,19 @@ type assembly struct {
 // root, which may be nil, says what could have rejected a write.
 func (e *search) assemble(r *pages.Root, mark int64, sources []*proof.Source) (*assembly, error) {
 	a := &assembly{search: e, sources: sources, mark: mark}
+	after, upTo := uint64(0), e.joinedUpTo()
+	if e.Member.Log != nil {
+		after = e.Member.Log.UnbrokenFrom(upTo)
+	}
 	files, claims := []*pages.File{e.Own}, e.Own.Claims()
+	predatesLog := map[*pages.File]bool{}
 	for _, s := range sources {
 		files, claims = append(files, s.File), append(claims, s.AllClaims()...)
+		predatesLog[s.File] = s.Index != 0 && s.Index <= after
 	}
 	lost := e.Own.LostRows(mark)
 	whole := pages.WholeRevisions(claims, lost)
-	rows, err := e.merge(claims, mark, files...)
+	rows, err := e.merge(claims, mark, files, predatesLog)
 	if err != nil {
 		return nil, err
 	}
@@ -69,10 +75,6 @@ func (e *search) assemble(r *pages.Root, mark int64, sources []*proof.Source) (*
 	if r != nil {
 		bucket.Backend = r.Backend
 		bucket.RevisionKnown = r.ShowsRevision() && r.Revision >= a.lastStored
-	}
-	after, upTo := uint64(0), e.joinedUpTo()
-	if e.Member.Log != nil {
-		after = e.Member.Log.UnbrokenFrom(upTo)
 	}
 	a.Joined, err = timeline.Join(e.Member, e.Logged, bucket, after, upTo)
 	return a, err

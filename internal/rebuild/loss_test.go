@@ -66,6 +66,29 @@ func TestLostLastRowsOfUndatedKeysAreLeftToTheApplier(t *testing.T) {
 	requireSame(t, readContents(t, openDB(t, l.newest())), got)
 }
 
+func TestOldBackupsRowIsNotTakenForALoggedPutOfTheSameValue(t *testing.T) {
+	l := newLife(t)
+	l.apply(waltest.Put("/same", "again"))
+	for i := range oldKeys {
+		l.apply(waltest.Put(fmt.Sprint("/old/", i), padding))
+	}
+	backup := backupOf(t, l.commit())
+	l.apply(waltest.Put("/unlogged", padding))
+	first := l.last() + 1
+	l.apply(waltest.Put("/same", "again"))
+	repeated := l.revision()
+	for i := range 60 {
+		l.apply(waltest.Put(fmt.Sprint("/made/", i), padding))
+	}
+	l.compact(l.revision())
+
+	_, got := rebuilt(t, l.member(zeroRevision(t, l.commit(), repeated), first), backup)
+
+	if got := got.live["/same"].modified; got != repeated {
+		t.Errorf("/same has revision %d, want %d", got, repeated)
+	}
+}
+
 func TestOlderCommitOfADBWithNoLogIsALoss(t *testing.T) {
 	l := plainLife(t, "a")
 	l.update("/last", "value")

@@ -20,7 +20,7 @@ type row struct {
 func (r *row) position() pages.Position { return r.copy.Position() }
 
 // merge returns the rows of some files in order, and notes those that the claims show to be compacted away.
-func (e *search) merge(claims []pages.Claim, mark int64, files ...*pages.File) (merged []*row, err error) {
+func (e *search) merge(claims []pages.Claim, mark int64, files []*pages.File, predatesLog map[*pages.File]bool) (merged []*row, err error) {
 	omissions := pages.NewOmissions(claims, mark)
 	err = pages.NewMerge(files...).Each(func(copies []*pages.Row) error {
 		best, err := e.mostCredible(copies)
@@ -29,6 +29,7 @@ func (e *search) merge(claims []pages.Claim, mark int64, files ...*pages.File) (
 		inTree := false
 		for _, c := range copies {
 			r.inDB = r.inDB || c.Leaf.File == e.Own
+			r.PredatesLog = r.PredatesLog || predatesLog[c.Leaf.File]
 			inTree = inTree || (c.Leaf.File == e.Own && c.Leaf.IsNewest && mark <= e.Own.Newest().Mark())
 		}
 		r.Omitted = slices.ContainsFunc(omissions.Of(copies), func(c *pages.Claim) bool { return !inTree || c.By.File == e.Own })

@@ -36,7 +36,7 @@ func (e *search) proposals() iter.Seq[proposal] {
 
 // sourceSets returns the sources to assemble with: first those that the member's files
 // confirm, and then those with each other one that they do not contradict. Last come
-// none at all, as an old backup's dead rows can lead the join astray.
+// none at all, as an old backup's dead rows can put keys in doubt that the log alone would settle.
 func (e *search) sourceSets() [][]*proof.Source {
 	confirmed := slices.DeleteFunc(slices.Clone(e.Sources), func(s *proof.Source) bool { return s.Standing != proof.Confirmed })
 	sets := [][]*proof.Source{confirmed}

@@ -44,6 +44,8 @@ type Row struct {
 	KnownTo int64
 	// Omitted is set for a stored row that a newer page would have, were it still there.
 	Omitted bool
+	// PredatesLog is set for a stored row that was there before the first entry, as an old backup shows.
+	PredatesLog bool
 
 	// Number is the caller's, to find a stored row by.
 	Number int

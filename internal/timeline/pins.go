@@ -165,7 +165,7 @@ func (p *pinner) nextPut() (made put, ok bool) {
 			made.value = anyValue
 		}
 		isPassed := p.last >= 0 && row.Main >= p.entries[p.last].pin
-		ok = !row.Tombstone && !isPassed && len(p.makers.of(made)) > 0
+		ok = !row.Tombstone && !row.PredatesLog && !isPassed && len(p.makers.of(made)) > 0
 	}
 	if ok {
 		return made, true
