@@ -49,7 +49,9 @@ func LocateDir(path, walDir string) (*Layout, error) {
 }
 
 // IsEmpty reports whether none of etcd's files is there.
-func (l *Layout) IsEmpty() bool { return l.DB == "" && len(l.Segments)+len(l.Snaps)+len(l.SnapDBs) == 0 }
+func (l *Layout) IsEmpty() bool {
+	return l.DB == "" && len(l.Segments)+len(l.Snaps)+len(l.SnapDBs) == 0
+}
 
 func (l *Layout) locate(path string) error {
 	info, err := os.Stat(path)

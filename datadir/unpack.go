@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"compress/bzip2"
 	"compress/gzip"
+	"compress/zlib"
 	"context"
 	"errors"
 	"fmt"
@@ -66,6 +67,7 @@ var compressions = []compression{
 	{"\x28\xb5\x2f\xfd", ".zst", openZstd},
 	{"\x50\x2a\x4d\x18", ".zst", openZstd}, // as pzstd begins
 	{"\xfd7zXZ\x00", ".xz", func(r io.Reader) (io.Reader, error) { return xz.NewReader(r) }},
+	{"\x78\x9c", ".zlib", func(r io.Reader) (io.Reader, error) { return zlib.NewReader(r) }},
 	{"BZh", ".bz2", func(r io.Reader) (io.Reader, error) { return bzip2.NewReader(r), nil }},
 }
 

@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change/draft"
 	"github.com/etcdmend/etcdmend/internal/change/newdir"
 	"github.com/etcdmend/etcdmend/internal/change/newfile"
-	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/rebuild"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -104,7 +104,7 @@ func recoverMember(m *datadir.Member, options RecoverOptions, use func(*recovery
 	mended := m
 	notes := []string{}
 	if m.Log != nil && len(m.Log.Faults) > 0 && m.Form == datadir.Directory {
-		draft, err := scratch.NewDraft(m)
+		draft, err := draft.New(m)
 		if err != nil {
 			return nil, err
 		}
@@ -140,7 +140,7 @@ type recovery struct {
 	*Recovered
 	// member is the source with its log mended.
 	source, member *datadir.Member
-	result *rebuild.Result
+	result         *rebuild.Result
 }
 
 func refuseMoment(u *rebuild.Unreachable, options RecoverOptions) error {
@@ -183,7 +183,7 @@ func (r *recovery) write() error {
 	if err := r.result.Scratch.Edit(rows); err != nil {
 		return err
 	}
-	if err := r.result.Scratch.SaveBackup(r.Recovered.Output, r.Hook); err != nil {
+	if err := draft.SaveBackup(r.member.Context(), r.result.Scratch, r.Recovered.Output, r.Hook); err != nil {
 		return err
 	}
 	r.Written = true
@@ -216,7 +216,7 @@ func (r *recovery) readBack() error {
 		return err
 	}
 	if m.Backend.DB != nil {
-		if isSame, err := r.result.HasDataOf(m.Backend.DB); !isSame {
+		if isSame, err := r.result.HasDataOf(m.Backend.DB); !isSame || (r.Bump && m.Backend.Revision != r.BumpedTo) {
 			return errors.Join(refusal.New(refusal.ReadBackFailed, "%s does not have the data that was judged, so do not use it", r.Recovered.Output), err)
 		}
 	}

@@ -12,7 +12,18 @@ import (
 
 // MetaPages returns pages 0 and 1 for a copy of the file that is to have only
 // this view, and no stored freelist: bbolt then finds the free pages itself.
-func (db *DB) MetaPages() []byte {
+func (db *DB) MetaPages() []byte { return db.metaPages(noFreelist, db.Meta.HighWater) }
+
+// EmptyFreelist returns a page to put at [DB.Allocated] that lists no free page, and pages 0 and 1 that name it.
+// bbolt then opens the copy without walking its tree. A commit that stores no freelist drops the page again.
+func (db *DB) EmptyFreelist() (metas, list []byte) {
+	list = make([]byte, db.Meta.PageSize)
+	le.PutUint64(list, uint64(db.Meta.HighWater))
+	le.PutUint16(list[8:], freelistFlag)
+	return db.metaPages(db.Meta.HighWater, db.Meta.HighWater+1), list
+}
+
+func (db *DB) metaPages(freelist, highWater PageID) []byte {
 	pages := make([]byte, 2*db.Meta.PageSize)
 	for id := range 2 {
 		p := pages[id*db.Meta.PageSize:]
@@ -23,8 +34,8 @@ func (db *DB) MetaPages() []byte {
 		le.PutUint32(meta[4:], boltVersion)
 		le.PutUint32(meta[8:], uint32(db.Meta.PageSize))
 		le.PutUint64(meta[16:], uint64(db.Meta.Root))
-		le.PutUint64(meta[32:], uint64(noFreelist))
-		le.PutUint64(meta[40:], uint64(db.Meta.HighWater))
+		le.PutUint64(meta[32:], uint64(freelist))
+		le.PutUint64(meta[40:], uint64(highWater))
 		le.PutUint64(meta[48:], db.Meta.TxID)
 		le.PutUint64(meta[56:], metaChecksum(meta))
 	}

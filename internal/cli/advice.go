@@ -16,21 +16,21 @@ import (
 
 // flagAdvice names the flag that gets past a refusal. The library knows of no flags.
 var flagAdvice = map[refusal.Code]string{
-	refusal.NoWAL:          "If etcd runs with --wal-dir, give the same here",
-	refusal.V2Keys:         "To drop the v2 keys, after an export as JSON, pass --drop-v2",
-	refusal.MembersMissing: "Give their data dirs (HOST:DIR) or --peer reports too, or stop them all, pass --all-stopped, and run the same command on each",
-	refusal.ReportsNeeded:  "Give their data dirs or --peer reports too; --all-stopped is not enough",
-	refusal.DirsNeeded:     "Give their data dirs too, as HOST:DIR if they are on other hosts",
-	refusal.TooFarBehind:   "To leave it out, pass --without NAME",
-	refusal.OtherCluster:   "If it is the same cluster after a restore, pass --after-restore",
-	refusal.BehindRepo:     "If the cluster really went back, pass --after-restore",
-	refusal.MovedOn:        "`undo --discard` drops the journal",
+	refusal.NoWAL:           "If etcd runs with --wal-dir, give the same here",
+	refusal.V2Keys:          "To drop the v2 keys, after an export as JSON, pass --drop-v2",
+	refusal.MembersMissing:  "Give their data dirs (HOST:DIR) or --peer reports too, or stop them all, pass --all-stopped, and run the same command on each",
+	refusal.ReportsNeeded:   "Give their data dirs or --peer reports too; --all-stopped is not enough",
+	refusal.DirsNeeded:      "Give their data dirs too, as HOST:DIR if they are on other hosts",
+	refusal.TooFarBehind:    "To leave it out, pass --without NAME",
+	refusal.OtherCluster:    "If it is the same cluster after a restore, pass --after-restore",
+	refusal.BehindRepo:      "If the cluster really went back, pass --after-restore",
+	refusal.MovedOn:         "`undo --discard` drops the journal",
 	refusal.AddressesNeeded: "Give --peer-urls NAME=URL,... with one for each member, in their order",
-	refusal.SourceUnclear: "Name the one that you want with --from, and no other",
-	refusal.Unproved:       "To take it on your word, pass --accept-unproved",
-	refusal.Lossy:          "To write it anyway, pass --accept-loss",
-	refusal.NeedsSource:    "To give a backup or another member, see --from",
-	refusal.OutOfReach:     "To give a backup or another member, see --from",
+	refusal.SourceUnclear:   "Name the one that you want with --from, and no other",
+	refusal.Unproved:        "To take it on your word, pass --accept-unproved",
+	refusal.Lossy:           "To write it anyway, pass --accept-loss",
+	refusal.NeedsSource:     "To give a backup or another member, see --from",
+	refusal.OutOfReach:      "To give a backup or another member, see --from",
 }
 
 // withAdvice adds to an error what the user of the command can do about it.

@@ -15,10 +15,10 @@ import (
 
 type changeOutput struct {
 	// Changed is set when some plan was applied in full.
-	Changed bool         `json:"changed"`
-	Error   string       `json:"error,omitempty"`
-	Code    refusal.Code `json:"code,omitempty"`
-	Plans   []planOutput `json:"plans"`
+	Changed bool           `json:"changed"`
+	Error   string         `json:"error,omitempty"`
+	Code    refusal.Code   `json:"code,omitempty"`
+	Plans   []planOutput   `json:"plans"`
 	Restart []restart.Plan `json:"restart,omitempty"`
 	*changeDetails
 }

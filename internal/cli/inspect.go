@@ -60,7 +60,7 @@ func (a *app) inspect(c *cli.Context) error {
 	if namesHosts(c) {
 		return a.relay(c)
 	}
-	if paths, isList := pathsOf(c.Args().Slice()); isList {
+	if paths, isList := a.pathsOf(c.Args().Slice()); isList {
 		return a.inspectList(c, paths)
 	}
 	return a.withMember(func(c *cli.Context, m *datadir.Member) error {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 
@@ -71,7 +72,7 @@ func (a *app) restore(c *cli.Context) error {
 	details := &changeDetails{}
 	options.Show = func(summary *restore.Summary) {
 		details.Verdict, details.Restore = &summary.Recovered.Verdict, newRestoreOutput(summary)
-		a.tell(c, func(to *app) { to.printSummary(summary) })
+		a.tell(c, func(to *app) { to.printRestore(summary) })
 	}
 	command := commandOf(c, "restore", "from", "span", "to-revision", "to-index", "to-time", "peer-urls", "without", "target")
 	return a.change(c, c.Args().Slice(), details, func(request job.Request) ([]*job.Plan, error) {
@@ -159,4 +160,4 @@ func (a *app) memberReplace(c *cli.Context) error {
 	})
 }
 
-const errOneAddress = problem("it takes the address of one member")
+var errOneAddress = errors.New("it takes the address of one member")

@@ -26,14 +26,14 @@ func newRestoreOutput(s *restore.Summary) *restoreOutput {
 	return &restoreOutput{text.UTF8(s.Source), s.Recovered.Revision, s.Written.Earliest, s.Written.Latest, s.TakenBack, append([]restore.Terminating{}, s.Terminating...)}
 }
 
-func (a *app) printSummary(s *restore.Summary) {
+func (a *app) printRestore(s *restore.Summary) {
 	a.printf("Source: %s\n", text.Line(s.Source))
 	a.printProof(s.Recovered)
 	switch at := cmp.Or(s.Written.Earliest, s.Written.Latest); {
 	case !at.IsZero():
-		a.printf("The cluster goes back to its write %s, which is %s old.\n", s.Written, age(at))
+		a.printf("The cluster goes back to its write %s, which is %s old.\n", s.Written, ageOf(at))
 	case !s.FileTime.IsZero():
-		a.printf("The data has no clock. The file was last written at %s, and is %s old.\n", clock.Format(s.FileTime), age(s.FileTime))
+		a.printf("The data has no clock. The file was last written at %s, and is %s old.\n", clock.Format(s.FileTime), ageOf(s.FileTime))
 	}
 	if s.TakenBack != nil {
 		a.printf("%s\n", text.Line(describeTakenBack(s.TakenBack, s.Recovered.Revision)))
@@ -59,7 +59,7 @@ func (a *app) printSummary(s *restore.Summary) {
 	a.printf("\n")
 }
 
-func age(at time.Time) string {
+func ageOf(at time.Time) string {
 	const day = 24 * time.Hour
 	since := max(time.Since(at), 0)
 	if since >= 2*day {

@@ -41,7 +41,7 @@ func (a *app) verify(c *cli.Context) error {
 	if namesHosts(c) {
 		return a.relay(c)
 	}
-	if paths, isList := pathsOf(c.Args().Slice()); isList {
+	if paths, isList := a.pathsOf(c.Args().Slice()); isList {
 		return a.list(c, paths, nil, func(path string) (listed, error) { return a.verifyListed(c, path) })
 	}
 	path, options, err := a.onePath(c)

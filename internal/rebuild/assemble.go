@@ -5,11 +5,11 @@ import (
 	"sort"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/scratch"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -34,13 +34,19 @@ type assembly struct {
 // root, which may be nil, says what could have rejected a write.
 func (e *search) assemble(r *pages.Root, mark int64, sources []*proof.Source) (*assembly, error) {
 	a := &assembly{search: e, sources: sources, mark: mark}
+	after, upTo := uint64(0), e.joinedUpTo()
+	if e.Member.Log != nil {
+		after = e.Member.Log.UnbrokenFrom(upTo)
+	}
 	files, claims := []*pages.File{e.Own}, e.Own.Claims()
+	predatesLog := map[*pages.File]bool{}
 	for _, s := range sources {
 		files, claims = append(files, s.File), append(claims, s.AllClaims()...)
+		predatesLog[s.File] = s.Index != 0 && s.Index <= after
 	}
 	lost := e.Own.LostRows(mark)
 	whole := pages.WholeRevisions(claims, lost)
-	rows, err := e.merge(claims, mark, files...)
+	rows, err := e.merge(claims, mark, files, predatesLog)
 	if err != nil {
 		return nil, err
 	}
@@ -70,20 +76,8 @@ func (e *search) assemble(r *pages.Root, mark int64, sources []*proof.Source) (*
 		bucket.Backend = r.Backend
 		bucket.RevisionKnown = r.ShowsRevision() && r.Revision >= a.lastStored
 	}
-	after, upTo := uint64(0), e.joinedUpTo()
-	if e.Member.Log != nil {
-		after = e.Member.Log.UnbrokenFrom(upTo)
-	}
 	a.Joined, err = timeline.Join(e.Member, e.Logged, bucket, after, upTo)
 	return a, err
-}
-
-// stored returns the copy behind a row of the join, or nil if the log gave that.
-func (a *assembly) stored(r *timeline.Row) *row {
-	if r.Logged != nil {
-		return nil
-	}
-	return a.copies[r.Number]
 }
 
 // addBump keeps bumps as etcd does, which takes them for puts of a key with no name.
@@ -146,7 +140,7 @@ func (a *assembly) candidate(at checkpoint) (*candidate, error) {
 				return err
 			}
 		}
-		return a.writeRows(b, a.withBumps(rows, at.revision))
+		return a.writeRows(b, a.withBumps(rows, at.revision), a.copies)
 	})
 	return c, err
 }
@@ -170,7 +164,7 @@ func (a *assembly) mend(rows []*timeline.Row) []*timeline.Row {
 		if logged := a.Differing[r]; logged != nil && isNearCopy(r, logged) {
 			r = logged
 		}
-		isLiveAtMark := r.Logged == nil && a.stored(r).copy.Leaf.LiveAt >= a.mark
+		isLiveAtMark := r.Logged == nil && a.copies[r.Number].copy.Leaf.LiveAt >= a.mark
 		isOldTombstone := r.Tombstone && r.Main <= a.mark
 		if !isOldTombstone || keepsTombstones || isLiveAtMark {
 			mended = append(mended, r)

@@ -8,10 +8,10 @@ import (
 	"sort"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change/scratch"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/proof"
+	"github.com/etcdmend/etcdmend/internal/scratch"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/job"
@@ -71,7 +71,7 @@ func (e *search) goTo(c *candidate, unreachable *Unreachable) (result *Result, e
 	}
 	var oldest Moment
 	var rewound *job.Scratch
-	err = e.readDB(c, func(base *datadir.Backend) (err error) {
+	err = e.readDB(c.scratch, func(base *datadir.Backend) (err error) {
 		base.ConsistentIndex = c.index
 		var at Moment
 		oldest, at = c.lookBack(e.Member.Log, base, outcomes, moment)

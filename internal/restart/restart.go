@@ -79,7 +79,9 @@ func (r *Restart) IsPending() bool {
 
 // StopsAPIServer reports whether some host runs one.
 func (r *Restart) StopsAPIServer() bool {
-	return slices.ContainsFunc(r.sites, func(s *site.Site) bool { return slices.ContainsFunc(r.stopOf(s).Services, supervisor.Service.IsAPIServer) })
+	return slices.ContainsFunc(r.sites, func(s *site.Site) bool {
+		return slices.ContainsFunc(r.stopOf(s).Services, supervisor.Service.IsAPIServer)
+	})
 }
 
 // RequireSupervised refuses hosts on which etcd could not be stopped, or would not start as the target.

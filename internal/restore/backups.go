@@ -58,7 +58,7 @@ func fileTime(path string) time.Time {
 
 // chooseBackup opens one at a time, so that archives need room for only one.
 func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*choice, error) {
-	paths := state.Expand(options.From)
+	paths := state.Expand(options.From, options.Note)
 	if slices.Equal(paths, options.From) && len(paths) == 1 {
 		return &choice{path: paths[0], at: options.At}, nil
 	}

@@ -115,7 +115,9 @@ func (m *members) hasStarted() bool {
 
 // awaitsStart reports a run that was interrupted after its change, with etcd or its clients still to start.
 func (m *members) awaitsStart() bool {
-	isOwn := func(s *site.Site) bool { return s.Stop != nil && s.Stop.Command == m.Command && s.Stop.LastEntry != s.LastEntry }
+	isOwn := func(s *site.Site) bool {
+		return s.Stop != nil && s.Stop.Command == m.Command && s.Stop.LastEntry != s.LastEntry
+	}
 	return m.Restart != nil && m.made() != nil && slices.ContainsFunc(m.sites, isOwn)
 }
 

@@ -94,7 +94,7 @@ func (r *restore) roster() (roster []snapdb.Member, err error) {
 	if len(absent) > 0 && r.PeerURLs == nil {
 		return nil, refusal.New(refusal.DirsNeeded, "nothing was changed, as these voters would be left out, and might go on as a second cluster: %s", asInitialCluster(absent))
 	}
-	r.leftOut = slices.DeleteFunc(former, func(m snapdb.Member) bool { return slices.ContainsFunc(roster, isSameMemberAs(m)) })
+	r.leftOut = slices.DeleteFunc(slices.Clone(former), func(m snapdb.Member) bool { return slices.ContainsFunc(roster, isSameMemberAs(m)) })
 	return roster, r.requireDistinct(roster)
 }
 

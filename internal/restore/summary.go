@@ -32,7 +32,7 @@ type Summary struct {
 	Terminating  []Terminating
 	// RestartsAPIServer is set if a restart finds one on the members' hosts.
 	RestartsAPIServer bool
-	Alarms          []snapdb.Alarm
+	Alarms            []snapdb.Alarm
 	// LeftOut are the former members that the new cluster lacks.
 	LeftOut []snapdb.Member
 }

@@ -47,8 +47,8 @@ type Settings struct {
 	PeerURLs []string
 	// OtherWALDir is the config's, if the user has not named that folder.
 	OtherWALDir string
-	User     *int
-	Release  version.Version
+	User        *int
+	Release     version.Version
 }
 
 // Files is what the data dir has. The IDs are 0 without a WAL.

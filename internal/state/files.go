@@ -2,10 +2,12 @@ package state
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/repo"
+	"github.com/etcdmend/etcdmend/internal/text"
 )
 
 // OpenError names the path that could not be opened, of the several that an input may have.
@@ -18,13 +20,17 @@ func (e *OpenError) Error() string { return e.Err.Error() }
 
 func (e *OpenError) Unwrap() error { return e.Err }
 
-// Expand replaces each folder of backups with its files.
-func Expand(paths []string) (files []string) {
+// Expand replaces each folder of backups with its files. note, which may be nil, is told of those that cannot be used.
+func Expand(paths []string, note func(string)) (files []string) {
 	for _, path := range paths {
-		if backups := datadir.Backups(path); backups != nil {
-			files = append(files, backups...)
-		} else {
-			files = append(files, path)
+		backups, deltas := datadir.BackupsAndDeltas(path)
+		if backups == nil {
+			backups = []string{path}
+		}
+		files = append(files, backups...)
+		if len(deltas) > 0 && note != nil {
+			note(fmt.Sprintf("not read: %s of Gardener, up to %s. Only its own restore applies the writes since the last full backup",
+				text.Count(len(deltas), "delta snapshot"), deltas[len(deltas)-1]))
 		}
 	}
 	return files
@@ -44,7 +50,7 @@ func (in *Input) openMember(ctx context.Context, path string) (err error) {
 func (in *Input) openSources(ctx context.Context) error {
 	files := in.options.Files
 	shared := datadir.Options{Live: true, Stdin: files.Stdin, UnpackedSize: files.UnpackedSize}
-	for _, path := range Expand(in.options.From) {
+	for _, path := range Expand(in.options.From, in.options.Note) {
 		if repo.Is(path) {
 			if err := in.addRepo(ctx, path); err != nil {
 				return err
