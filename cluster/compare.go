@@ -153,7 +153,7 @@ func (j *judge) reportDifference(a aspect, differing []pairOutcome, othersAgree 
 		if len(differing) > 1 && isInEach && othersAgree {
 			j.odd = append(j.odd, v)
 			verdict = fmt.Sprintf("The odd one out is %s.", v.label())
-			remedy = fmt.Sprintf("Replace it: `etcdctl member remove %s`, move its data dir aside, `etcdctl member add`.", v.id())
+			remedy = fmt.Sprintf("Stop it, and replace member %s with `etcdmend member replace`.", v.id())
 		}
 	}
 	if len(j.odd) == 0 {

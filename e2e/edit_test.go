@@ -217,7 +217,7 @@ func TestEditWithAMemberTooFarBehind(t *testing.T) {
 	for _, fresh := range c.Members[:2] {
 		must(t, os.Remove(memberFiles(t, fresh, "wal/*.wal")[0]))
 	}
-	requireSays(t, mustExit(t, exitProblem, deleteEdit.command(t, c)...), "too far behind", "etcdctl member remove "+behindID, "--without")
+	requireSays(t, mustExit(t, exitProblem, deleteEdit.command(t, c)...), "too far behind", "replace member "+behindID, "--without")
 
 	mustExit(t, exitFine, "db", "delete", "--yes", "--key", brokenKey, "--without", behind.Name, m.Dir, c.Members[1].Dir)
 	startFrom(c, 2, etcdtest.V36)

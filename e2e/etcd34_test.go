@@ -26,3 +26,13 @@ func TestEtcd34AsSource(t *testing.T) {
 		{"upgraded from 3.4", etcdtest.V35, upgradedFrom(etcdtest.V34), etcdtest.V34},
 	}, append([]etcdtest.Release{etcdtest.V34}, targets...))
 }
+
+func TestEtcd34IsRestored(t *testing.T) {
+	t.Parallel()
+	restoreFromABackup(t, etcdtest.V34)
+}
+
+func TestEtcd34MemberIsReplaced(t *testing.T) {
+	t.Parallel()
+	replaceMember(t, etcdtest.V34)
+}

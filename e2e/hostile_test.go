@@ -35,6 +35,8 @@ const (
 // hostileMember is a stopped member with such text in every place that takes any.
 type hostileMember struct {
 	dir, backup, repo string
+	// running is the client URL of another cluster, whose member has the same name.
+	running string
 	// absentVoter is the ID of a member that never started, and so took the quorum.
 	absentVoter string
 	// secrets are the end of every password, the start of every hash, and a token.
@@ -86,6 +88,9 @@ func newHostileMember(t *testing.T) hostileMember {
 		return err
 	})
 	c.Stop()
+	other := etcdtest.New(t, 1)
+	other.Members[0].Name, h.running = m.Name, other.Members[0].ClientURL
+	other.Upgrade(etcdtest.V36, "--initial-cluster="+m.Name+"="+other.Members[0].PeerURL)
 	h.repo = t.TempDir()
 	mustExit(t, exitFine, "repo", "save", "--repo", h.repo, h.dir)
 	return h
@@ -118,6 +123,8 @@ func (h hostileMember) probes() map[string][]probe {
 		"undo":            {plain("--list", "DIR")},
 		"repair":          {plain("--reclaim", "--yes", "DIR")},
 		"recover":         {plain("--output", "NEW", "DIR")},
+		"restore":         {plain("--without", h.absentVoter, "--accept-unproved", "--yes", "DIR")},
+		"member replace":  {plain("--dry-run", "--endpoint", h.running, "nobody", "DIR")},
 		"wal entries":     listing("DIR"),
 		"wal records":     {plain("DIR")},
 		"wal stats":       {plain("DIR")},

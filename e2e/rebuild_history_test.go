@@ -192,11 +192,10 @@ func TestPrintedRestoreLeavesTheOldWALBehind(t *testing.T) {
 	c.Stop()
 
 	output := filepath.Join(t.TempDir(), "before.db")
-	r := mustExit(t, exitFine, on(m, "recover", "--output", output, fmt.Sprint("--to-revision=", want.Revision))...)
-	restore := printedRestore(t, r)
+	r := mustExit(t, exitFine, on(m, "recover", "-w", "json", "--output", output, fmt.Sprint("--to-revision=", want.Revision))...)
+	restore := etcdutlArgs(t, r)
 	etcdtest.V36.Etcdutl(t, restore...)
 	m.Dir, m.WALDir = argumentOf(t, restore, "--data-dir"), argumentOf(t, restore, "--wal-dir")
-	requireSays(t, r, "start etcd with --wal-dir "+m.WALDir)
 	m.Start(etcdtest.V36)
 	if diff := cmp.Diff(want.Keys, m.State().Keys); diff != "" {
 		t.Errorf("the restored member has other keys (-want +got):\n%s", diff)

@@ -4,10 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -120,14 +118,12 @@ func TestRecoverToBeforeADelete(t *testing.T) {
 	})
 }
 
-// printedRestore returns the arguments that a shell makes of the printed command.
-func printedRestore(t *testing.T, r result) []string {
+// etcdutlArgs returns those of the command in the JSON.
+func etcdutlArgs(t *testing.T, r result) []string {
 	t.Helper()
-	_, rest, _ := strings.Cut(r.stdout, "\n  etcdutl ")
-	line, _, _ := strings.Cut(rest, "\n")
-	words, err := exec.Command("sh", "-c", `printf '%s\n' `+line).Output()
-	must(t, err)
-	return strings.Split(strings.TrimSpace(string(words)), "\n")
+	var recovered repair.Recovered
+	must(t, json.Unmarshal([]byte(r.stdout), &recovered))
+	return recovered.Restore[1:]
 }
 
 func TestRecoverUnappliedWritesAndRestoreAsPrinted(t *testing.T) {
@@ -140,11 +136,11 @@ func TestRecoverUnappliedWritesAndRestoreAsPrinted(t *testing.T) {
 
 		output := filepath.Join(t.TempDir(), "it's saved.db")
 		args := []string{"recover", "--output", output, d.Path}
-		r := mustLeaveAlone(t, d.Path, exitFine, args...)
-		requireSays(t, r, "7 writes of the log, of which 1 not known to be committed")
+		requireSays(t, mustExit(t, exitFine, append(args, "--dry-run")...), "7 writes of the log, of which 1 not known to be committed")
+		r := mustLeaveAlone(t, d.Path, exitFine, append(args, "-w", "json")...)
 		mustLeaveAlone(t, output, exitProblem, args...)
 
-		release.Etcdutl(t, printedRestore(t, r)...)
+		release.Etcdutl(t, etcdutlArgs(t, r)...)
 		got := servedFrom(t, output+".restored", release)
 		if diff := cmp.Diff(want.Keys, got.Keys) + cmp.Diff(want.LeaseTTLs, got.LeaseTTLs); diff != "" {
 			t.Errorf("the restored member has other data (-want +got):\n%s", diff)

@@ -106,7 +106,7 @@ func TestRepairFromPeer(t *testing.T) {
 			d.RollBack(d.Snapshot + 1)
 			want := raftState(d)
 			injure(d, d.Snapshot+3)
-			mustRefuseRepair(t, d.Path, "etcdctl member remove "+d.MemberID.String())
+			mustRefuseRepair(t, d.Path, "etcdmend member replace --endpoint")
 			mustRefuseRepair(t, d.Path, "Another member's log may have it", "--from", fixtures.Copy(t, "v3.6"))
 
 			// A twin cluster has the same IDs, terms and indexes, but other requests.

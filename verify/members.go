@@ -23,7 +23,7 @@ func (c *checker) checkIdentity(backend *datadir.Backend) {
 		c.fail(Dies, Finding{
 			ID: MemberRemoved, EtcdSays: "the member has been permanently removed from the cluster",
 			Message: fmt.Sprintf("This member, %s, was removed from the cluster.", c.ID()),
-			Remedy:  "Move the data dir aside and add the host again with `etcdctl member add`. If this is the last copy of the data, restore from its db.",
+			Remedy:  "`etcdmend member replace` adds the host again. If this is the last copy of the data, `etcdmend restore` makes a cluster from it.",
 		})
 	case cluster.Unsettled != "" && len(c.findings.Errors()) == 0:
 		effect := RunsWrong

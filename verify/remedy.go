@@ -3,7 +3,7 @@ package verify
 import "github.com/etcdmend/etcdmend/datadir"
 
 const replaceMember = "If the rest of the cluster has quorum, replace this member: " +
-	"`etcdctl member remove`, move the data dir aside, `etcdctl member add`."
+	"`etcdmend member replace`."
 
 const startWhatWroteIt = "Start the etcd that wrote these files. `etcdmend check --etcd BINARY --rehearse` tries that on a copy."
 

@@ -169,7 +169,7 @@ func (c *candidate) lead(reports []*cluster.Report, isPending bool) (*election, 
 		if !canSend(m.Log, shared.Index) {
 			name := nameOf(roster, shared.Member)
 			return nil, refusal.New(refusal.TooFarBehind, "nothing was changed, as %s is too far behind: it needs the entries after %d, and the freshest log no longer has them. "+
-				"To replace it, move its data dir aside, and make the edit without %s. Once the others run, use `etcdctl member remove %s` and `etcdctl member add`",
+				"Make the edit without %s. Once the others run, replace member %s with `etcdmend member replace`",
 				reports[i].Path, shared.Index, name, shared.Member)
 		}
 		from = min(from, shared.Index)
@@ -193,7 +193,7 @@ func (c *candidate) lead(reports []*cluster.Report, isPending bool) (*election, 
 		won.Notes = append(won.Notes, fmt.Sprintf("This member has the freshest log, and leads term %d.", won.Term))
 	}
 	for _, id := range absent {
-		won.Afterwards = append(won.Afterwards, fmt.Sprintf("Member %s does not get this edit offline. If it cannot catch up, replace it: `etcdctl member remove %s`, then `etcdctl member add`.", nameOf(roster, id), id))
+		won.Afterwards = append(won.Afterwards, fmt.Sprintf("Member %s does not get this edit offline. If it cannot catch up, use `etcdmend member replace`.", nameOf(roster, id)))
 	}
 	return won, nil
 }
