@@ -56,8 +56,8 @@ test-s3:
 
 # Boots systemd and a kubelet in namespaces, which needs root.
 test-hosts: servers
-	@test -d "$(HOST_DEBS)" -a -x "$(KUBE_BIN)/kubelet" || { echo "set KUBE_BIN to a folder with kubeadm and kubelet, and HOST_DEBS to one with Debian 12's etcd-server, etcd-client, containerd, runc and busybox-static" >&2; exit 2; }
-	HOST_DEBS="$$(realpath "$(HOST_DEBS)")" KUBE_BIN="$$(realpath "$(KUBE_BIN)")" go test -timeout 20m -tags hosts -run '^TestHostWith' ./e2e
+	@test -d "$(HOST_DEBS)" -a -x "$(KUBE_BIN)/kubelet" || { echo "set KUBE_BIN to a folder with the Kubernetes binaries, and HOST_DEBS to one with Debian 12's etcd-server, etcd-client, openssh-server, containerd, runc and busybox-static" >&2; exit 2; }
+	HOST_DEBS="$$(realpath "$(HOST_DEBS)")" KUBE_BIN="$$(realpath "$(KUBE_BIN)")" go test -timeout 20m -tags hosts -run '^TestHosts?With' ./e2e
 
 # Builds some twenty more servers, so it is not part of CI.
 test-releases: servers

@@ -16,15 +16,15 @@ const stdinPath = "-"
 
 var errArchive = errors.New("is an archive or a pipe, which cannot be changed; unpack it first")
 
-// unpack extracts the archive at l.Path to a temporary folder, and locates the
+// unpack extracts an archive to a temporary folder, and locates the
 // one member or file in it.
-func (l *Layout) unpack(ctx context.Context, options Options) (err error) {
+func (l *Layout) unpack(ctx context.Context, archive string, options Options) (err error) {
 	if l.unpacked, err = disk.MakeTemp(); err != nil {
 		return err
 	}
 	defer progress.Begin(ctx, "unpacking", 0)()
 	u := newUnpacker(ctx, l.unpacked, options.UnpackedSize)
-	for archive, dest := l.Path, l.unpacked; ; {
+	for dest := l.unpacked; ; {
 		if archive == stdinPath && options.Stdin != nil {
 			err = u.pipe(options.Stdin, dest)
 		} else {

@@ -6,7 +6,6 @@ package datadir
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -101,7 +100,7 @@ func OpenContext(ctx context.Context, path string, options Options) (m *Member, 
 		layout, err = &Layout{Path: path, GivenWALDir: options.WALDir}, errArchive
 	}
 	if errors.Is(err, errArchive) {
-		err = layout.unpack(ctx, options)
+		err = layout.unpack(ctx, path, options)
 	} else if root := layout.Enclosing(); err == nil && options.WholeMember && root != "" {
 		layout, err = Locate(root, options.WALDir)
 	}
@@ -125,12 +124,14 @@ func OpenContext(ctx context.Context, path string, options Options) (m *Member, 
 }
 
 // OpenStream reads a backup, or an archive such as [Member.Pack] writes. Messages call it by the name given.
-func OpenStream(ctx context.Context, name string, stream io.Reader) (*Member, error) {
-	m, err := OpenContext(ctx, stdinPath, Options{Stdin: stream, UnpackedSize: MaxUnpackedSize})
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+func OpenStream(ctx context.Context, name string, stream io.Reader) (m *Member, err error) {
+	layout := &Layout{Path: name}
+	if err = layout.unpack(ctx, stdinPath, Options{Stdin: stream, UnpackedSize: MaxUnpackedSize}); err == nil {
+		m, err = ReadContext(ctx, layout)
 	}
-	m.Path = name
+	if err != nil {
+		return nil, errors.Join(err, layout.removeUnpacked())
+	}
 	return m, nil
 }
 

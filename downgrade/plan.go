@@ -6,6 +6,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
+	"github.com/etcdmend/etcdmend/internal/clusterrows"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -150,13 +151,13 @@ func (p *planner) fill(plan *job.Plan) error {
 			return refusal.New(refusal.V2Keys, "%s", obstacle.Message)
 		case obstacle.Index > certain:
 			return refusal.New(refusal.NeedsEtcd, "entry %d is in the way, and is not known to be committed (the commit is %d), so it cannot be applied offline. %s %s",
-				obstacle.Index, certain, obstacle.Message, forcesnap.LetEtcdApply(m))
+				obstacle.Index, certain, obstacle.Message, clusterrows.LetEtcdApply(m))
 		case obstacle.Index > index:
 			index = obstacle.Index
 		case index < certain:
 			index = certain
 		default:
-			return refusal.New(refusal.NeedsEtcd, "no snapshot up to the commit at %d would help. %s %s", certain, obstacle.Message, forcesnap.LetEtcdApply(m))
+			return refusal.New(refusal.NeedsEtcd, "no snapshot up to the commit at %d would help. %s %s", certain, obstacle.Message, clusterrows.LetEtcdApply(m))
 		}
 	}
 }
@@ -173,7 +174,7 @@ func (p *planner) snapshotAt(index uint64) (*forcesnap.Snapshot, error) {
 		return s, nil
 	}
 	s.Store.Version = release.Min(s.Store.Version, p.lowerTo)
-	s.OmitNewerRows = forcesnap.LowerRows(&s.Rows, p.lowerTo)
+	s.OmitNewerRows = clusterrows.Lower(&s.Rows, p.lowerTo)
 	// etcd reads every segment, so a snapshot does not hide a record that is too large.
 	if p.simulate(p.releases[0]).Has(EntryTooLarge) {
 		s.DropSegments = len(p.member.Segments)

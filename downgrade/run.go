@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/etcdmend/etcdmend/internal/change/draft"
+	"github.com/etcdmend/etcdmend/internal/clusterrows"
 	"github.com/etcdmend/etcdmend/internal/scratch"
 	"github.com/etcdmend/etcdmend/launch"
 	"github.com/etcdmend/etcdmend/version"
@@ -14,7 +15,6 @@ import (
 	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
-	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
 	"github.com/etcdmend/etcdmend/internal/change/newfile"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -89,8 +89,8 @@ func BackupContext(ctx context.Context, m *datadir.Member, target version.Target
 		return nil, err
 	}
 	want := *m.Backend.State
-	omitNewerRows := forcesnap.LowerRows(&want, target.Series())
-	rows, err := forcesnap.StateRows(m.Backend.DB, m.Backend.State, &want, omitNewerRows)
+	omitNewerRows := clusterrows.Lower(&want, target.Series())
+	rows, err := clusterrows.Changes(m.Backend.DB, m.Backend.State, &want, omitNewerRows)
 	if err != nil {
 		return nil, err
 	}

@@ -21,16 +21,20 @@ func gateBlock(t *testing.T, language string) string {
 	return regexp.MustCompile("(?s)```" + language + "\n(.*?)```").FindStringSubmatch(string(page))[1]
 }
 
-// bootHost returns a host with etcdmend where its package puts it.
-func bootHost(t *testing.T) *testhost.Host {
+// bootHosts returns hosts that reach each other, with etcdmend where its package puts it.
+func bootHosts(t *testing.T, count int) (all []*testhost.Host) {
 	program := filepath.Join(t.TempDir(), "etcdmend")
 	if output, err := exec.Command("go", "build", "-o", program, "..").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
-	h := testhost.Boot(t)
-	h.Install(program, "/usr/bin/etcdmend")
-	h.Unpack("etcd-client")
-	return h
+	for i := range count {
+		h := testhost.Boot(t, i+1)
+		h.Install(program, "/usr/bin/etcdmend")
+		h.Unpack("etcd-client")
+		all = append(all, h)
+	}
+	testhost.Connect(all...)
+	return all
 }
 
 func requireOnHost(t *testing.T, h *testhost.Host, want int, script string, words ...string) string {
@@ -56,7 +60,7 @@ func followNext(t *testing.T, h *testhost.Host, words ...string) {
 
 func TestHostWithDebiansUnit(t *testing.T) {
 	t.Parallel()
-	h := bootHost(t)
+	h := bootHosts(t, 1)[0]
 	h.Unpack("etcd-server")
 	h.Write("/etc/systemd/system/etcd.service.d/check.conf", gateBlock(t, "ini"))
 	h.Write("/etc/systemd/system/etcd.service.d/test.conf", "[Service]\nRestart=no\nStandardOutput=append:/run/etcd.log\n")
@@ -87,14 +91,14 @@ func TestHostWithKubeadmsPod(t *testing.T) {
 	t.Parallel()
 	const manifest, aside, pki = "/etc/kubernetes/manifests/etcd.yaml", "/etc/kubernetes/etcd.yaml", "/etc/kubernetes/pki/etcd"
 	const etcdctl = "etcdctl --endpoints https://127.0.0.1:2379 --cacert " + pki + "/ca.crt --cert " + pki + "/server.crt --key " + pki + "/server.key "
-	h := bootHost(t)
+	h := bootHosts(t, 1)[0]
 	h.StartKubelet()
 	h.Install(etcdtest.V36.Binary(t), "/usr/bin/etcd")
 	h.AddImage("etcd:"+string(etcdtest.V36), "/usr/bin/etcd")
 	h.AddImage("etcdmend:1", "/usr/bin/etcdmend")
 	h.Write("/run/kubeadm.yaml", `apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
-localAPIEndpoint: {advertiseAddress: `+testhost.Address+`}
+localAPIEndpoint: {advertiseAddress: `+h.Address+`}
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
@@ -120,4 +124,6 @@ etcd: {local: {imageRepository: `+testhost.Repository+`, imageTag: `+string(etcd
 	followNext(t, h, "db.no-meta")
 	h.Run("mv " + aside + " " + manifest)
 	h.Await(etcdctl + "get /kept | grep -q value")
+
+	restartStaticPods(t, h, etcdctl)
 }

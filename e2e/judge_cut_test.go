@@ -3,7 +3,6 @@ package e2e
 import (
 	"bytes"
 	"path/filepath"
-	"slices"
 	"testing"
 
 	"github.com/etcdmend/etcdmend/fixtures/damage"
@@ -81,11 +80,11 @@ func TestCutLogIsNotHiddenByNewWritesOfTheSameTerm(t *testing.T) {
 	q.requireHonest(t, cutItsLog)
 }
 
-func TestFollowerThatGotItsCutEntriesAgainIsSound(t *testing.T) {
+func TestMemberThatGotItsCutEntriesAgainIsSound(t *testing.T) {
 	t.Parallel()
 	c := etcdtest.Start(t, etcdtest.V36, 3)
 	leader := c.Leader()
-	m := c.Members[(slices.Index(c.Members, leader)+1)%3]
+	m := leader // whose vote is for itself, like that of a sole voter
 	leader.Fill("/shared/", 5, 20)
 	catchUp(c.Members...)
 	behind := saveBackup(t, m)

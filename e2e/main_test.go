@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"runtime"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -22,6 +23,8 @@ import (
 const (
 	runAsProgram     = "ETCDMEND_TEST_MAIN"
 	holdAtFirstWrite = "ETCDMEND_TEST_HOLD"
+	// dieAtWrite has the number of the write at which it is killed.
+	dieAtWrite = "ETCDMEND_TEST_DIE"
 )
 
 // asProgram returns a command for a test that needs etcdmend in a process of its own.
@@ -38,7 +41,11 @@ func TestMain(m *testing.M) {
 	}
 	if os.Getenv(runAsProgram) != "" {
 		signal.Ignore(syscall.SIGPIPE)
+		var writes atomic.Int64
 		hold := func(string, string) (err error) {
+			if strconv.FormatInt(writes.Add(1), 10) == os.Getenv(dieAtWrite) {
+				return syscall.Kill(os.Getpid(), syscall.SIGKILL)
+			}
 			if os.Getenv(holdAtFirstWrite) != "" {
 				_, err = io.Copy(io.Discard, os.Stdin)
 			}

@@ -122,8 +122,8 @@ func TestRepairFromARunningPeer(t *testing.T) {
 	peer.Fill("/later/", 3, 10)
 	d := damage.Open(t, m.Dir)
 	purge(d, first)
-	d.ZeroPage(d.MiddleLeaf())
 	d.ZeroFreePages()
+	d.ZeroPage(d.MiddleLeaf())
 
 	h := shellHosts(t)
 	refusal := mustLeaveAlone(t, m.Dir, exitProblem, repairArgs(m.Dir)...)

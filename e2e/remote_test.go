@@ -126,7 +126,7 @@ func rollBackByTheRunbook(t *testing.T, h hosts) {
 	dirs := append(farDirs(c.Members[:2]), c.Members[2].Dir)
 	commands := runbook(t, "rollback.md", "A cluster", manualDirs, shellquote.Join(dirs...), "3.5.21", string(etcdtest.V35),
 		"https://cp1:2379 https://cp2:2379 https://cp3:2379", strings.Join(urlsOf(c.Members...), " "))
-	if len(commands) != 2 {
+	if commands = commands[1:]; len(commands) != 2 { // the first needs a kubelet
 		t.Fatalf("the runbook has the commands %q", commands)
 	}
 	judgeCluster(t, exitProblem, dirs, append(h.flags(), "--target=3.5")...).finds(cluster.TargetBlocked, "cp2:")

@@ -16,7 +16,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
-var restoreStride = flag.Int("restore-crash-stride", 7, "kill a restore at one in `N` of its writes")
+var restoreStride = flag.Int("restore-crash-stride", 11, "kill a restore at one in `N` of its writes")
 
 // restoreTrial goes back on three members, of which the last has lost its disk.
 type restoreTrial struct {

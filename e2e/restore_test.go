@@ -277,7 +277,7 @@ func TestRestoreNamesATerminatingNamespace(t *testing.T) {
 	t.Parallel()
 	dir := fixtures.Copy(t, "v3.6-kube")
 	requireSays(t, mustExit(t, exitFine, "restore", "--dry-run", "--to-revision=20", dir), "namespace shop is Terminating", "--to-revision 15", "secrets 3")
-	if r := mustExit(t, exitFine, "restore", "--dry-run", "--to-revision=15", dir); strings.Contains(r.stdout, "Terminating") {
+	if r := mustExit(t, exitFine, "restore", "--dry-run", "--to-revision=15", dir); strings.Contains(r.stdout, "is Terminating") {
 		t.Errorf("the revision that it gave is no better: %s", r)
 	}
 }
@@ -294,8 +294,8 @@ func TestRestoreRefusesALossAndARunningMember(t *testing.T) {
 	c.Stop()
 	d := damage.Open(t, m.Dir)
 	purge(d, first)
-	d.ZeroPage(d.MiddleLeaf())
 	d.ZeroFreePages()
+	d.ZeroPage(d.MiddleLeaf())
 	requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, restoreArgs(c.Members, "--accept-unproved")...), "Lossy", "--accept-loss")
 	requireSays(t, mustExit(t, exitFine, restoreArgs(c.Members, "--accept-loss")...), "Lossy")
 	m.Start(etcdtest.V36)

@@ -10,6 +10,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
 	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/internal/scratch"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -46,7 +47,7 @@ func (d *memberDir) edit(rows []job.Row) error {
 				return err
 			}
 		}
-		return durable.WriteRows(d.editor, rows)
+		return scratch.WriteRows(d.editor, rows)
 	})
 }
 

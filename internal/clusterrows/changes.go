@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/version"
@@ -75,4 +76,17 @@ func (c *changes) set(bucket snapdb.Bucket, key string, value []byte) {
 	if isSame := bytes.Equal(before, value) && (before == nil) == (value == nil); !isSame {
 		c.list = append(c.list, job.Row{Bucket: bucket, Key: key, Before: before, After: value})
 	}
+}
+
+// Lower makes a backend's versions fit a series, and reports whether that
+// series predates meta/term, meta/confState and the downgrade flag.
+func Lower(rows *snapdb.State, series version.Version) (omitNewerRows bool) {
+	rows.ClusterVersion = release.Min(rows.ClusterVersion, series)
+	rows.StorageVersion = release.Min(rows.StorageVersion, series)
+	if release.RulesFor(series).Storage != release.StorageNotNewer {
+		rows.StorageVersion = version.Version{}
+	}
+	// A flag left on would bar any release but its own target, and the next upgrade.
+	rows.Downgrade = snapdb.Downgrade{}
+	return series == release.V(4, 0)
 }

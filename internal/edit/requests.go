@@ -14,7 +14,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/apply"
-	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
+	"github.com/etcdmend/etcdmend/internal/clusterrows"
 	"github.com/etcdmend/etcdmend/internal/scratch"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -38,7 +38,7 @@ func proposeAtEnd(m *datadir.Member, e Edit) (_ proposal, err error) {
 	defer func() { err = errors.Join(err, copied.Remove()) }()
 	err = apply.Range(copied.Path, db.ClusterVersion, m.Log, db.ConsistentIndex, last)
 	if uncertain, ok := errors.AsType[*apply.Uncertain](err); ok {
-		err = refusal.New(refusal.NeedsEtcd, "%v. %s", uncertain, forcesnap.LetEtcdApply(m))
+		err = refusal.New(refusal.NeedsEtcd, "%v. %s", uncertain, clusterrows.LetEtcdApply(m))
 	}
 	if err != nil {
 		return proposal{}, err

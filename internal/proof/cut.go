@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
@@ -44,14 +45,33 @@ func readCuts(m *datadir.Member) (cuts []cut, err error) {
 		if c.first, err = firstCutEntry(log, m.Log); err != nil {
 			return nil, err
 		}
-		hasOtherVoters := func(s wal.Snapshot) bool {
-			conf, err := snapdb.DecodeConfState(s.ConfState)
-			return err == nil && len(conf.Voters) > 1
+		hadOthers, err := c.showsOtherVoter()
+		if err != nil {
+			return nil, err
 		}
-		c.wasAlone = m.SoleVoter() && log.HighestState.Vote == m.Log.MemberID && !slices.ContainsFunc(log.Snapshots, hasOtherVoters)
+		c.wasAlone = m.SoleVoter() && log.HighestState.Vote == m.Log.MemberID && !hadOthers
 		cuts = append(cuts, c)
 	}
 	return cuts, nil
+}
+
+// showsOtherVoter reports whether the file has one in a snapshot, or among the first members and not removed since.
+func (c cut) showsOtherVoter() (bool, error) {
+	isOfSeveral := func(s wal.Snapshot) bool {
+		conf, err := snapdb.DecodeConfState(s.ConfState)
+		return err == nil && len(conf.Voters) > 1
+	}
+	founders := map[uint64]bool{}
+	err := model.EachEntry(c.log, 0, WholeLog, func(e *entries.Entry) {
+		switch {
+		case e.Kind != entries.ConfChange:
+		case e.Change.Type == entries.RemoveMember:
+			delete(founders, e.Change.MemberID)
+		case e.Term == 1: // which has no leader, so etcd refuses nothing in it
+			founders[e.Change.MemberID] = true
+		}
+	})
+	return len(founders) > 1 || slices.ContainsFunc(c.log.Snapshots, isOfSeveral), err
 }
 
 // firstCutEntry returns the first entry of such a file that the member's log may lack: at the damage,

@@ -132,7 +132,8 @@ func (r *replacement) identify() error {
 	}
 	// What the cluster no longer knows of the member, its host may.
 	known := s.Files.Self()
-	if s.Files.ClusterID != *r.view.ClusterID || (known.Name != r.Name && known.ID.String() != r.Name) {
+	isCalledSo := known.Name == r.Name || known.ID.String() == r.Name || (r.made() != nil && known.Name == "")
+	if s.Files.ClusterID != *r.view.ClusterID || !isCalledSo {
 		known = snapdb.Member{}
 	}
 	if s.Intent != nil && s.Intent.Name == r.Name {

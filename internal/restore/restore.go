@@ -118,6 +118,14 @@ func (r *restore) isMadeFromOwnFiles() bool {
 }
 
 func (r *restore) prepare(ctx context.Context) error {
+	err := r.readAndShow(ctx)
+	if err != nil && refusal.CodeOf(err) == "" && len(r.plans) == 0 {
+		return fmt.Errorf("nothing was changed: %w", err)
+	}
+	return err
+}
+
+func (r *restore) readAndShow(ctx context.Context) error {
 	if err := r.readSource(ctx); err != nil {
 		return err
 	}

@@ -2,20 +2,18 @@ package forcesnap
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/apply"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/draft"
-	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/clusterrows"
 	"github.com/etcdmend/etcdmend/internal/scratch"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
-	"github.com/etcdmend/etcdmend/version"
 )
 
 // addBackend edits the db in place. Only to apply entries, or to put a .snap.db
@@ -74,7 +72,7 @@ func (s *Snapshot) advance(db *job.Scratch) ([]job.Row, error) {
 	if backend := s.start.Backend; s.Index > backend.ConsistentIndex {
 		err := apply.Range(db.Path, backend.ClusterVersion, s.member.Log, backend.ConsistentIndex, s.Index)
 		if uncertain, ok := errors.AsType[*apply.Uncertain](err); ok {
-			return nil, refusal.New(refusal.NeedsEtcd, "%v. %s", uncertain, LetEtcdApply(s.member))
+			return nil, refusal.New(refusal.NeedsEtcd, "%v. %s", uncertain, clusterrows.LetEtcdApply(s.member))
 		}
 		if err != nil {
 			return nil, err
@@ -122,69 +120,5 @@ func (s *Snapshot) dataToApply() (size int64, part *excerpt, err error) {
 func (s *Snapshot) rows(db *snapdb.DB, old *snapdb.State) ([]job.Row, error) {
 	want := s.Rows
 	want.Roster = s.Store.Roster
-	return StateRows(db, old, &want, s.OmitNewerRows)
-}
-
-// LowerRows makes a backend's versions fit a series, and reports whether that
-// series predates meta/term, meta/confState and the downgrade flag.
-func LowerRows(rows *snapdb.State, series version.Version) (omitNewerRows bool) {
-	rows.ClusterVersion = release.Min(rows.ClusterVersion, series)
-	rows.StorageVersion = release.Min(rows.StorageVersion, series)
-	if release.RulesFor(series).Storage != release.StorageNotNewer {
-		rows.StorageVersion = version.Version{}
-	}
-	// A flag left on would bar any release but its own target, and the next upgrade.
-	rows.Downgrade = snapdb.Downgrade{}
-	return series == release.V(4, 0)
-}
-
-// StateRows returns the changes that give a backend the versions, members and
-// consistent index of want.
-func StateRows(db *snapdb.DB, old, want *snapdb.State, omitNewerRows bool) ([]job.Row, error) {
-	rows := change.Rows{DB: db}
-	version := func(v version.Version) []byte {
-		if v.IsZero() {
-			return nil
-		}
-		return []byte(v.String())
-	}
-	rows.Set(snapdb.ClusterBucket, snapdb.ClusterVersionKey, version(want.ClusterVersion))
-	rows.Set(snapdb.MetaBucket, snapdb.StorageVersionKey, version(want.StorageVersion))
-	if want.ConsistentIndex != old.ConsistentIndex {
-		rows.Set(snapdb.MetaBucket, snapdb.ConsistentIndexKey, snapdb.EncodeUint(want.ConsistentIndex))
-	}
-	if omitNewerRows {
-		rows.Set(snapdb.MetaBucket, snapdb.TermKey, nil)
-		rows.Set(snapdb.MetaBucket, snapdb.ConfStateKey, nil)
-		rows.Set(snapdb.ClusterBucket, snapdb.DowngradeKey, nil)
-	} else {
-		if want.Term != old.Term {
-			rows.Set(snapdb.MetaBucket, snapdb.TermKey, snapdb.EncodeUint(want.Term))
-		}
-		if want.ConfState != nil && (old.ConfState == nil || !old.ConfState.Equal(*want.ConfState)) {
-			rows.Set(snapdb.MetaBucket, snapdb.ConfStateKey, want.ConfState.Encode())
-		}
-		if want.Downgrade != old.Downgrade {
-			rows.Set(snapdb.ClusterBucket, snapdb.DowngradeKey, want.Downgrade.Encode())
-		}
-	}
-	for _, member := range old.Roster.List() {
-		if !want.Roster.Has(member.ID) {
-			rows.Set(snapdb.MembersBucket, member.ID.String(), nil)
-		}
-	}
-	for _, member := range want.Roster.List() {
-		if !slices.Equal(member.Encode(), old.Roster.Members[member.ID].Encode()) {
-			rows.Set(snapdb.MembersBucket, member.ID.String(), member.Encode())
-		}
-		if old.Roster.Removed[member.ID] {
-			rows.Set(snapdb.MembersRemovedBucket, member.ID.String(), nil)
-		}
-	}
-	for _, id := range want.Roster.RemovedIDs() {
-		if !old.Roster.Removed[id] {
-			rows.Set(snapdb.MembersRemovedBucket, id.String(), []byte("removed"))
-		}
-	}
-	return rows.List, rows.Err
+	return clusterrows.Changes(db, old, &want, s.OmitNewerRows)
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/apply"
 	"github.com/etcdmend/etcdmend/internal/change"
-	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/clusterrows"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -29,12 +29,10 @@ import (
 // Snapshot is a snapshot to force. New fills it with what is true at its index;
 // the caller then changes what it means to change.
 type Snapshot struct {
-	Index, Term uint64
-	ConfState   snapdb.ConfState
+	// Cluster has the index and the rows. The members are those of Store.
+	*clusterrows.Cluster
 	// Store has the members, the cluster version and any v2 keys, for the .snap file.
 	Store *snapdb.V2Store
-	// Rows is what the backend is to hold. Its members are those of Store.
-	Rows snapdb.State
 	// DropSegments is how many of the oldest segments to move to the journal.
 	DropSegments int
 	// OmitNewerRows deletes the rows that 3.4 does not know.
@@ -51,47 +49,18 @@ type Snapshot struct {
 // New describes a snapshot at index, which is the consistent index or a later
 // one that is sure to commit.
 func New(m *datadir.Member, index uint64) (*Snapshot, error) {
-	start, cluster := m.Current(), m.ClusterAt(index)
-	term, inLog := m.Log.TermOrSnapshot(index)
-	if backend := start.Backend; !inLog && index == backend.ConsistentIndex && backend.ClusterVersion.Minor > 4 {
-		term, inLog = backend.Term, backend.Term != 0 // the entry is lost, but the db kept its term
+	cluster, err := clusterrows.At(m, index)
+	if err != nil {
+		return nil, err
 	}
-	switch {
-	case !inLog:
-		return nil, refusal.New(refusal.Damaged, "the log has no entry %d, where the snapshot would go", index)
-	case cluster.Unsettled != "":
-		return nil, refusal.New(refusal.Damaged, "the files disagree on who votes, so no snapshot can be written: %s", cluster.Unsettled)
-	case cluster.Guessed != 0:
-		return nil, refusal.New(refusal.NeedsEtcd, "entry %d adds a further learner, and whether etcd accepts it depends on its --max-learners. %s", cluster.Guessed, LetEtcdApply(m))
-	case len(cluster.ConfState.Voters) == 0:
-		return nil, refusal.New(refusal.Damaged, "no voter is known at index %d, so no snapshot can be written there", index)
-	}
-	if !cluster.Version.IsZero() { // a leader raises 3.0 by itself, but no version of etcd 2
-		cluster.Version = release.Max(cluster.Version, release.V(0, 0))
-	}
-	s := &Snapshot{Index: index, Term: term, ConfState: cluster.ConfState, Rows: *start.Backend.State, member: m, start: start}
-	var err error
+	s := &Snapshot{Cluster: cluster, member: m, start: m.Current()}
 	if s.Store, err = apply.V2Store(m, index); errors.Is(err, apply.ErrV2Inexact) {
 		s.inexact = err
 	} else if err != nil {
 		return nil, err
 	}
-	s.Store.Roster, s.Store.Version = cluster.Roster, cluster.Version
-	s.Rows.ConsistentIndex = index
-	s.Rows.Downgrade = cluster.Downgrade
-	if !cluster.Version.IsZero() {
-		s.Rows.ClusterVersion = cluster.Version
-	}
-	// 3.4 keeps neither row, and later releases take their presence for 3.5.
-	if m.LastRelease().Minor > 4 || s.Rows.Term != 0 {
-		s.Rows.Term, s.Rows.ConfState = term, &s.ConfState
-	}
+	s.Store.Roster, s.Store.Version = cluster.Rows.Roster, cluster.Version
 	return s, nil
-}
-
-// LetEtcdApply is the way out when entries cannot be applied offline.
-func LetEtcdApply(m *datadir.Member) string {
-	return fmt.Sprintf("Start etcd %s on this member and a quorum of the others, let it catch up, stop it cleanly, and run this again", m.LastRelease().Short())
 }
 
 // DropV2 empties the store of all that v2 clients put there. The plan exports it first.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
-	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
+	"github.com/etcdmend/etcdmend/internal/clusterrows"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -33,8 +33,8 @@ func BumpRows(revision int64) []job.Row {
 // They also raise its revision.
 func RestoredRows(db *datadir.Backend, series version.Version, revision int64) ([]job.Row, error) {
 	want := *db.State
-	omitNewerRows := forcesnap.LowerRows(&want, series)
-	rows, err := forcesnap.StateRows(db.DB, db.State, &want, omitNewerRows)
+	omitNewerRows := clusterrows.Lower(&want, series)
+	rows, err := clusterrows.Changes(db.DB, db.State, &want, omitNewerRows)
 	if err != nil {
 		return nil, err
 	}

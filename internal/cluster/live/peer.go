@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"slices"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -111,7 +112,7 @@ func (p *Peer) get(ctx context.Context, path string, read func(io.Reader) error)
 
 // Remove takes a member out of the cluster.
 func (p *Peer) Remove(ctx context.Context, id snapdb.ID) error {
-	return p.onceSettled(ctx, func(ctx context.Context) error {
+	return p.retrying(ctx, []error{rpctypes.ErrUnhealthy}, func(ctx context.Context) error {
 		_, err := p.client.etcd.MemberRemove(ctx, uint64(id))
 		return err
 	})
@@ -123,7 +124,8 @@ func (p *Peer) Add(ctx context.Context, peerURLs []string, isLearner bool) (id s
 	if isLearner {
 		add = p.client.etcd.MemberAddAsLearner
 	}
-	err = p.onceSettled(ctx, func(ctx context.Context) error {
+	// etcd makes the ID from the URLs and the second, and does not find one that it has just removed.
+	err = p.retrying(ctx, []error{rpctypes.ErrUnhealthy, rpctypes.ErrMemberNotFound}, func(ctx context.Context) error {
 		added, err := add(ctx, peerURLs)
 		if err == nil {
 			id = snapdb.ID(added.Member.GetID())
@@ -133,12 +135,12 @@ func (p *Peer) Add(ctx context.Context, peerURLs []string, isLearner bool) (id s
 	return id, err
 }
 
-func (p *Peer) onceSettled(ctx context.Context, change func(context.Context) error) error {
+func (p *Peer) retrying(ctx context.Context, passing []error, change func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, settleLimit)
 	defer cancel()
 	for {
 		err := change(ctx)
-		if !errors.Is(err, rpctypes.ErrUnhealthy) {
+		if !slices.Contains(passing, err) {
 			return p.named(err)
 		}
 		select {

@@ -27,7 +27,7 @@ for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/p
 	mount --bind "$file" "proc/sys/${setting%=*}"
 done
 
-hostname cp1
+hostname "$3"
 ip link set lo up
 ip address add "$2/32" dev lo
 

@@ -1,11 +1,12 @@
 //go:build hosts
 
 // Package testhost boots a host with real systemd, in namespaces and a cgroup of its own. It needs root.
-// The host sees this machine's files, but its changes are its own, and its network reaches nothing else.
+// The host sees this machine's files, but its changes are its own, and its network reaches only other test hosts.
 package testhost
 
 import (
 	_ "embed"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -20,33 +21,33 @@ import (
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
-// Address is the host's own.
-const Address = "192.0.2.10"
-
 //go:embed boot.sh
 var bootScript string
 
 // Host is a running one.
 type Host struct {
+	Name, Address string
+
 	t   *testing.T
 	pid string
 }
 
-// Boot starts a host, which ends with the test.
-func Boot(t *testing.T) *Host {
+// Boot starts the host cpN, which ends with the test.
+func Boot(t *testing.T, number int) *Host {
+	h := &Host{Name: fmt.Sprint("cp", number), Address: fmt.Sprint("192.0.2.", 10*number), t: t}
 	log, err := os.Create(filepath.Join(t.TempDir(), "boot.log"))
 	etcdtest.Must(t, err)
 	defer log.Close()
 	cgroup := newCgroup(t)
 	defer cgroup.Close()
-	first := exec.Command("unshare", "--cgroup", "sh", "-c", bootScript, "boot", t.TempDir(), Address)
+	first := exec.Command("unshare", "--cgroup", "sh", "-c", bootScript, "boot", t.TempDir(), h.Address, h.Name)
 	first.Stdout, first.Stderr = log, log
 	first.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:  syscall.CLONE_NEWNS | syscall.CLONE_NEWPID | syscall.CLONE_NEWNET | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC,
 		UseCgroupFD: true, CgroupFD: int(cgroup.Fd()), Pdeathsig: syscall.SIGKILL,
 	}
 	etcdtest.Must(t, first.Start())
-	h := &Host{t, strconv.Itoa(first.Process.Pid)}
+	h.pid = strconv.Itoa(first.Process.Pid)
 	t.Cleanup(func() {
 		_, _ = first.Process.Kill(), first.Wait() // which ends all its processes
 		if said, _ := os.ReadFile(log.Name()); t.Failed() {

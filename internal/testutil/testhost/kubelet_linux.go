@@ -49,13 +49,14 @@ func (h *Host) StartKubelet() {
 	h.Write("/etc/containerd/config.toml", containerdConfig)
 	h.Write("/etc/kubernetes/kubelet.yaml", kubeletConfig)
 	h.Run("mkdir -p /etc/kubernetes/manifests")
-	h.startService("containerd", "")
+	h.StartService("containerd", "")
 	h.Await("ctr version")
 	h.AddImage("pause:1", "/bin/busybox", "sleep", "1d")
-	h.startService("kubelet", "--config /etc/kubernetes/kubelet.yaml --node-ip "+Address)
+	h.StartService("kubelet", "--config /etc/kubernetes/kubelet.yaml --node-ip "+h.Address)
 }
 
-func (h *Host) startService(name, flags string) {
+// StartService runs a program of /usr/bin as a unit of the same name, with its output in /run/NAME.log.
+func (h *Host) StartService(name, flags string) {
 	const unit = "[Service]\nExecStart=/usr/bin/%[1]s %[2]s\nDelegate=yes\nStandardOutput=append:/run/%[1]s.log\n"
 	h.Write("/etc/systemd/system/"+name+".service", fmt.Sprintf(unit, name, flags))
 	h.Run("systemctl daemon-reload; systemctl start " + name)
