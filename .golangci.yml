@@ -93,8 +93,11 @@ linters:
             - pkg: github.com/etcdmend/etcdmend/internal/kube/audit
             - pkg: github.com/etcdmend/etcdmend/internal/kube/survey
         jobs:
-          files: ["!**/internal/{cli,remote}/*.go", "!$test"]
+          files: ["!**/internal/{cli,remote,restore,restart}/*.go", "!$test"]
           deny:
+            - pkg: github.com/etcdmend/etcdmend/internal/restore
+            - pkg: github.com/etcdmend/etcdmend/internal/restart
+            - pkg: github.com/etcdmend/etcdmend/internal/site
             - pkg: github.com/etcdmend/etcdmend/internal/remote
         cli:
           files: ["!**/internal/cli/*.go", "!**/main.go", "!$test"]

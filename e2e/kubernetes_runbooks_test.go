@@ -104,7 +104,7 @@ func (c kubeCluster) goBackInTime(t *testing.T) {
 	c.member.Compact()
 
 	backup, stamp := filepath.Join(t.TempDir(), "before.db"), func(at time.Time) string { return at.Format(time.RFC3339Nano) }
-	commands := c.runbook(t, "Go back to a time", "14:00", stamp(start), "14:05", stamp(good), "14:10", stamp(end), "before.db", backup)
+	commands := c.runbook(t, "Go back to a time", "14:00", stamp(start), "14:05", stamp(good), "14:10", stamp(end))
 	decrypt := "--encryption-provider-config=" + c.keys
 	requireSays(t, mustExit(t, exitFine, append(commands[0], decrypt, "--values")...), "TIME (", "manager=alice", "    -  colour: green\n    +  colour: black\n")
 	found := 0
@@ -126,9 +126,9 @@ func (c kubeCluster) goBackInTime(t *testing.T) {
 		t.Errorf("mallory has %d writes", found)
 	}
 
-	requireSays(t, mustExit(t, exitFine, commands[1]...), "surely before", "Proved whole")
+	requireSays(t, mustExit(t, exitFine, "recover", "--live", "--to-time", stamp(good), "--output", backup, c.member.Dir), "surely before", "Proved whole")
 	const key = "/blue/configmaps/shop/settings"
-	for _, reader := range [][]string{commands[2], {"db", "get", backup, key}, {"db", "get", "--live", "--at", stamp(good), c.member.Dir, key}} {
+	for _, reader := range [][]string{commands[1], {"db", "get", backup, key}, {"db", "get", "--live", "--at", stamp(good), c.member.Dir, key}} {
 		requireSays(t, mustExit(t, exitFine, append(reader, decrypt)...), "colour: green")
 	}
 	logged := mustExit(t, exitFine, "wal", "entries", "--live", "--since", stamp(good), "--key", key, "--values", decrypt, c.member.Dir)

@@ -28,6 +28,7 @@ for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/p
 done
 
 hostname "$3"
+echo "$3" >etc/hostname
 ip link set lo up
 ip address add "$2/32" dev lo
 
