@@ -29,6 +29,13 @@ func rows(t tools, d dataset) []row {
 	save := ours("repo", "save", "--repo", d.repo(), d.copy)
 	downgrade := ours("downgrade", "--target", "3.5", "--yes", d.copy).after(d.freshCopy)
 	reclaim := ours("repair", "--reclaim", "--yes", d.copy).after(d.freshCopy)
+	const roster = "a=http://127.0.0.1:1,b=http://127.0.0.1:2,c=http://127.0.0.1:3"
+	restored := d.copy + "/restored/"
+	backUp := ours("recover", "--output", d.recovered(), d.copy).after(d.freshCopy)
+	restore := ours("restore", "--from", d.recovered(), "--peer-urls", roster, "--yes", restored+"a", restored+"b", restored+"c").after(backUp.quietly)
+	restoreEach := peer("sh", "-ec", `for member in $(echo "$4" | tr , ' '); do "$1" snapshot restore "$2" --data-dir "$3${member%=*}" --initial-cluster "$4" \
+		--name "${member%=*}" --initial-advertise-peer-urls "${member#*=}" --bump-revision 1000000000 --mark-compacted; done`,
+		"sh", t.etcdutl, d.recovered(), restored, roster).after(backUp.quietly)
 	return []row{
 		{"check --target", ours("check", "--target", "3.5", d.dir).exiting(1), "etcdutl migrate", migrate},
 		{"verify", ours("verify", d.dir), "bbolt check + hashkv + dump-logs", readEverything},
@@ -56,7 +63,8 @@ func rows(t tools, d dataset) []row {
 		{name: "recover, from a repo", ours: ours("recover", "--output", d.recovered(), d.repo()).after(save.after(d.freshCopy).quietly)},
 		{name: "repair --yes, of lost .snap files", ours: ours("repair", "--yes", d.copy).after(d.loseSnapFiles)},
 		{"repair --yes, of one bad leaf", ours("repair", "--yes", d.copy).after(d.zeroLeaf(d.inLog())), "etcdutl defrag", defrag},
-		{"recover, of a sound member", ours("recover", "--output", d.recovered(), d.copy).after(d.freshCopy), "etcdutl defrag", defrag},
+		{"restore --yes, to three members", restore, "3 x etcdutl snapshot restore", restoreEach},
+		{"recover, of a sound member", backUp, "etcdutl defrag", defrag},
 		{"recover --accept-loss, of one bad leaf", ours("recover", "--accept-loss", "--output", d.recovered(), d.copy).after(d.loseRows), "etcdutl defrag", defrag},
 		{name: "verify, once compacted", ours: ours("verify", d.copy).after(reclaim.quietly)},
 		{name: "verify, of lease revokes", ours: ours("verify", d.revoked)},

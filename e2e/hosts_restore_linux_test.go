@@ -26,15 +26,13 @@ const apiServerFlags = "--cert-dir=/etc/kubernetes/test --token-auth-file=/etc/k
 	"--service-cluster-ip-range=10.0.0.0/24 --endpoint-reconciler-type=none --service-account-issuer=test " +
 	"--service-account-key-file=/etc/kubernetes/test/sa.key --service-account-signing-key-file=/etc/kubernetes/test/sa.key"
 
-func installKubernetes(t *testing.T, h *testhost.Host, programs ...string) {
+func installKubernetes(h *testhost.Host, programs ...string) {
 	for _, name := range append(programs, "kube-apiserver", "kubectl") {
 		h.Install(filepath.Join(os.Getenv("KUBE_BIN"), name), "/usr/bin/"+name)
 	}
-	key, err := os.ReadFile(etcdtest.NewAuthority(t).KeyFile)
-	must(t, err)
-	h.Write("/etc/kubernetes/test/sa.key", string(key))
 	h.Write("/etc/kubernetes/test/tokens.csv", "test,admin,admin,system:masters\n")
 	h.Write("/etc/kubernetes/test/admin.conf", hostKubeconfig)
+	h.Run("ssh-keygen -q -t ecdsa -m PEM -N '' -f /etc/kubernetes/test/sa.key")
 }
 
 const kubectl = "kubectl --kubeconfig /etc/kubernetes/test/admin.conf --cache-dir /run/kubectl "
@@ -58,11 +56,11 @@ func bootHostCluster(t *testing.T) hostCluster {
 			c.peerURLs(2380), h.Address))
 		h.Run("useradd --system etcd; chown etcd /var/lib/etcd; chmod 700 /var/lib/etcd; systemctl daemon-reload; systemctl start --no-block etcd")
 	}
-	installKubernetes(t, c.Host, "kube-controller-manager")
+	installKubernetes(c.Host, "kube-controller-manager")
 	c.Await("systemctl is-active etcd")
 	c.StartService("kube-apiserver", apiServerFlags+" --advertise-address="+c.Address+" --etcd-servers=http://cp1:2379,http://cp2:2379,http://cp3:2379")
 	c.Await(kubectl + "get --raw /readyz")
-	c.StartService("kube-controller-manager", "--kubeconfig=/etc/kubernetes/test/admin.conf --secure-port=0 --controllers=namespace --leader-elect-lease-duration=10m --leader-elect-renew-deadline=5m")
+	c.StartService("kube-controller-manager", "--kubeconfig=/etc/kubernetes/test/admin.conf --secure-port=0 --controllers=namespace --leader-elect=false")
 	return c
 }
 
@@ -186,7 +184,7 @@ func restartStaticPods(t *testing.T, h *testhost.Host, etcdctl string) {
 	requireOnHost(t, h, exitFine, rollback+" --yes", "becomes "+testhost.Repository+"/etcd:"+string(etcdtest.V35), "--experimental-initial-corrupt-check", "etcd serves")
 	requireOnHost(t, h, exitFine, etcdctl+"endpoint status; "+etcdctl+"get /kept", string(etcdtest.V35), "value")
 
-	installKubernetes(t, h)
+	installKubernetes(h)
 	h.AddImage("kube-apiserver:1", "/usr/bin/kube-apiserver")
 	flags := fmt.Sprintf("%s --advertise-address=%s --etcd-servers=https://127.0.0.1:2379 --etcd-cafile=%[3]sca.crt --etcd-certfile=%[3]sserver.crt --etcd-keyfile=%[3]sserver.key", apiServerFlags, h.Address, pki)
 	h.Write(manifests+"kube-apiserver.yaml", fmt.Sprintf(apiServerPod, testhost.Repository, strings.ReplaceAll(flags, " ", `", "`)))

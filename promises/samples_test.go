@@ -54,6 +54,8 @@ var samples = []struct {
 	{1, "cluster v3.6-cluster/m1 v3.6"},
 	{1, "cluster --target 3.5 v3.6-cluster/m1 v3.6-cluster/m2"},
 	{0, "recover --to-revision 20 --output before.db v3.6"},
+	{0, "recover --bump --output bumped.db v3.6"},
+	{0, "restore --to-revision 20 --dry-run v3.6"},
 	{1, "recover --to-revision 9999 --output never.db v3.6"},
 	{1, "recover --dry-run v3.6-cluster/m1"},
 	{0, "repo save --repo repo v3.6"},

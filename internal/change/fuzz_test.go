@@ -3,6 +3,7 @@ package change
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -10,7 +11,7 @@ import (
 
 // An entry that opens must be safe to judge and to undo: no step may lead out of its folder.
 func FuzzJournal(f *testing.F) {
-	for _, released := range []string{"testdata/format1", "../edit/testdata/format2"} {
+	for _, released := range []string{"testdata/format1", "../edit/testdata/format2", "testdata/format3"} {
 		paths, err := filepath.Glob(released + "/changed/etcdmend/*/" + changeFile)
 		if err != nil || len(paths) == 0 {
 			f.Fatalf("%s has no journal: %v", released, err)
@@ -31,7 +32,7 @@ func FuzzJournal(f *testing.F) {
 		}
 		d := &memberDir{Member: &datadir.Member{Layout: &datadir.Layout{SnapDir: "/member/snap", WALDir: "/member/wal"}}}
 		for _, step := range c.Steps {
-			if filepath.Dir(c.savedCopy(step.File)) != dir || filepath.Dir(d.path(step.File)) != "/member/"+string(step.Area) {
+			if !strings.HasPrefix(c.savedCopy(step.File), dir+"/") || filepath.Dir(d.path(step.File)) != "/member/"+string(step.Area) {
 				t.Fatalf("the step on %q leaves its folder", step.File)
 			}
 		}

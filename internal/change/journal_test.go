@@ -27,10 +27,21 @@ func TestFormat1StaysUndoable(t *testing.T) {
 	requireAbsent(t, journalOf(dir))
 }
 
+// The same holds for testdata/format3, which is a member after a restore.
+func TestFormat3StaysUndoable(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.CopyFS(dir, os.DirFS("testdata/format3/changed")))
+
+	mustUndo(t, on(dir))
+
+	requireContents(t, dir, contentsOf(t, "testdata/format3/original"))
+	requireAbsent(t, journalOf(dir))
+}
+
 func TestUnreadableJournalStopsEveryChange(t *testing.T) {
 	cases := []struct{ name, old, new, want string }{
-		{"newer", `"format": 1`, `"format": 3`, "has journal format 3, and this build knows up to 2; use a newer etcdmend"},
-		{"newer, in another shape", `"format": 1`, `"format": 3, "steps": 7`, "use a newer etcdmend"},
+		{"newer", `"format": 1`, `"format": 4`, "has journal format 4, and this build knows up to 3; use a newer etcdmend"},
+		{"newer, in another shape", `"format": 1`, `"format": 4, "steps": 7`, "use a newer etcdmend"},
 		{"not JSON", `{`, "\x00", "move its folder aside"},
 		{"no format", `"format": 1,`, ``, "is damaged (it has no format or state)"},
 		{"unknown state", `"done"`, `"dome"`, "is damaged (it has no format or state)"},

@@ -62,14 +62,14 @@ func (h *Host) StartService(name, flags string) {
 	h.Run("systemctl daemon-reload; systemctl start " + name)
 }
 
-// AddImage makes an image of one program of the host, with its libraries. The program is also the entry point.
+// AddImage makes an image of one program of the host, with the C library and its loader. The program is also the entry point.
 func (h *Host) AddImage(name, program string, args ...string) {
 	entryPoint := fmt.Sprintf("%q", program)
 	for _, arg := range args {
 		entryPoint += fmt.Sprintf(",%q", arg)
 	}
 	h.Run(fmt.Sprintf(`cd "$(mktemp -d -p /run)"
-		tar -chf layer.tar %[2]s $(ldd %[2]s 2>/dev/null | grep -o '/[^ ]*')
+		tar -chf layer.tar %[2]s $(ldd /bin/sh | grep -o '/[^ ]*')
 		echo '{"architecture":"%[4]s","os":"linux","config":{"Env":["PATH=/usr/bin"],"Entrypoint":[%[3]s]},
 			"rootfs":{"type":"layers","diff_ids":["sha256:'$(sha256sum layer.tar | cut -c-64)'"]}}' >config.json
 		echo '[{"Config":"config.json","RepoTags":["%[1]s"],"Layers":["layer.tar"]}]' >manifest.json
