@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"os"
 	"slices"
 	"strings"
@@ -149,5 +150,34 @@ func TestRepairFromARunningPeer(t *testing.T) {
 	mustExit(t, exitFine, append(printedCommand(t, refusal, "repair"), "--yes", patientClient)...)
 	requireRejoined(t, c, m, etcdtest.V36)
 	mustExit(t, exitFine, append(printedCommand(t, refusal, "member replace"), "--yes", patientClient)...)
+	requireRejoined(t, c, m, etcdtest.V36)
+}
+
+// A running peer is read at one commit, and its free pages may then have the next.
+func TestRepairFromAPeerInTheMiddleOfACommit(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 3)
+	peer, m := c.Members[0], c.Members[2]
+	peer.Fill("/old/", 100, 500)
+	catchUp(c.Members...)
+	c.Stop()
+	before, err := os.ReadFile(backendPath(peer))
+	must(t, err)
+	midCommit := etcdtest.Copy(t, peer.Dir)
+	c.Members[1].Launch(etcdtest.V36)
+	peer.Start(etcdtest.V36)
+	peer.Fill("/later/", 100, 500)
+	c.Stop()
+	after, err := os.ReadFile(backendPath(peer))
+	must(t, err)
+	// The later pages are there, and no meta page leads to them.
+	used := len(bytes.TrimRight(before, "\x00"))
+	used += -used & (os.Getpagesize() - 1)
+	writeFile(t, midCommit+"/member/snap/db", string(before[:used])+string(after[used:]))
+
+	must(t, os.Remove(backendPath(m)))
+	requireSays(t, mustExit(t, exitFine, repairArgs(m.Dir, "--from", midCommit)...), "start from "+midCommit)
+	c.Members[1].Launch(etcdtest.V36)
+	peer.Start(etcdtest.V36)
 	requireRejoined(t, c, m, etcdtest.V36)
 }

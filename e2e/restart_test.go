@@ -69,7 +69,7 @@ func (h podHost) run(fatalWrite int, args ...string) result {
 // configs returns each file under /etc.
 func (h podHost) configs() map[string]string {
 	files := map[string]string{}
-	must(h.t, filepath.WalkDir(h.root+"/etc", func(path string, entry fs.DirEntry, err error) error {
+	must(h.t, filepath.WalkDir(h.root+"/etc", func(path string, _ fs.DirEntry, err error) error {
 		content, _ := os.ReadFile(path) // a folder has none
 		files[strings.TrimPrefix(path, h.root)] = string(content)
 		return err
@@ -163,4 +163,31 @@ func TestRestartStartsOnlyWhatPassesTheCheck(t *testing.T) {
 	}
 	writeFile(t, h.root+"/etc/kubernetes/stopped-by-etcdmend/etcd.yaml", manifestOf(etcdtest.V36, "/var/lib/etcd"))
 	h.requireServing(before, false, r, h.run(0, args...))
+}
+
+// One command fails to start etcd, and then another. That one is run again with a better backup at the same path.
+func TestRestartGoesOnWithTheLastCommandAndItsSource(t *testing.T) {
+	t.Parallel()
+	m, backup := mistakenMember(t)
+	h := startPodHost(t, m)
+	before, better := h.configs(), saveBackup(t, h.member)
+	writeFile(t, h.manifest("etcd"), manifestOf(etcdtest.V36, "/var/lib/etcd", "--enable-v2"))
+	requireSays(t, h.run(0, "restore", "--restart", "--to-revision=3"), "stays stopped")
+	args := []string{"restore", "--restart", "--from", backup}
+	requireSays(t, h.run(0, args...), "stays stopped")
+	must(t, os.Rename(better, backup))
+	writeFile(t, h.root+"/etc/kubernetes/stopped-by-etcdmend/etcd.yaml", manifestOf(etcdtest.V36, "/var/lib/etcd"))
+	h.requireServing(before, true, h.run(0, args...))
+}
+
+func TestRestoreKeepsTheAddressThatTheMemberListensAt(t *testing.T) {
+	t.Parallel()
+	m, _ := mistakenMember(t)
+	root, other := t.TempDir(), "http://127.0.0.1:1"
+	kubeadmHost(t, root, m.Dir, etcdtest.V36)
+	for _, listener := range []string{m.PeerURL, other} {
+		manifest := manifestOf(etcdtest.V36, "/var/lib/etcd", "'--listen-peer-urls="+listener+"'", "'--initial-advertise-peer-urls="+other+"'")
+		writeFile(t, root+"/etc/kubernetes/manifests/etcd.yaml", manifest)
+		requireSays(t, runOnHost(t, root, exitFine, "restore", "--dry-run"), "at "+listener+".")
+	}
 }

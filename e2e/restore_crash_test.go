@@ -157,7 +157,7 @@ func TestRestoreIsUndoneOnAllMembersOrNone(t *testing.T) {
 	c := trial.original.Clone(t)
 	mustExit(t, exitFine, restoreArgs(c.Members, trial.flags...)...)
 	first := c.Members[0].Dir
-	requireSays(t, mustLeaveAlone(t, first, exitProblem, "undo", "--yes", first, c.Members[1].Dir), "only 2 are given")
+	requireSays(t, mustLeaveAlone(t, first, exitProblem, "undo", "--yes", first, c.Members[1].Dir), "names only 2")
 	mustExit(t, exitFine, "undo", "--discard", "--yes", c.Members[1].Dir)
 	requireSays(t, mustLeaveAlone(t, first, exitProblem, undoAll(c)...), "two clusters")
 }

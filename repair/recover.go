@@ -55,6 +55,8 @@ type Recovered struct {
 	// Values counts those that a second copy confirms, and those that have none.
 	Values verify.Comparison `json:"values"`
 	Notes  []string          `json:"notes"`
+	// Foreign names the sources that were left out for being of another history.
+	Foreign []string `json:"-"`
 	// V2Export is the file that has the keys of the v2 API, which no backup can hold.
 	V2Export string `json:"v2_export,omitempty"`
 	// BumpedTo is the revision that the backup starts at, if it was bumped.
@@ -128,7 +130,7 @@ func recoverMember(m *datadir.Member, options RecoverOptions, use func(*recovery
 	r := &recovery{RecoverOptions: options, member: mended, result: result, Recovered: &Recovered{
 		Output: options.Output, Base: result.Base, Revision: result.Revision, Replayed: result.Replayed, Uncommitted: result.Uncommitted,
 		Values:  verify.Comparison{Compared: result.Values.Confirmed, NotCompared: result.Values.Alone, Differing: result.Values.Differing},
-		Verdict: verdictOf(result.Verdict), Notes: append(notes, slices.Concat(result.Unused, result.Notes)...),
+		Verdict: verdictOf(result.Verdict), Foreign: result.Foreign, Notes: append(notes, slices.Concat(result.Unused, result.Notes)...),
 	}}
 	r.source = m
 	return r.Recovered, use(r)

@@ -24,7 +24,7 @@ func (r *recovery) planRestore() error {
 		highest = max(highest, own)
 	}
 	if r.Bump {
-		r.BumpedTo = highest + newdir.Margin
+		r.BumpedTo = newdir.RevisionAfter(highest)
 	}
 	roster := r.member.ClusterAt(r.member.Committed()).Roster
 	r.Members, r.Restore = roster.List(), []string{}

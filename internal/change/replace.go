@@ -248,7 +248,7 @@ func (d *memberDir) planRestOfReplacement(c *Change) (*journalPlan, error) {
 // planUndoOf takes a replacement back on one member, unless that would leave the members in two clusters.
 func (r *run) planUndoOf(c *Change, d *memberDir) (*journalPlan, error) {
 	if given, all := len(r.everyone), len(c.Replacement.Members); given < all && !r.AllStopped {
-		return nil, refusal.New(refusal.MembersMissing, "`%s` was made on %s, and only %d are given", c.Command, text.Count(all, "member"), given)
+		return nil, refusal.New(refusal.MembersMissing, "`%s` was made on %s, and the command names only %d", c.Command, text.Count(all, "member"), given)
 	}
 	switch own := d.journal.last(); {
 	case own.isPartOf(c):

@@ -36,9 +36,12 @@ func (d *memberDir) planUndo(changes ...*Change) (*journalPlan, error) {
 		if strings.HasPrefix(c.Command, "downgrade") {
 			instead = ". To go back to a newer release, just start it"
 		} else if c.Replacement != nil && c.SavedDB() != "" {
-			instead = ". The old files are in " + c.Dir + ", which `restore` takes with --from"
+			instead = ". The old files are in " + c.Dir + ". To go back to them, give `restore` that folder of each member, each with --from"
 		}
 		return nil, refusal.New(refusal.MovedOn, "etcd has moved on since `%s` on %s: %s. Undoing it now would lose data%s", c.Command, d.Path, how, instead)
+	}
+	if strings.HasPrefix(c.Command, "member replace") {
+		plan.Notes = append(plan.Notes, "The cluster has removed the old member, so etcd will not run on its files. Run `member replace` again before you start it.")
 	}
 	plan.Clusterwide, plan.Leaving, plan.Election = c.Clusterwide, c.Leaving, c.Election
 	for _, made := range changes {

@@ -47,7 +47,7 @@ func (a *app) change(c *cli.Context, dirs []string, details *changeDetails, run 
 	plans, err := run(job.Request{
 		Dirs: dirs, WALDirs: walDirs, JournalDir: c.String("journal-dir"),
 		Reports: reports, AllStopped: c.Bool("all-stopped"), DryRun: c.Bool("dry-run"), Hook: a.hook,
-		AsIfStopped: c.Bool("dry-run") && c.Bool("restart"),
+		AsIfStopped: c.Bool("dry-run") && (c.Bool("restart") || c.Command.Name == "restore"),
 		Confirm: func(plans []*job.Plan) (bool, error) {
 			return a.confirm(c, "Apply this plan?", func(to *app) { show(to, plans) })
 		},

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/edit"
 	"github.com/etcdmend/etcdmend/internal/restart"
 	"github.com/etcdmend/etcdmend/internal/restore"
+	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
 )
@@ -81,6 +83,9 @@ func (a *app) restore(c *cli.Context) error {
 			return nil, err
 		}
 		plans, err := restore.Run(c.Context, members, options)
+		if unopened, ok := errors.AsType[*state.OpenError](err); ok && len(plans) == 0 {
+			return nil, fmt.Errorf("nothing was changed: %w", withInputAdvice(withRemoteAdvice(unopened)))
+		}
 		return plans, withInputAdvice(withRemoteAdvice(err))
 	})
 }

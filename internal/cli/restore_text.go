@@ -31,9 +31,9 @@ func (a *app) printRestore(s *restore.Summary) {
 	a.printProof(s.Recovered)
 	switch at := cmp.Or(s.Written.Earliest, s.Written.Latest); {
 	case !at.IsZero():
-		a.printf("The cluster goes back to its write %s, which is %s old.\n", s.Written, ageOf(at))
+		a.printf("The last write that is kept is %s, and is %s old.\n", s.Written, ageOf(at))
 	case !s.FileTime.IsZero():
-		a.printf("The data has no clock. The file was last written at %s, and is %s old.\n", clock.Format(s.FileTime), ageOf(s.FileTime))
+		a.printf("Nothing in the data shows its time. The file was last written at %s, and is %s old.\n", clock.Format(s.FileTime), ageOf(s.FileTime))
 	}
 	if s.TakenBack != nil {
 		a.printf("%s\n", text.Line(describeTakenBack(s.TakenBack, s.Recovered.Revision)))

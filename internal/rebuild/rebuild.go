@@ -49,6 +49,8 @@ type Result struct {
 	// Scratch holds it. The caller removes that.
 	Scratch *job.Scratch
 	proof.Verdict
+	// Foreign names the sources that are of another history.
+	Foreign []string
 	// Notes are what else the user should know.
 	Notes []string
 	// Base says what it was built on, and BaseIndex is the entry that this was the state after.
@@ -113,13 +115,22 @@ func (e *search) findBest() (best *Result, err error) {
 		return nil, unreachable
 	}
 	best.Unused = e.unusedSources(best.sources)
+	for _, s := range e.Sources {
+		if s.Standing == proof.Foreign {
+			best.Foreign = append(best.Foreign, s.Name)
+		}
+	}
 	err = e.readDB(best.Scratch, func(db *datadir.Backend) (err error) {
 		best.checksum, err = checksumOf(db.DB)
 		return err
 	})
 	// Once the user has accepted a copy, its free pages must not contradict it again.
 	isContradicted := best.Has(proof.CopiesDiffer, proof.StateCopiesDiffer, proof.KeyMayBeLost, proof.KeyMayBeGone, proof.KeyMissing, proof.KeyBack)
-	if best.IsCopy && isContradicted && err == nil {
+	// A peer's free pages may have a commit that it was just making, which is not of this member's past.
+	isPeers := slices.ContainsFunc(e.options.From, func(m *datadir.Member) bool {
+		return m.Path == best.Base && m.Form == datadir.Directory && !m.IsFromRepo()
+	})
+	if (isPeers || (best.IsCopy && isContradicted)) && err == nil {
 		best.IsCopy = false
 		best.Scratch, err = e.withoutFreePages(best.Scratch)
 	}

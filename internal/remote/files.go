@@ -8,7 +8,7 @@ import (
 	"io"
 	"sync"
 
-	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/snappy"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/dispatch"
@@ -31,7 +31,7 @@ func (p *pieces) Read(buffer []byte) (int, error) {
 		if packed, p.err = p.next(); p.err == nil && len(packed) == 0 {
 			p.err = io.EOF
 		} else if p.err == nil {
-			p.rest, p.err = s2.Decode(nil, packed)
+			p.rest, p.err = snappy.Decode(nil, packed)
 		}
 	}
 	n := copy(buffer, p.rest)
@@ -80,7 +80,7 @@ func (f *farEnd) sendFiles(ctx context.Context) error {
 type pieceWriter struct{ *farEnd }
 
 func (w pieceWriter) Write(piece []byte) (int, error) {
-	sent := event{Piece: s2.Encode(nil, piece), spoken: make(chan struct{})}
+	sent := event{Piece: snappy.Encode(nil, piece), spoken: make(chan struct{})}
 	select {
 	case w.events <- sent:
 	case <-w.gone:
@@ -154,7 +154,7 @@ func (s *supplier) read(name string) (_ []byte, err error) {
 		s.closeCurrent()
 		return nil, err
 	}
-	return s2.Encode(nil, s.buffer[:n]), nil
+	return snappy.Encode(nil, s.buffer[:n]), nil
 }
 
 func (s *supplier) closeCurrent() {

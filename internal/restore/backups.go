@@ -63,6 +63,7 @@ func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*cho
 		return &choice{path: paths[0], at: options.At}, nil
 	}
 	var backups []backup
+	var unread []string
 	for _, path := range paths {
 		b, err := readBackup(ctx, path, options.Files)
 		switch {
@@ -70,7 +71,10 @@ func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*cho
 			backups = append(backups, b)
 		case slices.Contains(options.From, path) || ctx.Err() != nil:
 			return nil, err
-		case options.LeftOut != nil:
+		default:
+			unread = append(unread, path)
+		}
+		if err != nil && options.LeftOut != nil {
 			options.LeftOut(err)
 		}
 	}
@@ -90,7 +94,19 @@ func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*cho
 	if c.path = backups[i].path; i+1 < len(backups) {
 		c.next = backups[i+1].path
 	}
-	return c, nil
+	return c, c.requireNoneBetter(unread, options.At)
+}
+
+// requireNoneBetter refuses if a file that cannot be read might have been the choice.
+func (c *choice) requireNoneBetter(unread []string, at state.Moment) error {
+	for _, path := range unread {
+		taken := fileTime(path)
+		isInTime := at.Time.IsZero() || taken.Before(at.Time)
+		if hasMoment := c.at != (state.Moment{}); !hasMoment && isInTime && !taken.Before(fileTime(c.path)) {
+			return refusal.New(refusal.SourceUnclear, "nothing was changed, as %s cannot be read as a backup. The one before it is %s", path, c.path)
+		}
+	}
+	return nil
 }
 
 func readBackup(ctx context.Context, path string, options datadir.Options) (backup, error) {
@@ -100,7 +116,7 @@ func readBackup(ctx context.Context, path string, options datadir.Options) (back
 	}
 	defer m.Close()
 	db := m.Current().Backend
-	if db.DB == nil {
+	if db.DB == nil || len(db.Roster.List()) == 0 {
 		return backup{}, errors.New(path + " has no readable db")
 	}
 	b := backup{path: path, compacted: db.Compacted(), revision: db.Revision, members: db.Roster.List(), taken: fileTime(path)}
@@ -117,12 +133,17 @@ func (r *restore) ofOneHistory(backups []backup) ([]backup, error) {
 			return slices.ContainsFunc(members, func(m snapdb.Member) bool { return slices.ContainsFunc(b.members, isSameMemberAs(m)) })
 		}
 	}
-	var given []snapdb.Member
+	var given, names []snapdb.Member
 	for _, s := range r.sites {
-		given = append(given, selfOf(s, nil))
+		self := selfOf(s, nil)
+		given, names = append(given, snapdb.Member{ID: self.ID, PeerURLs: self.PeerURLs}), append(names, snapdb.Member{Name: self.Name})
 	}
-	if isOwn := sharesMemberWith(given); slices.ContainsFunc(backups, isOwn) {
-		backups = slices.DeleteFunc(backups, func(b backup) bool { return !isOwn(b) })
+	// Clusters often share names, so those count last.
+	for _, isOwn := range []func(backup) bool{sharesMemberWith(given), sharesMemberWith(names)} {
+		if slices.ContainsFunc(backups, isOwn) {
+			backups = slices.DeleteFunc(backups, func(b backup) bool { return !isOwn(b) })
+			break
+		}
 	}
 	for i, b := range backups[1:] {
 		higher := backups[i]

@@ -8,6 +8,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/newdir"
+	"github.com/etcdmend/etcdmend/internal/change/supervisor"
 	"github.com/etcdmend/etcdmend/internal/dispatch"
 	"github.com/etcdmend/etcdmend/internal/restart"
 	"github.com/etcdmend/etcdmend/internal/site"
@@ -72,7 +73,7 @@ func (m *members) requireReplaceable() error {
 
 func (m *members) requireStopped() error {
 	for i, s := range m.sites {
-		if s.Locked != "" && m.Restart == nil {
+		if s.Locked != "" && m.Restart == nil && !m.Request.AsIfStopped {
 			return fmt.Errorf("%s: %w", m.Hosts[i].Name, datadir.ErrRunning)
 		}
 	}
@@ -116,9 +117,15 @@ func (m *members) hasStarted() bool {
 // awaitsStart reports a run that was interrupted after its change, with etcd or its clients still to start.
 func (m *members) awaitsStart() bool {
 	isOwn := func(s *site.Site) bool {
-		return s.Stop != nil && s.Stop.Command == m.Command && s.Stop.LastEntry != s.LastEntry
+		return s.Stop != nil && s.Stop.LastEntry != s.LastEntry
 	}
 	return m.Restart != nil && m.made() != nil && slices.ContainsFunc(m.sites, isOwn)
+}
+
+// isEtcdOn reports whether any member's supervisor is running it, or trying to.
+func (m *members) isEtcdOn() bool {
+	isOn := func(s supervisor.Service) bool { return s.IsEtcd() && s.WasOn }
+	return slices.ContainsFunc(m.sites, func(s *site.Site) bool { return slices.ContainsFunc(s.Services, isOn) })
 }
 
 // endEarlierRun finishes an interrupted run of this command where it can, and takes back any other. It reports whether that is all.

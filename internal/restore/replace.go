@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/datadir"
@@ -122,7 +123,10 @@ func (r *replacement) look(ctx context.Context) (err error) {
 	if settings := r.sites[0].Settings; settings != nil && !settings.Release.IsZero() && r.view.ClusterVersion.After(settings.Release) {
 		return refusal.New(refusal.OtherRelease, "nothing was changed, as the cluster is at %s, which etcd %s of %s cannot join", r.view.ClusterVersion.Short(), settings.Release, r.Hosts[0].Name)
 	}
-	return r.requireQuorum(ctx)
+	if err := r.requireQuorum(ctx); err != nil {
+		return err
+	}
+	return r.requireBehind(ctx)
 }
 
 func (r *replacement) identify() error {
@@ -171,27 +175,49 @@ func (r *replacement) others() []snapdb.Member {
 	return slices.DeleteFunc(slices.Clone(r.view.Members), func(m snapdb.Member) bool { return r.dead != nil && m.ID == r.dead.ID })
 }
 
-// requireQuorum counts the voters that answer, and those that one of them is connected to. The new member is none of them until it runs.
-func (r *replacement) requireQuorum(ctx context.Context) error {
+// seenAlive returns the members that answer, and those that one of them is connected to.
+func (r *replacement) seenAlive(ctx context.Context) (map[snapdb.ID]bool, error) {
 	alive := map[snapdb.ID]bool{}
 	for _, peer := range r.Peers {
 		view, err := peer.View(ctx)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if *view.ClusterID != *r.view.ClusterID {
-			return refusal.New(refusal.MembersMismatch, "nothing was changed, as %s and %s belong to different clusters", r.view.Source, view.Source)
+			return nil, refusal.New(refusal.MembersMismatch, "nothing was changed, as %s and %s belong to different clusters", r.view.Source, view.Source)
 		}
 		if r.dead != nil && *view.MemberID == r.dead.ID {
-			return refusal.New(refusal.MembersMismatch, "nothing was changed, as %s is the member to replace; give the URL of another", view.Source)
+			return nil, refusal.New(refusal.MembersMismatch, "nothing was changed, as %s is the member to replace; give the URL of another", view.Source)
 		}
 		connected, _ := peer.Connected(ctx)
 		for _, id := range append(connected, *view.MemberID) {
 			alive[id] = true
 		}
 	}
-	if isHere := r.sites[0].Locked != ""; r.dead != nil && alive[r.dead.ID] && !isHere && r.sites[0].Files.MemberID != r.dead.ID {
-		return refusal.New(refusal.MembersMismatch, "nothing was changed, as %s is running elsewhere. Stop it first", text.Word(r.Name))
+	return alive, nil
+}
+
+// noticeTime is how long the peers may take to see that a member has stopped.
+const noticeTime = 10 * time.Second
+
+// requireDead refuses a member that runs on other files than those given. It returns the members that are alive.
+func (r *replacement) requireDead(ctx context.Context) (map[snapdb.ID]bool, error) {
+	for start := time.Now(); ; time.Sleep(noticeTime / 50) {
+		alive, err := r.seenAlive(ctx)
+		if isHere := r.sites[0].Locked != ""; err != nil || r.dead == nil || !alive[r.dead.ID] || isHere {
+			return alive, err
+		}
+		if mayHaveJustStopped := r.sites[0].Files.MemberID == r.dead.ID; !mayHaveJustStopped || time.Since(start) > noticeTime {
+			return nil, refusal.New(refusal.MembersMismatch, "nothing was changed, as %s is running elsewhere. Stop it first", text.Word(r.Name))
+		}
+	}
+}
+
+// requireQuorum does not count on the new member.
+func (r *replacement) requireQuorum(ctx context.Context) error {
+	alive, err := r.requireDead(ctx)
+	if err != nil {
+		return err
 	}
 	voters, running := 0, 0
 	for _, m := range r.others() {
@@ -210,6 +236,16 @@ func (r *replacement) requireQuorum(ctx context.Context) error {
 			"If more do, give their URLs too. If not, `etcdmend restore` makes a new cluster from those that are left", voters/2+1, voters, running)
 	}
 	return r.Peers[0].CatchUp(ctx)
+}
+
+// requireBehind refuses to replace files that have more than the cluster, as when the others have started again on empty disks.
+func (r *replacement) requireBehind(ctx context.Context) error {
+	view, err := r.Peers[0].View(ctx)
+	if own := r.sites[0].Files.Revision; err == nil && own > *view.Revision {
+		return refusal.New(refusal.Diverged, "nothing was changed, as %s is at revision %d, and the cluster only at %d. "+
+			"If the cluster has lost its data, `etcdmend restore` takes it from this member. If not, move the data dir aside", r.Hosts[0].Name, own, *view.Revision)
+	}
+	return err
 }
 
 func (r *replacement) swap(ctx context.Context) error {
@@ -260,7 +296,7 @@ func (r *replacement) changeCluster(ctx context.Context) (err error) {
 		return err
 	}
 	if r.next.ID, err = r.Peers[0].Add(ctx, r.next.PeerURLs, r.next.IsLearner); err != nil {
-		return fmt.Errorf("%w. etcd adds a member only while all the others run, so remove any other dead one with `etcdctl member remove`", err)
+		return fmt.Errorf("%w. The old member is removed for good. Older releases add one only while all the others run, so remove any other dead one with `etcdctl member remove`", err)
 	}
 	return nil
 }

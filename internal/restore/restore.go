@@ -71,7 +71,8 @@ func (r *restore) run(ctx context.Context) error {
 	if r.Output != "" {
 		return errors.New("an output file is only for a distribution that restores etcd itself; `etcdmend recover` writes a backup")
 	}
-	if r.awaitsStart() {
+	// Until etcd may have run on the new files, the source is read again, as it may be another by now.
+	if r.awaitsStart() && (r.hasStarted() || r.isEtcdOn()) {
 		r.reportMade()
 		return r.Restart.Finish(ctx)
 	}
@@ -162,7 +163,7 @@ func (r *restore) newRevision() int64 {
 	for _, s := range r.sites {
 		highest = max(highest, s.Files.HighestRevision)
 	}
-	return highest + newdir.Margin
+	return newdir.RevisionAfter(highest)
 }
 
 func (r *restore) install(ctx context.Context) error {
@@ -195,6 +196,9 @@ func (r *restore) order(ctx context.Context) (*newdir.Order, error) {
 	for i, m := range roster {
 		member := snapdb.Member{ID: newID(), Name: m.Name, PeerURLs: slices.Sorted(slices.Values(m.PeerURLs))}
 		order.Members, order.Seats = append(order.Members, member), append(order.Seats, r.seat(i, member.ID))
+		if old := r.sites[i].Files.Self(); old.ID != 0 && !sharesURL(old, m) {
+			r.Say(fmt.Sprintf("%s moves from %s to %s", text.Line(r.Hosts[i].Name), text.List(text.URLs(old.PeerURLs)), text.List(text.URLs(m.PeerURLs))))
+		}
 		if m.IsLearner {
 			r.Say(text.Line(r.Hosts[i].Name) + " was a learner, and becomes a voter")
 		}

@@ -39,10 +39,14 @@ func (r *restore) formerMembers() (former []snapdb.Member) {
 	return former
 }
 
-// isSameMemberAs goes by name or address, as each restore has given it another ID.
+// isSameMemberAs also goes by address, as each restore gives a member another ID.
+// Clusters often share names, so a name counts only for a member that has no files to give its ID.
 func isSameMemberAs(m snapdb.Member) func(snapdb.Member) bool {
 	return func(other snapdb.Member) bool {
-		return (m.ID != 0 && m.ID == other.ID) || (m.Name != "" && m.Name == other.Name) || sharesURL(m, other)
+		if m.ID == 0 || other.ID == 0 {
+			return (m.Name != "" && m.Name == other.Name) || sharesURL(m, other)
+		}
+		return m.ID == other.ID || sharesURL(m, other)
 	}
 }
 
@@ -72,10 +76,12 @@ func selfOf(s *site.Site, former []snapdb.Member) snapdb.Member {
 // roster returns the members of the new cluster, in the user's order and with their old IDs.
 func (r *restore) roster() (roster []snapdb.Member, err error) {
 	former := r.formerMembers()
-	for i, s := range r.sites {
+	for _, s := range r.sites {
 		roster = append(roster, selfOf(s, former))
-		if r.PeerURLs != nil {
-			roster[i] = snapdb.Member{Name: r.PeerURLs[i].Member, PeerURLs: r.PeerURLs[i].URLs}
+	}
+	if r.PeerURLs != nil {
+		if roster, err = r.readdressed(roster); err != nil {
+			return nil, err
 		}
 	}
 	absent, err := r.absentVoters(former, roster)
@@ -96,6 +102,19 @@ func (r *restore) roster() (roster []snapdb.Member, err error) {
 	}
 	r.leftOut = slices.DeleteFunc(slices.Clone(former), func(m snapdb.Member) bool { return slices.ContainsFunc(roster, isSameMemberAs(m)) })
 	return roster, r.requireDistinct(roster)
+}
+
+// readdressed returns the members as the user names them, and refuses names that are in the wrong order.
+func (r *restore) readdressed(known []snapdb.Member) (roster []snapdb.Member, err error) {
+	for i, move := range r.PeerURLs {
+		owner := slices.IndexFunc(known, func(m snapdb.Member) bool { return m.Name == move.Member })
+		if owner >= 0 && known[i].Name != move.Member {
+			return nil, refusal.New(refusal.AddressesNeeded, "nothing was changed, as %s is the name of %s, and its address would go to %s",
+				text.Word(move.Member), r.Hosts[owner].Name, r.Hosts[i].Name)
+		}
+		roster = append(roster, snapdb.Member{Name: move.Member, PeerURLs: move.URLs})
+	}
+	return roster, nil
 }
 
 // absentVoters returns those that the user has neither given nor named as lost.

@@ -1,7 +1,6 @@
 package restore
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +10,6 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/internal/repo"
 	"github.com/etcdmend/etcdmend/internal/site"
@@ -138,55 +136,10 @@ func (r *restore) readSource(ctx context.Context) (err error) {
 	}
 	r.source.Input = in
 	if err := r.judge(ctx); err != nil {
+		r.pointToEarlierFiles(err)
 		return choice.withAdvice(err)
 	}
 	return r.source.describe(ctx)
-}
-
-// judge tries each member in turn, freshest first, as the freshest may be the most damaged. The others are its evidence.
-func (r *restore) judge(ctx context.Context) error {
-	s := r.source
-	all := s.All()
-	if err := cmp.Or(requireOneCluster(all), change.RequireUnderstood(s.Member)); err != nil {
-		return err
-	}
-	var first *repair.Recovered
-	var firstErr error
-	for i, m := range all {
-		if i > 0 && (m.Log == nil || m.IsFromRepo() || s.Member.IsFromRepo()) {
-			continue
-		}
-		options := repair.RecoverOptions{
-			From: slices.Delete(slices.Clone(all), i, i+1), ToRevision: s.Moment.Revision, ToIndex: s.Moment.Index,
-			AcceptUnproved: r.AcceptUnproved, AcceptLoss: r.AcceptLoss,
-		}
-		recovered, db, err := repair.RecoverDB(ctx, m, options)
-		if err == nil {
-			s.Member, s.Sources, s.recovered, s.scratch = m, options.From, recovered, db
-			return nil
-		}
-		if refusal.CodeOf(err) == "" {
-			return errors.Join(err, db.Remove())
-		}
-		if firstErr == nil || (recovered != nil && recovered.Proof == repair.Unproved && refusal.CodeOf(firstErr) != refusal.Unproved) {
-			first, firstErr = recovered, err
-		}
-	}
-	if first != nil {
-		r.Show(&Summary{Source: s.Member.Path, Recovered: first})
-	}
-	return firstErr
-}
-
-func requireOneCluster(all []*datadir.Member) error {
-	first := all[0]
-	for _, m := range all[1:] {
-		if m.ClusterID() != 0 && !m.IsFromRepo() && !first.IsFromRepo() && m.ClusterID() != first.ClusterID() {
-			return refusal.New(refusal.SourceUnclear, "nothing was changed, as %s and %s belong to different clusters, at revisions %d and %d",
-				first.Path, m.Path, first.Current().Backend.Revision, m.Current().Backend.Revision)
-		}
-	}
-	return nil
 }
 
 func (s *source) describe(ctx context.Context) (err error) {

@@ -95,7 +95,7 @@ func (r *restore) takenBack(ctx context.Context) (*TakenBack, error) {
 	}
 	later := reply.Later
 	isBehindAndOther, err := later.Own.IsContradictedBy(s.db)
-	if inRepo != nil && !later.IsOtherHistory && later.Writes < inRepo.Writes {
+	if inRepo != nil && !later.IsOtherHistory && later.Own.Revision < inRepo.Revision {
 		inRepo.Kinds = later.Kinds
 		return inRepo, err
 	}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
@@ -60,6 +62,8 @@ type Files struct {
 	Members             []snapdb.Member
 	LastTerm, LastIndex uint64
 	HasDB               bool
+	// Revision is the db's.
+	Revision int64
 	// HighestRevision is as in package proof. It also covers what the journal has of earlier clusters.
 	HighestRevision int64
 }
@@ -79,6 +83,8 @@ type Replacement struct {
 	job.Replacement
 	Command string
 	Stage   change.Stage
+	// OldFiles is the folder that has them, or is empty if there were none.
+	OldFiles string
 }
 
 func (l *local) survey(ctx context.Context, call Call) (s *Site, err error) {
@@ -88,6 +94,10 @@ func (l *local) survey(ctx context.Context, call Call) (s *Site, err error) {
 	}
 	defer m.Close()
 	s = &Site{Dir: l.Dir, WALDir: l.WALDir, Distribution: launch.DistributionOf(l.Dir), Settings: l.settings(ctx), Files: filesOf(m)}
+	// etcd ignores the advertised URL after its first start, so that may be stale.
+	if s.Settings != nil && l.listensAt(s.Files.Self().PeerURLs) && !l.listensAt(s.Settings.PeerURLs) {
+		s.Settings.PeerURLs = nil
+	}
 	if m.Running {
 		s.Locked = m.LockError().Error()
 	}
@@ -123,8 +133,22 @@ func (l *local) settings(ctx context.Context) *Settings {
 	return s
 }
 
+// listensAt reports whether the config surely has a listener for one of some peer URLs.
+func (l *local) listensAt(peerURLs []string) bool {
+	for _, listener := range l.config().List("listen-peer-urls") {
+		scheme, port, isAnyHost := strings.Cut(listener, "0.0.0.0")
+		isServed := func(url string) bool {
+			return url == listener || (isAnyHost && strings.HasPrefix(url, scheme) && strings.HasSuffix(url, port))
+		}
+		if slices.ContainsFunc(peerURLs, isServed) {
+			return true
+		}
+	}
+	return false
+}
+
 func filesOf(m *datadir.Member) Files {
-	f := Files{IsEmpty: m.IsEmpty(), ClusterID: m.ClusterID(), MemberID: m.ID(), HasDB: m.Current().Backend.DB != nil}
+	f := Files{IsEmpty: m.IsEmpty(), ClusterID: m.ClusterID(), MemberID: m.ID(), HasDB: m.Current().Backend.DB != nil, Revision: m.Current().Backend.Revision}
 	_, err := os.Stat(m.WALDir)
 	f.LacksWALFolder = !f.IsEmpty && err != nil
 	if m.Log != nil {
@@ -148,7 +172,10 @@ func (l *local) readJournal(ctx context.Context, m *datadir.Member, s *Site) (er
 		}
 		s.LastEntry, s.Replacement = filepath.Base(c.Dir), nil
 		if c.Stage != "" {
-			s.Replacement = &Replacement{*c.Replacement, c.Command, c.Stage}
+			s.Replacement = &Replacement{Replacement: *c.Replacement, Command: c.Command, Stage: c.Stage}
+		}
+		if c.Stage != "" && c.SavedDB() != "" {
+			s.Replacement.OldFiles = c.Dir
 		}
 	}
 	var stopErr error

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
@@ -18,6 +19,15 @@ import (
 // Margin is what etcd's guide adds to the revision on a restore: a week of 1,500
 // writes a second, for those that no file shows.
 const Margin = 1_000_000_000
+
+// revisionEpoch is when the floor under a new revision was 0.
+var revisionEpoch = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
+
+// RevisionAfter returns the revision for a restored cluster, given the highest that any file shows.
+// Lost disks show none, so it is also at least a count of microseconds, which no etcd keeps up with.
+func RevisionAfter(highest int64) int64 {
+	return max(highest+Margin, time.Since(revisionEpoch).Microseconds())
+}
 
 // BumpRows raise a db's revision and mark that as compacted, as etcdutl's restore can. Every
 // watcher then has to list again, and cannot take a new revision for one that it has seen.

@@ -1,0 +1,129 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+)
+
+// Two members start again on empty disks, and form an empty cluster with the old IDs and a higher term.
+func TestRestoreDoesNotPreferAnEmptyCluster(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 3)
+	survivor := c.Members[0]
+	survivor.Fill("/data/", 30, 10)
+	old := killed(c).state
+	for _, m := range c.Members[1:] {
+		must(t, os.RemoveAll(m.Dir))
+	}
+	for range 3 {
+		c.Stop()
+		c.Members[1].Launch(etcdtest.V36)
+		c.Members[2].Start(etcdtest.V36)
+		c.Members[1].Put("/new", "value")
+	}
+	requireSays(t, mustLeaveAlone(t, survivor.Dir, exitProblem, replaceArgs(c.Members[1], survivor)...), "the cluster only at 4")
+	c.Stop()
+	requireSays(t, mustLeaveAlone(t, survivor.Dir, exitProblem, restoreArgs(c.Members, "--accept-loss")...), "do not have one history", "--from")
+	mustExit(t, exitFine, restoreArgs(c.Members, "--from", survivor.Dir, "--accept-unproved")...)
+	requireRestored(t, c, etcdtest.V36, old.Data, old)
+}
+
+func TestRestoreTakesFreshDBsOverAStaleLog(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 3)
+	c.Members[2].Stop()
+	c.Members[0].Fill("/later/", 10, 10)
+	old := stopped(c).state
+	for _, m := range c.Members[:2] {
+		must(t, os.RemoveAll(m.Dir+"/member/wal"))
+		must(t, os.Mkdir(m.Dir+"/member/wal", 0o700))
+	}
+	mustExit(t, exitFine, restoreArgs(c.Members, "--accept-loss", "--peer-urls", peerURLsOf(c.Members...))...)
+	requireRestored(t, c, etcdtest.V36, old.Data, old)
+}
+
+func TestRestoreKeepsClustersWithTheSameNamesApart(t *testing.T) {
+	t.Parallel()
+	c, other, folder := etcdtest.Start(t, etcdtest.V36, 3), etcdtest.Start(t, etcdtest.V36, 3), t.TempDir()
+	m, stranger := c.Members, other.Members[2]
+	m[0].Fill("/own/", 5, 10)
+	stranger.Fill("/other/", 20, 10)
+	m[0].SaveBackup(filepath.Join(folder, "prod.db"))
+	stranger.SaveBackup(filepath.Join(folder, "staging.db"))
+	other.Stop()
+	m[2].Stop()
+	requireSays(t, mustLeaveAlone(t, stranger.Dir, exitProblem, replaceArgs(m[0], stranger)...), "another cluster")
+	old := stopped(c).state
+
+	requireSays(t, mustLeaveAlone(t, stranger.Dir, exitProblem, restoreArgs([]*etcdtest.Member{m[0], m[1], stranger}, "--from", folder)...), "would be left out")
+	requireSays(t, mustLeaveAlone(t, m[0].Dir, exitProblem, restoreArgs(m, "--peer-urls", peerURLsOf(m[1], m[2], m[0]))...), "m2 is the name of "+m[1].Dir)
+	requireSays(t, mustExit(t, exitFine, restoreArgs(m, "--from", folder)...), "Source: "+filepath.Join(folder, "prod.db"))
+	requireRestored(t, c, etcdtest.V36, old.Data, old)
+}
+
+func TestRestoreDoesNotPassOverABrokenNewestBackup(t *testing.T) {
+	t.Parallel()
+	c, m := startPopulated(t, etcdtest.V36, 1)
+	folder := t.TempDir()
+	monday, tuesday := filepath.Join(folder, "monday.db"), filepath.Join(folder, "tuesday.db")
+	m.SaveBackup(monday)
+	m.Fill("/later/", 30, 500)
+	whole, err := os.ReadFile(saveBackup(t, m))
+	must(t, err)
+	packed := gzipped(t, whole)
+	// A dry run works beside etcd.
+	args := restoreArgs(c.Members, "--dry-run", "--from", folder)
+	for _, broken := range [][]byte{nil, whole[:len(whole)/2], packed[:len(packed)/2], append(make([]byte, 8192), whole[8192:]...)} {
+		must(t, os.WriteFile(tuesday, broken, 0o600))
+		requireSays(t, mustExit(t, exitProblem, args...), "before it is "+monday)
+		must(t, os.Chtimes(tuesday, time.Time{}, time.Now().Add(-time.Hour)))
+		requireSays(t, mustExit(t, exitFine, args...), "Source: "+monday, "takes back 30 writes")
+	}
+}
+
+func TestRestoreUsesNoRevisionAgainAfterAllDisksAreLost(t *testing.T) {
+	t.Parallel()
+	c, m := startPopulated(t, etcdtest.V36, 1)
+	want, backup := m.State().Data, saveBackup(t, m)
+	seen := stopped(c).state
+	for range 2 {
+		must(t, os.RemoveAll(m.Dir))
+		mustExit(t, exitFine, restoreArgs(c.Members, "--from", backup)...)
+		seen = requireRestored(t, c, etcdtest.V36, want, seen)
+	}
+	requireSays(t, mustExit(t, exitProblem, restoreArgs(c.Members, "--to-revision=5")...), "cannot be reached")
+}
+
+func TestRestoreGoesBackToTheFilesThatItReplaced(t *testing.T) {
+	t.Parallel()
+	c, m := startPopulated(t, etcdtest.V36, 3)
+	old := stopped(c).state
+	mustExit(t, exitFine, restoreArgs(c.Members, "--to-revision=5")...)
+	c.Start(etcdtest.V36)
+	c.Stop()
+	refused := mustLeaveAlone(t, m.Dir, exitProblem, restoreArgs(c.Members, "--to-revision=6")...)
+	_, flags, _ := strings.Cut(refused.stderr, "before the last restore, give ")
+	flags, _, _ = strings.Cut(flags, "\n")
+	requireSays(t, mustExit(t, exitFine, restoreArgs(c.Members, wordsOfLine(t, flags)...)...), "Proved whole")
+	requireRestored(t, c, etcdtest.V36, old.Data, old)
+}
+
+func TestMemberReplaceLeavesARunningMemberAlone(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 3)
+	peer, m := c.Members[0], c.Members[2]
+	m.Stop()
+	copied := m.At(t, etcdtest.Copy(t, m.Dir))
+	m.Start(etcdtest.V36)
+	requireSays(t, mustExit(t, exitProblem, replaceArgs(peer, copied)...), "is running elsewhere")
+	m.Stop()
+	mustExit(t, exitFine, replaceArgs(peer, m)...)
+	requireSays(t, mustExit(t, exitFine, "undo", "--yes", m.Dir), "Run `member replace` again")
+	mustExit(t, exitFine, replaceArgs(peer, m)...)
+	requireRejoined(t, c, m, etcdtest.V36)
+}

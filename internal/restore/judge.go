@@ -1,0 +1,129 @@
+package restore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/kballard/go-shellquote"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/site"
+	"github.com/etcdmend/etcdmend/internal/state"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/job"
+	"github.com/etcdmend/etcdmend/refusal"
+	"github.com/etcdmend/etcdmend/repair"
+)
+
+// attempt is the state that one member gives, with the others as its evidence.
+type attempt struct {
+	member   *datadir.Member
+	evidence []*datadir.Member
+	// recovered is nil if there is no state, and db is nil if it is refused.
+	recovered *repair.Recovered
+	db        *job.Scratch
+	refused   error
+}
+
+func (a *attempt) rank() []int64 {
+	if a.recovered == nil {
+		return nil
+	}
+	byProof := slices.Index([]repair.Proof{repair.Lossy, repair.Unproved, repair.Proved}, a.recovered.Proof)
+	return []int64{int64(byProof), a.recovered.Revision}
+}
+
+// judge takes the best state that any member gives, whatever the user accepts, as the freshest may be the most damaged.
+func (r *restore) judge(ctx context.Context) error {
+	s := r.source
+	all := s.All()
+	if err := cmp.Or(requireOneCluster(all), change.RequireUnderstood(s.Member)); err != nil {
+		return err
+	}
+	var best *attempt
+	for i, m := range all {
+		isOnlyEvidence := (m.Form != datadir.Directory && m.Log == nil) || m.IsFromRepo() || s.Member.IsFromRepo()
+		if i > 0 && isOnlyEvidence {
+			continue
+		}
+		a := &attempt{member: m, evidence: slices.Delete(slices.Clone(all), i, i+1)}
+		a.recovered, a.db, a.refused = repair.RecoverDB(ctx, m, repair.RecoverOptions{
+			From: a.evidence, ToRevision: s.Moment.Revision, ToIndex: s.Moment.Index, AcceptUnproved: r.AcceptUnproved, AcceptLoss: r.AcceptLoss,
+		})
+		if a.refused != nil && refusal.CodeOf(a.refused) == "" {
+			return errors.Join(a.refused, a.db.Remove())
+		}
+		loser := a.db
+		if best == nil || slices.Compare(a.rank(), best.rank()) > 0 {
+			best, loser, s.scratch = a, s.scratch, a.db
+		}
+		if err := loser.Remove(); err != nil {
+			return err
+		}
+		if best.refused == nil && best.recovered.Proof == repair.Proved {
+			break
+		}
+	}
+	if best.recovered == nil {
+		return best.refused
+	}
+	if err := r.requireNoneIgnored(best); err != nil {
+		return err
+	}
+	if best.refused != nil {
+		r.Show(&Summary{Source: best.member.Path, Recovered: best.recovered})
+	}
+	s.Member, s.Sources, s.recovered = best.member, best.evidence, best.recovered
+	return best.refused
+}
+
+func requireOneCluster(all []*datadir.Member) error {
+	first := all[0]
+	for _, m := range all[1:] {
+		if m.ClusterID() != 0 && !m.IsFromRepo() && !first.IsFromRepo() && m.ClusterID() != first.ClusterID() {
+			return unclear(first, m, "belong to different clusters")
+		}
+	}
+	return nil
+}
+
+// requireNoneIgnored refuses a state that leaves a member's data out, unless the user has chosen the source.
+// Members that start again on empty disks form a cluster with the old IDs, and its log may look the freshest.
+func (r *restore) requireNoneIgnored(a *attempt) error {
+	for _, m := range a.evidence {
+		isAhead := r.Input.At == state.Moment{} && m.Current().Backend.Revision > a.recovered.Revision
+		if len(r.Input.From) == 0 && (isAhead || slices.Contains(a.recovered.Foreign, m.Path)) {
+			return unclear(a.member, m, "do not have one history")
+		}
+	}
+	return nil
+}
+
+func unclear(a, b *datadir.Member, why string) error {
+	return refusal.New(refusal.SourceUnclear, "nothing was changed, as %s and %s %s. They are at revisions %d and %d",
+		a.Path, b.Path, why, a.Current().Backend.Revision, b.Current().Backend.Revision)
+}
+
+// pointToEarlierFiles says where to find what an earlier restore has replaced, if a moment is out of reach.
+func (r *restore) pointToEarlierFiles(err error) {
+	var flags []string
+	for i, s := range r.sites {
+		if s.Replacement != nil && s.Replacement.OldFiles != "" {
+			flags = append(flags, "--from "+shellquote.Join(r.onHost(i, s.Replacement)))
+		}
+	}
+	if refusal.CodeOf(err) == refusal.OutOfReach && r.readsOwnFiles() && len(flags) > 0 {
+		r.Say("for the files from before the last restore, give " + text.Line(strings.Join(flags, " ")))
+	}
+}
+
+func (r *restore) onHost(i int, replacement *site.Replacement) string {
+	if host, _, _ := strings.Cut(r.Hosts[i].Name, ":"); r.Hosts[i].IsFar {
+		return host + ":" + replacement.OldFiles
+	}
+	return replacement.OldFiles
+}
