@@ -26,7 +26,8 @@ func rows(t tools, d dataset) []row {
 	})
 	defrag := peer(t.etcdutl, "defrag", "--data-dir", d.copy).after(d.freshCopy)
 	replay := command{args: []string{"etcd"}, inProcess: d.serveCopy}.after(d.loseDB)
-	save := ours("repo", "save", "--repo", d.repo(), d.copy)
+	newRepo := ours("repo", "init", "--no-encryption", "--repo", d.repo()).after(d.freshCopy)
+	save := ours("repo", "save", "--repo", d.repo(), d.copy).after(newRepo.quietly)
 	downgrade := ours("downgrade", "--target", "3.5", "--yes", d.copy).after(d.freshCopy)
 	reclaim := ours("repair", "--reclaim", "--yes", d.copy).after(d.freshCopy)
 	const roster = "a=http://127.0.0.1:1,b=http://127.0.0.1:2,c=http://127.0.0.1:3"
@@ -59,8 +60,8 @@ func rows(t tools, d dataset) []row {
 		{name: "db delete --yes", ours: ours("db", "delete", "--prefix", "/registry/events/team-002/", "--yes", d.copy).after(d.freshCopy)},
 		{"repair --reclaim --yes", reclaim, "etcdutl defrag", defrag},
 		{"repair --yes, of a 100 MB db from its log", ours("repair", "--yes", d.copy).after(d.loseDB), "etcd's own replay", replay},
-		{name: "repo save, the first", ours: save.after(d.freshCopy)},
-		{name: "recover, from a repo", ours: ours("recover", "--output", d.recovered(), d.repo()).after(save.after(d.freshCopy).quietly)},
+		{name: "repo save, the first", ours: save},
+		{name: "recover, from a repo", ours: ours("recover", "--output", d.recovered(), d.repo()).after(save.quietly)},
 		{name: "repair --yes, of lost .snap files", ours: ours("repair", "--yes", d.copy).after(d.loseSnapFiles)},
 		{"repair --yes, of one bad leaf", ours("repair", "--yes", d.copy).after(d.zeroLeaf(d.inLog())), "etcdutl defrag", defrag},
 		{"restore --yes, to three members", restore, "3 x etcdutl snapshot restore", restoreEach},

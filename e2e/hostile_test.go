@@ -91,7 +91,7 @@ func newHostileMember(t *testing.T) hostileMember {
 	other := etcdtest.New(t, 1)
 	other.Members[0].Name, h.running = m.Name, other.Members[0].ClientURL
 	other.Upgrade(etcdtest.V36, "--initial-cluster="+m.Name+"="+other.Members[0].PeerURL)
-	h.repo = t.TempDir()
+	h.repo = newArchive(t).location
 	mustExit(t, exitFine, "repo", "save", "--repo", h.repo, h.dir)
 	return h
 }
@@ -104,7 +104,8 @@ type probe struct {
 	showsValues bool
 }
 
-func (h hostileMember) probes() map[string][]probe {
+func (h hostileMember) probes(t *testing.T) map[string][]probe {
+	_, recipient := newIdentity(t)
 	plain := func(args ...string) probe { return probe{args, false} }
 	asking := func(args ...string) probe { return probe{args, true} }
 	listing := func(args ...string) []probe {
@@ -143,7 +144,9 @@ func (h hostileMember) probes() map[string][]probe {
 		"member update":   {plain("--dry-run", "--peer-urls", "nobody=http://127.0.0.1:1", "DIR")},
 		"db delete":       {plain("--dry-run", "--key", hostileKey, "DIR")},
 		"auth disable":    {plain("--dry-run", "DIR")},
-		"repo save":       {plain("--repo", "NEW", "DIR")},
+		"repo init":       {plain("--repo", "NEW", "--no-encryption")},
+		"repo rekey":      {plain("--repo", newArchive(t).location, "--recipient", recipient)},
+		"repo save":       {plain("--repo", newArchive(t).location, "DIR")},
 		"repo list":       {plain("--repo", h.repo)},
 		"repo prune":      {plain("--repo", h.repo, "--keep", "1d")},
 		"version":         {plain()},
@@ -179,7 +182,7 @@ func formatsByCommand(t *testing.T, path ...string) map[string][]string {
 func TestEveryOutputIsSafeToPaste(t *testing.T) {
 	t.Parallel()
 	h := newHostileMember(t)
-	commands, probes := formatsByCommand(t), h.probes()
+	commands, probes := formatsByCommand(t), h.probes(t)
 	if listed, probed := slices.Sorted(maps.Keys(commands)), slices.Sorted(maps.Keys(probes)); !slices.Equal(listed, probed) {
 		t.Errorf("every command needs a probe. The help lists %q, and the probes are for %q", listed, probed)
 	}

@@ -103,7 +103,7 @@ func (c hostCluster) loseDisks(hosts ...*testhost.Host) {
 func TestHostsWithTheRestoreRunbooks(t *testing.T) {
 	t.Parallel()
 	c := bootHostCluster(t)
-	c.Run(kubectl + "create namespace shop; mkdir -p /backup/daily")
+	c.Run(kubectl + "create namespace shop; mkdir -p /backup/daily; etcdmend repo init --no-encryption --repo /backup/etcd")
 	c.StartService("etcdmend", "repo save --follow --interval 100ms --repo /backup/etcd /var/lib/etcd")
 	awaitSaved := func() string {
 		return strings.TrimSpace(c.Run(`now=$(date +%s); for try in $(seq 900); do

@@ -41,6 +41,7 @@ func TestMain(m *testing.M) {
 	}
 	if os.Getenv(runAsProgram) != "" {
 		signal.Ignore(syscall.SIGPIPE)
+		cli.EndOnSignals()
 		var writes atomic.Int64
 		hold := func(string, string) (err error) {
 			if strconv.FormatInt(writes.Add(1), 10) == os.Getenv(dieAtWrite) {

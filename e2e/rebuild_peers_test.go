@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"path/filepath"
 	"slices"
 	"testing"
 
@@ -17,7 +16,7 @@ func TestRecoverRefusesAMemberThatItsSourcesHaveLeftBehind(t *testing.T) {
 	behind.CatchUp()
 	stale := behind.State().Data
 	behind.Stop()
-	repo := filepath.Join(t.TempDir(), "repo")
+	repo := newArchive(t).location
 	mustExit(t, exitFine, "repo", "save", "--repo", repo, behind.Dir)
 	ahead.Grant(7)
 	withLease := saveBackup(t, ahead)

@@ -176,10 +176,10 @@ func TestRestoreAfterQuorumIsLost(t *testing.T) {
 
 func TestRestoreFromARepo(t *testing.T) {
 	t.Parallel()
-	c, a := etcdtest.Start(t, etcdtest.V36, 3), newArchive(t)
-	key, recipient := newIdentity(t)
+	c := etcdtest.Start(t, etcdtest.V36, 3)
+	a, key := newEncryptedArchive(t)
 	first := c.Members[0]
-	a.follow(first, "--recipient", recipient)
+	a.follow(first)
 	first.Fill("/kept/", 10, 100)
 	good := a.mark(first)
 	first.Fill("/mistake/", 4, 10)

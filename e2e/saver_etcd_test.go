@@ -101,6 +101,8 @@ func TestRestoreBeginsATimeline(t *testing.T) {
 	c, a := etcdtest.Start(t, etcdtest.V36, 1), newArchive(t)
 	m, backup := c.Members[0], filepath.Join(t.TempDir(), "backup.db")
 	a.follow(m)
+	m.Put("/backed-up", "value")
+	awaitDB(t, m, 2)
 	m.SaveBackup(backup)
 	m.Fill("/first-life/", 5, 8)
 	first := a.mark(m)

@@ -18,14 +18,14 @@ import (
 )
 
 // savedInRounds has a base, two chunks, a second base and a third chunk. It returns the moment after each save.
-func savedInRounds(t *testing.T, a archive, flags ...string) (m *etcdtest.Member, moments []moment) {
+func savedInRounds(t *testing.T, a archive) (m *etcdtest.Member, moments []moment) {
 	m = etcdtest.Start(t, etcdtest.V36, 1).Members[0]
 	for round, baseEvery := range []string{"1h", "1h", "1ms", "1h"} {
 		m.Fill(fmt.Sprint("/round-", round, "/"), 3, 8)
 		m.Put("/secret", fmt.Sprint("private-value-", round))
 		made := moment{Data: m.State().Data}
 		awaitDB(t, m, made.Revision)
-		mustExit(t, exitFine, a.command("save", append(flags, "--base-every", baseEvery, m.Dir)...)...)
+		mustExit(t, exitFine, a.command("save", "--base-every", baseEvery, m.Dir)...)
 		made.at = time.Now()
 		moments = append(moments, made)
 	}
@@ -42,7 +42,7 @@ func awaitDB(t *testing.T, m *etcdtest.Member, revision int64) {
 
 func (a archive) files() (names []string) {
 	must(a.t, fs.WalkDir(os.DirFS(a.location), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
+		if err == nil && !entry.IsDir() && !strings.HasPrefix(name, "savers/") {
 			names = append(names, name)
 		}
 		return err
@@ -51,7 +51,7 @@ func (a archive) files() (names []string) {
 }
 
 func (a archive) copyFor(t *testing.T) archive {
-	copied := newArchive(t)
+	copied := archive{t: t, location: t.TempDir()}
 	must(t, os.CopyFS(copied.location, os.DirFS(a.location)))
 	return copied
 }
@@ -180,14 +180,13 @@ func newIdentity(t *testing.T) (file, recipient string) {
 
 func TestEncryptedRepo(t *testing.T) {
 	t.Parallel()
-	a := newArchive(t)
-	identity, recipient := newIdentity(t)
-	wrong, _ := newIdentity(t)
-	m, moments := savedInRounds(t, a, "--recipient", recipient)
+	a, identity := newEncryptedArchive(t)
+	wrong, stranger := newIdentity(t)
+	m, moments := savedInRounds(t, a)
 	mustExit(t, exitFine, "verify", a.location)
 	requireSays(t, mustExit(t, exitCannotRun, "db", "keys", a.location), "--identity")
 	requireSays(t, mustExit(t, exitCannotRun, "verify", "--deep", "--identity", wrong, a.location), "is encrypted")
-	requireSays(t, mustExit(t, exitProblem, a.command("save", m.Dir)...), "needs a recipient")
+	requireSays(t, mustExit(t, exitProblem, a.command("save", "--recipient", stranger, m.Dir)...), "other recipients")
 	if r := mustExit(t, exitCannotRun, a.command("save", "--recipient", identity, m.Dir)...); strings.Contains(r.stderr, "AGE-SECRET") {
 		t.Errorf("the key is shown: %s", r)
 	}
@@ -197,12 +196,13 @@ func TestEncryptedRepo(t *testing.T) {
 
 func TestBackupRunbook(t *testing.T) {
 	t.Parallel()
-	m, a := etcdtest.Start(t, etcdtest.V36, 1).Members[0], newArchive(t)
+	m, a := etcdtest.Start(t, etcdtest.V36, 1).Members[0], archive{t: t, location: filepath.Join(t.TempDir(), "repo")}
 	output := filepath.Join(t.TempDir(), "test.db")
 	commands := runbook(t, "backup.md", "From nothing to a tested restore", "/backup/etcd", a.location, "/var/lib/etcd", m.Dir, "test.db", output, " &", "")
-	etcdtest.StartHelper(t, asProgram(commands[0]...))
+	mustExit(t, exitFine, commands[0]...)
+	etcdtest.StartHelper(t, asProgram(commands[1]...))
 	want := a.mark(m)
-	for _, command := range commands[1:] {
+	for _, command := range commands[2:] {
 		mustExit(t, exitFine, command...)
 	}
 	if got := restoredData(t, etcdtest.V36, output); got.Hash != want.Hash {

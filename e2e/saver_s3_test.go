@@ -61,6 +61,7 @@ func TestS3(t *testing.T) {
 	must(t, os.WriteFile(file, []byte("[default]\naws_access_key_id = saver\naws_secret_access_key = secret\n"), 0o600))
 
 	identity, recipient := newIdentity(t)
+	mustExit(t, exitFine, a.command("init", "--recipient", recipient)...)
 	c := etcdtest.Start(t, etcdtest.V36, 3)
 	m := c.Members[0]
 	var savers []*etcdtest.Helper
@@ -77,7 +78,7 @@ func TestS3(t *testing.T) {
 	})
 	last := a.mark(m)
 	for _, saver := range savers {
-		if saver.Kill(); strings.Contains(saver.Log(), "ignores If-None-Match") {
+		if saver.Kill(); strings.Contains(saver.Log(), "If-None-Match") {
 			t.Error(saver.Log())
 		}
 	}

@@ -25,7 +25,16 @@ type archive struct {
 }
 
 func newArchive(t *testing.T) archive {
-	return archive{t: t, location: filepath.Join(t.TempDir(), "repo")}
+	a := archive{t: t, location: t.TempDir()}
+	mustExit(t, exitFine, a.command("init", "--no-encryption")...)
+	return a
+}
+
+func newEncryptedArchive(t *testing.T) (a archive, identity string) {
+	identity, recipient := newIdentity(t)
+	a = archive{t: t, location: t.TempDir()}
+	mustExit(t, exitFine, a.command("init", "--recipient", recipient)...)
+	return a, identity
 }
 
 func (a archive) command(verb string, args ...string) []string {

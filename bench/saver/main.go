@@ -36,6 +36,7 @@ func main() {
 	b := &bench{}
 	defer b.Finish()
 	b.repo = filepath.Join(b.TempDir(), "repo")
+	b.Must(exec.Command("bin/etcdmend", "repo", "init", "--no-encryption", "--repo", b.repo).Run())
 	b.member = etcdtest.Start(b, etcdtest.V36, 1, "--auto-compaction-mode=revision", "--auto-compaction-retention=50000").Members[0]
 	for i := range writers {
 		b.writers = append(b.writers, workload.NewWriter(b.member.Client(), i, keysEach))

@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/restore"
 	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -78,7 +79,12 @@ func (a *app) recover(c *cli.Context) error {
 			return a.reportRefusal(c, err)
 		}
 		output := recoverOutput{result, in.Moment.Written.Earliest, in.Moment.Written.Latest, refusal.CodeOf(err)}
-		return errors.Join(err, a.render(c, output, func() { a.printRecovery(result, in.Member) }))
+		return errors.Join(err, a.render(c, output, func() {
+			if seen := in.LastSeenInRepo(); !seen.IsZero() && in.Moment == (clock.Moment{}) {
+				a.printf("The repo's newest state is that of %s, and is %s old.\n", clock.Format(seen), ageOf(seen))
+			}
+			a.printRecovery(result, in.Member)
+		}))
 	})
 }
 

@@ -1,14 +1,18 @@
 package cli
 
 import (
+	"context"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/repo"
+	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -18,36 +22,51 @@ func (a *app) repoCommand() *cli.Command {
 		location := &cli.StringFlag{Name: "repo", Usage: "the repo `R`: a folder, or s3://BUCKET/PREFIX"}
 		return append(append([]cli.Flag{location}, own...), s3EndpointFlag(), formatFlag())
 	}
+	recipient := func(usage string) cli.Flag {
+		return &cli.StringSliceFlag{Name: "recipient", Usage: usage + " the age or ssh public `KEY`, or those in that file; may be repeated"}
+	}
+	keep := &cli.StringFlag{Name: "keep", Usage: "prune to every moment of the last `DURATION`, such as 48h or 7d"}
 	return &cli.Command{
 		Name:  "repo",
 		Usage: "keep a continuous backup, from which any second can be restored",
 		Description: "A repo is a PATH to the commands that read, and a --from to repair.\n\nExamples:\n" +
-			"  etcdmend repo save --follow --repo /backup/etcd /var/lib/etcd\n  etcdmend recover --to-time 14:05 --output before.db /backup/etcd",
+			"  etcdmend repo init --no-encryption --repo /backup/etcd\n  etcdmend repo save --follow --repo /backup/etcd /var/lib/etcd\n  etcdmend recover --to-time 14:05 --output before.db /backup/etcd",
 		Subcommands: []*cli.Command{{
+			Name: "init", Usage: "make a repo", UsageText: "etcdmend repo init --repo R (--recipient KEY | --no-encryption) [flags]",
+			Description: "A repo holds every Secret, so you must choose whether to encrypt it.\n\nExample:\n  etcdmend repo init --recipient age1... --repo /backup/etcd",
+			Flags:       flags(recipient("encrypt to"), boolFlag("no-encryption", "store keys and values in the clear")),
+			Action:      a.repoInit,
+		}, {
 			Name: "save", Usage: "bring a repo up to date from a running or stopped member", UsageText: "etcdmend repo save --repo R [flags] DIR",
-			Description: "It only reads the member's files. It makes the repo if there is none.\n\nExample:\n  etcdmend repo save --follow --repo /backup/etcd /var/lib/etcd",
+			Description: "It only reads the member's files.\n\nExample:\n  etcdmend repo save --follow --repo /backup/etcd /var/lib/etcd",
 			Flags: flags(
 				boolFlag("follow", "keep saving, until the process is ended"),
 				&cli.StringFlag{Name: "interval", Usage: "upload what is new each `DURATION`", DefaultText: "1s, or 10s for S3"},
 				&cli.StringFlag{Name: "base-every", Usage: "store a whole db at least each `DURATION`", DefaultText: "24h"},
-				&cli.StringSliceFlag{Name: "recipient", Usage: "encrypt to the age `KEY`, age1..., or to those in that file; may be repeated"},
-				boolFlag("after-restore", "state that the member is of the repo's cluster, though a restore has changed its ID"),
+				keep,
+				recipient("save only while the repo is encrypted to just"),
+				boolFlag("after-restore", "state that the member is of the repo's cluster, though its files do not show that"),
 				walDirFlag(),
 			),
 			Action: a.repoSave,
 		}, {
 			Name: "list", Usage: "show the times and revisions that can be restored", UsageText: "etcdmend repo list --repo R [flags]",
 			Description: "Example, for monitoring:\n  etcdmend repo list --repo /backup/etcd --max-age 1m",
-			Flags:       flags(&cli.StringFlag{Name: "max-age", Usage: "exit 1 if the repo is more than `DURATION` behind"}),
+			Flags:       flags(&cli.StringFlag{Name: "max-age", Usage: "exit 1 if the repo is more than `DURATION` behind, or a saver is in trouble"}),
 			Action:      a.repoList,
 		}, {
 			Name: "prune", Usage: "drop what no recent moment needs", UsageText: "etcdmend repo prune --repo R --keep DURATION [flags]",
 			Description: "The newest moment is always kept.\n\nExample:\n  etcdmend repo prune --repo /backup/etcd --keep 7d",
 			Flags: flags(
-				&cli.StringFlag{Name: "keep", Usage: "keep every moment of the last `DURATION`, such as 48h or 7d"},
+				keep,
 				boolFlag("dry-run", "say what would go, and remove nothing"),
 			),
 			Action: a.repoPrune,
+		}, {
+			Name: "rekey", Usage: "change the keys that a repo is encrypted to", UsageText: "etcdmend repo rekey --repo R --recipient KEY [flags]",
+			Description: "The savers go on in a new span. Earlier spans still need an old key.\n\nExample:\n  etcdmend repo rekey --recipient age1... --repo /backup/etcd",
+			Flags:       flags(recipient("encrypt to")),
+			Action:      a.repoRekey,
 		}},
 	}
 }
@@ -74,6 +93,44 @@ func (a *app) repoOfFlag(c *cli.Context, args ...string) (*repo.Repo, error) {
 	return a.repoAt(c, c.String("repo"))
 }
 
+func (a *app) repoInit(c *cli.Context) error {
+	r, err := a.repoOfFlag(c)
+	if err != nil {
+		return err
+	}
+	if c.IsSet("recipient") == c.Bool("no-encryption") {
+		return usageError(c, "a repo holds every Secret, so give either --recipient or --no-encryption")
+	}
+	return a.reportRecipients(c, r, r.Init(c.Context), "")
+}
+
+func (a *app) repoRekey(c *cli.Context) error {
+	r, err := a.repoOfFlag(c)
+	if err != nil {
+		return err
+	}
+	if !c.IsSet("recipient") {
+		return usageError(c, "--recipient is missing")
+	}
+	return a.reportRecipients(c, r, r.Rekey(c.Context), " What was saved before stays as it is, so keep any old key until that is pruned.")
+}
+
+func (a *app) reportRecipients(c *cli.Context, r *repo.Repo, err error, note string) error {
+	if err != nil {
+		return a.reportRefusal(c, withAdvice(c, err))
+	}
+	output := struct {
+		Recipients []repo.Recipient `json:"recipients"`
+	}{append([]repo.Recipient{}, r.Recipients...)}
+	return a.render(c, output, func() {
+		state := "is not encrypted"
+		if n := len(r.Recipients); n > 0 {
+			state = "is encrypted to " + text.Count(n, "key")
+		}
+		a.printf("The repo %s %s.%s\n", text.Line(r.Location), state, note)
+	})
+}
+
 func (a *app) repoSave(c *cli.Context) error {
 	r, err := a.repoOfFlag(c, "DIR")
 	if err != nil {
@@ -89,11 +146,14 @@ func (a *app) repoSave(c *cli.Context) error {
 	if options.BaseEvery, err = durationOf(c, "base-every", time.Millisecond); err != nil {
 		return err
 	}
+	if options.Keep, err = durationOf(c, "keep", time.Millisecond); err != nil {
+		return err
+	}
 	limitHeapGrowth(tightGrowth)
 	if a.meter != nil && options.Follow {
 		a.meter.stop()
 	}
-	if err := r.Save(c.Context, options); err != nil {
+	if err := untilSignal(c.Context, func(ctx context.Context) error { return r.Save(ctx, options) }); err != nil {
 		return a.reportRefusal(c, withAdvice(c, err))
 	}
 	return a.printRepo(c, r, 0)
@@ -112,36 +172,38 @@ func (a *app) repoList(c *cli.Context) error {
 }
 
 func (a *app) printRepo(c *cli.Context, r *repo.Repo, maxAge time.Duration) error {
-	listing, err := r.List(c.Context)
+	listing, err := r.List(c.Context, maxAge)
 	if err != nil {
 		return err
 	}
-	var behind time.Duration
-	if listing.BehindSeconds != nil {
-		behind = time.Duration(*listing.BehindSeconds * float64(time.Second))
+	if err := a.render(c, listing, func() { a.printListing(listing) }); err != nil {
+		return err
 	}
-	err = a.render(c, listing, func() {
-		var rows [][]string
-		for _, s := range listing.Spans {
-			rows = append(rows, []string{
-				strconv.Itoa(s.Number), strconv.Itoa(s.Timeline), clock.Format(s.From.Add(clock.Step)), clock.Format(s.To),
-				fmt.Sprint(s.FirstRevision, " to ", s.LastRevision), strconv.Itoa(s.Bases),
-			})
-		}
-		if rows != nil {
-			a.printTable([]string{"SPAN", "TIMELINE", "FROM", "TO", "REVISIONS", "BASES"}, rows)
-			a.printf("The repo is %v behind.\n", behind.Round(100*time.Millisecond))
-		}
-	})
-	switch {
-	case listing.Damaged > 0 && c.Command.Name == "list":
-		return problem("the repo is damaged; run: " + text.Command("verify", r.Location))
-	case len(listing.Spans) == 0:
-		return problem("the repo has nothing to restore yet")
-	case maxAge != 0 && behind > maxAge:
-		return problem(fmt.Sprintf("the repo is more than %v behind: is a saver running, on the data dir that etcd is using?", maxAge))
+	// A save has done its work, whatever the older files are like.
+	if len(listing.Spans) == 0 || (len(listing.Problems) > 0 && c.Command.Name == "list") {
+		return problem(strings.Join(listing.Problems, "; "))
 	}
-	return err
+	return nil
+}
+
+func (a *app) printListing(listing *repo.Listing) {
+	if len(listing.Spans) == 0 {
+		return
+	}
+	var rows [][]string
+	for _, s := range listing.Spans {
+		timeline := strconv.Itoa(s.Timeline)
+		if s.IsCurrent {
+			timeline += " (current)"
+		}
+		from := slices.MinFunc([]time.Time{s.From.Add(clock.Step), s.To}, time.Time.Compare)
+		rows = append(rows, []string{strconv.Itoa(s.Number), timeline, clock.Format(from), clock.Format(s.To), fmt.Sprint(s.FirstRevision, " to ", s.LastRevision), strconv.Itoa(s.Bases)})
+	}
+	a.printTable([]string{"SPAN", "TIMELINE", "FROM", "TO", "REVISIONS", "BASES"}, rows)
+	for _, saver := range listing.Savers {
+		a.printf("The saver of %s was last seen at %s.\n", text.Line(saver.Source), clock.Format(saver.Seen))
+	}
+	a.printf("The repo is %v behind.\n", time.Duration(*listing.BehindSeconds*float64(time.Second)).Round(100*time.Millisecond))
 }
 
 func (a *app) repoPrune(c *cli.Context) error {
@@ -175,11 +237,39 @@ func (a *app) verifyRepo(c *cli.Context, location string) error {
 	if err != nil {
 		return withInputAdvice(err)
 	}
-	return a.renderVerdict(c, report, report.Verdict == verify.OK, func() {
+	output := struct {
+		*repo.Report
+		Objects *int `json:"objects,omitempty"`
+	}{Report: report}
+	if c.Bool("objects") && report.Verdict == verify.OK {
+		newest, err := a.verifyNewest(c, location)
+		if err != nil {
+			return err
+		}
+		output.Objects, report.Verdict, report.Findings = newest.Objects, newest.Verdict, append(report.Findings, newest.Findings...).Sorted()
+	}
+	return a.renderVerdict(c, output, report.Verdict == verify.OK, func() {
 		a.printFindings(report.Findings)
+		if output.Objects != nil {
+			a.printf("Decoded %s of the newest moment.\n", text.Count(*output.Objects, "object"))
+		}
 		if c.Bool("deep") {
 			a.printf("Restored the newest moment of %s, and proved it whole.\n", text.Count(report.Restored, "span"))
 		}
 		a.printf("%s: %s, and %s sound\n", paint(a, report.Verdict), text.Count(len(report.Findings.Errors()), "error"), text.Count(report.Files, "file"))
 	})
+}
+
+// verifyNewest examines the newest moment of a repo as a backup.
+func (a *app) verifyNewest(c *cli.Context, location string) (output verifyOutput, err error) {
+	options, err := a.inputOptions(c, location, readOptions(c))
+	if err != nil {
+		return output, err
+	}
+	in, err := state.OpenLatest(c.Context, location, options)
+	if err != nil {
+		return output, withInputAdvice(err)
+	}
+	defer in.Close()
+	return verifyInputs(c, in)
 }

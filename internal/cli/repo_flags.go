@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"filippo.io/age"
+	"filippo.io/age/agessh"
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/internal/repo"
@@ -18,33 +19,46 @@ func s3EndpointFlag() cli.Flag {
 // repoFlags are those of every command that can read a repo.
 func repoFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.StringSliceFlag{Name: "identity", Usage: "open an encrypted repo with the age key in `FILE`; may be repeated"},
+		&cli.StringSliceFlag{Name: "identity", Usage: "open an encrypted repo with the age or ssh key in `FILE`; may be repeated"},
 		&cli.IntFlag{Name: "span", Usage: "read span `N` of a repo", DefaultText: "the newest that has the moment", Action: notNegative[int]("span")},
 		s3EndpointFlag(),
 	}
 }
 
+const badRecipient = "--recipient takes a public key that begins with age1 or ssh-, or a file of those"
+
 func (a *app) repoOptions(c *cli.Context) (repo.Options, error) {
 	options := repo.Options{S3Endpoint: c.String("s3-endpoint"), Hook: a.hook}
 	for _, given := range c.StringSlice("recipient") {
-		content := []byte(given)
-		if !strings.HasPrefix(given, "age1") {
-			content, _ = os.ReadFile(given) // the message below covers this
+		lines := given
+		if content, err := os.ReadFile(given); err == nil {
+			lines = string(content)
 		}
-		// The error may quote what was given, which could be the secret key.
-		recipients, err := age.ParseRecipients(strings.NewReader(string(content)))
-		if err != nil {
-			return options, usageError(c, "--recipient takes a public key that begins with age1, or a file of those")
+		before := len(options.Recipients)
+		for line := range strings.Lines(lines) {
+			if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+				continue
+			}
+			recipient, err := repo.ParseRecipient(line)
+			if err != nil {
+				return options, usageError(c, badRecipient)
+			}
+			options.Recipients = append(options.Recipients, recipient)
 		}
-		options.Recipients = append(options.Recipients, recipients...)
+		if len(options.Recipients) == before {
+			return options, usageError(c, badRecipient)
+		}
 	}
 	for _, path := range c.StringSlice("identity") {
 		content, err := os.ReadFile(path)
 		identities, parseErr := age.ParseIdentities(strings.NewReader(string(content)))
+		if ssh, sshErr := agessh.ParseIdentity(content); sshErr == nil {
+			identities, parseErr = []age.Identity{ssh}, nil
+		}
 		if err != nil && !strings.HasPrefix(path, "AGE-") {
 			return options, fmt.Errorf("--identity: %w", err)
 		} else if parseErr != nil {
-			return options, usageError(c, "--identity takes a file as age-keygen writes it")
+			return options, usageError(c, "--identity takes a file as age-keygen writes it, or an ssh key without a passphrase")
 		}
 		options.Identities = append(options.Identities, identities...)
 	}

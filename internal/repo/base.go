@@ -29,8 +29,9 @@ const baseRetry = 5 * time.Minute
 
 // baseTaker takes bases beside the follower, so that a large one does not hold up the log.
 type baseTaker struct {
-	newest   header
-	failedAt time.Time
+	newest header
+	// neededFrom is the end of a hole, which no earlier base can get past.
+	neededFrom uint64
 	// done is nil unless a base is being taken.
 	done chan takenBase
 	// logged is the follower's last chunk.
@@ -53,14 +54,16 @@ func (b *baseTaker) wait() {
 func (f *follower) needsBase() bool {
 	b, saved := &f.base.newest, f.saved
 	switch {
-	case f.hasTakenBase && !f.Follow, now().Sub(f.base.failedAt) < min(baseRetry, f.BaseEvery):
+	case f.hasTakenBase && !f.Follow, now().Sub(f.baseFailedAt) < min(baseRetry, f.BaseEvery):
 		return false
 	case b.Name == "":
 		return true
-	case saved.Index <= b.Index, f.Follow && !f.wasRunning:
+	case f.Follow && !f.wasRunning:
 		return false
 	}
-	return saved.Logged-b.Logged > max(maxReplayBytes, b.Size) || saved.Index-b.Index > maxReplayEntries || now().Sub(b.Seen) > f.BaseEvery
+	// An idle cluster's base is stored again too, in case it is damaged, or a bucket lets it expire.
+	isOld := now().Sub(latest(b.Seen, b.Taken)) > f.BaseEvery
+	return isOld || (saved.Index > b.Index && (saved.Logged-b.Logged > max(maxReplayBytes, b.Size) || saved.Index-b.Index > maxReplayEntries))
 }
 
 // tendBase begins a base that is due, and takes in one that is done.
@@ -72,17 +75,16 @@ func (f *follower) tendBase(ctx context.Context) error {
 		if taken.err == nil {
 			b.newest = taken.header
 			f.Say(fmt.Sprintf("stored a base of %s at revision %d", text.Size(taken.Size), taken.Revision))
-			f.hasTakenBase = true
+			f.hasTakenBase, f.baseError = true, nil
 			if f.Follow && f.span.number > 1 { // an older span may have come within reach
 				return errLookAgain
 			}
 			return nil
 		}
-		if !f.Follow || b.newest.Name == "" || errors.Is(taken.err, errLookAgain) {
+		if !f.Follow || len(f.span.bases) == 0 || errors.Is(taken.err, errLookAgain) {
 			return taken.err
 		}
-		b.failedAt = now()
-		f.Say(fmt.Sprintf("cannot take a base, and will try again: %v", taken.err))
+		f.baseFailedAt, f.baseError = now(), taken.err
 	default:
 	}
 	if b.isBusy() || !f.needsBase() {
@@ -90,11 +92,13 @@ func (f *follower) tendBase(ctx context.Context) error {
 	}
 	// Another saver may have taken it.
 	if stored, err := f.repo.indexesIn(ctx, f.span.name("bases")); err == nil && len(stored) > 0 {
-		if theirs, err := f.repo.readHeader(ctx, f.span.baseName(stored[len(stored)-1]), f.span.ID); err == nil {
+		if theirs, err := f.repo.readHeader(ctx, f.span.baseName(stored[len(stored)-1]), f.span.ID); err == nil && theirs.Index >= f.base.neededFrom {
 			b.newest = theirs
 		}
 	}
-	if f.needsBase() {
+	if !f.needsBase() {
+		f.baseError = nil
+	} else {
 		b.done = make(chan takenBase, 1)
 		b.logged.Store(new(f.saved))
 		go func(done chan<- takenBase, since header) {
@@ -120,7 +124,32 @@ func (f *follower) takeBase(ctx context.Context, since header) (header, error) {
 			return h, ctx.Err()
 		}
 	}
-	return h, f.upload(ctx, h.Name, sealed)
+	if err := f.upload(ctx, h.Name, sealed); err != nil {
+		return h, err
+	}
+	return h, f.afterBase(ctx)
+}
+
+// afterBase stores the small files again, so that none that a restore needs is older than a base, and then prunes.
+func (f *follower) afterBase(ctx context.Context) error {
+	start, err := f.repo.readHeader(ctx, f.span.name("span"), f.span.ID)
+	if errors.As(err, new(*pieceError)) {
+		start, err = f.span.start, nil
+		start.Name, start.origin = f.span.name("span"), f.span.origin
+	}
+	if err == nil {
+		err = f.write(ctx, start, replacing, nil)
+	}
+	if err == nil {
+		err = f.write(ctx, f.marker, replacing, nil)
+	}
+	if err != nil || f.Keep == 0 {
+		return err
+	}
+	if _, err := f.repo.Prune(ctx, f.Keep, false); err != nil {
+		f.Say(fmt.Sprintf("cannot prune: %v", err))
+	}
+	return nil
 }
 
 // begin stores a new span and its first base. A member that cannot give a base begins no span.
@@ -131,21 +160,23 @@ func (f *follower) begin(ctx context.Context) error {
 	}
 	defer sealed.Close()
 	start := h
-	start.Name, start.Size = f.span.name("span"), 0
-	if err := f.repo.write(ctx, start, onlyIfAbsent, nil); err != nil {
+	start.Name, start.Size, start.Sample = f.span.name("span"), 0, nil
+	if err := f.write(ctx, start, onlyIfAbsent, nil); err != nil {
 		return err
 	}
 	if err := f.upload(ctx, h.Name, sealed); err != nil {
 		return err
 	}
 	f.Say(fmt.Sprintf("began span %d of timeline %d, with a base of %s at revision %d", f.span.number, f.span.Timeline, text.Size(h.Size), h.Revision))
-	f.ownSpan = f.span.ID
 	return nil
 }
 
 func (f *follower) upload(ctx context.Context, name string, sealed *os.File) error {
 	size, err := sealed.Seek(0, io.SeekEnd)
 	if err != nil {
+		return err
+	}
+	if err := f.requireSameRepo(ctx); err != nil {
 		return err
 	}
 	return f.repo.store.put(ctx, name, io.NewSectionReader(sealed, 0, size), replacing)
@@ -165,7 +196,7 @@ func (f *follower) sealBase(ctx context.Context, since header) (sealed *os.File,
 	}
 	defer m.Close()
 	db := m.Current().Backend
-	if m.ClusterID() != f.span.ClusterID || since.fitTo(m) == contradicted {
+	if m.ClusterID() != f.span.ClusterID || since.fitTo(m) == contradicted || isDBBesideLog(m) {
 		return nil, h, errLookAgain
 	}
 	seen := now()
@@ -175,10 +206,14 @@ func (f *follower) sealBase(ctx context.Context, since header) (sealed *os.File,
 	if err := prove(m); err != nil {
 		return nil, h, err
 	}
-	h = header{Name: f.span.baseName(db.ConsistentIndex), origin: f.span.origin, Revision: db.Revision, Seen: seen, Written: lastWriteOf(m), Size: db.DB.Allocated()}
+	h = header{Name: f.span.baseName(db.ConsistentIndex), origin: f.span.origin, Revision: db.Revision, Seen: seen, Written: latest(lastWriteOf(m), f.notBefore), Size: db.DB.Allocated()}
+	h.Taken, h.Sample, h.Encrypted = now(), marksFrom(db.DB, 1, sampleSize), f.marker.Encrypted
+	if same, err := f.repo.readHeader(ctx, h.Name, f.span.ID); err == nil { // which has stood for the times since
+		h.Seen, h.Written = same.Seen, same.Written
+	}
 	h.Stamps = []stamp{{Index: db.ConsistentIndex, Seen: h.Seen.UnixMicro()}}
 	if logged := f.base.logged.Load(); logged != nil {
-		h.Logged = logged.Logged
+		h.Logged, h.Renewed = logged.Logged, logged.Renewed
 	}
 	if h.position, err = positionIn(m, db.ConsistentIndex); err != nil {
 		return nil, h, err
@@ -187,7 +222,7 @@ func (f *follower) sealBase(ctx context.Context, since header) (sealed *os.File,
 		return nil, h, err
 	}
 	buffered := bufio.NewWriterSize(sealed, 256<<10)
-	err = errors.Join(f.repo.seal(buffered, h, db.DB.WriteUsed), buffered.Flush())
+	err = errors.Join(seal(buffered, h, &body{f.marker.Recipients, db.DB.WriteUsed}), buffered.Flush())
 	if !m.Running && !modTime(layout.DB).Equal(written) {
 		err = errLookAgain
 	}

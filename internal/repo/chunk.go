@@ -1,7 +1,7 @@
 package repo
 
 import (
-	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"slices"
+	"time"
 
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -44,16 +45,14 @@ func (f *follower) storeHead(ctx context.Context) error {
 	f.ticksSinceHead = 0
 	head := f.header(f.span.name("head"))
 	head.Stamps = f.stamps[max(len(f.stamps)-2, 0):]
-	if _, err := f.repo.readHeader(ctx, markerName, ""); err != nil {
-		return errLookAgain
-	}
-	return f.repo.write(ctx, head, replacing, nil)
+	head.Sample = f.sample
+	return f.write(ctx, head, replacing, nil)
 }
 
 func (f *follower) header(name string) header {
 	return header{
 		Name: name, origin: f.span.origin, position: f.saved.position, Revision: f.revision,
-		Seen: cmp.Or(f.stamped, f.seen()), Written: f.saved.Written, Logged: f.saved.Logged, Base: f.base.newest.Name,
+		Seen: cmp.Or(f.stamped, f.seen()), Written: latest(f.saved.Written, f.notBefore), Renewed: f.saved.Renewed, Logged: f.saved.Logged, Base: f.base.newest.Name,
 	}
 }
 
@@ -73,7 +72,7 @@ func (f *follower) storeCommitted(ctx context.Context) error {
 		case f.committed == f.saved.Index:
 			return nil
 		case f.awaited == nil:
-			if err = f.storeChunk(ctx); !errors.Is(err, fs.ErrExist) {
+			if err = f.storeChunk(ctx, onlyIfAbsent, f.saved.Number+1); !errors.Is(err, fs.ErrExist) {
 				return err
 			}
 		case f.contradicts(f.awaited):
@@ -109,6 +108,13 @@ func (e entry) request() request {
 	return requestOf(&raw)
 }
 
+// renewsLease reports a write of one of Kubernetes' Leases, which come every few seconds for as long as the cluster serves.
+func (e entry) renewsLease() bool {
+	return bytes.Contains(e.raw, []byte("/leases/kube-")) && bytes.Contains(e.raw, []byte("coordination.k8s.io/"))
+}
+
+func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
+
 func (f *follower) advance(to header) {
 	f.entries = slices.Delete(f.entries, 0, int(to.Index-f.saved.Index))
 	f.stamps = slices.DeleteFunc(f.stamps, func(s stamp) bool { return s.Index <= to.Index })
@@ -117,7 +123,7 @@ func (f *follower) advance(to header) {
 }
 
 // storeChunk writes each entry as raft encodes it, after its length.
-func (f *follower) storeChunk(ctx context.Context) error {
+func (f *follower) storeChunk(ctx context.Context, mode putMode, number int) error {
 	entries := f.entries[:f.committed-f.saved.Index]
 	h := f.header(f.span.chunkName(f.saved.Index + 1))
 	h.First, h.Index, h.Term = f.saved.Index+1, f.committed, entries[len(entries)-1].term
@@ -128,44 +134,27 @@ func (f *follower) storeChunk(ctx context.Context) error {
 			break
 		}
 	}
-	h.Written = f.written
-	var body []byte
+	h.Number, h.Written = number, latest(f.written, f.notBefore)
+	var content []byte
 	for _, e := range entries {
 		if n := len(h.Openings); n == 0 || (h.Openings[n-1].Term < e.term && n < maxOpenings) {
 			if found := e.request(); found.ID != 0 {
 				h.Openings = append(h.Openings, found)
 			}
 		}
-		body = append(binary.AppendUvarint(body, uint64(len(e.raw))), e.raw...)
+		if e.renewsLease() {
+			h.Renewed = h.Seen
+		}
+		content = append(binary.AppendUvarint(content, uint64(len(e.raw))), e.raw...)
 	}
-	h.Size = int64(len(body))
+	h.Size = int64(len(content))
 	h.Logged += h.Size
-	err := f.repo.write(ctx, h, onlyIfAbsent, func(out io.Writer) error {
-		_, err := out.Write(body)
+	err := f.write(ctx, h, mode, &body{f.marker.Recipients, func(out io.Writer) error {
+		_, err := out.Write(content)
 		return err
-	})
+	}})
 	if err == nil {
 		f.advance(h)
 	}
 	return err
-}
-
-// readChunk returns a chunk's entries as raft encodes them.
-func (r *Repo) readChunk(ctx context.Context, s *span, first uint64) (h header, entries [][]byte, err error) {
-	var body []byte
-	h, err = r.read(ctx, s.chunkName(first), s.ID, func(_ header, content io.Reader) (err error) {
-		body, err = io.ReadAll(bufio.NewReader(content))
-		return err
-	})
-	for len(body) > 0 && err == nil {
-		size, n := binary.Uvarint(body)
-		if n <= 0 || size > uint64(len(body)-n) {
-			break
-		}
-		entries, body = append(entries, body[n:n+int(size)]), body[n+int(size):]
-	}
-	if err == nil && (len(body) > 0 || h.First+uint64(len(entries)) != h.Index+1) {
-		err = damaged(h.Name, "it does not have the entries that its header names")
-	}
-	return h, entries, err
 }

@@ -1,6 +1,9 @@
 package repo_test
 
 import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
 	"os"
 	"testing"
 
@@ -66,4 +69,14 @@ func TestDamageIsFoundAndCostsOnlyItsMoments(t *testing.T) {
 			equal(t, "the lost entries", r.lost(), c.lost)
 		})
 	}
+}
+
+// resealWith changes a file's header, and gives it the right checksums.
+func (r testRepo) resealWith(name, old, changed string) {
+	content := r.read(name)
+	parts := bytes.SplitN(content[:len(content)-sha256.Size], []byte("\n"), 3)
+	header := bytes.Replace(parts[1], []byte(old), []byte(changed), 1)
+	content = fmt.Appendf(nil, "etcdmend-repo 1 %x\n%s\n%s", sha256.Sum256(header), header, parts[2])
+	sum := sha256.Sum256(content)
+	r.write(name, append(content, sum[:]...))
 }

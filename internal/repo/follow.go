@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -42,6 +43,14 @@ type follower struct {
 	// dbAheadSince is set while the db shows entries that the tail cannot read.
 	dbAheadSince time.Time
 
+	// notBefore is after the last write of every other span, so that this one counts as the newest whatever the clocks say.
+	notBefore time.Time
+	// sample is that of the db, and lastDB its state at the last poll.
+	sample []rowMark
+	lastDB *snapdb.State
+	// foreign is as in [datadir.Member.Foreign].
+	foreign string
+
 	ticksSinceHead int
 	base           baseTaker
 }
@@ -63,7 +72,11 @@ func (f *follower) follow(ctx context.Context, m *datadir.Member) error {
 		f.base.newest = f.span.bases[n-1]
 	}
 	f.revision = max(f.saved.Revision, 1)
-	if err := f.catchUp(ctx, m); err != nil {
+	f.lastDB, f.foreign = &snapdb.State{}, m.Foreign()
+	if err := f.mend(ctx, m); err != nil {
+		return err
+	}
+	if err := f.readLog(ctx, m, committedIndex(m), f.storeCommitted); err != nil {
 		return err
 	}
 	tail, err := m.Log.TailFrom(f.committed + 1)
@@ -73,6 +86,11 @@ func (f *follower) follow(ctx context.Context, m *datadir.Member) error {
 	defer tail.Close()
 	dbPath, target := m.DB, m.Log.Last()
 	_ = m.Close() // read-only; held segments would outlast their purge
+	defer func() {
+		if ctx.Err() != nil {
+			f.flush(ctx, tail, dbPath)
+		}
+	}()
 	began, ticks := now(), time.Tick(f.pollPeriod())
 	for polls := 0; ; polls++ {
 		pollErr := f.poll(ctx, tail, dbPath)
@@ -85,6 +103,9 @@ func (f *follower) follow(ctx context.Context, m *datadir.Member) error {
 			f.recovered()
 		}
 		if err := f.tendBase(ctx); err != nil {
+			return err
+		}
+		if err := f.reportStatus(ctx, f.troubleNow()); err != nil {
 			return err
 		}
 		if isDone && !f.base.isBusy() {
@@ -101,14 +122,43 @@ func (f *follower) follow(ctx context.Context, m *datadir.Member) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
+		if err := f.watchForHoles(ctx); err != nil {
+			return err
+		}
 	}
 }
 
-// catchUp stores what is committed already. Only the whole log tells which of two entries with one index that is.
-func (f *follower) catchUp(ctx context.Context, m *datadir.Member) error {
+// flushTime bounds the last upload of a saver that is told to end.
+const flushTime = 10 * time.Second
+
+// flush stores what is committed by now.
+func (f *follower) flush(ctx context.Context, tail *wal.Tail, dbPath string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTime)
+	defer cancel()
+	_ = f.poll(ctx, tail, dbPath) // what it has read before an error still holds
+	if err := f.storeCommitted(ctx); err != nil {
+		f.Say(fmt.Sprintf("the last entries were not saved: %v", err))
+	}
+}
+
+func (f *follower) troubleNow() string {
+	if err := release.RequireKnown(f.lastDB.ClusterVersion); err != nil && f.lastDB.ClusterVersion.After(release.Known()[0]) {
+		f.foreign = err.Error()
+	}
+	switch {
+	case f.foreign != "":
+		return "what it saves may not restore, as " + f.foreign + "; upgrade etcdmend"
+	case f.baseError != nil:
+		return fmt.Sprintf("it cannot take a base: %v", f.baseError)
+	}
+	return ""
+}
+
+// readLog takes in entries that are committed already, and stores each chunkful. Only the whole log tells which of two with one index that is.
+func (f *follower) readLog(ctx context.Context, m *datadir.Member, last uint64, store func(context.Context) error) error {
 	f.committed = f.saved.Index
 	size := 0
-	for raw, err := range m.Log.Entries(f.saved.Index+1, committedIndex(m)) {
+	for raw, err := range m.Log.Entries(f.saved.Index+1, last) {
 		if err != nil {
 			return err
 		}
@@ -116,7 +166,7 @@ func (f *follower) catchUp(ctx context.Context, m *datadir.Member) error {
 		f.committed = raw.Index
 		if size += len(raw.Raw); size > maxChunkSize {
 			size = 0
-			if err := f.storeCommitted(ctx); err != nil {
+			if err := store(ctx); err != nil {
 				return err
 			}
 		}
@@ -127,7 +177,7 @@ func (f *follower) catchUp(ctx context.Context, m *datadir.Member) error {
 // poll reads what is new. The WAL's commit index lags until the next write, so the db's index counts too.
 func (f *follower) poll(ctx context.Context, tail *wal.Tail, dbPath string) error {
 	began := now()
-	db := stateOf(dbPath) // first, so that the log then has all that the db has
+	db := f.readDB(dbPath) // first, so that the log then has all that the db has
 	size := 0
 	err := tail.Read(func(r *wal.Record) error {
 		if size += len(r.Data); size > maxChunkSize {
@@ -143,8 +193,14 @@ func (f *follower) poll(ctx context.Context, tail *wal.Tail, dbPath string) erro
 	} else if err != nil {
 		return err
 	}
-	if db.ConsistentIndex <= f.last() {
-		f.committed, f.revision = max(f.committed, db.ConsistentIndex), max(f.revision, db.Revision)
+	// 3.4 stores no term, so its db counts once the log has had the time of a poll to follow.
+	settled := db
+	if db.Term == 0 {
+		settled = f.lastDB
+	}
+	f.lastDB = db
+	if f.hasLogged(settled) {
+		f.committed, f.revision = max(f.committed, settled.ConsistentIndex), max(f.revision, settled.Revision)
 		f.dbAheadSince = began
 	} else if f.dbAheadSince.IsZero() {
 		f.dbAheadSince = began
@@ -162,8 +218,15 @@ func (f *follower) poll(ctx context.Context, tail *wal.Tail, dbPath string) erro
 	return nil
 }
 
-// stateOf is empty for a db that cannot be read just now.
-func stateOf(path string) *snapdb.State {
+// hasLogged reports whether the log has the very entry that a db is at. etcd applies an entry before it logs it,
+// so a deposed leader's log may still have another there, which was never committed.
+func (f *follower) hasLogged(db *snapdb.State) bool {
+	index := db.ConsistentIndex
+	return index <= f.committed || (index <= f.last() && (db.Term == 0 || f.mayHave(index, db.Term)))
+}
+
+// readDB returns an empty state for a db that cannot be read just now.
+func (f *follower) readDB(path string) *snapdb.State {
 	db, err := snapdb.OpenLive(path)
 	if err != nil {
 		return &snapdb.State{}
@@ -172,6 +235,9 @@ func stateOf(path string) *snapdb.State {
 	state, err := db.ReadState()
 	if err != nil || state.Partial {
 		return &snapdb.State{}
+	}
+	if isSpoiled := state.Compacted() != f.lastDB.Compacted(); isSpoiled || len(f.sample) < sampleSize {
+		f.sample = marksFrom(db, 1, sampleSize)
 	}
 	return state
 }
@@ -217,7 +283,7 @@ func (f *follower) seen() time.Time {
 	if f.wasRunning {
 		return now()
 	}
-	return slices.MaxFunc([]time.Time{f.written, f.saved.Seen}, time.Time.Compare)
+	return latest(f.written, f.saved.Seen)
 }
 
 func (f *follower) lastStamped() uint64 {

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"filippo.io/age"
 
@@ -29,7 +30,7 @@ func TestFormat1StaysRestorable(t *testing.T) {
 		if must(t, err); report.Verdict != verify.OK || report.Restored != 1 {
 			t.Errorf("%s: %+v", name, report)
 		}
-		listing, err := r.List(t.Context())
+		listing, err := r.List(t.Context(), time.Hour)
 		if must(t, err); len(listing.Spans) != 1 || listing.Spans[0].FirstRevision != oldest {
 			t.Errorf("%s: %+v", name, listing)
 		}
@@ -51,12 +52,25 @@ func TestNewerFormatIsRefused(t *testing.T) {
 	must(t, os.WriteFile(filepath.Join(dir, "etcdmend-repo"), []byte("etcdmend-repo 2 anything\n"), 0o600))
 	r, err := repo.At(dir, repo.Options{})
 	must(t, err)
-	_, listErr := r.List(t.Context())
+	_, listErr := r.List(t.Context(), time.Hour)
 	_, openErr := r.Open(t.Context(), repo.Want{})
 	_, pruneErr := r.Prune(t.Context(), 0, false)
 	for _, err := range []error{listErr, openErr, pruneErr} {
 		if err == nil || !strings.Contains(err.Error(), "use a newer etcdmend") {
 			t.Errorf("got %v", err)
 		}
+	}
+}
+
+// The first markers have no ID and no recipients.
+func TestFirstReposCanBeContinued(t *testing.T) {
+	saver, reader := newKey(t)
+	for name, options := range map[string]repo.Options{"plain": {}, "encrypted": saver} {
+		r := repoAt(t, "testdata/format1/"+name, repo.Options{}).copyFor(t, options)
+		must(t, r.Save(t.Context(), repo.SaveOptions{Dir: memberAt(t, 44).Path, AfterRestore: true, Say: func(string) {}}))
+		must(t, repoAt(t, r.Location, repo.Options{}).save(memberAt(t, lastEntry), withoutBase))
+		equal(t, "the spans", len(r.extents()), 2)
+		equal(t, "the findings", r.findings(), map[string]verify.ID{})
+		must(t, r.copyFor(t, reader).restore(lastEntry))
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -32,7 +33,7 @@ func storedFiles(f *testing.F) (names []string, contents [][]byte) {
 
 // storedRepoWith returns a copy in which one file has other content.
 func storedRepoWith(t *testing.T, name string, content []byte) testRepo {
-	r := newRepo(t, repo.Options{})
+	r := repoAt(t, t.TempDir(), repo.Options{})
 	must(t, os.CopyFS(r.Location, storedRepo))
 	r.write(name, content)
 	return r
@@ -77,7 +78,7 @@ func FuzzSealedFile(f *testing.F) {
 		r := storedRepoWith(t, names[int(pick)%len(names)], slices.Concat(content, sum[:]))
 		// Bad content is a finding. An error would mean that the repo is out of reach.
 		fuzzguard.Run(t, len(content), func() {
-			_, err := r.List(t.Context())
+			_, err := r.List(t.Context(), time.Hour)
 			must(t, err)
 			_, err = r.Verify(t.Context(), false)
 			must(t, err)

@@ -8,13 +8,18 @@ import (
 )
 
 // header opens every file of a repo. It is never encrypted, so that a saver can go on without
-// a key. So it holds no key or value, and no digest that one could be guessed from.
+// a key. So it holds no key or value, and no digest long enough to guess one from.
 type header struct {
 	// Name is the file's own, which shows one that was moved.
 	Name string `json:"name"`
+	// Repo is the repo's random ID. Only the marker has it, and Recipients.
+	Repo       string      `json:"repo,omitempty"`
+	Recipients []Recipient `json:"recipients,omitempty"`
 	origin
 	// First is a chunk's first entry.
 	First uint64 `json:"first,omitempty"`
+	// Number counts a span's chunks from 1. One that fills a hole has none.
+	Number int `json:"number,omitempty"`
 	position
 	// Revision is exact for a base. Otherwise it is one that had been reached.
 	Revision int64 `json:"revision,omitempty"`
@@ -22,6 +27,13 @@ type header struct {
 	Seen time.Time `json:"seen,omitzero"`
 	// Written is when the member last wrote to its log. The span with the latest is the one that the cluster went on with.
 	Written time.Time `json:"written,omitzero"`
+	// Renewed is when a Lease of Kubernetes was last seen to be written. Taken is when a base was last stored.
+	Renewed time.Time `json:"renewed,omitzero"`
+	Taken   time.Time `json:"taken,omitzero"`
+	// Sample has the oldest rows, in a base and in the head.
+	Sample []rowMark `json:"sample,omitempty"`
+	// Trouble is as in [Saver].
+	Trouble string `json:"trouble,omitempty"`
 	// Openings are a chunk's first request, and the first of each later term. Two histories part where a term begins.
 	Openings []request `json:"openings,omitempty"`
 	Stamps   []stamp   `json:"stamps,omitempty"`
@@ -45,10 +57,14 @@ type origin struct {
 	MemberID  snapdb.ID `json:"member_id,omitempty"`
 	// Source is the host and path of the member that began the span.
 	Source string `json:"source,omitempty"`
+	// Birth is the timeline's first request, if that is known.
+	Birth request `json:"birth,omitzero"`
+	// Keys is the digest of the recipients.
+	Keys string `json:"keys,omitempty"`
 }
 
 // position is an entry of a log. Indexes and terms begin again after a restore, so it also
-// has the last request up to there, whose ID is made from the time at which its server started.
+// has the last request up to there, or else the next, whose ID is made from the time at which its server started.
 type position struct {
 	Index   uint64  `json:"index,omitempty"`
 	Term    uint64  `json:"term,omitempty"`

@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -92,7 +93,9 @@ func repoAt(t *testing.T, location string, options repo.Options) testRepo {
 }
 
 func newRepo(t *testing.T, options repo.Options) testRepo {
-	return repoAt(t, filepath.Join(t.TempDir(), "repo"), options)
+	r := repoAt(t, t.TempDir(), options)
+	must(t, r.Init(t.Context()))
+	return r
 }
 
 // twoBases returns a repo of entries 44 to 62, with bases at 44 and 52.
@@ -107,7 +110,7 @@ func twoBases(t *testing.T, options repo.Options) testRepo {
 }
 
 func (r testRepo) copyFor(t *testing.T, options repo.Options) testRepo {
-	copied := newRepo(t, options)
+	copied := repoAt(t, t.TempDir(), options)
 	must(t, os.CopyFS(copied.Location, os.DirFS(r.Location)))
 	return copied
 }
@@ -141,12 +144,18 @@ type extent struct {
 }
 
 func (r testRepo) extents() (extents []extent) {
-	listing, err := r.List(r.t.Context())
+	listing, err := r.List(r.t.Context(), 0)
 	must(r.t, err)
 	for _, s := range listing.Spans {
 		extents = append(extents, extent{s.Number, s.Timeline, s.FirstIndex, s.LastIndex})
 	}
 	return extents
+}
+
+func (r testRepo) problems(maxAge time.Duration) string {
+	listing, err := r.List(r.t.Context(), maxAge)
+	must(r.t, err)
+	return strings.Join(listing.Problems, "; ")
 }
 
 // findings returns the ID of each, by the name of its file.

@@ -1,20 +1,13 @@
 package repo
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/text"
-	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -31,10 +24,20 @@ const (
 
 // committedIndex is the last entry that may be saved. A running member's tail may not be on its disk yet.
 func committedIndex(m *datadir.Member) uint64 {
-	if m.Running {
+	switch {
+	case isDBBesideLog(m):
+		return m.Log.State.Commit
+	case m.Running:
 		return m.Committed()
 	}
 	return m.Certain()
+}
+
+// isDBBesideLog reports a db at an entry of a later term than the log has there. See [follower.hasLogged].
+func isDBBesideLog(m *datadir.Member) bool {
+	db := m.Current().Backend
+	term, isKnown := m.Log.TermOrSnapshot(db.ConsistentIndex)
+	return db.ConsistentIndex > m.Log.State.Commit && db.Term > term && isKnown && !m.JustRestored()
 }
 
 // requestOf is zero for an entry that no client or server asked for.
@@ -64,6 +67,9 @@ func positionIn(m *datadir.Member, index uint64) (p position, err error) {
 			p.Request = found
 		}
 	}
+	if p.Request.ID == 0 {
+		p.Request = firstRequestAfter(m, index)
+	}
 	return p, nil
 }
 
@@ -86,7 +92,7 @@ func (h *header) fitTo(m *datadir.Member) fit {
 			}
 		}
 	}
-	if isAhead {
+	if isAhead || h.Request.Index > committed {
 		return ahead
 	}
 	return result
@@ -111,87 +117,12 @@ func (r *Repo) meet(ctx context.Context, s *span, m *datadir.Member) (header, fi
 	begun, _ := slices.BinarySearch(s.chunks, committedIndex(m)+1)
 	for _, first := range slices.Backward(s.chunks[:begun]) {
 		h, err := r.readHeader(ctx, s.chunkName(first), s.ID)
-		if errors.As(err, new(*pieceError)) {
-			return h, unknown, nil
+		if errors.As(err, new(*pieceError)) { // the chunk before it will do
+			continue
 		}
 		if result := h.fitTo(m); result != ahead || err != nil {
 			return h, result, err
 		}
 	}
 	return s.start, s.start.fitTo(m), nil
-}
-
-// errTooSoon is a member that may yet catch up with another saver's span.
-var errTooSoon = errors.New("the member is behind the repo")
-
-// join returns the span that a member's log continues, and where. It prefers the oldest, so
-// that savers who began one each come together again. Without one it begins a new span.
-func (s *saver) join(ctx context.Context, m *datadir.Member, mayWait bool) (*span, header, error) {
-	spans, err := s.repo.spans(ctx)
-	if err != nil {
-		return nil, header{}, err
-	}
-	known := slices.DeleteFunc(slices.Clone(spans), func(old *span) bool { return old.ID == "" })
-	for _, old := range known {
-		at, result, err := s.repo.meet(ctx, old, m)
-		isSame := result == confirmed || (result == unknown && old.ID == s.ownSpan && at.Name == old.start.Name)
-		if err != nil || (isSame && m.Log.Reach(at.Index) >= committedIndex(m)) {
-			s.ownSpan = ""
-			return old, at, err
-		}
-	}
-	next := &span{number: len(spans) + 1, origin: origin{ID: rand.Text(), Timeline: 1, ClusterID: m.ClusterID(), MemberID: m.ID(), Source: sourceOf(m)}}
-	if len(known) > 0 {
-		if next.Timeline, err = s.timelineFor(ctx, m, known, mayWait); err != nil {
-			return nil, header{}, err
-		}
-	}
-	db := m.Current().Backend
-	next.start = header{Name: next.name("span"), origin: next.origin, Revision: db.Revision, Seen: now()}
-	if next.start.position, err = positionIn(m, db.ConsistentIndex); err != nil {
-		return nil, header{}, err
-	}
-	if db.DB == nil || db.ConsistentIndex > m.Log.Last() || m.Log.Reach(db.ConsistentIndex) < committedIndex(m) {
-		return nil, header{}, fmt.Errorf("the db of %s is missing, or its log does not go on from it; run: %s", m.Path, text.Command(append([]string{"verify"}, m.Args()...)...))
-	}
-	return next, next.start, nil
-}
-
-// timelineFor returns that of the newest span after a mere gap, and a new one if the member's history is another.
-// A member that only lags begins no span, or its old state would pass for the cluster's newest.
-func (s *saver) timelineFor(ctx context.Context, m *datadir.Member, known []*span, mayWait bool) (int, error) {
-	newest := slices.MaxFunc(known, byRecency)
-	highest := slices.MaxFunc(known, func(a, b *span) int { return cmp.Compare(a.Timeline, b.Timeline) })
-	isOfThisCluster := func(old *span) bool {
-		return old.ClusterID == m.ClusterID() && (m.Restored() || old.start.fitTo(m) != contradicted)
-	}
-	isRestoredInPlace := m.Restored() && slices.ContainsFunc(known, func(old *span) bool { return old.Source == sourceOf(m) })
-	if !slices.ContainsFunc(known, isOfThisCluster) && !isRestoredInPlace && !s.AfterRestore {
-		return 0, refusal.New(refusal.OtherCluster, "%s has the history of cluster %s, and %s, of cluster %s, shares none of it. Give each cluster a repo of its own",
-			s.repo.Location, newest.ClusterID, m.Path, m.ClusterID())
-	}
-	_, result, err := s.repo.meet(ctx, newest, m)
-	if err != nil {
-		return 0, err
-	}
-	term, _ := m.Log.TermOrSnapshot(committedIndex(m))
-	isBehind := committedIndex(m) < newest.end.Index || term < newest.end.Term
-	hasOwnBeginning := m.Restored() && result != confirmed && newest.start.fitTo(m) != confirmed
-	isAnotherHistory := result == contradicted || newest.ClusterID != m.ClusterID()
-	hasLiveSaver := now().Sub(newest.end.Seen) < 2*s.Interval+joinPatience
-	switch {
-	case mayWait && m.Running && !isAnotherHistory && hasLiveSaver && (isBehind || result == unknown):
-		return 0, errTooSoon
-	case isAnotherHistory || hasOwnBeginning || (isBehind && s.AfterRestore):
-		return highest.Timeline + 1, nil
-	case isBehind:
-		return 0, refusal.New(refusal.BehindRepo, "%s is at entry %d, behind the repo's %d, so it has nothing to add", m.Path, committedIndex(m), newest.end.Index)
-	}
-	return newest.Timeline, nil
-}
-
-func sourceOf(m *datadir.Member) string {
-	host, _ := os.Hostname() // without one, the path must do
-	dir, _ := filepath.Abs(m.Root)
-	return host + ":" + dir
 }

@@ -2,25 +2,32 @@ package repo
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // Listing is what a repo can restore, by its headers. [Repo.Verify] reads every file.
 type Listing struct {
-	Spans []Span `json:"spans"`
+	Spans  []Span  `json:"spans"`
+	Savers []Saver `json:"savers"`
 	// BehindSeconds is the time since a saver last saw the cluster. It is nil for a repo with no span.
 	BehindSeconds *float64 `json:"behind_seconds"`
 	// Damaged counts the files with a bad header that the listing met.
 	Damaged int `json:"damaged"`
+	// Problems are the reasons not to trust that the newest moment restores.
+	Problems []string `json:"problems"`
 }
 
 // Span is an unbroken run of moments.
 type Span struct {
-	Number    int       `json:"span"`
-	Timeline  int       `json:"timeline"`
+	Number   int `json:"span"`
+	Timeline int `json:"timeline"`
+	// IsCurrent is set for the timeline that the cluster has gone on with.
+	IsCurrent bool      `json:"current"`
 	ClusterID snapdb.ID `json:"cluster_id"`
 	From      time.Time `json:"from"`
 	To        time.Time `json:"to"`
@@ -33,26 +40,76 @@ type Span struct {
 	Encrypted     bool   `json:"encrypted"`
 }
 
-// List needs no identity. The newest span comes last.
-func (r *Repo) List(ctx context.Context) (*Listing, error) {
-	spans, err := r.spans(ctx)
-	if err != nil {
+// List needs no identity. The newest span comes last. With a maxAge, it also judges whether the savers are at work.
+func (r *Repo) List(ctx context.Context, maxAge time.Duration) (listing *Listing, err error) {
+	err = r.whilePruned(ctx, func(spans []*span) (isSound bool, err error) {
+		listing, err = r.list(ctx, spans, maxAge)
+		return err == nil && len(listing.Problems) == 0, err
+	})
+	return listing, err
+}
+
+func (r *Repo) list(ctx context.Context, spans []*span, maxAge time.Duration) (listing *Listing, err error) {
+	listing = &Listing{Spans: []Span{}, Problems: []string{}}
+	if listing.Savers, err = r.savers(ctx); err != nil {
 		return nil, err
 	}
-	listing := &Listing{Spans: []Span{}}
-	slices.SortFunc(spans, byRecency)
 	for _, s := range spans {
 		listing.Damaged += len(s.broken)
-		if !s.isRestorable() {
-			continue
-		}
+	}
+	if listing.Damaged > 0 {
+		listing.add("the repo is damaged; run: %s", r.command("verify"))
+	}
+	spans = slices.SortedFunc(slices.Values(spans), byRecency)
+	restorable := slices.DeleteFunc(slices.Clone(spans), func(s *span) bool { return !s.isRestorable() })
+	if len(restorable) == 0 {
+		listing.add("the repo has nothing to restore yet")
+		return listing, nil
+	}
+	newest := restorable[len(restorable)-1]
+	for _, s := range restorable {
 		first := s.bases[0]
 		listing.Spans = append(listing.Spans, Span{
-			s.number, s.Timeline, s.ClusterID, first.Seen, s.end.Seen, first.Revision, s.end.Revision, first.Index, s.end.Index, len(s.bases), first.Encrypted,
+			s.number, s.Timeline, s.Timeline == newest.Timeline, s.ClusterID, first.Seen, s.end.Seen,
+			first.Revision, s.end.Revision, first.Index, s.end.Index, len(s.bases), first.Encrypted,
 		})
-		listing.BehindSeconds = new(max(now().Sub(s.end.Seen), 0).Seconds()) // the last one stays
 	}
-	return listing, nil
+	listing.BehindSeconds = new(max(now().Sub(newest.end.Seen), 0).Seconds())
+	hole, err := r.firstHole(ctx, newest)
+	if hole != nil {
+		listing.add("the newest moment cannot be restored, as the repo lacks %s; run: %s", hole, r.command("verify"))
+	}
+	if maxAge != 0 {
+		listing.judgeSavers(newest.end, maxAge)
+	}
+	return listing, err
+}
+
+func (l *Listing) add(format string, args ...any) {
+	l.Problems = append(l.Problems, fmt.Sprintf(format, args...))
+}
+
+const (
+	// clockSlack is how far two hosts' clocks may differ unnoticed.
+	clockSlack = 30 * time.Second
+	// leaseSlack is longer than Kubernetes leaves any Lease alone.
+	leaseSlack = time.Minute
+)
+
+func (l *Listing) judgeSavers(end header, maxAge time.Duration) {
+	switch age := now().Sub(end.Seen); {
+	case age > maxAge:
+		l.add("the repo is more than %v behind: is a saver running, on the data dir that etcd is using?", maxAge)
+	case age < -clockSlack:
+		l.add("the repo's newest stamp is %v in the future, so a clock is wrong, and its age is not known", -age.Round(time.Second))
+	case !end.Renewed.IsZero() && now().Sub(end.Renewed) > max(maxAge, leaseSlack):
+		l.add("no Lease of Kubernetes has been renewed for %v: is the saver's member cut off from its cluster?", now().Sub(end.Renewed).Round(time.Second))
+	}
+	for _, saver := range l.Savers {
+		if isAtWork := now().Sub(saver.Seen) < maxAge+2*statusEvery; isAtWork && saver.Trouble != "" {
+			l.add("the saver of %s says: %s", text.Line(saver.Source), text.Line(saver.Trouble))
+		}
+	}
 }
 
 // HighestRevision returns the last that any span has come to, in any timeline. That of a pruned span is its first.

@@ -50,9 +50,14 @@ var compressors = sync.Pool{New: func() any {
 	return encoder
 }}
 
+// body is the content of a file, which is encrypted if there are recipients.
+type body struct {
+	recipients []Recipient
+	write      func(io.Writer) error
+}
+
 // seal writes a file: its header, its body compressed and perhaps encrypted, and the SHA-256 of all that. body may be nil.
-func (r *Repo) seal(out io.Writer, h header, body func(io.Writer) error) error {
-	h.Encrypted = len(r.Recipients) > 0
+func seal(out io.Writer, h header, body *body) error {
 	encoded, err := json.Marshal(h)
 	if err != nil {
 		return err
@@ -63,7 +68,7 @@ func (r *Repo) seal(out io.Writer, h header, body func(io.Writer) error) error {
 		return err
 	}
 	if body != nil {
-		if err := r.sealBody(summed, body); err != nil {
+		if err := body.seal(summed); err != nil {
 			return err
 		}
 	}
@@ -71,9 +76,15 @@ func (r *Repo) seal(out io.Writer, h header, body func(io.Writer) error) error {
 	return err
 }
 
-func (r *Repo) sealBody(out io.Writer, body func(io.Writer) error) (err error) {
-	if len(r.Recipients) > 0 {
-		encrypted, ageErr := age.Encrypt(out, r.Recipients...)
+func (b *body) seal(out io.Writer) (err error) {
+	keys := make([]age.Recipient, len(b.recipients))
+	for i, recipient := range b.recipients {
+		if keys[i], err = recipient.key(); err != nil {
+			return err
+		}
+	}
+	if len(keys) > 0 {
+		encrypted, ageErr := age.Encrypt(out, keys...)
 		if ageErr != nil {
 			return ageErr
 		}
@@ -83,13 +94,13 @@ func (r *Repo) sealBody(out io.Writer, body func(io.Writer) error) (err error) {
 	compressor := compressors.Get().(*zstd.Encoder)
 	defer compressors.Put(compressor)
 	compressor.Reset(out)
-	return errors.Join(body(compressor), compressor.Close())
+	return errors.Join(b.write(compressor), compressor.Close())
 }
 
 // write stores a file that fits in memory.
-func (r *Repo) write(ctx context.Context, h header, mode putMode, body func(io.Writer) error) error {
+func (r *Repo) write(ctx context.Context, h header, mode putMode, body *body) error {
 	var sealed bytes.Buffer
-	if err := r.seal(&sealed, h, body); err != nil {
+	if err := seal(&sealed, h, body); err != nil {
 		return err
 	}
 	return r.store.put(ctx, h.Name, io.NewSectionReader(bytes.NewReader(sealed.Bytes()), 0, int64(sealed.Len())), mode)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"syscall"
 	"time"
 )
 
@@ -19,11 +20,11 @@ type Pruned struct {
 // Prune drops what no moment of the last period needs. It always keeps the newest moment.
 // It records each span's new floor before it removes anything, so a prune that dies leaves only litter.
 func (r *Repo) Prune(ctx context.Context, keep time.Duration, dryRun bool) (pruned Pruned, err error) {
-	restorable, err := r.restorable(ctx, 0)
+	spans, err := r.spans(ctx)
 	if err != nil {
 		return pruned, err
 	}
-	spans, err := r.spans(ctx)
+	restorable, err := r.restorable(spans, 0)
 	if err != nil {
 		return pruned, err
 	}
@@ -92,7 +93,14 @@ func (r *Repo) raiseFloor(ctx context.Context, s *span, floor header, dryRun boo
 	}
 	if floor.Index > s.start.Index || floor.Pruned != s.pruned {
 		floor.Name, floor.Size = s.name("floor"), 0
-		if err := r.write(ctx, floor, replacing, nil); err != nil {
+		err := r.write(ctx, floor, replacing, nil)
+		// A full disk has no room even for the floor, so the oldest files go first.
+		for ; len(doomed) > 0 && (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)); doomed = doomed[1:] {
+			if err = r.store.remove(ctx, doomed[0]); err == nil {
+				err = r.write(ctx, floor, replacing, nil)
+			}
+		}
+		if err != nil {
 			return err
 		}
 	}

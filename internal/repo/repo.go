@@ -24,20 +24,18 @@ import (
 
 	"filippo.io/age"
 
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
 )
 
-const (
-	markerName = "etcdmend-repo"
-	s3Scheme   = "s3://"
-)
+const s3Scheme = "s3://"
 
 // Options say how to reach a repo.
 type Options struct {
 	// S3Endpoint is a URL or a host. The default is Amazon's.
 	S3Endpoint string
-	// Recipients can read what is saved. Identities read it.
-	Recipients []age.Recipient
+	// Recipients are those to give a repo, or those that a saver insists on. Identities read it.
+	Recipients []Recipient
 	Identities []age.Identity
 	Hook       job.Hook
 }
@@ -69,6 +67,14 @@ func At(location string, options Options) (r *Repo, err error) {
 	return r, err
 }
 
+// command returns one that takes the repo as its PATH.
+func (r *Repo) command(name string) string {
+	if r.S3Endpoint == "" {
+		return text.Command(name, r.Location)
+	}
+	return text.Command(name, "--s3-endpoint", r.S3Endpoint, r.Location)
+}
+
 // span is what the small files of one span say.
 type span struct {
 	number int
@@ -81,10 +87,17 @@ type span struct {
 	bases []header
 	// chunks has the first index of each, in order.
 	chunks []uint64
-	broken []*pieceError
+	// head and lastChunk are zero if there is none that is sound.
+	head, lastChunk header
+	broken          []*pieceError
 }
 
 func spanFolder(number int) string { return fmt.Sprintf("%06d", number) }
+
+func isSpanFolder(name string) bool {
+	number, err := strconv.Atoi(name)
+	return err == nil && number > 0 && name == spanFolder(number)
+}
 
 func (s *span) name(file string) string       { return spanFolder(s.number) + "/" + file }
 func (s *span) baseName(index uint64) string  { return s.name(fmt.Sprintf("bases/%016x", index)) }
@@ -106,17 +119,21 @@ func (r *Repo) spans(ctx context.Context) (spans []*span, err error) {
 	if err != nil {
 		return nil, err
 	}
-	const maxSpans = 999_999
-	highest := 0
+	// A bucket's lifecycle rule may have removed the oldest spans. The bound is for a stray name.
+	const mostMissing = 100
+	var numbers []int
 	for _, name := range names {
-		if number, err := strconv.Atoi(name); err == nil && name == spanFolder(number) && number <= min(maxSpans, highest+len(names)+100) {
-			highest = max(highest, number)
+		number, _ := strconv.Atoi(name)
+		if isSpanFolder(name) && (len(numbers) == 0 || number <= numbers[len(numbers)-1]+mostMissing) {
+			numbers = append(numbers, number)
 		}
 	}
-	if highest == 0 && !slices.Contains(names, markerName) {
-		return nil, fmt.Errorf("%s is no repo; `etcdmend repo save` makes one", r.Location)
+	if len(numbers) == 0 && !slices.Contains(names, markerName) {
+		return nil, r.isNone()
+	} else if len(numbers) == 0 {
+		return nil, nil
 	}
-	for number := 1; number <= highest; number++ {
+	for number := numbers[0]; number <= slices.Max(numbers); number++ {
 		s := &span{number: number}
 		if err := r.readSpan(ctx, s); err != nil {
 			return nil, err
@@ -124,6 +141,32 @@ func (r *Repo) spans(ctx context.Context) (spans []*span, err error) {
 		spans = append(spans, s)
 	}
 	return spans, nil
+}
+
+// whilePruned gives read the spans. If it finds fault, and a prune has gone on meanwhile, it gives it them anew.
+func (r *Repo) whilePruned(ctx context.Context, read func([]*span) (isSound bool, err error)) error {
+	const mostTries = 10
+	spans, err := r.spans(ctx)
+	for try := 1; err == nil; try++ {
+		before := floorsOf(spans)
+		isSound, readErr := read(spans)
+		if isSound || try == mostTries {
+			return readErr
+		}
+		if spans, err = r.spans(ctx); err == nil && slices.Equal(before, floorsOf(spans)) {
+			return readErr
+		}
+	}
+	return err
+}
+
+func floorsOf(spans []*span) (floors []uint64) {
+	for _, s := range spans {
+		if !s.pruned {
+			floors = append(floors, s.start.Index)
+		}
+	}
+	return floors
 }
 
 func (r *Repo) readSpan(ctx context.Context, s *span) (err error) {
@@ -145,9 +188,12 @@ func (r *Repo) readSpan(ctx context.Context, s *span) (err error) {
 	if s.pruned || err != nil {
 		return err
 	}
+	// The head and the bases are stored after the chunks that they tell of, so they are read first.
+	var hasHead bool
+	s.head, hasHead = read(s.name("head"), false)
 	bases, basesErr := r.indexesIn(ctx, s.name("bases"))
-	s.chunks, err = r.indexesIn(ctx, s.name("log"))
-	err = cmp.Or(err, basesErr)
+	chunks, chunksErr := r.indexesIn(ctx, s.name("log"))
+	s.chunks, err = chunks, cmp.Or(err, basesErr, chunksErr)
 	for _, index := range bases {
 		if base, found := read(s.baseName(index), true); found && index >= s.start.Index {
 			s.bases = append(s.bases, base)
@@ -155,12 +201,12 @@ func (r *Repo) readSpan(ctx context.Context, s *span) (err error) {
 		}
 	}
 	ends := append([]header{s.start}, s.bases...)
-	if head, found := read(s.name("head"), false); found {
-		ends = append(ends, head)
+	if hasHead {
+		ends = append(ends, s.head)
 	}
 	if n := len(s.chunks); n > 0 {
 		last, found := read(s.chunkName(s.chunks[n-1]), true)
-		if !found {
+		if s.lastChunk = last; !found {
 			last.Index = s.chunks[n-1]
 			last.Seen, last.Written = ends[len(ends)-1].Seen, ends[len(ends)-1].Written
 		}

@@ -7,12 +7,10 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/refusal"
 )
 
@@ -31,6 +29,8 @@ type SaveOptions struct {
 	Interval time.Duration
 	// BaseEvery is the longest time between two bases. A busy cluster gets them sooner.
 	BaseEvery time.Duration
+	// Keep, unless it is 0, has the repo pruned to that period after each base.
+	Keep time.Duration
 	// AfterRestore takes a member with another cluster ID for the same cluster.
 	AfterRestore bool
 	// Say gets a sentence on each thing that happens.
@@ -40,33 +40,39 @@ type SaveOptions struct {
 type saver struct {
 	SaveOptions
 	repo *Repo
-	// isMade is set once the repo is known to have existed, so that it is not made again on an empty mount point.
-	isMade bool
+	// marker is the repo's, as it was last read.
+	marker header
 	// trouble is the last error that was told.
 	trouble string
 	// savedTo is the span that was last named.
-	savedTo int
-	// ownSpan is the ID of the span that was just begun, whose start may have no request to be known by.
-	ownSpan      string
+	savedTo      int
 	hasTakenBase bool
+	// rekeyed is the ID of the span that the member would continue, but for its recipients.
+	rekeyed string
+	// baseError is that of the last base, until there is a newer one.
+	baseError    error
+	baseFailedAt time.Time
+	// status is the one last stored, and watched the time of the last look for a hole.
+	status              Saver
+	statusTime, watched time.Time
+	// awaitedEnd is where the newest span has stood since awaitedSince, while the member could not join it.
+	awaitedEnd   uint64
+	awaitedSince time.Time
 }
 
 func now() time.Time { return time.Now().UTC() }
 
 // Save brings the repo up to date from a member. It only reads the member's files, and takes no lock.
 func (r *Repo) Save(ctx context.Context, options SaveOptions) error {
-	s := &saver{SaveOptions: options, repo: r}
+	s := &saver{SaveOptions: options, repo: r, watched: time.Now()}
 	s.Interval, s.BaseEvery = cmp.Or(s.Interval, r.defaultInterval()), cmp.Or(s.BaseEvery, 24*time.Hour)
 	if err := s.requireDataDir(); err != nil {
 		return err
 	}
-	waitingSince, pause := now(), s.pollPeriod()
+	pause := s.pollPeriod()
 	for {
 		began := now()
-		err := s.run(ctx, now().Sub(waitingSince) < joinPatience)
-		if !errors.Is(err, errTooSoon) {
-			waitingSince = now()
-		}
+		err := s.run(ctx)
 		if now().Sub(began) > longestPause {
 			pause = s.pollPeriod()
 		}
@@ -76,7 +82,7 @@ func (r *Repo) Save(ctx context.Context, options SaveOptions) error {
 			return ctx.Err()
 		case isRoutine:
 			pause = min(s.pollPeriod(), joinPatience/4)
-		case err == nil || !s.Follow || (refusal.CodeOf(err) != "" && refusal.CodeOf(err) != refusal.BehindRepo):
+		case err == nil || !s.Follow || s.isMisconfigured(err):
 			return err
 		default:
 			s.complain(err)
@@ -84,6 +90,12 @@ func (r *Repo) Save(ctx context.Context, options SaveOptions) error {
 		}
 		sleep(ctx, pause)
 	}
+}
+
+// isMisconfigured reports a refusal that no wait can end. Once a saver has saved, it outlasts any.
+func (s *saver) isMisconfigured(err error) bool {
+	code := refusal.CodeOf(err)
+	return code != "" && code != refusal.BehindRepo && s.savedTo == 0
 }
 
 func (r *Repo) defaultInterval() time.Duration {
@@ -147,8 +159,8 @@ func (s *saver) openMember(ctx context.Context, withoutKeys bool) (*datadir.Memb
 }
 
 // run saves for as long as the member's log simply goes on.
-func (s *saver) run(ctx context.Context, mayWait bool) error {
-	if err := s.requireRepo(ctx); err != nil {
+func (s *saver) run(ctx context.Context) error {
+	if err := s.attach(ctx); err != nil {
 		return err
 	}
 	m, err := s.openMember(ctx, true)
@@ -156,11 +168,21 @@ func (s *saver) run(ctx context.Context, mayWait bool) error {
 		return err
 	}
 	defer m.Close()
-	joined, at, err := s.join(ctx, m, mayWait)
+	spans, err := s.repo.spans(ctx)
+	if err != nil {
+		return err
+	}
+	joined, at, err := s.join(ctx, m, spans)
 	if err != nil {
 		return err
 	}
 	f := &follower{saver: s, span: joined, saved: at, wasRunning: m.Running, written: lastWriteOf(m)}
+	for _, other := range spans {
+		// A stopped member may be an old copy, so only its own times count.
+		if isSuperseded := m.Running || other.ID == s.rekeyed; other != joined && isSuperseded {
+			f.notBefore = latest(f.notBefore, other.end.Written.Add(time.Microsecond))
+		}
+	}
 	if isNew := joined.end.Name == ""; isNew {
 		if err := f.begin(ctx); err != nil {
 			return err
@@ -172,55 +194,4 @@ func (s *saver) run(ctx context.Context, mayWait bool) error {
 		s.Say(fmt.Sprintf("saving span %d of timeline %d, from entry %d on", joined.number, joined.Timeline, at.Index+1))
 	}
 	return f.follow(ctx, m)
-}
-
-// requireRepo makes the repo if there is none. A repo is encrypted throughout, or not at all.
-func (s *saver) requireRepo(ctx context.Context) error {
-	r := s.repo
-	marker, err := r.readHeader(ctx, markerName, "")
-	if piece, ok := errors.AsType[*pieceError](err); ok && piece.isMissing && s.isMade {
-		return fmt.Errorf("%s is gone", r.Location)
-	} else if ok {
-		marker, err = r.create(ctx)
-	}
-	if err != nil {
-		return err
-	}
-	switch encrypts := len(r.Recipients) > 0; {
-	case marker.Encrypted && !encrypts:
-		return refusal.New(refusal.OtherEncryption, "%s is encrypted, so saving to it needs a recipient", r.Location)
-	case !marker.Encrypted && encrypts:
-		return refusal.New(refusal.OtherEncryption, "%s is not encrypted; begin a new repo to encrypt", r.Location)
-	}
-	if !s.isMade {
-		err := r.write(ctx, header{Name: markerName}, onlyIfAbsent, nil)
-		if err == nil {
-			s.Say("this server ignores If-None-Match, so run only one saver on the repo")
-		} else if !errors.Is(err, fs.ErrExist) {
-			return err
-		}
-	}
-	s.isMade = true
-	return nil
-}
-
-// create writes the marker, in a new repo or in one that has lost it.
-func (r *Repo) create(ctx context.Context) (header, error) {
-	if err := r.store.prepare(); err != nil {
-		return header{}, err
-	}
-	names, err := r.store.list(ctx, "")
-	if err != nil {
-		return header{}, err
-	}
-	marker := header{Name: markerName, Encrypted: len(r.Recipients) > 0}
-	if slices.Contains(names, spanFolder(1)) {
-		first, err := r.readHeader(ctx, spanFolder(1)+"/span", "")
-		if err != nil || first.Encrypted != marker.Encrypted {
-			return first, err
-		}
-	} else if len(names) > 0 && !slices.Contains(names, markerName) {
-		return marker, refusal.New(refusal.OutputExists, "%s has other files in it, such as %s; a repo needs a folder of its own", r.Location, text.Word(names[0]))
-	}
-	return marker, r.write(ctx, marker, replacing, nil)
 }

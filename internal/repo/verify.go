@@ -26,7 +26,15 @@ type Report struct {
 }
 
 // Verify reads every file, which needs no identity. With deep it also restores the newest moment of each span.
-func (r *Repo) Verify(ctx context.Context, deep bool) (*Report, error) {
+func (r *Repo) Verify(ctx context.Context, deep bool) (report *Report, err error) {
+	err = r.whilePruned(ctx, func(spans []*span) (isSound bool, err error) {
+		report, err = r.verify(ctx, spans, deep)
+		return err == nil && report.Verdict == verify.OK, err
+	})
+	return report, err
+}
+
+func (r *Repo) verify(ctx context.Context, spans []*span, deep bool) (*Report, error) {
 	report := &Report{Verdict: verify.OK}
 	if _, err := r.read(ctx, markerName, "", nil); err != nil {
 		piece, ok := errors.AsType[*pieceError](err)
@@ -34,10 +42,6 @@ func (r *Repo) Verify(ctx context.Context, deep bool) (*Report, error) {
 			return nil, err
 		}
 		report.add(r, piece, "")
-	}
-	spans, err := r.spans(ctx)
-	if err != nil {
-		return nil, err
 	}
 	for _, s := range spans {
 		check := &spanCheck{Repo: r, span: s, report: report}
@@ -66,6 +70,9 @@ func (report *Report) add(r *Repo, piece *pieceError, cost string) {
 		ID: PieceDamaged, Severity: verify.Error, File: r.Location + "/" + piece.name,
 		Message: fmt.Sprintf("%s. %s", piece, cmp.Or(cost, "That costs no moment.")),
 		Remedy:  "Put the file back from a copy, if you have one. Otherwise take a new base, with `etcdmend repo save --base-every 1s`; a prune drops the damage once it is old.",
+	}
+	if piece.name == markerName {
+		f.Remedy = "Run `etcdmend repo init` as you first did, and restart the savers."
 	}
 	if piece.isMissing {
 		f.ID = PieceMissing
@@ -165,24 +172,27 @@ func (c *spanCheck) checkBasesAndChunks(ctx context.Context) error {
 
 func (c *spanCheck) checkChunks(ctx context.Context) error {
 	next, isAfterDamage := c.start.Index+1, false
-	from, _ := slices.BinarySearch(c.chunks, next+1)
-	for _, first := range c.chunks[max(from-1, 0):] {
-		if first > next && !isAfterDamage {
-			c.faults = append(c.faults, fault{missing(c.chunkName(next)), next})
-		}
+	follow := func(first uint64) error {
 		h, err := c.check(ctx, c.chunkName(first), max(first, c.start.Index+1), true)
-		if err != nil {
-			return err
-		}
 		if isAfterDamage = h == nil; h != nil {
 			c.sound = append(c.sound, *h)
-			next = max(next, h.Index+1)
+			next = max(next, h.Index+1, first+1)
+		}
+		return err
+	}
+	// As in [Repo.chain], a chunk that the listing lacks is sought by its name.
+	fillUpTo := func(last uint64) (err error) {
+		for next <= last && !isAfterDamage && err == nil {
+			err = follow(next)
+		}
+		return err
+	}
+	for _, first := range c.chunksAfter(c.start.Index) {
+		if err := cmp.Or(fillUpTo(max(first, 1)-1), follow(first)); err != nil {
+			return err
 		}
 	}
-	if c.end.Index >= next && !isAfterDamage {
-		c.faults = append(c.faults, fault{missing(c.chunkName(next)), next})
-	}
-	return nil
+	return fillUpTo(c.end.Index)
 }
 
 // loss is a run of entries after which the state cannot be restored.
@@ -227,7 +237,7 @@ func (c *spanCheck) restore(ctx context.Context) error {
 	w, err := c.openSpan(ctx, c.span, Want{}, nil)
 	var restored *verify.Report
 	if err == nil {
-		defer func() { _ = w.Member.Close() }() // only temporary files
+		defer w.close()
 		err = w.Replay(0, false)
 	}
 	if err == nil {

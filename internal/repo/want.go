@@ -74,11 +74,7 @@ func (w Want) isMetBy(h header) bool {
 }
 
 // restorable returns the spans that may be read, the newest first.
-func (r *Repo) restorable(ctx context.Context, number int) ([]*span, error) {
-	spans, err := r.spans(ctx)
-	if err != nil {
-		return nil, err
-	}
+func (r *Repo) restorable(spans []*span, number int) ([]*span, error) {
 	var newestWrite time.Time
 	for _, s := range spans {
 		if s.isRestorable() && s.end.Written.After(newestWrite) {
@@ -86,13 +82,13 @@ func (r *Repo) restorable(ctx context.Context, number int) ([]*span, error) {
 		}
 	}
 	// A span that is damaged may have been the newest, so a reader must choose for itself.
-	for _, s := range spans {
-		isNewerThanTheRest := s.ID != "" || !slices.ContainsFunc(spans[s.number:], (*span).isRestorable)
+	for i, s := range spans {
+		isNewerThanTheRest := s.ID != "" || !slices.ContainsFunc(spans[i+1:], (*span).isRestorable)
 		if number == 0 && isNewerThanTheRest && !s.isRestorable() && !s.pruned && (s.ID == "" || s.end.Written.After(newestWrite)) {
 			return nil, refusal.New(refusal.Damaged, "span %d of %s, its newest, has no sound base. `etcdmend repo list` shows the older spans, which --span selects", s.number, r.Location)
 		}
 	}
-	spans = slices.DeleteFunc(spans, func(s *span) bool { return !s.isRestorable() || (number != 0 && s.number != number) })
+	spans = slices.DeleteFunc(slices.Clone(spans), func(s *span) bool { return !s.isRestorable() || (number != 0 && s.number != number) })
 	if len(spans) == 0 {
 		return nil, refusal.New(refusal.OutOfReach, "%s has no such span with a base; see `etcdmend repo list`", r.Location)
 	}
@@ -100,8 +96,8 @@ func (r *Repo) restorable(ctx context.Context, number int) ([]*span, error) {
 	return spans, nil
 }
 
-func (r *Repo) choose(ctx context.Context, want Want) (chosen *span, notes []string, err error) {
-	spans, err := r.restorable(ctx, want.Span)
+func (r *Repo) choose(spans []*span, want Want) (chosen *span, notes []string, err error) {
+	spans, err = r.restorable(spans, want.Span)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -146,7 +142,10 @@ func (r *Repo) outOfReach(spans []*span) error {
 // SpanOf returns the number of the span that a member's own log shows to be of its history, or 0.
 // covers is set if that span has the moment.
 func (r *Repo) SpanOf(ctx context.Context, m *datadir.Member, want Want) (number int, covers bool, err error) {
-	spans, err := r.restorable(ctx, want.Span)
+	spans, err := r.spans(ctx)
+	if err == nil {
+		spans, err = r.restorable(spans, want.Span)
+	}
 	for _, s := range spans {
 		if _, result, err := r.meet(ctx, s, m); result == confirmed || err != nil {
 			return s.number, want.hasMoment() && want.isIn(s), err

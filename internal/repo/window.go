@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
@@ -34,8 +35,11 @@ type Window struct {
 	Notes []string
 	// LastRevision is the one that the span ends at, which may be beyond the window.
 	LastRevision int64
+	// LastSeen is when the cluster was last known to be at that.
+	LastSeen time.Time
 
-	dir string
+	repo *Repo
+	dir  string
 	// holes has the index before each run of entries that could not be read.
 	holes []uint64
 }
@@ -44,8 +48,28 @@ type Window struct {
 func (w *Window) LacksWhatFollows(index uint64) bool { return slices.Contains(w.holes, index) }
 
 // Open fetches what is wanted.
-func (r *Repo) Open(ctx context.Context, want Want) (*Window, error) {
-	s, notes, err := r.choose(ctx, want)
+func (r *Repo) Open(ctx context.Context, want Want) (w *Window, err error) {
+	err = r.whilePruned(ctx, func(spans []*span) (isSound bool, err error) {
+		w.close()
+		w, err = r.openAmong(ctx, spans, want)
+		return err == nil && len(w.holes) == 0, err
+	})
+	if err != nil {
+		w.close()
+		return nil, err
+	}
+	return w, nil
+}
+
+// close may be called on nil.
+func (w *Window) close() {
+	if w != nil && w.Member != nil {
+		_ = w.Member.Close() // only temporary files
+	}
+}
+
+func (r *Repo) openAmong(ctx context.Context, spans []*span, want Want) (*Window, error) {
+	s, notes, err := r.choose(spans, want)
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +77,7 @@ func (r *Repo) Open(ctx context.Context, want Want) (*Window, error) {
 	// A base at that very revision needs no log.
 	exact := slices.IndexFunc(s.bases, func(base header) bool { return base.Revision == want.Revision })
 	if err == nil && len(w.holes) > 0 && exact >= 0 && !want.ToTheEnd {
-		_ = w.Member.Close() // only temporary files
+		w.close()
 		return r.openSpan(ctx, s, Want{Index: s.bases[exact].Index}, notes)
 	}
 	return w, err
@@ -61,7 +85,7 @@ func (r *Repo) Open(ctx context.Context, want Want) (*Window, error) {
 
 func (r *Repo) openSpan(ctx context.Context, s *span, want Want, notes []string) (w *Window, err error) {
 	defer progress.Begin(ctx, "fetching from the repo", 0)()
-	w = &Window{Notes: notes, LastRevision: s.end.Revision}
+	w = &Window{Notes: notes, LastRevision: s.end.Revision, LastSeen: s.end.Seen, repo: r}
 	if w.dir, err = disk.MakeTemp(); err != nil {
 		return nil, err
 	}
@@ -99,7 +123,7 @@ func (r *Repo) fetchBase(ctx context.Context, s *span, want Want, w *Window) (he
 		w.Notes = append(w.Notes, err.Error())
 	}
 	return header{}, refusal.New(refusal.Damaged, "%s has no sound base from before that moment (%s); run: %s",
-		r.Location, strings.Join(w.Notes, "; "), text.Command("verify", r.Location))
+		r.Location, strings.Join(w.Notes, "; "), r.command("verify"))
 }
 
 func writeFile(path string, content func(io.Writer) error) error {
@@ -124,18 +148,16 @@ func (r *Repo) fetchLog(ctx context.Context, s *span, base header, want Want, w 
 		}
 		log.State(wal.HardState{Term: base.Term, Commit: base.Index})
 		reached, end := base, s.end
-		// The chunk that holds the entry after the base may begin before it.
-		from, _ := slices.BinarySearch(s.chunks, base.Index+2)
-		for _, first := range s.chunks[max(from-1, 0):] {
+		for c := range r.chain(ctx, s, base.Index) {
 			if want.isMetBy(reached) {
 				break
 			}
-			h, entries, err := r.readChunk(ctx, s, first)
-			if errors.As(err, new(*pieceError)) {
-				w.Notes = append(w.Notes, err.Error())
+			h, entries := c.header, c.entries
+			if errors.As(c.err, new(*pieceError)) {
+				w.Notes = append(w.Notes, c.err.Error())
 				continue
-			} else if err != nil {
-				return err
+			} else if c.err != nil {
+				return c.err
 			}
 			if h.First > reached.Index+1 {
 				w.lose(reached.Index, h.First-1)
@@ -178,7 +200,7 @@ func (w *Window) Replay(index uint64, keepLog bool) error {
 	}
 	defer result.Scratch.Remove() //nolint:errcheck // only temporary files
 	if result.Proof() != proof.Proved {
-		return refusal.New(refusal.Lossy, "%s cannot be replayed whole: %s Run: %s", m.Path, strings.Join(result.Sentences(), " "), text.Command("verify", m.Path))
+		return refusal.New(refusal.Lossy, "%s cannot be replayed whole: %s Run: %s", m.Path, strings.Join(result.Sentences(), " "), w.repo.command("verify"))
 	}
 	dir, err := disk.MakeTemp()
 	if err != nil {

@@ -216,6 +216,14 @@ func (in *Input) LaterInRepo(revision int64) int64 {
 	return max(in.window.LastRevision-revision, 0)
 }
 
+// LastSeenInRepo returns when the cluster was last known to be at the end of the repo's span. It is zero for any other input.
+func (in *Input) LastSeenInRepo() time.Time {
+	if in.window == nil {
+		return time.Time{}
+	}
+	return in.window.LastSeen
+}
+
 // History calls visit for each write to the selected keys in any of the files, oldest first.
 func (in *Input) History(query history.Query, visit func(*history.Event) error) (history.Gaps, error) {
 	if in.Member.Log == nil && in.Member.Backend == nil {

@@ -36,6 +36,7 @@ func saveToRepo(t *testing.T, dir string) string {
 	location := filepath.Join(t.TempDir(), "repo")
 	r, err := repo.At(location, repo.Options{})
 	must(t, err)
+	must(t, r.Init(t.Context()))
 	must(t, r.Save(t.Context(), repo.SaveOptions{Dir: dir, Say: func(string) {}}))
 	return location
 }
