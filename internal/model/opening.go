@@ -8,7 +8,6 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
-	"github.com/etcdmend/etcdmend/internal/release"
 )
 
 // OpenLedger returns the ledger as of just after an entry. The entry must not be
@@ -20,23 +19,15 @@ import (
 // an entry grants it, and one that is not there was missing unless an entry
 // revokes it. What the backend cannot give is unknown.
 func OpenLedger(m *datadir.Member, backend *datadir.Backend, after uint64) (*Ledger, error) {
-	last := lastInRows(m, backend)
-	if m.Log == nil || after >= last || (after == 0 && StartsAtBirth(m)) {
-		return Changes{}.OpenLedger(m, backend, after)
+	rows := RowsOf(m, backend)
+	if m.Log == nil || after >= rows.Last || (after == 0 && StartsAtBirth(m)) {
+		return Changes{}.OpenLedger(m, rows, after)
 	}
 	var between Changes
-	if err := EachEntry(m.Log, after, last, between.Add); err != nil {
+	if err := EachEntry(m.Log, after, rows.Last, between.Add); err != nil {
 		return nil, err
 	}
-	return between.OpenLedger(m, backend, after)
-}
-
-// lastInRows returns the last entry whose effect the backend's leases, auth and alarms may have.
-func lastInRows(m *datadir.Member, backend *datadir.Backend) uint64 {
-	if m.Log != nil && release.RulesFor(m.LastRelease()).RowsRunAhead() {
-		return m.Log.Reach(backend.ConsistentIndex)
-	}
-	return backend.ConsistentIndex
+	return between.OpenLedger(m, rows, after)
 }
 
 // Change is an entry that moves a ledger. Its Request is nil if it cannot be decoded.
@@ -65,12 +56,12 @@ func (list Changes) Between(after, upTo uint64) Changes {
 
 // Follow returns the ledger that the changes make of a backend's, from one entry up to the
 // consistent index of another backend, or of the same.
-func (list Changes) Follow(m *datadir.Member, from *datadir.Backend, after uint64, to *datadir.Backend) (*Ledger, error) {
+func (list Changes) Follow(m *datadir.Member, from Rows, after uint64, to Rows) (*Ledger, error) {
 	l, err := list.OpenLedger(m, from, after)
 	if err != nil {
 		return nil, err
 	}
-	for _, change := range list.Between(after, lastInRows(m, to)) {
+	for _, change := range list.Between(after, to.Last) {
 		l.inDoubt = change.Index > to.ConsistentIndex
 		l.Pass(change.Index, change.Request)
 	}
@@ -78,11 +69,9 @@ func (list Changes) Follow(m *datadir.Member, from *datadir.Backend, after uint6
 }
 
 // OpenLedger is the function of that name, for a log whose changes these are.
-func (list Changes) OpenLedger(m *datadir.Member, backend *datadir.Backend, after uint64) (*Ledger, error) {
-	l := &Ledger{
-		hashes: map[string][]string{}, index: after,
-		rowsRunAhead: release.RulesFor(m.LastRelease()).RowsRunAhead(),
-	}
+func (list Changes) OpenLedger(m *datadir.Member, rows Rows, after uint64) (*Ledger, error) {
+	backend := rows.Backend
+	l := &Ledger{hashes: map[string][]string{}, index: after, rowsRunAhead: RowsRunAhead(m, backend)}
 	l.Forget()
 	if backend.DB != nil && !backend.Partial {
 		l.storedAuthRevision, l.storedAt = max(backend.AuthRevision, 1), backend.ConsistentIndex
@@ -92,7 +81,7 @@ func (list Changes) OpenLedger(m *datadir.Member, backend *datadir.Backend, afte
 		return l, nil
 	}
 	between := &edits{edited: map[fact]bool{}, regranted: map[string]bool{}}
-	for _, change := range list.Between(after, lastInRows(m, backend)) {
+	for _, change := range list.Between(after, rows.Last) {
 		between.add(change.Request)
 	}
 	if between.undecoded {

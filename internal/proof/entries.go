@@ -92,7 +92,7 @@ func (c *checker) followEntries(after, last uint64) error {
 
 // followStretch follows the entries with after < index <= upTo.
 func (c *checker) followStretch(after, upTo uint64) error {
-	ledger, err := c.Logged.Changes.OpenLedger(c.Member.WithBackend(c.DB), c.DB, after)
+	ledger, err := c.Logged.Changes.OpenLedger(c.Member.WithBackend(c.DB), c.rowsOfDB(), after)
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,6 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
-	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -44,6 +43,8 @@ type commit struct {
 	mayBeForeign bool
 	// predatesRestore is set for a backup that may be the restore's. Another at the same revision can have other small rows.
 	predatesRestore bool
+	// dated says up to which entry its rows can be from.
+	dated model.Rows
 	// againstLog is where the log up to it contradicts it, and againstDB where the log from it on contradicts the db.
 	againstLog, againstDB func() ([]model.Mismatch, error)
 }
@@ -56,7 +57,7 @@ func (c *checker) checkSmallBuckets() error {
 		c.Add(Loss{Kind: StateUnknown, Detail: "leases, users, roles and alarms"})
 		return nil
 	}
-	mismatches, err := c.audit(c.DB, c.logStart(c.DB.ConsistentIndex), c.DB)
+	mismatches, err := c.audit(c.rowsOfDB(), c.logStart(c.DB.ConsistentIndex), c.rowsOfDB())
 	if err != nil {
 		return err
 	}
@@ -65,7 +66,10 @@ func (c *checker) checkSmallBuckets() error {
 	}
 	c.checkAlarms()
 	c.checkMembers()
-	commits := c.commits()
+	commits, err := c.commits()
+	if err != nil {
+		return err
+	}
 	var unknown []string
 	for _, bucket := range smallBuckets {
 		isShown := c.BeginsEmpty() && c.joins(0)
@@ -97,12 +101,12 @@ func (c *checker) logStart(index uint64) uint64 {
 }
 
 // audit follows the log from one db, as of an entry, and compares what that gives with another.
-func (c *checker) audit(from *datadir.Backend, after uint64, to *datadir.Backend) ([]model.Mismatch, error) {
+func (c *checker) audit(from model.Rows, after uint64, to model.Rows) ([]model.Mismatch, error) {
 	ledger, err := c.Logged.Changes.Follow(c.Member.WithBackend(c.DB), from, after, to)
 	if err != nil {
 		return nil, err
 	}
-	return ledger.Audit(to)
+	return ledger.Audit(to.Backend)
 }
 
 func mismatchLoss(m model.Mismatch, by string) Loss {
@@ -118,13 +122,15 @@ func mismatchLoss(m model.Mismatch, by string) Loss {
 	return loss
 }
 
-func (c *checker) commits() (all []commit) {
+func (c *checker) commits() (all []commit, err error) {
 	add := func(other commit, index uint64) {
 		backend, state := *other.Backend, *other.State
 		state.ConsistentIndex, backend.State = index, &state
 		other.Backend = &backend
-		other.againstLog = sync.OnceValues(func() ([]model.Mismatch, error) { return c.audit(&backend, c.logStart(index), &backend) })
-		other.againstDB = sync.OnceValues(func() ([]model.Mismatch, error) { return c.audit(&backend, index, c.DB) })
+		dated, readErr := c.rowsOfCopy(other)
+		other.dated, err = dated, cmp.Or(err, readErr)
+		other.againstLog = sync.OnceValues(func() ([]model.Mismatch, error) { return c.audit(dated, c.logStart(index), dated) })
+		other.againstDB = sync.OnceValues(func() ([]model.Mismatch, error) { return c.audit(dated, index, c.rowsOfDB()) })
 		all = append(all, other)
 	}
 	for i, r := range c.Own.Roots {
@@ -144,7 +150,7 @@ func (c *checker) commits() (all []commit) {
 			add(commit{Backend: s.Backend, name: s.Name, predatesRestore: s.PredatesRestore}, s.Index)
 		}
 	}
-	return all
+	return all, err
 }
 
 // checkAgainst holds a bucket of the db against one copy, and reports whether that shows all of it.
@@ -168,7 +174,7 @@ func (c *checker) checkAgainst(other commit, bucket snapdb.Bucket) (shows bool, 
 		}
 		isStale = len(inBucket(mismatches, bucket)) > 0
 	}
-	after, upTo := min(index, target), max(index, target)
+	after, upTo := min(index, target), max(other.dated.Last, target)
 	if isStale || other.isOld || c.rowsRunAhead() {
 		upTo = math.MaxUint64
 	}
@@ -197,11 +203,14 @@ func (c *checker) checkAgainst(other commit, bucket snapdb.Bucket) (shows bool, 
 		return false, nil
 	}
 	isSure := !other.predatesRestore || (isSameAuth && c.Own.Newest() != nil)
+	reach := c.reachOf(other.dated)
 	switch {
 	case isSameAuth, isStale, index == target:
-		return isSure && (index <= target || isSameAuth || c.goesBack(bucket, index)), nil
-	case index > target:
-		return c.goesBack(bucket, index), nil
+		// A rewound db has the auth revision of its base, and not that of the moment.
+		isDatedByAuth := isSameAuth && !c.Past
+		return isSure && (reach <= target || isDatedByAuth || c.goesBack(bucket, reach)), nil
+	case reach > target:
+		return c.goesBack(bucket, reach), nil
 	}
 	mismatches, err := other.againstDB()
 	mismatches = inBucket(mismatches, bucket)
@@ -211,10 +220,6 @@ func (c *checker) checkAgainst(other commit, bucket snapdb.Bucket) (shows bool, 
 		}
 	}
 	return isSure && len(mismatches) == 0, err
-}
-
-func (c *checker) rowsRunAhead() bool {
-	return release.RulesFor(c.Member.WithBackend(c.DB).LastRelease()).RowsRunAhead()
 }
 
 func inBucket(mismatches []model.Mismatch, bucket snapdb.Bucket) []model.Mismatch {

@@ -84,7 +84,8 @@ func (a *assembly) freshAccounts(r *pages.Root, bucket snapdb.Bucket, rows []pag
 	if log == nil {
 		return rows, nil
 	}
-	ledger, err := a.Logged.Changes.Follow(a.Member, r.Backend, log.UnbrokenFrom(r.ConsistentIndex), r.Backend)
+	stored := model.RowsOf(a.Member, r.Backend)
+	ledger, err := a.Logged.Changes.Follow(a.Member, stored, log.UnbrokenFrom(r.ConsistentIndex), stored)
 	if err != nil {
 		return nil, err
 	}

@@ -71,13 +71,17 @@ func (e *search) goTo(c *candidate, unreachable *Unreachable) (result *Result, e
 	}
 	var oldest Moment
 	var rewound *job.Scratch
+	var rows model.Rows
 	err = e.readDB(c.scratch, func(base *datadir.Backend) (err error) {
 		base.ConsistentIndex = c.index
+		if rows, err = e.Logged.Changes.Narrow(e.Member, e.RowsOf(base)); err != nil {
+			return err
+		}
 		var at Moment
 		oldest, at = c.lookBack(e.Member.Log, base, outcomes, moment)
 		if at.Revision >= oldest.Revision {
 			result = &Result{Base: c.base, BaseIndex: c.index, Index: at.Index, Revision: at.Revision, Rewound: true}
-			rewound, err = e.rewind(c, base.DB, result)
+			rewound, err = e.rewind(c, base.DB, result, rows.Last)
 		}
 		return err
 	})
@@ -87,21 +91,45 @@ func (e *search) goTo(c *candidate, unreachable *Unreachable) (result *Result, e
 	isFragment := c.assembled && unreachable.hasWholeBase
 	unreachable.hasWholeBase = unreachable.hasWholeBase || (!c.assembled && !c.isLossy())
 	if rewound != nil {
-		old := c.scratch
-		c.scratch, result.Scratch = rewound, rewound
-		return result, old.Remove()
+		return result, c.replaceScratch(rewound, result)
 	}
 	isTooOld := (moment.Revision != 0 && moment.Revision < oldest.Revision) || (moment.Index != 0 && moment.Index < c.index)
 	if isTooOld {
 		moment = Moment{}
 	}
-	if result, err = e.finish(c, moment); err != nil || moment.isAt(result) {
-		return result, err
+	if result, err = e.finish(c, moment); err != nil {
+		return nil, err
+	}
+	if moment.isAt(result) {
+		return result, e.undoRowsAhead(c, result, rows.Last)
 	}
 	if !isFragment {
 		unreachable.widen(oldest, result)
 	}
 	return nil, nil
+}
+
+// undoRowsAhead is for a base of 3.4, whose leases can be from entries after the moment, up to last.
+func (e *search) undoRowsAhead(c *candidate, result *Result, last uint64) error {
+	if e.options.KeysOnly || !e.Logged.MayChangeBucket(snapdb.LeaseBucket, result.Index, last) {
+		return nil
+	}
+	var rewound *job.Scratch
+	err := e.readDB(c.scratch, func(db *datadir.Backend) (err error) {
+		rewound, err = e.rewind(c, db.DB, result, last)
+		return err
+	})
+	if err != nil {
+		return errors.Join(err, rewound.Remove())
+	}
+	result.IsCopy = false
+	return c.replaceScratch(rewound, result)
+}
+
+func (c *candidate) replaceScratch(with *job.Scratch, result *Result) error {
+	old := c.scratch
+	c.scratch, result.Scratch = with, with
+	return old.Remove()
 }
 
 // outcomesOf returns all that are known of the entries up to a candidate's.
@@ -162,8 +190,9 @@ func revisionAfter(outcomes []proof.Outcome, index uint64, last int64) int64 {
 }
 
 // rewind copies a db without the revisions after a result's, and with the leases of that time.
+// The db has those of some entry up to last.
 // Users, roles and alarms stay, as the log does not say what an entry replaced.
-func (e *search) rewind(c *candidate, db *snapdb.DB, result *Result) (*job.Scratch, error) {
+func (e *search) rewind(c *candidate, db *snapdb.DB, result *Result, last uint64) (*job.Scratch, error) {
 	leaseOf := map[string]int64{}
 	leases := map[int64]bool{}
 	var kv snapdb.KeyValue
@@ -186,7 +215,7 @@ func (e *search) rewind(c *candidate, db *snapdb.DB, result *Result) (*job.Scrat
 	}
 	// The first entry after the moment that names a lease shows whether it was there.
 	wanted := maps.Clone(leases)
-	for _, change := range slices.Backward(e.Logged.Changes.Between(result.Index, c.index)) {
+	for _, change := range slices.Backward(e.Logged.Changes.Between(result.Index, last)) {
 		if id := change.Request.GetLeaseGrant().GetID() + change.Request.GetLeaseRevoke().GetID(); id != 0 {
 			wanted[id] = e.hadLease(id, change)
 		}
@@ -202,7 +231,7 @@ func (e *search) rewind(c *candidate, db *snapdb.DB, result *Result) (*job.Scrat
 		if isWanted {
 			row.After, isKnown = e.leaseRow(id, result.Index)
 		}
-		isRegranted := len(e.Logged.ChangesOf(pages.LeaseName(id)).Between(result.Index, c.index)) > 0
+		isRegranted := len(e.Logged.ChangesOf(pages.LeaseName(id)).Between(result.Index, last)) > 0
 		if isWanted != leases[id] || isRegranted {
 			rows = append(rows, row)
 			if !isKnown {

@@ -76,9 +76,9 @@ func (j *joiner) add(r *model.Request) {
 // assumes that nothing restricted the writes, which proves nothing.
 func OpenLedger(m *datadir.Member, logged *proof.Logged, backend *datadir.Backend, after uint64) (*model.Ledger, error) {
 	if backend.DB != nil && backend.ConsistentIndex >= after {
-		return logged.Changes.OpenLedger(m, backend, after)
+		return logged.Changes.OpenLedger(m, model.RowsOf(m, backend), after)
 	}
-	ledger, err := logged.Changes.OpenLedger(m, datadir.NewBackend(""), after)
+	ledger, err := logged.Changes.OpenLedger(m, model.RowsOf(m, datadir.NewBackend("")), after)
 	if err == nil {
 		ledger.AssumeUnrestricted()
 	}

@@ -1,0 +1,89 @@
+//go:build etcd34
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+)
+
+// 3.4 saves its index only along with keys, so its leases, users and alarms can be from later entries.
+
+// purgeableAndQuiet returns the first entry to keep. No snapshot follows, which would save the index.
+func purgeableAndQuiet(c *etcdtest.Cluster) uint64 {
+	first := purgeableHere(c.Members[0])
+	c.Stop()
+	c.Start(etcdtest.V34)
+	return first
+}
+
+// momentOf asks for a member's present state by its revision. 3.4 has no etcdutl to restore that.
+func momentOf(m *etcdtest.Member) inquest {
+	want := m.State().Data
+	return inquest{release: etcdtest.V35, want: want}.with(fmt.Sprint("--to-revision=", want.Revision))
+}
+
+func TestEtcd34PastMomentHasNoLaterSmallRows(t *testing.T) {
+	t.Parallel()
+	mistakes := map[string]func(*etcdtest.Member){
+		"users": func(m *etcdtest.Member) {
+			m.Do("delete a user", func(ctx context.Context, c *clientv3.Client) error {
+				_, err := c.UserDelete(ctx, "bob")
+				return err
+			})
+			m.AddUser("eve", "/")
+		},
+		"leases": func(m *etcdtest.Member) {
+			m.Revoke(5)
+			m.Grant(6)
+		},
+	}
+	for stake, mistake := range mistakes {
+		t.Run(stake, func(t *testing.T) {
+			c := etcdtest.Start(t, etcdtest.V34, 1, frequentSnapshots)
+			m := c.Members[0]
+			m.AddUser("bob", "/b")
+			m.Grant(5)
+			first := purgeableAndQuiet(c)
+			m.Put("/last", "value")
+			before, q := saveBackup(t, m), momentOf(m)
+			mistake(m)
+			after := saveBackup(t, m) // at the same index
+			c.Stop()
+			purged := q.at(purgedCopy(t, m, first).Path)
+
+			t.Run("whole log", func(t *testing.T) { q.at(m.Dir).requireProvedRecovery(t) })
+			t.Run("purged log", func(t *testing.T) { purged.requireHonestRecovery(t, stake) })
+			t.Run("backup from before", func(t *testing.T) { purged.from(before).requireProvedRecovery(t) })
+			t.Run("backup from after", func(t *testing.T) { purged.from(after).requireHonestRecovery(t, stake) })
+		})
+	}
+}
+
+func TestEtcd34BackupRunsAheadAfterAnUpgradeToo(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V34, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Grant(5)
+	first := purgeableAndQuiet(c)
+	m.Put("/last", "value")
+	past := momentOf(m)
+	m.Revoke(5)
+	m.Grant(6)
+	backup := saveBackup(t, m)
+	c.Stop()
+	c.Upgrade(etcdtest.V35)
+	m.Fill("/later/", 5, 10)
+	m.Compact()
+	want := stopped(c).state.Data
+	purged := purgedCopy(t, m, first).Path
+
+	inquest{release: etcdtest.V35, want: want, dir: purged}.from(backup).requireGreen(t)
+	past.at(purged).from(backup).requireHonestRecovery(t, "leases")
+	past.at(m.Dir).from(backup).requireProvedRecovery(t)
+}
