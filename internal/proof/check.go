@@ -3,12 +3,14 @@ package proof
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/packed"
 	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/progress"
 )
 
@@ -154,7 +156,11 @@ func (c *checker) joins(index uint64) bool { return c.LogJoins(index, c.DB.Consi
 func (c *checker) checkSources() {
 	for _, s := range c.Sources {
 		if keys := c.disputes(s); len(keys) > 0 {
-			c.Add(Loss{Kind: SourceDisputes, File: s.Name, Keys: keys})
+			c.Add(Loss{Kind: SourceDisputes, File: s.Name, Keys: keys, Detail: "on keys such as " + text.Word(keys[0])})
+		} else if c.countsRevisionsApart(s) {
+			detail := fmt.Sprintf("in how it numbers the same writes: it is at revision %d after entry %d, and the db at %d after entry %d. "+
+				"A restore may have raised only one of them. That bears on all keys", s.Backend.Revision, s.Index, c.DB.Revision, c.DB.ConsistentIndex)
+			c.Add(Loss{Kind: SourceDisputes, File: s.Name, Detail: detail})
 		}
 	}
 	for _, s := range c.admitted {

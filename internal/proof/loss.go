@@ -32,7 +32,7 @@ const (
 	StateCopiesDiffer
 	// SourceUnconfirmed is a source that the db draws on, on the user's word.
 	SourceUnconfirmed
-	// SourceDisputes is a source of the same cluster that differs from the member on some rows.
+	// SourceDisputes is a source of the same cluster that differs from the member on some rows, or in its revision.
 	SourceDisputes
 	// SourceMayBeAhead is [SourceAhead] for a source that is not confirmed.
 	SourceMayBeAhead

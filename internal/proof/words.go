@@ -23,7 +23,7 @@ var sentences = map[Kind]string{
 	StateUnknown:      "No file shows all {detail} as they were at that point. Some may be lost, be back after their end, or be of another time.",
 	StateCopiesDiffer: "{detail}. Nothing shows which of the two is right.",
 	SourceUnconfirmed: "The result draws on {file}, but {detail}.",
-	SourceDisputes:    "{file} is of this cluster, but differs from the db on keys such as {key}, so these may be wrong. The db's are kept.",
+	SourceDisputes:    "{file} is of this cluster, but differs from the db {detail}, so these may be wrong. The db's are kept.",
 	SourceMayBeAhead:  "{file} {detail}. If it is of this cluster, recover from that instead.",
 	RaiseUnknown:      "The revision may have been raised with no entry, as a restore does. No file shows from where or by how much, which leaves {revisions} open.",
 	BackupMayBeEmpty:  "The cluster was restored from a backup, but the db has no write from before the restore. Unless the backup was empty, any revisions from 2 on are lost.",
