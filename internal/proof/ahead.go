@@ -49,6 +49,14 @@ func (c *checker) rowsOfCopy(other commit) (model.Rows, error) {
 	return c.Logged.Changes.Narrow(c.Member, c.RowsOf(other.Backend))
 }
 
+// logAheadOf returns a peer's log if its rows may run ahead into that, or else nil.
+func (c *checker) logAheadOf(s *Source) (*Logged, error) {
+	if !s.sharesLog || !model.RowsRunAhead(c.Member, s.Backend) {
+		return nil, nil
+	}
+	return s.logged()
+}
+
 // reachOf returns the last entry whose effect a copy has to be cleared of, before it shows the db's rows.
 func (c *checker) reachOf(other model.Rows) uint64 {
 	lacksWriteOfDB := other.Revision < c.DB.Revision

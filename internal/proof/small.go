@@ -45,6 +45,8 @@ type commit struct {
 	predatesRestore bool
 	// dated says up to which entry its rows can be from.
 	dated model.Rows
+	// ownLog is set for a peer of 3.4, whose rows can be from entries that the member has yet to get.
+	ownLog *Logged
 	// againstLog is where the log up to it contradicts it, and againstDB where the log from it on contradicts the db.
 	againstLog, againstDB func() ([]model.Mismatch, error)
 }
@@ -147,7 +149,9 @@ func (c *checker) commits() (all []commit, err error) {
 		// Only the backup of the restore itself has the rows that the log began with.
 		endsAtOpening := s.Backend.Revision >= c.opening || (slices.Contains(c.bumps, c.opening) && s.Backend.Revision >= c.lastUnlogged)
 		if s.Backend.DB != nil && (!s.PredatesRestore || (c.drawsOn(s) && endsAtOpening)) {
-			add(commit{Backend: s.Backend, name: s.Name, predatesRestore: s.PredatesRestore}, s.Index)
+			ownLog, readErr := c.logAheadOf(s)
+			err = cmp.Or(err, readErr)
+			add(commit{Backend: s.Backend, name: s.Name, predatesRestore: s.PredatesRestore, ownLog: ownLog}, s.Index)
 		}
 	}
 	return all, err
@@ -186,7 +190,10 @@ func (c *checker) checkAgainst(other commit, bucket snapdb.Bucket) (shows bool, 
 	} else if other.isOld {
 		after -= min(after, 1) // early patches of 3.5 store the index first
 	}
-	isExcused := func(name pages.RowName) bool { return !isSameAuth && c.Logged.MayChange(name, after, upTo) }
+	isExcused := func(name pages.RowName) bool {
+		mayBeAhead := other.ownLog != nil && other.ownLog.MayChange(name, index, WholeLog)
+		return !isSameAuth && (mayBeAhead || c.Logged.MayChange(name, after, upTo))
+	}
 	differences, err := c.differingRows(other, bucket, isExcused)
 	if err != nil {
 		return false, err

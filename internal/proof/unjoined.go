@@ -40,10 +40,14 @@ func (c *checker) checkUnjoinedSources() error {
 // unchangedBetween returns what tells the rows that must be the same in a source and in the db.
 func (c *checker) unchangedBetween(s *Source) (func(pages.RowName) bool, error) {
 	own, other := c.DB.ConsistentIndex, s.Backend.ConsistentIndex
-	if isBridged := s.sharesLog && other > own && s.log.Reach(own) >= other && !c.rowsRunAhead(); isBridged {
+	if isBridged := s.sharesLog && other > own && s.log.Reach(own) >= other; isBridged {
+		last := other
+		if model.RowsRunAhead(c.Member, s.Backend) {
+			last = WholeLog
+		}
 		bridge, err := s.logged()
 		// Early patches of 3.5 store the index before the rows.
-		return func(name pages.RowName) bool { return !bridge.MayChange(name, own-min(own, 1), other) }, err
+		return func(name pages.RowName) bool { return !bridge.MayChange(name, own-min(own, 1), last) }, err
 	}
 	// A lease lasts as long as any of its keys.
 	fixed := map[pages.RowName]bool{}
