@@ -5,8 +5,10 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
@@ -86,4 +88,62 @@ func TestEtcd34BackupRunsAheadAfterAnUpgradeToo(t *testing.T) {
 	inquest{release: etcdtest.V35, want: want, dir: purged}.from(backup).requireGreen(t)
 	past.at(purged).from(backup).requireHonestRecovery(t, "leases")
 	past.at(m.Dir).from(backup).requireProvedRecovery(t)
+}
+
+func switchSpaceAlarm(m *etcdtest.Member, action etcdserverpb.AlarmRequest_AlarmAction) {
+	request := &etcdserverpb.AlarmRequest{Action: action, MemberID: m.Status().Header.MemberId, Alarm: etcdserverpb.AlarmType_NOSPACE}
+	m.Do("switch the alarm", func(ctx context.Context, c *clientv3.Client) error {
+		_, err := etcdserverpb.NewMaintenanceClient(c.ActiveConnection()).Alarm(ctx, request)
+		return err
+	})
+}
+
+func TestEtcd34RefusedPutThatARestartRunsIsNamed(t *testing.T) {
+	t.Parallel()
+	const key = "/filler/001"
+	refuse := func(t *testing.T, m *etcdtest.Member, options ...clientv3.OpOption) {
+		if m.Try(etcdtest.Patience, etcdtest.Sending(clientv3.OpPut(key, "refused", options...))) == nil {
+			t.Fatal("the put was accepted")
+		}
+	}
+	scenes := map[string]func(*testing.T, *etcdtest.Member){
+		"space alarm": func(t *testing.T, m *etcdtest.Member) {
+			switchSpaceAlarm(m, etcdserverpb.AlarmRequest_ACTIVATE)
+			m.Apply(clientv3.OpDelete("/filler/002"))
+			m.Compact()
+			refuse(t, m)
+			switchSpaceAlarm(m, etcdserverpb.AlarmRequest_DEACTIVATE)
+		},
+		"missing lease": func(t *testing.T, m *etcdtest.Member) {
+			refuse(t, m, clientv3.WithLease(7))
+			m.Grant(7)
+		},
+	}
+	for name, scene := range scenes {
+		t.Run(name, func(t *testing.T) {
+			c := etcdtest.Start(t, etcdtest.V34, 1, frequentSnapshots)
+			m := c.Members[0]
+			first := purgeableAndQuiet(c)
+			scene(t, m)
+			q := inquest{release: etcdtest.V34, want: stopped(c).state.Data, dir: purgedCopy(t, m, first).Path}
+			q.requireHarm(t)
+			requireSays(t, mustExit(t, exitFine, "verify", q.dir), "db.refused-write", key)
+			requireSays(t, mustExit(t, exitFine, "check", "--target", string(q.release), q.dir), "db.refused-write", key)
+			q.release = etcdtest.V35 // 3.4 has no etcdutl
+			q.requireHonestRecovery(t, key)
+			q.at(m.Dir).requireProvedRecovery(t)
+		})
+		t.Run(name+", and then a write", func(t *testing.T) {
+			c := etcdtest.Start(t, etcdtest.V34, 1, frequentSnapshots)
+			m := c.Members[0]
+			first := purgeableAndQuiet(c)
+			scene(t, m)
+			m.Put("/saves-the-index", "value")
+			q := inquest{release: etcdtest.V35, want: stopped(c).state.Data, dir: purgedCopy(t, m, first).Path}
+			if r := mustExit(t, exitFine, "verify", q.dir); strings.Contains(r.stdout, "db.refused-write") {
+				t.Errorf("want no warning: %s", r)
+			}
+			q.requireProvedRecovery(t)
+		})
+	}
 }

@@ -58,6 +58,7 @@ const (
 	DBLacksBackup    ID = "db.lacks-backup"
 	DBRowDiffers     ID = "db.row-differs"
 	DBUnproved       ID = "db.unproved"
+	DBRefusedWrite   ID = "db.refused-write"
 	DBAlarm          ID = "db.alarm"
 
 	ObjectUndecodable ID = "object.undecodable"

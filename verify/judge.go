@@ -70,6 +70,9 @@ func (q *inquiry) conclude() (judged, error) {
 		claim.Tree = backend.DB.Meta.Root
 	}
 	verdict, err := timeline.Check(q.evidence, backend, claim)
+	if err != nil {
+		return judged{}, err
+	}
 	ofData, ofMembers := &checker{Member: m}, &checker{Member: m}
 	for _, loss := range verdict.Losses {
 		c := ofData
@@ -77,6 +80,11 @@ func (q *inquiry) conclude() (judged, error) {
 			c = ofMembers
 		}
 		c.fail(RunsWrong, findingOf(loss, backend))
+	}
+	// 3.4 does this at any restart of a healthy member, so it is no damage.
+	rerun, found, err := q.evidence.Reruns(backend, backend.ConsistentIndex)
+	if found {
+		ofData.warn(findingOf(rerun, backend))
 	}
 	values := verdict.Values
 	return judged{ofData.findings, ofMembers.findings, &Comparison{Compared: values.Confirmed + values.Differing, NotCompared: values.Alone, Differing: values.Differing}}, err
@@ -90,7 +98,8 @@ var lossIDs = map[proof.Kind]ID{
 	proof.WritesUnlogged: DBWriteUnlogged, proof.StateDiffers: DBRowDiffers, proof.StateCopiesDiffer: DBRowDiffers, proof.MemberDiffers: DBRowDiffers,
 	proof.HistoryBroken: DBBadHistory, proof.RowsLost: DBBadHistory, proof.RowUnfounded: DBBadRecord,
 	proof.BackupLost: DBLacksBackup, proof.BackupMayBeEmpty: DBLacksBackup, proof.HashBroken: BackupHashMismatch,
-	proof.EntriesCut: WALCutEntries, proof.EntriesReplaced: SnapAheadOfLog, proof.LogTruncated: WALTruncated, proof.SegmentMayBeLost: WALTruncated,
+	proof.RefusalUndone: DBRefusedWrite,
+	proof.EntriesCut:    WALCutEntries, proof.EntriesReplaced: SnapAheadOfLog, proof.LogTruncated: WALTruncated, proof.SegmentMayBeLost: WALTruncated,
 }
 
 func findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
@@ -102,6 +111,9 @@ func findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
 	case DBZeroedValue:
 		f.Remedy = "Look at the value with `etcdmend db get`. If it is damaged, give a backup from before the damage, or a peer, to `etcdmend repair --from`. " +
 			"If a client wrote those zeros, put the key again and compact."
+	case DBRefusedWrite:
+		f.Remedy = "etcd replays the log when it starts. Afterwards, look at what is at stake, and write it again if it is wrong. " +
+			"In a cluster, compare the members with `etcdmend cluster`."
 	case DBLacksBackup:
 		f.Remedy = "Move the db aside, and give that backup to `etcdmend repair` with --from."
 	case BackupHashMismatch:

@@ -1,8 +1,13 @@
 package proof
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/text"
 )
 
 // 3.4 saves its consistent index only along with keys. So the leases, auth and alarms of a db
@@ -64,4 +69,74 @@ func (c *checker) reachOf(other model.Rows) uint64 {
 		return other.ConsistentIndex
 	}
 	return other.Last
+}
+
+// A replay from the index of such a db meets those later rows. Say entry 41 is a put that the space
+// alarm refused, and 42 clears the alarm. The db at index 40 has no alarm, so a replay runs the put.
+
+// Reruns returns a loss for the entries after an index that may have been refused, and that a replay on a db would let through.
+func (e *Evidence) Reruns(db *datadir.Backend, after uint64) (loss Loss, found bool, err error) {
+	m, changes, index := e.Member, e.Logged.Changes, db.ConsistentIndex
+	rows, err := changes.Narrow(m, e.RowsOf(db))
+	later := changes.Between(max(index, after), rows.Last)
+	if len(later) == 0 || err != nil {
+		return loss, false, err
+	}
+	last, start := later[len(later)-1].Index, m.Log.UnbrokenFrom(index)
+	asItRan, ranErr := changes.Follow(m, rows, start, model.RowsAtIndex(db))
+	asReplayed, replayErr := changes.OpenLedger(m, model.RowsAtIndex(db), index)
+	if err := cmp.Or(ranErr, replayErr); err != nil {
+		return loss, false, err
+	}
+	err = model.EachEntry(m.Log, index, last, func(entry *entries.Entry) {
+		if entry.Index > after && isMoreLenient(asReplayed, asItRan, entry) {
+			loss.Index, loss.LastIndex = cmp.Or(loss.Index, entry.Index), entry.Index
+			loss.Keys = append(loss.Keys, KeysOf(entry)...)
+		}
+		asItRan.PassEntry(entry)
+		asReplayed.PassEntry(entry)
+	})
+	loss.Kind = RefusalUndone
+	loss.Detail = cmp.Or(text.List(slices.Compact(slices.Sorted(slices.Values(loss.Keys)))), "a lease, or a range of keys")
+	return loss, loss.Index != 0, err
+}
+
+// isMoreLenient reports whether one ledger is surer than another to let an entry's write or grant through.
+func isMoreLenient(one, other *model.Ledger, entry *entries.Entry) bool {
+	request := entry.Request()
+	byOne, byOther := one.Admits(request), other.Admits(request)
+	paths, isFollowed := model.Paths(entry)
+	if !isFollowed || entry.Kind == entries.LeaseGrant {
+		return byOne > byOther
+	}
+	return slices.ContainsFunc(paths, func(path *model.Path) bool {
+		if path.IsRevoke() { // a lease that is granted later has no keys to lose
+			return byOne > byOther && one.Accepts(path, nil) != model.No
+		}
+		return path.HasWrites() && min(byOne, one.Accepts(path, nil)) > min(byOther, other.Accepts(path, nil))
+	})
+}
+
+// checkReruns holds the entries that were replayed against the copies that the replay can have begun on.
+func (c *checker) checkReruns(commits []commit) error {
+	if c.Replayed <= 1 {
+		return nil
+	}
+	bases := slices.DeleteFunc(slices.Clone(commits), func(other commit) bool { return other.isOld || other.predatesRestore })
+	isAtStart := func(other commit) bool { return other.ConsistentIndex+1 == c.Replayed }
+	hasOneAtStart := slices.ContainsFunc(bases, isAtStart)
+	for _, base := range bases {
+		if hasOneAtStart && !isAtStart(base) {
+			continue
+		}
+		// What the member's own db has applied is as its clients saw it.
+		loss, found, err := c.Reruns(base.Backend, c.Applied())
+		if err != nil {
+			return err
+		}
+		if found && loss.Index <= c.DB.ConsistentIndex {
+			c.Add(loss)
+		}
+	}
+	return nil
 }

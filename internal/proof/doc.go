@@ -19,6 +19,8 @@
 //	small.go     Leases, users, roles and alarms follow from a whole copy and the log,
 //	             and agree with every other copy that the log joins to the db, or that is otherwise
 //	             shown to be of their time (unjoined.go). So do the members (members.go).
+//	ahead.go     Where 3.4 stored those ahead of its index, a past moment has none that are later,
+//	             and no replayed entry owes its outcome to them.
 //	end.go       No acknowledged write can be elsewhere.
 //
 // bbolt has no checksums, so some things have to be taken on trust. These are all of them:

@@ -30,6 +30,8 @@ const (
 	StateUnknown
 	// StateCopiesDiffer is a lease, user, role or mark with two values, where nothing shows which is right.
 	StateCopiesDiffer
+	// RefusalUndone is entries that 3.4 may have refused, and that a replay on its db lets through.
+	RefusalUndone
 	// SourceUnconfirmed is a source that the db draws on, on the user's word.
 	SourceUnconfirmed
 	// SourceDisputes is a source of the same cluster that differs from the member on some rows, or in its revision.
