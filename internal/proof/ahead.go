@@ -63,12 +63,13 @@ func (c *checker) logAheadOf(s *Source) (*Logged, error) {
 }
 
 // reachOf returns the last entry whose effect a copy has to be cleared of, before it shows the db's rows.
-func (c *checker) reachOf(other model.Rows) uint64 {
-	lacksWriteOfDB := other.Revision < c.DB.Revision
+func (c *checker) reachOf(other commit) uint64 {
+	// An old commit may have lost the pages that give its revision.
+	lacksWriteOfDB := !other.isOld && other.ConsistentIndex < c.DB.ConsistentIndex && other.Revision < c.DB.Revision
 	if c.rowsRunAhead() || lacksWriteOfDB {
 		return other.ConsistentIndex
 	}
-	return other.Last
+	return other.dated.Last
 }
 
 // A replay from the index of such a db meets those later rows. Say entry 41 is a put that the space

@@ -210,7 +210,7 @@ func (c *checker) checkAgainst(other commit, bucket snapdb.Bucket) (shows bool, 
 		return false, nil
 	}
 	isSure := !other.predatesRestore || (isSameAuth && c.Own.Newest() != nil)
-	reach := c.reachOf(other.dated)
+	reach := c.reachOf(other)
 	switch {
 	case isSameAuth, isStale, index == target:
 		// A rewound db has the auth revision of its base, and not that of the moment.
