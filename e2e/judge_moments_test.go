@@ -29,6 +29,7 @@ func TestLaterBackupDoesNotVouchForTheUsersOfAMoment(t *testing.T) {
 	c.Stop()
 
 	q := inquest{release: etcdtest.V36, want: want, dir: purgedCopy(t, m, first).Path}.with(fmt.Sprint("--to-revision=", want.Revision))
+	q.requireHonestRecovery(t, "users") // nor does a commit of that time on a free page
 	q.from(after).requireHonestRecovery(t, "users")
 	q.from(after).from(before).requireProvedRecovery(t)
 }

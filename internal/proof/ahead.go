@@ -64,8 +64,10 @@ func (c *checker) logAheadOf(s *Source) (*Logged, error) {
 
 // reachOf returns the last entry whose effect a copy has to be cleared of, before it shows the db's rows.
 func (c *checker) reachOf(other commit) uint64 {
-	// An old commit may have lost the pages that give its revision.
-	lacksWriteOfDB := !other.isOld && other.ConsistentIndex < c.DB.ConsistentIndex && other.Revision < c.DB.Revision
+	if c.Past && other.isOld { // it is excused from every later change, so it cannot show that the db has none
+		return WholeLog
+	}
+	lacksWriteOfDB := other.ConsistentIndex < c.DB.ConsistentIndex && other.Revision < c.DB.Revision
 	if c.rowsRunAhead() || lacksWriteOfDB {
 		return other.ConsistentIndex
 	}
