@@ -63,6 +63,9 @@ func (h podHost) run(fatalWrite int, args ...string) result {
 		h.syncPods()
 		return hasEnded
 	})
+	if h.member.Running() { // or it could take its locks while the next command stops it
+		h.member.AwaitServing()
+	}
 	return result{args, command.ProcessState.ExitCode(), stdout.String(), stderr.String()}
 }
 

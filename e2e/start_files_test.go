@@ -189,7 +189,7 @@ func TestDeadEndsHaveAWayOut(t *testing.T) {
 		m := c.Members[2]
 		m.Stop()
 		must(t, os.RemoveAll(filepath.Join(m.Dir, "member")))
-		requireSays(t, mustExit(t, exitCannotRun, "check", m.Dir), "--initial-cluster-state=existing")
+		requireSays(t, mustExit(t, exitCannotRun, "check", m.Dir), "member replace")
 		says := check(t, etcdtest.V36, "--allow-empty", "--etcd-flags=--initial-cluster=m1=a,m2=b,m3=c", m.Dir).find(t, "dir.wiped").EtcdSays
 		m.Launch(etcdtest.V36)
 		if fate := m.Await(etcdtest.Patience); fate != etcdtest.Dies || !m.Said(says) {

@@ -178,7 +178,7 @@ func TestHostsAreJudgedWithTheirOwnConfigs(t *testing.T) {
 	own := c.Members[1].Dir
 	must(t, os.Rename(own, own+".own"))
 	writeFile(t, base+"/cp2/etc/kubernetes/manifests/etcd.yaml", manifestOf(etcdtest.V36, "/var/lib/etcd", "--name=m2"))
-	requireSays(t, mustExit(t, exitProblem, all("check")...), "next: cp2: "+own+" holds no etcd data", "member add")
+	requireSays(t, mustExit(t, exitProblem, all("check")...), "next: cp2: "+own+" holds no etcd data", "member replace")
 	must(t, etcdtest.CopyTo(c.Members[0].Dir, own))
 	requireSays(t, mustExit(t, exitProblem, all("check")...), "dir.other-member", "next: On cp2: Put this member's own data dir back")
 	must(t, os.RemoveAll(own))

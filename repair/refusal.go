@@ -3,6 +3,7 @@ package repair
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -60,6 +61,10 @@ func (r *repairer) recoverCommand(m *datadir.Member) string {
 
 // helpFromPeers says what the other members can do for this one. It is empty for a cluster of one.
 func (r *repairer) helpFromPeers(m *datadir.Member, findings verify.Findings) string {
+	if findings.Has(verify.MemberRemoved) {
+		return fmt.Sprintf("If the cluster still runs, add this host to it as a new member:\n  mv %s %s\n  etcdctl member add NAME --peer-urls=URL\n"+
+			"and start it with --initial-cluster-state=existing.", text.Shell(m.Root), text.Shell(filepath.Clean(m.Root)+".damaged"))
+	}
 	cluster := m.ClusterAt(m.Committed())
 	others := slices.DeleteFunc(cluster.Others(m.ID()), func(other snapdb.Member) bool { return other.IsLearner || len(other.ClientURLs) == 0 })
 	if len(others) == 0 || m.ID() == 0 {
@@ -68,7 +73,7 @@ func (r *repairer) helpFromPeers(m *datadir.Member, findings verify.Findings) st
 	peer, endpoint := others[0], text.URLs(others[0].ClientURLs)[0]
 	var help string
 	hasAskedPeer := slices.ContainsFunc(r.From, func(source *datadir.Member) bool { return source.Log != nil || strings.Contains(source.Path, "://") })
-	if !hasAskedPeer && !findings.Has(verify.MemberRemoved) {
+	if !hasAskedPeer {
 		help = fmt.Sprintf("Another member may have what is missing, and can go on running. Give its client URL, or %s: to read its log too over ssh:\n  %s\n",
 			text.Line(text.HostOf(peer.PeerURLs, peer.Name)), text.Command(append([]string{"repair", "--from", endpoint}, m.Args()...)...))
 	}

@@ -62,7 +62,7 @@ func TestFormat2StaysUndoable(t *testing.T) {
 func TestParseMoves(t *testing.T) {
 	got, err := edit.ParseMoves("b=https://b:2380,a=http://a:1,a=http://a:2")
 	must(t, err)
-	want := []edit.Move{{Member: "a", URLs: []string{"http://a:1", "http://a:2"}}, {Member: "b", URLs: []string{"https://b:2380"}}}
+	want := []edit.Move{{Member: "b", URLs: []string{"https://b:2380"}}, {Member: "a", URLs: []string{"http://a:1", "http://a:2"}}}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
