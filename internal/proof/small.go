@@ -13,7 +13,6 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
-	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -44,6 +43,10 @@ type commit struct {
 	mayBeForeign bool
 	// predatesRestore is set for a backup that may be the restore's. Another at the same revision can have other small rows.
 	predatesRestore bool
+	// dated says up to which entry its rows can be from.
+	dated model.Rows
+	// ownLog is set for a peer of 3.4, whose rows can be from entries that the member has yet to get.
+	ownLog *Logged
 	// againstLog is where the log up to it contradicts it, and againstDB where the log from it on contradicts the db.
 	againstLog, againstDB func() ([]model.Mismatch, error)
 }
@@ -56,7 +59,7 @@ func (c *checker) checkSmallBuckets() error {
 		c.Add(Loss{Kind: StateUnknown, Detail: "leases, users, roles and alarms"})
 		return nil
 	}
-	mismatches, err := c.audit(c.DB, c.logStart(c.DB.ConsistentIndex), c.DB)
+	mismatches, err := c.audit(c.rowsOfDB(), c.logStart(c.DB.ConsistentIndex), c.rowsOfDB())
 	if err != nil {
 		return err
 	}
@@ -65,7 +68,10 @@ func (c *checker) checkSmallBuckets() error {
 	}
 	c.checkAlarms()
 	c.checkMembers()
-	commits := c.commits()
+	commits, err := c.commits()
+	if err != nil {
+		return err
+	}
 	var unknown []string
 	for _, bucket := range smallBuckets {
 		isShown := c.BeginsEmpty() && c.joins(0)
@@ -80,7 +86,7 @@ func (c *checker) checkSmallBuckets() error {
 			unknown = append(unknown, bucketNouns[bucket])
 		}
 	}
-	if err := cmp.Or(c.checkFounded(), c.checkUnjoinedSources()); err != nil {
+	if err := cmp.Or(c.checkFounded(), c.checkUnjoinedSources(), c.checkReruns(commits)); err != nil {
 		return err
 	}
 	if len(unknown) > 0 && (c.DB.ConsistentIndex > 0 || c.UpTo > 0) {
@@ -97,12 +103,12 @@ func (c *checker) logStart(index uint64) uint64 {
 }
 
 // audit follows the log from one db, as of an entry, and compares what that gives with another.
-func (c *checker) audit(from *datadir.Backend, after uint64, to *datadir.Backend) ([]model.Mismatch, error) {
+func (c *checker) audit(from model.Rows, after uint64, to model.Rows) ([]model.Mismatch, error) {
 	ledger, err := c.Logged.Changes.Follow(c.Member.WithBackend(c.DB), from, after, to)
 	if err != nil {
 		return nil, err
 	}
-	return ledger.Audit(to)
+	return ledger.Audit(to.Backend)
 }
 
 func mismatchLoss(m model.Mismatch, by string) Loss {
@@ -118,13 +124,15 @@ func mismatchLoss(m model.Mismatch, by string) Loss {
 	return loss
 }
 
-func (c *checker) commits() (all []commit) {
+func (c *checker) commits() (all []commit, err error) {
 	add := func(other commit, index uint64) {
 		backend, state := *other.Backend, *other.State
 		state.ConsistentIndex, backend.State = index, &state
 		other.Backend = &backend
-		other.againstLog = sync.OnceValues(func() ([]model.Mismatch, error) { return c.audit(&backend, c.logStart(index), &backend) })
-		other.againstDB = sync.OnceValues(func() ([]model.Mismatch, error) { return c.audit(&backend, index, c.DB) })
+		dated, readErr := c.rowsOfCopy(other)
+		other.dated, err = dated, cmp.Or(err, readErr)
+		other.againstLog = sync.OnceValues(func() ([]model.Mismatch, error) { return c.audit(dated, c.logStart(index), dated) })
+		other.againstDB = sync.OnceValues(func() ([]model.Mismatch, error) { return c.audit(dated, index, c.rowsOfDB()) })
 		all = append(all, other)
 	}
 	for i, r := range c.Own.Roots {
@@ -141,10 +149,12 @@ func (c *checker) commits() (all []commit) {
 		// Only the backup of the restore itself has the rows that the log began with.
 		endsAtOpening := s.Backend.Revision >= c.opening || (slices.Contains(c.bumps, c.opening) && s.Backend.Revision >= c.lastUnlogged)
 		if s.Backend.DB != nil && (!s.PredatesRestore || (c.drawsOn(s) && endsAtOpening)) {
-			add(commit{Backend: s.Backend, name: s.Name, predatesRestore: s.PredatesRestore}, s.Index)
+			ownLog, readErr := c.logAheadOf(s)
+			err = cmp.Or(err, readErr)
+			add(commit{Backend: s.Backend, name: s.Name, predatesRestore: s.PredatesRestore, ownLog: ownLog}, s.Index)
 		}
 	}
-	return all
+	return all, err
 }
 
 // checkAgainst holds a bucket of the db against one copy, and reports whether that shows all of it.
@@ -168,7 +178,7 @@ func (c *checker) checkAgainst(other commit, bucket snapdb.Bucket) (shows bool, 
 		}
 		isStale = len(inBucket(mismatches, bucket)) > 0
 	}
-	after, upTo := min(index, target), max(index, target)
+	after, upTo := min(index, target), max(other.dated.Last, target)
 	if isStale || other.isOld || c.rowsRunAhead() {
 		upTo = math.MaxUint64
 	}
@@ -180,7 +190,10 @@ func (c *checker) checkAgainst(other commit, bucket snapdb.Bucket) (shows bool, 
 	} else if other.isOld {
 		after -= min(after, 1) // early patches of 3.5 store the index first
 	}
-	isExcused := func(name pages.RowName) bool { return !isSameAuth && c.Logged.MayChange(name, after, upTo) }
+	isExcused := func(name pages.RowName) bool {
+		mayBeAhead := other.ownLog != nil && other.ownLog.MayChange(name, index, WholeLog)
+		return !isSameAuth && (mayBeAhead || c.Logged.MayChange(name, after, upTo))
+	}
 	differences, err := c.differingRows(other, bucket, isExcused)
 	if err != nil {
 		return false, err
@@ -197,11 +210,14 @@ func (c *checker) checkAgainst(other commit, bucket snapdb.Bucket) (shows bool, 
 		return false, nil
 	}
 	isSure := !other.predatesRestore || (isSameAuth && c.Own.Newest() != nil)
+	reach := c.reachOf(other)
 	switch {
 	case isSameAuth, isStale, index == target:
-		return isSure && (index <= target || isSameAuth || c.goesBack(bucket, index)), nil
-	case index > target:
-		return c.goesBack(bucket, index), nil
+		// A rewound db has the auth revision of its base, and not that of the moment.
+		isDatedByAuth := isSameAuth && !c.Past
+		return isSure && (reach <= target || isDatedByAuth || c.goesBack(bucket, reach)), nil
+	case reach > target:
+		return c.goesBack(bucket, reach), nil
 	}
 	mismatches, err := other.againstDB()
 	mismatches = inBucket(mismatches, bucket)
@@ -211,10 +227,6 @@ func (c *checker) checkAgainst(other commit, bucket snapdb.Bucket) (shows bool, 
 		}
 	}
 	return isSure && len(mismatches) == 0, err
-}
-
-func (c *checker) rowsRunAhead() bool {
-	return release.RulesFor(c.Member.WithBackend(c.DB).LastRelease()).RowsRunAhead()
 }
 
 func inBucket(mismatches []model.Mismatch, bucket snapdb.Bucket) []model.Mismatch {
