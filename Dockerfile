@@ -11,4 +11,7 @@ RUN CGO_ENABLED=0 go build -trimpath -buildvcs=false -o /out/etcdmend \
 # Static, so it needs no base. /tmp is for unpacked archives and scratch copies.
 FROM scratch
 COPY --from=build /out/ /
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /usr/local/go/lib/time/zoneinfo.zip /usr/local/go/lib/time/
+ENV ZONEINFO=/usr/local/go/lib/time/zoneinfo.zip GOROOT=/usr/local/go
 ENTRYPOINT ["/etcdmend"]

@@ -81,7 +81,9 @@ func firstRequestAfter(m *datadir.Member, index uint64) request {
 
 // sharesPast reports whether a span that the member does not continue still has some evidence of it.
 func (s *span) sharesPast(m *datadir.Member, met fit) bool {
-	isBornSame := s.Birth != request{} && s.Birth == birthOf(m)
+	if birth := birthOf(m); birth.ID != 0 && s.Birth.ID != 0 && (birth == s.Birth || !m.Restored()) {
+		return birth == s.Birth
+	}
 	hasRows := func(h header) bool { return sharesRows(m, h.Sample) }
-	return met == confirmed || isBornSame || hasRows(s.head) || slices.ContainsFunc(s.bases, hasRows)
+	return met == confirmed || hasRows(s.head) || slices.ContainsFunc(s.bases, hasRows)
 }

@@ -207,7 +207,7 @@ func (r *Repo) readSpan(ctx context.Context, s *span) (err error) {
 	if n := len(s.chunks); n > 0 {
 		last, found := read(s.chunkName(s.chunks[n-1]), true)
 		if s.lastChunk = last; !found {
-			last.Index = s.chunks[n-1]
+			last.Name, last.Index, last.Encrypted = s.chunkName(s.chunks[n-1]), s.chunks[n-1], ends[len(ends)-1].Encrypted
 			last.Seen, last.Written = ends[len(ends)-1].Seen, ends[len(ends)-1].Written
 		}
 		ends = append(ends, last)
