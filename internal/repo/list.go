@@ -58,7 +58,7 @@ func (r *Repo) list(ctx context.Context, spans []*span, maxAge time.Duration) (l
 		listing.Damaged += len(s.broken)
 	}
 	if listing.Damaged > 0 {
-		listing.add("the repo is damaged; run: %s", r.command("verify"))
+		listing.add("the repo is damaged; run: %s", r.verifyCommand())
 	}
 	spans = slices.SortedFunc(slices.Values(spans), byRecency)
 	restorable := slices.DeleteFunc(slices.Clone(spans), func(s *span) bool { return !s.isRestorable() })
@@ -77,7 +77,7 @@ func (r *Repo) list(ctx context.Context, spans []*span, maxAge time.Duration) (l
 	listing.BehindSeconds = new(max(now().Sub(newest.end.Seen), 0).Seconds())
 	hole, err := r.firstHole(ctx, newest)
 	if hole != nil {
-		listing.add("the newest moment cannot be restored, as the repo lacks %s; run: %s", hole, r.command("verify"))
+		listing.add("the newest moment cannot be restored, as the repo lacks %s; run: %s", hole, r.verifyCommand())
 	}
 	if maxAge != 0 {
 		listing.judgeSavers(newest.end, maxAge)

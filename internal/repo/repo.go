@@ -67,12 +67,11 @@ func At(location string, options Options) (r *Repo, err error) {
 	return r, err
 }
 
-// command returns one that takes the repo as its PATH.
-func (r *Repo) command(name string) string {
+func (r *Repo) verifyCommand() string {
 	if r.S3Endpoint == "" {
-		return text.Command(name, r.Location)
+		return text.Command("verify", r.Location)
 	}
-	return text.Command(name, "--s3-endpoint", r.S3Endpoint, r.Location)
+	return text.Command("verify", "--s3-endpoint", r.S3Endpoint, r.Location)
 }
 
 // span is what the small files of one span say.

@@ -123,7 +123,7 @@ func (r *Repo) fetchBase(ctx context.Context, s *span, want Want, w *Window) (he
 		w.Notes = append(w.Notes, err.Error())
 	}
 	return header{}, refusal.New(refusal.Damaged, "%s has no sound base from before that moment (%s); run: %s",
-		r.Location, strings.Join(w.Notes, "; "), r.command("verify"))
+		r.Location, strings.Join(w.Notes, "; "), r.verifyCommand())
 }
 
 func writeFile(path string, content func(io.Writer) error) error {
@@ -200,7 +200,7 @@ func (w *Window) Replay(index uint64, keepLog bool) error {
 	}
 	defer result.Scratch.Remove() //nolint:errcheck // only temporary files
 	if result.Proof() != proof.Proved {
-		return refusal.New(refusal.Lossy, "%s cannot be replayed whole: %s Run: %s", m.Path, strings.Join(result.Sentences(), " "), w.repo.command("verify"))
+		return refusal.New(refusal.Lossy, "%s cannot be replayed whole: %s Run: %s", m.Path, strings.Join(result.Sentences(), " "), w.repo.verifyCommand())
 	}
 	dir, err := disk.MakeTemp()
 	if err != nil {
