@@ -208,3 +208,22 @@ func TestVerifyDecodesTheObjectsOfARepo(t *testing.T) {
 	a.mark(m)
 	requireSays(t, mustExit(t, exitProblem, "verify", "--deep", "--objects", a.location), "object.undecodable")
 }
+
+func TestOldFilesOfARestoredClusterDoNotTakeTheRepoBack(t *testing.T) {
+	t.Parallel()
+	c, a := etcdtest.Start(t, etcdtest.V36, 1), newArchive(t)
+	m := c.Members[0]
+	m.Fill("/data/", 5, 10)
+	awaitDB(t, m, 6)
+	saver := a.follow(m)
+	a.mark(m)
+	c.Stop()
+	old := etcdtest.Copy(t, m.Dir)
+	mustExit(t, exitFine, a.command("save", old)...)
+	mustExit(t, exitFine, restoreArgs(c.Members, "--to-revision=4")...)
+	c.Start(etcdtest.V36)
+	want := a.mark(m)
+	saver.Kill()
+	mustExit(t, exitFine, a.command("save", old)...)
+	a.requireRestores(etcdtest.V36, want)
+}

@@ -52,7 +52,7 @@ func (f *follower) storeHead(ctx context.Context) error {
 func (f *follower) header(name string) header {
 	return header{
 		Name: name, origin: f.span.origin, position: f.saved.position, Revision: f.revision,
-		Seen: cmp.Or(f.stamped, f.seen()), Written: latest(f.saved.Written, f.notBefore), Renewed: f.saved.Renewed, Logged: f.saved.Logged, Base: f.base.newest.Name,
+		Seen: cmp.Or(f.stamped, f.seen()), Written: f.saved.Written, Renewed: f.saved.Renewed, Logged: f.saved.Logged, Base: f.base.newest.Name,
 	}
 }
 
@@ -134,7 +134,7 @@ func (f *follower) storeChunk(ctx context.Context, mode putMode, number int) err
 			break
 		}
 	}
-	h.Number, h.Written = number, latest(f.written, f.notBefore)
+	h.Number, h.Written = number, latest(f.written, f.saved.Written)
 	var content []byte
 	for _, e := range entries {
 		if n := len(h.Openings); n == 0 || (h.Openings[n-1].Term < e.term && n < maxOpenings) {

@@ -43,8 +43,6 @@ type follower struct {
 	// dbAheadSince is set while the db shows entries that the tail cannot read.
 	dbAheadSince time.Time
 
-	// notBefore is after the last write of every other span, so that this one counts as the newest whatever the clocks say.
-	notBefore time.Time
 	// sample is that of the db, and lastDB its state at the last poll.
 	sample []rowMark
 	lastDB *snapdb.State

@@ -47,8 +47,6 @@ type saver struct {
 	// savedTo is the span that was last named.
 	savedTo      int
 	hasTakenBase bool
-	// rekeyed is the ID of the span that the member would continue, but for its recipients.
-	rekeyed string
 	// baseError is that of the last base, until there is a newer one.
 	baseError    error
 	baseFailedAt time.Time
@@ -177,12 +175,6 @@ func (s *saver) run(ctx context.Context) error {
 		return err
 	}
 	f := &follower{saver: s, span: joined, saved: at, wasRunning: m.Running, written: lastWriteOf(m)}
-	for _, other := range spans {
-		// A stopped member may be an old copy, so only its own times count.
-		if isSuperseded := m.Running || other.ID == s.rekeyed; other != joined && isSuperseded {
-			f.notBefore = latest(f.notBefore, other.end.Written.Add(time.Microsecond))
-		}
-	}
 	if isNew := joined.end.Name == ""; isNew {
 		if err := f.begin(ctx); err != nil {
 			return err

@@ -1,11 +1,14 @@
 package repo_test
 
 import (
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/etcdmend/etcdmend/fixtures"
 	"github.com/etcdmend/etcdmend/internal/repo"
 	"github.com/etcdmend/etcdmend/refusal"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 func TestLogThatGoesOnStaysInItsSpan(t *testing.T) {
@@ -61,4 +64,38 @@ func TestAnotherClusterBeginsTimelineOnlyAfterRestore(t *testing.T) {
 	must(t, r.Save(t.Context(), options))
 	equal(t, "the spans", r.extents(), []extent{{1, 1, 44, 44}, {2, 2, lastEntry, lastEntry}})
 	must(t, r.restore(44))
+}
+
+// etcd applies the new leader's entries before they replace its own in the log.
+func TestDeposedLeadersTailIsNotSaved(t *testing.T) {
+	for laterTerms, want := range []uint64{50, 48} {
+		r := newRepo(t, repo.Options{})
+		must(t, r.save(memberAt(t, 44), withoutBase))
+		d := memberAt(t, 48)
+		d.Last = 48
+		d.AppendEntry(d.Term, 49, nil)
+		d.AppendEntry(d.Term, 50, nil)
+		d.SetConsistentIndex(50)
+		d.Put(snapdb.MetaBucket, "term", snapdb.EncodeUint(d.Term+uint64(laterTerms)))
+		must(t, r.save(d, withoutBase))
+		equal(t, "the spans", r.extents(), []extent{{1, 1, 44, want}})
+	}
+}
+
+func TestUnknownReleaseFailsMonitoring(t *testing.T) {
+	r := twoBases(t, repo.Options{})
+	equal(t, "the problems", r.problems(2*time.Hour), "")
+	d := memberAt(t, lastEntry)
+	d.Put(snapdb.ClusterBucket, "clusterVersion", []byte("3.9.0"))
+	must(t, r.save(d, withoutBase))
+	equal(t, "the release is named", strings.Contains(r.problems(2*time.Hour), "3.9"), true)
+}
+
+func TestSpanAfterAGapIsTheNewestWhateverTheClocksSay(t *testing.T) {
+	r := newRepo(t, repo.Options{})
+	must(t, r.save(memberAt(t, 44), withoutBase))
+	must(t, r.save(memberAt(t, 48), withoutBase))
+	r.resealWith(chunk45, `"written":"2`, `"written":"3`)
+	must(t, r.save(memberAfterGap(t), withoutBase))
+	equal(t, "the spans", r.extents(), []extent{{1, 1, 44, 48}, {2, 1, lastEntry, lastEntry}})
 }

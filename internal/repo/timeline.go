@@ -38,7 +38,7 @@ func (s *saver) join(ctx context.Context, m *datadir.Member, spans []*span) (*sp
 				s.awaitedSince = time.Time{}
 				return old, at, nil
 			}
-			continued, s.rekeyed = old, old.ID
+			continued = old
 		}
 		isKin = isKin || old.sharesPast(m, met)
 	}
@@ -53,6 +53,12 @@ func (s *saver) join(ctx context.Context, m *datadir.Member, spans []*span) (*sp
 		next.Timeline, next.Birth = continued.Timeline, continued.Birth
 	} else if len(known) > 0 {
 		err = s.place(ctx, m, next, known, isKin)
+	}
+	// It comes after the spans that it goes on from or replaces, whatever the clocks say. Any other history may be an old copy.
+	for _, old := range known {
+		if old.Timeline == next.Timeline || (m.Running && m.Restored()) {
+			next.start.Written = latest(next.start.Written, old.end.Written.Add(time.Microsecond))
+		}
 	}
 	next.start.origin = next.origin
 	return next, next.start, err
