@@ -85,6 +85,10 @@ func TestWritesSinceARaiseAreNumberedFromIt(t *testing.T) {
 	}
 	stopAndBump(t, m, 1_000_000_000)
 	m.Start(etcdtest.V36, frequentSnapshots)
+	etcdtest.Eventually(t, "the raise's compaction is finished", func() bool {
+		r := run("verify", "--live", m.Dir)
+		return r.exit == exitFine && !strings.Contains(r.stdout, "db.compaction")
+	})
 	m.Stop()
 	raised := backendBytes(t, m.Dir)
 	m.Start(etcdtest.V36, frequentSnapshots)
