@@ -16,6 +16,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/draft"
+	"github.com/etcdmend/etcdmend/internal/clusterrows"
 	"github.com/etcdmend/etcdmend/internal/scratch"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -45,7 +46,7 @@ func planning(command string, fill func(*job.Plan) error) change.Planner {
 // label writes a word to a file and to a row, so that changes are told apart.
 func label(word string) change.Planner {
 	return planning("label "+word, func(plan *job.Plan) error {
-		rows := change.Rows{DB: plan.Member.Backend.DB}
+		rows := clusterrows.Edits{DB: plan.Member.Backend.DB}
 		rows.Set(snapdb.MetaBucket, "label", []byte(word))
 		plan.Steps = []job.Step{
 			change.PutBytes(change.SnapFile("label"), "the label", []byte(word)),

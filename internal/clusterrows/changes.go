@@ -14,67 +14,67 @@ import (
 // Changes returns the rows that give a backend the versions, members and
 // consistent index of want.
 func Changes(db *snapdb.DB, old, want *snapdb.State, omitNewerRows bool) ([]job.Row, error) {
-	rows := changes{db: db}
+	rows := Edits{DB: db}
 	version := func(v version.Version) []byte {
 		if v.IsZero() {
 			return nil
 		}
 		return []byte(v.String())
 	}
-	rows.set(snapdb.ClusterBucket, snapdb.ClusterVersionKey, version(want.ClusterVersion))
-	rows.set(snapdb.MetaBucket, snapdb.StorageVersionKey, version(want.StorageVersion))
+	rows.Set(snapdb.ClusterBucket, snapdb.ClusterVersionKey, version(want.ClusterVersion))
+	rows.Set(snapdb.MetaBucket, snapdb.StorageVersionKey, version(want.StorageVersion))
 	if want.ConsistentIndex != old.ConsistentIndex {
-		rows.set(snapdb.MetaBucket, snapdb.ConsistentIndexKey, snapdb.EncodeUint(want.ConsistentIndex))
+		rows.Set(snapdb.MetaBucket, snapdb.ConsistentIndexKey, snapdb.EncodeUint(want.ConsistentIndex))
 	}
 	if omitNewerRows {
-		rows.set(snapdb.MetaBucket, snapdb.TermKey, nil)
-		rows.set(snapdb.MetaBucket, snapdb.ConfStateKey, nil)
-		rows.set(snapdb.ClusterBucket, snapdb.DowngradeKey, nil)
+		rows.Set(snapdb.MetaBucket, snapdb.TermKey, nil)
+		rows.Set(snapdb.MetaBucket, snapdb.ConfStateKey, nil)
+		rows.Set(snapdb.ClusterBucket, snapdb.DowngradeKey, nil)
 	} else {
 		if want.Term != old.Term {
-			rows.set(snapdb.MetaBucket, snapdb.TermKey, snapdb.EncodeUint(want.Term))
+			rows.Set(snapdb.MetaBucket, snapdb.TermKey, snapdb.EncodeUint(want.Term))
 		}
 		if want.ConfState != nil && (old.ConfState == nil || !old.ConfState.Equal(*want.ConfState)) {
-			rows.set(snapdb.MetaBucket, snapdb.ConfStateKey, want.ConfState.Encode())
+			rows.Set(snapdb.MetaBucket, snapdb.ConfStateKey, want.ConfState.Encode())
 		}
 		if want.Downgrade != old.Downgrade {
-			rows.set(snapdb.ClusterBucket, snapdb.DowngradeKey, want.Downgrade.Encode())
+			rows.Set(snapdb.ClusterBucket, snapdb.DowngradeKey, want.Downgrade.Encode())
 		}
 	}
 	for _, member := range old.Roster.List() {
 		if !want.Roster.Has(member.ID) {
-			rows.set(snapdb.MembersBucket, member.ID.String(), nil)
+			rows.Set(snapdb.MembersBucket, member.ID.String(), nil)
 		}
 	}
 	for _, member := range want.Roster.List() {
 		if !slices.Equal(member.Encode(), old.Roster.Members[member.ID].Encode()) {
-			rows.set(snapdb.MembersBucket, member.ID.String(), member.Encode())
+			rows.Set(snapdb.MembersBucket, member.ID.String(), member.Encode())
 		}
 		if old.Roster.Removed[member.ID] {
-			rows.set(snapdb.MembersRemovedBucket, member.ID.String(), nil)
+			rows.Set(snapdb.MembersRemovedBucket, member.ID.String(), nil)
 		}
 	}
 	for _, id := range want.Roster.RemovedIDs() {
 		if !old.Roster.Removed[id] {
-			rows.set(snapdb.MembersRemovedBucket, id.String(), []byte("removed"))
+			rows.Set(snapdb.MembersRemovedBucket, id.String(), []byte("removed"))
 		}
 	}
-	return rows.list, rows.err
+	return rows.List, rows.Err
 }
 
-// changes leaves out those that change nothing.
-type changes struct {
-	db   *snapdb.DB
-	list []job.Row
-	err  error
+// Edits collects the changes to one db's rows, and leaves out those that change nothing.
+type Edits struct {
+	DB   *snapdb.DB
+	List []job.Row
+	Err  error
 }
 
-// set asks for a row to have a value, or with nil to be absent.
-func (c *changes) set(bucket snapdb.Bucket, key string, value []byte) {
-	before, err := c.db.Get(bucket, []byte(key))
-	c.err = errors.Join(c.err, err)
+// Set asks for a row to have a value, or with nil to be absent.
+func (c *Edits) Set(bucket snapdb.Bucket, key string, value []byte) {
+	before, err := c.DB.Get(bucket, []byte(key))
+	c.Err = errors.Join(c.Err, err)
 	if isSame := bytes.Equal(before, value) && (before == nil) == (value == nil); !isSame {
-		c.list = append(c.list, job.Row{Bucket: bucket, Key: key, Before: before, After: value})
+		c.List = append(c.List, job.Row{Bucket: bucket, Key: key, Before: before, After: value})
 	}
 }
 

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kballard/go-shellquote"
-
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/site"
@@ -113,7 +111,7 @@ func (r *restore) pointToEarlierFiles(err error) {
 	var flags []string
 	for i, s := range r.sites {
 		if s.Replacement != nil && s.Replacement.OldFiles != "" {
-			flags = append(flags, "--from "+shellquote.Join(r.onHost(i, s.Replacement)))
+			flags = append(flags, "--from "+text.Shell(r.onHost(i, s.Replacement)))
 		}
 	}
 	if refusal.CodeOf(err) == refusal.OutOfReach && r.readsOwnFiles() && len(flags) > 0 {

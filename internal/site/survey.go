@@ -61,7 +61,6 @@ type Files struct {
 	ClusterID, MemberID snapdb.ID
 	Members             []snapdb.Member
 	LastTerm, LastIndex uint64
-	HasDB               bool
 	// Revision is the db's.
 	Revision int64
 	// HighestRevision is as in package proof. It also covers what the journal has of earlier clusters.
@@ -148,7 +147,7 @@ func (l *local) listensAt(peerURLs []string) bool {
 }
 
 func filesOf(m *datadir.Member) Files {
-	f := Files{IsEmpty: m.IsEmpty(), ClusterID: m.ClusterID(), MemberID: m.ID(), HasDB: m.Current().Backend.DB != nil, Revision: m.Current().Backend.Revision}
+	f := Files{IsEmpty: m.IsEmpty(), ClusterID: m.ClusterID(), MemberID: m.ID(), Revision: m.Current().Backend.Revision}
 	_, err := os.Stat(m.WALDir)
 	f.LacksWALFolder = !f.IsEmpty && err != nil
 	if m.Log != nil {
