@@ -112,8 +112,11 @@ linters:
         network:
           files: ["!**/internal/cluster/live/*.go", "!$test"]
           deny:
-            - {pkg: go.etcd.io/etcd/client/v3, desc: only internal/cluster/live opens connections}
-            - {pkg: net/http, desc: only internal/cluster/live opens connections}
+            - {pkg: go.etcd.io/etcd/client/v3, desc: only internal/cluster/live connects to etcd}
+        http:
+          files: ["!**/internal/cluster/live/*.go", "!**/internal/repo/s3.go", "!**/internal/repo/metrics/*.go", "!$test"]
+          deny:
+            - {pkg: net/http, desc: nothing else connects or listens}
         s3:
           files: ["!**/internal/repo/s3.go", "!$test"]
           deny:

@@ -29,7 +29,7 @@ import (
 // Limits on archives.
 const (
 	// defaultUnpackedSize bounds the bytes in an archive: four times the largest db that etcd recommends.
-	// An archive is also held to a thousand times its own size, and 1 GiB more.
+	// It is also held to a thousand times what has been read of it, and 1 GiB more, so that a bomb is refused early.
 	defaultUnpackedSize = 32 << 30
 	// MaxUnpackedSize is the most that [Options.UnpackedSize] can allow.
 	MaxUnpackedSize = 1 << 40
@@ -44,6 +44,8 @@ const (
 	longestZeroRun = 2 << 30
 
 	maxRatio, ratioSlack = 1000, 1 << 30
+	// readAhead counts as read, so it adds a thousand times itself to the limit.
+	readAhead = 32 << 10
 	// maxWindow is that of `zstd --long`.
 	maxWindow = 128 << 20
 	// spareRoom is left free in the temporary directory, or a tenth of what is free if that is less.
@@ -88,7 +90,7 @@ type unpacker struct {
 	room int64
 
 	layers, files int
-	// packed is the size of the archive, or what has been read of a pipe.
+	// packed is what has been read of the archive, or the size of a zip.
 	packed, size int64
 }
 
@@ -100,14 +102,14 @@ func newUnpacker(ctx context.Context, dest string, maxSize int64) *unpacker {
 	return u
 }
 
-// Write counts what is read of a pipe.
+// Write counts what is read of the archive.
 func (u *unpacker) Write(p []byte) (int, error) {
 	u.packed += int64(len(p))
 	return len(p), nil
 }
 
 func (u *unpacker) pipe(source io.Reader, dest string) error {
-	return u.stream(bufio.NewReaderSize(io.TeeReader(source, u), 256<<10), dest, "content")
+	return u.stream(bufio.NewReaderSize(io.TeeReader(source, u), readAhead), dest, "content")
 }
 
 func (u *unpacker) file(path, dest string) error {
@@ -123,12 +125,16 @@ func (u *unpacker) file(path, dest string) error {
 	if !info.Mode().IsRegular() {
 		return u.pipe(file, dest)
 	}
-	u.packed = cmp.Or(u.packed, info.Size())
-	source := bufio.NewReaderSize(file, 256<<10)
-	if head, _ := source.Peek(512); isZip(head) {
+	head := make([]byte, 4)
+	if _, err := file.ReadAt(head, 0); err == nil && isZip(head) {
+		u.packed = cmp.Or(u.packed, info.Size())
 		return u.zip(path, dest)
 	}
-	return u.stream(source, dest, filepath.Base(path))
+	var source io.Reader = file
+	if isOutermost := u.packed == 0; isOutermost {
+		source = io.TeeReader(file, u)
+	}
+	return u.stream(bufio.NewReaderSize(source, readAhead), dest, filepath.Base(path))
 }
 
 func (u *unpacker) enterLayer() error {

@@ -28,6 +28,8 @@ type RecoverOptions struct {
 	// ToRevision or ToIndex, if not 0, is the moment to go back to.
 	ToRevision int64
 	ToIndex    uint64
+	// Doubt, unless it is empty, is why that may not be the moment which the user means. The result is then at best [Unproved].
+	Doubt string
 	// From are backups and other members to take rows and log records from.
 	From []*datadir.Member
 	// AcceptUnproved writes a backup that is [Unproved]. AcceptLoss also writes one that is [Lossy].
@@ -133,6 +135,9 @@ func recoverMember(m *datadir.Member, options RecoverOptions, use func(*recovery
 		Verdict: verdictOf(result.Verdict), Foreign: result.Foreign, Notes: append(notes, slices.Concat(result.Unused, result.Notes)...),
 	}}
 	r.source = m
+	if options.Doubt != "" {
+		r.doubt(options.Doubt)
+	}
 	return r.Recovered, use(r)
 }
 

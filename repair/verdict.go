@@ -47,6 +47,13 @@ func verdictOf(v proof.Verdict) Verdict {
 	return verdict
 }
 
+func (v *Verdict) doubt(why string) {
+	if v.Proof == Proved {
+		v.Proof = Unproved
+	}
+	v.Losses = append(v.Losses, why)
+}
+
 // Describe returns the losses, and a line with the first few of each kind of key.
 func (v *Verdict) Describe() []string {
 	lines := append([]string{}, v.Losses...)

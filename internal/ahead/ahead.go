@@ -60,3 +60,28 @@ func produce[T any](items iter.Seq2[T, error], batches chan<- []T, done <-chan s
 	send()
 	return nil
 }
+
+// Map works on up to width items at once, and yields the results in order. All work has ended by the time that a loop over them does.
+func Map[In, Out any](items iter.Seq[In], width int, work func(In) Out) iter.Seq[Out] {
+	return func(yield func(Out) bool) {
+		var workers sync.WaitGroup
+		defer workers.Wait()
+		var pending []chan Out
+		for item := range items {
+			result := make(chan Out, 1)
+			workers.Go(func() { result <- work(item) })
+			if pending = append(pending, result); len(pending) < width {
+				continue
+			}
+			if !yield(<-pending[0]) {
+				return
+			}
+			pending = pending[1:]
+		}
+		for _, result := range pending {
+			if !yield(<-result) {
+				return
+			}
+		}
+	}
+}

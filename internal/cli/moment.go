@@ -110,6 +110,9 @@ func (a *app) readMoment(in *state.Input, read func(store *inspect.Store, revisi
 		}
 		return read(store, revision)
 	})
+	if in.Undecided != nil {
+		err = errors.Join(err, problem(in.Undecided.String()))
+	}
 	if !view.IsInDoubt() {
 		return err
 	}

@@ -73,12 +73,16 @@ func (a *app) recover(c *cli.Context) error {
 			return err
 		}
 		options.From, options.ToRevision, options.ToIndex = in.Sources, in.Moment.Revision, in.Moment.Index
+		options.Doubt = in.Undecided.String()
 		result, err := repair.RecoverContext(c.Context, in.Member, options)
 		err = withAdvice(c, err)
 		if result == nil {
 			return a.reportRefusal(c, err)
 		}
-		output := recoverOutput{result, in.Moment.Written.Earliest, in.Moment.Written.Latest, refusal.CodeOf(err)}
+		output := recoverOutput{result, in.Moment.Written.Earliest, in.Moment.Written.Latest, 0, refusal.CodeOf(err)}
+		if in.Undecided != nil {
+			output.Undecided = in.Undecided.Writes
+		}
 		return errors.Join(err, a.render(c, output, func() {
 			if seen := in.LastSeenInRepo(); !seen.IsZero() && in.Moment == (clock.Moment{}) {
 				a.printf("The repo's newest state is that of %s, and is %s old.\n", clock.Format(seen), ageOf(seen))
@@ -92,6 +96,7 @@ type recoverOutput struct {
 	*repair.Recovered
 	TimeEarliest time.Time    `json:"time_earliest,omitzero"`
 	TimeLatest   time.Time    `json:"time_latest,omitzero"`
+	Undecided    int          `json:"undecided,omitempty"`
 	Code         refusal.Code `json:"code,omitempty"`
 }
 

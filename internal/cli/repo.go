@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -12,9 +13,8 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/repo"
-	"github.com/etcdmend/etcdmend/internal/state"
+	"github.com/etcdmend/etcdmend/internal/repo/metrics"
 	"github.com/etcdmend/etcdmend/internal/text"
-	"github.com/etcdmend/etcdmend/verify"
 )
 
 func (a *app) repoCommand() *cli.Command {
@@ -25,7 +25,6 @@ func (a *app) repoCommand() *cli.Command {
 	recipient := func(usage string) cli.Flag {
 		return &cli.StringSliceFlag{Name: "recipient", Usage: usage + " the age or ssh public `KEY`, or those in that file; may be repeated"}
 	}
-	keep := &cli.StringFlag{Name: "keep", Usage: "prune to every moment of the last `DURATION`, such as 48h or 7d"}
 	return &cli.Command{
 		Name:  "repo",
 		Usage: "keep a continuous backup, from which any second can be restored",
@@ -39,15 +38,15 @@ func (a *app) repoCommand() *cli.Command {
 		}, {
 			Name: "save", Usage: "bring a repo up to date from a running or stopped member", UsageText: "etcdmend repo save --repo R [flags] DIR",
 			Description: "It only reads the member's files.\n\nExample:\n  etcdmend repo save --follow --repo /backup/etcd /var/lib/etcd",
-			Flags: flags(
+			Flags: flags(append(retentionFlags(),
 				boolFlag("follow", "keep saving, until the process is ended"),
 				&cli.StringFlag{Name: "interval", Usage: "upload what is new each `DURATION`", DefaultText: "1s, or 10s for S3"},
 				&cli.StringFlag{Name: "base-every", Usage: "store a whole db at least each `DURATION`", DefaultText: "24h"},
-				keep,
+				&cli.StringFlag{Name: "metrics-listen", Usage: "with --follow, serve /metrics at `ADDRESS`, such as :9379"},
 				recipient("save only while the repo is encrypted to just"),
 				boolFlag("after-restore", "state that the member is of the repo's cluster, though its files do not show that"),
 				walDirFlag(),
-			),
+			)...),
 			Action: a.repoSave,
 		}, {
 			Name: "list", Usage: "show the times and revisions that can be restored", UsageText: "etcdmend repo list --repo R [flags]",
@@ -57,11 +56,13 @@ func (a *app) repoCommand() *cli.Command {
 		}, {
 			Name: "prune", Usage: "drop what no recent moment needs", UsageText: "etcdmend repo prune --repo R --keep DURATION [flags]",
 			Description: "The newest moment is always kept.\n\nExample:\n  etcdmend repo prune --repo /backup/etcd --keep 7d",
-			Flags: flags(
-				keep,
-				boolFlag("dry-run", "say what would go, and remove nothing"),
-			),
-			Action: a.repoPrune,
+			Flags:       flags(append(retentionFlags(), boolFlag("dry-run", "say what would go, and remove nothing"))...),
+			Action:      a.repoPrune,
+		}, {
+			Name: "drill", Usage: "restore the newest moment on trial, and note the result in the repo", UsageText: "etcdmend repo drill --repo R [flags]",
+			Description: "`repo list` shows the last result.\n\nExample:\n  etcdmend repo drill --repo /backup/etcd",
+			Flags:       flags(identityFlag()),
+			Action:      a.repoDrill,
 		}, {
 			Name: "rekey", Usage: "change the keys that a repo is encrypted to", UsageText: "etcdmend repo rekey --repo R --recipient KEY [flags]",
 			Description: "The savers go on in a new span. Earlier spans still need an old key.\n\nExample:\n  etcdmend repo rekey --recipient age1... --repo /backup/etcd",
@@ -146,8 +147,19 @@ func (a *app) repoSave(c *cli.Context) error {
 	if options.BaseEvery, err = durationOf(c, "base-every", time.Millisecond); err != nil {
 		return err
 	}
-	if options.Keep, err = durationOf(c, "keep", time.Millisecond); err != nil {
+	if options.Keep, err = retentionOf(c, time.Millisecond); err != nil {
 		return err
+	}
+	if c.IsSet("metrics-listen") {
+		if !options.Follow {
+			return usageError(c, "--metrics-listen needs --follow")
+		}
+		server, err := metrics.Listen(c.String("metrics-listen"), r, time.Minute+2*options.Interval)
+		if err != nil {
+			return fmt.Errorf("--metrics-listen: %w", err)
+		}
+		defer server.Close()
+		options.Failing = server.SetFailing
 	}
 	limitHeapGrowth(tightGrowth)
 	if a.meter != nil && options.Follow {
@@ -200,10 +212,40 @@ func (a *app) printListing(listing *repo.Listing) {
 		rows = append(rows, []string{strconv.Itoa(s.Number), timeline, clock.Format(from), clock.Format(s.To), fmt.Sprint(s.FirstRevision, " to ", s.LastRevision), strconv.Itoa(s.Bases)})
 	}
 	a.printTable([]string{"SPAN", "TIMELINE", "FROM", "TO", "REVISIONS", "BASES"}, rows)
+	for _, kept := range listing.Kept {
+		a.printf("Also kept: revision %d of span %d, from %s.\n", kept.Revision, kept.Span, clock.Format(kept.Time))
+	}
+	if drill := listing.Drill; drill != nil {
+		a.printf("The last drill, %s ago on %s, %s.\n", ageOf(drill.Time), text.Line(drill.Host), outcomeOf(*drill))
+	}
 	for _, saver := range listing.Savers {
 		a.printf("The saver of %s was last seen at %s.\n", text.Line(saver.Source), clock.Format(saver.Seen))
 	}
 	a.printf("The repo is %v behind.\n", time.Duration(*listing.BehindSeconds*float64(time.Second)).Round(100*time.Millisecond))
+}
+
+func outcomeOf(drill repo.Drill) string {
+	if drill.Trouble != "" {
+		return "failed"
+	}
+	return fmt.Sprintf("restored revision %d and proved it whole", drill.Revision)
+}
+
+func (a *app) repoDrill(c *cli.Context) error {
+	r, err := a.repoOfFlag(c)
+	if err != nil {
+		return err
+	}
+	drill, err := r.Drill(c.Context)
+	if drill.Time.IsZero() {
+		return err
+	} else if err != nil {
+		err = fmt.Errorf("the result is not in the repo: %w", err)
+	}
+	if drill.Trouble != "" {
+		err = errors.Join(problem(text.Line(drill.Trouble)), err)
+	}
+	return errors.Join(a.render(c, drill, func() { a.printf("The drill %s.\n", outcomeOf(drill)) }), err)
 }
 
 func (a *app) repoPrune(c *cli.Context) error {
@@ -214,7 +256,7 @@ func (a *app) repoPrune(c *cli.Context) error {
 	if !c.IsSet("keep") {
 		return usageError(c, "--keep is missing")
 	}
-	keep, err := durationOf(c, "keep", 0)
+	keep, err := retentionOf(c, 0)
 	if err != nil {
 		return err
 	}
@@ -225,51 +267,8 @@ func (a *app) repoPrune(c *cli.Context) error {
 	return a.render(c, pruned, func() {
 		verb := map[bool]string{true: "This would remove", false: "Removed"}[c.Bool("dry-run")]
 		a.printf("%s %s and %s of the log. The oldest moment left is %s.\n", verb, text.Count(pruned.Bases, "base"), text.Count(pruned.Chunks, "chunk"), clock.Format(pruned.From.Add(clock.Step)))
+		if pruned.Kept > 0 {
+			a.printf("Also kept: %s from before that.\n", text.Count(pruned.Kept, "single moment"))
+		}
 	})
-}
-
-func (a *app) verifyRepo(c *cli.Context, location string) error {
-	r, err := a.repoAt(c, location)
-	if err != nil {
-		return err
-	}
-	report, err := r.Verify(c.Context, c.Bool("deep"))
-	if err != nil {
-		return withInputAdvice(err)
-	}
-	output := struct {
-		*repo.Report
-		Objects *int `json:"objects,omitempty"`
-	}{Report: report}
-	if c.Bool("objects") && report.Verdict == verify.OK {
-		newest, err := a.verifyNewest(c, location)
-		if err != nil {
-			return err
-		}
-		output.Objects, report.Verdict, report.Findings = newest.Objects, newest.Verdict, append(report.Findings, newest.Findings...).Sorted()
-	}
-	return a.renderVerdict(c, output, report.Verdict == verify.OK, func() {
-		a.printFindings(report.Findings)
-		if output.Objects != nil {
-			a.printf("Decoded %s of the newest moment.\n", text.Count(*output.Objects, "object"))
-		}
-		if c.Bool("deep") {
-			a.printf("Restored the newest moment of %s, and proved it whole.\n", text.Count(report.Restored, "span"))
-		}
-		a.printf("%s: %s, and %s sound\n", paint(a, report.Verdict), text.Count(len(report.Findings.Errors()), "error"), text.Count(report.Files, "file"))
-	})
-}
-
-// verifyNewest examines the newest moment of a repo as a backup.
-func (a *app) verifyNewest(c *cli.Context, location string) (output verifyOutput, err error) {
-	options, err := a.inputOptions(c, location, readOptions(c))
-	if err != nil {
-		return output, err
-	}
-	in, err := state.OpenLatest(c.Context, location, options)
-	if err != nil {
-		return output, withInputAdvice(err)
-	}
-	defer in.Close()
-	return verifyInputs(c, in)
 }

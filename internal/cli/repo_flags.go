@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"filippo.io/age"
 	"filippo.io/age/agessh"
@@ -16,10 +17,33 @@ func s3EndpointFlag() cli.Flag {
 	return &cli.StringFlag{Name: "s3-endpoint", Usage: "an s3:// repo is at `URL`, not at Amazon"}
 }
 
+func identityFlag() cli.Flag {
+	return &cli.StringSliceFlag{Name: "identity", Usage: "open an encrypted repo with the age or ssh key in `FILE`; may be repeated"}
+}
+
+func retentionFlags() []cli.Flag {
+	tier := func(name, periods string) cli.Flag {
+		return &cli.IntFlag{Name: name, Usage: "also keep one moment of each of `N` earlier " + periods, Action: notNegative[int](name)}
+	}
+	return []cli.Flag{
+		&cli.StringFlag{Name: "keep", Usage: "prune to every moment of the last `DURATION`, such as 48h or 7d"},
+		tier("keep-daily", "days"), tier("keep-weekly", "weeks"), tier("keep-monthly", "months"),
+	}
+}
+
+func retentionOf(c *cli.Context, least time.Duration) (keep repo.Retention, err error) {
+	keep = repo.Retention{Daily: c.Int("keep-daily"), Weekly: c.Int("keep-weekly"), Monthly: c.Int("keep-monthly")}
+	if keep != (repo.Retention{}) && !c.IsSet("keep") {
+		return keep, usageError(c, "--keep is missing, which says for how long to keep every moment")
+	}
+	keep.Period, err = durationOf(c, "keep", least)
+	return keep, err
+}
+
 // repoFlags are those of every command that can read a repo.
 func repoFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.StringSliceFlag{Name: "identity", Usage: "open an encrypted repo with the age or ssh key in `FILE`; may be repeated"},
+		identityFlag(),
 		&cli.IntFlag{Name: "span", Usage: "read span `N` of a repo", DefaultText: "the newest that has the moment", Action: notNegative[int]("span")},
 		s3EndpointFlag(),
 	}

@@ -59,8 +59,8 @@ type Moment struct {
 	Revision int64
 	// Written is when its last write was made.
 	Written Interval
-	// next is the last index or revision that may also have come before the time, and nextWritten when those did.
-	next        uint64
+	// Next is the last index or revision that may also have come before the time, and nextWritten when those did.
+	Next        uint64
 	nextWritten Interval
 }
 
@@ -70,8 +70,8 @@ func (m Moment) String() string {
 		noun, at = "revision", uint64(m.Revision)
 	}
 	words := fmt.Sprintf("%s %d, written %s", noun, at, m.Written)
-	if m.next > at {
-		words += fmt.Sprintf(". What follows up to %s %d was written %s, and is left out", noun, m.next, m.nextWritten)
+	if m.Next > at {
+		words += fmt.Sprintf(". What follows up to %s %d was written %s, and is left out", noun, m.Next, m.nextWritten)
 	}
 	return words
 }
@@ -100,10 +100,10 @@ func (c *Clock) Resolve(wanted time.Time) (Moment, error) {
 	// A revision can be read without a replay.
 	case hasRevision && (!hasIndex || revision.latest >= index.latest):
 		next := c.revisions.mayPrecede(wanted)
-		return Moment{Revision: int64(revision.at), Written: c.Of(0, int64(revision.at)), next: next, nextWritten: c.revisions.between(revision.at+1, next)}, nil
+		return Moment{Revision: int64(revision.at), Written: c.Of(0, int64(revision.at)), Next: next, nextWritten: c.revisions.between(revision.at+1, next)}, nil
 	case hasIndex:
 		next := c.indexes.mayPrecede(wanted)
-		return Moment{Index: index.at, Written: c.Of(index.at, 0), next: next, nextWritten: c.indexes.between(index.at+1, next)}, nil
+		return Moment{Index: index.at, Written: c.Of(index.at, 0), Next: next, nextWritten: c.indexes.between(index.at+1, next)}, nil
 	}
 	return Moment{}, &OutOfReach{wanted, c.Span()}
 }

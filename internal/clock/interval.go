@@ -16,6 +16,14 @@ type Interval struct {
 // IsZero reports an interval that says nothing.
 func (i Interval) IsZero() bool { return i.Earliest.IsZero() && i.Latest.IsZero() }
 
+// usualWidth is more than the intervals of a saver at work, or of Kubernetes' Leases.
+const usualWidth = 5 * time.Second
+
+// IsWide reports an interval that is open, or longer than a few seconds.
+func (i Interval) IsWide() bool {
+	return i.Earliest.IsZero() || i.Latest.IsZero() || i.Latest.Sub(i.Earliest) > usualWidth
+}
+
 // Overlaps reports whether some time lies in both intervals.
 func (i Interval) Overlaps(other Interval) bool {
 	end := earlier(i.Latest, other.Latest)

@@ -5,14 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"sync"
+	"syscall"
 )
 
 // temporary has the paths that must not outlive the process, and whether each is a folder.
 var temporary = struct {
 	sync.Mutex
 	paths map[string]bool
-}{paths: map[string]bool{}}
+	// dismiss ends each folder's janitor.
+	dismiss map[string]func()
+}{paths: map[string]bool{}, dismiss: map[string]func(){}}
 
 // MakeTemp makes a private folder in the temporary directory.
 func MakeTemp() (string, error) {
@@ -24,15 +28,33 @@ func MakeTemp() (string, error) {
 		cause := cmp.Or(errors.Unwrap(err), err).Error()
 		return "", fmt.Errorf("cannot make a temporary folder in %s: %s; set TMPDIR to a writable one", os.TempDir(), cause)
 	}
-	temporary.paths[dir] = true
+	temporary.paths[dir], temporary.dismiss[dir] = true, hireJanitor(dir)
 	return dir, nil
+}
+
+// hireJanitor has a shell remove a folder when this process dies, however it does. The folder may hold what a repo keeps encrypted.
+// An image has no shell, but there the folder dies with the container.
+func hireJanitor(dir string) (dismiss func()) {
+	janitor := exec.Command("/bin/sh", "-c", `trap '' HUP INT TERM; read -r _; command -p rm -rf -- "$0" "$0.gone"`, dir)
+	janitor.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if _, err := janitor.StdinPipe(); err != nil || janitor.Start() != nil {
+		return func() {}
+	}
+	return func() {
+		_ = janitor.Process.Kill() // it may have been killed already
+		_ = janitor.Wait()
+	}
 }
 
 // RemoveTemp deletes a folder from MakeTemp.
 func RemoveTemp(dir string) error {
 	temporary.Lock()
 	defer temporary.Unlock()
+	if dismiss, found := temporary.dismiss[dir]; found {
+		defer dismiss()
+	}
 	delete(temporary.paths, dir)
+	delete(temporary.dismiss, dir)
 	return os.RemoveAll(dir)
 }
 

@@ -2,6 +2,7 @@ package repo
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,15 +55,15 @@ func (b *baseTaker) wait() {
 func (f *follower) needsBase() bool {
 	b, saved := &f.base.newest, f.saved
 	switch {
-	case f.hasTakenBase && !f.Follow, now().Sub(f.baseFailedAt) < min(baseRetry, f.BaseEvery):
+	case f.hasTakenBase && !f.Follow, time.Since(f.baseFailedAt) < min(baseRetry, f.BaseEvery):
 		return false
-	case b.Name == "":
+	case b.Name == "", f.drill.condemns(b):
 		return true
 	case f.Follow && !f.wasRunning:
 		return false
 	}
 	// An idle cluster's base is stored again too, in case it is damaged, or a bucket lets it expire.
-	isOld := now().Sub(latest(b.Seen, b.Taken)) > f.BaseEvery
+	isOld := f.repo.now().Sub(cmp.Or(b.Taken, b.Seen)).Abs() > f.BaseEvery
 	return isOld || (saved.Index > b.Index && (saved.Logged-b.Logged > max(maxReplayBytes, b.Size) || saved.Index-b.Index > maxReplayEntries))
 }
 
@@ -84,15 +85,15 @@ func (f *follower) tendBase(ctx context.Context) error {
 		if !f.Follow || len(f.span.bases) == 0 || errors.Is(taken.err, errLookAgain) {
 			return taken.err
 		}
-		f.baseFailedAt, f.baseError = now(), taken.err
+		f.baseFailedAt, f.baseError = time.Now(), taken.err
 	default:
 	}
 	if b.isBusy() || !f.needsBase() {
 		return nil
 	}
 	// Another saver may have taken it.
-	if stored, err := f.repo.indexesIn(ctx, f.span.name("bases")); err == nil && len(stored) > 0 {
-		if theirs, err := f.repo.readHeader(ctx, f.span.baseName(stored[len(stored)-1]), f.span.ID); err == nil && theirs.Index >= f.base.neededFrom {
+	if stored, err := f.repo.store.list(ctx, f.span.name(basesFolder)); err == nil && len(stored) > 0 {
+		if theirs, err := f.repo.readHeader(ctx, f.span.name(basesFolder, stored[len(stored)-1]), f.span.ID); err == nil && theirs.Index >= f.base.neededFrom {
 			b.newest = theirs
 		}
 	}
@@ -133,7 +134,7 @@ func (f *follower) takeBase(ctx context.Context, since header) (header, error) {
 // afterBase stores the small files again, so that none that a restore needs is older than a base, and then prunes.
 func (f *follower) afterBase(ctx context.Context) error {
 	start, err := f.repo.readHeader(ctx, f.span.name("span"), f.span.ID)
-	if errors.As(err, new(*pieceError)) {
+	if isBroken(err) {
 		start, err = f.span.start, nil
 		start.Name, start.origin = f.span.name("span"), f.span.origin
 	}
@@ -143,13 +144,19 @@ func (f *follower) afterBase(ctx context.Context) error {
 	if err == nil {
 		err = f.write(ctx, f.marker, replacing, nil)
 	}
-	if err != nil || f.Keep == 0 {
-		return err
+	if err == nil {
+		f.prune(ctx)
 	}
-	if _, err := f.repo.Prune(ctx, f.Keep, false); err != nil {
-		f.Say(fmt.Sprintf("cannot prune: %v", err))
+	return err
+}
+
+func (s *saver) prune(ctx context.Context) {
+	if s.Keep == (Retention{}) {
+		return
 	}
-	return nil
+	if _, err := s.repo.Prune(ctx, s.Keep, false); err != nil && ctx.Err() == nil {
+		s.Say(fmt.Sprintf("cannot prune: %v", err))
+	}
 }
 
 // begin stores a new span and its first base. A member that cannot give a base begins no span.
@@ -199,17 +206,17 @@ func (f *follower) sealBase(ctx context.Context, since header) (sealed *os.File,
 	if m.ClusterID() != f.span.ClusterID || since.fitTo(m) == contradicted || isDBBesideLog(m) {
 		return nil, h, errLookAgain
 	}
-	seen := now()
+	seen := f.repo.now()
 	if !m.Running {
-		seen = lastWriteOf(m)
+		seen = f.repo.lastWriteOf(m)
 	}
 	if err := prove(m); err != nil {
 		return nil, h, err
 	}
-	h = header{Name: f.span.baseName(db.ConsistentIndex), origin: f.span.origin, Revision: db.Revision, Seen: seen, Written: latest(lastWriteOf(m), since.Written), Size: db.DB.Allocated()}
-	h.Taken, h.Sample, h.Encrypted = now(), marksFrom(db.DB, 1, sampleSize), f.marker.Encrypted
+	h = header{Name: f.span.baseName(db.ConsistentIndex), origin: f.span.origin, Revision: db.Revision, Seen: seen, Written: latest(f.repo.lastWriteOf(m), since.Written), Size: db.DB.Allocated()}
+	h.Taken, h.Sample, h.Encrypted, h.Witness = f.repo.now(), marksFrom(db.DB, 1, sampleSize), f.marker.Encrypted, m.ID()
 	if same, err := f.repo.readHeader(ctx, h.Name, f.span.ID); err == nil { // which has stood for the times since
-		h.Seen, h.Written = same.Seen, same.Written
+		h.Seen, h.Written, h.Witness = same.Seen, same.Written, same.Witness
 	}
 	h.Stamps = []stamp{{Index: db.ConsistentIndex, Seen: h.Seen.UnixMicro()}}
 	if logged := f.base.logged.Load(); logged != nil {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"io"
 	"io/fs"
 	"slices"
 	"time"
@@ -18,7 +17,7 @@ const (
 	// maxChunkSize is about the most that a saver keeps in memory.
 	maxChunkSize = 8 << 20
 	// These keep a header within its limit.
-	maxStamps, maxOpenings = 2000, 200
+	maxStamps, maxOpenings = 1500, 200
 	// headEvery is how many chunks may come between two heads. The head is what shows that the last chunks are missing.
 	headEvery = 10
 )
@@ -30,49 +29,48 @@ func (f *follower) store(ctx context.Context, isCurrent bool) error {
 	if err := f.storeCommitted(ctx); err != nil {
 		return err
 	}
-	isIdle := f.saved.Index == before
+	if err := f.storeNotes(ctx); err != nil {
+		return err
+	}
 	f.ticksSinceHead++
-	if !isCurrent || !f.Follow || (!isIdle && f.ticksSinceHead < headEvery) {
+	isDue := f.saved.Index == before || f.ticksSinceHead >= headEvery || !slices.Equal(f.sample, f.headSample)
+	if !isCurrent || !f.Follow || !isDue {
 		return nil
 	}
 	return f.storeHead(ctx)
 }
 
 func (f *follower) storeHead(ctx context.Context) error {
-	if f.awaited != nil || !f.wasRunning {
+	if isBehind := f.awaited != nil || f.packedTo != 0; isBehind || !f.wasRunning {
 		return nil
 	}
-	f.ticksSinceHead = 0
+	f.ticksSinceHead, f.headSample = 0, f.sample
 	head := f.header(f.span.name("head"))
-	head.Stamps = f.stamps[max(len(f.stamps)-2, 0):]
-	head.Sample = f.sample
+	head.Stamps, head.Sample = f.notes.between(f.saved.Index, f.saved.Index), f.sample
 	return f.write(ctx, head, replacing, nil)
 }
 
 func (f *follower) header(name string) header {
 	return header{
 		Name: name, origin: f.span.origin, position: f.saved.position, Revision: f.revision,
-		Seen: cmp.Or(f.stamped, f.seen()), Written: f.saved.Written, Renewed: f.saved.Renewed, Logged: f.saved.Logged, Base: f.base.newest.Name,
+		Seen: cmp.Or(f.stamped, f.seen()), Written: f.saved.Written, Renewed: f.saved.Renewed, Logged: f.saved.Logged, Base: f.base.newest.Name, Witness: f.witness,
 	}
 }
 
 // storeCommitted stores the committed entries, but for those that another saver has.
 func (f *follower) storeCommitted(ctx context.Context) error {
 	for {
-		if f.awaited == nil {
-			theirs, err := f.repo.readHeader(ctx, f.span.chunkName(f.saved.Index+1), f.span.ID)
-			if piece, ok := errors.AsType[*pieceError](err); err == nil {
-				f.awaited = &theirs
-			} else if !ok || !piece.isMissing {
-				return err
-			}
+		if err := f.lookForNext(ctx); err != nil {
+			return err
 		}
-		var err error
 		switch {
-		case f.committed == f.saved.Index:
+		case f.committed == f.saved.Index, f.committed < f.packedTo:
 			return nil
+		case f.packedTo != 0:
+			return errLookAgain
 		case f.awaited == nil:
-			if err = f.storeChunk(ctx, onlyIfAbsent, f.saved.Number+1); !errors.Is(err, fs.ErrExist) {
+			err := f.storeChunk(ctx, onlyIfAbsent, f.saved.Number+1)
+			if isOver := f.committed == f.saved.Index || (err != nil && !errors.Is(err, fs.ErrExist)); isOver {
 				return err
 			}
 		case f.contradicts(f.awaited):
@@ -80,9 +78,33 @@ func (f *follower) storeCommitted(ctx context.Context) error {
 		case f.committed < f.awaited.Index:
 			return nil
 		default:
+			f.notes.areUnstored = true
 			f.advance(*f.awaited)
 		}
 	}
+}
+
+// lookForNext finds out whether another saver has stored what follows.
+func (f *follower) lookForNext(ctx context.Context) error {
+	if f.awaited != nil || f.packedTo != 0 {
+		return nil
+	}
+	theirs, err := f.repo.readHeader(ctx, f.span.chunkName(f.saved.Index+1), f.span.ID)
+	if err == nil {
+		f.awaited = &theirs
+	}
+	if !isMissing(err) {
+		return err
+	}
+	// While this saver or its member was held up, that chunk may have gone into a pack.
+	if isKeepingUp := time.Since(f.chunkStored) < 2*f.Interval; isKeepingUp || f.committed == f.saved.Index {
+		return nil
+	}
+	end, err := f.repo.endOfPacks(ctx, f.span)
+	if end > f.saved.Index {
+		f.packedTo = end
+	}
+	return err
 }
 
 // contradicts is header.fitTo for the entries in memory.
@@ -117,23 +139,34 @@ func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Ti
 
 func (f *follower) advance(to header) {
 	f.entries = slices.Delete(f.entries, 0, int(to.Index-f.saved.Index))
-	f.stamps = slices.DeleteFunc(f.stamps, func(s stamp) bool { return s.Index <= to.Index })
 	f.saved, f.awaited = to, nil
 	f.base.logged.Store(&to)
 }
 
-// storeChunk writes each entry as raft encodes it, after its length.
-func (f *follower) storeChunk(ctx context.Context, mode putMode, number int) error {
-	entries := f.entries[:f.committed-f.saved.Index]
-	h := f.header(f.span.chunkName(f.saved.Index + 1))
-	h.First, h.Index, h.Term = f.saved.Index+1, f.committed, entries[len(entries)-1].term
-	h.Stamps = f.stamps[max(len(f.stamps)-maxStamps, 0):]
-	for _, e := range slices.Backward(entries) {
+// positionAt is [positionIn] for the entries in memory.
+func (f *follower) positionAt(index uint64) position {
+	p := f.saved.position
+	for _, e := range slices.Backward(f.entries[:index-f.saved.Index]) {
+		if e.index == index {
+			p.Index, p.Term = e.index, e.term
+		}
 		if found := e.request(); found.ID != 0 {
-			h.Request = found
+			p.Request = found
 			break
 		}
 	}
+	return p
+}
+
+// storeChunk writes each entry as raft encodes it, after its length. It stops where a header has no room for more stamps.
+func (f *follower) storeChunk(ctx context.Context, mode putMode, number int) error {
+	h, last := f.header(f.span.chunkName(f.saved.Index+1)), f.committed
+	if h.Stamps = f.notes.between(f.saved.Index, last); len(h.Stamps) > maxStamps {
+		h.Stamps = h.Stamps[:maxStamps]
+		last, h.Revision = h.Stamps[maxStamps-1].Index, f.saved.Revision
+	}
+	entries := f.entries[:last-f.saved.Index]
+	h.First, h.position = f.saved.Index+1, f.positionAt(last)
 	h.Number, h.Written = number, latest(f.written, f.saved.Written)
 	var content []byte
 	for _, e := range entries {
@@ -149,11 +182,9 @@ func (f *follower) storeChunk(ctx context.Context, mode putMode, number int) err
 	}
 	h.Size = int64(len(content))
 	h.Logged += h.Size
-	err := f.write(ctx, h, mode, &body{f.marker.Recipients, func(out io.Writer) error {
-		_, err := out.Write(content)
-		return err
-	}})
+	err := f.write(ctx, h, mode, bodyOf(content, f.marker.Recipients))
 	if err == nil {
+		f.chunkStored = time.Now()
 		f.advance(h)
 	}
 	return err

@@ -35,7 +35,7 @@ func TestOnlyRestoringNeedsTheIdentity(t *testing.T) {
 
 	keyless := saved.copyFor(t, repo.Options{})
 	equal(t, "a reader with no key is turned away", errors.Is(keyless.restore(lastEntry), repo.ErrEncrypted), true)
-	_, err := keyless.Prune(t.Context(), 0, false)
+	_, err := keyless.Prune(t.Context(), repo.Retention{}, false)
 	must(t, err)
 	equal(t, "the spans", keyless.extents(), []extent{{1, 1, 52, lastEntry}})
 	keyless.flipInBody(chunk57)

@@ -32,14 +32,15 @@ type follower struct {
 	// entries come after saved. Those up to committed may be stored.
 	entries   []entry
 	committed uint64
-	// revision is the db's. stamps are those since the last chunk.
+	// packedTo is the end of the packs, once they are known to reach past saved.
+	packedTo uint64
+	// revision is the db's.
 	revision int64
-	stamps   []stamp
+	witness  snapdb.ID
 	// stamped is the time of the last stamp, and written that of the log's last write.
 	stamped, written time.Time
-	// quiet is the start of the last poll, in Unix microseconds. Whatever is read next was written after that.
-	quiet      int64
-	wasRunning bool
+	pulse            pulse
+	wasRunning       bool
 	// dbAheadSince is set while the db shows entries that the tail cannot read.
 	dbAheadSince time.Time
 
@@ -50,13 +51,19 @@ type follower struct {
 	foreign string
 
 	ticksSinceHead int
-	base           baseTaker
+	// headSample is the sample that the head has, and chunkStored the time of this saver's last chunk.
+	headSample  []rowMark
+	chunkStored time.Time
+	base        baseTaker
+	// merging is nil, or is closed once the last merge has ended.
+	merging chan struct{}
 }
 
 type entry struct {
 	index, term uint64
 	raw         []byte
-	quiet       int64
+	// The member lacked the entry at silent, and its cluster did at quiet.
+	quiet, silent int64
 }
 
 func (f *follower) last() uint64 { return f.saved.Index + uint64(len(f.entries)) }
@@ -65,12 +72,14 @@ func (f *follower) last() uint64 { return f.saved.Index + uint64(len(f.entries))
 func (f *follower) follow(ctx context.Context, m *datadir.Member) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer f.base.wait()
+	defer f.awaitMerge()
 	defer cancel()
 	if n := len(f.span.bases); n > 0 {
 		f.base.newest = f.span.bases[n-1]
 	}
 	f.revision = max(f.saved.Revision, 1)
 	f.lastDB, f.foreign = &snapdb.State{}, m.Foreign()
+	f.notes.keepIfOf(f.span, m)
 	if err := f.mend(ctx, m); err != nil {
 		return err
 	}
@@ -82,18 +91,36 @@ func (f *follower) follow(ctx context.Context, m *datadir.Member) error {
 		return err
 	}
 	defer tail.Close()
-	dbPath, target := m.DB, m.Log.Last()
+	defer func() { f.notes.reached = f.positionAt(f.committed) }()
+	live, target := liveFiles{tail, m.DB}, m.Log.Last()
 	_ = m.Close() // read-only; held segments would outlast their purge
-	defer func() {
-		if ctx.Err() != nil {
-			f.flush(ctx, tail, dbPath)
-		}
-	}()
-	began, ticks := now(), time.Tick(f.pollPeriod())
+	err = f.keepSaving(ctx, live, target)
+	switch {
+	case ctx.Err() != nil:
+		f.flush(ctx, live)
+	case err != nil && f.Follow && !isRoutine(err):
+		f.complain(err)
+		return f.outlast(ctx, live)
+	}
+	return err
+}
+
+// liveFiles are what a poll reads.
+type liveFiles struct {
+	tail   *wal.Tail
+	dbPath string
+}
+
+func (f *follower) keepSaving(ctx context.Context, live liveFiles, target uint64) error {
+	period := f.pollPeriod()
+	if !f.Follow {
+		period = commitPatience / 20
+	}
+	began, ticks := time.Now(), time.Tick(period)
 	for polls := 0; ; polls++ {
-		pollErr := f.poll(ctx, tail, dbPath)
+		pollErr := f.poll(ctx, live, f.storeCommitted)
 		// A write that was just acknowledged takes a moment to show as committed.
-		isDone := !f.Follow && (f.committed >= target || !f.wasRunning || now().Sub(began) > commitPatience)
+		isDone := !f.Follow && (f.committed >= target || !f.wasRunning || time.Since(began) > commitPatience)
 		if isDue := polls%int(f.Interval/f.pollPeriod()) == 0; isDue || !f.Follow || pollErr != nil {
 			if err := f.store(ctx, pollErr == nil); err != nil || pollErr != nil {
 				return cmp.Or(err, pollErr)
@@ -107,20 +134,14 @@ func (f *follower) follow(ctx context.Context, m *datadir.Member) error {
 			return err
 		}
 		if isDone && !f.base.isBusy() {
-			return f.storeHead(ctx)
+			return errors.Join(f.storeHead(ctx), f.merge(ctx, f.span))
 		}
-		if !f.Follow {
-			sleep(ctx, commitPatience/20)
-		} else {
-			select {
-			case <-ticks:
-			case <-ctx.Done():
-			}
-		}
-		if ctx.Err() != nil {
+		select {
+		case <-ticks:
+		case <-ctx.Done():
 			return ctx.Err()
 		}
-		if err := f.watchForHoles(ctx); err != nil {
+		if err := f.watchRepo(ctx); err != nil {
 			return err
 		}
 	}
@@ -130,11 +151,11 @@ func (f *follower) follow(ctx context.Context, m *datadir.Member) error {
 const flushTime = 10 * time.Second
 
 // flush stores what is committed by now.
-func (f *follower) flush(ctx context.Context, tail *wal.Tail, dbPath string) {
+func (f *follower) flush(ctx context.Context, live liveFiles) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTime)
 	defer cancel()
-	_ = f.poll(ctx, tail, dbPath) // what it has read before an error still holds
-	if err := f.storeCommitted(ctx); err != nil {
+	_ = f.poll(ctx, live, f.storeCommitted) // what it has read before an error still holds
+	if err := f.store(ctx, false); err != nil {
 		f.Say(fmt.Sprintf("the last entries were not saved: %v", err))
 	}
 }
@@ -172,25 +193,27 @@ func (f *follower) readLog(ctx context.Context, m *datadir.Member, last uint64, 
 	return nil
 }
 
-// poll reads what is new. The WAL's commit index lags until the next write, so the db's index counts too.
-func (f *follower) poll(ctx context.Context, tail *wal.Tail, dbPath string) error {
-	began := now()
-	db := f.readDB(dbPath) // first, so that the log then has all that the db has
-	size := 0
-	err := tail.Read(func(r *wal.Record) error {
-		if size += len(r.Data); size > maxChunkSize {
-			size = 0
-			if err := f.storeCommitted(ctx); err != nil {
-				return err
-			}
+// poll reads what is new, and calls store for each chunkful. The WAL's commit index lags until the next write, so the db's index counts too.
+func (f *follower) poll(ctx context.Context, live liveFiles, store func(context.Context) error) error {
+	began := time.Now()
+	db := f.readDB(live.dbPath) // first, so that the log then has all that the db has
+	size, before := 0, f.last()
+	err := live.tail.Read(func(r *wal.Record) error {
+		if err := f.take(r); err != nil {
+			return err
 		}
-		return f.take(r)
+		if size += len(r.Data); size <= maxChunkSize {
+			return nil
+		}
+		size = 0
+		return store(ctx)
 	})
 	if errors.Is(err, wal.ErrChanged) {
 		return errLookAgain
 	} else if err != nil {
 		return err
 	}
+	f.takePulse(began, db, f.last() > before)
 	// 3.4 stores no term, so its db counts once the log has had the time of a poll to follow.
 	settled := db
 	if db.Term == 0 {
@@ -203,9 +226,8 @@ func (f *follower) poll(ctx context.Context, tail *wal.Tail, dbPath string) erro
 	} else if f.dbAheadSince.IsZero() {
 		f.dbAheadSince = began
 	}
-	f.quiet = began.UnixMicro()
-	isRunning, err := disk.SegmentLocked(tail.Path())
-	f.written = lastWrite(tail.Path())
+	isRunning, err := disk.SegmentLocked(live.tail.Path())
+	f.written = f.repo.lastWrite(live.tail.Path())
 	if isRunning || f.committed > f.lastStamped() {
 		f.addStamp()
 	}
@@ -234,7 +256,8 @@ func (f *follower) readDB(path string) *snapdb.State {
 	if err != nil || state.Partial {
 		return &snapdb.State{}
 	}
-	if isSpoiled := state.Compacted() != f.lastDB.Compacted(); isSpoiled || len(f.sample) < sampleSize {
+	hasGrown := len(f.sample) < sampleSize && state.Revision != f.lastDB.Revision
+	if hasGrown || state.Compacted() != f.lastDB.Compacted() {
 		f.sample = marksFrom(db, 1, sampleSize)
 	}
 	return state
@@ -252,14 +275,14 @@ func (f *follower) take(r *wal.Record) error {
 		case e.Index > f.last()+1, e.Index <= f.committed && !f.mayHave(e.Index, e.Term):
 			return errLookAgain
 		case e.Index > f.committed:
-			f.entries = append(f.entries[:e.Index-f.saved.Index-1], entry{e.Index, e.Term, slices.Clone(e.Raw), f.quiet})
+			f.entries = append(f.entries[:e.Index-f.saved.Index-1], entry{e.Index, e.Term, slices.Clone(e.Raw), f.pulse.quiet, f.pulse.silent})
 		}
 	case wal.StateRecord:
 		state, err := r.HardState()
 		if err != nil || state.Commit > f.last() {
 			return errLookAgain
 		}
-		f.committed = max(f.committed, state.Commit)
+		f.committed, f.pulse.loggedCommit = max(f.committed, state.Commit), state.Commit
 	case wal.SnapshotRecord:
 		if snapshot, err := r.Snapshot(); err != nil || snapshot.Index > f.last() || !f.mayHave(snapshot.Index, snapshot.Term) {
 			return errLookAgain
@@ -275,31 +298,4 @@ func (f *follower) mayHave(index, term uint64) bool {
 		return term <= f.saved.Term || f.saved.Term == 0
 	}
 	return f.entries[index-f.saved.Index-1].term == term
-}
-
-func (f *follower) seen() time.Time {
-	if f.wasRunning {
-		return now()
-	}
-	return latest(f.written, f.saved.Seen)
-}
-
-func (f *follower) lastStamped() uint64 {
-	if n := len(f.stamps); n > 0 {
-		return f.stamps[n-1].Index
-	}
-	return f.saved.Index
-}
-
-// addStamp keeps the first and the last stamp of an index, since an idle log gets one for each poll.
-func (f *follower) addStamp() {
-	f.stamped = f.seen().Truncate(time.Microsecond)
-	s := stamp{Index: f.committed, Quiet: min(f.quiet, f.stamped.UnixMicro()), Seen: f.stamped.UnixMicro()}
-	if f.last() > f.committed {
-		s.Quiet = f.entries[f.committed-f.saved.Index].quiet
-	}
-	if n := len(f.stamps); n >= 2 && f.stamps[n-2].Index == s.Index {
-		f.stamps = f.stamps[:n-1]
-	}
-	f.stamps = append(f.stamps, s)
 }

@@ -49,12 +49,12 @@ func TestFormat1StaysRestorable(t *testing.T) {
 func TestNewerFormatIsRefused(t *testing.T) {
 	dir := t.TempDir()
 	must(t, os.CopyFS(dir, os.DirFS("testdata/format1/plain")))
-	must(t, os.WriteFile(filepath.Join(dir, "etcdmend-repo"), []byte("etcdmend-repo 2 anything\n"), 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, "etcdmend-repo"), []byte("etcdmend-repo 3 anything\n"), 0o600))
 	r, err := repo.At(dir, repo.Options{})
 	must(t, err)
 	_, listErr := r.List(t.Context(), time.Hour)
 	_, openErr := r.Open(t.Context(), repo.Want{})
-	_, pruneErr := r.Prune(t.Context(), 0, false)
+	_, pruneErr := r.Prune(t.Context(), repo.Retention{}, false)
 	for _, err := range []error{listErr, openErr, pruneErr} {
 		if err == nil || !strings.Contains(err.Error(), "use a newer etcdmend") {
 			t.Errorf("got %v", err)

@@ -3,7 +3,6 @@ package repo
 import (
 	"time"
 
-	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -36,7 +35,9 @@ type header struct {
 	Trouble string `json:"trouble,omitempty"`
 	// Openings are a chunk's first request, and the first of each later term. Two histories part where a term begins.
 	Openings []request `json:"openings,omitempty"`
-	Stamps   []stamp   `json:"stamps,omitempty"`
+	// Stamps are those of the saver of the member Witness.
+	Stamps  []stamp   `json:"stamps,omitempty"`
+	Witness snapdb.ID `json:"witness,omitempty"`
 	// Logged counts the bytes of the span's entries so far.
 	Logged int64 `json:"logged,omitempty"`
 	// Base names the newest base that was known to be stored, so that its loss shows.
@@ -46,6 +47,11 @@ type header struct {
 	Encrypted bool  `json:"encrypted,omitempty"`
 	// Pruned is set in the floor of a span of which nothing is kept.
 	Pruned bool `json:"pruned,omitempty"`
+	// Kept has, in a floor, the bases that stay below it.
+	Kept []Moment `json:"kept,omitempty"`
+
+	// format is the one that the file was read in.
+	format int
 }
 
 // origin is what all files of a span share.
@@ -77,17 +83,13 @@ type request struct {
 	ID    uint64 `json:"id"`
 }
 
-// stamp says that the entries up to an index were committed by Seen, and that those after it
-// were written after Quiet. Both are in Unix microseconds, and Quiet may be 0.
+// stamp is one look at a member's log. Its times are in Unix microseconds, by the saver's clock.
 type stamp struct {
+	// The entries up to Index were committed by Seen. The cluster wrote those after it after Quiet, which may be 0.
 	Index uint64 `json:"index"`
 	Quiet int64  `json:"quiet,omitempty"`
 	Seen  int64  `json:"seen"`
-}
-
-func (h *header) clockStamps() (stamps []clock.Stamp) {
-	for _, s := range h.Stamps {
-		stamps = append(stamps, clock.Stamp{At: s.Index, Earliest: s.Quiet, Latest: s.Seen, Source: "the repo"})
-	}
-	return stamps
+	// Silent is a later time at which this member, one of Voters, had none of those. It may have hung, so that counts only with a quorum.
+	Silent int64 `json:"silent,omitempty"`
+	Voters int   `json:"voters,omitempty"`
 }

@@ -2,7 +2,6 @@ package repo
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -20,37 +19,35 @@ type hole struct {
 
 func (h *hole) String() string { return text.Span("entry", h.before.Index+1, h.last) }
 
-// chunksAfter returns the first index of those that have the entries after an index. The first may begin before that.
-func (s *span) chunksAfter(index uint64) []uint64 {
-	from, _ := slices.BinarySearch(s.chunks, index+2)
-	return s.chunks[max(from-1, 0):]
-}
-
-// firstHole returns the first between a span's newest base and its end, or nil.
+// firstHole returns the first between a span's newest base and its end, or nil. It takes a pack's name for its content.
 func (r *Repo) firstHole(ctx context.Context, s *span) (*hole, error) {
 	reached := s.bases[len(s.bases)-1]
-	chunks := s.chunksAfter(reached.Index)
-	for i := 0; reached.Index < s.end.Index; {
+	for parts := s.partsAfter(reached.Index); reached.Index < s.end.Index; {
 		// A listing can miss a file that was made meanwhile, so the chain goes by name where the two differ.
-		h, err := header{}, error(nil)
-		if i < len(chunks) && chunks[i] <= reached.Index+1 {
-			h, err = r.readHeader(ctx, s.chunkName(chunks[i]), s.ID)
-			i++
-		} else if h, err = r.readHeader(ctx, s.chunkName(reached.Index+1), s.ID); errors.As(err, new(*pieceError)) {
-			if i < len(chunks) {
-				return &hole{reached, chunks[i] - 1}, nil
-			}
+		next := part{first: reached.Index + 1}
+		isListed := len(parts) > 0 && parts[0].first <= next.first
+		if isListed {
+			next, parts = parts[0], parts[1:]
+		}
+		if next.isPack() {
+			reached.Index = max(reached.Index, next.last)
+			continue
+		}
+		h, err := r.readHeader(ctx, s.partName(next), s.ID)
+		switch {
+		case err != nil && !isBroken(err):
+			return nil, err
+		case h.Index > reached.Index:
+			reached = h
+		case !isListed && len(parts) > 0:
+			return &hole{reached, parts[0].first - 1}, nil
+		case !isListed:
 			return &hole{reached, s.end.Index}, nil
 		}
-		if err != nil && !errors.As(err, new(*pieceError)) {
-			return nil, err
-		}
-		if h.Index > reached.Index {
-			reached = h
-		}
 		// Chunks are numbered, so a count of the names stands in for reading the rest.
-		if isCountRight := h.Number > 0 && s.lastChunk.Number-h.Number == len(chunks)-i; isCountRight && s.lastChunk.Index > reached.Index {
-			reached, i = s.lastChunk, len(chunks)
+		isCountRight := h.Number > 0 && s.lastChunk.Number-h.Number == len(parts) && !slices.ContainsFunc(parts, part.isPack)
+		if isCountRight && s.lastChunk.Index > reached.Index {
+			reached, parts = s.lastChunk, nil
 		}
 	}
 	return nil, nil
@@ -70,7 +67,7 @@ func (f *follower) mend(ctx context.Context, m *datadir.Member) error {
 		f.base.newest, f.base.neededFrom = header{}, h.last
 		return nil
 	}
-	filler := &follower{saver: f.saver, span: f.span, saved: h.before, written: h.before.Written, stamped: h.before.Seen}
+	filler := &follower{saver: f.saver, span: f.span, saved: h.before, written: h.before.Written, stamped: h.before.Seen, witness: f.witness}
 	filler.revision = h.before.Revision
 	if err := filler.readLog(ctx, m, h.last, filler.refill); err != nil {
 		return err
@@ -84,31 +81,41 @@ func (f *follower) mend(ctx context.Context, m *datadir.Member) error {
 
 // refill replaces, as the name may be that of a damaged chunk. It leaves the chunk without a number, as it may stand for several.
 func (f *follower) refill(ctx context.Context) error {
-	if f.committed == f.saved.Index {
-		return nil
+	for f.saved.Index < f.committed {
+		if err := f.storeChunk(ctx, replacing, 0); err != nil {
+			return err
+		}
 	}
-	return f.storeChunk(ctx, replacing, 0)
+	return nil
 }
 
-// watchEvery is how many uploads come between two looks for a hole.
+// watchEvery is how many uploads come between two looks at the whole span.
 const watchEvery = 100
 
-// watchForHoles has the saver look again if the repo has lost a chunk, or its newest base.
-func (f *follower) watchForHoles(ctx context.Context) error {
-	if time.Since(f.watched) < watchEvery*f.Interval || f.base.isBusy() || f.baseError != nil {
+// watchRepo has the saver look again if the repo has lost a chunk, or its newest base. Otherwise it sees to the old chunks.
+func (f *follower) watchRepo(ctx context.Context) (err error) {
+	if time.Since(f.watched) < watchEvery*f.Interval || f.base.isBusy() || f.isMerging() {
 		return nil
 	}
 	f.watched = time.Now()
-	s := &span{number: f.span.number}
-	if err := f.repo.readSpan(ctx, s); err != nil {
+	if f.drill, err = f.repo.lastDrill(ctx); err != nil {
 		return err
 	}
-	if !s.isRestorable() {
+	files, err := f.repo.inventory(ctx)
+	if err != nil {
+		return err
+	}
+	s, err := f.repo.readSpan(ctx, f.span.number, files, outerBases)
+	if err != nil {
+		return err
+	}
+	var h *hole
+	if s.isRestorable() {
+		h, err = f.repo.firstHole(ctx, s)
+	}
+	if needsMending := h != nil || !s.isRestorable(); needsMending && f.baseError == nil {
 		return errLookAgain
 	}
-	h, err := f.repo.firstHole(ctx, s)
-	if h != nil {
-		return errLookAgain
-	}
+	f.beginMerge(ctx, s)
 	return err
 }

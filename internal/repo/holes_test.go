@@ -98,7 +98,7 @@ func TestPruneOnAFullDisk(t *testing.T) {
 		}
 		return nil
 	}})
-	_, err := r.Prune(t.Context(), 0, false)
+	_, err := r.Prune(t.Context(), repo.Retention{}, false)
 	must(t, err)
 	equal(t, "the files", r.basesAndChunks(), fromSecondBase)
 	equal(t, "the findings", r.findings(), map[string]verify.ID{})
@@ -106,6 +106,6 @@ func TestPruneOnAFullDisk(t *testing.T) {
 
 func TestSaverPrunesAfterABase(t *testing.T) {
 	r := twoBases(t, repo.Options{})
-	must(t, r.Save(t.Context(), repo.SaveOptions{Dir: memberAt(t, lastEntry).Path, BaseEvery: withBase, Keep: ageOf(54), Say: func(string) {}}))
+	must(t, r.Save(t.Context(), repo.SaveOptions{Dir: memberAt(t, lastEntry).Path, BaseEvery: withBase, Keep: repo.Retention{Period: ageOf(54)}, Say: func(string) {}}))
 	equal(t, "the spans", r.extents(), []extent{{1, 1, 52, lastEntry}})
 }

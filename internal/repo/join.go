@@ -2,7 +2,6 @@ package repo
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -16,8 +15,8 @@ type fit int
 
 const (
 	unknown fit = iota
-	// ahead is a position that the member has yet to commit.
-	ahead
+	// uncommitted is a position that the member has yet to commit.
+	uncommitted
 	confirmed
 	contradicted
 )
@@ -93,35 +92,45 @@ func (h *header) fitTo(m *datadir.Member) fit {
 		}
 	}
 	if isAhead || h.Request.Index > committed {
-		return ahead
+		return uncommitted
 	}
 	return result
 }
 
 // lastWrite is a time by which a member's log had all that it has now.
-func lastWrite(segment string) time.Time {
+func (r *Repo) lastWrite(segment string) time.Time {
 	const timeToCommit = 100 * time.Millisecond
-	if written := modTime(segment).Add(timeToCommit); written.Before(now()) {
-		return written.UTC()
+	if written := modTime(segment).Add(timeToCommit); written.Before(time.Now()) {
+		return r.onClock(written)
 	}
-	return now()
+	return r.now()
 }
 
-func lastWriteOf(m *datadir.Member) time.Time { return lastWrite(m.Segments[len(m.Segments)-1].Path) }
+func (r *Repo) lastWriteOf(m *datadir.Member) time.Time {
+	return r.lastWrite(m.Segments[len(m.Segments)-1].Path)
+}
 
 // meet returns the last header of a span that a member has come to, and what its log says of that.
 func (r *Repo) meet(ctx context.Context, s *span, m *datadir.Member) (header, fit, error) {
 	if m.Log == nil || s.pruned || s.ID == "" || s.ClusterID != m.ClusterID() {
 		return header{}, unknown, nil
 	}
-	begun, _ := slices.BinarySearch(s.chunks, committedIndex(m)+1)
-	for _, first := range slices.Backward(s.chunks[:begun]) {
-		h, err := r.readHeader(ctx, s.chunkName(first), s.ID)
-		if errors.As(err, new(*pieceError)) { // the chunk before it will do
+	committed := committedIndex(m)
+	for _, p := range slices.Backward(s.parts) {
+		if p.first > committed {
 			continue
 		}
-		if result := h.fitTo(m); result != ahead || err != nil {
-			return h, result, err
+		headers, err := r.soundHeaders(ctx, s, p)
+		if err != nil {
+			return header{}, unknown, err
+		}
+		for _, h := range slices.Backward(headers) {
+			if h.First > committed {
+				continue
+			}
+			if result := h.fitTo(m); result != uncommitted {
+				return h, result, nil
+			}
 		}
 	}
 	return s.start, s.start.fitTo(m), nil

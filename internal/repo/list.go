@@ -1,6 +1,7 @@
 package repo
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,8 +13,12 @@ import (
 
 // Listing is what a repo can restore, by its headers. [Repo.Verify] reads every file.
 type Listing struct {
-	Spans  []Span  `json:"spans"`
-	Savers []Saver `json:"savers"`
+	Spans []Span `json:"spans"`
+	// Kept are the single moments from before the spans, oldest first.
+	Kept   []KeptMoment `json:"kept"`
+	Savers []Saver      `json:"savers"`
+	// Drill is the last one, or nil.
+	Drill *Drill `json:"drill"`
 	// BehindSeconds is the time since a saver last saw the cluster. It is nil for a repo with no span.
 	BehindSeconds *float64 `json:"behind_seconds"`
 	// Damaged counts the files with a bad header that the listing met.
@@ -38,21 +43,37 @@ type Span struct {
 	LastIndex     uint64 `json:"last_index"`
 	Bases         int    `json:"bases"`
 	Encrypted     bool   `json:"encrypted"`
+	// LastBase is when the newest base was stored.
+	LastBase time.Time `json:"last_base"`
+}
+
+// KeptMoment is a [Moment] with the span that it is of.
+type KeptMoment struct {
+	Span int `json:"span"`
+	Moment
 }
 
 // List needs no identity. The newest span comes last. With a maxAge, it also judges whether the savers are at work.
 func (r *Repo) List(ctx context.Context, maxAge time.Duration) (listing *Listing, err error) {
-	err = r.whilePruned(ctx, func(spans []*span) (isSound bool, err error) {
-		listing, err = r.list(ctx, spans, maxAge)
+	err = r.whileTidied(ctx, outerBases, func(files inventory, spans []*span) (isSound bool, err error) {
+		listing, err = r.list(ctx, files, spans, maxAge)
 		return err == nil && len(listing.Problems) == 0, err
 	})
 	return listing, err
 }
 
-func (r *Repo) list(ctx context.Context, spans []*span, maxAge time.Duration) (listing *Listing, err error) {
-	listing = &Listing{Spans: []Span{}, Problems: []string{}}
-	if listing.Savers, err = r.savers(ctx); err != nil {
+func (r *Repo) list(ctx context.Context, files inventory, spans []*span, maxAge time.Duration) (listing *Listing, err error) {
+	listing = &Listing{Spans: []Span{}, Kept: keptMoments(spans), Problems: []string{}}
+	if listing.Savers, err = r.savers(ctx, files); err != nil {
 		return nil, err
+	}
+	if files.has(drillName) {
+		drill, err := r.lastDrill(ctx)
+		if err != nil {
+			return nil, err
+		} else if !drill.Time.IsZero() {
+			listing.Drill = &drill
+		}
 	}
 	for _, s := range spans {
 		listing.Damaged += len(s.broken)
@@ -68,19 +89,19 @@ func (r *Repo) list(ctx context.Context, spans []*span, maxAge time.Duration) (l
 	}
 	newest := restorable[len(restorable)-1]
 	for _, s := range restorable {
-		first := s.bases[0]
+		first, last := s.bases[0], s.bases[len(s.bases)-1]
 		listing.Spans = append(listing.Spans, Span{
 			s.number, s.Timeline, s.Timeline == newest.Timeline, s.ClusterID, first.Seen, s.end.Seen,
-			first.Revision, s.end.Revision, first.Index, s.end.Index, len(s.bases), first.Encrypted,
+			first.Revision, s.end.Revision, first.Index, s.end.Index, len(s.baseIndexesFrom(first.Index)), first.Encrypted, cmp.Or(last.Taken, last.Seen),
 		})
 	}
-	listing.BehindSeconds = new(max(now().Sub(newest.end.Seen), 0).Seconds())
+	listing.BehindSeconds = new(max(r.now().Sub(newest.end.Seen), 0).Seconds())
 	hole, err := r.firstHole(ctx, newest)
 	if hole != nil {
 		listing.add("the newest moment cannot be restored, as the repo lacks %s; run: %s", hole, r.verifyCommand())
 	}
 	if maxAge != 0 {
-		listing.judgeSavers(newest.end, maxAge)
+		listing.judgeSavers(newest, r.now(), maxAge)
 	}
 	return listing, err
 }
@@ -96,23 +117,30 @@ const (
 	leaseSlack = time.Minute
 )
 
-func (l *Listing) judgeSavers(end header, maxAge time.Duration) {
-	switch age := now().Sub(end.Seen); {
+func (l *Listing) judgeSavers(newest *span, now time.Time, maxAge time.Duration) {
+	end := newest.end
+	switch age := now.Sub(end.Seen); {
 	case age > maxAge:
 		l.add("the repo is more than %v behind: is a saver running, on the data dir that etcd is using?", maxAge)
 	case age < -clockSlack:
 		l.add("the repo's newest stamp is %v in the future, so a clock is wrong, and its age is not known", -age.Round(time.Second))
-	case !end.Renewed.IsZero() && now().Sub(end.Renewed) > max(maxAge, leaseSlack):
-		l.add("no Lease of Kubernetes has been renewed for %v: is the saver's member cut off from its cluster?", now().Sub(end.Renewed).Round(time.Second))
+	case !end.Renewed.IsZero() && now.Sub(end.Renewed) > max(maxAge, leaseSlack):
+		l.add("no Lease of Kubernetes has been renewed for %v: is the saver's member cut off from its cluster?", now.Sub(end.Renewed).Round(time.Second))
 	}
 	for _, saver := range l.Savers {
-		if isAtWork := now().Sub(saver.Seen) < maxAge+2*statusEvery; isAtWork && saver.Trouble != "" {
+		if isAtWork := now.Sub(saver.Seen) < maxAge+2*statusEvery; isAtWork && saver.Trouble != "" {
 			l.add("the saver of %s says: %s", text.Line(saver.Source), text.Line(saver.Trouble))
 		}
+		if lead := saver.Seen.Sub(now); lead > clockSlack && saver.isRecentIn(newest.bases[len(newest.bases)-1]) {
+			l.add("the saver of %s dates its work %v in the future, so a clock is wrong", text.Line(saver.Source), lead.Round(time.Second))
+		}
+	}
+	if l.Drill != nil && l.Drill.Trouble != "" {
+		l.add("the last drill failed: %s", text.Line(l.Drill.Trouble))
 	}
 }
 
-// HighestRevision returns the last that any span has come to, in any timeline. That of a pruned span is its first.
+// HighestRevision returns the last that any span has come to, in any timeline.
 func (r *Repo) HighestRevision(ctx context.Context) (highest int64, err error) {
 	spans, err := r.spans(ctx)
 	for _, s := range spans {

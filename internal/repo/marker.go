@@ -75,9 +75,9 @@ func (r *Repo) Init(ctx context.Context) error {
 	switch {
 	case err == nil:
 		return r.requireRecipientsOf(old, true)
-	case !errors.As(err, new(*pieceError)):
+	case !isBroken(err):
 		return err
-	case slices.ContainsFunc(names, isSpanFolder):
+	case len(inventoryOf(names).spanNumbers()) > 0:
 		spans, err := r.spans(ctx)
 		if err != nil {
 			return err
@@ -108,7 +108,7 @@ func (r *Repo) requireRecipientsOf(marker header, isChoice bool) error {
 // readMarker takes a damaged one for none.
 func (r *Repo) readMarker(ctx context.Context) (header, error) {
 	marker, err := r.readHeader(ctx, markerName, "")
-	if errors.As(err, new(*pieceError)) {
+	if isBroken(err) {
 		return marker, r.isNone()
 	}
 	return marker, err
@@ -120,7 +120,7 @@ func (r *Repo) Rekey(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	marker.Recipients, marker.Encrypted = asSet(r.Recipients), true
+	marker.Repo, marker.Recipients, marker.Encrypted = cmp.Or(marker.Repo, rand.Text()), asSet(r.Recipients), true
 	return r.write(ctx, marker, replacing, nil)
 }
 
@@ -131,7 +131,7 @@ func (s *saver) attach(ctx context.Context) error {
 	if err == nil {
 		err = r.requireRecipientsOf(marker, false)
 	}
-	if err == nil && (marker.Repo == "" || marker.Encrypted != (len(marker.Recipients) > 0)) {
+	if err == nil && marker.format < Format {
 		marker, err = r.completeMarker(ctx, marker)
 	}
 	if err != nil {
@@ -148,13 +148,16 @@ func (s *saver) attach(ctx context.Context) error {
 	return nil
 }
 
-// completeMarker is for one that has no ID or recipients. Every saver comes to the same ID.
+// completeMarker is for one of format 1, which may have no ID or recipients. Every saver comes to the same ID.
 func (r *Repo) completeMarker(ctx context.Context, marker header) (header, error) {
 	first, err := r.readHeader(ctx, spanFolder(1)+"/span", "")
-	if err != nil && !errors.As(err, new(*pieceError)) {
+	if err != nil && !isBroken(err) {
 		return marker, err
 	}
-	marker.Repo, marker.Recipients = cmp.Or(marker.Repo, first.ID, rand.Text()), asSet(r.Recipients)
+	marker.Repo = cmp.Or(marker.Repo, first.ID, rand.Text())
+	if len(marker.Recipients) == 0 {
+		marker.Recipients = asSet(r.Recipients)
+	}
 	return marker, r.write(ctx, marker, replacing, nil)
 }
 

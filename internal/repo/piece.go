@@ -21,7 +21,7 @@ import (
 )
 
 // Format is the version of a repo's files. A build refuses a higher one, and must open every lower one.
-const Format = 1
+const Format = 2
 
 const (
 	firstLine     = "etcdmend-repo %d %x\n"
@@ -41,6 +41,14 @@ type pieceError struct {
 
 func (e *pieceError) Error() string { return e.name + " " + e.why }
 
+// isBroken reports a [pieceError].
+func isBroken(err error) bool { return errors.As(err, new(*pieceError)) }
+
+func isMissing(err error) bool {
+	piece, ok := errors.AsType[*pieceError](err)
+	return ok && piece.isMissing
+}
+
 func missing(name string) *pieceError { return &pieceError{name, "is missing", true} }
 
 func damaged(name, why string) *pieceError { return &pieceError{name: name, why: "is damaged: " + why} }
@@ -48,6 +56,11 @@ func damaged(name, why string) *pieceError { return &pieceError{name: name, why:
 var compressors = sync.Pool{New: func() any {
 	encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(window)) // the options are valid
 	return encoder
+}}
+
+var decompressors = sync.Pool{New: func() any {
+	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(window)) // the options are valid
+	return decoder
 }}
 
 // body is the content of a file, which is encrypted if there are recipients.
@@ -111,7 +124,7 @@ func (r *Repo) readHeader(ctx context.Context, name, spanID string) (header, err
 	// Most headers are far shorter than the limit, and S3 sends all that is asked for.
 	const usualSize = 8 << 10
 	h, err := r.readUpTo(ctx, name, spanID, usualSize)
-	if piece, ok := errors.AsType[*pieceError](err); ok && !piece.isMissing {
+	if isBroken(err) && !isMissing(err) {
 		return r.readUpTo(ctx, name, spanID, maxHeaderSize)
 	}
 	return h, err
@@ -147,11 +160,12 @@ func (r *Repo) parseHeader(content *bufio.Reader, name, spanID string) (h header
 	switch {
 	case format > Format && name == markerName:
 		return h, fmt.Errorf("%s has repo format %d, and this build knows up to %d; use a newer etcdmend", r.Location, format, Format)
-	case scanErr != nil || format != Format || !bytes.Equal(sum, actual[:]) || json.Unmarshal(encoded, &h) != nil:
+	case scanErr != nil || format < 1 || format > Format || !bytes.Equal(sum, actual[:]) || json.Unmarshal(encoded, &h) != nil:
 		return header{}, damaged(name, "its header fails its checksum")
 	case h.Name != name || (spanID != "" && h.ID != spanID):
 		return header{}, damaged(name, "it belongs elsewhere")
 	}
+	h.format = format
 	return h, nil
 }
 
@@ -162,8 +176,13 @@ func (r *Repo) read(ctx context.Context, name, spanID string, use func(header, i
 		return header{}, err
 	}
 	defer file.Close()
-	summed := &trailerReader{ctx: ctx, source: bufio.NewReaderSize(file, 64<<10), sum: sha256.New()}
-	content := bufio.NewReaderSize(summed, maxHeaderSize)
+	return r.unseal(ctx, file, maxHeaderSize, name, spanID, use)
+}
+
+// unseal is read for a file that is open, with a buffer that holds its header.
+func (r *Repo) unseal(ctx context.Context, file io.Reader, bufferSize int, name, spanID string, use func(header, io.Reader) error) (header, error) {
+	summed := &trailerReader{ctx: ctx, source: bufio.NewReaderSize(file, bufferSize+sha256.Size), sum: sha256.New()}
+	content := bufio.NewReaderSize(summed, bufferSize)
 	h, err := r.parseHeader(content, name, spanID)
 	if err != nil {
 		return h, err
@@ -190,11 +209,11 @@ func (r *Repo) openBody(h header, body io.Reader, use func(header, io.Reader) er
 			return fmt.Errorf("%s %w: %v", r.Location, ErrEncrypted, err.Error())
 		}
 	}
-	plain, err := zstd.NewReader(body, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(window))
-	if err != nil {
+	plain := decompressors.Get().(*zstd.Decoder)
+	defer decompressors.Put(plain)
+	if err := plain.Reset(body); err != nil {
 		return err
 	}
-	defer plain.Close()
 	return use(h, io.LimitReader(plain, h.Size))
 }
 

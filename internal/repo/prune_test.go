@@ -24,11 +24,11 @@ func TestPruneKeepsEveryMomentOfThePeriod(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := whole.copyFor(t, repo.Options{})
-			planned, err := r.Prune(t.Context(), c.keep, true)
+			planned, err := r.Prune(t.Context(), repo.Retention{Period: c.keep}, true)
 			must(t, err)
 			equal(t, "the files after a dry run", r.basesAndChunks(), whole.basesAndChunks())
 
-			pruned, err := r.Prune(t.Context(), c.keep, false)
+			pruned, err := r.Prune(t.Context(), repo.Retention{Period: c.keep}, false)
 			must(t, err)
 			equal(t, "what was pruned", pruned, planned)
 			equal(t, "the count", pruned.Bases+pruned.Chunks, len(whole.basesAndChunks())-len(c.files))
@@ -42,7 +42,7 @@ func TestPruneKeepsEveryMomentOfThePeriod(t *testing.T) {
 func TestPruneKeepsTheBaseBeforeDamagedOne(t *testing.T) {
 	r := twoBases(t, repo.Options{})
 	r.flipInBody(base52)
-	_, err := r.Prune(t.Context(), 0, false)
+	_, err := r.Prune(t.Context(), repo.Retention{}, false)
 	must(t, err)
 	equal(t, "the lost entries", r.lost(), nil)
 }
@@ -52,7 +52,7 @@ func TestPruneDropsOldSpanOnlyForSoundNewOne(t *testing.T) {
 	damaged := sound.copyFor(t, repo.Options{})
 	damaged.flipInBody("000002/bases/000000000000003e")
 	for _, r := range []testRepo{sound, damaged} {
-		_, err := r.Prune(t.Context(), 0, false)
+		_, err := r.Prune(t.Context(), repo.Retention{}, false)
 		must(t, err)
 	}
 	equal(t, "the spans", sound.extents(), []extent{{2, 1, lastEntry, lastEntry}})
@@ -71,7 +71,7 @@ func TestPruneCanFailAtEachWrite(t *testing.T) {
 			}
 			return nil
 		}})
-		_, err := r.Prune(t.Context(), 0, false)
+		_, err := r.Prune(t.Context(), repo.Retention{}, false)
 		if !errors.Is(err, errFailed) {
 			must(t, err)
 			equal(t, "some write has failed", failing > 0, true)
@@ -79,7 +79,7 @@ func TestPruneCanFailAtEachWrite(t *testing.T) {
 		}
 		equal(t, "the findings", r.findings(), map[string]verify.ID{})
 		must(t, r.restore(lastEntry))
-		_, err = r.Prune(t.Context(), 0, false)
+		_, err = r.Prune(t.Context(), repo.Retention{}, false)
 		must(t, err)
 		equal(t, "the files after a second prune", r.basesAndChunks(), fromSecondBase)
 	}

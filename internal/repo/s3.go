@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net/http"
 	"net/url"
 	"os"
 	"path"
@@ -44,15 +45,47 @@ func newBucket(location, endpoint string) (*bucket, error) {
 	if err != nil || address.User != nil || strings.Trim(address.Path, "/") != "" || (address.Scheme != "http" && address.Scheme != "https") {
 		return nil, errors.New("an S3 endpoint is written HOST[:PORT], with http:// before it for one without TLS")
 	}
-	// The providers that ask a metadata address are left out.
-	keys := credentials.NewChainCredentials([]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}})
-	if value, err := keys.GetWithContext(nil); err != nil || value.AccessKeyID == "" {
-		return nil, errors.New("S3 needs credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or put them in ~/.aws/credentials")
+	region := cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"))
+	keys, err := findCredentials(address, region)
+	if err != nil {
+		return nil, err
 	}
 	client, err := minio.New(address.Host, &minio.Options{
-		Creds: keys, Secure: address.Scheme == "https", Region: cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")), MaxRetries: 3,
+		Creds: keys, Secure: address.Scheme == "https", Region: region, MaxRetries: 3,
 	})
 	return &bucket{client: client, name: name, prefix: strings.Trim(prefix, "/"), patience: patience}, err
+}
+
+// findCredentials leaves out the providers that ask a metadata address.
+func findCredentials(endpoint *url.URL, region string) (*credentials.Credentials, error) {
+	if tokenFile := os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE"); tokenFile != "" && os.Getenv("AWS_ACCESS_KEY_ID") == "" {
+		return credentials.New(&credentials.STSWebIdentity{
+			Client: &http.Client{Timeout: patience}, STSEndpoint: tokenService(endpoint, region), RoleARN: os.Getenv("AWS_ROLE_ARN"),
+			// The file is read each time, as the kubelet renews it.
+			GetWebIDTokenExpiry: func() (*credentials.WebIdentityToken, error) {
+				token, err := os.ReadFile(tokenFile)
+				return &credentials.WebIdentityToken{Token: strings.TrimSpace(string(token))}, err
+			},
+		}), nil
+	}
+	keys := credentials.NewChainCredentials([]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}})
+	if value, err := keys.GetWithContext(nil); err != nil || value.AccessKeyID == "" {
+		return nil, errors.New("S3 needs credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_WEB_IDENTITY_TOKEN_FILE, or put them in ~/.aws/credentials")
+	}
+	return keys, nil
+}
+
+// tokenService is where a web identity token is traded for keys. That of a private server never goes to Amazon.
+func tokenService(endpoint *url.URL, region string) string {
+	switch named := os.Getenv("AWS_ENDPOINT_URL_STS"); {
+	case named != "":
+		return named
+	case !strings.HasSuffix(endpoint.Hostname(), ".amazonaws.com"):
+		return endpoint.String()
+	case region == "":
+		return "https://sts.amazonaws.com"
+	}
+	return "https://sts." + region + ".amazonaws.com"
 }
 
 func (b *bucket) key(name string) string { return path.Join(b.prefix, name) }
@@ -178,13 +211,13 @@ func (b *bucket) list(ctx context.Context, dir string) (names []string, err erro
 	w := b.watch(ctx)
 	defer w.end()
 	prefix := strings.TrimPrefix(b.key(dir)+"/", "/")
-	for object := range b.client.ListObjectsIter(w.ctx, b.name, minio.ListObjectsOptions{Prefix: prefix}) {
+	for object := range b.client.ListObjectsIter(w.ctx, b.name, minio.ListObjectsOptions{Prefix: prefix, Recursive: true}) {
 		if object.Err != nil {
 			return nil, b.explain(dir, w.explain(object.Err))
 		}
 		w.timer.Reset(b.patience)
-		if object.Key != prefix {
-			names = append(names, path.Base(object.Key))
+		if !strings.HasSuffix(object.Key, "/") {
+			names = append(names, strings.TrimPrefix(object.Key, prefix))
 		}
 	}
 	slices.Sort(names)

@@ -29,12 +29,16 @@ type SaveOptions struct {
 	Interval time.Duration
 	// BaseEvery is the longest time between two bases. A busy cluster gets them sooner.
 	BaseEvery time.Duration
-	// Keep, unless it is 0, has the repo pruned to that period after each base.
-	Keep time.Duration
+	// Keep, unless it is zero, has the repo pruned after each base.
+	Keep Retention
+	// PackSize is how many chunks make a pack. A test may lower it.
+	PackSize int
 	// AfterRestore takes a member with another cluster ID for the same cluster.
 	AfterRestore bool
 	// Say gets a sentence on each thing that happens.
 	Say func(string)
+	// Failing, unless it is nil, is told when the saver ceases to save, and when it saves again.
+	Failing func(bool)
 }
 
 type saver struct {
@@ -44,6 +48,11 @@ type saver struct {
 	marker header
 	// trouble is the last error that was told.
 	trouble string
+	// pause is the time until the next try.
+	pause time.Duration
+	// notes outlast an outage of the repo, and drill is the last that was read.
+	notes timeNotes
+	drill Drill
 	// savedTo is the span that was last named.
 	savedTo      int
 	hasTakenBase bool
@@ -58,36 +67,36 @@ type saver struct {
 	awaitedSince time.Time
 }
 
-func now() time.Time { return time.Now().UTC() }
-
 // Save brings the repo up to date from a member. It only reads the member's files, and takes no lock.
 func (r *Repo) Save(ctx context.Context, options SaveOptions) error {
 	s := &saver{SaveOptions: options, repo: r, watched: time.Now()}
 	s.Interval, s.BaseEvery = cmp.Or(s.Interval, r.defaultInterval()), cmp.Or(s.BaseEvery, 24*time.Hour)
+	s.PackSize = cmp.Or(s.PackSize, defaultPackSize)
 	if err := s.requireDataDir(); err != nil {
 		return err
 	}
-	pause := s.pollPeriod()
 	for {
-		began := now()
-		err := s.run(ctx)
-		if now().Sub(began) > longestPause {
-			pause = s.pollPeriod()
-		}
-		isRoutine := errors.Is(err, errTooSoon) || errors.Is(err, errLookAgain) || errors.Is(err, fs.ErrExist)
-		switch {
+		switch err := s.run(ctx); {
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case isRoutine:
-			pause = min(s.pollPeriod(), joinPatience/4)
+		case isRoutine(err):
+			sleep(ctx, min(s.pollPeriod(), joinPatience/4))
 		case err == nil || !s.Follow || s.isMisconfigured(err):
 			return err
 		default:
 			s.complain(err)
-			pause = min(2*pause, longestPause)
+			s.backOff(ctx)
 		}
-		sleep(ctx, pause)
 	}
+}
+
+func isRoutine(err error) bool {
+	return errors.Is(err, errTooSoon) || errors.Is(err, errLookAgain) || errors.Is(err, fs.ErrExist)
+}
+
+func (s *saver) backOff(ctx context.Context) {
+	s.pause = min(2*max(s.pause, s.pollPeriod()), longestPause, 10*s.Interval)
+	sleep(ctx, s.pause)
 }
 
 // isMisconfigured reports a refusal that no wait can end. Once a saver has saved, it outlasts any.
@@ -97,7 +106,7 @@ func (s *saver) isMisconfigured(err error) bool {
 }
 
 func (r *Repo) defaultInterval() time.Duration {
-	if _, isBilled := r.store.(*bucket); isBilled {
+	if r.isBucket() { // each upload is billed
 		return 10 * time.Second
 	}
 	return time.Second
@@ -115,14 +124,22 @@ func sleep(ctx context.Context, period time.Duration) {
 func (s *saver) complain(err error) {
 	if err.Error() != s.trouble {
 		s.trouble = err.Error()
+		s.tellFailing(true)
 		s.Say(fmt.Sprintf("cannot save, and will keep trying: %v", err))
 	}
 }
 
 func (s *saver) recovered() {
 	if s.trouble != "" {
-		s.trouble = ""
+		s.trouble, s.pause = "", 0
+		s.tellFailing(false)
 		s.Say("saving again")
+	}
+}
+
+func (s *saver) tellFailing(isFailing bool) {
+	if s.Failing != nil {
+		s.Failing(isFailing)
 	}
 }
 
@@ -167,6 +184,9 @@ func (s *saver) run(ctx context.Context) error {
 	}
 	defer m.Close()
 	spans, err := s.repo.spans(ctx)
+	if err == nil {
+		s.drill, err = s.repo.lastDrill(ctx)
+	}
 	if err != nil {
 		return err
 	}
@@ -174,7 +194,7 @@ func (s *saver) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	f := &follower{saver: s, span: joined, saved: at, wasRunning: m.Running, written: lastWriteOf(m)}
+	f := &follower{saver: s, span: joined, saved: at, wasRunning: m.Running, written: s.repo.lastWriteOf(m), witness: m.ID()}
 	if isNew := joined.end.Name == ""; isNew {
 		if err := f.begin(ctx); err != nil {
 			return err

@@ -3,9 +3,7 @@ package repo
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
-	"io/fs"
 	"time"
 )
 
@@ -21,37 +19,46 @@ type Saver struct {
 	Seen   time.Time `json:"seen"`
 	// Trouble is what keeps its work from being trusted, or is empty.
 	Trouble string `json:"trouble,omitempty"`
+
+	// spanID and index say how far it had come.
+	spanID string
+	index  uint64
 }
 
+// isRecentIn reports whether the saver has been at work since a base was taken. It asks no clock.
+func (s Saver) isRecentIn(base header) bool { return s.spanID == base.ID && s.index >= base.Index }
+
 // reportStatus writes the saver's own file, if that is due or out of date.
-func (s *saver) reportStatus(ctx context.Context, trouble string) error {
-	if trouble == s.status.Trouble && time.Since(s.statusTime) < statusEvery {
+func (f *follower) reportStatus(ctx context.Context, trouble string) error {
+	isSame := trouble == f.status.Trouble && f.status.spanID == f.span.ID && f.status.index >= min(f.base.newest.Index, f.saved.Index)
+	if isSame && time.Since(f.statusTime) < statusEvery {
 		return nil
 	}
-	status := Saver{s.source(), now(), trouble}
-	name := fmt.Sprintf("%s/%.8x", saversFolder, sha256.Sum256([]byte(status.Source)))
-	if err := s.write(ctx, header{Name: name, origin: origin{Source: status.Source}, Seen: status.Seen, Trouble: trouble}, replacing, nil); err != nil {
+	status := Saver{f.source(), f.repo.now(), trouble, f.span.ID, f.saved.Index}
+	if err := f.storeStatus(ctx, status); err != nil {
 		return err
 	}
-	if trouble != "" && trouble != s.status.Trouble {
-		s.Say(trouble)
+	if trouble != "" && trouble != f.status.Trouble {
+		f.Say(trouble)
 	}
-	s.status, s.statusTime = status, time.Now()
+	f.status, f.statusTime = status, time.Now()
 	return nil
 }
 
+func (s *saver) storeStatus(ctx context.Context, status Saver) error {
+	h := header{Name: fmt.Sprintf("%s/%.8x", saversFolder, sha256.Sum256([]byte(status.Source))), Seen: status.Seen, Trouble: status.Trouble}
+	h.Source, h.ID, h.Index = status.Source, status.spanID, status.index
+	return s.write(ctx, h, replacing, nil)
+}
+
 // savers passes over a damaged file, as no moment needs one, and its saver writes it again.
-func (r *Repo) savers(ctx context.Context) ([]Saver, error) {
+func (r *Repo) savers(ctx context.Context, files inventory) ([]Saver, error) {
 	savers := []Saver{}
-	names, err := r.store.list(ctx, saversFolder)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	for _, name := range names {
+	for _, name := range files[saversFolder] {
 		h, err := r.readHeader(ctx, saversFolder+"/"+name, "")
 		if err == nil {
-			savers = append(savers, Saver{h.Source, h.Seen, h.Trouble})
-		} else if !errors.As(err, new(*pieceError)) {
+			savers = append(savers, Saver{h.Source, h.Seen, h.Trouble, h.ID, h.Index})
+		} else if !isBroken(err) {
 			return nil, err
 		}
 	}

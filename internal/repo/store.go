@@ -1,6 +1,7 @@
 package repo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -22,7 +23,7 @@ type store interface {
 	put(ctx context.Context, name string, content *io.SectionReader, mode putMode) error
 	// get may stop after limit bytes, unless that is 0.
 	get(ctx context.Context, name string, limit int64) (io.ReadCloser, error)
-	// list returns the names in a folder, in order.
+	// list returns the paths of the files below a folder, from there, in order.
 	list(ctx context.Context, dir string) ([]string, error)
 	remove(ctx context.Context, name string) error
 	// sweep removes what a dead writer left.
@@ -106,10 +107,19 @@ func (f folder) get(_ context.Context, name string, _ int64) (io.ReadCloser, err
 	return os.Open(filepath.Join(f.root, name))
 }
 
-func (f folder) list(_ context.Context, dir string) (names []string, err error) {
+// list goes down only into the repo's own folders, and gives any other as it would a file.
+func (f folder) list(ctx context.Context, dir string) (names []string, err error) {
 	files, err := os.ReadDir(filepath.Join(f.root, dir))
 	for _, file := range files {
-		if name := file.Name(); !strings.HasPrefix(name, ".") && name != "lost+found" {
+		switch name := file.Name(); {
+		case strings.HasPrefix(name, ".") || name == "lost+found":
+		case !file.Type().IsRegular() && isOwnFolder(path.Join(dir, name)):
+			below, belowErr := f.list(ctx, path.Join(dir, name))
+			err = cmp.Or(err, belowErr)
+			for _, inner := range below {
+				names = append(names, name+"/"+inner)
+			}
+		default:
 			names = append(names, name)
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -70,7 +69,7 @@ func (s *saver) prepareStart(m *datadir.Member, next *span) (err error) {
 	if db.DB == nil || db.ConsistentIndex > m.Log.Last() || m.Log.Reach(db.ConsistentIndex) < committedIndex(m) || isDBBesideLog(m) {
 		return fmt.Errorf("the db of %s is missing, or its log does not go on from it; run: %s", m.Path, text.Command(append([]string{"verify"}, m.Args()...)...))
 	}
-	next.start = header{Name: next.name("span"), Revision: db.Revision, Seen: now()}
+	next.start = header{Name: next.name("span"), Revision: db.Revision, Seen: s.repo.now()}
 	if next.start.position, err = positionIn(m, db.ConsistentIndex); err == nil && next.start.Request.ID == 0 {
 		return refusal.New(refusal.BehindRepo, "etcd has yet to serve on %s, so it has nothing to add", m.Path)
 	}
@@ -120,7 +119,11 @@ func (s *saver) mayYetJoin(newest *span) bool {
 // requireSameCluster takes evidence, or the user's word. A cluster with another ID must also be where one of the savers was,
 // or it could be a copy that was restored for a test.
 func (s *saver) requireSameCluster(ctx context.Context, m *datadir.Member, known []*span, isKin bool) error {
-	savers, err := s.repo.savers(ctx)
+	files, err := s.repo.inventory(ctx)
+	if err != nil {
+		return err
+	}
+	savers, err := s.repo.savers(ctx, files)
 	isInPlace := slices.ContainsFunc(known, func(old *span) bool { return old.ClusterID == m.ClusterID() || old.Source == s.source() }) ||
 		slices.ContainsFunc(savers, func(other Saver) bool { return other.Source == s.source() })
 	if err != nil || (isKin && isInPlace) || s.AfterRestore {
@@ -131,7 +134,6 @@ func (s *saver) requireSameCluster(ctx context.Context, m *datadir.Member, known
 }
 
 func (s *saver) source() string {
-	host, _ := os.Hostname() // without one, the path must do
 	dir, _ := filepath.Abs(s.Dir)
-	return host + ":" + dir
+	return s.repo.Host + ":" + dir
 }

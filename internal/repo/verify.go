@@ -5,14 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"path"
 	"slices"
-	"strconv"
+	"time"
 
 	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/text"
-	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/verify"
 )
 
@@ -27,7 +27,7 @@ type Report struct {
 
 // Verify reads every file, which needs no identity. With deep it also restores the newest moment of each span.
 func (r *Repo) Verify(ctx context.Context, deep bool) (report *Report, err error) {
-	err = r.whilePruned(ctx, func(spans []*span) (isSound bool, err error) {
+	err = r.whileTidied(ctx, everyBase, func(_ inventory, spans []*span) (isSound bool, err error) {
 		report, err = r.verify(ctx, spans, deep)
 		return err == nil && report.Verdict == verify.OK, err
 	})
@@ -44,7 +44,7 @@ func (r *Repo) verify(ctx context.Context, spans []*span, deep bool) (*Report, e
 		report.add(r, piece, "")
 	}
 	for _, s := range spans {
-		check := &spanCheck{Repo: r, span: s, report: report}
+		check := &spanCheck{Repo: r, span: s, report: report, namedBases: map[string]bool{s.end.Base: true}}
 		if err := check.run(ctx); err != nil {
 			return nil, err
 		}
@@ -86,8 +86,15 @@ type spanCheck struct {
 	*span
 	report *Report
 	// sound has the bases and chunks that passed, and faults the rest, each with the first entry that it bears on.
-	sound  []header
-	faults []fault
+	sound      []extent
+	faults     []fault
+	namedBases map[string]bool
+}
+
+// extent is what a chunk covers, or with no First a base.
+type extent struct {
+	First, Index uint64
+	Seen         time.Time
 }
 
 type fault struct {
@@ -106,6 +113,9 @@ func (c *spanCheck) run(ctx context.Context) error {
 		if _, err := c.check(ctx, c.name(name), math.MaxUint64, name == "span"); err != nil {
 			return err
 		}
+	}
+	if err := c.checkKeptAndNotes(ctx); err != nil {
+		return err
 	}
 	if !c.pruned {
 		if err := c.checkBasesAndChunks(ctx); err != nil {
@@ -126,8 +136,8 @@ func (c *spanCheck) run(ctx context.Context) error {
 // check returns nil for a file that did not pass.
 func (c *spanCheck) check(ctx context.Context, name string, index uint64, isNeeded bool) (*header, error) {
 	h, err := c.read(ctx, name, c.ID, nil)
-	piece, isBroken := errors.AsType[*pieceError](err)
-	if !isBroken {
+	piece, hasFailed := errors.AsType[*pieceError](err)
+	if !hasFailed {
 		c.report.Files++
 		return &h, err
 	}
@@ -138,10 +148,7 @@ func (c *spanCheck) check(ctx context.Context, name string, index uint64, isNeed
 }
 
 func (c *spanCheck) checkBasesAndChunks(ctx context.Context) error {
-	bases, err := c.indexesIn(ctx, c.name("bases"))
-	if err != nil {
-		return err
-	}
+	bases := slices.Clone(c.baseIndexes)
 	if hasLostItsStart := c.start.Name == ""; hasLostItsStart && len(bases) > 0 {
 		c.start.Index = bases[0]
 	}
@@ -149,8 +156,8 @@ func (c *spanCheck) checkBasesAndChunks(ctx context.Context) error {
 		return err
 	}
 	// A base is missed if a later file names it. Only the index is taken from that name, which could be any path.
-	for _, h := range append(c.sound, c.end) {
-		if index, err := strconv.ParseUint(path.Base(h.Base), 16, 64); err == nil {
+	for name := range c.namedBases {
+		if index, ok := parseIndex(path.Base(name)); ok {
 			bases = append(bases, index)
 		}
 	}
@@ -164,7 +171,7 @@ func (c *spanCheck) checkBasesAndChunks(ctx context.Context) error {
 			return err
 		}
 		if h != nil {
-			c.sound = append(c.sound, *h)
+			c.sound = append(c.sound, extent{Index: h.Index, Seen: h.Seen})
 		}
 	}
 	return nil
@@ -172,27 +179,50 @@ func (c *spanCheck) checkBasesAndChunks(ctx context.Context) error {
 
 func (c *spanCheck) checkChunks(ctx context.Context) error {
 	next, isAfterDamage := c.start.Index+1, false
-	follow := func(first uint64) error {
-		h, err := c.check(ctx, c.chunkName(first), max(first, c.start.Index+1), true)
-		if isAfterDamage = h == nil; h != nil {
-			c.sound = append(c.sound, *h)
-			next = max(next, h.Index+1, first+1)
+	missUpTo := func(last uint64) {
+		if next <= last && !isAfterDamage {
+			c.faults = append(c.faults, fault{missing(c.chunkName(next)), next})
 		}
-		return err
 	}
-	// As in [Repo.chain], a chunk that the listing lacks is sought by its name.
-	fillUpTo := func(last uint64) (err error) {
-		for next <= last && !isAfterDamage && err == nil {
-			err = follow(next)
+	for chunk := range c.chain(ctx, c.span, c.start.Index, onlyChecked) {
+		missUpTo(max(chunk.First, 1) - 1)
+		piece, isDamaged := errors.AsType[*pieceError](chunk.err)
+		switch isAfterDamage = isDamaged; {
+		case isDamaged:
+			c.faults = append(c.faults, fault{piece, max(chunk.First, c.start.Index+1)})
+		case chunk.err != nil:
+			return chunk.err
+		default:
+			c.report.Files++
+			// A week has too many chunks to keep all of each header.
+			c.sound = append(c.sound, extent{chunk.First, chunk.Index, chunk.Seen})
+			c.namedBases[chunk.Base] = true
+			next = max(next, chunk.Index+1)
 		}
-		return err
 	}
-	for _, first := range c.chunksAfter(c.start.Index) {
-		if err := cmp.Or(fillUpTo(max(first, 1)-1), follow(first)); err != nil {
+	missUpTo(c.end.Index)
+	return nil
+}
+
+func (c *spanCheck) checkKeptAndNotes(ctx context.Context) error {
+	costs := map[string]string{}
+	for _, moment := range c.kept {
+		costs[c.baseName(moment.Index)] = fmt.Sprintf("That costs the moment of %s.", clock.Format(moment.Time))
+	}
+	for _, name := range c.noteFiles {
+		costs[c.name(timesFolder, name)] = "That costs no moment, but some times are known less well."
+	}
+	for _, name := range slices.Sorted(maps.Keys(costs)) {
+		_, err := c.read(ctx, name, c.ID, nil)
+		if piece, ok := errors.AsType[*pieceError](err); ok {
+			c.report.add(c.Repo, piece, costs[name])
+		} else if err != nil {
 			return err
+		} else {
+			c.report.Files++
 		}
 	}
-	return fillUpTo(c.end.Index)
+	return nil
 }
 
 // loss is a run of entries after which the state cannot be restored.
@@ -203,15 +233,15 @@ type loss struct {
 
 // losses follows the sound files: a base makes its index reachable, and a chunk goes on from one that is.
 func (c *spanCheck) losses() (losses []loss) {
-	begins := func(h header) uint64 {
+	begins := func(h extent) uint64 {
 		if h.First == 0 {
 			return 2 * h.Index
 		}
 		return 2*h.First - 1
 	}
-	slices.SortStableFunc(c.sound, func(a, b header) int { return cmp.Compare(begins(a), begins(b)) })
+	slices.SortStableFunc(c.sound, func(a, b extent) int { return cmp.Compare(begins(a), begins(b)) })
 	next, seen, isReachable := c.start.Index, c.start.Seen, false
-	var logged header // the furthest chunk so far, which may hold the entries after a base
+	var logged extent // the furthest chunk so far, which may hold the entries after a base
 	for _, h := range c.sound {
 		isBase := h.First == 0
 		if !isBase && h.Index > logged.Index {
@@ -234,22 +264,9 @@ func (c *spanCheck) losses() (losses []loss) {
 }
 
 func (c *spanCheck) restore(ctx context.Context) error {
-	w, err := c.openSpan(ctx, c.span, Want{}, nil)
-	var restored *verify.Report
-	if err == nil {
-		defer w.close()
-		err = w.Replay(0, false)
-	}
-	if err == nil {
-		restored, err = verify.NewExam(w.Member).Report()
-	}
-	if code := refusal.CodeOf(err); err != nil && (code == "" || code == refusal.NoSpace) {
+	_, err := c.restoreOnTrial(ctx, c.span)
+	if err != nil && !isOfTheData(err) {
 		return err
-	}
-	if err == nil {
-		if faults := slices.DeleteFunc(restored.Findings.Errors(), func(f verify.Finding) bool { return f.ID == verify.DBAlarm }); len(faults) > 0 {
-			err = errors.New(faults[0].Message)
-		}
 	}
 	if err == nil {
 		c.report.Restored++

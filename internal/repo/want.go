@@ -28,6 +28,31 @@ type Want struct {
 	LogUpTo uint64
 	// IsLoose takes a moment that the repo does not have for the nearest that it has.
 	IsLoose bool
+
+	// baseBy, unless it is 0, is the last index that a base is best taken from.
+	baseBy uint64
+}
+
+// widenedBy makes a wanted time cover the place that any saver gives it, since the headers may be by a wrong clock.
+func (w Want) widenedBy(notes testimony) Want {
+	at := w.Time.UnixMicro()
+	for _, stamps := range notes {
+		var before, after uint64
+		hasSeenLater := false
+		for _, s := range stamps {
+			if s.Seen <= at {
+				before = max(before, s.Index)
+			}
+			if s.Quiet <= at {
+				after = max(after, s.Index+1)
+			}
+			hasSeenLater = hasSeenLater || s.Seen > at
+		}
+		if before != 0 && hasSeenLater {
+			w.baseBy, w.LogUpTo = min(cmp.Or(w.baseBy, before), before), max(w.LogUpTo, after)
+		}
+	}
+	return w
 }
 
 func (w Want) hasMoment() bool { return w.Revision != 0 || w.Index != 0 || !w.Time.IsZero() }
@@ -52,7 +77,7 @@ func (w Want) bases(s *span) []header {
 	}
 	// A base at the very revision may have later leases and compactions, so it counts as later.
 	later := slices.IndexFunc(s.bases, func(base header) bool {
-		return w.hasMoment() && (w.compare(base) > 0 || base.Revision == w.Revision)
+		return w.hasMoment() && (w.compare(base) > 0 || base.Revision == w.Revision || (w.baseBy != 0 && base.Index > w.baseBy))
 	})
 	if later < 0 {
 		later = len(s.bases)
@@ -62,7 +87,7 @@ func (w Want) bases(s *span) []header {
 	return ordered
 }
 
-// isMetBy reports whether nothing after a header is needed. A time needs a stamp after it.
+// isMetBy reports whether nothing after a header is needed. A time needs every entry that may have come before it.
 func (w Want) isMetBy(h header) bool {
 	if w.ToTheEnd || !w.hasMoment() || h.Index < w.LogUpTo {
 		return false
@@ -70,7 +95,7 @@ func (w Want) isMetBy(h header) bool {
 	if w.Time.IsZero() {
 		return w.compare(h) >= 0
 	}
-	return len(h.Stamps) > 0 && h.Stamps[len(h.Stamps)-1].Seen > w.Time.UnixMicro()
+	return len(h.Stamps) > 0 && h.Stamps[len(h.Stamps)-1].Quiet > w.Time.UnixMicro()
 }
 
 // restorable returns the spans that may be read, the newest first.
@@ -97,6 +122,7 @@ func (r *Repo) restorable(spans []*span, number int) ([]*span, error) {
 }
 
 func (r *Repo) choose(spans []*span, want Want) (chosen *span, notes []string, err error) {
+	kept := keptMoments(spans)
 	spans, err = r.restorable(spans, want.Span)
 	if err != nil {
 		return nil, nil, err
@@ -107,7 +133,7 @@ func (r *Repo) choose(spans []*span, want Want) (chosen *span, notes []string, e
 		// The revisions of the very last entries are only known after a replay.
 		mayBeInTail := want.Revision > chosen.end.Revision
 		if i < 0 && !want.IsLoose && !mayBeInTail {
-			return nil, nil, r.outOfReach(spans)
+			return nil, nil, r.outOfReach(spans, kept, want)
 		}
 		chosen = spans[max(i, 0)]
 	}
@@ -130,11 +156,17 @@ func (s *span) String() string {
 		clock.Interval{Earliest: s.bases[0].Seen, Latest: s.end.Seen})
 }
 
-func (r *Repo) outOfReach(spans []*span) error {
+func (r *Repo) outOfReach(spans []*span, kept []KeptMoment, want Want) error {
 	const shown = 3
 	var newest []string
 	for _, s := range spans[:min(len(spans), shown)] {
 		newest = append(newest, s.String())
+	}
+	for _, k := range slices.Backward(kept) {
+		if want.compare(header{Revision: k.Revision, position: position{Index: k.Index}, Seen: k.Time}) <= 0 {
+			newest = append(newest, fmt.Sprintf("and the single revision %d of span %d, from %s", k.Revision, k.Span, clock.Format(k.Time)))
+			break
+		}
 	}
 	return refusal.New(refusal.OutOfReach, "%s does not have that moment. It has %s. For the latest state, leave the moment out", r.Location, strings.Join(newest, "; "))
 }

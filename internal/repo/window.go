@@ -2,9 +2,11 @@ package repo
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -42,6 +44,7 @@ type Window struct {
 	dir  string
 	// holes has the index before each run of entries that could not be read.
 	holes []uint64
+	seen  testimony
 }
 
 // LacksWhatFollows reports whether the entries after an index are damaged or missing.
@@ -49,7 +52,7 @@ func (w *Window) LacksWhatFollows(index uint64) bool { return slices.Contains(w.
 
 // Open fetches what is wanted.
 func (r *Repo) Open(ctx context.Context, want Want) (w *Window, err error) {
-	err = r.whilePruned(ctx, func(spans []*span) (isSound bool, err error) {
+	err = r.whileTidied(ctx, everyBase, func(_ inventory, spans []*span) (isSound bool, err error) {
 		w.close()
 		w, err = r.openAmong(ctx, spans, want)
 		return err == nil && len(w.holes) == 0, err
@@ -69,6 +72,11 @@ func (w *Window) close() {
 }
 
 func (r *Repo) openAmong(ctx context.Context, spans []*span, want Want) (*Window, error) {
+	if kept, err := r.keptSpan(ctx, spans, want); err != nil {
+		return nil, err
+	} else if kept != nil {
+		return r.openSpan(ctx, kept, Want{}, nil)
+	}
 	s, notes, err := r.choose(spans, want)
 	if err != nil {
 		return nil, err
@@ -85,23 +93,39 @@ func (r *Repo) openAmong(ctx context.Context, spans []*span, want Want) (*Window
 
 func (r *Repo) openSpan(ctx context.Context, s *span, want Want, notes []string) (w *Window, err error) {
 	defer progress.Begin(ctx, "fetching from the repo", 0)()
-	w = &Window{Notes: notes, LastRevision: s.end.Revision, LastSeen: s.end.Seen, repo: r}
+	w = &Window{Notes: notes, LastRevision: s.end.Revision, LastSeen: s.end.Seen, repo: r, seen: testimony{}}
 	if w.dir, err = disk.MakeTemp(); err != nil {
 		return nil, err
 	}
 	err = errors.Join(os.Mkdir(filepath.Join(w.dir, "snap"), 0o700), os.Mkdir(filepath.Join(w.dir, "wal"), 0o700))
-	var base header
 	if err == nil {
-		base, err = r.fetchBase(ctx, s, want, w)
-	}
-	if err == nil {
-		err = r.fetchLog(ctx, s, base, want, w)
+		err = r.fetch(ctx, s, want, w)
 	}
 	if err != nil {
 		return nil, errors.Join(err, disk.RemoveTemp(w.dir))
 	}
 	w.Member, err = datadir.OpenUnpacked(ctx, r.Location, w.dir, w.dir)
 	return w, err
+}
+
+func (r *Repo) fetch(ctx context.Context, s *span, want Want, w *Window) error {
+	isByTime := !want.Time.IsZero()
+	if isByTime {
+		if err := r.readNotes(ctx, s, 0, math.MaxUint64, w.seen); err != nil {
+			return err
+		}
+		want = want.widenedBy(w.seen)
+	}
+	base, err := r.fetchBase(ctx, s, want, w)
+	if err != nil {
+		return err
+	}
+	last, err := r.fetchLog(ctx, s, base, want, w)
+	if err == nil && !isByTime {
+		err = r.readNotes(ctx, s, base.Index, last, w.seen)
+	}
+	w.Stamps.ByIndex = w.seen.agree(base.Index, last)
+	return err
 }
 
 // fetchBase falls back on an earlier base if one is damaged.
@@ -116,8 +140,8 @@ func (r *Repo) fetchBase(ctx context.Context, s *span, want Want, w *Window) (he
 				return err
 			})
 		})
-		if !errors.As(err, new(*pieceError)) {
-			w.Stamps.ByIndex = base.clockStamps()
+		if !isBroken(err) {
+			w.seen.add(base)
 			return base, err
 		}
 		w.Notes = append(w.Notes, err.Error())
@@ -135,51 +159,56 @@ func writeFile(path string, content func(io.Writer) error) error {
 	return errors.Join(content(buffered), buffered.Flush(), file.Close())
 }
 
-// fetchLog writes one segment. Its commit index is that of the window's end even if chunks are lost, so that a rebuild misses them.
-func (r *Repo) fetchLog(ctx context.Context, s *span, base header, want Want, w *Window) error {
+// fetchLog writes one segment, and returns its commit index. That is the window's end even if chunks are lost, so that a rebuild misses them.
+func (r *Repo) fetchLog(ctx context.Context, s *span, base header, want Want, w *Window) (last uint64, err error) {
 	metadata, err := proto.Marshal(&etcdserverpb.Metadata{NodeID: new(uint64(s.MemberID)), ClusterID: new(uint64(s.ClusterID))})
 	if err != nil {
-		return err
+		return 0, err
 	}
-	return writeFile(filepath.Join(w.dir, "wal", wal.SegmentName(0, 0)), func(out io.Writer) error {
+	err = writeFile(filepath.Join(w.dir, "wal", wal.SegmentName(0, 0)), func(out io.Writer) error {
 		log := wal.NewWriter(out, 0, metadata)
 		if base.Term > 1 { // a snapshot of term 1 would be taken for a restore whose backup must be found
 			log.Snapshot(wal.Snapshot{Index: base.Index, Term: base.Term})
 		}
 		log.State(wal.HardState{Term: base.Term, Commit: base.Index})
-		reached, end := base, s.end
-		for c := range r.chain(ctx, s, base.Index) {
-			if want.isMetBy(reached) {
-				break
-			}
-			h, entries := c.header, c.entries
-			if errors.As(c.err, new(*pieceError)) {
-				w.Notes = append(w.Notes, c.err.Error())
-				continue
-			} else if c.err != nil {
-				return c.err
-			}
-			if h.First > reached.Index+1 {
-				w.lose(reached.Index, h.First-1)
-			}
-			w.Stamps.ByIndex = append(w.Stamps.ByIndex, slices.DeleteFunc(h.clockStamps(), func(s clock.Stamp) bool { return s.At < base.Index })...)
-			for i, raw := range entries {
-				if h.First+uint64(i) > reached.Index {
-					log.Record(wal.EntryRecord, raw)
-				}
-			}
-			if h.Index > reached.Index {
-				reached = h
+		reached, err := r.copyChunks(ctx, s, base, want, w, log)
+		if !want.isMetBy(reached) {
+			w.seen.add(s.end)
+			if s.end.Index > reached.Index {
+				w.lose(reached.Index, s.end.Index)
+				reached.Index, reached.Term = s.end.Index, max(s.end.Term, reached.Term)
 			}
 		}
-		if want.isMetBy(reached) {
-			end = reached
-		} else if w.Stamps.ByIndex = append(w.Stamps.ByIndex, end.clockStamps()...); end.Index > reached.Index {
-			w.lose(reached.Index, end.Index)
-		}
-		log.State(wal.HardState{Term: max(end.Term, reached.Term), Commit: max(end.Index, reached.Index)})
-		return log.Err()
+		last = reached.Index
+		log.State(wal.HardState{Term: reached.Term, Commit: last})
+		return cmp.Or(err, log.Err())
 	})
+	return last, err
+}
+
+func (r *Repo) copyChunks(ctx context.Context, s *span, reached header, want Want, w *Window, log *wal.Writer) (header, error) {
+	if want.isMetBy(reached) {
+		return reached, nil
+	}
+	for c := range r.chain(ctx, s, reached.Index, opened) {
+		if isBroken(c.err) {
+			w.Notes = append(w.Notes, c.err.Error())
+			continue
+		} else if c.err != nil {
+			return reached, c.err
+		}
+		if c.First > reached.Index+1 {
+			w.lose(reached.Index, c.First-1)
+		}
+		w.seen.add(c.header)
+		for _, raw := range c.entries[max(c.First, reached.Index+1)-c.First:] {
+			log.Record(wal.EntryRecord, raw)
+		}
+		if reached = c.header; want.isMetBy(reached) {
+			break
+		}
+	}
+	return reached, nil
 }
 
 func (w *Window) lose(after, last uint64) {

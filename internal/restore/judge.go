@@ -50,7 +50,8 @@ func (r *restore) judge(ctx context.Context) error {
 		}
 		a := &attempt{member: m, evidence: slices.Delete(slices.Clone(all), i, i+1)}
 		a.recovered, a.db, a.refused = repair.RecoverDB(ctx, m, repair.RecoverOptions{
-			From: a.evidence, ToRevision: s.Moment.Revision, ToIndex: s.Moment.Index, AcceptUnproved: r.AcceptUnproved, AcceptLoss: r.AcceptLoss,
+			From: a.evidence, ToRevision: s.Moment.Revision, ToIndex: s.Moment.Index, Doubt: s.Undecided.String(),
+			AcceptUnproved: r.AcceptUnproved, AcceptLoss: r.AcceptLoss,
 		})
 		if a.refused != nil && refusal.CodeOf(a.refused) == "" {
 			return errors.Join(a.refused, a.db.Remove())

@@ -66,6 +66,8 @@ type Input struct {
 	Keys    *object.Keys
 	// Moment has a revision or an index, also where a time was asked for. It is zero for the latest.
 	Moment clock.Moment
+	// Undecided is set if a time was asked for that the files cannot tell the moment of.
+	Undecided *Undecided
 
 	options Options
 	// window is set if Member is a part of a repo.

@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/kube/survey"
+	"github.com/etcdmend/etcdmend/internal/text"
 )
 
 // HoleError is a time that falls in a damaged part of a repo.
@@ -52,5 +54,63 @@ func (in *Input) resolve(at time.Time) error {
 	if in.window != nil && in.window.LacksWhatFollows(in.Moment.Index) {
 		return &HoleError{in.Member.Path, in.Moment}
 	}
-	return nil
+	if in.Moment.Revision != 0 {
+		in.Undecided = undecidedRevisions(times, in.Moment)
+		return nil
+	}
+	in.Undecided, err = undecidedEntries(times, in.Moment, in.All())
+	return err
+}
+
+// Undecided are the writes that may have come before a time or after it, by more than a few seconds. The moment leaves them out.
+type Undecided struct {
+	Writes  int
+	Written clock.Interval
+}
+
+// String is a sentence, or empty for nil.
+func (u *Undecided) String() string {
+	if u == nil {
+		return ""
+	}
+	return fmt.Sprintf("The files cannot tell whether %s, made %s, came before that time. The result has none of that; `etcdmend history` shows the revisions to choose from.",
+		text.Count(u.Writes, "write"), u.Written)
+}
+
+// undecidedRevisions is for the clock of the Leases, so the last of them is a renewal that is known to be later.
+func undecidedRevisions(times *clock.Clock, moment clock.Moment) *Undecided {
+	first, last := moment.Revision+1, int64(moment.Next)-1
+	if first > last || !times.Of(0, first).IsWide() {
+		return nil
+	}
+	return &Undecided{int(last - first + 1), clock.Interval{Earliest: times.Of(0, first).Earliest, Latest: times.Of(0, last).Latest}}
+}
+
+func undecidedEntries(times *clock.Clock, moment clock.Moment, members []*datadir.Member) (*Undecided, error) {
+	var u Undecided
+	next := moment.Index + 1
+	for _, m := range members {
+		if m.Log == nil {
+			continue
+		}
+		for raw, err := range m.Log.Entries(next, moment.Next) {
+			if err != nil {
+				return nil, err
+			}
+			if next = raw.Index + 1; !survey.IsClientsWrite(raw) {
+				continue
+			}
+			written := times.Of(raw.Index, 0)
+			if u.Writes == 0 && !written.IsWide() {
+				return nil, nil
+			} else if u.Writes == 0 {
+				u.Written = written
+			}
+			u.Writes, u.Written.Latest = u.Writes+1, written.Latest
+		}
+	}
+	if u.Writes == 0 {
+		return nil, nil
+	}
+	return &u, nil
 }

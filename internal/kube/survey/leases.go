@@ -7,9 +7,11 @@ import (
 	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
 	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/wal"
 )
 
 // commitDelay is allowed between a holder's look at its clock and the commit of its Lease.
@@ -19,6 +21,17 @@ const commitDelay = 250 * time.Millisecond
 const endReach = 20_000
 
 func isLeaseKey(key []byte) bool { return bytes.Contains(key, []byte("/leases/")) }
+
+// IsClientsWrite reports an entry that may change data, other than by renewing a Lease.
+func IsClientsWrite(raw *wal.Entry) bool {
+	var e entries.Entry
+	e.Decode(raw)
+	isRenewal := false
+	e.Ops(func(op entries.Op) { isRenewal = isRenewal || isLeaseKey(op.Key) })
+	request := e.Request()
+	isOfTheServers := request.GetClusterMemberAttrSet() != nil || request.GetClusterVersionSet() != nil || request.GetLeaseCheckpoint() != nil
+	return request != nil && !isRenewal && !isOfTheServers && request.GetCompaction() == nil && request.GetAuthenticate() == nil
+}
 
 // renewals turns the writes of Leases into stamps.
 type renewals struct {
