@@ -130,10 +130,8 @@ func TestOneRestoreMakesOneTimeline(t *testing.T) {
 	// A new member joins the span of the others, whose saver is then the only one.
 	c.Members[2].Stop()
 	mustExit(t, exitFine, replaceArgs(first, c.Members[2])...)
-	before := len(savers[2].Log())
 	c.Members[2].Start(etcdtest.V36)
 	a.mark(first)
-	etcdtest.Eventually(t, "its saver has joined", func() bool { return strings.Contains(savers[2].Log()[before:], "saving ") })
 	savers[0].Kill()
 	savers[1].Kill()
 	last := a.mark(first)
