@@ -148,6 +148,7 @@ func (h hostileMember) probes(t *testing.T) map[string][]probe {
 		"repo rekey":      {plain("--repo", newArchive(t).location, "--recipient", recipient)},
 		"repo save":       {plain("--repo", newArchive(t).location, "DIR")},
 		"repo list":       {plain("--repo", h.repo)},
+		"repo drill":      {plain("--repo", h.repo)},
 		"repo prune":      {plain("--repo", h.repo, "--keep", "1d")},
 		"version":         {plain()},
 		"completion bash": {plain()},

@@ -60,6 +60,7 @@ var samples = []struct {
 	{1, "recover --dry-run v3.6-cluster/m1"},
 	{0, "repo init --no-encryption --repo repo"},
 	{0, "repo save --repo repo v3.6"},
+	{0, "repo drill --repo repo"},
 	{0, "repo list --repo repo"},
 	{0, "verify --deep repo"},
 	{0, "repo prune --keep 7d --repo repo"},

@@ -2,6 +2,7 @@ package ahead
 
 import (
 	"errors"
+	"slices"
 	"testing"
 )
 
@@ -38,5 +39,22 @@ func TestLeavingTheLoopEndsTheSequence(t *testing.T) {
 	}
 	if !hasEnded {
 		t.Error("the sequence still runs")
+	}
+}
+
+// The first item cannot end until the last of its width has begun.
+func TestMapWorksAtOnceAndYieldsInOrder(t *testing.T) {
+	items, thirdHasBegun := []int{1, 2, 3, 4, 5}, make(chan struct{})
+	got := slices.Collect(Map(slices.Values(items), 3, func(item int) int {
+		switch item {
+		case 1:
+			<-thirdHasBegun
+		case 3:
+			close(thirdHasBegun)
+		}
+		return item
+	}))
+	if !slices.Equal(got, items) {
+		t.Errorf("got %v", got)
 	}
 }

@@ -54,7 +54,8 @@ func (s *span) isBelow(place int, index uint64) bool {
 // partsAfter returns those with the entries after an index. The first may begin before that.
 func (s *span) partsAfter(index uint64) (parts []part) {
 	for place, p := range s.parts {
-		if !s.isBelow(place, index) {
+		endsBefore := p == part{first: s.lastChunk.First} && s.lastChunk.Index <= index
+		if !s.isBelow(place, index) && !endsBefore {
 			parts = append(parts, p)
 		}
 	}

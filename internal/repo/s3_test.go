@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -81,5 +83,34 @@ func TestUploadOutlastsAConflictAndAServerWithoutConditions(t *testing.T) {
 	first, second := b.put(t.Context(), "file", content, onlyIfAbsent), b.put(t.Context(), "file", content, onlyIfAbsent)
 	if got := strings.Join(puts, ", "); first != nil || !errors.Is(second, fs.ErrExist) || got != `"*" true, "*" true, "" true` {
 		t.Errorf("the uploads %s gave %v, and then %v", got, first, second)
+	}
+}
+
+func TestWebIdentityTokenIsTradedAtTheSameServer(t *testing.T) {
+	var traded, signedBy string
+	keyed := bucketOn(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodPost {
+			signedBy = r.Header.Get("X-Amz-Security-Token")
+			w.WriteHeader(http.StatusNoContent)
+			return
+		}
+		traded = r.FormValue("WebIdentityToken") + " for " + r.FormValue("RoleArn")
+		fmt.Fprint(w, `<AssumeRoleWithWebIdentityResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/"><AssumeRoleWithWebIdentityResult><Credentials>
+			<AccessKeyId>id</AccessKeyId><SecretAccessKey>secret</SecretAccessKey><SessionToken>session</SessionToken><Expiration>2100-01-01T00:00:00Z</Expiration>
+			</Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>`)
+	})
+	tokenFile := filepath.Join(t.TempDir(), "token")
+	if err := os.WriteFile(tokenFile, []byte("token\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for name, value := range map[string]string{"AWS_ACCESS_KEY_ID": "", "AWS_ENDPOINT_URL_STS": "", "AWS_WEB_IDENTITY_TOKEN_FILE": tokenFile, "AWS_ROLE_ARN": "role"} {
+		t.Setenv(name, value)
+	}
+	b, err := newBucket(keyed.name, "")
+	if err == nil {
+		err = b.remove(t.Context(), "file")
+	}
+	if err != nil || traded != "token for role" || signedBy != "session" {
+		t.Errorf("traded %q, signed with %q, and got %v", traded, signedBy, err)
 	}
 }

@@ -129,6 +129,9 @@ func (m *Member) Kill() {
 	m.disconnect()
 }
 
+// Signal can pause the server, or let it go on.
+func (m *Member) Signal(signal syscall.Signal) { Must(m.t, m.process.cmd.Process.Signal(signal)) }
+
 func (m *Member) end(signal os.Signal) {
 	m.t.Helper()
 	if m.Running() && !m.process.end(signal) {
