@@ -12,7 +12,7 @@ import (
 // the repo's, only its rows can tell: a revision's row never changes, and the oldest live longest.
 
 const (
-	sampleSize = 48
+	sampleSize, mostScanned = 48, 2000
 	// enoughRows are more than two clusters of one installer have in common at their start.
 	enoughRows = 8
 )
@@ -24,14 +24,17 @@ type rowMark struct {
 	Digest   byte  `json:"d"`
 }
 
-// marksFrom returns those of a db's first rows from a revision on, one for each revision. It passes over what cannot be read.
+// marksFrom returns those of a db's first rows from a revision on, one for each revision and key, as a key that is
+// written often leaves no old row. It passes over what cannot be read.
 func marksFrom(db *snapdb.DB, revision int64, count int) (marks []rowMark) {
 	var kv snapdb.KeyValue
+	isMarked, scanned := map[string]bool{}, 0
 	_ = db.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, From: snapdb.Revision{Main: revision}.Key()}, func(item *snapdb.Item) error {
-		if kv.Decode(item) == nil && kv.Sub == 0 && !kv.IsBump() && !kv.Tombstone {
+		if kv.Decode(item) == nil && kv.Sub == 0 && !kv.IsBump() && !kv.Tombstone && !isMarked[string(kv.Key)] {
+			isMarked[string(kv.Key)] = true
 			marks = append(marks, rowMark{kv.Main, len(item.Value), sha256.Sum256(item.Value)[0] >> 4})
 		}
-		if len(marks) == count {
+		if scanned++; len(marks) == count || scanned == mostScanned {
 			return snapdb.ErrStop
 		}
 		return nil
