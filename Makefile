@@ -2,12 +2,12 @@
 export CGO_ENABLED := 0
 
 # Tests that need more than Go are behind these.
-TAGS := etcd34,sshd,kube,s3,hosts,releases
+TAGS := etcd34,sshd,kube,s3,promtool,hosts,releases
 FUZZTIME ?= 30s
 SEEDS ?= 1200
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 
-.PHONY: build demo servers test test-short test-properties test-3.4 test-sshd test-kube test-s3 test-hosts test-releases fixtures flags docs lint fuzz bench bench-large bench-saver cross release check-release
+.PHONY: build demo servers test test-short test-properties test-3.4 test-sshd test-kube test-s3 test-alerts test-hosts test-releases fixtures flags docs lint fuzz bench bench-large bench-saver cross release check-release
 
 build:
 	go build -o bin/etcdmend .
@@ -53,6 +53,10 @@ test-kube:
 test-s3:
 	@test -x "$(WEED)" || { echo "set WEED to the path of SeaweedFS's weed" >&2; exit 2; }
 	WEED="$$(realpath "$(WEED)")" go test -timeout 20m -tags s3 -run '^TestS3' ./e2e
+
+PROMTOOL ?= promtool
+test-alerts:
+	PROMTOOL="$(PROMTOOL)" go test -tags promtool -run '^TestAlertRules' ./e2e
 
 # Boots systemd and a kubelet in namespaces, which needs root.
 test-hosts: servers

@@ -189,7 +189,7 @@ func TestRestoreFromARepo(t *testing.T) {
 	restore := func(flags ...string) result {
 		return mustExit(t, exitFine, shellHosts(t).on(c.Members, append([]string{"restore", "--yes", "--from", a.location, "--identity", key}, flags...)...)...)
 	}
-	requireSays(t, restore(good.byTime()), "takes back 5 writes", "last write that is kept", " old.")
+	requireSays(t, restore(good.byTime(), evenIfUndecided), "takes back 5 writes", "last write that is kept", " old.")
 	restored := requireRestored(t, c, etcdtest.V36, good.Data, old)
 	c.Start(etcdtest.V36)
 	a.mark(first)

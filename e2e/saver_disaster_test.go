@@ -71,7 +71,7 @@ func (d *saverDisaster) live() {
 	mustExit(d.t, exitFine, "verify", d.location)
 	d.requireRestores(d.release, last)
 	earlier := moments[d.random.IntN(len(moments))]
-	d.requireRestores(d.release, earlier, []string{earlier.byIndex(), earlier.byRevision(), earlier.byTime()}[d.random.IntN(3)])
+	d.requireRestores(d.release, earlier, []string{earlier.byIndex(), earlier.byRevision(), earlier.byTime()}[d.random.IntN(3)], evenIfUndecided)
 }
 
 func (d *saverDisaster) mishap() {

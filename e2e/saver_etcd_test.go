@@ -24,7 +24,7 @@ func TestSaverOutlastsACutAPurgeAndAnUpgrade(t *testing.T) {
 	c, a := etcdtest.Start(t, etcdtest.V35, 1, "--snapshot-count=5"), newArchive(t)
 	m, shop := c.Members[0], kubetest.Shop()
 	a.follow(m)
-	a.mark(m)
+	a.awaitFollowing()
 	kubetest.Put(t, m, shop...)
 	early := a.mark(m)
 	m.FillSegment()

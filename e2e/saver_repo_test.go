@@ -191,7 +191,7 @@ func TestEncryptedRepo(t *testing.T) {
 		t.Errorf("the key is shown: %s", r)
 	}
 	mustExit(t, exitFine, a.command("prune", "--keep=1d")...)
-	a.requireRestores(etcdtest.V36, moments[1], moments[1].byTime(), "--identity", identity)
+	a.requireRestores(etcdtest.V36, moments[1], moments[1].byTime(), evenIfUndecided, "--identity", identity)
 }
 
 func TestBackupRunbook(t *testing.T) {

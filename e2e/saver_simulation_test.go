@@ -94,7 +94,8 @@ func (s *simulation) live() {
 		last = s.settle()
 		s.requireTrueTimes()
 	}
-	s.requireRestores(s.release, last)
+	s.settle()
+	s.requireRestores(s.release, last, last.byTime())
 	if spans := s.spans(); spans[len(spans)-1].Timeline != s.timelines {
 		s.t.Errorf("want %d timelines, but the repo has %+v", s.timelines, spans)
 	}

@@ -52,6 +52,10 @@ func (a archive) follow(m *etcdtest.Member, flags ...string) *etcdtest.Helper {
 	return saver
 }
 
+func (a archive) awaitFollowing() {
+	etcdtest.Eventually(a.t, "a saver follows the log", func() bool { return !isAbsent(a.location + "/savers") })
+}
+
 func (a archive) spans() []repo.Span {
 	var listing repo.Listing
 	_ = json.Unmarshal([]byte(run(a.command("list", "-w", "json")...).stdout), &listing) // there may be no repo yet
@@ -96,6 +100,9 @@ func (a archive) mark(m *etcdtest.Member) (made moment) {
 func (m moment) byIndex() string    { return fmt.Sprint("--to-index=", m.index) }
 func (m moment) byRevision() string { return fmt.Sprint("--to-revision=", m.Revision) }
 func (m moment) byTime() string     { return "--to-time=" + m.at.Format(time.RFC3339Nano) }
+
+// evenIfUndecided is for a time when too few savers were looking to show that the next writes came later.
+const evenIfUndecided = "--accept-unproved"
 
 // requireRestores has real etcd serve what the repo gives for a moment.
 func (a archive) requireRestores(release etcdtest.Release, want moment, flags ...string) {

@@ -144,7 +144,7 @@ func TestSaverStoresWhatItHasBeforeItEnds(t *testing.T) {
 	t.Parallel()
 	m, a := etcdtest.Start(t, etcdtest.V36, 1).Members[0], newArchive(t)
 	saver := etcdtest.StartHelper(t, asProgram(a.command("save", "--follow", "--interval=1h", m.Dir)...))
-	etcdtest.Eventually(t, "it has made its first upload", func() bool { return !isAbsent(a.location + "/savers") })
+	a.awaitFollowing()
 	m.Put("/last", "value")
 	want := moment{Data: m.State().Data}
 	awaitDB(t, m, want.Revision)

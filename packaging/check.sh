@@ -27,9 +27,10 @@ main_job archive archive/etcdmend
 
 dpkg -x "$root"/dist/etcdmend_*_"$arch".deb deb
 main_job .deb deb/usr/bin/etcdmend
-sed "s|/usr/bin/etcdmend|$work/deb&|" deb/usr/lib/systemd/system/etcdmend-save.service >etcdmend-save.service
-test -z "$(systemd-analyze verify --man=no ./etcdmend-save.service 2>&1 | tee /dev/stderr)"
-echo "ok: systemd takes the unit"
+sed -i "s|/usr/bin/etcdmend|$work/deb&|" deb/usr/lib/systemd/system/*
+test -z "$(systemd-analyze verify --man=no deb/usr/lib/systemd/system/* 2>&1 | tee /dev/stderr)"
+test -s deb/usr/share/etcdmend/alerts.yml
+echo "ok: systemd takes the units"
 
 git clone -q "$root" clone
 GOBIN=$work/gobin go -C clone install .

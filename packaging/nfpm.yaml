@@ -18,7 +18,8 @@ contents:
   - {src: completions/etcdmend.bash, dst: /usr/share/bash-completion/completions/etcdmend}
   - {src: completions/etcdmend.zsh, dst: /usr/share/zsh/vendor-completions/_etcdmend}
   - {src: completions/etcdmend.fish, dst: /usr/share/fish/vendor_completions.d/etcdmend.fish}
-  - {src: systemd/etcdmend-save.service, dst: /usr/lib/systemd/system/etcdmend-save.service}
+  - {src: systemd/*, dst: /usr/lib/systemd/system/}
+  - {src: prometheus/alerts.yml, dst: /usr/share/etcdmend/alerts.yml}
   - {src: LICENSE, dst: /usr/share/doc/etcdmend/copyright}
   - {src: README.md, dst: /usr/share/doc/etcdmend/README.md}
   - {src: docs, dst: /usr/share/doc/etcdmend/docs, type: tree}

@@ -20,7 +20,7 @@ trap 'rm -rf "$stage"' EXIT
 
 common=$stage/common
 mkdir -p "$common/man" "$common/completions"
-cp -R LICENSE README.md docs packaging/systemd "$common"
+cp -R LICENSE README.md docs packaging/systemd packaging/prometheus "$common"
 go run ./packaging/manpage | gzip -9n >"$common/man/etcdmend.1.gz"
 for shell in bash zsh fish; do
 	go run . completion $shell >"$common/completions/etcdmend.$shell"

@@ -32,17 +32,26 @@ type bench struct {
 func main() {
 	paced := flag.Duration("paced", time.Minute, "how long to write 1,000 times a second")
 	rounds := flag.Int("rounds", 7, "rounds of three seconds at full speed, without and with a saver")
+	day := flag.Duration("day", 24*time.Hour, "the time that the repo of the last measurement stands for")
 	flag.Parse()
 	b := &bench{}
 	defer b.Finish()
+	if *rounds > 0 {
+		b.measureCost(*paced, *rounds)
+	}
+	b.measureDay(*day)
+}
+
+func (b *bench) measureCost(paced time.Duration, rounds int) {
 	b.repo = filepath.Join(b.TempDir(), "repo")
 	b.Must(exec.Command("bin/etcdmend", "repo", "init", "--no-encryption", "--repo", b.repo).Run())
 	b.member = etcdtest.Start(b, etcdtest.V36, 1, "--auto-compaction-mode=revision", "--auto-compaction-retention=50000").Members[0]
 	for i := range writers {
 		b.writers = append(b.writers, workload.NewWriter(b.member.Client(), i, keysEach))
 	}
-	b.measurePaced(*paced)
-	b.measureFlatOut(*rounds)
+	defer b.member.Kill()
+	b.measurePaced(paced)
+	b.measureFlatOut(rounds)
 }
 
 func (b *bench) measurePaced(length time.Duration) {
