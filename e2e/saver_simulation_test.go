@@ -236,6 +236,8 @@ func (s *simulation) loseChunk(victim int) {
 	chunks, err := filepath.Glob(filepath.Join(s.location, "*", "log", "*"))
 	must(s.t, err)
 	must(s.t, os.RemoveAll(chunks[max(len(chunks)-2, 0)]))
+	s.settle()
+	etcdtest.Eventually(s.t, "a saver has stored it again", func() bool { return run("verify", s.location).exit == exitFine })
 }
 
 func (s *simulation) restore(int) {

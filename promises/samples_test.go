@@ -59,6 +59,7 @@ var samples = []struct {
 	{1, "recover --to-revision 9999 --output never.db v3.6"},
 	{1, "recover --dry-run v3.6-cluster/m1"},
 	{0, "repo init --no-encryption --repo repo"},
+	{1, "repo drill --repo repo"},
 	{0, "repo save --repo repo v3.6"},
 	{0, "repo drill --repo repo"},
 	{0, "repo list --repo repo"},

@@ -1,6 +1,7 @@
 package repo_test
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,32 +15,43 @@ import (
 	"github.com/etcdmend/etcdmend/verify"
 )
 
-// testdata/format1 must never be made again: it stands for the repos that users have. Both
-// are of one etcd 3.6.18 that was given five values of /k. The encrypted one was pruned.
-func TestFormat1StaysRestorable(t *testing.T) {
-	const servedHash = 4025981464
-	file, err := os.Open("testdata/format1/identity.txt")
-	must(t, err)
-	defer file.Close()
-	identities, err := age.ParseIdentities(file)
-	must(t, err)
-	for name, oldest := range map[string]int64{"plain": 2, "encrypted": 5} {
-		r, err := repo.At("testdata/format1/"+name, repo.Options{Identities: identities})
+// The repos in testdata must never be made again: they stand for those that users have. All are of etcd 3.6.18. Format 1's
+// had five values of /k, and the encrypted one was pruned. Format 2's had three savers, and has a pack, a kept base and a drill.
+func TestOldFormatsStayRestorable(t *testing.T) {
+	for name, want := range map[string]struct {
+		oldest     int64
+		kept       int
+		servedHash uint32
+	}{
+		"format1/plain":     {2, 0, 4025981464},
+		"format1/encrypted": {5, 0, 4025981464},
+		"format2/encrypted": {6, 1, 2881177390},
+	} {
+		key, err := os.ReadFile(filepath.Join("testdata", filepath.Dir(name), "identity.txt"))
 		must(t, err)
+		identities, err := age.ParseIdentities(bytes.NewReader(key))
+		must(t, err)
+		r := repoAt(t, "testdata/"+name, repo.Options{Identities: identities})
 		report, err := r.Verify(t.Context(), true)
 		if must(t, err); report.Verdict != verify.OK || report.Restored != 1 {
 			t.Errorf("%s: %+v", name, report)
 		}
 		listing, err := r.List(t.Context(), time.Hour)
-		if must(t, err); len(listing.Spans) != 1 || listing.Spans[0].FirstRevision != oldest {
+		if must(t, err); len(listing.Spans) != 1 || listing.Spans[0].FirstRevision != want.oldest || len(listing.Kept) != want.kept {
 			t.Errorf("%s: %+v", name, listing)
+		}
+		for _, kept := range listing.Kept {
+			w, err := r.Open(t.Context(), repo.Want{Revision: kept.Revision})
+			must(t, err)
+			equal(t, "the kept revision", w.Member.Backend.Revision, kept.Revision)
+			must(t, w.Member.Close())
 		}
 		w, err := r.Open(t.Context(), repo.Want{ToTheEnd: true})
 		must(t, err)
 		must(t, w.Replay(0, false))
 		store, err := inspect.Open(w.Member)
 		must(t, err)
-		if hash, err := store.Hash(inspect.Latest); err != nil || hash.Hash != servedHash {
+		if hash, err := store.Hash(inspect.Latest); err != nil || hash.Hash != want.servedHash {
 			t.Errorf("%s: %+v and %v", name, hash, err)
 		}
 		must(t, w.Member.Close())

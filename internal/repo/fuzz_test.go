@@ -90,3 +90,22 @@ func FuzzSealedFile(f *testing.F) {
 		})
 	})
 }
+
+// FuzzPack requires that no pack passes for sound unless it has all of its chunks.
+func FuzzPack(f *testing.F) {
+	const dir, name = "testdata/format2/encrypted", "000001/packs/0000000000000016-000000000000001f"
+	pack, err := os.ReadFile(dir + "/" + name)
+	must(f, err)
+	f.Add(pack)
+	f.Add(pack[:bytes.LastIndex(pack, []byte("etcdmend-repo"))])
+	f.Fuzz(func(t *testing.T, content []byte) {
+		r := repoAt(t, dir, repo.Options{}).copyFor(t, repo.Options{})
+		r.write(name, content)
+		fuzzguard.Run(t, len(content), func() {
+			report, err := r.Verify(t.Context(), false)
+			if must(t, err); len(content) <= len(pack) {
+				equal(t, "it passes", report.Verdict == verify.OK, bytes.Equal(content, pack))
+			}
+		})
+	})
+}

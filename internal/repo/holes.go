@@ -1,6 +1,7 @@
 package repo
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -19,9 +20,8 @@ type hole struct {
 
 func (h *hole) String() string { return text.Span("entry", h.before.Index+1, h.last) }
 
-// firstHole returns the first between a span's newest base and its end, or nil. It takes a pack's name for its content.
-func (r *Repo) firstHole(ctx context.Context, s *span) (*hole, error) {
-	reached := s.bases[len(s.bases)-1]
+// firstHole returns the first between a base and its span's end, or nil. It takes a pack's name for its content.
+func (r *Repo) firstHole(ctx context.Context, s *span, reached header) (*hole, error) {
 	for parts := s.partsAfter(reached.Index); reached.Index < s.end.Index; {
 		// A listing can miss a file that was made meanwhile, so the chain goes by name where the two differ.
 		next := part{first: reached.Index + 1}
@@ -53,16 +53,30 @@ func (r *Repo) firstHole(ctx context.Context, s *span) (*hole, error) {
 	return nil, nil
 }
 
-// mend fills the holes after the newest base from the member's log. If that no longer has the entries, it has a new base taken.
+// watchedBase is the one after which a saver looks for holes: the newest when it joined the span, as far as that is still kept.
+func (s *saver) watchedBase(in *span) header {
+	if s.watchedFrom.ID != in.ID {
+		s.watchedFrom = in.bases[len(in.bases)-1]
+	} else if s.watchedFrom.Index < in.bases[0].Index {
+		s.watchedFrom = in.bases[0]
+	}
+	return slices.MinFunc([]header{s.watchedFrom, in.bases[len(in.bases)-1]}, func(a, b header) int { return cmp.Compare(a.Index, b.Index) })
+}
+
+// mend fills a hole from the member's log. If that no longer has the entries, it makes sure of a base after them.
 func (f *follower) mend(ctx context.Context, m *datadir.Member) error {
 	if len(f.span.bases) == 0 {
 		return nil
 	}
-	h, err := f.repo.firstHole(ctx, f.span)
+	h, err := f.repo.firstHole(ctx, f.span, f.watchedBase(f.span))
 	if h == nil || h.last > committedIndex(m) {
 		return err
 	}
 	if m.Log.Reach(h.before.Index) < h.last {
+		if after := slices.IndexFunc(f.span.bases, func(base header) bool { return base.Index >= h.last }); after >= 0 {
+			f.watchedFrom = f.span.bases[after]
+			return f.mend(ctx, m)
+		}
 		f.Say(fmt.Sprintf("the repo lacks %s, which etcd has purged, so a new base is due", h))
 		f.base.newest, f.base.neededFrom = header{}, h.last
 		return nil
@@ -111,7 +125,7 @@ func (f *follower) watchRepo(ctx context.Context) (err error) {
 	}
 	var h *hole
 	if s.isRestorable() {
-		h, err = f.repo.firstHole(ctx, s)
+		h, err = f.repo.firstHole(ctx, s, f.watchedBase(s))
 	}
 	if needsMending := h != nil || !s.isRestorable(); needsMending && f.baseError == nil {
 		return errLookAgain

@@ -96,7 +96,7 @@ func (r *Repo) list(ctx context.Context, files inventory, spans []*span, maxAge 
 		})
 	}
 	listing.BehindSeconds = new(max(r.now().Sub(newest.end.Seen), 0).Seconds())
-	hole, err := r.firstHole(ctx, newest)
+	hole, err := r.firstHole(ctx, newest, newest.bases[len(newest.bases)-1])
 	if hole != nil {
 		listing.add("the newest moment cannot be restored, as the repo lacks %s; run: %s", hole, r.verifyCommand())
 	}

@@ -62,6 +62,7 @@ type saver struct {
 	// status is the one last stored, and watched the time of the last look for a hole.
 	status              Saver
 	statusTime, watched time.Time
+	watchedFrom         header
 	// awaitedEnd is where the newest span has stood since awaitedSince, while the member could not join it.
 	awaitedEnd   uint64
 	awaitedSince time.Time
