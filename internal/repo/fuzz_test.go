@@ -101,6 +101,9 @@ func FuzzPack(f *testing.F) {
 	f.Fuzz(func(t *testing.T, content []byte) {
 		r := repoAt(t, dir, repo.Options{}).copyFor(t, repo.Options{})
 		r.write(name, content)
+		for _, leftByTheMerge := range []string{"1c", "1d", "1e"} {
+			r.remove("000001/log/00000000000000" + leftByTheMerge)
+		}
 		fuzzguard.Run(t, len(content), func() {
 			report, err := r.Verify(t.Context(), false)
 			if must(t, err); len(content) <= len(pack) {
