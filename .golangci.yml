@@ -114,7 +114,7 @@ linters:
           deny:
             - {pkg: go.etcd.io/etcd/client/v3, desc: only internal/cluster/live connects to etcd}
         http:
-          files: ["!**/internal/cluster/live/*.go", "!**/internal/repo/s3.go", "!**/internal/repo/metrics/*.go", "!$test"]
+          files: ["!**/internal/cluster/live/*.go", "!**/internal/repo/s3.go", "!**/internal/repo/metrics/*.go", "!**/internal/kube/serve/*.go", "!$test"]
           deny:
             - {pkg: net/http, desc: nothing else connects or listens}
         s3:

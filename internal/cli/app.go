@@ -154,6 +154,7 @@ func (a *app) root() *cli.App {
 			a.dbCommand(),
 			a.diffCommand(),
 			a.historyCommand(),
+			a.serveCommand(),
 			a.exportCommand(),
 			a.reportCommand(),
 			a.repoCommand(),

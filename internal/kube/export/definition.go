@@ -2,9 +2,9 @@ package export
 
 import "github.com/etcdmend/etcdmend/internal/kube/object"
 
-// upgradeDefinition turns a CustomResourceDefinition into v1. API servers store
+// UpgradeDefinition turns a CustomResourceDefinition into v1. API servers store
 // it as v1beta1, which they have not accepted since Kubernetes 1.22.
-func upgradeDefinition(crd *object.Object) {
+func UpgradeDefinition(crd *object.Object) {
 	spec := mapAt(crd.Object, "spec")
 	if crd.GroupVersionKind().Version != "v1beta1" || spec == nil {
 		return

@@ -62,7 +62,7 @@ func toManifest(o *object.Object) {
 	case "Job.batch":
 		removeGeneratedSelector(o)
 	case "CustomResourceDefinition.apiextensions.k8s.io":
-		upgradeDefinition(o)
+		UpgradeDefinition(o)
 	}
 }
 
