@@ -29,7 +29,7 @@ func (c *checker) checkEnd() error {
 	if isCommittedPast {
 		return nil
 	}
-	isMember := m.Form == datadir.Directory && !m.IsFromRepo()
+	isMember := isOneMembersFiles(m)
 	standsForCluster := isMember && (c.Newest || (c.Past && !c.KeysOnly))
 	if standsForCluster && m.Log != nil {
 		c.checkVoters()
@@ -42,6 +42,11 @@ func (c *checker) checkEnd() error {
 		return c.checkSourcesAhead()
 	}
 	return nil
+}
+
+// isOneMembersFiles goes by what the files are, however they were laid out or named. A backup and a repo claim only their own moment.
+func isOneMembersFiles(m *datadir.Member) bool {
+	return !m.IsFromRepo() && (m.Form == datadir.Directory || m.Log != nil || len(m.SnapFiles) > 0)
 }
 
 func (c *checker) laterRevisions() model.Spans { return revisions(c.DB.Revision+1, model.Endless) }
@@ -151,14 +156,14 @@ func (c *checker) checkWithoutLog() {
 	}
 	last := c.Applied()
 	for _, file := range m.SnapFiles {
-		if file.Snap != nil && m.Form == datadir.Directory {
+		if file.Snap != nil {
 			last = max(last, file.Index)
 		}
 	}
 	switch {
 	case applied < last || (applied == 0 && m.Form == datadir.Directory):
 		_ = c.loseEntries(last, "There is no WAL here, and the db stops at index %d, short of what this member had", applied) // it reads no log
-	case m.Form == datadir.Directory && c.Newest:
+	case (m.Form == datadir.Directory || isOneMembersFiles(m)) && c.Newest:
 		c.Add(Loss{Kind: LogMissing, Index: applied, Revisions: c.laterRevisions()})
 	}
 }
