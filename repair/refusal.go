@@ -39,6 +39,20 @@ func (r *repairer) refuse(m *datadir.Member, findings verify.Findings) error {
 	return &refusal.Error{Code: cmp.Or(r.code, refusal.Damaged), Reason: reason.String(), Lines: true, Runbook: strings.TrimSpace(runbook)}
 }
 
+// refuseEmptyMember is for files that pass only as those of a member that never ran, which a source belies.
+func (r *repairer) refuseEmptyMember(m *datadir.Member) error {
+	args := []string{"restore"}
+	for _, source := range r.From {
+		args = append(args, "--from", source.Path)
+	}
+	return &refusal.Error{
+		Code:   refusal.NoWAL,
+		Reason: "nothing was changed, as there is no WAL to hold a source against. On these files etcd starts a new member, with no keys",
+		Runbook: "If other members still have quorum, replace this one with `etcdmend member replace`. To make it a new cluster with the source's data:\n  " +
+			text.Command(append(args, m.Args()...)...),
+	}
+}
+
 // savedDB returns the last db that a change has put in the journal, unless that is a source already.
 func (r *repairer) savedDB(m *datadir.Member) string {
 	changes, _ := change.List(m, r.journalDir) // it is only advice

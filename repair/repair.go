@@ -86,7 +86,7 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case !slices.ContainsFunc(report.Findings, callsForRepair) && !r.Reclaim && (len(r.From) == 0 || m.Log == nil):
+	case !slices.ContainsFunc(report.Findings, callsForRepair) && !r.Reclaim && len(r.From) == 0:
 		r.verdict.Proof, plan.Notes = Proved, notesOnSoundFiles(report.Findings)
 		return plan, nil
 	case report.Findings.Has(verify.DirProxy):
@@ -94,6 +94,8 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	case slices.ContainsFunc(report.Findings, isBeyondRepair):
 		r.help = text.Line(report.Findings[slices.IndexFunc(report.Findings, isBeyondRepair)].Remedy)
 		return nil, r.refuse(m, report.Findings)
+	case m.Log == nil && len(r.From) > 0 && len(report.Findings.Errors()) == 0:
+		return nil, r.refuseEmptyMember(m)
 	case m.Log == nil || (m.Log.Metadata == nil && len(m.Log.Faults) == 0):
 		r.code = refusal.NoWAL
 		return nil, r.refuse(m, report.Findings)
