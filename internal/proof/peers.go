@@ -157,6 +157,8 @@ func (c *checker) leadOf(s *Source) (string, error) {
 		return fmt.Sprintf("may be from after the restore: it has %s, which the result lacks", text.Span("revision", c.DB.Revision+1, theirs)), nil
 	case s.lastLaterWrite > c.Applied() && (s.sharesLog || mayBeLater):
 		return fmt.Sprintf("has later writes, up to entry %d, which this member's log lacks: any revisions from %d on", s.lastLaterWrite, c.DB.Revision+1), nil
+	case isOfCluster && c.isForkedByTerm(s):
+		return c.leadOfFork(s)
 	case !mayBeLater:
 		return "", nil
 	case theirs > revision || (theirs > c.DB.Revision && s.Index > index):
@@ -176,6 +178,35 @@ func (c *checker) leadOf(s *Source) (string, error) {
 		return "", err
 	}
 	return "is newer: it has other " + bucketNouns[bucket] + " than the result", err
+}
+
+// isForkedByTerm reports a source that only the term of its last entry sets apart. A member
+// that is rolled back and started fills the indexes that it lost with entries of other terms.
+func (c *checker) isForkedByTerm(s *Source) bool {
+	hasSameRows := s.conflict == "" && len(s.disputed) <= s.agreed
+	mayBeOfThisLog := !s.PredatesRestore || (s.hasLoggedPut && s.Backend.Revision > c.opening)
+	return hasSameRows && mayBeOfThisLog && !s.IsSpare && !s.hasOtherLog && c.termConflict(s.Backend) != ""
+}
+
+// leadOfFork is leadOf for such a source. Its index says nothing here, so its state is held to the whole log since its last put.
+func (c *checker) leadOfFork(s *Source) (string, error) {
+	const forked = "shares this member's past, and then has "
+	switch theirs := max(s.Backend.Revision, s.HighestRevision()); {
+	case theirs > c.DB.Revision:
+		return forked + text.Span("revision", c.DB.Revision+1, theirs) + ", which the result lacks", nil
+	case s.Backend.DB == nil, s.isOutlived && theirs < c.DB.Revision: // it is older than the log
+		return "", nil
+	case s.Backend.AuthRevision > max(c.DB.AuthRevision, 1):
+		return forked + "changes to users or roles, which the result lacks", nil
+	case hasLaterMembers(s.Backend.Roster, c.Member.WithBackend(c.DB).ClusterAt(c.Member.Log.Last()).Roster):
+		return forked + "other members than the result", nil
+	}
+	isLogged := func(name pages.RowName) bool { return c.Logged.MayChange(name, s.lastMaker, WholeLog) }
+	bucket, err := c.firstDifferingBucket(s.Backend, isLogged)
+	if bucket == "" {
+		return "", err
+	}
+	return forked + "other " + bucketNouns[bucket] + " than the result", err
 }
 
 func hasLaterMembers(theirs, ours snapdb.Roster) bool {

@@ -66,6 +66,8 @@ type overlap struct {
 	conflicting []string
 	// hasLoggedPut is set if just one entry has one of its puts, and endsInCommon if the member's files have its last.
 	hasLoggedPut, endsInCommon bool
+	// lastMaker is the last of those entries.
+	lastMaker uint64
 	// firstConflict is the lowest revision of a conflict.
 	firstConflict int64
 	// hasLastRow is set if it has the last row of the member's db.
@@ -189,7 +191,8 @@ func (e *Evidence) compareRow(s *Source, copies []*pages.Row) error {
 	}
 	if theirs != nil && theirs.IsPut() {
 		s.endsInCommon = e.Logged.Wrote(theirs) || (own != nil && own.Same(theirs) && !e.hasForeignDB())
-		s.hasLoggedPut = s.hasLoggedPut || e.Logged.SoleMaker(theirs) != 0
+		s.lastMaker = max(s.lastMaker, e.Logged.SoleMaker(theirs))
+		s.hasLoggedPut = s.lastMaker != 0
 	}
 	if own != nil && own.Leaf.IsNewest {
 		s.hasLastRow = theirs != nil && own.Same(theirs)
