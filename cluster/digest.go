@@ -40,6 +40,8 @@ type Digests struct {
 	// Keys has, at each marked revision, the sum over the changes since the
 	// compaction, and in Live the sum over the keys that then exist.
 	Keys []Mark `json:"keys"`
+	// Reached has the revision at some entries since the compaction, in order.
+	Reached []Reached `json:"reached,omitempty"`
 	// Auth has the sum over the users and roles, without passwords, at the auth revision.
 	Auth *Mark `json:"auth,omitempty"`
 	// Tables is nil in a report of format 1.
@@ -103,11 +105,12 @@ func (h *hasher) record(kv *snapdb.KeyValue) Sum {
 // the other reports, so that nothing they share with it is left out.
 func (r *Report) AddDigests(ctx context.Context, m *datadir.Member, others ...*Report) error {
 	m = m.WithContext(ctx)
-	var indexes, revisions []uint64
+	var indexes, applied, revisions []uint64
 	othersApplied := uint64(math.MaxUint64)
 	for _, other := range others {
 		if other.ConsistentIndex != nil {
 			othersApplied = min(othersApplied, *other.ConsistentIndex)
+			applied = append(applied, *other.ConsistentIndex)
 		}
 		indexes = append(indexes, value(other.FirstIndex)-1, other.committed())
 		revisions = append(revisions, uint64(value(other.CompactRevision)), uint64(value(other.Revision)))
@@ -116,7 +119,7 @@ func (r *Report) AddDigests(ctx context.Context, m *datadir.Member, others ...*R
 	r.Time = time.Now().UTC().Truncate(time.Second)
 	r.Digests = &Digests{Log: []Mark{}, Keys: []Mark{}}
 	err := errors.Join(
-		r.Digests.addLog(m, indexes), r.Digests.addKeys(m.Current().Backend, revisions),
+		r.Digests.addLog(m, indexes), r.Digests.addKeys(m.Current().Backend, revisions), r.Digests.addReached(m, applied),
 		r.Digests.addAuth(m.Current().Backend), r.Digests.addTables(m, othersApplied),
 	)
 	if err != nil && len(r.Damage) > 0 && ctx.Err() == nil { // the damage explains it, and the report is still of use

@@ -67,7 +67,11 @@ func compareTerms(p pair) outcome {
 
 func compareKeys(ctx context.Context, p pair) (outcome, error) {
 	if p.a.Live != nil || p.b.Live != nil {
-		return compareHashes(ctx, p), nil
+		byHash := compareHashes(ctx, p)
+		if skipped := skippedWrites(p); skipped != "" && byHash.difference == "" {
+			return outcome{difference: skipped}, nil
+		}
+		return byHash, nil
 	}
 	if p.a.Digests == nil || p.b.Digests == nil {
 		return needsDigests, nil
@@ -87,18 +91,6 @@ func compareKeys(ctx context.Context, p pair) (outcome, error) {
 	default:
 		return outcome{difference: "first in " + text.Span("revision", w.after+1, w.upTo)}, nil
 	}
-}
-
-// skippedWrites describes a member that has applied no less of the log than the
-// other, yet has fewer revisions. Digests would take that for lag.
-func skippedWrites(p pair) string {
-	for _, q := range []pair{p, {p.b, p.a}} {
-		if value(q.a.ConsistentIndex) >= value(q.b.ConsistentIndex) && value(q.a.Revision) < value(q.b.Revision) {
-			return fmt.Sprintf("one is at revision %d after entry %d, and the other at %d after entry %d",
-				value(q.a.Revision), value(q.a.ConsistentIndex), value(q.b.Revision), value(q.b.ConsistentIndex))
-		}
-	}
-	return ""
 }
 
 // agreement owns up to the edges that reports far apart have no shared mark for.

@@ -50,6 +50,8 @@ type Status struct {
 	Leader snapdb.ID
 	// CaughtUp is set if it has applied all that any member seen had committed.
 	CaughtUp bool
+	// Later is an entry that it has applied, and its revision at a later moment. It is zero if that was not asked.
+	Later Reached
 	// HashKV asks the member for its hash at a revision.
 	HashKV func(ctx context.Context, revision int64) (keys.Hash, error)
 }

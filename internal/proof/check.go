@@ -76,10 +76,10 @@ func (e *Evidence) Check(claim Claim) (Verdict, error) {
 	}
 	c.finishOlderLogs()
 	known := c.checkRevisions()
-	c.checkSources()
+	sourcesErr := c.checkSources()
 	c.checkHistory()
 	// A cancelled read may have passed for damage.
-	err := errors.Join(c.checkZeros(), c.checkKeysAtMark(known), c.checkSmallBuckets(), c.checkEnd(), c.nameAstrayKeys(), c.readErr)
+	err := errors.Join(sourcesErr, c.checkZeros(), c.checkKeysAtMark(known), c.checkSmallBuckets(), c.checkEnd(), c.nameAstrayKeys(), c.readErr)
 	if err := cmp.Or(e.Member.Context().Err(), err); err != nil {
 		return Verdict{}, err
 	}
@@ -153,13 +153,17 @@ func (c *checker) leadsIntoLog(t tree) bool {
 func (c *checker) joins(index uint64) bool { return c.LogJoins(index, c.DB.ConsistentIndex) }
 
 // checkSources lowers the verdict for each source that counts on the user's word, or disputes a row.
-func (c *checker) checkSources() {
+func (c *checker) checkSources() error {
 	for _, s := range c.Sources {
+		isApart, err := c.countsRevisionsApart(s)
+		if err != nil {
+			return err
+		}
 		if keys := c.disputes(s); len(keys) > 0 {
 			c.Add(Loss{Kind: SourceDisputes, File: s.Name, Keys: keys, Detail: "on keys such as " + text.Word(keys[0])})
-		} else if c.countsRevisionsApart(s) {
+		} else if isApart {
 			detail := fmt.Sprintf("in how it numbers the same writes: it is at revision %d after entry %d, and the db at %d after entry %d. "+
-				"A restore may have raised only one of them. That bears on all keys", s.Backend.Revision, s.Index, c.DB.Revision, c.DB.ConsistentIndex)
+				"They may be restored from different backups, or only one with a bump. That bears on all keys", s.Backend.Revision, s.Index, c.DB.Revision, c.DB.ConsistentIndex)
 			c.Add(Loss{Kind: SourceDisputes, File: s.Name, Detail: detail})
 		}
 	}
@@ -169,6 +173,7 @@ func (c *checker) checkSources() {
 			c.Add(Loss{Kind: SourceUnconfirmed, File: s.Name, Detail: s.Reason, Keys: c.takenFrom[s]})
 		}
 	}
+	return nil
 }
 
 // astrayFrom notes that from an entry on, any write may be missing or have another revision.

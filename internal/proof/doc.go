@@ -21,6 +21,7 @@
 //	             shown to be of their time (unjoined.go). So do the members (members.go).
 //	ahead.go     Where 3.4 stored those ahead of its index, a past moment has none that are later,
 //	             and no replayed entry owes its outcome to them.
+//	lag.go       The entries between the db and a peer make each revision that only one of them has.
 //	end.go       No acknowledged write can be elsewhere.
 //
 // bbolt has no checksums, so some things have to be taken on trust. These are all of them:

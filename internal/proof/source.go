@@ -358,18 +358,6 @@ func (c *checker) disputes(s *Source) []string {
 	return nil
 }
 
-// countsRevisionsApart reports a source with the member's log whose revision is further from the db's than the entries
-// between them can take it. Rows are paired by revision, so they do not show that where one's mark is beyond the other's end.
-func (c *checker) countsRevisionsApart(s *Source) bool {
-	low, high := c.DB, s.Backend
-	if low.Revision > high.Revision {
-		low, high = high, low
-	}
-	areBothPlaced := s.sharesLog && s.Tree != nil && min(low.ConsistentIndex, high.ConsistentIndex) > 0 && !c.lacksRows
-	between := high.ConsistentIndex - min(low.ConsistentIndex, high.ConsistentIndex)
-	return areBothPlaced && high.Compacted() > low.Revision && uint64(high.Revision-low.Revision) > between
-}
-
 // isForeignByRowsAlone reports a source of this cluster that nothing but its rows sets apart. No row is taken from it.
 // But the member's rows may be the wrong ones, so a source is never dismissed just because it disagrees.
 func (c *checker) isForeignByRowsAlone(s *Source) bool {

@@ -168,6 +168,17 @@ func (c *client) reaches(ctx context.Context, index uint64) bool {
 	}
 }
 
+// revisionAfter asks anew once an entry is applied, as a status may have its revision from before its index.
+func (c *client) revisionAfter(ctx context.Context, index uint64) (_ cluster.Reached, answers bool) {
+	ctx, cancel := context.WithTimeout(ctx, c.access.Timeout)
+	defer cancel()
+	status, err := c.maintenance.Status(ctx, c.url)
+	if err != nil {
+		return cluster.Reached{}, false
+	}
+	return cluster.Reached{Index: index, Revision: status.Header.GetRevision()}, true
+}
+
 // hash is HashKV, which reads the member's whole db.
 func (c *client) hash(ctx context.Context, revision int64) (keys.Hash, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*c.access.Timeout)

@@ -46,6 +46,9 @@ func (p *Poller) Poll(ctx context.Context) []*cluster.View {
 	p.each(func(i int, c *client) {
 		if v := views[i]; v.Live != nil {
 			v.Live.CaughtUp = *v.ConsistentIndex >= furthest || c.reaches(ctx, furthest)
+			if v.Live.CaughtUp {
+				v.Live.Later, v.Live.CaughtUp = c.revisionAfter(ctx, furthest)
+			}
 		}
 	})
 	return views
