@@ -9,8 +9,9 @@ const (
 	Unseen     verify.ID = "cluster.unseen"
 	Undecided  verify.ID = "cluster.undecided"
 
-	QuorumLost verify.ID = "cluster.no-quorum"
-	NotServing verify.ID = "cluster.not-serving"
+	QuorumLost   verify.ID = "cluster.no-quorum"
+	NotServing   verify.ID = "cluster.not-serving"
+	CommitAtRisk verify.ID = "cluster.commit-at-risk"
 
 	MembersDiffer  verify.ID = "cluster.members-differ"
 	VersionsDiffer verify.ID = "cluster.versions-differ"

@@ -24,6 +24,7 @@ func (j *judge) checkService() {
 	for _, v := range j.sound {
 		j.checkServes(v)
 	}
+	j.checkCommitIsSafe()
 	if !j.hasQuorum() {
 		j.lower(NoQuorum)
 	}

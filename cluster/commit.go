@@ -1,0 +1,63 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/verify"
+)
+
+// Raft never lets a member that lacks a committed entry win an election. If one could,
+// some voter has lost entries that it had stored, as when its disk is put back from a snapshot.
+
+// checkCommitIsSafe lowers the verdict if the members, once started, may drop entries that one of them has committed.
+func (j *judge) checkCommitIsSafe() {
+	if j.isRunning() { // their logs move while they are read
+		return
+	}
+	for _, holder := range j.sound {
+		lacking := where(j.sound, func(v *View) bool { return v.lacksCommitOf(holder) && v.isNoEarlierThan(holder) })
+		i := slices.IndexFunc(lacking, func(v *View) bool { return v.isElectableBy(lacking) })
+		if i < 0 {
+			continue
+		}
+		j.lower(Degraded)
+		j.add(verify.Warning, CommitAtRisk, j.keepCommitOf(holder),
+			"%s has committed entry %d, and a quorum lacks it. They can elect %s, and lose acknowledged writes. A voter has gone back in time, unless these are copies from different times.",
+			holder.label(), holder.committed(), lacking[i].label())
+		return
+	}
+}
+
+func (j *judge) keepCommitOf(holder *View) string {
+	if !j.roster.ConfState().IsVoter(holder.id()) {
+		return "Give all the members to `etcdmend restore`."
+	}
+	return fmt.Sprintf("Start member %s, and only as many other voters as make a quorum. Start the rest once those have caught up.", holder.id())
+}
+
+func (v *View) lacksCommitOf(holder *View) bool {
+	index := holder.committed()
+	isOfLaterTerm := func(t Term) bool { return t.First <= index && t.Term > value(v.LastTerm) }
+	return v.committed() < index && (value(v.LastIndex) < index || slices.ContainsFunc(holder.Terms, isOfLaterTerm))
+}
+
+// isNoEarlierThan reports whether a view is known to show its member no earlier than another does.
+func (v *View) isNoEarlierThan(other *View) bool {
+	switch {
+	case v.Files != nil:
+		return !v.Files.Archived()
+	case v.File == "": // another host has just made the report
+		return true
+	}
+	return other.File != "" && v.Time.After(other.Time)
+}
+
+// isElectableBy goes by the voters that the member itself knows. It is false if a pending change leaves those open.
+func (v *View) isElectableBy(others []*View) bool {
+	conf := v.roster().ConfState()
+	votes := where(others, func(other *View) bool { return conf.IsVoter(other.id()) && byFreshness(other, v) <= 0 })
+	isChanging := slices.ContainsFunc(v.Pending, func(c Change) bool { return c.Kind == entries.ConfChange && c.Index > v.committed() })
+	return !isChanging && conf.IsVoter(v.id()) && len(votes) >= quorum(len(conf.Voters))
+}
