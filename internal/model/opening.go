@@ -80,7 +80,7 @@ func (list Changes) OpenLedger(m *datadir.Member, rows Rows, after uint64) (*Led
 		l.openAtBirth()
 		return l, nil
 	}
-	between := &edits{edited: map[fact]bool{}, regranted: map[string]bool{}}
+	between := newEdits()
 	for _, change := range list.Between(after, rows.Last) {
 		between.add(change.Request)
 	}
@@ -125,16 +125,25 @@ type edits struct {
 	regranted map[string]bool
 }
 
-// mayEdit reports whether an entry may have changed a fact of auth.
+func newEdits() *edits { return &edits{edited: map[fact]bool{}, regranted: map[string]bool{}} }
+
+// names reports whether an entry names a fact of auth, or adds or deletes its owner.
+func (c *edits) names(f fact) bool {
+	return c.edited[f] || slices.ContainsFunc(f.owners(), func(owner fact) bool { return c.edited[owner] })
+}
+
+// mayEdit is names, but also leaves open the other permissions of a role that gains or loses one.
 func (c *edits) mayEdit(f fact) bool {
-	ownerIsEdited := slices.ContainsFunc(f.owners(), func(owner fact) bool { return c.edited[owner] })
-	return c.edited[f] || ownerIsEdited || (f.aspect == permission && c.regranted[f.subject])
+	return c.names(f) || (f.aspect == permission && c.regranted[f.subject])
 }
 
 // addEdit notes what an auth request names. Those of other kinds add the empty name, which nothing has.
 func (c *edits) addEdit(r *etcdserverpb.InternalRaftRequest) {
+	grant, revoke := r.GetAuthRoleGrantPermission(), r.GetAuthRoleRevokePermission()
 	for _, f := range []fact{
 		authRevision,
+		permissionOf(grant.GetName(), grant.GetPerm().GetKey(), grant.GetPerm().GetRangeEnd()),
+		permissionOf(revoke.GetRole(), revoke.GetKey(), revoke.GetRangeEnd()),
 		userOf(r.GetAuthUserAdd().GetName()), userOf(r.GetAuthUserDelete().GetName()),
 		roleOf(r.GetAuthRoleAdd().GetName()), roleOf(r.GetAuthRoleDelete().GetRole()),
 		{aspect: password, subject: r.GetAuthUserChangePassword().GetName()},
@@ -143,8 +152,8 @@ func (c *edits) addEdit(r *etcdserverpb.InternalRaftRequest) {
 	} {
 		c.edited[f] = true
 	}
-	c.regranted[r.GetAuthRoleGrantPermission().GetName()] = true
-	c.regranted[r.GetAuthRoleRevokePermission().GetRole()] = true
+	c.regranted[grant.GetName()] = true
+	c.regranted[revoke.GetRole()] = true
 }
 
 func (c *edits) add(r *etcdserverpb.InternalRaftRequest) {

@@ -103,7 +103,7 @@ func (c *checker) hasCommitBeyondLog() bool {
 		if !isBeyond || c.DB.DB == nil || !m.WithBackend(c.DB).SoleVoter() {
 			return false
 		}
-		isLogged := func(name pages.RowName) bool { return c.Logged.MayChange(name, c.DB.ConsistentIndex, WholeLog) }
+		isLogged := func(part rowPart) bool { return c.Logged.mayChangePart(part, c.DB.ConsistentIndex, WholeLog) }
 		bucket, _ := c.firstDifferingBucket(r.Backend, isLogged) // what cannot be read shows nothing
 		return bucket != ""
 	})

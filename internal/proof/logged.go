@@ -255,8 +255,19 @@ func (l *Logged) ChangesOf(name pages.RowName) model.Changes { return l.changesO
 
 // MayChange reports whether an entry with after < index <= upTo would change a small row.
 func (l *Logged) MayChange(name pages.RowName, after, upTo uint64) bool {
-	all := pages.RowName{Bucket: name.Bucket, Key: everyRow}
-	return len(l.changesOf[name].Between(after, upTo))+len(l.changesOf[all].Between(after, upTo)) > 0
+	return l.mayChangePart(rowPart{RowName: name}, after, upTo)
+}
+
+// rowPart is one field of a small row.
+type rowPart struct {
+	pages.RowName
+	field model.Field
+}
+
+func (l *Logged) mayChangePart(part rowPart, after, upTo uint64) bool {
+	all := pages.RowName{Bucket: part.Bucket, Key: everyRow}
+	changes := func(change model.Change) bool { return part.field.MayBeChangedBy(change.Request) }
+	return slices.ContainsFunc(l.changesOf[part.RowName].Between(after, upTo), changes) || slices.ContainsFunc(l.changesOf[all].Between(after, upTo), changes)
 }
 
 // MayChangeBucket reports whether such an entry would change some row of a small bucket.

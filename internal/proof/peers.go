@@ -11,7 +11,6 @@ import (
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/apply"
 	"github.com/etcdmend/etcdmend/internal/model"
-	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
@@ -173,7 +172,7 @@ func (c *checker) leadOf(s *Source) (string, error) {
 	if ours := c.Member.WithBackend(c.DB).ClusterAt(index).Roster; c.Member.Log != nil && hasLaterMembers(s.Backend.Roster, ours) {
 		return "is newer: it has other members than the result", nil
 	}
-	bucket, err := c.firstDifferingBucket(s.Backend, func(pages.RowName) bool { return false })
+	bucket, err := c.firstDifferingBucket(s.Backend, func(rowPart) bool { return false })
 	if bucket == "" {
 		return "", err
 	}
@@ -201,7 +200,7 @@ func (c *checker) leadOfFork(s *Source) (string, error) {
 	case hasLaterMembers(s.Backend.Roster, c.Member.WithBackend(c.DB).ClusterAt(c.Member.Log.Last()).Roster):
 		return forked + "other members than the result", nil
 	}
-	isLogged := func(name pages.RowName) bool { return c.Logged.MayChange(name, s.lastMaker, WholeLog) }
+	isLogged := func(part rowPart) bool { return c.Logged.mayChangePart(part, s.lastMaker, WholeLog) }
 	bucket, err := c.firstDifferingBucket(s.Backend, isLogged)
 	if bucket == "" {
 		return "", err
@@ -214,7 +213,7 @@ func hasLaterMembers(theirs, ours snapdb.Roster) bool {
 }
 
 // firstDifferingBucket returns a small bucket in which another db differs from the one that is judged, or "".
-func (c *checker) firstDifferingBucket(other *datadir.Backend, isExcused func(pages.RowName) bool) (snapdb.Bucket, error) {
+func (c *checker) firstDifferingBucket(other *datadir.Backend, isExcused excuse) (snapdb.Bucket, error) {
 	for _, bucket := range smallBuckets {
 		if names, err := c.differingRows(commit{Backend: other}, bucket, isExcused); len(names) > 0 || err != nil {
 			return bucket, err

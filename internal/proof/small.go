@@ -190,9 +190,9 @@ func (c *checker) checkAgainst(other commit, bucket snapdb.Bucket) (shows bool, 
 	} else if other.isOld {
 		after -= min(after, 1) // early patches of 3.5 store the index first
 	}
-	isExcused := func(name pages.RowName) bool {
-		mayBeAhead := other.ownLog != nil && other.ownLog.MayChange(name, index, WholeLog)
-		return !isSameAuth && (mayBeAhead || c.Logged.MayChange(name, after, upTo))
+	isExcused := func(part rowPart) bool {
+		mayBeAhead := other.ownLog != nil && other.ownLog.mayChangePart(part, index, WholeLog)
+		return !isSameAuth && (mayBeAhead || c.Logged.mayChangePart(part, after, upTo))
 	}
 	differences, err := c.differingRows(other, bucket, isExcused)
 	if err != nil {

@@ -51,8 +51,11 @@ func (d difference) describe(other string) string {
 	return fmt.Sprintf("In the db, %s is not as in %s, and no entry changes it", what, other)
 }
 
+// excuse reports whether a part of a row may rightly differ between two copies.
+type excuse func(rowPart) bool
+
 // differingRows compares the readable rows of a bucket in the db and in a copy.
-func (c *checker) differingRows(other commit, bucket snapdb.Bucket, isExcused func(pages.RowName) bool) (found []difference, err error) {
+func (c *checker) differingRows(other commit, bucket snapdb.Bucket, isExcused excuse) (found []difference, err error) {
 	ours, _, ourErr := pages.ReadBucket(c.DB.DB, bucket)
 	theirs, _, theirErr := pages.ReadBucket(other.DB, bucket)
 	if err := errors.Join(ourErr, theirErr); err != nil {
@@ -77,19 +80,31 @@ func (c *checker) differingRows(other commit, bucket snapdb.Bucket, isExcused fu
 		var our, their string
 		our, d.inDB = inDB[key]
 		their, d.inOther = inOther[key]
-		if bucket == snapdb.AuthUsersBucket {
-			d.isOtherSalt, d.isDamagedHash = compareHashes(our, their)
-			d.isOtherSalt = d.isOtherSalt && mayBePeers
+		if our == their && d.inDB == d.inOther {
+			continue
 		}
-		differs := our != their || d.inDB != d.inOther
+		fields := model.DifferingFields(bucket, key, valueIf(d.inDB, our), valueIf(d.inOther, their))
+		fields = slices.DeleteFunc(fields, func(field model.Field) bool { return isExcused(rowPart{d.RowName, field}) })
+		if bucket == snapdb.AuthUsersBucket {
+			var isMadeApart bool
+			isMadeApart, d.isDamagedHash = compareHashes(our, their)
+			d.isOtherSalt = isMadeApart && mayBePeers && len(fields) == 1 && fields[0].IsPassword()
+		}
 		isSaltedByEach := d.isOtherSalt && !c.Member.WithBackend(c.DB).LastRelease().AtLeast(release.V(5, 0))
-		// An entry that changes a user's roles leaves the hash as it was.
+		// Not even a change of the password gives such a hash.
 		isContradicted := d.isDamagedHash && !other.isOwn
-		if isContradicted || (differs && !isSaltedByEach && !isExcused(d.RowName)) {
+		if isContradicted || (len(fields) > 0 && !isSaltedByEach) {
 			found = append(found, d)
 		}
 	}
 	return found, nil
+}
+
+func valueIf(isStored bool, value string) []byte {
+	if !isStored {
+		return nil
+	}
+	return []byte(value)
 }
 
 // meaningOf returns what clients can tell of a row, and whether that differs from its absence.
@@ -110,14 +125,12 @@ func meaningOf(row pages.SmallRow, betweenMembers bool) (meaning string, isSet b
 	return string(row.Value), true
 }
 
-// compareHashes says whether two users differ only in hashes that were made apart, and whether one's hash is the other's with damage.
-func compareHashes(ours, theirs string) (differsInSalt, isDamaged bool) {
+// compareHashes says whether the hashes of two users were made apart, and whether one's hash is the other's with damage.
+func compareHashes(ours, theirs string) (isMadeApart, isDamaged bool) {
 	var a, b authpb.User
 	if proto.Unmarshal([]byte(ours), &a) != nil || proto.Unmarshal([]byte(theirs), &b) != nil || len(a.GetPassword()) == 0 || len(b.GetPassword()) == 0 {
 		return false, false
 	}
 	isDamaged = model.IsDamagedCopy(string(a.GetPassword()), []string{string(b.GetPassword())})
-	isMadeApart := !bytes.Equal(a.GetPassword(), b.GetPassword()) && !isDamaged
-	b.Password = a.GetPassword()
-	return isMadeApart && proto.Equal(&a, &b), isDamaged
+	return !bytes.Equal(a.GetPassword(), b.GetPassword()) && !isDamaged, isDamaged
 }

@@ -17,13 +17,13 @@ func (c *checker) checkUnjoinedSources() error {
 		if !isOfThisHistory || c.DB.Partial || c.joins(s.Backend.ConsistentIndex) {
 			continue
 		}
-		isUnchanged, err := c.unchangedBetween(s)
+		isExcused, err := c.mayDifferFrom(s)
 		if err != nil {
 			return err
 		}
 		for _, bucket := range smallBuckets {
 			_, isWhole, readErr := pages.ReadBucket(s.Backend.DB, bucket)
-			differences, err := c.differingRows(commit{Backend: s.Backend}, bucket, func(name pages.RowName) bool { return !isUnchanged(name) })
+			differences, err := c.differingRows(commit{Backend: s.Backend}, bucket, isExcused)
 			if err := cmp.Or(readErr, err); err != nil {
 				return err
 			}
@@ -37,8 +37,8 @@ func (c *checker) checkUnjoinedSources() error {
 	return nil
 }
 
-// unchangedBetween returns what tells the rows that must be the same in a source and in the db.
-func (c *checker) unchangedBetween(s *Source) (func(pages.RowName) bool, error) {
+// mayDifferFrom excuses all but what must be the same in a source and in the db.
+func (c *checker) mayDifferFrom(s *Source) (excuse, error) {
 	own, other := c.DB.ConsistentIndex, s.Backend.ConsistentIndex
 	if isBridged := s.sharesLog && other > own && s.log.Reach(own) >= other; isBridged {
 		last := other
@@ -47,7 +47,7 @@ func (c *checker) unchangedBetween(s *Source) (func(pages.RowName) bool, error) 
 		}
 		bridge, err := s.logged()
 		// Early patches of 3.5 store the index before the rows.
-		return func(name pages.RowName) bool { return !bridge.MayChange(name, own-min(own, 1), last) }, err
+		return func(part rowPart) bool { return bridge.mayChangePart(part, own-min(own, 1), last) }, err
 	}
 	// A lease lasts as long as any of its keys.
 	fixed := map[pages.RowName]bool{}
@@ -66,7 +66,7 @@ func (c *checker) unchangedBetween(s *Source) (func(pages.RowName) bool, error) 
 	// To switch auth off raises its revision, though to switch it on does not.
 	isOnAtFirst := (other < own && s.Backend.AuthEnabled) || (other > own && c.DB.AuthEnabled)
 	fixed[pages.RowName{Bucket: snapdb.AuthBucket, Key: snapdb.AuthEnabledKey}] = isOnAtFirst && !s.Backend.Partial && s.Backend.AuthRevision == c.DB.AuthRevision
-	return func(name pages.RowName) bool { return fixed[name] }, err
+	return func(part rowPart) bool { return !fixed[part.RowName] }, err
 }
 
 // leasedSince returns the live keys of an intact db that have a lease, and no write after a revision. Each has the revision of its last.
