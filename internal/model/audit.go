@@ -42,8 +42,12 @@ func (l *Ledger) Audit(backend *datadir.Backend) ([]Mismatch, error) {
 			found = append(found, Mismatch{What: f.String(), Bucket: f.bucket(), Index: want.index, Missing: value == "", Extra: want.isAbsent()})
 		}
 	}
+	wrong, err := l.wrongHashes(s)
+	for _, f := range wrong {
+		found = append(found, Mismatch{What: f.String(), Bucket: f.bucket(), Index: l.passwords[f].index})
+	}
 	slices.SortFunc(found, func(a, b Mismatch) int { return cmp.Compare(a.What, b.What) })
-	return found, nil
+	return found, err
 }
 
 // allows reports whether the log allows a fact's stored value.

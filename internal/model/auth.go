@@ -38,7 +38,7 @@ func (l *Ledger) applyAuth(r *etcdserverpb.InternalRaftRequest) {
 		changed = l.addUser(permitted, r.GetAuthUserAdd())
 	case r.GetAuthUserChangePassword() != nil:
 		change := r.GetAuthUserChangePassword()
-		changed = l.setPassword(min(permitted, l.has(userOf(change.GetName()))), change.GetName(), change.GetHashedPassword())
+		changed = l.setPassword(min(permitted, l.has(userOf(change.GetName()))), change.GetName(), change.GetPassword(), change.GetHashedPassword())
 	case r.GetAuthUserDelete() != nil:
 		name := r.GetAuthUserDelete().GetName()
 		changed = l.remove(unlessRoot(name == root), userOf(name))
@@ -109,13 +109,18 @@ func (l *Ledger) addUser(permitted Answer, r *etcdserverpb.AuthUserAddRequest) A
 		option = isSet
 	}
 	l.set(added, fact{aspect: noPassword, subject: name}, option)
-	l.setPassword(added, name, r.GetHashedPassword())
+	l.setPassword(added, name, r.GetPassword(), r.GetHashedPassword())
 	return added
 }
 
-func (l *Ledger) setPassword(effective Answer, user, encodedHash string) (changed Answer) {
+func (l *Ledger) setPassword(effective Answer, user, plain, encodedHash string) (changed Answer) {
 	hash, err := base64.StdEncoding.DecodeString(encodedHash)
 	f := fact{aspect: password, subject: user}
+	if encodedHash == "" {
+		l.notePlainPassword(effective, f, plain)
+	} else if effective != No {
+		delete(l.passwords, f)
+	}
 	if err != nil || len(hash) == 0 {
 		// 3.4 logs the password, which each member salts, and its auth revision counts otherwise.
 		l.forget(effective, f)

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"context"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -22,6 +23,10 @@ type Ledger struct {
 	regranted map[fact]bool
 	// hashes has every password hash that was logged, by user.
 	hashes map[string][]string
+	// passwords has what 3.4 logged in place of a hash.
+	passwords map[fact]plainPasswords
+	// ctx ends an audit, which may take long.
+	ctx context.Context
 
 	// authRevisionBound is at least the auth revision, or is unbounded. So is
 	// storedAuthRevision, until the ledger passes the entry storedAt.
@@ -45,6 +50,7 @@ const unbounded = 1 << 63
 func (l *Ledger) Forget() {
 	*l = Ledger{
 		beliefs: map[fact]belief{}, dependents: map[fact]map[fact]bool{}, regranted: map[fact]bool{}, hashes: l.hashes,
+		passwords: map[fact]plainPasswords{}, ctx: l.ctx,
 		authRevisionBound: unbounded, storedAuthRevision: l.storedAuthRevision, storedAt: l.storedAt,
 		noSpace: unknownAlarm(), corrupt: unknownAlarm(), rowsRunAhead: l.rowsRunAhead, index: l.index,
 	}

@@ -27,6 +27,15 @@ func (l *Ledger) MendAccounts(backend *datadir.Backend, bucket snapdb.Bucket) (m
 			mended[f.subject] = nil
 		}
 	}
+	if bucket == snapdb.AuthUsersBucket {
+		users, err := l.rehash(s)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range users {
+			mended[name] = nil
+		}
+	}
 	for name := range mended {
 		switch {
 		case bucket == snapdb.AuthUsersBucket && s.facts[userOf(name)] != "":

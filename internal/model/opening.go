@@ -71,7 +71,7 @@ func (list Changes) Follow(m *datadir.Member, from Rows, after uint64, to Rows) 
 // OpenLedger is the function of that name, for a log whose changes these are.
 func (list Changes) OpenLedger(m *datadir.Member, rows Rows, after uint64) (*Ledger, error) {
 	backend := rows.Backend
-	l := &Ledger{hashes: map[string][]string{}, index: after, rowsRunAhead: RowsRunAhead(m, backend)}
+	l := &Ledger{ctx: m.Context(), hashes: map[string][]string{}, index: after, rowsRunAhead: RowsRunAhead(m, backend)}
 	l.Forget()
 	if backend.DB != nil && !backend.Partial {
 		l.storedAuthRevision, l.storedAt = max(backend.AuthRevision, 1), backend.ConsistentIndex

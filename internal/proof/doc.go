@@ -39,6 +39,7 @@
 //   - The dates that package pages gives to a page, and its word that two leaves are neighbours.
 //   - Where the log has no txn that both puts and deletes, a stored put is all that its revision wrote.
 //     That serves only to show that a missing key was never deleted.
+//   - A hash that 3.4 made is held to the logged passwords only if the user surely has one of those.
 //   - A TTL that is above its grant's, up to [model.MaxMinimumTTL], was raised by etcd.
 //   - A source is of this history if it has the cluster's members, has a write in common
 //     with the member's files, and contradicts them nowhere (source.go). One that contradicts
