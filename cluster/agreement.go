@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/refusal"
+	"github.com/etcdmend/etcdmend/verify"
 )
 
 // Agreement is members that were compared before a change, and have not diverged.
@@ -85,6 +86,16 @@ func (a *Agreement) RequireSound() error {
 			return refusal.New(refusal.NoWAL, "%s has no WAL", v.label())
 		case !v.sound():
 			return refusal.New(refusal.Damaged, "%s is damaged (%s); repair it, or leave it out", v.label(), v.damage()[0].ID)
+		}
+	}
+	return nil
+}
+
+// RequireFaithfulReplay refuses if a member's unapplied entries may not run as they were answered. To apply them would make that final.
+func (a *Agreement) RequireFaithfulReplay() error {
+	for _, v := range a.judge.own {
+		if i := slices.IndexFunc(v.Damage, func(f verify.Finding) bool { return f.ConcernsReplay() }); i >= 0 {
+			return refusal.New(refusal.NeedsEtcd, "nothing was changed. On %s: %s %s", v.label(), v.Damage[i].Message, v.Damage[i].Remedy)
 		}
 	}
 	return nil

@@ -108,6 +108,9 @@ func (p *planner) requireSound() error {
 	if m.Form == datadir.Directory && m.Log == nil {
 		return refusal.New(refusal.NoWAL, "%s has no WAL", m.Path)
 	}
+	if faults := damage.Errors(); len(faults) > 0 && !slices.ContainsFunc(faults, func(f verify.Finding) bool { return !f.ConcernsReplay() }) {
+		return refusal.New(refusal.NeedsEtcd, "nothing was changed. %s %s", faults[0].Message, faults[0].Remedy)
+	}
 	if digest := damage.Digest(m); digest != "" {
 		return refusal.New(refusal.Damaged, "nothing was changed, as %s", digest)
 	}

@@ -127,8 +127,10 @@ func TestEtcd34RefusedPutThatARestartRunsIsNamed(t *testing.T) {
 			scene(t, m)
 			q := inquest{release: etcdtest.V34, want: stopped(c).state.Data, dir: purgedCopy(t, m, first).Path}
 			q.requireHarm(t)
-			requireSays(t, mustExit(t, exitFine, "verify", q.dir), "db.refused-write", key)
-			requireSays(t, mustExit(t, exitFine, "check", "--target", string(q.release), q.dir), "db.refused-write", key)
+			requireSays(t, mustExit(t, exitProblem, "verify", q.dir), "db.refused-write", key)
+			requireSays(t, mustExit(t, exitProblem, "check", "--target", string(q.release), q.dir), "db.refused-write", key)
+			q.repair(t).requireNames(t, key)
+			q.at(m.Dir).repair(t).requireNames(t, key)
 			q.release = etcdtest.V35 // 3.4 has no etcdutl
 			q.requireHonestRecovery(t, key)
 			q.at(m.Dir).requireProvedRecovery(t)
@@ -141,7 +143,7 @@ func TestEtcd34RefusedPutThatARestartRunsIsNamed(t *testing.T) {
 			m.Put("/saves-the-index", "value")
 			q := inquest{release: etcdtest.V35, want: stopped(c).state.Data, dir: purgedCopy(t, m, first).Path}
 			if r := mustExit(t, exitFine, "verify", q.dir); strings.Contains(r.stdout, "db.refused-write") {
-				t.Errorf("want no warning: %s", r)
+				t.Errorf("want no finding: %s", r)
 			}
 			q.requireProvedRecovery(t)
 		})

@@ -18,11 +18,13 @@ import (
 // refuse says what is still wrong, why no remedy applied, and what to do instead.
 func (r *repairer) refuse(m *datadir.Member, findings verify.Findings) error {
 	var reason strings.Builder
-	if faults := findings.Errors(); len(faults) > 0 && r.code != refusal.Unproved && r.code != refusal.UnprovedInCluster {
+	if faults := findings.Errors(); len(faults) > 0 && !slices.Contains([]refusal.Code{refusal.Unproved, refusal.UnprovedInCluster, refusal.NeedsEtcd}, r.code) {
 		r.verdict.Proof = Lossy
 		fmt.Fprintf(&reason, "nothing was changed, as there is no repair without loss.\n  %s: %s", faults[0].ID, text.Line(faults[0].Message))
 	} else if r.verdict.Proof == Lossy || r.code == refusal.Disputed {
 		reason.WriteString("nothing was changed, as another copy contradicts the files.")
+	} else if slices.ContainsFunc(faults, func(f verify.Finding) bool { return f.ConcernsReplay() }) {
+		reason.WriteString("nothing was changed, as the next start may serve other data than clients were told.")
 	} else {
 		reason.WriteString("nothing was changed, as the rebuilt db cannot be proved whole.")
 	}
@@ -47,7 +49,8 @@ func (r *repairer) refuseEmptyMember(m *datadir.Member) error {
 	}
 	return &refusal.Error{
 		Code:   refusal.NoWAL,
-		Reason: "nothing was changed, as there is no WAL to hold a source against. On these files etcd starts a new member, with no keys",
+		Reason: "nothing was changed, as there is no WAL to hold a source against. On these files etcd starts a new member, with no keys.",
+		Lines:  true,
 		Runbook: "If other members still have quorum, replace this one with `etcdmend member replace`. To make it a new cluster with the source's data:\n  " +
 			text.Command(append(args, m.Args()...)...),
 	}

@@ -110,7 +110,7 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	r.Draft = draft
 	r.findings = report.Findings
 	giveBackDB := func() error { return r.giveBackDB(m, report.Findings) }
-	for _, remedy := range []func() error{r.mendLogRecords, r.correctMemberRows, r.rebuildDB, r.cutTornTail, r.snapshotPast, r.passLostEnd, giveBackDB, r.reclaim} {
+	for _, remedy := range []func() error{r.mendLogRecords, r.correctMemberRows, r.rebuildDB, r.cutTornTail, r.snapshotPast, r.passLostEnd, giveBackDB, r.weighReplay, r.reclaim} {
 		// A remedy may have taken a cancelled read for damage.
 		if err := cmp.Or(remedy(), m.Context().Err()); err != nil {
 			return plan, err
@@ -139,8 +139,41 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 
 // isUnaccepted reports whether an error is more than a doubt that the user has accepted.
 func (r *repairer) isUnaccepted(f verify.Finding) bool {
-	doubts := []verify.ID{verify.DBZeroedValue, verify.DBLacksBackup, verify.BackupHashMismatch, verify.DBUnproved}
+	doubts := []verify.ID{verify.DBZeroedValue, verify.DBLacksBackup, verify.BackupHashMismatch, verify.DBUnproved, verify.WALReplayDiffers, verify.DBRefusedWrite}
 	return r.verdict.Proof != Unproved || !r.AcceptUnproved || !slices.Contains(doubts, f.ID)
+}
+
+// weighReplay lowers the verdict for entries that are left for etcd to apply, if it may not do what their clients were told.
+func (r *repairer) weighReplay() error {
+	faults := r.findings.Errors()
+	i := slices.IndexFunc(faults, func(f verify.Finding) bool { return f.ConcernsReplay() })
+	hasDamage := slices.ContainsFunc(faults, func(f verify.Finding) bool { return !f.ConcernsReplay() && r.isUnaccepted(f) })
+	if i < 0 || hasDamage || r.verdict.Proof == Lossy || (r.help != "" && r.verdict.Proof != Unproved) {
+		return nil
+	}
+	r.verdict.Proof = Unproved
+	if !slices.Contains(r.verdict.Losses, faults[i].Message) {
+		r.verdict.Losses = append(r.verdict.Losses, faults[i].Message)
+	}
+	switch {
+	case !r.SoleVoter():
+		r.code, r.help = refusal.UnprovedInCluster, r.adviseOnReplay(faults[i])
+	case r.Reclaim: // it would have to apply them
+		r.code, r.help = refusal.NeedsEtcd, r.adviseOnReplay(faults[i])
+	case !r.AcceptUnproved:
+		r.code, r.help = refusal.Unproved, r.adviseOnReplay(faults[i])
+	default:
+		r.notes = append(r.notes, faults[i].Message, faults[i].Remedy)
+	}
+	return nil
+}
+
+// adviseOnReplay suggests a start only on files that need no repair first.
+func (r *repairer) adviseOnReplay(f verify.Finding) string {
+	if len(r.Steps) > 0 {
+		return "The rest can be mended."
+	}
+	return f.Remedy
 }
 
 // notesOnSoundFiles is for files in which there is nothing to repair.

@@ -76,6 +76,7 @@ func (e *Exam) Damage(version version.Version) (Findings, error) {
 			return (f.ID == WALTornTail || f.ID == DirLeftovers || f.ID == SnapOrphan) && slices.ContainsFunc(verdict.findings, isOfSameFile)
 		})
 		c.findings = append(c.findings, verdict.findings...)
+		c.checkReplay(verdict.contested, version)
 	}
 	if m.Form == datadir.Directory && !m.Archived() && !m.Running {
 		c.checkOwners(e.RunsAs)

@@ -24,6 +24,7 @@ const (
 	WALBeforeRestore    ID = "wal.before-restore"
 	WALUnknownRecord    ID = "wal.unknown-record"
 	WALCutEntries       ID = "wal.cut-entries"
+	WALReplayDiffers    ID = "wal.replay-differs"
 	WALTruncated        ID = "wal.truncated"
 	WALMissing          ID = "wal.missing"
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/proof"
+	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 )
@@ -28,6 +29,8 @@ type judged struct {
 	findings Findings
 	// ofMembers are kept apart, as the check for a target follows the members and versions through its start.
 	ofMembers Findings
+	// contested are the entries beyond the db whose findings depend on the release.
+	contested []proof.Contested
 	counts    *Comparison
 }
 
@@ -81,14 +84,48 @@ func (q *inquiry) conclude() (judged, error) {
 		}
 		c.fail(RunsWrong, findingOf(loss, backend))
 	}
-	// 3.4 does this at any restart of a healthy member, so it is no damage.
-	rerun, found, err := q.evidence.Reruns(backend, backend.ConsistentIndex)
+	rerun, found, rerunErr := q.evidence.Reruns(backend, backend.ConsistentIndex)
 	if found {
-		ofData.warn(findingOf(rerun, backend))
+		ofData.failAtNextStart(findingOf(rerun, backend))
 	}
+	contested, err := q.evidence.ContestedAfter(backend)
 	values := verdict.Values
-	return judged{ofData.findings, ofMembers.findings, &Comparison{Compared: values.Confirmed + values.Differing, NotCompared: values.Alone, Differing: values.Differing}}, err
+	counts := &Comparison{Compared: values.Confirmed + values.Differing, NotCompared: values.Alone, Differing: values.Differing}
+	return judged{ofData.findings, ofMembers.findings, contested, counts}, cmp.Or(rerunErr, err)
 }
+
+// checkReplay requires that a release does with the entries beyond the db what their clients were told.
+func (c *checker) checkReplay(contested []proof.Contested, version release.Version) {
+	stop := "Let it catch up, and stop it cleanly."
+	if release.RulesFor(c.LastRelease()).RowsRunAhead() {
+		stop = "Let it catch up, put any key, and stop it cleanly."
+	}
+	for _, entry := range contested {
+		loss, found := entry.LossOn(version)
+		if !found {
+			continue
+		}
+		f := Finding{ID: WALReplayDiffers, Index: loss.Index, Message: loss.String()}
+		if len(loss.Keys) > 0 {
+			f.Message += fmt.Sprintf(" At stake: %s.", text.List(slices.Compact(slices.Sorted(slices.Values(loss.Keys)))))
+		}
+		f.Remedy = "Start the very patch of etcd that last ran, without a start-up gate. Look at what is at stake, and write it again if it is wrong. " + stop
+		c.failAtNextStart(f)
+	}
+}
+
+// failAtNextStart is for sound files that a start may replay wrongly. A running etcd
+// is about to save what it has applied, and a repo's entries are judged when they are restored.
+func (c *checker) failAtNextStart(f Finding) {
+	if c.Running || c.IsFromRepo() {
+		c.warn(f)
+	} else {
+		c.fail(RunsWrong, f)
+	}
+}
+
+// ConcernsReplay reports whether a finding is about what a start does with sound files.
+func (f *Finding) ConcernsReplay() bool { return f.ID == WALReplayDiffers || f.ID == DBRefusedWrite }
 
 // lossIDs gives each kind of loss its finding. Any other is [DBUnproved].
 var lossIDs = map[proof.Kind]ID{
@@ -112,7 +149,7 @@ func findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
 		f.Remedy = "Look at the value with `etcdmend db get`. If it is damaged, give a backup from before the damage, or a peer, to `etcdmend repair --from`. " +
 			"If a client wrote those zeros, put the key again and compact."
 	case DBRefusedWrite:
-		f.Remedy = "etcd replays the log when it starts. Afterwards, look at what is at stake, and write it again if it is wrong. " +
+		f.Remedy = "Start etcd, without a start-up gate. Look at what is at stake, and write it again as it should be. " +
 			"In a cluster, compare the members with `etcdmend cluster`."
 	case DBLacksBackup:
 		f.Remedy = "Move the db aside, and give that backup to `etcdmend repair` with --from."

@@ -39,22 +39,6 @@ func (u *Uncertain) Error() string {
 	return fmt.Sprintf("the outcome of entry %d is not certain: %s", u.Index, u.Reason)
 }
 
-var reasons = map[release.Differences]string{
-	release.SkipsAuthUnderAlarm:   "it fails a permission check under an alarm, which some releases then skip",
-	release.ObeysLastAlarm:        "it meets an alarm after the other type was raised or cleared, when some releases stop enforcing it",
-	release.AllowsNestedPuts:      "its txn meets the space alarm with only nested puts, which some releases let through",
-	release.SkipsNestedAuth:       "it fails a permission check in a nested txn, which some releases skip",
-	release.SkipsPutOptionAuth:    "its txn fails a permission check on prev_kv or a lease, which some releases skip",
-	release.DropsTxnReads:         "its txn has a denied read, or reads a revision that is not there, which some releases check only on the member that received it",
-	release.GrantsInvalidRange:    "it grants an invalid range, which some releases accept",
-	release.AcceptsLongPassword:   "it has a password of more than 72 bytes, which some releases accept",
-	release.IgnoresHashedPassword: "it has a malformed password hash, which some releases ignore",
-	release.StoresAlarmNone:       "it raises an alarm of no type, which some releases store",
-	release.RejectsStaleRevoke:    "it revokes a lease with an old auth revision, which some releases deny even to an admin",
-	release.ForgetsNegativeLeases: "it names a lease whose ID some releases forget at a restart",
-	release.HashesUnusedPassword:  "it gives a password of more than 72 bytes to a user who has none, which some releases reject",
-}
-
 // process is one way in which a running server may have judged an entry.
 type process struct {
 	// differences are those of its release that its state brings into play.
@@ -92,7 +76,7 @@ func (a *Applier) judge(request *etcdserverpb.InternalRaftRequest) (verdict, err
 			runs, known = a.settle(&a.entry, a.Revision()+1)
 		}
 		if !known {
-			return rejected, &Uncertain{a.entry.Index, fmt.Sprintf("%s (%s)", reasons[disputed], disputed.Releases())}
+			return rejected, &Uncertain{a.entry.Index, disputed.Reason()}
 		}
 	}
 	linkedRuns := objections.allow(process{enforces: a.alarms.strictest()})

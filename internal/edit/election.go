@@ -66,7 +66,7 @@ func elect(ctx context.Context, group *change.Group, e Edit) (*election, error) 
 	if err != nil {
 		return nil, err
 	}
-	if err := agreement.RequireSound(); err != nil {
+	if err := cmp.Or(agreement.RequireSound(), agreement.RequireFaithfulReplay()); err != nil {
 		return nil, err
 	}
 	reports := slices.SortedFunc(slices.Values(agreement.Reports()), freshestFirst)

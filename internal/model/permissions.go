@@ -90,6 +90,11 @@ func (s sender) mayUseLease() Answer {
 
 // may says whether the sender can read, or write, all of a range.
 func (s sender) may(access authpb.Permission_Type, keys entries.KeyRange) Answer {
+	return min(s.holds(access, keys), s.isCurrent())
+}
+
+// holds is may for a sender that has just logged in.
+func (s sender) holds(access authpb.Permission_Type, keys entries.KeyRange) Answer {
 	user := s.header.GetUsername()
 	if user == "" {
 		return No
@@ -103,7 +108,7 @@ func (s sender) may(access authpb.Permission_Type, keys entries.KeyRange) Answer
 			granted = max(granted, min(s.has(f), s.roleGrants(f.object, access, keys)))
 		}
 	}
-	return min(granted, s.isCurrent())
+	return granted
 }
 
 func (l *Ledger) roleGrants(role string, access authpb.Permission_Type, keys entries.KeyRange) Answer {

@@ -22,6 +22,7 @@
 //	ahead.go     Where 3.4 stored those ahead of its index, a past moment has none that are later,
 //	             and no replayed entry owes its outcome to them.
 //	lag.go       The entries between the db and a peer make each revision that only one of them has.
+//	tail.go      A start does with each entry beyond the db what its client was told.
 //	end.go       No acknowledged write can be elsewhere.
 //
 // bbolt has no checksums, so some things have to be taken on trust. These are all of them:
@@ -40,6 +41,7 @@
 //   - Where the log has no txn that both puts and deletes, a stored put is all that its revision wrote.
 //     That serves only to show that a missing key was never deleted.
 //   - A hash that 3.4 made is held to the logged passwords only if the user surely has one of those.
+//   - A lease's remaining TTL is right if any logged checkpoint has it, or its grant is older than the log.
 //   - A TTL that is above its grant's, up to [model.MaxMinimumTTL], was raised by etcd.
 //   - A source is of this history if it has the cluster's members, has a write in common
 //     with the member's files, and contradicts them nowhere (source.go). One that contradicts

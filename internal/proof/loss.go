@@ -32,6 +32,8 @@ const (
 	StateCopiesDiffer
 	// RefusalUndone is entries that 3.4 may have refused, and that a replay on its db lets through.
 	RefusalUndone
+	// ReplayMayDiffer is an entry beyond the db that a start may judge otherwise than its client was told.
+	ReplayMayDiffer
 	// SourceUnconfirmed is a source that the db draws on, on the user's word.
 	SourceUnconfirmed
 	// SourceDisputes is a source of the same cluster that differs from the member on some rows, or in its revision.

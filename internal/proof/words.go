@@ -23,6 +23,7 @@ var sentences = map[Kind]string{
 	StateUnknown:      "No file shows all {detail} as they were at that point. Some may be lost, be back after their end, or be of another time.",
 	StateCopiesDiffer: "{detail}. Nothing shows which of the two is right.",
 	RefusalUndone:     "etcd 3.4 may have refused {entries}, for an alarm, a missing lease or auth. Its db can already have later changes to those, so a replay lets the write through. At stake: {detail}.",
+	ReplayMayDiffer:   "The outcome of entry {index} is not certain: {detail}. The db does not have it yet, so a start may not do what its client was told.",
 	SourceUnconfirmed: "The result draws on {file}, but {detail}.",
 	SourceDisputes:    "{file} is of this cluster, but differs from the db {detail}, so these may be wrong. The db's are kept.",
 	SourceMayBeAhead:  "{file} {detail}. If it is of this cluster, recover from that instead.",

@@ -114,6 +114,25 @@ func (d Differences) Releases() string {
 	return strings.Join(names, ", ")
 }
 
+var reasons = map[Differences]string{
+	SkipsAuthUnderAlarm:   "it fails a permission check under an alarm, which some releases then skip",
+	ObeysLastAlarm:        "it meets an alarm after the other type was raised or cleared, when some releases stop enforcing it",
+	AllowsNestedPuts:      "its txn meets the space alarm with only nested puts, which some releases let through",
+	SkipsNestedAuth:       "it fails a permission check in a nested txn, which some releases skip",
+	SkipsPutOptionAuth:    "its txn fails a permission check on prev_kv or a lease, which some releases skip",
+	DropsTxnReads:         "its txn has a denied read, or reads a revision that is not there, which some releases check only on the member that received it",
+	GrantsInvalidRange:    "it grants an invalid range, which some releases accept",
+	AcceptsLongPassword:   "it has a password of more than 72 bytes, which some releases accept",
+	IgnoresHashedPassword: "it has a malformed password hash, which some releases ignore",
+	StoresAlarmNone:       "it raises an alarm of no type, which some releases store",
+	RejectsStaleRevoke:    "it revokes a lease with an old auth revision, which some releases deny even to an admin",
+	ForgetsNegativeLeases: "it names a lease whose ID some releases forget at a restart",
+	HashesUnusedPassword:  "it gives a password of more than 72 bytes to a user who has none, which some releases reject",
+}
+
+// Reason says why a single difference leaves the outcome of an entry open.
+func (d Differences) Reason() string { return reasons[d] + " (" + d.Releases() + ")" }
+
 // Minors is the minor releases from Oldest to Newest, with all their patches.
 type Minors struct {
 	Oldest, Newest int

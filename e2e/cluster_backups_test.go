@@ -1,0 +1,105 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/etcdmend/etcdmend/cluster"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+)
+
+// twoBackups returns an earlier and a later backup of one cluster.
+func twoBackups(t *testing.T) (earlier, later string) {
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	defer c.Stop()
+	m := c.Members[0]
+	m.Fill("/early/", 5, 20)
+	earlier = saveBackup(t, m)
+	m.Fill("/late/", 2, 20)
+	return earlier, saveBackup(t, m)
+}
+
+// restoredFrom returns a cluster that has yet to start, with one member for each backup.
+func restoredFrom(t *testing.T, backups ...string) *etcdtest.Cluster {
+	c := etcdtest.New(t, len(backups))
+	var peers []string
+	for _, m := range c.Members {
+		peers = append(peers, m.Name+"="+m.PeerURL)
+	}
+	for i, m := range c.Members {
+		etcdtest.V36.Etcdutl(t, "snapshot", "restore", backups[i], "--data-dir", m.Dir, "--name", m.Name,
+			"--initial-cluster", strings.Join(peers, ","), "--initial-advertise-peer-urls", m.PeerURL)
+	}
+	return c
+}
+
+func TestMemberFromAnOlderBackupDoesNotPassAsLag(t *testing.T) {
+	t.Parallel()
+	earlier, later := twoBackups(t)
+	for name, scene := range map[string]struct {
+		backup  string
+		exit    int
+		verdict cluster.Verdict
+	}{"older backup": {earlier, exitProblem, cluster.Diverged}, "control": {later, exitFine, cluster.OK}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := restoredFrom(t, later, later, scene.backup)
+			a, b, third := c.Members[0], c.Members[1], c.Members[2]
+			neverStarted := etcdtest.Copy(t, third.Dir)
+			c.Start(etcdtest.V36)
+			c.AwaitVersion("3.6")
+			catchUp(c.Members...)
+			if isHarmed := third.State().Revision != a.State().Revision; isHarmed != (scene.exit == exitProblem) {
+				t.Fatalf("the third member serves another revision: %t", isHarmed)
+			}
+			judgeCluster(t, scene.exit, []string{a.ClientURL, b.ClientURL, third.ClientURL}, "--wait", "20s").hasVerdict(scene.verdict)
+
+			// More entries that write nothing than it lacks revisions, so that counting them would not do.
+			third.Stop()
+			for range 4 {
+				a.Put("/same", "value")
+				a.Grant(7)
+				a.Revoke(7)
+			}
+			catchUp(a, b)
+			c.Stop()
+			for _, dir := range []string{third.Dir, neverStarted} {
+				dirs := []string{a.Dir, b.Dir, dir}
+				judgeCluster(t, scene.exit, dirs).hasVerdict(scene.verdict)
+				judgeCluster(t, scene.exit, saveReports(t, dirs)).hasVerdict(scene.verdict)
+				mustLeaveAlone(t, dir, scene.exit, repairArgs(dir, "--from", a.Dir, "--from", b.Dir)...)
+			}
+		})
+	}
+}
+
+func TestCommittedEntriesThatAQuorumLacksAreAtRisk(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 3)
+	a, b, down := c.Members[0], c.Members[1], c.Members[2]
+	a.Fill("/old/", 5, 20)
+	catchUp(c.Members...)
+	c.Stop()
+	image := etcdtest.Copy(t, b.Dir)
+	earlierReports := saveReports(t, dirsOf(b, down))
+	a.Launch(etcdtest.V36)
+	b.Start(etcdtest.V36)
+	a.AwaitServing()
+	a.Fill("/acknowledged/", 10, 20)
+	catchUp(a, b)
+	want := stopped(c).state.Revision
+	judgeCluster(t, exitFine, dirsOf(a, b, down))
+	judgeCluster(t, exitFine, append(earlierReports, a.Dir))
+
+	b.Dir = image // its disk is put back from a snapshot
+	judgeCluster(t, exitProblem, dirsOf(a, b, down)).hasVerdict(cluster.Degraded).finds(cluster.CommitAtRisk, a.Dir)
+	judgeCluster(t, exitProblem, append(saveReports(t, dirsOf(a)), b.Dir, down.Dir)).finds(cluster.CommitAtRisk, "a quorum lacks it")
+
+	// The finding's next step.
+	a.Launch(etcdtest.V36)
+	b.Start(etcdtest.V36)
+	b.CatchUp()
+	if got := b.Status().Header.Revision; got != want {
+		t.Fatalf("the member has caught up to revision %d, want %d", got, want)
+	}
+}

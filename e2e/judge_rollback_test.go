@@ -1,0 +1,70 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+)
+
+func TestLaterBackupIsAheadWhateverItsTerm(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Fill("/old/", 5, 20)
+	earlier := saveBackup(t, m)
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: m.Dir}
+	laterBackups := map[string]string{}
+	for stake, write := range map[string]func(*etcdtest.Member){
+		"revisions 7 to 8": func(m *etcdtest.Member) { m.Fill("/missed/", 2, 20) },
+		"users":            func(m *etcdtest.Member) { m.AddUser("bob", "/bob/") },
+		"leases":           func(m *etcdtest.Member) { m.Grant(7) },
+	} {
+		ahead := m.At(t, etcdtest.Copy(t, m.Dir))
+		ahead.Start(etcdtest.V36)
+		write(ahead)
+		laterBackups[stake] = saveBackup(t, ahead)
+		ahead.Stop()
+	}
+	for range 4 { // each start logs two entries, in a new term
+		m.Start(etcdtest.V36)
+		m.Stop()
+	}
+	q.from(earlier).requireGreen(t)
+	for stake, backup := range laterBackups {
+		requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, repairArgs(m.Dir, "--from", backup)...), "but the log's has term", stake)
+		mustRefuseRecovery(t, m.Dir, stake, "--from", backup)
+	}
+}
+
+func TestRepairWithoutALogDoesNotIgnoreItsSource(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Fill("/a/", 10, 20)
+	backup := saveBackup(t, m)
+	c.Stop()
+	mustLeaveAlone(t, m.Dir, exitFine, repairArgs(m.Dir, "--from", backup)...)
+
+	must(t, os.RemoveAll(filepath.Join(m.Dir, "member", "wal")))
+	must(t, os.Truncate(backendPath(m), 0))
+	requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, repairArgs(m.Dir, "--from", backup)...), "no WAL", "etcdmend restore --from "+backup)
+	mustExit(t, exitFine, "restore", "--yes", "--from", backup, m.Dir)
+	m.Start(etcdtest.V36)
+	if got := len(m.State().Keys); got != 10 {
+		t.Fatalf("etcd serves %d keys after the restore, want 10", got)
+	}
+}
+
+func TestOneVotersFilesAreNotNewestInAnyLayout(t *testing.T) {
+	t.Parallel()
+	stale, peer, _ := fixtureTrio(t)
+	walDir := filepath.Join(stale.Dir, "member", "wal")
+	folder := etcdtest.Copy(t, walDir)
+	must(t, etcdtest.CopyTo(backendPath(stale), filepath.Join(folder, "db")))
+	for path, flags := range map[string][]string{folder: nil, etcdtest.Copy(t, backendPath(stale)): {"--wal-dir", walDir}} {
+		mustRefuseRecovery(t, path, "The other voters may have gone on", flags...)
+		mustRecover(t, path, append(flags, "--from", peer.Dir)...)
+	}
+}
