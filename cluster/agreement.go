@@ -94,7 +94,7 @@ func (a *Agreement) RequireSound() error {
 // RequireFaithfulReplay refuses if a member's unapplied entries may not run as they were answered. To apply them would make that final.
 func (a *Agreement) RequireFaithfulReplay() error {
 	for _, v := range a.judge.own {
-		if i := slices.IndexFunc(v.Damage, func(f verify.Finding) bool { return f.ConcernsReplay() }); i >= 0 {
+		if i := slices.IndexFunc(v.Damage, verify.ConcernsReplay); i >= 0 {
 			return refusal.New(refusal.NeedsEtcd, "nothing was changed. On %s: %s %s", v.label(), v.Damage[i].Message, v.Damage[i].Remedy)
 		}
 	}

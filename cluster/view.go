@@ -122,7 +122,7 @@ func (v *View) knowsOf(id snapdb.ID) bool {
 func (v *View) damage() verify.Findings {
 	// These are about the cluster or the next start, and the files that show them are sound.
 	return slices.DeleteFunc(slices.Clone(v.Damage), func(f verify.Finding) bool {
-		return f.ID == verify.DirWrongOwner || f.ID == verify.MemberRemoved || f.ID == verify.DBAlarm || f.ID == verify.MembersDiffer || f.ConcernsReplay()
+		return f.ID == verify.DirWrongOwner || f.ID == verify.MemberRemoved || f.ID == verify.DBAlarm || f.ID == verify.MembersDiffer || verify.ConcernsReplay(f)
 	})
 }
 

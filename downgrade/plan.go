@@ -42,6 +42,9 @@ func planDowngrade(m *datadir.Member, target version.Target, options Options) (*
 	if err != nil {
 		return nil, err
 	}
+	if err := requireFaithfulReplay(findings); err != nil {
+		return nil, err
+	}
 	findings = append(findings, p.simulate(target.Version)...)
 	storesNewerVersion := findings.Has(VersionSnapshot, VersionBackend, VersionStorage)
 	if len(p.obstacles(findings)) == 0 && !storesNewerVersion && !p.dropsKeys() {
@@ -108,11 +111,17 @@ func (p *planner) requireSound() error {
 	if m.Form == datadir.Directory && m.Log == nil {
 		return refusal.New(refusal.NoWAL, "%s has no WAL", m.Path)
 	}
-	if faults := damage.Errors(); len(faults) > 0 && !slices.ContainsFunc(faults, func(f verify.Finding) bool { return !f.ConcernsReplay() }) {
-		return refusal.New(refusal.NeedsEtcd, "nothing was changed. %s %s", faults[0].Message, faults[0].Remedy)
-	}
-	if digest := damage.Digest(m); digest != "" {
+	if digest := slices.DeleteFunc(slices.Clone(damage), verify.ConcernsReplay).Digest(m); digest != "" {
 		return refusal.New(refusal.Damaged, "nothing was changed, as %s", digest)
+	}
+	return requireFaithfulReplay(damage)
+}
+
+// requireFaithfulReplay refuses if an unapplied entry may not run as its client was told. No rewrite clears that.
+func requireFaithfulReplay(findings verify.Findings) error {
+	faults := findings.Errors()
+	if i := slices.IndexFunc(faults, verify.ConcernsReplay); i >= 0 {
+		return refusal.New(refusal.NeedsEtcd, "nothing was changed. %s %s", faults[i].Message, faults[i].Remedy)
 	}
 	return nil
 }

@@ -130,7 +130,10 @@ func TestEtcd34RefusedPutThatARestartRunsIsNamed(t *testing.T) {
 			requireSays(t, mustExit(t, exitProblem, "verify", q.dir), "db.refused-write", key)
 			requireSays(t, mustExit(t, exitProblem, "check", "--target", string(q.release), q.dir), "db.refused-write", key)
 			q.repair(t).requireNames(t, key)
-			q.at(m.Dir).repair(t).requireNames(t, key)
+			if a := q.at(m.Dir).repair(t); a.exit != exitFine {
+				t.Errorf("the whole log shows the refusal, but: %s", a.run)
+			}
+			mustExit(t, exitFine, "repo", "save", "--repo", newArchive(t).location, q.dir)
 			q.release = etcdtest.V35 // 3.4 has no etcdutl
 			q.requireHonestRecovery(t, key)
 			q.at(m.Dir).requireProvedRecovery(t)
@@ -140,6 +143,8 @@ func TestEtcd34RefusedPutThatARestartRunsIsNamed(t *testing.T) {
 			m := c.Members[0]
 			first := purgeableAndQuiet(c)
 			scene(t, m)
+			m.State() // which commits the db
+			requireSays(t, mustExit(t, exitProblem, "verify", "--live", m.Dir), "db.refused-write", "Put any key")
 			m.Put("/saves-the-index", "value")
 			q := inquest{release: etcdtest.V35, want: stopped(c).state.Data, dir: purgedCopy(t, m, first).Path}
 			if r := mustExit(t, exitFine, "verify", q.dir); strings.Contains(r.stdout, "db.refused-write") {

@@ -4,9 +4,13 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/lease/leasepb"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
@@ -78,16 +82,40 @@ func TestEarlierCommitShowsADamagedHashBesideAGrant(t *testing.T) {
 
 func TestRemainingTTLIsHeldToTheLoggedCheckpoints(t *testing.T) {
 	t.Parallel()
-	c := etcdtest.Start(t, etcdtest.V36, 1)
-	m := c.Members[0]
-	must(t, grantFor(m, 7, 3600))
-	c.Stop()
-	d := damage.Open(t, m.Dir)
-	mustExit(t, exitFine, "verify", d.Path)
-	row := d.Rows(snapdb.LeaseBucket)[0]
-	oneSecondLeft := []byte{3 << 3, 1}
-	d.Put(snapdb.LeaseBucket, string(row.Key), append(row.Value, oneSecondLeft...))
-	requireSays(t, mustExit(t, exitProblem, "verify", d.Path), "the remaining TTL of lease 7")
-	mustRepair(t, d.Path, "apply")
-	mustExit(t, exitFine, "verify", d.Path)
+	m := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots).Members[0]
+	firstKept := purgeableHere(m)
+	id := int64(etcdtest.Call(m, "grant", func(ctx context.Context, client *clientv3.Client) (*clientv3.LeaseGrantResponse, error) {
+		return client.Grant(ctx, 3600)
+	}).ID)
+	m.Stop()
+
+	// A leader logs one only every five minutes.
+	checkpoint, err := proto.Marshal(&etcdserverpb.InternalRaftRequest{
+		Header:          &etcdserverpb.RequestHeader{ID: 1},
+		LeaseCheckpoint: &etcdserverpb.LeaseCheckpointRequest{Checkpoints: []*etcdserverpb.LeaseCheckpoint{{ID: id, Remaining_TTL: 3300}}},
+	})
+	must(t, err)
+	own := damage.Open(t, m.Dir)
+	own.AppendEntry(own.Term, own.Last+1, checkpoint)
+	m.Start(etcdtest.V36)
+	q := inquest{release: etcdtest.V36, want: m.State().Data}
+	m.Stop()
+
+	for _, d := range []*damage.Dir{purgedCopy(t, m, firstKept), damage.Open(t, m.Dir)} {
+		row, lease := d.Rows(snapdb.LeaseBucket)[0], &leasepb.Lease{}
+		must(t, proto.Unmarshal(row.Value, lease))
+		if lease.GetRemainingTTL() != 3300 {
+			t.Fatalf("etcd has not stored the checkpoint: %v", lease)
+		}
+		q.at(d.Path).requireGreen(t)
+
+		lease.RemainingTTL = 1
+		value, err := proto.Marshal(lease)
+		must(t, err)
+		d.Put(snapdb.LeaseBucket, string(row.Key), value)
+		requireSays(t, mustExit(t, exitProblem, "verify", d.Path), fmt.Sprintf("the remaining TTL of lease %x", id))
+		if a := q.at(d.Path).repair(t); a.exit != exitFine {
+			t.Fatalf("the log has the lease's whole life, but: %s", a.run)
+		}
+	}
 }

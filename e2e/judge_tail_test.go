@@ -20,6 +20,10 @@ func servesKey(m *etcdtest.Member, key string) bool {
 	}).Count > 0
 }
 
+func putAndRead(m *etcdtest.Member, key string, revision int64) error {
+	return m.Try(etcdtest.Patience, etcdtest.Sending(txnOf(clientv3.OpPut(key, "value"), clientv3.OpGet("/a/000", clientv3.WithRev(revision)))))
+}
+
 // requireReplayInDoubt requires that no command passes a member's files, and that each names a key.
 func requireReplayInDoubt(t *testing.T, m *etcdtest.Member, target etcdtest.Release, key string) {
 	t.Helper()
@@ -36,16 +40,13 @@ func TestRefusedTxnThatARestartRunsIsNamed(t *testing.T) {
 	m.Fill("/a/", 5, 20)
 	m.Compact()
 	m.Stop()
-	putAndRead := func(key string, revision int64) error {
-		return m.Try(etcdtest.Patience, etcdtest.Sending(txnOf(clientv3.OpPut(key, "value"), clientv3.OpGet("/a/000", clientv3.WithRev(revision)))))
-	}
 	m.Start(etcdtest.V36, slowCommits)
-	must(t, putAndRead("/acknowledged", 6))
+	must(t, putAndRead(m, "/acknowledged", 6))
 	m.Kill()
 	mustExit(t, exitFine, "verify", m.Dir)
 
 	m.Start(etcdtest.V36, slowCommits)
-	if putAndRead("/refused", 2) == nil {
+	if putAndRead(m, "/refused", 2) == nil {
 		t.Fatal("the txn ran")
 	}
 	m.Kill()
@@ -58,6 +59,28 @@ func TestRefusedTxnThatARestartRunsIsNamed(t *testing.T) {
 	}
 	m.Stop()
 	mustExit(t, exitFine, "verify", m.Dir)
+}
+
+func TestDowngradeDoesNotLetARefusedTxnRun(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V37, 1).Members[0]
+	m.Stop()
+	m.Start(etcdtest.V37, slowCommits)
+	if putAndRead(m, "/refused", 1000) == nil {
+		t.Fatal("the txn ran")
+	}
+	m.Kill()
+	mustExit(t, exitFine, "verify", m.Dir)
+	downgrade := []string{"downgrade", "--target", "3.6", "--yes", m.Dir}
+	requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, downgrade...), "/refused", "stop it cleanly")
+
+	m.Start(etcdtest.V37)
+	m.Stop()
+	mustExit(t, exitFine, downgrade...)
+	m.Start(etcdtest.V36)
+	if servesKey(m, "/refused") {
+		t.Fatal("the txn has run")
+	}
 }
 
 func TestAcknowledgedWriteThatAnUpgradeDropsIsNamed(t *testing.T) {

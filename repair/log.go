@@ -56,7 +56,7 @@ func (r *repairer) snapshotPast() error {
 		return err
 	}
 	needed := func(f verify.Finding) bool {
-		isLogDamage := f.Severity == verify.Error && strings.HasPrefix(string(f.ID), "wal.") && !f.ConcernsReplay()
+		isLogDamage := f.Severity == verify.Error && strings.HasPrefix(string(f.ID), "wal.") && !verify.ConcernsReplay(f)
 		return f.ID == verify.SnapMissing || f.ID == verify.MembersDiffer || isLogDamage
 	}
 	if !slices.ContainsFunc(r.findings, needed) || slices.ContainsFunc(r.findings.Errors(), concernsDB) {

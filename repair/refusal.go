@@ -18,12 +18,13 @@ import (
 // refuse says what is still wrong, why no remedy applied, and what to do instead.
 func (r *repairer) refuse(m *datadir.Member, findings verify.Findings) error {
 	var reason strings.Builder
-	if faults := findings.Errors(); len(faults) > 0 && !slices.Contains([]refusal.Code{refusal.Unproved, refusal.UnprovedInCluster, refusal.NeedsEtcd}, r.code) {
+	isOnlyInDoubt := r.code == refusal.Unproved || r.code == refusal.UnprovedInCluster || r.code == refusal.NeedsEtcd
+	if faults := findings.Errors(); len(faults) > 0 && !isOnlyInDoubt {
 		r.verdict.Proof = Lossy
 		fmt.Fprintf(&reason, "nothing was changed, as there is no repair without loss.\n  %s: %s", faults[0].ID, text.Line(faults[0].Message))
 	} else if r.verdict.Proof == Lossy || r.code == refusal.Disputed {
 		reason.WriteString("nothing was changed, as another copy contradicts the files.")
-	} else if slices.ContainsFunc(faults, func(f verify.Finding) bool { return f.ConcernsReplay() }) {
+	} else if slices.ContainsFunc(faults, verify.ConcernsReplay) {
 		reason.WriteString("nothing was changed, as the next start may serve other data than clients were told.")
 	} else {
 		reason.WriteString("nothing was changed, as the rebuilt db cannot be proved whole.")

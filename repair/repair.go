@@ -139,41 +139,46 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 
 // isUnaccepted reports whether an error is more than a doubt that the user has accepted.
 func (r *repairer) isUnaccepted(f verify.Finding) bool {
-	doubts := []verify.ID{verify.DBZeroedValue, verify.DBLacksBackup, verify.BackupHashMismatch, verify.DBUnproved, verify.WALReplayDiffers, verify.DBRefusedWrite}
-	return r.verdict.Proof != Unproved || !r.AcceptUnproved || !slices.Contains(doubts, f.ID)
+	doubts := []verify.ID{verify.DBZeroedValue, verify.DBLacksBackup, verify.BackupHashMismatch, verify.DBUnproved}
+	isDoubt := slices.Contains(doubts, f.ID) || verify.ConcernsReplay(f)
+	return r.verdict.Proof != Unproved || !r.AcceptUnproved || !isDoubt
 }
 
 // weighReplay lowers the verdict for entries that are left for etcd to apply, if it may not do what their clients were told.
 func (r *repairer) weighReplay() error {
 	faults := r.findings.Errors()
-	i := slices.IndexFunc(faults, func(f verify.Finding) bool { return f.ConcernsReplay() })
-	hasDamage := slices.ContainsFunc(faults, func(f verify.Finding) bool { return !f.ConcernsReplay() && r.isUnaccepted(f) })
-	if i < 0 || hasDamage || r.verdict.Proof == Lossy || (r.help != "" && r.verdict.Proof != Unproved) {
+	isDamage := func(f verify.Finding) bool { return !verify.ConcernsReplay(f) && r.isUnaccepted(f) }
+	hasWorse := slices.ContainsFunc(faults, isDamage) || r.verdict.Proof == Lossy || (r.help != "" && r.verdict.Proof != Unproved)
+	doubts := slices.DeleteFunc(faults, func(f verify.Finding) bool { return !verify.ConcernsReplay(f) })
+	if len(doubts) == 0 || hasWorse {
 		return nil
 	}
 	r.verdict.Proof = Unproved
-	if !slices.Contains(r.verdict.Losses, faults[i].Message) {
-		r.verdict.Losses = append(r.verdict.Losses, faults[i].Message)
+	for _, f := range doubts {
+		if !slices.Contains(r.verdict.Losses, f.Message) {
+			r.verdict.Losses = append(r.verdict.Losses, f.Message)
+		}
+	}
+	help := doubts[0].Remedy
+	if len(r.Steps) > 0 { // etcd must not start on the files as they are
+		help = "The rest can be mended."
 	}
 	switch {
 	case !r.SoleVoter():
-		r.code, r.help = refusal.UnprovedInCluster, r.adviseOnReplay(faults[i])
+		r.code, r.help = refusal.UnprovedInCluster, help
 	case r.Reclaim: // it would have to apply them
-		r.code, r.help = refusal.NeedsEtcd, r.adviseOnReplay(faults[i])
+		r.code, r.help = refusal.NeedsEtcd, help
 	case !r.AcceptUnproved:
-		r.code, r.help = refusal.Unproved, r.adviseOnReplay(faults[i])
+		r.code, r.help = refusal.Unproved, help
 	default:
-		r.notes = append(r.notes, faults[i].Message, faults[i].Remedy)
+		for _, f := range doubts {
+			if !slices.Contains(r.notes, f.Message) {
+				r.notes = append(r.notes, f.Message)
+			}
+		}
+		r.notes = append(r.notes, doubts[0].Remedy)
 	}
 	return nil
-}
-
-// adviseOnReplay suggests a start only on files that need no repair first.
-func (r *repairer) adviseOnReplay(f verify.Finding) string {
-	if len(r.Steps) > 0 {
-		return "The rest can be mended."
-	}
-	return f.Remedy
 }
 
 // notesOnSoundFiles is for files in which there is nothing to repair.

@@ -11,7 +11,6 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/proof"
-	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 )
@@ -94,39 +93,6 @@ func (q *inquiry) conclude() (judged, error) {
 	return judged{ofData.findings, ofMembers.findings, contested, counts}, cmp.Or(rerunErr, err)
 }
 
-// checkReplay requires that a release does with the entries beyond the db what their clients were told.
-func (c *checker) checkReplay(contested []proof.Contested, version release.Version) {
-	stop := "Let it catch up, and stop it cleanly."
-	if release.RulesFor(c.LastRelease()).RowsRunAhead() {
-		stop = "Let it catch up, put any key, and stop it cleanly."
-	}
-	for _, entry := range contested {
-		loss, found := entry.LossOn(version)
-		if !found {
-			continue
-		}
-		f := Finding{ID: WALReplayDiffers, Index: loss.Index, Message: loss.String()}
-		if len(loss.Keys) > 0 {
-			f.Message += fmt.Sprintf(" At stake: %s.", text.List(slices.Compact(slices.Sorted(slices.Values(loss.Keys)))))
-		}
-		f.Remedy = "Start the very patch of etcd that last ran, without a start-up gate. Look at what is at stake, and write it again if it is wrong. " + stop
-		c.failAtNextStart(f)
-	}
-}
-
-// failAtNextStart is for sound files that a start may replay wrongly. A running etcd
-// is about to save what it has applied, and a repo's entries are judged when they are restored.
-func (c *checker) failAtNextStart(f Finding) {
-	if c.Running || c.IsFromRepo() {
-		c.warn(f)
-	} else {
-		c.fail(RunsWrong, f)
-	}
-}
-
-// ConcernsReplay reports whether a finding is about what a start does with sound files.
-func (f *Finding) ConcernsReplay() bool { return f.ID == WALReplayDiffers || f.ID == DBRefusedWrite }
-
 // lossIDs gives each kind of loss its finding. Any other is [DBUnproved].
 var lossIDs = map[proof.Kind]ID{
 	proof.RowDiffers: DBValueDiffers, proof.CopiesDiffer: DBValueDiffers, proof.ValueZeroed: DBZeroedValue,
@@ -148,9 +114,6 @@ func findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
 	case DBZeroedValue:
 		f.Remedy = "Look at the value with `etcdmend db get`. If it is damaged, give a backup from before the damage, or a peer, to `etcdmend repair --from`. " +
 			"If a client wrote those zeros, put the key again and compact."
-	case DBRefusedWrite:
-		f.Remedy = "Start etcd, without a start-up gate. Look at what is at stake, and write it again as it should be. " +
-			"In a cluster, compare the members with `etcdmend cluster`."
 	case DBLacksBackup:
 		f.Remedy = "Move the db aside, and give that backup to `etcdmend repair` with --from."
 	case BackupHashMismatch:

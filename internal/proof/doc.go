@@ -41,7 +41,9 @@
 //   - Where the log has no txn that both puts and deletes, a stored put is all that its revision wrote.
 //     That serves only to show that a missing key was never deleted.
 //   - A hash that 3.4 made is held to the logged passwords only if the user surely has one of those.
-//   - A lease's remaining TTL is right if any logged checkpoint has it, or its grant is older than the log.
+//   - A lease's remaining TTL is right if any logged checkpoint has it, or the log may lack its grant (checkpoints.go).
+//   - An entry beyond the db that reads at a revision finds it, if the entries before it can have made that many.
+//     Releases agree there on passwords, on an alarm of no type, and on leases with negative IDs.
 //   - A TTL that is above its grant's, up to [model.MaxMinimumTTL], was raised by etcd.
 //   - A source is of this history if it has the cluster's members, has a write in common
 //     with the member's files, and contradicts them nowhere (source.go). One that contradicts

@@ -2,7 +2,6 @@ package proof
 
 import (
 	"encoding/base64"
-	"fmt"
 	"slices"
 	"strconv"
 
@@ -31,34 +30,6 @@ func (c *checker) checkFounded() error {
 			if !isStored[settingOf(row)] && !slices.ContainsFunc(c.Logged.ChangesOf(row.RowName), gives) {
 				c.Add(Loss{Kind: StateUnknown, Detail: bucketNouns[bucket]})
 			}
-		}
-	}
-	return nil
-}
-
-// checkCheckpoints requires that the time left of a lease is one that the log gives it, if that has the lease's whole life.
-// Any of those will do, and so will none: members store checkpoints by their own flags.
-func (c *checker) checkCheckpoints() error {
-	rows, _, err := pages.ReadBucket(c.DB.DB, snapdb.LeaseBucket)
-	// A moment that was rewound keeps the checkpoints of its base.
-	if c.Member.Log == nil || c.Past || c.DB.ConsistentIndex > c.Member.Log.Last() || err != nil {
-		return err
-	}
-	type checkpoint struct{ lease, remaining int64 }
-	isLogged, isNew := map[checkpoint]bool{}, map[int64]bool{}
-	for _, change := range c.Logged.Changes.Between(c.logStart(c.DB.ConsistentIndex), WholeLog) {
-		for _, logged := range change.Request.GetLeaseCheckpoint().GetCheckpoints() {
-			isLogged[checkpoint{logged.GetID(), logged.GetRemaining_TTL()}] = true
-		}
-		if grant := change.Request.GetLeaseGrant(); grant != nil && change.Index <= c.DB.ConsistentIndex && model.ServerChoseID(change.Request) {
-			isNew[grant.GetID()] = true
-		}
-	}
-	hasEveryLife := c.BeginsEmpty() && c.joins(0)
-	for _, row := range rows {
-		lease := row.Lease()
-		if lease.RemainingTTL != 0 && (hasEveryLife || isNew[lease.ID]) && !isLogged[checkpoint{lease.ID, lease.RemainingTTL}] {
-			c.Add(mismatchLoss(model.Mismatch{What: fmt.Sprintf("the remaining TTL of lease %x", uint64(lease.ID))}, "the log"))
 		}
 	}
 	return nil

@@ -67,14 +67,15 @@ func (e *Evidence) ContestedAfter(db *datadir.Backend) (found []Contested, err e
 	}
 	leased := &leasedKeys{db: db.DB, byLease: map[int64]map[string]bool{}}
 	store := model.Store{Readable: model.Span{First: db.Compacted(), Last: max(db.Revision, 1)}, KeysOf: leased.of, HasMixedAlarms: e.hasMixedAlarms(db)}
-	// 3.4 has stored what the others did, though its index does not say so.
+	// 3.4 has stored what its other entries did, though its index does not say so.
 	onlyKeysCount := model.RowsRunAhead(m, db)
 	oldest, newest := release.MinorsFrom(db.ClusterVersion).Oldest, m.LastRelease().Minor
 	err = model.EachEntry(m.Log, index, m.Log.Reach(index), func(entry *entries.Entry) {
 		request := entry.Request()
 		paths, isFollowed := model.Paths(entry)
 		mayWrite := !isFollowed || slices.ContainsFunc(paths, (*model.Path).HasWrites)
-		if request != nil && (mayWrite || (!onlyKeysCount && entry.Kind != entries.Txn)) {
+		mayHaveEffect := mayWrite || (!onlyKeysCount && entry.Kind != entries.Txn)
+		if request != nil && mayHaveEffect {
 			if objections := ledger.Objections(request, store); isContested(objections) {
 				found = append(found, Contested{entry.Index, KeysOf(entry), objections, release.Minors{Oldest: min(oldest, newest), Newest: newest}})
 			}
@@ -88,12 +89,15 @@ func (e *Evidence) ContestedAfter(db *datadir.Backend) (found []Contested, err e
 		if mark := request.GetCompaction().GetRevision(); mark <= store.Readable.Last {
 			store.Readable.First = max(store.Readable.First, mark)
 		}
-		leased.pass(paths)
+		if ledger.Admits(request) != model.No {
+			leased.pass(paths)
+		}
 		ledger.PassEntry(entry)
 	})
 	return found, cmp.Or(err, leased.err)
 }
 
+// isContested is false for a request that fails no check, or one that every process makes.
 func isContested(objections []model.Objection) bool {
 	return len(objections) > 0 && !slices.Contains(objections, model.Objection{})
 }

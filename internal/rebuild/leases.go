@@ -53,7 +53,7 @@ func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]
 		wanted[id] = true
 	}
 	var rows []pages.SmallRow
-	revived := 0
+	checkpoints, revived := a.CheckpointsAt(at.index), 0
 	for _, id := range slices.Sorted(maps.Keys(wanted)) {
 		isCopied := copied[id] != nil
 		granted, revoked := a.lastGrantAndRevoke(id)
@@ -85,7 +85,11 @@ func (a *assembly) leases(c *candidate, at checkpoint, keys []*timeline.Row) ([]
 		if !isKnown && !revokedSince {
 			revived++
 		}
-		rows = append(rows, pages.SmallRow{RowName: pages.LeaseName(id), Value: value})
+		row := pages.SmallRow{RowName: pages.LeaseName(id), Value: value}
+		if lease := row.Lease(); checkpoints.Contradict(lease) {
+			row.Value = grantedRow(id, lease.TTL)
+		}
+		rows = append(rows, row)
 	}
 	if revived > 0 {
 		c.lose("No file shows the TTL of %s. Where the log has none either, it is now one hour", text.Count(revived, "lease"))
@@ -204,8 +208,13 @@ func (e *search) leaseRow(id int64, index uint64) (value []byte, known bool) {
 	if isStored && (!wasNew || ttl == 0 || model.MayStoreTTL(ttl, stored.Lease().TTL)) {
 		return stored.Value, true
 	}
-	value, _ = proto.Marshal(&leasepb.Lease{ID: id, TTL: cmp.Or(ttl, defaultTTL)}) // two numbers cannot fail
-	return value, ttl != 0
+	return grantedRow(id, cmp.Or(ttl, defaultTTL)), ttl != 0
+}
+
+// grantedRow returns the row of a lease that has had no checkpoint.
+func grantedRow(id, ttl int64) []byte {
+	value, _ := proto.Marshal(&leasepb.Lease{ID: id, TTL: ttl}) // two numbers cannot fail
+	return value
 }
 
 func (a *assembly) ledgerAt(at checkpoint) (*model.Ledger, error) {

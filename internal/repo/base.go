@@ -250,7 +250,7 @@ func prove(m *datadir.Member) error {
 		return err
 	}
 	spoils := slices.DeleteFunc(report.Findings, func(f verify.Finding) bool {
-		return !strings.HasPrefix(string(f.ID), "db.") || f.ID == verify.DBAlarm || f.ID == verify.DBBadFreelist
+		return !strings.HasPrefix(string(f.ID), "db.") || f.ID == verify.DBAlarm || f.ID == verify.DBBadFreelist || verify.ConcernsReplay(f)
 	})
 	if digest := spoils.Digest(m); digest != "" {
 		return errors.New(digest)
