@@ -45,7 +45,21 @@ func TestMemberFromAnOlderBackupDoesNotPassAsLag(t *testing.T) {
 			t.Parallel()
 			c := restoredFrom(t, later, later, scene.backup)
 			a, b, third := c.Members[0], c.Members[1], c.Members[2]
-			neverStarted := etcdtest.Copy(t, third.Dir)
+			judgeFiles := func() {
+				dirs := dirsOf(a, b, third)
+				judgeCluster(t, scene.exit, dirs).hasVerdict(scene.verdict)
+				judgeCluster(t, scene.exit, saveReports(t, dirs)).hasVerdict(scene.verdict)
+				mustLeaveAlone(t, third.Dir, scene.exit, repairArgs(third.Dir, "--from", a.Dir, "--from", b.Dir)...)
+			}
+			a.Launch(etcdtest.V36)
+			b.Start(etcdtest.V36)
+			a.AwaitServing()
+			a.Put("/same", "value")
+			catchUp(a, b)
+			a.Stop()
+			b.Stop()
+			judgeFiles() // the third has yet to start
+
 			c.Start(etcdtest.V36)
 			c.AwaitVersion("3.6")
 			catchUp(c.Members...)
@@ -63,12 +77,7 @@ func TestMemberFromAnOlderBackupDoesNotPassAsLag(t *testing.T) {
 			}
 			catchUp(a, b)
 			c.Stop()
-			for _, dir := range []string{third.Dir, neverStarted} {
-				dirs := []string{a.Dir, b.Dir, dir}
-				judgeCluster(t, scene.exit, dirs).hasVerdict(scene.verdict)
-				judgeCluster(t, scene.exit, saveReports(t, dirs)).hasVerdict(scene.verdict)
-				mustLeaveAlone(t, dir, scene.exit, repairArgs(dir, "--from", a.Dir, "--from", b.Dir)...)
-			}
+			judgeFiles()
 		})
 	}
 }

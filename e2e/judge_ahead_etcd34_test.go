@@ -143,7 +143,7 @@ func TestEtcd34RefusedPutThatARestartRunsIsNamed(t *testing.T) {
 			m := c.Members[0]
 			first := purgeableAndQuiet(c)
 			scene(t, m)
-			m.State() // which commits the db
+			saveBackup(t, m) // which commits the db
 			requireSays(t, mustExit(t, exitProblem, "verify", "--live", m.Dir), "db.refused-write", "Put any key")
 			m.Put("/saves-the-index", "value")
 			q := inquest{release: etcdtest.V35, want: stopped(c).state.Data, dir: purgedCopy(t, m, first).Path}

@@ -64,8 +64,9 @@ func TestEntryExcusesOnlyTheFieldsThatItChanges(t *testing.T) {
 
 func TestEarlierCommitShowsADamagedHashBesideAGrant(t *testing.T) {
 	t.Parallel()
-	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots, slowCommits)
-	m := c.Members[0]
+	m := etcdtest.Start(t, etcdtest.V36, 1).Members[0]
+	m.Stop()
+	m.Start(etcdtest.V36, frequentSnapshots, slowCommits)
 	addUsers(m, 15)
 	firstKept := purgeableHere(m)
 	m.State() // which commits the db

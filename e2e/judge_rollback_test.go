@@ -47,9 +47,11 @@ func TestRepairWithoutALogDoesNotIgnoreItsSource(t *testing.T) {
 	c.Stop()
 	mustLeaveAlone(t, m.Dir, exitFine, repairArgs(m.Dir, "--from", backup)...)
 
-	must(t, os.RemoveAll(filepath.Join(m.Dir, "member", "wal")))
+	walDir := filepath.Join(m.Dir, "member", "wal")
+	must(t, os.RemoveAll(walDir))
 	must(t, os.Truncate(backendPath(m), 0))
-	requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, repairArgs(m.Dir, "--from", backup)...), "no WAL", "etcdmend restore --from "+backup)
+	requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, repairArgs(m.Dir, "--from", backup)...), "no WAL", "mkdir "+walDir, "etcdmend restore --from "+backup)
+	must(t, os.Mkdir(walDir, 0o700))
 	mustExit(t, exitFine, "restore", "--yes", "--from", backup, m.Dir)
 	m.Start(etcdtest.V36)
 	if got := len(m.State().Keys); got != 10 {

@@ -2,7 +2,10 @@ package repair
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -48,12 +51,16 @@ func (r *repairer) refuseEmptyMember(m *datadir.Member) error {
 	for _, source := range r.From {
 		args = append(args, "--from", source.Path)
 	}
+	steps := text.Command(append(args, m.Args()...)...)
+	if _, err := os.Stat(m.WALDir); m.Form == datadir.Directory && errors.Is(err, fs.ErrNotExist) {
+		steps = "mkdir " + text.Shell(m.WALDir) + "\n  " + steps
+	}
 	return &refusal.Error{
 		Code:   refusal.NoWAL,
 		Reason: "nothing was changed, as there is no WAL to hold a source against. On these files etcd starts a new member, with no keys.",
 		Lines:  true,
-		Runbook: "If other members still have quorum, replace this one with `etcdmend member replace`. To make it a new cluster with the source's data:\n  " +
-			text.Command(append(args, m.Args()...)...),
+		Runbook: "If etcd runs with --wal-dir, give the same here. If other members still have quorum, replace this one with `etcdmend member replace`. " +
+			"To make it a new cluster with the source's data:\n  " + steps,
 	}
 }
 
