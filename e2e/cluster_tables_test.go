@@ -262,9 +262,16 @@ func TestClusterAllowsWhatFlagsDoToLeases(t *testing.T) {
 		return client.Grant(ctx, 70)
 	})
 	m1.Grant(keptLease)
+	m1.Apply(clientv3.OpDelete("/absent"))
+	idle := m1.Status()
 	catchUp(c.Members...)
 	c.Stop()
-	// A leader's first checkpoint comes after five minutes, and only m3 would store it.
+	// A checkpoint takes the place of an entry that did nothing. Only m3 would store it.
+	for _, m := range c.Members {
+		d := damage.Open(t, m.Dir)
+		d.Term = idle.RaftTerm
+		d.SetEntryData(idle.RaftIndex, checkpointOf(t, keptLease, 100))
+	}
 	editRow(t, m3, snapdb.LeaseBucket, binary.BigEndian.AppendUint64(nil, keptLease), editMessage(t, &leasepb.Lease{}, func(l *leasepb.Lease) { l.RemainingTTL = 100 }))
 	requireAgree(t, c.Members...)
 	judgeCluster(t, exitFine, dirsOf(c.Members...)).finds(cluster.NotCompared, snapdb.ID(short.ID).String()+" has a TTL of 70 in the first and 75")

@@ -64,21 +64,30 @@ func TestEntryExcusesOnlyTheFieldsThatItChanges(t *testing.T) {
 
 func TestEarlierCommitShowsADamagedHashBesideAGrant(t *testing.T) {
 	t.Parallel()
-	m := etcdtest.Start(t, etcdtest.V36, 1).Members[0]
-	m.Stop()
-	m.Start(etcdtest.V36, frequentSnapshots, slowCommits)
+	m := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots).Members[0]
 	addUsers(m, 15)
 	firstKept := purgeableHere(m)
-	m.State() // which commits the db
+	m.Stop()
+	m.Start(etcdtest.V36, slowCommits)
 	m.Do("grant", func(ctx context.Context, client *clientv3.Client) error {
 		_, err := client.UserGrantRole(ctx, "user-003", "user-004")
 		return err
 	})
-	m.Stop()
+	m.Kill() // a change of auth commits the db, and any further commit may reuse the earlier pages
 	d := purgedCopy(t, m, firstKept)
 	mustExit(t, exitFine, "verify", d.Path)
 	flipHash(d, "user-003")
 	requireSays(t, mustExit(t, exitProblem, "verify", d.Path), "user user-003 is not as in an earlier commit")
+}
+
+// checkpointOf returns the data of an entry that a leader logs only after five minutes.
+func checkpointOf(t *testing.T, lease, remainingTTL int64) []byte {
+	data, err := proto.Marshal(&etcdserverpb.InternalRaftRequest{
+		Header:          &etcdserverpb.RequestHeader{ID: 1},
+		LeaseCheckpoint: &etcdserverpb.LeaseCheckpointRequest{Checkpoints: []*etcdserverpb.LeaseCheckpoint{{ID: lease, Remaining_TTL: remainingTTL}}},
+	})
+	must(t, err)
+	return data
 }
 
 func TestRemainingTTLIsHeldToTheLoggedCheckpoints(t *testing.T) {
@@ -90,14 +99,8 @@ func TestRemainingTTLIsHeldToTheLoggedCheckpoints(t *testing.T) {
 	}).ID)
 	m.Stop()
 
-	// A leader logs one only every five minutes.
-	checkpoint, err := proto.Marshal(&etcdserverpb.InternalRaftRequest{
-		Header:          &etcdserverpb.RequestHeader{ID: 1},
-		LeaseCheckpoint: &etcdserverpb.LeaseCheckpointRequest{Checkpoints: []*etcdserverpb.LeaseCheckpoint{{ID: id, Remaining_TTL: 3300}}},
-	})
-	must(t, err)
 	own := damage.Open(t, m.Dir)
-	own.AppendEntry(own.Term, own.Last+1, checkpoint)
+	own.AppendEntry(own.Term, own.Last+1, checkpointOf(t, id, 3300))
 	m.Start(etcdtest.V36)
 	q := inquest{release: etcdtest.V36, want: m.State().Data}
 	m.Stop()
