@@ -43,6 +43,9 @@ const (
 // every entry that was in its log.
 const readyMessage = "ready to serve client requests"
 
+// From 3.5 on, a server logs this once it handles SIGTERM. Until then, the signal is a kill.
+const handlesSignalsMessage = "notifying init daemon"
+
 // Open returns a stopped member for an existing data dir, which a run changes.
 // It is named like the first member of a cluster, and listens on new ports, so
 // it serves only if it is the sole voter.
@@ -119,6 +122,9 @@ func (m *Member) Stop() {
 	m.t.Helper()
 	// Open connections would delay the shutdown.
 	m.disconnect()
+	if m.Running() && m.release.Minor() != "3.4" && m.Said(readyMessage) {
+		within(Patience, func() bool { return !m.Running() || m.Said(handlesSignalsMessage) })
+	}
 	m.end(syscall.SIGTERM)
 }
 
