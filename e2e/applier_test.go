@@ -23,8 +23,7 @@ func TestDeniedDeleteUnderSpaceAlarmIsLeftToEtcd(t *testing.T) {
 
 	must(t, os.Remove(backendPath(m)))
 	mustRefuseRecovery(t, m.Dir, "permission check under an alarm")
-	requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, repairArgs(m.Dir)...), "is not certain", "--accept-unproved")
-	requireSays(t, mustExit(t, exitFine, repairArgs(m.Dir, "--accept-unproved")...), "left for etcd to apply")
+	mustLeaveToEtcdOnWord(t, m.Dir)
 	requireServes(t, m.Dir, etcdtest.V359, want)
 }
 

@@ -34,6 +34,13 @@ func requireReplayInDoubt(t *testing.T, m *etcdtest.Member, target etcdtest.Rele
 	requireSays(t, mustLeaveAlone(t, m.Dir, exitFine, repairArgs(m.Dir, "--accept-unproved")...), key)
 }
 
+// mustLeaveToEtcdOnWord repairs a member whose log has an uncertain entry, which takes the user's word.
+func mustLeaveToEtcdOnWord(t *testing.T, dir string) {
+	t.Helper()
+	requireSays(t, mustLeaveAlone(t, dir, exitProblem, repairArgs(dir)...), "is not certain", "--accept-unproved")
+	requireSays(t, mustExit(t, exitFine, repairArgs(dir, "--accept-unproved")...), "left for etcd to apply")
+}
+
 func TestRefusedTxnThatARestartRunsIsNamed(t *testing.T) {
 	t.Parallel()
 	m := etcdtest.Start(t, etcdtest.V36, 1).Members[0]

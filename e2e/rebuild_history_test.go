@@ -138,7 +138,7 @@ func TestDeleteThatOnlySomeReleasesAllowIsNotTakenBack(t *testing.T) {
 	must(t, os.Remove(backendPath(m)))
 
 	mustRefuseRecovery(t, m.Dir, "Keys in doubt: /secret")
-	mustExit(t, exitFine, repairArgs(m.Dir)...)
+	mustLeaveToEtcdOnWord(t, m.Dir)
 	requireServes(t, m.Dir, etcdtest.V359, want)
 }
 

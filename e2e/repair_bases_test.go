@@ -144,7 +144,7 @@ func TestNestedPutUnderSpaceAlarmIsLeftToEtcd(t *testing.T) {
 
 			must(t, os.Remove(backendPath(m)))
 			mustRefuseRecovery(t, m.Dir, "only nested puts")
-			mustRepair(t, m.Dir, "left for etcd to apply")
+			mustLeaveToEtcdOnWord(t, m.Dir)
 			requireServes(t, m.Dir, release, want)
 		})
 	}

@@ -119,6 +119,6 @@ func TestRepairLeavesUncertainEntryToEtcd(t *testing.T) {
 	commitUncertainEntry(t, d)
 	want := servedFrom(t, d.Path, etcdtest.V36)
 	d.Remove(d.DB)
-	mustRepair(t, d.Path, "left for etcd to apply")
+	mustLeaveToEtcdOnWord(t, d.Path)
 	requireServes(t, d.Path, etcdtest.V36, want)
 }
