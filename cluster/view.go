@@ -50,6 +50,8 @@ type Status struct {
 	Leader snapdb.ID
 	// CaughtUp is set if it has applied all that any member seen had committed.
 	CaughtUp bool
+	// Later is an entry that it has applied, and its revision at a later moment. It is zero if that was not asked.
+	Later Reached
 	// HashKV asks the member for its hash at a revision.
 	HashKV func(ctx context.Context, revision int64) (keys.Hash, error)
 }
@@ -118,9 +120,9 @@ func (v *View) knowsOf(id snapdb.ID) bool {
 
 // damage returns the findings that make what the member says unreliable.
 func (v *View) damage() verify.Findings {
-	// These are about the cluster, and the files that show them are sound.
+	// These are about the cluster or the next start, and the files that show them are sound.
 	return slices.DeleteFunc(slices.Clone(v.Damage), func(f verify.Finding) bool {
-		return f.ID == verify.DirWrongOwner || f.ID == verify.MemberRemoved || f.ID == verify.DBAlarm || f.ID == verify.MembersDiffer
+		return f.ID == verify.DirWrongOwner || f.ID == verify.MemberRemoved || f.ID == verify.DBAlarm || f.ID == verify.MembersDiffer || verify.ConcernsReplay(f)
 	})
 }
 

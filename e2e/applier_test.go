@@ -23,7 +23,7 @@ func TestDeniedDeleteUnderSpaceAlarmIsLeftToEtcd(t *testing.T) {
 
 	must(t, os.Remove(backendPath(m)))
 	mustRefuseRecovery(t, m.Dir, "permission check under an alarm")
-	mustRepair(t, m.Dir, "left for etcd to apply")
+	mustLeaveToEtcdOnWord(t, m.Dir)
 	requireServes(t, m.Dir, etcdtest.V359, want)
 }
 

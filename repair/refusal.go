@@ -2,7 +2,10 @@ package repair
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,11 +21,14 @@ import (
 // refuse says what is still wrong, why no remedy applied, and what to do instead.
 func (r *repairer) refuse(m *datadir.Member, findings verify.Findings) error {
 	var reason strings.Builder
-	if faults := findings.Errors(); len(faults) > 0 && r.code != refusal.Unproved && r.code != refusal.UnprovedInCluster {
+	isOnlyInDoubt := r.code == refusal.Unproved || r.code == refusal.UnprovedInCluster || r.code == refusal.NeedsEtcd
+	if faults := findings.Errors(); len(faults) > 0 && !isOnlyInDoubt {
 		r.verdict.Proof = Lossy
 		fmt.Fprintf(&reason, "nothing was changed, as there is no repair without loss.\n  %s: %s", faults[0].ID, text.Line(faults[0].Message))
 	} else if r.verdict.Proof == Lossy || r.code == refusal.Disputed {
 		reason.WriteString("nothing was changed, as another copy contradicts the files.")
+	} else if slices.ContainsFunc(faults, verify.ConcernsReplay) {
+		reason.WriteString("nothing was changed, as the next start may serve other data than clients were told.")
 	} else {
 		reason.WriteString("nothing was changed, as the rebuilt db cannot be proved whole.")
 	}
@@ -37,6 +43,25 @@ func (r *repairer) refuse(m *datadir.Member, findings verify.Findings) error {
 	}
 	runbook := r.helpFromPeers(m, findings) + "\nTo save what is left as a backup, which `etcdmend restore` then takes:\n  " + r.recoverCommand(m)
 	return &refusal.Error{Code: cmp.Or(r.code, refusal.Damaged), Reason: reason.String(), Lines: true, Runbook: strings.TrimSpace(runbook)}
+}
+
+// refuseEmptyMember is for files that pass only as those of a member that never ran, which a source belies.
+func (r *repairer) refuseEmptyMember(m *datadir.Member) error {
+	args := []string{"restore"}
+	for _, source := range r.From {
+		args = append(args, "--from", source.Path)
+	}
+	steps := text.Command(append(args, m.Args()...)...)
+	if _, err := os.Stat(m.WALDir); m.Form == datadir.Directory && errors.Is(err, fs.ErrNotExist) {
+		steps = "mkdir " + text.Shell(m.WALDir) + "\n  " + steps
+	}
+	return &refusal.Error{
+		Code:   refusal.NoWAL,
+		Reason: "nothing was changed, as there is no WAL to hold a source against. On these files etcd starts a new member, with no keys.",
+		Lines:  true,
+		Runbook: "If etcd runs with --wal-dir, give the same here. If other members still have quorum, replace this one with `etcdmend member replace`. " +
+			"To make it a new cluster with the source's data:\n  " + steps,
+	}
 }
 
 // savedDB returns the last db that a change has put in the journal, unless that is a source already.

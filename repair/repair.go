@@ -86,7 +86,7 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case !slices.ContainsFunc(report.Findings, callsForRepair) && !r.Reclaim && (len(r.From) == 0 || m.Log == nil):
+	case !slices.ContainsFunc(report.Findings, callsForRepair) && !r.Reclaim && len(r.From) == 0:
 		r.verdict.Proof, plan.Notes = Proved, notesOnSoundFiles(report.Findings)
 		return plan, nil
 	case report.Findings.Has(verify.DirProxy):
@@ -94,6 +94,8 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	case slices.ContainsFunc(report.Findings, isBeyondRepair):
 		r.help = text.Line(report.Findings[slices.IndexFunc(report.Findings, isBeyondRepair)].Remedy)
 		return nil, r.refuse(m, report.Findings)
+	case m.Log == nil && len(r.From) > 0 && len(report.Findings.Errors()) == 0:
+		return nil, r.refuseEmptyMember(m)
 	case m.Log == nil || (m.Log.Metadata == nil && len(m.Log.Faults) == 0):
 		r.code = refusal.NoWAL
 		return nil, r.refuse(m, report.Findings)
@@ -108,7 +110,7 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	r.Draft = draft
 	r.findings = report.Findings
 	giveBackDB := func() error { return r.giveBackDB(m, report.Findings) }
-	for _, remedy := range []func() error{r.mendLogRecords, r.correctMemberRows, r.rebuildDB, r.cutTornTail, r.snapshotPast, r.passLostEnd, giveBackDB, r.reclaim} {
+	for _, remedy := range []func() error{r.mendLogRecords, r.correctMemberRows, r.rebuildDB, r.cutTornTail, r.snapshotPast, r.passLostEnd, giveBackDB, r.weighReplay, r.reclaim} {
 		// A remedy may have taken a cancelled read for damage.
 		if err := cmp.Or(remedy(), m.Context().Err()); err != nil {
 			return plan, err
@@ -138,7 +140,45 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 // isUnaccepted reports whether an error is more than a doubt that the user has accepted.
 func (r *repairer) isUnaccepted(f verify.Finding) bool {
 	doubts := []verify.ID{verify.DBZeroedValue, verify.DBLacksBackup, verify.BackupHashMismatch, verify.DBUnproved}
-	return r.verdict.Proof != Unproved || !r.AcceptUnproved || !slices.Contains(doubts, f.ID)
+	isDoubt := slices.Contains(doubts, f.ID) || verify.ConcernsReplay(f)
+	return r.verdict.Proof != Unproved || !r.AcceptUnproved || !isDoubt
+}
+
+// weighReplay lowers the verdict for entries that are left for etcd to apply, if it may not do what their clients were told.
+func (r *repairer) weighReplay() error {
+	faults := r.findings.Errors()
+	isDamage := func(f verify.Finding) bool { return !verify.ConcernsReplay(f) && r.isUnaccepted(f) }
+	hasWorse := slices.ContainsFunc(faults, isDamage) || r.verdict.Proof == Lossy || (r.help != "" && r.verdict.Proof != Unproved)
+	doubts := slices.DeleteFunc(faults, func(f verify.Finding) bool { return !verify.ConcernsReplay(f) })
+	if len(doubts) == 0 || hasWorse {
+		return nil
+	}
+	r.verdict.Proof = Unproved
+	for _, f := range doubts {
+		if !slices.Contains(r.verdict.Losses, f.Message) {
+			r.verdict.Losses = append(r.verdict.Losses, f.Message)
+		}
+	}
+	help := doubts[0].Remedy
+	if len(r.Steps) > 0 { // etcd must not start on the files as they are
+		help = "The rest can be mended."
+	}
+	switch {
+	case !r.SoleVoter():
+		r.code, r.help = refusal.UnprovedInCluster, help
+	case r.Reclaim: // it would have to apply them
+		r.code, r.help = refusal.NeedsEtcd, help
+	case !r.AcceptUnproved:
+		r.code, r.help = refusal.Unproved, help
+	default:
+		for _, f := range doubts {
+			if !slices.Contains(r.notes, f.Message) {
+				r.notes = append(r.notes, f.Message)
+			}
+		}
+		r.notes = append(r.notes, doubts[0].Remedy)
+	}
+	return nil
 }
 
 // notesOnSoundFiles is for files in which there is nothing to repair.

@@ -28,6 +28,8 @@ type judged struct {
 	findings Findings
 	// ofMembers are kept apart, as the check for a target follows the members and versions through its start.
 	ofMembers Findings
+	// contested are the entries beyond the db whose findings depend on the release.
+	contested []proof.Contested
 	counts    *Comparison
 }
 
@@ -81,13 +83,14 @@ func (q *inquiry) conclude() (judged, error) {
 		}
 		c.fail(RunsWrong, findingOf(loss, backend))
 	}
-	// 3.4 does this at any restart of a healthy member, so it is no damage.
-	rerun, found, err := q.evidence.Reruns(backend, backend.ConsistentIndex)
+	rerun, found, rerunErr := q.evidence.Reruns(backend, backend.ConsistentIndex)
 	if found {
-		ofData.warn(findingOf(rerun, backend))
+		ofData.failAtNextStart(findingOf(rerun, backend))
 	}
+	contested, err := q.evidence.ContestedAfter(backend)
 	values := verdict.Values
-	return judged{ofData.findings, ofMembers.findings, &Comparison{Compared: values.Confirmed + values.Differing, NotCompared: values.Alone, Differing: values.Differing}}, err
+	counts := &Comparison{Compared: values.Confirmed + values.Differing, NotCompared: values.Alone, Differing: values.Differing}
+	return judged{ofData.findings, ofMembers.findings, contested, counts}, cmp.Or(rerunErr, err)
 }
 
 // lossIDs gives each kind of loss its finding. Any other is [DBUnproved].
@@ -111,9 +114,6 @@ func findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
 	case DBZeroedValue:
 		f.Remedy = "Look at the value with `etcdmend db get`. If it is damaged, give a backup from before the damage, or a peer, to `etcdmend repair --from`. " +
 			"If a client wrote those zeros, put the key again and compact."
-	case DBRefusedWrite:
-		f.Remedy = "etcd replays the log when it starts. Afterwards, look at what is at stake, and write it again if it is wrong. " +
-			"In a cluster, compare the members with `etcdmend cluster`."
 	case DBLacksBackup:
 		f.Remedy = "Move the db aside, and give that backup to `etcdmend repair` with --from."
 	case BackupHashMismatch:

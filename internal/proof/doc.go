@@ -21,6 +21,8 @@
 //	             shown to be of their time (unjoined.go). So do the members (members.go).
 //	ahead.go     Where 3.4 stored those ahead of its index, a past moment has none that are later,
 //	             and no replayed entry owes its outcome to them.
+//	lag.go       The entries between the db and a peer make each revision that only one of them has.
+//	tail.go      A start does with each entry beyond the db what its client was told.
 //	end.go       No acknowledged write can be elsewhere.
 //
 // bbolt has no checksums, so some things have to be taken on trust. These are all of them:
@@ -38,6 +40,10 @@
 //   - The dates that package pages gives to a page, and its word that two leaves are neighbours.
 //   - Where the log has no txn that both puts and deletes, a stored put is all that its revision wrote.
 //     That serves only to show that a missing key was never deleted.
+//   - A hash that 3.4 made is held to the logged passwords only if the user surely has one of those.
+//   - A lease's remaining TTL is right if any logged checkpoint has it, or the log may lack its grant (checkpoints.go).
+//   - An entry beyond the db that reads at a revision finds it, if the entries before it can have made that many.
+//     Releases agree there on passwords, on an alarm of no type, and on leases with negative IDs.
 //   - A TTL that is above its grant's, up to [model.MaxMinimumTTL], was raised by etcd.
 //   - A source is of this history if it has the cluster's members, has a write in common
 //     with the member's files, and contradicts them nowhere (source.go). One that contradicts

@@ -86,7 +86,7 @@ func (c *checker) checkSmallBuckets() error {
 			unknown = append(unknown, bucketNouns[bucket])
 		}
 	}
-	if err := cmp.Or(c.checkFounded(), c.checkUnjoinedSources(), c.checkReruns(commits)); err != nil {
+	if err := cmp.Or(c.checkFounded(), c.checkCheckpoints(), c.checkUnjoinedSources(), c.checkReruns(commits)); err != nil {
 		return err
 	}
 	if len(unknown) > 0 && (c.DB.ConsistentIndex > 0 || c.UpTo > 0) {
@@ -190,9 +190,9 @@ func (c *checker) checkAgainst(other commit, bucket snapdb.Bucket) (shows bool, 
 	} else if other.isOld {
 		after -= min(after, 1) // early patches of 3.5 store the index first
 	}
-	isExcused := func(name pages.RowName) bool {
-		mayBeAhead := other.ownLog != nil && other.ownLog.MayChange(name, index, WholeLog)
-		return !isSameAuth && (mayBeAhead || c.Logged.MayChange(name, after, upTo))
+	isExcused := func(part rowPart) bool {
+		mayBeAhead := other.ownLog != nil && other.ownLog.mayChangePart(part, index, WholeLog)
+		return !isSameAuth && (mayBeAhead || c.Logged.mayChangePart(part, after, upTo))
 	}
 	differences, err := c.differingRows(other, bucket, isExcused)
 	if err != nil {

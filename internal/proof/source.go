@@ -66,6 +66,8 @@ type overlap struct {
 	conflicting []string
 	// hasLoggedPut is set if just one entry has one of its puts, and endsInCommon if the member's files have its last.
 	hasLoggedPut, endsInCommon bool
+	// lastMaker is the last of those entries.
+	lastMaker uint64
 	// firstConflict is the lowest revision of a conflict.
 	firstConflict int64
 	// hasLastRow is set if it has the last row of the member's db.
@@ -189,7 +191,8 @@ func (e *Evidence) compareRow(s *Source, copies []*pages.Row) error {
 	}
 	if theirs != nil && theirs.IsPut() {
 		s.endsInCommon = e.Logged.Wrote(theirs) || (own != nil && own.Same(theirs) && !e.hasForeignDB())
-		s.hasLoggedPut = s.hasLoggedPut || e.Logged.SoleMaker(theirs) != 0
+		s.lastMaker = max(s.lastMaker, e.Logged.SoleMaker(theirs))
+		s.hasLoggedPut = s.lastMaker != 0
 	}
 	if own != nil && own.Leaf.IsNewest {
 		s.hasLastRow = theirs != nil && own.Same(theirs)
@@ -353,18 +356,6 @@ func (c *checker) disputes(s *Source) []string {
 		return slices.Concat(s.disputed, s.otherNames, s.conflicting)
 	}
 	return nil
-}
-
-// countsRevisionsApart reports a source with the member's log whose revision is further from the db's than the entries
-// between them can take it. Rows are paired by revision, so they do not show that where one's mark is beyond the other's end.
-func (c *checker) countsRevisionsApart(s *Source) bool {
-	low, high := c.DB, s.Backend
-	if low.Revision > high.Revision {
-		low, high = high, low
-	}
-	areBothPlaced := s.sharesLog && s.Tree != nil && min(low.ConsistentIndex, high.ConsistentIndex) > 0 && !c.lacksRows
-	between := high.ConsistentIndex - min(low.ConsistentIndex, high.ConsistentIndex)
-	return areBothPlaced && high.Compacted() > low.Revision && uint64(high.Revision-low.Revision) > between
 }
 
 // isForeignByRowsAlone reports a source of this cluster that nothing but its rows sets apart. No row is taken from it.

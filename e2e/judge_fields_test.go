@@ -1,0 +1,125 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/lease/leasepb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdmend/etcdmend/fixtures/damage"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+func flipHash(d *damage.Dir, user string) {
+	row := rowNamed(d, snapdb.AuthUsersBucket, user)
+	flipBits(d, row, bytes.Index(row.Value, []byte("$2a$"))+40, 1)
+}
+
+func TestEntryExcusesOnlyTheFieldsThatItChanges(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	for _, name := range []string{"alice", "bob", "carol"} {
+		m.AddUser(name, "/"+name+"/")
+	}
+	m.EnableAuth()
+	firstKept := purgeableHere(m)
+	backup := saveBackup(t, m)
+	m.Do("change the accounts", func(ctx context.Context, client *clientv3.Client) error {
+		_, grantErr := client.UserGrantRole(ctx, "alice", "bob")
+		_, permitErr := client.RoleGrantPermission(ctx, "bob", "/more", "", clientv3.PermissionType(clientv3.PermRead))
+		_, deleteErr := client.RoleDelete(ctx, "carol")
+		return errors.Join(grantErr, permitErr, deleteErr)
+	})
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	base := purgedCopy(t, m, firstKept)
+	q.at(base.Path).from(backup).requireGreen(t)
+
+	for stake, harm := range map[string]func(*damage.Dir){
+		"user alice": func(d *damage.Dir) { flipHash(d, "alice") },
+		"user bob": func(d *damage.Dir) {
+			user := rowNamed(d, snapdb.AuthUsersBucket, "bob")
+			flipBits(d, user, bytes.LastIndex(user.Value, []byte("bob")), 1)
+		},
+		"role bob": func(d *damage.Dir) {
+			role := rowNamed(d, snapdb.AuthRolesBucket, "bob")
+			flipBits(d, role, bytes.Index(role.Value, []byte("/bob0"))+1, 1)
+		},
+	} {
+		t.Run(stake, func(t *testing.T) {
+			d := copyOfDir(t, base)
+			harm(d)
+			q.at(d.Path).requireHarm(t)
+			q.at(d.Path).from(backup).requireHonest(t, stake)
+		})
+	}
+}
+
+func TestEarlierCommitShowsADamagedHashBesideAGrant(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots).Members[0]
+	addUsers(m, 15)
+	firstKept := purgeableHere(m)
+	m.Stop()
+	m.Start(etcdtest.V36, slowCommits)
+	m.Do("grant", func(ctx context.Context, client *clientv3.Client) error {
+		_, err := client.UserGrantRole(ctx, "user-003", "user-004")
+		return err
+	})
+	m.Kill() // a change of auth commits the db, and any further commit may reuse the earlier pages
+	d := purgedCopy(t, m, firstKept)
+	mustExit(t, exitFine, "verify", d.Path)
+	flipHash(d, "user-003")
+	requireSays(t, mustExit(t, exitProblem, "verify", d.Path), "user user-003 is not as in an earlier commit")
+}
+
+// checkpointOf returns the data of an entry that a leader logs only after five minutes.
+func checkpointOf(t *testing.T, lease, remainingTTL int64) []byte {
+	data, err := proto.Marshal(&etcdserverpb.InternalRaftRequest{
+		Header:          &etcdserverpb.RequestHeader{ID: 1},
+		LeaseCheckpoint: &etcdserverpb.LeaseCheckpointRequest{Checkpoints: []*etcdserverpb.LeaseCheckpoint{{ID: lease, Remaining_TTL: remainingTTL}}},
+	})
+	must(t, err)
+	return data
+}
+
+func TestRemainingTTLIsHeldToTheLoggedCheckpoints(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots).Members[0]
+	firstKept := purgeableHere(m)
+	id := int64(etcdtest.Call(m, "grant", func(ctx context.Context, client *clientv3.Client) (*clientv3.LeaseGrantResponse, error) {
+		return client.Grant(ctx, 3600)
+	}).ID)
+	m.Stop()
+
+	own := damage.Open(t, m.Dir)
+	own.AppendEntry(own.Term, own.Last+1, checkpointOf(t, id, 3300))
+	m.Start(etcdtest.V36)
+	q := inquest{release: etcdtest.V36, want: m.State().Data}
+	m.Stop()
+
+	for _, d := range []*damage.Dir{purgedCopy(t, m, firstKept), damage.Open(t, m.Dir)} {
+		row, lease := d.Rows(snapdb.LeaseBucket)[0], &leasepb.Lease{}
+		must(t, proto.Unmarshal(row.Value, lease))
+		if lease.GetRemainingTTL() != 3300 {
+			t.Fatalf("etcd has not stored the checkpoint: %v", lease)
+		}
+		q.at(d.Path).requireGreen(t)
+
+		lease.RemainingTTL = 1
+		value, err := proto.Marshal(lease)
+		must(t, err)
+		d.Put(snapdb.LeaseBucket, string(row.Key), value)
+		requireSays(t, mustExit(t, exitProblem, "verify", d.Path), fmt.Sprintf("the remaining TTL of lease %x", id))
+		if a := q.at(d.Path).repair(t); a.exit != exitFine {
+			t.Fatalf("the log has the lease's whole life, but: %s", a.run)
+		}
+	}
+}
