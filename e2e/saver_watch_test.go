@@ -7,10 +7,13 @@ import (
 	"net/http"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
+	"github.com/etcdmend/etcdmend/internal/repo"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
@@ -78,4 +81,59 @@ func TestTimeWhenNoSaverLookedIsNotProved(t *testing.T) {
 	if r := run("recover", "--dry-run", at.byTime(), a.location); !contains(t, r.String(), "cannot tell whether 4 writes") || strings.Contains(r.String(), "Proved whole") {
 		t.Error(r)
 	}
+}
+
+// A follower may hang, or get every entry late, and still look well to its saver.
+func TestOneFollowerProvesNoTime(t *testing.T) {
+	t.Parallel()
+	c, a := etcdtest.Start(t, etcdtest.V36, 3), newArchive(t)
+	leader := c.Leader()
+	follower := c.Members[slices.IndexFunc(c.Members, func(m *etcdtest.Member) bool { return m != leader })]
+	a.follow(follower)
+	a.awaitFollowing()
+	early := a.mark(leader)
+	a.mark(leader)
+	follower.Signal(syscall.SIGSTOP)
+	defer follower.Signal(syscall.SIGCONT)
+	leader.Put("/unseen", "value")
+	late := moment{at: time.Now()}
+	etcdtest.Eventually(t, "the saver has looked since", func() bool { return a.spans()[0].To.After(late.at) })
+
+	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", early.byTime(), a.location), "Unproved", "cannot tell whether")
+	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", late.byTime(), a.location), "Unproved", "too few savers")
+}
+
+func TestOldMemberThatBootsDoesNotTakeTheRepoBack(t *testing.T) {
+	t.Parallel()
+	c, a := etcdtest.Start(t, etcdtest.V36, 3), newArchive(t)
+	first := c.Members[0]
+	first.Fill("/data/", 10, 10)
+	saver := a.follow(first)
+	a.mark(first)
+	saver.Kill()
+	first.Fill("/unsaved/", 3, 10)
+	c.Stop()
+	old := c.Clone(t)
+	mustExit(t, exitFine, restoreArgs(c.Members)...)
+	c.Start(etcdtest.V36)
+	saver = a.follow(first)
+	want := a.mark(first)
+	saver.Kill()
+	c.Kill()
+
+	saved, oldMember := a.spans()[0].LastIndex, old.Members[0]
+	oldMember.Launch(etcdtest.V36)
+	etcdtest.Eventually(t, "it runs", func() bool { return oldMember.Said("newRaft") })
+	a.follow(oldMember, "--base-every=200ms")
+	etcdtest.Eventually(t, "its tail and a base are saved", func() bool {
+		return slices.ContainsFunc(a.spans(), func(s repo.Span) bool { return s.Number == 1 && s.LastIndex > saved && s.Bases > 1 })
+	})
+	a.requireRestores(etcdtest.V36, want)
+
+	// Once clients write to the old cluster, it is the current one after all.
+	for _, m := range old.Members[1:] {
+		m.Launch(etcdtest.V36)
+	}
+	oldMember.AwaitServing()
+	a.requireRestores(etcdtest.V36, a.mark(oldMember))
 }

@@ -213,7 +213,7 @@ func (a *app) printListing(listing *repo.Listing) {
 	}
 	a.printTable([]string{"SPAN", "TIMELINE", "FROM", "TO", "REVISIONS", "BASES"}, rows)
 	for _, kept := range listing.Kept {
-		a.printf("Also kept: revision %d of span %d, from %s.\n", kept.Revision, kept.Span, clock.Format(kept.Time))
+		a.printf("Also kept: revision %d of span %d, from %s.\n", kept.Revision, kept.Span, clock.Format(kept.Time.Add(clock.Step)))
 	}
 	if drill := listing.Drill; drill != nil {
 		a.printf("The last drill, %s ago on %s, %s.\n", ageOf(drill.Time), text.Line(drill.Host), outcomeOf(*drill))

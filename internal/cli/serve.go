@@ -157,6 +157,9 @@ func doubtsAbout(in *state.Input, view *state.View) (doubts []string, err error)
 	if view.Rebuilt != nil {
 		return doubts, nil
 	}
+	if db := view.Member.Current().Backend.DB; view.Member.Log == nil && !db.HasTrailer {
+		doubts = append(doubts, "The db has neither a log nor a hash to be held against.")
+	}
 	report, err := verify.NewExam(view.Member).Report()
 	if err == nil && report.Verdict != verify.OK {
 		doubts = append(doubts, "The files do not pass: "+text.Command(append([]string{"verify"}, view.Member.Args()...)...))

@@ -213,7 +213,7 @@ func (f *follower) sealBase(ctx context.Context, since header) (sealed *os.File,
 	if err := prove(m); err != nil {
 		return nil, h, err
 	}
-	h = header{Name: f.span.baseName(db.ConsistentIndex), origin: f.span.origin, Revision: db.Revision, Seen: seen, Written: latest(f.repo.lastWriteOf(m), since.Written), Size: db.DB.Allocated()}
+	h = header{Name: f.span.baseName(db.ConsistentIndex), origin: f.span.origin, Revision: db.Revision, Seen: seen, Written: since.Written, Size: db.DB.Allocated()}
 	h.Taken, h.Sample, h.Encrypted, h.Witness = f.repo.now(), marksFrom(db.DB, 1, sampleSize), f.marker.Encrypted, m.ID()
 	if same, err := f.repo.readHeader(ctx, h.Name, f.span.ID); err == nil { // which has stood for the times since
 		h.Seen, h.Written, h.Witness = same.Seen, same.Written, same.Witness

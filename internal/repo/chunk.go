@@ -167,7 +167,9 @@ func (f *follower) storeChunk(ctx context.Context, mode putMode, number int) err
 	}
 	entries := f.entries[:last-f.saved.Index]
 	h.First, h.position = f.saved.Index+1, f.positionAt(last)
-	h.Number, h.Written = number, latest(f.written, f.saved.Written)
+	if h.Number = number; f.showsUse(entries) {
+		h.Written = latest(f.written, f.saved.Written)
+	}
 	var content []byte
 	for _, e := range entries {
 		if n := len(h.Openings); n == 0 || (h.Openings[n-1].Term < e.term && n < maxOpenings) {

@@ -41,6 +41,8 @@ type follower struct {
 	stamped, written time.Time
 	pulse            pulse
 	wasRunning       bool
+	// isReplaced is set if another timeline was the current one when the follower began. See [follower.showsUse].
+	isReplaced, hasRestarted bool
 	// dbAheadSince is set while the db shows entries that the tail cannot read.
 	dbAheadSince time.Time
 
@@ -283,6 +285,7 @@ func (f *follower) take(r *wal.Record) error {
 			return errLookAgain
 		}
 		f.committed, f.pulse.loggedCommit = max(f.committed, state.Commit), state.Commit
+		f.pulse.hasVotedForItself = snapdb.ID(state.Vote) == f.witness
 	case wal.SnapshotRecord:
 		if snapshot, err := r.Snapshot(); err != nil || snapshot.Index > f.last() || !f.mayHave(snapshot.Index, snapshot.Term) {
 			return errLookAgain

@@ -53,6 +53,25 @@ func (r *Repo) firstHole(ctx context.Context, s *span, reached header) (*hole, e
 	return nil, nil
 }
 
+// firstLoss is firstHole by every byte, not by names and headers.
+func (r *Repo) firstLoss(ctx context.Context, s *span, reached header) (*hole, error) {
+	for c := range r.chain(ctx, s, reached.Index, onlyChecked) {
+		switch {
+		case isBroken(c.err):
+		case c.err != nil:
+			return nil, c.err
+		case c.First > reached.Index+1:
+			return &hole{reached, c.First - 1}, nil
+		default:
+			reached = c.header
+		}
+	}
+	if reached.Index < s.end.Index {
+		return &hole{reached, s.end.Index}, nil
+	}
+	return nil, nil
+}
+
 // watchedBase is the one after which a saver looks for holes: the newest when it joined the span, as far as that is still kept.
 func (s *saver) watchedBase(in *span) header {
 	if s.watchedFrom.ID != in.ID {
@@ -68,7 +87,11 @@ func (f *follower) mend(ctx context.Context, m *datadir.Member) error {
 	if len(f.span.bases) == 0 {
 		return nil
 	}
-	h, err := f.repo.firstHole(ctx, f.span, f.watchedBase(f.span))
+	search := f.repo.firstHole
+	if f.drill.condemns(&f.base.newest) {
+		search = f.repo.firstLoss
+	}
+	h, err := search(ctx, f.span, f.watchedBase(f.span))
 	if h == nil || h.last > committedIndex(m) {
 		return err
 	}
@@ -107,13 +130,17 @@ func (f *follower) refill(ctx context.Context) error {
 const watchEvery = 100
 
 // watchRepo has the saver look again if the repo has lost a chunk, or its newest base. Otherwise it sees to the old chunks.
-func (f *follower) watchRepo(ctx context.Context) (err error) {
+func (f *follower) watchRepo(ctx context.Context) error {
 	if time.Since(f.watched) < watchEvery*f.Interval || f.base.isBusy() || f.isMerging() {
 		return nil
 	}
 	f.watched = time.Now()
-	if f.drill, err = f.repo.lastDrill(ctx); err != nil {
+	drill, err := f.repo.lastDrill(ctx)
+	if err != nil {
 		return err
+	}
+	if isNews := !drill.Time.Equal(f.drill.Time); isNews && drill.condemns(&f.base.newest) {
+		return errLookAgain
 	}
 	files, err := f.repo.inventory(ctx)
 	if err != nil {

@@ -109,3 +109,9 @@ func TestSaverPrunesAfterABase(t *testing.T) {
 	must(t, r.Save(t.Context(), repo.SaveOptions{Dir: memberAt(t, lastEntry).Path, BaseEvery: withBase, Keep: repo.Retention{Period: ageOf(54)}, Say: func(string) {}}))
 	equal(t, "the spans", r.extents(), []extent{{1, 1, 52, lastEntry}})
 }
+
+func TestListNamesANewestSpanWithoutABase(t *testing.T) {
+	r := twoSpans(t)
+	r.remove("000002/bases/000000000000003e")
+	equal(t, "the problems", strings.Contains(r.problems(0), "span 2, the newest, has no sound base"), true)
+}

@@ -2,6 +2,7 @@ package repo_test
 
 import (
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -50,6 +51,9 @@ func TestTiersKeepTheLastBaseOfEachPeriod(t *testing.T) {
 	equal(t, "fewer", kept(r, repo.Retention{Monthly: 2}), []uint64{48, 53})
 	r.flipInBody("000001/bases/0000000000000030")
 	equal(t, "the findings", r.findings(), map[string]verify.ID{"000001/bases/0000000000000030": repo.PieceDamaged})
+
+	r.remove("000001/bases/0000000000000030")
+	equal(t, "the loss is named", strings.Contains(r.problems(0), "the kept revision 45 is lost"), true)
 
 	r = all.copyFor(t, options)
 	r.flipInBody("000001/bases/0000000000000035")

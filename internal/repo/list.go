@@ -73,25 +73,37 @@ func (r *Repo) list(ctx context.Context, files inventory, spans []*span, maxAge 
 			return nil, err
 		} else if !drill.Time.IsZero() {
 			listing.Drill = &drill
+		} else {
+			listing.add("the result of the last drill is damaged; run `etcdmend repo drill` again")
 		}
 	}
 	for _, s := range spans {
 		listing.Damaged += len(s.broken)
+		for _, moment := range s.kept {
+			if !slices.Contains(s.baseIndexes, moment.Index) {
+				listing.add("the kept revision %d is lost, as %s is missing; the next prune forgets it", moment.Revision, s.baseName(moment.Index))
+			}
+		}
 	}
 	if listing.Damaged > 0 {
 		listing.add("the repo is damaged; run: %s", r.verifyCommand())
 	}
 	spans = slices.SortedFunc(slices.Values(spans), byRecency)
 	restorable := slices.DeleteFunc(slices.Clone(spans), func(s *span) bool { return !s.isRestorable() })
-	if len(restorable) == 0 {
+	hasLostItsBase := len(spans) > 0 && !spans[len(spans)-1].pruned && !spans[len(spans)-1].isRestorable()
+	if hasLostItsBase {
+		listing.add("span %d, the newest, has no sound base. A running saver stores one within 100 uploads", spans[len(spans)-1].number)
+	} else if len(restorable) == 0 {
 		listing.add("the repo has nothing to restore yet")
+	}
+	if len(restorable) == 0 {
 		return listing, nil
 	}
-	newest := restorable[len(restorable)-1]
+	newest, current := restorable[len(restorable)-1], spans[len(spans)-1].Timeline
 	for _, s := range restorable {
 		first, last := s.bases[0], s.bases[len(s.bases)-1]
 		listing.Spans = append(listing.Spans, Span{
-			s.number, s.Timeline, s.Timeline == newest.Timeline, s.ClusterID, first.Seen, s.end.Seen,
+			s.number, s.Timeline, s.Timeline == current, s.ClusterID, first.Seen, s.end.Seen,
 			first.Revision, s.end.Revision, first.Index, s.end.Index, len(s.baseIndexesFrom(first.Index)), first.Encrypted, cmp.Or(last.Taken, last.Seen),
 		})
 	}
@@ -100,7 +112,7 @@ func (r *Repo) list(ctx context.Context, files inventory, spans []*span, maxAge 
 	if hole != nil {
 		listing.add("the newest moment cannot be restored, as the repo lacks %s; run: %s", hole, r.verifyCommand())
 	}
-	if maxAge != 0 {
+	if maxAge != 0 && !hasLostItsBase {
 		listing.judgeSavers(newest, r.now(), maxAge)
 	}
 	return listing, err

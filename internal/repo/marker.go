@@ -100,7 +100,7 @@ func (r *Repo) requireRecipientsOf(marker header, isChoice bool) error {
 	case !isGiven && marker.Encrypted && (isChoice || !isRecorded):
 		return refusal.New(refusal.OtherEncryption, "%s is encrypted, so this needs a recipient", r.Location)
 	case isGiven && isRecorded && !slices.Equal(asSet(r.Recipients), marker.Recipients):
-		return refusal.New(refusal.OtherEncryption, "%s is encrypted to other recipients; `etcdmend repo rekey` changes them", r.Location)
+		return refusal.New(refusal.OtherEncryption, "%s is encrypted to other recipients. After a `repo rekey`, give the saver the new ones", r.Location)
 	}
 	return nil
 }

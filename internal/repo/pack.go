@@ -1,8 +1,10 @@
 package repo
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"io/fs"
 	"regexp"
@@ -89,12 +91,23 @@ func (r *Repo) endOfPacks(ctx context.Context, s *span) (end uint64, err error) 
 
 var chunkStart = regexp.MustCompile(`etcdmend-repo \d [0-9a-f]{64}\n\{"name":"\d+/log/([0-9a-f]{16})"`)
 
-// split cuts a pack before each chunk's first line.
+// split cuts a pack before each chunk's first line. A value may hold such a line too, so up to any damage it cuts only after a checksum.
 func split(pack chunk) (chunks []chunk) {
-	begun := 0
-	next := pack
-	for _, found := range chunkStart.FindAllSubmatchIndex(pack.sealed, -1) {
-		if found[0] > 0 {
+	starts := chunkStart.FindAllSubmatchIndex(pack.sealed, -1)
+	var cuts []int
+	sum, hashed, sound := sha256.New(), 0, 0
+	for _, end := range append(starts, []int{len(pack.sealed)}) {
+		if before := end[0] - sha256.Size; before > hashed {
+			sum.Write(pack.sealed[hashed:before])
+			if hashed = before; bytes.Equal(sum.Sum(nil), pack.sealed[before:end[0]]) {
+				cuts, hashed, sound = append(cuts, end[0]), end[0], end[0]
+				sum.Reset()
+			}
+		}
+	}
+	begun, next := 0, pack
+	for _, found := range starts {
+		if _, isCut := slices.BinarySearch(cuts, found[0]); isCut || found[0] > sound {
 			next.sealed = pack.sealed[begun:found[0]]
 			chunks, begun = append(chunks, next), found[0]
 			next.First, _ = parseIndex(string(pack.sealed[found[2]:found[3]]))

@@ -69,7 +69,9 @@ func TestPacks(t *testing.T) {
 		must(t, err)
 		equal(t, "the drill is named", strings.Contains(r.problems(withoutBase), "the last drill failed"), true)
 		must(t, r.merge())
-		must(t, r.restore(lastEntry))
+		equal(t, "the lost entries", r.lost(), nil)
+		r.flipInHeader("drill")
+		equal(t, "a damaged result is named", strings.Contains(r.problems(withoutBase), "the last drill is damaged"), true)
 	})
 	t.Run("a lost one is stored again", func(t *testing.T) {
 		r := merged.copyFor(t, reader)

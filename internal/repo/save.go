@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -126,7 +127,11 @@ func (s *saver) complain(err error) {
 	if err.Error() != s.trouble {
 		s.trouble = err.Error()
 		s.tellFailing(true)
-		s.Say(fmt.Sprintf("cannot save, and will keep trying: %v", err))
+		advice := ""
+		if refusal.CodeOf(err) == refusal.OtherCluster {
+			advice = ". If it is the same cluster after a restore, save it once with --after-restore"
+		}
+		s.Say(fmt.Sprintf("cannot save, and will keep trying: %v%s", err, advice))
 	}
 }
 
@@ -202,6 +207,7 @@ func (s *saver) run(ctx context.Context) error {
 		}
 		return errLookAgain
 	}
+	f.isReplaced = slices.MaxFunc(spans, byRecency).Timeline != joined.Timeline
 	if s.savedTo != joined.number {
 		s.savedTo = joined.number
 		s.Say(fmt.Sprintf("saving span %d of timeline %d, from entry %d on", joined.number, joined.Timeline, at.Index+1))

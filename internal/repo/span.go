@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path"
 	"slices"
 	"strconv"
@@ -33,6 +34,9 @@ func inventoryOf(names []string) inventory {
 // inventory is one listing of the whole repo. Chunks sort before packs, so it cannot miss both while a merge goes on.
 func (r *Repo) inventory(ctx context.Context) (inventory, error) {
 	names, err := r.store.list(ctx, "")
+	if len(names) == 0 && errors.Is(err, fs.ErrNotExist) {
+		return nil, r.isNone()
+	}
 	return inventoryOf(names), err
 }
 

@@ -14,17 +14,21 @@ import (
 
 // That a member has an entry shows that the cluster has. That it lacks one shows nothing, as it
 // may hang or be cut off. So a saver claims that the cluster was quiet only for a sole voter,
-// or for a time since which its member has kept up.
+// or for a time since which its member has kept up. A follower that gets all with the same delay seems to, so it allows for that.
 
 // settleTime is enough for a member that wakes to log what had queued up for it.
 const settleTime = 900 * time.Millisecond
+
+// unseenLag is wider than a time may be and still be proved. So one follower's word never proves a time.
+const unseenLag = 10 * time.Second
 
 // pulse has what is known of the entries that the log does not have yet, as in [stamp].
 type pulse struct {
 	quiet, silent int64
 	// voters is 0 for a learner.
-	voters       int
-	loggedCommit uint64
+	voters            int
+	loggedCommit      uint64
+	hasVotedForItself bool
 	// keptUp is a time since which no entry has come late, or zero.
 	keptUp   time.Time
 	hasBegun bool
@@ -47,6 +51,9 @@ func (f *follower) takePulse(began time.Time, db *snapdb.State, hasGrown bool) {
 		p.keptUp, p.silent = time.Time{}, 0
 		f.notes.withdrawSilence()
 	case !p.keptUp.IsZero() && began.Sub(p.keptUp) >= settleTime:
+		if mayFollow := !p.hasVotedForItself; mayFollow {
+			p.keptUp = p.keptUp.Add(-unseenLag)
+		}
 		p.quiet, p.keptUp = f.repo.onClock(p.keptUp).UnixMicro(), time.Time{}
 	}
 	if isFresh && p.keptUp.IsZero() {

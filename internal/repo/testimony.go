@@ -146,5 +146,24 @@ func (t testimony) agree(first, last uint64) (agreed []clock.Stamp) {
 	if n := len(agreed); n > 0 && reach > agreed[n-1].Latest {
 		add(agreed[n-1].At, 0, reach)
 	}
+	if n := len(agreed); n > 0 {
+		agreed[n-1].Earliest = quietAfter(accounts, agreed[n-1].At)
+	}
 	return agreed
+}
+
+// quietAfter returns a time before which no entry came after the last, or 0.
+func quietAfter(accounts []account, last uint64) int64 {
+	var said []stamp
+	for _, a := range accounts {
+		if place := firstFrom(a, last); place < len(a) && a[place].Index == last {
+			said = append(said, a[place])
+			said[len(said)-1].Seen = 0 // none has seen such an entry, so all count as looking
+		}
+	}
+	if len(said) == 0 {
+		return 0
+	}
+	earliest, _ := weigh(said)
+	return earliest
 }

@@ -11,8 +11,10 @@ import (
 	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/refusal"
+	"github.com/etcdmend/etcdmend/wal"
 )
 
 // errTooSoon is a member that may yet catch up with another saver's span.
@@ -54,6 +56,9 @@ func (s *saver) join(ctx context.Context, m *datadir.Member, spans []*span) (*sp
 		err = s.place(ctx, m, next, known, isKin)
 	}
 	// It comes after the spans that it goes on from or replaces, whatever the clocks say. Any other history may be an old copy.
+	if mayBeOldMember := len(known) > 0 && m.Running && !s.AfterRestore; !mayBeOldMember {
+		next.start.Written = s.repo.lastWriteOf(m)
+	}
 	for _, old := range known {
 		if old.Timeline == next.Timeline || (m.Running && m.Restored()) {
 			next.start.Written = latest(next.start.Written, old.end.Written.Add(time.Microsecond))
@@ -136,4 +141,35 @@ func (s *saver) requireSameCluster(ctx context.Context, m *datadir.Member, known
 func (s *saver) source() string {
 	dir, _ := filepath.Abs(s.Dir)
 	return s.repo.Host + ":" + dir
+}
+
+// showsUse reports whether entries make their span the one that clients have written to last. An old member that merely
+// boots must not, so in a span that another has replaced, a write counts only if it follows a start that had a quorum, or was seen to come.
+func (f *follower) showsUse(stored []entry) bool {
+	if !f.isReplaced {
+		return slices.ContainsFunc(stored, entry.isWrite)
+	}
+	for _, e := range stored {
+		kind := e.kind()
+		if isStart := kind == entries.ClusterMemberAttrSet || kind == entries.V2; isStart {
+			f.hasRestarted = true
+		}
+		if e.isWrite() && (f.hasRestarted || e.silent != 0) {
+			return true
+		}
+	}
+	return false
+}
+
+func (e entry) kind() entries.Kind {
+	var raw wal.Entry
+	var decoded entries.Entry
+	if (&wal.Record{Data: e.raw}).Entry(&raw) == nil {
+		decoded.Decode(&raw)
+	}
+	return decoded.Kind
+}
+
+func (e entry) isWrite() bool {
+	return slices.Contains([]entries.Kind{entries.Put, entries.DeleteRange, entries.Txn}, e.kind())
 }

@@ -69,7 +69,7 @@ func (report *Report) add(r *Repo, piece *pieceError, cost string) {
 	f := verify.Finding{
 		ID: PieceDamaged, Severity: verify.Error, File: r.Location + "/" + piece.name,
 		Message: fmt.Sprintf("%s. %s", piece, cmp.Or(cost, "That costs no moment.")),
-		Remedy:  "Put the file back from a copy, if you have one. Otherwise take a new base, with `etcdmend repo save --base-every 1s`; a prune drops the damage once it is old.",
+		Remedy:  "Put the file back from a copy, if you have one. Otherwise run your `etcdmend repo save` once with --base-every 1s, for a new base; a prune drops the damage once it is old.",
 	}
 	if piece.name == markerName {
 		f.Remedy = "Run `etcdmend repo init` as you first did, and restart the savers."
@@ -274,7 +274,7 @@ func (c *spanCheck) restore(ctx context.Context) error {
 	}
 	c.report.Findings = append(c.report.Findings, verify.Finding{
 		ID: TrialFailed, Severity: verify.Error, Message: fmt.Sprintf("The newest moment of span %d could not be restored: %v", c.number, err),
-		Remedy: "Take a new base, with `etcdmend repo save --base-every 1s`.",
+		Remedy: "Run your `etcdmend repo save` once with --base-every 1s, for a new base.",
 	})
 	return nil
 }

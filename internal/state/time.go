@@ -59,11 +59,19 @@ func (in *Input) resolve(at time.Time) error {
 		return nil
 	}
 	in.Undecided, err = undecidedEntries(times, in.Moment, in.All())
+	if in.Undecided == nil && in.window != nil {
+		// A member that hangs looks idle, so its cluster may have written what the repo has yet to get.
+		unseen := clock.Interval{Earliest: times.Of(in.Member.Log.Last()+1, 0).Earliest, Latest: at}
+		if unseen.IsWide() {
+			in.Undecided = &Undecided{Written: unseen}
+		}
+	}
 	return err
 }
 
 // Undecided are the writes that may have come before a time or after it, by more than a few seconds. The moment leaves them out.
 type Undecided struct {
+	// Writes is 0 if the files have none of them.
 	Writes  int
 	Written clock.Interval
 }
@@ -72,6 +80,9 @@ type Undecided struct {
 func (u *Undecided) String() string {
 	if u == nil {
 		return ""
+	}
+	if u.Writes == 0 {
+		return "The repo ends here, and too few savers were looking to show that the cluster wrote no more before that time. For its newest state, leave the time out."
 	}
 	return fmt.Sprintf("The files cannot tell whether %s, made %s, came before that time. The result has none of that; `etcdmend history` shows the revisions to choose from.",
 		text.Count(u.Writes, "write"), u.Written)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/etcdmend/etcdmend/internal/inspect"
@@ -44,7 +45,7 @@ type resource struct {
 	storedAs string
 	// isRelabelled is set if its versions differ only in name.
 	isRelabelled bool
-	table    table
+	table        table
 }
 
 // ErrNoObjects is for a db that no API server has written to.
@@ -142,8 +143,26 @@ func (m *Moment) read(stored storedObject) (*object.Object, error) {
 		return nil, err
 	}
 	o.SetResourceVersion(resourceVersion(stored.key.ModRevision))
-	if o.GetKind() == definitionKind {
-		export.UpgradeDefinition(o)
-	}
+	completeAsRead(o)
 	return o, nil
+}
+
+// completeAsRead adds what an API server does not store, but shows.
+func completeAsRead(o *object.Object) {
+	switch o.GroupVersionKind().GroupKind().String() {
+	case definitionKind + ".apiextensions.k8s.io":
+		export.UpgradeDefinition(o)
+	case "PersistentVolumeClaim":
+		if phase, _, _ := unstructured.NestedString(o.Object, "status", "phase"); phase == "" {
+			_ = unstructured.SetNestedField(o.Object, "Pending", "status", "phase") // a claim's status is a map
+		}
+	case "StatefulSet.apps":
+		found, _, _ := unstructured.NestedFieldNoCopy(o.Object, "spec", "volumeClaimTemplates")
+		templates, _ := found.([]any)
+		for _, template := range templates {
+			if claim, ok := template.(map[string]any); ok {
+				claim["apiVersion"], claim["kind"] = "v1", "PersistentVolumeClaim"
+			}
+		}
+	}
 }
