@@ -27,7 +27,7 @@ func TestHostWithTheSaversUnits(t *testing.T) {
 
 	h.Run(regexp.MustCompile("(?s)```sh\n(.*?)```").FindStringSubmatch(manualSection(t, "backup.md", "Keep it running"))[1])
 	requireOnHost(t, h, exitFine, "stat -c %a /etc/default/etcdmend-save; systemctl is-active backup.mount etcdmend-drill.timer", "600\nactive\nactive")
-	h.Await("etcdmend repo list --repo /backup/etcd --max-age 1m")
+	h.Await("etcdmend repo list --repo /backup/etcd --max-age 1m | grep 'last seen'")
 	requireOnHost(t, h, exitFine, `tr '\0' '\n' </proc/$(systemctl show -P MainPID etcdmend-save)/environ`, "HOME=/root")
 
 	h.Run("etcdctl put /last value; systemctl stop etcd etcdmend-save; systemctl start etcdmend-drill")

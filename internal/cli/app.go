@@ -156,6 +156,7 @@ func (a *app) root() *cli.App {
 			a.historyCommand(),
 			a.serveCommand(),
 			a.exportCommand(),
+			a.undeleteCommand(),
 			a.reportCommand(),
 			a.repoCommand(),
 			a.completionCommand(),

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/kube/audit"
+	"github.com/etcdmend/etcdmend/internal/listing"
 	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/state/history"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -25,12 +27,13 @@ func (a *app) historyCommand() *cli.Command {
 			"A write that the files cannot confirm is marked uncertain, with the reason. One\n" +
 			"that a search placed below the compaction mark is marked inferred. The log\n" +
 			"holds a lease's expiry as a revocation. With nothing to list, it exits 1.\n\n" +
-			"Examples:\n  etcdmend history /var/lib/etcd /registry/configmaps/shop/settings\n" +
+			"Examples:\n  etcdmend history --summary --since 1h /var/lib/etcd\n  etcdmend history /var/lib/etcd /registry/configmaps/shop/settings\n" +
 			"  etcdmend history --since 14:00 --until 14:10 -n shop /var/lib/etcd",
 		Flags: readFlags(
 			prefixesFlag("in place of KEY: every key under `PREFIX`"),
 			namespaceFlag("in place of KEY: the Kubernetes namespace `NAME` and its objects"),
 			kindFlag(), sinceFlag(), untilFlag(),
+			boolFlag("summary", "one line for each thing that happened, with the revision to go back to"),
 			&cli.BoolFlag{Name: "deleted", Usage: "list only deletes; by itself, those of every key", DisableDefaultText: true},
 			boolFlag("values", "show values, and for a Kubernetes object what changed in it"),
 			sourcesFlag(), keysFlag(), etcdPrefixFlag(),
@@ -40,7 +43,10 @@ func (a *app) historyCommand() *cli.Command {
 }
 
 func historyQuery(c *cli.Context) (query history.Query, err error) {
-	isNarrowed := c.Bool("deleted") || c.IsSet("since") || c.IsSet("until") || c.IsSet("kind")
+	if c.Bool("summary") && c.Bool("values") {
+		return query, usageError(c, "give --summary or --values, not both")
+	}
+	isNarrowed := c.Bool("summary") || c.Bool("deleted") || c.IsSet("since") || c.IsSet("until") || c.IsSet("kind")
 	if c.IsSet("prefix") || c.IsSet("namespace") || (isNarrowed && c.NArg() < 2) {
 		_, err = exactArgs(c, "PATH")
 	} else {
@@ -87,6 +93,9 @@ func (a *app) history(c *cli.Context) error {
 		if l.times, err = in.Clock(period); err != nil {
 			return withInputAdvice(err)
 		}
+		if c.Bool("summary") {
+			return l.summarize(c, in, query)
+		}
 		return l.run(in, query)
 	})
 }
@@ -100,17 +109,20 @@ type historyListing struct {
 	times  *clock.Clock
 	trail  *audit.Trail
 	values decrypter
-	line   []byte // nil until there is something to list
+	table  listing.Table
+	line   []byte
+	listed int
 }
 
 func (l *historyListing) run(in *state.Input, query history.Query) error {
 	l.trail, l.values = audit.NewTrail(in.Keys, l.withValues), decrypter{keys: in.Keys}
 	defer l.trail.Close()
+	l.table = listing.Table{Out: l.out, Headings: eventHeadings(!l.times.IsEmpty())}
 	gaps, err := in.History(query, l.add)
-	if err != nil {
+	if err := cmp.Or(err, l.table.Close()); err != nil {
 		return err
 	}
-	if err := errors.Join(l.reportHistoryGaps(in.Member, gaps), l.reportEncrypted(&l.values)); err != nil || l.line != nil {
+	if err := errors.Join(l.reportHistoryGaps(in.Member, gaps), l.reportEncrypted(&l.values)); err != nil || l.listed > 0 {
 		return err
 	}
 	switch {
@@ -129,6 +141,7 @@ func (l *historyListing) add(e *history.Event) error {
 		return err
 	}
 	line.manager = write.Manager
+	l.listed++
 	if l.withValues {
 		line.value = l.values.decrypt(e.Key, e.Value)
 		if line.changes, line.isObject, err = l.trail.Diff(e, write); err != nil {
@@ -140,14 +153,11 @@ func (l *historyListing) add(e *history.Event) error {
 		_, err = l.out.Write(l.line)
 		return err
 	}
-	timed := !l.times.IsEmpty()
-	if l.line == nil {
-		l.printf("%s", eventHeader(timed))
+	var below strings.Builder
+	for changed := range strings.Lines(string(line.changes)) {
+		below.WriteString("    " + changed)
 	}
-	l.line = line.appendRow(l.line[:0], timed, l.withValues)
-	_, err = l.out.Write(l.line)
-	l.printIndented(line.changes)
-	return err
+	return l.table.Add(line.cells(!l.times.IsEmpty(), l.withValues), below.String())
 }
 
 // reportHistoryGaps says what a timeline may lack, and returns a problem if damage is a cause.

@@ -1,12 +1,12 @@
 package cli
 
 import (
-	"cmp"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/clock"
-	"github.com/etcdmend/etcdmend/internal/listing"
 	"github.com/etcdmend/etcdmend/internal/state/history"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
@@ -23,48 +23,41 @@ type historyLine struct {
 
 func hasValue(e *history.Event) bool { return e.Op == entries.PutOp && !e.KeepsValue }
 
-var eventWidths = []int{8, 8, 6, 6, 7, 6, 31}
-
-var timedEventWidths = append([]int{28}, eventWidths...)
-
-func eventHeader(timed bool) string {
+func eventHeadings(timed bool) []string {
 	names := []string{"REVISION", "INDEX", "OP", "SOURCE", "USER", "SIZE", "KEY", "DETAIL"}
-	if timed {
-		zone, _ := time.Now().Zone()
-		return listing.Header(timedEventWidths, append([]string{"TIME (" + zone + ")"}, names...)...)
+	if zone, _ := time.Now().Zone(); timed {
+		return append([]string{"TIME (" + zone + ")"}, names...)
 	}
-	return listing.Header(eventWidths, names...)
+	return names
 }
 
-func (e *historyLine) appendRow(dst []byte, timed, values bool) []byte {
-	row := listing.Columns{Widths: eventWidths}
-	row.AppendTo(dst)
+func (e *historyLine) cells(timed, values bool) (cells []string) {
+	cell := func(applies bool, content string) {
+		if !applies {
+			content = "-"
+		}
+		cells = append(cells, content)
+	}
 	if timed {
-		row.Widths = timedEventWidths
-		row.Text(e.when.Cell())
+		cell(true, e.when.Cell())
 	}
-	row.Known(uint64(e.Revision))
-	row.Known(e.Index)
-	row.Text(string(e.Op))
-	row.Text(cmp.Or(string(e.Source), "-"))
-	row.Optional(e.User)
-	if hasValue(e.Event) {
-		row.Int(int64(e.Size))
-	} else {
-		row.Text("-")
-	}
-	row.Optional(e.Key)
+	cell(e.Revision != 0, strconv.FormatInt(e.Revision, 10))
+	cell(e.Index != 0, strconv.FormatUint(e.Index, 10))
+	cell(true, string(e.Op))
+	cell(e.Source != "", string(e.Source))
+	cell(len(e.User) > 0, text.Word(e.User))
+	cell(hasValue(e.Event), strconv.Itoa(e.Size))
+	cell(len(e.Key) > 0, text.Word(e.Key))
+	var details []string
 	detail := func(applies bool, name, value string) {
 		if applies {
-			row.Append(func(dst []byte) []byte { return append(append(dst, name...), value...) })
+			details = append(details, name+value)
 		}
 	}
 	detail(e.manager != "", "manager=", text.Word(e.manager))
 	detail(e.Branch != "", "branch=", e.Branch)
 	detail(e.Cause != "" && e.Cause != history.Direct, "cause=", string(e.Cause))
-	if e.Lease != 0 {
-		row.Pair("lease", uint64(e.Lease), 16)
-	}
+	detail(e.Lease != 0, "lease=", strconv.FormatUint(uint64(e.Lease), 16))
 	detail(e.KeepsValue, "keeps-value", "")
 	detail(e.Unapplied, "unapplied", "")
 	detail(e.Inferred, "inferred", "")
@@ -72,7 +65,7 @@ func (e *historyLine) appendRow(dst []byte, timed, values bool) []byte {
 		detail(true, "value=", text.Word(e.value))
 	}
 	detail(e.Doubt != history.Certain, "uncertain: ", string(e.Doubt))
-	return row.End()
+	return append(cells, strings.Join(details, "  "))
 }
 
 func (e *historyLine) appendJSON(dst []byte, values bool) []byte {

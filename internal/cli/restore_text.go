@@ -37,6 +37,11 @@ func (a *app) printRestore(s *restore.Summary) {
 	}
 	if s.TakenBack != nil {
 		a.printf("%s\n", text.Line(describeTakenBack(s.TakenBack, s.Recovered.Revision)))
+		const mostTold = 15
+		story := s.TakenBack.Story
+		if a.printStory(story[:min(len(story), mostTold)]); len(story) > mostTold {
+			a.printf("and %d more, which `etcdmend history --summary` shows.\n", len(story)-mostTold)
+		}
 	}
 	for _, alarm := range s.Alarms {
 		a.printf("The alarm %s is cleared.\n", text.Line(alarm.Type))

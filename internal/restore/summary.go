@@ -11,6 +11,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/clock"
+	"github.com/etcdmend/etcdmend/internal/kube/audit"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
 	"github.com/etcdmend/etcdmend/internal/site"
 	"github.com/etcdmend/etcdmend/internal/state/history"
@@ -48,6 +49,8 @@ type TakenBack struct {
 	MayBeMore      bool  `json:"may_be_more"`
 	// Kinds counts the writes to each resource of Kubernetes.
 	Kinds map[string]int64 `json:"kinds"`
+	// Story is as `history --summary` tells it, if a member has those writes.
+	Story []*audit.Happening `json:"story,omitempty"`
 }
 
 // Terminating is a namespace that Kubernetes deletes again after the restore.
@@ -96,10 +99,10 @@ func (r *restore) takenBack(ctx context.Context) (*TakenBack, error) {
 	later := reply.Later
 	isBehindAndOther, err := later.Own.IsContradictedBy(s.db)
 	if inRepo != nil && !later.IsOtherHistory && later.Own.Revision < inRepo.Revision {
-		inRepo.Kinds = later.Kinds
+		inRepo.Kinds, inRepo.Story = later.Kinds, later.Story
 		return inRepo, err
 	}
-	return &TakenBack{r.Hosts[i].Name, later.Own.Revision, later.IsOtherHistory || isBehindAndOther, later.Writes, later.MayBeMore, later.Kinds}, err
+	return &TakenBack{r.Hosts[i].Name, later.Own.Revision, later.IsOtherHistory || isBehindAndOther, later.Writes, later.MayBeMore, later.Kinds, later.Story}, err
 }
 
 func (s *source) findNamespaces(summary *Summary) error {

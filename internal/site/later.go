@@ -5,6 +5,8 @@ import (
 	"context"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/clock"
+	"github.com/etcdmend/etcdmend/internal/kube/audit"
 	"github.com/etcdmend/etcdmend/internal/kube/survey"
 	"github.com/etcdmend/etcdmend/internal/state/history"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -60,6 +62,7 @@ type Later struct {
 	MayBeMore bool
 	// Kinds counts the writes to each resource of Kubernetes.
 	Kinds map[string]int64
+	Story []*audit.Happening
 }
 
 func (l *local) countLater(ctx context.Context, mark Mark) (later *Later, err error) {
@@ -90,10 +93,15 @@ func (later *Later) count(m *datadir.Member, after int64) error {
 	}
 	db := m.Current().Backend
 	var last history.Event
-	gaps, err := history.Run(m, history.Query{StoredOnly: after >= db.Compacted()}, func(e *history.Event) error {
-		if isLater := e.Revision > after || (e.Revision == 0 && e.Unapplied); !isLater {
+	query, written := history.Query{StoredOnly: after >= db.Compacted()}, map[string]bool{}
+	isLater := func(e *history.Event, _ clock.Interval) bool {
+		return e.Revision > after || (e.Revision == 0 && e.Unapplied)
+	}
+	gaps, err := history.Run(m, query, func(e *history.Event) error {
+		if !isLater(e, clock.Interval{}) {
 			return nil
 		}
+		written[string(e.Key)] = true
 		if e.Revision != last.Revision || (e.Revision == 0 && e.Index != last.Index) {
 			later.Writes++
 		}
@@ -105,5 +113,22 @@ func (later *Later) count(m *datadir.Member, after int64) error {
 	})
 	isDamaged := db.DB == nil || len(gaps.BadPages) > 0
 	later.MayBeMore = isDamaged || (after < db.Compacted() && later.Writes < db.Revision-after)
+	if err != nil {
+		return err
+	}
+	query.Values, query.Match = true, func(key []byte) bool { return written[string(key)] }
+	later.Story, err = storyOf(m, query, audit.SummaryOptions{Roots: prefixes.Roots, Compacted: db.Compacted(), Wanted: isLater})
 	return err
+}
+
+func storyOf(m *datadir.Member, query history.Query, options audit.SummaryOptions) ([]*audit.Happening, error) {
+	stamps, err := survey.Stamps(m, nil)
+	if err != nil {
+		return nil, err
+	}
+	options.Times = clock.New(stamps)
+	summary := audit.NewSummary(options)
+	defer summary.Close()
+	_, err = history.Run(m, query, summary.Add)
+	return summary.Happenings, err
 }

@@ -1,4 +1,4 @@
-// Package audit follows Kubernetes objects through a history, to say who made each write and what it changed.
+// Package audit follows Kubernetes objects through a history, to say who made each write, what it changed, and what it led to.
 package audit
 
 import (
@@ -37,6 +37,8 @@ type Write struct {
 	// Manager is the field manager that made the write, or empty. A delete records none.
 	Manager string
 
+	// metadata is nil for a delete, and for a value that cannot be read.
+	metadata *metav1.PartialObjectMetadata
 	previous *version
 }
 
@@ -50,6 +52,9 @@ func (t *Trail) Close() error { return t.values.Close() }
 
 // Follow takes each event in turn, with its value and its time.
 func (t *Trail) Follow(e *history.Event, when clock.Interval) (w Write, err error) {
+	if previous, seen := t.last[string(e.Key)]; seen {
+		w.previous = &previous
+	}
 	if e.Op == entries.DeleteOp {
 		delete(t.last, string(e.Key))
 		return w, nil
@@ -68,10 +73,7 @@ func (t *Trail) Follow(e *history.Event, when clock.Interval) (w Write, err erro
 			return w, err
 		}
 	}
-	if previous, seen := t.last[string(e.Key)]; seen {
-		w.previous = &previous
-	}
-	w.Manager = managerOf(metadata, now, w.previous, when)
+	w.metadata, w.Manager = metadata, managerOf(metadata, now, w.previous, when)
 	if e.Doubt == history.Certain || e.Doubt == history.Uncommitted {
 		t.last[string(e.Key)] = now
 	}
@@ -119,18 +121,26 @@ func managerOf(metadata *metav1.PartialObjectMetadata, now version, previous *ve
 
 // Diff returns what the write that was followed last has changed. An object that is seen for the first time is all new.
 func (t *Trail) Diff(e *history.Event, w Write) (changes []byte, isObject bool, err error) {
-	after, err := t.keys.Decode(e.Key, e.Value)
-	if err != nil {
-		return nil, false, nil //nolint:nilerr // the caller then shows the bytes
-	}
-	var before *object.Object
-	if w.previous != nil {
-		stored, err := t.values.Get(w.previous.value)
-		if err != nil {
-			return nil, false, err
-		}
-		before, _ = t.keys.Decode(e.Key, stored)
+	before, after, err := t.versions(e, w)
+	if err != nil || after == nil { // the caller then shows the bytes
+		return nil, false, err
 	}
 	changes, err = object.Diff(before, after)
 	return changes, true, err
+}
+
+// versions returns the object before a write and after it. One that cannot be read is nil.
+func (t *Trail) versions(e *history.Event, w Write) (before, after *object.Object, err error) {
+	if after, _ = t.keys.Decode(e.Key, e.Value); after == nil || w.previous == nil {
+		return nil, after, nil
+	}
+	stored, err := t.values.Get(w.previous.value)
+	before, _ = t.keys.Decode(e.Key, stored)
+	return before, after, err
+}
+
+func (t *Trail) metadataBefore(e *history.Event, w Write) (*metav1.PartialObjectMetadata, error) {
+	stored, err := t.values.Get(w.previous.value)
+	plain, _ := t.keys.Decrypt(e.Key, stored) // it has been read once
+	return object.Metadata(plain), err
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -28,9 +29,13 @@ func IsClientsWrite(raw *wal.Entry) bool {
 	e.Decode(raw)
 	isRenewal := false
 	e.Ops(func(op entries.Op) { isRenewal = isRenewal || isLeaseKey(op.Key) })
-	request := e.Request()
-	isOfTheServers := request.GetClusterMemberAttrSet() != nil || request.GetClusterVersionSet() != nil || request.GetLeaseCheckpoint() != nil
-	return request != nil && !isRenewal && !isOfTheServers && request.GetCompaction() == nil && request.GetAuthenticate() == nil
+	return e.Request() != nil && !isRenewal && !slices.Contains(leaveDataAlone, e.Kind)
+}
+
+// leaveDataAlone are the servers' own requests, and the reads that go through the log.
+var leaveDataAlone = []entries.Kind{
+	entries.ClusterMemberAttrSet, entries.ClusterVersionSet, entries.Compaction, entries.AuthStatus,
+	"lease_checkpoint", "alarm", "range", "authenticate", "auth_user_get", "auth_user_list", "auth_role_get", "auth_role_list",
 }
 
 // renewals turns the writes of Leases into stamps.

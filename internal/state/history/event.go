@@ -72,6 +72,11 @@ type Event struct {
 	Replaces int64
 }
 
+// IsExpiry reports a delete that came with the end of a lease. Without the log, any of a key that had one may have.
+func (e *Event) IsExpiry(hadLease bool) bool {
+	return e.Cause == LeaseRevoke || (e.Cause == "" && hadLease)
+}
+
 // Query selects keys. Its zero value selects all.
 type Query struct {
 	// Range, unless it is zero, bounds the keys.

@@ -1,0 +1,190 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdmend/etcdmend/internal/cluster/live"
+	"github.com/etcdmend/etcdmend/internal/inspect"
+	"github.com/etcdmend/etcdmend/internal/listing"
+	"github.com/etcdmend/etcdmend/internal/state"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/internal/undelete"
+	"github.com/etcdmend/etcdmend/refusal"
+)
+
+func (a *app) undeleteCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "undelete",
+		Usage:     "put deleted plain keys back into a running cluster",
+		UsageText: "etcdmend undelete --prefix P --endpoint URL [flags] PATH",
+		Description: "It puts back the keys of the last deletion, or those of a moment. It never overwrites a key.\n\n" +
+			"Example:\n  etcdmend undelete --live --prefix /apisix --endpoint http://127.0.0.1:2379 /var/lib/etcd",
+		Flags: momentFlags(append([]cli.Flag{
+			&cli.StringFlag{Name: "prefix", Usage: "the keys under `P`"},
+			&cli.StringFlag{Name: "endpoint", Usage: "the client `URL` of a running member"},
+			boolFlag("without-leases", "also put back, for good, the keys whose lease has ended"),
+			boolFlag("accept-unproved", "take values that cannot be proved"),
+			boolFlag("yes", "apply the plan without asking", "y"), boolFlag("dry-run", "print the plan and change nothing"),
+		}, clientFlags()...)...),
+		Action: a.undelete,
+	}
+}
+
+type undeleteOutput struct {
+	Revision int64          `json:"revision"`
+	Keys     []undeletedKey `json:"keys"`
+	Applied  bool           `json:"applied"`
+}
+
+type undeletedKey struct {
+	Key  listing.String `json:"key"`
+	Fate undelete.Fate  `json:"fate"`
+}
+
+// undeletion is one run.
+type undeletion struct {
+	*app
+	c       *cli.Context
+	cluster *live.Peer
+	// deletion is nil if a moment was given.
+	deletion *undelete.Deletion
+}
+
+func (a *app) undelete(c *cli.Context) error {
+	if c.String("prefix") == "" || c.String("endpoint") == "" {
+		return usageError(c, "give --prefix and --endpoint")
+	}
+	path, files, err := a.onePath(c)
+	if err != nil {
+		return err
+	}
+	access, err := a.accessOf(c, []string{c.String("endpoint")})
+	if err != nil {
+		return err
+	}
+	u, names := &undeletion{app: a, c: c}, usualMoment
+	if u.cluster, err = live.Dial(c.Context, c.String("endpoint"), access); err != nil {
+		return err
+	}
+	defer u.cluster.Close()
+	names.readsHistory = !names.isSet(c)
+	return a.reportRefusal(c, a.withInput(c, path, files, names, u.run))
+}
+
+func (u *undeletion) run(in *state.Input) (err error) {
+	if !usualMoment.isSet(u.c) {
+		deletion, gaps, err := undelete.LastDeletion(in, u.c.String("prefix"))
+		if err != nil {
+			return err
+		}
+		if deletion == nil {
+			return errors.Join(u.reportHistoryGaps(in.Member, gaps), problem("the files show no deletion under that prefix; for the keys of a backup, give its --rev"))
+		}
+		u.deletion, in.Moment = deletion, deletion.Before
+	}
+	view, err := in.View()
+	if err != nil {
+		return withInputAdvice(err)
+	}
+	defer func() { err = errors.Join(err, view.Close()) }()
+	doubts, err := doubtsAbout(in, view)
+	if err != nil {
+		return err
+	}
+	if len(doubts) > 0 && !u.c.Bool("accept-unproved") {
+		return refusal.New(refusal.Unproved, "that moment is not proved, so nothing was written. %s To take it on your word, pass --accept-unproved", strings.Join(doubts, " "))
+	}
+	store, err := inspect.Open(view.Member)
+	if err != nil {
+		return err
+	}
+	revision, err := store.Resolve(view.Revision)
+	if err != nil {
+		return problem(err.Error())
+	}
+	return errors.Join(u.putBack(store, revision), u.reportSkippedStore(view.Member, store))
+}
+
+func (u *undeletion) putBack(store *inspect.Store, revision int64) error {
+	c, prefix := u.c, u.c.String("prefix")
+	keys, err := store.Keys([]byte(prefix), revision)
+	if err != nil {
+		return err
+	}
+	if u.deletion != nil {
+		keys = slices.DeleteFunc(keys, func(key *inspect.Key) bool { return !u.deletion.Keys[key.Name] })
+	}
+	if len(keys) == 0 {
+		return problem("the files have no key under that prefix at that moment")
+	}
+	steps, err := undelete.Plan(c.Context, store, keys, prefix, u.cluster, c.Bool("without-leases"))
+	if errors.Is(err, undelete.ErrKubernetes) {
+		return problem(err.Error())
+	} else if err != nil {
+		return err
+	}
+	output, show := undeleteOutput{Revision: revision}, func(to *app) { to.printUndeletion(revision, u.deletion, steps) }
+	if c.Bool("dry-run") || countWrites(steps) == 0 {
+		u.tell(c, show)
+	} else if ok, err := u.confirm(c, "Put these keys back?", show); !ok {
+		return cmp.Or(err, refusal.New(refusal.NotConfirmed, "not confirmed, so nothing was written"))
+	} else if err := undelete.Apply(c.Context, store, steps, u.cluster); err != nil {
+		return err
+	} else {
+		output.Applied = true
+	}
+	for _, step := range steps {
+		output.Keys = append(output.Keys, undeletedKey{listing.String(step.Name), step.Fate})
+	}
+	return u.render(c, output, func() {
+		if output.Applied {
+			u.printf("Put back %s.\n", text.Count(countWrites(steps), "key"))
+		} else {
+			u.printf("Nothing was written.\n")
+		}
+	})
+}
+
+func countWrites(steps []undelete.Step) int {
+	return len(slices.DeleteFunc(slices.Clone(steps), func(step undelete.Step) bool { return !step.Fate.Writes() }))
+}
+
+var fateWords = []struct {
+	fate  undelete.Fate
+	words string
+}{
+	{undelete.Put, "to put back"},
+	{undelete.PutWithLease, "to put back with the same lease, which still lasts"},
+	{undelete.PutWithoutLease, "to put back for good, as the lease has ended"},
+	{undelete.Exists, "to leave as the cluster now has it"},
+	{undelete.LeaseEnded, "to leave out, as the lease has ended; --without-leases changes that"},
+}
+
+func (a *app) printUndeletion(revision int64, deletion *undelete.Deletion, steps []undelete.Step) {
+	const mostShown = 10
+	if deletion == nil {
+		a.printf("The keys of revision %d:\n", revision)
+	} else {
+		a.printf("The keys of the last deletion, as they were at revision %d:\n", revision)
+	}
+	for _, f := range fateWords {
+		those := slices.DeleteFunc(slices.Clone(steps), func(step undelete.Step) bool { return step.Fate != f.fate })
+		if len(those) > 0 {
+			a.printf("  %s %s\n", text.Count(len(those), "key"), f.words)
+		}
+		for _, step := range those[:min(len(those), mostShown)] {
+			a.printf("    %s\n", text.Word(step.Name))
+		}
+		if len(those) > mostShown {
+			a.printf("    and %d more, which -w json lists\n", len(those)-mostShown)
+		}
+	}
+	if deletion != nil && deletion.Earlier > 0 {
+		a.printf("Left out: %s before that. `etcdmend history --summary` shows the --rev to give for more.\n", text.Count(deletion.Earlier, "deletion"))
+	}
+}

@@ -1,0 +1,54 @@
+package live
+
+import (
+	"context"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// Keys returns the names under a prefix, in order.
+func (p *Peer) Keys(ctx context.Context, prefix string) (names []string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, max(p.client.access.Timeout, settleLimit))
+	defer cancel()
+	response, err := p.client.etcd.Get(ctx, prefix, clientv3.WithPrefix(), clientv3.WithKeysOnly())
+	if err != nil {
+		return nil, p.named(err)
+	}
+	for _, kv := range response.Kvs {
+		names = append(names, string(kv.Key))
+	}
+	return names, nil
+}
+
+// HasLease reports whether one still lasts.
+func (p *Peer) HasLease(ctx context.Context, id int64) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, p.client.access.Timeout)
+	defer cancel()
+	response, err := p.client.etcd.TimeToLive(ctx, clientv3.LeaseID(id))
+	return err == nil && response.TTL > 0, p.named(err)
+}
+
+// KeyValue is one to create. A Lease of 0 is none.
+type KeyValue struct {
+	Key, Value string
+	Lease      int64
+}
+
+// Create puts, in one request, each key that does not exist. It returns which those were.
+func (p *Peer) Create(ctx context.Context, kvs []KeyValue) (created []bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, max(p.client.access.Timeout, settleLimit))
+	defer cancel()
+	var ops []clientv3.Op
+	for _, kv := range kvs {
+		isAbsent, put := clientv3.Compare(clientv3.CreateRevision(kv.Key), "=", 0), clientv3.OpPut(kv.Key, kv.Value, clientv3.WithLease(clientv3.LeaseID(kv.Lease)))
+		ops = append(ops, clientv3.OpTxn([]clientv3.Cmp{isAbsent}, []clientv3.Op{put}, nil))
+	}
+	response, err := p.client.etcd.Txn(ctx).Then(ops...).Commit()
+	if err != nil {
+		return nil, p.named(err)
+	}
+	for _, result := range response.Responses {
+		created = append(created, result.GetResponseTxn().GetSucceeded())
+	}
+	return created, nil
+}
