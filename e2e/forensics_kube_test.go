@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -103,4 +104,23 @@ func TestExportAfterTheLogWasPurged(t *testing.T) {
 	}
 	want := mustExit(t, exitFine, "export", "--namespace", "shop", reference)
 	requireManifests(t, want, mustExit(t, exitFine, append(deleted, "--from", backup)...))
+}
+
+func TestExportChoosesTheDeletionOfEachNamespace(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V36, 1).Members[0]
+	with := func(namespace, setting string) []kubetest.Stored {
+		return []kubetest.Stored{kubetest.Namespace(namespace), kubetest.ConfigMap(namespace, "settings", setting)}
+	}
+	a, b, kept, scrapped := with("a", "of-a"), with("b", "of-b"), with("c", "of-c"), kubetest.ConfigMap("b", "scrapped", "unwanted")
+	kubetest.Put(t, m, slices.Concat(a, b, kept, []kubetest.Stored{scrapped})...)
+	kubetest.DeleteNamespace(t, m, a)
+	kubetest.Delete(m, scrapped.Key, kept[1].Key)
+	kubetest.DeleteNamespace(t, m, b)
+	m.Stop()
+	got := mustExit(t, exitFine, "export", "-n", "a", "--namespace", "b", "-n", "c", "-n", "a", "--before-delete", m.Dir)
+	requireSays(t, got, "of-a", "of-b", "of-c", "namespace a that began", "namespace b that began")
+	if strings.Count(got.stdout, "---\n") != 5 || strings.Count(got.stderr, "chose") != 2 {
+		t.Errorf("want two Namespaces and three ConfigMaps: %s", got)
+	}
 }

@@ -76,7 +76,7 @@ func (c kubeCluster) bringBackNamespace(t *testing.T) {
 		`aescbc v1 with the key "cbc"`, `secretbox v1 with the key "box"`, `aesgcm v1 with the key "gcm"`)
 
 	exported := mustExit(t, exitFine, c.runbook(t, "Bring back a deleted namespace")[0]...)
-	requireSays(t, exported, "chose the deletion of the namespace that began at "+time.Now().Format("2006-"))
+	requireSays(t, exported, "chose the deletion of the namespace shop that began at "+time.Now().Format("2006-"))
 	if strings.Count(exported.stdout, "nodePort:") != 1 || strings.Count(exported.stdout, "clusterIP:") != 1 {
 		t.Errorf("want only the addresses that the user chose: %s", exported)
 	}

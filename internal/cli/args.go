@@ -24,6 +24,7 @@ func flagsFirst(root *cli.App, args []string) ([]string, error) {
 		return strings.Join(slices.Concat([]string{"see `etcdmend"}, names, []string{"--help`"}), " ")
 	}
 	var given []string
+	var places []int // of each of given, in flags
 	for i := 0; i < len(args); i++ {
 		switch arg := args[i]; {
 		case arg == "--":
@@ -31,8 +32,8 @@ func flagsFirst(root *cli.App, args []string) ([]string, error) {
 			i = len(args)
 		case len(arg) > 1 && arg[0] == '-':
 			name, _, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+			given, places = append(given, name), append(places, len(flags))
 			flags = append(flags, arg)
-			given = append(given, name)
 			if !hasValue && takesValue(command, name) {
 				i++
 				if i == len(args) {
@@ -59,6 +60,9 @@ func flagsFirst(root *cli.App, args []string) ([]string, error) {
 		isRepeated := slices.ContainsFunc(given[:i], func(earlier string) bool { return slices.Contains(flag.Names(), earlier) })
 		if isRepeated && !isList && takesValue(command, name) {
 			return nil, fmt.Errorf("%s takes one value, and is given twice; %s", dashed(name), help())
+		}
+		if isList { // the library refuses -n beside --namespace
+			flags[places[i]] = dashed(flag.Names()[0]) + strings.TrimLeft(flags[places[i]], "-")[len(name):]
 		}
 	}
 	if slices.Contains(given, "help") || slices.Contains(given, "h") {

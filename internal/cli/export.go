@@ -29,7 +29,7 @@ func (a *app) exportCommand() *cli.Command {
 			"  etcdmend export --live -n shop --before-delete /var/lib/etcd > shop.yaml",
 		Flags: withYAML("yaml", momentFlags(
 			namespaceFlag("the namespace `NAME` and the objects in it"),
-			&cli.StringFlag{Name: "prefix", Usage: "the objects whose keys start with `PREFIX`"},
+			prefixesFlag("the objects whose keys start with `PREFIX`"),
 			kindFlag(),
 			boolFlag("before-delete", "the objects that were deleted, as they were before"),
 			boolFlag("all", "keep events, leases, finished jobs and what controllers make again"),
@@ -40,13 +40,13 @@ func (a *app) exportCommand() *cli.Command {
 }
 
 func (a *app) export(c *cli.Context) error {
-	options := export.Options{
-		Namespace: c.String("namespace"), Prefix: c.String("prefix"), Kind: c.String("kind"),
-		BeforeDelete: c.Bool("before-delete"), All: c.Bool("all"),
-	}
+	options := export.Options{Selection: selectionOf(c), BeforeDelete: c.Bool("before-delete"), All: c.Bool("all")}
+	named := slices.Concat(options.Namespaces, options.Prefixes, options.Kinds)
 	switch {
-	case options.Namespace != "" && options.Prefix != "", options.Namespace+options.Prefix+options.Kind == "":
+	case c.IsSet("namespace") && c.IsSet("prefix"), len(named) == 0:
 		return usageError(c, "give either --namespace or --prefix")
+	case slices.Contains(named, ""):
+		return usageError(c, "a namespace, prefix or kind cannot be empty")
 	case options.BeforeDelete && usualMoment.isSet(c):
 		return usageError(c, "give --before-delete or a moment, not both")
 	}
@@ -80,8 +80,10 @@ func (a *app) exportFrom(c *cli.Context, in *state.Input, options export.Options
 	if in.Member.Log != nil {
 		damage = a.reportSkippedLog(in.Member)
 	}
-	if err := a.noteDeletion(in, result.Deletion); err != nil {
-		return err
+	for _, deletion := range result.Deletions {
+		if err := a.noteDeletion(in, deletion); err != nil {
+			return err
+		}
 	}
 	a.explainExport(result, options.Roots)
 	return cmp.Or(damage, exportProblem(result, options))
@@ -112,10 +114,7 @@ func (a *app) printManifests(c *cli.Context, result *export.Result) error {
 	return a.out.Flush() // so that the notes come after
 }
 
-func (a *app) noteDeletion(in *state.Input, d *export.Deletion) error {
-	if d == nil {
-		return nil
-	}
+func (a *app) noteDeletion(in *state.Input, d export.Deletion) error {
 	times, err := in.Clock(clock.Interval{})
 	if err != nil {
 		return err
@@ -124,7 +123,7 @@ func (a *app) noteDeletion(in *state.Input, d *export.Deletion) error {
 	if !d.Time.IsZero() {
 		when = "at " + clock.Format(d.Time) + " by the API server's clock"
 	}
-	line := fmt.Sprintf("chose the deletion of the namespace that began %s (revision %s)", when, unknownIfZero(d.Revision))
+	line := fmt.Sprintf("chose the deletion of the namespace %s that began %s (revision %s)", text.Word(d.Namespace), when, unknownIfZero(d.Revision))
 	if d.Earlier > 0 {
 		line += fmt.Sprintf("; for the state before one of the %s, give --at or --rev", text.Count(d.Earlier, "earlier deletion"))
 	}
@@ -200,6 +199,7 @@ func countByResource(roots kube.Roots, keys []string) string {
 func exportProblem(result *export.Result, options export.Options) error {
 	exported := "exported " + text.Count(len(result.Manifests), "object")
 	isOld := func(m export.Manifest) bool { return m.Age == export.Stale || m.Age == export.MayBeStale }
+	unmatched := slices.Concat(result.Unmatched.Namespaces, result.Unmatched.Prefixes, result.Unmatched.Kinds)
 	switch {
 	case len(result.Missing) > 0:
 		return problem(fmt.Sprintf("%s, with %d missing", exported, len(result.Missing)))
@@ -207,6 +207,8 @@ func exportProblem(result *export.Result, options export.Options) error {
 		return problem(exported + ", which may be incomplete; --from adds what a backup holds")
 	case slices.ContainsFunc(result.Manifests, isOld):
 		return problem(exported + ", of which some may be older than wanted; a later backup would help")
+	case len(result.Manifests) > 0 && len(unmatched) > 0:
+		return problem(exported + ", but none for " + strings.Join(unmatched, " or "))
 	case len(result.Manifests) > 0:
 		return nil
 	case len(result.LeftOut) > 0:

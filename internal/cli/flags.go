@@ -17,7 +17,9 @@ func boolFlag(name, usage string, aliases ...string) cli.Flag {
 // listFlag is named once in the help. Twice would push every description off the screen.
 type listFlag struct{ *cli.StringSliceFlag }
 
-func (f listFlag) String() string { return (&cli.StringFlag{Name: f.Name, Usage: f.Usage}).String() }
+func (f listFlag) String() string {
+	return (&cli.StringFlag{Name: f.Name, Aliases: f.Aliases, Usage: f.Usage}).String()
+}
 
 func notNegative[N int | int64](name string) func(*cli.Context, N) error {
 	return func(c *cli.Context, value N) error {

@@ -28,7 +28,7 @@ func (a *app) historyCommand() *cli.Command {
 			"Examples:\n  etcdmend history /var/lib/etcd /registry/configmaps/shop/settings\n" +
 			"  etcdmend history --since 14:00 --until 14:10 -n shop /var/lib/etcd",
 		Flags: readFlags(
-			&cli.StringFlag{Name: "prefix", Usage: "in place of KEY: every key under `PREFIX`"},
+			prefixesFlag("in place of KEY: every key under `PREFIX`"),
 			namespaceFlag("in place of KEY: the Kubernetes namespace `NAME` and its objects"),
 			kindFlag(), sinceFlag(), untilFlag(),
 			&cli.BoolFlag{Name: "deleted", Usage: "list only deletes; by itself, those of every key", DisableDefaultText: true},
@@ -49,24 +49,24 @@ func historyQuery(c *cli.Context) (query history.Query, err error) {
 			err = usageError(c, "KEY cannot be empty")
 		}
 	}
-	if keys := keysOf(c, c.Args().Get(1)); keys != nil {
-		query.Range = *keys
+	if key := c.Args().Get(1); key != "" {
+		query.Range.Key = []byte(key)
+	} else if c.IsSet("prefix") {
+		query.Range = entries.PrefixRange([]byte(selectionOf(c).CommonPrefix()))
 	}
 	query.Values = true // for the field manager
 	return query, err
 }
 
-// objectMatcher returns nil unless a flag selects by Kubernetes' names.
-func objectMatcher(c *cli.Context, in *state.Input) (func(key []byte) bool, error) {
-	byNamespace, namespace, kind := c.IsSet("namespace"), c.String("namespace"), c.String("kind")
-	if !byNamespace && kind == "" {
+// objectMatcher returns nil unless the flags select fewer keys than the query's range.
+func objectMatcher(c *cli.Context, in *state.Input) (match func(key []byte) bool, err error) {
+	selection := selectionOf(c)
+	if c.IsSet("namespace") || c.IsSet("kind") {
+		selection.Roots, err = rootsOf(c, in)
+	} else if len(selection.Prefixes) < 2 {
 		return nil, nil
 	}
-	roots, err := rootsOf(c, in)
-	return func(key []byte) bool {
-		parsed, _ := roots.Parse(string(key))
-		return (!byNamespace || parsed.IsIn(namespace)) && (kind == "" || parsed.IsKind(kind))
-	}, err
+	return func(key []byte) bool { return selection.Has(string(key)) }, err
 }
 
 func (a *app) history(c *cli.Context) error {

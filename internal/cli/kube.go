@@ -22,12 +22,23 @@ func keysFlag() cli.Flag {
 	return &cli.StringSliceFlag{Name: "encryption-provider-config", Usage: "decrypt with the API server's EncryptionConfiguration in `FILE`; may be repeated"}
 }
 
+const mayRepeat = "; may be repeated"
+
 func namespaceFlag(usage string) cli.Flag {
-	return &cli.StringFlag{Name: "namespace", Aliases: []string{"n"}, Usage: usage}
+	return &cli.StringSliceFlag{Name: "namespace", Aliases: []string{"n"}, Usage: usage + mayRepeat}
+}
+
+func prefixesFlag(usage string) cli.Flag {
+	return &cli.StringSliceFlag{Name: "prefix", Usage: usage + mayRepeat, KeepSpace: true}
 }
 
 func kindFlag() cli.Flag {
-	return &cli.StringFlag{Name: "kind", Usage: "only Kubernetes objects of kind `K`, such as Secret or deployments"}
+	return &cli.StringSliceFlag{Name: "kind", Usage: "only Kubernetes objects of kind `K`, such as Secret or deployments" + mayRepeat}
+}
+
+// selectionOf reads those three flags. It leaves the Roots to rootsOf.
+func selectionOf(c *cli.Context) kube.Selection {
+	return kube.Selection{Namespaces: c.StringSlice("namespace"), Prefixes: c.StringSlice("prefix"), Kinds: c.StringSlice("kind")}
 }
 
 func etcdPrefixFlag() cli.Flag {
@@ -51,8 +62,10 @@ func rootsOf(c *cli.Context, in *state.Input) (kube.Roots, error) {
 	if c.IsSet("etcd-prefix") {
 		return prefixes.Only(c.String("etcd-prefix")), nil
 	}
-	if having := prefixes.Having(c.String("namespace")); len(having) > 1 {
-		return nil, usageError(c, "several clusters have that namespace, under %s; choose one with --etcd-prefix", strings.Join(having, " and "))
+	for _, namespace := range c.StringSlice("namespace") {
+		if having := prefixes.Having(namespace); len(having) > 1 {
+			return nil, usageError(c, "several clusters have the namespace %s, under %s; choose one with --etcd-prefix", text.Word(namespace), strings.Join(having, " and "))
+		}
 	}
 	return prefixes.Roots, nil
 }

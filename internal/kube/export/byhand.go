@@ -45,7 +45,9 @@ func (r *Result) noteWorkLeft() {
 		}
 		r.ByHand = append(r.ByHand, list+": "+work)
 	}
-	if r.Deletion != nil && !r.Deletion.Finished {
-		r.ByHand = append(r.ByHand, "the namespace is still terminating in these files, and takes no new objects until it is gone")
+	for _, d := range r.Deletions {
+		if !d.Finished {
+			r.ByHand = append(r.ByHand, text.Word("Namespace/"+d.Namespace)+": it is still terminating in these files, and takes no new objects until it is gone")
+		}
 	}
 }

@@ -3,6 +3,7 @@ package export
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -17,12 +18,13 @@ type choice struct {
 	// versions has nil for an object that existed, and whose value is in no file.
 	versions map[string]*change
 	// gap, unless it is empty, says why there may have been further objects.
-	gap      string
-	deletion *Deletion
+	gap       string
+	deletions []Deletion
 }
 
 // Deletion is the request to delete a namespace, or the first step of it that the files show.
 type Deletion struct {
+	Namespace string
 	// Revision and Index are 0 where they are not known. Time is the namespace's deletionTimestamp, or zero.
 	Revision int64
 	Index    uint64
@@ -180,18 +182,38 @@ func (l *life) chosen() *change {
 	return l.version
 }
 
-// beforeDelete chooses what the namespace's last deletion took with it. Where no
-// namespace was deleted, it chooses each object that was, as it last stood.
+// beforeDelete chooses for each namespace by itself, as each has its own deletion.
 func (t *timeline) beforeDelete() choice {
 	lives := t.lives()
+	if len(t.Namespaces) == 0 {
+		return t.eachDeleted(lives)
+	}
+	all := choice{versions: map[string]*change{}}
+	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(t.Namespaces))) {
+		own, inside := maps.Clone(lives), kube.Selection{Roots: t.Roots, Namespaces: []string{namespace}}
+		maps.DeleteFunc(own, func(key string, _ []*life) bool { return !inside.Has(key) })
+		chosen := t.deletedIn(namespace, own)
+		maps.Copy(all.versions, chosen.versions)
+		all.gap, all.deletions = cmp.Or(all.gap, chosen.gap), append(all.deletions, chosen.deletions...)
+	}
+	return all
+}
+
+// deletedIn chooses what the namespace's last deletion took with it, if it has had one.
+func (t *timeline) deletedIn(namespace string, lives map[string][]*life) choice {
 	for key := range lives {
 		parsed, _ := t.Roots.Parse(key)
-		if deletion := lastDeleted(lives[key]); deletion != nil && parsed == (kube.Key{Resource: kube.Namespaces, Name: t.Namespace}) {
+		if deletion := lastDeleted(lives[key]); deletion != nil && parsed == (kube.Key{Resource: kube.Namespaces, Name: namespace}) {
 			chosen, began := t.takenBy(deletion, lives), t.changes[deletion.asked]
-			chosen.deletion = &Deletion{began.revision, began.index, deletion.marked, deletion.removed != never, slices.Index(lives[key], deletion)}
+			chosen.deletions = []Deletion{{namespace, began.revision, began.index, deletion.marked, deletion.removed != never, slices.Index(lives[key], deletion)}}
 			return chosen
 		}
 	}
+	return t.eachDeleted(lives)
+}
+
+// eachDeleted chooses each object that was deleted, as it last stood.
+func (t *timeline) eachDeleted(lives map[string][]*life) choice {
 	chosen := choice{versions: map[string]*change{}}
 	for key := range lives {
 		if l := lastDeleted(lives[key]); l != nil {

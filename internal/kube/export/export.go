@@ -20,10 +20,7 @@ import (
 
 // Options say what to export.
 type Options struct {
-	// Roots are where the API servers keep their objects.
-	Roots kube.Roots
-	// Namespace, Prefix and Kind select the objects. Each may be empty.
-	Namespace, Prefix, Kind string
+	kube.Selection
 	// BeforeDelete exports, in place of the input's moment, what was deleted.
 	BeforeDelete bool
 	// All keeps the objects that there is a Reason to leave out.
@@ -59,8 +56,10 @@ type Result struct {
 	Manifests []Manifest
 	Missing   []Missing
 	LeftOut   map[Reason][]string
-	// Deletion is that of the namespace, if one was chosen.
-	Deletion *Deletion
+	// Unmatched has each namespace, prefix and kind of which there is no object.
+	Unmatched kube.Selection
+	// Deletions are the ones chosen, of the namespaces that were deleted.
+	Deletions []Deletion
 	// ByHand are sentences on what applying the manifests will not do.
 	ByHand []string
 	// Gaps are sentences that say why there may have been further objects.
@@ -87,7 +86,7 @@ func Run(in *state.Input, options Options) (*Result, error) {
 	if err != nil {
 		return nil, errors.Join(err, t.close())
 	}
-	r := &Result{LeftOut: map[Reason][]string{}, Deletion: chosen.deletion, timeline: t}
+	r := &Result{LeftOut: map[Reason][]string{}, Deletions: chosen.deletions, timeline: t}
 	for _, backup := range in.Sources {
 		if areStrangers(m.Current().Backend.Roster, backup.Current().Backend.Roster) {
 			r.Strangers = append(r.Strangers, backup.Path)
@@ -100,7 +99,9 @@ func Run(in *state.Input, options Options) (*Result, error) {
 		r.Gaps = append(r.Gaps, "a db is missing or damaged, so objects may be absent or stale")
 	}
 	r.Manifests = make([]Manifest, 0, len(chosen.versions))
-	for _, key := range slices.Sorted(maps.Keys(chosen.versions)) {
+	keys := slices.Sorted(maps.Keys(chosen.versions))
+	r.Unmatched = options.Unmatched(keys)
+	for _, key := range keys {
 		r.add(key, chosen.versions[key])
 	}
 	if !options.All {
@@ -175,8 +176,8 @@ func (o Options) leavesOut(key string) Reason {
 
 func (r *Result) add(key string, version *change) {
 	options := r.timeline.Options
-	parsed, hasObjectKey := options.Roots.Parse(key)
-	if options.Kind != "" && !parsed.IsKind(options.Kind) {
+	_, hasObjectKey := options.Roots.Parse(key)
+	if !options.Has(key) {
 		return
 	}
 	if reason := options.leavesOut(key); reason != "" {

@@ -3,7 +3,6 @@ package export
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
@@ -119,8 +118,8 @@ func readTimeline(m *datadir.Member, backups []*datadir.Member, q query, freePag
 // read adds the changes in one member or backup, if adjust keeps them.
 func (t *timeline) read(m *datadir.Member, adjust func(*change, *history.Event) bool) error {
 	wanted := history.Query{Match: func(key []byte) bool { return t.selects(string(key)) || t.isStorage(string(key)) }, Values: true}
-	if t.Prefix != "" {
-		wanted.Range = entries.PrefixRange([]byte(t.Prefix))
+	if prefix := t.CommonPrefix(); prefix != "" {
+		wanted.Range = entries.PrefixRange([]byte(prefix))
 	}
 	// For the present, only each object's last change matters.
 	wanted.StoredOnly = t.Revision == 0 && t.Index == 0 && !t.BeforeDelete && !t.hasBackups
@@ -199,15 +198,12 @@ func (t *timeline) bridged(revision int64) bool {
 	})
 }
 
+// selects takes every kind of a namespace, since the Namespace itself tells of the deletion.
 func (o Options) selects(key string) bool {
-	parsed, isObject := o.Roots.Parse(key)
-	switch {
-	case o.Namespace != "":
-		return parsed.IsIn(o.Namespace)
-	case o.Prefix != "":
-		return strings.HasPrefix(key, o.Prefix)
+	if len(o.Namespaces) > 0 {
+		o.Kinds = nil
 	}
-	return isObject && parsed.IsKind(o.Kind)
+	return o.Has(key)
 }
 
 func (t *timeline) decode(c *change) (*object.Object, error) {

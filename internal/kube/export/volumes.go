@@ -3,6 +3,7 @@ package export
 import (
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/etcdmend/etcdmend/internal/kube/object"
@@ -16,7 +17,7 @@ const volumes, claims = "persistentvolumes", "persistentvolumeclaims"
 // The volume of a claim that is still there is left alone, as the claim would lose it.
 func (r *Result) addVolumes(isBackup bool) {
 	t := r.timeline
-	if t.Namespace == "" {
+	if len(t.Namespaces) == 0 {
 		return
 	}
 	for _, claim := range r.Manifests {
@@ -71,10 +72,10 @@ func unbind(volume *object.Object) {
 	claim["uid"], claim["resourceVersion"] = "", ""
 }
 
-// isStorage reports the key of a volume, or of a claim in the namespace that is exported.
+// isStorage reports the key of a volume, or of a claim in a namespace that is exported.
 func (o Options) isStorage(key string) bool {
 	parsed, _ := o.Roots.Parse(key)
-	return o.Namespace != "" && (parsed.Resource == volumes || (parsed.Resource == claims && parsed.IsIn(o.Namespace)))
+	return len(o.Namespaces) > 0 && (parsed.Resource == volumes || (parsed.Resource == claims && slices.ContainsFunc(o.Namespaces, parsed.IsIn)))
 }
 
 // takeThePresentFrom gives the timeline of a past moment the volumes and claims of now.
