@@ -3,10 +3,7 @@
 package e2e
 
 import (
-	"encoding/base64"
 	"encoding/json"
-	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -14,17 +11,6 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
-
-const encryption = `{"kind": "EncryptionConfiguration", "apiVersion": "apiserver.config.k8s.io/v1", "resources": [
-  {"resources": ["secrets"], "providers": [{"aescbc": {"keys": [{"name": "cbc", "secret": "%[1]s"}]}}]},
-  {"resources": ["configmaps"], "providers": [{"secretbox": {"keys": [{"name": "box", "secret": "%[1]s"}]}}]},
-  {"resources": ["services"], "providers": [{"aesgcm": {"keys": [{"name": "gcm", "secret": "%[1]s"}]}}]}]}`
-
-func writeEncryption(t *testing.T, letter string) string {
-	path := filepath.Join(t.TempDir(), "encryption.json")
-	must(t, os.WriteFile(path, fmt.Appendf(nil, encryption, base64.StdEncoding.EncodeToString([]byte(strings.Repeat(letter, 32)))), 0o600))
-	return path
-}
 
 // kubeCluster is a control plane with a prefix of its own and all three providers.
 type kubeCluster struct {
@@ -56,35 +42,45 @@ func (c kubeCluster) awaitClock(t *testing.T) time.Time {
 
 func TestKubernetesRunbooks(t *testing.T) {
 	t.Parallel()
-	c := kubeCluster{member: etcdtest.Start(t, etcdtest.V36, 1).Members[0], keys: writeEncryption(t, "k")}
+	c := kubeCluster{member: etcdtest.Start(t, etcdtest.V36, 1).Members[0], keys: savedAs(t, "enc.yaml", encryptionWith("k"))}
 	c.ControlPlane = etcdtest.StartControlPlane(t, c.member, "--etcd-prefix=/blue", "--encryption-provider-config="+c.keys)
 	c.Kubectl("", "apply", "-f", "testdata/stateful.yaml")
 	c.Kubectl("", "wait", "-n", "shop", "--for=jsonpath={.status.phase}=Bound", "--timeout=90s", "pvc/uploads")
 	t.Run("deleted namespace", c.bringBackNamespace)
 	t.Run("time", c.goBackInTime)
+	t.Run("taken addresses", c.giveUpTakenAddresses)
+	t.Run("terminating volume", c.bringBackTerminating)
 	t.Run("undecodable object", c.findUndecodable)
+	t.Run("providers", c.readAsTheServerDoes)
 }
 
 func (c kubeCluster) bringBackNamespace(t *testing.T) {
+	// A plain kubectl apply copies an object into an annotation, which holds 256 KiB.
+	large := strings.Repeat("a", 300<<10)
+	c.Kubectl(`{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "large", "namespace": "shop"}, "data": {"a": "`+large+`"}}`, "create", "-f", "-")
+	addresses := func() string {
+		return c.field("services", ".items[*].spec.clusterIP} {.items[*].spec.ports[*].nodePort")
+	}
+	before := addresses()
 	c.Kubectl("", "delete", "namespace", "shop")
 	c.Kubectl("", "wait", "--for=jsonpath={.status.phase}=Released", "--timeout=90s", "pv/disk")
 	c.member.Compact()
 
 	deleted := []string{"export", "--live", "-n", "shop", "--before-delete", c.member.Dir}
 	requireSays(t, mustExit(t, exitProblem, deleted...), "missing /blue/secrets/shop/database", "--encryption-provider-config")
-	requireSays(t, mustExit(t, exitProblem, append(deleted, "--encryption-provider-config", writeEncryption(t, "x"))...),
-		`aescbc v1 with the key "cbc"`, `secretbox v1 with the key "box"`, `aesgcm v1 with the key "gcm"`)
+	requireSays(t, mustExit(t, exitProblem, append(deleted, "--encryption-provider-config", savedAs(t, "enc.yaml", encryptionWith("x")))...),
+		`aescbc v1 with the key "`+datedKey+`"`, `secretbox v1 with the key "box"`, `aesgcm v1 with the key "gcm"`)
 
 	exported := mustExit(t, exitFine, c.runbook(t, "Bring back a deleted namespace")[0]...)
 	requireSays(t, exported, "chose the deletion of the namespace shop that began at "+time.Now().Format("2006-"))
-	if strings.Count(exported.stdout, "nodePort:") != 1 || strings.Count(exported.stdout, "clusterIP:") != 1 {
-		t.Errorf("want only the addresses that the user chose: %s", exported)
+	c.apply(t, exported)
+	if after := addresses(); after != before || len(strings.Fields(after)) != 5 || c.field("configmap/large", ".data.a") != large {
+		t.Errorf("the large object is wrong, or the addresses %q became %q", before, after)
 	}
-	c.Kubectl(exported.stdout, "apply", "-f", "-")
 	c.Kubectl("", "wait", "-n", "shop", "--for=jsonpath={.status.phase}=Bound", "--timeout=90s", "pvc/uploads")
 	got := []string{
 		c.field("secret/database", ".data.password"), c.field("configmap/settings", ".data.colour"), c.field("pvc/uploads", ".spec.volumeName"),
-		c.field("service/fixed", ".spec.clusterIP"), c.field("service/fixed", ".spec.ports[0].nodePort"),
+		c.field("service/fixed", ".spec.clusterIP"), c.field("service/fixed", ".spec.ports[1].nodePort"),
 	}
 	if want := "cGE1NQ== red disk 10.0.0.10 30010"; strings.Join(got, " ") != want {
 		t.Errorf("got %q, want %q", got, want)
@@ -136,6 +132,10 @@ func (c kubeCluster) goBackInTime(t *testing.T) {
 		t.Errorf("want the last write, in the clear: %s", logged)
 	}
 	requireSays(t, mustExit(t, exitProblem, "db", "keys", "--live", "--at", "2h", c.member.Dir), "out of reach: the files cover the time from")
+	c.apply(t, mustExit(t, exitFine, append(commands[1], decrypt)...))
+	if colour := c.field("configmap/settings", ".data.colour"); colour != "green" {
+		t.Errorf("after the export was applied, the colour is %s", colour)
+	}
 }
 
 func (c kubeCluster) findUndecodable(t *testing.T) {

@@ -21,10 +21,10 @@ const (
 )
 
 // startShop returns a control plane with one namespace of the common kinds.
-func startShop(t *testing.T) (*etcdtest.Member, *etcdtest.ControlPlane) {
+func startShop(t *testing.T, flags ...string) (*etcdtest.Member, *etcdtest.ControlPlane) {
 	t.Helper()
 	m := etcdtest.Start(t, etcdtest.V36, 1).Members[0]
-	kube := etcdtest.StartControlPlane(t, m)
+	kube := etcdtest.StartControlPlane(t, m, flags...)
 	kube.Kubectl("", "apply", "-f", "testdata/definition.yaml")
 	kube.Kubectl("", "wait", "--for=condition=established", "crd/"+definitionName)
 	kube.Kubectl("", "apply", "-f", "testdata/shop.yaml")
@@ -53,6 +53,7 @@ func TestKubernetesObjectsReadAsKubectlPrintsThem(t *testing.T) {
 		t.Fatal(err)
 	}
 	backup := saveBackup(t, m)
+	mustExit(t, exitFine, "export", "--all", "--prefix", "/registry/", "-w", "table", backup) // so no field passes for unknown
 
 	type storedObject struct {
 		key    string
@@ -122,21 +123,25 @@ func asStored(t *testing.T, served unstructured.Unstructured) map[string]any {
 
 func TestKubernetesTakesBackADeletedNamespace(t *testing.T) {
 	t.Parallel()
-	m, kube := startShop(t)
-	exportShop := func() result { return mustExit(t, exitFine, "export", "--namespace", "shop", saveBackup(t, m)) }
+	// Everything is encrypted, but for the few records that the API server exempts.
+	keys := "--encryption-provider-config=" + savedAs(t, "enc.json", configOf("*.*", "all", "k"))
+	m, kube := startShop(t, keys)
+	c := kubeCluster{ControlPlane: kube}
+	requireSays(t, mustExit(t, exitFine, "verify", "--objects", "--strict", keys, saveBackup(t, m)), "Decoded ")
+	exportShop := func() result { return mustExit(t, exitFine, "export", keys, "--namespace", "shop", saveBackup(t, m)) }
 	definition := func() string { return kube.Kubectl("", "get", "crd", definitionName, "-o", "jsonpath={.spec}") }
 	wantShop, wantDefinition := exportShop(), definition()
 	kube.Kubectl("", "delete", "namespace", "shop")
 	kube.Kubectl("", "delete", "crd", definitionName)
 	m.Compact()
 
-	deleted := on(m, "export", "--live", "--before-delete")
-	kube.Kubectl(mustExit(t, exitFine, append(deleted, "--prefix", "/registry/apiextensions.k8s.io/")...).stdout, "apply", "-f", "-")
+	deleted := on(m, "export", "--live", "--before-delete", keys)
+	c.apply(t, mustExit(t, exitFine, append(deleted, "--prefix", "/registry/apiextensions.k8s.io/")...))
 	kube.Kubectl("", "wait", "--for=condition=established", "crd/"+definitionName)
 	if diff := cmp.Diff(wantDefinition, definition()); diff != "" {
 		t.Errorf("the definition: -before +after:\n%s", diff)
 	}
-	kube.Kubectl(mustExit(t, exitFine, append(deleted, "--namespace", "shop")...).stdout, "apply", "-f", "-")
+	c.apply(t, mustExit(t, exitFine, append(deleted, "--namespace", "shop")...))
 	awaitPods(t, kube)
 	requireManifests(t, wantShop, exportShop())
 }

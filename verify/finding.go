@@ -61,6 +61,8 @@ type Finding struct {
 	EtcdSays string `json:"etcd_says,omitempty"`
 	// Count is set when this is the first of several like findings.
 	Count int `json:"count,omitempty"`
+	// Keys are those of the Kubernetes objects that it is about, all of them.
+	Keys []string `json:"keys,omitempty"`
 }
 
 // Run sets the remedy to a command, given without the program's name.

@@ -63,6 +63,9 @@ const (
 
 	ObjectUndecodable ID = "object.undecodable"
 	ObjectEncrypted   ID = "object.encrypted"
+	ObjectUnencrypted ID = "object.unencrypted"
+	ObjectConfigOrder ID = "object.config-order"
+	ObjectToken       ID = "object.token"
 
 	MembersDiffer    ID = "members.views-differ"
 	MembersUnsettled ID = "members.unsettled"

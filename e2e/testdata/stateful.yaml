@@ -15,7 +15,7 @@ data: {colour: red}
 apiVersion: v1
 kind: Service
 metadata: {name: fixed, namespace: shop}
-spec: {type: NodePort, clusterIP: 10.0.0.10, ports: [{name: a, port: 80, nodePort: 30010}, {name: b, port: 81}]}
+spec: {type: NodePort, clusterIP: 10.0.0.10, ports: [{name: b, port: 81}, {name: a, port: 80, nodePort: 30010}]}
 ---
 apiVersion: v1
 kind: Service

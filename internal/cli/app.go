@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"syscall"
 
 	"github.com/etcdmend/etcdmend/job"
@@ -181,6 +182,9 @@ func prepare(commands []*cli.Command) {
 			if repeated, ok := flag.(*cli.StringSliceFlag); ok {
 				command.Flags[i] = listFlag{repeated}
 			}
+		}
+		if i := slices.Index(command.Flags, findFlag(command, "encryption-provider-config")); i >= 0 {
+			command.Flags = slices.Insert(command.Flags, i+1, tokenFlag())
 		}
 		command.Flags = append(command.Flags, helpFlag())
 		command.OnUsageError = func(c *cli.Context, err error, _ bool) error { return usageError(c, "%v", err) }

@@ -9,6 +9,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/internal/inspect"
+	"github.com/etcdmend/etcdmend/internal/kube/object"
+	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -25,11 +27,21 @@ func (a *app) dbDumpCommand() *cli.Command {
 			&cli.StringFlag{Name: "bucket", Value: string(snapdb.KeyBucket), Usage: "the bucket `B`, as db buckets names it"},
 			valuesFlag(), keysFlag(),
 		),
-		Action: a.withStore(a.dbDump),
+		Action: a.dbDump,
 	}
 }
 
-func (a *app) dbDump(c *cli.Context, store *inspect.Store) error {
+func (a *app) dbDump(c *cli.Context) error {
+	path, files, err := a.onePath(c)
+	if err != nil {
+		return err
+	}
+	return a.withLatest(c, path, files, func(in *state.Input) error {
+		return a.readStore(in.Member, func(store *inspect.Store) error { return a.dumpBucket(c, store, in.Keys) })
+	})
+}
+
+func (a *app) dumpBucket(c *cli.Context, store *inspect.Store, keys *object.Keys) error {
 	bucket := snapdb.Bucket(c.String("bucket"))
 	// If the list of buckets is damaged, the dump itself says so.
 	if present, err := store.DB.Buckets(); err == nil && !slices.Contains(present, bucket) {
@@ -39,7 +51,7 @@ func (a *app) dbDump(c *cli.Context, store *inspect.Store) error {
 		return problem(fmt.Sprintf("the db lacks the bucket %q", bucket))
 	}
 	if bucket == snapdb.KeyBucket {
-		return a.dumpRecords(c, store)
+		return a.dumpRecords(c, store, keys)
 	}
 	return store.Rows(bucket, func(object []byte) error {
 		_, err := a.out.Write(object)
@@ -47,14 +59,10 @@ func (a *app) dbDump(c *cli.Context, store *inspect.Store) error {
 	})
 }
 
-func (a *app) dumpRecords(c *cli.Context, store *inspect.Store) error {
-	keys, err := keysOfFlag(c)
-	if err != nil {
-		return err
-	}
+func (a *app) dumpRecords(c *cli.Context, store *inspect.Store, keys *object.Keys) error {
 	values := decrypter{keys: keys}
 	l := a.newKeyListing(c, []int{9, 4, 6, 9, 7, 16, 7}, []string{"REVISION", "SUB", "OP", "CREATED", "VERSION", "LEASE", "SIZE", "KEY"}, "VALUE")
-	err = store.Records(func(r *inspect.Record) error {
+	err := store.Records(func(r *inspect.Record) error {
 		if l.withValues {
 			r.Value = values.decrypt(r.Key, r.Value)
 		}

@@ -43,9 +43,9 @@ func (a *app) diff(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	return a.withSide(c, paths[0], walDirs[0], momentOfA, func(sideA inspect.Side, _ *state.Input) error {
-		return a.withSide(c, paths[1], walDirs[1], momentOfB, func(sideB inspect.Side, in *state.Input) error {
-			return a.printDiff(c, sideA, sideB, &decrypter{keys: in.Keys})
+	return a.withSide(c, paths[0], walDirs[0], momentOfA, func(sideA inspect.Side, inA *state.Input) error {
+		return a.withSide(c, paths[1], walDirs[1], momentOfB, func(sideB inspect.Side, inB *state.Input) error {
+			return a.printDiff(c, sideA, sideB, &decrypter{keys: inB.Keys.With(inA.Keys)})
 		})
 	})
 }

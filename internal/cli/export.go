@@ -26,7 +26,8 @@ func (a *app) exportCommand() *cli.Command {
 		Usage:     "print Kubernetes objects, deleted ones too, as YAML to apply again",
 		UsageText: "etcdmend export --namespace NAME|--prefix PREFIX|--kind K [flags] PATH",
 		Description: "The output holds Secrets in the clear.\n\nExample:\n" +
-			"  etcdmend export --live -n shop --before-delete /var/lib/etcd > shop.yaml",
+			"  etcdmend export --live -n shop --before-delete /var/lib/etcd > shop.yaml\n" +
+			"  kubectl apply --server-side --force-conflicts -f shop.yaml",
 		Flags: withYAML("yaml", momentFlags(
 			namespaceFlag("the namespace `NAME` and the objects in it"),
 			prefixesFlag("the objects whose keys start with `PREFIX`"),
@@ -153,6 +154,9 @@ func (a *app) explainExport(result *export.Result, roots kube.Roots) {
 		case m.Source == history.Backup:
 			exact++
 		}
+		if len(m.UnknownFields) > 0 {
+			note("incomplete %s: it lacks what this etcdmend does not know, the protobuf %s", text.Word(m.Key), describeFields(m.UnknownFields))
+		}
 		if m.Doubt != "" {
 			doubts[m.Doubt]++
 		}
@@ -183,6 +187,13 @@ func (a *app) explainExport(result *export.Result, roots kube.Roots) {
 	}
 }
 
+func describeFields(paths []string) string {
+	if len(paths) == 1 {
+		return "field " + paths[0]
+	}
+	return "fields " + strings.Join(paths, ", ")
+}
+
 func countByResource(roots kube.Roots, keys []string) string {
 	counts := map[string]int{}
 	for _, key := range keys {
@@ -207,6 +218,8 @@ func exportProblem(result *export.Result, options export.Options) error {
 		return problem(exported + ", which may be incomplete; --from adds what a backup holds")
 	case slices.ContainsFunc(result.Manifests, isOld):
 		return problem(exported + ", of which some may be older than wanted; a later backup would help")
+	case slices.ContainsFunc(result.Manifests, func(m export.Manifest) bool { return len(m.UnknownFields) > 0 }):
+		return problem(exported + ", of which some are incomplete; use an etcdmend as new as the cluster, or add those fields by hand")
 	case len(result.Manifests) > 0 && len(unmatched) > 0:
 		return problem(exported + ", but none for " + strings.Join(unmatched, " or "))
 	case len(result.Manifests) > 0:

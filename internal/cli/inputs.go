@@ -47,6 +47,11 @@ func (a *app) inputOptions(c *cli.Context, path string, files datadir.Options) (
 	if options.Keys, err = keysOfFlag(c); err != nil {
 		return options, err
 	}
+	if c.Command.Name != "verify" { // which has a finding for a token that does not fit
+		if options.Unlock, err = unlockerOf(c); err != nil {
+			return options, err
+		}
+	}
 	if findFlag(c.Command, "cacert") != nil {
 		if err := a.allowFarSources(c, &options); err != nil {
 			return options, err
@@ -81,8 +86,13 @@ func (a *app) withInput(c *cli.Context, path string, files datadir.Options, name
 	return run(in)
 }
 
-// withPath keeps a path open while run runs. A repo reads as a backup of its newest moment.
+// withPath is withLatest for a command that decrypts nothing.
 func (a *app) withPath(c *cli.Context, path string, files datadir.Options, run func(*datadir.Member) error) error {
+	return a.withLatest(c, path, files, func(in *state.Input) error { return run(in.Member) })
+}
+
+// withLatest keeps a path open while run runs. A repo reads as a backup of its newest moment.
+func (a *app) withLatest(c *cli.Context, path string, files datadir.Options, run func(*state.Input) error) error {
 	options, err := a.inputOptions(c, path, files)
 	if err != nil {
 		return err
@@ -92,7 +102,7 @@ func (a *app) withPath(c *cli.Context, path string, files datadir.Options, run f
 		return withInputAdvice(err)
 	}
 	defer in.Close()
-	return run(in.Member)
+	return run(in)
 }
 
 // withMember runs a command whose one argument is PATH.

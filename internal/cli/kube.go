@@ -7,7 +7,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/kube"
+	"github.com/etcdmend/etcdmend/internal/kube/k3s"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
 	"github.com/etcdmend/etcdmend/internal/kube/survey"
 	"github.com/etcdmend/etcdmend/internal/state"
@@ -16,10 +18,15 @@ import (
 
 // These are the flags for Kubernetes that several commands share.
 
-const decryptAdvice = "to decrypt, give the API server's file with --encryption-provider-config"
+const decryptAdvice = "to decrypt, give the API server's file with --encryption-provider-config, or for k3s and RKE2 --token-file"
 
+// keysFlag brings tokenFlag with it; see prepare. A command finds the keys of both in its state.Input.
 func keysFlag() cli.Flag {
 	return &cli.StringSliceFlag{Name: "encryption-provider-config", Usage: "decrypt with the API server's EncryptionConfiguration in `FILE`; may be repeated"}
+}
+
+func tokenFlag() cli.Flag {
+	return &cli.StringFlag{Name: "token-file", Usage: "decrypt with the keys that k3s or RKE2 stored under the server token in `FILE`"}
 }
 
 const mayRepeat = "; may be repeated"
@@ -51,6 +58,36 @@ func keysOfFlag(c *cli.Context) (*object.Keys, error) {
 		return nil, fmt.Errorf("--encryption-provider-config: %w", err)
 	}
 	return keys, nil
+}
+
+func tokenOf(c *cli.Context) (k3s.Token, error) {
+	token, err := k3s.LoadToken(c.String("token-file"))
+	if err != nil {
+		return token, fmt.Errorf("--token-file: %w", err)
+	}
+	return token, nil
+}
+
+// unlockerOf returns nil without --token-file.
+func unlockerOf(c *cli.Context) (func(...*datadir.Member) (*object.Keys, error), error) {
+	if !c.IsSet("token-file") {
+		return nil, nil
+	}
+	token, err := tokenOf(c)
+	return func(members ...*datadir.Member) (*object.Keys, error) {
+		keys, err := survey.AllKeys(token, members...)
+		if errors.As(err, new(*survey.Misfit)) {
+			return nil, problem(err.Error() + ". " + misfitAdvice(err))
+		}
+		return keys, err
+	}, err
+}
+
+func misfitAdvice(misfit error) string {
+	if errors.Is(misfit, k3s.ErrOtherToken) {
+		return "Give the server's token, not an agent's, as it was when these files were written"
+	}
+	return "Use another backup, or decrypt with --encryption-provider-config"
 }
 
 // rootsOf finds where the API servers keep their objects. Two clusters with the namespace asked for are never mixed.

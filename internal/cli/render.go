@@ -125,6 +125,9 @@ func (a *app) printFindings(findings verify.Findings) {
 		if place := f.Place(); place != "" {
 			a.printf("  where:      %s\n", place)
 		}
+		for j := 1; j < len(f.Keys) && f.Severity == verify.Error; j++ { // the message has the first
+			a.printf("  also:       %s\n", text.Word(f.Keys[j]))
+		}
 		if f.EtcdSays != "" {
 			a.printf("  etcd says:  %s\n", text.Line(f.EtcdSays))
 		}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/urfave/cli/v2"
@@ -34,7 +35,8 @@ type verifyOutput struct {
 	Path string `json:"path,omitempty"`
 	*verify.Report
 	// Objects counts those that decoded.
-	Objects *int `json:"objects,omitempty"`
+	Objects   *int  `json:"objects,omitempty"`
+	TokenFits *bool `json:"token_fits,omitempty"`
 }
 
 func (a *app) verify(c *cli.Context) error {
@@ -85,13 +87,50 @@ func verifyInputs(c *cli.Context, in *state.Input) (verifyOutput, error) {
 	return output, err
 }
 
+// wantsObjects is true for keys too, since "ok" would seem to speak of them.
+func wantsObjects(c *cli.Context) bool {
+	return c.Bool("objects") || c.IsSet("encryption-provider-config")
+}
+
 func examine(c *cli.Context, in *state.Input) (output verifyOutput, err error) {
-	if output.Report, err = verify.NewExam(in.Member).Report(); err != nil || !c.Bool("objects") {
-		return output, err
+	output.Report, err = verify.NewExam(in.Member).Report()
+	if err == nil && c.IsSet("token-file") {
+		err = output.tryToken(c, in)
 	}
+	if err == nil && wantsObjects(c) {
+		err = output.decodeObjects(c, in)
+	}
+	return output, err
+}
+
+func (output *verifyOutput) add(findings ...verify.Finding) {
+	output.Findings = append(output.Findings, findings...).Sorted()
+	if len(verify.Findings(findings).Errors()) > 0 {
+		output.Verdict = verify.Damaged
+	}
+}
+
+// tryToken adds the keys that the token opens to the input's.
+func (output *verifyOutput) tryToken(c *cli.Context, in *state.Input) error {
+	token, err := tokenOf(c)
+	if err != nil {
+		return err
+	}
+	keys, err := survey.CurrentKeys(token, in.Member)
+	output.TokenFits, in.Keys = new(err == nil), in.Keys.With(keys)
+	if misfit, ok := errors.AsType[*survey.Misfit](err); ok {
+		output.add(verify.Finding{
+			ID: verify.ObjectToken, Severity: verify.Error, Message: fmt.Sprintf("The token does not fit: %v.", misfit.Why), Remedy: misfitAdvice(err) + ".",
+		})
+		return nil
+	}
+	return err
+}
+
+func (output *verifyOutput) decodeObjects(c *cli.Context, in *state.Input) error {
 	roots, err := rootsOf(c, in)
 	if err != nil {
-		return output, err
+		return err
 	}
 	decoded, findings, err := survey.Objects(in.Member, roots, in.Keys)
 	for i, f := range findings {
@@ -99,11 +138,15 @@ func examine(c *cli.Context, in *state.Input) (output verifyOutput, err error) {
 			findings[i].Remedy = "Give the API server's file with --encryption-provider-config."
 		}
 	}
-	output.Objects, output.Findings = &decoded, append(output.Findings, findings...).Sorted()
-	if len(findings.Errors()) > 0 {
-		output.Verdict = verify.Damaged
+	output.Objects = &decoded
+	output.add(findings...)
+	return err
+}
+
+func (a *app) printTokenFit(fits *bool) {
+	if fits != nil && *fits {
+		a.printf("The token fits.\n")
 	}
-	return output, err
 }
 
 func describeValues(values verify.Comparison) string {
@@ -115,6 +158,7 @@ func (a *app) printVerify(output verifyOutput) {
 	if output.Deep != nil {
 		a.printf("%s\n", describeValues(*output.Deep))
 	}
+	a.printTokenFit(output.TokenFits)
 	if output.Objects != nil {
 		a.printf("Decoded %s.\n", text.Count(*output.Objects, "Kubernetes object"))
 	}

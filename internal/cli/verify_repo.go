@@ -20,17 +20,20 @@ func (a *app) verifyRepo(c *cli.Context, location string) error {
 	}
 	output := struct {
 		*repo.Report
-		Objects *int `json:"objects,omitempty"`
+		Objects   *int  `json:"objects,omitempty"`
+		TokenFits *bool `json:"token_fits,omitempty"`
 	}{Report: report}
-	if c.Bool("objects") && report.Verdict == verify.OK {
+	if (wantsObjects(c) || c.IsSet("token-file")) && report.Verdict == verify.OK {
 		newest, err := a.verifyNewest(c, location)
 		if err != nil {
 			return err
 		}
-		output.Objects, report.Verdict, report.Findings = newest.Objects, newest.Verdict, append(report.Findings, newest.Findings...).Sorted()
+		output.Objects, output.TokenFits = newest.Objects, newest.TokenFits
+		report.Verdict, report.Findings = newest.Verdict, append(report.Findings, newest.Findings...).Sorted()
 	}
 	return a.renderVerdict(c, output, report.Verdict == verify.OK, func() {
 		a.printFindings(report.Findings)
+		a.printTokenFit(output.TokenFits)
 		if output.Objects != nil {
 			a.printf("Decoded %s of the newest moment.\n", text.Count(*output.Objects, "object"))
 		}
@@ -43,14 +46,9 @@ func (a *app) verifyRepo(c *cli.Context, location string) error {
 
 // verifyNewest examines the newest moment of a repo as a backup.
 func (a *app) verifyNewest(c *cli.Context, location string) (output verifyOutput, err error) {
-	options, err := a.inputOptions(c, location, readOptions(c))
-	if err != nil {
-		return output, err
-	}
-	in, err := state.OpenLatest(c.Context, location, options)
-	if err != nil {
-		return output, withInputAdvice(err)
-	}
-	defer in.Close()
-	return verifyInputs(c, in)
+	err = a.withLatest(c, location, readOptions(c), func(in *state.Input) error {
+		output, err = verifyInputs(c, in)
+		return err
+	})
+	return output, err
 }

@@ -49,6 +49,8 @@ type Options struct {
 	Span int
 	// Keys decrypt Kubernetes objects, such as the Leases that tell the time. It may be nil.
 	Keys *object.Keys
+	// Unlock, unless it is nil, returns further keys, which the opened files themselves hold.
+	Unlock func(...*datadir.Member) (*object.Keys, error)
 
 	// Note is told which part of a repo is read, and LeftOut of each file in a folder
 	// of backups that cannot be opened. Either may be nil.
@@ -166,6 +168,11 @@ func newInput(options Options) *Input {
 }
 
 func (in *Input) unlessFailed(err error) (*Input, error) {
+	if err == nil && in.options.Unlock != nil && in.Member != nil {
+		var held *object.Keys
+		held, err = in.options.Unlock(in.All()...)
+		in.Keys = in.Keys.With(held)
+	}
 	if err != nil {
 		in.Close()
 		return nil, err

@@ -37,10 +37,13 @@ type Manifest struct {
 	// Age is set for a version that is not from the member's db or log.
 	Age Age
 
+	// UnknownFields are the protobuf fields that the manifest lacks, as object.Object names them.
+	UnknownFields []string
+
 	version *change
 	traits  traits
-	// unbinds is set for the volume of an exported claim.
-	unbinds bool
+	// edits fit the object to the cluster as it is now.
+	edits []func(*object.Object)
 }
 
 // Missing is an object that is wanted and cannot be exported.
@@ -108,6 +111,8 @@ func Run(in *state.Input, options Options) (*Result, error) {
 		r.leaveOutDerived()
 	}
 	r.addVolumes(m.Log == nil)
+	r.keepAddresses()
+	r.noteTerminating()
 	r.noteWorkLeft()
 	slices.SortStableFunc(r.Manifests, func(a, b Manifest) int { return cmp.Compare(a.traits.rank, b.traits.rank) })
 	if t.err != nil {
@@ -155,8 +160,8 @@ func (r *Result) Object(m Manifest) (*object.Object, error) {
 		return nil, fmt.Errorf("%s: %w", m.Key, err)
 	}
 	toManifest(o)
-	if m.unbinds {
-		unbind(o)
+	for _, edit := range m.edits {
+		edit(o)
 	}
 	return o, nil
 }
@@ -206,10 +211,11 @@ func (t *timeline) manifestOf(version *change) (Manifest, error) {
 	if o.Partial {
 		return Manifest{}, errUnknownType
 	}
+	unknown, err := o.UnknownFields()
 	return Manifest{
 		Key: version.key, Kind: o.GetKind(), Revision: version.revision, Source: version.source, Doubt: version.doubt, Age: version.age,
-		version: version, traits: traitsOf(o),
-	}, nil
+		UnknownFields: unknown, version: version, traits: traitsOf(o),
+	}, err
 }
 
 func (r *Result) leaveOutDerived() {

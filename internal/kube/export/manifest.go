@@ -34,9 +34,6 @@ func kindOf(o *object.Object) string { return o.GroupVersionKind().GroupKind().S
 
 // toManifest strips an object down to what a user would apply.
 func toManifest(o *object.Object) {
-	if kindOf(o) == "Service" { // while it still has its managedFields
-		removeAssignedAddresses(o)
-	}
 	delete(o.Object, "status")
 	remove(o.Object, []string{"metadata"}, serverMetadata...)
 	remove(o.Object, []string{"metadata", "annotations"}, staleAnnotations...)

@@ -50,9 +50,10 @@ type query struct {
 type timeline struct {
 	query
 	changes []change
-	// storage has the volumes and claims that exist now, by key, for the export of a namespace.
-	storage map[string]*change
-	values  disk.Shelf
+	// present has the watched objects that exist now, by key. endsEarly is set if changes stops short of now.
+	present   map[string]*change
+	endsEarly bool
+	values    disk.Shelf
 	// err is the first failure to read a value back.
 	err error
 
@@ -117,14 +118,11 @@ func readTimeline(m *datadir.Member, backups []*datadir.Member, q query, freePag
 
 // read adds the changes in one member or backup, if adjust keeps them.
 func (t *timeline) read(m *datadir.Member, adjust func(*change, *history.Event) bool) error {
-	wanted := history.Query{Match: func(key []byte) bool { return t.selects(string(key)) || t.isStorage(string(key)) }, Values: true}
-	if prefix := t.CommonPrefix(); prefix != "" {
-		wanted.Range = entries.PrefixRange([]byte(prefix))
-	}
+	wanted := history.Query{Match: func(key []byte) bool { return t.selects(string(key)) || t.isWatched(string(key)) }, Values: true}
 	// For the present, only each object's last change matters.
 	wanted.StoredOnly = t.Revision == 0 && t.Index == 0 && !t.BeforeDelete && !t.hasBackups
 	places := map[string]int{}
-	t.storage = map[string]*change{}
+	t.present = map[string]*change{}
 	var reached int64
 	gaps, err := history.Run(m, wanted, func(event *history.Event) (err error) {
 		if event.KeepsValue {
@@ -151,9 +149,9 @@ func (t *timeline) read(m *datadir.Member, adjust func(*change, *history.Event) 
 			t.changes = append(t.changes, c)
 		}
 		if c.deletes {
-			delete(t.storage, c.key)
-		} else if t.isStorage(c.key) {
-			t.storage[c.key] = new(c)
+			delete(t.present, c.key)
+		} else if t.isWatched(c.key) {
+			t.present[c.key] = new(c)
 		}
 		return err
 	})

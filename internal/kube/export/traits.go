@@ -17,17 +17,29 @@ type traits struct {
 	uid, controller types.UID
 	rank            int
 	// reason is one that needs no other object.
-	reason Reason
-	// selects is set for a Service with a selector, and volume for a claim that names one.
-	selects bool
-	volume  string
-	byHand  string
+	reason      Reason
+	byHand      []string
+	terminating bool
+
+	// Of a Service: whether it has a selector, and its addresses.
+	selects   bool
+	addresses []address
+	// Of a claim: the volume that it names.
+	volume string
+	// Of a volume: the claim that it names, and whether its data outlives that.
+	claim   claimRef
+	retains bool
+}
+
+type claimRef struct {
+	name types.NamespacedName
+	uid  types.UID
 }
 
 func traitsOf(o *object.Object) traits {
 	t := traits{
 		kind: kindOf(o), name: types.NamespacedName{Namespace: o.GetNamespace(), Name: o.GetName()}, uid: o.GetUID(),
-		rank: rank(o), reason: ownReason(o), byHand: byHand(o),
+		rank: rank(o), reason: ownReason(o), byHand: byHand(o), terminating: o.Terminating(),
 	}
 	if owner := metav1.GetControllerOf(o); owner != nil && slices.Contains(remadeKinds, t.kind) {
 		t.controller = owner.UID
@@ -35,6 +47,11 @@ func traitsOf(o *object.Object) traits {
 	switch t.kind {
 	case "Service":
 		t.selects = len(mapAt(o.Object, "spec", "selector")) > 0
+		t.addresses = addressesOf(o)
+	case "PersistentVolume":
+		ref := func(field string) string { return stringAt(o, "spec", "claimRef", field) }
+		t.claim = claimRef{types.NamespacedName{Namespace: ref("namespace"), Name: ref("name")}, types.UID(ref("uid"))}
+		t.retains = stringAt(o, "spec", "persistentVolumeReclaimPolicy") == "Retain"
 	case "PersistentVolumeClaim":
 		t.volume = stringAt(o, "spec", "volumeName")
 	}
@@ -53,8 +70,6 @@ func rank(o *object.Object) int {
 	kind := kindOf(o)
 	place := slices.Index(appliedFirst, kind)
 	switch {
-	case kind == "Service" && len(chosenAddresses(o)) > 0: // before another Service can be given its address
-		return 2*place - 1
 	case place >= 0:
 		return 2 * place
 	// These can refuse what follows them: a quota that was lowered, or a webhook whose server is yet to run.

@@ -5,26 +5,17 @@ import (
 	"cmp"
 	"crypto/aes"
 	"crypto/cipher"
-	"encoding/base64"
 	"errors"
-	"fmt"
-	"io"
-	"os"
-	"regexp"
 	"slices"
-	"strings"
 
-	"go.yaml.in/yaml/v3"
 	"golang.org/x/crypto/nacl/secretbox"
-
-	"github.com/etcdmend/etcdmend/internal/text"
 )
 
-// maxConfigSize is a hundred times that of a real EncryptionConfiguration.
-const maxConfigSize = 1 << 20
-
 // Keys are those of some EncryptionConfigurations. A nil *Keys has none.
-type Keys struct{ list []key }
+type Keys struct {
+	list    []key
+	configs []config
+}
 
 type key struct {
 	provider, name string
@@ -34,83 +25,12 @@ type key struct {
 // openers return nil for a body that a key does not open.
 var openers = map[string]func(secret, etcdKey, body []byte) []byte{"aescbc": openCBC, "aesgcm": openGCM, "secretbox": openBox}
 
-type configuration struct {
-	Resources []struct {
-		Providers []map[string]struct {
-			Keys []struct{ Name, Secret string }
-		}
+// With returns these keys, and then some others.
+func (k *Keys) With(others *Keys) *Keys {
+	if k == nil || others == nil {
+		return cmp.Or(k, others)
 	}
-}
-
-// LoadKeys reads files in YAML or JSON. Its errors never quote them. Without a file it returns nil.
-func LoadKeys(paths ...string) (*Keys, error) {
-	if len(paths) == 0 {
-		return nil, nil
-	}
-	keys := &Keys{}
-	for _, path := range paths {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		content, err := io.ReadAll(io.LimitReader(file, maxConfigSize+1))
-		if err := errors.Join(err, file.Close()); err != nil {
-			return nil, err
-		}
-		if err := keys.add(content); err != nil {
-			return nil, fmt.Errorf("%s %w", path, err)
-		}
-	}
-	return keys, nil
-}
-
-var lineNumber = regexp.MustCompile(`line \d+`)
-
-func (k *Keys) add(content []byte) error {
-	if len(content) > maxConfigSize {
-		return fmt.Errorf("is larger than %s, so it is no EncryptionConfiguration", text.Size(maxConfigSize))
-	}
-	hasProvider := false
-	for documents := yaml.NewDecoder(bytes.NewReader(content)); ; {
-		var config configuration
-		err := documents.Decode(&config)
-		switch {
-		case errors.Is(err, io.EOF) && hasProvider:
-			return nil
-		case errors.Is(err, io.EOF):
-			return errors.New("is no EncryptionConfiguration: it has no resources with providers")
-		case err != nil:
-			return fmt.Errorf("is no EncryptionConfiguration in YAML or JSON: see %s", cmp.Or(lineNumber.FindString(err.Error()), "its encoding and its first line"))
-		}
-		for _, resource := range config.Resources {
-			for _, providers := range resource.Providers {
-				hasProvider = true
-				for provider, settings := range providers {
-					for _, listed := range settings.Keys {
-						if err := k.addKey(provider, listed.Name, listed.Secret); err != nil {
-							return err
-						}
-					}
-				}
-			}
-		}
-	}
-}
-
-func (k *Keys) addKey(provider, name, encoded string) error {
-	secret, err := base64.StdEncoding.DecodeString(strings.TrimSpace(encoded))
-	sizes := []int{16, 24, 32}
-	if provider == "secretbox" {
-		sizes = []int{32}
-	}
-	switch {
-	case openers[provider] == nil:
-	case err != nil || !slices.Contains(sizes, len(secret)):
-		return fmt.Errorf("has a %s key %q whose secret is not the base64 of %v bytes", provider, name, sizes)
-	default:
-		k.list = append(k.list, key{provider, name, secret})
-	}
-	return nil
+	return &Keys{slices.Concat(k.list, others.list), slices.Concat(k.configs, others.configs)}
 }
 
 // Decrypt returns a stored value in the clear, or as it is if it is not encrypted. Its
@@ -119,7 +39,7 @@ func (k *Keys) Decrypt(etcdKey, value []byte) ([]byte, error) {
 	plain, err := k.DecryptAsServer(etcdKey, value)
 	if encrypted, failed := errors.AsType[*Encrypted](err); failed && k != nil {
 		for _, key := range k.list {
-			if key.provider != encrypted.Provider {
+			if key.provider != encrypted.Provider || key.secret == nil {
 				continue
 			}
 			if plain := openers[key.provider](key.secret, etcdKey, []byte(encrypted.body)); plain != nil {
@@ -130,7 +50,8 @@ func (k *Keys) Decrypt(etcdKey, value []byte) ([]byte, error) {
 	return plain, err
 }
 
-// DecryptAsServer is Decrypt with only the keys that an API server would try. With an error it returns the value as it is.
+// DecryptAsServer is Decrypt with only the keys of the name that the value has, whatever resource
+// they are listed for; CheckAsServer minds that too. With an error it returns the value as it is.
 func (k *Keys) DecryptAsServer(etcdKey, value []byte) ([]byte, error) {
 	encrypted, ok := parseEncrypted(value)
 	if !ok {
@@ -141,11 +62,11 @@ func (k *Keys) DecryptAsServer(etcdKey, value []byte) ([]byte, error) {
 	}
 	encrypted.Reason = KeyMissing
 	for _, key := range k.list {
-		if body, named := bytes.CutPrefix(value, []byte(encryptedMagic+key.provider+":v1:"+key.name+":")); named {
+		if body, named := bytes.CutPrefix(value, []byte(encryptedMagic+key.provider+":v1:"+key.name+":")); named && key.secret != nil {
 			if plain := openers[key.provider](key.secret, etcdKey, body); plain != nil {
 				return plain, nil
 			}
-			encrypted.Reason = KeyWrong
+			encrypted.KeyName, encrypted.Reason = key.name, KeyWrong
 		}
 	}
 	return value, encrypted

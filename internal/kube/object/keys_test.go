@@ -1,9 +1,6 @@
 package object_test
 
 import (
-	"bytes"
-	"crypto/aes"
-	"crypto/cipher"
 	"encoding/base64"
 	"fmt"
 	"os"
@@ -14,6 +11,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/etcdmend/etcdmend/internal/kube/object"
+	"github.com/etcdmend/etcdmend/internal/testutil/kubetest"
 )
 
 // The tests with a real API server cover each provider. These cover the files and the wrong keys.
@@ -23,14 +21,7 @@ const secretJSON = `{"apiVersion":"v1","kind":"Secret","metadata":{"name":"a"}}`
 func secretOf(seed int) []byte { return fmt.Appendf(nil, "%032d", seed) }
 
 func sealCBC(t *testing.T, name string, secret []byte) []byte {
-	block, err := aes.NewCipher(secret)
-	if err != nil {
-		t.Fatal(err)
-	}
-	padding := aes.BlockSize - len(secretJSON)%aes.BlockSize
-	iv, body := make([]byte, aes.BlockSize), append([]byte(secretJSON), bytes.Repeat([]byte{byte(padding)}, padding)...)
-	cipher.NewCBCEncrypter(block, iv).CryptBlocks(body, body)
-	return fmt.Appendf(nil, "k8s:enc:aescbc:v1:%s:%s%s", name, iv, body)
+	return []byte(kubetest.SealCBC(t, name, secret, []byte(secretJSON)))
 }
 
 func configWith(name string, secret []byte) string {
@@ -89,9 +80,10 @@ func TestWrongKeyNeverOpens(t *testing.T) {
 		t.Fatal(err)
 	}
 	sealed := map[string]string{
-		string(sealCBC(t, "b", secretOf(1))):             `aescbc v1 with the key "b", and the configuration has no key`,
-		"k8s:enc:aescbc:v1:a:" + strings.Repeat("i", 16): "does not open it",
-		"k8s:enc:kms:v1:vault:body":                      "KMS plugin",
+		string(sealCBC(t, "b", secretOf(1))):                      `aescbc v1 with the key "b", and the configuration has no key`,
+		"k8s:enc:aescbc:v1:a:" + strings.Repeat("i", 16):          "does not open it",
+		string(sealCBC(t, "k-2021-12-10T22:54:38Z", secretOf(1))): `the key "k-2021-12-10T22:54:38Z", and`,
+		"k8s:enc:kms:v1:vault:body":                               "KMS plugin",
 	}
 	for seed := range 2000 {
 		sealed[string(sealCBC(t, "a", secretOf(seed+1)))] = `aescbc v1 with the key "a", and the configuration's key of that name does not open it`
@@ -99,6 +91,22 @@ func TestWrongKeyNeverOpens(t *testing.T) {
 	for value, want := range sealed {
 		if got, err := keys.Decrypt([]byte("/key"), []byte(value)); err == nil || !strings.Contains(err.Error(), want) || string(got) != value {
 			t.Fatalf("%q gave %q and %v", value, got, err)
+		}
+	}
+}
+
+func TestPluginMustBeListedForTheResource(t *testing.T) {
+	keys, err := load(t, configWith("a", secretOf(0)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, test := range []struct {
+		resource, plugin string
+		want             object.Reason
+	}{{"secrets", "vault", object.NeedsPlugin}, {"secrets", "other", object.KeyMissing}, {"configmaps", "vault", object.KeyMissing}} {
+		err := keys.CheckAsServer(test.resource, []byte("/key"), []byte("k8s:enc:kms:v1:"+test.plugin+":body"))
+		if err == nil || !strings.HasSuffix(err.Error(), string(test.want)) {
+			t.Errorf("%v gave %v", test, err)
 		}
 	}
 }

@@ -32,6 +32,10 @@ type Object struct {
 	// Partial is set when the type is unknown, so that only its kind and
 	// metadata could be read.
 	Partial bool
+
+	// typed is what a known protobuf type made of raw.
+	typed message
+	raw   []byte
 }
 
 // Decode reads a stored value. Its error is ErrNotObject, an *Encrypted, or
@@ -63,7 +67,10 @@ func Decode(value []byte) (*Object, error) {
 }
 
 // message is a generated Kubernetes type.
-type message interface{ Unmarshal([]byte) error }
+type message interface {
+	Unmarshal([]byte) error
+	Marshal() ([]byte, error)
+}
 
 func (o *Object) readProtobuf(encoded []byte) error {
 	var envelope runtime.Unknown
@@ -78,6 +85,7 @@ func (o *Object) readProtobuf(encoded []byte) error {
 	kind.Version = cmp.Or(sameAs[kind], kind.Version)
 	typed, _ := scheme.New(kind) // fails only for an unknown type
 	if known, ok := typed.(message); ok {
+		o.typed, o.raw = known, envelope.Raw
 		err = known.Unmarshal(envelope.Raw)
 	} else {
 		o.Partial = true
@@ -104,6 +112,13 @@ func readMetadata(raw []byte) (runtime.Object, error) {
 		}
 	}
 	return &partial, fields.Err()
+}
+
+// IsCustom reports an object of a group that Kubernetes does not define. Some, such as the Gateway API's, end in k8s.io too.
+func (o *Object) IsCustom() bool {
+	group := o.GroupVersionKind().Group
+	scheme, err := builtIn()
+	return err == nil && !scheme.IsGroupRegistered(group) && group != "apiextensions.k8s.io" && group != "apiregistration.k8s.io"
 }
 
 // Terminating reports whether the object's deletion had been asked for.

@@ -26,22 +26,31 @@ func Objects(m *datadir.Member, roots kube.Roots, keys *object.Keys) (decoded in
 	if err != nil {
 		return 0, nil, err
 	}
+	if err := keys.CheckOrder(); err != nil {
+		findings = append(findings, verify.Finding{
+			ID: verify.ObjectConfigOrder, Severity: verify.Error,
+			Message: fmt.Sprintf("An API server does not start with this EncryptionConfiguration: %v.", err),
+			Remedy:  "Put each resource ahead of the wildcards that cover it.",
+		})
+	}
 	for _, key := range live {
-		if _, isObject := roots.Parse(key.Name); !isObject {
+		parsed, isObject := roots.Parse(key.Name)
+		if !isObject {
 			continue
 		}
 		value, err := store.Read(key)
 		if err != nil {
 			return 0, nil, err
 		}
-		if value, err = keys.DecryptAsServer([]byte(key.Name), value); err == nil {
-			_, err = object.Decode(value)
-		}
-		if encrypted, ok := errors.AsType[*object.Encrypted](err); ok {
-			findings = addEncrypted(findings, key.Name, encrypted)
-		} else if err != nil {
+		err = keys.CheckAsServer(parsed.Resource, []byte(key.Name), value)
+		switch encrypted, isEncrypted := errors.AsType[*object.Encrypted](err); {
+		case isEncrypted:
+			findings = addAlike(findings, key.Name, stillEncrypted(key.Name, encrypted))
+		case errors.Is(err, object.ErrPlain):
+			findings = addAlike(findings, key.Name, inTheClear(key.Name, parsed.Resource))
+		case err != nil:
 			findings = append(findings, undecodable(m, key.Name, err))
-		} else {
+		default:
 			decoded++
 		}
 	}
@@ -52,6 +61,7 @@ func undecodable(m *datadir.Member, key string, cause error) verify.Finding {
 	f := verify.Finding{
 		ID: verify.ObjectUndecodable, Severity: verify.Error, Effect: verify.RunsWrong,
 		Message: fmt.Sprintf("The value of %s is %v. The API server cannot list any object of that kind.", text.Word(key), cause),
+		Keys:    []string{text.UTF8(key)},
 	}
 	if m.Form != datadir.Directory || m.Archived() {
 		f.Remedy = "After a restore, delete that key with `etcdmend db delete`."
@@ -64,24 +74,47 @@ func undecodable(m *datadir.Member, key string, cause error) verify.Finding {
 	return f
 }
 
-// addEncrypted keeps one finding for each key that is wanted, but names each object that the right key should have opened.
-func addEncrypted(findings verify.Findings, key string, e *object.Encrypted) verify.Findings {
+func inTheClear(key, resource string) verify.Finding {
+	return verify.Finding{
+		ID: verify.ObjectUnencrypted, Severity: verify.Error, Effect: verify.RunsWrong, Value: text.UTF8(resource),
+		Message: fmt.Sprintf("%s is %v. An API server with these keys cannot read it.", text.Word(key), object.ErrPlain),
+		Remedy:  "Add `- identity: {}` as the last provider of that resource, until each object has been written again.",
+	}
+}
+
+func stillEncrypted(key string, e *object.Encrypted) verify.Finding {
 	f := verify.Finding{
-		ID: verify.ObjectEncrypted, Severity: verify.Warning, Value: e.Provider + ":" + e.KeyName,
-		Message: fmt.Sprintf("%s was not checked, as it is %v.", text.Word(key), e), Remedy: GiveKeys,
+		ID: verify.ObjectEncrypted, Severity: verify.Error, Effect: verify.RunsWrong, Value: text.UTF8(e.Provider + ":" + e.KeyName),
+		Message: fmt.Sprintf("%s is %v. An API server with these keys cannot read it.", text.Word(key), e),
 	}
 	switch e.Reason {
-	case object.NeedsPlugin:
-		f.Remedy = "Only the API server can read it, through that plugin."
-	case object.KeyMissing, object.KeyWrong:
-		f.Severity, f.Effect = verify.Error, verify.RunsWrong
-		f.Message = fmt.Sprintf("%s is %v. An API server with these keys cannot read it.", text.Word(key), e)
+	case object.NoKeys, object.NeedsPlugin:
+		f.Severity, f.Effect, f.Remedy = verify.Warning, "", GiveKeys
+		f.Message = fmt.Sprintf("%s was not checked, as it is %v.", text.Word(key), e)
+		if e.Reason == object.NeedsPlugin {
+			f.Remedy = "Only the API server can read it, through that plugin."
+		}
+	case object.KeyElsewhere:
+		f.Remedy = "Add that key to the providers of the object's resource. Of several configurations, the first that lists the resource counts."
+	case object.KeyRenamed:
+		f.Remedy = "List the key under the name that the value has, too."
+	case object.KeyMissing:
+		f.Remedy = "Find the EncryptionConfiguration that has the key. Only if the key is lost, delete the object with `etcdmend db delete`."
+	case object.KeyWrong:
 		f.Remedy = "Find the EncryptionConfiguration that has the key. Only if the key is lost, or the value damaged, delete the object with `etcdmend db delete`."
 	}
-	alike := slices.IndexFunc(findings, func(other verify.Finding) bool { return other.Value == f.Value })
-	if alike < 0 || e.Reason == object.KeyWrong {
+	return f
+}
+
+// addAlike keeps one finding for each cause, with every key that it affects.
+func addAlike(findings verify.Findings, key string, f verify.Finding) verify.Findings {
+	alike := slices.IndexFunc(findings, func(other verify.Finding) bool { return other.Value == f.Value && other.Remedy == f.Remedy })
+	if alike < 0 {
+		f.Keys = []string{text.UTF8(key)}
 		return append(findings, f)
 	}
-	findings[alike].Count = max(findings[alike].Count, 1) + 1
+	first := &findings[alike]
+	first.Keys = append(first.Keys, text.UTF8(key))
+	first.Count = len(first.Keys)
 	return findings
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -20,6 +21,7 @@ type ControlPlane struct {
 	t           T
 	dir         string
 	controllers *process
+	serverFlags []string
 }
 
 const kubeconfig = `{
@@ -41,13 +43,14 @@ func StartControlPlane(t T, m *Member, flags ...string) *ControlPlane {
 	keyFile := c.write("accounts.key", pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)}))
 	config := c.write("kubeconfig", fmt.Appendf(nil, kubeconfig, listen, token))
 
-	server := c.start("kube-apiserver", append([]string{
+	c.serverFlags = append([]string{
 		"--etcd-servers=" + m.ClientURL, "--etcd-compaction-interval=0",
 		"--bind-address=" + host, "--advertise-address=" + host, "--secure-port=" + port, "--endpoint-reconciler-type=none",
 		"--cert-dir=" + c.dir, "--authorization-mode=RBAC", "--service-cluster-ip-range=10.0.0.0/24",
 		"--token-auth-file=" + c.write("tokens.csv", []byte(token+",admin,admin,system:masters\n")),
 		"--service-account-issuer=test", "--service-account-key-file=" + keyFile, "--service-account-signing-key-file=" + keyFile,
-	}, flags...)...)
+	}, flags...)
+	server := c.start("kube-apiserver", c.serverFlags...)
 	Eventually(t, "the API server is ready", func() bool {
 		if server.exited() {
 			t.Fatalf("the API server died:\n%s", server.log())
@@ -60,6 +63,15 @@ func StartControlPlane(t T, m *Member, flags ...string) *ControlPlane {
 		"--service-account-private-key-file="+keyFile,
 	)
 	return c
+}
+
+// FailToStart runs a second API server with some flags changed, and returns what it said before it died.
+func (c *ControlPlane) FailToStart(flags ...string) string {
+	c.t.Helper()
+	host, port, _ := strings.Cut(strings.TrimPrefix(FreeURL(c.t), "http://"), ":")
+	server := c.start("kube-apiserver", slices.Concat(c.serverFlags, []string{"--bind-address=" + host, "--secure-port=" + port}, flags)...)
+	Eventually(c.t, "the API server gives up", server.exited)
+	return server.log()
 }
 
 // StopControllers leaves the objects as they are from now on.
