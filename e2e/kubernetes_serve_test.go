@@ -63,7 +63,7 @@ func TestKubernetesIsServedAsItWas(t *testing.T) {
 	kube.Kubectl("", "delete", "deploy,widgets", "--all", "--wait=false", "-n", "shop")
 
 	config := filepath.Join(t.TempDir(), "past.yaml")
-	command := runbook(t, "kubernetes.md", "Look at the past with kubectl", "--at 14:05", fmt.Sprint("--rev ", revision), "past.yaml", config, "/backup/etcd", saveBackup(t, m), " &", "")[0]
+	command := runbook(t, "past.md", "Look at the past with kubectl", "--at 14:05", fmt.Sprint("--rev ", revision), "past.yaml", config, "/backup/etcd", saveBackup(t, m), " &", "")[0]
 	server := etcdtest.StartHelper(t, asProgram(command...))
 	awaitSaying(t, server, "This moment is proved.")
 	for _, question := range questions {

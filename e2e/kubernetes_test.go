@@ -4,6 +4,8 @@ package e2e
 
 import (
 	"encoding/json"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -130,8 +132,10 @@ func TestKubernetesTakesBackADeletedNamespace(t *testing.T) {
 	requireSays(t, mustExit(t, exitFine, "verify", "--objects", "--strict", keys, saveBackup(t, m)), "Decoded ")
 	exportShop := func() result { return mustExit(t, exitFine, "export", keys, "--namespace", "shop", saveBackup(t, m)) }
 	definition := func() string { return kube.Kubectl("", "get", "crd", definitionName, "-o", "jsonpath={.spec}") }
+	kube.Kubectl("", "patch", "-n", "shop", "cronjob/report", "-p", `{"spec":{"suspend":false}}`)
 	wantShop, wantDefinition := exportShop(), definition()
 	kube.Kubectl("", "delete", "namespace", "shop")
+	requireStory(t, m, keys, wantShop)
 	kube.Kubectl("", "delete", "crd", definitionName)
 	m.Compact()
 
@@ -144,4 +148,19 @@ func TestKubernetesTakesBackADeletedNamespace(t *testing.T) {
 	c.apply(t, mustExit(t, exitFine, append(deleted, "--namespace", "shop")...))
 	awaitPods(t, kube)
 	requireManifests(t, wantShop, exportShop())
+}
+
+// requireStory follows the deletion of the namespace, and runs the commands that the summary prints.
+func requireStory(t *testing.T, m *etcdtest.Member, keys string, wantShop result) {
+	story := mustExit(t, exitFine, append(runbook(t, "past.md", "What happened", "/var/lib/etcd", m.Dir)[0], keys)...)
+	lines, _, _ := strings.Cut(story.stdout, "\n\n")
+	const ending = `CronJob shop/report changed by kubectl-patch: suspend true to false +safe: revision \d+\n` +
+		`.?\d\d:\d\d:\d\d +namespace shop deleted, with 1 Deployment, 1 StatefulSet.* +safe: revision \d+$`
+	if !regexp.MustCompile(ending).MatchString(lines) || regexp.MustCompile(`.{101}`).MatchString(lines) || strings.Count(lines, "\n") > 25 {
+		t.Errorf("the story is:\n%s", lines)
+	}
+	requireManifests(t, wantShop, mustExit(t, exitFine, printedCommand(t, story, "export")...))
+	serve := append(printedCommand(t, story, "serve"), "--for=1ms")
+	serve[1] = "--kubeconfig=" + filepath.Join(t.TempDir(), "past.yaml")
+	requireSays(t, mustExit(t, exitFine, serve...), "This moment is proved.")
 }

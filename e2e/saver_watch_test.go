@@ -78,7 +78,7 @@ func TestTimeWhenNoSaverLookedIsNotProved(t *testing.T) {
 	a.mark(m)
 
 	requireSays(t, mustExit(t, exitFine, "recover", "--dry-run", watched.byTime(), a.location), "Proved whole")
-	if r := run("recover", "--dry-run", at.byTime(), a.location); !contains(t, r.String(), "cannot tell whether 4 writes") || strings.Contains(r.String(), "Proved whole") {
+	if r := run("recover", "--dry-run", at.byTime(), a.location); !contains(t, r.String(), " writes, made from ") || strings.Contains(r.String(), "Proved whole") {
 		t.Error(r)
 	}
 }

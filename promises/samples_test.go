@@ -38,6 +38,8 @@ var samples = []struct {
 	{0, "db keys --values v3.6-kube"},
 	{0, "db stats v3.6-kube"},
 	{0, "db hash v3.6"},
+	{0, "history --summary v3.6-kube"},
+	{0, "serve --kubeconfig past.yaml --for 1ms v3.6-kube"},
 	{0, "db buckets v3.6"},
 	{0, "db dump --bucket key v3.6"},
 	{1, "diff --values v3.6 v3.6-fresh"},

@@ -52,7 +52,7 @@ func (a *app) inputOptions(c *cli.Context, path string, files datadir.Options) (
 			return options, err
 		}
 	}
-	if findFlag(c.Command, "cacert") != nil {
+	if findFlag(c.Command, "cacert") != nil && findFlag(c.Command, "ssh") != nil {
 		if err := a.allowFarSources(c, &options); err != nil {
 			return options, err
 		}

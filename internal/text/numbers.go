@@ -16,8 +16,8 @@ func Count[N ~int | ~int64 | ~uint64](n N, noun string) string {
 }
 
 func plural(noun string) string {
-	if stem, ok := strings.CutSuffix(noun, "ry"); ok {
-		return stem + "ries"
+	if stem, ok := strings.CutSuffix(noun, "y"); ok && strings.TrimRight(stem, "aeou") == stem {
+		return stem + "ies"
 	}
 	for _, ending := range []string{"s", "x", "ch", "sh"} {
 		if strings.HasSuffix(noun, ending) {

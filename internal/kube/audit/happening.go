@@ -119,19 +119,23 @@ func (h *Happening) Sentence(width int) string {
 	if len(h.With) > 0 {
 		details, separator = h.companions(), ", with "
 	}
-	sentence := head
 	for shown := len(details); shown > 0; shown-- {
-		if sentence = head + separator + strings.Join(details[:shown], ", "); shown < len(details) {
+		sentence := head + separator + strings.Join(details[:shown], ", ")
+		if shown < len(details) {
 			sentence += " and more"
 		}
-		if utf8.RuneCountInString(text.Line(sentence)) <= width {
-			break
+		if sentence = text.Line(sentence); utf8.RuneCountInString(sentence) <= width {
+			return sentence
 		}
 	}
-	if runes := []rune(text.Line(sentence)); len(runes) > width {
-		return string(runes[:width-3]) + "..."
+	if len(h.With) > 0 {
+		head += ", with more"
 	}
-	return text.Line(sentence)
+	runes := []rune(text.Line(head))
+	if len(runes) <= width {
+		return string(runes)
+	}
+	return string(runes[:width/2-3]) + "..." + string(runes[len(runes)-width/2:])
 }
 
 func (h *Happening) head() string {

@@ -42,6 +42,8 @@ type Summary struct {
 	dying  map[scope]*Happening
 	// recent has the last happening in each namespace, or under each prefix.
 	recent map[scope]*Happening
+	// lastDeletion is of plain keys.
+	lastDeletion *Happening
 }
 
 // scope has one of its fields.
@@ -60,6 +62,9 @@ func (s *Summary) Close() error { return s.trail.Close() }
 
 // routine are the resources that Kubernetes writes by itself, all the time.
 var routine = []string{"leases", "events", "endpoints", "endpointslices", "ipaddresses", "ranges", "masterleases", "peerserverleases"}
+
+// controlPlane are Kubernetes' own field managers.
+var controlPlane = []string{"kube-controller-manager", "kube-scheduler", "kube-apiserver", "kubelet", "clusterrole-aggregation-controller", "k3s"}
 
 // Add takes each event in turn, with its value.
 func (s *Summary) Add(e *history.Event) error {
@@ -86,10 +91,10 @@ func (s *Summary) Add(e *history.Event) error {
 	if isLeftOver && !wasThere && e.Op == entries.PutOp {
 		return nil
 	}
-	h.Namespace, h.Name, h.Manager = key.Namespace, key.Name, write.Manager
+	h.resource, h.Namespace, h.Name, h.Manager = key.Resource, key.Namespace, key.Name, write.Manager
 	metadata, err := s.read(e, write, wasThere, h)
 	if err == nil && h.Op != "" {
-		h.Kind, h.resource = cmp.Or(metadata.Kind, kindOf(key)), key.Resource
+		h.Kind = cmp.Or(metadata.Kind, kindOf(key))
 		s.addObject(h, metadata)
 	}
 	if e.Op == entries.DeleteOp {
@@ -112,8 +117,10 @@ func (s *Summary) read(e *history.Event, w Write, wasThere bool, h *Happening) (
 		h.Op = Deleted
 	case !wasThere && e.Replaces == 0:
 		h.Op = Created
-	case w.metadata == nil:
-		h.Op = Changed
+	case w.metadata == nil: // it stays encrypted, and any other kind may have had only its status written
+		if h.resource == "secrets" || h.resource == "configmaps" {
+			h.Op = Changed
+		}
 	case w.previous != nil && h.isWanted:
 		before, after, err := s.trail.versions(e, w)
 		if h.Changes = changesBetween(before, after); len(h.Changes) > 0 {
@@ -150,7 +157,7 @@ const (
 func (s *Summary) addObject(h *Happening, metadata *metav1.PartialObjectMetadata) {
 	owner := metav1.GetControllerOf(metadata)
 	cause := s.causeOf(h, metadata.OwnerReferences)
-	isByController := slices.Contains([]string{"kube-controller-manager", "kube-scheduler", "kube-apiserver", "kubelet", "k3s"}, h.Manager)
+	isByController := slices.Contains(controlPlane, h.Manager)
 	isRoutine := (h.Op == Changed && isByController) || (owner != nil && !h.isByKubectl() && (h.Op != Deleted || owner.Kind == "CronJob"))
 	switch {
 	case cause != nil:
@@ -195,7 +202,10 @@ func (s *Summary) causeOf(h *Happening, owners []metav1.OwnerReference) *Happeni
 		}
 	}
 	recent := s.recent[s.home(h)]
-	if recent != nil && recent.Op == h.Op && h.Op != Changed && len(owners) == 0 && h.resource != kube.Namespaces && h.follows(recent) {
+	if recent == nil || recent.Op != h.Op || h.Op == Changed || len(owners) > 0 || h.resource == kube.Namespaces {
+		return nil
+	}
+	if isByAnother := h.isByKubectl() && recent.Manager != "" && !recent.isByKubectl(); !isByAnother && h.follows(recent) {
 		return recent
 	}
 	return nil
@@ -225,11 +235,16 @@ func (s *Summary) addPlain(e *history.Event, h *Happening) {
 		top.resource = string(Expired)
 	}
 	h.Prefix, h.Writes = key, 1
+	if last := s.lastDeletion; h.Op == Deleted && last != nil && h.isOfTheRequestOf(last) && strings.HasPrefix(last.Prefix, key[:min(len(key), 1)]) {
+		s.recent[top] = last
+	}
 	switch recent := s.recent[top]; {
 	case recent == nil || recent.Op != h.Op || recent.isWanted != h.isWanted:
 	case h.Op != Deleted, h.isOfTheRequestOf(recent), e.Cause != history.RangeDelete && h.follows(recent):
 		recent.includeKey(h)
 		return
 	}
-	s.begin(h, top)
+	if s.begin(h, top); h.Op == Deleted {
+		s.lastDeletion = h
+	}
 }

@@ -2,7 +2,6 @@ package export
 
 import (
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/etcdmend/etcdmend/internal/kube/object"

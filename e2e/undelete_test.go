@@ -1,0 +1,110 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdmend/etcdmend/internal/cli"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/internal/testutil/kubetest"
+)
+
+// keysUnder returns each value, after its lease.
+func keysUnder(m *etcdtest.Member, prefix string) map[string]string {
+	keys := map[string]string{}
+	for _, kv := range etcdtest.Call(m, "get", func(ctx context.Context, c *clientv3.Client) (*clientv3.GetResponse, error) {
+		return c.Get(ctx, prefix, clientv3.WithPrefix())
+	}).Kvs {
+		keys[string(kv.Key)] = fmt.Sprint(kv.Lease, " ", string(kv.Value))
+	}
+	return keys
+}
+
+func TestUndelete(t *testing.T) {
+	t.Parallel()
+	for _, release := range []etcdtest.Release{etcdtest.V35, etcdtest.V37} {
+		t.Run(string(release), func(t *testing.T) {
+			t.Parallel()
+			m := etcdtest.Start(t, release, 1).Members[0]
+			requireKeys := func(want map[string]string) {
+				t.Helper()
+				if diff := cmp.Diff(want, keysUnder(m, "/apisix")); diff != "" {
+					t.Fatalf("-want +got:\n%.2000s", diff)
+				}
+			}
+			const lasting, ending = 1, 2
+			m.Grant(lasting)
+			m.Grant(ending)
+			m.Fill("/apisix/routes/", 140, 10)
+			m.Fill("/apisix/ssl/", 3, 1<<20)
+			m.Put("/apisix/node/a", "a", clientv3.WithLease(lasting))
+			m.Put("/apisix/node/b", "b", clientv3.WithLease(ending))
+			m.Put("/apisix/newer", "old")
+			m.Put("/apisix/unwanted", "value")
+			m.Apply(clientv3.OpDelete("/apisix/unwanted"))
+			want := keysUnder(m, "/apisix")
+			m.Apply(clientv3.OpDelete("/apisix", clientv3.WithPrefix()))
+			m.Put("/apisix/newer", "new")
+			m.Put("/apisix/node/c", "c", clientv3.WithLease(ending))
+			m.Revoke(ending)
+			m.Compact()
+			want["/apisix/newer"] = "0 new"
+			delete(want, "/apisix/node/b")
+
+			command := runbook(t, "past.md", "Put plain keys back", "http://127.0.0.1:2379", m.ClientURL, "/var/lib/etcd", m.Dir)[0]
+			requireSays(t, mustExit(t, exitProblem, command...), "143 keys to put back", "1 key to leave as", "lease has ended", "Left out: 1 deletion", "--yes")
+			requireSays(t, mustExit(t, exitFine, append(command, "--dry-run")...), "Nothing was written")
+			requireKeys(map[string]string{"/apisix/newer": "0 new"})
+			requireSays(t, mustExit(t, exitFine, append(command, "--yes")...), "Put back 144 keys")
+			requireKeys(want)
+
+			story := mustExit(t, exitFine, "history", "--live", "--summary", m.Dir)
+			requireSays(t, story, "146 keys deleted under /apisix/ ", "key /apisix/node/c expired")
+			printed := strings.ReplaceAll(strings.Join(printedCommand(t, story, "undelete"), " "), "http://127.0.0.1:2379", m.ClientURL)
+			requireSays(t, mustExit(t, exitFine, append(strings.Fields(printed), "--without-leases", "--yes")...), "Put back 1 key.")
+			want = maps.Clone(want)
+			want["/apisix/node/b"] = "0 b"
+			requireKeys(want)
+		})
+	}
+}
+
+// hookedWriter runs its hook as the plan is printed.
+type hookedWriter struct {
+	strings.Builder
+	hook func()
+}
+
+func (w *hookedWriter) Write(p []byte) (int, error) {
+	if w.Len() == 0 {
+		w.hook()
+	}
+	return w.Builder.Write(p)
+}
+
+func TestUndeleteLeavesAKeyThatCameAfterThePlan(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V36, 1).Members[0]
+	kubetest.Put(t, m, kubetest.Shop()...)
+	m.Put("/app/a", "old")
+	m.Put("/app/b", "old")
+	backup := saveBackup(t, m)
+	revision := fmt.Sprint("--rev=", m.Status().Header.Revision)
+	m.Apply(clientv3.OpDelete("/", clientv3.WithPrefix()))
+	command := []string{"undelete", "--yes", "--endpoint", m.ClientURL, revision, backup}
+	requireSays(t, mustExit(t, exitProblem, append(command, "--prefix=/")...), "Kubernetes objects")
+
+	out := &hookedWriter{hook: func() { m.Put("/app/a", "new") }}
+	if exit := cli.Run(append(command, "--prefix=/app"), cli.Streams{Out: out, Err: out}); exit != exitFine || !strings.Contains(out.String(), "Put back 1 key.") {
+		t.Errorf("exit %d: %s", exit, out)
+	}
+	if diff := cmp.Diff(map[string]string{"/app/a": "0 new", "/app/b": "0 old"}, keysUnder(m, "/")); diff != "" {
+		t.Errorf("-want +got:\n%s", diff)
+	}
+}
