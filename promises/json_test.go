@@ -13,7 +13,7 @@ import (
 // For these it is enough that the product's source still spells them.
 var unsampled = strings.Fields(`time_span other_patches rehearsal outcome start overwritten uncommitted committed
 	db doubt range_delete lease_revoke user time_earliest time_latest key_base64 bump diff lossy v2_export alarmed
-	obstacle stored_as count expired_changes terminating restart stops rewrites`)
+	obstacle stored_as count expired_changes terminating restart stops rewrites token_fits`)
 
 // printed has the field names and the string values in the output of each sample.
 type printed map[string][]string
