@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"maps"
 	"strings"
 	"testing"
 
@@ -68,9 +67,9 @@ func TestUndelete(t *testing.T) {
 			requireSays(t, story, "146 keys deleted under /apisix/ ", "key /apisix/node/c expired")
 			printed := strings.ReplaceAll(strings.Join(printedCommand(t, story, "undelete"), " "), "http://127.0.0.1:2379", m.ClientURL)
 			requireSays(t, mustExit(t, exitFine, append(strings.Fields(printed), "--without-leases", "--yes")...), "Put back 1 key.")
-			want = maps.Clone(want)
 			want["/apisix/node/b"] = "0 b"
 			requireKeys(want)
+			mustExit(t, exitFine, "verify", "--live", m.Dir)
 		})
 	}
 }
@@ -107,4 +106,25 @@ func TestUndeleteLeavesAKeyThatCameAfterThePlan(t *testing.T) {
 	if diff := cmp.Diff(map[string]string{"/app/a": "0 new", "/app/b": "0 old"}, keysUnder(m, "/")); diff != "" {
 		t.Errorf("-want +got:\n%s", diff)
 	}
+}
+
+// Such a txn has too many ways to be followed. Its rows must not be taken for those of the first puts.
+func TestManyNestedTxnsThatRepeatOldValuesAreNoDamage(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	var again []clientv3.Op
+	for i := range 20 {
+		key := fmt.Sprint("/key/", i)
+		m.Put(key, "value")
+		isAbsent := clientv3.Compare(clientv3.CreateRevision(key), "=", 0)
+		again = append(again, clientv3.OpTxn([]clientv3.Cmp{isAbsent}, []clientv3.Op{clientv3.OpPut(key, "value")}, nil))
+	}
+	m.Apply(clientv3.OpDelete("/key/", clientv3.WithPrefix()))
+	m.Compact()
+	m.Apply(clientv3.OpTxn(nil, again[:10], nil))
+	m.Apply(clientv3.OpTxn(nil, again[10:], nil))
+	c.Stop()
+	mustExit(t, exitFine, "verify", m.Dir)
+	requireSays(t, mustExit(t, exitFine, "history", "--summary", m.Dir), "20 keys deleted under /key/  ", "safe: revision 21")
 }

@@ -53,6 +53,8 @@ type undeletion struct {
 	cluster *live.Peer
 	// deletion is nil if a moment was given.
 	deletion *undelete.Deletion
+	// survivors are the keys that it left.
+	survivors map[string]bool
 }
 
 func (a *app) undelete(c *cli.Context) error {
@@ -76,17 +78,36 @@ func (a *app) undelete(c *cli.Context) error {
 	return a.reportRefusal(c, a.withInput(c, path, files, names, u.run))
 }
 
-func (u *undeletion) run(in *state.Input) (err error) {
+func (u *undeletion) run(in *state.Input) error {
 	if !usualMoment.isSet(u.c) {
-		deletion, gaps, err := undelete.LastDeletion(in, u.c.String("prefix"))
-		if err != nil {
+		if err := u.findDeletion(in); err != nil {
 			return err
 		}
-		if deletion == nil {
-			return errors.Join(u.reportHistoryGaps(in.Member, gaps), problem("the files show no deletion under that prefix; for the keys of a backup, give its --rev"))
-		}
-		u.deletion, in.Moment = deletion, deletion.Before
 	}
+	return u.withProvedKeys(in, u.putBack)
+}
+
+// findDeletion takes its keys from the states around it, as a history may not name all that a range had.
+func (u *undeletion) findDeletion(in *state.Input) error {
+	deletion, gaps, err := undelete.LastDeletion(in, u.c.String("prefix"))
+	if err != nil {
+		return err
+	}
+	if damage := u.reportHistoryGaps(in.Member, gaps); deletion == nil {
+		return errors.Join(damage, problem("the files show no deletion under that prefix; for the keys of a backup, give its --rev"))
+	}
+	u.deletion, u.survivors, in.Moment = deletion, map[string]bool{}, deletion.After
+	defer func() { in.Moment = deletion.Before }()
+	return u.withProvedKeys(in, func(_ *inspect.Store, _ int64, keys []*inspect.Key) error {
+		for _, key := range keys {
+			u.survivors[key.Name] = true
+		}
+		return nil
+	})
+}
+
+// withProvedKeys gives use those under the prefix, at the input's moment.
+func (u *undeletion) withProvedKeys(in *state.Input, use func(store *inspect.Store, revision int64, keys []*inspect.Key) error) (err error) {
 	view, err := in.View()
 	if err != nil {
 		return withInputAdvice(err)
@@ -107,18 +128,16 @@ func (u *undeletion) run(in *state.Input) (err error) {
 	if err != nil {
 		return problem(err.Error())
 	}
-	return errors.Join(u.putBack(store, revision), u.reportSkippedStore(view.Member, store))
-}
-
-func (u *undeletion) putBack(store *inspect.Store, revision int64) error {
-	c, prefix := u.c, u.c.String("prefix")
-	keys, err := store.Keys([]byte(prefix), revision)
+	keys, err := store.Keys([]byte(u.c.String("prefix")), revision)
 	if err != nil {
 		return err
 	}
-	if u.deletion != nil {
-		keys = slices.DeleteFunc(keys, func(key *inspect.Key) bool { return !u.deletion.Keys[key.Name] })
-	}
+	return errors.Join(use(store, revision, keys), u.reportSkippedStore(view.Member, store))
+}
+
+func (u *undeletion) putBack(store *inspect.Store, revision int64, keys []*inspect.Key) error {
+	c, prefix := u.c, u.c.String("prefix")
+	keys = slices.DeleteFunc(keys, func(key *inspect.Key) bool { return u.survivors[key.Name] })
 	if len(keys) == 0 {
 		return problem("the files have no key under that prefix at that moment")
 	}

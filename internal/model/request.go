@@ -14,6 +14,8 @@ type Request struct {
 	// Paths are none if it cannot write, or is opaque: it cannot be followed, and may have written any key.
 	Paths    []*Path
 	IsOpaque bool
+	// OpaquePuts are the keys that an opaque txn puts on any of its ways.
+	OpaquePuts []string
 	// Admitted says whether auth and alarms let it through, and IsUnrestricted whether those are surely off.
 	Admitted       Answer
 	IsUnrestricted bool
@@ -66,6 +68,13 @@ func (l *Ledger) requestOf(e *entries.Entry, isUnrestricted bool) *Request {
 			r.Grants = id
 		}
 	default:
+	}
+	if r.IsOpaque {
+		e.Ops(func(op entries.Op) {
+			if op.Type == entries.PutOp {
+				r.OpaquePuts = append(r.OpaquePuts, string(op.Key))
+			}
+		})
 	}
 	if !isUnrestricted || d.readsRevision || r.IsOpaque {
 		r.Admitted = l.Admits(e.Request())

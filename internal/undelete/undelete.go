@@ -20,9 +20,8 @@ import (
 
 // Deletion is one request that deleted keys.
 type Deletion struct {
-	// Before is the last moment that has them.
-	Before clock.Moment
-	Keys   map[string]bool
+	// Before is the last moment that has them, and After the next.
+	Before, After clock.Moment
 	// Earlier counts the requests before it that deleted keys under the prefix.
 	Earlier int
 }
@@ -38,15 +37,13 @@ func LastDeletion(in *state.Input, prefix string) (last *Deletion, gaps history.
 		if e.Op == entries.PutOp || e.IsExpiry(hasLease[key]) {
 			return nil
 		}
-		before := clock.Moment{Revision: e.Revision - 1}
+		next := &Deletion{clock.Moment{Revision: e.Revision - 1}, clock.Moment{Revision: e.Revision}, count}
 		if e.Revision == 0 {
-			before = clock.Moment{Index: e.Index - 1}
+			next.Before, next.After = clock.Moment{Index: e.Index - 1}, clock.Moment{Index: e.Index}
 		}
-		if last == nil || last.Before != before {
-			last = &Deletion{before, map[string]bool{}, count}
-			count++
+		if last == nil || last.After != next.After {
+			last, count = next, count+1
 		}
-		last.Keys[key] = true
 		return nil
 	})
 	return last, gaps, err

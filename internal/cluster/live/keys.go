@@ -2,6 +2,7 @@ package live
 
 import (
 	"context"
+	"slices"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
@@ -34,21 +35,29 @@ type KeyValue struct {
 	Lease      int64
 }
 
-// Create puts, in one request, each key that does not exist. It returns which those were.
+// Create puts each key that does not exist, and returns which those were. Unless one exists, that is one request.
 func (p *Peer) Create(ctx context.Context, kvs []KeyValue) (created []bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, max(p.client.access.Timeout, settleLimit))
+	attempt, cancel := context.WithTimeout(ctx, max(p.client.access.Timeout, settleLimit))
 	defer cancel()
-	var ops []clientv3.Op
+	var areAbsent []clientv3.Cmp
+	var puts []clientv3.Op
 	for _, kv := range kvs {
-		isAbsent, put := clientv3.Compare(clientv3.CreateRevision(kv.Key), "=", 0), clientv3.OpPut(kv.Key, kv.Value, clientv3.WithLease(clientv3.LeaseID(kv.Lease)))
-		ops = append(ops, clientv3.OpTxn([]clientv3.Cmp{isAbsent}, []clientv3.Op{put}, nil))
+		areAbsent = append(areAbsent, clientv3.Compare(clientv3.CreateRevision(kv.Key), "=", 0))
+		puts = append(puts, clientv3.OpPut(kv.Key, kv.Value, clientv3.WithLease(clientv3.LeaseID(kv.Lease))))
 	}
-	response, err := p.client.etcd.Txn(ctx).Then(ops...).Commit()
+	response, err := p.client.etcd.Txn(attempt).If(areAbsent...).Then(puts...).Commit()
 	if err != nil {
 		return nil, p.named(err)
 	}
-	for _, result := range response.Responses {
-		created = append(created, result.GetResponseTxn().GetSucceeded())
+	if response.Succeeded || len(kvs) == 1 {
+		return slices.Repeat([]bool{response.Succeeded}, len(kvs)), nil
+	}
+	for single := range slices.Chunk(kvs, 1) {
+		isCreated, err := p.Create(ctx, single)
+		if err != nil {
+			return nil, err
+		}
+		created = append(created, isCreated...)
 	}
 	return created, nil
 }
