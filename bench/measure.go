@@ -1,11 +1,12 @@
 package main
 
 import (
-	"bytes"
+	"cmp"
 	"fmt"
 	"os/exec"
 	"runtime"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -15,6 +16,8 @@ type command struct {
 	args  []string
 	exit  int
 	setup func() error // not timed
+	// readyAt, unless it is empty, stops the watch when it is printed on stderr.
+	readyAt string
 	// inProcess, unless it is nil, is timed in place of args.
 	inProcess func() error
 }
@@ -50,20 +53,33 @@ func (c command) time() (result, error) {
 		err := c.inProcess()
 		return result{seconds: time.Since(start).Seconds()}, err
 	}
-	var stderr bytes.Buffer
+	stderr := watchedOutput{words: c.readyAt}
 	cmd := exec.Command(c.args[0], c.args[1:]...)
 	cmd.Stderr = &stderr
 	start := time.Now()
 	err := cmd.Run()
-	elapsed := time.Since(start)
+	elapsed := cmp.Or(stderr.printed, time.Now()).Sub(start)
 	if cmd.ProcessState == nil || cmd.ProcessState.ExitCode() != c.exit {
-		return result{}, fmt.Errorf("%s did not exit %d: %v\n%s", cmd, c.exit, err, &stderr) //nolint:errorlint // err may be nil
+		return result{}, fmt.Errorf("%s did not exit %d: %v\n%s", cmd, c.exit, err, stderr.text) //nolint:errorlint // err may be nil
 	}
 	peak := cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss >> 10
 	if runtime.GOOS == "darwin" { // which counts bytes
 		peak >>= 10
 	}
 	return result{elapsed.Seconds(), peak}, nil
+}
+
+// watchedOutput notes when some words are first printed.
+type watchedOutput struct {
+	words, text string
+	printed     time.Time
+}
+
+func (w *watchedOutput) Write(p []byte) (int, error) {
+	if w.text += string(p); w.words != "" && w.printed.IsZero() && strings.Contains(w.text, w.words) {
+		w.printed = time.Now()
+	}
+	return len(p), nil
 }
 
 // measure runs the commands in turn, so that a change in the machine's load hits them alike.

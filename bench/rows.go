@@ -37,6 +37,8 @@ func rows(t tools, d dataset) []row {
 	restoreEach := peer("sh", "-ec", `for member in $(echo "$4" | tr , ' '); do "$1" snapshot restore "$2" --data-dir "$3${member%=*}" --initial-cluster "$4" \
 		--name "${member%=*}" --initial-advertise-peer-urls "${member#*=}" --bump-revision 1000000000 --mark-compacted; done`,
 		"sh", t.etcdutl, d.recovered(), restored, roster).after(backUp.quietly)
+	serve := ours("serve", "--kubeconfig", d.copy+".kubeconfig", "--for", "1ms", d.dir)
+	serve.readyAt = "serving "
 	return []row{
 		{"check --target", ours("check", "--target", "3.5", d.dir).exiting(1), "etcdutl migrate", migrate},
 		{"verify", ours("verify", d.dir), "bbolt check + hashkv + dump-logs", readEverything},
@@ -52,6 +54,8 @@ func rows(t tools, d dataset) []row {
 		{name: "diff", ours: ours("diff", d.dir, d.copy)},
 		{name: "history --namespace", ours: ours("history", "--namespace", "team-007", d.dir)},
 		{name: "history, of a million small keys", ours: ours("history", "--prefix", "/small/", d.manyKeys)},
+		{name: "history --summary", ours: ours("history", "--summary", d.dir)},
+		{name: "serve, until it is ready", ours: serve},
 		{name: "export, of every object", ours: ours("export", "--prefix", "/registry/", "-w", "json", d.dir)},
 		{name: "downgrade --yes", ours: downgrade},
 		{name: "undo --yes", ours: ours("undo", "--yes", d.copy).after(downgrade.quietly)},

@@ -14,8 +14,7 @@ var situations = []struct {
 }{
 	{"etcd will not start", []string{"check", "verify", "repair", "member", "auth", "undo"}},
 	{"Roll back an upgrade", []string{"downgrade", "snapshot", "cluster"}},
-	{"Something was deleted", []string{"history", "serve", "export", "undelete", "recover", "diff"}},
-	{"Take the cluster back", []string{"restore"}},
+	{"Something was deleted", []string{"history", "serve", "export", "undelete", "restore", "recover", "diff"}},
 	{"Never lose data again", []string{"repo"}},
 	{"Look inside", []string{"inspect", "db", "wal", "report"}},
 	{"This program", []string{"completion", "version"}},
