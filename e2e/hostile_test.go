@@ -138,7 +138,7 @@ func (h hostileMember) probes(t *testing.T) map[string][]probe {
 		"diff":            listing(h.backup, "DIR"),
 		"history":         append(listing("--prefix", "/", "DIR"), plain("DIR", hostileBytes), plain("--summary", "DIR")),
 		"serve":           {plain("--kubeconfig", "NEW", "--for=1ms", "DIR")},
-		"undelete":        {plain("--prefix", "/", "--endpoint", h.running, "--dry-run", "DIR")},
+		"undelete":        {plain("--prefix", "/", "--endpoint", h.running, "--other-cluster", "--dry-run", "DIR")},
 		"export":          {asking("--namespace", "shop", "DIR")},
 		"report":          {plain("--output", "NEW.html", "DIR"), plain("--redact", "--output", "NEW.html", "DIR")},
 		"cluster":         {plain("DIR")},

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/cli"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 	"github.com/etcdmend/etcdmend/internal/testutil/kubetest"
@@ -93,6 +95,7 @@ func TestUndeleteLeavesAKeyThatCameAfterThePlan(t *testing.T) {
 	kubetest.Put(t, m, kubetest.Shop()...)
 	m.Put("/app/a", "old")
 	m.Put("/app/b", "old")
+	m.Put("/app/0", strings.Repeat("a", 1536<<10-30)) // too large for a txn
 	backup := saveBackup(t, m)
 	revision := fmt.Sprint("--rev=", m.Status().Header.Revision)
 	m.Apply(clientv3.OpDelete("/", clientv3.WithPrefix()))
@@ -100,7 +103,7 @@ func TestUndeleteLeavesAKeyThatCameAfterThePlan(t *testing.T) {
 	requireSays(t, mustExit(t, exitProblem, append(command, "--prefix=/")...), "Kubernetes objects")
 
 	out := &hookedWriter{hook: func() { m.Put("/app/a", "new") }}
-	if exit := cli.Run(append(command, "--prefix=/app"), cli.Streams{Out: out, Err: out}); exit != exitFine || !strings.Contains(out.String(), "Put back 1 key.") {
+	if exit := cli.Run(append(command, "--prefix=/app"), cli.Streams{Out: out, Err: out}); exit != exitProblem || !strings.Contains(out.String(), "/app/0 is not back") {
 		t.Errorf("exit %d: %s", exit, out)
 	}
 	if diff := cmp.Diff(map[string]string{"/app/a": "0 new", "/app/b": "0 old"}, keysUnder(m, "/")); diff != "" {
@@ -127,4 +130,68 @@ func TestManyNestedTxnsThatRepeatOldValuesAreNoDamage(t *testing.T) {
 	c.Stop()
 	mustExit(t, exitFine, "verify", m.Dir)
 	requireSays(t, mustExit(t, exitFine, "history", "--summary", m.Dir), "20 keys deleted under /key/  ", "safe: revision 21")
+}
+
+func TestUndeleteTakesNoEarlierDeletionForTheLast(t *testing.T) {
+	t.Parallel()
+	c, other := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots), etcdtest.Start(t, etcdtest.V36, 1).Members[0]
+	m := c.Members[0]
+	m.Fill("/app/", 3, 10)
+	m.Fill("/other/", 30, 10)
+	first, want := purgeableHere(m), keysUnder(m, "/app")
+	backup := saveBackup(t, m)
+	m.Put("/app/tmp", "value")
+	m.Apply(clientv3.OpDelete("/app/tmp"))
+	c.Stop()
+	stale := etcdtest.Copy(t, m.Dir)
+	c.Start(etcdtest.V36)
+	m.Apply(clientv3.OpDelete("/app", clientv3.WithPrefix()))
+	m.Put("/later", "value")
+	m.Compact()
+	c.Stop()
+	compacted := etcdtest.Copy(t, m.Dir)
+	purge(damage.Open(t, compacted), first)
+	c.Start(etcdtest.V36)
+
+	undelete := func(exit int, endpoint string, args ...string) result {
+		return mustExit(t, exit, append([]string{"undelete", "--yes", "--prefix=/app", "--endpoint", endpoint}, args...)...)
+	}
+	requireSays(t, undelete(exitProblem, m.ClientURL, stale), "the files end before the last deletion", "lacks 3 keys", "--rev ")
+	requireSays(t, undelete(exitProblem, other.ClientURL, compacted), "--other-cluster")
+	requireSays(t, mustExit(t, exitFine, "history", "--summary", compacted), "all keys deleted in a range under /app ")
+	undelete(exitFine, m.ClientURL, "--from", backup, compacted)
+	if diff := cmp.Diff(want, keysUnder(m, "/app")); diff != "" {
+		t.Errorf("-want +got:\n%s", diff)
+	}
+}
+
+func TestSummaryOfPlainKeysPrintsACommandThatBringsThemBack(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V36, 1).Members[0]
+	put, del := func(key string) clientv3.Op { return clientv3.OpPut(key, rand.Text()) }, clientv3.OpDelete
+	for name, c := range map[string]struct{ before, deletion []clientv3.Op }{
+		"every key": {[]clientv3.Op{put("/a/1"), put("zeta")}, []clientv3.Op{del("", clientv3.WithPrefix())}},
+		"a txn after a delete": {
+			[]clientv3.Op{put("/a/1"), put("/a/2"), put("/b/1"), del("/a/1"), put("/b/1"), put("/b/2")},
+			[]clientv3.Op{clientv3.OpTxn(nil, []clientv3.Op{del("/a/2"), del("/b/1"), del("/b/2")}, nil)},
+		},
+		"two folders in turn": {[]clientv3.Op{put("/c/1"), put("/c/2"), put("/d/1"), del("/c/1"), del("/d/1")}, []clientv3.Op{del("/c/2")}},
+		"not Kubernetes'":     {[]clientv3.Op{put("/registry/endpoints/web/1"), put("/registry/endpoints/web/2")}, []clientv3.Op{del("/registry/endpoints/web/1"), del("/registry/endpoints/web/2")}},
+	} {
+		for _, op := range c.before {
+			m.Apply(op)
+		}
+		want := keysUnder(m, "")
+		for _, op := range c.deletion {
+			m.Apply(op)
+		}
+		awaitDB(t, m, m.Status().Header.Revision)
+		story := mustExit(t, exitFine, "history", "--live", "--summary", m.Dir)
+		command := printedCommand(t, story, "undelete")
+		command[1] = "--endpoint=" + m.ClientURL
+		mustExit(t, exitFine, append(command, "--yes")...)
+		if diff := cmp.Diff(want, keysUnder(m, "")); diff != "" {
+			t.Fatalf("%s (-want +got):\n%s%s", name, diff, story)
+		}
+	}
 }

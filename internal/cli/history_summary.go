@@ -28,6 +28,7 @@ func (l *historyListing) summarize(c *cli.Context, in *state.Input, query histor
 		Wanted: func(_ *history.Event, when clock.Interval) bool { return when.Overlaps(l.period) },
 	})
 	defer summary.Close()
+	query.Ranges = true
 	gaps, err := in.History(query, summary.Add)
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -28,6 +29,7 @@ func (a *app) undeleteCommand() *cli.Command {
 			&cli.StringFlag{Name: "prefix", Usage: "the keys under `P`"},
 			&cli.StringFlag{Name: "endpoint", Usage: "the client `URL` of a running member"},
 			boolFlag("without-leases", "also put back, for good, the keys whose lease has ended"),
+			boolFlag("other-cluster", "write though the endpoint's cluster has another ID than the files"),
 			boolFlag("accept-unproved", "take values that cannot be proved"),
 			boolFlag("yes", "apply the plan without asking", "y"), boolFlag("dry-run", "print the plan and change nothing"),
 		}, clientFlags()...)...),
@@ -38,7 +40,9 @@ func (a *app) undeleteCommand() *cli.Command {
 type undeleteOutput struct {
 	Revision int64          `json:"revision"`
 	Keys     []undeletedKey `json:"keys"`
-	Applied  bool           `json:"applied"`
+	// Earlier counts the deletions that are left out.
+	Earlier int  `json:"earlier_deletions"`
+	Applied bool `json:"applied"`
 }
 
 type undeletedKey struct {
@@ -51,6 +55,8 @@ type undeletion struct {
 	*app
 	c       *cli.Context
 	cluster *live.Peer
+	// existing are the cluster's keys under the prefix.
+	existing []string
 	// deletion is nil if a moment was given.
 	deletion *undelete.Deletion
 	// survivors are the keys that it left.
@@ -58,7 +64,7 @@ type undeletion struct {
 }
 
 func (a *app) undelete(c *cli.Context) error {
-	if c.String("prefix") == "" || c.String("endpoint") == "" {
+	if !c.IsSet("prefix") || c.String("endpoint") == "" {
 		return usageError(c, "give --prefix and --endpoint")
 	}
 	path, files, err := a.onePath(c)
@@ -75,10 +81,24 @@ func (a *app) undelete(c *cli.Context) error {
 	}
 	defer u.cluster.Close()
 	names.readsHistory = !names.isSet(c)
-	return a.reportRefusal(c, a.withInput(c, path, files, names, u.run))
+	err = a.withInput(c, path, files, names, u.run)
+	if errors.Is(err, errReported) {
+		return err
+	}
+	return a.reportRefusal(c, err)
 }
 
 func (u *undeletion) run(in *state.Input) error {
+	view, err := u.cluster.View(u.c.Context)
+	if err != nil {
+		return err
+	}
+	if own, theirs := in.Member.ClusterID(), *view.Report.ClusterID; own != 0 && own != theirs && !u.c.Bool("other-cluster") {
+		return refusal.New(refusal.OtherCluster, "the files are of cluster %s, and the endpoint is of cluster %s. If that is meant, as after a restore, pass --other-cluster", own, theirs)
+	}
+	if u.existing, err = u.cluster.Keys(u.c.Context, u.c.String("prefix")); err != nil {
+		return err
+	}
 	if !usualMoment.isSet(u.c) {
 		if err := u.findDeletion(in); err != nil {
 			return err
@@ -93,14 +113,18 @@ func (u *undeletion) findDeletion(in *state.Input) error {
 	if err != nil {
 		return err
 	}
+	lastKeys := fmt.Sprintf(". To put back the keys that they end with, pass --rev %d", gaps.Reached)
 	if damage := u.reportHistoryGaps(in.Member, gaps); deletion == nil {
-		return errors.Join(damage, problem("the files show no deletion under that prefix; for the keys of a backup, give its --rev"))
+		return errors.Join(damage, problem("the files show no deletion under that prefix"+lastKeys))
 	}
 	u.deletion, u.survivors, in.Moment = deletion, map[string]bool{}, deletion.After
 	defer func() { in.Moment = deletion.Before }()
 	return u.withProvedKeys(in, func(_ *inspect.Store, _ int64, keys []*inspect.Key) error {
 		for _, key := range keys {
 			u.survivors[key.Name] = true
+		}
+		if count := deletion.Unseen(keys, u.existing); count > 0 {
+			return problem("the files end before the last deletion, as the cluster lacks " + text.Count(count, "key") + " of theirs" + lastKeys)
 		}
 		return nil
 	})
@@ -136,12 +160,12 @@ func (u *undeletion) withProvedKeys(in *state.Input, use func(store *inspect.Sto
 }
 
 func (u *undeletion) putBack(store *inspect.Store, revision int64, keys []*inspect.Key) error {
-	c, prefix := u.c, u.c.String("prefix")
+	c := u.c
 	keys = slices.DeleteFunc(keys, func(key *inspect.Key) bool { return u.survivors[key.Name] })
 	if len(keys) == 0 {
-		return problem("the files have no key under that prefix at that moment")
+		return problem("there is no key to put back from that moment; `etcdmend history --summary` shows the --rev to give")
 	}
-	steps, err := undelete.Plan(c.Context, store, keys, prefix, u.cluster, c.Bool("without-leases"))
+	steps, err := undelete.Plan(c.Context, store, keys, u.existing, u.cluster, c.Bool("without-leases"))
 	if errors.Is(err, undelete.ErrKubernetes) {
 		return problem(err.Error())
 	} else if err != nil {
@@ -157,16 +181,23 @@ func (u *undeletion) putBack(store *inspect.Store, revision int64, keys []*inspe
 	} else {
 		output.Applied = true
 	}
+	var refused error
 	for _, step := range steps {
-		output.Keys = append(output.Keys, undeletedKey{listing.String(step.Name), step.Fate})
+		if output.Keys = append(output.Keys, undeletedKey{listing.String(step.Name), step.Fate}); step.Refusal != nil {
+			u.notef("%s is not back: %v", text.Word(step.Name), step.Refusal)
+			refused = errReported
+		}
 	}
-	return u.render(c, output, func() {
+	if u.deletion != nil {
+		output.Earlier = u.deletion.Earlier
+	}
+	return errors.Join(refused, u.render(c, output, func() {
 		if output.Applied {
 			u.printf("Put back %s.\n", text.Count(countWrites(steps), "key"))
 		} else {
 			u.printf("Nothing was written.\n")
 		}
-	})
+	}))
 }
 
 func countWrites(steps []undelete.Step) int {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/entries"
@@ -24,20 +25,21 @@ type Deletion struct {
 	Before, After clock.Moment
 	// Earlier counts the requests before it that deleted keys under the prefix.
 	Earlier int
+	// PutSince has the keys that were put after it, and whether that was without a lease.
+	PutSince map[string]bool
 }
 
 // LastDeletion returns the last under a prefix, or nil. The end of a lease is none.
 func LastDeletion(in *state.Input, prefix string) (last *Deletion, gaps history.Gaps, err error) {
-	hasLease, count := map[string]bool{}, 0
-	gaps, err = in.History(history.Query{Range: entries.PrefixRange([]byte(prefix))}, func(e *history.Event) error {
-		key := string(e.Key)
-		if e.Op == entries.PutOp {
-			hasLease[key] = e.Lease != 0
+	count := 0
+	gaps, err = in.History(history.Query{Range: entries.PrefixRange([]byte(prefix)), Ranges: true}, func(e *history.Event) error {
+		if e.Op == entries.PutOp && last != nil {
+			last.PutSince[string(e.Key)] = e.Lease == 0 && e.Doubt == history.Certain
 		}
-		if e.Op == entries.PutOp || e.IsExpiry(hasLease[key]) {
+		if e.Op == entries.PutOp || e.Cause == history.LeaseRevoke {
 			return nil
 		}
-		next := &Deletion{clock.Moment{Revision: e.Revision - 1}, clock.Moment{Revision: e.Revision}, count}
+		next := &Deletion{clock.Moment{Revision: e.Revision - 1}, clock.Moment{Revision: e.Revision}, count, map[string]bool{}}
 		if e.Revision == 0 {
 			next.Before, next.After = clock.Moment{Index: e.Index - 1}, clock.Moment{Index: e.Index}
 		}
@@ -47,6 +49,21 @@ func LastDeletion(in *state.Input, prefix string) (last *Deletion, gaps history.
 		return nil
 	})
 	return last, gaps, err
+}
+
+// Unseen counts the keys that a cluster lacks, though the files end with them. They went in a later deletion.
+func (d *Deletion) Unseen(survivors []*inspect.Key, existing []string) (count int) {
+	lasts := map[string]bool{}
+	for _, key := range survivors {
+		lasts[key.Name] = key.Lease == 0
+	}
+	maps.Copy(lasts, d.PutSince)
+	for name, hasNoLease := range lasts {
+		if _, exists := slices.BinarySearch(existing, name); hasNoLease && !exists {
+			count++
+		}
+	}
+	return count
 }
 
 // Fate is what becomes of a key.
@@ -60,26 +77,25 @@ const (
 	PutWithoutLease Fate = "put-without-lease"
 	Exists          Fate = "exists"
 	LeaseEnded      Fate = "lease-ended"
+	Refused         Fate = "refused"
 )
 
 // Writes reports whether the key is put back.
-func (f Fate) Writes() bool { return f != Exists && f != LeaseEnded }
+func (f Fate) Writes() bool { return f == Put || f == PutWithLease || f == PutWithoutLease }
 
 // Step is the plan for one key.
 type Step struct {
 	*inspect.Key
 	Fate Fate
+	// Refusal is etcd's, for the fate Refused.
+	Refusal error
 }
 
 // ErrKubernetes is for keys that only an API server may write.
 var ErrKubernetes = errors.New("that prefix has Kubernetes objects, which `etcdmend export` brings back")
 
 // Plan holds some keys of a store against a cluster. It writes nothing.
-func Plan(ctx context.Context, store *inspect.Store, keys []*inspect.Key, prefix string, cluster *live.Peer, outlivesLease bool) (steps []Step, err error) {
-	existing, err := cluster.Keys(ctx, prefix)
-	if err != nil {
-		return nil, err
-	}
+func Plan(ctx context.Context, store *inspect.Store, keys []*inspect.Key, existing []string, cluster *live.Peer, outlivesLease bool) (steps []Step, err error) {
 	lasts := map[int64]bool{}
 	for _, key := range keys {
 		if err := requirePlain(store, key); err != nil {
@@ -101,7 +117,7 @@ func Plan(ctx context.Context, store *inspect.Store, keys []*inspect.Key, prefix
 		case outlivesLease:
 			fate = PutWithoutLease
 		}
-		steps = append(steps, Step{key, fate})
+		steps = append(steps, Step{Key: key, Fate: fate})
 	}
 	return steps, nil
 }
@@ -115,38 +131,50 @@ func requirePlain(store *inspect.Store, key *inspect.Key) error {
 	return err
 }
 
-// Apply carries out a plan. A key that has come to exist meanwhile is left alone, and its step then says so.
+// Apply carries out a plan. It changes the fate of a key that has come to exist meanwhile, or that etcd refuses.
 func Apply(ctx context.Context, store *inspect.Store, steps []Step, cluster *live.Peer) error {
 	const mostKeys, mostBytes = 32, 256 << 10 // far below etcd's limits for a txn
-	var pending []*Step
-	for i := range steps {
-		if steps[i].Fate.Writes() {
-			pending = append(pending, &steps[i])
+	var batch []*Step
+	size := 0
+	for i, step := range steps {
+		if !step.Fate.Writes() {
+			continue
 		}
-	}
-	for done := 0; done < len(pending); {
-		var batch []live.KeyValue
-		size := 0
-		for _, step := range pending[done:min(done+mostKeys, len(pending))] {
-			if size += len(step.Name) + step.Size(); size > mostBytes && len(batch) > 0 {
-				break
-			}
-			value, err := store.Read(step.Key)
-			if err != nil {
+		if size += len(step.Name) + step.Size(); len(batch) == mostKeys || (size > mostBytes && len(batch) > 0) {
+			if err := create(ctx, store, batch, cluster); err != nil {
 				return err
 			}
-			batch = append(batch, live.KeyValue{Key: step.Name, Value: string(value), Lease: step.lease()})
+			batch, size = nil, len(step.Name)+step.Size()
 		}
-		created, err := cluster.Create(ctx, batch)
+		batch = append(batch, &steps[i])
+	}
+	return create(ctx, store, batch, cluster)
+}
+
+// create tries each key by itself if etcd does not take them together.
+func create(ctx context.Context, store *inspect.Store, batch []*Step, cluster *live.Peer) error {
+	var kvs []live.KeyValue
+	for _, step := range batch {
+		value, err := store.Read(step.Key)
 		if err != nil {
-			return fmt.Errorf("%w. At least %d of %d keys are back; the same command puts back the rest", err, done, len(pending))
+			return err
 		}
-		for i, isCreated := range created {
-			if !isCreated {
-				pending[done+i].Fate = Exists
+		kvs = append(kvs, live.KeyValue{Key: step.Name, Value: string(value), Lease: step.lease()})
+	}
+	switch isCreated, err := cluster.Create(ctx, kvs); {
+	case isCreated:
+	case err != nil && !errors.Is(err, live.ErrRefused):
+		return fmt.Errorf("%w. Some keys may be back; the same command puts back the rest", err)
+	case len(batch) > 1:
+		for single := range slices.Chunk(batch, 1) {
+			if err := create(ctx, store, single, cluster); err != nil {
+				return err
 			}
 		}
-		done += len(batch)
+	case err != nil:
+		batch[0].Fate, batch[0].Refusal = Refused, err
+	default:
+		batch[0].Fate = Exists
 	}
 	return nil
 }

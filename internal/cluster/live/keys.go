@@ -2,8 +2,11 @@ package live
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
@@ -35,9 +38,12 @@ type KeyValue struct {
 	Lease      int64
 }
 
-// Create puts each key that does not exist, and returns which those were. Unless one exists, that is one request.
-func (p *Peer) Create(ctx context.Context, kvs []KeyValue) (created []bool, err error) {
-	attempt, cancel := context.WithTimeout(ctx, max(p.client.access.Timeout, settleLimit))
+// ErrRefused is wrapped by the error for a request that etcd has turned down for what it asks.
+var ErrRefused = errors.New("etcd refuses it")
+
+// Create puts some keys, unless any of them exists.
+func (p *Peer) Create(ctx context.Context, kvs []KeyValue) (isCreated bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, max(p.client.access.Timeout, settleLimit))
 	defer cancel()
 	var areAbsent []clientv3.Cmp
 	var puts []clientv3.Op
@@ -45,19 +51,10 @@ func (p *Peer) Create(ctx context.Context, kvs []KeyValue) (created []bool, err 
 		areAbsent = append(areAbsent, clientv3.Compare(clientv3.CreateRevision(kv.Key), "=", 0))
 		puts = append(puts, clientv3.OpPut(kv.Key, kv.Value, clientv3.WithLease(clientv3.LeaseID(kv.Lease))))
 	}
-	response, err := p.client.etcd.Txn(attempt).If(areAbsent...).Then(puts...).Commit()
-	if err != nil {
-		return nil, p.named(err)
+	response, err := p.client.etcd.Txn(ctx).If(areAbsent...).Then(puts...).Commit()
+	isOfTheKeys := func(kind error) bool { return errors.Is(err, kind) }
+	if slices.ContainsFunc([]error{rpctypes.ErrRequestTooLarge, rpctypes.ErrTooManyOps, rpctypes.ErrPermissionDenied, rpctypes.ErrLeaseNotFound}, isOfTheKeys) {
+		return false, fmt.Errorf("%w: %w", ErrRefused, err)
 	}
-	if response.Succeeded || len(kvs) == 1 {
-		return slices.Repeat([]bool{response.Succeeded}, len(kvs)), nil
-	}
-	for single := range slices.Chunk(kvs, 1) {
-		isCreated, err := p.Create(ctx, single)
-		if err != nil {
-			return nil, err
-		}
-		created = append(created, isCreated...)
-	}
-	return created, nil
+	return err == nil && response.Succeeded, p.named(err)
 }

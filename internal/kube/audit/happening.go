@@ -50,6 +50,8 @@ type Happening struct {
 	Prefix  string `json:"prefix,omitempty"`
 	Writes  int    `json:"writes,omitempty"`
 	HasMany bool   `json:"many_keys,omitempty"`
+	// MayBeMore is set for a range whose keys the files do not all name.
+	MayBeMore bool `json:"may_be_more,omitempty"`
 
 	resource string
 	isWanted bool
@@ -106,8 +108,8 @@ func (h *Happening) include(effect *Happening, counts bool) {
 }
 
 func (h *Happening) includeKey(other *Happening) {
-	h.last, h.Writes = other.last, h.Writes+1
-	if h.HasMany = h.HasMany || other.Prefix != h.Prefix; h.HasMany {
+	h.last, h.Writes, h.MayBeMore = other.last, h.Writes+other.Writes, h.MayBeMore || other.MayBeMore
+	if h.HasMany = h.HasMany || other.HasMany || other.Prefix != h.Prefix; !strings.HasPrefix(other.Prefix, h.Prefix) {
 		common := kube.Selection{Prefixes: []string{h.Prefix, other.Prefix}}.CommonPrefix()
 		h.Prefix = cmp.Or(common[:strings.LastIndex(common, "/")+1], common)
 	}
@@ -144,6 +146,8 @@ func (h *Happening) head() string {
 		verb = "perhaps " + verb
 	}
 	switch {
+	case h.MayBeMore:
+		return "all keys deleted in a range under " + text.Word(h.Prefix)
 	case h.Kind == "" && h.HasMany && h.Op == Deleted:
 		return fmt.Sprintf("%d keys %s under %s", h.Writes, verb, text.Word(h.Prefix))
 	case h.Kind == "" && h.HasMany:

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"strings"
@@ -35,8 +36,9 @@ type Summary struct {
 
 	SummaryOptions
 	trail *Trail
-	// opaque has the live keys that the trail cannot read, and whether each has a lease.
+	// opaque has the live objects that the trail cannot read, and plain the revision of each other live key.
 	opaque map[string]bool
+	plain  map[string]int64
 	// causes has the last happening of each object, and dying that of each namespace or custom resource that is being deleted.
 	causes map[types.UID]*Happening
 	dying  map[scope]*Happening
@@ -53,7 +55,7 @@ type scope struct{ namespace, resource, prefix string }
 func NewSummary(options SummaryOptions) *Summary {
 	return &Summary{
 		SummaryOptions: options, trail: NewTrail(options.Keys, true),
-		opaque: map[string]bool{}, causes: map[types.UID]*Happening{}, dying: map[scope]*Happening{}, recent: map[scope]*Happening{},
+		opaque: map[string]bool{}, plain: map[string]int64{}, causes: map[types.UID]*Happening{}, dying: map[scope]*Happening{}, recent: map[scope]*Happening{},
 	}
 }
 
@@ -68,14 +70,14 @@ var controlPlane = []string{"kube-controller-manager", "kube-scheduler", "kube-a
 
 // Add takes each event in turn, with its value.
 func (s *Summary) Add(e *history.Event) error {
-	key, isObject := s.Roots.Parse(string(e.Key))
-	if (isObject && slices.Contains(routine, key.Resource)) || strings.HasSuffix(string(e.Key), "compact_rev_key") {
+	key, isObject := s.objectOf(e)
+	if (isObject && slices.Contains(routine, key.Resource)) || string(e.Key) == "compact_rev_key" {
 		return nil
 	}
 	h := newHappening(e, s.Times.Of(e.Index, e.Revision))
-	isLeftOver := e.Source == history.DB && e.Revision <= s.Compacted
+	isLeftOver := (e.Source == history.DB || e.Source == history.Backup) && e.Revision <= s.Compacted
 	if h.isWanted = s.Wanted(e, h.When()); !isObject {
-		h.isWanted = h.isWanted && !isLeftOver
+		h.isWanted = h.isWanted && (!isLeftOver || e.Op == entries.DeleteOp)
 		s.addPlain(e, h)
 		return nil
 	}
@@ -83,9 +85,9 @@ func (s *Summary) Add(e *history.Event) error {
 	if err != nil {
 		return err
 	}
-	_, wasThere := s.opaque[string(e.Key)]
+	wasThere := s.opaque[string(e.Key)]
 	if delete(s.opaque, string(e.Key)); e.Op == entries.PutOp && write.metadata == nil {
-		s.opaque[string(e.Key)] = false
+		s.opaque[string(e.Key)] = true
 	}
 	wasThere = wasThere || write.previous != nil
 	if isLeftOver && !wasThere && e.Op == entries.PutOp {
@@ -101,6 +103,15 @@ func (s *Summary) Add(e *history.Event) error {
 		delete(s.dying, scopeOf(key))
 	}
 	return err
+}
+
+// objectOf goes by the value too, as others may keep keys under /registry.
+func (s *Summary) objectOf(e *history.Event) (kube.Key, bool) {
+	key, isObject := s.Roots.Parse(string(e.Key))
+	if _, isPlain := s.plain[string(e.Key)]; e.Op == entries.DeleteOp {
+		return key, isObject && !isPlain && e.End == nil
+	}
+	return key, isObject && (bytes.HasPrefix(e.Value, []byte("k8s")) || object.Metadata(e.Value) != nil)
 }
 
 // read sets what a write has done to its object. It sets no Op for one that does not matter.
@@ -216,35 +227,4 @@ func (s *Summary) begin(h *Happening, in scope) *Happening {
 		s.Happenings = append(s.Happenings, h)
 	}
 	return h
-}
-
-// addPlain joins the puts under a top folder up to the next deletion there, and the deletes of one request or one burst.
-func (s *Summary) addPlain(e *history.Event, h *Happening) {
-	key := string(e.Key)
-	hadLease := s.opaque[key]
-	switch delete(s.opaque, key); {
-	case e.Op == entries.PutOp:
-		h.Op, s.opaque[key] = Written, e.Lease != 0
-	case e.IsExpiry(hadLease):
-		h.Op = Expired
-	default:
-		h.Op = Deleted
-	}
-	top := scope{prefix: key[:min(len(key), 1)+strings.Index(key[min(len(key), 1):], "/")+1]}
-	if h.Op == Expired { // such keys come and go
-		top.resource = string(Expired)
-	}
-	h.Prefix, h.Writes = key, 1
-	if last := s.lastDeletion; h.Op == Deleted && last != nil && h.isOfTheRequestOf(last) && strings.HasPrefix(last.Prefix, key[:min(len(key), 1)]) {
-		s.recent[top] = last
-	}
-	switch recent := s.recent[top]; {
-	case recent == nil || recent.Op != h.Op || recent.isWanted != h.isWanted:
-	case h.Op != Deleted, h.isOfTheRequestOf(recent), e.Cause != history.RangeDelete && h.follows(recent):
-		recent.includeKey(h)
-		return
-	}
-	if s.begin(h, top); h.Op == Deleted {
-		s.lastDeletion = h
-	}
 }

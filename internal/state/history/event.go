@@ -42,6 +42,8 @@ type Event struct {
 	// Op is entries.PutOp or entries.DeleteOp.
 	Op  entries.OpType
 	Key []byte
+	// End is set only for a delete of a range that may have had more keys than the files name. See [Query.Ranges].
+	End []byte
 	// Value is set for a put if the query asks for values, and Size in any case.
 	Value []byte
 	Size  int
@@ -72,11 +74,6 @@ type Event struct {
 	Replaces int64
 }
 
-// IsExpiry reports a delete that came with the end of a lease. Without the log, any of a key that had one may have.
-func (e *Event) IsExpiry(hadLease bool) bool {
-	return e.Cause == LeaseRevoke || (e.Cause == "" && hadLease)
-}
-
 // Query selects keys. Its zero value selects all.
 type Query struct {
 	// Range, unless it is zero, bounds the keys.
@@ -85,6 +82,8 @@ type Query struct {
 	Match func(key []byte) bool
 	// Values asks for Event.Value.
 	Values bool
+	// Ranges asks for the events with an End.
+	Ranges bool
 	// Unmatched also lists, from the log, the writes that cannot be matched to a
 	// revision. The db may list the same again.
 	Unmatched bool

@@ -105,6 +105,14 @@ func (p *performer) delete(w *model.Write, found bool) error {
 	victims, all := p.keys.Victims(w)
 	if !all && mayBeSelected {
 		p.unnamed.add(p.template.Index)
+		isStored := p.template.Applied && p.template.Revision > p.backend.Compacted()
+		if p.query.Ranges && cause == RangeDelete && !isStored {
+			event := p.newEvent(entries.DeleteOp, []byte(w.Key), 0, cause)
+			event.End, event.Doubt = []byte(w.End), cmp.Or(event.Doubt, KeyUnknown)
+			if err := p.emit(event); err != nil {
+				return err
+			}
+		}
 	}
 	for _, state := range victims {
 		event := p.newEvent(entries.DeleteOp, []byte(state.Name), w.Lease, cause)
