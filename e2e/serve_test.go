@@ -58,7 +58,8 @@ func TestServeTellsWhatItCannotShow(t *testing.T) {
 
 	get := startServing(t, "This moment is proved.", backup)
 	require(get("/api/v1/configmaps"), "200 OK", `["aged",0,"45m"]`, "/registry/configmaps/other/broken is a damaged")
-	require(get("/api/v1/namespaces/other/secrets"), "200 OK", "other/sealed is encrypted by aescbc")
+	require(get("/api/v1/namespaces/other/secrets"), "200 OK", "other/sealed is encrypted by aescbc", "--encryption-provider-config")
+	require(get("/api/v1/namespaces?fieldSelector=spec.bogus=x"), "no object here has the field spec.bogus")
 	require(get("/api/v1/namespaces/other/secrets/sealed"), "500 ", "encrypted by aescbc")
 
 	content, err := os.ReadFile(backup)

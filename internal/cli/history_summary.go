@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -34,10 +34,12 @@ func (l *historyListing) summarize(c *cli.Context, in *state.Input, query histor
 		return err
 	}
 	isNoDeletion := func(h *audit.Happening) bool { return h.Op != audit.Deleted }
-	story, deletions := summary.Happenings, slices.DeleteFunc(slices.Clone(summary.Happenings), isNoDeletion)
+	story := summary.Happenings()
 	if l.onlyDeletes {
-		story = deletions
+		story = slices.DeleteFunc(story, isNoDeletion)
 	}
+	// What has an owner is made again.
+	deletions := slices.DeleteFunc(slices.Clone(story), func(h *audit.Happening) bool { return isNoDeletion(h) || h.IsOwned })
 	if l.asJSON {
 		for _, h := range story {
 			err = cmp.Or(err, printJSON(l.app, h))
@@ -96,9 +98,9 @@ func (a *app) printWaysBack(c *cli.Context, in *state.Input, h *audit.Happening)
 	if h.SafeRevision == 0 {
 		read, goBack = fmt.Sprint("--at-index=", h.Index-1), fmt.Sprint("--to-index=", h.Index-1)
 	}
-	path := c.Args().First()
+	input := c.Args().First()
 	sources := flagsGiven(c, "from", "identity", "span", "s3-endpoint", "wal-dir")
-	files := slices.Concat(sources, flagsGiven(c, "live"), []string{path})
+	files := slices.Concat(sources, flagsGiven(c, "live"), []string{input})
 	objects := slices.Concat(flagsGiven(c, "encryption-provider-config", "token-file", "etcd-prefix"), files)
 	way := func(purpose string, command []string, rest ...string) {
 		a.printf("%s:\n  %s\n", purpose, text.Command(append(command, rest...)...))
@@ -108,25 +110,31 @@ func (a *app) printWaysBack(c *cli.Context, in *state.Input, h *audit.Happening)
 		way("To put the last deleted keys back, with your cluster's URL", []string{"undelete", "--endpoint=http://127.0.0.1:2379", "--prefix=" + h.Prefix, read}, files...)
 	} else {
 		way("To look at the cluster as it was before the last deletion", []string{"serve", "--kubeconfig=past.yaml", read}, objects...)
-		way("To get those objects as YAML", slices.Concat([]string{"export"}, selectionFor(h), []string{read}), objects...)
+		way("To get those objects as YAML, for `kubectl apply --server-side --force-conflicts -f`", append([]string{"export"}, selectionFor(h, read)...), objects...)
 	}
 	if isMember := in.Member.Log != nil && !in.Member.IsFromRepo() && !in.Member.Archived(); isMember {
-		way("To take the whole cluster back, with the other members' data dirs added", slices.Concat([]string{"restore", goBack}, sources), path)
+		way("To take the whole cluster back, with the other members' data dirs added", slices.Concat([]string{"restore", goBack}, sources), input)
 	} else {
-		way("To take the whole cluster back, with its members' data dirs added", slices.Concat([]string{"restore", goBack}, sources), "--from="+path)
+		way("To take the whole cluster back, with its members' data dirs added", slices.Concat([]string{"restore", goBack}, sources), "--from="+input)
 	}
 }
 
-// selectionFor returns export's flags for what a deletion has taken.
-func selectionFor(h *audit.Happening) (flags []string) {
-	switch {
-	case h.Kind == "Namespace":
-		return []string{"--namespace=" + h.Name}
-	case h.Namespace != "":
-		flags = []string{"--namespace=" + h.Namespace}
+// selectionFor returns export's flags for what a deletion has taken, and for no object that is still there.
+func selectionFor(h *audit.Happening, moment string) []string {
+	const mostNamed = 5
+	if h.Kind == "Namespace" {
+		return []string{"--namespace=" + h.Name, moment}
 	}
-	for _, kind := range slices.Compact(slices.Sorted(slices.Values(append(slices.Collect(maps.Keys(h.With)), h.Kind)))) {
-		flags = append(flags, "--kind="+kind)
+	prefixes := h.Keys
+	if len(prefixes) > mostNamed {
+		prefixes = nil
+		for _, key := range h.Keys {
+			prefixes = append(prefixes, path.Dir(key)+"/")
+		}
+	}
+	flags := []string{"--before-delete"}
+	for _, prefix := range slices.Compact(slices.Sorted(slices.Values(prefixes))) {
+		flags = append(flags, "--prefix="+prefix)
 	}
 	return flags
 }

@@ -130,5 +130,5 @@ func storyOf(m *datadir.Member, query history.Query, options audit.SummaryOption
 	summary := audit.NewSummary(options)
 	defer summary.Close()
 	_, err = history.Run(m, query, summary.Add)
-	return summary.Happenings, err
+	return summary.Happenings(), err
 }

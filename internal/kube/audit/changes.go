@@ -3,6 +3,7 @@ package audit
 import (
 	"fmt"
 	"maps"
+	"path"
 	"reflect"
 	"slices"
 	"strings"
@@ -50,7 +51,7 @@ func changesAt(name string, before, after any) (changes []string) {
 	case isShown(name, before) && isShown(name, after):
 		changes = []string{fmt.Sprintf("%s %v to %v", name, before, after)}
 	default:
-		changes = []string{name}
+		changes = []string{path.Base(name)} // an annotation needs no domain
 	}
 	return changes[:min(len(changes), mostNamed)]
 }

@@ -46,6 +46,10 @@ type Happening struct {
 	// With counts, by kind, the other objects that had the same done to them. Those with an owner do not count.
 	With map[string]int `json:"with,omitempty"`
 
+	// Keys are those of the object and of the others that count.
+	Keys    []string `json:"-"`
+	IsOwned bool     `json:"-"`
+
 	// Prefix is what the plain keys of some Writes have in common, or the key if there is just one.
 	Prefix  string `json:"prefix,omitempty"`
 	Writes  int    `json:"writes,omitempty"`
@@ -98,9 +102,11 @@ func (h *Happening) follows(earlier *Happening) bool {
 }
 
 func (h *Happening) include(effect *Happening, counts bool) {
+	h.isWanted = h.isWanted || (effect.isWanted && effect.Op == h.Op)
 	if h.last = effect.last; !counts {
 		return
 	}
+	h.Keys = append(h.Keys, effect.Keys...)
 	if h.With == nil {
 		h.With = map[string]int{}
 	}

@@ -25,16 +25,14 @@ type SummaryOptions struct {
 	Times *clock.Clock
 	// Compacted is the db's mark. Its rows up to there are what was left, not what happened.
 	Compacted int64
-	// Wanted selects by a happening's first write.
+	// Wanted selects writes. A happening is told if it has one of them.
 	Wanted func(*history.Event, clock.Interval) bool
 }
 
 // Summary groups the writes of a history, each cause with its effects. The caller closes it.
 type Summary struct {
-	// Happenings are in the order of their first writes.
-	Happenings []*Happening
-
 	SummaryOptions
+	all   []*Happening
 	trail *Trail
 	// opaque has the live objects that the trail cannot read, and plain the revision of each other live key.
 	opaque map[string]bool
@@ -57,6 +55,11 @@ func NewSummary(options SummaryOptions) *Summary {
 		SummaryOptions: options, trail: NewTrail(options.Keys, true),
 		opaque: map[string]bool{}, plain: map[string]int64{}, causes: map[types.UID]*Happening{}, dying: map[scope]*Happening{}, recent: map[scope]*Happening{},
 	}
+}
+
+// Happenings are in the order of their first writes.
+func (s *Summary) Happenings() []*Happening {
+	return slices.DeleteFunc(slices.Clone(s.all), func(h *Happening) bool { return !h.isWanted })
 }
 
 // Close drops what it has kept of the values.
@@ -96,7 +99,7 @@ func (s *Summary) Add(e *history.Event) error {
 	h.resource, h.Namespace, h.Name, h.Manager = key.Resource, key.Namespace, key.Name, write.Manager
 	metadata, err := s.read(e, write, wasThere, h)
 	if err == nil && h.Op != "" {
-		h.Kind = cmp.Or(metadata.Kind, kindOf(key))
+		h.Kind, h.Keys, h.IsOwned = cmp.Or(metadata.Kind, kindOf(key)), []string{string(e.Key)}, len(metadata.OwnerReferences) > 0
 		s.addObject(h, metadata)
 	}
 	if e.Op == entries.DeleteOp {
@@ -172,7 +175,7 @@ func (s *Summary) addObject(h *Happening, metadata *metav1.PartialObjectMetadata
 	isRoutine := (h.Op == Changed && isByController) || (owner != nil && !h.isByKubectl() && (h.Op != Deleted || owner.Kind == "CronJob"))
 	switch {
 	case cause != nil:
-		cause.include(h, len(metadata.OwnerReferences) == 0 && h.Op == cause.Op && !isByController)
+		cause.include(h, !h.IsOwned && h.Op == cause.Op && !isByController)
 	case isRoutine:
 		cause = h
 	default:
@@ -206,9 +209,12 @@ func (s *Summary) causeOf(h *Happening, owners []metav1.OwnerReference) *Happeni
 		if cause == nil || h.isByKubectl() {
 			continue
 		}
-		// What a controller has just made, only a user deletes.
-		isUndone := h.Op == Deleted && (cause.Op == Created || cause.Revision == 0 && cause.Index == 0)
-		if cause.Op == Deleted || (!isUndone && !h.comesLongAfter(cause, rolloutGap)) {
+		// Nothing records who deletes, so a deletion is an effect only of a change just before it.
+		isEffect := !h.comesLongAfter(cause, rolloutGap)
+		if h.Op == Deleted {
+			isEffect = cause.Op == Changed && cause.Kind != "" && h.follows(cause)
+		}
+		if cause.Op == Deleted || isEffect {
 			return cause
 		}
 	}
@@ -223,8 +229,6 @@ func (s *Summary) causeOf(h *Happening, owners []metav1.OwnerReference) *Happeni
 }
 
 func (s *Summary) begin(h *Happening, in scope) *Happening {
-	if s.recent[in] = h; h.isWanted {
-		s.Happenings = append(s.Happenings, h)
-	}
+	s.recent[in], s.all = h, append(s.all, h)
 	return h
 }

@@ -61,9 +61,17 @@ func (s *Server) gather(q query) (p page) {
 			continue
 		}
 		warning := text.Line(fmt.Sprintf("%s is %v", text.Word(stored.key.Name), err))
+		if encrypted, ok := errors.AsType[*object.Encrypted](err); ok && encrypted.Reason == object.NoKeys {
+			warning += "; give etcdmend serve --encryption-provider-config or --token-file"
+		}
 		if p.warnings = append(p.warnings, warning); !s.reported[stored.key.Name] {
 			s.reported[stored.key.Name] = true
 			s.report(warning)
+		}
+	}
+	for _, wanted := range q.fields.Requirements() {
+		if len(q.found) > 0 && !q.found[wanted.Field] && len(p.items) == 0 {
+			p.warnings = append(p.warnings, "no object here has the field "+text.Word(wanted.Field))
 		}
 	}
 	return p

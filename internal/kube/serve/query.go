@@ -20,6 +20,8 @@ type query struct {
 	namespace, name string
 	labels          labels.Selector
 	fields          fields.Selector
+	// found says of each of those fields whether some object has had it.
+	found map[string]bool
 	// A page begins at a place among the resource's objects. A limit of 0 is none.
 	from, limit int
 	isWatch     bool
@@ -29,6 +31,7 @@ type query struct {
 
 func parseQuery(r *http.Request) (q query, err error) {
 	given := r.URL.Query()
+	q.found = map[string]bool{}
 	q.limit, _ = strconv.Atoi(given.Get("limit"))
 	q.from, _ = strconv.Atoi(given.Get("continue"))
 	q.isWatch, _ = strconv.ParseBool(given.Get("watch"))
@@ -54,6 +57,7 @@ func (q query) selects(o *object.Object) bool {
 	values := fields.Set{}
 	for _, wanted := range q.fields.Requirements() {
 		value, found, _ := unstructured.NestedFieldNoCopy(o.Object, strings.Split(wanted.Field, ".")...)
+		q.found[wanted.Field] = q.found[wanted.Field] || found
 		switch {
 		case found:
 			values[wanted.Field] = fmt.Sprint(value)
