@@ -93,7 +93,7 @@ func (u *undeletion) run(in *state.Input) error {
 	if err != nil {
 		return err
 	}
-	if own, theirs := in.Member.ClusterID(), *view.Report.ClusterID; own != 0 && own != theirs && !u.c.Bool("other-cluster") {
+	if own, theirs := in.Member.ClusterID(), *view.ClusterID; own != 0 && own != theirs && !u.c.Bool("other-cluster") {
 		return refusal.New(refusal.OtherCluster, "the files are of cluster %s, and the endpoint is of cluster %s. If that is meant, as after a restore, pass --other-cluster", own, theirs)
 	}
 	if u.existing, err = u.cluster.Keys(u.c.Context, u.c.String("prefix")); err != nil {
