@@ -189,8 +189,9 @@ func TestClusterTellsLagFromDivergence(t *testing.T) {
 	altered := []string{dirs[0], withStoredTextChanged(t, uncompacted.Members[1], "the true value", "the fake value"), dirs[2]}
 
 	for _, sources := range [][]string{dirs, saveReports(t, dirs)} {
-		j := judgeCluster(t, exitFine, sources).hasVersion("3.7").hasStates(cluster.Stopped, cluster.Behind, cluster.Behind)
-		j.finds(cluster.NotCompared, "compacted")
+		j := judgeCluster(t, exitProblem, sources).hasVersion("3.7").hasStates(cluster.Stopped, cluster.Behind, cluster.Behind)
+		// The keys agree, but that copy and m3 could elect one of themselves.
+		j.hasVerdict(cluster.Degraded).finds(cluster.CommitAtRisk, "copies from different times").finds(cluster.NotCompared, "compacted")
 		if *j.Freshest != *j.Members[0].ID {
 			t.Errorf("want m1 as the freshest: %s", j.run)
 		}

@@ -124,9 +124,8 @@ func TestHostsWithTheRestoreRunbooks(t *testing.T) {
 	c.Run("systemctl stop kube-controller-manager")
 	marked := regexp.MustCompile(`\(revision (\d+)\)`).FindStringSubmatch(c.Run("etcdmend export --live -n shop --before-delete /var/lib/etcd"))[1]
 	commands := c.commands("Go back without a backup", "411", marked)
-	requireOnHost(t, c.Host, exitFine, commands[0], marked)
-	warning := requireOnHost(t, c.Host, exitFine, commands[1]+" --dry-run", "shop is Terminating")
-	safe := regexp.MustCompile(`use --to-revision (\d+)`).FindStringSubmatch(warning)[1]
+	safe := regexp.MustCompile(`namespace shop deleted.* safe: revision (\d+)`).FindStringSubmatch(c.Run(commands[0]))[1]
+	requireOnHost(t, c.Host, exitFine, commands[1]+" --dry-run", "shop is Terminating", "use --to-revision "+safe)
 	c.Run(c.commands("Go back without a backup", "411", safe)[1] + " --yes")
 	c.requireColour("green")
 	requireOnHost(t, c.Host, exitFine, kubectl+"get namespace shop", "Active")
