@@ -188,13 +188,12 @@ func TestClusterTellsLagFromDivergence(t *testing.T) {
 	dirs := dirsOf(m1, uncompacted.Members[1], m3)
 	altered := []string{dirs[0], withStoredTextChanged(t, uncompacted.Members[1], "the true value", "the fake value"), dirs[2]}
 
-	for _, sources := range [][]string{dirs, saveReports(t, dirs)} {
-		j := judgeCluster(t, exitProblem, sources).hasVersion("3.7").hasStates(cluster.Stopped, cluster.Behind, cluster.Behind)
-		// The keys agree, but that copy and m3 could elect one of themselves.
-		j.hasVerdict(cluster.Degraded).finds(cluster.CommitAtRisk, "copies from different times").finds(cluster.NotCompared, "compacted")
-		if *j.Freshest != *j.Members[0].ID {
-			t.Errorf("want m1 as the freshest: %s", j.run)
-		}
+	// As data dirs, that copy and m3 could elect one of themselves. As reports from before m1's, they may have caught up since.
+	judgeCluster(t, exitProblem, dirs).hasVerdict(cluster.Degraded).finds(cluster.CommitAtRisk, "copies from different times")
+	earlier := saveReports(t, dirs[1:])
+	j := judgeCluster(t, exitFine, append(saveReports(t, dirs[:1]), earlier...)).hasVersion("3.7").hasStates(cluster.Stopped, cluster.Behind, cluster.Behind)
+	if j.finds(cluster.NotCompared, "compacted"); *j.Freshest != *j.Members[0].ID {
+		t.Errorf("want m1 as the freshest: %s", j.run)
 	}
 	// Once m2 has compacted too, no member can vouch for m3.
 	judgeCluster(t, exitProblem, dirsOf(m1, m2, m3)).hasVerdict(cluster.Unproved).finds(cluster.NotCompared, "compacted")
