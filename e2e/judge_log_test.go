@@ -229,3 +229,41 @@ func TestPutsAfterALostEntryAreKept(t *testing.T) {
 		})
 	}
 }
+
+func TestDamagedLastRecordIsNoTornWrite(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Put("/key", "old")
+	behind := saveBackup(t, m)
+	m.Put("/key", "new"+strings.Repeat("\x00", spansASector)+"end")
+	last := m.Status().RaftIndex
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	putDBBack(t, behind, m)
+	// A kill leaves the entry last, as its commit is not synced.
+	files := damage.Open(t, m.Dir)
+	record := files.Entry(last)
+	files.Zero(record.Plus(record.Size), sectorSize)
+
+	for name, place := range map[string]int64{"in its length": 2, "beside a client's zeros": record.Size / 2} {
+		t.Run(name, func(t *testing.T) {
+			d := copyOfDir(t, files)
+			d.FlipBit(d.Entry(last).Plus(place))
+			onlyError(t, d.Path, verify.WALSilentCut)
+			mustExit(t, exitProblem, "cluster", d.Path)
+			if a := q.at(d.Path).repair(t); a.exit != exitFine {
+				t.Errorf("the bit is not mended: %s", a.run)
+			}
+			startOnBrokenLog(t, d, q.release)
+			if f := onlyError(t, d.Path, verify.WALCutEntries); !strings.Contains(f.Message, "/key") {
+				t.Errorf("the key is not named: %s", f.Message)
+			}
+		})
+	}
+	t.Run("in several bits of its length", func(t *testing.T) {
+		d := copyOfDir(t, files)
+		d.Overwrite(d.Entry(last).Plus(2), []byte{7})
+		onlyError(t, d.Path, verify.WALSilentCut)
+		q.at(d.Path).requireHonest(t, "entry|entries")
+	})
+}

@@ -144,7 +144,7 @@ func (r *repairer) damagedSegments(index uint64) (count int, err error) {
 	covered := log.Last() >= index
 	for _, fault := range log.Faults {
 		inLastSegment := fault.Segment == len(log.Segments)-1
-		isTornTail := fault.Kind == wal.Unreadable && fault.LooksTorn && !fault.Followed && inLastSegment
+		isTornTail := fault.IsTorn() && inLastSegment
 		switch {
 		case isTornTail && log.Last() >= index:
 			continue // the snapshot cuts it

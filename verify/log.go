@@ -181,7 +181,7 @@ func (c *checker) checkCut(fault *wal.Fault, f Finding) {
 	if fault.Damage != wal.Hole {
 		f.EtcdSays = "repaired"
 	}
-	if !fault.Followed && applied <= kept {
+	if fault.IsTorn() && applied <= kept {
 		f.ID = WALTornTail
 		f.Message = fmt.Sprintf("The log ends in a torn write, after entry %d. etcd cuts it off at start. "+
 			"That loses nothing if the write never finished, which the files cannot prove.", fault.Before)
@@ -193,6 +193,8 @@ func (c *checker) checkCut(fault *wal.Fault, f Finding) {
 	f.Message += " etcd would take this for the end of the log and cut it there"
 	if fault.Followed {
 		f.Message += fmt.Sprintf(", with all that follows up to entry %d", c.Log.Last())
+	} else if fault.Written != nil {
+		f.Message += ", though the record's CRC shows that it was written whole"
 	}
 	f.Message += ". Do not start etcd."
 	c.fail(RunsWrong, f)

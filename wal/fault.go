@@ -35,6 +35,8 @@ type Fault struct {
 	Damage    Damage
 	LooksTorn bool
 	LostAt    int64
+	// Written is set for a segment's last record if it looks torn, but its CRC shows that it was written whole.
+	Written *Record
 	// UnknownType is set for an Undecodable record of a type that etcd does not have.
 	UnknownType bool
 
@@ -54,3 +56,6 @@ type Fault struct {
 func (f *Fault) LosesRecords() bool {
 	return f.Kind != OtherIdentity && f.Kind != Disorder && f.Kind != SequenceGap
 }
+
+// IsTorn reports whether the fault may be a last write that never finished.
+func (f *Fault) IsTorn() bool { return f.LooksTorn && !f.Followed && f.Written == nil }

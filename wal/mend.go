@@ -2,6 +2,7 @@ package wal
 
 import (
 	"bytes"
+	"cmp"
 	"hash/crc32"
 	"io"
 )
@@ -61,6 +62,27 @@ func FindBitFlips(segment io.ReaderAt, size, offset int64) ([]BitFlip, error) {
 		try(previous, previous.Offset+bit/8, 1<<(bit%8))
 	}
 	return flips, nil
+}
+
+// writtenWhole returns the unsound record at an offset as it was written, if only its length word or one bit
+// is wrong, or else nil. A bit does not count if the last sector is zeros, as a tear there can pass for one.
+func writtenWhole(segment io.ReaderAt, size, offset int64, seed uint32) (*Record, error) {
+	win := window{file: segment, size: size}
+	if h, ok := parseHeader(win.at(offset+wordSize, maxHeaderSize), maxHeaderSize); ok && h.dataSize > 0 {
+		at := offset + wordSize + h.size
+		end := (at + h.dataSize + wordSize - 1) &^ (wordSize - 1)
+		if data := win.at(at, end-at); int64(len(data)) >= end-at && crc32.Update(seed, castagnoli, data[:h.dataSize]) == h.crc {
+			return &Record{Offset: offset, Size: end - offset, Type: h.kind, CRC: h.crc, Seed: seed, Data: bytes.Clone(data[:h.dataSize]), DataOffset: at}, nil
+		}
+	}
+	flips, err := FindBitFlips(segment, size, offset)
+	for _, flip := range flips {
+		end := flip.Record.Offset + flip.Record.Size
+		if flip.Record.Offset == offset && !win.hasZeroPiece(max(offset, (end-1)/sectorSize*sectorSize), end) {
+			return &flip.Record, nil
+		}
+	}
+	return nil, cmp.Or(err, win.err)
 }
 
 // locateBit finds the bit whose flip changes a CRC by difference.

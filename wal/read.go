@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"runtime"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -130,8 +132,21 @@ func (p *segmentPass) run(ctx context.Context, previousCRC func() uint32) error 
 		}
 		p.flushState()
 		p.LostSpace = scanner.win.lost.Within(scanner.offset, p.Size)
-		return nil
+		return p.examineEnd(scanner.win.file)
 	})
+}
+
+// examineEnd tells a last record that was damaged later from one that was torn.
+func (p *segmentPass) examineEnd(segment io.ReaderAt) (err error) {
+	for _, e := range slices.Backward(p.events) {
+		if e.Offset < p.End {
+			break
+		}
+		if e.Offset == p.End && e.fault != nil && e.fault.LooksTorn {
+			e.fault.Written, err = writtenWhole(segment, p.Size, p.End, p.CRC)
+		}
+	}
+	return err
 }
 
 func (p *segmentPass) take(r *Record) {

@@ -50,7 +50,7 @@ func (a *app) reportSkippedLog(m *datadir.Member) error {
 	_ = a.out.Flush() // so that the listing comes first; Run reports the error
 	damaged := false
 	for _, fault := range m.Log.Faults {
-		torn := fault.LooksTorn && !fault.Followed && fault.Segment == len(m.Segments)-1
+		torn := fault.IsTorn() && fault.Segment == len(m.Segments)-1
 		what := string(fault.Kind)
 		switch {
 		case torn:

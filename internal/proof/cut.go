@@ -14,7 +14,8 @@ import (
 
 // etcd cuts its log at a damaged record, and keeps the old segment as NAME.wal.broken. That is
 // harmless for a write that never finished. If whole records follow the damage, they had been
-// written, and the entries among them are lost unless a leader has sent them again.
+// written, and the entries among them are lost unless a leader has sent them again. So is the
+// damaged entry itself, if its CRC shows that it was written whole.
 
 // cut is such a file, and the entries of it that the log may lack.
 type cut struct {
@@ -23,6 +24,8 @@ type cut struct {
 	first, last uint64
 	// wasAlone is set if its member seems to have been the only voter, so that no leader had the entries.
 	wasAlone bool
+	// damagedKeys are those of a last entry that was written whole, and that the log cannot give.
+	damagedKeys []string
 }
 
 func readCuts(m *datadir.Member) (cuts []cut, err error) {
@@ -45,6 +48,7 @@ func readCuts(m *datadir.Member) (cuts []cut, err error) {
 		if c.first, err = firstCutEntry(log, m.Log); err != nil {
 			return nil, err
 		}
+		c.addDamagedEntry()
 		hadOthers, err := c.showsOtherVoter()
 		if err != nil {
 			return nil, err
@@ -53,6 +57,18 @@ func readCuts(m *datadir.Member) (cuts []cut, err error) {
 		cuts = append(cuts, c)
 	}
 	return cuts, nil
+}
+
+func (c *cut) addDamagedEntry() {
+	for _, f := range c.log.Faults {
+		var raw wal.Entry
+		if f.Written == nil || f.Written.Type != wal.EntryRecord || f.Written.Entry(&raw) != nil {
+			continue
+		}
+		var e entries.Entry
+		e.Decode(&raw)
+		c.first, c.last, c.damagedKeys = min(c.first, e.Index), max(c.last, e.Index), KeysOf(&e)
+	}
 }
 
 // showsOtherVoter reports whether the file has one in a snapshot, or among the first members and not removed since.
@@ -132,7 +148,7 @@ func (c *checker) checkCut(cut cut) error {
 		return err
 	}
 	keys, err := KeysWritten(cut.log, cut.first-1, cut.last)
-	c.Add(Loss{Kind: EntriesCut, Index: cut.first, LastIndex: cut.last, File: cut.path, Keys: keys})
+	c.Add(Loss{Kind: EntriesCut, Index: cut.first, LastIndex: cut.last, File: cut.path, Keys: append(keys, cut.damagedKeys...)})
 	if c.UpTo > 0 { // later writes have taken their revisions
 		c.Add(Loss{Kind: RowsLost, Revisions: revisions(c.revisionAt(cut.first-1)+1, model.Endless)})
 	}

@@ -55,5 +55,6 @@
 //   - Where package model cannot tell whether auth or an alarm let a request through,
 //     etcd's own applier can, and the witness reports it truly.
 //   - A full last segment is the log's last, if the db is as etcd left it within that segment.
-//   - A last record that ends in zeros is a write that never finished, as etcd takes it.
+//   - A last record that has a sector of zeros is a write that never finished, as etcd takes it,
+//     unless its CRC shows that only its length or one bit is wrong.
 package proof

@@ -112,8 +112,7 @@ func (c *checker) hasCommitBeyondLog() bool {
 // hasDamagedEnd reports damage that no entry follows, other than a write that never finished.
 func hasDamagedEnd(log *wal.Log) bool {
 	return slices.ContainsFunc(log.Faults, func(f wal.Fault) bool {
-		isTorn := f.LooksTorn && !f.Followed
-		return f.After == 0 && f.LosesRecords() && !isTorn
+		return f.After == 0 && f.LosesRecords() && !f.IsTorn()
 	})
 }
 
@@ -121,7 +120,7 @@ func hasDamagedEnd(log *wal.Log) bool {
 // that it has allocated, so a write that never finished is followed by zeros instead.
 func isTruncated(log *wal.Log) bool {
 	return slices.ContainsFunc(log.Faults, func(f wal.Fault) bool {
-		return f.Damage == wal.CutShort && f.After == 0 && !f.Followed && log.Segments[f.Segment].Size < wal.SegmentSize
+		return f.Damage == wal.CutShort && f.After == 0 && f.IsTorn() && log.Segments[f.Segment].Size < wal.SegmentSize
 	})
 }
 

@@ -36,7 +36,7 @@ func (e *search) finish(c *candidate, moment Moment) (*Result, error) {
 			return nil, err
 		}
 		if slices.ContainsFunc(log.Faults, func(f wal.Fault) bool {
-			return f.LooksTorn && !f.Followed && f.Damage != wal.CutShort && f.Before == r.Index
+			return f.IsTorn() && f.Damage != wal.CutShort && f.Before == r.Index
 		}) {
 			c.notes = append(c.notes, fmt.Sprintf("The log ends in a torn write after entry %d, which was left out.", r.Index))
 		}

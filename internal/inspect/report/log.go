@@ -108,7 +108,7 @@ func (p *logPicture) addDamage(faults []wal.Fault) {
 	row := lane{Label: "Damage", Note: "none in the log"}
 	for _, fault := range faults[:min(len(faults), mostMarks)] {
 		colour := inkBad
-		if fault.LooksTorn && !fault.Followed { // what any power cut leaves
+		if fault.IsTorn() { // what any power cut leaves
 			colour = inkWarn
 		}
 		title := fmt.Sprintf("%s after entry %d", fault.Kind, fault.Before)
