@@ -2,9 +2,13 @@ package e2e
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"path/filepath"
+	"strconv"
 	"testing"
 
+	"go.etcd.io/bbolt"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdmend/etcdmend/fixtures/damage"
@@ -173,4 +177,50 @@ func TestValueThatIsPutTwiceDoesNotMisplaceAnOlderLog(t *testing.T) {
 	purge(damage.Open(t, peer.Dir), peersFirst)
 	requireSays(t, mustExit(t, exitFine, repairArgs(m.Dir, "--from", peer.Dir)...), showsNothing)
 	requireSays(t, mustExit(t, exitFine, "recover", "--dry-run", m.Dir, "--from", peer.Dir), "Proved whole")
+}
+
+func TestCopyAtNoIndexContradictsAValue(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Put("/config", "an-earlier-value")
+	m.Put("/config", "the-right-value")
+	m.Fill("/others/", 20, 10)
+	m.Compact()
+	first := purgeableHere(m)
+	defragment(m)
+	want := stopped(c).state.Data
+	sound := purgedCopy(t, m, first)
+	q := inquest{release: etcdtest.V36, want: want}
+
+	t.Run("of a killed defrag", func(t *testing.T) {
+		// A defrag copies the buckets in order, so the index comes after the keys.
+		half := copyOfDir(t, sound)
+		half.Update(func(tx *bbolt.Tx) error { return tx.DeleteBucket([]byte(snapdb.MetaBucket)) })
+		defragmented := filepath.Join(t.TempDir(), "db")
+		compactInto(t, half.DB, defragmented)
+		d := copyOfDir(t, sound)
+		copyOverDB(t, defragmented, d.DB+".tmp.1")
+		q.at(d.Path).requireGreen(t)
+		flipStoredValue(d, "the-right-value")
+		q.at(d.Path).requireSeen(t)
+		q.at(d.Path).requireHonest(t, "/config")
+	})
+	t.Run("that was rewound", func(t *testing.T) {
+		d := copyOfDir(t, sound)
+		past := mustRecover(t, d.Path, "--to-revision", strconv.FormatInt(want.CompactRevision, 10), "--accept-unproved").Output
+		q := q.at(d.Path).from(past)
+		q.requireGreen(t)
+		flipStoredValue(d, "the-right-value")
+		q.requireHonest(t, "/config")
+	})
+}
+
+// compactInto copies a db without its free pages.
+func compactInto(t *testing.T, from, to string) {
+	source, err := bbolt.Open(from, 0o600, &bbolt.Options{ReadOnly: true})
+	must(t, err)
+	dest, err := bbolt.Open(to, 0o600, nil)
+	must(t, err)
+	must(t, errors.Join(bbolt.Compact(dest, source, 0), dest.Close(), source.Close()))
 }

@@ -55,7 +55,11 @@ func (r *repairer) rebuildDB() (err error) {
 	r.verdict = verdictOf(result.Verdict)
 	r.obstacles = append(r.obstacles, result.Unused...)
 	isAsItWas := !isDamaged && result.IsCopy
-	switch {
+	isDispute := func(f verify.Finding) bool { return f.ID == verify.DBUnproved && result.Has(proof.SourceDisputes) }
+	switch i := slices.IndexFunc(r.findings, isDispute); {
+	case i >= 0: // the other copy is in the data dir, and would dispute a rebuilt db too
+		r.code, r.help = refusal.Disputed, r.findings[i].Remedy
+		return nil
 	case result.Has(proof.SourceDisputes) && isAsItWas:
 		r.code = refusal.Disputed
 		r.help = "The files look sound, but another copy differs. Compare the two with `etcdmend db get`. If the other copy is right, move the db aside and run this again."

@@ -129,6 +129,11 @@ func findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
 		f.Message += fmt.Sprintf(" Their keys: %s.", cmp.Or(text.List(slices.Compact(slices.Sorted(slices.Values(loss.Keys)))), "none that can be read"))
 		f.Remedy = fmt.Sprintf("List the writes with `%s`, and make again those that you need. Then move the file out of the data dir.",
 			text.Command("wal", "entries", "--values", "--from-index", strconv.FormatUint(loss.Index, 10), loss.File))
+	case DBUnproved:
+		if loss.Kind == proof.SourceDisputes {
+			f.Remedy = fmt.Sprintf("Compare the two with `etcdmend db get` before etcd starts, which may remove %[1]s. If that is the wrong one, move it out of the data dir. "+
+				"If it is right, replace the member, or move %[1]s out and put the keys again.", text.Word(loss.File))
+		}
 	default:
 	}
 	return f

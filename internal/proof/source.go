@@ -59,8 +59,8 @@ type overlap struct {
 	agreed     int
 	lastAgreed int64
 	// disputed are the keys on which the two differ as damage to either could make them, one for each row.
-	// otherNames are the source's keys for those rows.
-	disputed, otherNames []string
+	// differing has the keys, in both, of those rows that the source has too.
+	disputed, differing []string
 	// conflict says where they differ as only another history can, and conflicting has the member's keys there.
 	conflict    string
 	conflicting []string
@@ -265,7 +265,7 @@ func (e *Evidence) noteDifference(s *Source, own, theirs *pages.Row) error {
 	case !own.Leaf.IsNewest && e.Own.Newest() != nil && own.Main <= e.LatestMark: // it may be dead, and is compared again if it is kept
 	default:
 		s.disputed = append(s.disputed, own.Key)
-		s.otherNames = append(s.otherNames, theirs.Key)
+		s.differing = append(s.differing, own.Key, theirs.Key)
 	}
 	return errors.Join(ourErr, theirErr)
 }
@@ -346,14 +346,19 @@ func (e *Evidence) whyUnconfirmed(s *Source) string {
 
 // disputes returns the keys of the member's db that the source puts in doubt.
 func (c *checker) disputes(s *Source) []string {
-	isCredible := !s.hasWrongHash && s.Backend.ConsistentIndex != 0 && !c.hasForeignDB()
+	isCredible := !s.hasWrongHash && !c.hasForeignDB()
+	disputed, conflicting := s.disputed, s.conflicting
+	// A copy at no index may be half written, or salvaged. What it lacks shows nothing, but each row that it has counts.
+	if s.Backend.ConsistentIndex == 0 {
+		disputed, conflicting = nil, nil
+	}
 	switch {
 	case !isCredible:
 	case s.PredatesRestore && s.endsInCommon && s.Standing != Foreign:
-		return slices.Concat(s.disputed, s.otherNames)
+		return slices.Concat(disputed, s.differing)
 	case s.PredatesRestore, c.isOfOtherMembers(s.Backend.Roster):
 	case s.Standing != Foreign, c.isForeignByRowsAlone(s):
-		return slices.Concat(s.disputed, s.otherNames, s.conflicting)
+		return slices.Concat(disputed, s.differing, conflicting)
 	}
 	return nil
 }
