@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strconv"
 	"testing"
@@ -223,4 +224,28 @@ func compactInto(t *testing.T, from, to string) {
 	dest, err := bbolt.Open(to, 0o600, nil)
 	must(t, err)
 	must(t, errors.Join(bbolt.Compact(dest, source, 0), dest.Close(), source.Close()))
+}
+
+func TestPendingSnapDBIsHeldToTheOldDB(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Put("/config", "the-right-value")
+	m.Fill("/others/", 5, 10)
+	old := saveBackup(t, m)
+	first := purgeableHere(m)
+	defragment(m)
+	want := stopped(c).state.Data
+	d := purgedCopy(t, m, first)
+	pending := func(d *damage.Dir) inquest {
+		must(t, os.Rename(d.DB, filepath.Join(filepath.Dir(d.DB), snapdb.SnapDBName(d.Snapshot))))
+		copyOverDB(t, old, d.DB)
+		etcdtest.TrimDB(t, d.DB)
+		return inquest{release: etcdtest.V36, want: want, dir: d.Path}
+	}
+	pending(copyOfDir(t, d)).requireGreen(t)
+	flipStoredValue(d, "the-right-value")
+	q := pending(d)
+	q.requireSeen(t)
+	q.requireHonest(t, "/config")
 }

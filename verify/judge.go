@@ -45,7 +45,9 @@ type inquiry struct {
 func beginInquiry(m *datadir.Member, backend *datadir.Backend) *inquiry {
 	view := m.WithBackend(backend)
 	// A db that a leader sent, and that etcd would pass over, may show that the member once had more.
-	view.Received = slices.DeleteFunc(slices.Clone(m.Received), func(b *datadir.Backend) bool { return backend != m.Backend || b == m.Current().Backend })
+	// One that etcd would put in place is held to the db that it replaces.
+	current := m.Current().Backend
+	view.Received = slices.DeleteFunc(append([]*datadir.Backend{m.Backend}, m.Received...), func(b *datadir.Backend) bool { return b == nil || b == backend || b == current })
 	ctx, cancel := context.WithCancel(m.Context())
 	q := &inquiry{member: view.WithContext(ctx), cancel: cancel}
 	q.gathering.Go(func() (err error) {

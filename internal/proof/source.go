@@ -105,7 +105,11 @@ func (e *Evidence) addSources(from []*datadir.Member) (err error) {
 		}
 	}
 	for _, spare := range spares {
-		err = errors.Join(err, e.addSource(&Source{Name: filepath.Base(spare.Path), Backend: spare, IsSpare: true}))
+		name := filepath.Base(spare.Path)
+		if name == "db" { // which would read as the one that is judged
+			name = "snap/db"
+		}
+		err = errors.Join(err, e.addSource(&Source{Name: name, Backend: spare, IsSpare: true}))
 	}
 	if e.PredatesRestore {
 		err = errors.Join(err, e.addSource(&Source{Name: "the db", Backend: current}))
