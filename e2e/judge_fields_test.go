@@ -15,6 +15,7 @@ import (
 	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/verify"
 )
 
 func flipHash(d *damage.Dir, user string) {
@@ -121,5 +122,42 @@ func TestRemainingTTLIsHeldToTheLoggedCheckpoints(t *testing.T) {
 		if a := q.at(d.Path).repair(t); a.exit != exitFine {
 			t.Fatalf("the log has the lease's whole life, but: %s", a.run)
 		}
+	}
+}
+
+// The rows are older than the log and have no second copy, so only their form can show the damage.
+func TestRowThatEtcdCannotHaveWrittenIsDamage(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Put("/key", "the-value")
+	m.Grant(7)
+	m.AddUser("alice", "/shared/")
+	first := purgeableHere(m)
+	defragment(m)
+	want := stopped(c).state.Data
+	sound := purgedCopy(t, m, first)
+	sound.ZeroFreePages()
+	q := inquest{release: etcdtest.V36, want: want, dir: sound.Path}
+	q.requireGreen(t)
+
+	for name, flip := range map[string]struct {
+		bucket snapdb.Bucket
+		// field begins with the tag that is changed.
+		field string
+		bits  byte
+	}{
+		"a value becomes the key":          {snapdb.KeyBucket, "\x2a\x09the-value", 0x20},
+		"a TTL becomes the remaining one":  {snapdb.LeaseBucket, "\x10", 0x08},
+		"a range's start becomes its end":  {snapdb.AuthRolesBucket, "\x12\x08/shared/", 0x08},
+		"a user's role becomes a password": {snapdb.AuthUsersBucket, "\x1a\x05alice", 0x08},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := copyOfDir(t, sound)
+			row := rowWith(d, flip.bucket, flip.field)
+			flipBits(d, row, bytes.Index(row.Value, []byte(flip.field)), flip.bits)
+			onlyError(t, d.Path, verify.DBBadRecord)
+			q.at(d.Path).requireHonest(t, "revision|lease|role|user")
+		})
 	}
 }

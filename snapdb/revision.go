@@ -1,6 +1,7 @@
 package snapdb
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 
@@ -53,8 +54,10 @@ func (kv *KeyValue) Decode(item *Item) (err error) {
 	if kv.Revision, err = ParseRevision(item.Key); err != nil {
 		return err
 	}
+	var form rowForm
 	f := wire.Over(item.Value)
 	for f.Next() {
+		form.note(&f)
 		switch f.Number {
 		case 1:
 			kv.Key = f.AsBytes()
@@ -72,7 +75,7 @@ func (kv *KeyValue) Decode(item *Item) (err error) {
 			return fmt.Errorf("revision %d has field %d, which etcd never writes", kv.Main, f.Number)
 		}
 	}
-	if err := f.Err(); err != nil {
+	if err := cmp.Or(f.Err(), form.err()); err != nil {
 		return fmt.Errorf("revision %d: %w", kv.Main, err)
 	}
 	return nil

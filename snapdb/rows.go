@@ -1,12 +1,14 @@
 package snapdb
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 
 	"go.etcd.io/etcd/api/v3/authpb"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdmend/etcdmend/internal/release"
@@ -22,8 +24,10 @@ type Lease struct {
 // DecodeLease reads a row of the lease bucket.
 func DecodeLease(item *Item) (Lease, error) {
 	var lease Lease
+	var form rowForm
 	f := wire.Over(item.Value)
 	for f.Next() {
+		form.note(&f)
 		switch f.Number {
 		case 1:
 			lease.ID = f.AsInt()
@@ -38,7 +42,10 @@ func DecodeLease(item *Item) (Lease, error) {
 	if f.Err() == nil && (len(item.Key) != 8 || int64(be.Uint64(item.Key)) != lease.ID) {
 		return lease, fmt.Errorf("lease %x is stored under key %.16x", lease.ID, item.Key)
 	}
-	return lease, f.Err()
+	if f.Err() == nil && lease.TTL < 1 { // etcd raises a short one to its minimum
+		return lease, fmt.Errorf("%w: lease %x has no TTL", ErrImpossible, lease.ID)
+	}
+	return lease, cmp.Or(f.Err(), form.err())
 }
 
 // Alarm is a row of the alarm bucket.
@@ -64,15 +71,18 @@ type User struct {
 // DecodeUser reads a row of the authUsers bucket. Unlike etcd 3.7, it accepts
 // role names that are not UTF-8.
 func DecodeUser(item *Item) (User, error) {
+	const rolesField = 3
 	var user User
+	form := rowForm{repeated: rolesField, mayBeEmpty: true}
 	f := wire.Over(item.Value)
 	for f.Next() {
+		form.note(&f)
 		switch f.Number {
 		case 1:
 			user.Name = string(f.AsBytes())
 		case 2:
 			f.AsBytes()
-		case 3:
+		case rolesField:
 			user.Roles = append(user.Roles, string(f.AsBytes()))
 		case 4:
 			options := wire.Over(f.AsBytes())
@@ -84,7 +94,7 @@ func DecodeUser(item *Item) (User, error) {
 	if f.Err() == nil && user.Name != string(item.Key) {
 		return user, fmt.Errorf("user %.40q is stored under key %.40q", user.Name, item.Key)
 	}
-	return user, f.Err()
+	return user, cmp.Or(f.Err(), form.err())
 }
 
 // Role is a row of the authRoles bucket.
@@ -102,7 +112,7 @@ type Permission struct {
 // DecodeRole reads a row of the authRoles bucket.
 func DecodeRole(item *Item) (Role, error) {
 	var stored authpb.Role
-	if err := proto.Unmarshal(item.Value, &stored); err != nil {
+	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(item.Value, &stored); err != nil {
 		return Role{}, err
 	}
 	role := Role{Name: string(stored.GetName())}
@@ -111,6 +121,9 @@ func DecodeRole(item *Item) (Role, error) {
 	}
 	if role.Name != string(item.Key) {
 		return role, fmt.Errorf("role %.40q is stored under key %.40q", role.Name, item.Key)
+	}
+	if proto.Size(&stored) != len(item.Value) {
+		return role, fmt.Errorf("%w: role %.40q has a field that is unknown, empty or doubled", ErrImpossible, role.Name)
 	}
 	return role, nil
 }
@@ -162,3 +175,31 @@ func decodeBool(value []byte) (bool, error) {
 
 // ErrMalformed marks a row that is not the protobuf message that its bucket holds.
 var ErrMalformed = wire.ErrMalformed
+
+// ErrImpossible marks a row that etcd can read, but cannot have written.
+var ErrImpossible = errors.New("etcd writes no such row")
+
+// rowForm holds a row to what every release writes: each field once, in order, and none that is zero.
+// etcd reads any other without a word, so a flipped tag can turn a value into the key.
+type rowForm struct {
+	// repeated is a field that may come again.
+	repeated   protowire.Number
+	mayBeEmpty bool
+
+	last, odd protowire.Number
+}
+
+func (r *rowForm) note(f *wire.Fields) {
+	isInOrder := f.Number > r.last || (f.Number == r.last && f.Number == r.repeated)
+	if isEmpty := f.Uint == 0 && len(f.Bytes) == 0; !isInOrder || (isEmpty && !r.mayBeEmpty) {
+		r.odd = f.Number
+	}
+	r.last = f.Number
+}
+
+func (r *rowForm) err() error {
+	if r.odd == 0 {
+		return nil
+	}
+	return fmt.Errorf("%w: field %d is doubled, empty or out of order", ErrImpossible, r.odd)
+}

@@ -95,7 +95,7 @@ func (c *contents) badRecord(bucket snapdb.Bucket, item *snapdb.Item, err error)
 		} else {
 			effect = RunsWrong
 		}
-	case errors.Is(err, snapdb.ErrUnknownKey), !errors.Is(err, snapdb.ErrMalformed) && bucket == snapdb.LeaseBucket:
+	case errors.Is(err, snapdb.ErrUnknownKey), errors.Is(err, snapdb.ErrImpossible), !errors.Is(err, snapdb.ErrMalformed) && bucket == snapdb.LeaseBucket:
 		effect = RunsWrong
 	}
 	c.fail(effect, f)
