@@ -208,7 +208,7 @@ func (e *search) leaseRow(id int64, index uint64) (value []byte, known bool) {
 	if isStored && (!wasNew || ttl == 0 || model.MayStoreTTL(ttl, stored.Lease().TTL)) {
 		return stored.Value, true
 	}
-	return grantedRow(id, cmp.Or(ttl, defaultTTL)), ttl != 0
+	return grantedRow(id, max(cmp.Or(ttl, defaultTTL), 1)), ttl != 0
 }
 
 // grantedRow returns the row of a lease that has had no checkpoint.
