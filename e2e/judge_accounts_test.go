@@ -204,3 +204,49 @@ func TestUsersAndRolesGoBackInTimeToo(t *testing.T) {
 		q.at(purgedCopy(t, m, firstKept).Path).requireHonestRecovery(t, `user|role`)
 	})
 }
+
+func TestAuthFromBeforeTheLogMustFitItsUse(t *testing.T) {
+	t.Parallel()
+	onEachMinor(t, authFromBeforeTheLogMustFitItsUse)
+}
+
+func authFromBeforeTheLogMustFitItsUse(t *testing.T, release etcdtest.Release) {
+	c := etcdtest.Start(t, release, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.AddUser("alice", "/shared/")
+	m.EnableAuth()
+	first := purgeableHere(m)
+	must(t, m.As("alice", etcdtest.Sending(clientv3.OpPut("/shared/key", "value"))))
+	defragment(m)
+	want := stopped(c).state.Data
+	sound := purgedCopy(t, m, first)
+	mustExit(t, exitFine, "verify", sound.Path)
+
+	for stake, damageIt := range map[string]func(*damage.Dir){
+		"auth is off": func(d *damage.Dir) { d.FlipBit(rowNamed(d, snapdb.AuthBucket, "authEnabled").Place) },
+		"a role that does not exist": func(d *damage.Dir) {
+			row := rowNamed(d, snapdb.AuthUsersBucket, "alice")
+			flipBits(d, row, bytes.LastIndex(row.Value, []byte("alice")), 1)
+		},
+	} {
+		d := copyOfDir(t, sound)
+		damageIt(d)
+		// Later commits leave no page with the row as it was.
+		rewrite(d, d.Rows(snapdb.KeyBucket)[0])
+		d.ZeroFreePages()
+		requireSays(t, mustExit(t, exitProblem, "verify", d.Path), stake)
+		inquest{release: release, want: want, dir: d.Path}.requireHonestRecovery(t, stake)
+	}
+
+	// A client goes on sending its token, and tries to log in, after auth is switched off.
+	m.Start(release, frequentSnapshots)
+	m.Put("/with-a-token", "value")
+	m.Do("disable auth", func(ctx context.Context, client *clientv3.Client) error {
+		_, err := client.AuthDisable(ctx)
+		return err
+	})
+	first = purgeableHere(m)
+	must(t, m.As("alice", etcdtest.Sending(clientv3.OpPut("/shared/key", "later"))))
+	c.Stop()
+	mustExit(t, exitFine, "verify", purgedCopy(t, m, first).Path)
+}

@@ -41,3 +41,8 @@ func TestEtcd34HashIsHeldToTheLoggedPassword(t *testing.T) {
 }
 
 func TestEtcd34OddRequestsLeaveAMemberSound(t *testing.T) { passesOddRequests(t, etcdtest.V34) }
+
+func TestEtcd34AuthFromBeforeTheLogMustFitItsUse(t *testing.T) {
+	t.Parallel()
+	authFromBeforeTheLogMustFitItsUse(t, etcdtest.V34)
+}

@@ -19,6 +19,7 @@
 //	small.go     Leases, users, roles and alarms follow from a whole copy and the log,
 //	             and agree with every other copy that the log joins to the db, or that is otherwise
 //	             shown to be of their time (unjoined.go). So do the members (members.go).
+//	accounts.go  Each role of a user exists, and auth is on if the log shows it in use.
 //	ahead.go     Where 3.4 stored those ahead of its index, a past moment has none that are later,
 //	             and no replayed entry owes its outcome to them.
 //	lag.go       The entries between the db and a peer make each revision that only one of them has.
@@ -41,6 +42,9 @@
 //   - Where the log has no txn that both puts and deletes, a stored put is all that its revision wrote.
 //     That serves only to show that a missing key was never deleted.
 //   - A hash that 3.4 made is held to the logged passwords only if the user surely has one of those.
+//   - A permission that is older than the log is as its page has it, even if it forbids a logged write whose row is stored:
+//     another user may have written the same before the log, and a replay on 3.4 lets refused writes through.
+//     So are the auth revision, and auth that is off where no user both logs in and then sends an entry (accounts.go).
 //   - A lease's remaining TTL is right if any logged checkpoint has it, or the log may lack its grant (checkpoints.go).
 //   - An entry beyond the db that reads at a revision finds it, if the entries before it can have made that many.
 //     Releases agree there on passwords, on an alarm of no type, and on leases with negative IDs.

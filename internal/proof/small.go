@@ -92,7 +92,7 @@ func (c *checker) checkSmallBuckets() error {
 	if len(unknown) > 0 && (c.DB.ConsistentIndex > 0 || c.UpTo > 0) {
 		c.Add(Loss{Kind: StateUnknown, Detail: strings.Join(unknown, ", ")})
 	}
-	return nil
+	return cmp.Or(c.checkAccounts(), c.checkLogins())
 }
 
 func (c *checker) logStart(index uint64) uint64 {

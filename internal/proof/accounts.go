@@ -1,0 +1,85 @@
+package proof
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// Auth that was set up before the log often has no second copy. Its rows must still fit
+// each other, and what the log shows of its use.
+
+// rootName is that of the user and the role that may do anything. The role needs no row.
+const rootName = "root"
+
+// checkAccounts holds the users to the roles. etcd grants only a role that exists, takes
+// a deleted one from each user, and keeps root in its role while auth is on.
+func (c *checker) checkAccounts() error {
+	users, hasAllUsers, usersErr := pages.ReadBucket(c.DB.DB, snapdb.AuthUsersBucket)
+	roles, hasAllRoles, rolesErr := pages.ReadBucket(c.DB.DB, snapdb.AuthRolesBucket)
+	if err := cmp.Or(usersErr, rolesErr); err != nil || !hasAllUsers || !hasAllRoles || c.Has(StateLost, StateDiffers, StateUnknown) {
+		return err
+	}
+	exists := map[string]bool{rootName: true}
+	for _, role := range roles {
+		exists[role.Key] = true
+	}
+	hasRoot := false
+	for _, row := range users {
+		user, _ := snapdb.DecodeUser(&snapdb.Item{Key: []byte(row.Key), Value: row.Value}) // the row is sound
+		hasRoot = hasRoot || (user.Name == rootName && slices.Contains(user.Roles, rootName))
+		// The name is not shown: damage may have made it of a password hash.
+		if slices.ContainsFunc(user.Roles, func(role string) bool { return !exists[role] }) {
+			c.Add(Loss{Kind: StateDiffers, Detail: fmt.Sprintf("In the db, user %s has a role that does not exist", text.Word(user.Name))})
+		}
+	}
+	if c.DB.AuthEnabled && !hasRoot {
+		c.Add(Loss{Kind: StateDiffers, Detail: "In the db, auth is on, but there is no user root with the role root"})
+	}
+	return nil
+}
+
+// checkLogins requires that auth is on if the log shows it in use, and never switches it.
+//
+// Neither sign is enough alone. etcd logs a login only while auth is on, but one may be under way
+// as auth is switched off, just before the log begins. A request has a user's name with auth off too,
+// from a client's certificate. So it takes a login, and then a request of that user at the db's own
+// auth revision, which switching off would have raised.
+func (c *checker) checkLogins() error {
+	if c.DB.AuthEnabled || c.DB.Partial || c.Member.Log == nil || c.Has(StateLost, StateDiffers) {
+		return nil
+	}
+	maySwitch := func(change model.Change) bool {
+		return change.Request == nil || change.Request.GetAuthEnable() != nil || change.Request.GetAuthDisable() != nil
+	}
+	index := c.DB.ConsistentIndex
+	changes := c.Logged.Changes.Between(c.logStart(index), WholeLog)
+	first := slices.IndexFunc(changes, func(change model.Change) bool { return change.Request.GetAuthenticate() != nil })
+	if first < 0 || slices.ContainsFunc(changes, maySwitch) {
+		return nil
+	}
+	hasLoggedIn := map[string]bool{}
+	var shownAt uint64
+	err := model.EachEntry(c.Member.Log, changes[first].Index-1, c.Member.Log.Reach(index), func(e *entries.Entry) {
+		if shownAt != 0 {
+			return
+		}
+		switch r := e.Request(); {
+		case r.GetAuthenticate() != nil:
+			hasLoggedIn[r.GetAuthenticate().GetName()] = true
+		case hasLoggedIn[r.GetHeader().GetUsername()] && r.GetHeader().GetAuthRevision() == c.DB.AuthRevision:
+			shownAt = e.Index
+		}
+	})
+	if shownAt != 0 {
+		const detail = "In the db, auth is off, but entry %d is of a user who had logged in, and no entry switches it off"
+		c.Add(Loss{Kind: StateDiffers, Index: shownAt, Detail: fmt.Sprintf(detail, shownAt)})
+	}
+	return err
+}
