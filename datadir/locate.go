@@ -257,10 +257,25 @@ func (l *Layout) listWALDir() (err error) {
 		return err
 	}
 	return eachFile(l.WALDir, func(name, path string) {
-		if strings.HasSuffix(name, ".wal.broken") {
+		if strings.HasSuffix(name, ".wal.broken") || (wal.IsTempName(name) && beginsAsSegment(path)) {
 			l.Leftovers = append(l.Leftovers, path)
 		}
 	})
+}
+
+// beginsAsSegment tells a segment that never got its name from the empty one that etcd keeps ready.
+func beginsAsSegment(path string) bool {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	file, err := disk.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	head := make([]byte, 512)
+	n, _ := file.ReadAt(head, 0) // what cannot be read is no header
+	return wal.IsSegment(head[:n])
 }
 
 func eachFile(dir string, visit func(name, path string)) error {

@@ -2,11 +2,14 @@ package e2e
 
 import (
 	"bytes"
+	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/verify"
 )
 
 // These are logs that etcd has cut at a damaged record, and logs that end before their db.
@@ -158,4 +161,42 @@ func TestBrokenSegmentGoesBeyondTheLog(t *testing.T) {
 	q.requireHarm(t)
 	q.requireSeen(t)
 	q.requireHonest(t, cutItsLog)
+}
+
+// The disk loses the rename with which etcd begins a segment.
+func TestSegmentUnderItsTemporaryNameIsEvidence(t *testing.T) {
+	t.Parallel()
+	u := withUnappliedPuts(t, etcdtest.V36)
+	segments := u.files.Split(u.first)
+	last := segments[len(segments)-1]
+	unnamed := filepath.Join(filepath.Dir(last), "1.tmp")
+	header := u.files.Entry(u.first).Offset
+	must(t, os.Rename(last, unnamed))
+
+	u.requireSeen(t)
+	u.requireHonestRecovery(t, "/acknowledged/")
+	copyWithIt := func(t *testing.T) (dir, file string) {
+		dir = etcdtest.Copy(t, u.dir)
+		file = filepath.Join(dir, "member", "wal", "1.tmp")
+		copyOverDB(t, unnamed, file)
+		return dir, file
+	}
+	t.Run("with only its header it is harmless", func(t *testing.T) {
+		dir, file := copyWithIt(t)
+		must(t, os.Truncate(file, header))
+		mustExit(t, exitFine, "verify", dir)
+	})
+	t.Run("after a start", func(t *testing.T) {
+		dir, _ := copyWithIt(t)
+		m := etcdtest.Open(t, dir)
+		m.Start(u.release)
+		m.Stop()
+		requireSays(t, mustExit(t, exitProblem, "verify", m.Dir), "wal entries")
+	})
+	remedy := strings.Fields(onlyError(t, u.dir, verify.WALCutEntries).Remedy)
+	must(t, os.Rename(remedy[len(remedy)-2], remedy[len(remedy)-1]))
+	u.requireGreen(t)
+	if differences := u.differences(servedFrom(t, u.dir, u.release).Data); differences != "" {
+		t.Errorf("etcd serves %s", differences)
+	}
 }

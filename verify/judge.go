@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strconv"
 
@@ -103,8 +104,8 @@ var lossIDs = map[proof.Kind]ID{
 	proof.WritesUnlogged: DBWriteUnlogged, proof.StateDiffers: DBRowDiffers, proof.StateCopiesDiffer: DBRowDiffers, proof.MemberDiffers: DBRowDiffers,
 	proof.HistoryBroken: DBBadHistory, proof.RowsLost: DBBadHistory, proof.RowUnfounded: DBBadRecord,
 	proof.BackupLost: DBLacksBackup, proof.BackupMayBeEmpty: DBLacksBackup, proof.HashBroken: BackupHashMismatch,
-	proof.RefusalUndone: DBRefusedWrite,
-	proof.EntriesCut:    WALCutEntries, proof.EntriesReplaced: SnapAheadOfLog, proof.LogTruncated: WALTruncated, proof.SegmentMayBeLost: WALTruncated,
+	proof.RefusalUndone: DBRefusedWrite, proof.SegmentUnnamed: WALCutEntries,
+	proof.EntriesCut: WALCutEntries, proof.EntriesReplaced: SnapAheadOfLog, proof.LogTruncated: WALTruncated, proof.SegmentMayBeLost: WALTruncated,
 }
 
 func findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
@@ -131,6 +132,9 @@ func findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
 		f.Message += fmt.Sprintf(" Their keys: %s.", cmp.Or(text.List(slices.Compact(slices.Sorted(slices.Values(loss.Keys)))), "none that can be read"))
 		f.Remedy = fmt.Sprintf("List the writes with `%s`, and make again those that you need. Then move the file out of the data dir.",
 			text.Command("wal", "entries", "--values", "--from-index", strconv.FormatUint(loss.Index, 10), loss.File))
+		if loss.Kind == proof.SegmentUnnamed && loss.Detail != "" {
+			f.Remedy = fmt.Sprintf("Give it its name before etcd starts: mv %s %s", text.Shell(loss.File), text.Shell(filepath.Join(filepath.Dir(loss.File), loss.Detail)))
+		}
 	case DBUnproved:
 		if loss.Kind == proof.SourceDisputes {
 			f.Remedy = fmt.Sprintf("Compare the two with `etcdmend db get` before etcd starts, which may remove %[1]s. If that is the wrong one, move it out of the data dir. "+

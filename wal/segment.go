@@ -31,6 +31,9 @@ func SegmentName(seq, index uint64) string {
 	return fmt.Sprintf("%016x-%016x.wal", seq, index)
 }
 
+// IsTempName reports whether etcd gives this name to a segment that it has yet to begin.
+func IsTempName(name string) bool { return name == "0.tmp" || name == "1.tmp" }
+
 // List returns the segments in dir, in the order that etcd reads them. Like
 // etcd it ignores other files, but takes "<segment>.copy.wal" for a segment.
 func List(dir string) ([]Segment, error) {

@@ -2,6 +2,7 @@ package proof
 
 import (
 	"cmp"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -16,6 +17,8 @@ import (
 // harmless for a write that never finished. If whole records follow the damage, they had been
 // written, and the entries among them are lost unless a leader has sent them again. So is the
 // damaged entry itself, if its CRC shows that it was written whole.
+//
+// etcd also begins each segment as N.tmp. If the disk loses the rename, etcd goes on without those entries too.
 
 // cut is such a file, and the entries of it that the log may lack.
 type cut struct {
@@ -26,11 +29,15 @@ type cut struct {
 	wasAlone bool
 	// damagedKeys are those of a last entry that was written whole, and that the log cannot give.
 	damagedKeys []string
+	// isUnnamed is set for an N.tmp. name is the one that it should have, if the log still ends where it begins.
+	isUnnamed bool
+	name      string
 }
 
 func readCuts(m *datadir.Member) (cuts []cut, err error) {
 	for _, path := range m.Leftovers {
-		if !strings.HasSuffix(path, ".wal.broken") || m.Log == nil {
+		isUnnamed := wal.IsTempName(filepath.Base(path))
+		if (!isUnnamed && !strings.HasSuffix(path, ".wal.broken")) || m.Log == nil {
 			continue
 		}
 		segment, err := wal.Stat(path)
@@ -41,10 +48,13 @@ func readCuts(m *datadir.Member) (cuts []cut, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if log.Metadata != nil && log.Identity != m.Log.Identity {
+		if (log.Metadata != nil && log.Identity != m.Log.Identity) || (isUnnamed && log.First() == 0) {
 			continue
 		}
-		c := cut{path: path, log: log, last: max(log.Last(), log.HighestState.Commit)}
+		c := cut{path: path, log: log, last: max(log.Last(), log.HighestState.Commit), isUnnamed: isUnnamed}
+		if end := m.Log.Segments[len(m.Log.Segments)-1]; isUnnamed && log.Segments[0].Continues(end.CRC) {
+			c.name = wal.SegmentName(end.Seq+1, m.Log.Last()+1)
+		}
 		if c.first, err = firstCutEntry(log, m.Log); err != nil {
 			return nil, err
 		}
@@ -136,7 +146,8 @@ func (c *checker) checkCuts() error {
 func (c *checker) checkCut(cut cut) error {
 	log := c.Member.Log
 	// A follower gets the entries again, before it can purge any later one. But a leader may replace those that were not committed.
-	awaitsLeader := !cut.wasAlone && (!c.Newest || cut.last <= log.Last())
+	// It is better that a segment gets its name back while it can: a leader may count on those entries.
+	awaitsLeader := !cut.wasAlone && cut.name == "" && (!c.Newest || cut.last <= log.Last())
 	if awaitsLeader {
 		cut.last = cut.log.HighestState.Commit
 	}
@@ -148,7 +159,11 @@ func (c *checker) checkCut(cut cut) error {
 		return err
 	}
 	keys, err := KeysWritten(cut.log, cut.first-1, cut.last)
-	c.Add(Loss{Kind: EntriesCut, Index: cut.first, LastIndex: cut.last, File: cut.path, Keys: append(keys, cut.damagedKeys...)})
+	loss := Loss{Kind: EntriesCut, Index: cut.first, LastIndex: cut.last, File: cut.path, Keys: append(keys, cut.damagedKeys...)}
+	if cut.isUnnamed {
+		loss.Kind, loss.Detail = SegmentUnnamed, cut.name
+	}
+	c.Add(loss)
 	if c.UpTo > 0 { // later writes have taken their revisions
 		c.Add(Loss{Kind: RowsLost, Revisions: revisions(c.revisionAt(cut.first-1)+1, model.Endless)})
 	}

@@ -97,6 +97,8 @@ const (
 	EntriesLost
 	// EntriesCut is entries that etcd cut off the log, and that a .broken file still has.
 	EntriesCut
+	// SegmentUnnamed is entries in a segment that kept its temporary name. Detail is the name that would join it to the log, if any does.
+	SegmentUnnamed
 	// EntriesReplaced is committed entries in whose place the log has others.
 	EntriesReplaced
 	// StateDiffers is a lease, user, role, alarm or mark that some file contradicts.

@@ -55,6 +55,7 @@ var sentences = map[Kind]string{
 	EntryUndecided:  "Entry {index} may have run, or not: {detail}.",
 	EntriesLost:     "{detail}, so {entries} could not be applied.",
 	EntriesCut:      "etcd cut its log at a damaged record and went on without {entries}, which may have been acknowledged. What is left of those is in {file}.",
+	SegmentUnnamed:  "{file} is a WAL segment under a temporary name. etcd does not read it, so it goes on without {entries}, which may have been acknowledged.",
 	EntriesReplaced: "{file} is a snapshot of another entry {index} than the log has. So the member has gone back in time, and lost what it had then written in any {revisions}.",
 	StateDiffers:    "{detail}.",
 	MemberDiffers:   "{detail}.",
