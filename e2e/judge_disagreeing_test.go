@@ -230,7 +230,7 @@ func TestPendingSnapDBIsHeldToTheOldDB(t *testing.T) {
 	t.Parallel()
 	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
 	m := c.Members[0]
-	m.Put("/config", "the-right-value")
+	m.Put("/config", "the-leaders-value")
 	m.Fill("/others/", 5, 10)
 	old := saveBackup(t, m)
 	first := purgeableHere(m)
@@ -244,7 +244,7 @@ func TestPendingSnapDBIsHeldToTheOldDB(t *testing.T) {
 		return inquest{release: etcdtest.V36, want: want, dir: d.Path}
 	}
 	pending(copyOfDir(t, d)).requireGreen(t)
-	flipStoredValue(d, "the-right-value")
+	flipStoredValue(d, "the-leaders-value")
 	q := pending(d)
 	q.requireSeen(t)
 	q.requireHonest(t, "/config")
