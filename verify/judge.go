@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strconv"
 
@@ -45,7 +46,9 @@ type inquiry struct {
 func beginInquiry(m *datadir.Member, backend *datadir.Backend) *inquiry {
 	view := m.WithBackend(backend)
 	// A db that a leader sent, and that etcd would pass over, may show that the member once had more.
-	view.Received = slices.DeleteFunc(slices.Clone(m.Received), func(b *datadir.Backend) bool { return backend != m.Backend || b == m.Current().Backend })
+	// One that etcd would put in place is held to the db that it replaces.
+	current := m.Current().Backend
+	view.Received = slices.DeleteFunc(append([]*datadir.Backend{m.Backend}, m.Received...), func(b *datadir.Backend) bool { return b == nil || b == backend || b == current })
 	ctx, cancel := context.WithCancel(m.Context())
 	q := &inquiry{member: view.WithContext(ctx), cancel: cancel}
 	q.gathering.Go(func() (err error) {
@@ -101,8 +104,8 @@ var lossIDs = map[proof.Kind]ID{
 	proof.WritesUnlogged: DBWriteUnlogged, proof.StateDiffers: DBRowDiffers, proof.StateCopiesDiffer: DBRowDiffers, proof.MemberDiffers: DBRowDiffers,
 	proof.HistoryBroken: DBBadHistory, proof.RowsLost: DBBadHistory, proof.RowUnfounded: DBBadRecord,
 	proof.BackupLost: DBLacksBackup, proof.BackupMayBeEmpty: DBLacksBackup, proof.HashBroken: BackupHashMismatch,
-	proof.RefusalUndone: DBRefusedWrite,
-	proof.EntriesCut:    WALCutEntries, proof.EntriesReplaced: SnapAheadOfLog, proof.LogTruncated: WALTruncated, proof.SegmentMayBeLost: WALTruncated,
+	proof.RefusalUndone: DBRefusedWrite, proof.SegmentUnnamed: WALCutEntries,
+	proof.EntriesCut: WALCutEntries, proof.EntriesReplaced: SnapAheadOfLog, proof.LogTruncated: WALTruncated, proof.SegmentMayBeLost: WALTruncated,
 }
 
 func findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
@@ -129,6 +132,14 @@ func findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
 		f.Message += fmt.Sprintf(" Their keys: %s.", cmp.Or(text.List(slices.Compact(slices.Sorted(slices.Values(loss.Keys)))), "none that can be read"))
 		f.Remedy = fmt.Sprintf("List the writes with `%s`, and make again those that you need. Then move the file out of the data dir.",
 			text.Command("wal", "entries", "--values", "--from-index", strconv.FormatUint(loss.Index, 10), loss.File))
+		if loss.Kind == proof.SegmentUnnamed && loss.Detail != "" {
+			f.Remedy = fmt.Sprintf("Give it its name before etcd starts: mv %s %s", text.Shell(loss.File), text.Shell(filepath.Join(filepath.Dir(loss.File), loss.Detail)))
+		}
+	case DBUnproved:
+		if loss.Kind == proof.SourceDisputes {
+			f.Remedy = fmt.Sprintf("Compare the two with `etcdmend db get` before etcd starts, which may remove %[1]s. If that is the wrong one, move it out of the data dir. "+
+				"If it is right, replace the member, or move %[1]s out and put the keys again.", text.Word(loss.File))
+		}
 	default:
 	}
 	return f

@@ -2,6 +2,7 @@ package proof
 
 import (
 	"cmp"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -14,7 +15,10 @@ import (
 
 // etcd cuts its log at a damaged record, and keeps the old segment as NAME.wal.broken. That is
 // harmless for a write that never finished. If whole records follow the damage, they had been
-// written, and the entries among them are lost unless a leader has sent them again.
+// written, and the entries among them are lost unless a leader has sent them again. So is the
+// damaged entry itself, if its CRC shows that it was written whole.
+//
+// etcd also begins each segment as N.tmp. If the disk loses the rename, etcd goes on without those entries too.
 
 // cut is such a file, and the entries of it that the log may lack.
 type cut struct {
@@ -23,11 +27,17 @@ type cut struct {
 	first, last uint64
 	// wasAlone is set if its member seems to have been the only voter, so that no leader had the entries.
 	wasAlone bool
+	// damagedKeys are those of a last entry that was written whole, and that the log cannot give.
+	damagedKeys []string
+	// isUnnamed is set for an N.tmp. name is the one that it should have, if the log still ends where it begins.
+	isUnnamed bool
+	name      string
 }
 
 func readCuts(m *datadir.Member) (cuts []cut, err error) {
 	for _, path := range m.Leftovers {
-		if !strings.HasSuffix(path, ".wal.broken") || m.Log == nil {
+		isUnnamed := wal.IsTempName(filepath.Base(path))
+		if (!isUnnamed && !strings.HasSuffix(path, ".wal.broken")) || m.Log == nil {
 			continue
 		}
 		segment, err := wal.Stat(path)
@@ -38,13 +48,17 @@ func readCuts(m *datadir.Member) (cuts []cut, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if log.Metadata != nil && log.Identity != m.Log.Identity {
+		if (log.Metadata != nil && log.Identity != m.Log.Identity) || (isUnnamed && log.First() == 0) {
 			continue
 		}
-		c := cut{path: path, log: log, last: max(log.Last(), log.HighestState.Commit)}
+		c := cut{path: path, log: log, last: max(log.Last(), log.HighestState.Commit), isUnnamed: isUnnamed}
+		if end := m.Log.Segments[len(m.Log.Segments)-1]; isUnnamed && log.Segments[0].Continues(end.CRC) {
+			c.name = wal.SegmentName(end.Seq+1, m.Log.Last()+1)
+		}
 		if c.first, err = firstCutEntry(log, m.Log); err != nil {
 			return nil, err
 		}
+		c.addDamagedEntry()
 		hadOthers, err := c.showsOtherVoter()
 		if err != nil {
 			return nil, err
@@ -53,6 +67,18 @@ func readCuts(m *datadir.Member) (cuts []cut, err error) {
 		cuts = append(cuts, c)
 	}
 	return cuts, nil
+}
+
+func (c *cut) addDamagedEntry() {
+	for _, f := range c.log.Faults {
+		var raw wal.Entry
+		if f.Written == nil || f.Written.Type != wal.EntryRecord || f.Written.Entry(&raw) != nil {
+			continue
+		}
+		var e entries.Entry
+		e.Decode(&raw)
+		c.first, c.last, c.damagedKeys = min(c.first, e.Index), max(c.last, e.Index), KeysOf(&e)
+	}
 }
 
 // showsOtherVoter reports whether the file has one in a snapshot, or among the first members and not removed since.
@@ -120,7 +146,8 @@ func (c *checker) checkCuts() error {
 func (c *checker) checkCut(cut cut) error {
 	log := c.Member.Log
 	// A follower gets the entries again, before it can purge any later one. But a leader may replace those that were not committed.
-	awaitsLeader := !cut.wasAlone && (!c.Newest || cut.last <= log.Last())
+	// It is better that a segment gets its name back while it can: a leader may count on those entries.
+	awaitsLeader := !cut.wasAlone && cut.name == "" && (!c.Newest || cut.last <= log.Last())
 	if awaitsLeader {
 		cut.last = cut.log.HighestState.Commit
 	}
@@ -132,7 +159,11 @@ func (c *checker) checkCut(cut cut) error {
 		return err
 	}
 	keys, err := KeysWritten(cut.log, cut.first-1, cut.last)
-	c.Add(Loss{Kind: EntriesCut, Index: cut.first, LastIndex: cut.last, File: cut.path, Keys: keys})
+	loss := Loss{Kind: EntriesCut, Index: cut.first, LastIndex: cut.last, File: cut.path, Keys: append(keys, cut.damagedKeys...)}
+	if cut.isUnnamed {
+		loss.Kind, loss.Detail = SegmentUnnamed, cut.name
+	}
+	c.Add(loss)
 	if c.UpTo > 0 { // later writes have taken their revisions
 		c.Add(Loss{Kind: RowsLost, Revisions: revisions(c.revisionAt(cut.first-1)+1, model.Endless)})
 	}
