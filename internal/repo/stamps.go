@@ -110,6 +110,7 @@ func (n *timeNotes) keepIfOf(s *span, m *datadir.Member) {
 	if reached := (header{position: n.reached}); n.spanID != s.ID || reached.fitTo(m) != confirmed {
 		*n = timeNotes{spanID: s.ID}
 	}
+	n.areUnstored = len(n.stamps) > 0 // another saver may have been the first to get through
 }
 
 // add keeps the first and the last stamp of an index, since an idle log gets one for each poll.
