@@ -71,7 +71,11 @@ func (d *saverDisaster) live() {
 	mustExit(d.t, exitFine, "verify", d.location)
 	d.requireRestores(d.release, last)
 	earlier := moments[d.random.IntN(len(moments))]
-	d.requireRestores(d.release, earlier, []string{earlier.byIndex(), earlier.byRevision(), earlier.byTime()}[d.random.IntN(3)], evenIfUndecided)
+	ways := []string{earlier.byIndex(), earlier.byRevision()}
+	if len(d.savers) == 1 { // with more, a write's time is that of the second to see it
+		ways = append(ways, earlier.byTime())
+	}
+	d.requireRestores(d.release, earlier, ways[d.random.IntN(len(ways))], evenIfUndecided)
 }
 
 func (d *saverDisaster) mishap() {

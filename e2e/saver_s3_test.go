@@ -84,7 +84,7 @@ func TestS3(t *testing.T) {
 	}
 	c.Kill()
 
-	a.requireRestores(etcdtest.V36, early, early.byTime(), evenIfUndecided, "--identity", identity)
+	a.requireRestores(etcdtest.V36, early, early.byRevision(), "--identity", identity)
 	mustExit(t, exitFine, a.command("prune", "--keep=0s")...)
 	a.flags = append(a.flags, "--identity", identity)
 	mustExit(t, exitFine, append([]string{"verify", "--deep", a.location}, a.flags...)...)

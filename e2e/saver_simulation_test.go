@@ -100,7 +100,7 @@ func (s *simulation) live() {
 		s.mark(s.cluster.Members[0])
 		return run("recover", "--dry-run", last.byTime(), s.location).exit == exitFine
 	})
-	s.requireRestores(s.release, last, last.byTime(), evenIfUndecided)
+	s.requireRestores(s.release, last, last.byRevision())
 	if spans := s.spans(); spans[len(spans)-1].Timeline != s.timelines {
 		s.t.Errorf("want %d timelines, but the repo has %+v", s.timelines, spans)
 	}
