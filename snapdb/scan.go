@@ -83,6 +83,9 @@ func (db *DB) Get(bucket Bucket, key []byte) (value []byte, err error) {
 	return value, err
 }
 
+// SameValue compares two results of [DB.Get]. An empty value differs from an absent row, which is nil.
+func SameValue(a, b []byte) bool { return bytes.Equal(a, b) && (a == nil) == (b == nil) }
+
 // Buckets lists the buckets that the file has.
 func (db *DB) Buckets() ([]Bucket, error) {
 	roots, err := db.newWalker(nil).roots()

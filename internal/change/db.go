@@ -26,7 +26,7 @@ func reversed(rows []job.Row) []job.Row {
 
 func hasRows(db *snapdb.DB, rows []job.Row) (bool, error) {
 	for _, row := range rows {
-		if value, err := db.Get(row.Bucket, []byte(row.Key)); err != nil || !sameValue(value, row.After) {
+		if value, err := db.Get(row.Bucket, []byte(row.Key)); err != nil || !snapdb.SameValue(value, row.After) {
 			return false, err
 		}
 	}

@@ -1,7 +1,6 @@
 package change
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"path/filepath"
@@ -29,5 +28,3 @@ func PutCopy(ctx context.Context, file job.File, what, source string, size int64
 	content := func(w io.Writer) error { return durable.CopyFrom(ctx, w, source, size) }
 	return job.Step{Op: job.Put, File: file, What: what, Size: size, Content: content}
 }
-
-func sameValue(a, b []byte) bool { return bytes.Equal(a, b) && (a == nil) == (b == nil) }

@@ -99,7 +99,7 @@ func (a *app) printDiff(c *cli.Context, sideA, sideB inspect.Side, values *decry
 		}
 		l.differenceRow(d, name, valueA, valueB, l.withValues && !areObjects)
 		err = l.end()
-		a.printIndented(changes)
+		a.printf("%s", indented(changes))
 		return err
 	})
 	if err != nil {

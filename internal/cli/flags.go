@@ -63,8 +63,7 @@ func keyPrefixFlag() cli.Flag {
 // changeFlags are the flags of every command that changes a data dir.
 func changeFlags(own ...cli.Flag) []cli.Flag {
 	return append(own,
-		boolFlag("yes", "apply the plan without asking", "y"),
-		boolFlag("dry-run", "print the plan and change nothing"),
+		yesFlag(), dryRunFlag(),
 		boolFlag("restart", "stop etcd's static pod or systemd unit first; afterwards start it, and wait until it serves"),
 		&cli.DurationFlag{Name: "wait", Value: 3 * time.Minute, Usage: "with --restart, give each stop and start `DURATION`"},
 		walDirsFlag(),
@@ -72,6 +71,10 @@ func changeFlags(own ...cli.Flag) []cli.Flag {
 		formatFlag(),
 	)
 }
+
+func yesFlag() cli.Flag { return boolFlag("yes", "apply the plan without asking", "y") }
+
+func dryRunFlag() cli.Flag { return boolFlag("dry-run", "print the plan and change nothing") }
 
 func walDirsFlag() cli.Flag {
 	return &cli.StringSliceFlag{Name: "wal-dir", Usage: "the WAL is in `DIR`; give one for each data dir, in order"}

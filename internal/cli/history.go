@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/clock"
+	"github.com/etcdmend/etcdmend/internal/kube"
 	"github.com/etcdmend/etcdmend/internal/kube/audit"
 	"github.com/etcdmend/etcdmend/internal/listing"
 	"github.com/etcdmend/etcdmend/internal/state"
@@ -65,15 +65,17 @@ func historyQuery(c *cli.Context) (query history.Query, err error) {
 }
 
 // objectMatcher returns nil unless the flags select fewer keys than the query's range.
-func objectMatcher(c *cli.Context, in *state.Input) (match func(key []byte) bool, err error) {
+func objectMatcher(c *cli.Context, roots kube.Roots) func(key []byte) bool {
 	selection := selectionOf(c)
-	if c.IsSet("namespace") || c.IsSet("kind") {
-		selection.Roots, err = rootsOf(c, in)
+	if selectsObjects(c) {
+		selection.Roots = roots
 	} else if len(selection.Prefixes) < 2 {
-		return nil, nil
+		return nil
 	}
-	return func(key []byte) bool { return selection.Has(string(key)) }, err
+	return func(key []byte) bool { return selection.Has(string(key)) }
 }
+
+func selectsObjects(c *cli.Context) bool { return c.IsSet("namespace") || c.IsSet("kind") }
 
 func (a *app) history(c *cli.Context) error {
 	limitHeapGrowth(tightGrowth)
@@ -87,14 +89,18 @@ func (a *app) history(c *cli.Context) error {
 	}
 	return a.withInput(c, c.Args().First(), readOptions(c), wholeHistory, func(in *state.Input) (err error) {
 		l := &historyListing{app: a, period: period, asJSON: wantsJSON(c), onlyDeletes: c.Bool("deleted"), withValues: c.Bool("values")}
-		if query.Match, err = objectMatcher(c, in); err != nil {
-			return err
+		var roots kube.Roots
+		if selectsObjects(c) || c.Bool("summary") {
+			if roots, err = rootsOf(c, in); err != nil {
+				return err
+			}
 		}
+		query.Match = objectMatcher(c, roots)
 		if l.times, err = in.Clock(period); err != nil {
 			return withInputAdvice(err)
 		}
 		if c.Bool("summary") {
-			return l.summarize(c, in, query)
+			return l.summarize(c, in, query, roots)
 		}
 		return l.run(in, query)
 	})
@@ -153,11 +159,7 @@ func (l *historyListing) add(e *history.Event) error {
 		_, err = l.out.Write(l.line)
 		return err
 	}
-	var below strings.Builder
-	for changed := range strings.Lines(string(line.changes)) {
-		below.WriteString("    " + changed)
-	}
-	return l.table.Add(line.cells(!l.times.IsEmpty(), l.withValues), below.String())
+	return l.table.Add(line.cells(!l.times.IsEmpty(), l.withValues), indented(line.changes))
 }
 
 // reportHistoryGaps says what a timeline may lack, and returns a problem if damage is a cause.

@@ -12,17 +12,14 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdmend/etcdmend/internal/clock"
+	"github.com/etcdmend/etcdmend/internal/kube"
 	"github.com/etcdmend/etcdmend/internal/kube/audit"
 	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/state/history"
 	"github.com/etcdmend/etcdmend/internal/text"
 )
 
-func (l *historyListing) summarize(c *cli.Context, in *state.Input, query history.Query) error {
-	roots, err := rootsOf(c, in)
-	if err != nil {
-		return err
-	}
+func (l *historyListing) summarize(c *cli.Context, in *state.Input, query history.Query, roots kube.Roots) error {
 	summary := audit.NewSummary(audit.SummaryOptions{
 		Roots: roots, Keys: in.Keys, Times: l.times, Compacted: in.Member.Current().Backend.Compacted(),
 		Wanted: func(_ *history.Event, when clock.Interval) bool { return when.Overlaps(l.period) },

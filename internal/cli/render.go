@@ -56,11 +56,13 @@ func (a *app) notef(format string, args ...any) {
 	fmt.Fprintf(a.Err, "etcdmend: "+format+"\n", args...)
 }
 
-// printIndented prints lines that are already escaped, under the row that they belong to.
-func (a *app) printIndented(lines []byte) {
+// indented sets lines that are already escaped under the row that they belong to.
+func indented(lines []byte) string {
+	var below []byte
 	for line := range bytes.Lines(lines) {
-		a.printf("    %s", line)
+		below = fmt.Appendf(below, "    %s", line)
 	}
+	return string(below)
 }
 
 // printSection prints a table after a blank line, or nothing if it has no rows.

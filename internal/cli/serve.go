@@ -82,7 +82,7 @@ func (a *app) serve(c *cli.Context) error {
 		}
 		defer func() { err = errors.Join(err, view.Close()) }()
 		return a.readStore(view.Member, func(store *inspect.Store) error {
-			defer server.Close()
+			defer server.Close() // before the store that it reads
 			return a.serveView(c, server, in, view, store, cmp.Or(period, math.MaxInt64))
 		})
 	})

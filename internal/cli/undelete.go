@@ -31,7 +31,7 @@ func (a *app) undeleteCommand() *cli.Command {
 			boolFlag("without-leases", "also put back, for good, the keys whose lease has ended"),
 			boolFlag("other-cluster", "write though the endpoint's cluster has another ID than the files"),
 			boolFlag("accept-unproved", "take values that cannot be proved"),
-			boolFlag("yes", "apply the plan without asking", "y"), boolFlag("dry-run", "print the plan and change nothing"),
+			yesFlag(), dryRunFlag(),
 		}, clientFlags()...)...),
 		Action: a.undelete,
 	}

@@ -1,7 +1,6 @@
 package clusterrows
 
 import (
-	"bytes"
 	"errors"
 	"slices"
 
@@ -73,7 +72,7 @@ type Edits struct {
 func (c *Edits) Set(bucket snapdb.Bucket, key string, value []byte) {
 	before, err := c.DB.Get(bucket, []byte(key))
 	c.Err = errors.Join(c.Err, err)
-	if isSame := bytes.Equal(before, value) && (before == nil) == (value == nil); !isSame {
+	if !snapdb.SameValue(before, value) {
 		c.List = append(c.List, job.Row{Bucket: bucket, Key: key, Before: before, After: value})
 	}
 }

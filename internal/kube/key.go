@@ -22,6 +22,12 @@ type Key struct {
 // Namespaces is the Resource of the Namespace objects.
 const Namespaces = "namespaces"
 
+// Definitions is the Resource of the CustomResourceDefinitions.
+const Definitions = "customresourcedefinitions.apiextensions.k8s.io"
+
+// ServerRecords are the resources that an API server keeps for itself. It neither serves nor encrypts them, even under "*.*".
+func ServerRecords() []string { return []string{"masterleases", "peerserverleases", "ranges"} }
+
 // Roots are the --etcd-prefix of each API server, with a slash at the end and the longest first.
 type Roots []string
 

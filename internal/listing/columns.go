@@ -38,15 +38,6 @@ func (c *Columns) Append(add func(dst []byte) []byte) { c.buf = add(c.next()) }
 // Uint adds a number.
 func (c *Columns) Uint(n uint64) { c.buf = strconv.AppendUint(c.next(), n, 10) }
 
-// Known adds a number, or a dash for 0.
-func (c *Columns) Known(n uint64) {
-	if n == 0 {
-		c.Text("-")
-	} else {
-		c.Uint(n)
-	}
-}
-
 // Optional is Word, with a dash for no data.
 func (c *Columns) Optional(data []byte) {
 	if len(data) == 0 {

@@ -147,14 +147,14 @@ func (s *saver) source() string {
 // boots must not, so in a span that another has replaced, a write counts only if it follows a start that had a quorum, or was seen to come.
 func (f *follower) showsUse(stored []entry) bool {
 	if !f.isReplaced {
-		return slices.ContainsFunc(stored, entry.isWrite)
+		return slices.ContainsFunc(stored, func(e entry) bool { return isWrite(e.kind()) })
 	}
 	for _, e := range stored {
 		kind := e.kind()
 		if isStart := kind == entries.ClusterMemberAttrSet || kind == entries.V2; isStart {
 			f.hasRestarted = true
 		}
-		if e.isWrite() && (f.hasRestarted || e.silent != 0) {
+		if isWrite(kind) && (f.hasRestarted || e.silent != 0) {
 			return true
 		}
 	}
@@ -170,6 +170,6 @@ func (e entry) kind() entries.Kind {
 	return decoded.Kind
 }
 
-func (e entry) isWrite() bool {
-	return slices.Contains([]entries.Kind{entries.Put, entries.DeleteRange, entries.Txn}, e.kind())
+func isWrite(kind entries.Kind) bool {
+	return slices.Contains([]entries.Kind{entries.Put, entries.DeleteRange, entries.Txn}, kind)
 }

@@ -66,7 +66,7 @@ func (s *Summary) Happenings() []*Happening {
 func (s *Summary) Close() error { return s.trail.Close() }
 
 // routine are the resources that Kubernetes writes by itself, all the time.
-var routine = []string{"leases", "events", "endpoints", "endpointslices", "ipaddresses", "ranges", "masterleases", "peerserverleases"}
+var routine = append(kube.ServerRecords(), "leases", "events", "endpoints", "endpointslices", "ipaddresses")
 
 // controlPlane are Kubernetes' own field managers.
 var controlPlane = []string{"kube-controller-manager", "kube-scheduler", "kube-apiserver", "kubelet", "clusterrole-aggregation-controller", "k3s"}
@@ -150,7 +150,7 @@ func scopeOf(key kube.Key) scope {
 	switch key.Resource {
 	case kube.Namespaces:
 		return scope{namespace: key.Name}
-	case "customresourcedefinitions.apiextensions.k8s.io":
+	case kube.Definitions:
 		return scope{resource: key.Name}
 	}
 	return scope{}
@@ -179,7 +179,7 @@ func (s *Summary) addObject(h *Happening, metadata *metav1.PartialObjectMetadata
 	case isRoutine:
 		cause = h
 	default:
-		cause = s.begin(h, s.home(h))
+		cause = s.begin(h, h.home())
 	}
 	if metadata.UID != "" {
 		s.causes[metadata.UID] = cause
@@ -192,7 +192,7 @@ func (s *Summary) addObject(h *Happening, metadata *metav1.PartialObjectMetadata
 	}
 }
 
-func (s *Summary) home(h *Happening) scope {
+func (h *Happening) home() scope {
 	if h.resource == kube.Namespaces {
 		return scope{namespace: h.Name}
 	}
@@ -218,7 +218,7 @@ func (s *Summary) causeOf(h *Happening, owners []metav1.OwnerReference) *Happeni
 			return cause
 		}
 	}
-	recent := s.recent[s.home(h)]
+	recent := s.recent[h.home()]
 	if recent == nil || recent.Op != h.Op || h.Op == Changed || len(owners) > 0 || h.resource == kube.Namespaces {
 		return nil
 	}

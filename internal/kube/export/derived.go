@@ -20,7 +20,7 @@ const (
 	NoObject  Reason = "it is no Kubernetes object"
 )
 
-var transientResources = []string{"events", "leases", "masterleases", "peerserverleases", "ranges", "ipaddresses"}
+var transientResources = append(kube.ServerRecords(), "events", "leases", "ipaddresses")
 
 // remadeKinds hold nothing that their controller lacks. A Secret or a claim with
 // a controller may well do, so those are exported.

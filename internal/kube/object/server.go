@@ -6,13 +6,12 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/etcdmend/etcdmend/internal/kube"
 )
 
 // ErrPlain is the error for a value in the clear that an API server would not read.
 var ErrPlain = errors.New("not encrypted, and the configuration does not list identity for its resource")
-
-// neverEncrypted are the API server's own records, which even "*.*" leaves in the clear.
-var neverEncrypted = []string{"masterleases", "peerserverleases", "ranges"}
 
 // leftExtensions has the group that now serves what was once stored as extensions/v1beta1.
 var leftExtensions = map[string]string{
@@ -67,7 +66,7 @@ func (r rule) covers(resource schema.GroupResource) bool {
 func (k *Keys) listedFor(resource schema.GroupResource) (keys []key) {
 	for _, rules := range k.configs {
 		first := slices.IndexFunc(rules, func(r rule) bool { return r.covers(resource) })
-		if first < 0 || slices.Contains(neverEncrypted, resource.String()) {
+		if first < 0 || slices.Contains(kube.ServerRecords(), resource.String()) {
 			continue
 		}
 		for _, r := range rules[first:] {

@@ -51,16 +51,13 @@ type resource struct {
 // ErrNoObjects is for a db that no API server has written to.
 var ErrNoObjects = errors.New("there are no Kubernetes objects at that moment")
 
-// unserved are the folders that an API server keeps for itself.
-var unserved = []string{"ranges", "masterleases", "peerserverleases"}
-
 // index sorts the keys into resources: the usual ones, those of the stored definitions, and any other that has an object.
 func (m *Moment) index() error {
 	m.stored = map[string][]storedObject{}
 	var folders []string
 	for _, key := range m.Live {
 		parsed, isObject := m.Roots.Parse(key.Name)
-		if !isObject || slices.Contains(unserved, parsed.Resource) {
+		if !isObject || slices.Contains(kube.ServerRecords(), parsed.Resource) {
 			continue
 		}
 		if m.stored[parsed.Resource] == nil {
@@ -77,7 +74,7 @@ func (m *Moment) index() error {
 		}
 		m.resources = append(m.resources, r)
 	}
-	for _, stored := range m.stored["customresourcedefinitions.apiextensions.k8s.io"] {
+	for _, stored := range m.stored[kube.Definitions] {
 		var d definition
 		if o, err := m.read(stored); err == nil && runtime.DefaultUnstructuredConverter.FromUnstructured(o.Object, &d) == nil {
 			m.resources = append(m.resources, d.resources()...)
