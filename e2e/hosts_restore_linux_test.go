@@ -103,6 +103,8 @@ func (c hostCluster) loseDisks(hosts ...*testhost.Host) {
 func TestHostsWithTheRestoreRunbooks(t *testing.T) {
 	t.Parallel()
 	c := bootHostCluster(t)
+	// A lone saver proves a time only on the leader, as this control plane renews no Leases.
+	c.Await("etcdctl --endpoints http://cp1:2379,http://cp2:2379,http://cp3:2379 move-leader $(etcdctl --endpoints http://cp1:2379 endpoint status | cut -d, -f2)")
 	c.Run(kubectl + "create namespace shop; mkdir -p /backup/daily; etcdmend repo init --no-encryption --repo /backup/etcd")
 	c.StartService("etcdmend", "repo save --follow --interval 100ms --repo /backup/etcd /var/lib/etcd")
 	awaitSaved := func() string {
@@ -111,6 +113,9 @@ func TestHostsWithTheRestoreRunbooks(t *testing.T) {
 			[ "$(date -d "${to:-1970-01-02}" +%s)" -gt $((now + 1)) ] && exec date -Ins; sleep 0.1; done; exit 1`))
 	}
 
+	// The saver must see green come, as that dates the write after it.
+	c.paint("yellow")
+	awaitSaved()
 	c.paint("green")
 	good := strings.Replace(awaitSaved(), ",", ".", 1)
 	c.paint("black")
