@@ -81,6 +81,8 @@ func (j *judge) compareAll(ctx context.Context) error {
 		{AuthDiverges, "users and roles", onDisk, func(p pair) (outcome, error) { return compareAuth(p, onDisk), nil }},
 		{LeasesDiverge, "leases", onDisk, compareLeases},
 		{AlarmsDiverge, "alarms", onDisk, compareAlarms},
+		listed(LeasesDiverge, "leases", views, func(s *Status) *Listing { return s.Leases }),
+		listed(AuthDiverges, "users and roles", views, func(s *Status) *Listing { return s.Accounts }),
 		{KeysDiverge, "keys", views, func(p pair) (outcome, error) { return compareKeys(ctx, p) }},
 	} {
 		if err := j.compare(a); err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/verify"
 )
 
 // highestMinTTL bounds the TTL to which a member raises a shorter lease. That is one
@@ -167,6 +168,33 @@ func differenceByAuthRevision(p pair) string {
 	case skipped(p.a, p.b) || skipped(p.b, p.a):
 		return fmt.Sprintf("one is at auth revision %d after entry %d, and the other at %d after entry %d",
 			a.At, value(p.a.ConsistentIndex), b.At, value(p.b.ConsistentIndex))
+	}
+	return ""
+}
+
+// listed compares the running members that were asked for a listing.
+func listed(id verify.ID, noun string, views []*View, listing func(*Status) *Listing) aspect {
+	hasListed := func(v *View) bool { return v.Live != nil && listing(v.Live) != nil }
+	return aspect{id, noun, where(views, hasListed), func(p pair) (outcome, error) {
+		a, b := listing(p.a.Live), listing(p.b.Live)
+		if a.Rows == nil || b.Rows == nil {
+			return outcome{unknown: "a member did not list them", remedy: "Try again. With auth on, that takes the role root."}, nil
+		}
+		if name := a.firstNotIn(b); name != "" {
+			return outcome{difference: "only the first has " + name}, nil
+		}
+		if name := b.firstNotIn(a); name != "" {
+			return outcome{difference: "only the second has " + name}, nil
+		}
+		return outcome{}, nil
+	}}
+}
+
+func (l *Listing) firstNotIn(other *Listing) string {
+	for _, name := range slices.Sorted(maps.Keys(l.Lasting)) {
+		if !other.Rows[name] {
+			return name
+		}
 	}
 	return ""
 }

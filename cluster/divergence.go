@@ -15,7 +15,7 @@ import (
 
 func compareLogs(p pair) (outcome, error) {
 	if p.a.Live != nil || p.b.Live != nil {
-		return outcome{unknown: "a running member does not show its log, nor its own leases, users and roles"}, nil
+		return outcome{unknown: "a running member does not show its log or passwords. Its leases are compared with other running voters, and with a login so are its users and roles"}, nil
 	}
 	if why := cmp.Or(otherOrigin(p.a, p.b), otherOrigin(p.b, p.a)); why != "" {
 		return outcome{difference: why}, nil

@@ -54,7 +54,18 @@ type Status struct {
 	Later Reached
 	// HashKV asks the member for its hash at a revision.
 	HashKV func(ctx context.Context, revision int64) (keys.Hash, error)
+	// Leases, and the users and roles, are nil if the member was not asked for them.
+	Leases, Accounts *Listing
 }
+
+// Listing is what a running member lists, by names that are fit for a message.
+type Listing struct {
+	// Rows is nil if it gave no answer. Lasting are the rows that it had both before and after every member gave its Rows.
+	Rows, Lasting Rows
+}
+
+// Rows is a set of leases, or of users, roles and permissions.
+type Rows map[string]bool
 
 // where returns the views that keep accepts, in a new slice.
 func where(views []*View, keep func(*View) bool) []*View {

@@ -265,5 +265,8 @@ func (m *Member) ClusterID() snapdb.ID {
 	return snapdb.ID(m.Log.ClusterID)
 }
 
+// WritesAs37 reports whether the log's last entry has the form that only 3.7 and later write.
+func (m *Member) WritesAs37() bool { return m.lastWriterOmitsType }
+
 // SegmentPath returns the file that a WAL position lies in.
 func (m *Member) SegmentPath(at wal.Position) string { return m.Segments[at.Segment].Path }

@@ -1,12 +1,14 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"crypto/x509"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -15,8 +17,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/etcdmend/etcdmend/cluster"
+	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/verify"
 )
 
 var untilSettled = "--wait=" + etcdtest.Patience.String()
@@ -185,4 +189,68 @@ func TestClusterGivesUpOnSilentMember(t *testing.T) {
 	defer silent.Close()
 	m1, m2, _ := fixtureTrio(t)
 	judgeCluster(t, exitProblem, append(dirsOf(m1, m2), silent.URL), "--timeout=50ms").hasVersion("3.6").finds(cluster.Unreadable, "no answer within 50ms")
+}
+
+func TestRunningMembersThatDiffer(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		harm  func(*testing.T, *etcdtest.Cluster, *damage.Dir)
+		id    verify.ID
+		words string
+	}{
+		"in a permission": {func(_ *testing.T, _ *etcdtest.Cluster, d *damage.Dir) {
+			role := rowNamed(d, snapdb.AuthRolesBucket, "bob")
+			flipBits(d, role, bytes.Index(role.Value, []byte("/bob0"))+1, 1)
+		}, cluster.AuthDiverges, `of role "bob"`},
+		"in a lease": {func(_ *testing.T, _ *etcdtest.Cluster, d *damage.Dir) {
+			d.Delete(snapdb.LeaseBucket, d.Rows(snapdb.LeaseBucket)[0].Key)
+		}, cluster.LeasesDiverge, "lease 0000000000000007"},
+		"in a peer URL": {func(t *testing.T, c *etcdtest.Cluster, d *damage.Dir) {
+			url := c.Members[2].PeerURL
+			row := rowWith(d, snapdb.MembersBucket, url)
+			d.Put(snapdb.MembersBucket, string(row.Key), bytes.Replace(row.Value, []byte(url), []byte(etcdtest.FreeURL(t)), 1))
+		}, cluster.MembersDiffer, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			members := etcdtest.Start(t, etcdtest.V36, 3, frequentSnapshots)
+			m := members.Members[0]
+			m.AddUser("bob", "/bob/")
+			m.Grant(7)
+			m.EnableAuth()
+			passSnapshots(m)
+			urls, login := urlsOf(members.Members...), "--user=root:"+etcdtest.Password("root")
+			judgeCluster(t, exitFine, urls, login, untilSettled)
+			members.Stop()
+			c.harm(t, members, damage.Open(t, m.Dir))
+			members.Start(etcdtest.V36)
+			for _, m := range members.Members {
+				m.CatchUp()
+			}
+			judgeCluster(t, exitProblem, urls, login).finds(c.id, c.words)
+		})
+	}
+}
+
+func TestLeasesThatComeAndGoAreNoDifference(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 3)
+	urls := urlsOf(c.Members...)
+	judgeCluster(t, exitFine, urls, untilSettled)
+	ctx, stop := context.WithCancel(t.Context())
+	var churn sync.WaitGroup
+	defer churn.Wait()
+	defer stop()
+	churn.Go(func() {
+		for id := clientv3.LeaseID(1); ctx.Err() == nil; id++ {
+			_ = grantFor(c.Members[0], int64(id+2), 1000)
+			_ = revokeAs(c.Members[1], "", id)
+		}
+	})
+	for range 20 {
+		if r := run(append([]string{"cluster"}, urls...)...); strings.Contains(r.stdout, "diverge") {
+			t.Fatal(r)
+		}
+	}
+	judgeCluster(t, exitFine, urls, untilSettled)
 }

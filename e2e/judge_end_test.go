@@ -292,8 +292,10 @@ func TestSnapOfAnotherTermShowsARollback(t *testing.T) {
 func TestLaterCommitInFreePages(t *testing.T) {
 	t.Parallel()
 	for name, write := range map[string]func(*etcdtest.Member){
-		"a lease": func(m *etcdtest.Member) { m.Grant(77) },
-		"a put":   func(m *etcdtest.Member) { m.Put("/acknowledged", "value") },
+		"a lease":  func(m *etcdtest.Member) { m.Grant(77) },
+		"a put":    func(m *etcdtest.Member) { m.Put("/acknowledged", "value") },
+		"a delete": func(m *etcdtest.Member) { m.Apply(clientv3.OpDelete("/old/001")) },
+		"a revoke": func(m *etcdtest.Member) { m.Revoke(7) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := etcdtest.Start(t, etcdtest.V36, 1)
@@ -303,10 +305,12 @@ func TestLaterCommitInFreePages(t *testing.T) {
 			m.Fill("/old/", 5, 20)
 			saveBackup(t, m)
 			m.Apply(etcdtest.FailingTxn(10)) // which must not pass for the lost write
+			m.Grant(7)                       // nor must this
 			d := damage.Open(t, etcdtest.Copy(t, m.Dir))
 			metas := backendBytes(t, d.Path)[:2*d.Meta().PageSize]
-			write(m)
-			saveBackup(t, m)
+			if write(m); name != "a revoke" { // which commits by itself
+				saveBackup(t, m)
+			}
 			copyOverDB(t, backendPath(m), d.DB)
 			d.Overwrite(d.Page(0), metas)
 

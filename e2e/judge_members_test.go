@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
@@ -85,6 +87,44 @@ func TestStalePeerURLOutlastsASnapshot(t *testing.T) {
 			if diff := cmp.Diff(want, m.State().Members); diff != "" {
 				t.Errorf("after the repair (-want +got):\n%s", diff)
 			}
+		})
+	}
+}
+
+// One bit makes 3.7.0 of the storage version, on which 3.6 dies.
+func TestFlippedStorageVersion(t *testing.T) {
+	t.Parallel()
+	for name, life := range map[string]func(*testing.T, *etcdtest.Cluster) *etcdtest.Cluster{
+		"after a restore": func(t *testing.T, c *etcdtest.Cluster) *etcdtest.Cluster {
+			backup := saveBackup(t, c.Members[0])
+			c.Stop()
+			c = restore(t, etcdtest.V36, backup)
+			c.Start(etcdtest.V36)
+			c.Members[0].Put("/after", "value")
+			return c
+		},
+		"in a downgrade": func(_ *testing.T, c *etcdtest.Cluster) *etcdtest.Cluster {
+			c.Members[0].Do("downgrade", func(ctx context.Context, client *clientv3.Client) error {
+				_, err := client.Downgrade(ctx, clientv3.DowngradeEnable, "3.5")
+				return err
+			})
+			return c
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := etcdtest.Start(t, etcdtest.V36, 1)
+			c.Members[0].Put("/before", "value")
+			etcdtest.Eventually(t, "the storage version", func() bool { return c.Members[0].Status().StorageVersion == "3.6.0" })
+			c = life(t, c)
+			q := inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: c.Members[0].Dir}
+			mustExit(t, exitFine, "verify", q.dir)
+			d := damage.Open(t, q.dir)
+			row := rowNamed(d, snapdb.MetaBucket, snapdb.StorageVersionKey)
+			flipBits(d, row, 2, row.Value[2]^'7')
+			q.requireHarm(t)
+			q.requireSeen(t)
+			q.requireHonest(t, "storage version")
 		})
 	}
 }

@@ -75,6 +75,9 @@ type Recovered struct {
 // It stops and leaves no file if ctx is done before the backup is whole.
 func RecoverContext(ctx context.Context, m *datadir.Member, options RecoverOptions) (*Recovered, error) {
 	options.From = withContext(ctx, options.From)
+	if !options.DryRun {
+		ctx = draft.Beside(ctx, options.Output)
+	}
 	recovered, err := recoverMember(m.WithContext(ctx), options, (*recovery).write)
 	written := recovered != nil && recovered.Written
 	if !written && ctx.Err() != nil {

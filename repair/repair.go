@@ -133,8 +133,8 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	} else if r.verdict.Proof == Proved && !r.Reclaim {
 		plan.Notes = append(notesOnSoundFiles(r.findings), plan.Notes...)
 	}
-	plan.ReadBack = r.readBack
-	return plan, nil
+	plan.ReadBack, err = r.planReadBack()
+	return plan, err
 }
 
 // isUnaccepted reports whether an error is more than a doubt that the user has accepted.
@@ -227,6 +227,22 @@ func callsForRepair(f verify.Finding) bool {
 	return f.Severity == verify.Error || slices.Contains([]verify.ID{
 		verify.WALTornTail, verify.SnapMissing, verify.SnapUnreadable, verify.SnapBadStore, verify.MembersDiffer, verify.DBMissing, verify.DBBadMeta,
 	}, f.ID)
+}
+
+// planReadBack judges the files anew, unless the one change is a db that the draft has had judged among
+// the member's own other files. It is then enough, and stricter, that the same bytes are in place.
+func (r *repairer) planReadBack() (func(*datadir.Member) error, error) {
+	isNewDBAlone := len(r.Steps) == 1 && r.Steps[0].File == change.DB && r.Steps[0].Op == job.Put
+	if !isNewDBAlone || r.Reclaim {
+		return r.readBack, nil
+	}
+	judged, err := change.Checksum(r.Context(), r.Backend.Path)
+	return func(m *datadir.Member) error {
+		if written, err := change.Checksum(m.Context(), m.DB); err != nil || written != judged {
+			return errors.Join(errors.New("the db is not the one that was judged"), err)
+		}
+		return nil
+	}, err
 }
 
 func (r *repairer) readBack(m *datadir.Member) error {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 
 	"github.com/etcdmend/etcdmend/internal/disk"
 )
@@ -118,7 +119,7 @@ func carve(ctx context.Context, path string, file *disk.File) (*DB, error) {
 		return nil, err
 	}
 	size := info.Size()
-	db := &DB{Path: path, Size: size, source: file, closer: file, Other: MetaPage{Err: errMagic}}
+	db := &DB{Path: path, Size: size, source: file, closer: file, Other: MetaPage{Err: errMagic}, trailerMatches: new(atomic.Pointer[bool])}
 	db = db.WithContext(ctx)
 	db.Meta.PageSize = guessPageSize(file, size)
 	if db.Meta.PageSize == 0 {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/progress"
@@ -31,6 +32,8 @@ type DB struct {
 	ctx          context.Context
 	// commit is set for a view from OpenLive.
 	commit *commit
+	// trailerMatches points to nil until one of the file's views has hashed it.
+	trailerMatches *atomic.Pointer[bool]
 }
 
 // MetaError means that neither meta page is valid.
@@ -66,7 +69,7 @@ func Open(path string) (*DB, error) {
 }
 
 func newDB(path string, file io.ReaderAt, size int64) (*DB, error) {
-	db := &DB{Path: path, Size: size, file: file, source: file}
+	db := &DB{Path: path, Size: size, file: file, source: file, trailerMatches: new(atomic.Pointer[bool])}
 	if size%minPageSize == sha256.Size {
 		db.Size, db.HasTrailer = size-sha256.Size, true
 	}
@@ -144,6 +147,9 @@ func (db *DB) IsUnwrittenBackup() bool {
 
 // TrailerMatches reports whether a backup's trailer is the SHA-256 of its content.
 func (db *DB) TrailerMatches() (bool, error) {
+	if known := db.trailerMatches.Load(); known != nil {
+		return *known, nil
+	}
 	defer db.begin("hashing the db")()
 	stored := make([]byte, sha256.Size)
 	if _, err := db.file.ReadAt(stored, db.Size); err != nil {
@@ -153,7 +159,9 @@ func (db *DB) TrailerMatches() (bool, error) {
 	if _, err := io.CopyBuffer(sum, db.Content(), make([]byte, 256<<10)); err != nil {
 		return false, err
 	}
-	return bytes.Equal(stored, sum.Sum(nil)), nil
+	matches := bytes.Equal(stored, sum.Sum(nil))
+	db.trailerMatches.Store(&matches)
+	return matches, nil
 }
 
 // TrailerDiffers is the opposite of [DB.TrailerMatches], but is false for a file with a block that

@@ -67,7 +67,7 @@ func (d *memberDir) takeAway(file job.File) error {
 	if err := d.Remove(d.path(file)); err != nil {
 		return err
 	}
-	return d.SyncDir(nearestExisting(filepath.Dir(d.path(file))))
+	return d.SyncDir(durable.NearestExisting(filepath.Dir(d.path(file))))
 }
 
 // checkPut returns an error unless a Put's file is in place.

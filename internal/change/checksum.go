@@ -2,11 +2,7 @@ package change
 
 import (
 	"context"
-	"encoding/hex"
 	"fmt"
-	"hash/crc32"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
 	"github.com/etcdmend/etcdmend/job"
@@ -15,48 +11,27 @@ import (
 // A saved or a staged file may wait for days before it takes the place of a good one, and a db
 // has no checksums of its own. So the journal has one of each, and looks before the first step.
 
-// checksum is a file's CRC-32C in hex. An entry of an earlier release has none.
-type checksum string
-
 // Checksum returns that of a file, for [job.Step.Checksum].
 func Checksum(ctx context.Context, path string) (string, error) {
-	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
-	err := durable.CopyOf(ctx, path)(sum)
-	return hex.EncodeToString(sum.Sum(nil)), err
+	sum, err := durable.ChecksumOf(durable.CopyOf(ctx, path))
+	return string(sum), err
 }
 
-func (d *memberDir) checksumOf(path string) (checksum, error) {
-	sum, err := Checksum(d.Context(), path)
-	return checksum(sum), err
-}
-
-// sum notes the checksums of a step that has just been staged.
-func (d *memberDir) sum(c *Change, step *journalStep) error {
-	var both errgroup.Group
-	if step.Saved && !step.Linked {
-		both.Go(func() (err error) {
-			step.SavedSum, err = d.checksumOf(c.savedCopy(step.File))
-			return err
-		})
+// sum notes the checksum of the file that a Put has just staged.
+func (d *memberDir) sum(step *journalStep) (err error) {
+	step.StagedSum, err = durable.ChecksumOf(durable.CopyOf(d.Context(), durable.Staged(d.path(step.File))))
+	if err == nil && step.Checksum != "" && string(step.StagedSum) != step.Checksum {
+		return fmt.Errorf("the new %s was damaged on its way here", step.File)
 	}
-	if step.Op == job.Put {
-		both.Go(func() (err error) {
-			step.StagedSum, err = d.checksumOf(durable.Staged(d.path(step.File)))
-			if err == nil && step.Checksum != "" && step.StagedSum != checksum(step.Checksum) {
-				return fmt.Errorf("the new %s was damaged on its way here", step.File)
-			}
-			return err
-		})
-	}
-	return both.Wait()
+	return err
 }
 
-// hasRotted reports whether a file is there, but no longer reads as it was written.
-func (d *memberDir) hasRotted(path string, want checksum) bool {
+// hasRotted reports whether a file is there, but no longer reads as it was written. An entry of an earlier release has no checksums.
+func (d *memberDir) hasRotted(path string, want durable.Checksum) bool {
 	if want == "" || !durable.Exists(path) {
 		return false
 	}
-	got, err := d.checksumOf(path)
+	got, err := durable.ChecksumOf(durable.CopyOf(d.Context(), path))
 	return err != nil || got != want
 }
 

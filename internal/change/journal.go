@@ -95,8 +95,8 @@ type journalStep struct {
 	// SHA256 is that of a Put's new content. The db has none, as a failed start changes it.
 	SHA256 string `json:"sha256,omitempty"`
 	// SavedSum is that of the entry's copy, and StagedSum that of the new file until it is in place.
-	SavedSum  checksum `json:"saved_crc32c,omitempty"`
-	StagedSum checksum `json:"staged_crc32c,omitempty"`
+	SavedSum  durable.Checksum `json:"saved_crc32c,omitempty"`
+	StagedSum durable.Checksum `json:"staged_crc32c,omitempty"`
 }
 
 // Finished reports whether the change was made in full, and is not being undone.

@@ -99,7 +99,7 @@ func journalDir(root, given string) string {
 // the user that etcd runs as, who may be nil, unless somebody other than root has the place for it.
 func ownerOfDir(layout *datadir.Layout, user *int) (durable.Owner, error) {
 	folder := filepath.Dir(layout.SnapDir)
-	o, err := durable.OwnerOf(nearestExisting(folder))
+	o, err := durable.OwnerOf(durable.NearestExisting(folder))
 	switch isNew := !durable.Exists(folder); {
 	case isNew && os.Geteuid() != 0:
 		o = durable.Self()

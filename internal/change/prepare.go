@@ -21,11 +21,11 @@ import (
 // preflight refuses a plan that is bound to fail part-way.
 func (d *memberDir) preflight(plan *job.Plan) error {
 	need := map[string]int64{}
-	journal := nearestExisting(d.journal.dir)
+	journal := durable.NearestExisting(d.journal.dir)
 	for _, step := range plan.Steps {
 		path := d.path(step.File)
 		if step.Op == job.Put && !durable.IsUnnamed(step.Source) { // an unnamed db has taken its room already
-			need[nearestExisting(filepath.Dir(path))] += step.Size
+			need[durable.NearestExisting(filepath.Dir(path))] += step.Size
 		}
 		if info, err := os.Stat(path); err == nil && step.Op != job.Edit {
 			if isLinked := plan.Replacement != nil && step.File != DB && disk.SameDevice(path, journal); isLinked {
@@ -52,13 +52,6 @@ func (d *memberDir) preflight(plan *job.Plan) error {
 		}
 	}
 	return nil
-}
-
-func nearestExisting(dir string) string {
-	for !durable.Exists(dir) {
-		dir = filepath.Dir(dir)
-	}
-	return dir
 }
 
 // prepare journals one round of the plan and stages its files. It changes nothing that etcd
@@ -108,8 +101,10 @@ func (d *memberDir) prepare(plan *job.Plan, round job.Round, unchanged []snapdb.
 		if err := d.stage(c, &c.Steps[i]); err != nil {
 			return nil, err
 		}
-		if err := d.sum(c, &c.Steps[i]); err != nil {
-			return nil, err
+		if c.Steps[i].Op == job.Put {
+			if err := d.sum(&c.Steps[i]); err != nil {
+				return nil, err
+			}
 		}
 		if dir := filepath.Dir(d.path(c.Steps[i].File)); c.Steps[i].Op == job.Put && !slices.Contains(dirs, dir) {
 			dirs = append(dirs, dir)
@@ -219,6 +214,6 @@ func (d *memberDir) save(c *Change, step *journalStep) (err error) {
 			return err
 		}
 	}
-	step.Lost, err = d.Save(d.Context(), saved, d.journalOwner, path)
+	step.SavedSum, step.Lost, err = d.Save(d.Context(), saved, d.journalOwner, path)
 	return err
 }

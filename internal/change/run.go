@@ -27,6 +27,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/change/draft"
 	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
 	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -76,7 +77,7 @@ type run struct {
 // makes the planner's. It writes to none of them unless it has a plan for all.
 // It returns the plans that it showed, also with an error.
 func Run(ctx context.Context, request job.Request, planner Planner) (plans []*job.Plan, err error) {
-	r := &run{Request: request, ctx: ctx}
+	r := &run{Request: request, ctx: timeline.Remember(ctx)}
 	defer func() { err = r.end(plans, err) }()
 	if err := r.open(); err != nil {
 		return nil, err

@@ -30,3 +30,10 @@ func readDirect(file *os.File, p []byte, offset int64) (ok bool) {
 	copy(p, aligned[inBlock:])
 	return true
 }
+
+// Evict writes out what a file has in the page cache, and frees that.
+func Evict(file *os.File) error {
+	err := file.Sync()
+	_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED) // only advice
+	return err
+}

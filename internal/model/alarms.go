@@ -66,6 +66,7 @@ func (l *Ledger) applyAlarm(r *etcdserverpb.AlarmRequest) {
 	if a == nil || r.GetAction() == etcdserverpb.AlarmRequest_GET {
 		return
 	}
+	l.era = l.index
 	other.inForce = min(other.inForce, Maybe)
 	member := snapdb.ID(r.GetMemberID())
 	switch {

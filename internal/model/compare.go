@@ -31,7 +31,7 @@ func (p *Path) Taken(holds func(*Compare) Answer) Answer {
 // counts as one key that does not exist.
 func (k *Keys) holds(c *Compare) Answer {
 	if c.End == "" {
-		return k.State(c.Key).Passes(c)
+		return k.passes(k.State(c.Key), c)
 	}
 	found, all := k.InRange(c.Range)
 	if all && len(found) == 0 {
@@ -39,9 +39,19 @@ func (k *Keys) holds(c *Compare) Answer {
 	}
 	result := OnlyIf(all)
 	for _, key := range found {
-		result = min(result, key.Passes(c))
+		result = min(result, k.passes(key, c))
 	}
 	return result
+}
+
+// passes looks up a value, where its hash will not do.
+func (k *Keys) passes(key *Key, c *Compare) Answer {
+	if c.ordersValues() && key.Exists == Yes && k.ValueOf != nil {
+		if value := k.ValueOf(key); Hash(value) == key.Value {
+			return AnswerOf(isResult(c.Result, cmp.Compare(string(value), c.ordered)))
+		}
+	}
+	return key.Passes(c)
 }
 
 // Passes says whether a compare holds for this one key.

@@ -27,6 +27,46 @@ type decoder struct {
 	key string
 	// readsRevision is set once some txn reads at a revision.
 	readsRevision bool
+	// keys, unless it is nil, is the state before the request. The branches that it rules out are left out.
+	keys *Keys
+}
+
+// The fields of a request, of a txn and of one of its ops.
+const (
+	putRequest, deleteRequest, txnRequest, revokeRequest = 4, 5, 6, 9
+	txnCompare, txnSuccess, txnFailure                   = 1, 2, 3
+	getOp, putOp, deleteOp, txnOp                        = 1, 2, 3, 4
+)
+
+// OpaqueWrites returns the puts and deletes of an entry that [Paths] cannot follow, on whichever way they lie.
+func OpaqueWrites(e *entries.Entry) (writes []Write) {
+	var d decoder
+	for f := wire.Over(e.Data); e.Kind != entries.Unknown && f.Next(); {
+		switch f.Number {
+		case putRequest:
+			writes = append(writes, d.put(f.Bytes))
+		case deleteRequest:
+			writes = append(writes, d.deleteRange(f.Bytes))
+		case txnRequest:
+			writes = d.appendWrites(writes, f.Bytes)
+		}
+	}
+	return writes
+}
+
+func (d *decoder) appendWrites(writes []Write, txn []byte) []Write {
+	for f := wire.Over(txn); f.Next(); {
+		op := wire.Over(f.Bytes)
+		switch isOp := (f.Number == txnSuccess || f.Number == txnFailure) && op.Next(); {
+		case isOp && op.Number == putOp:
+			writes = append(writes, d.put(op.Bytes))
+		case isOp && op.Number == deleteOp:
+			writes = append(writes, d.deleteRange(op.Bytes))
+		case isOp && op.Number == txnOp:
+			writes = d.appendWrites(writes, op.Bytes)
+		}
+	}
+	return writes
 }
 
 func (d *decoder) paths(e *entries.Entry) (paths []*Path, ok bool) {
@@ -36,16 +76,19 @@ func (d *decoder) paths(e *entries.Entry) (paths []*Path, ok bool) {
 	if e.Kind == entries.Unknown || e.InvalidUTF8 {
 		return nil, false
 	}
-	const put, deleteRange, txn, leaseRevoke = 4, 5, 6, 9
-	for f := wire.Over(e.Data); paths == nil && f.Next(); {
+	return d.request(e.Data)
+}
+
+func (d *decoder) request(message []byte) (paths []*Path, ok bool) {
+	for f := wire.Over(message); paths == nil && f.Next(); {
 		switch f.Number {
-		case put:
+		case putRequest:
 			paths = []*Path{{Writes: []Write{d.put(f.Bytes)}}}
-		case deleteRange:
+		case deleteRequest:
 			paths = []*Path{{Writes: []Write{d.deleteRange(f.Bytes)}}}
-		case leaseRevoke:
+		case revokeRequest:
 			paths = []*Path{{Writes: []Write{{Kind: Revoke, Lease: number(f.Bytes, 1)}}}}
-		case txn:
+		case txnRequest:
 			if paths, ok = d.txn(f.Bytes); !ok {
 				return nil, false
 			}
@@ -111,6 +154,7 @@ func (d *decoder) deleteRange(message []byte) Write {
 func (d *decoder) compare(message []byte) Compare {
 	const result, target, key, version, created, modified, value, lease, rangeEnd = 1, 2, 3, 4, 5, 6, 7, 8, 64
 	c := Compare{Value: Hash(nil)}
+	var operand []byte
 	for f := wire.Over(message); f.Next(); {
 		switch f.Number {
 		case result:
@@ -122,49 +166,70 @@ func (d *decoder) compare(message []byte) Compare {
 		case version, created, modified, lease:
 			c.Operand = int64(f.Uint)
 		case value:
-			c.Value = Hash(f.Bytes)
+			c.Value, operand = Hash(f.Bytes), f.Bytes
 		case rangeEnd:
 			c.End = string(f.Bytes)
 		}
 	}
+	if c.ordersValues() {
+		c.ordered = string(operand)
+	}
 	return c
 }
 
+// txnRoom has all that a txn of Kubernetes needs, so that it takes one allocation and not eight.
+type txnRoom struct {
+	list       [2]*Path
+	paths      [2]Path
+	conditions [2]Condition
+	compare    [1]Compare
+	write      [1]Write
+}
+
 func (d *decoder) txn(message []byte) (paths []*Path, ok bool) {
-	const compare, success, failure = 1, 2, 3
-	var compares []Compare
+	room := new(txnRoom)
+	compares := room.compare[:0]
 	for f := wire.Over(message); f.Next(); {
-		if f.Number == compare {
+		if f.Number == txnCompare {
 			compares = append(compares, d.compare(f.Bytes))
 		}
 	}
-	held, heldOK := d.branch(&Path{Branch: "success", Conditions: []Condition{{compares, true}}}, message, success)
-	failed, failedOK := d.branch(&Path{Branch: "failure", Conditions: []Condition{{compares, false}}}, message, failure)
-	if len(compares) == 0 {
+	room.conditions = [2]Condition{{compares, true}, {compares, false}}
+	room.paths = [2]Path{{"success", room.conditions[:1:1], room.write[:0]}, {"failure", room.conditions[1:], nil}}
+	room.list = [2]*Path{&room.paths[0], &room.paths[1]}
+	held, heldOK := d.branch(room.list[:1], message, txnSuccess)
+	failed, failedOK := d.branch(room.list[1:], message, txnFailure)
+	holds := OnlyIf(len(compares) == 0)
+	if d.keys != nil {
+		holds = d.keys.Takes(&room.paths[0])
+	}
+	switch holds {
+	case Yes:
 		return held, heldOK
+	case No:
+		return failed, failedOK
+	default:
 	}
 	return append(held, failed...), heldOK && failedOK
 }
 
-// branch extends a path by each op of one branch. etcd evaluates nested compares before
+// branch extends paths by each op of one branch. etcd evaluates nested compares before
 // any write, so all conditions are on the state before the request.
-func (d *decoder) branch(start *Path, txn []byte, branch protowire.Number) (paths []*Path, ok bool) {
-	const get, put, deleteRange, nested = 1, 2, 3, 4
+func (d *decoder) branch(paths []*Path, txn []byte, branch protowire.Number) (_ []*Path, ok bool) {
 	const revisionOfGet = 4
-	paths = append(make([]*Path, 0, 2), start)
 	for f := wire.Over(txn); f.Next(); {
 		op := wire.Over(f.Bytes)
 		if f.Number != branch || !op.Next() {
 			continue
 		}
 		switch op.Number {
-		case get:
+		case getOp:
 			d.readsRevision = d.readsRevision || number(op.Bytes, revisionOfGet) != 0
-		case put:
+		case putOp:
 			addWrite(paths, d.put(op.Bytes))
-		case deleteRange:
+		case deleteOp:
 			addWrite(paths, d.deleteRange(op.Bytes))
-		case nested:
+		case txnOp:
 			tails, ok := d.txn(op.Bytes)
 			if !ok || len(tails)*len(paths) > maxPaths {
 				return nil, false

@@ -27,6 +27,9 @@ type Key struct {
 // Keys is the keyspace at one point of the log, as far as it is known. Change a
 // Key only through Set, unless it is to say that the key is, or may be, gone.
 type Keys struct {
+	// ValueOf, unless it is nil, returns the stored value of a key. It counts only if it has the key's hash.
+	ValueOf func(*Key) []byte
+
 	named packed.Table[Key]
 	// ordered and leased have the keys that may exist, by name and by the leases that
 	// they may have. A key that is gone leaves them when a search next meets it, so

@@ -34,13 +34,17 @@ type Ledger struct {
 	storedAt                              uint64
 	// anonymousAdmitted is the assumption that auth is off for a request that names no user.
 	anonymousAdmitted bool
+	// ownsLeases is the assumption that a sender may write each key of the leases that it names.
+	ownsLeases bool
 
 	noSpace, corrupt alarm
 	rowsRunAhead     bool
 
 	index uint64 // of the entry last passed
-	// inDoubt is set while passing an entry that may not have been applied.
-	inDoubt bool
+	// era is the last of those that may have changed auth or an alarm.
+	era uint64
+	// inDoubt is set while passing an entry that may not have been applied, and isLetThrough one that was surely admitted.
+	inDoubt, isLetThrough bool
 }
 
 // unbounded is above any auth revision, and has room to be counted up from.
@@ -52,7 +56,7 @@ func (l *Ledger) Forget() {
 		beliefs: map[fact]belief{}, dependents: map[fact]map[fact]bool{}, regranted: map[fact]bool{}, hashes: l.hashes,
 		passwords: map[fact]plainPasswords{}, ctx: l.ctx,
 		authRevisionBound: unbounded, storedAuthRevision: l.storedAuthRevision, storedAt: l.storedAt,
-		noSpace: unknownAlarm(), corrupt: unknownAlarm(), rowsRunAhead: l.rowsRunAhead, index: l.index,
+		noSpace: unknownAlarm(), corrupt: unknownAlarm(), rowsRunAhead: l.rowsRunAhead, index: l.index, era: l.index,
 	}
 }
 
@@ -91,6 +95,7 @@ func (l *Ledger) Pass(index uint64, request *etcdserverpb.InternalRaftRequest) {
 	case request.GetLeaseRevoke() != nil:
 		l.revokeLease(request)
 	case request.GetAuthEnable() != nil || changesAuth(request):
+		l.era = index
 		l.applyAuth(request)
 	}
 }
@@ -111,6 +116,9 @@ func (l *Ledger) Unrestricted() bool { return l.alarmed() == No && l.has(authEna
 func (l *Ledger) Admits(request *etcdserverpb.InternalRaftRequest) Answer {
 	if request == nil {
 		return Maybe
+	}
+	if l.isLetThrough {
+		return Yes
 	}
 	// A read of a revision that is not there fails the txn, but before 3.7 only on
 	// the member that received it.

@@ -34,6 +34,8 @@ func OpenLedger(m *datadir.Member, backend *datadir.Backend, after uint64) (*Led
 type Change struct {
 	Index   uint64
 	Request *etcdserverpb.InternalRaftRequest
+	// IsLetThrough is set if its [Provisos] have been found to hold.
+	IsLetThrough bool
 }
 
 // Changes are such entries in order, kept so that several ledgers need only one read of the log.
@@ -42,7 +44,7 @@ type Changes []Change
 // Add keeps an entry if it moves a ledger.
 func (list *Changes) Add(e *entries.Entry) {
 	if MovesLedger(e.Kind) {
-		*list = append(*list, Change{e.Index, e.Request()})
+		*list = append(*list, Change{Index: e.Index, Request: e.Request()})
 	}
 }
 
@@ -62,7 +64,7 @@ func (list Changes) Follow(m *datadir.Member, from Rows, after uint64, to Rows) 
 		return nil, err
 	}
 	for _, change := range list.Between(after, to.Last) {
-		l.inDoubt = change.Index > to.ConsistentIndex
+		l.inDoubt, l.isLetThrough = change.Index > to.ConsistentIndex, change.IsLetThrough
 		l.Pass(change.Index, change.Request)
 	}
 	return l, nil

@@ -29,6 +29,12 @@ type Compare struct {
 	// Operand is the number that it is against, and Value the [Hash] of the value.
 	Operand int64
 	Value   uint64
+	// ordered is the value itself, if it ordersValues.
+	ordered string
+}
+
+func (c *Compare) ordersValues() bool {
+	return c.Target == etcdserverpb.Compare_VALUE && (c.Result == etcdserverpb.Compare_GREATER || c.Result == etcdserverpb.Compare_LESS)
 }
 
 // WriteKind is what a write does.

@@ -85,6 +85,9 @@ func (s sender) passes(right Right) Answer {
 
 // mayUseLease takes the right to write each of a lease's keys, which the ledger does not follow.
 func (s sender) mayUseLease() Answer {
+	if s.ownsLeases && s.has(userOf(s.header.GetUsername())) == Yes && s.isCurrent() == Yes {
+		return Yes
+	}
 	return max(Maybe, s.may(authpb.Permission_WRITE, entries.KeyRange{Key: []byte{0}, End: []byte{0}}))
 }
 

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"bytes"
 	"iter"
 
 	"github.com/etcdmend/etcdmend/entries"
@@ -14,19 +15,38 @@ type Request struct {
 	// Paths are none if it cannot write, or is opaque: it cannot be followed, and may have written any key.
 	Paths    []*Path
 	IsOpaque bool
-	// OpaquePuts are the keys that an opaque txn puts on any of its ways.
-	OpaquePuts []string
+	// AnyWay has the writes of an opaque request on all of its ways, unless it cannot be decoded.
+	AnyWay *Path
 	// Admitted says whether auth and alarms let it through, and IsUnrestricted whether those are surely off.
 	Admitted       Answer
 	IsUnrestricted bool
+	// Provisos may be set if Admitted is Maybe. Passage is zero unless it is a put that would be a precedent.
+	Provisos *Provisos
+	Passage  Passage
 	// CompactsTo is the revision of a compaction, and Grants the lease of a grant whose ID is surely new.
 	CompactsTo, Grants int64
 
 	leases map[int64]Answer
+	// opaqueTxn is the request of an entry that has too many ways.
+	opaqueTxn []byte
+}
+
+// Narrow gives an opaque txn its paths, if some keys leave few enough of them open.
+func (r *Request) Narrow(keys *Keys) {
+	if r.opaqueTxn == nil {
+		return
+	}
+	d := decoder{keys: keys}
+	if paths, isFollowed := d.request(r.opaqueTxn); isFollowed {
+		r.Paths, r.IsOpaque = paths, false
+	}
 }
 
 // MayWrite reports whether the request can make a revision.
 func (r *Request) MayWrite() bool { return r.IsOpaque || len(r.Paths) > 0 }
+
+// IsRevoke reports whether it ends a lease.
+func (r *Request) IsRevoke() bool { return len(r.Paths) == 1 && r.Paths[0].IsRevoke() }
 
 // HasLease says whether the request finds a lease that it names.
 func (r *Request) HasLease(id int64) Answer { return r.leases[id] }
@@ -69,15 +89,22 @@ func (l *Ledger) requestOf(e *entries.Entry, isUnrestricted bool) *Request {
 		}
 	default:
 	}
-	if r.IsOpaque {
-		e.Ops(func(op entries.Op) {
-			if op.Type == entries.PutOp {
-				r.OpaquePuts = append(r.OpaquePuts, string(op.Key))
-			}
-		})
+	if r.IsOpaque && e.Kind != entries.Unknown {
+		r.AnyWay = &Path{Writes: OpaqueWrites(e)}
+		paths = []*Path{r.AnyWay}
+	}
+	if r.IsOpaque && e.Kind == entries.Txn && !e.InvalidUTF8 {
+		r.opaqueTxn = bytes.Clone(e.Data)
 	}
 	if !isUnrestricted || d.readsRevision || r.IsOpaque {
-		r.Admitted = l.Admits(e.Request())
+		request := e.Request()
+		r.Admitted = l.Admits(request)
+		if r.Admitted == Maybe && request != nil {
+			r.Provisos = l.provisosFor(request)
+		}
+		if request.GetLeaseGrant() == nil && NeedsSpace(request) == Yes {
+			r.Passage = l.passageOf(request)
+		}
 	}
 	for _, path := range paths {
 		for i := range path.Writes {

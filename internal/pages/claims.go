@@ -22,7 +22,11 @@ type Claim struct {
 
 // Claims returns those of all pages. The claims of neighbours follow each other.
 func (f *File) Claims() []Claim {
-	claims := make([]Claim, 0, 2*len(f.leaves)+maxRoots)
+	count := len(f.leaves) + maxRoots
+	for _, p := range f.branches {
+		count += len(p.children())
+	}
+	claims := make([]Claim, 0, count)
 	gapAfter := func(leaf *Page, to Position, by *Page) {
 		// A stale leaf may be from before it took in its neighbour's rows.
 		isStale := leaf != nil && (by.IsNewest || leaf.IsNewest) && !by.isLeaf() && leaf.predates(by.shape().missing)

@@ -194,9 +194,11 @@ func (f *File) addLeaf(page *snapdb.Page) *Page {
 	var oneRun [1]Range
 	runs, inRun := oneRun[:0], false
 	var unsound []Position
-	eachItem(page, func(item *snapdb.Item, kv *snapdb.KeyValue, isSound bool) {
+	var kv leafReader
+	for i := range page.Items {
+		isSound := kv.decode(&page.Items[i])
 		at := PositionOf(kv.Revision)
-		if item == &page.Items[0] {
+		if i == 0 {
 			p.First = at
 		}
 		if !isSound {
@@ -205,7 +207,7 @@ func (f *File) addLeaf(page *snapdb.Page) *Page {
 			if len(kv.Key) > 0 && !kv.Tombstone {
 				f.UnsoundKeys[at] = string(kv.Key)
 			}
-			return
+			continue
 		}
 		if !inRun {
 			runs = append(runs, Range{From: at})
@@ -213,7 +215,7 @@ func (f *File) addLeaf(page *snapdb.Page) *Page {
 		p.end, inRun = at.Next(), true
 		runs[len(runs)-1].To = p.end
 		f.HasBump = f.HasBump || kv.IsBump()
-	})
+	}
 	p.closed = inRun && page.Regular
 	if len(unsound) > 0 {
 		p.odd = &oddLeaf{runs: slices.Clone(runs), unsound: unsound}

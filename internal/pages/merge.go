@@ -106,13 +106,14 @@ func (m *Merge) read(leaf *Page) ([]Row, error) {
 		return nil, err
 	}
 	rows := make([]Row, 0, len(page.Items))
-	eachItem(page, func(item *snapdb.Item, kv *snapdb.KeyValue, isSound bool) {
-		if isSound {
-			row := NewRow(leaf.File.DB, item, kv)
+	var kv leafReader
+	for i := range page.Items {
+		if item := &page.Items[i]; kv.decode(item) {
+			row := NewRow(leaf.File.DB, item, &kv.KeyValue)
 			row.Leaf = leaf
 			rows = append(rows, row)
 		}
-	})
+	}
 	return rows, nil
 }
 

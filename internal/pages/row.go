@@ -119,18 +119,19 @@ func (r *Row) LostSectorsOf(other *Row) (bool, error) {
 	return true, nil
 }
 
-// eachItem decodes the items of a leaf. A sound one is in order, and has numbers that etcd can have given it.
-func eachItem(page *snapdb.Page, visit func(item *snapdb.Item, kv *snapdb.KeyValue, isSound bool)) {
-	var last Position
-	var kv snapdb.KeyValue
-	for i := range page.Items {
-		item := &page.Items[i]
-		isSound := kv.Decode(item) == nil && IsPossible(&kv) && last.Before(PositionOf(kv.Revision))
-		if isSound {
-			last = PositionOf(kv.Revision)
-		}
-		visit(item, &kv, isSound)
+// leafReader decodes the items of a leaf in turn. The zero value is before the first.
+type leafReader struct {
+	snapdb.KeyValue
+	last Position
+}
+
+// decode reports whether the next item is sound: in order, and with numbers that etcd can have given it.
+func (r *leafReader) decode(item *snapdb.Item) (isSound bool) {
+	isSound = r.Decode(item) == nil && IsPossible(&r.KeyValue) && r.last.Before(PositionOf(r.Revision))
+	if isSound {
+		r.last = PositionOf(r.Revision)
 	}
+	return isSound
 }
 
 // IsPossible reports whether etcd can have written a row.

@@ -12,6 +12,7 @@
 //	rows.go      Each row has a stored copy, or is what an entry of the log must have
 //	             written. No copy and no entry contradicts it.
 //	entries.go   Each entry did what the keys, leases, auth and alarms before it demand.
+//	refusals.go  An entry with no row was refused only if the files leave a reason for that.
 //	holes.go     Every revision is accounted for, by pages that list all its rows, or by
 //	             entries whose outcome leaves no choice (firm.go).
 //	mark.go      Each key that a compaction left is shown to have been live at the mark,
@@ -56,6 +57,8 @@
 //   - In a cluster, entries that etcd has cut off a log come back from a leader, unless others have taken their place (cut.go).
 //   - A row that has the key and value of exactly one logged put was made by that put.
 //   - If a txn's compare holds for a key's revision, its client had read that revision.
+//   - An entry that left no trace did nothing, if what would decide that is older than the log or the mark: a key, a lease,
+//     or an alarm or a login that no earlier put under the same auth and alarms vouches for. On 3.4 no put does.
 //   - Where package model cannot tell whether auth or an alarm let a request through,
 //     etcd's own applier can, and the witness reports it truly.
 //   - A full last segment is the log's last, if the db is as etcd left it within that segment.

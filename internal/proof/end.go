@@ -95,18 +95,12 @@ func (c *checker) checkLogEnd() error {
 	return nil
 }
 
-// hasCommitBeyondLog reports whether a free page shows that a sole voter went on past both the db and the log, and changed more than keys.
+// hasCommitBeyondLog reports whether a free page shows that a sole voter went on past both the db and the log.
 func (c *checker) hasCommitBeyondLog() bool {
-	m := c.Member
-	return slices.ContainsFunc(c.Own.Roots, func(r *pages.Root) bool {
-		isBeyond := r.ConsistentIndex > max(m.Log.Last(), c.DB.ConsistentIndex) && !c.mayBeOldClusters(r)
-		if !isBeyond || c.DB.DB == nil || !m.WithBackend(c.DB).SoleVoter() {
-			return false
-		}
-		isLogged := func(part rowPart) bool { return c.Logged.mayChangePart(part, c.DB.ConsistentIndex, WholeLog) }
-		bucket, _ := c.firstDifferingBucket(r.Backend, isLogged) // what cannot be read shows nothing
-		return bucket != ""
-	})
+	isBeyond := func(r *pages.Root) bool {
+		return r.ConsistentIndex > max(c.Member.Log.Last(), c.DB.ConsistentIndex) && !c.mayBeOldClusters(r)
+	}
+	return c.DB.DB != nil && c.Member.WithBackend(c.DB).SoleVoter() && slices.ContainsFunc(c.Own.Roots, isBeyond)
 }
 
 // hasDamagedEnd reports damage that no entry follows, other than a write that never finished.

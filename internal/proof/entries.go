@@ -48,11 +48,13 @@ type replay struct {
 	surestMark NamedRevision
 
 	steps
+	refusals
 }
 
 func (c *checker) followLog() (err error) {
 	m, last := c.Member, c.DB.ConsistentIndex
 	c.keys, c.unsettled = model.NewKeys(false), map[*model.Key]uint64{}
+	c.keys.ValueOf = c.storedValue
 	c.at = model.Span{First: 1, Last: model.Endless}
 	c.lostTrackAt = 1
 	c.findPins()
@@ -107,7 +109,10 @@ func (c *checker) followStretch(after, upTo uint64) error {
 			c.passGap(c.request.Index)
 		}
 		c.index = c.request.Index
-		c.follow(c.nextOutcome())
+		said := c.follow(c.nextOutcome())
+		if c.Placed != nil && c.request.MayWrite() && c.isPlaced() {
+			c.Placed(Outcome{c.index, c.at.First, said.Wrote})
+		}
 	}
 	if c.index < upTo {
 		c.passGap(upTo + 1)
@@ -160,7 +165,14 @@ func (c *checker) loseTrack() {
 	c.breakRun()
 }
 
-func (c *checker) follow(said Outcome) {
+// follow returns what the witness said, with what the count adds to that.
+func (c *checker) follow(said Outcome) Outcome {
+	if c.isPlaced() && c.at.First >= c.mark {
+		c.request.Narrow(c.keys)
+	}
+	if isPutOrDelete := c.request.MayWrite() && !c.request.IsRevoke(); !isPutOrDelete {
+		c.ruleOutRefusal()
+	}
 	switch r := c.request; {
 	case r.IsOpaque:
 		c.dropPins(r.Index)
@@ -171,10 +183,11 @@ func (c *checker) follow(said Outcome) {
 			c.arriveAt(said.Revision)
 		}
 	case len(r.Paths) > 0:
-		c.followWrite(said)
+		said.Wrote = c.followWrite(said)
 	case r.Admitted == model.Yes && r.CompactsTo <= c.at.First && r.CompactsTo > c.surestMark.Revision:
 		c.surestMark = NamedRevision{c.index, r.CompactsTo}
 	}
+	return said
 }
 
 // forecast is what the state before an entry leaves it free to do.
@@ -238,15 +251,21 @@ func (c *checker) changes(path *model.Path) model.Answer {
 	return changes
 }
 
-func (c *checker) followWrite(said Outcome) {
+func (c *checker) followWrite(said Outcome) (wrote model.Answer) {
 	if said.Revision != 0 && said.Wrote == model.Maybe && c.isPlaced() {
 		said.Wrote = model.AnswerOf(said.Revision > c.at.First)
+	}
+	if said.Revision == 0 && c.request.Provisos != nil {
+		said = c.shownByRows()
 	}
 	isPlaced := said.Revision != 0 && said.Wrote != model.Maybe
 	if isPlaced && said.Wrote == model.Yes {
 		c.arriveAt(said.Revision - 1)
 	} else if isPlaced {
 		c.arriveAt(said.Revision)
+	}
+	if isPlaced && said.Wrote == model.No && !c.request.IsRevoke() {
+		c.ruleOutRefusal()
 	}
 	f := c.forecast()
 	// Below the mark, the revision may have been raised with no entry.
@@ -260,7 +279,7 @@ func (c *checker) followWrite(said Outcome) {
 		if said.Revision != 0 {
 			c.arriveAt(said.Revision)
 		}
-		return
+		return said.Wrote
 	}
 	c.passPins(c.index)
 	isByApplier := c.Replayed != 0 && c.index >= c.Replayed && f.byKeys != model.Maybe
@@ -274,6 +293,7 @@ func (c *checker) followWrite(said Outcome) {
 	default:
 		c.noteIdle(f)
 	}
+	return said.Wrote
 }
 
 // isPlaced reports whether the revision is known, and the rows up to it have been taken in.

@@ -132,20 +132,13 @@ func (l *Logged) addPath(index uint64, path *model.Path) {
 	}
 }
 
-// addOpaque is for a txn that cannot be followed. Its puts may have any value.
+// addOpaque is for a request that cannot be followed.
 func (l *Logged) addOpaque(e *entries.Entry) {
-	e.Ops(func(op entries.Op) {
-		keys := model.Range{Key: string(op.Key), End: string(op.End)}
-		l.addName(e.Index, keys)
+	e.Ops(func(op entries.Op) { l.addName(e.Index, model.Range{Key: string(op.Key), End: string(op.End)}) })
+	for _, w := range model.OpaqueWrites(e) {
+		l.addWrite(e.Index, &w)
 		l.hasMixedTxn = true
-		switch op.Type {
-		case entries.PutOp:
-			l.addWrite(e.Index, &model.Write{Kind: model.Put, Range: keys, KeepsValue: true, KeepsLease: true})
-		case entries.DeleteOp:
-			l.addWrite(e.Index, &model.Write{Kind: model.Delete, Range: keys})
-		default:
-		}
-	})
+	}
 }
 
 func (l *Logged) addName(index uint64, keys model.Range) {

@@ -57,15 +57,21 @@ func (c *memberCheck) checkVersions() {
 		}
 	}
 	snap := c.snapThatLogContinues()
-	if !logged && (snap == nil || snap.V2.Version.IsZero()) {
-		return
-	}
+	isShown := logged || (snap != nil && !snap.V2.Version.IsZero())
 	cluster, storage := c.db.ClusterVersion, c.db.StorageVersion
-	if !cluster.IsZero() && !slices.Contains(had, cluster) && len(c.LostForcedSnapshots()) == 0 {
+	if isShown && !cluster.IsZero() && !slices.Contains(had, cluster) && len(c.LostForcedSnapshots()) == 0 {
 		c.differs("The db has cluster version %s, which neither the log nor a snapshot has", cluster)
 	}
-	// 3.5 keeps any storage version that it finds, and a downgrade lowers it last.
-	follows := cluster.AtLeast(release.V(6, 0)) && !c.db.Downgrade.Enabled && !c.Restored()
+	had = append(had, cluster)
+	// A downgrade goes down one minor, and lowers the storage version last.
+	if downgrade := c.db.Downgrade; downgrade.Enabled {
+		had = append(had, release.V(downgrade.Target.Minor+1, 0))
+	}
+	if c.WritesAs37() { // after a restore it may have the backup's, whatever the cluster runs
+		had = append(had, release.V(7, 0))
+	}
+	// 3.5 keeps any storage version that it finds.
+	follows := cluster.AtLeast(release.V(6, 0)) || c.db.Downgrade.Enabled
 	impossible := storage.Major != 3 || storage.Patch != 0 || !storage.AtLeast(release.V(5, 0))
 	if storage.IsZero() {
 		return

@@ -95,8 +95,9 @@ func (c *checker) mayComeFromLog(row *pages.Row) bool {
 	if log == nil || row.Main > c.DB.Revision+int64(log.Reach(c.DB.ConsistentIndex)-c.DB.ConsistentIndex) {
 		return false
 	}
+	mayBeRevoked := row.Tombstone && c.Logged.MayChangeBucket(snapdb.LeaseBucket, c.DB.ConsistentIndex, WholeLog)
 	// A follower applies an entry before it logs it, and gets it again.
-	return row.Tombstone || c.Logged.mayHaveWritten(row) || !c.Member.SoleVoter()
+	return mayBeRevoked || c.Logged.mayHaveWritten(row) || !c.Member.SoleVoter()
 }
 
 func (c *checker) drop(row *pages.Row) {

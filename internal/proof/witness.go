@@ -12,6 +12,8 @@ type Claim struct {
 	DB *datadir.Backend
 	Goal
 	Witness
+	// Placed, unless it is nil, is told the outcome of each entry whose revision the check comes to know.
+	Placed func(Outcome)
 }
 
 // Goal says what a db is to stand for. The zero value is a member's db, beside the rest of its log.

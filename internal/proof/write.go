@@ -133,6 +133,7 @@ func (r *revisionCheck) put(put *model.Write) {
 	}
 	if stored != nil && r.Logged.SoleMaker(stored) == r.index {
 		r.pinStep(r.stepNumber())
+		r.notePrecedent()
 	}
 	switch s := r.nextRow(want); {
 	case s != nil:

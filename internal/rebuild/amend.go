@@ -44,6 +44,9 @@ func (e *search) amendedTree(judged *candidate) (*candidate, error) {
 	if c == nil || err != nil {
 		return nil, err
 	}
+	if err := e.makeScratch(c); err != nil {
+		return nil, err
+	}
 	c.base, c.isCopy = "the db, with "+text.Count(len(rows), "value")+" from the log", false
 	if err := c.scratch.Edit(rows); err != nil {
 		return nil, errors.Join(err, c.scratch.Remove())

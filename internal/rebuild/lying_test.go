@@ -158,6 +158,7 @@ func finishedCandidates(t *testing.T, e *search, count int) iter.Seq[*candidate]
 			if c == nil {
 				continue
 			}
+			must(t, e.makeScratch(c))
 			_, err = e.finish(c, Moment{})
 			must(t, err)
 			count--

@@ -29,7 +29,8 @@ func (e *search) patchedTree() (*candidate, error) {
 	if !listsAllDamage || slices.ContainsFunc(survey.Damage, cannotBeInnerLeaf) {
 		return nil, nil
 	}
-	rows, err := timeline.Fill(e.Member, own, e.Logged)
+	first, _ := snapdb.ParseRevision(survey.Damage[0].Low) // as of any inner leaf
+	rows, err := timeline.Fill(e.Member, own, e.Logged, first.Main)
 	doesNotFit := func(row *timeline.Row) bool { return row.Logged.ValueOf != nil || !liesIn(row, survey.Damage) }
 	if len(rows) == 0 || len(rows) > maxPatchedRows || slices.ContainsFunc(rows, doesNotFit) || err != nil {
 		return nil, err

@@ -23,6 +23,8 @@ import (
 	"hash/crc32"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/proof"
@@ -75,6 +77,8 @@ type Result struct {
 	sources        []*proof.Source
 	// checksum is that of the data as it was judged.
 	checksum uint32
+	// judged is the member's own db if the Scratch is a plain copy of it, and otherwise nil.
+	judged *datadir.Backend
 }
 
 // Run rebuilds a member's db, and returns the result whatever the verdict. For a
@@ -120,10 +124,7 @@ func (e *search) findBest() (best *Result, err error) {
 			best.Foreign = append(best.Foreign, s.Name)
 		}
 	}
-	err = e.readDB(best.Scratch, func(db *datadir.Backend) (err error) {
-		best.checksum, err = checksumOf(db.DB)
-		return err
-	})
+	err = e.noteChecksum(best)
 	// Once the user has accepted a copy, its free pages must not contradict it again.
 	isContradicted := best.Has(proof.CopiesDiffer, proof.StateCopiesDiffer, proof.KeyMayBeLost, proof.KeyMayBeGone, proof.KeyMissing, proof.KeyBack)
 	// A peer's free pages may have a commit that it was just making, which is not of this member's past.
@@ -155,13 +156,19 @@ func (e *search) try(propose proposal, unreachable *Unreachable) (result *Result
 	if c == nil || err != nil {
 		return nil, err
 	}
+	if c.isCopy && e.hasNothingToApply(c) {
+		return e.tryAsItLies(c)
+	}
+	if err := e.makeScratch(c); err != nil {
+		return nil, err
+	}
 	if e.options.Past {
 		result, err = e.goTo(c, unreachable)
 	} else {
 		result, err = e.finish(c, Moment{})
 	}
 	if result != nil && err == nil {
-		err = e.judge(c, result)
+		err = e.readDB(c.scratch, func(db *datadir.Backend) error { return e.judge(c, db, result) })
 	}
 	// Free pages have bits of any time, which are no reason to offer a moment.
 	isFragment := result != nil && e.options.Past && c.assembled && unreachable.hasWholeBase && result.Proof() == proof.Lossy
@@ -171,19 +178,52 @@ func (e *search) try(propose proposal, unreachable *Unreachable) (result *Result
 	return result, nil
 }
 
-// judge hands a finished candidate to the judge, with the witness for it.
-func (e *search) judge(c *candidate, r *Result) error {
-	err := e.readDB(c.scratch, func(db *datadir.Backend) (err error) {
-		c.Admitted = slices.Concat(c.losses(), c.lateLosses)
-		r.Verdict, err = timeline.Check(e.Evidence, c.whole, proof.Claim{DB: db, Goal: e.options.Goal, Witness: c.Witness})
-		return err
-	})
+func (e *search) hasNothingToApply(c *candidate) bool {
+	log := e.Member.Log
+	return !e.options.Past && (log == nil || (log.Last() <= c.index && len(log.Faults) == 0 && e.ReplacedFrom == 0))
+}
+
+// tryAsItLies judges the member's db in its own file, whose rows the judge then reads only once. It makes the copy meanwhile.
+func (e *search) tryAsItLies(c *candidate) (*Result, error) {
+	r := &Result{Base: c.base, BaseIndex: c.index, Index: c.index, Revision: c.whole.Revision, IsCopy: true, judged: c.whole}
+	var copying errgroup.Group
+	copying.Go(func() error { return e.makeScratch(c) })
+	if err := cmp.Or(e.judge(c, c.whole, r), copying.Wait()); err != nil {
+		return nil, errors.Join(err, c.scratch.Remove())
+	}
+	r.Scratch = c.scratch
+	return r, nil
+}
+
+// judge hands the db of a finished candidate to the judge, with the witness for it.
+func (e *search) judge(c *candidate, db *datadir.Backend, r *Result) (err error) {
+	c.Admitted = slices.Concat(c.losses(), c.lateLosses)
+	r.Verdict, err = timeline.Check(e.Evidence, c.whole, proof.Claim{DB: db, Goal: e.options.Goal, Witness: c.Witness})
 	r.Notes = append(c.notes, r.Notes...)
 	for _, row := range r.Mended {
 		r.Notes = append(r.Notes, fmt.Sprintf("Revision %d of key %s is damaged in the db. Its other copy has a checksum, or lacks no sector.", row.Main, text.Word(row.Key)))
 	}
 	c.verdict, r.sources = &r.Verdict, c.DrawsOn
 	return err
+}
+
+func (e *search) noteChecksum(r *Result) error {
+	var judged uint32
+	var summing errgroup.Group
+	if r.judged != nil {
+		summing.Go(func() (err error) {
+			judged, err = checksumOf(r.judged.DB)
+			return err
+		})
+	}
+	err := e.readDB(r.Scratch, func(db *datadir.Backend) (err error) {
+		r.checksum, err = checksumOf(db.DB)
+		return err
+	})
+	if err := cmp.Or(err, summing.Wait()); err != nil || r.judged == nil || judged == r.checksum {
+		return err
+	}
+	return fmt.Errorf("%s gave other data to its copy than to the judge", r.judged.Path)
 }
 
 // HasDataOf reports whether a db, such as a copy of the result, has the data that was judged.

@@ -44,7 +44,7 @@ func (e *search) wholeStates() []proposal {
 	return append(all, func() (*candidate, error) { return e.amendedTree(own) }, e.patchedTree)
 }
 
-// ownTree proposes the member's db as its last commit left it.
+// ownTree proposes the member's db as its last commit left it. If that is the db as it is, it is yet to be copied.
 func (e *search) ownTree() (c *candidate, err error) {
 	r := e.Own.Newest()
 	if r == nil || !r.IsIntact() {
@@ -61,8 +61,7 @@ func (e *search) ownTree() (c *candidate, err error) {
 	}
 	c.whole = backend
 	if c.isCopy {
-		c.scratch, err = scratch.Copy(e.Member.Context(), own.DB, e.logSize())
-		return c, err
+		return c, nil
 	}
 	c.base = "the newest commit that a search of the db found"
 	if r.IsMeta {
@@ -84,6 +83,14 @@ func (e *search) sourceTree(s *proof.Source) (c *candidate, err error) {
 	}
 	c.scratch, err = scratch.Copy(e.Member.Context(), s.Backend.DB, e.logSize())
 	return c, err
+}
+
+// makeScratch copies the member's db for a candidate that has yet to get its own.
+func (e *search) makeScratch(c *candidate) (err error) {
+	if c.scratch == nil {
+		c.scratch, err = scratch.Copy(e.Member.Context(), c.whole.DB, e.logSize())
+	}
+	return err
 }
 
 func (e *search) emptyDB() (c *candidate, err error) {

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/change/draft"
 	"github.com/etcdmend/etcdmend/internal/site"
 	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -41,6 +43,9 @@ func (r *restore) judge(ctx context.Context) error {
 	all := s.All()
 	if err := cmp.Or(requireOneCluster(all), change.RequireUnderstood(s.Member)); err != nil {
 		return err
+	}
+	if dir := r.sites[0].Dir; !r.Request.DryRun && !slices.ContainsFunc(r.Hosts, func(host site.Member) bool { return host.IsFar }) {
+		ctx = draft.Beside(ctx, filepath.Join(dir, "member", "snap", "db"))
 	}
 	var best *attempt
 	for i, m := range all {

@@ -117,3 +117,11 @@ func (e *joinEntry) writingPaths() []*model.Path {
 	}
 	return slices.DeleteFunc(slices.Clone(e.Paths), func(p *model.Path) bool { return !p.HasWrites() })
 }
+
+// ways returns paths that together have every write that the entry is known to name.
+func (e *joinEntry) ways() []*model.Path {
+	if e.AnyWay != nil {
+		return []*model.Path{e.AnyWay}
+	}
+	return e.Paths
+}

@@ -37,10 +37,7 @@ type makers struct {
 func newMakers(entries []*joinEntry) *makers {
 	m := &makers{keepsValue: map[string]bool{}}
 	for i, e := range entries {
-		for _, key := range e.OpaquePuts {
-			m.add(int32(i), &model.Write{Kind: model.Put, Range: model.Range{Key: key}, KeepsValue: true})
-		}
-		for _, path := range e.Paths {
+		for _, path := range e.ways() {
 			for _, w := range path.Writes {
 				if w.Kind == model.Put {
 					m.add(int32(i), &w)
@@ -330,12 +327,12 @@ func (p *pinner) writesSince(made put) int64 { return p.entries[p.last].pin - ma
 
 // pathMaking counts the paths of an entry that can have made a put, and returns the last.
 func pathMaking(e *joinEntry, made put) (making *model.Path, count int) {
-	if slices.Contains(e.OpaquePuts, made.key) {
-		const several = 2
-		return &model.Path{}, several
-	}
 	isPut := func(w model.Write) bool {
 		return w.Kind == model.Put && w.Key == made.key && (made.value == anyValue || w.Value == made.value)
+	}
+	if e.AnyWay != nil && slices.ContainsFunc(e.AnyWay.Writes, isPut) {
+		const several = 2
+		return &model.Path{}, several
 	}
 	for _, path := range e.writingPaths() {
 		isTooNew := false

@@ -78,7 +78,7 @@ type placer struct {
 	// lastPin is the last row with a sole maker, and pins counts those that came in a row.
 	lastPin proof.NamedRevision
 	pins    int
-	// soleMade has the revision of each such row up to the mark, by its maker.
+	// soleMade has the revision of each such row in the first window, which reaches past the mark, by its maker.
 	soleMade map[uint64]int64
 
 	// filled are the rows of the holes so far, and hasOpenHole is set if the log did not give them all.
@@ -96,7 +96,7 @@ func (p *placer) run() (*Placement, error) {
 	if log == nil || p.db.DB == nil {
 		return &Placement{}, nil
 	}
-	p.After = log.UnbrokenFrom(applied)
+	p.After = min(max(p.After, log.UnbrokenFrom(applied)), applied)
 	ledger, err := OpenLedger(p.member, p.logged, p.db, p.After)
 	if err != nil || p.After == applied {
 		return &p.Placement, err
@@ -140,7 +140,11 @@ func (p *placer) readRows() (isDone bool, err error) {
 				return cmp.Or(err, snapdb.ErrStop)
 			}
 		}
-		p.add(new(pages.NewRow(p.db.DB, item, &kv)))
+		if isOfNoEntry := kv.Main <= p.beforeLog && !kv.IsBump() && !p.isConcerned(string(kv.Key), kv.Lease, p.After); isOfNoEntry {
+			p.noteGap(kv.Main)
+		} else {
+			p.add(new(pages.NewRow(p.db.DB, item, &kv)))
+		}
 		return nil
 	})
 	return isDone, err
@@ -159,7 +163,7 @@ func (p *placer) add(stored *pages.Row) {
 	}
 	p.window.Rows = append(p.window.Rows, row)
 	index := p.logged.SoleMaker(stored)
-	if index != 0 && row.Main <= p.db.Compacted() {
+	if isInFirstWindow := p.window.after == p.After; index != 0 && isInFirstWindow {
 		p.soleMade[index] = row.Main
 	}
 	if index <= p.window.after || index > p.db.ConsistentIndex || row.Main == p.lastPin.Revision {
@@ -182,10 +186,14 @@ func (p *placer) noteGap(next int64) {
 	p.reached, p.isAfterDamage = max(p.reached, next), false
 }
 
+// isConcerned reports whether a row of a key matters to the entries after an index.
+func (p *placer) isConcerned(key string, lease int64, after uint64) bool {
+	return p.logged.Concerns(key, lease, after) || p.earlier.Find(model.HashKey(key)) != nil
+}
+
 func (p *placer) remember(row *Row, after uint64) {
-	hash := model.HashKey(row.Key)
-	if p.logged.Concerns(row.Key, row.Lease, after) || p.earlier.Find(hash) != nil {
-		number, _ := p.earlier.Add(hash)
+	if p.isConcerned(row.Key, row.Lease, after) {
+		number, _ := p.earlier.Add(model.HashKey(row.Key))
 		*p.earlier.At(number) = row
 	}
 }

@@ -200,8 +200,10 @@ func (j *joiner) stored(key string, revision int64) *Row {
 
 // outcome returns the paths on which the entry would write, and whether it does.
 func (w *walk) outcome(e *joinEntry, at, after model.Span) (writing []*model.Path, wrote model.Answer) {
+	revisions := model.Span{First: at.First + 1, Last: min(at.Last+1, after.Last)}
 	if e.IsOpaque {
-		return nil, model.Maybe
+		mayHaveRun := e.Admitted != model.No && (e.AnyWay == nil || e.wrote != model.Maybe || w.mayFit(e.AnyWay, revisions))
+		return nil, model.OnlyIf(!mayHaveRun).Not()
 	}
 	repeats := w.repeatsAttempt(e, at)
 	byPath := make([]model.Answer, 0, 2)
@@ -211,7 +213,7 @@ func (w *walk) outcome(e *joinEntry, at, after model.Span) (writing []*model.Pat
 			continue
 		}
 		changes := min(e.Admitted, w.accepts(e, path), w.changes(path))
-		if changes != model.No && e.wrote == model.Maybe && !w.mayFit(path, model.Span{First: at.First + 1, Last: min(at.Last+1, after.Last)}) {
+		if changes != model.No && e.wrote == model.Maybe && !w.mayFit(path, revisions) {
 			changes = model.No
 		}
 		byPath = append(byPath, changes)

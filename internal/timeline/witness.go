@@ -20,15 +20,30 @@ func Check(e *proof.Evidence, base *datadir.Backend, claim proof.Claim) (verdict
 	if err != nil {
 		return verdict, err
 	}
+	remembered := memoriesOf(e.Member)
 	check := func(outcomes []proof.Outcome) (proof.Verdict, error) {
 		with := claim
 		with.Outcomes = slices.Concat(outcomes, claim.Outcomes)
 		overlaps := func(o proof.Outcome) bool { return len(with.Outcomes) > 0 && o.Index >= with.Outcomes[0].Index }
 		with.Outcomes = append(slices.DeleteFunc(slices.Clone(earlier), overlaps), with.Outcomes...)
-		return e.Check(with)
+		if remembered == nil {
+			return e.Check(with)
+		}
+		var placed []proof.Outcome
+		with.Placed = func(o proof.Outcome) { placed = append(placed, o) }
+		verdict, err := e.Check(with)
+		if err == nil && isConclusive(verdict) {
+			remembered.keep(e.Member, claim.DB, placed)
+		}
+		return verdict, err
 	}
 	if base == nil {
 		return check(nil)
+	}
+	if outcomes := remembered.recall(e.Member, base); outcomes != nil {
+		if verdict, err = check(outcomes); err != nil || isConclusive(verdict) {
+			return verdict, err
+		}
 	}
 	placed, err := (&placer{member: e.Member, db: base, logged: e.Logged, job: placeFirst}).run()
 	if err != nil {
@@ -48,11 +63,28 @@ func Check(e *proof.Evidence, base *datadir.Backend, claim proof.Claim) (verdict
 		return verdict, err
 	}
 	all := len(placed.Outcomes)
+	placed.dropFalseStart(verdict)
 	placed.Outcomes = slices.DeleteFunc(placed.Outcomes, func(o Outcome) bool { return o.Revision != 0 && o.Revision <= base.Compacted() && !o.hasOwnRow })
 	if len(placed.Outcomes) == all {
 		return verdict, nil
 	}
 	return check(placed.Witness())
+}
+
+func isConclusive(v proof.Verdict) bool { return v.Proof() == proof.Proved && !v.HasUnplaced }
+
+// dropFalseStart is for a purged log whose first write could not run, though a row has its key and value.
+// A client then made the same request before the log began, and the log's writes begin later.
+func (p *Placement) dropFalseStart(verdict proof.Verdict) {
+	wrote := func(o Outcome) bool { return o.Wrote == model.Yes && o.Revision != 0 }
+	first := slices.IndexFunc(p.Outcomes, wrote)
+	if first < 0 || p.After == 0 || !p.Outcomes[first].hasOwnRow || len(verdict.Losses) != 1 {
+		return
+	}
+	if loss := verdict.Losses[0]; loss.Kind == proof.WriteUnfounded && loss.Index == p.Outcomes[first].Index {
+		rest := p.Outcomes[first+1:]
+		p.Outcomes = rest[max(slices.IndexFunc(rest, wrote), 0):]
+	}
 }
 
 // Witness returns the outcomes whose revision is known.

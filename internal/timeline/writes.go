@@ -58,18 +58,30 @@ func (w *walk) perform(e *joinEntry, paths []*model.Path, wrote model.Answer, su
 
 func (f *effect) isCertain() bool { return f.ran == model.Yes && !f.guessed }
 
-// loseTrack is for an entry that may have written any key.
+// loseTrack is for an opaque entry. Its rows say what it did, once it is known which those are.
 func (w *walk) loseTrack(e *joinEntry, revisions model.Span) {
 	_, mayHide := w.Holes.Meet(revisions)
 	rowsAreStored := !mayHide && revisions.First > w.Mark
-	if e.wrote == model.No || rowsAreStored {
-		return
-	}
-	w.lostTrack, w.unnamedDelete = e.Index, e.Index
-	w.keys.SetComplete(false)
-	for key := range w.keys.Named() {
+	forget := func(key *model.Key) {
 		w.keys.Set(key, model.Key{Exists: model.Maybe, Lease: key.Lease})
 		w.traceOf(key).touched = revisions
+	}
+	switch {
+	case e.wrote == model.No, rowsAreStored && e.wrote == model.Yes && revisions.IsExact():
+	case rowsAreStored && e.AnyWay != nil:
+		for _, write := range e.AnyWay.Writes {
+			forget(w.keys.State(write.Key))
+			keys, _ := w.keys.InRange(write.Range)
+			for _, key := range keys {
+				forget(key)
+			}
+		}
+	default:
+		w.lostTrack, w.unnamedDelete = e.Index, e.Index
+		w.keys.SetComplete(false)
+		for key := range w.keys.Named() {
+			forget(key)
+		}
 	}
 }
 

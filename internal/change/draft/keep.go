@@ -1,14 +1,11 @@
 package draft
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
-	"io"
+	"errors"
 	"os"
 	"path/filepath"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
 	"github.com/etcdmend/etcdmend/internal/change/newfile"
@@ -20,10 +17,10 @@ import (
 
 var backend = job.File{Area: job.SnapArea, Name: "db"}
 
-// Beside returns a context whose scratch dbs are written on the file system of a member's db,
-// where that can be done, so that one of them can take the db's place without a copy.
+// Beside returns a context whose scratch dbs are written on the file system of a member's db or a
+// new backup, where that can be done, so that one of them can take that place without a copy.
 func Beside(ctx context.Context, db string) context.Context {
-	dir := filepath.Dir(db)
+	dir := durable.NearestExisting(filepath.Dir(db))
 	return scratch.In(ctx, func(size int64) (unnamed *os.File) {
 		// The member's disk must keep room for the journal's copy of the old db.
 		if disk.Need(dir, 2*size+durable.Slack) == nil {
@@ -49,23 +46,28 @@ func putFile(ctx context.Context, target job.File, what, path string) (job.Step,
 	return job.Step{Op: job.Put, File: target, What: what, Size: info.Size(), Content: durable.CopyOf(ctx, path)}, nil
 }
 
-// SaveBackup writes a scratch db to a new file, in the form of `etcdctl snapshot save`.
+// SaveBackup makes a scratch db a new file, in the form of `etcdctl snapshot save`. It must not be edited afterwards.
 func SaveBackup(ctx context.Context, source *job.Scratch, path string, hook job.Hook) error {
-	db, err := snapdb.Open(source.Path)
+	if err := addTrailer(ctx, source.Path); err != nil {
+		return err
+	}
+	return newfile.Adopt(ctx, path, source.Path, hook)
+}
+
+func addTrailer(ctx context.Context, path string) error {
+	db, err := snapdb.Open(path)
 	if err != nil {
 		return err
 	}
 	defer db.Close()
-	size := min(db.Size, db.Allocated())
-	return newfile.Write(path, size, hook, func(w io.Writer) error {
-		// Hashing takes as long as writing, so it has a core of its own.
-		sum := sha256.New()
-		var hashing errgroup.Group
-		hashing.Go(func() error { return durable.CopyFrom(ctx, sum, source.Path, size) })
-		if err := cmp.Or(durable.CopyFrom(ctx, w, source.Path, size), hashing.Wait()); err != nil {
-			return err
-		}
-		_, err := w.Write(sum.Sum(nil))
+	size, sum := min(db.Size, db.Allocated()), sha256.New()
+	if err := durable.CopyFrom(ctx, sum, path, size); err != nil {
 		return err
-	})
+	}
+	out, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = out.WriteAt(sum.Sum(nil), size)
+	return errors.Join(err, out.Truncate(size+sha256.Size), out.Close())
 }

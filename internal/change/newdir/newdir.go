@@ -99,6 +99,9 @@ func (o Order) plan(ctx context.Context, old *datadir.Member, seat Seat) (*job.P
 	self := o.Roster().Members[seat.ID]
 	db := job.Step{Op: job.Put, File: change.DB, What: fmt.Sprintf("the data, at revision %d", o.DB.Revision), Size: o.DB.Size, Checksum: o.DB.Checksum}
 	db.Content = o.DB.content(ctx)
+	if change.PartyOf(ctx) == nil {
+		db.Source = o.DB.Path
+	}
 	return &job.Plan{
 		Member: old, Command: o.Command, Replacement: replacement, Steps: []job.Step{segment, snap, db}, ReadBack: o.isHeldBy(seat.ID),
 		Notes: []string{fmt.Sprintf("It becomes member %s of cluster %s, at %s.", seat.ID, o.ClusterID, text.List(text.URLs(self.PeerURLs)))},

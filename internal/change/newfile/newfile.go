@@ -3,6 +3,7 @@
 package newfile
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -43,6 +44,23 @@ func RequireNew(path string) error {
 // Write makes a file of about size bytes that appears whole or not at all,
 // and never in place of another.
 func Write(path string, size int64, hook job.Hook, content func(io.Writer) error) error {
+	return write(path, size, hook, "", content)
+}
+
+// Adopt is Write for a scratch file. If that lies unnamed on the same file system, nothing is copied.
+func Adopt(ctx context.Context, path, source string, hook job.Hook) error {
+	info, err := os.Stat(source)
+	if err != nil {
+		return err
+	}
+	size := info.Size()
+	if durable.IsUnnamed(source) { // it has taken its room already
+		size = 0
+	}
+	return write(path, size, hook, source, durable.CopyOf(ctx, source))
+}
+
+func write(path string, size int64, hook job.Hook, source string, content durable.Content) error {
 	f := durable.Writer{Hook: hook}
 	dir := filepath.Dir(path)
 	if err := RequireNew(path); err != nil {
@@ -52,7 +70,7 @@ func Write(path string, size int64, hook job.Hook, content func(io.Writer) error
 		return refusal.New(refusal.NoSpace, "%v", err)
 	}
 	defer disk.Unfinished(durable.Staged(path))()
-	err := f.Create(durable.Staged(path), durable.Self(), content)
+	err := f.Adopt(durable.Staged(path), durable.Self(), source, content)
 	if err == nil {
 		err = f.Do("rename", path, func() error { return renameNew(durable.Staged(path), path) })
 	}

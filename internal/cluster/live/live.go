@@ -12,13 +12,14 @@ import (
 
 // Poller keeps the views of running members up to date.
 type Poller struct {
-	views   []*cluster.View
-	clients map[int]*client // by index into views
+	views    []*cluster.View
+	clients  map[int]*client // by index into views
+	hasLogin bool
 }
 
 // NewPoller takes views in the user's order. One whose Source is a URL needs nothing else.
 func NewPoller(views []*cluster.View, access Access) (*Poller, error) {
-	p := &Poller{views: views, clients: map[int]*client{}}
+	p := &Poller{views: views, clients: map[int]*client{}, hasLogin: access.User != ""}
 	for i, v := range views {
 		if !cluster.IsURL(v.Source) {
 			continue
@@ -51,6 +52,9 @@ func (p *Poller) Poll(ctx context.Context) []*cluster.View {
 			}
 		}
 	})
+	if len(p.clients) > 1 {
+		p.addListings(ctx, views)
+	}
 	return views
 }
 

@@ -4,7 +4,6 @@ package durable
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,7 +17,6 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/job"
-	"github.com/etcdmend/etcdmend/progress"
 	"github.com/etcdmend/etcdmend/refusal"
 )
 
@@ -101,6 +99,10 @@ func (o Owner) give(file *os.File) error {
 // Create writes and syncs a new file, in place of any leftover of that name.
 // After an error the file may be partial.
 func (w Writer) Create(path string, o Owner, content Content) error {
+	return w.create(path, o, func(file *os.File) error { return Buffered(file, content) })
+}
+
+func (w Writer) create(path string, o Owner, fill func(*os.File) error) error {
 	if err := w.Remove(path); err != nil {
 		return err
 	}
@@ -115,7 +117,7 @@ func (w Writer) Create(path string, o Owner, content Content) error {
 		return err
 	}
 	if err == nil {
-		err = w.Do("write", path, func() error { return Buffered(file, content) })
+		err = w.Do("write", path, func() error { return fill(file) })
 	}
 	if err == nil {
 		err = w.Do("sync", path, file.Sync)
@@ -207,61 +209,12 @@ func Exists(path string) bool {
 	return err == nil
 }
 
-// CopyFrom writes the first size bytes of a file. It fails at a block that gives an I/O error.
-func CopyFrom(ctx context.Context, w io.Writer, source string, size int64) error {
-	defer progress.Begin(ctx, "copying "+filepath.Base(source), size)()
-	// A counting reader would stop the kernel from copying, so it goes in pieces.
-	const piece = 32 << 20
-	file, err := disk.Open(source)
-	if err != nil {
-		return err
+// NearestExisting returns a folder, or else the nearest one above it that exists.
+func NearestExisting(dir string) string {
+	for !Exists(dir) {
+		dir = filepath.Dir(dir)
 	}
-	defer file.Close()
-	for from := int64(0); from < size; from += piece {
-		to := min(from+piece, size)
-		if err := cmp.Or(file.CopyExactly(w, from, to), progress.Add(ctx, to-from)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// CopyOf returns the content of a whole file.
-func CopyOf(ctx context.Context, source string) Content {
-	return func(w io.Writer) error {
-		info, err := os.Stat(source)
-		if err != nil {
-			return err
-		}
-		return CopyFrom(ctx, w, source, info.Size())
-	}
-}
-
-// Save creates a copy of a whole file, with zeros for the lost blocks that it returns.
-func (w Writer) Save(ctx context.Context, path string, o Owner, source string) (lost disk.Blocks, err error) {
-	// The kernel's copy is faster, but stops at an I/O error without saying which file gave it.
-	var copyErr error
-	err = w.Create(path, o, func(out io.Writer) error {
-		copyErr = CopyOf(ctx, source)(out)
-		return copyErr
-	})
-	if !errors.Is(copyErr, syscall.EIO) {
-		return nil, err
-	}
-	file, err := disk.Open(source)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, err
-	}
-	err = w.Create(path, o, func(out io.Writer) (err error) {
-		lost, err = disk.Salvage(out, progress.ReaderAt(ctx, file), 0, info.Size())
-		return err
-	})
-	return lost, err
+	return dir
 }
 
 // Bytes returns content that is in memory.

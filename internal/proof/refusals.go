@@ -1,0 +1,92 @@
+package proof
+
+import (
+	"slices"
+
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// A write that is lost from the end of the tree leaves no hole: it looks like a request that etcd
+// refused. So does a lost grant or revoke. Where the ledger cannot tell, the walk may know enough
+// to rule a refusal out: the keys of a lease, the store's revision, or a like put that ran just before.
+
+// refusals is what the walk has learnt of that.
+type refusals struct {
+	// precedent is that of a put which surely ran, and covers most of those after it.
+	precedent model.Passage
+	// letThrough are the entries that were found to be, in order.
+	letThrough []uint64
+}
+
+// ruleOutRefusal settles the entry at hand if its provisos hold. Below the mark the keys may rest on a guess.
+func (c *checker) ruleOutRefusal() {
+	p := c.request.Provisos
+	if p == nil || !c.isPlaced() || c.at.First < c.mark {
+		return
+	}
+	isUnreadable := func(revision int64) bool { return revision < c.mark || revision > c.at.First }
+	hasForbiddenKey := func(lease int64) bool {
+		keys, all := c.keys.Victims(&model.Write{Kind: model.Revoke, Lease: lease})
+		return !all || slices.ContainsFunc(keys, func(key *model.Key) bool {
+			return !slices.ContainsFunc(p.Writable, func(r model.Range) bool { return r.Contains(key.Name) })
+		})
+	}
+	lacksPrecedent := p.Precedent != nil && !c.precedent.Covers(*p.Precedent)
+	if lacksPrecedent || slices.ContainsFunc(p.Reads, isUnreadable) || slices.ContainsFunc(p.Leases, hasForbiddenKey) {
+		return
+	}
+	c.request.Admitted = model.Yes
+	c.letThrough = append(c.letThrough, c.index)
+}
+
+// shownByRows places an entry that the witness leaves out, if the db's next row does. Silence would otherwise hide a lost write.
+func (c *checker) shownByRows() Outcome {
+	next := c.rows.first
+	isAtEnd := next == nil || next.Main > c.DB.Revision
+	switch {
+	case !c.isPlaced() || c.at.First < c.mark || c.lacksRows:
+	case isAtEnd:
+		return Outcome{c.index, c.at.First, model.No}
+	case next.row == nil || next.Main != c.at.First+1:
+	case c.Logged.SoleMaker(next.row) == c.index:
+		return Outcome{c.index, next.Main, model.Yes}
+	case c.Logged.SoleMaker(next.row) > c.index:
+		return Outcome{c.index, c.at.First, model.No}
+	}
+	return Outcome{Index: c.index, Wrote: model.Maybe}
+}
+
+// notePrecedent is for an entry that alone can have made a stored row.
+func (c *checker) notePrecedent() {
+	if passage := c.request.Passage; passage != (model.Passage{}) && !c.precedent.Covers(passage) {
+		c.precedent = passage
+	}
+}
+
+// settledChanges returns those of the log, with what the walk has learnt of them.
+func (c *checker) settledChanges() model.Changes {
+	changes := slices.Clone(c.Logged.Changes)
+	for i := range changes {
+		_, changes[i].IsLetThrough = slices.BinarySearch(c.letThrough, changes[i].Index)
+	}
+	return changes
+}
+
+// storedValue returns that of a key's last row, or nil if that cannot be read.
+func (c *checker) storedValue(key *model.Key) (value []byte) {
+	if c.DB.DB == nil {
+		return nil
+	}
+	var kv snapdb.KeyValue
+	_ = c.DB.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, From: snapdb.Revision{Main: key.Modified}.Key()}, func(item *snapdb.Item) error {
+		if kv.Decode(item) != nil || kv.Main > key.Modified {
+			return snapdb.ErrStop
+		}
+		if string(kv.Key) == key.Name {
+			value = slices.Clone(kv.Value)
+		}
+		return nil
+	})
+	return value
+}
