@@ -219,6 +219,8 @@ func TestRunningMembersThatDiffer(t *testing.T) {
 			m.Grant(7)
 			m.EnableAuth()
 			passSnapshots(m)
+			members.Stop()
+			members.Start(etcdtest.V36) // with no more snapshots, none can mend the harm
 			urls, login := urlsOf(members.Members...), "--user=root:"+etcdtest.Password("root")
 			judgeCluster(t, exitFine, urls, login, untilSettled)
 			members.Stop()
