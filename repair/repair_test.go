@@ -1,7 +1,9 @@
 package repair_test
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -88,5 +90,32 @@ func TestRecoverWritesOnlyWhatItFinishes(t *testing.T) {
 	}
 	if _, err := repair.RecoverContext(t.Context(), open(t, d.Path), options); err == nil {
 		t.Error("it writes over a file")
+	}
+}
+
+// The change is a page of zeros at the end, to which no judge would object.
+func TestNewDBThatChangesAfterItsExamIsTakenBack(t *testing.T) {
+	d := damage.Copy(t, "3.6")
+	d.ZeroPage(d.MiddleLeaf())
+	before, err := os.ReadFile(d.DB)
+	if err != nil {
+		t.Fatal(err)
+	}
+	hasRotted := false
+	rot := func(op, path string) error {
+		if op != "rename" || filepath.Base(path) != "db" || hasRotted {
+			return nil
+		}
+		hasRotted = true
+		staged, err := os.OpenFile(path+".etcdmend", os.O_WRONLY|os.O_APPEND, 0)
+		if err != nil {
+			return err
+		}
+		_, err = staged.Write(make([]byte, 4096))
+		return errors.Join(err, staged.Close())
+	}
+	_, _, err = repair.RunContext(t.Context(), job.Request{Dirs: []string{d.Path}, Hook: rot}, repair.Options{})
+	if after, _ := os.ReadFile(d.DB); refusal.CodeOf(err) != refusal.ReadBackFailed || !bytes.Equal(before, after) {
+		t.Errorf("want the old db back, after a failed read-back; got %v", err)
 	}
 }

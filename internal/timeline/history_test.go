@@ -168,11 +168,4 @@ func (h *history) place(unapplied int) *timeline.Placement {
 }
 
 // judge has the db as it is judged, with a witness from the join.
-func (h *history) judge() proof.Verdict {
-	m := h.open(0)
-	e, err := proof.Read(m, proof.Options{})
-	must(h.t, err)
-	verdict, err := timeline.Check(e, m.Backend, proof.Claim{DB: m.Backend, Goal: proof.Goal{KeysOnly: true}, Witness: proof.Witness{Tree: m.Backend.DB.Meta.Root}})
-	must(h.t, errors.Join(err, e.Close(), m.Close()))
-	return verdict
-}
+func (h *history) judge() proof.Verdict { return h.judgeIn(context.Background()) }
