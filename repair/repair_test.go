@@ -6,7 +6,9 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/fixtures/damage"
@@ -117,5 +119,21 @@ func TestNewDBThatChangesAfterItsExamIsTakenBack(t *testing.T) {
 	_, _, err = repair.RunContext(t.Context(), job.Request{Dirs: []string{d.Path}, Hook: rot}, repair.Options{})
 	if after, _ := os.ReadFile(d.DB); refusal.CodeOf(err) != refusal.ReadBackFailed || !bytes.Equal(before, after) {
 		t.Errorf("want the old db back, after a failed read-back; got %v", err)
+	}
+}
+
+func TestSourceThatChangesMeanwhileIsNotWritten(t *testing.T) {
+	d := damage.Copy(t, "3.6")
+	options := repair.RecoverOptions{Output: filepath.Join(t.TempDir(), "backup.db")}
+	m := open(t, d.Path)
+	if err := os.Chtimes(d.DB, time.Time{}, time.Now().Add(time.Hour)); err != nil {
+		t.Fatal(err)
+	}
+	_, err := repair.RecoverContext(t.Context(), m, options)
+	if _, missing := os.Stat(options.Output); err == nil || !strings.Contains(err.Error(), "changed while it was read") || missing == nil {
+		t.Fatalf("got %v, and of its file %v", err, missing)
+	}
+	if _, err := repair.RecoverContext(t.Context(), open(t, d.Path), options); err != nil {
+		t.Error(err)
 	}
 }

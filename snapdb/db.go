@@ -32,6 +32,8 @@ type DB struct {
 	ctx          context.Context
 	// commit is set for a view from OpenLive.
 	commit *commit
+	// asOpened is the file's state at [Open], or nil.
+	asOpened os.FileInfo
 	// trailerMatches points to nil until one of the file's views has hashed it.
 	trailerMatches *atomic.Pointer[bool]
 }
@@ -64,7 +66,7 @@ func Open(path string) (*DB, error) {
 		_ = file.Close() // read-only
 		return nil, err
 	}
-	db.closer = file
+	db.closer, db.asOpened = file, info
 	return db, nil
 }
 
@@ -97,6 +99,19 @@ func (db *DB) WithContext(ctx context.Context) *DB {
 // begin announces a pass over the whole file.
 func (db *DB) begin(name string) (end func()) {
 	return progress.Begin(cmp.Or(db.ctx, context.Background()), name, db.Size)
+}
+
+// RequireUnchanged returns an error if the file has been written to since [Open], as two reads of it may then differ.
+func (db *DB) RequireUnchanged() error {
+	file, isOnDisk := db.source.(*disk.File)
+	if db.asOpened == nil || !isOnDisk {
+		return nil
+	}
+	now, err := file.Stat()
+	if err == nil && (now.Size() != db.asOpened.Size() || !now.ModTime().Equal(db.asOpened.ModTime())) {
+		return fmt.Errorf("%s changed while it was read; run this again once nothing writes to it", db.Path)
+	}
+	return err
 }
 
 // Close releases the file, also for the view that Older returned.

@@ -24,8 +24,9 @@ func (d *memberDir) preflight(plan *job.Plan) error {
 	journal := durable.NearestExisting(d.journal.dir)
 	for _, step := range plan.Steps {
 		path := d.path(step.File)
-		if step.Op == job.Put && !durable.IsUnnamed(step.Source) { // an unnamed db has taken its room already
-			need[durable.NearestExisting(filepath.Dir(path))] += step.Size
+		dir := durable.NearestExisting(filepath.Dir(path))
+		if hasItsRoom := durable.IsUnnamed(step.Source) && disk.SameDevice(step.Source, dir); step.Op == job.Put && !hasItsRoom {
+			need[dir] += step.Size
 		}
 		if info, err := os.Stat(path); err == nil && step.Op != job.Edit {
 			if isLinked := plan.Replacement != nil && step.File != DB && disk.SameDevice(path, journal); isLinked {

@@ -135,8 +135,10 @@ func (f *File) tops() (tops []*Page) {
 	}
 	for _, p := range candidates {
 		isNamedTop := slices.ContainsFunc(f.Roots, func(r *Root) bool { return r.top == p })
+		// A commit may name a page as its top that has since been used for any leaf.
+		isRooted := slices.ContainsFunc(f.Roots, func(r *Root) bool { return r.Has(p) && (r.top != p || !p.isLeaf() || !f.endsEarly(r)) })
 		hasNoRoomForSibling := p.First == lowest && p.First.Main < fewestChildren && !followsSibling[p.First]
-		isTop := (p.shape().height > 0 && (isNamedTop || hasNoRoomForSibling)) || (p.IsRooted && p.First == lowest)
+		isTop := (p.shape().height > 0 && (isNamedTop || hasNoRoomForSibling)) || (isRooted && p.First == lowest)
 		for height := p.shape().height; height <= tallest && isTop && p.First != lowest; height++ {
 			hasLeftSibling := lowestEnd[height] != 0 && lowestEnd[height] < p.First.Main
 			hasParent := height > p.shape().height && latestDate[height] >= p.LiveAt

@@ -276,7 +276,10 @@ func (p *Page) unbrokenRuns() [][]*Page {
 
 // isOfItsCommit reports whether a root's tree can be as new as the root. After a
 // lost write it leads to whatever the page held before.
-func (f *File) isOfItsCommit(r *Root) bool {
+func (f *File) isOfItsCommit(r *Root) bool { return !f.endsEarly(r) && !r.HasDeadRows() }
+
+// endsEarly reports whether a root's tree stops short of its own mark, and of other pages.
+func (f *File) endsEarly(r *Root) bool {
 	top := r.top.shape()
 	var hasPageBeyond, hasBranchBeyond bool
 	if top.highest.Main < r.Finished() {
@@ -285,6 +288,5 @@ func (f *File) isOfItsCommit(r *Root) bool {
 		}
 		hasPageBeyond = hasBranchBeyond || slices.ContainsFunc(f.leaves, func(p *Page) bool { return top.highest.Before(p.last()) })
 	}
-	endsEarly := hasPageBeyond && (top.lastLeaf != nil || hasBranchBeyond)
-	return !endsEarly && !r.HasDeadRows()
+	return hasPageBeyond && (top.lastLeaf != nil || hasBranchBeyond)
 }

@@ -117,3 +117,20 @@ func TestRowThatACompactionMayHaveRemovedIsNoHole(t *testing.T) {
 		}
 	}
 }
+
+func TestLeafInThePlaceOfAnOldTopIsNoTop(t *testing.T) {
+	const mark = 100
+	for hasLaterLeaf, want := range map[bool]bool{false: true, true: false} {
+		f := newFile()
+		leaf := f.leafOf(3, 35, 48)
+		if hasLaterLeaf {
+			f.leafOf(4, 50, 62)
+		}
+		state := &snapdb.State{ScheduledCompaction: mark, FinishedCompaction: mark}
+		f.Roots = []*Root{{Backend: &datadir.Backend{State: state}, top: leaf}}
+		f.dateTo(t, mark)
+		if got := Cover(f.Claims(), all, LostRows{}, mark).Has(Range{Position{7, 0}, leaf.First}); got != want {
+			t.Errorf("with a later leaf (%t), the revisions before it count as known: %t", hasLaterLeaf, got)
+		}
+	}
+}

@@ -1,10 +1,12 @@
 package rebuild
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/verify"
@@ -28,6 +30,20 @@ func newSearch(m *datadir.Member, options Options) (*search, error) {
 		return nil, err
 	}
 	return &search{Evidence: evidence, options: options, highest: evidence.Own.HighestRevision()}, nil
+}
+
+// requireUnchanged requires that what was copied from each db is what was judged, and hashed.
+func (e *search) requireUnchanged() (err error) {
+	files := []*pages.File{e.Own}
+	for _, s := range e.Sources {
+		files = append(files, s.File)
+	}
+	for _, f := range files {
+		if f != nil && f.DB != nil {
+			err = cmp.Or(err, f.DB.RequireUnchanged())
+		}
+	}
+	return err
 }
 
 // isSound reports whether a db has no bad page or row, so that etcd's code can run on a copy of it.

@@ -92,7 +92,7 @@ func Run(m *datadir.Member, options Options) (*Result, error) {
 	}
 	best, err := e.findBest()
 	// A cancelled read may have passed for damage.
-	if err := errors.Join(cmp.Or(m.Context().Err(), err), e.Close()); err != nil {
+	if err := errors.Join(cmp.Or(m.Context().Err(), e.requireUnchanged(), err), e.Close()); err != nil {
 		return nil, errors.Join(err, best.discard())
 	}
 	return best, nil

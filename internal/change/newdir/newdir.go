@@ -99,7 +99,7 @@ func (o Order) plan(ctx context.Context, old *datadir.Member, seat Seat) (*job.P
 	self := o.Roster().Members[seat.ID]
 	db := job.Step{Op: job.Put, File: change.DB, What: fmt.Sprintf("the data, at revision %d", o.DB.Revision), Size: o.DB.Size, Checksum: o.DB.Checksum}
 	db.Content = o.DB.content(ctx)
-	if change.PartyOf(ctx) == nil {
+	if isFirstHere := change.PartyOf(ctx) == nil && seat.ID == o.Seats[0].ID; isFirstHere { // only one can have the file itself
 		db.Source = o.DB.Path
 	}
 	return &job.Plan{
