@@ -37,12 +37,8 @@ func (j *judge) checkStability() {
 func (j *judge) checkMember(v *View) {
 	differences := datadir.Cluster{Roster: j.roster}.Differences(v.roster())
 	if !v.isRunningLearner() && len(differences) > 0 {
-		remedy := letItRun
-		isAhead := func(other *View) bool { return other.committed() > value(v.ConsistentIndex) }
-		if value(v.Live).CaughtUp || !slices.ContainsFunc(j.sound, isAhead) {
-			remedy = "Look again. If it stays so, stop the members, and run `etcdmend verify` on each."
-			j.lower(Unproved)
-		}
+		const remedy = letItRun + " If they still differ, stop them, and run `etcdmend verify` on each."
+		j.lower(Unproved)
 		j.against(v.id(), MembersDiffer, remedy, "For %s, %s.", v.label(), strings.Join(differences, "; "))
 	}
 	expected := j.version

@@ -162,7 +162,11 @@ func (c *checker) findings(target release.Version) (verify.Findings, error) {
 		return nil, err
 	}
 	surroundings, err := c.surroundings(target)
-	return slices.Concat(damage, c.simulate(target), surroundings), err
+	start := c.simulate(target)
+	if len(start.Errors()) == 0 { // the start is only as right as the rows that it is worked out from
+		start = append(start, c.exam.WrongMembers(target)...)
+	}
+	return slices.Concat(damage, start, surroundings), err
 }
 
 func (c *checker) simulate(target release.Version) verify.Findings {

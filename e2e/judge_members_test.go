@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"testing"
@@ -127,4 +128,51 @@ func TestFlippedStorageVersion(t *testing.T) {
 			q.requireHonest(t, "storage version")
 		})
 	}
+}
+
+func TestCheckPassesNoVersionThatEtcdDiesOn(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	passSnapshots(m)
+	etcdtest.Eventually(t, "the storage version", func() bool { return m.Status().StorageVersion == "3.6.0" })
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: m.Dir}
+	q.requireGreen(t)
+	for _, flip := range []struct {
+		bucket snapdb.Bucket
+		key    string
+		at     int
+		bit    byte
+	}{{snapdb.MetaBucket, snapdb.StorageVersionKey, 0, 1}, {snapdb.MetaBucket, snapdb.StorageVersionKey, 2, 2}, {snapdb.ClusterBucket, "clusterVersion", 4, 1}} {
+		d := damage.Open(t, etcdtest.Copy(t, m.Dir))
+		flipBits(d, rowNamed(d, flip.bucket, flip.key), flip.at, flip.bit)
+		q.at(d.Path).requireHarm(t)
+		q.at(d.Path).requireSeen(t)
+	}
+}
+
+// etcd makes its snapshots from the db's rows, so a later one is no witness.
+func TestSnapshotDoesNotVouchForAFlippedPeerURL(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	url := etcdtest.FreeURL(t)
+	learner := m.AddLearner(url)
+	passSnapshots(m)
+	want := stopped(c).state.Members
+	mustExit(t, exitFine, "verify", m.Dir)
+	d := damage.Open(t, m.Dir)
+	row := rowWith(d, snapdb.MembersBucket, url)
+	flipBits(d, row, bytes.Index(row.Value, []byte("127.0.0.1"))+8, 2)
+	m.Start(etcdtest.V36, frequentSnapshots)
+	passSnapshots(m)
+	if cmp.Equal(want, stopped(c).state.Members) {
+		t.Fatal("the damage does no harm")
+	}
+	inquest{release: etcdtest.V36, dir: m.Dir}.requireSeen(t)
+
+	m.Start(etcdtest.V36, frequentSnapshots)
+	m.UpdatePeerURL(learner, url)
+	m.Stop()
+	mustExit(t, exitFine, "verify", m.Dir)
 }

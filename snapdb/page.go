@@ -1,6 +1,9 @@
 package snapdb
 
-import "fmt"
+import (
+	"bytes"
+	"fmt"
+)
 
 // Page and element flags, fixed by the disk format.
 const (
@@ -54,6 +57,14 @@ func (p page) element(i int, e *element) bool {
 	}
 	e.key, e.value, e.valueAt = p[keyAt:valueAt:valueAt], p[valueAt:end:end], int(valueAt)
 	return true
+}
+
+// hasMoreAfter reports whether a leaf goes on after its last element, as it does once its count or that element's
+// size is too low. bbolt leaves zeros there, and what is cut off begins with other bytes within an element's length.
+func (p page) hasMoreAfter(end int) bool {
+	var zeros [elementSize]byte
+	after := p[end:min(end+elementSize, len(p))]
+	return !bytes.Equal(after, zeros[:len(after)])
 }
 
 // PageFault names a way in which a page is unsound.

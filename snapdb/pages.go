@@ -155,6 +155,10 @@ func (p *Page) fill(raw page, offset int64, lost disk.Blocks) {
 			p.Items = append(p.Items, Item{})
 		}
 	}
+	if p.Regular && raw.flags() == leafFlag && raw.hasMoreAfter(end) {
+		p.Regular = false
+		p.Items = append(p.Items[:max(len(p.Items)-1, 0)], Item{})
+	}
 }
 
 // WithRoot returns the view of the file through another list of buckets, such as

@@ -242,7 +242,7 @@ func (w *walker) readSpan(id PageID, size int) (page, disk.Blocks, error) {
 // well-formed items that do not belong here.
 func (w *walker) leaf(r ref, p page, offset int64) error {
 	var e element
-	previous, count := r.low, p.count()
+	previous, count, end := r.low, p.count(), pageHeaderSize
 	if count == 0 && r.low != nil {
 		return w.fault(r, BadElement, "is an empty leaf below a branch")
 	}
@@ -256,11 +256,14 @@ func (w *walker) leaf(r ref, p page, offset int64) error {
 		if !ascends || endsTooHigh {
 			return w.fault(r, KeyOrder, "has key %d of %d out of order", i, count)
 		}
-		previous = e.key
+		previous, end = e.key, e.valueAt+len(e.value)
 	}
 	// The first key follows the last element, so a wrong count shows.
 	if count > 0 && p.element(0, &e) && e.valueAt-len(e.key) != pageHeaderSize+count*elementSize {
 		return w.fault(r, BadElement, "has room for another number of elements than %d", count)
+	}
+	if p.hasMoreAfter(end) {
+		return w.fault(r, BadElement, "has more bytes after the last of its %d elements", count)
 	}
 	if r.startsAtLow && p.element(0, &e) && !bytes.Equal(r.low, e.key) {
 		return w.stale(r)

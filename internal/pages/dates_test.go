@@ -119,7 +119,7 @@ func TestRowThatACompactionMayHaveRemovedIsNoHole(t *testing.T) {
 }
 
 func TestLeafInThePlaceOfAnOldTopIsNoTop(t *testing.T) {
-	const mark = 100
+	const mark = 200
 	for hasLaterLeaf, want := range map[bool]bool{false: true, true: false} {
 		f := newFile()
 		leaf := f.leafOf(3, 35, 48)

@@ -29,7 +29,7 @@
 //
 // bbolt has no checksums, so some things have to be taken on trust. These are all of them:
 //
-//   - A row with no second copy is as its page has it. Whole sectors of zeros count against
+//   - A row with no second copy is as its page has it, if etcd can have given it its numbers. Whole sectors of zeros count against
 //     it, unless clients have stored so many runs of zeros that chance explains them.
 //     A log other than the member's own is a second copy only of keys and their values, up to the last row that it made (older.go).
 //   - An intact tree that nothing contradicts has every row. A free leaf that neither a
@@ -37,7 +37,7 @@
 //   - Below the mark, where a purged log leaves open what some entries did, the tree is
 //     compared with those only as far as the witness places them. From the first write that surely
 //     ran on, each row must still have a key, a value and a lease that the log puts.
-//   - A member's row is right if the log or a snapshot ever gave it those values, and no later move that etcd surely accepted.
+//   - A member's row is right if the log, or a snapshot from before it, ever gave it those values, and no later move that etcd surely accepted.
 //   - Two keys, or two values, with the same hash of 64 bits are the same. Each process has other hashes.
 //   - The dates that package pages gives to a page, and its word that two leaves are neighbours.
 //   - Where the log has no txn that both puts and deletes, a stored put is all that its revision wrote.
@@ -61,6 +61,7 @@
 //     or an alarm or a login that no earlier put under the same auth and alarms vouches for. On 3.4 no put does.
 //   - Where package model cannot tell whether auth or an alarm let a request through,
 //     etcd's own applier can, and the witness reports it truly.
+//   - A log that ends after a whole record has every entry, unless some file shows a later one.
 //   - A full last segment is the log's last, if the db is as etcd left it within that segment.
 //   - A last record that has a sector of zeros is a write that never finished, as etcd takes it,
 //     unless its CRC shows that only its length or one bit is wrong.

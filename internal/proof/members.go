@@ -97,7 +97,7 @@ func (c *memberCheck) checkMemberRows() {
 	if !traceable || release.RulesFor(c.LastRelease()).State != release.Backend {
 		return
 	}
-	rows := c.db.Roster
+	rows, lastSource := c.db.Roster, c.lastSourceOfMembers()
 	said := map[snapdb.ID][]snapdb.Member{}
 	joined := map[snapdb.ID]bool{}
 	for _, file := range c.SnapFiles {
@@ -105,7 +105,9 @@ func (c *memberCheck) checkMemberRows() {
 			continue
 		}
 		for id, member := range file.V2.Roster.Members {
-			said[id] = append(said[id], member)
+			if file.Index <= lastSource {
+				said[id] = append(said[id], member)
+			}
 			joined[id] = joined[id] || (file == snap && file.Index <= c.db.ConsistentIndex)
 		}
 	}
@@ -117,14 +119,29 @@ func (c *memberCheck) checkMemberRows() {
 			joined[id] = joined[id] || (shown && e.Index <= c.db.ConsistentIndex)
 		}
 	}
-	for _, id := range slices.Sorted(maps.Keys(said)) {
+	for _, id := range slices.Sorted(maps.Keys(joined)) {
 		switch row, listed := rows.Members[id]; {
 		case !listed && joined[id] && !rows.Removed[id]:
 			c.differs("The db has member %s neither as a member nor as removed", id)
-		case listed && unheardOf(row, said[id]) != "":
-			c.differs("The db gives member %s %s that neither the log nor a snapshot does", id, unheardOf(row, said[id]))
+		case listed && len(said[id]) > 0 && unheardOf(row, said[id]) != "":
+			c.differs("The db gives member %s %s that neither the log nor an earlier snapshot does", id, unheardOf(row, said[id]))
 		}
 	}
+}
+
+// lastSourceOfMembers returns the index of the first snapshot that the log goes on from, or 0 if that has every entry.
+// etcd makes a later one from the db's own rows, so that would repeat any damage to them.
+func (c *memberCheck) lastSourceOfMembers() uint64 {
+	first := uint64(math.MaxUint64)
+	for _, file := range c.SnapFiles {
+		if file.V2 != nil && file.Index >= c.after {
+			first = min(first, file.Index)
+		}
+	}
+	if c.after == 0 {
+		return 0
+	}
+	return first
 }
 
 // raftHad asks the member's own db too, as a proposed one may have dropped the record that refutes it.

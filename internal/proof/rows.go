@@ -116,6 +116,8 @@ func (c *checker) checkSuccession(row *pages.Row, key *model.Key) {
 	switch {
 	case (row.Tombstone && row.Main < finished) || (isLive && row.Main <= finished && (!row.Tombstone || len(c.trees) == 0)):
 		broken.Detail = fmt.Sprintf("shows a row that the compaction to revision %d removed", finished)
+	case row.Main <= c.mark && row.Version > row.Main-row.Created+1: // a revision puts a key only once
+		broken.Detail = fmt.Sprintf("cannot be version %d of a key made at revision %d", row.Version, row.Created)
 	case row.Main <= c.mark:
 	case row.Position() != before.Next() && row.Position() != pages.StartOf(next):
 		c.Add(Loss{Kind: RowsLost, Revisions: revisions(min(next, row.Main), max(row.Main-1+min(row.Sub, 1), next))})

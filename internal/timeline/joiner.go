@@ -22,6 +22,8 @@ type joiner struct {
 	// end is a later point whose revision is given, or is zero. It counts while isAnchored is set.
 	end        proof.NamedRevision
 	isAnchored bool
+	// countsFirst rules out each pin that lies further from the end than the entries between can lead.
+	countsFirst bool
 	// compactedAt is the last entry that asks to compact to the mark, or 0.
 	compactedAt uint64
 	markRefuted bool
@@ -92,6 +94,10 @@ func (j *joiner) forgetOutcomes() {
 	}
 	j.settled, j.makers, j.inLogAfter = nil, nil, model.Endless
 	j.points = slices.Repeat([]model.Span{{First: 1, Last: model.Endless}}, len(j.entries)+1)
+	if j.countsFirst && j.end.Revision != 0 {
+		j.isAnchored = true
+		j.count()
+	}
 }
 
 func (e *joinEntry) forgetOutcome() {

@@ -218,7 +218,7 @@ func (p *pinner) followAttempt(e *joinEntry) {
 func (p *pinner) isTooFarFrom(makers []int32, made put) bool {
 	e := p.entries[makers[0]]
 	isItsOnlyWrite := len(makers) == 1 && len(e.writingPaths()) == 1
-	return !p.IsWhole || (isItsOnlyWrite && p.cannotHaveFailed(e) && !p.mayHaveOwnRow(int(makers[0]), made.key))
+	return !p.IsWhole || (isItsOnlyWrite && !p.countsFirst && p.cannotHaveFailed(e) && !p.mayHaveOwnRow(int(makers[0]), made.key))
 }
 
 // mayHaveOwnRow reports whether a key has a row where counting back from the last pin puts an entry.

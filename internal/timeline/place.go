@@ -52,6 +52,8 @@ type job int
 
 const (
 	placeAll job = iota
+	// placeByCount trusts the count of the entries more than a row that looks like one's.
+	placeByCount
 	placeFirst
 	fillHoles
 )
@@ -121,6 +123,7 @@ func (p *placer) run() (*Placement, error) {
 
 func (p *placer) openWindow(after uint64) {
 	p.window = newJoiner(p.member, &Bucket{Mark: p.db.Compacted(), Backend: p.db, IsWhole: true}, after)
+	p.window.countsFirst = p.job == placeByCount
 }
 
 func (p *placer) readRows() (isDone bool, err error) {

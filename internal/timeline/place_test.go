@@ -263,3 +263,20 @@ func TestARunOfDeletesIsKnown(t *testing.T) {
 		t.Errorf("%d of %d outcomes are known", known, 2*objects)
 	}
 }
+
+// The txn's first branch is what a client sent before the log. In the log it takes the other.
+func TestRowFromBeforeTheLogThatLooksLoggedIsNoAlarm(t *testing.T) {
+	c := newClients(newHistory(t), rand.New(rand.NewPCG(1, 0)), 1)
+	putOf := func(key, value string) *pb.RequestOp {
+		return put(&pb.PutRequest{Key: []byte(key), Value: []byte(value)})
+	}
+	c.blind(putOf("/twice", "same"))
+	times(10, func(number int) { c.blind(putOf("/purged", fmt.Sprint(number))) })
+	purged := len(c.entries)
+	c.txn(&pb.TxnRequest{Compare: []*pb.Compare{modIs("/twice", 0)}, Success: []*pb.RequestOp{putOf("/twice", "same")}, Failure: []*pb.RequestOp{remove("/purged", "")}})
+	c.txn(&pb.TxnRequest{Compare: []*pb.Compare{modIs("/last", 0)}, Success: []*pb.RequestOp{putOf("/last", "1")}, Failure: []*pb.RequestOp{putOf("/last", "2")}})
+	c.stop(c.applier.Revision()-2, purged)
+	if verdict := c.judge(); verdict.Proof() != proof.Proved {
+		t.Errorf("false alarm: %q", verdict.Sentences())
+	}
+}

@@ -12,63 +12,89 @@ import (
 
 // Check asks the judge about a db that builds on a whole one, which may be nil. The claim's own outcomes follow those of that base.
 //
-// It begins with the shortest witness, since above the mark the judge can mostly count by itself.
-// Below the mark a join can misread healthy files. If the judge refutes it, and says that it
-// may be so, the judge is asked once more, with only those outcomes there that a row shows.
+// It begins with the shortest witness, since above the mark the judge can mostly count by itself. Below
+// the mark, and where a purged log begins, a join can misread healthy files. So as long as the judge says
+// that a loss may be only that, it is asked again with another reading.
 func Check(e *proof.Evidence, base *datadir.Backend, claim proof.Claim) (verdict proof.Verdict, err error) {
-	earlier, err := beforeDamage(e, claim.DB)
-	if err != nil {
-		return verdict, err
-	}
-	remembered := memoriesOf(e.Member)
-	check := func(outcomes []proof.Outcome) (proof.Verdict, error) {
-		with := claim
-		with.Outcomes = slices.Concat(outcomes, claim.Outcomes)
-		overlaps := func(o proof.Outcome) bool { return len(with.Outcomes) > 0 && o.Index >= with.Outcomes[0].Index }
-		with.Outcomes = append(slices.DeleteFunc(slices.Clone(earlier), overlaps), with.Outcomes...)
-		if remembered == nil {
-			return e.Check(with)
-		}
-		var placed []proof.Outcome
-		with.Placed = func(o proof.Outcome) { placed = append(placed, o) }
-		verdict, err := e.Check(with)
-		if err == nil && isConclusive(verdict) {
-			remembered.keep(e.Member, claim.DB, placed)
-		}
+	t := &trial{Evidence: e, base: base, claim: claim, remembered: memoriesOf(e.Member)}
+	if t.earlier, err = beforeDamage(e, claim.DB); err != nil {
 		return verdict, err
 	}
 	if base == nil {
-		return check(nil)
+		return t.check(nil)
 	}
-	if outcomes := remembered.recall(e.Member, base); outcomes != nil {
-		if verdict, err = check(outcomes); err != nil || isConclusive(verdict) {
+	if outcomes := t.remembered.recall(e.Member, base); outcomes != nil {
+		if verdict, err = t.check(outcomes); err != nil || isConclusive(verdict) {
 			return verdict, err
 		}
 	}
-	placed, err := (&placer{member: e.Member, db: base, logged: e.Logged, job: placeFirst}).run()
-	if err != nil {
-		return verdict, err
-	}
-	counted, err := check(placed.Witness())
+	first, counted, err := t.placeAndCheck(placeFirst)
 	if err != nil || (!counted.MayBeMisread && !counted.HasUnplaced) {
 		return counted, err
 	}
-	if placed, err = Place(e.Member, base, e.Logged); err != nil {
+	verdict, err = t.checkInFull(counted)
+	if isPurged := first.After > 0; err != nil || !verdict.MayBeMisread || !isPurged {
 		return verdict, err
 	}
-	if placed.IsContradicted && counted.Has(proof.WritesUnlogged) { // a join goes backward, and would blame an earlier entry
-		return counted, nil
+	if _, recounted, err := t.placeAndCheck(placeByCount); err != nil || recounted.Proof() == proof.Proved {
+		return recounted, err
 	}
-	if verdict, err = check(placed.Witness()); err != nil || placed.IsContradicted || !verdict.MayBeMisread {
+	return verdict, nil
+}
+
+// trial is one claim, with what all witnesses for it share.
+type trial struct {
+	*proof.Evidence
+	base  *datadir.Backend
+	claim proof.Claim
+	// earlier are the outcomes before damage to the log.
+	earlier    []proof.Outcome
+	remembered *memories
+}
+
+func (t *trial) check(outcomes []proof.Outcome) (proof.Verdict, error) {
+	with := t.claim
+	with.Outcomes = slices.Concat(outcomes, t.claim.Outcomes)
+	overlaps := func(o proof.Outcome) bool { return len(with.Outcomes) > 0 && o.Index >= with.Outcomes[0].Index }
+	with.Outcomes = append(slices.DeleteFunc(slices.Clone(t.earlier), overlaps), with.Outcomes...)
+	if t.remembered == nil {
+		return t.Check(with)
+	}
+	var placed []proof.Outcome
+	with.Placed = func(o proof.Outcome) { placed = append(placed, o) }
+	verdict, err := t.Check(with)
+	if err == nil && isConclusive(verdict) {
+		t.remembered.keep(t.Member, t.claim.DB, placed)
+	}
+	return verdict, err
+}
+
+func (t *trial) placeAndCheck(job job) (*Placement, proof.Verdict, error) {
+	placed, err := (&placer{member: t.Member, db: t.base, logged: t.Logged, job: job}).run()
+	if err != nil {
+		return nil, proof.Verdict{}, err
+	}
+	verdict, err := t.check(placed.Witness())
+	return placed, verdict, err
+}
+
+// checkInFull places every entry. If that is refuted, it keeps below the mark only the outcomes that a row shows.
+func (t *trial) checkInFull(counted proof.Verdict) (proof.Verdict, error) {
+	placed, err := Place(t.Member, t.base, t.Logged)
+	if err != nil || (placed.IsContradicted && counted.Has(proof.WritesUnlogged)) { // a join goes backward, and would blame an earlier entry
+		return counted, err
+	}
+	verdict, err := t.check(placed.Witness())
+	if err != nil || placed.IsContradicted || !verdict.MayBeMisread {
 		return verdict, err
 	}
 	all := len(placed.Outcomes)
 	placed.dropFalseStart(verdict)
-	placed.Outcomes = slices.DeleteFunc(placed.Outcomes, func(o Outcome) bool { return o.Revision != 0 && o.Revision <= base.Compacted() && !o.hasOwnRow })
+	placed.Outcomes = slices.DeleteFunc(placed.Outcomes, func(o Outcome) bool { return o.Revision != 0 && o.Revision <= t.base.Compacted() && !o.hasOwnRow })
 	if len(placed.Outcomes) == all {
 		return verdict, nil
 	}
-	return check(placed.Witness())
+	return t.check(placed.Witness())
 }
 
 func isConclusive(v proof.Verdict) bool { return v.Proof() == proof.Proved && !v.HasUnplaced }
