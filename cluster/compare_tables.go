@@ -91,6 +91,34 @@ func compareTables(p pair, table func(*Tables) Table, compareRow rowComparer) ou
 	return result
 }
 
+// isSettled reports whether no entry that only one of the members has applied is about a row.
+// Nor may the last of the others be, as a kill can leave that half stored.
+func (p pair) isSettled(name rowName) bool {
+	a, b := p.a.tables(), p.b.tables()
+	if a == nil || b == nil || a.Earliest != a.Latest || b.Earliest != b.Latest {
+		return false
+	}
+	return (a.bridges(b) || b.bridges(a)) && max(a.Changes[name.hash()], b.Changes[name.hash()]) < min(a.Earliest, b.Earliest)
+}
+
+func (t *Tables) hasAuthOn() bool {
+	_, isOn := t.Auth[authSwitchRow.hash()]
+	return isOn
+}
+
+// compareCompactions finds a member that has dropped history which no client gave up, or that has missed a compaction.
+func compareCompactions(p pair) (outcome, error) {
+	a, b := value(p.a.CompactRevision), value(p.b.CompactRevision)
+	if a == b || !p.isSettled(markRow) {
+		return outcome{}, nil
+	}
+	return outcome{
+		isSuspect: true,
+		unknown:   fmt.Sprintf("one is compacted to revision %d and the other to %d, and no entry between them compacts", a, b),
+		remedy:    "If you need the history between the two, back up the member that has it. The next compaction makes them alike.",
+	}, nil
+}
+
 // bridges reports whether t is no less far on than other, and the two together
 // list the changes of every entry that only one of them may have applied.
 func (t *Tables) bridges(other *Tables) bool {
@@ -162,7 +190,10 @@ func differenceByAuthRevision(p pair) string {
 		return byApplied(v, other) >= 0 && v.Digests.Auth.At < other.Digests.Auth.At && other.ClusterVersion.AtLeast(release.V(5, 0))
 	}
 	switch {
-	case a == nil || b == nil || a.Sum == b.Sum:
+	case a == nil || b == nil:
+	case a.At != b.At && p.isSettled(authRevisionRow) && p.a.tables().hasAuthOn(): // the higher one refuses what the other applies
+		return fmt.Sprintf("one is at auth revision %d and the other at %d, and no entry between them changes that", a.At, b.At)
+	case a.Sum == b.Sum:
 	case a.At == b.At:
 		return fmt.Sprintf("at auth revision %d", a.At)
 	case skipped(p.a, p.b) || skipped(p.b, p.a):

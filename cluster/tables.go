@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"strings"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -83,7 +84,12 @@ const (
 // rowName names a row in a message. Reports hold its hash, so its wording is part of their format.
 type rowName string
 
-const authSwitchRow rowName = "the switch that turns auth on"
+const (
+	authSwitchRow rowName = "the switch that turns auth on"
+	// These two are only in the Changes. A report has their values elsewhere.
+	authRevisionRow rowName = "the auth revision"
+	markRow         rowName = "the compaction mark"
+)
 
 func leaseRow(id int64) rowName       { return rowName(fmt.Sprintf("lease %016x", uint64(id))) }
 func userRow(user string) rowName     { return rowName(fmt.Sprintf("user %+q", user)) }
@@ -225,8 +231,16 @@ func (t *Tables) readLog(m *datadir.Member, after uint64) (loggedPasswords, erro
 		}
 		request := e.Request()
 		passwords.note(request)
-		if name := rowChangedBy(request); name != "" && e.Index > t.Since {
-			t.Changes[name.hash()] = e.Index
+		names := []rowName{rowChangedBy(request)}
+		if e.Kind == entries.Compaction {
+			names[0] = markRow
+		} else if names[0] != "" && strings.HasPrefix(string(e.Kind), "auth_") {
+			names = append(names, authRevisionRow)
+		}
+		for _, name := range names {
+			if name != "" && e.Index > t.Since {
+				t.Changes[name.hash()] = e.Index
+			}
 		}
 	}
 	return passwords, nil

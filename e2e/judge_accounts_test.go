@@ -250,3 +250,44 @@ func authFromBeforeTheLogMustFitItsUse(t *testing.T, release etcdtest.Release) {
 	c.Stop()
 	mustExit(t, exitFine, "verify", purgedCopy(t, m, first).Path)
 }
+
+func TestUserWhoLogsInIsMissing(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	addUsers(m, 14)
+	m.EnableAuth()
+	c.Stop()
+	_, stale := rootPage(t, damage.Open(t, m.Dir), snapdb.AuthUsersBucket)
+	m.Start(etcdtest.V36, frequentSnapshots)
+	m.AddUser("zoe", "/zoe/")
+	first := purgeableHere(m)
+	for range 2 {
+		must(t, m.As("zoe", etcdtest.Sending(clientv3.OpGet("/zoe/key"))))
+	}
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	d := purgedCopy(t, m, first)
+	q = q.at(d.Path)
+	q.requireGreen(t)
+	place, _ := rootPage(t, d, snapdb.AuthUsersBucket)
+	d.Overwrite(place, stale)
+	q.requireCaught(t, "zoe")
+}
+
+func TestRaisedAuthRevisionRefusesTheLastPut(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots).Members[0]
+	m.AddUser("zoe", "/zoe/")
+	m.EnableAuth()
+	first := purgeableHere(m)
+	m.Stop()
+	m.Start(etcdtest.V36, slowCommits)
+	defragment(m)
+	must(t, m.As("zoe", etcdtest.Sending(clientv3.OpPut("/zoe/last", "value"))))
+	m.Kill()
+	d := purgedCopy(t, m, first)
+	q := inquest{release: etcdtest.V36, want: servedFrom(t, d.Path, etcdtest.V36).Data, dir: d.Path}
+	mustExit(t, exitFine, "verify", q.dir)
+	flipBits(d, rowNamed(d, snapdb.AuthBucket, snapdb.AuthRevisionKey), 6, 1)
+	q.requireCaught(t, "auth revision")
+}

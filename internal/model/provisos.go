@@ -37,6 +37,9 @@ func (p Passage) Covers(later Passage) bool {
 	return p != Passage{} && p.era == later.era && p.login <= later.login
 }
 
+// AuthRevision returns the one that the sender logged in at, or 0 if that did not matter.
+func (p Passage) AuthRevision() uint64 { return max(p.login, 1) - 1 }
+
 // passageOf is zero where one request says nothing of the next. 3.4 may replay the two under
 // different states, and with both types of alarm raised, a restart changes which is in force.
 func (l *Ledger) passageOf(r *etcdserverpb.InternalRaftRequest) Passage {

@@ -3,8 +3,10 @@ package proof
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
@@ -82,4 +84,50 @@ func (c *checker) checkLogins() error {
 		c.Add(Loss{Kind: StateDiffers, Index: shownAt, Detail: fmt.Sprintf(detail, shownAt)})
 	}
 	return err
+}
+
+// checkLoggedUsers requires the users that log in, and that no entry adds or deletes. etcd logs a login only once the
+// password is found right. It takes two, as one may be under way while its user is deleted, just before the log begins.
+func (c *checker) checkLoggedUsers() error {
+	if c.Member.Log == nil || c.Has(StateLost, StateDiffers, StateUnknown) {
+		return nil
+	}
+	index, logins := c.DB.ConsistentIndex, map[string]int{}
+	for _, change := range c.Logged.Changes.Between(c.logStart(index), c.Member.Log.Reach(index)) {
+		if change.Request == nil {
+			return nil
+		}
+		if login := change.Request.GetAuthenticate(); login != nil {
+			logins[login.GetName()]++
+		}
+	}
+	addsOrDeletes := func(change model.Change) bool {
+		return change.Request.GetAuthUserAdd() != nil || change.Request.GetAuthUserDelete() != nil
+	}
+	users, isWhole, err := pages.ReadBucket(c.DB.DB, snapdb.AuthUsersBucket)
+	for _, user := range users {
+		delete(logins, user.Key)
+	}
+	for _, name := range slices.Sorted(maps.Keys(logins)) {
+		changes := c.Logged.ChangesOf(pages.RowName{Bucket: snapdb.AuthUsersBucket, Key: name})
+		if isWhole && logins[name] > 1 && !slices.ContainsFunc(changes, addsOrDeletes) {
+			c.Add(Loss{Kind: StateDiffers, Detail: fmt.Sprintf("The db lacks user %s, who logs in, and whom no entry deletes", text.Word(name))})
+		}
+	}
+	return err
+}
+
+// checkAuthRevision holds it to the last put that surely ran. With a higher one etcd would have refused that, and will refuse the next.
+func (c *checker) checkAuthRevision() {
+	sent, after := c.lastPut.AuthRevision(), c.lastPutAt
+	if sent == 0 || sent >= c.DB.AuthRevision || !c.DB.AuthEnabled || len(c.DB.Alarms) > 0 || !c.joins(after) {
+		return
+	}
+	// An upgrade may show that 3.4 ran it, which lets refused writes through in a replay.
+	isUpgrade := func(e datadir.Event) bool { return e.Kind == entries.ClusterVersionSet }
+	mayHaveChanged := c.Logged.MayChangeBucket(snapdb.AuthBucket, after, WholeLog) || c.Logged.MayChangeBucket(snapdb.AlarmBucket, 0, WholeLog)
+	if !mayHaveChanged && !slices.ContainsFunc(c.Member.EventsIn(after, WholeLog), isUpgrade) {
+		const detail = "The db has auth revision %d, but entry %d ran at %d, and no entry changes auth since"
+		c.Add(Loss{Kind: StateDiffers, Index: after, Detail: fmt.Sprintf(detail, c.DB.AuthRevision, after, sent)})
+	}
 }

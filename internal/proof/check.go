@@ -149,6 +149,11 @@ func (c *checker) leadsIntoLog(t tree) bool {
 	return t.source.IsPlaced && c.joins(t.source.Index) && (!t.source.PredatesRestore || c.drawsOn(t.source))
 }
 
+// isJoined reports whether a source's small rows can be read, and are of an entry from which the log leads to the db.
+func (c *checker) isJoined(s *Source) bool {
+	return s.Backend.DB != nil && !s.Backend.Partial && !s.hasWrongHash && s.IsPlaced && !s.PredatesRestore && c.joins(s.Index)
+}
+
 // joins reports whether the log has every entry between an index and the db's.
 func (c *checker) joins(index uint64) bool { return c.LogJoins(index, c.DB.ConsistentIndex) }
 

@@ -20,7 +20,7 @@
 //	small.go     Leases, users, roles and alarms follow from a whole copy and the log,
 //	             and agree with every other copy that the log joins to the db, or that is otherwise
 //	             shown to be of their time (unjoined.go). So do the members (members.go).
-//	accounts.go  Each role of a user exists, and auth is on if the log shows it in use.
+//	accounts.go  Each role of a user exists. So does each user who logs in, and auth is as the log shows it in use.
 //	ahead.go     Where 3.4 stored those ahead of its index, a past moment has none that are later,
 //	             and no replayed entry owes its outcome to them.
 //	lag.go       The entries between the db and a peer make each revision that only one of them has.
@@ -37,7 +37,8 @@
 //   - Below the mark, where a purged log leaves open what some entries did, the tree is
 //     compared with those only as far as the witness places them. From the first write that surely
 //     ran on, each row must still have a key, a value and a lease that the log puts.
-//   - A member's row is right if the log, or a snapshot from before it, ever gave it those values, and no later move that etcd surely accepted.
+//   - A member's row is right if the log, or a snapshot up to the first that the log goes on from, ever gave it those values,
+//     and no later move that etcd surely accepted. Only its peer URLs are held to a source, and only from 3.6 on.
 //   - Two keys, or two values, with the same hash of 64 bits are the same. Each process has other hashes.
 //   - The dates that package pages gives to a page, and its word that two leaves are neighbours.
 //   - Where the log has no txn that both puts and deletes, a stored put is all that its revision wrote.
@@ -45,7 +46,7 @@
 //   - A hash that 3.4 made is held to the logged passwords only if the user surely has one of those.
 //   - A permission that is older than the log is as its page has it, even if it forbids a logged write whose row is stored:
 //     another user may have written the same before the log, and a replay on 3.4 lets refused writes through.
-//     So are the auth revision, and auth that is off where no user both logs in and then sends an entry (accounts.go).
+//     So are a password hash, an auth revision that refuses no such write, and auth that is off where no user both logs in and then sends an entry (accounts.go).
 //   - A lease's remaining TTL is right if any logged checkpoint has it, or the log may lack its grant (checkpoints.go).
 //   - An entry beyond the db that reads at a revision finds it, if the entries before it can have made that many.
 //     Releases agree there on passwords, on an alarm of no type, and on leases with negative IDs.

@@ -156,6 +156,12 @@ func (c *checker) checkMark() {
 		isEarlier := r.ConsistentIndex <= c.DB.ConsistentIndex && c.joins(r.ConsistentIndex) && !c.mayBeOldClusters(r) && !c.PredatesRestore
 		return isEarlier && !r.Partial && r.Compacted() != c.mark
 	}
+	hasOtherMark := func(s *Source) bool {
+		isLater := func(n NamedRevision) bool {
+			return n.Index > c.DB.ConsistentIndex && n.Revision == s.Backend.Compacted()
+		}
+		return !c.Past && c.isJoined(s) && s.Backend.Compacted() != c.mark && !slices.ContainsFunc(c.Logged.Compactions, isLater)
+	}
 	newest := c.Own.Newest()
 	switch {
 	case c.mark < c.surestMark.Revision:
@@ -163,8 +169,8 @@ func (c *checker) checkMark() {
 	case !c.Past && newest != nil && newest.ConsistentIndex <= c.DB.ConsistentIndex && newest.Finished() > c.mark:
 		differs(0, "The member's db is compacted to revision %d, which no entry asked for", newest.Finished())
 	case c.mark == 0, isLogged, slices.Contains(c.bumps, c.mark):
-	case slices.ContainsFunc(c.Own.Roots, hadOtherMark):
-		c.Add(Loss{Kind: StateCopiesDiffer, Detail: fmt.Sprintf("The db is marked as compacted to revision %d, unlike an earlier commit, and no entry asks for that", c.mark)})
+	case slices.ContainsFunc(c.Own.Roots, hadOtherMark), slices.ContainsFunc(c.admitted, hasOtherMark):
+		c.Add(Loss{Kind: StateCopiesDiffer, Detail: fmt.Sprintf("The db is marked as compacted to revision %d, unlike another copy, and no entry asks for that", c.mark)})
 	case isStored && mayPredateLog:
 	default:
 		differs(0, "The db is marked as compacted to revision %d, which no entry asked for", c.mark)

@@ -33,6 +33,27 @@ func (c *checker) checkMembers() {
 	m := &memberCheck{c.Member.WithBackend(c.DB), c.DB, c.logStart(c.DB.ConsistentIndex), c.Own.Roots, &c.Verdict}
 	m.checkVersions()
 	m.checkMemberRows()
+	for _, s := range c.admitted {
+		if c.isJoined(s) {
+			m.checkAgainst(s)
+		}
+	}
+}
+
+// checkAgainst compares the peer URLs that no entry between the two moves. Before 3.6, a row may be left as it first was.
+func (c *memberCheck) checkAgainst(s *Source) {
+	if !c.db.ClusterVersion.AtLeast(release.V(6, 0)) || !s.Backend.ClusterVersion.AtLeast(release.V(6, 0)) {
+		return
+	}
+	between := c.EventsIn(min(s.Index, c.db.ConsistentIndex), max(s.Index, c.db.ConsistentIndex))
+	for _, ours := range c.db.Roster.List() {
+		theirs, isListed := s.Backend.Roster.Members[ours.ID]
+		moves := func(e datadir.Event) bool { return e.Kind == entries.ConfChange && e.Member.ID == ours.ID }
+		if isListed && !slices.Equal(ours.PeerURLs, theirs.PeerURLs) && !slices.ContainsFunc(between, moves) {
+			detail := fmt.Sprintf("In the db, member %s has other peer URLs than in %s, and no entry moves it", ours.ID, s.Name)
+			c.verdict.Add(Loss{Kind: StateCopiesDiffer, File: s.Name, Detail: detail})
+		}
+	}
 }
 
 func (c *memberCheck) differs(format string, args ...any) {

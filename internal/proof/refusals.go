@@ -15,6 +15,9 @@ import (
 type refusals struct {
 	// precedent is that of a put which surely ran, and covers most of those after it.
 	precedent model.Passage
+	// lastPut is that of the last such put, which has the index lastPutAt.
+	lastPut   model.Passage
+	lastPutAt uint64
 	// letThrough are the entries that were found to be, in order.
 	letThrough []uint64
 }
@@ -59,6 +62,7 @@ func (c *checker) shownByRows() Outcome {
 
 // notePrecedent is for an entry that alone can have made a stored row.
 func (c *checker) notePrecedent() {
+	c.lastPut, c.lastPutAt = c.request.Passage, c.index
 	if passage := c.request.Passage; passage != (model.Passage{}) && !c.precedent.Covers(passage) {
 		c.precedent = passage
 	}

@@ -92,7 +92,8 @@ func (c *checker) checkSmallBuckets() error {
 	if len(unknown) > 0 && (c.DB.ConsistentIndex > 0 || c.UpTo > 0) {
 		c.Add(Loss{Kind: StateUnknown, Detail: strings.Join(unknown, ", ")})
 	}
-	return cmp.Or(c.checkAccounts(), c.checkLogins())
+	c.checkAuthRevision()
+	return cmp.Or(c.checkAccounts(), c.checkLogins(), c.checkLoggedUsers())
 }
 
 func (c *checker) logStart(index uint64) uint64 {
