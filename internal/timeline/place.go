@@ -90,7 +90,7 @@ type placer struct {
 
 // Place lines up a db with the entries that it has applied. It passes over bad pages.
 func Place(m *datadir.Member, db *datadir.Backend, logged *proof.Logged) (*Placement, error) {
-	return (&placer{member: m, db: db, logged: logged}).run()
+	return (&placer{member: m, db: db, logged: logged, job: placeAll}).run()
 }
 
 func (p *placer) run() (*Placement, error) {
