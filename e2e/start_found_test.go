@@ -138,6 +138,7 @@ func TestRunningProcessIsFound(t *testing.T) {
 	}
 	m.Start(etcdtest.V36)
 	m.Put("/while", "running")
+	saveBackup(t, m) // which commits the put to the db
 	// The host has this one process, which is as in a container, since its files are not below the host's root.
 	proc := fmt.Sprint("/proc/", server.Process.Pid)
 	must(t, os.Mkdir(root+"/proc", 0o755))
