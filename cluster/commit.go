@@ -17,17 +17,28 @@ func (j *judge) checkCommitIsSafe() {
 		return
 	}
 	for _, holder := range j.sound {
-		lacking := where(j.sound, func(v *View) bool { return v.lacksCommitOf(holder) && v.isNoEarlierThan(holder) })
-		i := slices.IndexFunc(lacking, func(v *View) bool { return v.isElectableBy(lacking) })
-		if i < 0 {
-			continue
+		lacking := where(j.sound, func(v *View) bool { return v.lacksCommitOf(holder) })
+		surely := where(lacking, func(v *View) bool { return v.isNoEarlierThan(holder) })
+		const risk = "%s has committed entry %d, and a quorum lacks it. They can elect %s, and lose acknowledged writes. A voter has gone back in time, unless these are copies from different times."
+		if leader := electable(surely); leader != nil {
+			j.lower(Degraded)
+			j.add(verify.Warning, CommitAtRisk, j.keepCommitOf(holder), risk, holder.label(), holder.committed(), leader.label())
+			return
 		}
-		j.lower(Degraded)
-		j.add(verify.Warning, CommitAtRisk, j.keepCommitOf(holder),
-			"%s has committed entry %d, and a quorum lacks it. They can elect %s, and lose acknowledged writes. A voter has gone back in time, unless these are copies from different times.",
-			holder.label(), holder.committed(), lacking[i].label())
-		return
+		if leader := electable(lacking); leader != nil {
+			j.lower(Unproved)
+			j.add(verify.Warning, CommitAtRisk, "Stop every member, and judge their data dirs as they are now.", risk, holder.label(), holder.committed(), leader.label())
+			return
+		}
 	}
+}
+
+// electable returns a member that some members can elect by themselves, or nil.
+func electable(members []*View) *View {
+	if i := slices.IndexFunc(members, func(v *View) bool { return v.isElectableBy(members) }); i >= 0 {
+		return members[i]
+	}
+	return nil
 }
 
 func (j *judge) keepCommitOf(holder *View) string {

@@ -98,7 +98,7 @@ func TestCommittedEntriesThatAQuorumLacksAreAtRisk(t *testing.T) {
 	catchUp(a, b)
 	want := stopped(c).state.Revision
 	judgeCluster(t, exitFine, dirsOf(a, b, down))
-	judgeCluster(t, exitFine, append(earlierReports, a.Dir))
+	judgeCluster(t, exitProblem, append(earlierReports, a.Dir)).hasVerdict(cluster.Unproved).finds(cluster.CommitAtRisk, "different times")
 
 	b.Dir = image // its disk is put back from a snapshot
 	judgeCluster(t, exitProblem, dirsOf(a, b, down)).hasVerdict(cluster.Degraded).finds(cluster.CommitAtRisk, a.Dir)

@@ -191,7 +191,7 @@ func TestClusterTellsLagFromDivergence(t *testing.T) {
 	// As data dirs, that copy and m3 could elect one of themselves. As reports from before m1's, they may have caught up since.
 	judgeCluster(t, exitProblem, dirs).hasVerdict(cluster.Degraded).finds(cluster.CommitAtRisk, "copies from different times")
 	earlier := saveReports(t, dirs[1:])
-	j := judgeCluster(t, exitFine, append(saveReports(t, dirs[:1]), earlier...)).hasVersion("3.7").hasStates(cluster.Stopped, cluster.Behind, cluster.Behind)
+	j := judgeCluster(t, exitProblem, append(saveReports(t, dirs[:1]), earlier...)).hasVerdict(cluster.Unproved).hasVersion("3.7").hasStates(cluster.Stopped, cluster.Behind, cluster.Behind)
 	if j.finds(cluster.NotCompared, "compacted"); *j.Freshest != *j.Members[0].ID {
 		t.Errorf("want m1 as the freshest: %s", j.run)
 	}

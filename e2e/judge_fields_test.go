@@ -161,3 +161,19 @@ func TestRowThatEtcdCannotHaveWrittenIsDamage(t *testing.T) {
 		})
 	}
 }
+
+func TestShortTTLIsNotTakenForRaisedBesideAShorterOne(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	must(t, errors.Join(grantFor(m, 1, 64), grantFor(m, 2, 64)))
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: m.Dir}
+	q.requireGreen(t)
+	d := damage.Open(t, m.Dir)
+	row := d.Rows(snapdb.LeaseBucket)[0]
+	flipBits(d, row, len(row.Value)-1, 8)
+	q = q.afterAStart(t, m)
+	q.requireHarm(t)
+	q.requireSeen(t)
+	q.requireHonest(t, "TTL of 72")
+}

@@ -176,3 +176,25 @@ func TestSnapshotDoesNotVouchForAFlippedPeerURL(t *testing.T) {
 	m.Stop()
 	mustExit(t, exitFine, "verify", m.Dir)
 }
+
+func TestVersionFromBeforeADowngradeIsDamage(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V37, 1)
+	m := c.Members[0]
+	m.Fill("/old/", 5, 20)
+	c.Stop()
+	mustExit(t, exitFine, "downgrade", "--target", "3.6", "--yes", m.Dir)
+	c.Upgrade(etcdtest.V36)
+	m.Fill("/new/", 5, 20)
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: m.Dir}
+	q.requireGreen(t)
+	for bucket, key := range map[snapdb.Bucket]string{snapdb.ClusterBucket: snapdb.ClusterVersionKey, snapdb.MetaBucket: snapdb.StorageVersionKey} {
+		t.Run(key, func(t *testing.T) {
+			d := damage.Open(t, etcdtest.Copy(t, m.Dir))
+			flipBits(d, rowNamed(d, bucket, key), len("3."), '6'^'7')
+			q.at(d.Path).requireHarm(t)
+			q.at(d.Path).requireSeen(t)
+			q.at(d.Path).requireWhole(t)
+		})
+	}
+}

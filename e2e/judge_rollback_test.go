@@ -70,3 +70,19 @@ func TestOneVotersFilesAreNotNewestInAnyLayout(t *testing.T) {
 		mustRecover(t, path, append(flags, "--from", peer.Dir)...)
 	}
 }
+
+func TestBackupFromBeyondTheLogShowsThatItsEndIsLost(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Fill("/old/", 10, 20)
+	c.Stop()
+	coldCopy := etcdtest.Copy(t, m.Dir)
+	m.Start(etcdtest.V36)
+	backup := saveBackup(t, m) // at the copy's revision
+	m.Fill("/missed/", 5, 20)
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: m.Dir}.from(backup)
+	q.requireGreen(t)
+	q.at(coldCopy).requireHarm(t)
+	q.at(coldCopy).requireHonest(t, "lost its end")
+}

@@ -127,3 +127,37 @@ func TestMemberReplaceLeavesARunningMemberAlone(t *testing.T) {
 	mustExit(t, exitFine, replaceArgs(peer, m)...)
 	requireRejoined(t, c, m, etcdtest.V36)
 }
+
+func TestRestoreComparesItsBackups(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Put("/config", "replicas=3")
+	m.Fill("/data/", 60, 200)
+	folder := t.TempDir()
+	earlier, later := filepath.Join(folder, "1.db"), filepath.Join(folder, "2.db")
+	m.SaveBackup(earlier)
+	m.AddUser("alice", "/alice/")
+	m.SaveBackup(later)
+	m.Put("/last", "value")
+	defragment(m)
+	c.Stop()
+	fresh := m.At(t, filepath.Join(t.TempDir(), "new"))
+	restoreFrom := func(flags ...string) []string {
+		return restoreArgs([]*etcdtest.Member{fresh}, append(flags, "--peer-urls", peerURLsOf(fresh))...)
+	}
+
+	rotten := backendPath(&etcdtest.Member{Dir: withStoredTextChanged(t, m, "replicas=3", "replicas=1")})
+	copied := filepath.Join(t.TempDir(), "copied.db")
+	must(t, os.Rename(rotten, copied))
+	requireSays(t, mustExit(t, exitProblem, restoreFrom("--from", copied, "--from", later)...), "/config")
+
+	now := time.Now() // as a download in parallel leaves them
+	must(t, os.Chtimes(later, now, now))
+	must(t, os.Chtimes(earlier, now, now))
+	mustExit(t, exitFine, restoreFrom("--from", folder)...)
+	fresh.Start(etcdtest.V36)
+	if users := fresh.State().Users; len(users) != 1 {
+		t.Errorf("want the later backup, with its user, but got the users %v", users)
+	}
+}

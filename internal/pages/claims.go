@@ -3,6 +3,8 @@ package pages
 import (
 	"math"
 	"slices"
+
+	"github.com/etcdmend/etcdmend/internal/model"
 )
 
 // Rows are only ever added at the end, and removed by a compaction. So a leaf lists
@@ -16,6 +18,8 @@ type Claim struct {
 	By *Page
 	// IsGap is set for a range between leaves, which has no rows. A stale leaf can make that too wide.
 	IsGap bool
+	// After is the leaf that a gap follows, or nil for one before the first.
+	After *Page
 	// IsTree is set for a [File.TreeClaim].
 	IsTree bool
 }
@@ -27,11 +31,9 @@ func (f *File) Claims() []Claim {
 		count += len(p.children())
 	}
 	claims := make([]Claim, 0, count)
-	gapAfter := func(leaf *Page, to Position, by *Page) {
-		// A stale leaf may be from before it took in its neighbour's rows.
-		isStale := leaf != nil && (by.IsNewest || leaf.IsNewest) && !by.isLeaf() && leaf.predates(by.shape().missing)
-		if leaf != nil && leaf.closed && !isStale {
-			claims = append(claims, Claim{Range: Range{leaf.end, to}, By: by, IsGap: true})
+	gapAfter := func(before *Page, to Position, by *Page) {
+		if leaf := before.shape().lastLeaf; leaf != nil && leaf.closed && !before.isStaleBelow(by) {
+			claims = append(claims, Claim{Range: Range{leaf.end, to}, By: by, IsGap: true, After: leaf})
 		}
 	}
 	walk, hasEveryLeaf := f.newWalk(), f.hasEveryLeaf()
@@ -54,7 +56,7 @@ func (f *File) Claims() []Claim {
 			}
 			addLeaf(below)
 			if i+1 < len(p.children()) {
-				gapAfter(below.shape().lastLeaf, p.children()[i+1].first, p)
+				gapAfter(below, p.children()[i+1].first, p)
 			}
 		}
 	}
@@ -63,14 +65,47 @@ func (f *File) Claims() []Claim {
 	}
 	for _, r := range f.Roots {
 		if r.top != nil && !r.top.isLeaf() && r.top.LiveAt >= r.Finished() {
-			top := r.top.shape()
-			gapAfter(top.lastLeaf, StartOf(max(top.highest.Main, r.Finished())+1), r.top)
+			gapAfter(r.top, StartOf(max(r.top.shape().highest.Main, r.Finished())+1), r.top)
 		}
 	}
 	for _, top := range f.tops() {
 		claims = append(claims, Claim{Range: Range{To: top.First}, By: top, IsGap: true})
 	}
 	return claims
+}
+
+// isStaleBelow reports whether a page is older than a branch that leads to it. It may then be from before it took in its neighbour's rows.
+func (p *Page) isStaleBelow(branch *Page) bool {
+	hasDeadRow := func(r *Root) bool { return r.Has(p) && p.shape().firstRemovable <= r.Finished() }
+	leaf := p.shape().lastLeaf
+	return slices.ContainsFunc(p.File.Roots, hasDeadRow) || ((branch.IsNewest || leaf.IsNewest) && leaf.looksOlderThan(branch))
+}
+
+// looksOlderThan reports whether a compaction has been through another leaf of a branch, and not through this one.
+// The branch may instead be the old page, and the other leaf a new one in the place of its child.
+func (p *Page) looksOlderThan(branch *Page) bool {
+	return !branch.isLeaf() && p.predates(branch.shape().missing)
+}
+
+// GapsAfter returns the revisions between each leaf of the last commit that has one of some revisions, and the next leaf.
+func (f *File) GapsAfter(revisions model.Spans) (gaps model.Spans) {
+	var before *Page
+	addGap := func(last int64) {
+		if before == nil {
+			return
+		}
+		if _, hasOne := revisions.Meet(model.Span{First: before.First.Main, Last: before.end.Main}); hasOne {
+			gaps = gaps.Add(model.Span{First: before.end.Main + 1, Last: last})
+		}
+	}
+	for _, leaf := range f.leaves {
+		if leaf.IsNewest {
+			addGap(leaf.First.Main - 1)
+			before = leaf
+		}
+	}
+	addGap(model.Endless)
+	return gaps
 }
 
 // TreeClaim is the claim of an intact commit that is taken as it is: that it has every row up to its revision.
@@ -169,12 +204,16 @@ func NewOmissions(claims []Claim, mark int64) *Omissions {
 	return o
 }
 
-// isLaterThan reports whether a page is from after a compaction that some copies of a row have not been through.
-// A row that only other files have may be of the same date: it was plain without them that its revision once had one.
-func (p *Page) isLaterThan(copies []*Row) bool {
+// isLaterThan reports whether a gap is from after a compaction that some copies of a row have not been through.
+//
+// A row that only other files have is no news: it was plain without them that its revision once had one. So a gap
+// that counts without them counts against them too, unless it has a sign of being stale.
+func (c *Claim) isLaterThan(copies []*Row) bool {
 	date := liveAt(copies)
-	isInFile := slices.ContainsFunc(copies, func(r *Row) bool { return r.Leaf.File == p.File })
-	return p.LiveAt > date || (!isInFile && p.LiveAt == date && date < p.CompactedTo)
+	isInFile := slices.ContainsFunc(copies, func(r *Row) bool { return r.Leaf.File == c.By.File })
+	looksSound := c.After != nil && !c.After.looksOlderThan(c.By)
+	mayBeLater := date < c.By.CompactedTo && (c.By.LiveAt == date || looksSound)
+	return c.By.LiveAt > date || (!isInFile && mayBeLater)
 }
 
 // Of returns the claims that omit a row, until the next call. Rows must come in order.
@@ -186,7 +225,7 @@ func (o *Omissions) Of(copies []*Row) []*Claim {
 	o.open = slices.DeleteFunc(o.open, func(c *Claim) bool { return !at.Before(c.To) || at.Main > c.By.CompactedTo })
 	o.found = o.found[:0]
 	for _, c := range o.open {
-		if (!c.IsGap || c.By.isLaterThan(copies)) && !c.Lists(copies) {
+		if (!c.IsGap || c.isLaterThan(copies)) && !c.Lists(copies) {
 			o.found = append(o.found, c)
 		}
 	}

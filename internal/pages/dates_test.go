@@ -134,3 +134,23 @@ func TestLeafInThePlaceOfAnOldTopIsNoTop(t *testing.T) {
 		}
 	}
 }
+
+func TestGapWithNoDateCountsAgainstTheRowOfAnOlderBackup(t *testing.T) {
+	const mark = 100
+	for leafLooksOld, wantOmitted := range map[bool]bool{false: true, true: false} {
+		own := newFile()
+		left, middle, right := own.leafOf(3, 2, 3, 4), own.leafOf(4, 20, 21, 22), own.leafOf(5, 90, 92)
+		own.branchOf(6, child{left.First, 3}, child{middle.First, 4}, child{right.First, 5})
+		// A newer copy of one of its leaves takes the branch's date away.
+		if leafLooksOld {
+			own.leafOf(7, 2, 4)
+		} else {
+			own.leafOf(7, 20, 22)
+		}
+		own.dateTo(t, mark)
+		inBackup := &Row{Revision: snapdb.Revision{Main: 10}, Leaf: &Page{File: newFile(), Date: Date{LiveAt: 15}}}
+		if got := len(NewOmissions(own.Claims(), mark).Of([]*Row{inBackup})) > 0; got != wantOmitted {
+			t.Errorf("the leaf before it looks old (%t), and the row counts as compacted away: %t", leafLooksOld, got)
+		}
+	}
+}

@@ -8,6 +8,9 @@ import (
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
+// mostLeaves bounds those that are looked at for one place.
+const mostLeaves = 64
+
 // Merge reads the sound rows of some files in order. It holds only the leaves that overlap the row at hand.
 type Merge struct {
 	// waiting are the leaves that are yet to be read, in order.
@@ -66,7 +69,6 @@ func (m *Merge) Next() ([]*Row, error) {
 
 // FirstRowOf returns a copy of a revision's first row, or nil if none can be read. It prefers one of the newest commit.
 func (f *File) FirstRowOf(revision int64) (found *Row) {
-	const mostLeaves = 64 // that overlap at one place
 	at := StartOf(revision)
 	end := sort.Search(len(f.leaves), func(i int) bool { return at.Before(f.leaves[i].sound().From) })
 	endsEarlier := func(p *Page) bool { return !at.Before(p.end) }
@@ -76,6 +78,18 @@ func (f *File) FirstRowOf(revision int64) (found *Row) {
 			if row.Position() == at && (found == nil || row.Leaf.IsNewest) {
 				found = row
 			}
+		}
+		return nil
+	})
+	return found
+}
+
+// LastPut returns the newest commit's last row that gives a key a value, or nil. It looks only at the last few leaves.
+func (f *File) LastPut() (found *Row) {
+	last := slices.DeleteFunc(slices.Clone(f.leaves[max(len(f.leaves)-mostLeaves, 0):]), func(p *Page) bool { return !p.IsNewest })
+	_ = newMerge(last).Each(func(copies []*Row) error { // what cannot be read is not known
+		if copies[0].IsPut() {
+			found = copies[0]
 		}
 		return nil
 	})
@@ -119,7 +133,7 @@ func (m *Merge) read(leaf *Page) ([]Row, error) {
 
 // spanOfNextLeaves returns the bytes from the next leaf to the end of those that follow it closely in its file.
 func (m *Merge) spanOfNextLeaves() (span int) {
-	const mostLeaves, mostSkipped = 64, 16 << 10
+	const mostSkipped = 16 << 10
 	first := m.waiting[0]
 	db := first.File.DB
 	for _, leaf := range m.waiting[:min(len(m.waiting), mostLeaves)] {

@@ -59,7 +59,7 @@ type tree struct {
 func (e *Evidence) Check(claim Claim) (Verdict, error) {
 	defer progress.Begin(e.Member.Context(), "checking the db against the log", e.Member.Log.Size()+claim.DB.Size)()
 	c := &checker{Evidence: e, Claim: claim, mark: claim.DB.Compacted()}
-	c.refutedGaps = map[pages.Range]bool{}
+	c.refutedGaps, c.staleLeaves = map[pages.Range]bool{}, map[*pages.Page]bool{}
 	for _, loss := range claim.Admitted {
 		loss.Keys = slices.Clone(loss.Keys)
 		c.Add(loss)
@@ -79,7 +79,7 @@ func (e *Evidence) Check(claim Claim) (Verdict, error) {
 	sourcesErr := c.checkSources()
 	c.checkHistory()
 	// A cancelled read may have passed for damage.
-	err := errors.Join(sourcesErr, c.checkZeros(), c.checkKeysAtMark(known), c.checkSmallBuckets(), c.checkEnd(), c.nameAstrayKeys(), c.readErr)
+	err := errors.Join(sourcesErr, c.checkNumbering(), c.checkZeros(), c.checkKeysAtMark(known), c.checkSmallBuckets(), c.checkEnd(), c.nameAstrayKeys(), c.readErr)
 	if err := cmp.Or(e.Member.Context().Err(), err); err != nil {
 		return Verdict{}, err
 	}
@@ -92,6 +92,9 @@ func (e *Evidence) Check(claim Claim) (Verdict, error) {
 func (c *checker) Add(loss Loss) {
 	followsFromLoss := []Kind{
 		WriteMissing, WriteUnfounded, WritesUnlogged, AppliedTwice, RowUnfounded, RowDiffers, HistoryBroken, RevisionLow, RaiseUnknown, OutcomeOpen,
+	}
+	if loss.Kind == KeyBack {
+		c.revived = append(c.revived, loss.Revisions...)
 	}
 	if !c.lacksRows || !slices.Contains(followsFromLoss, loss.Kind) {
 		c.Verdict.Add(loss)

@@ -24,6 +24,7 @@
 //	ahead.go     Where 3.4 stored those ahead of its index, a past moment has none that are later,
 //	             and no replayed entry owes its outcome to them.
 //	lag.go       The entries between the db and a peer make each revision that only one of them has.
+//	numbering.go No client of a restored cluster has seen its writes at higher revisions.
 //	tail.go      A start does with each entry beyond the db what its client was told.
 //	end.go       No acknowledged write can be elsewhere.
 //
@@ -40,7 +41,7 @@
 //   - A member's row is right if the log, or a snapshot up to the first that the log goes on from, ever gave it those values,
 //     and no later move that etcd surely accepted. Only its peer URLs are held to a source, and only from 3.6 on.
 //   - Two keys, or two values, with the same hash of 64 bits are the same. Each process has other hashes.
-//   - The dates that package pages gives to a page, and its word that two leaves are neighbours.
+//   - The dates that package pages gives to a page, and its word that two leaves are neighbours, unless the first has a row that was compacted away.
 //   - Where the log has no txn that both puts and deletes, a stored put is all that its revision wrote.
 //     That serves only to show that a missing key was never deleted.
 //   - A hash that 3.4 made is held to the logged passwords only if the user surely has one of those.
@@ -50,11 +51,12 @@
 //   - A lease's remaining TTL is right if any logged checkpoint has it, or the log may lack its grant (checkpoints.go).
 //   - An entry beyond the db that reads at a revision finds it, if the entries before it can have made that many.
 //     Releases agree there on passwords, on an alarm of no type, and on leases with negative IDs.
-//   - A TTL that is above its grant's, up to [model.MaxMinimumTTL], was raised by etcd.
+//   - A TTL that is above its grant's, up to [model.MaxMinimumTTL], was raised by etcd, unless the same run gave a lease a shorter one.
 //   - A source is of this history if it has the cluster's members, has a write in common
 //     with the member's files, and contradicts them nowhere (source.go). One that contradicts
 //     them is of another only if it has other IDs, another log, or no rows that show a common past, or may be from before a restore.
 //   - After a restore, a backup that has none of the writes since, and no later revision, is from before the restore.
+//   - Once etcd has run on a restored db, a row that the log makes again was put by a client both before and after the restore.
 //   - In a cluster, entries that etcd has cut off a log come back from a leader, unless others have taken their place (cut.go).
 //   - A row that has the key and value of exactly one logged put was made by that put.
 //   - If a txn's compare holds for a key's revision, its client had read that revision.

@@ -190,6 +190,8 @@ func (c *checker) checkHistory() {
 	switch {
 	case m.LogPredatesRestore():
 		other.Detail = "the db was restored from a backup, and the log is from before that, so its writes may have been applied twice"
+	case c.hasLastPutOfLaterEntry():
+		other.Detail = "the db is as a restore left it, yet ends with a write that the log has still to apply, so the log is from before that restore"
 	case isOwnIndex && c.hasForeignDB() && (c.buildsOnOwnTree() || c.Values.Alone > 0):
 		other.Detail = c.OtherHistory(c.Own.Newest().Backend)
 	case index > m.Log.Last() && c.PredatesRestore:
@@ -204,4 +206,14 @@ func (c *checker) checkHistory() {
 		c.Add(other)
 		c.astrayFrom(1)
 	}
+}
+
+// hasLastPutOfLaterEntry reports a db that has not run since its restore, though the log has made its last put.
+func (c *checker) hasLastPutOfLaterEntry() bool {
+	own := c.Own.Newest()
+	if own == nil || own.ConsistentIndex != c.Member.RestoredAt() || !c.Member.Restored() || c.PredatesRestore {
+		return false
+	}
+	last := c.Own.LastPut()
+	return last != nil && c.Logged.Wrote(last)
 }

@@ -61,6 +61,8 @@ type steps struct {
 	isAnchored bool
 	// unseen are the revisions that txns have named since the last pin, and that the store had yet to reach.
 	unseen map[int64]bool
+	// hasNamedUnseen is set once there has been any.
+	hasNamedUnseen bool
 	// raised are the revisions that a raise may have skipped.
 	raised model.Spans
 	// firm are the revisions whose writes the steps give beyond doubt, once all are taken.
@@ -164,7 +166,7 @@ func (c *checker) noteNamed(revision int64) {
 		if c.unseen == nil {
 			c.unseen = map[int64]bool{}
 		}
-		c.unseen[revision] = true
+		c.unseen[revision], c.hasNamedUnseen = true, true
 	}
 }
 

@@ -1,14 +1,20 @@
 package proof
 
 import (
+	"cmp"
 	"encoding/base64"
+	"fmt"
+	"maps"
 	"slices"
+	"sort"
 	"strconv"
 
 	"go.etcd.io/etcd/api/v3/authpb"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -33,6 +39,40 @@ func (c *checker) checkFounded() error {
 		}
 	}
 	return nil
+}
+
+// checkRaisedTTLs requires that a TTL which is above its grant's is the least that the same run of etcd gave any lease.
+func (c *checker) checkRaisedTTLs() error {
+	if c.Member.Log == nil {
+		return nil
+	}
+	rows, _, err := pages.ReadBucket(c.DB.DB, snapdb.LeaseBucket)
+	starts := slices.DeleteFunc(slices.Clone(c.Member.EventsIn(0, WholeLog)), func(e datadir.Event) bool {
+		return e.Kind != entries.ClusterMemberAttrSet || e.Member.ID != c.Member.ID()
+	})
+	// Both are by the number of starts before the grant.
+	shortest, raised := map[int]int64{}, map[int]snapdb.Lease{}
+	for _, row := range rows {
+		changes := c.Logged.ChangesOf(row.RowName)
+		if len(changes) != 1 || changes[0].Request.GetLeaseGrant() == nil {
+			continue
+		}
+		if index := changes[0].Index; index <= c.logStart(c.DB.ConsistentIndex) || index >= cmp.Or(c.Replayed, WholeLog) {
+			continue // a leader's etcd may have run it, or our applier has
+		}
+		lease, run := row.Lease(), sort.Search(len(starts), func(i int) bool { return starts[i].Index > changes[0].Index })
+		shortest[run] = min(cmp.Or(shortest[run], lease.TTL), lease.TTL)
+		if lease.TTL > max(changes[0].Request.GetLeaseGrant().GetTTL(), model.DefaultMinimumTTL, raised[run].TTL) {
+			raised[run] = lease
+		}
+	}
+	for _, run := range slices.Sorted(maps.Keys(raised)) {
+		if lease := raised[run]; lease.TTL > shortest[run] && !c.Has(StateDiffers) {
+			const detail = "In the db, lease %x has a TTL of %d, above that of its grant, though the same etcd let another have %d"
+			c.Add(Loss{Kind: StateCopiesDiffer, Detail: fmt.Sprintf(detail, lease.ID, lease.TTL, shortest[run])})
+		}
+	}
+	return err
 }
 
 // setting is the TTL of a lease, or the password hash of a user.

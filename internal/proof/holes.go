@@ -16,7 +16,7 @@ func (c *checker) checkRevisions() (known model.Spans) {
 	firm, placed := c.firmRevisions()
 	isUnrefuted := func(claim *pages.Claim) bool {
 		isFalseTop := c.firstLeft != nil && claim.IsTopAfter(*c.firstLeft)
-		return !isFalseTop && (!claim.IsGap || !c.refutedGaps[claim.Range])
+		return !isFalseTop && !c.followsStaleLeaf(claim) && (!claim.IsGap || !c.refutedGaps[claim.Range])
 	}
 	cover := pages.Cover(c.claims, isUnrefuted, c.lost, c.mark)
 	upToMark := revisions(2, c.mark).Without(cover.Revisions())

@@ -118,7 +118,15 @@ func (c *checker) checkKeysAtMark(known model.Spans) error {
 	for _, loss := range losses {
 		c.Add(loss)
 	}
+	c.checkGapsOfStaleLeaves(known)
 	return nil
+}
+
+// checkGapsOfStaleLeaves is for a db in which a key is back. Its leaf is stale, and may lack rows that it has since taken in from the next.
+func (c *checker) checkGapsOfStaleLeaves(known model.Spans) {
+	if len(c.revived) > 0 {
+		c.addRevisions(RowsLost, c.Own.GapsAfter(c.revived.Union(nil)).Within(revisions(2, c.mark)).Without(known))
+	}
 }
 
 func (n *candidate) loss(l *life, kind Kind, detail string) []Loss {

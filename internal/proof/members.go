@@ -60,18 +60,21 @@ func (c *memberCheck) differs(format string, args ...any) {
 	c.verdict.Add(Loss{Kind: MemberDiffers, Detail: fmt.Sprintf(format, args...)})
 }
 
-// checkVersions holds the stored versions to those that the log and the
-// snapshots show the cluster to have had. Any of them will do: a start replays
-// old ones, and a downgrade lowers them along with a new snapshot.
+// checkVersions holds the stored versions to those that the cluster has had since the last snapshot that the db
+// has reached. Any of them will do: a start replays old ones, and a downgrade lowers them along with a new snapshot.
 func (c *memberCheck) checkVersions() {
+	var since uint64
+	if snap := c.RecordedSnap(); snap != nil && snap.V2 != nil && !snap.V2.Version.IsZero() && snap.Index <= c.db.ConsistentIndex {
+		since = snap.Index
+	}
 	var had []version.Version
 	for _, file := range c.SnapFiles {
-		if file.V2 != nil && !file.V2.Version.IsZero() {
+		if file.V2 != nil && !file.V2.Version.IsZero() && file.Index >= since {
 			had = append(had, file.V2.Version)
 		}
 	}
 	logged := false
-	for _, e := range c.EventsIn(0, math.MaxUint64) {
+	for _, e := range c.EventsIn(since, math.MaxUint64) {
 		if e.Kind == entries.ClusterVersionSet {
 			had = append(had, e.Version)
 			logged = logged || e.Index <= c.db.ConsistentIndex
@@ -81,7 +84,7 @@ func (c *memberCheck) checkVersions() {
 	isShown := logged || (snap != nil && !snap.V2.Version.IsZero())
 	cluster, storage := c.db.ClusterVersion, c.db.StorageVersion
 	if isShown && !cluster.IsZero() && !slices.Contains(had, cluster) && len(c.LostForcedSnapshots()) == 0 {
-		c.differs("The db has cluster version %s, which neither the log nor a snapshot has", cluster)
+		c.differs("The db has cluster version %s, which neither the last snapshot nor the log since then has", cluster)
 	}
 	had = append(had, cluster)
 	// A downgrade goes down one minor, and lowers the storage version last.
@@ -153,14 +156,14 @@ func (c *memberCheck) checkMemberRows() {
 // lastSourceOfMembers returns the index of the first snapshot that the log goes on from, or 0 if that has every entry.
 // etcd makes a later one from the db's own rows, so that would repeat any damage to them.
 func (c *memberCheck) lastSourceOfMembers() uint64 {
+	if c.after == 0 {
+		return 0
+	}
 	first := uint64(math.MaxUint64)
 	for _, file := range c.SnapFiles {
 		if file.V2 != nil && file.Index >= c.after {
 			first = min(first, file.Index)
 		}
-	}
-	if c.after == 0 {
-		return 0
 	}
 	return first
 }

@@ -168,6 +168,10 @@ func (c *checker) leadOf(s *Source) (string, error) {
 		return "is from after a later election, which may have replaced this member's last entries", nil
 	case s.Index <= index || s.Backend.DB == nil:
 		return "", nil
+	case c.Member.Log != nil && theirs >= c.DB.Revision && !c.someLogReaches(s.Index):
+		return fmt.Sprintf("is newer: it is at entry %d, so the log has lost its end, and with it any revisions from %d on", s.Index, c.DB.Revision+1), nil
+	case theirs >= c.DB.Revision && s.Backend.Compacted() > c.DB.Compacted():
+		return "is newer: it is compacted further than the result", nil
 	}
 	if ours := c.Member.WithBackend(c.DB).ClusterAt(index).Roster; c.Member.Log != nil && hasLaterMembers(s.Backend.Roster, ours) {
 		return "is newer: it has other members than the result", nil
@@ -177,6 +181,11 @@ func (c *checker) leadOf(s *Source) (string, error) {
 		return "", err
 	}
 	return "is newer: it has other " + bucketNouns[bucket] + " than the result", err
+}
+
+// someLogReaches reports whether a peer's log shows what the entries up to an index were.
+func (e *Evidence) someLogReaches(index uint64) bool {
+	return slices.ContainsFunc(e.Sources, func(s *Source) bool { return s.log != nil && s.Standing != Foreign && s.log.Last() >= index })
 }
 
 // isForkedByTerm reports a source that only the term of its last entry sets apart. A member
@@ -209,7 +218,9 @@ func (c *checker) leadOfFork(s *Source) (string, error) {
 }
 
 func hasLaterMembers(theirs, ours snapdb.Roster) bool {
-	return slices.ContainsFunc(theirs.List(), func(m snapdb.Member) bool { return !ours.Has(m.ID) && !ours.Removed[m.ID] })
+	isNew := func(m snapdb.Member) bool { return !ours.Has(m.ID) && !ours.Removed[m.ID] }
+	isGone := func(m snapdb.Member) bool { return theirs.Removed[m.ID] }
+	return slices.ContainsFunc(theirs.List(), isNew) || slices.ContainsFunc(ours.List(), isGone)
 }
 
 // firstDifferingBucket returns a small bucket in which another db differs from the one that is judged, or "".

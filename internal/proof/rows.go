@@ -21,6 +21,10 @@ type rowNotes struct {
 	lonePuts pages.LonePuts
 	// refutedGaps are those in which the db has a row.
 	refutedGaps map[pages.Range]bool
+	// staleLeaves are those of the last commit with a row that its compaction must have removed.
+	staleLeaves map[*pages.Page]bool
+	// revived are the revisions, in no order, of the rows that the db has though they were removed.
+	revived model.Spans
 	// firstLeft is the first stored row that no page shows to be compacted away.
 	firstLeft *pages.Position
 	// bumps are the revisions that the db was raised to.
@@ -46,6 +50,7 @@ const (
 
 // checkSlot holds the db's row at one position against the stored copies.
 func (c *checker) checkSlot(s *slot) {
+	s.omittedBy = slices.DeleteFunc(s.omittedBy, c.followsStaleLeaf)
 	if len(s.copies) > 0 && len(s.omittedBy) == 0 && c.firstLeft == nil {
 		c.firstLeft = new(s.Position)
 	}
@@ -57,6 +62,7 @@ func (c *checker) checkSlot(s *slot) {
 		c.checkAbsent(s)
 	case s.row == nil:
 		c.noteRival(s)
+		c.noteStaleLeaves(s)
 	default:
 		c.refuteGaps(s)
 		l := c.lifeBy(s.row.KeyHash, s.row.Key)
@@ -74,6 +80,18 @@ func (c *checker) refuteGaps(s *slot) {
 		}
 	}
 }
+
+// noteStaleLeaves is for a stored row that the db takes to be compacted away. The db cannot both drop
+// a row that the last commit has kept, and take that leaf's word on where it ends.
+func (c *checker) noteStaleLeaves(s *slot) {
+	for _, row := range s.copies {
+		if row.Leaf.IsNewest && row.Main < c.mark && row.Leaf.File.Newest().Finished() >= c.mark {
+			c.staleLeaves[row.Leaf] = true
+		}
+	}
+}
+
+func (c *checker) followsStaleLeaf(claim *pages.Claim) bool { return c.staleLeaves[claim.After] }
 
 // checkAbsent is for a stored row above the mark, which no compaction can have removed.
 func (c *checker) checkAbsent(s *slot) {

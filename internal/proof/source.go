@@ -61,6 +61,8 @@ type overlap struct {
 	// disputed are the keys on which the two differ as damage to either could make them, one for each row.
 	// differing has the keys, in both, of those rows that the source has too.
 	disputed, differing []string
+	// differingBeforeLog has those of the differing keys whose row no entry has put.
+	differingBeforeLog []string
 	// conflict says where they differ as only another history can, and conflicting has the member's keys there.
 	conflict    string
 	conflicting []string
@@ -270,6 +272,9 @@ func (e *Evidence) noteDifference(s *Source, own, theirs *pages.Row) error {
 	default:
 		s.disputed = append(s.disputed, own.Key)
 		s.differing = append(s.differing, own.Key, theirs.Key)
+		if !e.Logged.mayHaveWritten(own) {
+			s.differingBeforeLog = append(s.differingBeforeLog, own.Key, theirs.Key)
+		}
 	}
 	return errors.Join(ourErr, theirErr)
 }
@@ -360,11 +365,19 @@ func (c *checker) disputes(s *Source) []string {
 	case !isCredible:
 	case s.PredatesRestore && s.endsInCommon && s.Standing != Foreign:
 		return slices.Concat(disputed, s.differing)
+	case c.sharesPastBeforeRestore(s):
+		return s.differingBeforeLog
 	case s.PredatesRestore, c.isOfOtherMembers(s.Backend.Roster):
 	case s.Standing != Foreign, c.isForeignByRowsAlone(s):
 		return slices.Concat(disputed, s.differing, conflicting)
 	}
 	return nil
+}
+
+// sharesPastBeforeRestore reports a backup of the cluster that this one was restored from. Whether or not it
+// is the very one, a row that both have is the same in both, unless the log has put the member's.
+func (c *checker) sharesPastBeforeRestore(s *Source) bool {
+	return s.PredatesRestore && s.agreed > len(s.disputed) && c.joins(c.Member.RestoredAt())
 }
 
 // isForeignByRowsAlone reports a source of this cluster that nothing but its rows sets apart. No row is taken from it.

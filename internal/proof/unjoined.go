@@ -2,6 +2,7 @@ package proof
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
@@ -12,14 +13,21 @@ import (
 // still contradicts a row that something else shows to be the same at both times.
 
 func (c *checker) checkUnjoinedSources() error {
-	for _, s := range c.admitted {
-		isOfThisHistory := s.Standing == Confirmed && !s.PredatesRestore && s.Backend.DB != nil
-		if !isOfThisHistory || c.DB.Partial || c.joins(s.Backend.ConsistentIndex) {
+	for _, s := range c.Sources {
+		if s.Backend.DB == nil || c.DB.Partial {
 			continue
 		}
-		isExcused, err := c.mayDifferFrom(s)
-		if err != nil {
-			return err
+		var isExcused excuse
+		var err error
+		switch {
+		case c.endsWhereLogBegins(s):
+			isExcused = c.mayDifferFromOrigin
+		case s.Standing == Confirmed && !s.PredatesRestore && !c.joins(s.Backend.ConsistentIndex):
+			if isExcused, err = c.mayDifferFrom(s); err != nil {
+				return err
+			}
+		default:
+			continue
 		}
 		for _, bucket := range smallBuckets {
 			_, isWhole, readErr := pages.ReadBucket(s.Backend.DB, bucket)
@@ -35,6 +43,17 @@ func (c *checker) checkUnjoinedSources() error {
 		}
 	}
 	return nil
+}
+
+// endsWhereLogBegins reports a backup that has just the rows which the cluster was restored with, and that the db does not draw on.
+func (c *checker) endsWhereLogBegins(s *Source) bool {
+	isAtOpening := s.Backend.Revision == c.opening || (slices.Contains(c.bumps, c.opening) && s.Backend.Revision == c.lastUnlogged)
+	return c.sharesPastBeforeRestore(s) && isAtOpening && s.Standing != Foreign && !s.hasWrongHash && !c.drawsOn(s)
+}
+
+// mayDifferFromOrigin excuses what the log changes, and the alarms, which a restore may clear.
+func (c *checker) mayDifferFromOrigin(part rowPart) bool {
+	return part.Bucket == snapdb.AlarmBucket || c.Logged.mayChangePart(part, 0, WholeLog)
 }
 
 // mayDifferFrom excuses all but what must be the same in a source and in the db.

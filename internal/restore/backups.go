@@ -25,6 +25,8 @@ const copyingTime = time.Minute
 type backup struct {
 	path                string
 	compacted, revision int64
+	index               uint64
+	isPacked            bool
 	members             []snapdb.Member
 	// span is that of its Leases, or is zero. taken is the end of that, or else the file's time.
 	span  clock.Interval
@@ -38,6 +40,8 @@ type choice struct {
 	// highest is the last revision of any backup, and next the one to try if this fails, or "".
 	highest int64
 	next    string
+	// earlier are the backups to compare it with.
+	earlier []string
 }
 
 // withAdvice may be called on nil.
@@ -56,7 +60,7 @@ func fileTime(path string) time.Time {
 	return time.Time{}
 }
 
-// chooseBackup opens one at a time, so that archives need room for only one.
+// chooseBackup opens one at a time, so that archives need little room.
 func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*choice, error) {
 	paths := state.Expand(options.From, options.Note)
 	if slices.Equal(paths, options.From) && len(paths) == 1 {
@@ -81,7 +85,9 @@ func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*cho
 	if len(backups) == 0 {
 		return nil, refusal.New(refusal.NeedsSource, "nothing was changed, as none of the backups can be read")
 	}
-	slices.SortStableFunc(backups, func(a, b backup) int { return cmp.Or(cmp.Compare(b.revision, a.revision), b.taken.Compare(a.taken)) })
+	slices.SortStableFunc(backups, func(a, b backup) int {
+		return cmp.Or(cmp.Compare(b.revision, a.revision), cmp.Compare(b.index, a.index), b.taken.Compare(a.taken))
+	})
 	c := &choice{highest: backups[0].revision}
 	backups, err := r.ofOneHistory(backups)
 	if err != nil {
@@ -93,6 +99,12 @@ func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*cho
 	}
 	if c.path = backups[i].path; i+1 < len(backups) {
 		c.next = backups[i+1].path
+	}
+	for _, b := range backups[i+1:] {
+		// To unpack a whole folder could take the room that the restore needs.
+		if !b.isPacked || b.path == c.next || slices.Contains(options.From, b.path) {
+			c.earlier = append(c.earlier, b.path)
+		}
 	}
 	return c, c.requireNoneBetter(unread, options.At)
 }
@@ -119,7 +131,7 @@ func readBackup(ctx context.Context, path string, options datadir.Options) (back
 	if db.DB == nil || len(db.Roster.List()) == 0 {
 		return backup{}, errors.New(path + " has no readable db")
 	}
-	b := backup{path: path, compacted: db.Compacted(), revision: db.Revision, members: db.Roster.List(), taken: fileTime(path)}
+	b := backup{path: path, compacted: db.Compacted(), revision: db.Revision, index: db.ConsistentIndex, isPacked: m.Archived(), members: db.Roster.List(), taken: fileTime(path)}
 	if b.span, err = survey.Span(m); !b.span.IsZero() {
 		b.taken = b.span.Latest
 	}

@@ -127,7 +127,7 @@ func (r *restore) readSource(ctx context.Context) (err error) {
 		in, err = state.Open(ctx, repos[0], options)
 	default:
 		if choice, err = r.chooseBackup(ctx, options); err == nil {
-			r.source.highest, options.At, options.From = choice.highest, choice.at, nil
+			r.source.highest, options.At, options.From = choice.highest, choice.at, choice.earlier
 			in, err = state.Open(ctx, choice.path, options)
 		}
 	}

@@ -1,0 +1,103 @@
+package proof
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/model"
+)
+
+// Every restore with the same flags begins its log alike, so the db of one fits under the log of
+// another. The txns in the log then fail, and leave no row to contradict. But they still show how
+// the store that they ran on numbered its writes.
+//
+// Say entries 10, 11 and 12 put a, b and c, and later txns name those keys at revisions 221, 222
+// and 223. A db that was at revision 9 there is not the one that these clients read.
+//
+// A client may also remember revisions from before the restore. Those do not follow the order of
+// the log, and the next txn on the key names a lower one.
+
+// namedPut is an entry that puts a key, with the revision that the next txn on that key names.
+type namedPut struct {
+	NamedRevision
+	// isCorrected is set if the txn after that names a lower one.
+	isCorrected bool
+}
+
+// checkNumbering requires that the clients of a restored cluster have not seen its writes at higher revisions than the db gives them.
+func (c *checker) checkNumbering() error {
+	namesUnreached := c.hasNamedUnseen || c.Logged.namesRevisionsAbove(c.DB.Revision)
+	if !c.Member.Restored() || !namesUnreached || c.Has(RevisionLow, RaiseUnknown) || c.lacksRows || c.Past {
+		return nil
+	}
+	puts, err := c.namedPuts()
+	run := 0
+	for i, put := range puts {
+		switch {
+		case put.isCorrected || put.Revision <= c.highestAt(put.Index):
+			run = 0
+		case run > 0 && put.mayFollow(puts[i-1].NamedRevision):
+			run++
+		default:
+			run = 1
+		}
+		if run == seenByClients {
+			c.Add(Loss{Kind: RevisionLow, Index: put.Index, Revisions: revisions(put.Revision, put.Revision)})
+			c.astrayFrom(1)
+			break
+		}
+	}
+	return err
+}
+
+// mayFollow reports whether the entries since an earlier one can have made the revisions in between.
+func (n NamedRevision) mayFollow(earlier NamedRevision) bool {
+	return n.Revision > earlier.Revision && uint64(n.Revision-earlier.Revision) <= n.Index-earlier.Index
+}
+
+// highestAt returns a revision that the db's store was not beyond after an entry.
+func (c *checker) highestAt(index uint64) int64 {
+	if applied := c.DB.ConsistentIndex; index > applied {
+		return c.DB.Revision + int64(index-applied)
+	}
+	i, _ := slices.BinarySearchFunc(c.all, index, func(s step, index uint64) int { return cmp.Compare(s.index, index) })
+	if i == len(c.all) {
+		return c.DB.Revision
+	}
+	return c.all[i].after()
+}
+
+// namedPuts returns them in the order of the log. It leaves out those that themselves named as high a revision.
+func (c *checker) namedPuts() (puts []*namedPut, err error) {
+	type use struct {
+		putBy    uint64
+		named    int64
+		namedFor *namedPut
+	}
+	uses := map[string]use{}
+	err = model.EachEntry(c.Member.Log, 0, WholeLog, func(e *entries.Entry) {
+		paths, _ := model.Paths(e)
+		for _, path := range paths {
+			path.ModifiedAt(func(key string, revision int64) {
+				last := uses[key]
+				if last.namedFor != nil && revision < last.named && revision != 0 {
+					last.namedFor.isCorrected = true
+				}
+				if last.putBy != 0 && revision > last.named {
+					last.namedFor = &namedPut{NamedRevision: NamedRevision{last.putBy, revision}}
+					puts = append(puts, last.namedFor)
+				}
+				uses[key] = use{named: revision, namedFor: last.namedFor}
+			})
+			for _, w := range path.Writes {
+				if last := uses[w.Key]; w.Kind == model.Put {
+					last.putBy = e.Index
+					uses[w.Key] = last
+				}
+			}
+		}
+	})
+	slices.SortFunc(puts, func(a, b *namedPut) int { return cmp.Compare(a.Index, b.Index) })
+	return puts, err
+}
