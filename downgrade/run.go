@@ -110,7 +110,7 @@ func BackupContext(ctx context.Context, m *datadir.Member, target version.Target
 	if err := db.Edit(rows); err != nil {
 		return nil, err
 	}
-	if err := draft.SaveBackup(ctx, db, path, request.Hook); err != nil {
+	if err := draft.SaveBackup(ctx, db, path, request.Hook, nil); err != nil {
 		return nil, err
 	}
 	plan.Applied = true

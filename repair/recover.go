@@ -98,6 +98,9 @@ func RecoverDB(ctx context.Context, m *datadir.Member, options RecoverOptions) (
 		if err := cmp.Or(err, r.requireAccepted(keys)); err != nil {
 			return err
 		}
+		if err := r.readScratch(r.requireJudgedData); err != nil {
+			return err
+		}
 		db, r.result.Scratch = r.result.Scratch, nil
 		return nil
 	})
@@ -179,7 +182,7 @@ func (r *recovery) requireAccepted(v2Keys []snapdb.V2Key) error {
 
 func (r *recovery) write() error {
 	v2Keys, err := r.findV2Keys()
-	if err := cmp.Or(err, r.planV2Export(v2Keys), r.noteAlarms(), r.planRestore(), r.requireAccepted(v2Keys)); err != nil || r.DryRun {
+	if err := cmp.Or(err, r.planV2Export(v2Keys), r.readScratch(r.noteAlarms), r.planRestore(), r.requireAccepted(v2Keys)); err != nil || r.DryRun {
 		return err
 	}
 	var rows []job.Row
@@ -193,49 +196,48 @@ func (r *recovery) write() error {
 	if err := r.result.Scratch.Edit(rows); err != nil {
 		return err
 	}
-	if err := draft.SaveBackup(r.member.Context(), r.result.Scratch, r.Recovered.Output, r.Hook); err != nil {
+	vet := func() error { return cmp.Or(r.readScratch(r.requireSound), r.readScratch(r.requireJudgedData)) }
+	if err := draft.SaveBackup(r.member.Context(), r.result.Scratch, r.Recovered.Output, r.Hook, vet); err != nil {
 		return err
 	}
 	r.Written = true
-	if err := r.exportV2Keys(v2Keys); err != nil {
-		return err
-	}
-	return r.readBack()
+	return r.exportV2Keys(v2Keys)
 }
 
-func (r *recovery) noteAlarms() error {
-	backend, err := datadir.OpenBackend(r.result.Scratch.Path)
+// readScratch opens the rebuilt db for the length of a call.
+func (r *recovery) readScratch(use func(*datadir.Backend) error) error {
+	db, err := datadir.OpenBackend(r.result.Scratch.Path)
 	if err != nil {
 		return err
 	}
-	for _, alarm := range backend.Alarms {
+	if db.DB == nil {
+		return refusal.New(refusal.ReadBackFailed, "nothing was written, as the new db cannot be read: %v", db.Err)
+	}
+	return errors.Join(use(db.WithContext(r.member.Context())), db.DB.Close())
+}
+
+func (r *recovery) noteAlarms(db *datadir.Backend) error {
+	for _, alarm := range db.Alarms {
 		r.Notes = append(r.Notes, fmt.Sprintf("The alarm %s is in the backup. After the restore, clear it with `etcdctl alarm disarm`.", alarm.Type))
 	}
-	return backend.DB.Close()
+	return nil
 }
 
-func (r *recovery) readBack() error {
-	m, err := datadir.OpenContext(context.WithoutCancel(r.member.Context()), r.Recovered.Output, datadir.Options{})
-	if err != nil {
-		return err
-	}
-	defer m.Close()
-	// Without the log the judge could say little of it. It is enough that it is the db which was judged.
-	findings, err := verify.Backend(m, m.Backend)
-	if err != nil {
-		return err
-	}
-	if m.Backend.DB != nil {
-		if isSame, err := r.result.HasDataOf(m.Backend.DB); !isSame || (r.Bump && m.Backend.Revision != r.BumpedTo) {
-			return errors.Join(refusal.New(refusal.ReadBackFailed, "%s does not have the data that was judged, so do not use it", r.Recovered.Output), err)
-		}
-	}
+func (r *recovery) requireSound(db *datadir.Backend) error {
+	findings, err := verify.Backend(r.member, db)
 	for _, f := range findings.Errors() {
-		// A loss leaves holes in the history, and an alarm is carried over.
-		followsFromLoss := r.Proof != Proved && (f.ID == verify.DBBadHistory || f.ID == verify.DBOrphanLease || f.ID == verify.DBZeroedValue)
-		if f.ID != verify.DBAlarm && !followsFromLoss {
-			return refusal.New(refusal.ReadBackFailed, "%s did not read back sound, so do not use it: %s", r.Recovered.Output, f.Message)
+		if f.ID != verify.DBAlarm && err == nil { // which is carried over
+			return refusal.New(refusal.ReadBackFailed, "nothing was written, as the new db is not sound: %s", f.Message)
 		}
 	}
-	return nil
+	return err
+}
+
+// requireJudgedData stands in for the judge, which could say little of a db without its log.
+func (r *recovery) requireJudgedData(db *datadir.Backend) error {
+	isSame, err := r.result.HasDataOf(db.DB)
+	if err == nil && (!isSame || (r.Bump && db.Revision != r.BumpedTo)) {
+		return refusal.New(refusal.ReadBackFailed, "nothing was written, as the new db does not have the data that was judged")
+	}
+	return err
 }

@@ -55,8 +55,7 @@ func (c *backendChecker) run() error {
 	if c.Form == datadir.BackendFile {
 		hashing.Go(func() error { return trailer.checkTrailer(db) })
 	}
-	contents := newContents(c)
-	survey, err := db.Survey(contents.visit)
+	survey, err := db.Survey(c.checkRow)
 	if err := cmp.Or(hashing.Wait(), err); err != nil {
 		return err
 	}
@@ -71,7 +70,7 @@ func (c *backendChecker) run() error {
 	}
 	c.checkBuckets(survey)
 	c.checkState()
-	return contents.finish(survey.DamageCount == 0)
+	return nil
 }
 
 func (c *backendChecker) checkTrailer(db *snapdb.DB) error {

@@ -39,10 +39,10 @@ func (e *Exam) Damage(version version.Version) (Findings, error) {
 		c.checkLog()
 	}
 	c.checkSnapFiles()
-	backends := []*datadir.Backend{m.Backend}
+	backends, isOnlyReceived := []*datadir.Backend{m.Backend}, m.Backend == nil && m.Form == datadir.Fragment
 	if c.start.Swapped {
 		backends = append(backends, c.start.Backend)
-	} else if m.Backend == nil && m.Form == datadir.Fragment {
+	} else if isOnlyReceived {
 		backends = m.Received
 	}
 	for _, backend := range backends {
@@ -64,6 +64,11 @@ func (e *Exam) Damage(version version.Version) (Findings, error) {
 	}
 	if m.Form == datadir.Directory {
 		c.checkTogether()
+	}
+	if isOnlyReceived {
+		if err := c.judgeReceived(); err != nil {
+			return nil, err
+		}
 	}
 	if !slices.ContainsFunc(c.findings.Errors(), rulesOutDB) {
 		verdict, err := e.verdictOn(c.start.Backend, open)

@@ -96,13 +96,30 @@ func (q *inquiry) conclude() (judged, error) {
 	return judged{ofData.findings, ofMembers.findings, contested, counts}, cmp.Or(rerunErr, err)
 }
 
+// judgeReceived is for a folder with only the dbs that leaders sent. Each has to be whole by itself.
+func (c *checker) judgeReceived() error {
+	for _, backend := range c.Received {
+		if backend == c.start.Backend || backend.DB == nil || slices.ContainsFunc(c.findings.Errors(), rulesOutDB) {
+			continue
+		}
+		q := beginInquiry(aloneWith(c.Context(), backend), backend)
+		verdict, err := q.conclude()
+		q.close()
+		if err != nil {
+			return err
+		}
+		c.findings = append(c.findings, verdict.findings...)
+	}
+	return nil
+}
+
 // lossIDs gives each kind of loss its finding. Any other is [DBUnproved].
 var lossIDs = map[proof.Kind]ID{
 	proof.RowDiffers: DBValueDiffers, proof.CopiesDiffer: DBValueDiffers, proof.ValueZeroed: DBZeroedValue,
 	proof.WriteMissing: DBWriteMissing, proof.WriteUnfounded: DBWriteMissing, proof.KeyMissing: DBWriteMissing,
 	proof.KeyBack: DBWriteMissing, proof.RowsDropped: DBWriteMissing, proof.RevisionLow: DBWriteMissing,
 	proof.WritesUnlogged: DBWriteUnlogged, proof.StateDiffers: DBRowDiffers, proof.StateCopiesDiffer: DBRowDiffers, proof.MemberDiffers: DBRowDiffers,
-	proof.HistoryBroken: DBBadHistory, proof.RowsLost: DBBadHistory, proof.RowUnfounded: DBBadRecord,
+	proof.HistoryBroken: DBBadHistory, proof.RowsLost: DBBadHistory, proof.LeaseMissing: DBOrphanLease, proof.RowUnfounded: DBBadRecord,
 	proof.BackupLost: DBLacksBackup, proof.BackupMayBeEmpty: DBLacksBackup, proof.HashBroken: BackupHashMismatch,
 	proof.RefusalUndone: DBRefusedWrite, proof.SegmentUnnamed: WALCutEntries,
 	proof.EntriesCut: WALCutEntries, proof.EntriesReplaced: SnapAheadOfLog, proof.LogTruncated: WALTruncated, proof.SegmentMayBeLost: WALTruncated,
@@ -117,6 +134,9 @@ func findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
 	case DBZeroedValue:
 		f.Remedy = "Look at the value with `etcdmend db get`. If it is damaged, give a backup from before the damage, or a peer, to `etcdmend repair --from`. " +
 			"If a client wrote those zeros, put the key again and compact."
+	case DBOrphanLease:
+		f.EtcdSays = "failed to attach a lease"
+		f.Remedy = "Start etcd and delete the keys with `etcdctl del`, so that every member does."
 	case DBLacksBackup:
 		f.Remedy = "Move the db aside, and give that backup to `etcdmend repair` with --from."
 	case BackupHashMismatch:

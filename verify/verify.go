@@ -77,10 +77,15 @@ func Backend(m *datadir.Member, backend *datadir.Backend) (Findings, error) {
 	ctx := m.Context()
 	isCopiedOverDB := isCopiedBackup(m, backend) && backend.Path == m.Current().Backend.Path
 	if backend.DB != nil && backend.DB.HasTrailer && !isCopiedOverDB {
-		alone := &datadir.Member{Layout: &datadir.Layout{Path: backend.Path, Form: datadir.BackendFile}, Backend: backend}
-		m = alone.WithContext(ctx)
+		m = aloneWith(ctx, backend)
 	}
 	c := &backendChecker{checker: checker{Member: m}, backend: backend}
 	err := c.run()
 	return c.findings, cmp.Or(ctx.Err(), err) // a cancelled read may have passed for damage
+}
+
+// aloneWith returns a db as an input of its own.
+func aloneWith(ctx context.Context, backend *datadir.Backend) *datadir.Member {
+	alone := &datadir.Member{Layout: &datadir.Layout{Path: backend.Path, Form: datadir.BackendFile}, Backend: backend}
+	return alone.WithContext(ctx)
 }

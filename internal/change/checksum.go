@@ -13,13 +13,13 @@ import (
 
 // Checksum returns that of a file, for [job.Step.Checksum].
 func Checksum(ctx context.Context, path string) (string, error) {
-	sum, err := durable.ChecksumOf(durable.CopyOf(ctx, path))
+	sum, err := durable.ChecksumOfFile(ctx, path)
 	return string(sum), err
 }
 
 // sum notes the checksum of the file that a Put has just staged.
 func (d *memberDir) sum(step *journalStep) (err error) {
-	step.StagedSum, err = durable.ChecksumOf(durable.CopyOf(d.Context(), durable.Staged(d.path(step.File))))
+	step.StagedSum, err = durable.ChecksumOfFile(d.Context(), durable.Staged(d.path(step.File)))
 	if err == nil && step.Checksum != "" && string(step.StagedSum) != step.Checksum {
 		return fmt.Errorf("the new %s was damaged on its way here", step.File)
 	}
@@ -31,7 +31,7 @@ func (d *memberDir) hasRotted(path string, want durable.Checksum) bool {
 	if want == "" || !durable.Exists(path) {
 		return false
 	}
-	got, err := durable.ChecksumOf(durable.CopyOf(d.Context(), path))
+	got, err := durable.ChecksumOfFile(d.Context(), path)
 	return err != nil || got != want
 }
 

@@ -22,7 +22,18 @@ func Paths(e *entries.Entry) (paths []*Path, ok bool) {
 	return new(decoder).paths(e)
 }
 
+// PathReader is [Paths] for a caller that keeps no result beyond the next call. The zero value is ready.
+type PathReader struct{ room txnRoom }
+
+// Paths is as the function of that name.
+func (r *PathReader) Paths(e *entries.Entry) (paths []*Path, ok bool) {
+	d := decoder{spare: &r.room}
+	return d.paths(e)
+}
+
 type decoder struct {
+	// spare, unless it is nil, serves the next txn.
+	spare *txnRoom
 	// key is the last one read. A txn usually names it again.
 	key string
 	// readsRevision is set once some txn reads at a revision.
@@ -187,7 +198,10 @@ type txnRoom struct {
 }
 
 func (d *decoder) txn(message []byte) (paths []*Path, ok bool) {
-	room := new(txnRoom)
+	room := d.spare
+	if d.spare = nil; room == nil {
+		room = new(txnRoom)
+	}
 	compares := room.compare[:0]
 	for f := wire.Over(message); f.Next(); {
 		if f.Number == txnCompare {

@@ -1,6 +1,7 @@
 package pages
 
 import (
+	"iter"
 	"math"
 	"slices"
 
@@ -24,16 +25,30 @@ type Claim struct {
 	IsTree bool
 }
 
-// Claims returns those of all pages. The claims of neighbours follow each other.
-func (f *File) Claims() []Claim {
-	count := len(f.leaves) + maxRoots
-	for _, p := range f.branches {
-		count += len(p.children())
+// Claims are those of some pages. A file has two for each leaf, so they are worked out anew for each use.
+type Claims []iter.Seq[Claim]
+
+func (claims Claims) all(yield func(*Claim) bool) {
+	var at Claim
+	for _, some := range claims {
+		for at = range some {
+			if !yield(&at) {
+				return
+			}
+		}
 	}
-	claims := make([]Claim, 0, count)
+}
+
+// Only returns one claim as a part of [Claims].
+func Only(claim Claim) iter.Seq[Claim] { return slices.Values([]Claim{claim}) }
+
+// Claims yields those of all pages. The claims of neighbours follow each other.
+func (f *File) Claims(yield func(Claim) bool) {
+	goesOn := true
+	add := func(claim Claim) { goesOn = goesOn && yield(claim) }
 	gapAfter := func(before *Page, to Position, by *Page) {
 		if leaf := before.shape().lastLeaf; leaf != nil && leaf.closed && !before.isStaleBelow(by) {
-			claims = append(claims, Claim{Range: Range{leaf.end, to}, By: by, IsGap: true, After: leaf})
+			add(Claim{Range: Range{leaf.end, to}, By: by, IsGap: true, After: leaf})
 		}
 	}
 	walk, hasEveryLeaf := f.newWalk(), f.hasEveryLeaf()
@@ -42,7 +57,7 @@ func (f *File) Claims() []Claim {
 			return
 		}
 		for run := range p.runs {
-			claims = append(claims, Claim{Range: run, By: p})
+			add(Claim{Range: run, By: p})
 		}
 		if hasEveryLeaf { // then any more rows of its last txn are at hand
 			gapAfter(p, StartOf(p.end.Main+1), p)
@@ -69,15 +84,15 @@ func (f *File) Claims() []Claim {
 		}
 	}
 	for _, top := range f.tops() {
-		claims = append(claims, Claim{Range: Range{To: top.First}, By: top, IsGap: true})
+		add(Claim{Range: Range{To: top.First}, By: top, IsGap: true})
 	}
-	return claims
 }
 
 // isStaleBelow reports whether a page is older than a branch that leads to it. It may then be from before it took in its neighbour's rows.
 func (p *Page) isStaleBelow(branch *Page) bool {
-	hasDeadRow := func(r *Root) bool { return r.Has(p) && p.shape().firstRemovable <= r.Finished() }
-	leaf := p.shape().lastLeaf
+	shape := p.shape()
+	hasDeadRow := func(r *Root) bool { return shape.firstRemovable <= r.Finished() && r.Has(p) }
+	leaf := shape.lastLeaf
 	return slices.ContainsFunc(p.File.Roots, hasDeadRow) || ((branch.IsNewest || leaf.IsNewest) && leaf.looksOlderThan(branch))
 }
 
@@ -171,9 +186,9 @@ func (f *File) tops() (tops []*Page) {
 	for _, p := range candidates {
 		isNamedTop := slices.ContainsFunc(f.Roots, func(r *Root) bool { return r.top == p })
 		// A commit may name a page as its top that has since been used for any leaf.
-		isRooted := slices.ContainsFunc(f.Roots, func(r *Root) bool { return r.Has(p) && (r.top != p || !p.isLeaf() || !f.endsEarly(r)) })
+		leadsHere := func(r *Root) bool { return r.Has(p) && (r.top != p || !p.isLeaf() || !f.endsEarly(r)) }
 		hasNoRoomForSibling := p.First == lowest && p.First.Main < fewestChildren && !followsSibling[p.First]
-		isTop := (p.shape().height > 0 && (isNamedTop || hasNoRoomForSibling)) || (isRooted && p.First == lowest)
+		isTop := (p.shape().height > 0 && (isNamedTop || hasNoRoomForSibling)) || (p.First == lowest && slices.ContainsFunc(f.Roots, leadsHere))
 		for height := p.shape().height; height <= tallest && isTop && p.First != lowest; height++ {
 			hasLeftSibling := lowestEnd[height] != 0 && lowestEnd[height] < p.First.Main
 			hasParent := height > p.shape().height && latestDate[height] >= p.LiveAt
@@ -184,50 +199,4 @@ func (f *File) tops() (tops []*Page) {
 		}
 	}
 	return tops
-}
-
-// Omissions finds the rows that a compaction has removed: those that a page would
-// list, and does not. In a gap between leaves that takes a page of a later date.
-type Omissions struct {
-	waiting, open, found []*Claim
-}
-
-// NewOmissions starts before the first row, for a db at a mark.
-func NewOmissions(claims []Claim, mark int64) *Omissions {
-	o := &Omissions{}
-	for i := range claims {
-		if c := &claims[i]; c.HoldsAt(mark) && c.From.Main <= c.By.CompactedTo {
-			o.waiting = append(o.waiting, c)
-		}
-	}
-	slices.SortFunc(o.waiting, func(a, b *Claim) int { return a.From.Compare(b.From) })
-	return o
-}
-
-// isLaterThan reports whether a gap is from after a compaction that some copies of a row have not been through.
-//
-// A row that only other files have is no news: it was plain without them that its revision once had one. So a gap
-// that counts without them counts against them too, unless it has a sign of being stale.
-func (c *Claim) isLaterThan(copies []*Row) bool {
-	date := liveAt(copies)
-	isInFile := slices.ContainsFunc(copies, func(r *Row) bool { return r.Leaf.File == c.By.File })
-	looksSound := c.After != nil && !c.After.looksOlderThan(c.By)
-	mayBeLater := date < c.By.CompactedTo && (c.By.LiveAt == date || looksSound)
-	return c.By.LiveAt > date || (!isInFile && mayBeLater)
-}
-
-// Of returns the claims that omit a row, until the next call. Rows must come in order.
-func (o *Omissions) Of(copies []*Row) []*Claim {
-	at := copies[0].Position()
-	for ; len(o.waiting) > 0 && !at.Before(o.waiting[0].From); o.waiting = o.waiting[1:] {
-		o.open = append(o.open, o.waiting[0])
-	}
-	o.open = slices.DeleteFunc(o.open, func(c *Claim) bool { return !at.Before(c.To) || at.Main > c.By.CompactedTo })
-	o.found = o.found[:0]
-	for _, c := range o.open {
-		if (!c.IsGap || c.isLaterThan(copies)) && !c.Lists(copies) {
-			o.found = append(o.found, c)
-		}
-	}
-	return o.found
 }

@@ -68,10 +68,10 @@ type Coverage []Range
 // A gap between two leaves ends where some tree had a row that is lost, as the first
 // leaf is then from before that row moved to it. A gap from after the compaction
 // ends only at a row which that cannot have removed.
-func Cover(claims []Claim, counts func(*Claim) bool, lost LostRows, mark int64) Coverage {
+func Cover(claims Claims, counts func(*Claim) bool, lost LostRows, mark int64) Coverage {
 	var ranges []Range
-	for i := range claims {
-		switch c := &claims[i]; {
+	for c := range claims.all {
+		switch {
 		case !c.HoldsAt(mark), !counts(c):
 		case !c.IsGap:
 			ranges = extend(ranges, c.Range)
@@ -85,9 +85,9 @@ func Cover(claims []Claim, counts func(*Claim) bool, lost LostRows, mark int64) 
 }
 
 // WholeRevisions returns those of which every row is at hand that was ever written.
-func WholeRevisions(claims []Claim, lost LostRows) model.Spans {
+func WholeRevisions(claims Claims, lost LostRows) model.Spans {
 	var ranges []Range
-	for _, c := range claims {
+	for c := range claims.all {
 		whole := c.Range
 		if c.IsGap {
 			whole = endAt(lost.all, c.Range)

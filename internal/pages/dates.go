@@ -130,15 +130,16 @@ type ages struct {
 }
 
 func newAges(f *File, latestMark int64) *ages {
-	var claims []Claim
-	for _, p := range f.leaves {
-		for run := range p.runs {
-			if run.From.Main <= latestMark {
-				claims = append(claims, Claim{Range: run, By: p})
+	ofLeaves := func(yield func(Claim) bool) {
+		for _, p := range f.leaves {
+			for run := range p.runs {
+				if run.From.Main <= latestMark && !yield(Claim{Range: run, By: p}) {
+					return
+				}
 			}
 		}
 	}
-	return &ages{latestMark: latestMark, omissions: NewOmissions(claims, math.MaxInt64), previous: map[*Page]int64{}}
+	return &ages{latestMark: latestMark, omissions: NewOmissions(Claims{ofLeaves}, math.MaxInt64, f), previous: map[*Page]int64{}}
 }
 
 func (a *ages) see(copies []*Row) {

@@ -84,7 +84,7 @@ func TestBranchIsNoTopIfSomethingLayBeforeIt(t *testing.T) {
 		f.branchOf(5, child{left.First, 3}, child{right.First, 4})
 		c.add(f)
 		f.dateTo(t, 100)
-		if got := Cover(f.Claims(), all, LostRows{}, 100).Has(Range{Position{15, 0}, left.First}); got != c.want {
+		if got := Cover(Claims{f.Claims}, all, LostRows{}, 100).Has(Range{Position{15, 0}, left.First}); got != c.want {
 			t.Errorf("%s: the revisions before it count as known: %t", name, got)
 		}
 	}
@@ -111,7 +111,7 @@ func TestRowThatACompactionMayHaveRemovedIsNoHole(t *testing.T) {
 		addTree(5, c.newerFinished, child{left.First, 3}, child{right.First, 4})
 		addTree(6, c.olderFinished, child{left.First, 3}, child{Position{50, 0}, 99}, child{right.First, 4})
 		f.dateTo(t, mark)
-		isKnown := Cover(f.Claims(), all, f.LostRows(mark), mark).Has(Range{Position{50, 0}, Position{51, 0}})
+		isKnown := Cover(Claims{f.Claims}, all, f.LostRows(mark), mark).Has(Range{Position{50, 0}, Position{51, 0}})
 		if isKnown == c.wantHole {
 			t.Errorf("%s: revision 50 counts as known: %t", name, isKnown)
 		}
@@ -129,7 +129,7 @@ func TestLeafInThePlaceOfAnOldTopIsNoTop(t *testing.T) {
 		state := &snapdb.State{ScheduledCompaction: mark, FinishedCompaction: mark}
 		f.Roots = []*Root{{Backend: &datadir.Backend{State: state}, top: leaf}}
 		f.dateTo(t, mark)
-		if got := Cover(f.Claims(), all, LostRows{}, mark).Has(Range{Position{7, 0}, leaf.First}); got != want {
+		if got := Cover(Claims{f.Claims}, all, LostRows{}, mark).Has(Range{Position{7, 0}, leaf.First}); got != want {
 			t.Errorf("with a later leaf (%t), the revisions before it count as known: %t", hasLaterLeaf, got)
 		}
 	}
@@ -149,7 +149,7 @@ func TestGapWithNoDateCountsAgainstTheRowOfAnOlderBackup(t *testing.T) {
 		}
 		own.dateTo(t, mark)
 		inBackup := &Row{Revision: snapdb.Revision{Main: 10}, Leaf: &Page{File: newFile(), Date: Date{LiveAt: 15}}}
-		if got := len(NewOmissions(own.Claims(), mark).Of([]*Row{inBackup})) > 0; got != wantOmitted {
+		if got := len(NewOmissions(Claims{own.Claims}, mark, own).Of([]*Row{inBackup})) > 0; got != wantOmitted {
 			t.Errorf("the leaf before it looks old (%t), and the row counts as compacted away: %t", leafLooksOld, got)
 		}
 	}

@@ -30,7 +30,7 @@ type checker struct {
 	// base is the one of those that gives the keys at the earliest point of the log, if that is before the mark.
 	base *tree
 	// claims are those of all pages that count, and lost the rows that the member's trees name in vain.
-	claims []pages.Claim
+	claims pages.Claims
 	lost   pages.LostRows
 	// whole are the revisions of which some pages have every row.
 	whole model.Spans
@@ -69,7 +69,7 @@ func (e *Evidence) Check(claim Claim) (Verdict, error) {
 	}
 	c.lacksRows = c.Has(RowsLost, KeyGuessed)
 	files := c.admit()
-	c.rows = newRowStream(c.DB.DB, c.treeOfDB(), pages.NewMerge(files...), pages.NewOmissions(c.claims, c.mark))
+	c.rows = newRowStream(c.DB.DB, c.treeOfDB(), pages.NewMerge(files...), pages.NewOmissions(c.claims, c.mark, files...))
 	defer c.rows.close()
 	if err := cmp.Or(c.followLog(), c.rows.err); err != nil {
 		return Verdict{}, err
@@ -91,7 +91,7 @@ func (e *Evidence) Check(claim Claim) (Verdict, error) {
 // Add passes over what would only follow from the lost rows that the witness admits. The verdict is lossy in any case.
 func (c *checker) Add(loss Loss) {
 	followsFromLoss := []Kind{
-		WriteMissing, WriteUnfounded, WritesUnlogged, AppliedTwice, RowUnfounded, RowDiffers, HistoryBroken, RevisionLow, RaiseUnknown, OutcomeOpen,
+		WriteMissing, WriteUnfounded, WritesUnlogged, AppliedTwice, RowUnfounded, RowDiffers, HistoryBroken, LeaseMissing, RevisionLow, RaiseUnknown, OutcomeOpen,
 	}
 	if loss.Kind == KeyBack {
 		c.revived = append(c.revived, loss.Revisions...)
@@ -104,7 +104,7 @@ func (c *checker) Add(loss Loss) {
 // admit chooses the files that count, and reads what their pages claim.
 func (c *checker) admit() []*pages.File {
 	files := []*pages.File{c.Own}
-	c.claims = c.Own.Claims()
+	c.claims = pages.Claims{c.Own.Claims}
 	if r := c.Own.RootAt(c.Tree); r != nil && r.IsIntact() {
 		c.trees = append(c.trees, tree{Root: r, claim: c.Own.TreeClaim(r)})
 	}
@@ -112,14 +112,14 @@ func (c *checker) admit() []*pages.File {
 		if s.Standing == Confirmed || (s.Standing == Unconfirmed && c.drawsOn(s)) {
 			c.admitted, files = append(c.admitted, s), append(files, s.File)
 			if s.Tree == nil {
-				c.claims = append(c.claims, s.Claims()...)
+				c.claims = append(c.claims, s.Claims)
 			} else {
 				c.trees = append(c.trees, tree{s.Tree, s.TreeClaim(s.Tree), s})
 			}
 		}
 	}
 	for i, t := range c.trees {
-		c.claims = append(c.claims, t.claim)
+		c.claims = append(c.claims, pages.Only(t.claim))
 		if c.leadsIntoLog(t) && t.Compacted() < c.mark && (c.base == nil || t.Compacted() < c.base.Compacted()) {
 			c.base = &c.trees[i]
 		}

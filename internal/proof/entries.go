@@ -54,7 +54,10 @@ type replay struct {
 func (c *checker) followLog() (err error) {
 	m, last := c.Member, c.DB.ConsistentIndex
 	c.keys, c.unsettled = model.NewKeys(false), map[*model.Key]uint64{}
-	c.keys.ValueOf = c.storedValue
+	c.keys.ValueOf = func(key *model.Key) []byte {
+		value, _ := c.lastRowOf(key)
+		return value
+	}
 	c.at = model.Span{First: 1, Last: model.Endless}
 	c.lostTrackAt = 1
 	c.findPins()

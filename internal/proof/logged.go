@@ -59,7 +59,8 @@ func ReadLogged(log *wal.Log, upTo uint64) (*Logged, error) {
 	if log == nil {
 		return l, nil
 	}
-	if err := model.EachEntry(log, 0, upTo, l.add); err != nil {
+	var reader model.PathReader
+	if err := model.EachEntry(log, 0, upTo, func(e *entries.Entry) { l.add(e, &reader) }); err != nil {
 		return nil, err
 	}
 	for _, change := range l.Changes {
@@ -71,14 +72,14 @@ func ReadLogged(log *wal.Log, upTo uint64) (*Logged, error) {
 	return l, nil
 }
 
-func (l *Logged) add(e *entries.Entry) {
+func (l *Logged) add(e *entries.Entry, reader *model.PathReader) {
 	l.Changes.Add(e)
 	if e.Kind == entries.Compaction {
 		revision := e.Request().GetCompaction().GetRevision()
 		l.Compactions = append(l.Compactions, NamedRevision{e.Index, revision})
 		l.addRevision(revision)
 	}
-	paths, isFollowed := model.Paths(e)
+	paths, isFollowed := reader.Paths(e)
 	if !isFollowed {
 		l.addOpaque(e)
 	}

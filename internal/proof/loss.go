@@ -83,6 +83,8 @@ const (
 	KeyGuessed
 	// HistoryBroken is rows that etcd cannot have left together.
 	HistoryBroken
+	// LeaseMissing is live keys on a lease that the db lacks.
+	LeaseMissing
 	// WriteMissing is an entry that must have written, and did not.
 	WriteMissing
 	// WriteUnfounded is an entry that cannot have made its revision.

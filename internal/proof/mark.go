@@ -7,7 +7,6 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
-	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -94,6 +93,7 @@ func (c *checker) checkKeysAtMark(known model.Spans) error {
 		}
 	}
 	var losses []Loss
+	orphans := map[int64][]string{}
 	shown := known
 	if c.Logged.PutsAlone() {
 		shown = known.Union(c.lonePuts.Revisions())
@@ -110,9 +110,13 @@ func (c *checker) checkKeysAtMark(known model.Spans) error {
 			losses = append(losses, Loss{Kind: VersionUnknown, Keys: []string{name}})
 		}
 		if l.stored.Exists == model.Yes && l.stored.Lease != 0 && !hasLease[l.stored.Lease] && !c.KeysOnly {
-			detail := fmt.Sprintf("key %s has lease %x, which is missing", text.Word(name), l.stored.Lease)
-			losses = append(losses, Loss{Kind: HistoryBroken, Keys: []string{name}, Detail: detail})
+			orphans[l.stored.Lease] = append(orphans[l.stored.Lease], name)
 		}
+	}
+	for lease, keys := range orphans {
+		slices.Sort(keys)
+		_, offset := c.lastRowOf(&c.lifeOf(keys[0]).stored)
+		losses = append(losses, Loss{Kind: LeaseMissing, Keys: keys, Offset: offset, Detail: fmt.Sprintf("%x", lease)})
 	}
 	slices.SortStableFunc(losses, func(a, b Loss) int { return cmp.Compare(a.Keys[0], b.Keys[0]) })
 	for _, loss := range losses {

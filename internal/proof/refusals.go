@@ -77,10 +77,10 @@ func (c *checker) settledChanges() model.Changes {
 	return changes
 }
 
-// storedValue returns that of a key's last row, or nil if that cannot be read.
-func (c *checker) storedValue(key *model.Key) (value []byte) {
+// lastRowOf returns the value of a key's last row and where that lies, or nil and 0 if it cannot be read.
+func (c *checker) lastRowOf(key *model.Key) (value []byte, offset int64) {
 	if c.DB.DB == nil {
-		return nil
+		return nil, 0
 	}
 	var kv snapdb.KeyValue
 	_ = c.DB.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, From: snapdb.Revision{Main: key.Modified}.Key()}, func(item *snapdb.Item) error {
@@ -88,9 +88,9 @@ func (c *checker) storedValue(key *model.Key) (value []byte) {
 			return snapdb.ErrStop
 		}
 		if string(kv.Key) == key.Name {
-			value = slices.Clone(kv.Value)
+			value, offset = slices.Clone(kv.Value), item.Offset
 		}
 		return nil
 	})
-	return value
+	return value, offset
 }

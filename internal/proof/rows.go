@@ -138,7 +138,7 @@ func (c *checker) checkSuccession(row *pages.Row, key *model.Key) {
 		broken.Detail = fmt.Sprintf("cannot be version %d of a key made at revision %d", row.Version, row.Created)
 	case row.Main <= c.mark:
 	case row.Position() != before.Next() && row.Position() != pages.StartOf(next):
-		c.Add(Loss{Kind: RowsLost, Revisions: revisions(min(next, row.Main), max(row.Main-1+min(row.Sub, 1), next))})
+		c.Add(Loss{Kind: RowsLost, Revisions: revisions(min(next, row.Main), max(row.Main-1+min(row.Sub, 1), next)), Offset: row.Offset})
 	case row.Tombstone && !isLive:
 		broken.Detail = "deletes a key that does not exist"
 	case row.Tombstone:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"iter"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -88,11 +89,11 @@ func (o *overlap) hasForkedRows() bool {
 }
 
 // AllClaims returns the claim of its tree, or those of its pages if it has none.
-func (s *Source) AllClaims() []pages.Claim {
+func (s *Source) AllClaims() iter.Seq[pages.Claim] {
 	if s.Tree == nil {
-		return s.Claims()
+		return s.Claims
 	}
-	return []pages.Claim{s.TreeClaim(s.Tree)}
+	return pages.Only(s.TreeClaim(s.Tree))
 }
 
 // IsInLog reports whether its own index is an entry of the member's log.

@@ -48,6 +48,7 @@ var sentences = map[Kind]string{
 	KeyLost:         "The files name writes that they do not hold, such as one of key {key}.",
 	KeyGuessed:      "Some keys have their value from the log, which does not show whether the write ran, or its revision and version.",
 	HistoryBroken:   "The rows do not fit together: {detail}.",
+	LeaseMissing:    "Lease {detail} is missing, so its keys will never expire, such as {key}.",
 	WriteMissing:    "The db counts entry {index} as applied, but has no revision that matches its write.",
 	WriteUnfounded:  "Entry {index} cannot have made {revisions}, as the db has it.",
 	AppliedTwice:    "The db has writes that the log does not account for, so the entries from {index} on may have been applied twice.",

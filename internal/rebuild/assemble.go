@@ -38,10 +38,10 @@ func (e *search) assemble(r *pages.Root, mark int64, sources []*proof.Source) (*
 	if e.Member.Log != nil {
 		after = e.Member.Log.UnbrokenFrom(upTo)
 	}
-	files, claims := []*pages.File{e.Own}, e.Own.Claims()
+	files, claims := []*pages.File{e.Own}, pages.Claims{e.Own.Claims}
 	predatesLog := map[*pages.File]bool{}
 	for _, s := range sources {
-		files, claims = append(files, s.File), append(claims, s.AllClaims()...)
+		files, claims = append(files, s.File), append(claims, s.AllClaims())
 		predatesLog[s.File] = s.Index != 0 && s.Index <= after
 	}
 	lost := e.Own.LostRows(mark)

@@ -20,8 +20,8 @@ type row struct {
 func (r *row) position() pages.Position { return r.copy.Position() }
 
 // merge returns the rows of some files in order, and notes those that the claims show to be compacted away.
-func (e *search) merge(claims []pages.Claim, mark int64, files []*pages.File, predatesLog map[*pages.File]bool) (merged []*row, err error) {
-	omissions := pages.NewOmissions(claims, mark)
+func (e *search) merge(claims pages.Claims, mark int64, files []*pages.File, predatesLog map[*pages.File]bool) (merged []*row, err error) {
+	omissions := pages.NewOmissions(claims, mark, files...)
 	err = pages.NewMerge(files...).Each(func(copies []*pages.Row) error {
 		best, err := e.mostCredible(copies)
 		r := &row{copy: best, Row: *timeline.NewRow(best)}

@@ -77,8 +77,6 @@ type Result struct {
 	sources        []*proof.Source
 	// checksum is that of the data as it was judged.
 	checksum uint32
-	// judged is the member's own db if the Scratch is a plain copy of it, and otherwise nil.
-	judged *datadir.Backend
 }
 
 // Run rebuilds a member's db, and returns the result whatever the verdict. For a
@@ -124,14 +122,13 @@ func (e *search) findBest() (best *Result, err error) {
 			best.Foreign = append(best.Foreign, s.Name)
 		}
 	}
-	err = e.noteChecksum(best)
 	// Once the user has accepted a copy, its free pages must not contradict it again.
 	isContradicted := best.Has(proof.CopiesDiffer, proof.StateCopiesDiffer, proof.KeyMayBeLost, proof.KeyMayBeGone, proof.KeyMissing, proof.KeyBack)
 	// A peer's free pages may have a commit that it was just making, which is not of this member's past.
 	isPeers := slices.ContainsFunc(e.options.From, func(m *datadir.Member) bool {
 		return m.Path == best.Base && m.Form == datadir.Directory && !m.IsFromRepo()
 	})
-	if (isPeers || (best.IsCopy && isContradicted)) && err == nil {
+	if isPeers || (best.IsCopy && isContradicted) {
 		best.IsCopy = false
 		best.Scratch, err = e.withoutFreePages(best.Scratch)
 	}
@@ -185,7 +182,7 @@ func (e *search) hasNothingToApply(c *candidate) bool {
 
 // tryAsItLies judges the member's db in its own file, whose rows the judge then reads only once. It makes the copy meanwhile.
 func (e *search) tryAsItLies(c *candidate) (*Result, error) {
-	r := &Result{Base: c.base, BaseIndex: c.index, Index: c.index, Revision: c.whole.Revision, IsCopy: true, judged: c.whole}
+	r := &Result{Base: c.base, BaseIndex: c.index, Index: c.index, Revision: c.whole.Revision, IsCopy: true}
 	var copying errgroup.Group
 	copying.Go(func() error { return e.makeScratch(c) })
 	if err := cmp.Or(e.judge(c, c.whole, r), copying.Wait()); err != nil {
@@ -204,29 +201,13 @@ func (e *search) judge(c *candidate, db *datadir.Backend, r *Result) (err error)
 		r.Notes = append(r.Notes, fmt.Sprintf("Revision %d of key %s is damaged in the db. Its other copy has a checksum, or lacks no sector.", row.Main, text.Word(row.Key)))
 	}
 	c.verdict, r.sources = &r.Verdict, c.DrawsOn
+	if err == nil {
+		r.checksum, err = checksumOf(db.DB)
+	}
 	return err
 }
 
-func (e *search) noteChecksum(r *Result) error {
-	var judged uint32
-	var summing errgroup.Group
-	if r.judged != nil {
-		summing.Go(func() (err error) {
-			judged, err = checksumOf(r.judged.DB)
-			return err
-		})
-	}
-	err := e.readDB(r.Scratch, func(db *datadir.Backend) (err error) {
-		r.checksum, err = checksumOf(db.DB)
-		return err
-	})
-	if err := cmp.Or(err, summing.Wait()); err != nil || r.judged == nil || judged == r.checksum {
-		return err
-	}
-	return fmt.Errorf("%s gave other data to its copy than to the judge", r.judged.Path)
-}
-
-// HasDataOf reports whether a db, such as a copy of the result, has the data that was judged.
+// HasDataOf reports whether a db has the data that was judged. Whoever keeps the Scratch asks that of it, as it may be a copy of what the judge read.
 func (r *Result) HasDataOf(db *snapdb.DB) (bool, error) {
 	sum, err := checksumOf(db)
 	return err == nil && sum == r.checksum, err

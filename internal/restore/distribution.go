@@ -68,7 +68,7 @@ func (r *restore) handOver(ctx context.Context, s *site.Site) error {
 	if err := r.source.scratch.Edit(rows); err != nil {
 		return err
 	}
-	if err := draft.SaveBackup(ctx, r.source.scratch, output, r.Request.Hook); err != nil {
+	if err := draft.SaveBackup(ctx, r.source.scratch, output, r.Request.Hook, nil); err != nil {
 		return err
 	}
 	reason := fmt.Sprintf("the cluster is not restored yet, as %s has to do that itself. The backup for it is %s.", s.Distribution, text.Line(output))

@@ -57,6 +57,11 @@ func ChecksumOf(content Content) (Checksum, error) {
 	return Checksum(hex.EncodeToString(sum.Sum(nil))), err
 }
 
+// ChecksumOfFile returns that of a whole file.
+func ChecksumOfFile(ctx context.Context, path string) (Checksum, error) {
+	return ChecksumOf(CopyOf(ctx, path))
+}
+
 // Save creates a copy of a whole file, with zeros for the lost blocks that it returns.
 // The checksum is of what the copy should hold, and so also shows a fault in making it.
 func (w Writer) Save(ctx context.Context, path string, o Owner, source string) (sum Checksum, lost disk.Blocks, err error) {
