@@ -6,14 +6,11 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/verify"
 )
-
-// highestMinTTL bounds the TTL to which a member raises a shorter lease. That is one
-// and a half election timeouts, and etcd allows a timeout of 50 seconds at most.
-const highestMinTTL = 75
 
 func (v *View) tables() *Tables { return value(v.Digests).Tables }
 
@@ -21,7 +18,17 @@ func (v *View) tables() *Tables { return value(v.Digests).Tables }
 type rowComparer func(key Sum, a, b RowDigest) outcome
 
 func compareLeases(p pair) (outcome, error) {
-	return compareTables(p, func(t *Tables) Table { return t.Leases }, compareTTLs), nil
+	ttlsOf := func(v *View) (ttls model.TTLs[Sum]) {
+		for key, lease := range value(v.tables()).Leases {
+			ttls.Add(key, lease.TTL)
+		}
+		return ttls
+	}
+	first, second := ttlsOf(p.a), ttlsOf(p.b)
+	return compareTables(p, func(t *Tables) Table { return t.Leases }, func(key Sum, a, b RowDigest) outcome {
+		atSomeTime, atPresent := first.MayBeRaised(second, key)
+		return compareTTLs(a, b, atSomeTime, atPresent)
+	}), nil
 }
 
 func compareAlarms(p pair) (outcome, error) {
@@ -133,13 +140,15 @@ func nameOf(a, b RowDigest) string {
 	return cmp.Or(a.name, b.name, "a row that reports do not name").String()
 }
 
-func compareTTLs(_ Sum, a, b RowDigest) outcome {
+func compareTTLs(a, b RowDigest, mayBeRaised, isPresentMinimum bool) outcome {
 	ttls := fmt.Sprintf("%s has a TTL of %d in the first and %d in the second", nameOf(a, b), a.TTL, b.TTL)
 	switch {
 	case a.TTL == b.TTL:
 		return outcome{}
-	case max(a.TTL, b.TTL) <= highestMinTTL:
+	case isPresentMinimum:
 		return outcome{partly: true, unknown: ttls + ", as different election timeouts would cause. The rest agrees"}
+	case mayBeRaised:
+		return outcome{isSuspect: true, unknown: ttls + ", which only an election timeout that has since been lowered would cause", remedy: "Revoke the lease, or let it expire."}
 	}
 	return outcome{difference: ttls}
 }

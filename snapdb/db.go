@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"sync/atomic"
 
 	"github.com/etcdmend/etcdmend/internal/disk"
@@ -165,18 +167,33 @@ func (db *DB) TrailerMatches() (bool, error) {
 	if known := db.trailerMatches.Load(); known != nil {
 		return *known, nil
 	}
+	matches, err := db.TrailerMatchesWith(nil)
+	if err == nil {
+		db.trailerMatches.Store(&matches)
+	}
+	return matches, err
+}
+
+// TrailerMatchesWith reports whether the trailer would match if the file had other bytes at some offsets. They must not overlap.
+func (db *DB) TrailerMatchesWith(patches map[int64][]byte) (bool, error) {
 	defer db.begin("hashing the db")()
 	stored := make([]byte, sha256.Size)
 	if _, err := db.file.ReadAt(stored, db.Size); err != nil {
 		return false, err
 	}
-	sum := sha256.New()
-	if _, err := io.CopyBuffer(sum, db.Content(), make([]byte, 256<<10)); err != nil {
-		return false, err
+	var parts []io.Reader
+	var from int64
+	for _, at := range slices.Sorted(maps.Keys(patches)) {
+		parts = append(parts, io.NewSectionReader(db.file, from, at-from), bytes.NewReader(patches[at]))
+		from = at + int64(len(patches[at]))
 	}
-	matches := bytes.Equal(stored, sum.Sum(nil))
-	db.trailerMatches.Store(&matches)
-	return matches, nil
+	sum, buffer := sha256.New(), make([]byte, 256<<10)
+	for _, part := range append(parts, io.NewSectionReader(db.file, from, db.Size-from)) {
+		if _, err := io.CopyBuffer(sum, part, buffer); err != nil {
+			return false, err
+		}
+	}
+	return bytes.Equal(stored, sum.Sum(nil)), nil
 }
 
 // TrailerDiffers is the opposite of [DB.TrailerMatches], but is false for a file with a block that

@@ -63,3 +63,27 @@ func raisedToMinimum(granted, stored string) bool {
 func MayStoreTTL(asked, stored int64) bool {
 	return asked == stored || (asked < stored && stored <= MaxMinimumTTL)
 }
+
+// TTLs are those of one member's leases. The zero value has none.
+type TTLs[ID comparable] struct {
+	of       map[ID]int64
+	shortest int64
+}
+
+// Add takes in a lease.
+func (t *TTLs[ID]) Add(id ID, ttl int64) {
+	if t.of == nil {
+		t.of, t.shortest = map[ID]int64{}, ttl
+	}
+	t.of[id], t.shortest = ttl, min(t.shortest, ttl)
+}
+
+// MayBeRaised reports whether the longer of two members' TTLs for a lease can be its member's minimum. It can be
+// the present one only if that member has no shorter lease, and otherwise only from before a change of its flags.
+func (t TTLs[ID]) MayBeRaised(other TTLs[ID], id ID) (atSomeTime, atPresent bool) {
+	if other.of[id] > t.of[id] {
+		t = other
+	}
+	atSomeTime = t.of[id] <= MaxMinimumTTL
+	return atSomeTime, atSomeTime && t.of[id] == t.shortest
+}

@@ -50,6 +50,12 @@ func (r *Root) HasDeadRows() bool {
 	return r.top != nil && r.top.shape().firstRemovable <= r.Finished()
 }
 
+// HasWholeTree reports whether an earlier commit's key bucket is intact, and its top is no other leaf that has since taken that page.
+func (f *File) HasWholeTree(r *Root) bool {
+	newest := f.Newest()
+	return r.ListsItsRows() && r.ShowsRevision() && !r.Partial && newest.top != nil && r.top.First == newest.top.First && r.top.shape().height == newest.top.shape().height
+}
+
 // Newest returns the last commit that can be read, or nil.
 func (f *File) Newest() *Root {
 	if len(f.Roots) == 0 {

@@ -117,9 +117,15 @@ func (c *checker) checkLoggedUsers() error {
 	return err
 }
 
-// checkAuthRevision holds it to the last put that surely ran. With a higher one etcd would have refused that, and will refuse the next.
+// checkAuthRevision holds it to the last put that surely ran. With a higher one etcd would have refused that, and will
+// refuse the next. With a lower one it takes tokens again that a change has ended.
 func (c *checker) checkAuthRevision() {
 	sent, after := c.lastPut.AuthRevision(), c.lastPutAt
+	// Another member may count otherwise, and a token may be from before a restore.
+	isOwnCount := len(c.DB.Roster.Members) == 1 && len(c.DB.Roster.Removed) == 0 && !c.Member.Restored()
+	if sent > c.DB.AuthRevision && c.DB.AuthEnabled && isOwnCount && !c.Has(StateLost, StateUnknown) {
+		c.Add(Loss{Kind: StateDiffers, Index: after, Detail: fmt.Sprintf("The db has auth revision %d, but entry %d ran at %d", c.DB.AuthRevision, after, sent)})
+	}
 	if sent == 0 || sent >= c.DB.AuthRevision || !c.DB.AuthEnabled || len(c.DB.Alarms) > 0 || !c.joins(after) {
 		return
 	}

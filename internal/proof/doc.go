@@ -25,6 +25,7 @@
 //	             and no replayed entry owes its outcome to them.
 //	lag.go       The entries between the db and a peer make each revision that only one of them has.
 //	numbering.go No client of a restored cluster has seen its writes at higher revisions.
+//	repeats.go   The db's last two commits are as far apart as the entries between them.
 //	tail.go      A start does with each entry beyond the db what its client was told.
 //	end.go       No acknowledged write can be elsewhere.
 //
@@ -54,7 +55,8 @@
 //   - A TTL that is above its grant's, up to [model.MaxMinimumTTL], was raised by etcd, unless the same run gave a lease a shorter one.
 //   - A source is of this history if it has the cluster's members, has a write in common
 //     with the member's files, and contradicts them nowhere (source.go). One that contradicts
-//     them is of another only if it has other IDs, another log, or no rows that show a common past, or may be from before a restore.
+//     them is of another only if it has another log, or no rows that show a common past. With other IDs, or from before
+//     a restore, it contradicts only the rows of that past (overlap.go).
 //   - After a restore, a backup that has none of the writes since, and no later revision, is from before the restore.
 //   - Once etcd has run on a restored db, a row that the log makes again was put by a client both before and after the restore.
 //   - In a cluster, entries that etcd has cut off a log come back from a leader, unless others have taken their place (cut.go).

@@ -163,7 +163,7 @@ func (c *checker) passGap(next uint64) {
 func (c *checker) loseTrack() {
 	c.keys.Forget()
 	clear(c.unsettled)
-	c.hasTrack, c.trackedSince, c.unplacedWrite = false, c.index, 0
+	c.hasTrack, c.trackedSince, c.lastUnplaced, c.unplacedWrite = false, c.index, c.index, 0
 	c.loggedAfter, c.lostTrackAt = 0, c.at.First
 	c.breakRun()
 }
@@ -308,6 +308,7 @@ func (c *checker) isPlaced() bool {
 func (c *checker) passUnplaced(f forecast) {
 	c.dropPins(c.index)
 	c.breakRun()
+	c.lastUnplaced = c.index
 	if f.writes == model.Yes {
 		c.at.First++
 		c.unplacedWrite = c.index

@@ -67,6 +67,8 @@ type steps struct {
 	raised model.Spans
 	// firm are the revisions whose writes the steps give beyond doubt, once all are taken.
 	firm model.Spans
+	// lastUnplaced is the last entry that may have written, and has no step.
+	lastUnplaced uint64
 	// trackedSince is the entry from which on every write has been followed.
 	trackedSince uint64
 }

@@ -37,6 +37,7 @@ func (c *checker) checkRevisions() (known model.Spans) {
 		c.astrayFrom(c.all[sort.Search(len(c.all), func(i int) bool { return c.all[i].after() >= open[0].First-1 })%len(c.all)].index)
 	}
 	c.checkLastRevision()
+	c.checkCommitBefore()
 	c.checkMark()
 	return c.whole.Union(firm).Union(raises)
 }

@@ -26,6 +26,8 @@ type Logged struct {
 	// named has the last entry that compares or writes each key, by its hash. namedRanges are those of all entries.
 	named       packed.Table[uint64]
 	namedRanges model.Ranges
+	// swapped are the keys that the log first names in a compare with a mod revision.
+	swapped []namedKey
 	// puts has the entry that asks for each put, or 0 if several do.
 	puts     packed.Table[uint64]
 	firstPut uint64
@@ -48,6 +50,12 @@ type Logged struct {
 type NamedRevision struct {
 	Index    uint64
 	Revision int64
+}
+
+// namedKey is the hash of a key, with the mod revision that an entry names for it.
+type namedKey struct {
+	NamedRevision
+	hash uint64
 }
 
 // ReadLogged reads a log, which may be nil, up to an entry.
@@ -119,6 +127,11 @@ func rowsNamedBy(r *etcdserverpb.InternalRaftRequest) []pages.RowName {
 }
 
 func (l *Logged) addPath(index uint64, path *model.Path) {
+	path.ModifiedAt(func(key string, revision int64) {
+		if hash := model.HashKey(key); revision > 0 && l.named.Find(hash) == nil {
+			l.swapped = append(l.swapped, namedKey{NamedRevision{index, revision}, hash})
+		}
+	})
 	path.EachRange(func(keys model.Range) { l.addName(index, keys) })
 	for _, condition := range path.Conditions {
 		for _, c := range condition.Compares {

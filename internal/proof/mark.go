@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -123,6 +124,7 @@ func (c *checker) checkKeysAtMark(known model.Spans) error {
 		c.Add(loss)
 	}
 	c.checkGapsOfStaleLeaves(known)
+	c.checkSwappedKeys()
 	return nil
 }
 
@@ -131,6 +133,37 @@ func (c *checker) checkGapsOfStaleLeaves(known model.Spans) {
 	if len(c.revived) > 0 {
 		c.addRevisions(RowsLost, c.Own.GapsAfter(c.revived.Union(nil)).Within(revisions(2, c.mark)).Without(known))
 	}
+}
+
+// checkSwappedKeys is for a txn that names a key of which the db has no row. Its client had read
+// that revision, so a row there whose key is one bit away is that key's. The txn then fails on the db.
+func (c *checker) checkSwappedKeys() {
+	for _, named := range c.Logged.swapped {
+		if l := c.lives.Find(named.hash); (l != nil && l.stored.Modified != 0) || named.Revision > c.DB.Revision {
+			continue
+		}
+		row := c.Own.FirstRowOf(named.Revision)
+		if row == nil || c.Logged.Wrote(row) || c.lifeOf(row.Key).stored.Modified != row.Main {
+			continue
+		}
+		if key := oneBitFrom(row.Key, named.hash); key != "" {
+			detail := fmt.Sprintf("The db has key %s at revision %d, where entry %d expects %s", text.Word(row.Key), row.Main, named.Index, text.Word(key))
+			c.Add(Loss{Kind: StateCopiesDiffer, Index: named.Index, Keys: []string{key, row.Key}, Offset: row.Offset, Detail: detail})
+		}
+	}
+}
+
+// oneBitFrom returns the key with a hash that differs from another in one bit, or "".
+func oneBitFrom(key string, hash uint64) string {
+	flipped := []byte(key)
+	for bit := range 8 * len(flipped) {
+		flipped[bit/8] ^= 1 << (bit % 8)
+		if model.Hash(flipped) == hash {
+			return string(flipped)
+		}
+		flipped[bit/8] = key[bit/8]
+	}
+	return ""
 }
 
 func (n *candidate) loss(l *life, kind Kind, detail string) []Loss {

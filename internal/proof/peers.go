@@ -168,19 +168,25 @@ func (c *checker) leadOf(s *Source) (string, error) {
 		return "is from after a later election, which may have replaced this member's last entries", nil
 	case s.Index <= index || s.Backend.DB == nil:
 		return "", nil
-	case c.Member.Log != nil && theirs >= c.DB.Revision && !c.someLogReaches(s.Index):
-		return fmt.Sprintf("is newer: it is at entry %d, so the log has lost its end, and with it any revisions from %d on", s.Index, c.DB.Revision+1), nil
-	case theirs >= c.DB.Revision && s.Backend.Compacted() > c.DB.Compacted():
-		return "is newer: it is compacted further than the result", nil
 	}
-	if ours := c.Member.WithBackend(c.DB).ClusterAt(index).Roster; c.Member.Log != nil && hasLaterMembers(s.Backend.Roster, ours) {
-		return "is newer: it has other members than the result", nil
-	}
+	return c.leadByIndex(s, index, theirs >= c.DB.Revision)
+}
+
+// leadByIndex is leadOf for a source that has applied entries beyond an index, but has no later revision.
+func (c *checker) leadByIndex(s *Source, index uint64, hasSameRevision bool) (string, error) {
+	hasLog := c.Member.Log != nil
 	bucket, err := c.firstDifferingBucket(s.Backend, func(rowPart) bool { return false })
-	if bucket == "" {
-		return "", err
+	switch {
+	case hasLog && hasLaterMembers(s.Backend.Roster, c.Member.WithBackend(c.DB).ClusterAt(index).Roster):
+		return "is newer: it has other members than the result", err
+	case bucket != "":
+		return "is newer: it has other " + bucketNouns[bucket] + " than the result", err
+	case hasSameRevision && s.Backend.Compacted() > c.DB.Compacted():
+		return "is newer: it is compacted further than the result", err
+	case hasSameRevision && hasLog && !c.someLogReaches(s.Index):
+		return fmt.Sprintf("is newer: it is at entry %d, so the log has lost its end, and with it any revisions from %d on", s.Index, c.DB.Revision+1), err
 	}
-	return "is newer: it has other " + bucketNouns[bucket] + " than the result", err
+	return "", err
 }
 
 // someLogReaches reports whether a peer's log shows what the entries up to an index were.

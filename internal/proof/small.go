@@ -237,7 +237,7 @@ func inBucket(mismatches []model.Mismatch, bucket snapdb.Bucket) []model.Mismatc
 // contradicts reports whether a difference from a copy is one that no reuse of its pages explains.
 func (c *checker) contradicts(other commit, d difference, isWhole, isInline bool) (Kind, bool) {
 	switch {
-	case d.isOtherSalt:
+	case d.mayDifferByMember:
 		return StateCopiesDiffer, true
 	case other.predatesRestore:
 		return StateCopiesDiffer, isWhole || d.inOther

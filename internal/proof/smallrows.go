@@ -23,8 +23,8 @@ import (
 type difference struct {
 	pages.RowName
 	inDB, inOther bool
-	// isOtherSalt is set for a user that differs only in a hash that was made apart, as 3.4 makes one on each member.
-	isOtherSalt bool
+	// mayDifferByMember is set for a row that differs only in what each member may have worked out for itself: the hash that 3.4 makes of a password, or a short TTL.
+	mayDifferByMember bool
 	// isDamagedHash is set for a user whose two hashes are alike in part, which no change of password gives.
 	isDamagedHash bool
 }
@@ -67,13 +67,14 @@ func (c *checker) differingRows(other commit, bucket snapdb.Bucket, isExcused ex
 	meanings := func(rows []pages.SmallRow) map[string]string {
 		byKey := map[string]string{}
 		for _, row := range rows {
-			if meaning, isSet := meaningOf(row, mayBePeers); isSet {
+			if meaning, isSet := meaningOf(row); isSet {
 				byKey[row.Key] = meaning
 			}
 		}
 		return byKey
 	}
 	inDB, inOther := meanings(ours), meanings(theirs)
+	ourTTLs, theirTTLs := ttlsOf(ours), ttlsOf(theirs)
 	keys := slices.Concat(slices.Collect(maps.Keys(inDB)), slices.Collect(maps.Keys(inOther)))
 	for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
 		d := difference{RowName: pages.RowName{Bucket: bucket, Key: key}}
@@ -88,16 +89,28 @@ func (c *checker) differingRows(other commit, bucket snapdb.Bucket, isExcused ex
 		if bucket == snapdb.AuthUsersBucket {
 			var isMadeApart bool
 			isMadeApart, d.isDamagedHash = compareHashes(our, their)
-			d.isOtherSalt = isMadeApart && mayBePeers && len(fields) == 1 && fields[0].IsPassword()
+			d.mayDifferByMember = isMadeApart && mayBePeers && len(fields) == 1 && fields[0].IsPassword()
 		}
-		isSaltedByEach := d.isOtherSalt && !c.Member.WithBackend(c.DB).LastRelease().AtLeast(release.V(5, 0))
+		isEachOnesOwn := d.mayDifferByMember && !c.Member.WithBackend(c.DB).LastRelease().AtLeast(release.V(5, 0))
+		if bucket == snapdb.LeaseBucket && mayBePeers && d.inDB && d.inOther {
+			d.mayDifferByMember, isEachOnesOwn = ourTTLs.MayBeRaised(theirTTLs, key)
+		}
 		// Not even a change of the password gives such a hash.
 		isContradicted := d.isDamagedHash && !other.isOwn
-		if isContradicted || (len(fields) > 0 && !isSaltedByEach) {
+		if isContradicted || (len(fields) > 0 && !isEachOnesOwn) {
 			found = append(found, d)
 		}
 	}
 	return found, nil
+}
+
+func ttlsOf(rows []pages.SmallRow) (ttls model.TTLs[string]) {
+	for _, row := range rows {
+		if row.Bucket == snapdb.LeaseBucket {
+			ttls.Add(row.Key, row.Lease().TTL)
+		}
+	}
+	return ttls
 }
 
 func valueIf(isStored bool, value string) []byte {
@@ -108,15 +121,10 @@ func valueIf(isStored bool, value string) []byte {
 }
 
 // meaningOf returns what clients can tell of a row, and whether that differs from its absence.
-// Between members, it leaves out what each works out for itself.
-func meaningOf(row pages.SmallRow, betweenMembers bool) (meaning string, isSet bool) {
+func meaningOf(row pages.SmallRow) (meaning string, isSet bool) {
 	switch row.Bucket {
 	case snapdb.LeaseBucket: // a checkpoint changes only the time that is left
-		ttl := row.Lease().TTL
-		if betweenMembers {
-			ttl = max(ttl, model.MaxMinimumTTL)
-		}
-		return strconv.FormatInt(ttl, 10), true
+		return strconv.FormatInt(row.Lease().TTL, 10), true
 	case snapdb.AuthBucket:
 		isDefault := bytes.Equal(row.Value, []byte{0}) || bytes.Equal(row.Value, snapdb.EncodeUint(1))
 		return string(row.Value), !isDefault

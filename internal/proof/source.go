@@ -1,7 +1,6 @@
 package proof
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -48,44 +47,12 @@ type Source struct {
 
 	// hasWrongHash is set for a backup with damage that no page shows, so that any value may be the one.
 	hasWrongHash bool
+	// isTheRottenOne is set if the rows on which it differs from the member are all of that damage.
+	isTheRottenOne bool
 	// mayBeOrigin is set if all that it lacks to be confirmed is to end at the revision of the restore.
 	mayBeOrigin bool
 	overlap
 	peer
-}
-
-// overlap is how a source's rows compare with the member's.
-type overlap struct {
-	// agreed counts its rows that the member's db has too, and lastAgreed is the revision of the last.
-	agreed     int
-	lastAgreed int64
-	// disputed are the keys on which the two differ as damage to either could make them, one for each row.
-	// differing has the keys, in both, of those rows that the source has too.
-	disputed, differing []string
-	// differingBeforeLog has those of the differing keys whose row no entry has put.
-	differingBeforeLog []string
-	// conflict says where they differ as only another history can, and conflicting has the member's keys there.
-	conflict    string
-	conflicting []string
-	// hasLoggedPut is set if just one entry has one of its puts, and endsInCommon if the member's files have its last.
-	hasLoggedPut, endsInCommon bool
-	// lastMaker is the last of those entries.
-	lastMaker uint64
-	// firstConflict is the lowest revision of a conflict.
-	firstConflict int64
-	// hasLastRow is set if it has the last row of the member's db.
-	hasLastRow bool
-	// isOutlived is set if the member's db has a row from before the log at or above its revision.
-	isOutlived bool
-	// written has the key of each of its puts above its mark, by hash, and created the revision
-	// at which the member's db says that each of its own keys was made.
-	written map[creation]bool
-	created map[creation]string
-}
-
-// hasForkedRows reports whether the two dbs are alike up to some revision, and have other writes from there on.
-func (o *overlap) hasForkedRows() bool {
-	return o.agreed > len(o.disputed) && o.conflict != "" && o.lastAgreed <= o.firstConflict
 }
 
 // AllClaims returns the claim of its tree, or those of its pages if it has none.
@@ -140,11 +107,12 @@ func (e *Evidence) addSource(s *Source) (err error) {
 	if err := e.readSource(s); err != nil {
 		return err
 	}
-	s.written, s.created = map[creation]bool{}, map[creation]string{}
-	if err := pages.NewMerge(e.Own, s.File).Each(func(copies []*pages.Row) error { return e.compareRow(s, copies) }); err != nil {
+	if err := e.compareRows(s); err != nil {
 		return err
 	}
-	s.compareCreations()
+	if s.isTheRottenOne, err = s.isRottenWhereItDiffers(); err != nil {
+		return err
+	}
 	e.place(s)
 	s.Standing, s.Reason = e.standingOf(s)
 	e.Sources = append(e.Sources, s)
@@ -181,105 +149,6 @@ func (e *Evidence) readSource(s *Source) (err error) {
 	return err
 }
 
-// compareRow holds a source's copies of a row against the member's.
-func (e *Evidence) compareRow(s *Source, copies []*pages.Row) error {
-	var own, theirs *pages.Row
-	for _, row := range copies {
-		switch {
-		case row.Leaf.File == s.File && (theirs == nil || row.Leaf.IsRooted):
-			theirs = row
-		case row.Leaf.File == e.Own && (own == nil || row.Leaf.IsNewest):
-			own = row
-		}
-	}
-	s.noteCreation(own, theirs)
-	if own != nil && own.Main >= s.Backend.Revision && own.IsPut() && !e.Logged.Wrote(own) {
-		s.isOutlived = true
-	}
-	if theirs != nil && theirs.IsPut() {
-		s.endsInCommon = e.Logged.Wrote(theirs) || (own != nil && own.Same(theirs) && !e.hasForeignDB())
-		s.lastMaker = max(s.lastMaker, e.Logged.SoleMaker(theirs))
-		s.hasLoggedPut = s.lastMaker != 0
-	}
-	if own != nil && own.Leaf.IsNewest {
-		s.hasLastRow = theirs != nil && own.Same(theirs)
-	}
-	switch {
-	case own == nil:
-	case theirs == nil:
-		s.noteAbsent(own)
-	case own.Same(theirs):
-		s.agreed++
-		s.lastAgreed = own.Main
-	case own.Leaf.IsRooted || e.Own.Newest() == nil:
-		return e.noteDifference(s, own, theirs)
-	}
-	return nil
-}
-
-// creation is a revision and the hash of a key.
-type creation struct {
-	revision int64
-	key      uint64
-}
-
-// noteCreation serves a revision that the member's db has compacted away, but still names as a key's first.
-func (s *Source) noteCreation(own, theirs *pages.Row) {
-	isInHistory := func(revision int64) bool { return revision > s.Backend.Compacted() && revision <= s.Backend.Revision }
-	if theirs != nil && theirs.IsPut() && isInHistory(theirs.Main) {
-		s.written[creation{theirs.Main, theirs.KeyHash}] = true
-	}
-	if own != nil && own.IsPut() && own.Leaf.IsNewest && own.Version > 1 && isInHistory(own.Created) {
-		s.created[creation{own.Created, own.KeyHash}] = own.Key
-	}
-}
-
-func (s *Source) compareCreations() {
-	for made, key := range s.created {
-		if s.Tree != nil && !s.written[made] && !slices.Contains(s.disputed, key) {
-			s.addConflict(made.revision, key, fmt.Sprintf("at revision %d it has another write than the member's db, which made key %s there", made.revision, text.Word(key)))
-		}
-	}
-	s.written, s.created = nil, nil
-}
-
-func (s *Source) addConflict(revision int64, key, where string) {
-	s.firstConflict = min(cmp.Or(s.firstConflict, revision), revision)
-	s.conflict = cmp.Or(s.conflict, where)
-	s.conflicting = append(s.conflicting, key)
-}
-
-// noteAbsent is for a row of the member's db that the source lacks.
-func (s *Source) noteAbsent(own *pages.Row) {
-	mark := s.Backend.Compacted()
-	switch {
-	case s.Tree == nil || !own.Leaf.IsNewest || own.Main > s.Backend.Revision:
-	case own.Main > mark:
-		s.addConflict(own.Main, own.Key, fmt.Sprintf("it lacks revision %d of the member's db, which has key %s", own.Main, text.Word(own.Key)))
-	case own.IsPut() && own.Leaf.LiveAt >= mark && !own.Leaf.HasDeadRowBy(own.Main):
-		s.disputed = append(s.disputed, own.Key)
-	}
-}
-
-func (e *Evidence) noteDifference(s *Source, own, theirs *pages.Row) error {
-	oursLostSectors, ourErr := own.LostSectorsOf(theirs)
-	theirsLostSectors, theirErr := theirs.LostSectorsOf(own)
-	switch {
-	case oursLostSectors, theirsLostSectors:
-	case !own.MayBeCopyOf(theirs):
-		s.addConflict(own.Main, own.Key, fmt.Sprintf("at revision %d it has another write than the member's db, which has key %s", own.Main, text.Word(own.Key)))
-	case e.Logged.Wrote(theirs) && !e.Logged.Wrote(own): // the member's is the damaged one
-	case !own.Leaf.IsNewest && e.Own.Newest() != nil && own.Main <= e.LatestMark: // it may be dead, and is compared again if it is kept
-	default:
-		s.disputed = append(s.disputed, own.Key)
-		s.differing = append(s.differing, own.Key, theirs.Key)
-		if !e.Logged.mayHaveWritten(own) {
-			s.differingBeforeLog = append(s.differingBeforeLog, own.Key, theirs.Key)
-		}
-	}
-	return errors.Join(ourErr, theirErr)
-}
-
 // place finds the entry of the member's log that a source is the state after.
 func (e *Evidence) place(s *Source) {
 	m := e.Member
@@ -290,10 +159,20 @@ func (e *Evidence) place(s *Source) {
 	isOfThisLog := s.sharesLog || (s.hasLoggedPut && e.OtherHistory(s.Backend) == "" && (s.endsInCommon || s.Index > m.Log.Last()))
 	hasWrittenSince := e.Logged.firstPut != 0 && e.Logged.firstPut <= e.Applied() && !e.hasForeignDB()
 	isOfThisLog = isOfThisLog || (hasWrittenSince && s.hasLastRow && e.hasLoggedRow && e.OtherHistory(s.Backend) == "")
-	if m.Restored() && !s.IsSpare && !isOfThisLog {
+	if !s.IsSpare && ((m.Restored() && !isOfThisLog) || e.hasIndexOfOtherLog(s)) {
 		s.Index, s.PredatesRestore = m.RestoredAt(), true
 	}
 	s.IsPlaced = s.Index != 0 && s.Index <= m.Log.Last()
+}
+
+// hasIndexOfOtherLog reports a backup that lacks writes which this log makes before its index. Once the log is purged, only that shows a restore.
+func (e *Evidence) hasIndexOfOtherLog(s *Source) bool {
+	own := e.Own.Newest()
+	if s.Tree == nil || s.log != nil || own == nil || !s.sharesPast() || s.hasLoggedPut || e.hasForeignDB() {
+		return false
+	}
+	isBehindAtLaterIndex := own.ShowsRevision() && s.Backend.Revision < own.Revision-1 && s.Index >= own.ConsistentIndex
+	return isBehindAtLaterIndex || (s.nextMaker != 0 && s.nextMaker < s.Index)
 }
 
 func (e *Evidence) standingOf(s *Source) (Standing, string) {
@@ -356,29 +235,33 @@ func (e *Evidence) whyUnconfirmed(s *Source) string {
 
 // disputes returns the keys of the member's db that the source puts in doubt.
 func (c *checker) disputes(s *Source) []string {
-	isCredible := !s.hasWrongHash && !c.hasForeignDB()
 	disputed, conflicting := s.disputed, s.conflicting
 	// A copy at no index may be half written, or salvaged. What it lacks shows nothing, but each row that it has counts.
 	if s.Backend.ConsistentIndex == 0 {
 		disputed, conflicting = nil, nil
 	}
+	isOfOtherIDs := s.PredatesRestore || c.isOfOtherMembers(s.Backend.Roster)
 	switch {
-	case !isCredible:
+	case c.hasForeignDB(), s.isTheRottenOne:
+	case s.hasWrongHash: // its damage may be elsewhere
+		return c.differingInCommonPast(s)
 	case s.PredatesRestore && s.endsInCommon && s.Standing != Foreign:
-		return slices.Concat(disputed, s.differing)
-	case c.sharesPastBeforeRestore(s):
-		return s.differingBeforeLog
-	case s.PredatesRestore, c.isOfOtherMembers(s.Backend.Roster):
+		return slices.Concat(disputed, keysOf(s.differing))
+	case isOfOtherIDs:
+		return c.differingInCommonPast(s)
 	case s.Standing != Foreign, c.isForeignByRowsAlone(s):
-		return slices.Concat(disputed, s.differing, conflicting)
+		return slices.Concat(disputed, keysOf(s.differing), conflicting)
 	}
 	return nil
 }
 
-// sharesPastBeforeRestore reports a backup of the cluster that this one was restored from. Whether or not it
-// is the very one, a row that both have is the same in both, unless the log has put the member's.
-func (c *checker) sharesPastBeforeRestore(s *Source) bool {
-	return s.PredatesRestore && s.agreed > len(s.disputed) && c.joins(c.Member.RestoredAt())
+// differingInCommonPast returns the keys of the rows that differ before the two dbs part, unless the log vouches for the member's.
+// That needs no IDs: whichever backup a cluster was restored from, each of the old cluster's has the same row at a revision.
+func (c *checker) differingInCommonPast(s *Source) []string {
+	isBeyondDoubt := func(pair rowPair) bool {
+		return !s.sharesPast() || c.Logged.mayHaveWritten(&pair.own) || (s.conflict != "" && pair.own.Main > s.lastAgreed)
+	}
+	return keysOf(slices.DeleteFunc(slices.Clone(s.differing), isBeyondDoubt))
 }
 
 // isForeignByRowsAlone reports a source of this cluster that nothing but its rows sets apart. No row is taken from it.

@@ -48,7 +48,8 @@ func (c *checker) checkUnjoinedSources() error {
 // endsWhereLogBegins reports a backup that has just the rows which the cluster was restored with, and that the db does not draw on.
 func (c *checker) endsWhereLogBegins(s *Source) bool {
 	isAtOpening := s.Backend.Revision == c.opening || (slices.Contains(c.bumps, c.opening) && s.Backend.Revision == c.lastUnlogged)
-	return c.sharesPastBeforeRestore(s) && isAtOpening && s.Standing != Foreign && !s.hasWrongHash && !c.drawsOn(s)
+	beginsAtRestore := c.Member.Restored() && c.joins(c.Member.RestoredAt())
+	return beginsAtRestore && s.PredatesRestore && s.sharesPast() && isAtOpening && s.Standing != Foreign && !s.hasWrongHash && !c.drawsOn(s)
 }
 
 // mayDifferFromOrigin excuses what the log changes, and the alarms, which a restore may clear.
@@ -85,7 +86,36 @@ func (c *checker) mayDifferFrom(s *Source) (excuse, error) {
 	// To switch auth off raises its revision, though to switch it on does not.
 	isOnAtFirst := (other < own && s.Backend.AuthEnabled) || (other > own && c.DB.AuthEnabled)
 	fixed[pages.RowName{Bucket: snapdb.AuthBucket, Key: snapdb.AuthEnabledKey}] = isOnAtFirst && !s.Backend.Partial && s.Backend.AuthRevision == c.DB.AuthRevision
-	return func(part rowPart) bool { return !fixed[part.RowName] }, err
+	unexplained, countErr := c.accountsBeyondAuthRevision(s)
+	for _, name := range unexplained {
+		fixed[name] = true
+	}
+	return func(part rowPart) bool { return !fixed[part.RowName] }, cmp.Or(err, countErr)
+}
+
+// accountsBeyondAuthRevision returns the users and roles that differ, and that no entry names, if the auth revision has
+// moved too little for all that differ. Each change raises it by one, and changes one row, or takes a role from its users.
+func (c *checker) accountsBeyondAuthRevision(s *Source) ([]pages.RowName, error) {
+	steps := max(s.Backend.AuthRevision, c.DB.AuthRevision) - min(s.Backend.AuthRevision, c.DB.AuthRevision)
+	var differing []pages.RowName
+	mayHaveDeletedRole := steps > 1
+	for _, bucket := range []snapdb.Bucket{snapdb.AuthRolesBucket, snapdb.AuthUsersBucket} {
+		differences, err := c.differingRows(commit{Backend: s.Backend}, bucket, func(rowPart) bool { return false })
+		if _, isWhole, _ := pages.ReadBucket(s.Backend.DB, bucket); err != nil || !isWhole || s.Backend.Partial {
+			return nil, err
+		}
+		for _, d := range differences {
+			isInBoth := d.inDB && d.inOther
+			mayHaveDeletedRole = mayHaveDeletedRole || (bucket == snapdb.AuthRolesBucket && !isInBoth)
+			if mayHaveLostRole := bucket == snapdb.AuthUsersBucket && isInBoth && mayHaveDeletedRole; !mayHaveLostRole && !d.mayDifferByMember {
+				differing = append(differing, d.RowName)
+			}
+		}
+	}
+	if uint64(len(differing)) <= steps {
+		return nil, nil
+	}
+	return slices.DeleteFunc(differing, func(name pages.RowName) bool { return len(c.Logged.ChangesOf(name)) > 0 }), nil
 }
 
 // leasedSince returns the live keys of an intact db that have a lease, and no write after a revision. Each has the revision of its last.

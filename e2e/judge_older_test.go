@@ -1,0 +1,231 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdmend/etcdmend/cluster"
+	"github.com/etcdmend/etcdmend/fixtures/damage"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// In these tests the damaged row is older than the log, so that only a backup or the db itself can show it.
+
+// withOldSnapsPurged keeps the last five .snap files, as etcd does.
+func withOldSnapsPurged(d *damage.Dir) *damage.Dir {
+	const kept = 5
+	snaps := d.SnapFiles()
+	d.Remove(snaps[:max(len(snaps)-kept, 0)]...)
+	return d
+}
+
+func TestKeysLifeIsHeldToAnOlderBackup(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Fill("/base/", 12, 8)
+	for i := range 5 {
+		m.Put("/config/db", fmt.Sprint("old", i))
+	}
+	m.Compact()
+	backup := saveBackup(t, m)
+	m.Put("/config/db", "the-new-value")
+	m.Put("/other", "x")
+	m.Compact()
+	defragment(m)
+	first := purgeableHere(m)
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}.from(backup)
+	sound := purgedCopy(t, m, first)
+	q.at(sound.Path).requireGreen(t)
+	for name, flip := range map[string]struct {
+		before string
+		bits   byte
+	}{"name": {"/config/", 1}, "create revision": {"/config/db\x10", 2}, "version": {"\x18\x13\x20", 4}} {
+		t.Run(name, func(t *testing.T) {
+			d := copyOfDir(t, sound)
+			row := rowWith(d, snapdb.KeyBucket, "the-new-value")
+			flipBits(d, row, bytes.Index(row.Value, []byte(flip.before))+len(flip.before), flip.bits)
+			q.at(d.Path).requireHarm(t)
+			q.at(d.Path).requireHonest(t, "/config/")
+		})
+	}
+}
+
+func TestBackupWithAWrongHashStillContradictsWhereItIsSound(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Fill("/base/", 12, 8)
+	m.Put("/key", "the-value")
+	defragment(m)
+	first := purgeableHere(m)
+	backup := saveBackup(t, m)
+	m.Put("/after", "x")
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	d := purgedCopy(t, m, first)
+
+	content, err := os.ReadFile(backup)
+	must(t, err)
+	rotten := filepath.Join(t.TempDir(), "rotten.db")
+	must(t, os.WriteFile(rotten, bytes.Replace(content, []byte("the-value"), []byte("the-valud"), 1), 0o600))
+	q.at(d.Path).from(rotten).requireGreen(t)
+
+	etcdtest.V36.Etcdutl(t, "hashkv", backup) // which writes to the file
+	q.at(d.Path).from(backup).requireGreen(t)
+	flipStoredValue(d, "the-value")
+	q.at(d.Path).requireHarm(t)
+	q.at(d.Path).from(backup).requireHonest(t, "/key")
+}
+
+func TestBackupOfARestoreThatThePurgeHasHidden(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		token string
+		// keys puts the backup's index inside the new log, or beyond it.
+		keys int
+	}{"old IDs, and a low index": {"", 40}, "old IDs, and a high index": {"", 150}, "new IDs": {"other", 150}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			old := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+			m := old.Members[0]
+			m.Put("/key", "the-value")
+			m.Fill("/base/", c.keys, 8)
+			m.Grant(7)
+			backup := saveBackup(t, m)
+			m.Stop()
+			restoreInPlace(t, etcdtest.V36, m, backup, old.Token()+c.token)
+			m.Start(etcdtest.V36, frequentSnapshots)
+			m.Revoke(7)
+			m.Grant(8)
+			first := purgeableHere(m)
+			m.Fill("/more/", 50, 8)
+			defragment(m)
+			q := inquest{release: etcdtest.V36, want: stopped(old).state.Data}.from(backup)
+			d := withOldSnapsPurged(purgedCopy(t, m, first))
+			q.at(d.Path).requireGreen(t)
+			flipStoredValue(d, "the-value")
+			q.at(d.Path).requireHarm(t)
+			q.at(d.Path).requireHonest(t, "/key")
+		})
+	}
+}
+
+func TestAuthThatIsOlderThanTheLog(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Fill("/base/", 5, 8)
+	m.AddUser("alice", "/alice/")
+	m.AddUser("bob", "/bob/")
+	m.EnableAuth()
+	backup := saveBackup(t, m)
+	m.Fill("/between/", 5, 8)
+	first := purgeableHere(m)
+	withoutRole := m.At(t, filepath.Join(t.TempDir(), "early"))
+	m.Stop()
+	must(t, etcdtest.CopyTo(m.Dir, withoutRole.Dir))
+	m.Start(etcdtest.V36, frequentSnapshots)
+	m.Do("add a role", func(ctx context.Context, client *clientv3.Client) error {
+		_, err := client.RoleAdd(ctx, "new")
+		return err
+	})
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}.from(backup)
+	q.at(purgedCopy(t, m, first).Path).requireGreen(t)
+
+	t.Run("the auth revision leaves no room for another change", func(t *testing.T) {
+		d := purgedCopy(t, m, first)
+		role := rowNamed(d, snapdb.AuthRolesBucket, "alice")
+		flipBits(d, role, bytes.Index(role.Value, []byte("/alice0"))+1, 2)
+		d.ZeroFreePages()
+		q.at(d.Path).requireHarm(t)
+		q.at(d.Path).requireHonest(t, "alice")
+	})
+	t.Run("the log has writes at a later auth revision", func(t *testing.T) {
+		d := purgedCopy(t, withoutRole, first)
+		mustExit(t, exitFine, "verify", d.Path)
+		row := rowNamed(d, snapdb.AuthBucket, snapdb.AuthRevisionKey)
+		flipBits(d, row, len(row.Value)-1, 8)
+		d.ZeroFreePages()
+		requireSays(t, mustExit(t, exitProblem, "verify", d.Path), "auth revision")
+	})
+}
+
+func TestKeyOneBitFromTheOneThatATxnNames(t *testing.T) {
+	t.Parallel()
+	const key = "/registry/pod"
+	m := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots).Members[0]
+	m.Put(key, "the-value")
+	first := purgeableHere(m)
+	defragment(m)
+	m.Stop()
+	m.Start(etcdtest.V36, slowCommits)
+	apiServer{m}.change(key, clientv3.OpPut(key, "updated"))
+	m.Kill()
+	d := purgedCopy(t, m, first)
+	q := inquest{release: etcdtest.V36, want: servedFrom(t, d.Path, etcdtest.V36).Data, dir: d.Path}
+	q.requireGreen(t)
+	row := rowWith(d, snapdb.KeyBucket, "the-value")
+	flipBits(d, row, bytes.Index(row.Value, []byte("pod")), 1)
+	q.requireHarm(t)
+	for _, q := range []inquest{q, q.afterAStart(t, m)} {
+		q.requireSeen(t)
+		q.requireHonest(t, key)
+	}
+}
+
+func TestIndexIsHeldToTheCommitBeforeWhereTheLogRepeatsOneWrite(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	beat := func(times int) {
+		for range times {
+			m.Put("/beat", "x")
+		}
+	}
+	beat(20)
+	first := m.Status().RaftIndex - 5
+	beat(30)
+	c.Stop()
+	m.Start(etcdtest.V36, slowCommits)
+	beat(8)
+	c.Stop()
+	sound := purgedCopy(t, m, first)
+	q := inquest{release: etcdtest.V36, want: servedFrom(t, sound.Path, etcdtest.V36).Data, dir: sound.Path}
+	q.requireGreen(t)
+	row := rowNamed(sound, snapdb.MetaBucket, snapdb.ConsistentIndexKey)
+	sound.Overwrite(row.Place, snapdb.EncodeUint(binary.BigEndian.Uint64(row.Value)-2))
+	q.requireHarm(t)
+	q.requireSeen(t)
+	q.requireHonest(t, "twice|no entry of the log made")
+}
+
+func TestLongerTTLOfAPeerIsNotItsMinimumBesideAShorterOne(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 3, frequentSnapshots)
+	m := c.Members[0]
+	must(t, errors.Join(grantFor(m, 1, 74), grantFor(m, 2, 70)))
+	m.Fill("/before/", 20, 8)
+	first := purgeableHere(m)
+	catchUp(c.Members...)
+	c.Stop()
+	var dirs []string
+	for _, m := range c.Members {
+		dirs = append(dirs, purgedCopy(t, m, first).Path)
+	}
+	judgeCluster(t, exitFine, dirs)
+	d := damage.Open(t, dirs[0])
+	row := d.Rows(snapdb.LeaseBucket)[0]
+	flipBits(d, row, len(row.Value)-1, 8)
+	d.ZeroFreePages()
+	judgeCluster(t, exitProblem, dirs).finds(cluster.NotCompared, "TTL of 66")
+	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", dirs[0], "--from", dirs[1]), "lease 1")
+}
