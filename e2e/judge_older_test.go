@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -145,17 +146,17 @@ func TestAuthThatIsOlderThanTheLog(t *testing.T) {
 		d := purgedCopy(t, m, first)
 		role := rowNamed(d, snapdb.AuthRolesBucket, "alice")
 		flipBits(d, role, bytes.Index(role.Value, []byte("/alice0"))+1, 2)
-		d.ZeroFreePages()
-		q.at(d.Path).requireHarm(t)
-		q.at(d.Path).requireHonest(t, "alice")
+		q := q.at(d.Path).afterAStart(t, m).afterAStart(t, m)
+		mustExit(t, exitFine, "verify", q.dir) // no earlier commit is left to show it
+		q.requireHarm(t)
+		q.requireHonest(t, "alice")
 	})
 	t.Run("the log has writes at a later auth revision", func(t *testing.T) {
 		d := purgedCopy(t, withoutRole, first)
 		mustExit(t, exitFine, "verify", d.Path)
 		row := rowNamed(d, snapdb.AuthBucket, snapdb.AuthRevisionKey)
 		flipBits(d, row, len(row.Value)-1, 8)
-		d.ZeroFreePages()
-		requireSays(t, mustExit(t, exitProblem, "verify", d.Path), "auth revision")
+		requireSays(t, mustExit(t, exitProblem, "verify", q.at(d.Path).afterAStart(t, m).afterAStart(t, m).dir), "auth revision 5")
 	})
 }
 
@@ -223,9 +224,12 @@ func TestLongerTTLOfAPeerIsNotItsMinimumBesideAShorterOne(t *testing.T) {
 	}
 	judgeCluster(t, exitFine, dirs)
 	d := damage.Open(t, dirs[0])
-	row := d.Rows(snapdb.LeaseBucket)[0]
-	flipBits(d, row, len(row.Value)-1, 8)
-	d.ZeroFreePages()
+	sound := bytes.Clone(d.Rows(snapdb.LeaseBucket)[0].Value)
+	flipped := bytes.Clone(sound)
+	flipped[len(flipped)-1] ^= 8
+	// In every page, as after some more commits.
+	key := snapdb.EncodeUint(1)
+	must(t, os.WriteFile(d.DB, bytes.ReplaceAll(backendBytes(t, d.Path), slices.Concat(key, sound), slices.Concat(key, flipped)), 0o600))
 	judgeCluster(t, exitProblem, dirs).finds(cluster.NotCompared, "TTL of 66")
 	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", dirs[0], "--from", dirs[1]), "lease 1")
 }

@@ -29,6 +29,11 @@ func ParseRevision(key []byte) (Revision, error) {
 	return Revision{Main: int64(be.Uint64(key)), Sub: int64(be.Uint64(key[9:])), Tombstone: tombstone}, nil
 }
 
+// Compare orders revisions as the key bucket does.
+func (r Revision) Compare(other Revision) int {
+	return cmp.Or(cmp.Compare(r.Main, other.Main), cmp.Compare(r.Sub, other.Sub))
+}
+
 // Key returns the revision as a key of the key bucket.
 func (r Revision) Key() []byte {
 	key := be.AppendUint64(append(be.AppendUint64(make([]byte, 0, revisionSize+1), uint64(r.Main)), '_'), uint64(r.Sub))

@@ -25,7 +25,7 @@ func (d *memberDir) preflight(plan *job.Plan) error {
 	for _, step := range plan.Steps {
 		path := d.path(step.File)
 		dir := durable.NearestExisting(filepath.Dir(path))
-		if hasItsRoom := durable.IsUnnamed(step.Source) && disk.SameDevice(step.Source, dir); step.Op == job.Put && !hasItsRoom {
+		if step.Op == job.Put && !durable.HasItsRoom(step.Source, dir) {
 			need[dir] += step.Size
 		}
 		if info, err := os.Stat(path); err == nil && step.Op != job.Edit {

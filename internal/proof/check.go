@@ -75,6 +75,7 @@ func (e *Evidence) Check(claim Claim) (Verdict, error) {
 		return Verdict{}, err
 	}
 	c.finishOlderLogs()
+	c.settleChanges()
 	known := c.checkRevisions()
 	sourcesErr := c.checkSources()
 	c.checkHistory()

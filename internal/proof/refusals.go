@@ -20,6 +20,8 @@ type refusals struct {
 	lastPutAt uint64
 	// letThrough are the entries that were found to be, in order.
 	letThrough []uint64
+	// settled are the log's changes with that taken in, once the walk is over.
+	settled model.Changes
 }
 
 // ruleOutRefusal settles the entry at hand if its provisos hold. Below the mark the keys may rest on a guess.
@@ -47,15 +49,16 @@ func (c *checker) ruleOutRefusal() {
 func (c *checker) shownByRows() Outcome {
 	next := c.rows.first
 	isAtEnd := next == nil || next.Main > c.DB.Revision
+	var maker uint64
+	if !isAtEnd && next.row != nil && next.Main == c.at.First+1 {
+		maker = c.Logged.SoleMaker(next.row)
+	}
 	switch {
 	case !c.isPlaced() || c.at.First < c.mark || c.lacksRows:
-	case isAtEnd:
+	case isAtEnd, maker > c.index:
 		return Outcome{c.index, c.at.First, model.No}
-	case next.row == nil || next.Main != c.at.First+1:
-	case c.Logged.SoleMaker(next.row) == c.index:
+	case maker == c.index:
 		return Outcome{c.index, next.Main, model.Yes}
-	case c.Logged.SoleMaker(next.row) > c.index:
-		return Outcome{c.index, c.at.First, model.No}
 	}
 	return Outcome{Index: c.index, Wrote: model.Maybe}
 }
@@ -68,13 +71,11 @@ func (c *checker) notePrecedent() {
 	}
 }
 
-// settledChanges returns those of the log, with what the walk has learnt of them.
-func (c *checker) settledChanges() model.Changes {
-	changes := slices.Clone(c.Logged.Changes)
-	for i := range changes {
-		_, changes[i].IsLetThrough = slices.BinarySearch(c.letThrough, changes[i].Index)
+func (c *checker) settleChanges() {
+	c.settled = slices.Clone(c.Logged.Changes)
+	for i := range c.settled {
+		_, c.settled[i].IsLetThrough = slices.BinarySearch(c.letThrough, c.settled[i].Index)
 	}
-	return changes
 }
 
 // lastRowOf returns the value of a key's last row and where that lies, or nil and 0 if it cannot be read.

@@ -105,7 +105,7 @@ func (c *checker) logStart(index uint64) uint64 {
 
 // audit follows the log from one db, as of an entry, and compares what that gives with another.
 func (c *checker) audit(from model.Rows, after uint64, to model.Rows) ([]model.Mismatch, error) {
-	ledger, err := c.settledChanges().Follow(c.Member.WithBackend(c.DB), from, after, to)
+	ledger, err := c.settled.Follow(c.Member.WithBackend(c.DB), from, after, to)
 	if err != nil {
 		return nil, err
 	}

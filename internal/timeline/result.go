@@ -14,9 +14,7 @@ type place struct{ main, sub int64 }
 func placeOf(revision snapdb.Revision) place { return place{revision.Main, revision.Sub} }
 
 // CompareRows orders rows as the key bucket does.
-func CompareRows(a, b *Row) int {
-	return cmp.Or(cmp.Compare(a.Main, b.Main), cmp.Compare(a.Sub, b.Sub))
-}
+func CompareRows(a, b *Row) int { return a.Compare(b.Revision) }
 
 // collector gathers the result of a finished walk.
 type collector struct {

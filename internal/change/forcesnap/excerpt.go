@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"hash/maphash"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/packed"
 	"github.com/etcdmend/etcdmend/internal/scratch"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -33,8 +35,14 @@ type excerpt struct {
 
 	// newest are the keys that have a row at the db's revision.
 	newest map[string]bool
-	// survivors has the last row of each live bystander, if the entries compact.
-	survivors map[string]snapdb.Revision
+	// lastRows has that of each bystander, if the entries compact. A name is a hash of 128 bits, of which this takes the first half.
+	lastRows packed.Table[lastRow]
+	seeds    [2]maphash.Seed
+}
+
+type lastRow struct {
+	snapdb.Revision
+	secondHalf uint64
 }
 
 // newExcerpt returns nil for a db that the applier needs all of.
@@ -42,7 +50,7 @@ func newExcerpt(ctx context.Context, backend *datadir.Backend) *excerpt {
 	if isCompacting := backend.ScheduledCompaction != backend.FinishedCompaction; backend.DB == nil || isCompacting {
 		return nil
 	}
-	return &excerpt{ctx: ctx, backend: backend, newest: map[string]bool{}, survivors: map[string]snapdb.Revision{}}
+	return &excerpt{ctx: ctx, backend: backend, newest: map[string]bool{}, seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}}
 }
 
 // admit widens the excerpt for a request, or reports that the request needs the whole db.
@@ -92,7 +100,7 @@ func (x *excerpt) write() (*job.Scratch, error) {
 			return err
 		}
 		// The applier asks whether any key is left, so one bystander stands for all.
-		for _, revision := range x.survivors {
+		for revision := range x.survivors {
 			value, err := db.Get(snapdb.KeyBucket, revision.Key())
 			return errors.Join(err, b.Put(snapdb.KeyBucket, revision.Key(), value))
 		}
@@ -106,16 +114,34 @@ func (x *excerpt) sortOut(row *snapdb.KeyValue) bool {
 	case row == nil || x.has(row.Key):
 		return true
 	case !x.compacts:
-	case row.Tombstone:
-		delete(x.survivors, string(row.Key))
 	default:
-		x.survivors[string(row.Key)] = row.Revision
+		x.lastRowOf(row.Key).Revision = row.Revision
 	}
 	return false
 }
 
+func (x *excerpt) lastRowOf(key []byte) *lastRow {
+	secondHalf := maphash.Bytes(x.seeds[1], key)
+	for firstHalf := maphash.Bytes(x.seeds[0], key); ; firstHalf++ {
+		number, isNew := x.lastRows.Add(firstHalf)
+		if last := x.lastRows.At(number); isNew || last.secondHalf == secondHalf {
+			last.secondHalf = secondHalf
+			return last
+		}
+	}
+}
+
+// survivors yields the rows of bystanders that a compaction keeps.
+func (x *excerpt) survivors(yield func(snapdb.Revision) bool) {
+	for last := range x.lastRows.All() {
+		if !last.Tombstone && !yield(last.Revision) {
+			return
+		}
+	}
+}
+
 // merge returns the whole db, given the excerpt with the entries applied. After a compaction it is packed.
-func (x *excerpt) merge(path string) (_ *job.Scratch, packed bool, err error) {
+func (x *excerpt) merge(path string) (_ *job.Scratch, isPacked bool, err error) {
 	applied, err := datadir.OpenBackend(path)
 	if err != nil {
 		return nil, false, err
@@ -128,17 +154,22 @@ func (x *excerpt) merge(path string) (_ *job.Scratch, packed bool, err error) {
 		merged, err := scratch.Extend(x.ctx, x.backend.DB, applied.Size, addChanges)
 		return merged, false, err
 	}
-	kept := map[snapdb.Revision]bool{}
+	kept := slices.Collect(x.survivors)
 	err = applied.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket}, func(item *snapdb.Item) error {
 		revision, err := snapdb.ParseRevision(item.Key)
-		kept[revision] = true
+		kept = append(kept, revision)
 		return err
 	})
 	if err != nil {
 		return nil, false, err
 	}
+	x.lastRows = packed.Table[lastRow]{}
+	slices.SortFunc(kept, snapdb.Revision.Compare)
 	survives := func(row *snapdb.KeyValue) bool {
-		return row != nil && (kept[row.Revision] || x.survivors[string(row.Key)] == row.Revision)
+		for row != nil && len(kept) > 0 && kept[0].Compare(row.Revision) < 0 {
+			kept = kept[1:]
+		}
+		return row != nil && len(kept) > 0 && kept[0] == row.Revision
 	}
 	merged, err := scratch.Build(x.ctx, x.backend.Size, func(b *scratch.Builder) error {
 		if err := copyItems(b, x.backend.DB, survives); err != nil {

@@ -54,7 +54,7 @@ func Adopt(ctx context.Context, path, source string, hook job.Hook) error {
 		return err
 	}
 	size := info.Size()
-	if durable.IsUnnamed(source) { // it has taken its room already
+	if durable.HasItsRoom(source, filepath.Dir(path)) {
 		size = 0
 	}
 	return write(path, size, hook, source, durable.CopyOf(ctx, source))

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"syscall"
+
+	"github.com/etcdmend/etcdmend/internal/disk"
 )
 
 // An unnamed file lies on a file system, but in no folder, and goes with its last handle. So a
@@ -18,6 +20,9 @@ func IsUnnamed(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.Sys().(*syscall.Stat_t).Nlink == 0
 }
+
+// HasItsRoom reports whether [Writer.Adopt] can give a file a name in a folder, and so needs no more room there.
+func HasItsRoom(source, dir string) bool { return IsUnnamed(source) && disk.SameDevice(source, dir) }
 
 // Adopt is [Writer.Create] for content that is also in the file at source. If that file
 // is unnamed, and on the right file system, it gets the name and nothing is copied.
