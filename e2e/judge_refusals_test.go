@@ -29,14 +29,6 @@ func txnOfManyWays(prefix string) clientv3.Op {
 	return clientv3.OpTxn(nil, ops, nil)
 }
 
-func setSpaceAlarm(m *etcdtest.Member, action etcdserverpb.AlarmRequest_AlarmAction) {
-	m.Do("alarm", func(ctx context.Context, c *clientv3.Client) error {
-		request := &etcdserverpb.AlarmRequest{Action: action, Alarm: etcdserverpb.AlarmType_NOSPACE, MemberID: 77}
-		_, err := etcdserverpb.NewMaintenanceClient(c.ActiveConnection()).Alarm(ctx, request)
-		return err
-	})
-}
-
 func revokeAs(m *etcdtest.Member, user string, id clientv3.LeaseID) error {
 	return m.As(user, func(ctx context.Context, c *clientv3.Client) error {
 		_, err := c.Revoke(ctx, id)
@@ -70,8 +62,8 @@ func TestLostWriteDoesNotPassForRefusal(t *testing.T) {
 		}, "/new/"},
 		{"puts before an alarm", false, true, lastLeaf, func(_ *testing.T, m *etcdtest.Member) {
 			m.Fill("/new/", 3, 5)
-			setSpaceAlarm(m, etcdserverpb.AlarmRequest_ACTIVATE)
-			setSpaceAlarm(m, etcdserverpb.AlarmRequest_DEACTIVATE)
+			raiseAlarm(m, etcdserverpb.AlarmType_NOSPACE)
+			clearAlarm(m, etcdserverpb.AlarmType_NOSPACE)
 		}, "/new/"},
 		{"a txn that reads at a revision", false, false, lastLeaf,
 			applying(clientv3.OpTxn(nil, []clientv3.Op{clientv3.OpGet("/a/old", clientv3.WithRev(3)), clientv3.OpPut("/new", "v")}, nil)), "/new"},
@@ -85,8 +77,8 @@ func TestLostWriteDoesNotPassForRefusal(t *testing.T) {
 		}, "lease"},
 		{"a grant before an alarm", false, true, leaseRoot, func(_ *testing.T, m *etcdtest.Member) {
 			m.Grant(99)
-			setSpaceAlarm(m, etcdserverpb.AlarmRequest_ACTIVATE)
-			setSpaceAlarm(m, etcdserverpb.AlarmRequest_DEACTIVATE)
+			raiseAlarm(m, etcdserverpb.AlarmType_NOSPACE)
+			clearAlarm(m, etcdserverpb.AlarmType_NOSPACE)
 		}, "lease"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -185,9 +177,9 @@ func (r mixedRequests) send(m *etcdtest.Member, number int) {
 	case kind == 11:
 		m.AddUser(fmt.Sprint("user", number), "/u/")
 	case kind == 12:
-		setSpaceAlarm(m, etcdserverpb.AlarmRequest_ACTIVATE)
+		raiseAlarm(m, etcdserverpb.AlarmType_NOSPACE)
 	case kind < 18:
-		setSpaceAlarm(m, etcdserverpb.AlarmRequest_DEACTIVATE)
+		clearAlarm(m, etcdserverpb.AlarmType_NOSPACE)
 	default:
 		_ = m.As(user, etcdtest.Sending(r.op(0, revision)))
 	}
@@ -213,7 +205,7 @@ func TestRefusedRequestsAreNoLoss(t *testing.T) {
 					starts = append(starts, m.Status().RaftIndex)
 				}
 			}
-			setSpaceAlarm(m, etcdserverpb.AlarmRequest_DEACTIVATE)
+			clearAlarm(m, etcdserverpb.AlarmType_NOSPACE)
 			passSnapshots(m)
 			q := inquest{release: release, want: stopped(c).state.Data}
 			q.at(m.Dir).requireGreen(t)
