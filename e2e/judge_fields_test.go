@@ -98,6 +98,7 @@ func TestRemainingTTLIsHeldToTheLoggedCheckpoints(t *testing.T) {
 	id := int64(etcdtest.Call(m, "grant", func(ctx context.Context, client *clientv3.Client) (*clientv3.LeaseGrantResponse, error) {
 		return client.Grant(ctx, 3600)
 	}).ID)
+	afterGrant := purgeableHere(m)
 	m.Stop()
 
 	own := damage.Open(t, m.Dir)
@@ -106,7 +107,7 @@ func TestRemainingTTLIsHeldToTheLoggedCheckpoints(t *testing.T) {
 	q := inquest{release: etcdtest.V36, want: m.State().Data}
 	m.Stop()
 
-	for _, d := range []*damage.Dir{purgedCopy(t, m, firstKept), damage.Open(t, m.Dir)} {
+	for _, d := range []*damage.Dir{purgedCopy(t, m, firstKept), purgedCopy(t, m, afterGrant), damage.Open(t, m.Dir)} {
 		row, lease := d.Rows(snapdb.LeaseBucket)[0], &leasepb.Lease{}
 		must(t, proto.Unmarshal(row.Value, lease))
 		if lease.GetRemainingTTL() != 3300 {
@@ -120,7 +121,7 @@ func TestRemainingTTLIsHeldToTheLoggedCheckpoints(t *testing.T) {
 		d.Put(snapdb.LeaseBucket, string(row.Key), value)
 		requireSays(t, mustExit(t, exitProblem, "verify", d.Path), fmt.Sprintf("the remaining TTL of lease %x", id))
 		if a := q.at(d.Path).repair(t); a.exit != exitFine {
-			t.Fatalf("the log has the lease's whole life, but: %s", a.run)
+			t.Fatalf("the log has the checkpoint, but: %s", a.run)
 		}
 	}
 }

@@ -233,3 +233,71 @@ func TestLongerTTLOfAPeerIsNotItsMinimumBesideAShorterOne(t *testing.T) {
 	judgeCluster(t, exitProblem, dirs).finds(cluster.NotCompared, "TTL of 66")
 	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", dirs[0], "--from", dirs[1]), "lease 1")
 }
+
+func TestDeleteAtTheMarkIsHeldToTheLog(t *testing.T) {
+	t.Parallel()
+	onEachMinor(t, testDeleteAtTheMark)
+}
+
+func testDeleteAtTheMark(t *testing.T, release etcdtest.Release) {
+	c := etcdtest.Start(t, release, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Put("/job-2", "v")
+	m.Put("/job-3", "v")
+	first := purgeableHere(m)
+	m.Apply(clientv3.OpDelete("/job-2"))
+	m.Compact()
+	m.Put("/after", "v")
+	defragment(m)
+	q := inquest{release: release, want: stopped(c).state.Data}
+	sound := purgedCopy(t, m, first)
+	q.at(sound.Path).requireGreen(t)
+	for name, bits := range map[string]byte{"it names a live key": '2' ^ '3', "it names no key": '2' ^ '6'} {
+		t.Run(name, func(t *testing.T) {
+			d := copyOfDir(t, sound)
+			row := rowWith(d, snapdb.KeyBucket, "/job-2")
+			flipBits(d, row, len(row.Value)-1, bits)
+			q.at(d.Path).requireSeen(t)
+			q.at(d.Path).requireHonest(t, "/job-")
+		})
+	}
+}
+
+func TestBackupWhereTheLogBeginsDecidesItsFirstTxn(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Fill("/older/", 10, 8)
+	first := m.Status().RaftIndex + 1
+	backup := saveBackup(t, m)
+	apiServer{m}.change("/config", clientv3.OpPut("/config", "replicas=3"))
+	apiServer{m}.round("later")
+	passSnapshots(m)
+	defragment(m)
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}.from(backup)
+	d := purgedCopy(t, m, first)
+	q.at(d.Path).requireGreen(t)
+	flipStoredValue(d, "replicas=3")
+	q.at(d.Path).requireHarm(t)
+	q.at(d.Path).requireWhole(t)
+}
+
+func TestOldKeyThatTakesAnothersNameIsNotTakenForItsSuccessor(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Put("/job-3", "third")
+	m.Put("/job-2", "second")
+	m.Fill("/other/", 20, 8)
+	m.Compact()
+	first := purgeableHere(m)
+	defragment(m)
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	d := purgedCopy(t, m, first)
+	q.at(d.Path).requireGreen(t)
+	row := rowWith(d, snapdb.KeyBucket, "/job-2")
+	flipBits(d, row, bytes.Index(row.Value, []byte("-2"))+1, '2'^'3')
+	q.at(d.Path).requireHarm(t)
+	q.at(d.Path).requireSeen(t)
+	q.at(d.Path).requireHonest(t, "/job-3")
+}

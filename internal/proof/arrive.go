@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
 )
 
 // arriveAt moves on to a point where the witness, or the db itself, gives the revision. It takes
@@ -42,13 +43,23 @@ func (c *checker) arriveAt(revision int64) {
 
 // requireLogged is for a row that some entry made, though it is not known which.
 func (c *checker) requireLogged(s *slot) {
-	if s.row == nil || !s.row.IsPut() {
+	if s.row == nil || s.row.IsBump {
 		return
 	}
-	if part := c.Logged.unloggedPart(s.row); part != "" {
+	if part := c.Logged.unloggedPart(s.row, c.keyBefore(s.row), c.index); part != "" {
 		c.differs(s.row, c.unsettled[c.keys.Find(s.row.Key)], part)
 		s.isRefuted = true
 	}
+}
+
+// keyBefore returns the key of a logged row as the rows so far leave it, if the log has each of its writes since.
+func (c *checker) keyBefore(row *pages.Row) *model.Key {
+	key := c.lifeBy(row.KeyHash, row.Key).held()
+	isPredecessor := key.Created == row.Created && key.Version == row.Version-1
+	if isPredecessor || key.Modified > c.loggedAfter || (c.hasLoggedBase() && row.Main > c.base.Revision) {
+		return &key
+	}
+	return nil
 }
 
 // dropOutdatedBase is for a row that shows the cluster to be restored from a later backup than the base.

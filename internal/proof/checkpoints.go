@@ -3,19 +3,21 @@ package proof
 import (
 	"fmt"
 
+	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // A lease's row has a remaining TTL only from a checkpoint, which is an entry. A wrong one makes the lease's keys
-// expire early. Members store checkpoints by their own flags, so any that is logged will do, and so will none.
+// expire early. Before 3.6, members store checkpoints by their own flags, so any that is logged will do, and so will none.
 
 // Checkpoints is what the log shows of the remaining TTLs in a db at some index.
 type Checkpoints struct {
 	logged map[checkpoint]bool
-	// isNew has the leases whose whole life is in the log. With hasEveryLife, all are.
-	isNew        map[int64]bool
+	// isFromLog has the leases whose grant is in the log, or a checkpoint that was surely stored. With hasEveryLife, all are.
+	isFromLog    map[int64]bool
 	hasEveryLife bool
 }
 
@@ -27,21 +29,36 @@ func (e *Evidence) CheckpointsAt(index uint64) Checkpoints {
 	if log == nil || index > log.Last() {
 		return Checkpoints{}
 	}
-	c := Checkpoints{logged: map[checkpoint]bool{}, isNew: map[int64]bool{}, hasEveryLife: e.BeginsEmpty() && e.LogJoins(0, index)}
+	c := Checkpoints{logged: map[checkpoint]bool{}, isFromLog: map[int64]bool{}, hasEveryLife: e.BeginsEmpty() && e.LogJoins(0, index)}
+	storedAfter := e.storesCheckpointsAfter(index)
 	for _, change := range e.Logged.Changes.Between(log.UnbrokenFrom(index), WholeLog) {
 		for _, logged := range change.Request.GetLeaseCheckpoint().GetCheckpoints() {
 			c.logged[checkpoint{logged.GetID(), logged.GetRemaining_TTL()}] = true
+			c.isFromLog[logged.GetID()] = c.isFromLog[logged.GetID()] || (storedAfter < change.Index && change.Index <= index)
 		}
 		if grant := change.Request.GetLeaseGrant(); grant != nil && change.Index <= index && model.ServerChoseID(change.Request) {
-			c.isNew[grant.GetID()] = true
+			c.isFromLog[grant.GetID()] = true
 		}
 	}
 	return c
 }
 
+// storesCheckpointsAfter returns an entry after which the cluster was at 3.6 or later, up to an index.
+func (e *Evidence) storesCheckpointsAfter(index uint64) (after uint64) {
+	if !e.Member.ClusterAt(index).Version.AtLeast(release.V(6, 0)) {
+		return index
+	}
+	for _, event := range e.Member.EventsIn(0, index) {
+		if event.Kind == entries.ClusterVersionSet {
+			after = event.Index
+		}
+	}
+	return after
+}
+
 // Contradict reports whether no entry can have given a lease its remaining TTL.
 func (c Checkpoints) Contradict(lease snapdb.Lease) bool {
-	return lease.RemainingTTL != 0 && (c.hasEveryLife || c.isNew[lease.ID]) && !c.logged[checkpoint{lease.ID, lease.RemainingTTL}]
+	return lease.RemainingTTL != 0 && (c.hasEveryLife || c.isFromLog[lease.ID]) && !c.logged[checkpoint{lease.ID, lease.RemainingTTL}]
 }
 
 func (c *checker) checkCheckpoints() error {

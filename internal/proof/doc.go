@@ -40,7 +40,7 @@
 //     compared with those only as far as the witness places them. From the first write that surely
 //     ran on, each row must still have a key, a value and a lease that the log puts.
 //   - A member's row is right if the log, or a snapshot up to the first that the log goes on from, ever gave it those values,
-//     and no later move that etcd surely accepted. Only its peer URLs are held to a source, and only from 3.6 on.
+//     and no later move that etcd surely accepted. Only its peer URLs and its removal are held to a source, and only from 3.6 on.
 //   - Two keys, or two values, with the same hash of 64 bits are the same. Each process has other hashes.
 //   - The dates that package pages gives to a page, and its word that two leaves are neighbours, unless the first has a row that was compacted away.
 //   - Where the log has no txn that both puts and deletes, a stored put is all that its revision wrote.
@@ -49,7 +49,7 @@
 //   - A permission that is older than the log is as its page has it, even if it forbids a logged write whose row is stored:
 //     another user may have written the same before the log, and a replay on 3.4 lets refused writes through.
 //     So are a password hash, an auth revision that refuses no such write, and auth that is off where no user both logs in and then sends an entry (accounts.go).
-//   - A lease's remaining TTL is right if any logged checkpoint has it, or the log may lack its grant (checkpoints.go).
+//   - A lease's remaining TTL is right if any logged checkpoint has it, or the log may lack both its grant and a checkpoint that 3.6 or later stored (checkpoints.go).
 //   - An entry beyond the db that reads at a revision finds it, if the entries before it can have made that many.
 //     Releases agree there on passwords, on an alarm of no type, and on leases with negative IDs.
 //   - A TTL that is above its grant's, up to [model.MaxMinimumTTL], was raised by etcd, unless the same run gave a lease a shorter one.

@@ -105,9 +105,7 @@ func (c *checker) followStretch(after, upTo uint64) error {
 		if err != nil {
 			return err
 		}
-		if c.hasLoggedBase() && c.index == c.base.source.Index {
-			c.arriveAt(c.base.Revision)
-		}
+		c.arriveAtSources()
 		if c.request.Index != c.index+1 {
 			c.passGap(c.request.Index)
 		}
@@ -121,6 +119,17 @@ func (c *checker) followStretch(after, upTo uint64) error {
 		c.passGap(upTo + 1)
 	}
 	return nil
+}
+
+// arriveAtSources takes the revision from each source that is the state after the last entry, and of which the db or the base has every row.
+func (c *checker) arriveAtSources() {
+	for i := range c.trees {
+		t := &c.trees[i]
+		isHere := t.source != nil && t.source.Index == c.index && !t.source.PredatesRestore && c.leadsIntoLog(*t)
+		if isHere && (t == c.base || (t.Revision >= c.mark && t.source.Standing == Confirmed)) {
+			c.arriveAt(t.Revision)
+		}
+	}
 }
 
 // hasLoggedBase reports whether the base is a source at an entry of this log. It then gives the revision there.

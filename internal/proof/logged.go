@@ -33,8 +33,10 @@ type Logged struct {
 	firstPut uint64
 	// hasMixedTxn is set if a branch of some txn has both a put and a delete.
 	hasMixedTxn bool
-	// keepsValue has the keys of the puts that give no value, and keepsLease of those that give no lease.
-	keepsValue, keepsLease map[string]bool
+	// hasRevoke is set if some entry ends a lease, and so may delete any key.
+	hasRevoke bool
+	// keepsValue has the first entry that puts a key and gives it no value, and keepsLease the first that gives it no lease.
+	keepsValue, keepsLease map[string]uint64
 	// leased has each key with each lease that a put gives it, by their hash.
 	leased packed.Table[struct{}]
 	// deleted and deletedRanges are the keys that some entry deletes.
@@ -61,7 +63,7 @@ type namedKey struct {
 // ReadLogged reads a log, which may be nil, up to an entry.
 func ReadLogged(log *wal.Log, upTo uint64) (*Logged, error) {
 	l := &Logged{
-		Attached: map[int64]uint64{}, keepsValue: map[string]bool{}, keepsLease: map[string]bool{}, deleted: map[string]bool{},
+		Attached: map[int64]uint64{}, keepsValue: map[string]uint64{}, keepsLease: map[string]uint64{}, deleted: map[string]bool{},
 		changesOf: map[pages.RowName]model.Changes{},
 	}
 	if log == nil {
@@ -172,6 +174,8 @@ func (l *Logged) addWrite(index uint64, w *model.Write) {
 		l.deletedRanges = append(l.deletedRanges, w.Range)
 	case w.Kind == model.Delete:
 		l.deleted[w.Key] = true
+	default:
+		l.hasRevoke = true
 	}
 }
 
@@ -185,10 +189,10 @@ func (l *Logged) addPut(index uint64, w *model.Write) {
 		l.leased.Add(hashLease(model.HashKey(w.Key), w.Lease))
 	}
 	if w.KeepsLease {
-		l.keepsLease[w.Key] = true
+		l.keepsLease[w.Key] = cmp.Or(l.keepsLease[w.Key], index)
 	}
 	if w.KeepsValue {
-		l.keepsValue[w.Key] = true
+		l.keepsValue[w.Key] = cmp.Or(l.keepsValue[w.Key], index)
 		return
 	}
 	number, isNew := l.puts.Add(model.HashPut(model.HashKey(w.Key), w.Value))
@@ -216,7 +220,7 @@ func (l *Logged) Wrote(row *pages.Row) bool {
 // SoleMaker returns the one entry that can have put a row's key and value, or 0.
 func (l *Logged) SoleMaker(row *pages.Row) uint64 {
 	maker := l.puts.Find(model.HashPut(row.KeyHash, row.Value))
-	if maker == nil || !row.IsPut() || l.keepsValue[row.Key] {
+	if maker == nil || !row.IsPut() || l.keepsValue[row.Key] != 0 {
 		return 0
 	}
 	return *maker
@@ -233,15 +237,22 @@ func (l *Logged) mayHaveWritten(row *pages.Row) bool {
 	if row.Tombstone {
 		return l.mayDelete(row.Key, 0)
 	}
-	return l.Wrote(row) || l.keepsValue[row.Key]
+	return l.Wrote(row) || l.keepsValue[row.Key] != 0
 }
 
-// unloggedPart names what no entry can have given a put, or returns "".
-func (l *Logged) unloggedPart(row *pages.Row) string {
+// unloggedPart names what no entry up to an index can have given a row, or returns "". before is the key as
+// it was at some point from which the log has each of its writes, or nil.
+func (l *Logged) unloggedPart(row *pages.Row, before *model.Key, upTo uint64) string {
+	mayKeep := func(firstKeeper uint64) bool { return firstKeeper != 0 && firstKeeper <= upTo && row.Version > 1 }
+	hasKeptValue := mayKeep(l.keepsValue[row.Key]) && (before == nil || before.Value == row.Value)
+	hasKeptLease := mayKeep(l.keepsLease[row.Key]) && (before == nil || before.Lease == row.Lease)
 	switch {
-	case !l.mayHaveWritten(row):
+	case row.Tombstone && (l.hasRevoke || l.mayHaveWritten(row)):
+	case row.Tombstone:
+		return "key"
+	case !l.Wrote(row) && !hasKeptValue:
 		return "value"
-	case row.Lease != 0 && l.leased.Find(hashLease(row.KeyHash, row.Lease)) == nil && !l.keepsLease[row.Key]:
+	case row.Lease != 0 && l.leased.Find(hashLease(row.KeyHash, row.Lease)) == nil && !hasKeptLease:
 		return "lease"
 	}
 	return ""

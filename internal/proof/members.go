@@ -40,12 +40,17 @@ func (c *checker) checkMembers() {
 	}
 }
 
-// checkAgainst compares the peer URLs that no entry between the two moves. Before 3.6, a row may be left as it first was.
+// checkAgainst compares the removed members, and the peer URLs that no entry between the two moves. Before 3.6, a row may be left as it first was.
 func (c *memberCheck) checkAgainst(s *Source) {
 	if !c.db.ClusterVersion.AtLeast(release.V(6, 0)) || !s.Backend.ClusterVersion.AtLeast(release.V(6, 0)) {
 		return
 	}
 	between := c.EventsIn(min(s.Index, c.db.ConsistentIndex), max(s.Index, c.db.ConsistentIndex))
+	for _, id := range s.Backend.Roster.RemovedIDs() {
+		if s.Index <= c.db.ConsistentIndex && !c.db.Roster.Removed[id] {
+			c.verdict.Add(Loss{Kind: StateCopiesDiffer, File: s.Name, Detail: fmt.Sprintf("The db does not have member %s as removed, though %s does", id, s.Name)})
+		}
+	}
 	for _, ours := range c.db.Roster.List() {
 		theirs, isListed := s.Backend.Roster.Members[ours.ID]
 		moves := func(e datadir.Event) bool { return e.Kind == entries.ConfChange && e.Member.ID == ours.ID }

@@ -82,11 +82,17 @@ func (c *checker) refuteGaps(s *slot) {
 }
 
 // noteStaleLeaves is for a stored row that the db takes to be compacted away. The db cannot both drop
-// a row that the last commit has kept, and take that leaf's word on where it ends.
+// a row that the last commit has kept, and take that leaf's word on where it ends. Nor can it
+// drop one only for a later row of its key, whose name may be the damaged part.
 func (c *checker) noteStaleLeaves(s *slot) {
 	for _, row := range s.copies {
-		if row.Leaf.IsNewest && row.Main < c.mark && row.Leaf.File.Newest().Finished() >= c.mark {
-			c.staleLeaves[row.Leaf] = true
+		if !row.Leaf.IsNewest || row.Main >= c.mark || row.Leaf.File.Newest().Finished() < c.mark {
+			continue
+		}
+		c.staleLeaves[row.Leaf] = true
+		mayBeEndedByLog := c.Logged.Concerns(row.Key, 0, 0) || c.Logged.mayDelete(row.Key, row.Lease)
+		if row.IsPut() && row.Leaf.File == c.Own && len(s.omittedBy) == 0 && !mayBeEndedByLog {
+			c.Add(rowLoss(KeyMayBeLost, row))
 		}
 	}
 }
@@ -132,7 +138,7 @@ func (c *checker) checkSuccession(row *pages.Row, key *model.Key) {
 	broken := Loss{Kind: HistoryBroken}
 	isLive, finished := key.Exists == model.Yes, min(c.DB.FinishedCompaction, c.DB.ScheduledCompaction)
 	switch {
-	case (row.Tombstone && row.Main < finished) || (isLive && row.Main <= finished && (!row.Tombstone || len(c.trees) == 0)):
+	case (row.Tombstone && row.Main < finished) || (isLive && row.Main <= finished):
 		broken.Detail = fmt.Sprintf("shows a row that the compaction to revision %d removed", finished)
 	case row.Main <= c.mark && row.Version > row.Main-row.Created+1: // a revision puts a key only once
 		broken.Detail = fmt.Sprintf("cannot be version %d of a key made at revision %d", row.Version, row.Created)

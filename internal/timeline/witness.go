@@ -36,6 +36,12 @@ func Check(e *proof.Evidence, base *datadir.Backend, claim proof.Claim) (verdict
 	if isPurged := first.After > 0; err != nil || !verdict.MayBeMisread || !isPurged {
 		return verdict, err
 	}
+	// From a source's index on, the judge knows more than any join of the db alone.
+	if slices.ContainsFunc(e.Sources, (*proof.Source).IsInLog) {
+		if unaided, err := t.check(nil); err != nil || isConclusive(unaided) {
+			return unaided, err
+		}
+	}
 	if _, recounted, err := t.placeAndCheck(placeByCount); err != nil || recounted.Proof() == proof.Proved {
 		return recounted, err
 	}
