@@ -191,3 +191,21 @@ func TestRottenBackupCopiedOverTheDB(t *testing.T) {
 		requireRecovered(t, release, want.Data, mustRecover(t, d.Path))
 	})
 }
+
+// The advice to skip the hash check holds only if nothing else is wrong.
+func TestWrongHashOfABackupHidesNoOtherDamage(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V36, 1).Members[0]
+	m.Put("/job-2", "first")
+	m.Put("/job-2", "second")
+	defragment(m)
+	backup := saveBackup(t, m)
+	mustExit(t, exitFine, "verify", backup)
+	content, err := os.ReadFile(backup)
+	must(t, err)
+	content[bytes.LastIndex(content, []byte("/job-2"))+1] ^= 1
+	must(t, os.WriteFile(backup, content, 0o600))
+	r := mustExit(t, exitProblem, "verify", backup)
+	requireSays(t, r, string(verify.BackupHashMismatch))
+	requireSays(t, r, "error db.")
+}

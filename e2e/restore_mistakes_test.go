@@ -1,13 +1,16 @@
 package e2e
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // Two members start again on empty disks, and form an empty cluster with the old IDs and a higher term.
@@ -159,5 +162,59 @@ func TestRestoreComparesItsBackups(t *testing.T) {
 	fresh.Start(etcdtest.V36)
 	if users := fresh.State().Users; len(users) != 1 {
 		t.Errorf("want the later backup, with its user, but got the users %v", users)
+	}
+}
+
+// archiveTo saves a stopped member's data dir as a tar file.
+func archiveTo(t *testing.T, dir, path string) {
+	t.Helper()
+	m, err := datadir.OpenContext(t.Context(), dir, datadir.Options{})
+	must(t, err)
+	defer m.Close()
+	var archive bytes.Buffer
+	must(t, m.Pack(&archive))
+	must(t, os.WriteFile(path, archive.Bytes(), 0o600))
+}
+
+func TestRestoreTakesEarlierArchivesOnlyAsEvidence(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Fill("/data/", 20, 200)
+	origin := saveBackup(t, m)
+	m.Fill("/abandoned/", 10, 200)
+	m.Stop()
+	folder := t.TempDir()
+	archiveTo(t, m.Dir, filepath.Join(folder, "1.tar"))
+	restoreInPlace(t, etcdtest.V36, m, origin, c.Token())
+	m.Start(etcdtest.V36, frequentSnapshots)
+	m.Fill("/later/", 60, 200)
+	m.Stop()
+	ofOneHistory := t.TempDir()
+	archiveTo(t, m.Dir, filepath.Join(ofOneHistory, "1.tar"))
+	m.Start(etcdtest.V36, frequentSnapshots)
+	m.Put("/hit", "a value that no other file has")
+	first := purgeableHere(m)
+	snapshot, want := saveBackup(t, m), m.State().Keys
+	m.Compact()
+	defragment(m)
+	c.Stop()
+	fresh := m.At(t, filepath.Join(t.TempDir(), "new"))
+	restoreFrom := func(flags ...string) []string {
+		return restoreArgs([]*etcdtest.Member{fresh}, append(flags, "--peer-urls", peerURLsOf(fresh))...)
+	}
+
+	d := purgedCopy(t, m, first)
+	hit := rowWith(d, snapdb.KeyBucket, "no other file")
+	d.Zero(hit.Place, len(hit.Value))
+	damaged := filepath.Join(folder, "2.tar")
+	archiveTo(t, d.Path, damaged)
+	requireSays(t, mustExit(t, exitProblem, restoreFrom("--from", folder)...), "Source: "+damaged)
+
+	must(t, os.Rename(snapshot, filepath.Join(ofOneHistory, "2.db")))
+	mustExit(t, exitFine, restoreFrom("--from", ofOneHistory)...)
+	fresh.Start(etcdtest.V36)
+	if got := fresh.State().Keys; len(got) != len(want) {
+		t.Errorf("want the %d keys of the later backup, but got %d", len(want), len(got))
 	}
 }

@@ -98,9 +98,6 @@ func RecoverDB(ctx context.Context, m *datadir.Member, options RecoverOptions) (
 		if err := cmp.Or(err, r.requireAccepted(keys)); err != nil {
 			return err
 		}
-		if err := r.readScratch(r.requireJudgedData); err != nil {
-			return err
-		}
 		db, r.result.Scratch = r.result.Scratch, nil
 		return nil
 	})

@@ -105,7 +105,7 @@ func (e *Exam) WrongMembers(version version.Version) Findings {
 // rulesOutDB reports whether an error already shows that the db is not the member's state. The judge would only say so again.
 func rulesOutDB(f Finding) bool {
 	leavesDataAlone := f.ID == DBAlarm || f.ID == DBBadFreelist || f.ID == DBAheadOfLog
-	concernsDB := strings.HasPrefix(string(f.ID), "db.") || f.ID == BackupHashMismatch || f.ID == WALBeforeRestore || f.ID == DirUnknownRelease
+	concernsDB := strings.HasPrefix(string(f.ID), "db.") || f.ID == WALBeforeRestore || f.ID == DirUnknownRelease
 	return concernsDB && !leavesDataAlone
 }
 

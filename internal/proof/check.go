@@ -169,7 +169,11 @@ func (c *checker) checkSources() error {
 			return err
 		}
 		if keys := c.disputes(s); len(keys) > 0 {
-			c.Add(Loss{Kind: SourceDisputes, File: s.Name, Keys: keys, Detail: "on keys such as " + text.Word(keys[0])})
+			detail := "on keys such as " + text.Word(keys[0])
+			if s.hasWrongHash {
+				detail += " (its own SHA-256 does not match, for this or for other damage)"
+			}
+			c.Add(Loss{Kind: SourceDisputes, File: s.Name, Keys: keys, Detail: detail})
 		} else if isApart {
 			detail := fmt.Sprintf("in how it numbers the same writes: it is at revision %d after entry %d, and the db at %d after entry %d. "+
 				"They may be restored from different backups, or only one with a bump. That bears on all keys", s.Backend.Revision, s.Index, c.DB.Revision, c.DB.ConsistentIndex)

@@ -77,6 +77,8 @@ type Result struct {
 	sources        []*proof.Source
 	// checksum is that of the data as it was judged.
 	checksum uint32
+	// isJudgedElsewhere is set if the Scratch is a copy of the file that the judge read.
+	isJudgedElsewhere bool
 }
 
 // Run rebuilds a member's db, and returns the result whatever the verdict. For a
@@ -129,10 +131,18 @@ func (e *search) findBest() (best *Result, err error) {
 		return m.Path == best.Base && m.Form == datadir.Directory && !m.IsFromRepo()
 	})
 	if isPeers || (best.IsCopy && isContradicted) {
-		best.IsCopy = false
+		best.IsCopy, best.isJudgedElsewhere = false, true
 		best.Scratch, err = e.withoutFreePages(best.Scratch)
 	}
-	return best, err
+	if err != nil || !best.isJudgedElsewhere {
+		return best, err
+	}
+	return best, e.readDB(best.Scratch, func(db *datadir.Backend) error {
+		if isSame, err := best.HasDataOf(db.DB); isSame || err != nil {
+			return err
+		}
+		return fmt.Errorf("%s gave other data to its copy than to the judge", best.Base)
+	})
 }
 
 // withoutFreePages writes a db anew, and removes the old one. After an error neither is left.
@@ -182,7 +192,7 @@ func (e *search) hasNothingToApply(c *candidate) bool {
 
 // tryAsItLies judges the member's db in its own file, whose rows the judge then reads only once. It makes the copy meanwhile.
 func (e *search) tryAsItLies(c *candidate) (*Result, error) {
-	r := &Result{Base: c.base, BaseIndex: c.index, Index: c.index, Revision: c.whole.Revision, IsCopy: true}
+	r := &Result{Base: c.base, BaseIndex: c.index, Index: c.index, Revision: c.whole.Revision, IsCopy: true, isJudgedElsewhere: true}
 	var copying errgroup.Group
 	copying.Go(func() error { return e.makeScratch(c) })
 	if err := cmp.Or(e.judge(c, c.whole, r), copying.Wait()); err != nil {
@@ -207,7 +217,7 @@ func (e *search) judge(c *candidate, db *datadir.Backend, r *Result) (err error)
 	return err
 }
 
-// HasDataOf reports whether a db has the data that was judged. Whoever keeps the Scratch asks that of it, as it may be a copy of what the judge read.
+// HasDataOf reports whether a db has the data that was judged.
 func (r *Result) HasDataOf(db *snapdb.DB) (bool, error) {
 	sum, err := checksumOf(db)
 	return err == nil && sum == r.checksum, err

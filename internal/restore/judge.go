@@ -41,14 +41,18 @@ func (a *attempt) rank() []int64 {
 func (r *restore) judge(ctx context.Context) error {
 	s := r.source
 	all := s.All()
-	if err := cmp.Or(requireOneCluster(all), change.RequireUnderstood(s.Member)); err != nil {
+	candidates := all
+	if s.isChosenBackup {
+		candidates = all[:1]
+	}
+	if err := cmp.Or(requireOneCluster(candidates), change.RequireUnderstood(s.Member)); err != nil {
 		return err
 	}
 	if dir := r.sites[0].Dir; !r.Request.DryRun && !slices.ContainsFunc(r.Hosts, func(host site.Member) bool { return host.IsFar }) {
 		ctx = draft.Beside(ctx, filepath.Join(dir, "member", "snap", "db"))
 	}
 	var best *attempt
-	for i, m := range all {
+	for i, m := range candidates {
 		isOnlyEvidence := (m.Form != datadir.Directory && m.Log == nil) || m.IsFromRepo() || s.Member.IsFromRepo()
 		if i > 0 && isOnlyEvidence {
 			continue

@@ -34,6 +34,8 @@ type source struct {
 	members []snapdb.Member
 	// highest is the last revision that any of the files shows.
 	highest int64
+	// isChosenBackup is set if it is the one of several backups that is to be restored. The others are only evidence.
+	isChosenBackup bool
 	// origin tells this state from others that the same command could give.
 	origin string
 }
@@ -127,7 +129,8 @@ func (r *restore) readSource(ctx context.Context) (err error) {
 		in, err = state.Open(ctx, repos[0], options)
 	default:
 		if choice, err = r.chooseBackup(ctx, options); err == nil {
-			r.source.highest, options.At, options.From = choice.highest, choice.at, choice.earlier
+			r.source.highest, r.source.isChosenBackup = choice.highest, true
+			options.At, options.From = choice.at, choice.earlier
 			in, err = state.Open(ctx, choice.path, options)
 		}
 	}
