@@ -57,13 +57,10 @@ func (c *checker) checkLogins() error {
 	if c.DB.AuthEnabled || c.DB.Partial || c.Member.Log == nil || c.Has(StateLost, StateDiffers) {
 		return nil
 	}
-	maySwitch := func(change model.Change) bool {
-		return change.Request == nil || change.Request.GetAuthEnable() != nil || change.Request.GetAuthDisable() != nil
-	}
 	index := c.DB.ConsistentIndex
 	changes := c.Logged.Changes.Between(c.logStart(index), WholeLog)
 	first := slices.IndexFunc(changes, func(change model.Change) bool { return change.Request.GetAuthenticate() != nil })
-	if first < 0 || slices.ContainsFunc(changes, maySwitch) {
+	if first < 0 || slices.ContainsFunc(changes, maySwitchAuth) {
 		return nil
 	}
 	hasLoggedIn := map[string]bool{}
@@ -82,6 +79,30 @@ func (c *checker) checkLogins() error {
 	if shownAt != 0 {
 		const detail = "In the db, auth is off, but entry %d is of a user who had logged in, and no entry switches it off"
 		c.Add(Loss{Kind: StateDiffers, Index: shownAt, Detail: fmt.Sprintf(detail, shownAt)})
+	}
+	return err
+}
+
+func maySwitchAuth(change model.Change) bool {
+	return change.Request == nil || change.Request.GetAuthEnable() != nil || change.Request.GetAuthDisable() != nil
+}
+
+// checkAnonymous requires that auth is off if the log never switches it, names no user, and has the db's last puts.
+// With auth on, etcd would have refused them all. A few may be a client's vain repeats of older ones.
+func (c *checker) checkAnonymous() error {
+	const mostRepeats = 2
+	if !c.DB.AuthEnabled || c.loggedInARow <= mostRepeats || c.lastPut.AuthRevision() != 0 {
+		return nil
+	}
+	if log := c.Member.Log; len(log.Faults) > 0 || !c.joins(log.First()-1) || slices.ContainsFunc(c.Logged.Changes, maySwitchAuth) {
+		return nil
+	}
+	namesUser := false
+	err := model.EachEntry(c.Member.Log, 0, WholeLog, func(e *entries.Entry) {
+		namesUser = namesUser || e.Request().GetHeader().GetUsername() != "" || e.Request().GetAuthenticate() != nil
+	})
+	if !namesUser {
+		c.Add(Loss{Kind: StateDiffers, Detail: "In the db, auth is on, but its last puts were made by no user, and no entry switches it on"})
 	}
 	return err
 }

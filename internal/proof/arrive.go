@@ -27,6 +27,7 @@ func (c *checker) arriveAt(revision int64) {
 			c.requireLogged(s)
 		}
 		c.checkSlot(s)
+		c.pinUnplaced(s.row)
 		if isOpening && s.row != nil && s.row.IsPut() && !c.Logged.mayHaveWritten(s.row) {
 			c.lastUnlogged = s.Main
 			c.dropOutdatedBase()
@@ -36,6 +37,8 @@ func (c *checker) arriveAt(revision int64) {
 	c.absorbed = max(from, revision)
 	c.checkCount(expected, revision)
 	c.requirePlaced(revision)
+	c.checkDenials(revision)
+	c.unplaced = nil
 	c.at = model.Span{First: revision, Last: revision}
 	c.settle(isOpening, hasRow)
 	c.hasTrack, c.isAdrift = true, false

@@ -13,6 +13,7 @@
 //	             written. No copy and no entry contradicts it.
 //	entries.go   Each entry did what the keys, leases, auth and alarms before it demand.
 //	refusals.go  An entry with no row was refused only if the files leave a reason for that.
+//	denied.go    One that lacks its lease was refused only if the revisions around it leave room for that.
 //	holes.go     Every revision is accounted for, by pages that list all its rows, or by
 //	             entries whose outcome leaves no choice (firm.go).
 //	mark.go      Each key that a compaction left is shown to have been live at the mark,
@@ -48,7 +49,8 @@
 //   - A hash that 3.4 made is held to the logged passwords only if the user surely has one of those.
 //   - A permission that is older than the log is as its page has it, even if it forbids a logged write whose row is stored:
 //     another user may have written the same before the log, and a replay on 3.4 lets refused writes through.
-//     So are a password hash, an auth revision that refuses no such write, and auth that is off where no user both logs in and then sends an entry (accounts.go).
+//     So are a password hash, an auth revision that refuses no such write, auth that is off where no user both logs in and then sends an entry,
+//     and auth that is on where the log names a user or lacks one of the db's last three puts (accounts.go).
 //   - A lease's remaining TTL is right if any logged checkpoint has it, or the log may lack both its grant and a checkpoint that 3.6 or later stored (checkpoints.go).
 //   - An entry beyond the db that reads at a revision finds it, if the entries before it can have made that many.
 //     Releases agree there on passwords, on an alarm of no type, and on leases with negative IDs.

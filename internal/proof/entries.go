@@ -31,6 +31,7 @@ type replay struct {
 	loggedAfter, lostTrackAt int64
 	// unsettled has the keys that an entry has written since the last placed one, and that entry.
 	unsettled map[*model.Key]uint64
+	unplaced  []unplaced
 	// unplacedWrite is the last of those entries that must have made a revision, or 0.
 	unplacedWrite uint64
 	// hasUnplacedChoice is set if one of them may have, or not.
@@ -172,6 +173,7 @@ func (c *checker) passGap(next uint64) {
 func (c *checker) loseTrack() {
 	c.keys.Forget()
 	clear(c.unsettled)
+	c.unplaced = nil
 	c.hasTrack, c.trackedSince, c.lastUnplaced, c.unplacedWrite = false, c.index, c.index, 0
 	c.loggedAfter, c.lostTrackAt = 0, c.at.First
 	c.breakRun()
@@ -318,6 +320,7 @@ func (c *checker) passUnplaced(f forecast) {
 	c.dropPins(c.index)
 	c.breakRun()
 	c.lastUnplaced = c.index
+	c.noteUnplaced(f)
 	if f.writes == model.Yes {
 		c.at.First++
 		c.unplacedWrite = c.index

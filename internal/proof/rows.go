@@ -36,6 +36,8 @@ type rowNotes struct {
 	readErr error
 	// hasLoggedPut is set if some stored row is one that the log puts.
 	hasLoggedPut bool
+	// loggedInARow counts the db's last puts, as far back as the log has each.
+	loggedInARow int
 }
 
 // making is what the log says of a row.
@@ -190,6 +192,10 @@ func (c *checker) checkCopies(s *slot) {
 	inTwoFiles := slices.ContainsFunc(s.copies, func(other *pages.Row) bool {
 		return i >= 0 && other.Same(row) && other.Leaf.File != s.copies[i].Leaf.File
 	})
+	c.loggedInARow++
+	if !isInLog {
+		c.loggedInARow = 0
+	}
 	isInLog = isInLog || c.checkOlderLogs(row)
 	switch {
 	case s.isRefuted:

@@ -93,7 +93,7 @@ func (c *checker) checkSmallBuckets() error {
 		c.Add(Loss{Kind: StateUnknown, Detail: strings.Join(unknown, ", ")})
 	}
 	c.checkAuthRevision()
-	return cmp.Or(c.checkAccounts(), c.checkLogins(), c.checkLoggedUsers())
+	return cmp.Or(c.checkAccounts(), c.checkLogins(), c.checkAnonymous(), c.checkLoggedUsers())
 }
 
 func (c *checker) logStart(index uint64) uint64 {

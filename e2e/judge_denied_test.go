@@ -1,0 +1,84 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdmend/etcdmend/fixtures/damage"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/snapdb"
+)
+
+// Damage to a lease or to auth can make logged puts look refused, though their revisions are there.
+
+func TestAuthThatABitTurnsOnIsSeen(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.EnableAuth()
+	m.Do("disable auth", func(ctx context.Context, client *clientv3.Client) error {
+		_, err := client.AuthDisable(ctx)
+		return err
+	})
+	m.Stop()
+	m.Start(etcdtest.V36, frequentSnapshots)
+	first := purgeableHere(m)
+	m.Fill("/anonymous/", 20, 10)
+	defragment(m)
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	d := purgedCopy(t, m, first)
+	q.at(d.Path).requireGreen(t)
+
+	d.FlipBit(rowNamed(d, snapdb.AuthBucket, "authEnabled").Place)
+	rewrite(d, d.Rows(snapdb.KeyBucket)[0]) // so that no earlier commit has the row as it was
+	d.ZeroFreePages()
+	q.at(d.Path).requireCaught(t, "auth")
+}
+
+func TestLostLeaseDoesNotPassForRefusedPuts(t *testing.T) {
+	t.Parallel()
+	for name, compacts := range map[string]bool{"above the mark": false, "below the mark": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			const lost, revoked = 0x99, 1
+			c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+			m := c.Members[0]
+			for id := range clientv3.LeaseID(60) {
+				m.Grant(id + 1)
+			}
+			m.Do("revoke a lease", func(ctx context.Context, client *clientv3.Client) error {
+				_, err := client.Revoke(ctx, revoked)
+				return err
+			})
+			c.Stop()
+			_, stale := rootPage(t, damage.Open(t, m.Dir), snapdb.LeaseBucket)
+			m.Start(etcdtest.V36, frequentSnapshots)
+			m.Grant(lost)
+			first := purgeableHere(m)
+			for i := range 3 {
+				if m.Try(time.Minute, etcdtest.Sending(clientv3.OpPut("/lock", "refused", clientv3.WithLease(revoked)))) == nil {
+					t.Fatal("etcd took a put on a revoked lease")
+				}
+				m.Put("/lock", fmt.Sprint("held ", i), clientv3.WithLease(lost))
+				m.Apply(clientv3.OpDelete("/lock"))
+				m.Put(fmt.Sprint("/done/", i), "value")
+			}
+			if compacts {
+				m.Compact()
+			}
+			m.Put("/last", "value")
+			defragment(m)
+			q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+			d := purgedCopy(t, m, first)
+			q.at(d.Path).requireGreen(t)
+
+			place, _ := rootPage(t, d, snapdb.LeaseBucket)
+			d.Overwrite(place, stale)
+			q.at(d.Path).requireCaught(t, "lease")
+		})
+	}
+}
