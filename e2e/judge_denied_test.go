@@ -1,11 +1,13 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdmend/etcdmend/fixtures/damage"
@@ -81,4 +83,53 @@ func TestLostLeaseDoesNotPassForRefusedPuts(t *testing.T) {
 			q.at(d.Path).requireCaught(t, "lease")
 		})
 	}
+}
+
+// A switch in a purged log leaves open how auth and alarms were before it. The puts that ran show that.
+
+func TestRolesFromBeforeAuthWasEnabledAreHeldToTheLog(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	first := purgeableHere(m)
+	m.AddUser("bob", "/bob/")
+	m.EnableAuth()
+	m.Fill("/root/", 5, 8)
+	defragment(m)
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	d := purgedCopy(t, m, first)
+	q.at(d.Path).requireGreen(t)
+
+	role := rowNamed(d, snapdb.AuthRolesBucket, "bob")
+	flipBits(d, role, bytes.Index(role.Value, []byte("/bob0"))+1, 'b'^'r')
+	rewrite(d, d.Rows(snapdb.KeyBucket)[0])
+	d.ZeroFreePages()
+	q.at(d.Path).requireCaught(t, "role")
+}
+
+func TestGrantsFromBeforeAnAlarmAreHeldToTheLog(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	for id := range clientv3.LeaseID(60) {
+		m.Grant(id + 1)
+	}
+	first := purgeableHere(m)
+	m.Stop()
+	_, stale := rootPage(t, damage.Open(t, m.Dir), snapdb.LeaseBucket)
+	m.Start(etcdtest.V36, frequentSnapshots)
+	m.Grant(0x99)
+	m.Fill("/after/", 3, 8)
+	raiseAlarm(m, etcdserverpb.AlarmType_NOSPACE)
+	m.Compact()
+	clearAlarm(m, etcdserverpb.AlarmType_NOSPACE)
+	m.Put("/last", "value")
+	defragment(m)
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	d := purgedCopy(t, m, first)
+	q.at(d.Path).requireGreen(t)
+
+	place, _ := rootPage(t, d, snapdb.LeaseBucket)
+	d.Overwrite(place, stale)
+	q.at(d.Path).requireCaught(t, "lease")
 }

@@ -87,7 +87,7 @@ func (l *Ledger) applyAlarm(r *etcdserverpb.AlarmRequest) {
 }
 
 func (l *Ledger) alarmsAdmit(r *etcdserverpb.InternalRaftRequest) Answer {
-	if l.alarmed() == No {
+	if l.alarmed() == No || (l.isAlarmFree && l.alarmed() == Maybe) {
 		return Yes
 	}
 	stoppedByNoSpace := min(l.noSpace.inForce, NeedsSpace(r))

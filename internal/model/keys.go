@@ -17,6 +17,8 @@ import (
 type Key struct {
 	Name   string
 	Exists Answer
+	// PutsSeen counts the puts in a row, as far as it can, of a key whose Version is not known.
+	PutsSeen uint16
 	// Number counts the keys in the order in which they were named.
 	Number                            int32
 	Created, Modified, Version, Lease int64

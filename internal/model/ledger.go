@@ -45,6 +45,8 @@ type Ledger struct {
 	era uint64
 	// inDoubt is set while passing an entry that may not have been applied, and isLetThrough one that was surely admitted.
 	inDoubt, isLetThrough bool
+	// isAlarmFree is set while passing one that no alarm can have stopped.
+	isAlarmFree bool
 }
 
 // unbounded is above any auth revision, and has room to be counted up from.

@@ -36,6 +36,18 @@ type Change struct {
 	Request *etcdserverpb.InternalRaftRequest
 	// IsLetThrough is set if its [Provisos] have been found to hold.
 	IsLetThrough bool
+	// IsAuthOff and IsAlarmFree are set if a put that ran shows so, with no switch and no alarm between the two.
+	IsAuthOff, IsAlarmFree bool
+}
+
+// MaySwitchAuth reports whether it may turn auth on or off.
+func (c Change) MaySwitchAuth() bool {
+	return c.Request == nil || c.Request.GetAuthEnable() != nil || c.Request.GetAuthDisable() != nil
+}
+
+// MaySwitchAlarm reports whether it may raise or clear one.
+func (c Change) MaySwitchAlarm() bool {
+	return c.Request == nil || c.Request.GetAlarm().GetAction() != etcdserverpb.AlarmRequest_GET
 }
 
 // Changes are such entries in order, kept so that several ledgers need only one read of the log.
@@ -65,6 +77,10 @@ func (list Changes) Follow(m *datadir.Member, from Rows, after uint64, to Rows) 
 	}
 	for _, change := range list.Between(after, to.Last) {
 		l.inDoubt, l.isLetThrough = change.Index > to.ConsistentIndex, change.IsLetThrough
+		l.isAlarmFree = change.IsAlarmFree
+		if change.IsAuthOff && l.has(authEnabled) == Maybe {
+			l.believe(authEnabled, belief{known: true})
+		}
 		l.Pass(change.Index, change.Request)
 	}
 	return l, nil

@@ -1,5 +1,7 @@
 package model
 
+import "math"
+
 // Prediction is what an admitted request will do to the keys.
 type Prediction struct {
 	// Paths are those that its compares leave open. One that etcd rejects has no writes.
@@ -41,6 +43,10 @@ func (k *Keys) AfterPut(before *Key, put *Write, revision int64, sure bool) Key 
 		next.Created, next.Version = revision, 1
 	case before.Exists == Yes && before.Version != 0:
 		next.Created, next.Version = before.Created, before.Version+1
+	case before.Exists == Yes:
+		next.PutsSeen = min(before.PutsSeen, math.MaxUint16-1) + 1
+	default:
+		next.PutsSeen = 1
 	}
 	if put.KeepsValue {
 		next.Value = 0

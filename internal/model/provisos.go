@@ -37,6 +37,9 @@ func (p Passage) Covers(later Passage) bool {
 	return p != Passage{} && p.era == later.era && p.login <= later.login
 }
 
+// NeedsAuthOff reports whether the request names no user, or auth is known to be off.
+func (p Passage) NeedsAuthOff() bool { return p != Passage{} && p.login == 0 }
+
 // AuthRevision returns the one that the sender logged in at, or 0 if that did not matter.
 func (p Passage) AuthRevision() uint64 { return max(p.login, 1) - 1 }
 

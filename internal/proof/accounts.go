@@ -60,7 +60,7 @@ func (c *checker) checkLogins() error {
 	index := c.DB.ConsistentIndex
 	changes := c.Logged.Changes.Between(c.logStart(index), WholeLog)
 	first := slices.IndexFunc(changes, func(change model.Change) bool { return change.Request.GetAuthenticate() != nil })
-	if first < 0 || slices.ContainsFunc(changes, maySwitchAuth) {
+	if first < 0 || slices.ContainsFunc(changes, model.Change.MaySwitchAuth) {
 		return nil
 	}
 	hasLoggedIn := map[string]bool{}
@@ -83,10 +83,6 @@ func (c *checker) checkLogins() error {
 	return err
 }
 
-func maySwitchAuth(change model.Change) bool {
-	return change.Request == nil || change.Request.GetAuthEnable() != nil || change.Request.GetAuthDisable() != nil
-}
-
 // checkAnonymous requires that auth is off if the log never switches it, names no user, and has the db's last puts.
 // With auth on, etcd would have refused them all. A few may be a client's vain repeats of older ones.
 func (c *checker) checkAnonymous() error {
@@ -94,7 +90,7 @@ func (c *checker) checkAnonymous() error {
 	if !c.DB.AuthEnabled || c.loggedInARow <= mostRepeats || c.lastPut.AuthRevision() != 0 {
 		return nil
 	}
-	if log := c.Member.Log; len(log.Faults) > 0 || !c.joins(log.First()-1) || slices.ContainsFunc(c.Logged.Changes, maySwitchAuth) {
+	if log := c.Member.Log; len(log.Faults) > 0 || !c.joins(log.First()-1) || slices.ContainsFunc(c.Logged.Changes, model.Change.MaySwitchAuth) {
 		return nil
 	}
 	namesUser := false

@@ -65,7 +65,7 @@
 //   - A row that has the key and value of exactly one logged put was made by that put.
 //   - If a txn's compare holds for a key's revision, its client had read that revision.
 //   - An entry that left no trace did nothing, if what would decide that is older than the log or the mark: a key, a lease,
-//     or an alarm or a login that no earlier put under the same auth and alarms vouches for. On 3.4 no put does.
+//     or an alarm or a login that no put under the same auth and alarms vouches for (refusals.go). On 3.4 no put does.
 //   - Where package model cannot tell whether auth or an alarm let a request through,
 //     etcd's own applier can, and the witness reports it truly.
 //   - A log that ends after a whole record has every entry, unless some file shows a later one.

@@ -357,5 +357,6 @@ func (c *checker) unsettle(key *model.Key) {
 	c.unsettled[key] = c.index
 	l := c.lifeOf(key.Name)
 	l.editDoubts().writtenAt = model.Endless
+	l.editDoubts().firstPutAt = 0
 	l.madeBy(0)
 }

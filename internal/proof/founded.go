@@ -41,8 +41,8 @@ func (c *checker) checkFounded() error {
 	return nil
 }
 
-// checkRaisedTTLs requires that a TTL which is above its grant's is the least that the same run of etcd gave any lease.
-func (c *checker) checkRaisedTTLs() error {
+// checkTTLs holds each to its lease's only grant. One that is above that must be the least that the same run of etcd gave any lease.
+func (c *checker) checkTTLs() error {
 	if c.Member.Log == nil {
 		return nil
 	}
@@ -57,12 +57,16 @@ func (c *checker) checkRaisedTTLs() error {
 		if len(changes) != 1 || changes[0].Request.GetLeaseGrant() == nil {
 			continue
 		}
+		asked := changes[0].Request.GetLeaseGrant().GetTTL()
+		if model.ServerChoseID(changes[0].Request) && !model.MayStoreTTL(asked, row.Lease().TTL) && !c.Has(StateDiffers) { // no other grant has its ID
+			c.Add(mismatchLoss(model.Mismatch{What: fmt.Sprintf("the TTL of lease %x", row.Lease().ID), Index: changes[0].Index}, "the log"))
+		}
 		if index := changes[0].Index; index <= c.logStart(c.DB.ConsistentIndex) || index >= cmp.Or(c.Replayed, WholeLog) {
 			continue // a leader's etcd may have run it, or our applier has
 		}
 		lease, run := row.Lease(), sort.Search(len(starts), func(i int) bool { return starts[i].Index > changes[0].Index })
 		shortest[run] = min(cmp.Or(shortest[run], lease.TTL), lease.TTL)
-		if lease.TTL > max(changes[0].Request.GetLeaseGrant().GetTTL(), model.DefaultMinimumTTL, raised[run].TTL) {
+		if lease.TTL > max(asked, model.DefaultMinimumTTL, raised[run].TTL) {
 			raised[run] = lease
 		}
 	}

@@ -1,6 +1,8 @@
 package proof
 
 import (
+	"math"
+
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
 )
@@ -30,6 +32,8 @@ type doubts struct {
 	inBase *model.Key
 	// writtenAt is the revision of the log's last write since rival, or Endless if that is not known, or 0.
 	writtenAt int64
+	// firstPutAt is the revision of the first put that [model.Key.PutsSeen] counts, or 0 if that is not known.
+	firstPutAt int64
 	// steps have written it, or chose not to, up to the mark. idled are all that chose not to since the maker.
 	steps, idled []int32
 	// isUnsure is set if an entry may have ended the row that the db keeps of it.
@@ -59,6 +63,15 @@ func (l *life) leaveBase() {
 	if l.inBase != nil {
 		l.editDoubts().inBase = nil
 	}
+}
+
+// allowsNumbers reports whether a row can follow the logged puts of a key that may be older than those.
+func (l *life) allowsNumbers(row *pages.Row, key model.Key) bool {
+	seen := int64(key.PutsSeen)
+	if row.Version != seen || seen == math.MaxUint16 {
+		return row.Version >= seen
+	}
+	return l.firstPutAt == 0 || row.Created == l.firstPutAt
 }
 
 // madeBy notes the step that last wrote the key, or 0 for an entry that is not placed.

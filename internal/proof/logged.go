@@ -252,10 +252,15 @@ func (l *Logged) unloggedPart(row *pages.Row, before *model.Key, upTo uint64) st
 		return "key"
 	case !l.Wrote(row) && !hasKeptValue:
 		return "value"
-	case row.Lease != 0 && l.leased.Find(hashLease(row.KeyHash, row.Lease)) == nil && !hasKeptLease:
+	case row.Lease != 0 && !l.attaches(row.KeyHash, row.Lease) && !hasKeptLease:
 		return "lease"
 	}
 	return ""
+}
+
+// attaches reports whether some entry puts a key, by its hash, on a lease.
+func (l *Logged) attaches(key uint64, lease int64) bool {
+	return l.leased.Find(hashLease(key, lease)) != nil
 }
 
 func hashLease(key uint64, lease int64) uint64 {

@@ -110,6 +110,9 @@ func (c *checker) checkKeysAtMark(known model.Spans) error {
 		if l.hasUnconfirmedVersion {
 			losses = append(losses, Loss{Kind: VersionUnknown, Keys: []string{name}})
 		}
+		if l.stored.Exists == model.Yes && l.stored.Lease != 0 && c.isOnLaterLease(l.stored) {
+			losses = append(losses, Loss{Kind: HistoryBroken, Keys: []string{name}, Detail: fmt.Sprintf("key %s is on lease %x, which the log grants and never gives it", text.Word(name), l.stored.Lease)})
+		}
 		if l.stored.Exists == model.Yes && l.stored.Lease != 0 && !hasLease[l.stored.Lease] && !c.KeysOnly {
 			orphans[l.stored.Lease] = append(orphans[l.stored.Lease], name)
 		}
@@ -126,6 +129,13 @@ func (c *checker) checkKeysAtMark(known model.Spans) error {
 	c.checkGapsOfStaleLeaves(known)
 	c.checkSwappedKeys()
 	return nil
+}
+
+// isOnLaterLease reports a key on a lease whose whole life is in the log, though no entry puts it there.
+func (c *checker) isOnLaterLease(key model.Key) bool {
+	changes := c.Logged.ChangesOf(pages.LeaseName(key.Lease))
+	isNew := len(changes) > 0 && model.ServerChoseID(changes[0].Request) && changes[0].Request.GetLeaseGrant() != nil
+	return isNew && c.joins(changes[0].Index) && !c.Logged.attaches(model.HashKey(key.Name), key.Lease)
 }
 
 // checkGapsOfStaleLeaves is for a db in which a key is back. Its leaf is stale, and may lack rows that it has since taken in from the next.

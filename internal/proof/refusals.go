@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/model"
@@ -18,6 +19,8 @@ type refusals struct {
 	// lastPut is that of the last such put, which has the index lastPutAt.
 	lastPut   model.Passage
 	lastPutAt uint64
+	// passed are the first of those puts after each change of auth or an alarm, and anonymous the first that name no user.
+	passed, anonymous []uint64
 	// letThrough are the entries that were found to be, in order.
 	letThrough []uint64
 	// settled are the log's changes with that taken in, once the walk is over.
@@ -67,7 +70,10 @@ func (c *checker) shownByRows() Outcome {
 func (c *checker) notePrecedent() {
 	c.lastPut, c.lastPutAt = c.request.Passage, c.index
 	if passage := c.request.Passage; passage != (model.Passage{}) && !c.precedent.Covers(passage) {
-		c.precedent = passage
+		c.precedent, c.passed = passage, append(c.passed, c.index)
+		if passage.NeedsAuthOff() {
+			c.anonymous = append(c.anonymous, c.index)
+		}
 	}
 }
 
@@ -75,6 +81,31 @@ func (c *checker) settleChanges() {
 	c.settled = slices.Clone(c.Logged.Changes)
 	for i := range c.settled {
 		_, c.settled[i].IsLetThrough = slices.BinarySearch(c.letThrough, c.settled[i].Index)
+	}
+	for change := range c.changesAround(c.passed, model.Change.MaySwitchAlarm) {
+		change.IsAlarmFree = true
+	}
+	for change := range c.changesAround(c.anonymous, model.Change.MaySwitchAuth) {
+		change.IsAuthOff = true
+	}
+}
+
+// changesAround yields the changes that met the same state as one of some puts, since neither a switch nor a gap in the log lies between.
+func (c *checker) changesAround(puts []uint64, isSwitch func(model.Change) bool) iter.Seq[*model.Change] {
+	return func(yield func(*model.Change) bool) {
+		for rest, after := c.settled, uint64(0); len(rest) > 0 && len(puts) > 0; {
+			stretch, upTo := rest, uint64(WholeLog)
+			if i := slices.IndexFunc(rest, isSwitch); i >= 0 {
+				stretch, upTo = rest[:i+1], rest[i].Index
+			}
+			first, _ := slices.BinarySearch(puts, after)
+			for i := range stretch {
+				if first < len(puts) && puts[first] < upTo && c.LogJoins(puts[first], stretch[i].Index) && !yield(&stretch[i]) {
+					return
+				}
+			}
+			rest, after = rest[len(stretch):], upTo
+		}
 	}
 }
 

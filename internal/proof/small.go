@@ -86,7 +86,7 @@ func (c *checker) checkSmallBuckets() error {
 			unknown = append(unknown, bucketNouns[bucket])
 		}
 	}
-	if err := cmp.Or(c.checkFounded(), c.checkRaisedTTLs(), c.checkCheckpoints(), c.checkUnjoinedSources(), c.checkReruns(commits)); err != nil {
+	if err := cmp.Or(c.checkFounded(), c.checkTTLs(), c.checkCheckpoints(), c.checkUnjoinedSources(), c.checkReruns(commits)); err != nil {
 		return err
 	}
 	if len(unknown) > 0 && (c.DB.ConsistentIndex > 0 || c.UpTo > 0) {

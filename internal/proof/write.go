@@ -122,6 +122,9 @@ func (r *revisionCheck) put(put *model.Write) {
 	want := r.keys.AfterPut(key, put, r.revision, true)
 	want.Name = key.Name
 	l := r.touch(key, r.revision)
+	if key.Exists != model.Yes && r.revision <= r.mark {
+		l.editDoubts().firstPutAt = r.revision
+	}
 	isPut := func(row *pages.Row) bool {
 		return row.IsPut() && row.Key == want.Name && (row.Value == want.Value || put.KeepsValue)
 	}
@@ -179,7 +182,8 @@ func (r *revisionCheck) compare(s *slot, want model.Key, l *life) making {
 		part = "lease"
 	case r.hasSub && row.Sub != r.sub:
 		part = "sub-revision"
-	case want.Version != 0 && (row.Version != want.Version || (want.Created != 0 && row.Created != want.Created)):
+	case want.Version != 0 && (row.Version != want.Version || (want.Created != 0 && row.Created != want.Created)),
+		want.Version == 0 && !l.allowsNumbers(row, want):
 		part = "version or create revision"
 	case s.isStored():
 	case !isKnown || want.Value == 0 || !r.hasSub:
