@@ -122,7 +122,7 @@ func (s *Source) compareLife(own *pages.Row) {
 	isNamed := func(pair rowPair) bool { return pair.own.Key == own.Key }
 	switch {
 	case isSameLife, slices.ContainsFunc(s.differing[:min(len(s.differing), mostPatches)], isNamed):
-	case theirs.created != own.Created && own.Created > s.Backend.Compacted():
+	case theirs.created != own.Created && own.Created >= s.Backend.Compacted():
 		s.addConflict(own.Created, own.Key, fmt.Sprintf("at revision %d it has another write than the member's db, which made key %s there", own.Created, text.Word(own.Key)))
 	default:
 		s.disputed = append(s.disputed, own.Key)
