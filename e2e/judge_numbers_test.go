@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"testing"
 
@@ -17,13 +16,10 @@ func TestPurgedLogBoundsTheNumbersOfACompactedKey(t *testing.T) {
 	t.Parallel()
 	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
 	m := c.Members[0]
-	grant := func(ctx context.Context, client *clientv3.Client) (*clientv3.LeaseGrantResponse, error) {
-		return client.Grant(ctx, 3600)
-	}
-	m.Put("/leased", "value", clientv3.WithLease(etcdtest.Call(m, "grant a lease", grant).ID))
+	m.Put("/leased", "value", clientv3.WithLease(etcdtest.Call(m, "grant a lease", grantOfAnyID).ID))
 	m.Put("/counter", "start")
 	first := purgeableHere(m)
-	laterLease := etcdtest.Call(m, "grant a lease", grant).ID
+	laterLease := etcdtest.Call(m, "grant a lease", grantOfAnyID).ID
 	for i := range 5 {
 		m.Put("/counter", fmt.Sprint(i))
 		m.Put("/new", fmt.Sprint(i))

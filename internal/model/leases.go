@@ -34,11 +34,17 @@ func (l *Ledger) grantLease(r *etcdserverpb.InternalRaftRequest) {
 	l.set(allowed, leaseOf(id), isSet)
 }
 
-// ServerChoseID reports whether a lease's ID is new for sure: the server draws it
+// ServerChoseID reports whether a lease's ID is new for sure: the server drew it
 // from the counter for requests, just before the request's own.
-func ServerChoseID(r *etcdserverpb.InternalRaftRequest) bool {
-	distance := int64(r.GetHeader().GetID()&math.MaxInt64) - r.GetLeaseGrant().GetID()
-	return 0 < distance && distance < 1<<16
+func ServerChoseID(r *etcdserverpb.InternalRaftRequest) bool { return drawnBefore(r) == 1 }
+
+// ServerMayHaveChosenID allows for other requests in between. A client that asks again for the ID it was given looks the same.
+func ServerMayHaveChosenID(r *etcdserverpb.InternalRaftRequest) bool {
+	return 0 < drawnBefore(r) && drawnBefore(r) < 1<<16
+}
+
+func drawnBefore(r *etcdserverpb.InternalRaftRequest) int64 {
+	return int64(r.GetHeader().GetID()&math.MaxInt64) - r.GetLeaseGrant().GetID()
 }
 
 func (l *Ledger) revokeLease(r *etcdserverpb.InternalRaftRequest) {

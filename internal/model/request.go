@@ -23,7 +23,7 @@ type Request struct {
 	// Provisos may be set if Admitted is Maybe. Passage is zero unless it is a put that would be a precedent.
 	Provisos *Provisos
 	Passage  Passage
-	// CompactsTo is the revision of a compaction, and Grants the lease of a grant whose ID is surely new.
+	// CompactsTo is the revision of a compaction, and Grants the lease of a grant whose ID seems to be new.
 	CompactsTo, Grants int64
 
 	leases map[int64]Answer
@@ -84,7 +84,7 @@ func (l *Ledger) requestOf(e *entries.Entry, isUnrestricted bool) *Request {
 		r.CompactsTo = e.Request().GetCompaction().GetRevision()
 	case entries.LeaseGrant:
 		grant := e.Request()
-		if id := grant.GetLeaseGrant().GetID(); l.HasLease(id) == No || ServerChoseID(grant) {
+		if id := grant.GetLeaseGrant().GetID(); l.HasLease(id) == No || ServerMayHaveChosenID(grant) {
 			r.Grants = id
 		}
 	default:

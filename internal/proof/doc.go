@@ -50,7 +50,7 @@
 //   - A permission that is older than the log is as its page has it, even if it forbids a logged write whose row is stored:
 //     another user may have written the same before the log, and a replay on 3.4 lets refused writes through.
 //     So are a password hash, an auth revision that refuses no such write, auth that is off where no user both logs in and then sends an entry,
-//     and auth that is on where the log names a user or lacks one of the db's last three puts (accounts.go).
+//     and auth that is on where the log names a user or does not have each of the db's last three puts just once (accounts.go).
 //   - A lease's remaining TTL is right if any logged checkpoint has it, or the log may lack both its grant and a checkpoint that 3.6 or later stored (checkpoints.go).
 //   - An entry beyond the db that reads at a revision finds it, if the entries before it can have made that many.
 //     Releases agree there on passwords, on an alarm of no type, and on leases with negative IDs.

@@ -58,8 +58,9 @@ func (c *checker) checkTTLs() error {
 			continue
 		}
 		asked := changes[0].Request.GetLeaseGrant().GetTTL()
-		if model.ServerChoseID(changes[0].Request) && !model.MayStoreTTL(asked, row.Lease().TTL) && !c.Has(StateDiffers) { // no other grant has its ID
-			c.Add(mismatchLoss(model.Mismatch{What: fmt.Sprintf("the TTL of lease %x", row.Lease().ID), Index: changes[0].Index}, "the log"))
+		if model.ServerMayHaveChosenID(changes[0].Request) && !model.MayStoreTTL(asked, row.Lease().TTL) && !c.Has(StateDiffers) {
+			const detail = "In the db, lease %x has a TTL of %d, but entry %d grants it with %d"
+			c.Add(Loss{Kind: StateCopiesDiffer, Detail: fmt.Sprintf(detail, row.Lease().ID, row.Lease().TTL, changes[0].Index, asked)})
 		}
 		if index := changes[0].Index; index <= c.logStart(c.DB.ConsistentIndex) || index >= cmp.Or(c.Replayed, WholeLog) {
 			continue // a leader's etcd may have run it, or our applier has

@@ -4,7 +4,10 @@ import (
 	"iter"
 	"slices"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
 	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -69,12 +72,22 @@ func (c *checker) shownByRows() Outcome {
 // notePrecedent is for an entry that alone can have made a stored row.
 func (c *checker) notePrecedent() {
 	c.lastPut, c.lastPutAt = c.request.Passage, c.index
-	if passage := c.request.Passage; passage != (model.Passage{}) && !c.precedent.Covers(passage) {
+	if passage := c.request.Passage; passage != (model.Passage{}) && !c.precedent.Covers(passage) && !c.mayBeUnderOldAlarm() {
 		c.precedent, c.passed = passage, append(c.passed, c.index)
 		if passage.NeedsAuthOff() {
 			c.anonymous = append(c.anonymous, c.index)
 		}
 	}
+}
+
+// mayBeUnderOldAlarm reports an entry before the log's first word on an alarm that it seems to have begun with.
+// Its row may then be older than the log, and the entry a client's vain repeat.
+func (c *checker) mayBeUnderOldAlarm() bool {
+	alarms := c.Logged.ChangesOf(pages.RowName{Bucket: snapdb.AlarmBucket, Key: everyRow})
+	if len(alarms) == 0 {
+		return len(c.DB.Alarms) > 0
+	}
+	return c.index < alarms[0].Index && alarms[0].Request.GetAlarm().GetAction() == etcdserverpb.AlarmRequest_DEACTIVATE
 }
 
 func (c *checker) settleChanges() {

@@ -36,7 +36,7 @@ type rowNotes struct {
 	readErr error
 	// hasLoggedPut is set if some stored row is one that the log puts.
 	hasLoggedPut bool
-	// loggedInARow counts the db's last puts, as far back as the log has each.
+	// loggedInARow counts the last puts of a db with auth on, as far back as the log has each just once.
 	loggedInARow int
 }
 
@@ -193,7 +193,7 @@ func (c *checker) checkCopies(s *slot) {
 		return i >= 0 && other.Same(row) && other.Leaf.File != s.copies[i].Leaf.File
 	})
 	c.loggedInARow++
-	if !isInLog {
+	if !c.DB.AuthEnabled || c.Logged.SoleMaker(row) == 0 {
 		c.loggedInARow = 0
 	}
 	isInLog = isInLog || c.checkOlderLogs(row)
