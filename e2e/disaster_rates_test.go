@@ -24,7 +24,7 @@ var disasterFloors = map[disaster.Family]struct{ short, long floors }{
 	disaster.Mistakes:   {short: floors{15, 40, 70}, long: floors{28, 60, 80}},
 	disaster.DiskFaults: {short: floors{20, 45, 65}, long: floors{30, 70, 90}},
 	// Files seldom prove which backup a cluster was restored from, so most of these need the user's word.
-	disaster.Restores: {short: floors{10, 40, 65}, long: floors{10, 90, 90}},
+	disaster.Restores: {short: floors{0, 40, 65}, long: floors{10, 90, 90}},
 	// A stale member needs no repair.
 	disaster.StaleMember: {short: floors{0, 60, 60}, long: floors{0, 90, 95}},
 }

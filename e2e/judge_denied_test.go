@@ -133,3 +133,30 @@ func TestGrantsFromBeforeAnAlarmAreHeldToTheLog(t *testing.T) {
 	d.Overwrite(place, stale)
 	q.at(d.Path).requireCaught(t, "lease")
 }
+
+func TestLostRightsDoNotPassForRefusedPuts(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.AddUser("bob", "/bob/")
+	m.EnableAuth()
+	first := purgeableHere(m)
+	for i := range 3 {
+		m.Put(fmt.Sprint("/root/", i), "value")
+		must(t, m.As("bob", etcdtest.Sending(clientv3.OpPut(fmt.Sprint("/bob/", i), "value"))))
+		if m.As("bob", etcdtest.Sending(clientv3.OpPut(fmt.Sprint("/root/", i), "refused"))) == nil {
+			t.Fatal("etcd let bob write outside of his range")
+		}
+	}
+	m.Put("/last", "value")
+	defragment(m)
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	d := purgedCopy(t, m, first)
+	q.at(d.Path).requireGreen(t)
+
+	role := rowNamed(d, snapdb.AuthRolesBucket, "bob")
+	flipBits(d, role, bytes.Index(role.Value, []byte("/bob/"))+4, '/'^'?')
+	rewrite(d, d.Rows(snapdb.KeyBucket)[0])
+	d.ZeroFreePages()
+	q.at(d.Path).requireCaught(t, "forbid")
+}

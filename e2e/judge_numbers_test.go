@@ -48,3 +48,25 @@ func TestPurgedLogBoundsTheNumbersOfACompactedKey(t *testing.T) {
 		})
 	}
 }
+
+func TestMarkThatRisesIntoThePurgedLogIsNotRepairedAsRight(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Put("/counter", "start")
+	m.Compact()
+	first := purgeableHere(m)
+	for i := range 70 {
+		m.Put("/counter", fmt.Sprint(i))
+	}
+	defragment(m)
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	d := purgedCopy(t, m, first)
+	q.at(d.Path).requireGreen(t)
+
+	const lowByte = 7
+	flipBits(d, rowNamed(d, snapdb.MetaBucket, "scheduledCompactRev"), lowByte, 64)
+	rewrite(d, d.Rows(snapdb.KeyBucket)[0])
+	d.ZeroFreePages()
+	q.at(d.Path).requireCaught(t, "compact")
+}

@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -51,10 +53,31 @@ func TestRefusedRepeatDoesNotShowAnAlarmToBeOff(t *testing.T) {
 	if m.Try(time.Minute, etcdtest.Sending(clientv3.OpPut("/status", "ready"))) == nil || grantFor(m, 7, 3600) == nil {
 		t.Fatal("etcd let a request past the alarm")
 	}
+	raiseAlarm(m, etcdserverpb.AlarmType_NOSPACE) // as etcd does while it is over its quota
 	m.Compact()
 	clearAlarm(m, etcdserverpb.AlarmType_NOSPACE)
 	passSnapshots(m)
 	defragment(m)
 	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	q.at(purgedCopy(t, m, first).Path).requireGreen(t)
+}
+
+func TestRefusedRepeatsDoNotShowAuthToBeOff(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	put := func(i int) error {
+		return m.Try(time.Minute, etcdtest.Sending(clientv3.OpPut(fmt.Sprint("/config/", i%3), "on")))
+	}
+	must(t, errors.Join(put(0), put(1), put(2)))
+	m.EnableAuth()
+	q := inquest{release: etcdtest.V36, want: m.State().Data}
+	first := m.Status().RaftIndex + 10 // after any login of the test's own
+	for i := range 60 {
+		if put(i) == nil {
+			t.Fatal("etcd took a put from no user")
+		}
+	}
+	m.Stop()
 	q.at(purgedCopy(t, m, first).Path).requireGreen(t)
 }

@@ -7,9 +7,10 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/internal/release"
 )
 
-// A lease from before the log has no grant to be held to. If the db has lost it, each put on it looks refused,
+// A lease or a user from before the log has no entry to be held to. If the db has lost it, each put that needs it looks refused,
 // and a witness can place nothing until after those. So the rows that it passes over are counted here.
 //
 // Say entries 10 and 13 surely made the rows at revisions 26 and 29. Then 11 and 12 both wrote, and a lease that 11 needs was there.
@@ -19,7 +20,7 @@ type unplaced struct {
 	index uint64
 	// possible counts those up to it that can have written.
 	possible int64
-	// lastDenial is the last of them that would have, but for its lease.
+	// lastDenial is the last of them that would have, but for its lease or its rights.
 	lastDenial denial
 	// isSure is set if a row that only it can have made is its own. revision is that of the row, or 0.
 	isSure   bool
@@ -28,6 +29,7 @@ type unplaced struct {
 
 type denial struct {
 	index uint64
+	// lease is 0 for a put that auth forbids.
 	lease int64
 }
 
@@ -37,12 +39,38 @@ func (c *checker) noteUnplaced(f forecast) {
 		e = c.unplaced[n-1]
 	}
 	e.index, e.isSure = c.index, f.writes == model.Yes || f.swap != nil
-	if f.writes != model.No {
+	switch {
+	case f.byKeys == model.No:
+	case c.isForbidden():
+		e.isSure, e.lastDenial = false, denial{index: c.index}
+	case f.writes != model.No:
 		e.possible++
-	} else if lease := c.missingLease(); lease != 0 && f.byKeys != model.No {
-		e.lastDenial = denial{c.index, lease}
+	case c.missingLease() != 0:
+		e.lastDenial = denial{c.index, c.missingLease()}
 	}
 	c.unplaced = append(c.unplaced, e)
+}
+
+// isForbidden reports a put that the db's users and roles surely refuse. Before 3.6, a replay may have let it through.
+func (c *checker) isForbidden() bool {
+	if c.request.Admitted != model.No || c.request.Passage == (model.Passage{}) {
+		return false
+	}
+	mayBeAlarmed := len(c.DB.Alarms) > 0 || len(c.loggedAlarms()) > 0
+	return !mayBeAlarmed && c.Member.ClusterAt(c.index).Version.AtLeast(release.V(6, 0))
+}
+
+// reportDenial yields to any loss that names the row.
+func (c *checker) reportDenial() {
+	d := c.refuted
+	if d.index == 0 || c.Has(StateDiffers) {
+		return
+	}
+	detail := fmt.Sprintf("The revisions show that a put ran which the db's users and roles forbid, such as entry %d", d.index)
+	if d.lease != 0 {
+		detail = fmt.Sprintf("The revisions show that a put ran whose lease the db lacks, such as entry %d on lease %x", d.index, uint64(d.lease))
+	}
+	c.Add(Loss{Kind: StateDiffers, Index: d.index, Detail: detail})
 }
 
 // missingLease returns one that a put of the entry at hand needs in vain, or 0.
@@ -86,9 +114,7 @@ func (c *checker) checkDenials(revision int64) {
 		made, denied := next.revision-pin.revision, next.lastDenial
 		mayBeRaised := made > int64(next.index-pin.index)
 		if pin.revision != 0 && denied.index > pin.index && made > next.possible-pin.possible && !mayBeRaised {
-			const detail = "The revisions show that a put ran whose lease the db lacks, such as entry %d on lease %x"
-			c.Add(Loss{Kind: StateDiffers, Index: denied.index, Detail: fmt.Sprintf(detail, denied.index, uint64(denied.lease))})
-			return
+			c.refuted = cmp.Or(c.refuted, denied)
 		}
 		pin = next
 	}

@@ -13,7 +13,7 @@
 //	             written. No copy and no entry contradicts it.
 //	entries.go   Each entry did what the keys, leases, auth and alarms before it demand.
 //	refusals.go  An entry with no row was refused only if the files leave a reason for that.
-//	denied.go    One that lacks its lease was refused only if the revisions around it leave room for that.
+//	denied.go    One that lacks its lease or its rights was refused only if the revisions around it leave room for that.
 //	holes.go     Every revision is accounted for, by pages that list all its rows, or by
 //	             entries whose outcome leaves no choice (firm.go).
 //	mark.go      Each key that a compaction left is shown to have been live at the mark,
@@ -47,10 +47,12 @@
 //   - Where the log has no txn that both puts and deletes, a stored put is all that its revision wrote.
 //     That serves only to show that a missing key was never deleted.
 //   - A hash that 3.4 made is held to the logged passwords only if the user surely has one of those.
-//   - A permission that is older than the log is as its page has it, even if it forbids a logged write whose row is stored:
-//     another user may have written the same before the log, and a replay on 3.4 lets refused writes through.
+//   - A user or a permission that is older than the log is as its page has it, unless that forbids a put that surely ran
+//     on 3.6 or later, with no alarm in the log. A change to a user does not show the user to have been there.
 //     So are a password hash, an auth revision that refuses no such write, auth that is off where no user both logs in and then sends an entry,
 //     and auth that is on where the log names a user or does not have each of the db's last three puts just once (accounts.go).
+//   - A lease from before the log may be missing if no live key has it and no logged put needs it. That is how
+//     the files look once an operator has deleted the keys of a lost lease.
 //   - A lease's remaining TTL is right if any logged checkpoint has it, or the log may lack both its grant and a checkpoint that 3.6 or later stored (checkpoints.go).
 //   - An entry beyond the db that reads at a revision finds it, if the entries before it can have made that many.
 //     Releases agree there on passwords, on an alarm of no type, and on leases with negative IDs.

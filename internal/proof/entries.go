@@ -127,7 +127,8 @@ func (c *checker) arriveAtSources() {
 	for i := range c.trees {
 		t := &c.trees[i]
 		isHere := t.source != nil && t.source.Index == c.index && !t.source.PredatesRestore && c.leadsIntoLog(*t)
-		if isHere && (t == c.base || (t.Revision >= c.mark && t.source.Standing == Confirmed)) {
+		isInDB := c.mark <= t.Revision && t.Revision <= c.DB.Revision
+		if isHere && (t == c.base || (isInDB && t.source.Standing == Confirmed)) {
 			c.arriveAt(t.Revision)
 		}
 	}

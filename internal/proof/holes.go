@@ -152,7 +152,7 @@ func (c *checker) checkMark() {
 	isLogged := slices.ContainsFunc(c.Logged.Compactions, func(n NamedRevision) bool { return n.Revision == c.mark })
 	isStored := slices.ContainsFunc(c.Own.Roots, func(r *pages.Root) bool { return r.Compacted() == c.mark }) ||
 		slices.ContainsFunc(c.admitted, func(s *Source) bool { return s.Backend.Compacted() == c.mark })
-	mayPredateLog := c.mark <= c.opening || c.raised.Has(c.mark) || c.Member.Log == nil || !c.joins(c.Member.Log.First()-1) || c.Has(WritesUnlogged)
+	mayPredateLog := c.mark <= min(c.opening, c.loggedAfter) || c.raised.Has(c.mark) || c.Member.Log == nil || !c.joins(c.Member.Log.First()-1) || c.Has(WritesUnlogged)
 	hadOtherMark := func(r *pages.Root) bool {
 		isEarlier := r.ConsistentIndex <= c.DB.ConsistentIndex && c.joins(r.ConsistentIndex) && !c.mayBeOldClusters(r) && !c.PredatesRestore
 		return isEarlier && !r.Partial && r.Compacted() != c.mark

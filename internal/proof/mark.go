@@ -138,7 +138,7 @@ func (c *checker) isOnLaterLease(key model.Key) bool {
 	return isNew && c.joins(changes[0].Index) && !c.Logged.attaches(model.HashKey(key.Name), key.Lease)
 }
 
-// checkGapsOfStaleLeaves is for a db in which a key is back. Its leaf is stale, and may lack rows that it has since taken in from the next.
+// checkGapsOfStaleLeaves is for a db in which a dead row is back. Its leaf is stale, and may lack rows that it has since taken in from the next.
 func (c *checker) checkGapsOfStaleLeaves(known model.Spans) {
 	if len(c.revived) > 0 {
 		c.addRevisions(RowsLost, c.Own.GapsAfter(c.revived.Union(nil)).Within(revisions(2, c.mark)).Without(known))

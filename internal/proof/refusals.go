@@ -1,13 +1,13 @@
 package proof
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/internal/model"
-	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
@@ -24,6 +24,8 @@ type refusals struct {
 	lastPutAt uint64
 	// passed are the first of those puts after each change of auth or an alarm, and anonymous the first that name no user.
 	passed, anonymous []uint64
+	// refuted is the first denial that the rows contradict.
+	refuted denial
 	// letThrough are the entries that were found to be, in order.
 	letThrough []uint64
 	// settled are the log's changes with that taken in, once the walk is over.
@@ -69,10 +71,21 @@ func (c *checker) shownByRows() Outcome {
 	return Outcome{Index: c.index, Wrote: model.Maybe}
 }
 
-// notePrecedent is for an entry that alone can have made a stored row.
+// notePrecedent is for an entry that alone can have made a stored row. The first such row may
+// yet be older than the log, and its entry a client's vain repeat.
 func (c *checker) notePrecedent() {
-	c.lastPut, c.lastPutAt = c.request.Passage, c.index
-	if passage := c.request.Passage; passage != (model.Passage{}) && !c.precedent.Covers(passage) && !c.mayBeUnderOldAlarm() {
+	if c.lastPutAt == c.index {
+		return
+	}
+	passage, isFirst := c.request.Passage, c.lastPutAt == 0
+	c.lastPut, c.lastPutAt = passage, c.index
+	if passage == (model.Passage{}) {
+		return
+	}
+	if !isFirst && c.isForbidden() {
+		c.refuted = cmp.Or(c.refuted, denial{index: c.index})
+	}
+	if !c.precedent.Covers(passage) && !c.mayBeUnderOldAlarm(isFirst) {
 		c.precedent, c.passed = passage, append(c.passed, c.index)
 		if passage.NeedsAuthOff() {
 			c.anonymous = append(c.anonymous, c.index)
@@ -80,14 +93,13 @@ func (c *checker) notePrecedent() {
 	}
 }
 
-// mayBeUnderOldAlarm reports an entry before the log's first word on an alarm that it seems to have begun with.
-// Its row may then be older than the log, and the entry a client's vain repeat.
-func (c *checker) mayBeUnderOldAlarm() bool {
-	alarms := c.Logged.ChangesOf(pages.RowName{Bucket: snapdb.AlarmBucket, Key: everyRow})
+// mayBeUnderOldAlarm reports an entry before the log's first word on an alarm that it may have begun with. etcd raises one again and again.
+func (c *checker) mayBeUnderOldAlarm(isFirstPut bool) bool {
+	alarms := c.loggedAlarms()
 	if len(alarms) == 0 {
 		return len(c.DB.Alarms) > 0
 	}
-	return c.index < alarms[0].Index && alarms[0].Request.GetAlarm().GetAction() == etcdserverpb.AlarmRequest_DEACTIVATE
+	return c.index < alarms[0].Index && (isFirstPut || alarms[0].Request.GetAlarm().GetAction() == etcdserverpb.AlarmRequest_DEACTIVATE)
 }
 
 func (c *checker) settleChanges() {

@@ -142,6 +142,11 @@ func (c *checker) checkSuccession(row *pages.Row, key *model.Key) {
 	switch {
 	case (row.Tombstone && row.Main < finished) || (isLive && row.Main <= finished):
 		broken.Detail = fmt.Sprintf("shows a row that the compaction to revision %d removed", finished)
+		dead := row.Main
+		if isLive {
+			dead = key.Modified
+		}
+		c.revived = append(c.revived, revisions(dead, dead)...)
 	case row.Main <= c.mark && row.Version > row.Main-row.Created+1: // a revision puts a key only once
 		broken.Detail = fmt.Sprintf("cannot be version %d of a key made at revision %d", row.Version, row.Created)
 	case row.Main <= c.mark:

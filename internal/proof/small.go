@@ -93,7 +93,9 @@ func (c *checker) checkSmallBuckets() error {
 		c.Add(Loss{Kind: StateUnknown, Detail: strings.Join(unknown, ", ")})
 	}
 	c.checkAuthRevision()
-	return cmp.Or(c.checkAccounts(), c.checkLogins(), c.checkAnonymous(), c.checkLoggedUsers())
+	err = cmp.Or(c.checkAccounts(), c.checkLogins(), c.checkAnonymous(), c.checkLoggedUsers())
+	c.reportDenial()
+	return err
 }
 
 func (c *checker) logStart(index uint64) uint64 {
@@ -293,11 +295,16 @@ func (c *checker) wasStored(row pages.SmallRow) bool {
 	return row.Value != nil && isStored && stored.Lease().TTL == row.Lease().TTL && !slices.ContainsFunc(c.Logged.ChangesOf(row.RowName), isGrant)
 }
 
+// loggedAlarms returns the entries that raise or clear one.
+func (c *checker) loggedAlarms() model.Changes {
+	return c.Logged.ChangesOf(pages.RowName{Bucket: snapdb.AlarmBucket, Key: everyRow})
+}
+
 // checkAlarms holds each alarm to the last entry that raised or cleared it. No entry that does so is refused.
 func (c *checker) checkAlarms() {
 	index := c.DB.ConsistentIndex
 	last := map[snapdb.Alarm]model.Change{}
-	for _, change := range c.Logged.ChangesOf(pages.RowName{Bucket: snapdb.AlarmBucket, Key: everyRow}).Between(c.logStart(index), math.MaxUint64) {
+	for _, change := range c.loggedAlarms().Between(c.logStart(index), math.MaxUint64) {
 		request := change.Request.GetAlarm()
 		alarm := snapdb.Alarm{Member: snapdb.ID(request.GetMemberID()), Type: request.GetAlarm().String()}
 		switch {
