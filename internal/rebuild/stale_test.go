@@ -25,6 +25,13 @@ func leavesOf(t *testing.T, content []byte) map[snapdb.PageID][]string {
 
 // A leaf from before a compaction still has the rows that this removed, and lacks those that it took in from the next leaf.
 func TestStaleLeafWithADeadRowDoesNotVouchForTheGapAfterIt(t *testing.T) {
+	t.Run("deleted", func(t *testing.T) {
+		requireGapsDoubted(t, func(l *life, key string) { l.apply(guarded(key, l.modified[key], deleteOp(key))) })
+	})
+	t.Run("replaced", func(t *testing.T) { requireGapsDoubted(t, func(l *life, key string) { l.update(key, "new") }) })
+}
+
+func requireGapsDoubted(t *testing.T, endRow func(l *life, key string)) {
 	const keys = 400
 	l, random := newLife(t), rand.New(rand.NewPCG(1, 1))
 	for i := range keys {
@@ -32,8 +39,7 @@ func TestStaleLeafWithADeadRowDoesNotVouchForTheGapAfterIt(t *testing.T) {
 	}
 	backup, first := l.commit(), l.last()+1
 	for _, i := range random.Perm(keys)[:keys*6/10] {
-		key := fmt.Sprint("/old/", i)
-		l.apply(guarded(key, l.modified[key], deleteOp(key)))
+		endRow(l, fmt.Sprint("/old/", i))
 	}
 	l.update("/last", "value")
 	l.compact(l.revision())
