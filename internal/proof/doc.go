@@ -49,7 +49,8 @@
 //   - A hash that 3.4 made is held to the logged passwords only if the user surely has one of those.
 //   - A user or a permission that is older than the log is as its page has it, unless that forbids a put that surely ran
 //     on 3.6 or later, with no alarm in the log. A change to a user does not show the user to have been there.
-//     So are a password hash, an auth revision that refuses no such write, auth that is off where no user both logs in and then sends an entry,
+//   - Also as their pages have them: a password hash from before the log, an auth revision that refuses no logged write,
+//     auth that is off where no user both logs in and then sends an entry,
 //     and auth that is on where the log names a user or does not have each of the db's last three puts just once (accounts.go).
 //   - A lease from before the log may be missing if no live key has it and no logged put needs it. That is how
 //     the files look once an operator has deleted the keys of a lost lease.
