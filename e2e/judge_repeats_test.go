@@ -81,3 +81,18 @@ func TestRefusedRepeatsDoNotShowAuthToBeOff(t *testing.T) {
 	m.Stop()
 	q.at(purgedCopy(t, m, first).Path).requireGreen(t)
 }
+
+func TestRefusedGrantOfAShorterTTLIsNoFinding(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	must(t, grantFor(m, 1, 7200))
+	first := purgeableHere(m)
+	must(t, grantFor(m, 2, 3600))
+	if grantFor(m, 1, 3600) == nil {
+		t.Fatal("etcd granted a lease twice")
+	}
+	m.Put("/last", "value")
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	q.at(purgedCopy(t, m, first).Path).requireGreen(t)
+}

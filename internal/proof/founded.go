@@ -65,6 +65,9 @@ func (c *checker) checkTTLs() error {
 		if index := changes[0].Index; index <= c.logStart(c.DB.ConsistentIndex) || index >= cmp.Or(c.Replayed, WholeLog) {
 			continue // a leader's etcd may have run it, or our applier has
 		}
+		if !model.MayStoreTTL(asked, row.Lease().TTL) {
+			continue // the grant may have failed on an older lease
+		}
 		lease, run := row.Lease(), sort.Search(len(starts), func(i int) bool { return starts[i].Index > changes[0].Index })
 		shortest[run] = min(cmp.Or(shortest[run], lease.TTL), lease.TTL)
 		if lease.TTL > max(asked, model.DefaultMinimumTTL, raised[run].TTL) {
