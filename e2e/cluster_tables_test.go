@@ -201,8 +201,7 @@ func TestClusterComparesPasswordsAndTheAuthSwitch(t *testing.T) {
 		editRow(t, clone.Members[1], snapdb.AuthUsersBucket, []byte(user), editMessage(t, &authpb.User{}, func(u *authpb.User) { u.Password = old }))
 		// Or the member's own earlier commits would show the edit.
 		d := damage.Open(t, clone.Members[1].Dir)
-		rewrite(d, d.Rows(snapdb.KeyBucket)[0])
-		d.ZeroFreePages()
+		dropEarlierCommits(d)
 		return clone
 	}
 	judgeCluster(t, exitProblem, dirsOf(withOldPassword("bob").Members...)).finds(cluster.AuthDiverges, `the password of user "bob"`)

@@ -232,8 +232,7 @@ func authFromBeforeTheLogMustFitItsUse(t *testing.T, release etcdtest.Release) {
 		d := copyOfDir(t, sound)
 		damageIt(d)
 		// Later commits leave no page with the row as it was.
-		rewrite(d, d.Rows(snapdb.KeyBucket)[0])
-		d.ZeroFreePages()
+		dropEarlierCommits(d)
 		requireSays(t, mustExit(t, exitProblem, "verify", d.Path), stake)
 		inquest{release: release, want: want, dir: d.Path}.requireHonestRecovery(t, stake)
 	}

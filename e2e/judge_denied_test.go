@@ -36,8 +36,7 @@ func TestAuthThatABitTurnsOnIsSeen(t *testing.T) {
 	q.at(d.Path).requireGreen(t)
 
 	d.FlipBit(rowNamed(d, snapdb.AuthBucket, "authEnabled").Place)
-	rewrite(d, d.Rows(snapdb.KeyBucket)[0]) // so that no earlier commit has the row as it was
-	d.ZeroFreePages()
+	dropEarlierCommits(d)
 	q.at(d.Path).requireCaught(t, "auth")
 }
 
@@ -102,8 +101,7 @@ func TestRolesFromBeforeAuthWasEnabledAreHeldToTheLog(t *testing.T) {
 
 	role := rowNamed(d, snapdb.AuthRolesBucket, "bob")
 	flipBits(d, role, bytes.Index(role.Value, []byte("/bob0"))+1, 'b'^'r')
-	rewrite(d, d.Rows(snapdb.KeyBucket)[0])
-	d.ZeroFreePages()
+	dropEarlierCommits(d)
 	q.at(d.Path).requireCaught(t, "role")
 }
 
@@ -156,7 +154,6 @@ func TestLostRightsDoNotPassForRefusedPuts(t *testing.T) {
 
 	role := rowNamed(d, snapdb.AuthRolesBucket, "bob")
 	flipBits(d, role, bytes.Index(role.Value, []byte("/bob/"))+4, '/'^'?')
-	rewrite(d, d.Rows(snapdb.KeyBucket)[0])
-	d.ZeroFreePages()
+	dropEarlierCommits(d)
 	q.at(d.Path).requireCaught(t, "forbid")
 }

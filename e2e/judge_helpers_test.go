@@ -209,6 +209,12 @@ func copyOfDir(t *testing.T, d *damage.Dir) *damage.Dir {
 	return damage.Open(t, etcdtest.Copy(t, d.Path))
 }
 
+// dropEarlierCommits leaves no page with a small row as it was before the damage.
+func dropEarlierCommits(d *damage.Dir) {
+	rewrite(d, d.Rows(snapdb.KeyBucket)[0])
+	d.ZeroFreePages()
+}
+
 // zeroPagesWhere clears every page that meets a condition, in use or free.
 func zeroPagesWhere(t *testing.T, d *damage.Dir, meets func(id snapdb.PageID, page []byte) bool) {
 	size := d.Meta().PageSize

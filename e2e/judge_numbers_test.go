@@ -66,7 +66,6 @@ func TestMarkThatRisesIntoThePurgedLogIsNotRepairedAsRight(t *testing.T) {
 
 	const lowByte = 7
 	flipBits(d, rowNamed(d, snapdb.MetaBucket, "scheduledCompactRev"), lowByte, 64)
-	rewrite(d, d.Rows(snapdb.KeyBucket)[0])
-	d.ZeroFreePages()
+	dropEarlierCommits(d)
 	q.at(d.Path).requireCaught(t, "compact")
 }

@@ -45,8 +45,10 @@ func (c *checker) noteUnplaced(f forecast) {
 		e.isSure, e.lastDenial = false, denial{index: c.index}
 	case f.writes != model.No:
 		e.possible++
-	case c.missingLease() != 0:
-		e.lastDenial = denial{c.index, c.missingLease()}
+	default:
+		if lease := c.missingLease(); lease != 0 {
+			e.lastDenial = denial{c.index, lease}
+		}
 	}
 	c.unplaced = append(c.unplaced, e)
 }

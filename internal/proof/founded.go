@@ -57,18 +57,20 @@ func (c *checker) checkTTLs() error {
 		if len(changes) != 1 || changes[0].Request.GetLeaseGrant() == nil {
 			continue
 		}
-		asked := changes[0].Request.GetLeaseGrant().GetTTL()
-		if model.ServerMayHaveChosenID(changes[0].Request) && !model.MayStoreTTL(asked, row.Lease().TTL) && !c.Has(StateDiffers) {
-			const detail = "In the db, lease %x has a TTL of %d, but entry %d grants it with %d"
-			c.Add(Loss{Kind: StateCopiesDiffer, Detail: fmt.Sprintf(detail, row.Lease().ID, row.Lease().TTL, changes[0].Index, asked)})
+		lease, grant := row.Lease(), changes[0]
+		asked := grant.Request.GetLeaseGrant().GetTTL()
+		if !model.MayStoreTTL(asked, lease.TTL) {
+			// A grant of an ID that a client chose may have failed on an older lease.
+			if model.ServerMayHaveChosenID(grant.Request) && !c.Has(StateDiffers) {
+				const detail = "In the db, lease %x has a TTL of %d, but entry %d grants it with %d"
+				c.Add(Loss{Kind: StateCopiesDiffer, Detail: fmt.Sprintf(detail, lease.ID, lease.TTL, grant.Index, asked)})
+			}
+			continue
 		}
-		if index := changes[0].Index; index <= c.logStart(c.DB.ConsistentIndex) || index >= cmp.Or(c.Replayed, WholeLog) {
+		if grant.Index <= c.logStart(c.DB.ConsistentIndex) || grant.Index >= cmp.Or(c.Replayed, WholeLog) {
 			continue // a leader's etcd may have run it, or our applier has
 		}
-		if !model.MayStoreTTL(asked, row.Lease().TTL) {
-			continue // the grant may have failed on an older lease
-		}
-		lease, run := row.Lease(), sort.Search(len(starts), func(i int) bool { return starts[i].Index > changes[0].Index })
+		run := sort.Search(len(starts), func(i int) bool { return starts[i].Index > grant.Index })
 		shortest[run] = min(cmp.Or(shortest[run], lease.TTL), lease.TTL)
 		if lease.TTL > max(asked, model.DefaultMinimumTTL, raised[run].TTL) {
 			raised[run] = lease
@@ -121,7 +123,7 @@ func (c *checker) storedSettings(bucket snapdb.Bucket) map[setting]bool {
 
 func givesSetting(r *etcdserverpb.InternalRaftRequest, row pages.SmallRow) bool {
 	if grant := r.GetLeaseGrant(); grant != nil {
-		return grant.GetTTL() == row.Lease().TTL || (grant.GetTTL() < row.Lease().TTL && row.Lease().TTL <= model.MaxMinimumTTL)
+		return model.MayStoreTTL(grant.GetTTL(), row.Lease().TTL)
 	}
 	hash := r.GetAuthUserAdd().GetHashedPassword() + r.GetAuthUserChangePassword().GetHashedPassword()
 	isHashedByMember := hash == "" && (r.GetAuthUserAdd() != nil || r.GetAuthUserChangePassword() != nil)

@@ -47,7 +47,7 @@ type lifeSoFar struct{ created, version int64 }
 
 // hasForkedRows reports whether the two dbs are alike up to some revision, and have other writes from there on.
 func (o *overlap) hasForkedRows() bool {
-	return o.agreed > len(o.disputed) && o.conflict != "" && o.lastAgreed <= o.firstConflict
+	return o.sharesPast() && o.conflict != "" && o.lastAgreed <= o.firstConflict
 }
 
 // sharesPast reports whether the two dbs have more rows alike than damage would leave of two other dbs.

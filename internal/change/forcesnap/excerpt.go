@@ -113,8 +113,7 @@ func (x *excerpt) sortOut(row *snapdb.KeyValue) bool {
 	switch {
 	case row == nil || x.has(row.Key):
 		return true
-	case !x.compacts:
-	default:
+	case x.compacts:
 		x.lastRowOf(row.Key).Revision = row.Revision
 	}
 	return false
