@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/kballard/go-shellquote"
@@ -79,9 +78,6 @@ func FindFor(dataDir string) *Found {
 	}
 	return nil
 }
-
-// IsRunning reports whether this host has a process of a program.
-func IsRunning(program string) bool { return len(processesOf(hostRoot(), program)) > 0 }
 
 func newSearch() *search {
 	s := &search{root: hostRoot()}
@@ -215,51 +211,6 @@ func (c *Config) checkUnitOnHost() {
 	if c.needsWorkDir && !exists(c.root+c.workDir) {
 		c.refuse("Make the folder, or correct WorkingDirectory=.", "The unit's working directory, %s, is missing.", c.workDir)
 	}
-}
-
-// findProcesses adds those that no config explains. It never names their program, which anybody can have called etcd.
-func (s *search) findProcesses() {
-	for _, proc := range processesOf(s.root, "etcd") {
-		config, err := s.configOfProcess(proc)
-		if isServer := err == nil && config.Stray == ""; !isServer {
-			continue
-		}
-		dataDir, _ := config.DataDir() // it has no volumes
-		if !slices.ContainsFunc(s.found, func(f *Found) bool { return disk.SameFile(f.DataDir, dataDir) }) {
-			s.add("the running process "+filepath.Base(proc), config)
-		}
-	}
-}
-
-// processesOf returns the folder in /proc of each process of a program.
-func processesOf(root, program string) (procs []string) {
-	const keptOfName = 15
-	for _, path := range glob(root+"/proc", "[0-9]*/comm") {
-		if name, _ := os.ReadFile(path); string(name) == program[:min(len(program), keptOfName)]+"\n" { // the process may be gone
-			procs = append(procs, filepath.Dir(path))
-		}
-	}
-	return procs
-}
-
-func (s *search) configOfProcess(proc string) (*Config, error) {
-	commandLine, commandErr := os.ReadFile(proc + "/cmdline")
-	environment, environmentErr := os.ReadFile(proc + "/environ")
-	workDir, workDirErr := os.Readlink(proc + "/cwd")
-	if err := errors.Join(commandErr, environmentErr, workDirErr); err != nil {
-		return nil, err
-	}
-	owner, _ := disk.OwnerOf(proc)
-	c := &Config{root: s.root, workDir: workDir, User: &owner.UID}
-	if isInContainer := !disk.SameFile(proc+"/root/", s.root+"/"); isInContainer {
-		c.root = proc + "/root"
-	}
-	for variable := range strings.SplitSeq(string(environment), "\x00") {
-		name, value, _ := strings.Cut(variable, "=")
-		c.addVariable(name, value)
-	}
-	c.addArguments(strings.Split(strings.TrimSuffix(string(commandLine), "\x00"), "\x00")[1:])
-	return c, c.followConfigFile()
 }
 
 func exists(path string) bool {

@@ -58,6 +58,33 @@ func TestEachLayoutIsFound(t *testing.T) {
 	}
 }
 
+func TestOnlyAProcessThatServesIsFound(t *testing.T) {
+	files := map[string]string{}
+	processes := map[string]struct{ commandLine, holds string }{
+		"1": {"etcd\x00--data-dir=/data\x00", "/data/member/snap/db (deleted)"},
+		"2": {"etcd\x00--version\x00", "/dev/null"},
+		"3": {"", "/dev/null"},             // being loaded
+		"4": {"", "/other/member/snap/db"}, // ending
+	}
+	for id, p := range processes {
+		files["/proc/"+id+"/comm"] = "etcd\n"
+		files["/proc/"+id+"/cmdline"] = p.commandLine
+		files["/proc/"+id+"/environ"] = ""
+		files["/proc/"+id+"/fd/"] = ""
+	}
+	root := host(t, files)
+	for id, p := range processes {
+		for name, target := range map[string]string{"cwd": "/", "root": root, "fd/3": p.holds} {
+			if err := os.Symlink(target, filepath.Join(root, "proc", id, name)); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	if found, err := Find(); err != nil || found.DataDir != root+"/data" {
+		t.Errorf("got %v, %v", found, err)
+	}
+}
+
 func TestConfigThatCannotBeReadIsNotPassedOver(t *testing.T) {
 	host(t, map[string]string{"/var/lib/k0s/etcd/": "", "/etc/systemd/system/etcd.service": "[Service]\nExecStart=/usr/bin/docker run etcd\n"})
 	if found, err := Find(); err == nil || !strings.Contains(err.Error(), "docker") {
