@@ -10,7 +10,7 @@ func TestTableAgreesWithMap(t *testing.T) {
 	numbers := map[uint64]int{}
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 10 * blockItems {
-		hash := -random.Uint64N(4*blockItems) * 24 // these crowd, and wrap around
+		hash := -random.Uint64N(4*blockItems) * (1<<30 + 1) // these crowd, and wrap around
 		want, known := numbers[hash]
 		if found := table.Find(hash); (found != nil) != known || known && *found != want {
 			t.Fatalf("Find(%x) = %v, want %d, %t", hash, found, want, known)

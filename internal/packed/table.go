@@ -15,7 +15,7 @@ type Table[T any] struct {
 type slot struct {
 	// number is 1 + that of the row, or 0 for a free slot.
 	number uint32
-	// tag is a part of the hash. It saves reading the rows of other hashes, which are seldom in a cache.
+	// tag is the top of the hash, and gives the slot's place. It saves reading the rows, which are seldom in a cache.
 	tag uint32
 }
 
@@ -69,18 +69,30 @@ func (t *Table[T]) Add(hash uint64) (number int, isNew bool) {
 
 // slot returns the slot that has a hash, or the free one where it belongs.
 func (t *Table[T]) slot(hash uint64) *slot {
-	mask := uint64(len(t.slots) - 1)
-	for i := hash; ; i++ {
-		if s := &t.slots[i&mask]; s.number == 0 || (s.tag == tagOf(hash) && t.rows.At(int(s.number-1)).hash == hash) {
+	tag := tagOf(hash)
+	for i := t.home(tag); ; i = t.after(i) {
+		if s := &t.slots[i]; s.number == 0 || (s.tag == tag && t.rows.At(int(s.number-1)).hash == hash) {
 			return s
 		}
 	}
 }
 
+// home keeps the slots in the order of their tags, so that growing goes through memory in order.
+func (t *Table[T]) home(tag uint32) int { return int(uint64(tag) * uint64(len(t.slots)) >> 32) }
+
+func (t *Table[T]) after(i int) int { return (i + 1) & (len(t.slots) - 1) }
+
 func (t *Table[T]) grow() {
-	t.slots = make([]slot, max(minSlots, 2*len(t.slots)))
-	for number := range t.Len() {
-		hash := t.rows.At(number).hash
-		*t.slot(hash) = slot{uint32(number + 1), tagOf(hash)}
+	old := t.slots
+	t.slots = make([]slot, max(minSlots, 2*len(old)))
+	for _, s := range old {
+		if s.number == 0 {
+			continue
+		}
+		i := t.home(s.tag)
+		for t.slots[i].number != 0 {
+			i = t.after(i)
+		}
+		t.slots[i] = s
 	}
 }
