@@ -25,10 +25,32 @@ func compareLeases(p pair) (outcome, error) {
 		return ttls
 	}
 	first, second := ttlsOf(p.a), ttlsOf(p.b)
-	return compareTables(p, func(t *Tables) Table { return t.Leases }, func(key Sum, a, b RowDigest) outcome {
+	byRow := compareTables(p, func(t *Tables) Table { return t.Leases }, func(key Sum, a, b RowDigest) outcome {
+		if p.mayRemove(key) { // to grant a lease that exists changes nothing
+			return outcome{}
+		}
 		atSomeTime, atPresent := first.MayBeRaised(second, key)
 		return compareTTLs(a, b, atSomeTime, atPresent)
-	}), nil
+	})
+	if name := cmp.Or(lacksRevoked(p.a, p.b), lacksRevoked(p.b, p.a)); name != "" && byRow.difference == "" {
+		return outcome{difference: "the one that lags lacks " + name.String() + ", with which the other has since put a key"}, nil
+	}
+	return byRow, nil
+}
+
+// lacksRevoked returns a lease that one member will need as it catches up with another, or "". It would refuse that put.
+func lacksRevoked(lagging, ahead *View) rowName {
+	ours, theirs := lagging.tables(), ahead.tables()
+	if ours == nil || theirs == nil || theirs.Since > ours.Earliest {
+		return ""
+	}
+	for _, key := range slices.Sorted(maps.Keys(theirs.Revoked)) {
+		lease := theirs.Revoked[key]
+		if _, has := ours.Leases[key]; !has && lease.Revision > value(lagging.Revision) && lease.Granted <= ours.Earliest {
+			return cmp.Or(lease.name, "a lease")
+		}
+	}
+	return ""
 }
 
 func compareAlarms(p pair) (outcome, error) {
@@ -39,7 +61,7 @@ func compareAlarms(p pair) (outcome, error) {
 func compareAuth(p pair, all []*View) outcome {
 	byRow := compareTables(p, func(t *Tables) Table { return t.Auth }, func(key Sum, a, b RowDigest) outcome {
 		switch sameSum, sameSalt := a.Sum == b.Sum, a.Salt == b.Salt; {
-		case sameSum && sameSalt:
+		case sameSum && sameSalt, p.mayChange(key):
 			return outcome{}
 		case sameSum || sameSalt || a.Salt == 0 || b.Salt == 0:
 			return outcome{difference: "in " + nameOf(a, b)}
@@ -52,7 +74,27 @@ func compareAuth(p pair, all []*View) outcome {
 	return byRow
 }
 
-// compareTables holds two members to the rows that no entry between their indexes is about.
+// mayChange reports whether an entry that only one of the members may have applied is about a row.
+func (p pair) mayChange(key Sum) bool {
+	a, b := p.a.tables(), p.b.tables()
+	return max(a.Changes[key], b.Changes[key]) > min(a.Earliest, b.Earliest)
+}
+
+// mayRemove reports whether such an entry removes a lease, a user or a role.
+func (p pair) mayRemove(key Sum) bool {
+	a, b := p.a.tables(), p.b.tables()
+	if a.Removals == nil || b.Removals == nil {
+		return p.mayChange(key)
+	}
+	return max(a.Removals[key], b.Removals[key]) > min(a.Earliest, b.Earliest)
+}
+
+// mayAdd reports whether such an entry can have made a row that only one member has. A password comes with its user.
+func (p pair) mayAdd(key Sum, row RowDigest) bool {
+	return p.mayChange(key) || (row.SaltedBy != "" && slices.ContainsFunc(row.Owners, p.mayChange))
+}
+
+// compareTables holds two members to the rows, but for what the entries between their indexes can have done.
 func compareTables(p pair, table func(*Tables) Table, compareRow rowComparer) outcome {
 	a, b := p.a.tables(), p.b.tables()
 	switch {
@@ -63,21 +105,18 @@ func compareTables(p pair, table func(*Tables) Table, compareRow rowComparer) ou
 	case !a.bridges(b) && !b.bridges(a):
 		return outcome{unknown: "the entries between their indexes are no longer at hand", remedy: letItRun}
 	}
-	earliest := min(a.Earliest, b.Earliest)
-	hasChanged := func(key Sum) bool { return max(a.Changes[key], b.Changes[key]) > earliest }
-	both := Table{}
-	maps.Copy(both, table(a))
-	maps.Copy(both, table(b))
+	both := union(table(a), table(b))
 	var result outcome
 	differing := 0
 	for _, key := range slices.Sorted(maps.Keys(both)) {
-		if hasChanged(key) || slices.ContainsFunc(both[key].Owners, hasChanged) {
+		if slices.ContainsFunc(both[key].Owners, p.mayRemove) {
 			continue
 		}
 		rowA, inA := table(a)[key]
 		rowB, inB := table(b)[key]
 		var o outcome
 		switch {
+		case inA != inB && p.mayAdd(key, both[key]):
 		case !inA:
 			o.difference = "only the second has " + nameOf(rowA, rowB)
 		case !inB:
@@ -98,11 +137,18 @@ func compareTables(p pair, table func(*Tables) Table, compareRow rowComparer) ou
 	return result
 }
 
+func union(a, b Table) Table {
+	both := Table{}
+	maps.Copy(both, a)
+	maps.Copy(both, b)
+	return both
+}
+
 // isSettled reports whether no entry that only one of the members has applied is about a row.
 // Nor may the last of the others be, as a kill can leave that half stored.
 func (p pair) isSettled(name rowName) bool {
 	a, b := p.a.tables(), p.b.tables()
-	if a == nil || b == nil || a.Earliest != a.Latest || b.Earliest != b.Latest {
+	if a == nil || b == nil {
 		return false
 	}
 	return (a.bridges(b) || b.bridges(a)) && max(a.Changes[name.hash()], b.Changes[name.hash()]) < min(a.Earliest, b.Earliest)
@@ -202,6 +248,8 @@ func differenceByAuthRevision(p pair) string {
 	case a == nil || b == nil:
 	case a.At != b.At && p.isSettled(authRevisionRow) && p.a.tables().hasAuthOn(): // the higher one refuses what the other applies
 		return fmt.Sprintf("one is at auth revision %d and the other at %d, and no entry between them changes that", a.At, b.At)
+	case p.countsAuthApart(): // so it will be once both have caught up
+		return fmt.Sprintf("one is at auth revision %d and the other at %d, and the entries between them do not lead from one to the other", a.At, b.At)
 	case a.Sum == b.Sum:
 	case a.At == b.At:
 		return fmt.Sprintf("at auth revision %d", a.At)
@@ -210,6 +258,33 @@ func differenceByAuthRevision(p pair) string {
 			a.At, value(p.a.ConsistentIndex), b.At, value(p.b.ConsistentIndex))
 	}
 	return ""
+}
+
+// countsAuthApart reports auth revisions that lag cannot explain. Each row that an entry adds or removes takes one, and no entry takes two.
+func (p pair) countsAuthApart() bool {
+	earlier, later := p.a, p.b
+	if value(earlier.tables()).Latest > value(later.tables()).Latest {
+		earlier, later = later, earlier
+	}
+	from, to := earlier.tables(), later.tables()
+	if from == nil || to == nil || to.Removals == nil || to.Since > min(from.Earliest, to.Earliest) || (!from.hasAuthOn() && !to.hasAuthOn()) {
+		return false
+	}
+	first, _ := slices.BinarySearch(to.AuthChanges, min(from.Earliest, to.Earliest))
+	least, most := 0, len(to.AuthChanges)-first
+	for key, row := range union(from.Auth, to.Auth) {
+		_, before := from.Auth[key]
+		_, after := to.Auth[key]
+		takesNone := key == authSwitchRow.hash() || row.SaltedBy != "" || slices.ContainsFunc(row.Owners, p.mayRemove)
+		if before != after && p.mayChange(key) && !takesNone {
+			least++
+		}
+	}
+	raised := int(max(later.Digests.Auth.At, 1) - max(earlier.Digests.Auth.At, 1))
+	if mayBeEitherWay := from.Latest >= to.Earliest; mayBeEitherWay {
+		raised = max(raised, -raised)
+	}
+	return raised < least || raised > most
 }
 
 // listed compares the running members that were asked for a listing.

@@ -2,15 +2,10 @@ package cluster
 
 import (
 	"bytes"
-	"encoding/base64"
 	"errors"
 	"fmt"
-	"strings"
-
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/wire"
@@ -33,8 +28,8 @@ const (
 // other row must be the same in both members.
 //
 // For example, A has applied entry 40 and B entry 50, and entry 45 revokes lease 7. That
-// only A has lease 7 is lag. That only A has lease 8 is divergence. An entry that etcd
-// rejected also excuses its row, until both members are past that entry.
+// only A has lease 7 is lag. That only A has lease 8 is divergence. An entry excuses only
+// what it can do: to add a role again leaves the role's permissions as they were.
 //
 // Users and roles are cut into rows that one entry sets as a whole, such as one
 // permission. A new grant to a role thus hides no difference in its other grants.
@@ -51,6 +46,22 @@ type Tables struct {
 	// Changes has the last entry about each row, of those after Since and up to Latest.
 	Changes map[Sum]uint64 `json:"changes"`
 	Since   uint64         `json:"since"`
+	// Removals has the last that revokes each lease, or deletes each user or role. Where it is nil, any of the Changes may.
+	Removals map[Sum]uint64 `json:"removals"`
+	// AuthChanges are those that may raise the auth revision. They are listed if Removals are.
+	AuthChanges []uint64 `json:"auth_changes,omitempty"`
+	// Revoked has the leases among the Removals that some key has had.
+	Revoked map[Sum]RevokedLease `json:"revoked,omitempty"`
+}
+
+// RevokedLease shows when a lease was there, though its row is gone.
+type RevokedLease struct {
+	// Granted is the last entry that grants it, or 0.
+	Granted uint64 `json:"granted,omitempty"`
+	// Revision is the last at which a key was put with it.
+	Revision int64 `json:"revision"`
+
+	name rowName
 }
 
 // Table has rows by the hash of their name.
@@ -130,14 +141,14 @@ func (d *Digests) addTables(m *datadir.Member, othersApplied uint64) error {
 	}
 	t := &Tables{
 		Earliest: backend.ConsistentIndex, Latest: backend.ConsistentIndex,
-		Leases: Table{}, Auth: Table{}, Alarms: Table{}, Changes: map[Sum]uint64{},
+		Leases: Table{}, Auth: Table{}, Alarms: Table{}, Changes: map[Sum]uint64{}, Removals: map[Sum]uint64{}, Revoked: map[Sum]RevokedLease{},
 	}
 	indexIsExact := backend.ClusterVersion.AtLeast(release.V(5, 0)) && m.LastRelease().AtLeast(release.V(5, 0))
 	if !indexIsExact {
 		t.Latest = max(t.Latest, m.Log.Last())
 	}
 	d.Tables = t
-	passwords, err := t.readLog(m, min(othersApplied, t.Earliest-min(t.Earliest, changesSpan)))
+	history, err := t.readLog(m, min(othersApplied, t.Earliest-min(t.Earliest, changesSpan)))
 	if err != nil {
 		return err
 	}
@@ -150,8 +161,21 @@ func (d *Digests) addTables(m *datadir.Member, othersApplied uint64) error {
 	return errors.Join(
 		eachRow(backend.DB, snapdb.LeaseBucket, t.addLease),
 		eachRow(backend.DB, snapdb.AuthRolesBucket, t.addRole),
-		eachRow(backend.DB, snapdb.AuthUsersBucket, func(item *snapdb.Item) { t.addUser(item, passwords) }),
+		eachRow(backend.DB, snapdb.AuthUsersBucket, func(item *snapdb.Item) { t.addUser(item, history) }),
+		t.addRevoked(backend.DB, history),
 	)
+}
+
+func (t *Tables) addRevoked(db *snapdb.DB, history *rowHistory) error {
+	if len(history.revoked) == 0 {
+		return nil
+	}
+	return eachRecord(db, func(kv *snapdb.KeyValue) {
+		if kv.Lease != 0 && history.revoked[kv.Lease] {
+			name := leaseRow(kv.Lease)
+			t.Revoked[name.hash()] = RevokedLease{history.granted[kv.Lease], kv.Main, name}
+		}
+	})
 }
 
 func (t *Tables) addLease(item *snapdb.Item) {
@@ -167,7 +191,7 @@ func (t *Tables) addRole(item *snapdb.Item) {
 	}
 }
 
-func (t *Tables) addUser(item *snapdb.Item, passwords loggedPasswords) {
+func (t *Tables) addUser(item *snapdb.Item, history *rowHistory) {
 	user, _ := snapdb.DecodeUser(item)
 	t.Auth.add(userRow(user.Name), RowDigest{})
 	for _, role := range user.Roles {
@@ -183,100 +207,9 @@ func (t *Tables) addUser(item *snapdb.Item, passwords loggedPasswords) {
 		}
 	}
 	// A client can store any bytes as a hash. Those could be guessed, and no password matches them.
-	var row RowDigest
+	row := RowDigest{SaltedBy: history.saltedBy(user.Name, stored)}
 	if len(stored) == bcryptLength && bytes.HasPrefix(stored, []byte("$")) {
-		row = RowDigest{Salt: hashOf(stored[:bcryptSaltEnd]), Sum: hashOf(stored[bcryptSaltEnd:]), SaltedBy: passwords.saltedBy(user.Name, stored)}
+		row.Salt, row.Sum = hashOf(stored[:bcryptSaltEnd]), hashOf(stored[bcryptSaltEnd:])
 	}
 	t.Auth.add(passwordRow(user.Name), row, userRow(user.Name))
-}
-
-// loggedPasswords has the hash in the last entry that gives each user a password. It is "" for an entry of 3.4.
-type loggedPasswords map[string]string
-
-func (l loggedPasswords) note(request *etcdserverpb.InternalRaftRequest) {
-	if add := request.GetAuthUserAdd(); add != nil {
-		l[add.GetName()] = add.GetHashedPassword()
-	}
-	if change := request.GetAuthUserChangePassword(); change != nil {
-		l[change.GetName()] = change.GetHashedPassword()
-	}
-}
-
-func (l loggedPasswords) saltedBy(user string, stored []byte) SaltedBy {
-	switch logged, isLogged := l[user]; {
-	case isLogged && logged == "":
-		return SaltedByMember
-	case logged == base64.StdEncoding.EncodeToString(stored):
-		return SaltedByProposer
-	}
-	return ""
-}
-
-// readLog fills Changes from the entries after an index, as far as the log has them.
-func (t *Tables) readLog(m *datadir.Member, after uint64) (loggedPasswords, error) {
-	passwords := loggedPasswords{}
-	first := m.Log.UnbrokenFrom(t.Latest)
-	t.Since = max(first, after)
-	var e entries.Entry
-	for raw, err := range m.Log.Entries(first+1, t.Latest) {
-		if err != nil {
-			return nil, err
-		}
-		e.Decode(raw)
-		if e.Kind == entries.Put || e.Kind == entries.Txn || e.Kind == entries.DeleteRange { // the bulk of a log
-			continue
-		}
-		if e.Kind == entries.Unknown || e.InvalidUTF8 { // it could be about any row
-			t.Since = max(t.Since, e.Index)
-		}
-		request := e.Request()
-		passwords.note(request)
-		names := []rowName{rowChangedBy(request)}
-		if e.Kind == entries.Compaction {
-			names[0] = markRow
-		} else if names[0] != "" && strings.HasPrefix(string(e.Kind), "auth_") {
-			names = append(names, authRevisionRow)
-		}
-		for _, name := range names {
-			if name != "" && e.Index > t.Since {
-				t.Changes[name.hash()] = e.Index
-			}
-		}
-	}
-	return passwords, nil
-}
-
-// rowChangedBy returns the row that a request changes if etcd accepts it, or "".
-func rowChangedBy(r *etcdserverpb.InternalRaftRequest) rowName {
-	switch {
-	case r.GetLeaseGrant() != nil:
-		return leaseRow(r.GetLeaseGrant().GetID())
-	case r.GetLeaseRevoke() != nil:
-		return leaseRow(r.GetLeaseRevoke().GetID())
-	case r.GetAlarm().GetAction() != etcdserverpb.AlarmRequest_GET:
-		return alarmRow(snapdb.Alarm{Member: snapdb.ID(r.GetAlarm().GetMemberID()), Type: r.GetAlarm().GetAlarm().String()})
-	case r.GetAuthEnable() != nil, r.GetAuthDisable() != nil:
-		return authSwitchRow
-	case r.GetAuthUserAdd() != nil:
-		return userRow(r.GetAuthUserAdd().GetName())
-	case r.GetAuthUserDelete() != nil:
-		return userRow(r.GetAuthUserDelete().GetName())
-	case r.GetAuthUserChangePassword() != nil:
-		return passwordRow(r.GetAuthUserChangePassword().GetName())
-	case r.GetAuthUserGrantRole() != nil:
-		return grantRow(r.GetAuthUserGrantRole().GetUser(), r.GetAuthUserGrantRole().GetRole())
-	case r.GetAuthUserRevokeRole() != nil:
-		return grantRow(r.GetAuthUserRevokeRole().GetName(), r.GetAuthUserRevokeRole().GetRole())
-	case r.GetAuthRoleAdd() != nil:
-		return roleRow(r.GetAuthRoleAdd().GetName())
-	case r.GetAuthRoleDelete() != nil:
-		return roleRow(r.GetAuthRoleDelete().GetRole())
-	case r.GetAuthRoleGrantPermission() != nil:
-		grant := r.GetAuthRoleGrantPermission()
-		return permissionRow(grant.GetName(), grant.GetPerm().GetKey(), grant.GetPerm().GetRangeEnd())
-	case r.GetAuthRoleRevokePermission() != nil:
-		revoke := r.GetAuthRoleRevokePermission()
-		return permissionRow(revoke.GetRole(), revoke.GetKey(), revoke.GetRangeEnd())
-	}
-	return ""
 }

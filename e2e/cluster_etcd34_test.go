@@ -43,3 +43,21 @@ func TestEtcd34ClusterThatIsIdleSinceACompaction(t *testing.T) {
 	t.Parallel()
 	requireIdleClusterOK(t, etcdtest.V34)
 }
+
+func TestEtcd34LagHidesNoDifference(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"a lease that is used and revoked", "a permission of a role that is added in vain"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			differencesHiddenByLag()[name].require(t, etcdtest.V34)
+		})
+	}
+}
+
+// Each member of 3.4 salts a password itself, so only the auth revision shows that one has an old one.
+func TestEtcd34MemberWithAnOldPasswordHasDiverged(t *testing.T) {
+	t.Parallel()
+	h := hiddenByLag{before: addBob, between: changeBobsPassword, meanwhile: func(m *etcdtest.Member) { m.Grant(lockLease) }}
+	requireAgree(t, h.run(t, etcdtest.V34, false).Members...)
+	judgeCluster(t, exitProblem, dirsOf(h.run(t, etcdtest.V34, true).Members...)).finds(cluster.AuthDiverges, "auth revision")
+}

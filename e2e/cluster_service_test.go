@@ -162,4 +162,9 @@ func requireIdleClusterOK(t *testing.T, release etcdtest.Release) {
 	m.Compact()
 	catchUp(c.Members...)
 	judgeCluster(t, exitFine, urlsOf(c.Members...), untilSettled)
+	// Now only one has the hash that it made as it compacted.
+	c.Members[1].Stop()
+	c.Members[1].Start(release)
+	catchUp(c.Members...)
+	judgeCluster(t, exitFine, urlsOf(c.Members...), untilSettled)
 }

@@ -9,9 +9,8 @@ import (
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
-// runRestoredApart restores each of three members with its own arguments to etcdutl 3.5, and runs
-// them on a release. It calls work, if that is not nil, and returns purged copies of their files.
-func runRestoredApart(t *testing.T, release etcdtest.Release, arguments [3][]string, work func(first, third *etcdtest.Member)) (dirs []string) {
+// restoreApart restores each of three members with its own arguments to etcdutl 3.5.
+func restoreApart(t *testing.T, arguments [3][]string) *etcdtest.Cluster {
 	c := etcdtest.New(t, 3)
 	var peers []string
 	for _, m := range c.Members {
@@ -24,6 +23,12 @@ func runRestoredApart(t *testing.T, release etcdtest.Release, arguments [3][]str
 			"--initial-cluster", strings.Join(peers, ","), "--initial-advertise-peer-urls", m.PeerURL,
 		}, arguments[i]...)...)
 	}
+	return c
+}
+
+// runRestoredApart runs such members on a release. It calls work, if that is not nil, and returns purged copies of their files.
+func runRestoredApart(t *testing.T, release etcdtest.Release, arguments [3][]string, work func(first, third *etcdtest.Member)) (dirs []string) {
+	c := restoreApart(t, arguments)
 	c.Start(release, frequentSnapshots)
 	kept := purgeableHere(c.Members[0])
 	catchUp(c.Members...)

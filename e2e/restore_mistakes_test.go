@@ -218,3 +218,22 @@ func TestRestoreTakesEarlierArchivesOnlyAsEvidence(t *testing.T) {
 		t.Errorf("want the %d keys of the later backup, but got %d", len(want), len(got))
 	}
 }
+
+func TestRestoreDoesNotTakeTheOlderOfTwoBackupsAtOneRevision(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m, folder := c.Members[0], t.TempDir()
+	m.Fill("/old/", 40, 10)
+	monday, tuesday := filepath.Join(folder, "monday.db"), filepath.Join(folder, "tuesday.db")
+	m.SaveBackup(monday)
+	m.Stop()
+	must(t, os.RemoveAll(m.Dir))
+	etcdtest.V36.Etcdutl(t, "snapshot", "restore", monday, "--data-dir", m.Dir, "--name", m.Name, "--initial-cluster-token", c.Token(),
+		"--initial-cluster", m.Name+"="+m.PeerURL, "--initial-advertise-peer-urls", m.PeerURL)
+	m.Start(etcdtest.V36)
+	addPlainBob(m)
+	m.SaveBackup(tuesday)
+	m.Stop()
+	requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, restoreArgs(c.Members, "--from", folder)...), tuesday+" is later than "+monday)
+	mustExit(t, exitFine, restoreArgs(c.Members, "--from", tuesday)...)
+}

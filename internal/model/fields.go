@@ -10,7 +10,11 @@ import (
 
 // Field is a part of a user or a role that one entry sets as a whole, such as one permission.
 // The zero value stands for any part.
-type Field struct{ fact fact }
+type Field struct {
+	fact fact
+	// isOfOneCopy is set if the other copy lacks the whole row.
+	isOfOneCopy bool
+}
 
 // DifferingFields returns the parts in which two copies of a small row differ. A copy is nil if the row is absent.
 // A row that has no parts, or differs in none of them, gives the zero Field.
@@ -20,7 +24,7 @@ func DifferingFields(bucket snapdb.Bucket, key string, a, b []byte) (fields []Fi
 	maps.Copy(both, inB)
 	for f := range both {
 		if inA[f] != inB[f] {
-			fields = append(fields, Field{f})
+			fields = append(fields, Field{f, a == nil || b == nil})
 		}
 	}
 	if len(fields) == 0 {
@@ -53,6 +57,10 @@ func (f Field) MayBeChangedBy(r *etcdserverpb.InternalRaftRequest) bool {
 		return true
 	case f.fact == authEnabled:
 		return r.GetAuthEnable() != nil || r.GetAuthDisable() != nil
+	case r.GetAuthUserAdd() != nil, r.GetAuthRoleAdd() != nil: // etcd refuses to add what exists, and adds it with no rights
+		if !f.isOfOneCopy || f.fact.aspect == permission || f.fact.aspect == membership {
+			return false
+		}
 	}
 	c := newEdits()
 	c.addEdit(r)

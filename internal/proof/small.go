@@ -93,7 +93,7 @@ func (c *checker) checkSmallBuckets() error {
 		c.Add(Loss{Kind: StateUnknown, Detail: strings.Join(unknown, ", ")})
 	}
 	c.checkAuthRevision()
-	err = cmp.Or(c.checkAccounts(), c.checkLogins(), c.checkAnonymous(), c.checkLoggedUsers())
+	err = cmp.Or(c.checkAccounts(), c.checkLogins(), c.checkAnonymous(), c.checkLoggedUsers(), c.checkLaterSources())
 	c.reportDenial()
 	return err
 }

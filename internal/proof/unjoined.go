@@ -57,10 +57,16 @@ func (c *checker) mayDifferFromOrigin(part rowPart) bool {
 	return part.Bucket == snapdb.AlarmBucket || c.Logged.mayChangePart(part, 0, WholeLog)
 }
 
+// isBridgedBy reports a source that is further on, and whose own log has every entry from the db's on.
+func (c *checker) isBridgedBy(s *Source) bool {
+	own, other := c.DB.ConsistentIndex, s.Backend.ConsistentIndex
+	return s.sharesLog && other > own && s.log.Reach(own) >= other
+}
+
 // mayDifferFrom excuses all but what must be the same in a source and in the db.
 func (c *checker) mayDifferFrom(s *Source) (excuse, error) {
 	own, other := c.DB.ConsistentIndex, s.Backend.ConsistentIndex
-	if isBridged := s.sharesLog && other > own && s.log.Reach(own) >= other; isBridged {
+	if c.isBridgedBy(s) {
 		last := other
 		if model.RowsRunAhead(c.Member, s.Backend) {
 			last = WholeLog

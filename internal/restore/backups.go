@@ -25,7 +25,7 @@ const copyingTime = time.Minute
 type backup struct {
 	path                string
 	compacted, revision int64
-	index               uint64
+	index, authRevision uint64
 	isPacked            bool
 	members             []snapdb.Member
 	// span is that of its Leases, or is zero. taken is the end of that, or else the file's time.
@@ -131,7 +131,10 @@ func readBackup(ctx context.Context, path string, options datadir.Options) (back
 	if db.DB == nil || len(db.Roster.List()) == 0 {
 		return backup{}, errors.New(path + " has no readable db")
 	}
-	b := backup{path: path, compacted: db.Compacted(), revision: db.Revision, index: db.ConsistentIndex, isPacked: m.Archived(), members: db.Roster.List(), taken: fileTime(path)}
+	b := backup{
+		path: path, compacted: db.Compacted(), revision: db.Revision, index: db.ConsistentIndex, authRevision: db.AuthRevision,
+		isPacked: m.Archived(), members: db.Roster.List(), taken: fileTime(path),
+	}
 	if b.span, err = survey.Span(m); !b.span.IsZero() {
 		b.taken = b.span.Latest
 	}
@@ -159,11 +162,14 @@ func (r *restore) ofOneHistory(backups []backup) ([]backup, error) {
 	}
 	for i, b := range backups[1:] {
 		higher := backups[i]
+		isLater := b.taken.Sub(higher.taken) > copyingTime
 		switch {
 		case !sharesMemberWith(higher.members)(b):
 			return nil, refusal.New(refusal.SourceUnclear, "nothing was changed, as %s and %s have no member in common, and may be of two clusters", higher.path, b.path)
-		case b.revision < higher.revision && b.taken.Sub(higher.taken) > copyingTime:
+		case b.revision < higher.revision && isLater:
 			return nil, refusal.New(refusal.SourceUnclear, "nothing was changed, as %s is later than %s, yet has a lower revision, as after a restore", b.path, higher.path)
+		case b.revision == higher.revision && b.index < higher.index && (isLater || b.authRevision > max(higher.authRevision, 1)):
+			return nil, refusal.New(refusal.SourceUnclear, "nothing was changed, as %s is later than %s, yet has a lower index, as after a restore", b.path, higher.path)
 		}
 	}
 	return backups, nil

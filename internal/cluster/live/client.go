@@ -183,13 +183,19 @@ func (c *client) revisionAfter(ctx context.Context, index uint64) (_ cluster.Rea
 func (c *client) hash(ctx context.Context, revision int64) (keys.Hash, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*c.access.Timeout)
 	defer cancel()
-	response, err := c.maintenance.HashKV(ctx, c.url, revision)
-	// 3.4 refuses the revision that it has compacted to, unless it is asked for its newest.
-	if errors.Is(err, rpctypes.ErrCompacted) {
-		newest, newestErr := c.maintenance.HashKV(ctx, c.url, 0)
-		if newestErr == nil && newest.Header.GetRevision() == revision {
-			response, err = newest, nil
-		}
+	status, err := c.maintenance.Status(ctx, c.url)
+	if err != nil {
+		return keys.Hash{}, err
+	}
+	// A member that is idle since a compaction is asked for its newest revision, and not by number. 3.4 refuses
+	// that number. Later releases answer from a cache, but only between the compaction's end and a restart.
+	asked := revision
+	if status.Header.GetRevision() == revision {
+		asked = 0
+	}
+	response, err := c.maintenance.HashKV(ctx, c.url, asked)
+	if err == nil && asked == 0 && response.Header.GetRevision() != revision {
+		response, err = c.maintenance.HashKV(ctx, c.url, revision)
 	}
 	if err != nil {
 		return keys.Hash{}, err

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/cluster"
+	"github.com/etcdmend/etcdmend/internal/release"
 )
 
 // A running member lists its leases, users and roles only as they are now, and they may be changing.
@@ -72,7 +73,15 @@ func (p *Poller) level(ctx context.Context, views []*cluster.View) bool {
 func (p *Poller) addListings(ctx context.Context, views []*cluster.View) {
 	leases, accounts := p.list(ctx, views, (*client).leases), make([]*cluster.Listing, len(views))
 	if p.hasLogin {
-		accounts = p.list(ctx, views, (*client).accounts)
+		// A member of 3.4 dies on the entry that asks for the auth revision.
+		mayHave34 := slices.ContainsFunc(views, func(v *cluster.View) bool { return v.Live != nil && !v.ClusterVersion.AtLeast(release.V(5, 0)) })
+		accounts = p.list(ctx, views, func(c *client, ctx context.Context) (cluster.Rows, error) {
+			rows, err := c.accounts(ctx)
+			if err != nil || mayHave34 {
+				return rows, err
+			}
+			return c.withAuthRevision(ctx, rows)
+		})
 	}
 	for i, v := range views {
 		if v.Live != nil {
@@ -89,6 +98,18 @@ func (c *client) leases(ctx context.Context) (cluster.Rows, error) {
 	rows := cluster.Rows{}
 	for _, lease := range list.Leases {
 		rows[fmt.Sprintf("lease %016x", uint64(lease.ID))] = true
+	}
+	return rows, nil
+}
+
+// withAuthRevision adds that if auth is on. The member with the higher one then refuses writes that the others apply.
+func (c *client) withAuthRevision(ctx context.Context, rows cluster.Rows) (cluster.Rows, error) {
+	status, err := c.etcd.AuthStatus(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if status.Enabled {
+		rows[fmt.Sprintf("auth on, at auth revision %d", status.AuthRevision)] = true
 	}
 	return rows, nil
 }
