@@ -25,32 +25,13 @@ func compareLeases(p pair) (outcome, error) {
 		return ttls
 	}
 	first, second := ttlsOf(p.a), ttlsOf(p.b)
-	byRow := compareTables(p, func(t *Tables) Table { return t.Leases }, func(key Sum, a, b RowDigest) outcome {
+	return compareTables(p, func(t *Tables) Table { return t.Leases }, func(key Sum, a, b RowDigest) outcome {
 		if p.mayRemove(key) { // to grant a lease that exists changes nothing
 			return outcome{}
 		}
 		atSomeTime, atPresent := first.MayBeRaised(second, key)
 		return compareTTLs(a, b, atSomeTime, atPresent)
-	})
-	if name := cmp.Or(lacksRevoked(p.a, p.b), lacksRevoked(p.b, p.a)); name != "" && byRow.difference == "" {
-		return outcome{difference: "the one that lags lacks " + name.String() + ", with which the other has since put a key"}, nil
-	}
-	return byRow, nil
-}
-
-// lacksRevoked returns a lease that one member will need as it catches up with another, or "". It would refuse that put.
-func lacksRevoked(lagging, ahead *View) rowName {
-	ours, theirs := lagging.tables(), ahead.tables()
-	if ours == nil || theirs == nil || theirs.Since > ours.Earliest {
-		return ""
-	}
-	for _, key := range slices.Sorted(maps.Keys(theirs.Revoked)) {
-		lease := theirs.Revoked[key]
-		if _, has := ours.Leases[key]; !has && lease.Revision > value(lagging.Revision) && lease.Granted <= ours.Earliest {
-			return cmp.Or(lease.name, "a lease")
-		}
-	}
-	return ""
+	}), nil
 }
 
 func compareAlarms(p pair) (outcome, error) {
@@ -105,7 +86,9 @@ func compareTables(p pair, table func(*Tables) Table, compareRow rowComparer) ou
 	case !a.bridges(b) && !b.bridges(a):
 		return outcome{unknown: "the entries between their indexes are no longer at hand", remedy: letItRun}
 	}
-	both := union(table(a), table(b))
+	both := Table{}
+	maps.Copy(both, table(a))
+	maps.Copy(both, table(b))
 	var result outcome
 	differing := 0
 	for _, key := range slices.Sorted(maps.Keys(both)) {
@@ -135,13 +118,6 @@ func compareTables(p pair, table func(*Tables) Table, compareRow rowComparer) ou
 		result.difference += ", and they differ in " + text.Count(differing-1, "more row")
 	}
 	return result
-}
-
-func union(a, b Table) Table {
-	both := Table{}
-	maps.Copy(both, a)
-	maps.Copy(both, b)
-	return both
 }
 
 // isSettled reports whether no entry that only one of the members has applied is about a row.
@@ -248,8 +224,6 @@ func differenceByAuthRevision(p pair) string {
 	case a == nil || b == nil:
 	case a.At != b.At && p.isSettled(authRevisionRow) && p.a.tables().hasAuthOn(): // the higher one refuses what the other applies
 		return fmt.Sprintf("one is at auth revision %d and the other at %d, and no entry between them changes that", a.At, b.At)
-	case p.countsAuthApart(): // so it will be once both have caught up
-		return fmt.Sprintf("one is at auth revision %d and the other at %d, and the entries between them do not lead from one to the other", a.At, b.At)
 	case a.Sum == b.Sum:
 	case a.At == b.At:
 		return fmt.Sprintf("at auth revision %d", a.At)
@@ -258,33 +232,6 @@ func differenceByAuthRevision(p pair) string {
 			a.At, value(p.a.ConsistentIndex), b.At, value(p.b.ConsistentIndex))
 	}
 	return ""
-}
-
-// countsAuthApart reports auth revisions that lag cannot explain. Each row that an entry adds or removes takes one, and no entry takes two.
-func (p pair) countsAuthApart() bool {
-	earlier, later := p.a, p.b
-	if value(earlier.tables()).Latest > value(later.tables()).Latest {
-		earlier, later = later, earlier
-	}
-	from, to := earlier.tables(), later.tables()
-	if from == nil || to == nil || to.Removals == nil || to.Since > min(from.Earliest, to.Earliest) || (!from.hasAuthOn() && !to.hasAuthOn()) {
-		return false
-	}
-	first, _ := slices.BinarySearch(to.AuthChanges, min(from.Earliest, to.Earliest))
-	least, most := 0, len(to.AuthChanges)-first
-	for key, row := range union(from.Auth, to.Auth) {
-		_, before := from.Auth[key]
-		_, after := to.Auth[key]
-		takesNone := key == authSwitchRow.hash() || row.SaltedBy != "" || slices.ContainsFunc(row.Owners, p.mayRemove)
-		if before != after && p.mayChange(key) && !takesNone {
-			least++
-		}
-	}
-	raised := int(max(later.Digests.Auth.At, 1) - max(earlier.Digests.Auth.At, 1))
-	if mayBeEitherWay := from.Latest >= to.Earliest; mayBeEitherWay {
-		raised = max(raised, -raised)
-	}
-	return raised < least || raised > most
 }
 
 // listed compares the running members that were asked for a listing.

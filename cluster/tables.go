@@ -48,20 +48,6 @@ type Tables struct {
 	Since   uint64         `json:"since"`
 	// Removals has the last that revokes each lease, or deletes each user or role. Where it is nil, any of the Changes may.
 	Removals map[Sum]uint64 `json:"removals"`
-	// AuthChanges are those that may raise the auth revision. They are listed if Removals are.
-	AuthChanges []uint64 `json:"auth_changes,omitempty"`
-	// Revoked has the leases among the Removals that some key has had.
-	Revoked map[Sum]RevokedLease `json:"revoked,omitempty"`
-}
-
-// RevokedLease shows when a lease was there, though its row is gone.
-type RevokedLease struct {
-	// Granted is the last entry that grants it, or 0.
-	Granted uint64 `json:"granted,omitempty"`
-	// Revision is the last at which a key was put with it.
-	Revision int64 `json:"revision"`
-
-	name rowName
 }
 
 // Table has rows by the hash of their name.
@@ -97,9 +83,12 @@ type rowName string
 
 const (
 	authSwitchRow rowName = "the switch that turns auth on"
-	// These two are only in the Changes. A report has their values elsewhere.
+	// The rest are only in the Changes. A report has the values of these two elsewhere.
 	authRevisionRow rowName = "the auth revision"
 	markRow         rowName = "the compaction mark"
+	// anyAlarmRow is for each entry about an alarm, and usedLeaseRow for a put with a lease that a later entry grants or revokes.
+	anyAlarmRow  rowName = "any alarm"
+	usedLeaseRow rowName = "a lease that was used"
 )
 
 func leaseRow(id int64) rowName       { return rowName(fmt.Sprintf("lease %016x", uint64(id))) }
@@ -141,14 +130,14 @@ func (d *Digests) addTables(m *datadir.Member, othersApplied uint64) error {
 	}
 	t := &Tables{
 		Earliest: backend.ConsistentIndex, Latest: backend.ConsistentIndex,
-		Leases: Table{}, Auth: Table{}, Alarms: Table{}, Changes: map[Sum]uint64{}, Removals: map[Sum]uint64{}, Revoked: map[Sum]RevokedLease{},
+		Leases: Table{}, Auth: Table{}, Alarms: Table{}, Changes: map[Sum]uint64{}, Removals: map[Sum]uint64{},
 	}
 	indexIsExact := backend.ClusterVersion.AtLeast(release.V(5, 0)) && m.LastRelease().AtLeast(release.V(5, 0))
 	if !indexIsExact {
 		t.Latest = max(t.Latest, m.Log.Last())
 	}
 	d.Tables = t
-	history, err := t.readLog(m, min(othersApplied, t.Earliest-min(t.Earliest, changesSpan)))
+	passwords, err := t.readLog(m, min(othersApplied, t.Earliest-min(t.Earliest, changesSpan)))
 	if err != nil {
 		return err
 	}
@@ -161,21 +150,8 @@ func (d *Digests) addTables(m *datadir.Member, othersApplied uint64) error {
 	return errors.Join(
 		eachRow(backend.DB, snapdb.LeaseBucket, t.addLease),
 		eachRow(backend.DB, snapdb.AuthRolesBucket, t.addRole),
-		eachRow(backend.DB, snapdb.AuthUsersBucket, func(item *snapdb.Item) { t.addUser(item, history) }),
-		t.addRevoked(backend.DB, history),
+		eachRow(backend.DB, snapdb.AuthUsersBucket, func(item *snapdb.Item) { t.addUser(item, passwords) }),
 	)
-}
-
-func (t *Tables) addRevoked(db *snapdb.DB, history *rowHistory) error {
-	if len(history.revoked) == 0 {
-		return nil
-	}
-	return eachRecord(db, func(kv *snapdb.KeyValue) {
-		if kv.Lease != 0 && history.revoked[kv.Lease] {
-			name := leaseRow(kv.Lease)
-			t.Revoked[name.hash()] = RevokedLease{history.granted[kv.Lease], kv.Main, name}
-		}
-	})
 }
 
 func (t *Tables) addLease(item *snapdb.Item) {
@@ -191,7 +167,7 @@ func (t *Tables) addRole(item *snapdb.Item) {
 	}
 }
 
-func (t *Tables) addUser(item *snapdb.Item, history *rowHistory) {
+func (t *Tables) addUser(item *snapdb.Item, passwords loggedPasswords) {
 	user, _ := snapdb.DecodeUser(item)
 	t.Auth.add(userRow(user.Name), RowDigest{})
 	for _, role := range user.Roles {
@@ -207,7 +183,7 @@ func (t *Tables) addUser(item *snapdb.Item, history *rowHistory) {
 		}
 	}
 	// A client can store any bytes as a hash. Those could be guessed, and no password matches them.
-	row := RowDigest{SaltedBy: history.saltedBy(user.Name, stored)}
+	row := RowDigest{SaltedBy: passwords.saltedBy(user.Name, stored)}
 	if len(stored) == bcryptLength && bytes.HasPrefix(stored, []byte("$")) {
 		row.Salt, row.Sum = hashOf(stored[:bcryptSaltEnd]), hashOf(stored[bcryptSaltEnd:])
 	}

@@ -9,66 +9,80 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
 
-// rowHistory is what the log adds to the digests of the rows.
-type rowHistory struct {
-	// hashes has those that entries give each user. An entry of 3.4 gives "".
-	hashes map[string][]string
-	// granted has the last grant of each lease, and revoked the leases among the Removals.
-	granted map[int64]uint64
-	revoked map[int64]bool
-}
+// loggedPasswords has the hashes that entries give each user. An entry of 3.4 gives "".
+type loggedPasswords map[string][]string
 
-func (h *rowHistory) note(index uint64, request *etcdserverpb.InternalRaftRequest) {
+func (l loggedPasswords) note(request *etcdserverpb.InternalRaftRequest) {
 	if add := request.GetAuthUserAdd(); add != nil {
-		h.hashes[add.GetName()] = append(h.hashes[add.GetName()], add.GetHashedPassword())
+		l[add.GetName()] = append(l[add.GetName()], add.GetHashedPassword())
 	}
 	if change := request.GetAuthUserChangePassword(); change != nil {
-		h.hashes[change.GetName()] = append(h.hashes[change.GetName()], change.GetHashedPassword())
-	}
-	if grant := request.GetLeaseGrant(); grant != nil {
-		h.granted[grant.GetID()] = index
+		l[change.GetName()] = append(l[change.GetName()], change.GetHashedPassword())
 	}
 }
 
-func (h *rowHistory) saltedBy(user string, stored []byte) SaltedBy {
-	switch logged := h.hashes[user]; {
-	case len(stored) > 0 && slices.Contains(logged, base64.StdEncoding.EncodeToString(stored)):
+func (l loggedPasswords) saltedBy(user string, stored []byte) SaltedBy {
+	switch {
+	case len(stored) > 0 && slices.Contains(l[user], base64.StdEncoding.EncodeToString(stored)):
 		return SaltedByProposer
-	case slices.Contains(logged, ""):
+	case slices.Contains(l[user], ""):
 		return SaltedByMember
 	}
 	return ""
 }
 
 // readLog lists the changes that the entries after an index make, as far as the log has them.
-func (t *Tables) readLog(m *datadir.Member, after uint64) (*rowHistory, error) {
-	history := &rowHistory{hashes: map[string][]string{}, granted: map[int64]uint64{}, revoked: map[int64]bool{}}
+func (t *Tables) readLog(m *datadir.Member, after uint64) (loggedPasswords, error) {
+	passwords, leases := loggedPasswords{}, leaseUses{isLogged: map[int64]bool{}, lastPut: map[int64]uint64{}}
 	first := m.Log.UnbrokenFrom(t.Latest)
 	t.Since = max(first, after)
-	var e entries.Entry
-	for raw, err := range m.Log.Entries(first+1, t.Latest) {
-		if err != nil {
-			return nil, err
-		}
-		e.Decode(raw)
+	err := model.EachEntry(m.Log, first, t.Latest, func(e *entries.Entry) {
 		if e.Kind == entries.Put || e.Kind == entries.Txn || e.Kind == entries.DeleteRange { // the bulk of a log
-			continue
+			if e.Index > t.Since {
+				leases.notePuts(e)
+			}
+			return
 		}
 		if e.Kind == entries.Unknown || e.InvalidUTF8 { // it could be about any row
 			t.Since = max(t.Since, e.Index)
 		}
-		history.note(e.Index, e.Request())
-		if e.Index > t.Since {
-			t.addChange(&e, history)
+		passwords.note(e.Request())
+		if used := leases.noteChange(e.Request()); used > t.Changes[usedLeaseRow.hash()] {
+			t.Changes[usedLeaseRow.hash()] = used
 		}
-	}
-	return history, nil
+		if e.Index > t.Since {
+			t.addChange(e)
+		}
+	})
+	return passwords, err
 }
 
-func (t *Tables) addChange(e *entries.Entry, history *rowHistory) {
+// leaseUses follows the leases from before the log, of which no entry shows whether they were there.
+type leaseUses struct {
+	isLogged map[int64]bool
+	lastPut  map[int64]uint64
+}
+
+func (u leaseUses) notePuts(e *entries.Entry) {
+	for _, w := range model.OpaqueWrites(e) {
+		if w.Lease != 0 && !u.isLogged[w.Lease] {
+			u.lastPut[w.Lease] = e.Index
+		}
+	}
+}
+
+// noteChange returns the last put with such a lease that a request grants or revokes, or 0.
+func (u leaseUses) noteChange(r *etcdserverpb.InternalRaftRequest) uint64 {
+	id := r.GetLeaseGrant().GetID() + r.GetLeaseRevoke().GetID()
+	u.isLogged[id] = true
+	return u.lastPut[id]
+}
+
+func (t *Tables) addChange(e *entries.Entry) {
 	r := e.Request()
 	name := rowChangedBy(r)
 	if name == "" {
@@ -77,10 +91,9 @@ func (t *Tables) addChange(e *entries.Entry, history *rowHistory) {
 	t.Changes[name.hash()] = e.Index
 	if strings.HasPrefix(string(e.Kind), "auth_") {
 		t.Changes[authRevisionRow.hash()] = e.Index
-		t.AuthChanges = append(t.AuthChanges, e.Index)
 	}
-	if revoke := r.GetLeaseRevoke(); revoke != nil {
-		history.revoked[revoke.GetID()] = true
+	if r.GetAlarm() != nil {
+		t.Changes[anyAlarmRow.hash()] = e.Index
 	}
 	if r.GetLeaseRevoke() != nil || r.GetAuthUserDelete() != nil || r.GetAuthRoleDelete() != nil {
 		t.Removals[name.hash()] = e.Index

@@ -12,7 +12,7 @@ import (
 func TestEtcd34ClusterTables(t *testing.T) {
 	t.Parallel()
 	c := laggingAccounts(t, etcdtest.V34)
-	requireAgree(t, c.Members...)
+	requireVerdictOnLag(t, dirsOf(c.Members...), false, false)
 	requireFindsRowFaults(t, c, rowFaults(t))
 
 	// 3.4 stores these leases without moving its consistent index.
@@ -46,7 +46,7 @@ func TestEtcd34ClusterThatIsIdleSinceACompaction(t *testing.T) {
 
 func TestEtcd34LagHidesNoDifference(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"a lease that is used and revoked", "a permission of a role that is added in vain"} {
+	for _, name := range []string{"a missing lease", "an extra permission"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			differencesHiddenByLag()[name].require(t, etcdtest.V34)

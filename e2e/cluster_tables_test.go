@@ -181,7 +181,8 @@ func TestClusterComparesTablesAcrossLag(t *testing.T) {
 	t.Parallel()
 	onEachMinor(t, func(t *testing.T, release etcdtest.Release) {
 		c := laggingAccounts(t, release)
-		requireAgree(t, c.Members...)
+		judgeCluster(t, exitFine, dirsOf(c.Members...))
+		requireVerdictOnLag(t, saveReports(t, dirsOf(c.Members...)), false, false)
 		faults := rowFaults(t)
 		faults["a bit in a password"] = rowFault{
 			snapdb.AuthUsersBucket, []byte("alice"), editMessage(t, &authpb.User{}, func(u *authpb.User) { u.Password[40] ^= 1 }),

@@ -2,10 +2,12 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdmend/etcdmend/cluster"
@@ -17,7 +19,9 @@ type hiddenByLag struct {
 	// before and between are done ahead of the two backups.
 	before, between, meanwhile func(*etcdtest.Member)
 	isThirdNewer               bool
-	names                      string
+	// names is in the refusal. showsInRows is set if the rows alone show the difference, as a report has them.
+	names       string
+	showsInRows bool
 }
 
 const lockLease = 6
@@ -36,35 +40,51 @@ func changeBobsPassword(m *etcdtest.Member) {
 }
 
 func addBobAgain(m *etcdtest.Member) {
-	m.Do("add bob in vain", func(ctx context.Context, c *clientv3.Client) error {
-		_, _ = c.RoleAdd(ctx, "bob")
-		_, _ = c.UserAdd(ctx, "bob", "again")
-		return ctx.Err()
+	inVain(m, func(ctx context.Context, c *clientv3.Client) error {
+		_, roleErr := c.RoleAdd(ctx, "bob")
+		_, userErr := c.UserAdd(ctx, "bob", "again")
+		return errors.Join(roleErr, userErr)
 	})
 }
 
+// inVain sends requests that etcd logs, and may refuse.
+func inVain(m *etcdtest.Member, requests ...etcdtest.Request) {
+	for _, request := range requests {
+		m.Do("try a request", func(ctx context.Context, c *clientv3.Client) error {
+			_ = request(ctx, c)
+			return ctx.Err()
+		})
+	}
+}
+
 func differencesHiddenByLag() map[string]hiddenByLag {
+	const refuses, admits = "refuses a write that ran", "admits a write that was refused"
 	addCarol := func(m *etcdtest.Member) { m.AddUser("carol", "/carol/") }
+	grant, revoke := func(m *etcdtest.Member) { m.Grant(lockLease) }, func(m *etcdtest.Member) { m.Revoke(lockLease) }
+	raise := func(m *etcdtest.Member) { setAlarm(m, etcdserverpb.AlarmRequest_ACTIVATE) }
+	disarm := func(m *etcdtest.Member) { setAlarm(m, etcdserverpb.AlarmRequest_DEACTIVATE) }
+	lockAndRevoke := func(m *etcdtest.Member) {
+		inVain(m, etcdtest.Sending(clientv3.OpPut("/lock", "held", clientv3.WithLease(lockLease))), func(ctx context.Context, c *clientv3.Client) error {
+			_, err := c.Revoke(ctx, lockLease)
+			return err
+		})
+	}
+	putAndDisarm := func(m *etcdtest.Member) {
+		inVain(m, etcdtest.Sending(clientv3.OpPut("/put", "value")))
+		disarm(m)
+	}
+	revokeBobsRight := func(m *etcdtest.Member) {
+		etcdtest.Call(m, "revoke a permission", func(ctx context.Context, c *clientv3.Client) (any, error) {
+			return c.RoleRevokePermission(ctx, "bob", "/bob/", "/bob0")
+		})
+	}
 	return map[string]hiddenByLag{
-		"a lease that is used and revoked": {
-			before:  addPlainBob,
-			between: func(m *etcdtest.Member) { m.Grant(lockLease) },
-			meanwhile: func(m *etcdtest.Member) {
-				m.Put("/lock", "held", clientv3.WithLease(lockLease))
-				m.Revoke(lockLease)
-			},
-			names: "lease",
-		},
-		"a permission of a role that is added in vain": {
-			before: addPlainBob,
-			between: func(m *etcdtest.Member) {
-				etcdtest.Call(m, "revoke a permission", func(ctx context.Context, c *clientv3.Client) (any, error) {
-					return c.RoleRevokePermission(ctx, "bob", "/bob/", "/bob0")
-				})
-			},
-			meanwhile: addBobAgain, names: "bob",
-		},
-		"a higher auth revision": {before: addBob, between: addAndDeleteRole, meanwhile: addCarol, isThirdNewer: true, names: "evision"},
+		"a missing lease":        {before: addPlainBob, between: grant, meanwhile: lockAndRevoke, names: refuses},
+		"an extra lease":         {before: grant, between: revoke, meanwhile: lockAndRevoke, names: admits},
+		"a missing alarm":        {before: addPlainBob, between: raise, meanwhile: putAndDisarm, names: admits},
+		"an extra alarm":         {before: raise, between: disarm, meanwhile: putAndDisarm, names: refuses},
+		"an extra permission":    {before: addPlainBob, between: revokeBobsRight, meanwhile: addBobAgain, names: "bob", showsInRows: true},
+		"a higher auth revision": {before: addBob, between: changeBobsPassword, meanwhile: changeBobsPassword, isThirdNewer: true, names: "evision"},
 		"a lower auth revision":  {before: addBob, between: addAndDeleteRole, meanwhile: addCarol, names: "evision"},
 	}
 }
@@ -85,12 +105,12 @@ func (h hiddenByLag) run(t *testing.T, release etcdtest.Release, hasDifference b
 	}
 	c := restoreApart(t, [3][]string{others, others, third})
 	c.Upgrade(release)
-	// A put through the member with the higher auth revision runs on all.
+	// The logs need a request in common. With auth on, the member with the higher auth revision must send it.
+	sender := c.Members[0]
 	if h.isThirdNewer {
-		c.Members[2].Put("/level", "value")
-	} else {
-		c.Members[0].Put("/level", "value")
+		sender = c.Members[2]
 	}
+	sender.Apply(clientv3.OpDelete("/old/", clientv3.WithPrefix()))
 	catchUp(c.Members...)
 	c.Members[2].Stop()
 	h.meanwhile(c.Members[0])
@@ -100,22 +120,35 @@ func (h hiddenByLag) run(t *testing.T, release etcdtest.Release, hasDifference b
 	return c
 }
 
+func requireVerdictOnLag(t *testing.T, sources []string, isSeen, hasDifference bool) {
+	t.Helper()
+	switch {
+	case !isSeen:
+		judgeCluster(t, exitProblem, sources).hasVerdict(cluster.Unproved).finds(cluster.NotCompared, "may hide that they differed")
+	case hasDifference:
+		judgeCluster(t, exitProblem, sources).hasVerdict(cluster.Diverged)
+	default:
+		judgeCluster(t, exitFine, sources)
+	}
+}
+
 func (h hiddenByLag) require(t *testing.T, release etcdtest.Release) {
 	for _, hasDifference := range []bool{false, true} {
 		c := h.run(t, release, hasDifference)
 		dirs := dirsOf(c.Members...)
-		repair := repairArgs(dirs[2], "--from", dirs[0], "--from", dirs[1])
-		if hasDifference {
-			requireSays(t, mustExit(t, exitProblem, slices.Concat([]string{"cluster"}, dirs)...), "diverged", h.names)
-			judgeCluster(t, exitProblem, saveReports(t, dirs)).hasVerdict(cluster.Diverged)
-			requireSays(t, mustLeaveAlone(t, dirs[2], exitProblem, repair...), h.names)
-		} else {
-			requireAgree(t, c.Members...)
-			mustLeaveAlone(t, dirs[2], exitFine, repair...)
+		isSeenByFiles := h.showsInRows || hasDifference || release != etcdtest.V34
+		requireVerdictOnLag(t, dirs, isSeenByFiles, hasDifference)
+		requireVerdictOnLag(t, saveReports(t, dirs), h.showsInRows, hasDifference)
+		for _, pair := range [][2]string{{dirs[2], dirs[0]}, {dirs[0], dirs[2]}} {
+			if repair := repairArgs(pair[0], "--from", pair[1]); hasDifference {
+				requireSays(t, mustLeaveAlone(t, pair[0], exitProblem, repair...), h.names)
+			} else {
+				mustLeaveAlone(t, pair[0], exitFine, repair...)
+			}
 		}
 		c.Start(release)
 		catchUp(c.Members...)
-		c.Members[2].Put("/through-the-third", "value")
+		inVain(c.Members[2], etcdtest.Sending(clientv3.OpPut("/through-the-third", "value")))
 		catchUp(c.Members...)
 		if diff := cmp.Diff(c.Members[0].State().Data, c.Members[2].State().Data); (diff != "") != hasDifference {
 			t.Errorf("with the difference: %t, yet etcd serves this one: %q", hasDifference, diff)

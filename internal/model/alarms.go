@@ -61,6 +61,15 @@ func (l *Ledger) openAlarms(later []snapdb.Alarm, between []*etcdserverpb.AlarmR
 	l.corrupt.assumeListed()
 }
 
+// Restart enforces the stored alarms, as each release does when it starts. The ledger must have been opened at the rows' own index.
+func (l *Ledger) Restart() {
+	for _, a := range []*alarm{&l.noSpace, &l.corrupt} {
+		if len(a.members) > 0 && !l.rowsRunAhead {
+			a.inForce = Yes
+		}
+	}
+}
+
 func (l *Ledger) applyAlarm(r *etcdserverpb.AlarmRequest) {
 	a, other := l.alarmsOf(r.GetAlarm().String())
 	if a == nil || r.GetAction() == etcdserverpb.AlarmRequest_GET {

@@ -113,6 +113,9 @@ func (l *Ledger) PassEntry(e *entries.Entry) {
 // Unrestricted reports whether auth and all alarms are surely off.
 func (l *Ledger) Unrestricted() bool { return l.alarmed() == No && l.has(authEnabled) == No }
 
+// KnowsAuthRevision reports whether each entry so far has surely raised that, or surely not.
+func (l *Ledger) KnowsAuthRevision() bool { return l.get(authRevision).known }
+
 // Admits says whether alarms, auth and reads of old revisions let the next
 // entry's request through, whichever path it takes.
 func (l *Ledger) Admits(request *etcdserverpb.InternalRaftRequest) Answer {

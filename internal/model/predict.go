@@ -33,6 +33,56 @@ func (l *Ledger) Predict(paths []*Path, keys *Keys) Prediction {
 	return p
 }
 
+// Run changes the keys as a request may, and returns the bounds of the store's revision after it.
+func (k *Keys) Run(r *Request, at Span) Span {
+	r.Narrow(k)
+	if r.IsOpaque {
+		k.Forget()
+		return Span{at.First, at.Last + 1}
+	}
+	var open []*Path
+	var byPath []Answer
+	for _, path := range r.Paths {
+		if k.Takes(path) == No {
+			continue
+		}
+		writes := min(r.Admitted, path.Accepted(r.HasLease, k), k.Changes(path))
+		byPath = append(byPath, writes)
+		if writes != No {
+			open = append(open, path)
+		}
+	}
+	if len(open) == 0 {
+		return at
+	}
+	at.Last++
+	if Agreed(byPath) == Yes {
+		at.First++
+	}
+	var revision int64
+	if at.IsExact() {
+		revision = at.First
+	}
+	for _, path := range open {
+		for i := range path.Writes {
+			k.write(&path.Writes[i], revision, len(byPath) == 1 && byPath[0] == Yes)
+		}
+	}
+	return at
+}
+
+func (k *Keys) write(w *Write, revision int64, sure bool) {
+	if w.Kind == Put {
+		key := k.State(w.Key)
+		k.Set(key, k.AfterPut(key, w, revision, sure))
+		return
+	}
+	victims, _ := k.Victims(w)
+	for _, key := range victims {
+		key.Delete(w, sure)
+	}
+}
+
 // AfterPut returns a key as a put leaves it. revision is 0 if it is not known,
 // and sure is set if the put surely ran.
 func (k *Keys) AfterPut(before *Key, put *Write, revision int64, sure bool) Key {

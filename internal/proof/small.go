@@ -93,9 +93,9 @@ func (c *checker) checkSmallBuckets() error {
 		c.Add(Loss{Kind: StateUnknown, Detail: strings.Join(unknown, ", ")})
 	}
 	c.checkAuthRevision()
-	err = cmp.Or(c.checkAccounts(), c.checkLogins(), c.checkAnonymous(), c.checkLoggedUsers(), c.checkLaterSources())
+	err = cmp.Or(c.checkAccounts(), c.checkLogins(), c.checkAnonymous(), c.checkLoggedUsers())
 	c.reportDenial()
-	return err
+	return cmp.Or(err, c.checkCatchUps())
 }
 
 func (c *checker) logStart(index uint64) uint64 {

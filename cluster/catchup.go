@@ -1,0 +1,55 @@
+package cluster
+
+import "github.com/etcdmend/etcdmend/internal/proof"
+
+// An entry that one member lacks can overwrite a row in which the two differed. The rows then end
+// up alike, but the writes before that entry were decided apart. So where a lag has such an entry,
+// the judge runs the lag on the member that is behind. That takes the files of both.
+
+func compareCatchUp(p pair) (outcome, error) {
+	behind, ahead := p.a, p.b
+	if value(behind.tables()).Latest > value(ahead.tables()).Latest {
+		behind, ahead = ahead, behind
+	}
+	// The tables say so where they cannot be compared. A log from the cluster's birth has shown each row.
+	if behind.tables() == nil || ahead.tables() == nil || !ahead.tables().bridges(behind.tables()) || (behind.hasWholeLog() && ahead.hasWholeLog()) {
+		return outcome{}, nil
+	}
+	overwritten := overwrittenInLag(behind, ahead)
+	if overwritten == "" {
+		return outcome{}, nil
+	}
+	unknown := outcome{unknown: "one lags behind a change to " + overwritten + ", which may hide that they differed", remedy: letItRun}
+	if behind.Files == nil || ahead.Files == nil || !behind.sound() || !ahead.sound() || ahead.tables().Since > behind.tables().Earliest {
+		return unknown, nil
+	}
+	switch result, err := proof.CatchUpWith(behind.Files, ahead.Files); {
+	case err != nil:
+		return outcome{}, err
+	case result.Difference != "":
+		return outcome{difference: "as the one that lags applies the other's entries, " + result.Difference}, nil
+	case result.IsOpen:
+		return unknown, nil
+	}
+	return outcome{}, nil
+}
+
+func (v *View) hasWholeLog() bool { return v.Restored != nil && !*v.Restored }
+
+// overwrittenInLag names what can decide a write, and is changed by an entry that only one member has. It returns "" if there is none.
+func overwrittenInLag(behind, ahead *View) string {
+	from, to := behind.tables(), ahead.tables()
+	isChanged := func(name rowName) bool { return to.Changes[name.hash()] > from.Latest }
+	usesAuth := from.hasAuthOn() || to.hasAuthOn() || isChanged(authSwitchRow)
+	// 3.4 does not show how many of its last entries its rows have.
+	countsApart := value(behind.Digests.Auth).At != value(ahead.Digests.Auth).At
+	switch {
+	case usesAuth && (isChanged(authRevisionRow) || countsApart):
+		return "auth"
+	case isChanged(anyAlarmRow):
+		return "an alarm"
+	case isChanged(usedLeaseRow):
+		return "a lease in use"
+	}
+	return ""
+}

@@ -1,0 +1,163 @@
+package proof
+
+import (
+	"fmt"
+
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/model"
+	"github.com/etcdmend/etcdmend/internal/pages"
+	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+// Of two dbs at different entries, it is not enough that some entry between them names each row that
+// differs. Before that entry, the row has decided others. So the entries are run on the earlier db,
+// and must take it to the later one's revision, users and roles.
+//
+// Say only the earlier db has an alarm, entry 41 is a put, and 42 clears the alarm. Both end with
+// no alarm. But the earlier one refuses the put, and so ends a revision below the later one.
+
+// catchUp is the way from one db to another.
+type catchUp struct {
+	member   *datadir.Member
+	from, to model.Rows
+	// log has each entry between the two, and logged is what it asks for.
+	log    *wal.Log
+	logged *Logged
+}
+
+// CatchUp is what becomes of a member that lags, as it applies the entries of one that is further on.
+type CatchUp struct {
+	// Difference says how it would then differ from that one, or is empty.
+	Difference string
+	// IsOpen is set if the files leave the outcome of some entry open.
+	IsOpen bool
+}
+
+// CatchUpWith needs two members whose logs agree, and the log of the second to go back to the db of the first.
+func CatchUpWith(behind, ahead *datadir.Member) (CatchUp, error) {
+	logged, err := ReadLogged(ahead.Log, WholeLog)
+	if err != nil {
+		return CatchUp{}, err
+	}
+	return catchUp{behind, model.RowsOf(behind, behind.Current().Backend), model.RowsOf(ahead, ahead.Current().Backend), ahead.Log, logged}.run()
+}
+
+func (c *checker) checkCatchUps() error {
+	if c.Past || c.DB.Partial || c.Proof() == Lossy || c.Has(StateCopiesDiffer, StateUnknown, SourceDisputes) {
+		return nil
+	}
+	for _, s := range c.Sources {
+		way, err := c.wayBetween(s)
+		if err != nil {
+			return err
+		}
+		if way == nil {
+			continue
+		}
+		result, err := way.run()
+		if err != nil {
+			return err
+		}
+		if result.Difference != "" {
+			c.Add(Loss{Kind: SourceDisputes, File: s.Name, Detail: "in what the entries between the two do: on the earlier db, " + result.Difference})
+		}
+	}
+	return nil
+}
+
+// wayBetween returns nil unless a log joins the db and a source, with some entry about a lease, auth or an alarm. Without one, their rows are compared as they are.
+func (c *checker) wayBetween(s *Source) (way *catchUp, err error) {
+	if s.Standing != Confirmed || s.PredatesRestore || s.Tree == nil {
+		return nil, nil
+	}
+	way = &catchUp{c.Member, c.rowsOfDB(), model.RowsOf(c.Member, s.Backend), c.Member.Log, c.Logged}
+	if s.sharesLog && model.RowsRunAhead(c.Member, s.Backend) {
+		way.to.Last = WholeLog
+	}
+	switch {
+	case c.isBridgedBy(s):
+		way.log = s.log
+		way.logged, err = s.logged()
+	case !c.joins(s.Index) || c.ReplacedFrom != 0:
+		return nil, nil
+	case s.Index < c.DB.ConsistentIndex:
+		way.from, way.to = c.RowsOf(s.Backend), way.from
+	}
+	if err != nil || len(way.logged.Changes.Between(way.from.ConsistentIndex, way.to.ConsistentIndex)) == 0 {
+		return nil, err
+	}
+	return way, nil
+}
+
+func (w catchUp) run() (result CatchUp, err error) {
+	after := w.from.ConsistentIndex
+	reached, mayLackLast, err := w.revisions()
+	if err != nil {
+		return result, err
+	}
+	ledger, err := w.logged.Changes.Follow(w.member, w.from, after, w.to)
+	if err != nil {
+		return result, err
+	}
+	mismatches, err := ledger.Audit(w.to.Backend)
+	runsAhead := model.RowsRunAhead(w.member, w.from.Backend)
+	result.IsOpen = !reached.IsExact() || !ledger.KnowsAuthRevision() || runsAhead
+	for _, m := range mismatches {
+		// The other rows are compared as they are, and each member may raise a TTL its own way.
+		if m.Index > after && m.Bucket != snapdb.LeaseBucket {
+			result.Difference = fmt.Sprintf("entry %d leaves %s otherwise than the later db has it", m.Index, m.What)
+		}
+	}
+	switch got := w.to.Revision; {
+	case got > reached.Last:
+		result.Difference = fmt.Sprintf("they lead at most to revision %d, and not to %d. A lease, a right or an alarm there refuses a write that ran", reached.Last, got)
+	case got < reached.First && (!mayLackLast || got+1 < reached.First):
+		result.Difference = fmt.Sprintf("they lead at least to revision %d, and not to %d. A lease, a right or an alarm there admits a write that was refused", reached.First, got)
+	}
+	return result, err
+}
+
+// revisions bounds that of the earlier db once it has caught up. Early patches of 3.5 store an index before its write, so the later db may lack its last.
+func (w catchUp) revisions() (reached model.Span, mayLackLast bool, err error) {
+	after, upTo := w.from.ConsistentIndex, w.to.ConsistentIndex
+	keys, err := w.keys()
+	if err != nil {
+		return reached, false, err
+	}
+	ledger, err := w.logged.Changes.OpenLedger(w.member, w.from, after)
+	if err != nil {
+		return reached, false, err
+	}
+	ledger.Restart()
+	reached = model.Span{First: w.from.Revision, Last: w.from.Revision}
+	for request, err := range ledger.Follow(w.log, after, upTo) {
+		if err != nil {
+			return reached, false, err
+		}
+		before := reached.First
+		reached = keys.Run(request, reached)
+		mayLackLast = reached.First > before && !w.to.ClusterVersion.AtLeast(release.V(6, 0))
+	}
+	return reached, mayLackLast, nil
+}
+
+// keys returns those of the earlier db that the entries can read or write.
+func (w catchUp) keys() (*model.Keys, error) {
+	keys := model.NewKeys(true)
+	var kv snapdb.KeyValue
+	isWhole := true
+	err := w.from.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) { isWhole = false }}, func(item *snapdb.Item) error {
+		if kv.Decode(item) != nil {
+			isWhole = false
+		} else if name := string(kv.Key); !kv.IsBump() && (w.logged.Concerns(name, kv.Lease, w.from.ConsistentIndex) || keys.Find(name) != nil) {
+			keys.Set(keys.State(name), stateOf(new(pages.NewRow(w.from.DB, item, &kv))))
+		}
+		return nil
+	})
+	if !isWhole {
+		keys.Forget()
+	}
+	return keys, err
+}
