@@ -6,7 +6,7 @@ import "github.com/etcdmend/etcdmend/internal/proof"
 // up alike, but the writes before that entry were decided apart. So where a lag has such an entry,
 // the judge runs the lag on the member that is behind. That takes the files of both.
 
-func compareCatchUp(p pair) (outcome, error) {
+func (j *judge) compareCatchUp(p pair) (outcome, error) {
 	behind, ahead := p.a, p.b
 	if value(behind.tables()).Latest > value(ahead.tables()).Latest {
 		behind, ahead = ahead, behind
@@ -16,7 +16,7 @@ func compareCatchUp(p pair) (outcome, error) {
 		return outcome{}, nil
 	}
 	overwritten := overwrittenInLag(behind, ahead)
-	if overwritten == "" {
+	if overwritten == "" || j.verdict == Diverged {
 		return outcome{}, nil
 	}
 	unknown := outcome{unknown: "one lags behind a change to " + overwritten + ", which may hide that they differed", remedy: letItRun}
@@ -28,7 +28,7 @@ func compareCatchUp(p pair) (outcome, error) {
 		return outcome{}, err
 	case result.Difference != "":
 		return outcome{difference: "as the one that lags applies the other's entries, " + result.Difference}, nil
-	case result.IsOpen:
+	case result.IsOpen, result.IsPasswordInDoubt:
 		return unknown, nil
 	}
 	return outcome{}, nil
@@ -40,16 +40,29 @@ func (v *View) hasWholeLog() bool { return v.Restored != nil && !*v.Restored }
 func overwrittenInLag(behind, ahead *View) string {
 	from, to := behind.tables(), ahead.tables()
 	isChanged := func(name rowName) bool { return to.Changes[name.hash()] > from.Latest }
-	usesAuth := from.hasAuthOn() || to.hasAuthOn() || isChanged(authSwitchRow)
 	// 3.4 does not show how many of its last entries its rows have.
 	countsApart := value(behind.Digests.Auth).At != value(ahead.Digests.Auth).At
 	switch {
-	case usesAuth && (isChanged(authRevisionRow) || countsApart):
+	case isChanged(authRevisionRow), countsApart && !(pair{behind, ahead}).isSettled(authRevisionRow):
 		return "auth"
 	case isChanged(anyAlarmRow):
 		return "an alarm"
-	case isChanged(usedLeaseRow):
-		return "a lease in use"
+	case isChanged(olderLeaseRow), to.mayHaveRefusedLease(from):
+		return "a lease"
 	}
 	return ""
+}
+
+// mayHaveRefusedLease reports one that is not as its last entry would leave it, where a member that lags lacks that entry.
+func (t *Tables) mayHaveRefusedLease(behind *Tables) bool {
+	for _, leases := range []Table{t.Leases, behind.Leases} {
+		for key := range leases {
+			last := t.Changes[key]
+			_, isStored := t.Leases[key]
+			if t.Removals != nil && behind.Latest < last && last <= t.Earliest && isStored == (t.Removals[key] == last) {
+				return true
+			}
+		}
+	}
+	return false
 }

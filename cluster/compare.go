@@ -83,7 +83,7 @@ func (j *judge) compareAll(ctx context.Context) error {
 		{AlarmsDiverge, "alarms", onDisk, compareAlarms},
 		listed(LeasesDiverge, "leases", views, func(s *Status) *Listing { return s.Leases }),
 		listed(AuthDiverges, "users and roles", views, func(s *Status) *Listing { return s.Accounts }),
-		{KeysDiverge, "coming writes", onDisk, compareCatchUp},
+		{KeysDiverge, "coming writes", onDisk, j.compareCatchUp},
 		{KeysDiverge, "histories", onDisk, compareCompactions},
 		{KeysDiverge, "keys", views, func(p pair) (outcome, error) { return compareKeys(ctx, p) }},
 	} {

@@ -52,6 +52,13 @@ func compareAuth(p pair, all []*View) outcome {
 	if difference := differenceByAuthRevision(p); difference != "" && byRow.difference == "" {
 		return outcome{difference: difference}
 	}
+	if a, b := value(value(p.a.Digests).Auth).At, value(value(p.b.Digests).Auth).At; max(a, 1) != max(b, 1) && byRow.agrees() && p.isSettled(authRevisionRow) {
+		return outcome{
+			isSuspect: true,
+			unknown:   fmt.Sprintf("one is at auth revision %d and the other at %d. Once auth is on, the higher one refuses writes that the other applies", a, b),
+			remedy:    "Before you turn auth on, replace the member that differs with `etcdmend member replace`.",
+		}
+	}
 	return byRow
 }
 
@@ -138,14 +145,20 @@ func (t *Tables) hasAuthOn() bool {
 // compareCompactions finds a member that has dropped history which no client gave up, or that has missed a compaction.
 func compareCompactions(p pair) (outcome, error) {
 	a, b := value(p.a.CompactRevision), value(p.b.CompactRevision)
-	if a == b || !p.isSettled(markRow) {
+	// No entry lowers it.
+	isHigherAndBehind := (a > b && p.a.isSurelyBehind(p.b)) || (b > a && p.b.isSurelyBehind(p.a))
+	if a == b || (!p.isSettled(markRow) && !isHigherAndBehind) {
 		return outcome{}, nil
 	}
 	return outcome{
 		isSuspect: true,
-		unknown:   fmt.Sprintf("one is compacted to revision %d and the other to %d, and no entry between them compacts", a, b),
+		unknown:   fmt.Sprintf("one is compacted to revision %d and the other to %d, and no entry between them explains that", a, b),
 		remedy:    "If you need the history between the two, back up the member that has it. The next compaction makes them alike.",
 	}, nil
+}
+
+func (v *View) isSurelyBehind(other *View) bool {
+	return v.tables() != nil && v.tables().Latest < value(other.tables()).Earliest
 }
 
 // bridges reports whether t is no less far on than other, and the two together

@@ -86,9 +86,9 @@ const (
 	// The rest are only in the Changes. A report has the values of these two elsewhere.
 	authRevisionRow rowName = "the auth revision"
 	markRow         rowName = "the compaction mark"
-	// anyAlarmRow is for each entry about an alarm, and usedLeaseRow for a put with a lease that a later entry grants or revokes.
-	anyAlarmRow  rowName = "any alarm"
-	usedLeaseRow rowName = "a lease that was used"
+	// anyAlarmRow is for each entry about an alarm, and olderLeaseRow for one that a lease from before the log may have decided, and that is then granted or revoked.
+	anyAlarmRow   rowName = "any alarm"
+	olderLeaseRow rowName = "a lease from before the log"
 )
 
 func leaseRow(id int64) rowName       { return rowName(fmt.Sprintf("lease %016x", uint64(id))) }

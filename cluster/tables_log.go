@@ -51,8 +51,8 @@ func (t *Tables) readLog(m *datadir.Member, after uint64) (loggedPasswords, erro
 			t.Since = max(t.Since, e.Index)
 		}
 		passwords.note(e.Request())
-		if used := leases.noteChange(e.Request()); used > t.Changes[usedLeaseRow.hash()] {
-			t.Changes[usedLeaseRow.hash()] = used
+		if decided := leases.noteChange(e); decided > t.Changes[olderLeaseRow.hash()] {
+			t.Changes[olderLeaseRow.hash()] = decided
 		}
 		if e.Index > t.Since {
 			t.addChange(e)
@@ -75,10 +75,15 @@ func (u leaseUses) notePuts(e *entries.Entry) {
 	}
 }
 
-// noteChange returns the last put with such a lease that a request grants or revokes, or 0.
-func (u leaseUses) noteChange(r *etcdserverpb.InternalRaftRequest) uint64 {
+// noteChange returns the last entry whose outcome hung on such a lease, if this one grants or revokes it, or else 0.
+func (u leaseUses) noteChange(e *entries.Entry) uint64 {
+	r := e.Request()
 	id := r.GetLeaseGrant().GetID() + r.GetLeaseRevoke().GetID()
+	mayBeTaken := r.GetLeaseGrant() != nil && !u.isLogged[id] && !model.ServerMayHaveChosenID(r)
 	u.isLogged[id] = true
+	if mayBeTaken {
+		return e.Index
+	}
 	return u.lastPut[id]
 }
 

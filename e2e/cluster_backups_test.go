@@ -72,8 +72,9 @@ func TestMemberFromAnOlderBackupDoesNotPassAsLag(t *testing.T) {
 			third.Stop()
 			for range 4 {
 				a.Put("/same", "value")
-				a.Grant(7)
-				a.Revoke(7)
+				lease, err := a.Client().Grant(t.Context(), day)
+				must(t, err)
+				a.Revoke(lease.ID)
 			}
 			catchUp(a, b)
 			c.Stop()

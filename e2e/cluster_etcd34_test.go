@@ -57,7 +57,14 @@ func TestEtcd34LagHidesNoDifference(t *testing.T) {
 // Each member of 3.4 salts a password itself, so only the auth revision shows that one has an old one.
 func TestEtcd34MemberWithAnOldPasswordHasDiverged(t *testing.T) {
 	t.Parallel()
-	h := hiddenByLag{before: addBob, between: changeBobsPassword, meanwhile: func(m *etcdtest.Member) { m.Grant(lockLease) }}
-	requireAgree(t, h.run(t, etcdtest.V34, false).Members...)
-	judgeCluster(t, exitProblem, dirsOf(h.run(t, etcdtest.V34, true).Members...)).finds(cluster.AuthDiverges, "auth revision")
+	h := hiddenByLag{before: addBob, between: changeBobsPassword, meanwhile: func(*etcdtest.Member) {}}
+	// A start adds entries, and 3.4 leaves its index before them.
+	startedAgain := func(c *etcdtest.Cluster) []*etcdtest.Member {
+		c.Start(etcdtest.V34)
+		catchUp(c.Members...)
+		c.Stop()
+		return c.Members
+	}
+	requireAgree(t, startedAgain(h.run(t, etcdtest.V34, false))...)
+	judgeCluster(t, exitProblem, dirsOf(startedAgain(h.run(t, etcdtest.V34, true))...)).finds(cluster.AuthDiverges, "auth revision")
 }

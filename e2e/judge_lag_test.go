@@ -24,7 +24,7 @@ type hiddenByLag struct {
 	showsInRows bool
 }
 
-const lockLease = 6
+const lockLease, day = 6, 24 * 60 * 60
 
 func addPlainBob(m *etcdtest.Member) { m.AddUser("bob", "/bob/") }
 
@@ -78,14 +78,20 @@ func differencesHiddenByLag() map[string]hiddenByLag {
 			return c.RoleRevokePermission(ctx, "bob", "/bob/", "/bob0")
 		})
 	}
+	grantAndDisarm := func(m *etcdtest.Member) {
+		_ = grantFor(m, lockLease, day)
+		disarm(m)
+	}
 	return map[string]hiddenByLag{
-		"a missing lease":        {before: addPlainBob, between: grant, meanwhile: lockAndRevoke, names: refuses},
-		"an extra lease":         {before: grant, between: revoke, meanwhile: lockAndRevoke, names: admits},
-		"a missing alarm":        {before: addPlainBob, between: raise, meanwhile: putAndDisarm, names: admits},
-		"an extra alarm":         {before: raise, between: disarm, meanwhile: putAndDisarm, names: refuses},
-		"an extra permission":    {before: addPlainBob, between: revokeBobsRight, meanwhile: addBobAgain, names: "bob", showsInRows: true},
-		"a higher auth revision": {before: addBob, between: changeBobsPassword, meanwhile: changeBobsPassword, isThirdNewer: true, names: "evision"},
-		"a lower auth revision":  {before: addBob, between: addAndDeleteRole, meanwhile: addCarol, names: "evision"},
+		"an alarm over a grant":                   {before: raise, between: disarm, meanwhile: grantAndDisarm, names: "lease"},
+		"an auth revision beside refused entries": {before: addBob, between: addAndDeleteRole, meanwhile: addBobAgain, names: "evision"},
+		"a missing lease":                         {before: addPlainBob, between: grant, meanwhile: lockAndRevoke, names: refuses},
+		"an extra lease":                          {before: grant, between: revoke, meanwhile: lockAndRevoke, names: admits},
+		"a missing alarm":                         {before: addPlainBob, between: raise, meanwhile: putAndDisarm, names: admits},
+		"an extra alarm":                          {before: raise, between: disarm, meanwhile: putAndDisarm, names: refuses},
+		"an extra permission":                     {before: addPlainBob, between: revokeBobsRight, meanwhile: addBobAgain, names: "bob", showsInRows: true},
+		"a higher auth revision":                  {before: addBob, between: changeBobsPassword, meanwhile: changeBobsPassword, isThirdNewer: true, names: "evision"},
+		"a lower auth revision":                   {before: addBob, between: addAndDeleteRole, meanwhile: addCarol, names: "evision"},
 	}
 }
 
@@ -136,9 +142,9 @@ func (h hiddenByLag) require(t *testing.T, release etcdtest.Release) {
 	for _, hasDifference := range []bool{false, true} {
 		c := h.run(t, release, hasDifference)
 		dirs := dirsOf(c.Members...)
-		isSeenByFiles := h.showsInRows || hasDifference || release != etcdtest.V34
+		isSeenByFiles := hasDifference || release != etcdtest.V34
 		requireVerdictOnLag(t, dirs, isSeenByFiles, hasDifference)
-		requireVerdictOnLag(t, saveReports(t, dirs), h.showsInRows, hasDifference)
+		requireVerdictOnLag(t, saveReports(t, dirs), h.showsInRows && hasDifference, hasDifference)
 		for _, pair := range [][2]string{{dirs[2], dirs[0]}, {dirs[0], dirs[2]}} {
 			if repair := repairArgs(pair[0], "--from", pair[1]); hasDifference {
 				requireSays(t, mustLeaveAlone(t, pair[0], exitProblem, repair...), h.names)
@@ -167,13 +173,18 @@ func TestLagHidesNoDifference(t *testing.T) {
 	}
 }
 
-func TestUserAddedInVainHidesNoPassword(t *testing.T) {
+// A member's own clients cannot read these, so only the commands are asked.
+func TestAddInVainHidesNoPasswordOrTTL(t *testing.T) {
 	t.Parallel()
-	c := hiddenByLag{before: addPlainBob, between: changeBobsPassword, meanwhile: addBobAgain}.run(t, etcdtest.V36, true)
-	dirs := dirsOf(c.Members...)
-	requireSays(t, mustExit(t, exitProblem, slices.Concat([]string{"cluster"}, dirs)...), "bob")
-	requireSays(t, mustLeaveAlone(t, dirs[2], exitProblem, repairArgs(dirs[2], "--from", dirs[0])...), "bob")
-	mustLeaveAlone(t, dirs[1], exitFine, repairArgs(dirs[1], "--from", dirs[0])...)
+	for names, h := range map[string]hiddenByLag{
+		"bob": {before: addPlainBob, between: changeBobsPassword, meanwhile: addBobAgain},
+		"TTL": {before: addPlainBob, between: func(m *etcdtest.Member) { m.Grant(lockLease) }, meanwhile: func(m *etcdtest.Member) { _ = grantFor(m, lockLease, day/2) }},
+	} {
+		dirs := dirsOf(h.run(t, etcdtest.V36, true).Members...)
+		requireSays(t, mustExit(t, exitProblem, slices.Concat([]string{"cluster"}, dirs)...), "diverged", names)
+		requireSays(t, mustLeaveAlone(t, dirs[2], exitProblem, repairArgs(dirs[2], "--from", dirs[0])...), names)
+		mustLeaveAlone(t, dirs[1], exitFine, repairArgs(dirs[1], "--from", dirs[0])...)
+	}
 }
 
 func TestRunningMembersAreHeldToOneAuthRevision(t *testing.T) {
@@ -183,4 +194,18 @@ func TestRunningMembersAreHeldToOneAuthRevision(t *testing.T) {
 	catchUp(c.Members...)
 	login := []string{"cluster", "--user", "root:" + etcdtest.Password("root")}
 	requireSays(t, mustExit(t, exitProblem, slices.Concat(login, urlsOf(c.Members...))...), "diverged", "auth revision")
+}
+
+func TestClusterDoubtsWhatDoesNoHarmYet(t *testing.T) {
+	t.Parallel()
+	compactTo := func(revision int64) func(*etcdtest.Member) {
+		return func(m *etcdtest.Member) { inVain(m, etcdtest.Compaction(revision)) }
+	}
+	for doubt, h := range map[string]hiddenByLag{
+		"Once auth is on":          {before: addPlainBob, between: addAndDeleteRole, meanwhile: func(*etcdtest.Member) {}},
+		"is compacted to revision": {before: addPlainBob, between: compactTo(6), meanwhile: compactTo(3), isThirdNewer: true},
+	} {
+		judgeCluster(t, exitProblem, dirsOf(h.run(t, etcdtest.V36, true).Members...)).hasVerdict(cluster.Unproved).finds(cluster.NotCompared, doubt)
+		requireAgree(t, h.run(t, etcdtest.V36, false).Members...)
+	}
 }

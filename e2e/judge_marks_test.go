@@ -76,7 +76,7 @@ func TestPeersContradictOldRows(t *testing.T) {
 		id    verify.ID
 		words string
 	}{
-		{raiseMark, cluster.NotCompared, "no entry between them compacts"},
+		{raiseMark, cluster.NotCompared, "no entry between them explains"},
 		{func(d *damage.Dir) { flipBits(d, rowNamed(d, snapdb.AuthBucket, snapdb.AuthRevisionKey), 6, 1) }, cluster.AuthDiverges, "auth revision"},
 	} {
 		clone := c.Clone(t)

@@ -20,6 +20,8 @@ type Mismatch struct {
 	// Missing is set if the backend lacks it, and Extra if it should. With
 	// neither, it has another value.
 	Missing, Extra bool
+	// IsShortTTL is set if both TTLs may be a member's minimum, and IsPassword for two hashes.
+	IsShortTTL, IsPassword bool
 }
 
 // Audit compares a backend's leases and auth with the ledger, which must have
@@ -39,7 +41,10 @@ func (l *Ledger) Audit(backend *datadir.Backend) ([]Mismatch, error) {
 	for f, value := range s.facts {
 		if s.hasAllLike(f) && !l.allows(f, value) {
 			want := l.get(f)
-			found = append(found, Mismatch{What: f.String(), Bucket: f.bucket(), Index: want.index, Missing: value == "", Extra: want.isAbsent()})
+			found = append(found, Mismatch{
+				What: f.String(), Bucket: f.bucket(), Index: want.index, Missing: value == "", Extra: want.isAbsent(),
+				IsShortTTL: f.aspect == leaseTTL && raisedToMinimum(value, want.value), IsPassword: f.aspect == password && value != "" && !want.isAbsent(),
+			})
 		}
 	}
 	wrong, err := l.wrongHashes(s)

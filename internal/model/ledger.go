@@ -113,8 +113,15 @@ func (l *Ledger) PassEntry(e *entries.Entry) {
 // Unrestricted reports whether auth and all alarms are surely off.
 func (l *Ledger) Unrestricted() bool { return l.alarmed() == No && l.has(authEnabled) == No }
 
-// KnowsAuthRevision reports whether each entry so far has surely raised that, or surely not.
-func (l *Ledger) KnowsAuthRevision() bool { return l.get(authRevision).known }
+// KnowsAll reports whether each lease, user and role is known, and the auth revision.
+func (l *Ledger) KnowsAll() bool {
+	for _, b := range l.beliefs {
+		if !b.known {
+			return false
+		}
+	}
+	return l.allLeases && l.allAuth
+}
 
 // Admits says whether alarms, auth and reads of old revisions let the next
 // entry's request through, whichever path it takes.

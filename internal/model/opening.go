@@ -75,6 +75,12 @@ func (list Changes) Follow(m *datadir.Member, from Rows, after uint64, to Rows) 
 	if err != nil {
 		return nil, err
 	}
+	list.Continue(l, after, to)
+	return l, nil
+}
+
+// Continue is Follow for a ledger that has passed an entry.
+func (list Changes) Continue(l *Ledger, after uint64, to Rows) {
 	for _, change := range list.Between(after, to.Last) {
 		l.inDoubt, l.isLetThrough = change.Index > to.ConsistentIndex, change.IsLetThrough
 		l.isAlarmFree = change.IsAlarmFree
@@ -83,7 +89,6 @@ func (list Changes) Follow(m *datadir.Member, from Rows, after uint64, to Rows) 
 		}
 		l.Pass(change.Index, change.Request)
 	}
-	return l, nil
 }
 
 // OpenLedger is the function of that name, for a log whose changes these are.

@@ -2,6 +2,7 @@ package proof
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/model"
@@ -13,7 +14,7 @@ import (
 
 // Of two dbs at different entries, it is not enough that some entry between them names each row that
 // differs. Before that entry, the row has decided others. So the entries are run on the earlier db,
-// and must take it to the later one's revision, users and roles.
+// and must take it to the later one's revision, leases, users and roles.
 //
 // Say only the earlier db has an alarm, entry 41 is a put, and 42 clears the alarm. Both end with
 // no alarm. But the earlier one refuses the put, and so ends a revision below the later one.
@@ -33,6 +34,8 @@ type CatchUp struct {
 	Difference string
 	// IsOpen is set if the files leave the outcome of some entry open.
 	IsOpen bool
+	// IsPasswordInDoubt is set if two hashes differ that no entry has set, and one may have tried to.
+	IsPasswordInDoubt bool
 }
 
 // CatchUpWith needs two members whose logs agree, and the log of the second to go back to the db of the first.
@@ -62,6 +65,8 @@ func (c *checker) checkCatchUps() error {
 		}
 		if result.Difference != "" {
 			c.Add(Loss{Kind: SourceDisputes, File: s.Name, Detail: "in what the entries between the two do: on the earlier db, " + result.Difference})
+		} else if result.IsPasswordInDoubt {
+			c.Add(Loss{Kind: StateCopiesDiffer, File: s.Name, Detail: "In the db, a password is not as in " + s.Name + ", and no entry has changed it"})
 		}
 	}
 	return nil
@@ -93,21 +98,27 @@ func (c *checker) wayBetween(s *Source) (way *catchUp, err error) {
 
 func (w catchUp) run() (result CatchUp, err error) {
 	after := w.from.ConsistentIndex
-	reached, mayLackLast, err := w.revisions()
+	ledger, err := w.logged.Changes.OpenLedger(w.member, w.from, after)
 	if err != nil {
 		return result, err
 	}
-	ledger, err := w.logged.Changes.Follow(w.member, w.from, after, w.to)
+	ledger.Restart()
+	reached, mayLackLast, err := w.follow(ledger)
 	if err != nil {
 		return result, err
 	}
+	w.logged.Changes.Continue(ledger, max(after, w.to.ConsistentIndex), w.to)
 	mismatches, err := ledger.Audit(w.to.Backend)
 	runsAhead := model.RowsRunAhead(w.member, w.from.Backend)
-	result.IsOpen = !reached.IsExact() || !ledger.KnowsAuthRevision() || runsAhead
+	result.IsOpen = !reached.IsExact() || !ledger.KnowsAll() || runsAhead
 	for _, m := range mismatches {
-		// The other rows are compared as they are, and each member may raise a TTL its own way.
-		if m.Index > after && m.Bucket != snapdb.LeaseBucket {
-			result.Difference = fmt.Sprintf("entry %d leaves %s otherwise than the later db has it", m.Index, m.What)
+		isUnloggedHash := m.IsPassword && m.Index <= after
+		switch {
+		case m.IsShortTTL:
+		case isUnloggedHash: // 3.4 may have made it on each member. Unless an entry names it, it is compared as it is
+			result.IsPasswordInDoubt = slices.ContainsFunc(w.logged.Changes.Between(after, w.to.Last), changesPassword)
+		default:
+			result.Difference = fmt.Sprintf("they leave %s otherwise than the later db has it", m.What)
 		}
 	}
 	switch got := w.to.Revision; {
@@ -119,18 +130,17 @@ func (w catchUp) run() (result CatchUp, err error) {
 	return result, err
 }
 
-// revisions bounds that of the earlier db once it has caught up. Early patches of 3.5 store an index before its write, so the later db may lack its last.
-func (w catchUp) revisions() (reached model.Span, mayLackLast bool, err error) {
+func changesPassword(change model.Change) bool {
+	return change.Request.GetAuthUserChangePassword() != nil
+}
+
+// follow moves the ledger on, and bounds the revision of the earlier db once it has caught up. Early patches of 3.5 store an index before its write, so the later db may lack its last.
+func (w catchUp) follow(ledger *model.Ledger) (reached model.Span, mayLackLast bool, err error) {
 	after, upTo := w.from.ConsistentIndex, w.to.ConsistentIndex
 	keys, err := w.keys()
 	if err != nil {
 		return reached, false, err
 	}
-	ledger, err := w.logged.Changes.OpenLedger(w.member, w.from, after)
-	if err != nil {
-		return reached, false, err
-	}
-	ledger.Restart()
 	reached = model.Span{First: w.from.Revision, Last: w.from.Revision}
 	for request, err := range ledger.Follow(w.log, after, upTo) {
 		if err != nil {

@@ -25,7 +25,7 @@
 //	ahead.go     Where 3.4 stored those ahead of its index, a past moment has none that are later,
 //	             and no replayed entry owes its outcome to them.
 //	lag.go       The entries between the db and a peer make each revision that only one of them has.
-//	catchup.go   Run on the earlier of the db and a source, the entries between them give the later one's revision, users and roles.
+//	catchup.go   Run on the earlier of the db and a source, the entries between them give the later one's revision and small rows.
 //	numbering.go No client of a restored cluster has seen its writes at higher revisions.
 //	repeats.go   The db's last two commits are as far apart as the entries between them.
 //	tail.go      A start does with each entry beyond the db what its client was told.
@@ -55,7 +55,8 @@
 //     and auth that is on where the log names a user or does not have each of the db's last three puts just once (accounts.go).
 //   - A lease from before the log may be missing if no live key has it and no logged put needs it. That is how
 //     the files look once an operator has deleted the keys of a lost lease.
-//   - Two dbs at different entries have decided the entries between them alike, if those can make the right number of revisions.
+//   - Two dbs at different entries have decided the entries between them alike, if those can lead to the later one's revision, leases, users and roles.
+//   - A db may be compacted further than a later source, which costs only history. Package cluster compares the marks.
 //   - A lease's remaining TTL is right if any logged checkpoint has it, or the log may lack both its grant and a checkpoint that 3.6 or later stored (checkpoints.go).
 //   - An entry beyond the db that reads at a revision finds it, if the entries before it can have made that many.
 //     Releases agree there on passwords, on an alarm of no type, and on leases with negative IDs.
