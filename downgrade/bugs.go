@@ -3,6 +3,7 @@ package downgrade
 import (
 	"fmt"
 
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
@@ -36,8 +37,8 @@ func (b *boot) checkKnownBugs() {
 	}
 	if b.rules.ForgetsNegativeLeases {
 		_ = b.db.Scan(snapdb.Scan{Bucket: snapdb.LeaseBucket, Backward: true}, func(item *snapdb.Item) error {
-			if isNegative := len(item.Key) > 0 && int8(item.Key[0]) < 0; isNegative {
-				fail(verify.RunsWrong, "", "does not load a lease with a negative ID, such as %x. Its keys would never expire.", item.Key)
+			if lease, err := snapdb.DecodeLease(item); err == nil && model.SurvivesRestart(lease.ID) != model.Yes {
+				fail(verify.RunsWrong, "", "does not load a lease whose ID is negative or the largest, such as %x. Its keys would never expire.", item.Key)
 			}
 			return snapdb.ErrStop
 		})

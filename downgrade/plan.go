@@ -1,6 +1,7 @@
 package downgrade
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -46,6 +47,9 @@ func planDowngrade(m *datadir.Member, target version.Target, options Options) (*
 		return nil, err
 	}
 	findings = append(findings, p.simulate(target.Version)...)
+	if err := requireFitRelease(findings); err != nil {
+		return nil, err
+	}
 	storesNewerVersion := findings.Has(VersionSnapshot, VersionBackend, VersionStorage)
 	if len(p.obstacles(findings)) == 0 && !storesNewerVersion && !p.dropsKeys() {
 		plan.Notes = []string{fmt.Sprintf("No rewrite is needed for etcd %s to start.", target)}
@@ -114,6 +118,11 @@ func (p *planner) requireSound() error {
 	if digest := slices.DeleteFunc(slices.Clone(damage), verify.ConcernsReplay).Digest(m); digest != "" {
 		return refusal.New(refusal.Damaged, "nothing was changed, as %s", digest)
 	}
+	// A snapshot takes its members from the replay. So it mends a row only if that has them otherwise.
+	wrong, db := p.exam.WrongMembers(m.LastRelease()), m.Current().Backend
+	if len(wrong) > 0 && len(m.ClusterAt(db.ConsistentIndex).Differences(db.Roster)) == 0 {
+		return refusal.New(refusal.Damaged, "nothing was changed, as %s", wrong.Digest(m))
+	}
 	return requireFaithfulReplay(damage)
 }
 
@@ -122,6 +131,16 @@ func requireFaithfulReplay(findings verify.Findings) error {
 	faults := findings.Errors()
 	if i := slices.IndexFunc(faults, verify.ConcernsReplay); i >= 0 {
 		return refusal.New(refusal.NeedsEtcd, "nothing was changed. %s %s", faults[i].Message, faults[i].Remedy)
+	}
+	return nil
+}
+
+// requireFitRelease refuses a target that mishandles the data, whatever is rewritten.
+func requireFitRelease(findings verify.Findings) error {
+	for _, f := range findings.Errors() {
+		if (f.ID == PatchBug || f.ID == EntryNotUTF8) && f.Remedy != "" {
+			return refusal.New(refusal.OtherRelease, "nothing was changed. %s %s", f.Message, f.Remedy)
+		}
 	}
 	return nil
 }
@@ -215,7 +234,7 @@ func (p *planner) finish(plan *job.Plan, s *forcesnap.Snapshot) error {
 	if keys := len(s.Store.UserKeys()); keys > 0 {
 		plan.Notes = append(plan.Notes, "The snapshot keeps the keys of the v2 API. Before etcd 3.6 or later, they must be dropped.")
 	}
-	holds := s.Holds(version)
+	holds, hadWrongMembers := s.Holds(version), len(p.exam.WrongMembers(p.member.LastRelease())) > 0
 	plan.ReadBack = func(m *datadir.Member) error {
 		if err := holds(m); err != nil {
 			return err
@@ -223,7 +242,19 @@ func (p *planner) finish(plan *job.Plan, s *forcesnap.Snapshot) error {
 		if left := p.obstacles(newChecker(m, p.options).simulate(version)); len(left) > 0 {
 			return fmt.Errorf("etcd %s would still not start: %s", version, left[0].Message)
 		}
+		if hadWrongMembers {
+			return requireRightMembers(m)
+		}
 		return nil
 	}
 	return s.AddTo(plan)
+}
+
+func requireRightMembers(m *datadir.Member) error {
+	exam := verify.NewExam(m)
+	_, err := exam.Damage(m.LastRelease())
+	if wrong := exam.WrongMembers(m.LastRelease()); len(wrong) > 0 {
+		return errors.New(wrong[0].Message)
+	}
+	return err
 }

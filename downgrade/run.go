@@ -85,7 +85,7 @@ func BackupContext(ctx context.Context, m *datadir.Member, target version.Target
 		return nil, err
 	}
 	p := &planner{checker: newChecker(m, CheckOptions{})}
-	if err := p.requireSound(); err != nil {
+	if err := cmp.Or(p.requireSound(), requireFitRelease(p.simulate(target.Version))); err != nil {
 		return nil, err
 	}
 	want := *m.Backend.State

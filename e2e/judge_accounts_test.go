@@ -290,3 +290,21 @@ func TestRaisedAuthRevisionRefusesTheLastPut(t *testing.T) {
 	flipBits(d, rowNamed(d, snapdb.AuthBucket, snapdb.AuthRevisionKey), 6, 1)
 	q.requireCaught(t, "auth revision")
 }
+
+func TestRoleNameThatABitMakesNoUTF8(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.AddUser("alice", "/alice/")
+	m.Put("/after", "value")
+	want := stopped(c).state
+	d := damage.Open(t, m.Dir)
+	row := rowNamed(d, snapdb.AuthUsersBucket, "alice")
+	flipBits(d, row, bytes.LastIndex(row.Value, []byte("alice")), 0x80)
+	mustExit(t, exitProblem, "verify", m.Dir)
+	mustExit(t, exitFine, repairArgs(m.Dir)...)
+	m.Start(etcdtest.V36)
+	if diff := deviation(m, want); diff != "" {
+		t.Error(diff)
+	}
+}

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"math"
+	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -196,5 +198,78 @@ func TestVersionFromBeforeADowngradeIsDamage(t *testing.T) {
 			q.at(d.Path).requireSeen(t)
 			q.at(d.Path).requireWhole(t)
 		})
+	}
+}
+
+// One bit changes a peer URL in its row, and etcd then makes a snapshot from that.
+func TestFlippedPeerURLOutlastsNoDowngrade(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	passSnapshots(m)
+	c.Stop()
+	mustExit(t, exitFine, "downgrade", "--dry-run", "--target", "3.5", m.Dir)
+	d := damage.Open(t, m.Dir)
+	row := rowWith(d, snapdb.MembersBucket, m.PeerURL)
+	flipBits(d, row, bytes.Index(row.Value, []byte("127.0.0.1"))+8, 2)
+	m.Start(etcdtest.V36, frequentSnapshots)
+	passSnapshots(m)
+	c.Stop()
+	requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, "downgrade", "--yes", "--target", "3.5", m.Dir), "peer URLs")
+	requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, "snapshot", "--yes", m.Dir), "peer URLs")
+
+	// etcd's own downgrade hands it on to 3.5.
+	m.Start(etcdtest.V36, frequentSnapshots)
+	m.Do("downgrade", func(ctx context.Context, client *clientv3.Client) error {
+		_, err := client.Downgrade(ctx, clientv3.DowngradeEnable, "3.5")
+		return err
+	})
+	c.AwaitVersion("3.5")
+	etcdtest.Eventually(t, "the storage version is lowered", func() bool { return m.Status().StorageVersion == "3.5.0" })
+	c.Stop()
+	m.Start(etcdtest.V35)
+	if served := m.State().Members[0].PeerURLs; slices.Contains(served, m.PeerURL) {
+		t.Fatalf("etcd 3.5 serves %q", served)
+	}
+	c.Stop()
+	requireSays(t, mustExit(t, exitProblem, "verify", m.Dir), "snapshot gives member")
+}
+
+func TestLearnerThatABitMakesAVoter(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V37, 1, frequentSnapshots)
+	m := c.Members[0]
+	c.JoinAsLearner(etcdtest.V37, frequentSnapshots)
+	passSnapshots(m)
+	c.Stop()
+	mustExit(t, exitFine, "verify", m.Dir)
+	d := damage.Open(t, m.Dir)
+	row := rowWith(d, snapdb.MembersBucket, "isLearner")
+	flipBits(d, row, bytes.Index(row.Value, []byte("isLearner")), 2)
+	c.Start(etcdtest.V37, frequentSnapshots)
+	passSnapshots(m)
+	if slices.ContainsFunc(m.State().Members, func(member etcdtest.Peer) bool { return member.IsLearner }) {
+		t.Fatal("etcd still has the learner")
+	}
+	c.Stop()
+	requireSays(t, mustExit(t, exitProblem, "verify", m.Dir), "no entry promotes")
+}
+
+func TestDowngradeRefusesAPatchThatForgetsALease(t *testing.T) {
+	t.Parallel()
+	for _, id := range []clientv3.LeaseID{-5, math.MaxInt64} {
+		c := etcdtest.Start(t, etcdtest.V36, 1)
+		m := c.Members[0]
+		m.Grant(id)
+		backup := saveBackup(t, m)
+		c.Stop()
+		const old, says = string(etcdtest.V350), "does not load a lease"
+		requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, "downgrade", "--yes", "--target", old, m.Dir), says, "later patch")
+		requireSays(t, mustExit(t, exitProblem, "downgrade", "--target", old, "--output", backup+".old", backup), says)
+		mustExit(t, exitFine, "downgrade", "--yes", "--target", "3.5", m.Dir)
+		requireSays(t, mustExit(t, exitProblem, "check", "--target", old, m.Dir), says)
+		if leases := servedFrom(t, m.Dir, etcdtest.V350).LeaseTTLs; len(leases) > 0 {
+			t.Errorf("etcd %s has loaded %v", old, leases)
+		}
 	}
 }

@@ -119,7 +119,7 @@ const (
 	SourceUnclear Code = "source-unclear"
 	// OwnRestore is a distribution that has to restore etcd itself.
 	OwnRestore Code = "own-restore"
-	// OtherRelease is a host whose etcd is not the release that the files are for.
+	// OtherRelease is a host's etcd, or a target, that is not a release which the files are for.
 	OtherRelease Code = "other-release"
 	// Unsupervised is an etcd that could not be stopped through its supervisor.
 	Unsupervised Code = "unsupervised"

@@ -14,6 +14,8 @@ type Field struct {
 	fact fact
 	// isOfOneCopy is set if the other copy lacks the whole row.
 	isOfOneCopy bool
+	// MayBeRemade is set if one copy may be damaged, so that the other may have the row made anew from the entry that added it.
+	MayBeRemade bool
 }
 
 // DifferingFields returns the parts in which two copies of a small row differ. A copy is nil if the row is absent.
@@ -24,7 +26,7 @@ func DifferingFields(bucket snapdb.Bucket, key string, a, b []byte) (fields []Fi
 	maps.Copy(both, inB)
 	for f := range both {
 		if inA[f] != inB[f] {
-			fields = append(fields, Field{f, a == nil || b == nil})
+			fields = append(fields, Field{fact: f, isOfOneCopy: a == nil || b == nil})
 		}
 	}
 	if len(fields) == 0 {
@@ -53,10 +55,11 @@ func (f Field) IsPassword() bool { return f.fact.aspect == password }
 // MayBeChangedBy is for a request that names the field's row, or is nil as it cannot be decoded.
 func (f Field) MayBeChangedBy(r *etcdserverpb.InternalRaftRequest) bool {
 	switch {
-	case r == nil, f == Field{}:
+	case r == nil, f.fact == fact{}:
 		return true
 	case f.fact == authEnabled:
 		return r.GetAuthEnable() != nil || r.GetAuthDisable() != nil
+	case f.MayBeRemade:
 	case r.GetAuthUserAdd() != nil, r.GetAuthRoleAdd() != nil: // etcd refuses to add what exists, and adds it with no rights
 		if !f.isOfOneCopy || f.fact.aspect == permission || f.fact.aspect == membership {
 			return false

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/authpb"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -39,7 +40,7 @@ func (l *Ledger) MendAccounts(backend *datadir.Backend, bucket snapdb.Bucket) (m
 	for name := range mended {
 		switch {
 		case bucket == snapdb.AuthUsersBucket && s.facts[userOf(name)] != "":
-			mended[name], err = proto.Marshal(s.user(name))
+			mended[name], err = encodeUser(s.user(name))
 		case bucket == snapdb.AuthRolesBucket && s.facts[roleOf(name)] != "":
 			mended[name], err = proto.Marshal(s.role(name))
 		}
@@ -48,6 +49,19 @@ func (l *Ledger) MendAccounts(backend *datadir.Backend, bucket snapdb.Bucket) (m
 		}
 	}
 	return mended, nil
+}
+
+// encodeUser writes the roles as bytes. Before 3.7 their names need not be UTF-8, and damage makes such names too.
+func encodeUser(user *authpb.User) ([]byte, error) {
+	const rolesField = 3
+	encoded, err := proto.Marshal(&authpb.User{Name: user.GetName(), Password: user.GetPassword()})
+	if err != nil {
+		return nil, err
+	}
+	for _, role := range user.GetRoles() {
+		encoded = protowire.AppendString(protowire.AppendTag(encoded, rolesField, protowire.BytesType), role)
+	}
+	return proto.MarshalOptions{}.MarshalAppend(encoded, &authpb.User{Options: user.GetOptions()})
 }
 
 func (s *stored) user(name string) *authpb.User {

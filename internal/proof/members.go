@@ -123,12 +123,17 @@ func (c *memberCheck) snapThatLogContinues() *datadir.SnapFile {
 func (c *memberCheck) checkMemberRows() {
 	snap := c.RecordedSnap()
 	traceable := c.after == 0 || c.snapThatLogContinues() != nil
-	if !traceable || release.RulesFor(c.LastRelease()).State != release.Backend {
+	// Before 3.6 etcd serves the members of its snapshot, which a downgrade may have made from the rows.
+	rows, holder, servesRows := c.db.Roster, "db", release.RulesFor(c.LastRelease()).State == release.Backend
+	if !traceable || (!servesRows && c.snapThatLogContinues() == nil) {
 		return
 	}
-	rows, lastSource := c.db.Roster, c.lastSourceOfMembers()
+	if !servesRows {
+		rows, holder = snap.V2.Roster, "last snapshot"
+	}
+	lastSource := c.lastSourceOfMembers()
 	said := map[snapdb.ID][]snapdb.Member{}
-	joined := map[snapdb.ID]bool{}
+	joined, mayVote := map[snapdb.ID]bool{}, map[snapdb.ID]bool{}
 	for _, file := range c.SnapFiles {
 		if file.V2 == nil {
 			continue
@@ -136,6 +141,7 @@ func (c *memberCheck) checkMemberRows() {
 		for id, member := range file.V2.Roster.Members {
 			if file.Index <= lastSource {
 				said[id] = append(said[id], member)
+				mayVote[id] = mayVote[id] || !member.IsLearner
 			}
 			joined[id] = joined[id] || (file == snap && file.Index <= c.db.ConsistentIndex)
 		}
@@ -145,15 +151,19 @@ func (c *memberCheck) checkMemberRows() {
 			// A conf change may have been refused, unless raft has the member or it spoke up.
 			shown := e.Kind == entries.ClusterMemberAttrSet || c.raftHad(id)
 			said[id] = append(said[id], e.Member)
+			// Older patches promote a learner as they move it.
+			mayVote[id] = mayVote[id] || (e.Kind == entries.ConfChange && e.Change != entries.AddLearner)
 			joined[id] = joined[id] || (shown && e.Index <= c.db.ConsistentIndex)
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(joined)) {
 		switch row, listed := rows.Members[id]; {
-		case !listed && joined[id] && !rows.Removed[id]:
+		case !listed && joined[id] && !rows.Removed[id] && servesRows:
 			c.differs("The db has member %s neither as a member nor as removed", id)
 		case listed && len(said[id]) > 0 && unheardOf(row, said[id]) != "":
-			c.differs("The db gives member %s %s that neither the log nor an earlier snapshot does", id, unheardOf(row, said[id]))
+			c.differs("The %s gives member %s %s that neither the log nor an earlier snapshot does", holder, id, unheardOf(row, said[id]))
+		case listed && len(said[id]) > 0 && !row.IsLearner && !mayVote[id]:
+			c.differs("The %s has member %s as a voter, though no entry promotes that learner", holder, id)
 		}
 	}
 }

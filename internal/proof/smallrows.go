@@ -85,7 +85,10 @@ func (c *checker) differingRows(other commit, bucket snapdb.Bucket, isExcused ex
 			continue
 		}
 		fields := model.DifferingFields(bucket, key, valueIf(d.inDB, our), valueIf(d.inOther, their))
-		fields = slices.DeleteFunc(fields, func(field model.Field) bool { return isExcused(rowPart{d.RowName, field}) })
+		fields = slices.DeleteFunc(fields, func(field model.Field) bool {
+			field.MayBeRemade = other.isOwn
+			return isExcused(rowPart{d.RowName, field})
+		})
 		if bucket == snapdb.AuthUsersBucket {
 			var isMadeApart bool
 			isMadeApart, d.isDamagedHash = compareHashes(our, their)
