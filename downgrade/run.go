@@ -34,7 +34,7 @@ type Options struct {
 // the entries that it would die on. It keeps the IDs and every entry that is
 // not in the db. The change is journalled, and safe under a crash.
 //
-// Every member needs the change. It is refused unless the request accounts for them
+// Every member needs the change, if one does. It is then refused unless the request accounts for them
 // all, and if those that it has data dirs or reports of have diverged.
 func RunContext(ctx context.Context, request job.Request, target version.Target, options Options) ([]*job.Plan, error) {
 	if err := release.RequireKnown(target.Version); err != nil {

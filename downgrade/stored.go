@@ -10,6 +10,9 @@ import (
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/apply"
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/launch"
@@ -45,6 +48,12 @@ func againstFiles(m *datadir.Member, config *launch.Config) (findings verify.Fin
 			ID: FlagForcesNewCluster, Severity: verify.Error, Effect: verify.RunsWrong,
 			Message: fmt.Sprintf("With force-new-cluster, etcd drops the %s and every write that it has not seen committed. Those members stop when they next reach it.", text.Count(len(others), "other member")),
 			Remedy:  "Remove the setting. If the others are lost for good, `etcdmend member remove` drops them without losing a write.",
+		})
+	} else if isOn(config.Value("force-new-cluster")) && hasUncommittedWrite(m) {
+		findings = append(findings, verify.Finding{
+			ID: FlagForcesNewCluster, Severity: verify.Error, Effect: verify.RunsWrong, Index: m.Committed() + 1,
+			Message: fmt.Sprintf("With force-new-cluster, etcd drops the writes in %s, though it may have acknowledged them.", text.Span("entry", m.Committed()+1, m.Log.Last())),
+			Remedy:  "Remove the setting. This member is the only one, and needs none.",
 		})
 	}
 	advertised := config.List("initial-advertise-peer-urls")
@@ -85,4 +94,10 @@ func (c *flagChecker) checkProbes() {
 		c.die(FlagProbe, "", "Probe /health instead, or run etcd "+release.FirstWithLivez(c.target).String()+" or later.",
 			"The pod probes %s, which etcd %s does not serve. So the kubelet kills it again and again.", c.config.Probes[i], c.target)
 	}
+}
+
+// hasUncommittedWrite takes a log that cannot be read to have one.
+func hasUncommittedWrite(m *datadir.Member) (has bool) {
+	err := model.EachEntry(m.Log, m.Committed(), m.Log.Last(), func(e *entries.Entry) { has = has || apply.ChangesData(e.Kind) || e.Kind == entries.V2 })
+	return has || err != nil
 }

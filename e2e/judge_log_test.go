@@ -267,3 +267,41 @@ func TestDamagedLastRecordIsNoTornWrite(t *testing.T) {
 		q.at(d.Path).requireHonest(t, "entry|entries")
 	})
 }
+
+// No CRC covers a record's type, and one bit makes a snapshot record of the one with the IDs.
+func TestMetadataRecordWithAnotherType(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Fill("/a/", 3, 10)
+	c.Stop()
+	mustExit(t, exitFine, "check", m.Dir)
+	const typeAt, snapshotType, says = 9, 5, "cannot use none as id"
+	d := damage.Open(t, m.Dir)
+	d.Overwrite(d.Records()[1].Place.Plus(typeAt), []byte{snapshotType})
+	requireSays(t, mustExit(t, exitProblem, "check", m.Dir), says)
+	requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, repairArgs(m.Dir)...), "etcdmend recover")
+	m.Launch(etcdtest.V36)
+	if fate := m.Await(etcdtest.Patience); fate == etcdtest.Serves || !m.Said(says) {
+		t.Errorf("etcd %s", fate)
+	}
+}
+
+func TestForcedNewClusterDropsASoleVotersLastWrite(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Put("/early", "value")
+	c.Stop()
+	check := []string{"check", "--etcd-flags", "--force-new-cluster --data-dir " + m.Dir, m.Dir}
+	mustExit(t, exitFine, check...)
+	m.Start(etcdtest.V36, "--backend-batch-interval=1h")
+	m.Put("/acknowledged", "value")
+	c.Kill()
+	// The kill may come after the WAL has the commit.
+	isRefused := run(check...).exit == exitProblem
+	m.Start(etcdtest.V36, "--force-new-cluster")
+	if isLost := !hasKey(m.State(), "/acknowledged"); isLost != isRefused {
+		t.Errorf("etcd has lost the write: %t, and check has refused: %t", isLost, isRefused)
+	}
+}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"testing"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
+
 	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
@@ -91,5 +93,23 @@ func TestPeersContradictOldRows(t *testing.T) {
 		defragment(clone.Members[2])
 		clone.Stop()
 		judgeCluster(t, exitProblem, dirs).finds(each.id, each.words)
+	}
+}
+
+func TestMarkBeyondAnyRevision(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Put("/key", "1")
+	m.Apply(clientv3.OpTxn([]clientv3.Cmp{clientv3.Compare(clientv3.ModRevision("/key"), "=", 2)}, []clientv3.Op{clientv3.OpPut("/key", "2")}, nil))
+	m.Compact()
+	want := stopped(c).state
+	d := damage.Open(t, m.Dir)
+	flipBits(d, rowNamed(d, snapdb.MetaBucket, snapdb.ScheduledCompactKey), 0, 0x40)
+	requireSays(t, mustExit(t, exitProblem, "verify", m.Dir), "is not a revision")
+	mustExit(t, exitFine, repairArgs(m.Dir)...)
+	m.Start(etcdtest.V36)
+	if diff := deviation(m, want); diff != "" {
+		t.Error(diff)
 	}
 }

@@ -120,7 +120,7 @@ func (r *repairer) snapshotAtDB() error {
 func (r *repairer) snapshotAt(index uint64, drop int) (err error) {
 	var forced job.Plan
 	defer func() { err = errors.Join(err, forced.Scratch.Remove()) }()
-	snapshot, err := forcesnap.New(r.Member, index)
+	snapshot, err := forcesnap.New(r.Member, index, append(slices.Clip(r.From), r.original)...)
 	if err != nil {
 		return err
 	}

@@ -67,6 +67,8 @@ func withContext(ctx context.Context, members []*datadir.Member) (bound []*datad
 type repairer struct {
 	*draft.Draft
 	Options
+	// original has the damaged files that the draft has dropped.
+	original   *datadir.Member
 	journalDir string
 	findings   verify.Findings
 	// notes go in the plan, and obstacles in a refusal.
@@ -107,7 +109,7 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	defer func() { err = errors.Join(err, draft.Close()) }()
 	// From here on the plan goes back even with an error, for its scratch to be removed.
 	plan.Scratch = draft.Scratch
-	r.Draft = draft
+	r.Draft, r.original = draft, m
 	r.findings = report.Findings
 	giveBackDB := func() error { return r.giveBackDB(m, report.Findings) }
 	for _, remedy := range []func() error{r.mendLogRecords, r.correctMemberRows, r.rebuildDB, r.cutTornTail, r.snapshotPast, r.passLostEnd, giveBackDB, r.weighReplay, r.reclaim} {

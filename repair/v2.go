@@ -44,9 +44,9 @@ func (r *recovery) v2Store() (*snapdb.V2Store, error) {
 	goesBack := r.ToRevision != 0 || r.ToIndex != 0
 	switch snap := m.RecordedSnap(); {
 	case m.Log != nil && goesBack && m.Log.First() <= 1:
-		return apply.V2Store(m, cmp.Or(r.ToIndex, r.result.Index))
+		return apply.V2Store(m, cmp.Or(r.ToIndex, r.result.Index), r.From...)
 	case m.Log != nil:
-		return apply.V2Store(m, m.Log.Last())
+		return apply.V2Store(m, m.Log.Last(), r.From...)
 	case snap != nil:
 		return snap.V2, nil
 	}

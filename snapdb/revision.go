@@ -23,7 +23,9 @@ type Revision struct {
 func ParseRevision(key []byte) (Revision, error) {
 	tombstone := len(key) == revisionSize+1 && key[revisionSize] == 't'
 	rightSize := len(key) == revisionSize || tombstone
-	if !rightSize || key[8] != '_' || key[0] >= 0x80 || key[9] >= 0x80 {
+	// No cluster counts to 2^62, and readers take the numbers from about there for "no end".
+	const tooHigh = 0x3f
+	if !rightSize || key[8] != '_' || key[0] >= tooHigh || key[9] >= 0x80 {
 		return Revision{}, fmt.Errorf("key %.40q is not a revision", key)
 	}
 	return Revision{Main: int64(be.Uint64(key)), Sub: int64(be.Uint64(key[9:])), Tombstone: tombstone}, nil

@@ -18,7 +18,8 @@ var ErrV2Inexact = errors.New("the v2 store cannot be rebuilt exactly")
 
 // V2Store returns the v2 store as 3.4 or 3.5 would have it at index, but for /0,
 // which the caller sets. With ErrV2Inexact it returns the best that it can.
-func V2Store(m *datadir.Member, index uint64) (*snapdb.V2Store, error) {
+// others are more files of the cluster, which may show that it has keys there.
+func V2Store(m *datadir.Member, index uint64, others ...*datadir.Member) (*snapdb.V2Store, error) {
 	store := v2store.New("/0", "/1")
 	var from uint64
 	snap := m.RecordedSnap()
@@ -55,16 +56,10 @@ func V2Store(m *datadir.Member, index uint64) (*snapdb.V2Store, error) {
 		return nil, err
 	}
 	result, err := snapdb.ParseV2Store(saved)
-	if reach := m.Log.Reach(from); err == nil && reach < index && usedV2(m) {
+	if reach := m.Log.Reach(from); err == nil && reach < index && (usedV2(m) || slices.ContainsFunc(others, usedV2)) {
 		err = fmt.Errorf("%w: there is no snapshot after index %d, and the log lacks entry %d", ErrV2Inexact, from, reach+1)
 	}
 	return result, err
-}
-
-// usedV2 reports whether anything in the files shows a user of the v2 API.
-func usedV2(m *datadir.Member) bool {
-	return slices.ContainsFunc(m.Events, func(e datadir.Event) bool { return e.IsV2Write() }) ||
-		slices.ContainsFunc(m.SnapFiles, func(f *datadir.SnapFile) bool { return f.V2 != nil && len(f.V2.UserKeys()) > 0 })
 }
 
 // applyV2 picks the store operation for a request. One that fails changes nothing.

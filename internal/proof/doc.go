@@ -57,6 +57,8 @@
 //     the files look once an operator has deleted the keys of a lost lease.
 //   - Two dbs at different entries have decided the entries between them alike, if those can lead to the later one's revision, leases, users and roles.
 //   - A db may be compacted further than a later source, which costs only history. Package cluster compares the marks.
+//   - Keys of the v2 API are as the member's own snapshot and log have them, and are not compared between members.
+//     Where those two leave a gap, there are none unless some file, damaged or not, shows one (package apply).
 //   - A lease's remaining TTL is right if any logged checkpoint has it, or the log may lack both its grant and a checkpoint that 3.6 or later stored (checkpoints.go).
 //   - An entry beyond the db that reads at a revision finds it, if the entries before it can have made that many.
 //     Releases agree there on passwords, on an alarm of no type, and on leases with negative IDs.
@@ -67,6 +69,7 @@
 //     a restore, it contradicts only the rows of that past (overlap.go).
 //   - After a restore, a backup that has none of the writes since, and no later revision, is from before the restore.
 //   - Once etcd has run on a restored db, a row that the log makes again was put by a client both before and after the restore.
+//   - Entries that others have replaced in a log were never acknowledged, though --force-new-cluster can replace such a one.
 //   - In a cluster, entries that etcd has cut off a log come back from a leader, unless others have taken their place (cut.go).
 //   - A row that has the key and value of exactly one logged put was made by that put.
 //   - If a txn's compare holds for a key's revision, its client had read that revision.

@@ -47,14 +47,14 @@ type Snapshot struct {
 }
 
 // New describes a snapshot at index, which is the consistent index or a later
-// one that is sure to commit.
-func New(m *datadir.Member, index uint64) (*Snapshot, error) {
+// one that is sure to commit. others are as for [apply.V2Store].
+func New(m *datadir.Member, index uint64, others ...*datadir.Member) (*Snapshot, error) {
 	cluster, err := clusterrows.At(m, index)
 	if err != nil {
 		return nil, err
 	}
 	s := &Snapshot{Cluster: cluster, member: m, start: m.Current()}
-	if s.Store, err = apply.V2Store(m, index); errors.Is(err, apply.ErrV2Inexact) {
+	if s.Store, err = apply.V2Store(m, index, others...); errors.Is(err, apply.ErrV2Inexact) {
 		s.inexact = err
 	} else if err != nil {
 		return nil, err
