@@ -230,3 +230,11 @@ func TestDeepRaisesNoFalseAlarm(t *testing.T) {
 		requireAgreesWithLog(t, liveAtRandom(t, rand.New(rand.NewPCG(*firstSeed, 0)), 3).cluster)
 	})
 }
+
+// The row is the oldest that the log made, and a txn that may have failed made it. But its lease is younger than the log.
+func TestValueOnALeaseThatAPurgedLogGrants(t *testing.T) {
+	t.Parallel()
+	m := purgedKubernetes(t, etcdtest.V36).first()
+	mustExit(t, exitFine, "verify", m.Dir)
+	requireSays(t, mustExit(t, exitProblem, "verify", withStoredTextChanged(t, m, "of the first round", "of the first`round")), "/events/first")
+}

@@ -111,7 +111,7 @@ func (c *checker) checkKeysAtMark(known model.Spans) error {
 			losses = append(losses, Loss{Kind: VersionUnknown, Keys: []string{name}})
 		}
 		if l.stored.Exists == model.Yes && l.stored.Lease != 0 && c.isOnLaterLease(l.stored) {
-			losses = append(losses, Loss{Kind: HistoryBroken, Keys: []string{name}, Detail: fmt.Sprintf("key %s is on lease %x, which the log grants and never gives it", text.Word(name), l.stored.Lease)})
+			losses = append(losses, Loss{Kind: HistoryBroken, Keys: []string{name}, Detail: fmt.Sprintf("key %s is on lease %x, which the log grants, and never gives it with that value", text.Word(name), l.stored.Lease)})
 		}
 		if l.stored.Exists == model.Yes && l.stored.Lease != 0 && !hasLease[l.stored.Lease] && !c.KeysOnly {
 			orphans[l.stored.Lease] = append(orphans[l.stored.Lease], name)
@@ -131,11 +131,15 @@ func (c *checker) checkKeysAtMark(known model.Spans) error {
 	return nil
 }
 
-// isOnLaterLease reports a key on a lease whose whole life is in the log, though no entry puts it there.
+// isOnLaterLease reports a key on a lease whose whole life is in the log, though no entry puts it there with its value.
 func (c *checker) isOnLaterLease(key model.Key) bool {
 	changes := c.Logged.ChangesOf(pages.LeaseName(key.Lease))
 	isNew := len(changes) > 0 && model.ServerChoseID(changes[0].Request) && changes[0].Request.GetLeaseGrant() != nil
-	return isNew && c.joins(changes[0].Index) && !c.Logged.attaches(model.HashKey(key.Name), key.Lease)
+	if !isNew || !c.joins(changes[0].Index) {
+		return false
+	}
+	row := &pages.Row{Key: key.Name, KeyHash: model.HashKey(key.Name), Value: key.Value}
+	return !c.Logged.attaches(row.KeyHash, key.Lease) || !c.Logged.mayHaveWritten(row)
 }
 
 // checkGapsOfStaleLeaves is for a db in which a dead row is back. Its leaf is stale, and may lack rows that it has since taken in from the next.
