@@ -164,7 +164,7 @@ func (c *checker) findings(target release.Version) (verify.Findings, error) {
 	surroundings, err := c.surroundings(target)
 	start := c.simulate(target)
 	if len(start.Errors()) == 0 { // the start is only as right as the rows that it is worked out from
-		start = append(start, c.exam.WrongMembers(target)...)
+		start = slices.Concat(start, c.exam.WrongVersions(target), c.exam.WrongMembers(target))
 	}
 	return slices.Concat(damage, start, surroundings), err
 }

@@ -308,3 +308,19 @@ func TestRoleNameThatABitMakesNoUTF8(t *testing.T) {
 		t.Error(diff)
 	}
 }
+
+func TestNoPasswordOptionThatABitClears(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	etcdtest.Call(m, "add a user", func(ctx context.Context, c *clientv3.Client) (any, error) {
+		return c.UserAddWithOptions(ctx, "by-certificate", "", &clientv3.UserAddOptions{NoPassword: true})
+	})
+	first := purgeableHere(m)
+	c.Stop()
+	d := purgedCopy(t, m, first)
+	mustExit(t, exitFine, "verify", d.Path)
+	row := rowNamed(d, snapdb.AuthUsersBucket, "by-certificate")
+	flipBits(d, row, len(row.Value)-1, 1)
+	requireSays(t, mustExit(t, exitProblem, "verify", d.Path), "has an option that is unknown or empty")
+}

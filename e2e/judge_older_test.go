@@ -146,8 +146,9 @@ func TestAuthThatIsOlderThanTheLog(t *testing.T) {
 		d := purgedCopy(t, m, first)
 		role := rowNamed(d, snapdb.AuthRolesBucket, "alice")
 		flipBits(d, role, bytes.Index(role.Value, []byte("/alice0"))+1, 2)
-		q := q.at(d.Path).afterAStart(t, m).afterAStart(t, m)
-		mustExit(t, exitFine, "verify", q.dir) // no earlier commit is left to show it
+		dropEarlierCommits(d)
+		q := q.at(d.Path)
+		mustExit(t, exitFine, "verify", q.dir)
 		q.requireHarm(t)
 		q.requireHonest(t, "alice")
 	})
@@ -300,4 +301,44 @@ func TestOldKeyThatTakesAnothersNameIsNotTakenForItsSuccessor(t *testing.T) {
 	q.at(d.Path).requireHarm(t)
 	q.at(d.Path).requireSeen(t)
 	q.at(d.Path).requireHonest(t, "/job-3")
+}
+
+func TestRangeDeleteAtTheMarkIsHeldToAWholeLog(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Put("/job-2", "v")
+	m.Apply(clientv3.OpDelete("/job-", clientv3.WithPrefix()))
+	m.Compact()
+	m.Put("/after", "v")
+	defragment(m)
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	q.at(m.Dir).requireGreen(t)
+	d := damage.Open(t, m.Dir)
+	row := rowWith(d, snapdb.KeyBucket, "/job-2")
+	flipBits(d, row, len(row.Value)-1, '2'^'3')
+	q.at(d.Path).requireSeen(t)
+	mustExit(t, exitFine, repairArgs(d.Path)...)
+	q.at(d.Path).requireGreen(t)
+}
+
+// The key might be older than the log, but its own create revision says that it is not.
+func TestVersionOfAKeyThatAPurgedLogCreates(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	first := purgeableHere(m)
+	for i, key := range []string{"/born", "/other", "/other", "/born", "/other"} {
+		m.Put(key, fmt.Sprint(i))
+	}
+	m.Compact()
+	m.Put("/after", "v")
+	defragment(m)
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	d := purgedCopy(t, m, first)
+	q.at(d.Path).requireGreen(t)
+	const versionTwo = "\x20\x02\x2a"
+	row := rowWith(d, snapdb.KeyBucket, "/born")
+	flipBits(d, row, bytes.Index(row.Value, []byte(versionTwo))+1, 1)
+	q.at(d.Path).requireCaught(t, "/born")
 }

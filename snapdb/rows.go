@@ -86,7 +86,9 @@ func DecodeUser(item *Item) (User, error) {
 			user.Roles = append(user.Roles, string(f.AsBytes()))
 		case 4:
 			options := wire.Over(f.AsBytes())
-			user.NoPassword = options.Next() && options.Uint != 0
+			if user.NoPassword = options.Next(); user.NoPassword && (options.Number != 1 || options.Uint != 1) {
+				return user, fmt.Errorf("%w: user %.40q has an option that is unknown or empty", ErrImpossible, user.Name)
+			}
 		default:
 			return user, wire.ErrMalformed
 		}

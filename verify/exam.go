@@ -96,10 +96,15 @@ func (e *Exam) Damage(version version.Version) (Findings, error) {
 	return c.findings, nil
 }
 
-// WrongMembers returns what the judge has against the db's members and versions, for a release that [Exam.Damage] was
+// WrongMembers returns what the judge has against the db's members, for a release that [Exam.Damage] was
 // asked about. That leaves them out, as its caller may know better what they do to a start.
 func (e *Exam) WrongMembers(version version.Version) Findings {
 	return e.judged[e.member.Start(version).Backend].ofMembers
+}
+
+// WrongVersions is [Exam.WrongMembers] for the cluster version and the storage version.
+func (e *Exam) WrongVersions(version version.Version) Findings {
+	return e.judged[e.member.Start(version).Backend].ofVersions
 }
 
 // rulesOutDB reports whether an error already shows that the db is not the member's state. The judge would only say so again.

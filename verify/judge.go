@@ -27,8 +27,8 @@ type Comparison struct {
 // judged is the judge's verdict on a db, as findings.
 type judged struct {
 	findings Findings
-	// ofMembers are kept apart, as the check for a target follows the members and versions through its start.
-	ofMembers Findings
+	// These are kept apart, as the check for a target follows the members and versions through its start.
+	ofMembers, ofVersions Findings
 	// contested are the entries beyond the db whose findings depend on the release.
 	contested []proof.Contested
 	counts    *Comparison
@@ -78,13 +78,10 @@ func (q *inquiry) conclude() (judged, error) {
 	if err != nil {
 		return judged{}, err
 	}
-	ofData, ofMembers := &checker{Member: m}, &checker{Member: m}
+	ofData, ofMembers, ofVersions := &checker{Member: m}, &checker{Member: m}, &checker{Member: m}
+	apart := map[proof.Kind]*checker{proof.MemberDiffers: ofMembers, proof.VersionDiffers: ofVersions}
 	for _, loss := range verdict.Losses {
-		c := ofData
-		if loss.Kind == proof.MemberDiffers {
-			c = ofMembers
-		}
-		c.fail(RunsWrong, findingOf(loss, backend))
+		cmp.Or(apart[loss.Kind], ofData).fail(RunsWrong, findingOf(loss, backend))
 	}
 	rerun, found, rerunErr := q.evidence.Reruns(backend, backend.ConsistentIndex)
 	if found {
@@ -93,7 +90,7 @@ func (q *inquiry) conclude() (judged, error) {
 	contested, err := q.evidence.ContestedAfter(backend)
 	values := verdict.Values
 	counts := &Comparison{Compared: values.Confirmed + values.Differing, NotCompared: values.Alone, Differing: values.Differing}
-	return judged{ofData.findings, ofMembers.findings, contested, counts}, cmp.Or(rerunErr, err)
+	return judged{ofData.findings, ofMembers.findings, ofVersions.findings, contested, counts}, cmp.Or(rerunErr, err)
 }
 
 // judgeReceived is for a folder with only the dbs that leaders sent. Each has to be whole by itself.
@@ -118,7 +115,8 @@ var lossIDs = map[proof.Kind]ID{
 	proof.RowDiffers: DBValueDiffers, proof.CopiesDiffer: DBValueDiffers, proof.ValueZeroed: DBZeroedValue,
 	proof.WriteMissing: DBWriteMissing, proof.WriteUnfounded: DBWriteMissing, proof.KeyMissing: DBWriteMissing,
 	proof.KeyBack: DBWriteMissing, proof.RowsDropped: DBWriteMissing, proof.RevisionLow: DBWriteMissing,
-	proof.WritesUnlogged: DBWriteUnlogged, proof.StateDiffers: DBRowDiffers, proof.StateCopiesDiffer: DBRowDiffers, proof.MemberDiffers: DBRowDiffers,
+	proof.WritesUnlogged: DBWriteUnlogged, proof.StateDiffers: DBRowDiffers, proof.StateCopiesDiffer: DBRowDiffers,
+	proof.MemberDiffers: DBRowDiffers, proof.VersionDiffers: DBRowDiffers,
 	proof.HistoryBroken: DBBadHistory, proof.RowsLost: DBBadHistory, proof.LeaseMissing: DBOrphanLease, proof.RowUnfounded: DBBadRecord,
 	proof.BackupLost: DBLacksBackup, proof.BackupMayBeEmpty: DBLacksBackup, proof.HashBroken: BackupHashMismatch,
 	proof.RefusalUndone: DBRefusedWrite, proof.SegmentUnnamed: WALCutEntries,

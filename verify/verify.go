@@ -47,7 +47,7 @@ func (e *Exam) Report() (*Report, error) {
 		return nil, err
 	}
 	verdict := e.judged[m.Current().Backend]
-	findings = slices.Concat(findings, verdict.ofMembers, viewsOfMembership(m))
+	findings = slices.Concat(findings, verdict.ofVersions, verdict.ofMembers, viewsOfMembership(m))
 	report := &Report{Verdict: OK, Release: version.Short(), Deep: verdict.counts}
 	if err := m.Context().Err(); err != nil {
 		return nil, err

@@ -41,6 +41,7 @@
 //   - Below the mark, where a purged log leaves open what some entries did, the tree is
 //     compared with those only as far as the witness places them. From the first write that surely
 //     ran on, each row must still have a key, a value and a lease that the log puts.
+//   - A delete at the mark is of a key that was there, if a purged log does not show all keys of its range or its lease.
 //   - A member's row is right if the log, or a snapshot up to the first that the log goes on from, ever gave it those values,
 //     and no later move that etcd surely accepted. Only its peer URLs and its removal are held to a source, and only from 3.6 on.
 //   - Two keys, or two values, with the same hash of 64 bits are the same. Each process has other hashes.

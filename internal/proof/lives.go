@@ -68,10 +68,15 @@ func (l *life) leaveBase() {
 // allowsNumbers reports whether a row can follow the logged puts of a key that may be older than those.
 func (l *life) allowsNumbers(row *pages.Row, key model.Key) bool {
 	seen := int64(key.PutsSeen)
-	if row.Version != seen || seen == math.MaxUint16 {
-		return row.Version >= seen
+	switch {
+	case row.Version < seen:
+		return false
+	case l.firstPutAt == 0, seen == math.MaxUint16:
+		return true
+	case row.Version > seen:
+		return row.Created < l.firstPutAt
 	}
-	return l.firstPutAt == 0 || row.Created == l.firstPutAt
+	return row.Created == l.firstPutAt
 }
 
 // madeBy notes the step that last wrote the key, or 0 for an entry that is not placed.

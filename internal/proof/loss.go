@@ -105,8 +105,10 @@ const (
 	EntriesReplaced
 	// StateDiffers is a lease, user, role, alarm or mark that some file contradicts.
 	StateDiffers
-	// MemberDiffers is a member or a version that the log and the snapshots contradict.
+	// MemberDiffers is a member that the log and the snapshots contradict.
 	MemberDiffers
+	// VersionDiffers is the same for a cluster version or a storage version.
+	VersionDiffers
 	// StateLost is rows of a small bucket that are known to be missing or old.
 	StateLost
 	// RevisionLow is a revision below those that clients have seen.

@@ -61,8 +61,8 @@ func (c *memberCheck) checkAgainst(s *Source) {
 	}
 }
 
-func (c *memberCheck) differs(format string, args ...any) {
-	c.verdict.Add(Loss{Kind: MemberDiffers, Detail: fmt.Sprintf(format, args...)})
+func (c *memberCheck) differs(kind Kind, format string, args ...any) {
+	c.verdict.Add(Loss{Kind: kind, Detail: fmt.Sprintf(format, args...)})
 }
 
 // checkVersions holds the stored versions to those that the cluster has had since the last snapshot that the db
@@ -89,7 +89,7 @@ func (c *memberCheck) checkVersions() {
 	isShown := logged || (snap != nil && !snap.V2.Version.IsZero())
 	cluster, storage := c.db.ClusterVersion, c.db.StorageVersion
 	if isShown && !cluster.IsZero() && !slices.Contains(had, cluster) && len(c.LostForcedSnapshots()) == 0 {
-		c.differs("The db has cluster version %s, which neither the last snapshot nor the log since then has", cluster)
+		c.differs(VersionDiffers, "The db has cluster version %s, which neither the last snapshot nor the log since then has", cluster)
 	}
 	had = append(had, cluster)
 	// A downgrade goes down one minor, and lowers the storage version last.
@@ -106,7 +106,7 @@ func (c *memberCheck) checkVersions() {
 		return
 	}
 	if impossible || (follows && storage.After(slices.MaxFunc(had, version.Version.Compare))) {
-		c.differs("The db has storage version %s, which does not follow from its cluster version, %s", storage, cluster)
+		c.differs(VersionDiffers, "The db has storage version %s, which does not follow from its cluster version, %s", storage, cluster)
 	}
 }
 
@@ -159,11 +159,11 @@ func (c *memberCheck) checkMemberRows() {
 	for _, id := range slices.Sorted(maps.Keys(joined)) {
 		switch row, listed := rows.Members[id]; {
 		case !listed && joined[id] && !rows.Removed[id] && servesRows:
-			c.differs("The db has member %s neither as a member nor as removed", id)
+			c.differs(MemberDiffers, "The db has member %s neither as a member nor as removed", id)
 		case listed && len(said[id]) > 0 && unheardOf(row, said[id]) != "":
-			c.differs("The %s gives member %s %s that neither the log nor an earlier snapshot does", holder, id, unheardOf(row, said[id]))
+			c.differs(MemberDiffers, "The %s gives member %s %s that neither the log nor an earlier snapshot does", holder, id, unheardOf(row, said[id]))
 		case listed && len(said[id]) > 0 && !row.IsLearner && !mayVote[id]:
-			c.differs("The %s has member %s as a voter, though no entry promotes that learner", holder, id)
+			c.differs(MemberDiffers, "The %s has member %s as a voter, though no entry promotes that learner", holder, id)
 		}
 	}
 }

@@ -60,6 +60,7 @@ var sentences = map[Kind]string{
 	EntriesReplaced: "{file} is a snapshot of another entry {index} than the log has. So the member has gone back in time, and lost what it had then written in any {revisions}.",
 	StateDiffers:    "{detail}.",
 	MemberDiffers:   "{detail}.",
+	VersionDiffers:  "{detail}.",
 	StateLost:       "{detail}.",
 	RevisionLow:     "The log names {revisions}, which the db never reaches. Its last writes are lost, or the revision was raised with no entry.",
 	BackupLost:      "Lost with the backup that the cluster was restored from: any revisions from 2 on.",

@@ -224,6 +224,10 @@ func (r *revisionCheck) delete(w *model.Write) {
 	if r.revision > r.mark && !slices.EqualFunc(victims, deleted, isVictim) {
 		r.isWrong = true
 	}
+	// A compaction may leave some of the deletes at its mark, and watchers get those.
+	if r.revision <= r.mark && all && !areAmong(deleted, victims) {
+		r.isWrong = true
+	}
 	for _, key := range victims {
 		all = all && key.Exists == model.Yes
 		key.Delete(w, true)
@@ -238,6 +242,14 @@ func (r *revisionCheck) delete(w *model.Write) {
 	}
 	r.sub += int64(len(victims))
 	r.hasSub = r.hasSub && all
+}
+
+// areAmong takes keys that are in order.
+func areAmong(names []string, keys []*model.Key) bool {
+	return !slices.ContainsFunc(names, func(name string) bool {
+		_, isFound := slices.BinarySearchFunc(keys, name, func(key *model.Key, name string) int { return cmp.Compare(key.Name, name) })
+		return !isFound
+	})
 }
 
 // takeRows leaves the keys as the rows have them, so that one fault is reported once.
