@@ -324,3 +324,25 @@ func TestNoPasswordOptionThatABitClears(t *testing.T) {
 	flipBits(d, row, len(row.Value)-1, 1)
 	requireSays(t, mustExit(t, exitProblem, "verify", d.Path), "has an option that is unknown or empty")
 }
+
+// The token has the earlier cluster's auth revision, which is above any that this one has had.
+func TestTokenOfAnEarlierClusterIsNoDamage(t *testing.T) {
+	t.Parallel()
+	sameKey := withJWT(t)
+	old := etcdtest.Start(t, etcdtest.V36, 1, sameKey)
+	addBob(old.Members[0])
+	login := etcdtest.Call(old.Members[0], "log in", func(ctx context.Context, c *clientv3.Client) (*clientv3.AuthenticateResponse, error) {
+		return c.Authenticate(ctx, "root", etcdtest.Password("root"))
+	})
+	old.Stop()
+	c := etcdtest.Start(t, etcdtest.V36, 1, sameKey)
+	m := c.Members[0]
+	m.EnableAuth()
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{m.ClientURL}, Token: login.Token})
+	must(t, err)
+	defer client.Close()
+	_, err = client.Put(t.Context(), "/key", "value")
+	must(t, err)
+	c.Stop()
+	mustExit(t, exitFine, "verify", m.Dir)
+}

@@ -273,3 +273,43 @@ func TestDowngradeRefusesAPatchThatForgetsALease(t *testing.T) {
 		}
 	}
 }
+
+func TestFlippedIDOfARemovedMember(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	removed := m.AddLearner(etcdtest.FreeURL(t))
+	m.RemoveMember(removed)
+	first := purgeableHere(m)
+	c.Stop()
+	d := purgedCopy(t, m, first)
+	mustExit(t, exitFine, "verify", d.Path)
+	id := snapdb.ID(removed).String()
+	d.Delete(snapdb.MembersRemovedBucket, []byte(id))
+	d.Put(snapdb.MembersRemovedBucket, snapdb.ID(removed^1).String(), []byte("removed"))
+	requireSays(t, mustExit(t, exitProblem, "verify", d.Path), "as removed, though a snapshot does")
+	mustExit(t, exitFine, repairArgs(d.Path)...)
+	isBarred := func(row damage.Row) bool { return string(row.Key) == id }
+	if !slices.ContainsFunc(damage.Open(t, d.Path).Rows(snapdb.MembersRemovedBucket), isBarred) {
+		t.Error("the repair has not barred the member again")
+	}
+}
+
+func TestFlippedDowngradeFlag(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	etcdtest.Call(m, "downgrade", func(ctx context.Context, client *clientv3.Client) (any, error) {
+		return client.Downgrade(ctx, clientv3.DowngradeEnable, "3.5")
+	})
+	c.AwaitVersion("3.5")
+	c.Stop()
+	mustExit(t, exitFine, "verify", m.Dir)
+	for _, text := range []string{"enabled", "5.0"} {
+		d := damage.Open(t, etcdtest.Copy(t, m.Dir))
+		row := rowNamed(d, snapdb.ClusterBucket, snapdb.DowngradeKey)
+		flipBits(d, row, bytes.Index(row.Value, []byte(text)), 1)
+		requireSays(t, mustExit(t, exitProblem, "verify", d.Path), "downgrade flag")
+		mustExit(t, exitFine, repairArgs(d.Path)...)
+	}
+}

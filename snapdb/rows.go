@@ -143,7 +143,10 @@ type storedDowngrade struct {
 
 func decodeDowngrade(value []byte) (Downgrade, error) {
 	var stored storedDowngrade
-	if err := json.Unmarshal(value, &stored); err != nil || !stored.Enabled {
+	switch err := json.Unmarshal(value, &stored); {
+	case err == nil && !stored.Enabled && stored.Target != "":
+		return Downgrade{}, fmt.Errorf("%w: the downgrade flag is off, yet has a target", ErrImpossible)
+	case err != nil || !stored.Enabled:
 		return Downgrade{}, err
 	}
 	target, err := release.ParseVersion(stored.Target)

@@ -138,8 +138,8 @@ func (c *checker) checkLoggedUsers() error {
 // refuse the next. With a lower one it takes tokens again that a change has ended.
 func (c *checker) checkAuthRevision() {
 	sent, after := c.lastPut.AuthRevision(), c.lastPutAt
-	// Another member may count otherwise, and a token may be from before a restore.
-	isOwnCount := len(c.DB.Roster.Members) == 1 && len(c.DB.Roster.Removed) == 0 && !c.Member.Restored()
+	// Another member may count otherwise, and a token may be from before a restore, or from an earlier cluster with the same key. A whole log says more.
+	isOwnCount := len(c.DB.Roster.Members) == 1 && len(c.DB.Roster.Removed) == 0 && !c.Member.Restored() && !c.BeginsEmpty()
 	if sent > c.DB.AuthRevision && c.DB.AuthEnabled && isOwnCount && !c.Has(StateLost, StateUnknown) {
 		c.Add(Loss{Kind: StateDiffers, Index: after, Detail: fmt.Sprintf("The db has auth revision %d, but entry %d ran at %d", c.DB.AuthRevision, after, sent)})
 	}

@@ -32,7 +32,9 @@ func (c *checker) checkMembers() {
 	}
 	m := &memberCheck{c.Member.WithBackend(c.DB), c.DB, c.logStart(c.DB.ConsistentIndex), c.Own.Roots, &c.Verdict}
 	m.checkVersions()
+	m.checkDowngradeFlag()
 	m.checkMemberRows()
+	m.checkRemoved()
 	for _, s := range c.admitted {
 		if c.isJoined(s) {
 			m.checkAgainst(s)
@@ -107,6 +109,37 @@ func (c *memberCheck) checkVersions() {
 	}
 	if impossible || (follows && storage.After(slices.MaxFunc(had, version.Version.Compare))) {
 		c.differs(VersionDiffers, "The db has storage version %s, which does not follow from its cluster version, %s", storage, cluster)
+	}
+}
+
+// checkDowngradeFlag allows any logged one, as checkVersions does, and none, which an offline downgrade leaves.
+func (c *memberCheck) checkDowngradeFlag() {
+	stored := c.db.Downgrade
+	setsFlag := func(e datadir.Event) bool { return e.Kind == entries.DowngradeInfoSet }
+	setsStored := func(e datadir.Event) bool { return setsFlag(e) && e.Downgrade == stored }
+	isLogged := slices.ContainsFunc(c.EventsIn(c.after, c.db.ConsistentIndex), setsFlag)
+	if stored.Enabled && isLogged && !slices.ContainsFunc(c.Events, setsStored) {
+		c.differs(VersionDiffers, "The db has a downgrade flag that no entry sets")
+	}
+}
+
+// checkRemoved finds another ID in the place of one that a snapshot bars. That a row is missing shows less, as old releases left some out.
+func (c *memberCheck) checkRemoved() {
+	rows := c.db.Roster
+	for _, file := range c.SnapFiles {
+		if file.V2 == nil || file.Index < c.after || file.Index > c.db.ConsistentIndex || !c.db.ClusterVersion.AtLeast(release.V(6, 0)) {
+			continue
+		}
+		isUnheardOf := func(id snapdb.ID) bool {
+			names := func(e datadir.Event) bool { return e.Member.ID == id }
+			return !file.V2.Roster.Removed[id] && !file.V2.Roster.Has(id) && !slices.ContainsFunc(c.Events, names)
+		}
+		for _, id := range file.V2.Roster.RemovedIDs() {
+			if !rows.Removed[id] && slices.ContainsFunc(rows.RemovedIDs(), isUnheardOf) {
+				c.differs(MemberDiffers, "The db does not have member %s as removed, though a snapshot does", id)
+				return
+			}
+		}
 	}
 }
 
