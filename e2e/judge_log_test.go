@@ -278,7 +278,7 @@ func TestMetadataRecordWithAnotherType(t *testing.T) {
 	mustExit(t, exitFine, "check", m.Dir)
 	const typeAt, snapshotType, says = 9, 5, "cannot use none as id"
 	d := damage.Open(t, m.Dir)
-	d.Overwrite(d.Records()[1].Place.Plus(typeAt), []byte{snapshotType})
+	d.Overwrite(d.Records()[1].Plus(typeAt), []byte{snapshotType})
 	requireSays(t, mustExit(t, exitProblem, "check", m.Dir), says)
 	requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, repairArgs(m.Dir)...), "etcdmend recover")
 	m.Launch(etcdtest.V36)

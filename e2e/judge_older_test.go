@@ -342,3 +342,36 @@ func TestVersionOfAKeyThatAPurgedLogCreates(t *testing.T) {
 	flipBits(d, row, bytes.Index(row.Value, []byte(versionTwo))+1, 1)
 	q.at(d.Path).requireCaught(t, "/born")
 }
+
+// The damage is in a row from before the log. The intact row after it then differs from what its entry makes of that.
+func TestOldRowOverrulesNoLaterOne(t *testing.T) {
+	t.Parallel()
+	for name, scene := range map[string]struct {
+		flipped string
+		later   clientv3.Op
+	}{
+		"a name before a put":          {"/old", clientv3.OpPut("/old", "new")},
+		"a name before a range delete": {"/old", clientv3.OpDelete("/ol", clientv3.WithPrefix())},
+		"a value that a put keeps":     {"second", clientv3.OpPut("/old", "", clientv3.WithIgnoreValue())},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+			m := c.Members[0]
+			m.Put("/old", "first")
+			m.Put("/old", "second")
+			first := purgeableHere(m)
+			m.Compact()
+			m.Apply(scene.later)
+			m.Put("/after", "value")
+			defragment(m)
+			q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+			d := purgedCopy(t, m, first)
+			q.at(d.Path).requireGreen(t)
+			row := rowWith(d, snapdb.KeyBucket, "/old")
+			flipBits(d, row, bytes.Index(row.Value, []byte(scene.flipped))+3, 1)
+			requireSays(t, mustLeaveAlone(t, d.Path, exitProblem, repairArgs(d.Path)...), "/old")
+			requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", d.Path), "/old")
+		})
+	}
+}

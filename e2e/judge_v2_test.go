@@ -25,22 +25,18 @@ func TestV2KeyThatOnlyOtherBytesShow(t *testing.T) {
 			zeroBefore(t, d, file, "clientURLs")
 		}
 	}
-	for name, harm := range map[string]func(t *testing.T, d *damage.Dir, peer string) (flags []string){
-		"broken snapshots": func(t *testing.T, d *damage.Dir, _ string) []string {
-			breakSnaps(t, d)
-			return nil
-		},
-		"snapshots that etcd has renamed": func(t *testing.T, d *damage.Dir, _ string) []string {
+	for name, scene := range map[string]struct {
+		harm    func(*testing.T, *damage.Dir)
+		hasPeer bool
+	}{
+		"broken snapshots": {harm: breakSnaps},
+		"snapshots that etcd has renamed": {harm: func(t *testing.T, d *damage.Dir) {
 			breakSnaps(t, d)
 			for _, file := range d.SnapFiles() {
 				must(t, os.Rename(file, file+".broken"))
 			}
-			return nil
-		},
-		"a peer": func(_ *testing.T, d *damage.Dir, peer string) []string {
-			d.Remove(d.SnapFiles()...)
-			return []string{"--from", peer}
-		},
+		}},
+		"a peer": {func(_ *testing.T, d *damage.Dir) { d.Remove(d.SnapFiles()...) }, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -54,7 +50,11 @@ func TestV2KeyThatOnlyOtherBytesShow(t *testing.T) {
 				catchUp(c.Members...)
 				c.Stop()
 				d := purgedCopy(t, m, first)
-				flags := harm(t, d, c.Members[1].Dir)
+				scene.harm(t, d)
+				var flags []string
+				if scene.hasPeer {
+					flags = []string{"--from", c.Members[1].Dir}
+				}
 				if !hasKey {
 					mustExit(t, exitFine, repairArgs(d.Path, flags...)...)
 					continue

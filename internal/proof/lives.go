@@ -20,6 +20,8 @@ type life struct {
 	hasRowAfter bool
 	// hasUnconfirmedVersion is set while its version rests on a row that is not stored.
 	hasUnconfirmedVersion bool
+	// isConfirmed is set if its last stored row is in two files, or is just what its entry makes of the one before.
+	isConfirmed bool
 	// Most keys have no doubts, and share noDoubts. Change them only through editDoubts.
 	*doubts
 }

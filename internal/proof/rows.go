@@ -69,7 +69,7 @@ func (c *checker) checkSlot(s *slot) {
 		c.refuteGaps(s)
 		l := c.lifeBy(s.row.KeyHash, s.row.Key)
 		c.checkSuccession(s.row, &l.stored)
-		c.checkCopies(s)
+		c.checkCopies(s, l)
 		c.noteRow(s, l)
 	}
 }
@@ -169,7 +169,7 @@ func (c *checker) checkSuccession(row *pages.Row, key *model.Key) {
 }
 
 // checkCopies requires a stored copy or an entry for the db's row, and a reason for each copy that differs.
-func (c *checker) checkCopies(s *slot) {
+func (c *checker) checkCopies(s *slot, l *life) {
 	row, made := s.row, s.made
 	isLogged := made != notByEntry
 	if row.IsBump {
@@ -188,7 +188,7 @@ func (c *checker) checkCopies(s *slot) {
 	}
 	for _, other := range s.copies {
 		if !other.Same(row) {
-			c.checkOtherCopy(other, s.copies[max(i, 0)], row, i >= 0, made)
+			c.checkOtherCopy(other, s.copies[max(i, 0)], row, i >= 0, made, c.logOverrules(s, other, l))
 		}
 	}
 	if !row.IsPut() {
@@ -197,6 +197,9 @@ func (c *checker) checkCopies(s *slot) {
 	inTwoFiles := slices.ContainsFunc(s.copies, func(other *pages.Row) bool {
 		return i >= 0 && other.Same(row) && other.Leaf.File != s.copies[i].Leaf.File
 	})
+	if i >= 0 {
+		l.isConfirmed = made == givenByEntry || inTwoFiles
+	}
 	c.loggedInARow++
 	if !c.DB.AuthEnabled || c.Logged.SoleMaker(row) == 0 {
 		c.loggedInARow = 0
@@ -246,8 +249,20 @@ func (c *checker) hasCopyElsewhere(s *slot) bool {
 	})
 }
 
+// logOverrules reports whether the log shows a stored copy to be wrong, and the db's row right. An entry carries only
+// a part of a row. The rest follows from the key's row before, or from its having none, and that may be the damaged one.
+func (c *checker) logOverrules(s *slot, other *pages.Row, l *life) bool {
+	row := s.row
+	if c.Logged.Wrote(row) && !c.Logged.Wrote(other) {
+		return true
+	}
+	isCarried := c.Logged.unloggedPart(other, nil, WholeLog) != "" || (row.Tombstone && c.Logged.deleted[row.Key])
+	followsFromLogAlone := (c.BeginsEmpty() && c.joins(0)) || (s.Main <= c.mark && l.stored.Modified == 0)
+	return s.made == givenByEntry && (isCarried || followsFromLogAlone || l.isConfirmed)
+}
+
 // checkOtherCopy is for a stored row that is not the db's. same is a copy that is, if isStored is set.
-func (c *checker) checkOtherCopy(other, same, row *pages.Row, isStored bool, made making) {
+func (c *checker) checkOtherCopy(other, same, row *pages.Row, isStored bool, made making, isOverruled bool) {
 	var lostSectors, rowLostSectors bool
 	if isStored {
 		var otherErr, rowErr error
@@ -256,7 +271,7 @@ func (c *checker) checkOtherCopy(other, same, row *pages.Row, isStored bool, mad
 		c.readErr = cmp.Or(c.readErr, otherErr, rowErr)
 	}
 	isOwn, source := other.Leaf.File == c.Own, c.sourceOf(other)
-	logDecides := (made == givenByEntry || (c.Logged.Wrote(row) && !c.Logged.Wrote(other))) && other.MayBeCopyOf(row)
+	logDecides := isOverruled && other.MayBeCopyOf(row)
 	isFree := isOwn && !other.Leaf.IsRooted
 	switch {
 	case logDecides, lostSectors:
