@@ -313,3 +313,27 @@ func TestFlippedDowngradeFlag(t *testing.T) {
 		mustExit(t, exitFine, repairArgs(d.Path)...)
 	}
 }
+
+func TestRepairMakesNoSnapshotOfAFlippedPeerURL(t *testing.T) {
+	t.Parallel()
+	onEachMinor(t, func(t *testing.T, release etcdtest.Release) {
+		c := etcdtest.Start(t, release, 1, frequentSnapshots)
+		m, url := c.Members[0], etcdtest.FreeURL(t)
+		first := purgeableHere(m)
+		m.AddLearner(url)
+		passSnapshots(m)
+		want := stopped(c).state.Members
+		d := purgedCopy(t, m, first)
+		d.Remove(d.SnapFiles()...)
+		mustExit(t, exitFine, repairArgs(copyOfDir(t, d).Path)...)
+		row := rowWith(d, snapdb.MembersBucket, url)
+		flipBits(d, row, bytes.Index(row.Value, []byte("127.0.0.1"))+8, 2)
+		requireSays(t, mustExit(t, exitProblem, "verify", d.Path), "peer URLs")
+		// Whether it can be mended hangs on a commit from before the member was added.
+		if r := run(repairArgs(d.Path)...); r.exit != exitFine {
+			requireSays(t, r, "peer URLs")
+		} else if diff := cmp.Diff(want, servedFrom(t, d.Path, release).Members); diff != "" {
+			t.Errorf("after the repair (-want +got):\n%s", diff)
+		}
+	})
+}

@@ -281,7 +281,8 @@ func (c *backendChecker) checkState() {
 	state := c.backend.State
 	for _, alarm := range state.Alarms {
 		f := c.finding(DBAlarm, nowhere, "Member %s raised the alarm %s.", alarm.Member, alarm.Type)
-		if alarm.Type == "NOSPACE" {
+		switch alarm.Type {
+		case "NOSPACE":
 			f.Message += " etcd starts, but refuses writes."
 			f.EtcdSays = "database space exceeded"
 			f.Remedy = "Start etcd, then `etcdctl compact REVISION`, `etcdctl defrag` and `etcdctl alarm disarm`."
@@ -292,10 +293,14 @@ func (c *backendChecker) checkState() {
 				}
 			}
 			c.warn(f)
-		} else {
+		case "CORRUPT":
 			f.Message += " The members' data differed, and etcd refuses writes."
 			f.EtcdSays = "corrupt cluster"
 			f.Remedy = "Replace the member that differs, then `etcdctl alarm disarm`."
+			c.fail(RunsWrong, f)
+		default:
+			f.Message += " etcd obeys no alarm of that type, so this may be a damaged one."
+			f.Remedy = "Compare with `etcdctl alarm list` on another member. " + replaceMember
 			c.fail(RunsWrong, f)
 		}
 	}

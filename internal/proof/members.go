@@ -155,14 +155,15 @@ func (c *memberCheck) snapThatLogContinues() *datadir.SnapFile {
 // that member. Any of it will do, since some releases leave a row as it first was.
 func (c *memberCheck) checkMemberRows() {
 	snap := c.RecordedSnap()
-	traceable := c.after == 0 || c.snapThatLogContinues() != nil
-	// Before 3.6 etcd serves the members of its snapshot, which a downgrade may have made from the rows.
+	hasSnap := c.snapThatLogContinues() != nil
+	traceable := c.after == 0 || hasSnap
+	// Before 3.6 etcd serves the members of its snapshot, which a downgrade may have made from the rows. A repair makes a lost one from them.
 	rows, holder, servesRows := c.db.Roster, "db", release.RulesFor(c.LastRelease()).State == release.Backend
-	if !traceable || (!servesRows && c.snapThatLogContinues() == nil) {
-		return
-	}
-	if !servesRows {
+	switch {
+	case !servesRows && hasSnap:
 		rows, holder = snap.V2.Roster, "last snapshot"
+	case !servesRows && traceable: // the log gives them
+		return
 	}
 	lastSource := c.lastSourceOfMembers()
 	said := map[snapdb.ID][]snapdb.Member{}
@@ -191,7 +192,8 @@ func (c *memberCheck) checkMemberRows() {
 	}
 	for _, id := range slices.Sorted(maps.Keys(joined)) {
 		switch row, listed := rows.Members[id]; {
-		case !listed && joined[id] && !rows.Removed[id] && servesRows:
+		case !traceable && !c.isAddedInLog(id):
+		case !listed && joined[id] && !rows.Removed[id] && servesRows && traceable:
 			c.differs(MemberDiffers, "The db has member %s neither as a member nor as removed", id)
 		case listed && len(said[id]) > 0 && unheardOf(row, said[id]) != "":
 			c.differs(MemberDiffers, "The %s gives member %s %s that neither the log nor an earlier snapshot does", holder, id, unheardOf(row, said[id]))
@@ -199,6 +201,12 @@ func (c *memberCheck) checkMemberRows() {
 			c.differs(MemberDiffers, "The %s has member %s as a voter, though no entry promotes that learner", holder, id)
 		}
 	}
+}
+
+func (c *memberCheck) isAddedInLog(id snapdb.ID) bool {
+	return slices.ContainsFunc(c.EventsIn(c.after, math.MaxUint64), func(e datadir.Event) bool {
+		return e.Member.ID == id && (e.Change == entries.AddMember || e.Change == entries.AddLearner)
+	})
 }
 
 // lastSourceOfMembers returns the index of the first snapshot that the log goes on from, or 0 if that has every entry.
