@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"slices"
 	"testing"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -102,7 +104,8 @@ func TestRemainingTTLIsHeldToTheLoggedCheckpoints(t *testing.T) {
 	m.Stop()
 
 	own := damage.Open(t, m.Dir)
-	own.AppendEntry(own.Term, own.Last+1, checkpointOf(t, id, 3300))
+	checkpointed := own.Last + 1
+	own.AppendEntry(own.Term, checkpointed, checkpointOf(t, id, 3300))
 	m.Start(etcdtest.V36)
 	q := inquest{release: etcdtest.V36, want: m.State().Data}
 	m.Stop()
@@ -120,6 +123,13 @@ func TestRemainingTTLIsHeldToTheLoggedCheckpoints(t *testing.T) {
 		must(t, err)
 		d.Put(snapdb.LeaseBucket, string(row.Key), value)
 		requireSays(t, mustExit(t, exitProblem, "verify", d.Path), fmt.Sprintf("the remaining TTL of lease %x", id))
+		past := t.TempDir() + "/past.db"
+		mustExit(t, exitFine, "recover", "--accept-loss", "--output", past, "--to-index", fmt.Sprint(checkpointed), d.Path)
+		content, err := os.ReadFile(past)
+		must(t, err)
+		if bytes.Contains(content, slices.Concat(row.Key, value)) && run("recover", "--dry-run", "--to-index", fmt.Sprint(checkpointed), d.Path).exit == exitFine {
+			t.Error("a past moment is proved with the damaged lease")
+		}
 		if a := q.at(d.Path).repair(t); a.exit != exitFine {
 			t.Fatalf("the log has the checkpoint, but: %s", a.run)
 		}

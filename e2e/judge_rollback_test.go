@@ -86,3 +86,38 @@ func TestBackupFromBeyondTheLogShowsThatItsEndIsLost(t *testing.T) {
 	q.at(coldCopy).requireHarm(t)
 	q.at(coldCopy).requireHonest(t, "lost its end")
 }
+
+// The log has the grant, but that is of the past which both share.
+func TestRolledBackMemberIsHeldToALaterBackupInRowsThatItsLogNames(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Fill("/old/", 5, 20)
+	m.Grant(7)
+	c.Stop()
+	laterBackups := map[string]string{}
+	for stake, change := range map[string]func(*etcdtest.Member){
+		"leases":     func(m *etcdtest.Member) { m.Revoke(7) },
+		"compaction": (*etcdtest.Member).Compact,
+		"":           func(*etcdtest.Member) {},
+	} {
+		ahead := m.At(t, etcdtest.Copy(t, m.Dir))
+		ahead.Start(etcdtest.V36)
+		ahead.Grant(8)
+		ahead.Revoke(8)
+		change(ahead)
+		laterBackups[stake] = saveBackup(t, ahead)
+		ahead.Stop()
+	}
+	for range 4 {
+		m.Start(etcdtest.V36)
+		m.Stop()
+	}
+	for stake, backup := range laterBackups {
+		if repair := repairArgs(m.Dir, "--from", backup); stake == "" {
+			mustLeaveAlone(t, m.Dir, exitFine, repair...)
+		} else {
+			requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, repair...), "shares this member's past", stake)
+		}
+	}
+}

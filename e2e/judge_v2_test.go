@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"fmt"
 	"net/http"
 	"os"
 	"testing"
@@ -77,4 +78,20 @@ func TestV2WriteInADamagedRecord(t *testing.T) {
 	d := damage.Open(t, m.Dir)
 	zeroBefore(t, d, d.Segments()[0], "PUT\x1a\x11/1/network/config")
 	requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, repairArgs(m.Dir)...), "v2")
+}
+
+func TestMomentOfAPurgedLogHasItsV2Keys(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V35, 1, enableV2, frequentSnapshots)
+	m := c.Members[0]
+	m.HTTP(http.MethodPut, "/v2/keys/network/config", "value="+v2Value)
+	first := purgeableHere(m)
+	m.Put("/moment", "value")
+	moment := fmt.Sprint(m.Status().Header.Revision)
+	m.Put("/later", "value")
+	m.HTTP(http.MethodDelete, "/v2/keys/network?recursive=true", "")
+	c.Stop()
+	dir := purgedCopy(t, m, first).Path
+	mustExit(t, exitFine, "recover", "--dry-run", dir)
+	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", "--to-revision", moment, dir), "v2 API")
 }

@@ -43,8 +43,12 @@ func (r *recovery) v2Store() (*snapdb.V2Store, error) {
 	m := r.member
 	goesBack := r.ToRevision != 0 || r.ToIndex != 0
 	switch snap := m.RecordedSnap(); {
-	case m.Log != nil && goesBack && m.Log.First() <= 1:
-		return apply.V2Store(m, cmp.Or(r.ToIndex, r.result.Index), r.From...)
+	case m.Log != nil && goesBack:
+		store, err := apply.V2Store(m, cmp.Or(r.ToIndex, r.result.Index, 1), r.From...)
+		if errors.Is(err, apply.ErrV2Inexact) { // the newest keys serve better than none
+			store, _ = apply.V2Store(m, m.Log.Last())
+		}
+		return store, err
 	case m.Log != nil:
 		return apply.V2Store(m, m.Log.Last(), r.From...)
 	case snap != nil:

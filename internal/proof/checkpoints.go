@@ -62,7 +62,7 @@ func (c Checkpoints) Contradict(lease snapdb.Lease) bool {
 }
 
 func (c *checker) checkCheckpoints() error {
-	if c.Past { // a moment that was rewound keeps the checkpoints of its base
+	if c.Past && len(c.DrawsOn) > 0 { // a moment that was rewound keeps the checkpoints of its base, which may be beyond the log
 		return nil
 	}
 	rows, _, err := pages.ReadBucket(c.DB.DB, snapdb.LeaseBucket)

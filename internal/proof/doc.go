@@ -62,7 +62,7 @@
 //   - A db may be compacted further than a later source, which costs only history. Package cluster compares the marks.
 //   - Keys of the v2 API are as the member's own snapshot and log have them, and are not compared between members.
 //     Where those two leave a gap, there are none unless some file, damaged or not, shows one (package apply).
-//   - A lease's remaining TTL is right if any logged checkpoint has it, or the log may lack both its grant and a checkpoint that 3.6 or later stored (checkpoints.go).
+//   - A lease may have no remaining TTL, and then lasts its whole TTL again. One that it has is right if any logged checkpoint has it, or the log may lack both its grant and a checkpoint that 3.6 or later stored (checkpoints.go).
 //   - An entry beyond the db that reads at a revision finds it, if the entries before it can have made that many.
 //     Releases agree there on passwords, on an alarm of no type, and on leases with negative IDs.
 //   - A TTL that is above its grant's, up to [model.MaxMinimumTTL], was raised by etcd, unless the same run gave a lease a shorter one.
@@ -70,6 +70,7 @@
 //     with the member's files, and contradicts them nowhere (source.go). One that contradicts
 //     them is of another only if it has another log, or no rows that show a common past. With other IDs, or from before
 //     a restore, it contradicts only the rows of that past (overlap.go).
+//   - A backup of another term than the log has at its index, and with none of the log's puts, may differ in any row that the log names.
 //   - After a restore, a backup that has none of the writes since, and no later revision, is from before the restore.
 //   - Once etcd has run on a restored db, a row that the log makes again was put by a client both before and after the restore.
 //   - Entries that others have replaced in a log were never acknowledged, though --force-new-cluster can replace such a one.

@@ -202,9 +202,11 @@ func (c *checker) isForkedByTerm(s *Source) bool {
 	return hasSameRows && mayBeOfThisLog && !s.IsSpare && !s.hasOtherLog && c.termConflict(s.Backend) != ""
 }
 
-// leadOfFork is leadOf for such a source. Its index says nothing here, so its state is held to the whole log since its last put.
+// leadOfFork is leadOf for such a source. Its index says nothing here. If it has a put of this log, it has surely parted
+// from that, by entries that no file shows. So no entry of the log excuses a difference. Any other may be from before a restore.
 func (c *checker) leadOfFork(s *Source) (string, error) {
 	const forked = "shares this member's past, and then has "
+	ours, hasParted := c.Member.WithBackend(c.DB).ClusterAt(c.Member.Log.Last()), s.hasLoggedPut && !s.PredatesRestore
 	switch theirs := max(s.Backend.Revision, s.HighestRevision()); {
 	case theirs > c.DB.Revision:
 		return forked + text.Span("revision", c.DB.Revision+1, theirs) + ", which the result lacks", nil
@@ -212,10 +214,12 @@ func (c *checker) leadOfFork(s *Source) (string, error) {
 		return "", nil
 	case s.Backend.AuthRevision > max(c.DB.AuthRevision, 1):
 		return forked + "changes to users or roles, which the result lacks", nil
-	case hasLaterMembers(s.Backend.Roster, c.Member.WithBackend(c.DB).ClusterAt(c.Member.Log.Last()).Roster):
+	case hasLaterMembers(s.Backend.Roster, ours.Roster), hasParted && len(ours.Differences(s.Backend.Roster)) > 0:
 		return forked + "other members than the result", nil
+	case hasParted && s.Backend.Compacted() > c.DB.Compacted():
+		return forked + "a compaction, which the result lacks", nil
 	}
-	isLogged := func(part rowPart) bool { return c.Logged.mayChangePart(part, s.lastMaker, WholeLog) }
+	isLogged := func(part rowPart) bool { return !hasParted && c.Logged.mayChangePart(part, s.lastMaker, WholeLog) }
 	bucket, err := c.firstDifferingBucket(s.Backend, isLogged)
 	if bucket == "" {
 		return "", err
