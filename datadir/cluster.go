@@ -279,15 +279,16 @@ func (r *clusterReplay) finish() {
 	rows := r.backend.Roster
 	for _, id := range slices.Concat(rows.RemovedIDs(), rows.ConfState().Voters, rows.ConfState().Learners) {
 		isLiveSelf := id == r.member.ID() && !rows.Removed[id]
-		if !r.Roster.Has(id) && !r.addedLater(id) && !isLiveSelf {
+		isAhead := r.member.AddsMemberAfter(r.backend.ConsistentIndex, id) // as the rows of 3.4 can be
+		if !r.Roster.Has(id) && !isAhead && !isLiveSelf {
 			r.Roster.Removed[id] = true
 		}
 	}
 }
 
-// addedLater is for 3.4, whose rows can be ahead of its consistent index.
-func (r *clusterReplay) addedLater(id snapdb.ID) bool {
-	return slices.ContainsFunc(r.member.EventsIn(r.backend.ConsistentIndex, math.MaxUint64), func(e Event) bool {
+// AddsMemberAfter reports whether an entry after an index adds a member or a learner.
+func (m *Member) AddsMemberAfter(index uint64, id snapdb.ID) bool {
+	return slices.ContainsFunc(m.EventsIn(index, math.MaxUint64), func(e Event) bool {
 		return e.Member.ID == id && (e.Change == entries.AddMember || e.Change == entries.AddLearner)
 	})
 }

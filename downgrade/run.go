@@ -35,7 +35,7 @@ type Options struct {
 // not in the db. The change is journalled, and safe under a crash.
 //
 // Every member needs the change, if one does. It is then refused unless the request accounts for them
-// all, and if those that it has data dirs or reports of have diverged.
+// all. It is always refused if those that it has data dirs or reports of have diverged.
 func RunContext(ctx context.Context, request job.Request, target version.Target, options Options) ([]*job.Plan, error) {
 	if err := release.RequireKnown(target.Version); err != nil {
 		return nil, err

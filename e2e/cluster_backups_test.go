@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/etcdmend/etcdmend/cluster"
@@ -19,20 +18,6 @@ func twoBackups(t *testing.T) (earlier, later string) {
 	return earlier, saveBackup(t, m)
 }
 
-// restoredFrom returns a cluster that has yet to start, with one member for each backup.
-func restoredFrom(t *testing.T, backups ...string) *etcdtest.Cluster {
-	c := etcdtest.New(t, len(backups))
-	var peers []string
-	for _, m := range c.Members {
-		peers = append(peers, m.Name+"="+m.PeerURL)
-	}
-	for i, m := range c.Members {
-		etcdtest.V36.Etcdutl(t, "snapshot", "restore", backups[i], "--data-dir", m.Dir, "--name", m.Name,
-			"--initial-cluster", strings.Join(peers, ","), "--initial-advertise-peer-urls", m.PeerURL)
-	}
-	return c
-}
-
 func TestMemberFromAnOlderBackupDoesNotPassAsLag(t *testing.T) {
 	t.Parallel()
 	earlier, later := twoBackups(t)
@@ -43,7 +28,7 @@ func TestMemberFromAnOlderBackupDoesNotPassAsLag(t *testing.T) {
 	}{"older backup": {earlier, exitProblem, cluster.Diverged}, "control": {later, exitFine, cluster.OK}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := restoredFrom(t, later, later, scene.backup)
+			c := restoreApart(t, etcdtest.V36, []string{later}, []string{later}, []string{scene.backup})
 			a, b, third := c.Members[0], c.Members[1], c.Members[2]
 			judgeFiles := func() {
 				dirs := dirsOf(a, b, third)

@@ -90,6 +90,16 @@ func TestPeersRefuseDowngradeForAll(t *testing.T) {
 	}
 }
 
+func TestDowngradeWithNoRewriteStillComparesTheMembers(t *testing.T) {
+	t.Parallel()
+	m1, m2, m3 := fixtureTrio(t)
+	requireSays(t, mustExit(t, exitFine, slices.Concat(downgradeArgs(m1, etcdtest.V36), dirsOf(m2, m3))...), "No rewrite is needed")
+	mustExit(t, exitFine, downgradeArgs(m1, etcdtest.V36, peerFlags(saveReports(t, dirsOf(m1, m2, m3)))...)...)
+	alterValue(t, m3)
+	requireRefusal(t, m1, slices.Concat(downgradeArgs(m1, etcdtest.V36), dirsOf(m2, m3)), "have diverged")
+	requireRefusal(t, m1, downgradeArgs(m1, etcdtest.V36, peerFlags(saveReports(t, dirsOf(m1, m2, m3)))...), "have diverged")
+}
+
 // alterValue changes a stored value in a member of the fixture v3.6-cluster.
 func alterValue(t *testing.T, m *etcdtest.Member) {
 	// With the write still in the log, the change would be found as damage, without another member.

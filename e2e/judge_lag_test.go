@@ -109,7 +109,7 @@ func (h hiddenByLag) run(t *testing.T, release etcdtest.Release, hasDifference b
 	} else if h.isThirdNewer {
 		third, others = others, third
 	}
-	c := restoreApart(t, [3][]string{others, others, third})
+	c := restoreApart(t, etcdtest.V35, others, others, third)
 	c.Upgrade(release)
 	// The logs need a request in common. With auth on, the member with the higher auth revision must send it.
 	sender := c.Members[0]

@@ -9,16 +9,16 @@ import (
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
-// restoreApart restores each of three members with its own arguments to etcdutl 3.5.
-func restoreApart(t *testing.T, arguments [3][]string) *etcdtest.Cluster {
-	c := etcdtest.New(t, 3)
+// restoreApart returns a cluster that has yet to start. Each member is restored with its own arguments to etcdutl.
+func restoreApart(t *testing.T, tool etcdtest.Release, arguments ...[]string) *etcdtest.Cluster {
+	c := etcdtest.New(t, len(arguments))
 	var peers []string
 	for _, m := range c.Members {
 		peers = append(peers, m.Name+"="+m.PeerURL)
 	}
 	for i, m := range c.Members {
 		m.Dir = filepath.Join(t.TempDir(), m.Name)
-		etcdtest.V35.Etcdutl(t, append([]string{
+		tool.Etcdutl(t, append([]string{
 			"snapshot", "restore", "--data-dir", m.Dir, "--name", m.Name,
 			"--initial-cluster", strings.Join(peers, ","), "--initial-advertise-peer-urls", m.PeerURL,
 		}, arguments[i]...)...)
@@ -28,7 +28,7 @@ func restoreApart(t *testing.T, arguments [3][]string) *etcdtest.Cluster {
 
 // runRestoredApart runs such members on a release. It calls work, if that is not nil, and returns purged copies of their files.
 func runRestoredApart(t *testing.T, release etcdtest.Release, arguments [3][]string, work func(first, third *etcdtest.Member)) (dirs []string) {
-	c := restoreApart(t, arguments)
+	c := restoreApart(t, etcdtest.V35, arguments[:]...)
 	c.Start(release, frequentSnapshots)
 	kept := purgeableHere(c.Members[0])
 	catchUp(c.Members...)

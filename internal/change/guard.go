@@ -15,9 +15,10 @@ import (
 
 // guard holds the plans against the whole cluster. Every change begins with it.
 func (r *run) guard(group *Group, plans []*job.Plan) error {
-	if err := r.shareIntents(plans); err != nil || allEmpty(plans) {
+	if err := r.shareIntents(plans); err != nil {
 		return err
 	}
+	// This holds with nothing to change too, as the user starts the members next.
 	if slices.ContainsFunc(plans, func(p *job.Plan) bool { return p.Clusterwide }) {
 		if err := requireSameChange(r.intents); err != nil {
 			return err
@@ -29,7 +30,7 @@ func (r *run) guard(group *Group, plans []*job.Plan) error {
 			return err
 		}
 	}
-	if r.Vet != nil {
+	if r.Vet != nil && !allEmpty(plans) {
 		return r.Vet(plans)
 	}
 	return nil

@@ -65,22 +65,24 @@ func (k *Keys) Run(r *Request, at Span) Span {
 	}
 	for _, path := range open {
 		for i := range path.Writes {
-			k.write(&path.Writes[i], revision, len(byPath) == 1 && byPath[0] == Yes)
+			k.Apply(&path.Writes[i], revision, len(byPath) == 1 && byPath[0] == Yes)
 		}
 	}
 	return at
 }
 
-func (k *Keys) write(w *Write, revision int64, sure bool) {
+// Apply makes a write, and returns the keys that it may have changed. revision and sure are as for [Keys.AfterPut].
+func (k *Keys) Apply(w *Write, revision int64, sure bool) []*Key {
 	if w.Kind == Put {
 		key := k.State(w.Key)
 		k.Set(key, k.AfterPut(key, w, revision, sure))
-		return
+		return []*Key{key}
 	}
 	victims, _ := k.Victims(w)
 	for _, key := range victims {
 		key.Delete(w, sure)
 	}
+	return victims
 }
 
 // AfterPut returns a key as a put leaves it. revision is 0 if it is not known,

@@ -338,16 +338,7 @@ func (c *checker) passUnplaced(f forecast) {
 	for _, path := range f.paths {
 		isSure := !f.isForked && (f.writes == model.Yes || (f.byKeys == model.Maybe && c.request.IsUnrestricted))
 		for i := range path.Writes {
-			w := &path.Writes[i]
-			if w.Kind == model.Put {
-				key := c.keys.State(w.Key)
-				c.keys.Set(key, c.keys.AfterPut(key, w, 0, isSure))
-				c.unsettle(key)
-				continue
-			}
-			victims, _ := c.keys.Victims(w)
-			for _, key := range victims {
-				key.Delete(w, isSure)
+			for _, key := range c.keys.Apply(&path.Writes[i], 0, isSure) {
 				c.unsettle(key)
 			}
 		}

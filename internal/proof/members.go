@@ -192,7 +192,7 @@ func (c *memberCheck) checkMemberRows() {
 	}
 	for _, id := range slices.Sorted(maps.Keys(joined)) {
 		switch row, listed := rows.Members[id]; {
-		case !traceable && !c.isAddedInLog(id):
+		case !traceable && !c.AddsMemberAfter(c.after, id):
 		case !listed && joined[id] && !rows.Removed[id] && servesRows && traceable:
 			c.differs(MemberDiffers, "The db has member %s neither as a member nor as removed", id)
 		case listed && len(said[id]) > 0 && unheardOf(row, said[id]) != "":
@@ -201,12 +201,6 @@ func (c *memberCheck) checkMemberRows() {
 			c.differs(MemberDiffers, "The %s has member %s as a voter, though no entry promotes that learner", holder, id)
 		}
 	}
-}
-
-func (c *memberCheck) isAddedInLog(id snapdb.ID) bool {
-	return slices.ContainsFunc(c.EventsIn(c.after, math.MaxUint64), func(e datadir.Event) bool {
-		return e.Member.ID == id && (e.Change == entries.AddMember || e.Change == entries.AddLearner)
-	})
 }
 
 // lastSourceOfMembers returns the index of the first snapshot that the log goes on from, or 0 if that has every entry.

@@ -188,7 +188,7 @@ func (c *checker) checkCopies(s *slot, l *life) {
 	}
 	for _, other := range s.copies {
 		if !other.Same(row) {
-			c.checkOtherCopy(other, s.copies[max(i, 0)], row, i >= 0, made, c.logOverrules(s, other, l))
+			c.checkOtherCopy(s, other, made, l)
 		}
 	}
 	if !row.IsPut() {
@@ -261,17 +261,21 @@ func (c *checker) logOverrules(s *slot, other *pages.Row, l *life) bool {
 	return s.made == givenByEntry && (isCarried || followsFromLogAlone || l.isConfirmed)
 }
 
-// checkOtherCopy is for a stored row that is not the db's. same is a copy that is, if isStored is set.
-func (c *checker) checkOtherCopy(other, same, row *pages.Row, isStored bool, made making, isOverruled bool) {
+// checkOtherCopy is for a stored row that is not the db's.
+func (c *checker) checkOtherCopy(s *slot, other *pages.Row, made making, l *life) {
+	row := s.row
 	var lostSectors, rowLostSectors bool
+	i := slices.IndexFunc(s.copies, row.Same)
+	isStored := i >= 0
 	if isStored {
+		same := s.copies[i]
 		var otherErr, rowErr error
 		lostSectors, otherErr = other.LostSectorsOf(same)
 		rowLostSectors, rowErr = same.LostSectorsOf(other)
 		c.readErr = cmp.Or(c.readErr, otherErr, rowErr)
 	}
 	isOwn, source := other.Leaf.File == c.Own, c.sourceOf(other)
-	logDecides := isOverruled && other.MayBeCopyOf(row)
+	logDecides := c.logOverrules(s, other, l) && other.MayBeCopyOf(row)
 	isFree := isOwn && !other.Leaf.IsRooted
 	switch {
 	case logDecides, lostSectors:
