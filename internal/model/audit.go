@@ -32,41 +32,60 @@ func (l *Ledger) Audit(backend *datadir.Backend) ([]Mismatch, error) {
 	if err != nil {
 		return nil, err
 	}
-	for f := range l.beliefs {
-		if _, ok := s.facts[f]; !ok {
-			s.facts[f] = ""
-		}
+	return l.audit(s)
+}
+
+func (l *Ledger) audit(s *stored) ([]Mismatch, error) {
+	wrong, err := l.wrongFacts(s)
+	if len(wrong) == 0 && err == nil {
+		wrong, err = l.wrongInEveryPast(s)
 	}
 	var found []Mismatch
-	for f, value := range s.facts {
-		if s.hasAllLike(f) && !l.allows(f, value) {
-			want := l.get(f)
-			found = append(found, Mismatch{
-				What: f.String(), Bucket: f.bucket(), Index: want.index, Missing: value == "", Extra: want.isAbsent(),
-				IsShortTTL: f.aspect == leaseTTL && raisedToMinimum(value, want.value), IsPassword: f.aspect == password && value != "" && !want.isAbsent(),
-			})
-		}
-	}
-	wrong, err := l.wrongHashes(s)
 	for _, f := range wrong {
-		found = append(found, Mismatch{What: f.String(), Bucket: f.bucket(), Index: l.passwords[f].index})
+		want, value := l.get(f), s.facts[f]
+		isPlain := l.passwords[f].choices != nil && !want.known
+		found = append(found, Mismatch{
+			What: f.String(), Bucket: f.bucket(), Index: max(want.index, l.passwords[f].index), Missing: value == "", Extra: want.isAbsent(),
+			IsShortTTL: f.aspect == leaseTTL && want.allows(func(choice string) bool { return raisedToMinimum(value, choice) }),
+			IsPassword: f.aspect == password && value != "" && !want.isAbsent() && !isPlain,
+		})
 	}
 	slices.SortFunc(found, func(a, b Mismatch) int { return cmp.Compare(a.What, b.What) })
 	return found, err
 }
 
+// wrongFacts returns those that are not stored as the log allows.
+func (l *Ledger) wrongFacts(s *stored) ([]fact, error) {
+	wrong, err := l.wrongHashes(s)
+	for f, value := range s.facts {
+		if s.hasAllLike(f) && !l.allows(f, value) {
+			wrong = append(wrong, f)
+		}
+	}
+	for f := range l.beliefs {
+		if _, isStored := s.facts[f]; !isStored && s.hasAllLike(f) && !l.allows(f, "") {
+			wrong = append(wrong, f)
+		}
+	}
+	return wrong, err
+}
+
 // allows reports whether the log allows a fact's stored value.
 func (l *Ledger) allows(f fact, value string) bool {
 	switch want := l.get(f); {
-	case want.known && want.value == value, value == listedTwice:
-		return true
 	case l.rowsRunAhead && (f.aspect == password || f == authRevision): // 3.4 makes its own hashes, and counts otherwise
 		return true
-	case !want.known:
+	case want.choices() == nil:
 		return f.aspect != password || !IsDamagedCopy(value, l.hashes[f.subject])
 	default:
-		return f.aspect == leaseTTL && raisedToMinimum(want.value, value)
+		return want.allows(func(choice string) bool {
+			return choice == value || (value == listedTwice && choice != "") || (f.aspect == leaseTTL && raisedToMinimum(choice, value))
+		})
 	}
+}
+
+func (b belief) allows(fits func(choice string) bool) bool {
+	return slices.ContainsFunc(b.choices(), fits)
 }
 
 // IsDamagedCopy reports whether a bcrypt hash is none of the logged ones, yet has

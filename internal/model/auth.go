@@ -22,8 +22,16 @@ func changesAuth(r *etcdserverpb.InternalRaftRequest) bool {
 
 // applyAuth follows a change of auth. Any other request it ignores.
 func (l *Ledger) applyAuth(r *etcdserverpb.InternalRaftRequest) {
-	off := l.has(authEnabled).Not()
-	permitted := l.mayAdminister(r.GetHeader())
+	off, permitted := l.has(authEnabled).Not(), l.mayAdminister(r.GetHeader())
+	l.editAuth(r, permitted, off)
+	for _, supposed := range l.pasts {
+		supposed.index, supposed.inDoubt = l.index, l.inDoubt
+		supposed.editAuth(r, permitted, off)
+	}
+}
+
+// editAuth is told whether the sender may change auth, and whether auth is off.
+func (l *Ledger) editAuth(r *etcdserverpb.InternalRaftRequest, permitted, off Answer) {
 	// unlessRoot is for what etcd will not do to root while auth is on.
 	unlessRoot := func(isRoot bool) Answer { return min(permitted, max(off, AnswerOf(!isRoot))) }
 	changed := No
@@ -68,6 +76,8 @@ func (l *Ledger) applyAuth(r *etcdserverpb.InternalRaftRequest) {
 	}
 	if revision, err := strconv.ParseUint(l.get(authRevision).value, 10, 64); err == nil {
 		l.set(changed, authRevision, strconv.FormatUint(revision+1, 10))
+	} else {
+		l.forget(changed, authRevision)
 	}
 }
 
@@ -82,10 +92,13 @@ func (l *Ledger) add(permitted Answer, f fact) (changed Answer) {
 func (l *Ledger) remove(permitted Answer, f fact) (changed Answer) {
 	changed = min(permitted, l.has(f))
 	l.set(permitted, f, "")
-	if changed != No {
-		for dependent := range l.dependents[f] {
-			l.set(changed, dependent, "")
-		}
+	// They are gone even if their owner was not there. Only the role root can be granted without a row.
+	clears := permitted
+	if f == roleOf(root) {
+		clears = changed
+	}
+	for dependent := range l.dependents[f] {
+		l.set(clears, dependent, "")
 	}
 	return changed
 }

@@ -101,9 +101,19 @@ type belief struct {
 	value string
 	known bool
 	index uint64
+	// among, unless it is nil, has each value that an unknown fact can have.
+	among []string
 }
 
 func (b belief) isAbsent() bool { return b.known && b.value == "" }
+
+// choices is nil if any value is possible.
+func (b belief) choices() []string {
+	if b.known {
+		return []string{b.value}
+	}
+	return b.among
+}
 
 func (l *Ledger) get(f fact) belief {
 	if b, ok := l.beliefs[f]; ok {
@@ -126,9 +136,12 @@ func (l *Ledger) has(f fact) Answer {
 func (l *Ledger) set(effective Answer, f fact, value string) {
 	switch b := l.get(f); {
 	case effective == Yes && !l.inDoubt:
-		l.believe(f, belief{value, true, l.index})
-	case b.value != value:
-		l.forget(effective, f)
+		l.believe(f, belief{value: value, known: true, index: l.index})
+	case effective == No, b.known && b.value == value:
+	case b.choices() == nil:
+		l.believe(f, belief{})
+	default:
+		l.believe(f, belief{among: append(b.choices(), value)})
 	}
 }
 

@@ -25,6 +25,8 @@ type Ledger struct {
 	hashes map[string][]string
 	// passwords has what 3.4 logged in place of a hash.
 	passwords map[fact]plainPasswords
+	// pasts follow the users and roles on each supposition, where the log leaves open which of them were there before it.
+	pasts map[past]*Ledger
 	// ctx ends an audit, which may take long.
 	ctx context.Context
 

@@ -117,6 +117,7 @@ func (list Changes) OpenLedger(m *datadir.Member, rows Rows, after uint64) (*Led
 	l.openLeases(s, between)
 	if backend.DB != nil && !backend.Partial {
 		l.openAuth(s, between)
+		l.openPasts(s, between)
 		l.authRevisionBound = l.storedAuthRevision
 		l.openAlarms(backend.Alarms, between.alarms)
 	}
@@ -220,14 +221,14 @@ func (l *Ledger) openLeases(s *stored, between *edits) {
 func (l *Ledger) openAuth(s *stored, between *edits) {
 	l.allAuth = s.allAuth && !between.editsAuth
 	for f, value := range s.facts {
-		if f.isOfLease() || !s.allAuth || between.mayEdit(f) {
+		if f.isOfLease() || !s.allAuth {
 			continue
 		}
-		l.believe(f, belief{value: value, known: true})
-		if f.aspect == userRow { // its option is set once, when it is added
-			option := fact{aspect: noPassword, subject: f.subject}
-			l.believe(option, belief{value: s.facts[option], known: true})
+		if between.mayEdit(f) {
+			l.believe(f, belief{}) // so that it goes with its owner
+			continue
 		}
+		l.believeStored(s, f, value)
 	}
 	enabled := belief{value: s.facts[authEnabled], known: !between.disablesAuth}
 	if enabled.value == isSet {
@@ -237,4 +238,13 @@ func (l *Ledger) openAuth(s *stored, between *edits) {
 		enabled = belief{}
 	}
 	l.believe(authEnabled, enabled)
+}
+
+// believeStored takes a user with the option that is stored, as that is set once, when the user is added.
+func (l *Ledger) believeStored(s *stored, f fact, value string) {
+	l.believe(f, belief{value: value, known: true})
+	if f.aspect == userRow {
+		option := fact{aspect: noPassword, subject: f.subject}
+		l.believe(option, belief{value: s.facts[option], known: true})
+	}
 }
