@@ -135,6 +135,14 @@ func requireFaithfulReplay(findings verify.Findings) error {
 	return nil
 }
 
+// RequireStart refuses a backup on which a release would not run as it should, once that is restored. It does not look for damage.
+func RequireStart(backup *datadir.Member, target version.Version) error {
+	if faults := newChecker(backup, CheckOptions{}).simulate(target).Errors(); len(faults) > 0 {
+		return refusal.New(refusal.OtherRelease, "nothing was changed. %s %s", faults[0].Message, faults[0].Remedy)
+	}
+	return nil
+}
+
 // requireFitRelease refuses a target that mishandles the data, whatever is rewritten.
 func requireFitRelease(findings verify.Findings) error {
 	for _, f := range findings.Errors() {

@@ -27,7 +27,7 @@ func (b *boot) checkStoredVersions() {
 	storage := b.backend.StorageVersion
 	f := verify.Finding{ID: VersionStorage, File: b.dbFile, Value: storage.String(), Message: fmt.Sprintf("The db has storage version %s.", storage)}
 	switch {
-	case b.rules.Storage == release.StorageNotNewer && b.tooNew(storage):
+	case b.rules.Storage == release.StorageNotNewer && (b.tooNew(storage) || !release.IsStorageVersion(storage)):
 		f.EtcdSays = "Failed to validate schema"
 		b.fail(verify.Dies, f)
 	case b.rules.Storage == release.StorageUpTo35 && storage.After(release.V(5, 0)):

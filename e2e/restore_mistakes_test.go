@@ -32,6 +32,8 @@ func TestRestoreDoesNotPreferAnEmptyCluster(t *testing.T) {
 	requireSays(t, mustLeaveAlone(t, survivor.Dir, exitProblem, replaceArgs(c.Members[1], survivor)...), "the cluster only at 4")
 	c.Stop()
 	requireSays(t, mustLeaveAlone(t, survivor.Dir, exitProblem, restoreArgs(c.Members, "--accept-loss")...), "do not have one history", "--from")
+	allNamed := []string{"--from", survivor.Dir, "--from", c.Members[1].Dir, "--from", c.Members[2].Dir}
+	requireSays(t, mustLeaveAlone(t, survivor.Dir, exitProblem, restoreArgs(c.Members, allNamed...)...), "do not have one history")
 	mustExit(t, exitFine, restoreArgs(c.Members, "--from", survivor.Dir, "--accept-unproved")...)
 	requireRestored(t, c, etcdtest.V36, old.Data, old)
 }

@@ -63,6 +63,8 @@ type Replacement struct {
 	Members []snapdb.ID `json:"members"`
 	// Origin tells what the new data was made from, so that a second run knows its own work.
 	Origin string `json:"origin"`
+	// TxID is that of the new db's last commit. Even a start that fails may raise it.
+	TxID uint64 `json:"txid,omitempty"`
 	// User, if set, is the ID that etcd runs as. It owns a data dir that has to be made.
 	User *int `json:"-"`
 }

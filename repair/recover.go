@@ -139,7 +139,7 @@ func recoverMember(m *datadir.Member, options RecoverOptions, use func(*recovery
 	}}
 	r.source = m
 	if options.Doubt != "" {
-		r.doubt(options.Doubt)
+		r.Verdict.Doubt(options.Doubt)
 	}
 	return r.Recovered, use(r)
 }

@@ -47,7 +47,8 @@ func verdictOf(v proof.Verdict) Verdict {
 	return verdict
 }
 
-func (v *Verdict) doubt(why string) {
+// Doubt lowers the verdict to [Unproved] at best, for a reason that is a sentence.
+func (v *Verdict) Doubt(why string) {
 	if v.Proof == Proved {
 		v.Proof = Unproved
 	}

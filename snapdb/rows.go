@@ -54,6 +54,11 @@ type Alarm struct {
 	Type   string `json:"type"` // NOSPACE or CORRUPT
 }
 
+// MayAccuse reports whether the alarm may say that a member's db is corrupt. An ID of 0, here or in the alarm, stands for any member.
+func (a Alarm) MayAccuse(member ID) bool {
+	return a.Type == etcdserverpb.AlarmType_CORRUPT.String() && (a.Member == member || a.Member == 0 || member == 0)
+}
+
 // DecodeAlarm reads a row of the alarm bucket, which is all key.
 func DecodeAlarm(item *Item) (Alarm, error) {
 	var alarm etcdserverpb.AlarmMember

@@ -67,6 +67,18 @@ func (c *Change) stageOn(m *datadir.Member) Stage {
 	return Begun
 }
 
+// HasRottenDB reports whether the db that a replacement has put is gone, or has other bytes though no commit was made to it.
+func (c *Change) HasRottenDB(m *datadir.Member) bool {
+	if m.Backend == nil || m.Backend.DB == nil {
+		return true
+	}
+	if m.Backend.DB.Meta.TxID > c.Replacement.TxID {
+		return false
+	}
+	sum, err := durable.ChecksumOfFile(m.Context(), m.Backend.Path)
+	return err != nil || sum != c.Steps[len(c.Steps)-1].StagedSum
+}
+
 // oldFilesServe reports whether the member has all that the journal saved of it, and so no need of that.
 func (c *Change) oldFilesServe(m *datadir.Member) bool {
 	now := checkpointOfBackend(m.Backend)

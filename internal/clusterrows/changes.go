@@ -82,7 +82,7 @@ func (c *Edits) Set(bucket snapdb.Bucket, key string, value []byte) {
 func Lower(rows *snapdb.State, series version.Version) (omitNewerRows bool) {
 	rows.ClusterVersion = release.Min(rows.ClusterVersion, series)
 	rows.StorageVersion = release.Min(rows.StorageVersion, series)
-	if release.RulesFor(series).Storage != release.StorageNotNewer {
+	if release.RulesFor(series).Storage != release.StorageNotNewer || !release.IsStorageVersion(rows.StorageVersion) {
 		rows.StorageVersion = version.Version{}
 	}
 	// A flag left on would bar any release but its own target, and the next upgrade.

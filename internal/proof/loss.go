@@ -48,6 +48,8 @@ const (
 	CopiedIn
 	// HashBroken is a copied backup whose hash does not match, as after a start of etcd too.
 	HashBroken
+	// FlaggedCorrupt is a db that etcd's own check may have found to differ from its peers', with none of those to compare.
+	FlaggedCorrupt
 	// CommitUnknown is a db with no log, whose last commit may be lost.
 	CommitUnknown
 	// LogMissing, LogShort and LogTruncated are a log that may have had more acknowledged writes.

@@ -27,6 +27,9 @@ type memberCheck struct {
 
 // checkMembers passes over an earlier moment, which is restored with new members.
 func (c *checker) checkMembers() {
+	if stored := c.DB.StorageVersion; stored.Patch != 0 || !release.IsStorageVersion(stored) {
+		c.Add(Loss{Kind: VersionDiffers, Detail: fmt.Sprintf("The db has storage version %s, which no etcd writes", stored)})
+	}
 	if c.Member.Log == nil || c.DB.Partial || c.Past {
 		return
 	}
@@ -103,11 +106,7 @@ func (c *memberCheck) checkVersions() {
 	}
 	// 3.5 keeps any storage version that it finds.
 	follows := cluster.AtLeast(release.V(6, 0)) || c.db.Downgrade.Enabled
-	impossible := storage.Major != 3 || storage.Patch != 0 || !storage.AtLeast(release.V(5, 0))
-	if storage.IsZero() {
-		return
-	}
-	if impossible || (follows && storage.After(slices.MaxFunc(had, version.Version.Compare))) {
+	if follows && storage.After(slices.MaxFunc(had, version.Version.Compare)) {
 		c.differs(VersionDiffers, "The db has storage version %s, which does not follow from its cluster version, %s", storage, cluster)
 	}
 }

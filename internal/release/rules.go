@@ -47,7 +47,7 @@ const (
 	StorageIgnored StorageCheck = iota
 	// StorageUpTo35 accepts 3.4.0 and 3.5.0.
 	StorageUpTo35
-	// StorageNotNewer accepts its own minor and older ones.
+	// StorageNotNewer accepts its own minor, and older ones back to 3.5.
 	StorageNotNewer
 )
 

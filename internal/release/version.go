@@ -66,3 +66,6 @@ func RequireKnown(v Version) error {
 	known := Known()
 	return fmt.Errorf("etcd %s is not known to this build, which knows %s to %s", v.Short(), known[0].Short(), known[len(known)-1].Short())
 }
+
+// IsStorageVersion reports whether 3.6 and later can read a db's storage version, which is zero if it has none.
+func IsStorageVersion(v Version) bool { return v.IsZero() || (v.Major == 3 && v.AtLeast(V(5, 0))) }

@@ -40,8 +40,8 @@ type choice struct {
 	// highest is the last revision of any backup, and next the one to try if this fails, or "".
 	highest int64
 	next    string
-	// earlier are the backups to compare it with.
-	earlier []string
+	// earlier and later are the backups to compare it with.
+	earlier, later []string
 }
 
 // withAdvice may be called on nil.
@@ -100,9 +100,12 @@ func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*cho
 	if c.path = backups[i].path; i+1 < len(backups) {
 		c.next = backups[i+1].path
 	}
-	for _, b := range backups[i+1:] {
+	for k, b := range backups {
 		// To unpack a whole folder could take the room that the restore needs.
-		if !b.isPacked || b.path == c.next || slices.Contains(options.From, b.path) {
+		switch isCompared := !b.isPacked || k == i-1 || k == i+1 || slices.Contains(options.From, b.path); {
+		case isCompared && k < i:
+			c.later = append(c.later, b.path)
+		case isCompared && k > i:
 			c.earlier = append(c.earlier, b.path)
 		}
 	}

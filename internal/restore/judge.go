@@ -99,12 +99,14 @@ func requireOneCluster(all []*datadir.Member) error {
 	return nil
 }
 
-// requireNoneIgnored refuses a state that leaves a member's data out, unless the user has chosen the source.
+// requireNoneIgnored refuses a state that leaves out the data of another source, as that choice is the user's.
 // Members that start again on empty disks form a cluster with the old IDs, and its log may look the freshest.
 func (r *restore) requireNoneIgnored(a *attempt) error {
 	for _, m := range a.evidence {
-		isAhead := r.Input.At == state.Moment{} && m.Current().Backend.Revision > a.recovered.Revision
-		if len(r.Input.From) == 0 && (isAhead || slices.Contains(a.recovered.Foreign, m.Path)) {
+		isMember := (m.Form == datadir.Directory || m.Log != nil) && !m.IsFromRepo()
+		isAhead := isMember && r.Input.At == state.Moment{} && m.Current().Backend.Revision > a.recovered.Revision
+		isForeign := (isMember || slices.Contains(r.Input.From, m.Path)) && slices.Contains(a.recovered.Foreign, m.Path)
+		if isAhead || isForeign {
 			return unclear(a.member, m, "do not have one history")
 		}
 	}
@@ -116,15 +118,15 @@ func unclear(a, b *datadir.Member, why string) error {
 		a.Path, b.Path, why, a.Current().Backend.Revision, b.Current().Backend.Revision)
 }
 
-// pointToEarlierFiles says where to find what an earlier restore has replaced, if a moment is out of reach.
-func (r *restore) pointToEarlierFiles(err error) {
+// pointToEarlierFiles says where to find what an earlier restore has replaced.
+func (r *restore) pointToEarlierFiles() {
 	var flags []string
 	for i, s := range r.sites {
 		if s.Replacement != nil && s.Replacement.OldFiles != "" {
 			flags = append(flags, "--from "+text.Shell(r.onHost(i, s.Replacement)))
 		}
 	}
-	if refusal.CodeOf(err) == refusal.OutOfReach && r.readsOwnFiles() && len(flags) > 0 {
+	if len(flags) > 0 {
 		r.Say("for the files from before the last restore, give " + text.Line(strings.Join(flags, " ")))
 	}
 }

@@ -101,8 +101,7 @@ func (r *replacement) dropIntent(ctx context.Context, failure error) error {
 
 // isMade reports a data dir whose new member the cluster has, and that has yet to run.
 func (r *replacement) isMade() bool {
-	made := r.made()
-	return made != nil && !r.hasStarted() && r.dead != nil && r.dead.ID == made.MemberID
+	return r.isAsMade() && r.dead != nil && r.dead.ID == r.made().MemberID
 }
 
 // look finds the dead member and the new one's address, and refuses unless the swap is safe.
@@ -115,6 +114,10 @@ func (r *replacement) look(ctx context.Context) (err error) {
 	}
 	if err := r.identify(); err != nil {
 		return err
+	}
+	if slices.ContainsFunc(r.view.Alarms, func(a snapdb.Alarm) bool { return a.MayAccuse(*r.view.MemberID) }) {
+		return refusal.New(refusal.PeerDamaged, "nothing was changed, as the alarm CORRUPT may be about %s, whose db would be copied. Give the URL of another member first. "+
+			"If the alarm names none, find a sound one with `etcdmend cluster`, and run `etcdctl alarm disarm`", r.view.Source)
 	}
 	if r.Peers[0].HasV2Keys(ctx) {
 		return refusal.New(refusal.UnknownFormat, "nothing was changed, as the cluster has keys of the v2 API, which only its leader can send. "+

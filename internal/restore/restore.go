@@ -12,6 +12,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/downgrade"
 	"github.com/etcdmend/etcdmend/internal/change/newdir"
 	"github.com/etcdmend/etcdmend/internal/dispatch"
 	"github.com/etcdmend/etcdmend/internal/edit"
@@ -115,7 +117,7 @@ func (r *restore) checkEarly(ctx context.Context) error {
 
 // isMadeFromOwnFiles reports a second run, for which the source is gone with the first.
 func (r *restore) isMadeFromOwnFiles() bool {
-	return r.readsOwnFiles() && r.made() != nil && !r.hasStarted()
+	return r.readsOwnFiles() && r.isAsMade()
 }
 
 func (r *restore) prepare(ctx context.Context) error {
@@ -175,7 +177,7 @@ func (r *restore) install(ctx context.Context) error {
 			return err
 		}
 	}
-	if made := r.made(); r.source == nil || (made != nil && !r.hasStarted() && made.Origin == r.source.origin) {
+	if r.source == nil || (r.isAsMade() && r.made().Origin == r.source.origin) {
 		r.reportMade()
 		return nil
 	}
@@ -208,6 +210,30 @@ func (r *restore) order(ctx context.Context) (*newdir.Order, error) {
 	if err := errors.Join(rowsErr, membersErr); err != nil {
 		return nil, err
 	}
-	order.DB, err = newdir.Seal(ctx, r.source.scratch, append(rows, members...))
-	return order, err
+	if order.DB, err = newdir.Seal(ctx, r.source.scratch, append(rows, members...)); err != nil {
+		return nil, err
+	}
+	return order, r.requireStart(ctx, order.DB.Path)
+}
+
+// requireStart holds the new db to the release that each member is known to run next.
+func (r *restore) requireStart(ctx context.Context, path string) error {
+	sealed, err := datadir.OpenContext(ctx, path, datadir.Options{})
+	if err != nil {
+		return err
+	}
+	defer sealed.Close()
+	for _, s := range r.sites {
+		next := release.Newest(r.series())
+		switch {
+		case r.Target != nil:
+			next = r.Target.Version
+		case s.Settings != nil && release.RequireKnown(s.Settings.Release) == nil:
+			next = s.Settings.Release
+		}
+		if err := downgrade.RequireStart(sealed, next); err != nil {
+			return err
+		}
+	}
+	return nil
 }

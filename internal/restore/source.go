@@ -114,11 +114,16 @@ func (r *restore) readSource(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	if i := r.spoiled(); i >= 0 && slices.Contains(options.From, r.pathOf(i)) {
+		r.pointToEarlierFiles()
+		return refusal.New(refusal.Damaged, "nothing was changed, as the new files of %s were damaged before etcd ran on them", r.Hosts[i].Name)
+	}
 	isRepoOrBackups := func(path string) bool { return repo.Is(path) || isBackups(path) }
 	repos := slices.DeleteFunc(slices.Clone(options.From), func(path string) bool { return !repo.Is(path) })
 	r.source = &source{Input: &state.Input{}}
 	var in *state.Input
 	var choice *choice
+	var laterBackups []string
 	switch hasMember := slices.ContainsFunc(options.From, func(path string) bool { return !isRepoOrBackups(path) }); {
 	case hasMember:
 		in, err = state.OpenAmong(ctx, options)
@@ -130,7 +135,7 @@ func (r *restore) readSource(ctx context.Context) (err error) {
 	default:
 		if choice, err = r.chooseBackup(ctx, options); err == nil {
 			r.source.highest, r.source.isChosenBackup = choice.highest, true
-			options.At, options.From = choice.at, choice.earlier
+			options.At, options.From, laterBackups = choice.at, choice.earlier, choice.later
 			in, err = state.Open(ctx, choice.path, options)
 		}
 	}
@@ -139,8 +144,13 @@ func (r *restore) readSource(ctx context.Context) (err error) {
 	}
 	r.source.Input = in
 	if err := r.judge(ctx); err != nil {
-		r.pointToEarlierFiles(err)
+		if refusal.CodeOf(err) == refusal.OutOfReach && r.readsOwnFiles() {
+			r.pointToEarlierFiles()
+		}
 		return choice.withAdvice(err)
+	}
+	if err := r.compareGivenUp(ctx, options, laterBackups); err != nil {
+		return err
 	}
 	return r.source.describe(ctx)
 }

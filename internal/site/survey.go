@@ -16,6 +16,7 @@ import (
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/launch"
 	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/verify"
 	"github.com/etcdmend/etcdmend/version"
 )
 
@@ -84,6 +85,8 @@ type Replacement struct {
 	Stage   change.Stage
 	// OldFiles is the folder that has them, or is empty if there were none.
 	OldFiles string
+	// IsSpoiled is set if the new files were damaged before etcd could run on them.
+	IsSpoiled bool
 }
 
 func (l *local) survey(ctx context.Context, call Call) (s *Site, err error) {
@@ -105,8 +108,14 @@ func (l *local) survey(ctx context.Context, call Call) (s *Site, err error) {
 			return nil, err
 		}
 	}
-	if err := l.readJournal(ctx, m, s); err != nil {
+	last, err := l.readJournal(ctx, m, s)
+	if err != nil {
 		return nil, err
+	}
+	if call.Op == SurveyFiles && s.Replacement != nil && s.Replacement.Stage == change.Replaced && !m.Running {
+		if s.Replacement.IsSpoiled, err = isSpoiled(m, last); err != nil {
+			return nil, err
+		}
 	}
 	if err := l.findServices(ctx, s, call.Target); err != nil {
 		s.Unsupervised = err.Error()
@@ -158,12 +167,23 @@ func filesOf(m *datadir.Member) Files {
 	return f
 }
 
-func (l *local) readJournal(ctx context.Context, m *datadir.Member, s *Site) (err error) {
+func isSpoiled(m *datadir.Member, replacement *change.Change) (bool, error) {
+	if replacement.HasRottenDB(m) {
+		return true, nil
+	}
+	findings, err := verify.NewExam(m).Damage(m.LastRelease())
+	isDamage := func(f verify.Finding) bool { return f.ID != verify.DBAlarm && f.ID != verify.DirWrongOwner }
+	return slices.ContainsFunc(findings.Errors(), isDamage), err
+}
+
+// readJournal returns its last change, or nil.
+func (l *local) readJournal(ctx context.Context, m *datadir.Member, s *Site) (last *change.Change, err error) {
 	changes, err := change.ListAny(m, l.JournalDir)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, c := range changes {
+		last = c.Change
 		s.Files.HighestRevision = max(s.Files.HighestRevision, c.Before.DB.Revision)
 		// The cluster that a restore made has used its revisions, though its db may be lost by now.
 		if c.Expired || c.Stage == "" {
@@ -180,7 +200,7 @@ func (l *local) readJournal(ctx context.Context, m *datadir.Member, s *Site) (er
 	var stopErr error
 	s.Stop, stopErr = l.pendingStop(ctx)
 	s.Intent, err = l.intentMemo().Read()
-	return errors.Join(stopErr, err)
+	return last, errors.Join(stopErr, err)
 }
 
 func (l *local) findServices(ctx context.Context, s *Site, target string) error {

@@ -42,7 +42,7 @@ func (in *Input) keepWindow(w *repo.Window) *datadir.Member {
 }
 
 // addRepo opens a repo among the sources, in the span that the member's log confirms. If that span
-// has the moment, then the repo stands in for the member, whose own files may not reach the moment.
+// has the moment, then the repo stands in for the member, whose own files may not reach it. Those become a source.
 func (in *Input) addRepo(ctx context.Context, location string) error {
 	want := in.options.want()
 	confirmed, hasMoment, err := in.confirmedSpan(ctx, location, want)
@@ -61,6 +61,7 @@ func (in *Input) addRepo(ctx context.Context, location string) error {
 	case err != nil:
 		return err
 	case standsIn:
+		in.Sources = append(in.Sources, in.Member)
 		in.Member, in.window = in.keepWindow(w), w
 	default:
 		in.Sources = append(in.Sources, in.keepWindow(w))

@@ -101,5 +101,5 @@ func Seal(ctx context.Context, db *job.Scratch, rows []job.Row) (DB, error) {
 		return DB{}, err
 	}
 	sum, err := change.Checksum(ctx, db.Path)
-	return DB{Path: db.Path, Checksum: sum, Size: size, Revision: sealed.Revision}, err
+	return DB{Path: db.Path, Checksum: sum, Size: size, Revision: sealed.Revision, TxID: sealed.DB.Meta.TxID}, err
 }

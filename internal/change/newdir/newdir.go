@@ -47,6 +47,7 @@ type Order struct {
 type DB struct {
 	Path, Checksum string
 	Size, Revision int64
+	TxID           uint64
 }
 
 // Seat is a data dir, and the member that it is for.
@@ -87,7 +88,7 @@ func (o Order) Roster() snapdb.Roster {
 }
 
 func (o Order) plan(ctx context.Context, old *datadir.Member, seat Seat) (*job.Plan, error) {
-	replacement := &job.Replacement{ClusterID: o.ClusterID, MemberID: seat.ID, Origin: o.Origin, User: seat.User}
+	replacement := &job.Replacement{ClusterID: o.ClusterID, MemberID: seat.ID, Origin: o.Origin, TxID: o.DB.TxID, User: seat.User}
 	for _, each := range o.Seats {
 		replacement.Members = append(replacement.Members, each.ID)
 	}

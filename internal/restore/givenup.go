@@ -1,0 +1,65 @@
+package restore
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/proof"
+	"github.com/etcdmend/etcdmend/internal/state"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/refusal"
+	"github.com/etcdmend/etcdmend/repair"
+)
+
+// compareGivenUp holds the source against the later backups, and against the members that are no source.
+// Their files are about to leave the data dirs, and may have the only right copy of a row.
+func (r *restore) compareGivenUp(ctx context.Context, options state.Options, laterBackups []string) error {
+	// Files that must be fetched are taken one member at a time, to need little room.
+	here, far := slices.Clone(laterBackups), [][]string{}
+	for i, s := range r.sites {
+		isSource := slices.ContainsFunc(r.Input.From, func(name string) bool { return r.memberNamed(name) == i })
+		hasNeverRun := s.Replacement != nil && s.Replacement.Stage == change.Replaced
+		options.WALDirs[r.pathOf(i)] = s.WALDir
+		switch {
+		case len(r.Input.From) == 0, isSource, s.Files.IsEmpty, hasNeverRun:
+		case r.Hosts[i].IsFar:
+			far = append(far, []string{r.pathOf(i)})
+		default:
+			here = append(here, r.pathOf(i))
+		}
+	}
+	verdict := &r.source.recovered.Verdict
+	for _, options.From = range append(far, here) {
+		disputes, err := r.source.disputesOf(ctx, options)
+		if err != nil {
+			verdict.Doubt(fmt.Sprintf("The result could not be compared with %s: %v.", text.List(options.From), err))
+		}
+		for _, sentence := range disputes.Sentences() {
+			verdict.Doubt(sentence)
+		}
+		for _, key := range disputes.DoubtfulKeys {
+			verdict.DoubtfulKeys = append(verdict.DoubtfulKeys, text.UTF8(key))
+		}
+	}
+	slices.Sort(verdict.DoubtfulKeys)
+	verdict.DoubtfulKeys = slices.Compact(verdict.DoubtfulKeys)
+	if err := ctx.Err(); err != nil || verdict.Proof == repair.Proved || r.AcceptUnproved || r.AcceptLoss {
+		return err
+	}
+	r.Show(&Summary{Source: r.source.Member.Path, Recovered: r.source.recovered})
+	return refusal.New(refusal.Unproved, "nothing was changed, as the result cannot be proved whole")
+}
+
+func (s *source) disputesOf(ctx context.Context, options state.Options) (proof.Verdict, error) {
+	if len(options.From) == 0 {
+		return proof.Verdict{}, nil
+	}
+	givenUp, err := state.OpenSources(ctx, "", options)
+	if err != nil {
+		return proof.Verdict{}, err
+	}
+	defer givenUp.Close()
+	return proof.Disputes(s.Member, givenUp.Sources)
+}
