@@ -29,7 +29,8 @@
 //	numbering.go No client of a restored cluster has seen its writes at higher revisions.
 //	repeats.go   The db's last two commits are as far apart as the entries between them.
 //	tail.go      A start does with each entry beyond the db what its client was told.
-//	end.go       No acknowledged write can be elsewhere.
+//	end.go       No acknowledged write can be elsewhere, and no alarm accuses a db that nothing clears.
+//	givenup.go   The files that a restore gives up do not dispute its source.
 //
 // bbolt has no checksums, so some things have to be taken on trust. These are all of them:
 //
