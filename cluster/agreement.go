@@ -93,12 +93,27 @@ func (a *Agreement) RequireSound() error {
 
 // RequireFaithfulReplay refuses if a member's unapplied entries may not run as they were answered. To apply them would make that final.
 func (a *Agreement) RequireFaithfulReplay() error {
-	for _, v := range a.judge.own {
-		if i := slices.IndexFunc(v.Damage, verify.ConcernsReplay); i >= 0 {
-			return refusal.New(refusal.NeedsEtcd, "nothing was changed. On %s: %s %s", v.label(), v.Damage[i].Message, v.Damage[i].Remedy)
-		}
+	if v, f := a.firstReplayFinding(); v != nil {
+		return refusal.New(refusal.NeedsEtcd, "nothing was changed. On %s: %s %s", v.label(), f.Message, f.Remedy)
 	}
 	return nil
+}
+
+// ReplayDoubt says what [Agreement.RequireFaithfulReplay] would refuse for, or returns "".
+func (a *Agreement) ReplayDoubt() string {
+	if v, f := a.firstReplayFinding(); v != nil {
+		return fmt.Sprintf("On %s: %s", v.label(), f.Message)
+	}
+	return ""
+}
+
+func (a *Agreement) firstReplayFinding() (*View, verify.Finding) {
+	for _, v := range a.judge.own {
+		if i := slices.IndexFunc(v.Damage, verify.ConcernsReplay); i >= 0 {
+			return v, v.Damage[i]
+		}
+	}
+	return nil, verify.Finding{}
 }
 
 // Ages says, in sentences, how old each saved report is.

@@ -66,6 +66,10 @@ func (r removal) checkSurvivors(j *judge) error {
 	if len(survivors.ConfState().Voters) == 0 {
 		return refusal.New(refusal.UnsafeRemoval, "no voter would remain. To make a cluster of a learner's data, use `etcdmend recover`")
 	}
+	if len(where(j.own, (*View).IsAccused)) == len(j.own) {
+		return refusal.New(refusal.UnsafeRemoval, "the alarm CORRUPT may be about each survivor's db. If the files of another member are left, keep that one instead. "+
+			"If not, `etcdmend restore --accept-unproved` makes a new cluster from these")
+	}
 	if err := r.checkAgreement(j, survivors); err != nil {
 		return err
 	}

@@ -139,6 +139,11 @@ func (v *View) damage() verify.Findings {
 
 func (v *View) sound() bool { return v.Report != nil && v.MemberID != nil && len(v.damage()) == 0 }
 
+// IsAccused reports whether the alarm CORRUPT may be about this member's db.
+func (v *View) IsAccused() bool {
+	return slices.ContainsFunc(v.Alarms, func(a snapdb.Alarm) bool { return a.MayAccuse(v.id()) })
+}
+
 // IsURL reports whether a source is the client URL of a running member.
 func IsURL(source string) bool {
 	return strings.HasPrefix(source, "http://") || strings.HasPrefix(source, "https://")

@@ -11,6 +11,7 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
@@ -161,16 +162,21 @@ func TestRestoreRefusesAPatchThatWouldDropALease(t *testing.T) {
 	}
 }
 
+// accuse raises the alarm that etcd's own check would.
+func accuse(m *etcdtest.Member) {
+	request := &etcdserverpb.AlarmRequest{Action: etcdserverpb.AlarmRequest_ACTIVATE, MemberID: m.Status().Header.MemberId, Alarm: etcdserverpb.AlarmType_CORRUPT}
+	m.Do("raise an alarm", func(ctx context.Context, c *clientv3.Client) error {
+		_, err := clientv3.RetryMaintenanceClient(c, c.ActiveConnection()).Alarm(ctx, request)
+		return err
+	})
+}
+
 func TestMemberThatAnAlarmAccusesIsNoSource(t *testing.T) {
 	t.Parallel()
 	c := withRottenThird(t)
 	first, second, third := c.Members[0], c.Members[1], c.Members[2]
-	header := third.Status().Header
-	third.Do("raise an alarm", func(ctx context.Context, c *clientv3.Client) error {
-		request := &etcdserverpb.AlarmRequest{Action: etcdserverpb.AlarmRequest_ACTIVATE, MemberID: header.MemberId, Alarm: etcdserverpb.AlarmType_CORRUPT}
-		_, err := clientv3.RetryMaintenanceClient(c, c.ActiveConnection()).Alarm(ctx, request)
-		return err
-	})
+	revision := third.Status().Header.Revision
+	accuse(third)
 	catchUp(c.Members...)
 	backup := saveBackup(t, third)
 	second.Stop()
@@ -185,8 +191,20 @@ func TestMemberThatAnAlarmAccusesIsNoSource(t *testing.T) {
 	mustExit(t, exitFine, replace(first, third)...)
 
 	c.Stop()
-	moment := fmt.Sprint("--to-revision=", header.Revision)
+	moment := fmt.Sprint("--to-revision=", revision)
 	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", backup), "may be about this db")
 	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", moment, third.Dir), "may be about this db")
 	mustExit(t, exitFine, "recover", "--dry-run", first.Dir, "--from", second.Dir)
+
+	requireSays(t, mustLeaveAlone(t, third.Dir, exitProblem, "member", "remove", "--yes", "m1,m2", third.Dir), "CORRUPT", "restore --accept-unproved")
+	mustExit(t, exitFine, "member", "remove", "--dry-run", "m2,m3", first.Dir)
+
+	elsewhere := etcdtest.Start(t, etcdtest.V36, 1).Members[0]
+	index := fmt.Sprint("--at-index=", damage.Open(t, third.Dir).Last-1)
+	requireSays(t, mustExit(t, exitProblem, "undelete", "--yes", "--other-cluster", "--prefix=/config", "--endpoint", elsewhere.ClientURL, index, third.Dir), "may be about this db")
+
+	a := newArchive(t)
+	mustExit(t, exitFine, a.command("save", third.Dir)...)
+	requireSays(t, mustExit(t, exitProblem, "verify", "--deep", a.location), "CORRUPT")
+	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", a.location), "may be about this db")
 }

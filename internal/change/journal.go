@@ -76,6 +76,8 @@ type Change struct {
 	Before      checkpoint `json:"before"`
 	After       checkpoint `json:"after"`
 	FirstNeeded string     `json:"first_needed_segment"`
+	// OldSnap is the .snap file that etcd would have started from before the change, or is empty.
+	OldSnap string `json:"old_snap,omitempty"`
 
 	// Dir is the entry's folder.
 	Dir    string `json:"-"`

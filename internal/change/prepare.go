@@ -12,6 +12,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
 	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -63,6 +64,9 @@ func (d *memberDir) prepare(plan *job.Plan, round job.Round, unchanged []snapdb.
 		ClusterID: d.ClusterID(), MemberID: d.ID(), Clusterwide: plan.Clusterwide, Leaving: plan.Leaving,
 		Before: checkpointOf(d.Member), FirstNeeded: firstNeeded(d.Member), Dir: d.journal.nextDir(plan.Replacement),
 		Unchanged: unchanged,
+	}
+	if snap := d.Start(d.LastRelease()).Snap; snap != nil && release.RulesFor(d.LastRelease()).Snapshot != release.LastRecord {
+		c.OldSnap = filepath.Base(snap.Path)
 	}
 	if plan.Election != nil {
 		c.Format, c.Election, c.Round = electionFormat, plan.Election, round

@@ -3,10 +3,12 @@ package change
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/etcdmend/etcdmend/cluster"
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/job"
@@ -54,7 +56,18 @@ func (d *memberDir) planUndo(changes ...*Change) (*journalPlan, error) {
 		}
 		plan.Steps = append(plan.Steps, steps...)
 	}
+	if first := changes[len(changes)-1]; c.State == done && d.lacksOldSnap(first, plan.Steps) {
+		return nil, refusal.New(refusal.JournalIncomplete, "nothing was changed: %s has been damaged or removed since, and etcd would not start without it once `%s` is undone",
+			filepath.Join(d.SnapDir, first.OldSnap), c.Command)
+	}
 	return plan, d.requireEditable(c)
+}
+
+// lacksOldSnap reports whether the files would have none to start from after the steps back.
+func (d *memberDir) lacksOldSnap(c *Change, back []job.Step) bool {
+	isSound := func(file *datadir.SnapFile) bool { return filepath.Base(file.Path) == c.OldSnap && file.Snap != nil }
+	putsItBack := func(step job.Step) bool { return step.Op == job.Put && step.File == SnapFile(c.OldSnap) }
+	return c.OldSnap != "" && !slices.ContainsFunc(d.SnapFiles, isSound) && !slices.ContainsFunc(back, putsItBack)
 }
 
 func (c *Change) stepsBack() (steps []job.Step, err error) {

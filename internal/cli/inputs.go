@@ -21,10 +21,13 @@ func readOptions(c *cli.Context) datadir.Options {
 // Any other command goes on, but exits 1.
 var judgeTheHash = []string{"check", "cluster", "inspect", "recover", "repair", "report", "restore", "verify"}
 
+// proveAState are the commands that act on a verdict, but for repair, which opens its own sources.
+var proveAState = []string{"recover", "restore", "undelete"}
+
 // inputOptions reads the flags that say how to open a path and each --from.
 func (a *app) inputOptions(c *cli.Context, path string, files datadir.Options) (options state.Options, err error) {
 	options = state.Options{
-		From: c.StringSlice("from"), Files: files, Span: c.Int("span"),
+		From: c.StringSlice("from"), Files: files, Span: c.Int("span"), IsForProof: slices.Contains(proveAState, c.Command.Name),
 		Note:    func(line string) { a.notef("%s", text.Line(line)) },
 		LeftOut: func(err error) { a.notef("left out: %s", text.Line(withInputAdvice(err).Error())) },
 	}

@@ -26,7 +26,7 @@ func (a *app) memberCommand() *cli.Command {
 			Description: "Give every survivor, with all stopped. They keep their IDs, and every write that any of them has.\n" +
 				"A MEMBER is a name or an ID. " + remoteHelp + "\n\n" +
 				"Example:\n  etcdmend member remove cp3,cp4,cp5 cp1:/var/lib/etcd cp2:/var/lib/etcd",
-			Flags:  changeFlags(sshFlags(peerFlag(), allStoppedFlag())...),
+			Flags:  changeFlags(sshFlags(peerFlag(), allStoppedFlag(), boolFlag("accept-unproved", "go on though a start may not run the last writes as they were answered"))...),
 			Action: a.memberRemove,
 		}, {
 			Name:      "update",
@@ -51,7 +51,7 @@ func (a *app) memberRemove(c *cli.Context) error {
 			return usageError(c, "%s is no directory; several IDs are joined with commas", dir)
 		}
 	}
-	return a.changeMembers(c, c.Args().Tail(), dispatch.Job{RemoveMembers: dead})
+	return a.changeMembers(c, c.Args().Tail(), dispatch.Job{RemoveMembers: dead, AcceptUnproved: c.Bool("accept-unproved")})
 }
 
 func (a *app) memberUpdate(c *cli.Context) error {

@@ -9,6 +9,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/cluster"
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/cluster/live"
 	"github.com/etcdmend/etcdmend/internal/inspect"
 	"github.com/etcdmend/etcdmend/internal/listing"
@@ -16,6 +18,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/undelete"
 	"github.com/etcdmend/etcdmend/refusal"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 func (a *app) undeleteCommand() *cli.Command {
@@ -93,8 +96,8 @@ func (u *undeletion) run(in *state.Input) error {
 	if err != nil {
 		return err
 	}
-	if own, theirs := in.Member.ClusterID(), *view.ClusterID; own != 0 && own != theirs && !u.c.Bool("other-cluster") {
-		return refusal.New(refusal.OtherCluster, "the files are of cluster %s, and the endpoint is of cluster %s. If that is meant, as after a restore, pass --other-cluster", own, theirs)
+	if why := whyOfOtherCluster(in.Member, view); why != "" && !u.c.Bool("other-cluster") {
+		return refusal.New(refusal.OtherCluster, "%s. If that is meant, as after a restore, pass --other-cluster", why)
 	}
 	if u.existing, err = u.cluster.Keys(u.c.Context, u.c.String("prefix")); err != nil {
 		return err
@@ -105,6 +108,19 @@ func (u *undeletion) run(in *state.Input) error {
 		}
 	}
 	return u.withProvedKeys(in, u.putBack)
+}
+
+// whyOfOtherCluster goes by the members for a backup, which has no cluster ID.
+func whyOfOtherCluster(m *datadir.Member, endpoint *cluster.View) string {
+	own, roster := m.ClusterID(), m.Current().Backend.Roster
+	isShared := func(member snapdb.Member) bool { return roster.Has(member.ID) }
+	switch {
+	case own != 0 && own != *endpoint.ClusterID:
+		return fmt.Sprintf("the files are of cluster %s, and the endpoint is of cluster %s", own, *endpoint.ClusterID)
+	case own == 0 && !slices.ContainsFunc(endpoint.Members, isShared):
+		return "the files have no member in common with the endpoint's cluster"
+	}
+	return ""
 }
 
 // findDeletion takes its keys from the states around it, as a history may not name all that a range had.

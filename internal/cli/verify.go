@@ -3,6 +3,8 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"os"
+	"slices"
 
 	"github.com/urfave/cli/v2"
 
@@ -44,6 +46,9 @@ func (a *app) verify(c *cli.Context) error {
 		return a.relay(c)
 	}
 	if paths, isList := a.pathsOf(c.Args().Slice()); isList {
+		if !slices.ContainsFunc(paths, isNoFolder) {
+			a.notef("each is judged by itself; to compare the members of a cluster, run: %s", text.Command(append([]string{"cluster"}, paths...)...))
+		}
 		return a.list(c, paths, nil, func(path string) (listed, error) { return a.verifyListed(c, path) })
 	}
 	path, options, err := a.onePath(c)
@@ -60,6 +65,11 @@ func (a *app) verify(c *cli.Context) error {
 		}
 		return a.renderVerdict(c, output, output.Verdict == verify.OK, func() { a.printVerify(output) })
 	})
+}
+
+func isNoFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err != nil || !info.IsDir()
 }
 
 func (a *app) verifyListed(c *cli.Context, path string) (row listed, err error) {

@@ -27,6 +27,8 @@ type Job struct {
 	FinishInstall           bool
 
 	Options downgrade.Options
+	// AcceptUnproved goes with RemoveMembers.
+	AcceptUnproved bool
 }
 
 // Repair is [repair.Options] with the names of its sources. A run sets its Verdict and its Notes.
@@ -44,6 +46,7 @@ type Repair struct {
 
 func (r *Repair) run(ctx context.Context, request job.Request) (plans []*job.Plan, err error) {
 	options := r.Input
+	options.IsForProof = true
 	options.From, options.Files.WALDir = r.From, append(slices.Clone(request.WALDirs), "")[0]
 	if party := change.PartyOf(ctx); party != nil {
 		options.Note = func(line string) { r.Notes = append(r.Notes, line) }
@@ -74,7 +77,7 @@ func (j Job) Run(ctx context.Context, request job.Request) ([]*job.Plan, error) 
 	case j.Discard:
 		return change.Discard(ctx, request)
 	case j.RemoveMembers != nil:
-		return edit.RemoveMembers(ctx, request, j.RemoveMembers)
+		return edit.RemoveMembers(ctx, request, j.RemoveMembers, j.AcceptUnproved)
 	case j.Repair != nil:
 		return j.Repair.run(ctx, request)
 	case j.Edit != nil:

@@ -24,7 +24,7 @@ import (
 // elect a leader. Each survivor gets a snapshot with the new membership at its
 // own index. No entry is invented: the logs are unequal, and an entry that one
 // member made up would not match another's.
-func RemoveMembers(ctx context.Context, request job.Request, names []string) ([]*job.Plan, error) {
+func RemoveMembers(ctx context.Context, request job.Request, names []string, acceptUnproved bool) ([]*job.Plan, error) {
 	return change.Run(ctx, request, func(group *change.Group) ([]*job.Plan, error) {
 		agreement, err := group.Agreement()
 		if err != nil {
@@ -39,6 +39,10 @@ func RemoveMembers(ctx context.Context, request job.Request, names []string) ([]
 		}
 		if err := agreement.RequireRemovable(dead, request.AllStopped); err != nil {
 			return nil, err
+		}
+		// Without quorum, etcd cannot be started to settle such an entry.
+		if doubt := agreement.ReplayDoubt(); doubt != "" && !acceptUnproved {
+			return nil, refusal.New(refusal.Unproved, "nothing was changed. %s Check its keys once the cluster runs", doubt)
 		}
 		return change.Each(func(m *datadir.Member) (*job.Plan, error) { return planRemoval(m, dead) })(group)
 	})

@@ -127,6 +127,20 @@ func (c cut) isBackIn(log *wal.Log, upTo uint64) (model.Answer, error) {
 	return model.Maybe, err
 }
 
+// LostEntries returns what a member's log is seen to lack, without a look at the rows of its db.
+func LostEntries(m *datadir.Member) ([]Loss, error) {
+	cuts, err := readCuts(m)
+	if err != nil {
+		return nil, err
+	}
+	c := &checker{Evidence: &Evidence{Member: m, cuts: cuts}, Claim: Claim{DB: m.Current().Backend}}
+	if !m.Running {
+		c.checkLastSegment()
+	}
+	err = c.checkCuts()
+	return c.Losses, err
+}
+
 // checkCuts looks at the member's cuts, and for the cluster's newest state at those of its peers too.
 func (c *checker) checkCuts() error {
 	cuts := slices.Clone(c.cuts)

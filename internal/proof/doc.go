@@ -71,6 +71,7 @@
 //     with the member's files, and contradicts them nowhere (source.go). One that contradicts
 //     them is of another only if it has another log, or no rows that show a common past. With other IDs, or from before
 //     a restore, it contradicts only the rows of that past (overlap.go).
+//   - Of a repo's other bases, and of a folder's compressed backups, the nearest speak for the rest, with the first base of the span.
 //   - A backup of another term than the log has at its index, and with none of the log's puts, may differ in any row that the log names.
 //   - After a restore, a backup that has none of the writes since, and no later revision, is from before the restore.
 //   - Once etcd has run on a restored db, a row that the log makes again was put by a client both before and after the restore.

@@ -87,14 +87,27 @@ func (c *checker) checkLogEnd() error {
 		return c.loseEntries(end, "Entry %d is lost", applied+1)
 	case c.UpTo == WholeLog && hasDamagedEnd(log):
 		return c.loseEntries(applied+1, "The end of the log is damaged, and may have held writes after entry %d", applied)
-	case isTruncated(log) && log.Last() >= applied:
-		c.Add(Loss{Kind: LogTruncated, Index: log.Last(), Revisions: c.laterRevisions(), File: log.Segments[len(log.Segments)-1].Path})
-	case mayLackSegment(m) && log.Last() >= applied:
-		c.Add(Loss{Kind: SegmentMayBeLost, Index: log.Last(), Revisions: c.laterRevisions(), File: log.Segments[len(log.Segments)-1].Path})
+	case c.checkLastSegment():
 	case (c.Newest && log.Last() < applied) || c.hasCommitBeyondLog():
 		c.Add(Loss{Kind: LogShort, Index: log.Last(), Revisions: c.laterRevisions()})
 	}
 	return nil
+}
+
+// checkLastSegment reports whether it has found one that cannot be the end of the log.
+func (c *checker) checkLastSegment() (isFound bool) {
+	log, kind := c.Member.Log, LogTruncated
+	switch {
+	case log.Last() < c.DB.ConsistentIndex:
+		return false
+	case isTruncated(log):
+	case mayLackSegment(c.Member):
+		kind = SegmentMayBeLost
+	default:
+		return false
+	}
+	c.Add(Loss{Kind: kind, Index: log.Last(), Revisions: c.laterRevisions(), File: log.Segments[len(log.Segments)-1].Path})
+	return true
 }
 
 // hasCommitBeyondLog reports whether a free page shows that a sole voter went on past both the db and the log.
@@ -183,11 +196,15 @@ func (c *checker) checkOwnHash() error {
 
 // checkAccusation is for a db that is to stand for the cluster. Nothing but a whole log or a peer can clear it.
 func (c *checker) checkAccusation() {
-	accuses := func(a snapdb.Alarm) bool { return a.MayAccuse(c.Member.ID()) }
+	owner := c.Member.ID()
+	if c.Member.IsFromRepo() { // any member may have given the base
+		owner = 0
+	}
+	accuses := func(a snapdb.Alarm) bool { return a.MayAccuse(owner) }
 	isPeer := func(s *Source) bool { return s.isOtherMember && s.Standing == Confirmed && s.Tree != nil }
 	isAccused := slices.ContainsFunc(slices.Concat(c.DB.Alarms, c.Member.Current().Backend.Alarms), accuses)
 	isCleared := (c.BeginsEmpty() && c.joins(0)) || slices.ContainsFunc(c.Sources, isPeer)
-	if (c.Newest || c.Past) && !c.KeysOnly && isAccused && !isCleared {
+	if (c.Newest || c.Past || c.KeysOnly) && isAccused && !isCleared {
 		c.Add(Loss{Kind: FlaggedCorrupt})
 	}
 }

@@ -3,10 +3,10 @@ package repo
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -79,6 +79,9 @@ func (r *Repo) restoreOnTrial(ctx context.Context, s *span) (*Window, error) {
 		return nil, err
 	}
 	defer w.close()
+	if err := w.requireUndisputed(ctx); err != nil {
+		return nil, err
+	}
 	if err := w.Replay(0, false); err != nil {
 		return nil, err
 	}
@@ -87,10 +90,25 @@ func (r *Repo) restoreOnTrial(ctx context.Context, s *span) (*Window, error) {
 	if err != nil {
 		return nil, err
 	}
-	if faults := slices.DeleteFunc(report.Findings.Errors(), func(f verify.Finding) bool { return f.ID == verify.DBAlarm }); len(faults) > 0 {
+	if faults := report.Findings.Errors(); len(faults) > 0 {
 		return nil, refusal.New(refusal.Damaged, "%s", faults[0].Message)
 	}
 	return w, nil
+}
+
+func (w *Window) requireUndisputed(ctx context.Context) error {
+	others, err := w.OtherBases(ctx)
+	for _, m := range others {
+		defer m.Close()
+	}
+	if err != nil || len(others) == 0 {
+		return err
+	}
+	disputes, err := proof.Disputes(w.Member, others)
+	if err == nil && len(disputes.Losses) > 0 {
+		return refusal.New(refusal.Diverged, "%s", disputes.Losses[0])
+	}
+	return err
 }
 
 // isOfTheData tells a repo that does not restore from a host that could not try.

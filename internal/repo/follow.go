@@ -5,12 +5,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"slices"
 	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -51,6 +56,9 @@ type follower struct {
 	lastDB *snapdb.State
 	// foreign is as in [datadir.Member.Foreign].
 	foreign string
+	// lostEntries are those that the member's log is seen to lack, and verifyCommand shows them.
+	lostEntries   []proof.Loss
+	verifyCommand string
 
 	ticksSinceHead int
 	// headSample is the sample that the head has, and chunkStored the time of this saver's last chunk.
@@ -82,6 +90,13 @@ func (f *follower) follow(ctx context.Context, m *datadir.Member) error {
 	f.revision = max(f.saved.Revision, 1)
 	f.lastDB, f.foreign = &snapdb.State{}, m.Foreign()
 	f.notes.keepIfOf(f.span, m)
+	f.verifyCommand = text.Command(append([]string{"verify"}, m.Args()...)...)
+	var err error
+	if f.lostEntries, err = proof.LostEntries(m); errors.Is(err, fs.ErrNotExist) { // etcd has just begun a segment
+		return errLookAgain
+	} else if err != nil {
+		return err
+	}
 	if err := f.mend(ctx, m); err != nil {
 		return err
 	}
@@ -136,7 +151,7 @@ func (f *follower) keepSaving(ctx context.Context, live liveFiles, target uint64
 			return err
 		}
 		if isDone && !f.base.isBusy() {
-			return errors.Join(f.storeHead(ctx), f.merge(ctx, f.span))
+			return cmp.Or(errors.Join(f.storeHead(ctx), f.merge(ctx, f.span)), f.requireWholeLog())
 		}
 		select {
 		case <-ticks:
@@ -171,8 +186,20 @@ func (f *follower) troubleNow() string {
 		return "what it saves may not restore, as " + f.foreign + "; upgrade etcdmend"
 	case f.baseError != nil:
 		return fmt.Sprintf("it cannot take a base: %v", f.baseError)
+	case f.requireWholeLog() != nil:
+		return f.requireWholeLog().Error()
 	}
 	return ""
+}
+
+// requireWholeLog passes once the user has moved the file that shows a loss out of the data dir.
+func (f *follower) requireWholeLog() error {
+	for _, loss := range f.lostEntries {
+		if _, err := os.Stat(loss.File); err == nil {
+			return refusal.New(refusal.Damaged, "the repo has only what is left of the member's log. %s Run: %s", loss, f.verifyCommand)
+		}
+	}
+	return nil
 }
 
 // readLog takes in entries that are committed already, and stores each chunkful. Only the whole log tells which of two with one index that is.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/verify"
 )
 
@@ -272,9 +273,12 @@ func (c *spanCheck) restore(ctx context.Context) error {
 		c.report.Restored++
 		return nil
 	}
+	remedy := "Run your `etcdmend repo save` once with --base-every 1s, for a new base."
+	if refusal.CodeOf(err) == refusal.Diverged {
+		remedy = "A member's db may be damaged. Compare the members with `etcdmend cluster`, and look up that key with `etcdmend history`. A prune drops the older base in time."
+	}
 	c.report.Findings = append(c.report.Findings, verify.Finding{
-		ID: TrialFailed, Severity: verify.Error, Message: fmt.Sprintf("The newest moment of span %d could not be restored: %v", c.number, err),
-		Remedy: "Run your `etcdmend repo save` once with --base-every 1s, for a new base.",
+		ID: TrialFailed, Severity: verify.Error, Message: fmt.Sprintf("The newest moment of span %d could not be restored: %v", c.number, err), Remedy: remedy,
 	})
 	return nil
 }

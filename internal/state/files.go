@@ -41,10 +41,11 @@ func (in *Input) openMember(ctx context.Context, path string) (err error) {
 		in.Member, err = in.openFiles(ctx, path, in.options.Files)
 		return err
 	}
-	if in.window, err = in.fetch(ctx, path, in.options.want()); err == nil {
-		in.Member = in.keepWindow(in.window)
+	if in.window, err = in.fetch(ctx, path, in.options.want()); err != nil {
+		return err
 	}
-	return err
+	in.Member = in.window.Member
+	return in.keepWindow(ctx, in.window)
 }
 
 func (in *Input) openSources(ctx context.Context) error {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 
-	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/repo"
 )
 
@@ -35,10 +34,15 @@ func (in *Input) fetch(ctx context.Context, location string, want repo.Want) (*r
 	return w, err
 }
 
-func (in *Input) keepWindow(w *repo.Window) *datadir.Member {
+func (in *Input) keepWindow(ctx context.Context, w *repo.Window) error {
 	in.stamps.Add(w.Stamps)
 	in.opened = append(in.opened, w.Member)
-	return w.Member
+	if !in.options.IsForProof {
+		return nil
+	}
+	bases, err := w.OtherBases(ctx)
+	in.opened, in.Sources = append(in.opened, bases...), append(in.Sources, bases...)
+	return err
 }
 
 // addRepo opens a repo among the sources, in the span that the member's log confirms. If that span
@@ -62,11 +66,11 @@ func (in *Input) addRepo(ctx context.Context, location string) error {
 		return err
 	case standsIn:
 		in.Sources = append(in.Sources, in.Member)
-		in.Member, in.window = in.keepWindow(w), w
+		in.Member, in.window = w.Member, w
 	default:
-		in.Sources = append(in.Sources, in.keepWindow(w))
+		in.Sources = append(in.Sources, w.Member)
 	}
-	return nil
+	return in.keepWindow(ctx, w)
 }
 
 func (in *Input) confirmedSpan(ctx context.Context, location string, want repo.Want) (span int, hasMoment bool, err error) {

@@ -45,6 +45,8 @@ type Options struct {
 	// Fetch, unless it is nil, returns the files of a member on another host, or nil for a local path.
 	Fetch func(ctx context.Context, name, walDir string) (io.ReadCloser, error)
 	Repo  repo.Options
+	// IsForProof also opens a repo's other bases, as sources.
+	IsForProof bool
 	// Span, unless it is 0, is the only span of a repo to read.
 	Span int
 	// Keys decrypt Kubernetes objects, such as the Leases that tell the time. It may be nil.
@@ -143,7 +145,7 @@ func OpenLatest(ctx context.Context, path string, options Options) (*Input, erro
 		err = replay(w, 0, false)
 	}
 	if err == nil {
-		in.Member = in.keepWindow(w)
+		in.Member, err = w.Member, in.keepWindow(ctx, w)
 	}
 	return in.unlessFailed(err)
 }

@@ -28,7 +28,7 @@ func (u unreachable) Error() string { return string(u) }
 
 func (unreachable) Unwrap() error { return ErrUnreachable }
 
-// View returns the member's own db, unless the log or a source may reach a moment that this db does not.
+// View returns the member's own db, unless there are sources to compare it with, or the log may reach a moment that it does not.
 func (in *Input) View() (*View, error) {
 	if in.needsRebuild() {
 		return in.Rebuild()
@@ -39,16 +39,15 @@ func (in *Input) View() (*View, error) {
 func (in *Input) needsRebuild() bool {
 	m, revision := in.Member, in.Moment.Revision
 	backend := m.Current().Backend
-	hasMore := len(in.Sources) > 0 || in.window != nil
 	switch {
-	case in.Moment.Index != 0:
+	case in.Moment.Index != 0, len(in.Sources) > 0:
 		return true
 	case revision == 0:
-		return hasMore
+		return in.window != nil
 	case backend.DB == nil, revision < backend.Compacted():
-		return hasMore || m.Log != nil
+		return m.Log != nil
 	case revision > backend.Revision:
-		return hasMore || (m.Log != nil && m.Log.Last() > backend.ConsistentIndex)
+		return in.window != nil || (m.Log != nil && m.Log.Last() > backend.ConsistentIndex)
 	}
 	return false
 }
