@@ -79,7 +79,7 @@ func (r *restore) judge(ctx context.Context) error {
 	if best.recovered == nil {
 		return best.refused
 	}
-	if err := r.requireNoneIgnored(best); err != nil {
+	if err := r.requireNoneIgnored(best); err != nil && !s.isChosenBackup {
 		return err
 	}
 	if best.refused != nil {
