@@ -66,14 +66,24 @@ func (r removal) checkSurvivors(j *judge) error {
 	if len(survivors.ConfState().Voters) == 0 {
 		return refusal.New(refusal.UnsafeRemoval, "no voter would remain. To make a cluster of a learner's data, use `etcdmend recover`")
 	}
-	if len(where(j.own, (*View).IsAccused)) == len(j.own) {
-		return refusal.New(refusal.UnsafeRemoval, "the alarm CORRUPT may be about each survivor's db. If the files of another member are left, keep that one instead. "+
-			"If not, `etcdmend restore --accept-unproved` makes a new cluster from these")
+	if err := requireNoneAccused(j.own); err != nil {
+		return err
 	}
 	if err := r.checkAgreement(j, survivors); err != nil {
 		return err
 	}
 	return r.checkElection(j, survivors)
+}
+
+// requireNoneAccused takes the alarms of all, as one that lags may lack them. Such a one would get its db from the accused.
+func requireNoneAccused(survivors []*View) error {
+	for _, v := range survivors {
+		if slices.ContainsFunc(survivors, func(other *View) bool { return other.Accuses(v.id()) }) {
+			return refusal.New(refusal.UnsafeRemoval, "the alarm CORRUPT may be about the db of %s. Remove that too, if another survivor has the same writes. "+
+				"If not, `etcdmend restore --accept-unproved` makes a new cluster from these files", v.label())
+		}
+	}
+	return nil
 }
 
 // checkAgreement requires that the survivors would count the same voters, now and later.

@@ -139,9 +139,9 @@ func (v *View) damage() verify.Findings {
 
 func (v *View) sound() bool { return v.Report != nil && v.MemberID != nil && len(v.damage()) == 0 }
 
-// IsAccused reports whether the alarm CORRUPT may be about this member's db.
-func (v *View) IsAccused() bool {
-	return slices.ContainsFunc(v.Alarms, func(a snapdb.Alarm) bool { return a.MayAccuse(v.id()) })
+// Accuses reports whether this member has an alarm CORRUPT that may be about a member's db.
+func (v *View) Accuses(member snapdb.ID) bool {
+	return slices.ContainsFunc(v.Alarms, func(a snapdb.Alarm) bool { return a.MayAccuse(member) })
 }
 
 // IsURL reports whether a source is the client URL of a running member.

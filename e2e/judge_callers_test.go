@@ -19,7 +19,14 @@ func rotConfig(t *testing.T, m *etcdtest.Member, firstKept uint64) {
 	mustExit(t, exitFine, "verify", m.Dir)
 }
 
-func TestBaseIsHeldToTheOthersOfItsRepo(t *testing.T) {
+func TestBaseIsHeldToTheRestOfItsRepo(t *testing.T) {
+	t.Parallel()
+	for name, baseEvery := range map[string]string{"a base has the value": "--base-every=1ms", "only the log has it": "--base-every=24h"} {
+		t.Run(name, func(t *testing.T) { baseIsHeldToTheRestOfItsRepo(t, baseEvery) })
+	}
+}
+
+func baseIsHeldToTheRestOfItsRepo(t *testing.T, baseEvery string) {
 	t.Parallel()
 	c, a := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots), newArchive(t)
 	m := c.Members[0]
@@ -28,12 +35,13 @@ func TestBaseIsHeldToTheOthersOfItsRepo(t *testing.T) {
 		c.Stop()
 		mustExit(t, exitFine, a.command("save", "--base-every=1ms", m.Dir)...)
 	}
-	m.Put("/config", rightConfig)
 	m.Fill("/other/", 40, 300)
+	saveAnotherDay()
+	c.Start(etcdtest.V36, frequentSnapshots)
+	m.Put("/config", rightConfig)
 	first := purgeableHere(m)
-	saveAnotherDay()
-	c.Start(etcdtest.V36)
-	saveAnotherDay()
+	c.Stop()
+	mustExit(t, exitFine, a.command("save", baseEvery, m.Dir)...)
 	commands := [][]string{{"verify", "--deep", a.location}, a.command("drill"), {"recover", "--dry-run", a.location}, {"repair", "--dry-run", "--from", a.location, m.Dir}}
 	for _, args := range commands {
 		mustExit(t, exitFine, args...)

@@ -22,11 +22,21 @@ const rightConfig, rottenConfig = "replicas=3", "replicas=1"
 // withRottenThird runs three members. The last has one flipped bit in a value that is older than the logs.
 func withRottenThird(t *testing.T) *etcdtest.Cluster {
 	c := startPurgeable(t, etcdtest.V36, 3, func(m *etcdtest.Member) { m.Put("/config", rightConfig) })
-	c.Stop()
-	purgeToSnapshot(t, c.Members...)
-	c.Members[2].Dir = withStoredTextChanged(t, c.Members[2], rightConfig, rottenConfig)
-	c.Start(etcdtest.V36)
+	rotLast(t, c.Members, rightConfig, rottenConfig)
 	return c
+}
+
+// rotLast purges each log, and changes a text in the last member's db. They restart one at a time, so that none is sent another's db.
+func rotLast(t *testing.T, members []*etcdtest.Member, stored, changed string) {
+	for i, m := range members {
+		m.Stop()
+		purgeToSnapshot(t, m)
+		if i == len(members)-1 {
+			m.Dir = withStoredTextChanged(t, m, stored, changed)
+		}
+		m.Start(etcdtest.V36)
+		catchUp(members...)
+	}
 }
 
 func requireConfig(t *testing.T, c *etcdtest.Cluster, want string) {
@@ -192,8 +202,8 @@ func TestMemberThatAnAlarmAccusesIsNoSource(t *testing.T) {
 
 	c.Stop()
 	moment := fmt.Sprint("--to-revision=", revision)
-	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", backup), "may be about this db")
-	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", moment, third.Dir), "may be about this db")
+	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", backup), "may be about the only db")
+	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", moment, third.Dir), "may be about the only db")
 	mustExit(t, exitFine, "recover", "--dry-run", first.Dir, "--from", second.Dir)
 
 	requireSays(t, mustLeaveAlone(t, third.Dir, exitProblem, "member", "remove", "--yes", "m1,m2", third.Dir), "CORRUPT", "restore --accept-unproved")
@@ -201,10 +211,129 @@ func TestMemberThatAnAlarmAccusesIsNoSource(t *testing.T) {
 
 	elsewhere := etcdtest.Start(t, etcdtest.V36, 1).Members[0]
 	index := fmt.Sprint("--at-index=", damage.Open(t, third.Dir).Last-1)
-	requireSays(t, mustExit(t, exitProblem, "undelete", "--yes", "--other-cluster", "--prefix=/config", "--endpoint", elsewhere.ClientURL, index, third.Dir), "may be about this db")
+	requireSays(t, mustExit(t, exitProblem, "undelete", "--yes", "--other-cluster", "--prefix=/config", "--endpoint", elsewhere.ClientURL, index, third.Dir), "may be about the only db")
 
 	a := newArchive(t)
 	mustExit(t, exitFine, a.command("save", third.Dir)...)
 	requireSays(t, mustExit(t, exitProblem, "verify", "--deep", a.location), "CORRUPT")
-	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", a.location), "may be about this db")
+	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", a.location), "may be about the only db")
+}
+
+func TestRestoreComparesWhatItHasRebuilt(t *testing.T) {
+	t.Parallel()
+	c := withRottenThird(t)
+	catchUp(c.Members...)
+	rotten := saveBackup(t, c.Members[2])
+	c.Members[0].Fill("/later/", 3, 10)
+	moment := fmt.Sprint("--to-revision=", c.Members[0].Status().Header.Revision)
+	c.Members[0].Fill("/mistake/", 3, 10)
+	catchUp(c.Members...)
+	c.Stop()
+	third := c.Members[2]
+	d := damage.Open(t, third.Dir)
+	d.Zero(damage.Place{File: d.DB}, 2*d.Meta().PageSize)
+	requireSays(t, mustExit(t, exitProblem, restoreArgs(c.Members, "--from", third.Dir, moment)...), "/config")
+	d.Remove(d.DB)
+	requireSays(t, mustExit(t, exitProblem, restoreArgs(c.Members, "--from", third.Dir, "--from", rotten, moment)...), "/config")
+}
+
+func TestBackupIsHeldToTheLogThatItOverwrites(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Fill("/before/", 20, 10)
+	m.Put("/config", rightConfig)
+	m.Fill("/after/", 20, 10)
+	sound := saveBackup(t, m)
+	c.Stop()
+	m.Dir = withStoredTextChanged(t, m, rightConfig, rottenConfig)
+	c.Start(etcdtest.V36)
+	rotten := saveBackup(t, m)
+	c.Stop()
+	withoutDB := c.Clone(t)
+	must(t, os.Remove(backendPath(withoutDB.Members[0])))
+	for _, c := range []*etcdtest.Cluster{c, withoutDB} {
+		requireSays(t, mustExit(t, exitProblem, restoreArgs(c.Members, "--from", rotten)...), "/config")
+		mustExit(t, exitFine, restoreArgs(c.Members, "--from", sound)...)
+		requireConfig(t, c, rightConfig)
+	}
+}
+
+func TestBackupsRolesAreHeldToMembersThatHaveGoneOn(t *testing.T) {
+	t.Parallel()
+	c := startPurgeable(t, etcdtest.V36, 3, func(m *etcdtest.Member) { m.AddUser("alice", "/team-a/") })
+	rotLast(t, c.Members, "/team-a/", "/team-A/")
+	rotten := saveBackup(t, c.Members[2])
+	c.Members[0].AddUser("zed", "/zed/")
+	catchUp(c.Members...)
+	c.Stop()
+	requireSays(t, mustExit(t, exitProblem, restoreArgs(c.Members, "--from", rotten)...), "role alice")
+}
+
+func TestRestoreDoesNotChooseBetweenTwoNamedHistories(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Put("/config", "of the wiped cluster")
+	m.Fill("/old/", 30, 10)
+	old := saveBackup(t, m)
+	c.Stop()
+	must(t, os.RemoveAll(m.Dir))
+	c.Start(etcdtest.V36)
+	m.Put("/config", rightConfig)
+	recent := saveBackup(t, m)
+	c.Stop()
+	requireSays(t, mustExit(t, exitProblem, restoreArgs(c.Members, "--from", old, "--from", recent)...), "do not have one history")
+	mustExit(t, exitFine, restoreArgs(c.Members, "--from", old)...)
+	requireConfig(t, c, "of the wiped cluster")
+}
+
+// 3.4 stores leases and users ahead of its index, which must not pass for a dispute.
+func TestHealthyDaysDisputeNothing(t *testing.T) {
+	t.Parallel()
+	for _, release := range []etcdtest.Release{etcdtest.V34, etcdtest.V37} {
+		t.Run(string(release), func(t *testing.T) {
+			t.Parallel()
+			c, a := etcdtest.Start(t, release, 1, frequentSnapshots), newArchive(t)
+			m := c.Members[0]
+			sources := []string{a.location}
+			for _, work := range []func(){
+				func() { addAccounts(m); m.Fill("/a/", 10, 20) },
+				func() { m.Revoke(revokedLease); m.AddUser("eve", "/e/"); m.Fill("/a/", 10, 30); m.Compact() },
+				func() { m.Grant(revokedLease); defragment(m) },
+			} {
+				work()
+				sources = append(sources, saveBackup(t, m))
+				c.Stop()
+				mustExit(t, exitFine, a.command("save", "--base-every=1ms", m.Dir)...)
+				mustExit(t, exitFine, "verify", "--deep", a.location)
+				mustExit(t, exitFine, "repair", "--dry-run", "--from", a.location, m.Dir)
+				mustExit(t, exitFine, restoreArgs(c.Members, "--dry-run", "--from", a.location, "--to-revision=11")...)
+				for _, source := range sources {
+					mustExit(t, exitFine, restoreArgs(c.Members, "--dry-run", "--from", source)...)
+				}
+				c.Start(release, frequentSnapshots)
+			}
+		})
+	}
+}
+
+func TestAccusedDBGivesNoValueAlone(t *testing.T) {
+	t.Parallel()
+	c := startPurgeable(t, etcdtest.V36, 5, func(*etcdtest.Member) {})
+	accused, sound, laggard := c.Members[0], c.Members[1], c.Members[4]
+	laggard.Stop()
+	accused.Put("/config", rightConfig)
+	passSnapshots(accused)
+	catchUp(c.Members[:4]...)
+	rotLast(t, []*etcdtest.Member{sound, accused}, rightConfig, rottenConfig)
+	accuse(accused)
+	catchUp(c.Members[:4]...)
+	moment := fmt.Sprint("--to-index=", accused.Status().RaftIndex)
+	c.Stop()
+	mustExit(t, exitFine, "recover", "--dry-run", moment, sound.Dir)
+	requireSays(t, mustExit(t, exitProblem, "member", "remove", "--yes", "m2,m3,m4", accused.Dir, laggard.Dir), "CORRUPT")
+	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", moment, accused.Dir, "--from", laggard.Dir), "may be about the only db")
+	must(t, os.Remove(backendPath(sound)))
+	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", moment, sound.Dir, "--from", accused.Dir), "may be about the only db")
 }

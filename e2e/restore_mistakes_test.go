@@ -211,6 +211,8 @@ func TestRestoreTakesEarlierArchivesOnlyAsEvidence(t *testing.T) {
 	d.Zero(hit.Place, len(hit.Value))
 	damaged := filepath.Join(folder, "2.tar")
 	archiveTo(t, d.Path, damaged)
+	requireSays(t, mustExit(t, exitProblem, restoreFrom("--from", folder)...), "do not have one history")
+	must(t, os.Chtimes(filepath.Join(folder, "1.tar"), time.Time{}, time.Now().Add(-time.Hour)))
 	requireSays(t, mustExit(t, exitProblem, restoreFrom("--from", folder)...), "Source: "+damaged)
 
 	must(t, os.Rename(snapshot, filepath.Join(ofOneHistory, "2.db")))

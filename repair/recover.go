@@ -59,6 +59,8 @@ type Recovered struct {
 	Notes  []string          `json:"notes"`
 	// Foreign names the sources that were left out for being of another history.
 	Foreign []string `json:"-"`
+	// IsAtIndex is set if the db is just what a member had at the index that it has.
+	IsAtIndex bool `json:"-"`
 	// V2Export is the file that has the keys of the v2 API, which no backup can hold.
 	V2Export string `json:"v2_export,omitempty"`
 	// BumpedTo is the revision that the backup starts at, if it was bumped.
@@ -135,7 +137,7 @@ func recoverMember(m *datadir.Member, options RecoverOptions, use func(*recovery
 	r := &recovery{RecoverOptions: options, member: mended, result: result, Recovered: &Recovered{
 		Output: options.Output, Base: result.Base, Revision: result.Revision, Replayed: result.Replayed, Uncommitted: result.Uncommitted,
 		Values:  verify.Comparison{Compared: result.Values.Confirmed, NotCompared: result.Values.Alone, Differing: result.Values.Differing},
-		Verdict: verdictOf(result.Verdict), Foreign: result.Foreign, Notes: append(notes, slices.Concat(result.Unused, result.Notes)...),
+		Verdict: verdictOf(result.Verdict), Foreign: result.Foreign, IsAtIndex: result.IsStateAtIndex(), Notes: append(notes, slices.Concat(result.Unused, result.Notes)...),
 	}}
 	r.source = m
 	if options.Doubt != "" {
@@ -186,7 +188,7 @@ func (r *recovery) write() error {
 	if r.Bump {
 		rows = newdir.BumpRows(r.BumpedTo)
 	}
-	if r.Bump || !r.result.IsStateAtIndex() {
+	if r.Bump || !r.IsAtIndex {
 		// Otherwise it would pass for the state at its index, and be built on.
 		rows = append(rows, job.Row{Bucket: snapdb.MetaBucket, Key: snapdb.ConsistentIndexKey, After: snapdb.EncodeUint(0)})
 	}

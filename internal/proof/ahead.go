@@ -56,7 +56,7 @@ func (c *checker) rowsOfCopy(other commit) (model.Rows, error) {
 
 // logAheadOf returns a peer's log if its rows may run ahead into that, or else nil.
 func (c *checker) logAheadOf(s *Source) (*Logged, error) {
-	if !s.sharesLog || !model.RowsRunAhead(c.Member, s.Backend) {
+	if !s.hasLogOfDB() || !model.RowsRunAhead(c.Member, s.Backend) {
 		return nil, nil
 	}
 	return s.logged()

@@ -78,7 +78,7 @@ func (c *checker) wayBetween(s *Source) (way *catchUp, err error) {
 		return nil, nil
 	}
 	way = &catchUp{c.Member, c.rowsOfDB(), model.RowsOf(c.Member, s.Backend), c.Member.Log, c.Logged}
-	if s.sharesLog && model.RowsRunAhead(c.Member, s.Backend) {
+	if s.hasLogOfDB() && model.RowsRunAhead(c.Member, s.Backend) {
 		way.to.Last = WholeLog
 	}
 	switch {

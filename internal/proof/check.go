@@ -24,6 +24,8 @@ type checker struct {
 	Verdict
 	mark int64
 
+	// accused are the files that the alarm CORRUPT may be about.
+	accused map[*pages.File]bool
 	// admitted are the sources that count, and trees the commits that are taken as whole.
 	admitted []*Source
 	trees    []tree
@@ -69,6 +71,7 @@ func (e *Evidence) Check(claim Claim) (Verdict, error) {
 	}
 	c.lacksRows = c.Has(RowsLost, KeyGuessed)
 	files := c.admit()
+	c.accused = c.findAccused()
 	c.rows = newRowStream(c.DB.DB, c.treeOfDB(), pages.NewMerge(files...), pages.NewOmissions(c.claims, c.mark, files...))
 	defer c.rows.close()
 	if err := cmp.Or(c.followLog(), c.rows.err); err != nil {

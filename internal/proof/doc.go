@@ -29,7 +29,8 @@
 //	numbering.go No client of a restored cluster has seen its writes at higher revisions.
 //	repeats.go   The db's last two commits are as far apart as the entries between them.
 //	tail.go      A start does with each entry beyond the db what its client was told.
-//	end.go       No acknowledged write can be elsewhere, and no alarm accuses a db that nothing clears.
+//	end.go       No acknowledged write can be elsewhere.
+//	accused.go   No value rests only on a db that the alarm CORRUPT may be about.
 //	givenup.go   The files that a restore gives up do not dispute its source.
 //
 // bbolt has no checksums, so some things have to be taken on trust. These are all of them:
@@ -71,7 +72,7 @@
 //     with the member's files, and contradicts them nowhere (source.go). One that contradicts
 //     them is of another only if it has another log, or no rows that show a common past. With other IDs, or from before
 //     a restore, it contradicts only the rows of that past (overlap.go).
-//   - Of a repo's other bases, and of a folder's compressed backups, the nearest speak for the rest, with the first base of the span.
+//   - Of a folder's compressed backups, the nearest speak for the rest. So do a span's first base and its last stretch of log before a base (package repo), but for verify --deep.
 //   - A backup of another term than the log has at its index, and with none of the log's puts, may differ in any row that the log names.
 //   - After a restore, a backup that has none of the writes since, and no later revision, is from before the restore.
 //   - Once etcd has run on a restored db, a row that the log makes again was put by a client both before and after the restore.

@@ -10,7 +10,6 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
-	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -21,7 +20,6 @@ func (c *checker) checkEnd() error {
 		return err
 	}
 	c.checkSnapFiles()
-	c.checkAccusation()
 	if m.Log == nil {
 		c.checkWithoutLog()
 	} else if err := c.checkLogEnd(); err != nil {
@@ -192,21 +190,6 @@ func (c *checker) checkOwnHash() error {
 		c.Add(Loss{Kind: HashWrong})
 	}
 	return err
-}
-
-// checkAccusation is for a db that is to stand for the cluster. Nothing but a whole log or a peer can clear it.
-func (c *checker) checkAccusation() {
-	owner := c.Member.ID()
-	if c.Member.IsFromRepo() { // any member may have given the base
-		owner = 0
-	}
-	accuses := func(a snapdb.Alarm) bool { return a.MayAccuse(owner) }
-	isPeer := func(s *Source) bool { return s.isOtherMember && s.Standing == Confirmed && s.Tree != nil }
-	isAccused := slices.ContainsFunc(slices.Concat(c.DB.Alarms, c.Member.Current().Backend.Alarms), accuses)
-	isCleared := (c.BeginsEmpty() && c.joins(0)) || slices.ContainsFunc(c.Sources, isPeer)
-	if (c.Newest || c.Past || c.KeysOnly) && isAccused && !isCleared {
-		c.Add(Loss{Kind: FlaggedCorrupt})
-	}
 }
 
 // checkHistory requires that the db and the log belong together.

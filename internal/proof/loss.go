@@ -48,7 +48,7 @@ const (
 	CopiedIn
 	// HashBroken is a copied backup whose hash does not match, as after a start of etcd too.
 	HashBroken
-	// FlaggedCorrupt is a db that etcd's own check may have found to differ from its peers', with none of those to compare.
+	// FlaggedCorrupt is values whose only copy is in a db that etcd's own check may have found to differ from its peers'.
 	FlaggedCorrupt
 	// CommitUnknown is a db with no log, whose last commit may be lost.
 	CommitUnknown

@@ -10,48 +10,69 @@ import (
 	"github.com/etcdmend/etcdmend/wal"
 )
 
-// A peer's log, or a .wal.broken file, may have entries that the member has purged. They are
+// A peer's log, or a .wal.broken file, may have entries that the member has purged, or that led to a backup. They are
 // not placed. But if they made the rows at revisions 10 and 20, they made each row in between too.
 
 // olderLog is the unbroken start of such a log, up to where the member's begins.
 type olderLog struct {
 	*Logged
-	// isFromBirth is set if it has the cluster's first write, and joinsOwn if no entry lies between the two logs.
-	isFromBirth, joinsOwn bool
+	// source names the one that has it, or is empty for a file of the member's.
+	source string
+	// firstRevision is one from which on it surely has each write, or is endless. joinsOwn is set if no entry lies between the two logs.
+	firstRevision int64
+	joinsOwn      bool
 	// putsOf counts the puts of each value, by its hash.
 	putsOf map[uint64]int
 }
 
 func (e *Evidence) readOlderLogs() error {
-	var logs []*wal.Log
-	cuts := e.cuts
+	own, cuts := e.Member.Log, e.cuts
 	for _, s := range e.Sources {
-		if s.log != nil && (s.sharesLog || s.Standing == Confirmed) {
-			logs, cuts = append(logs, s.log), append(cuts[:len(cuts):len(cuts)], s.cuts...)
+		// Beside a backup, a log with lower indexes may be that of a cluster which was restored from it.
+		mayBeLater := (own == nil || own.First() == 0) && s.Backend.Revision > e.Member.Current().Backend.Revision
+		if s.log != nil && (s.hasLogOfDB() || (s.Standing == Confirmed && !mayBeLater)) {
+			cuts = slices.Concat(cuts, s.cuts)
+			if err := e.readOlderLog(s.log, s); err != nil {
+				return err
+			}
 		}
 	}
 	for _, cut := range cuts {
-		logs = append(logs, cut.log)
-	}
-	for _, log := range logs {
-		own := e.Member.Log
-		if own == nil || log.First() == 0 || log.First() >= own.First() {
-			continue
-		}
-		last := min(log.Reach(log.First()-1), own.First()-1)
-		logged, err := ReadLogged(log, last)
-		if err != nil {
+		if err := e.readOlderLog(cut.log, nil); err != nil {
 			return err
 		}
-		older := olderLog{Logged: logged, putsOf: map[uint64]int{}}
-		if err := model.EachEntry(log, 0, last, older.countValues); err != nil {
-			return err
-		}
-		older.isFromBirth = log.First() == 1 && len(log.Snapshots) > 0 && !slices.ContainsFunc(log.Snapshots, isOfRestore)
-		older.joinsOwn = last == own.First()-1 && own.Reach(last) >= own.Last()
-		e.olderLogs = append(e.olderLogs, older)
 	}
 	return nil
+}
+
+// readOlderLog is given the source whose log it is, or nil.
+func (e *Evidence) readOlderLog(log *wal.Log, s *Source) error {
+	// Without entries of its own, a member begins after its db.
+	own, ownFirst, isOwnWhole := e.Member.Log, e.Applied()+1, true
+	if own != nil && own.First() != 0 {
+		ownFirst, isOwnWhole = own.First(), own.Reach(own.First()-1) >= own.Last()
+	}
+	if log.First() == 0 || log.First() >= ownFirst {
+		return nil
+	}
+	last := min(log.Reach(log.First()-1), ownFirst-1)
+	logged, err := ReadLogged(log, last)
+	if err != nil {
+		return err
+	}
+	older := olderLog{Logged: logged, firstRevision: model.Endless, putsOf: map[uint64]int{}}
+	if s != nil {
+		older.source = s.Name
+	}
+	switch {
+	case log.First() == 1 && len(log.Snapshots) > 0 && !slices.ContainsFunc(log.Snapshots, isOfRestore):
+		older.firstRevision = 0
+	case s != nil && s.Tree != nil && s.Backend.ConsistentIndex+1 >= log.First():
+		older.firstRevision = s.Backend.Revision + 1
+	}
+	older.joinsOwn = last == ownFirst-1 && isOwnWhole
+	e.olderLogs = append(e.olderLogs, older)
+	return model.EachEntry(log, 0, last, older.countValues)
 }
 
 func (o olderLog) countValues(e *entries.Entry) {
@@ -93,18 +114,16 @@ func (c *checker) checkOlderLogs(row *pages.Row) (isLogged bool) {
 // finishOlderLogs takes the suspects from an older log's time. That lasts until the member's log, if it follows on.
 func (c *checker) finishOlderLogs() {
 	for _, o := range c.older {
-		covered := model.Span{First: model.Endless}
+		covered := model.Span{First: o.firstRevision}
 		for _, rows := range o.made {
 			covered = model.Span{First: min(covered.First, rows.Last), Last: max(covered.Last, rows.First)}
-		}
-		if o.isFromBirth {
-			covered.First = 0
 		}
 		if o.joinsOwn {
 			covered.Last = model.Endless
 		}
 		for _, loss := range o.suspects {
 			if revision := loss.Revisions[0].First; revision >= covered.First && revision <= covered.Last {
+				loss.File = o.source
 				c.Add(loss)
 			}
 		}

@@ -151,17 +151,28 @@ func (s *Source) noteAbsent(own *pages.Row) {
 func (e *Evidence) noteDifference(s *Source, own, theirs *pages.Row) error {
 	oursLostSectors, ourErr := own.LostSectorsOf(theirs)
 	theirsLostSectors, theirErr := theirs.LostSectorsOf(own)
+	isRefutedByItsLog, logErr := s.logTakesSideOf(own, theirs)
 	switch {
 	case oursLostSectors, theirsLostSectors:
 	case !own.MayBeCopyOf(theirs):
 		s.addConflict(own.Main, own.Key, fmt.Sprintf("at revision %d it has another write than the member's db, which has key %s", own.Main, text.Word(own.Key)))
 	case e.Logged.Wrote(theirs) && !e.Logged.Wrote(own): // the member's is the damaged one
+	case isRefutedByItsLog:
 	case !own.Leaf.IsNewest && e.Own.Newest() != nil && own.Main <= e.LatestMark: // it may be dead, and is compared again if it is kept
 	default:
 		s.disputed = append(s.disputed, own.Key)
 		s.differing = append(s.differing, rowPair{*own, *theirs})
 	}
-	return errors.Join(ourErr, theirErr)
+	return errors.Join(ourErr, theirErr, logErr)
+}
+
+// logTakesSideOf reports whether a source's own log has put the member's copy of a row, and not the source's.
+func (s *Source) logTakesSideOf(own, theirs *pages.Row) (bool, error) {
+	if !s.reachesDB {
+		return false, nil
+	}
+	logged, err := s.logged()
+	return err == nil && logged.Wrote(own) && !logged.mayHaveWritten(theirs), err
 }
 
 // mostPatches is more rows than rot changes in one file.

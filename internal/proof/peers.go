@@ -30,6 +30,8 @@ type peer struct {
 	isOfOtherCluster bool
 	// sharesLog is set if its log has the same last committed entries as the member's, and hasOtherLog if it has others.
 	sharesLog, hasOtherLog bool
+	// reachesDB is set if its log has the entry that the member's db is at. That places a db which has no log to compare.
+	reachesDB bool
 	// forkedAt is the first of those others if they follow the same requests, as when one of the two was rolled back and started.
 	forkedAt uint64
 	cuts     []cut
@@ -44,10 +46,13 @@ type peer struct {
 func (e *Evidence) compareLogs(s *Source, other *datadir.Member) (err error) {
 	own, theirs := e.Member.Log, other.Log
 	s.log, s.isOtherMember = theirs, theirs != nil && other.ID() != e.Member.ID()
-	if own == nil || theirs == nil {
+	if theirs == nil {
 		return nil
 	}
 	s.logged = sync.OnceValues(func() (*Logged, error) { return ReadLogged(theirs, WholeLog) })
+	if s.reachesDB, err = e.isReachedBy(s, other); own == nil || err != nil {
+		return err
+	}
 	if s.isOfOtherCluster = own.Metadata != nil && theirs.Metadata != nil && own.ClusterID != theirs.ClusterID; s.isOfOtherCluster {
 		return nil
 	}
@@ -80,6 +85,25 @@ func (e *Evidence) compareLogs(s *Source, other *datadir.Member) (err error) {
 		e.ReplacedFrom = min(cmp.Or(e.ReplacedFrom, math.MaxUint64), shared+1)
 	}
 	return e.readLaterEntries(s, shared)
+}
+
+// isReachedBy goes by the member's ID and the term. A restore begins both indexes and terms again, so its log must also have put the db's last row.
+func (e *Evidence) isReachedBy(s *Source, other *datadir.Member) (bool, error) {
+	db := e.Member.Current().Backend
+	term, hasEntry := other.Log.TermOrSnapshot(db.ConsistentIndex)
+	hasTerm := db.Term == term || model.RowsRunAhead(e.Member, db)
+	isReached := db.ConsistentIndex != 0 && hasEntry && hasTerm && (db.Roster.Has(other.ID()) || db.Roster.Removed[other.ID()])
+	if !isReached || !other.Restored() {
+		return isReached, nil
+	}
+	logged, err := s.logged()
+	last := e.Own.LastPut()
+	return err == nil && last != nil && logged.Wrote(last), err
+}
+
+// hasLogOfDB reports whether a source's log is of the db's history.
+func (s *Source) hasLogOfDB() bool {
+	return s.sharesLog || (s.reachesDB && !s.hasOtherLog && !s.isOfOtherCluster && s.conflict == "" && len(s.disputed) <= s.agreed)
 }
 
 // readLaterEntries reads a peer's log after the last entry that the member shares. Members

@@ -205,6 +205,9 @@ func (c *checker) checkCopies(s *slot, l *life) {
 		c.loggedInARow = 0
 	}
 	isInLog = isInLog || c.checkOlderLogs(row)
+	if len(c.accused) > 0 && !isInLog {
+		c.checkAccused(s)
+	}
 	switch {
 	case s.isRefuted:
 	case isInLog || inTwoFiles:

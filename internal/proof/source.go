@@ -11,6 +11,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // Standing says how far a source is shown to be of the member's history. IDs alone
@@ -45,6 +46,8 @@ type Source struct {
 	// PredatesRestore is set if it can only be from before the restore that began the log.
 	PredatesRestore bool
 
+	// owner is the member whose db it is, or 0.
+	owner snapdb.ID
 	// hasWrongHash is set for a backup with damage that no page shows, so that any value may be the one.
 	hasWrongHash bool
 	// isTheRottenOne is set if the rows on which it differs from the member are all of that damage.
@@ -85,7 +88,7 @@ func (e *Evidence) addSources(from []*datadir.Member) (err error) {
 		err = errors.Join(err, e.addSource(&Source{Name: "the db", Backend: current}))
 	}
 	for _, other := range from {
-		s := &Source{Name: other.Path, Backend: other.Current().Backend}
+		s := &Source{Name: other.Path, Backend: other.Current().Backend, owner: ownerOf(other)}
 		err = errors.Join(err, e.compareLogs(s, other), e.addSource(s))
 	}
 	return err

@@ -60,7 +60,7 @@ func (c *checker) mayDifferFromOrigin(part rowPart) bool {
 // isBridgedBy reports a source that is further on, and whose own log has every entry from the db's on.
 func (c *checker) isBridgedBy(s *Source) bool {
 	own, other := c.DB.ConsistentIndex, s.Backend.ConsistentIndex
-	return s.sharesLog && other > own && s.log.Reach(own) >= other
+	return s.hasLogOfDB() && other > own && s.log.Reach(own) >= other
 }
 
 // mayDifferFrom excuses all but what must be the same in a source and in the db.

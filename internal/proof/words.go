@@ -31,7 +31,7 @@ var sentences = map[Kind]string{
 	BackupMayBeEmpty:  "The cluster was restored from a backup, but the db has no write from before the restore. Unless the backup was empty, any revisions from 2 on are lost.",
 	CopiedIn:          "The db is a backup that was copied into place, and the log has no write to show that it is of this cluster's history.",
 	HashBroken:        "The db is a backup that was copied into place, and its SHA-256 does not match, so any value in it may be wrong.",
-	FlaggedCorrupt:    "etcd has raised the alarm CORRUPT, which may be about this db, so any value in it may be wrong. Another member's files would show that.",
+	FlaggedCorrupt:    "etcd has raised the alarm CORRUPT, which may be about the only db that has some values, so those may be wrong. Another member's files would show that.",
 	CommitUnknown:     "The db's root is lost, so it was read through the newest one that is left. With no log, nothing shows that this was its last commit.",
 	LogMissing:        "There is no WAL, so any write after index {index} is not in this: any {revisions}. If the WAL is kept elsewhere, name its folder.",
 	LogShort:          "The log ends at entry {index}, before the db does. It may have had later writes: any {revisions}.",

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/verify"
 )
@@ -41,7 +40,7 @@ func (r *Repo) Drill(ctx context.Context) (drill Drill, err error) {
 		if spans, err = r.restorable(spans, 0); err != nil {
 			return false, err
 		}
-		w, err := r.restoreOnTrial(ctx, spans[0])
+		w, err := r.restoreOnTrial(ctx, spans[0], false)
 		if err == nil && len(w.Notes) > 0 {
 			err = refusal.New(refusal.Damaged, "the newest moment was restored, but %s", strings.Join(w.Notes, "; "))
 		}
@@ -73,14 +72,17 @@ func (r *Repo) lastDrill(ctx context.Context) (Drill, error) {
 }
 
 // restoreOnTrial proves a span's newest moment. The window is closed, and its LastRevision is exact.
-func (r *Repo) restoreOnTrial(ctx context.Context, s *span) (*Window, error) {
+// isDeep compares it with all of the span.
+func (r *Repo) restoreOnTrial(ctx context.Context, s *span, isDeep bool) (*Window, error) {
 	w, err := r.openSpan(ctx, s, Want{}, nil)
 	if err != nil {
 		return nil, err
 	}
 	defer w.close()
-	if err := w.requireUndisputed(ctx); err != nil {
-		return nil, err
+	if w.Member.Backend.DB != nil { // or the replay says what is wrong
+		if err := w.requireUndisputed(ctx, isDeep); err != nil {
+			return nil, err
+		}
 	}
 	if err := w.Replay(0, false); err != nil {
 		return nil, err
@@ -94,21 +96,6 @@ func (r *Repo) restoreOnTrial(ctx context.Context, s *span) (*Window, error) {
 		return nil, refusal.New(refusal.Damaged, "%s", faults[0].Message)
 	}
 	return w, nil
-}
-
-func (w *Window) requireUndisputed(ctx context.Context) error {
-	others, err := w.OtherBases(ctx)
-	for _, m := range others {
-		defer m.Close()
-	}
-	if err != nil || len(others) == 0 {
-		return err
-	}
-	disputes, err := proof.Disputes(w.Member, others)
-	if err == nil && len(disputes.Losses) > 0 {
-		return refusal.New(refusal.Diverged, "%s", disputes.Losses[0])
-	}
-	return err
 }
 
 // isOfTheData tells a repo that does not restore from a host that could not try.

@@ -2,48 +2,100 @@ package repo
 
 import (
 	"context"
-	"errors"
-	"path/filepath"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/internal/proof"
+	"github.com/etcdmend/etcdmend/refusal"
 )
 
-// A value that rots once etcd has purged its entry goes into every later base. The saver cannot see that, as
-// it may have no key to the repo. So whoever proves a moment holds its base against others of the span.
-// A busy cluster has hundreds. The first has most of the rows that no log has, and the neighbours show new damage soonest.
+// A value that rots once etcd has purged its entry goes into every later base. The saver cannot see that, as it
+// may have no key to the repo. So whoever proves a moment holds its base against other stretches of the span.
 
-func (s *span) othersFor(base header) []header {
-	i := slices.IndexFunc(s.bases, func(h header) bool { return h.Name == base.Name })
-	var others []header
-	for k, h := range s.bases {
-		if k != i && (k == 0 || k == i-1 || k == i+1) {
-			others = append(others, h)
-		}
-	}
-	return others
+// comparedLog bounds those, as a busy cluster has hundreds of bases, and a restore cannot wait for them all.
+const comparedLog = 512 << 20
+
+// stretch is a base, with the log from there up to an index.
+type stretch struct {
+	base header
+	upTo uint64
 }
 
-// OtherBases fetches those to compare the window's own with, as backups. It passes over damaged ones. The caller closes them, also after an error.
-func (w *Window) OtherBases(ctx context.Context) (bases []*datadir.Member, err error) {
-	for _, other := range w.others {
-		dir, err := disk.MakeTemp()
-		if err != nil {
-			return bases, err
-		}
-		path := filepath.Join(dir, "db")
-		if err := w.repo.unpackBase(ctx, other, path); isBroken(err) {
-			_ = disk.RemoveTemp(dir) // only temporary files
-			continue
-		} else if err != nil {
-			return bases, errors.Join(err, disk.RemoveTemp(dir))
-		}
-		m, err := datadir.OpenUnpacked(ctx, w.repo.Location+"/"+other.Name, dir, path)
-		if err != nil {
-			return bases, err
-		}
-		bases = append(bases, m)
+// stretchesBeside returns those to compare a base with. near has the next base, the longest small stretch that leads
+// to this one, and the first base, which has most of the rows that no log has. far has the rest of the span.
+func (s *span) stretchesBeside(base header) (near, far []stretch) {
+	own := slices.IndexFunc(s.bases, func(h header) bool { return h.Name == base.Name })
+	from := max(own-1, 0)
+	for from > 0 && base.Logged-s.bases[from-1].Logged <= comparedLog {
+		from--
 	}
-	return bases, nil
+	for i, h := range s.bases {
+		switch {
+		case i == own:
+		case i == from:
+			near = append(near, stretch{h, base.Index})
+		case i == 0, i == own+1:
+			near = append(near, stretch{h, h.Index})
+		}
+		if i < from {
+			far = append(far, stretch{h, s.bases[i+1].Index})
+		}
+	}
+	return near, far
+}
+
+// Others fetches the stretches to compare the window with. The caller closes them, also after an error.
+func (w *Window) Others(ctx context.Context) (members []*datadir.Member, err error) {
+	near, _ := w.span.stretchesBeside(w.base)
+	for _, each := range near {
+		m, err := w.open(ctx, each)
+		if err != nil {
+			return members, err
+		}
+		if m != nil {
+			members = append(members, m)
+		}
+	}
+	return members, nil
+}
+
+// open returns nil for a stretch whose base is damaged.
+func (w *Window) open(ctx context.Context, s stretch) (*datadir.Member, error) {
+	only := *w.span
+	only.bases = []header{s.base}
+	other, err := w.repo.openSpan(ctx, &only, Want{Index: s.upTo}, nil)
+	if refusal.CodeOf(err) == refusal.Damaged {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	other.Member.Path += "/" + s.base.Name
+	return other.Member, nil
+}
+
+// requireUndisputed takes one stretch at a time, to need little room.
+func (w *Window) requireUndisputed(ctx context.Context, withAll bool) error {
+	stretches, far := w.span.stretchesBeside(w.base)
+	if withAll {
+		stretches = append(stretches, far...)
+	}
+	for _, each := range stretches {
+		if err := w.compare(ctx, each); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *Window) compare(ctx context.Context, s stretch) error {
+	other, err := w.open(ctx, s)
+	if other == nil {
+		return err
+	}
+	defer other.Close()
+	disputes, err := proof.Disputes(w.Member, []*datadir.Member{other}, false)
+	if err == nil && len(disputes.Losses) > 0 {
+		return refusal.New(refusal.Diverged, "%s", disputes.Losses[0])
+	}
+	return err
 }

@@ -265,7 +265,7 @@ func (c *spanCheck) losses() (losses []loss) {
 }
 
 func (c *spanCheck) restore(ctx context.Context) error {
-	_, err := c.restoreOnTrial(ctx, c.span)
+	_, err := c.restoreOnTrial(ctx, c.span, true)
 	if err != nil && !isOfTheData(err) {
 		return err
 	}

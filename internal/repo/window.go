@@ -45,8 +45,8 @@ type Window struct {
 	// holes has the index before each run of entries that could not be read.
 	holes []uint64
 	seen  testimony
-	// others are the bases that its own is to be compared with.
-	others []header
+	span  *span
+	base  header
 }
 
 // LacksWhatFollows reports whether the entries after an index are damaged or missing.
@@ -133,29 +133,24 @@ func (r *Repo) fetch(ctx context.Context, s *span, want Want, w *Window) error {
 // fetchBase falls back on an earlier base if one is damaged.
 func (r *Repo) fetchBase(ctx context.Context, s *span, want Want, w *Window) (header, error) {
 	for _, base := range want.bases(s) {
-		err := r.unpackBase(ctx, base, filepath.Join(w.dir, "snap", "db"))
+		if err := disk.NeedScratch(w.dir, base.Size); err != nil {
+			return base, refusal.New(refusal.NoSpace, "%v", err)
+		}
+		_, err := r.read(ctx, base.Name, s.ID, func(_ header, content io.Reader) error {
+			return writeFile(filepath.Join(w.dir, "snap", "db"), func(out io.Writer) error {
+				_, err := io.Copy(out, content)
+				return err
+			})
+		})
 		if !isBroken(err) {
 			w.seen.add(base)
-			w.others = s.othersFor(base)
+			w.span, w.base = s, base
 			return base, err
 		}
 		w.Notes = append(w.Notes, err.Error())
 	}
 	return header{}, refusal.New(refusal.Damaged, "%s has no sound base from before that moment (%s); run: %s",
 		r.Location, strings.Join(w.Notes, "; "), r.verifyCommand())
-}
-
-func (r *Repo) unpackBase(ctx context.Context, base header, path string) error {
-	if err := disk.NeedScratch(filepath.Dir(path), base.Size); err != nil {
-		return refusal.New(refusal.NoSpace, "%v", err)
-	}
-	_, err := r.read(ctx, base.Name, base.ID, func(_ header, content io.Reader) error {
-		return writeFile(path, func(out io.Writer) error {
-			_, err := io.Copy(out, content)
-			return err
-		})
-	})
-	return err
 }
 
 func writeFile(path string, content func(io.Writer) error) error {

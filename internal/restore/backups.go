@@ -40,8 +40,8 @@ type choice struct {
 	// highest is the last revision of any backup, and next the one to try if this fails, or "".
 	highest int64
 	next    string
-	// earlier and later are the backups to compare it with.
-	earlier, later []string
+	// earlier and later are the backups to compare it with, by revision. undated are the earlier ones whose time does not bear that out.
+	earlier, later, undated []string
 }
 
 // withAdvice may be called on nil.
@@ -107,6 +107,9 @@ func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*cho
 			c.later = append(c.later, b.path)
 		case isCompared && k > i:
 			c.earlier = append(c.earlier, b.path)
+		}
+		if k > i && backups[i].taken.Sub(b.taken) <= copyingTime {
+			c.undated = append(c.undated, b.path)
 		}
 	}
 	return c, c.requireNoneBetter(unread, options.At)

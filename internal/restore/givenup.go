@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/state"
@@ -32,15 +33,8 @@ func (r *restore) compareGivenUp(ctx context.Context, options state.Options, lat
 	}
 	verdict := &r.source.recovered.Verdict
 	for _, options.From = range append(far, here) {
-		disputes, err := r.source.disputesOf(ctx, options)
-		if err != nil {
+		if err := r.source.compareWith(ctx, options); err != nil {
 			verdict.Doubt(fmt.Sprintf("The result could not be compared with %s: %v.", text.List(options.From), err))
-		}
-		for _, sentence := range disputes.Sentences() {
-			verdict.Doubt(sentence)
-		}
-		for _, key := range disputes.DoubtfulKeys {
-			verdict.DoubtfulKeys = append(verdict.DoubtfulKeys, text.UTF8(key))
 		}
 	}
 	slices.Sort(verdict.DoubtfulKeys)
@@ -52,14 +46,38 @@ func (r *restore) compareGivenUp(ctx context.Context, options state.Options, lat
 	return refusal.New(refusal.Unproved, "nothing was changed, as the result cannot be proved whole")
 }
 
-func (s *source) disputesOf(ctx context.Context, options state.Options) (proof.Verdict, error) {
+// compareWith takes the source's own db, which has its log beside it. It takes the result too if that may have rows from elsewhere.
+func (s *source) compareWith(ctx context.Context, options state.Options) error {
 	if len(options.From) == 0 {
-		return proof.Verdict{}, nil
+		return nil
 	}
 	givenUp, err := state.OpenSources(ctx, "", options)
 	if err != nil {
-		return proof.Verdict{}, err
+		return err
 	}
 	defer givenUp.Close()
-	return proof.Disputes(s.Member, givenUp.Sources)
+	if s.Member.Current().Backend.DB != nil {
+		if err := s.addDisputes(s.Member, givenUp.Sources, false); err != nil || len(s.Sources) == 0 {
+			return err
+		}
+	}
+	result, err := datadir.OpenContext(ctx, s.scratch.Path, datadir.Options{})
+	if err != nil {
+		return err
+	}
+	defer result.Close()
+	return s.addDisputes(result, givenUp.Sources, !s.recovered.IsAtIndex)
+}
+
+func (s *source) addDisputes(m *datadir.Member, givenUp []*datadir.Member, keysOnly bool) error {
+	disputes, err := proof.Disputes(m, givenUp, keysOnly)
+	for _, sentence := range disputes.Sentences() {
+		if !slices.Contains(s.recovered.Losses, sentence) {
+			s.recovered.Doubt(sentence)
+		}
+	}
+	for _, key := range disputes.DoubtfulKeys {
+		s.recovered.DoubtfulKeys = append(s.recovered.DoubtfulKeys, text.UTF8(key))
+	}
+	return err
 }

@@ -79,7 +79,7 @@ func (r *restore) judge(ctx context.Context) error {
 	if best.recovered == nil {
 		return best.refused
 	}
-	if err := r.requireNoneIgnored(best); err != nil && !s.isChosenBackup {
+	if err := r.requireNoneIgnored(best); err != nil {
 		return err
 	}
 	if best.refused != nil {
@@ -103,9 +103,10 @@ func requireOneCluster(all []*datadir.Member) error {
 // Members that start again on empty disks form a cluster with the old IDs, and its log may look the freshest.
 func (r *restore) requireNoneIgnored(a *attempt) error {
 	for _, m := range a.evidence {
-		isMember := (m.Form == datadir.Directory || m.Log != nil) && !m.IsFromRepo()
+		isMember := (m.Form == datadir.Directory || m.Log != nil) && !m.IsFromRepo() && !r.source.isChosenBackup
 		isAhead := isMember && r.Input.At == state.Moment{} && m.Current().Backend.Revision > a.recovered.Revision
-		isForeign := (isMember || slices.Contains(r.Input.From, m.Path)) && slices.Contains(a.recovered.Foreign, m.Path)
+		isRival := isMember || slices.Contains(r.Input.From, m.Path) || slices.Contains(r.source.undated, m.Path)
+		isForeign := isRival && slices.Contains(a.recovered.Foreign, m.Path)
 		if isAhead || isForeign {
 			return unclear(a.member, m, "do not have one history")
 		}

@@ -115,7 +115,7 @@ func (r *replacement) look(ctx context.Context) (err error) {
 	if err := r.identify(); err != nil {
 		return err
 	}
-	if r.view.IsAccused() {
+	if r.view.Accuses(*r.view.MemberID) {
 		return refusal.New(refusal.PeerDamaged, "nothing was changed, as the alarm CORRUPT may be about %s, whose db would be copied. Give the URL of another member first. "+
 			"If the alarm names none, find a sound one with `etcdmend cluster`, and run `etcdctl alarm disarm`", r.view.Source)
 	}

@@ -36,6 +36,8 @@ type source struct {
 	highest int64
 	// isChosenBackup is set if it is the one of several backups that is to be restored. The others are only evidence.
 	isChosenBackup bool
+	// undated are those of the others that are not shown to be older than it.
+	undated []string
 	// origin tells this state from others that the same command could give.
 	origin string
 }
@@ -134,7 +136,7 @@ func (r *restore) readSource(ctx context.Context) (err error) {
 		in, err = state.Open(ctx, repos[0], options)
 	default:
 		if choice, err = r.chooseBackup(ctx, options); err == nil {
-			r.source.highest, r.source.isChosenBackup = choice.highest, true
+			r.source.highest, r.source.isChosenBackup, r.source.undated = choice.highest, true, choice.undated
 			options.At, options.From, laterBackups = choice.at, choice.earlier, choice.later
 			in, err = state.Open(ctx, choice.path, options)
 		}

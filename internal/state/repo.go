@@ -40,8 +40,8 @@ func (in *Input) keepWindow(ctx context.Context, w *repo.Window) error {
 	if !in.options.IsForProof {
 		return nil
 	}
-	bases, err := w.OtherBases(ctx)
-	in.opened, in.Sources = append(in.opened, bases...), append(in.Sources, bases...)
+	others, err := w.Others(ctx)
+	in.opened, in.Sources = append(in.opened, others...), append(in.Sources, others...)
 	return err
 }
 

@@ -45,7 +45,7 @@ type Options struct {
 	// Fetch, unless it is nil, returns the files of a member on another host, or nil for a local path.
 	Fetch func(ctx context.Context, name, walDir string) (io.ReadCloser, error)
 	Repo  repo.Options
-	// IsForProof also opens a repo's other bases, as sources.
+	// IsForProof also opens other stretches of a repo, as sources.
 	IsForProof bool
 	// Span, unless it is 0, is the only span of a repo to read.
 	Span int
