@@ -234,7 +234,7 @@ func TestRestoreComparesWhatItHasRebuilt(t *testing.T) {
 	d.Zero(damage.Place{File: d.DB}, 2*d.Meta().PageSize)
 	requireSays(t, mustExit(t, exitProblem, restoreArgs(c.Members, "--from", third.Dir, moment)...), "/config")
 	d.Remove(d.DB)
-	requireSays(t, mustExit(t, exitProblem, restoreArgs(c.Members, "--from", third.Dir, "--from", rotten, moment)...), "/config")
+	requireSays(t, mustExit(t, exitFine, restoreArgs(c.Members, "--dry-run", "--accept-unproved", "--from", third.Dir, "--from", rotten, moment)...), "Unproved", "/config")
 }
 
 func TestBackupIsHeldToTheLogThatItOverwrites(t *testing.T) {
