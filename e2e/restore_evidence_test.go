@@ -22,17 +22,45 @@ const rightConfig, rottenConfig = "replicas=3", "replicas=1"
 // withRottenThird runs three members. The last has one flipped bit in a value that is older than the logs.
 func withRottenThird(t *testing.T) *etcdtest.Cluster {
 	c := startPurgeable(t, etcdtest.V36, 3, func(m *etcdtest.Member) { m.Put("/config", rightConfig) })
-	rotLast(t, c.Members, rightConfig, rottenConfig)
+	rotLast(t, c.Members, flipping(rightConfig, rottenConfig))
 	return c
 }
 
-// rotLast purges each log, and changes a text in the last member's db. They restart one at a time, so that none is sent another's db.
-func rotLast(t *testing.T, members []*etcdtest.Member, stored, changed string) {
+// harmToDB is done to a stopped member.
+type harmToDB func(*testing.T, *etcdtest.Member)
+
+func flipping(stored, changed string) harmToDB {
+	return func(t *testing.T, m *etcdtest.Member) { m.Dir = withStoredTextChanged(t, m, stored, changed) }
+}
+
+// losingOneKey clears a bit in the count of a leaf, so that its last row is gone.
+func losingOneKey(t *testing.T, m *etcdtest.Member) {
+	d, db := damage.Open(t, m.Dir), backendBytes(t, m.Dir)
+	_, leaves := d.KeyPages()
+	for _, leaf := range leaves[1 : len(leaves)-1] {
+		if count := d.Page(leaf).Plus(10); db[count.Offset]%2 == 1 {
+			d.FlipBit(count)
+			return
+		}
+	}
+	t.Fatal("no leaf has an odd count")
+}
+
+// fillUnevenly leaves compacted leaves with various counts.
+func fillUnevenly(m *etcdtest.Member) {
+	for i := range 90 {
+		m.Put(fmt.Sprintf("/data/%03d", i), fmt.Sprintf("%0*d", 150+90*(i%11), i))
+	}
+	m.Compact()
+}
+
+// rotLast purges each log, and harms the last member's db. They restart one at a time, so that none is sent another's db.
+func rotLast(t *testing.T, members []*etcdtest.Member, harm harmToDB) {
 	for i, m := range members {
 		m.Stop()
 		purgeToSnapshot(t, m)
 		if i == len(members)-1 {
-			m.Dir = withStoredTextChanged(t, m, stored, changed)
+			harm(t, m)
 		}
 		m.Start(etcdtest.V36)
 		catchUp(members...)
@@ -197,8 +225,9 @@ func TestMemberThatAnAlarmAccusesIsNoSource(t *testing.T) {
 		}
 		return slices.Concat(args, []string{second.Name, second.Dir})
 	}
-	requireSays(t, mustExit(t, exitProblem, replace(third, first)...), "CORRUPT")
-	mustExit(t, exitFine, replace(first, third)...)
+	requireSays(t, mustExit(t, exitProblem, replace(third)...), "CORRUPT")
+	requireSays(t, mustExit(t, exitProblem, replace(first, third)...), "differ", "leave the other out")
+	mustExit(t, exitFine, replace(first)...)
 
 	c.Stop()
 	moment := fmt.Sprint("--to-revision=", revision)
@@ -239,30 +268,121 @@ func TestRestoreComparesWhatItHasRebuilt(t *testing.T) {
 
 func TestBackupIsHeldToTheLogThatItOverwrites(t *testing.T) {
 	t.Parallel()
+	for stake, harm := range map[string]harmToDB{"/config": flipping(rightConfig, rottenConfig), "alice": flipping("/team-a/", "/team-A/"), "/data/": losingOneKey} {
+		t.Run(stake, func(t *testing.T) {
+			t.Parallel()
+			c := etcdtest.Start(t, etcdtest.V36, 1)
+			m := c.Members[0]
+			m.AddUser("alice", "/team-a/")
+			m.Put("/config", rightConfig)
+			fillUnevenly(m)
+			sound := saveBackup(t, m)
+			old := stopped(c).state
+			harm(t, m)
+			c.Start(etcdtest.V36)
+			defragment(m)
+			rotten := saveBackup(t, m)
+			c.Stop()
+			withoutDB := c.Clone(t)
+			must(t, os.Remove(backendPath(withoutDB.Members[0])))
+			for _, c := range []*etcdtest.Cluster{c, withoutDB} {
+				requireSays(t, mustExit(t, exitProblem, restoreArgs(c.Members, "--from", rotten)...), stake)
+				mustExit(t, exitFine, restoreArgs(c.Members, "--from", sound)...)
+				requireRestored(t, c, etcdtest.V36, old.Data, old)
+				c.Stop()
+			}
+		})
+	}
+}
+
+func TestBackupThatLacksAKeyIsNotRestoredOverIt(t *testing.T) {
+	t.Parallel()
+	c, a := startPurgeable(t, etcdtest.V36, 3, fillUnevenly), newArchive(t)
+	first, third := c.Members[0], c.Members[2]
+	awaitDB(t, first, first.Status().Header.Revision)
+	mustExit(t, exitFine, a.command("save", first.Dir)...)
+	rotLast(t, c.Members, losingOneKey)
+	defragment(third)
+	backup := saveBackup(t, third)
+	first.Fill("/mistake/", 3, 10)
+	catchUp(c.Members...)
+	c.Stop()
+	requireSays(t, mustExit(t, exitProblem, restoreArgs(c.Members, "--from", backup)...), "/data/")
+	mustExit(t, exitFine, a.command("save", "--base-every=1ms", third.Dir)...)
+	requireSays(t, mustExit(t, exitProblem, a.command("drill")...), "/data/")
+}
+
+func TestPeerThatHasCompactedStillShowsAKey(t *testing.T) {
+	t.Parallel()
+	c := startPurgeable(t, etcdtest.V36, 3, func(m *etcdtest.Member) {
+		m.Put("/config", rightConfig)
+		m.Compact()
+	})
+	first, second, third := c.Members[0], c.Members[1], c.Members[2]
+	rotLast(t, c.Members, flipping("/config", "/confif"))
+	sound, rotten := saveBackup(t, second), saveBackup(t, third)
+	third.Stop()
+	first.Put("/config", "replicas=5")
+	first.Put("/later", "value")
+	first.Compact()
+	catchUp(first, second)
+	c.Stop()
+	requireSays(t, mustExit(t, exitProblem, "repair", "--dry-run", "--from", first.Dir, third.Dir), "/config", "/confif")
+	requireSays(t, mustExit(t, exitProblem, restoreArgs(c.Members, "--from", rotten)...), "/config", "/confif")
+	must(t, os.RemoveAll(third.Dir))
+	mustExit(t, exitFine, restoreArgs(c.Members, "--dry-run", "--from", sound)...)
+}
+
+func TestAlarmAfterABackupAccusesIt(t *testing.T) {
+	t.Parallel()
+	c := withRottenThird(t)
+	third := c.Members[2]
+	backup := saveBackup(t, third)
+	accuse(third)
+	catchUp(c.Members...)
+	c.Stop()
+	must(t, os.RemoveAll(c.Members[0].Dir))
+	must(t, os.RemoveAll(c.Members[1].Dir))
+	requireSays(t, mustExit(t, exitProblem, restoreArgs(c.Members, "--from", backup, "--peer-urls", peerURLsOf(c.Members...))...), "CORRUPT")
+}
+
+func TestSoundBackupOverAMemberThatBeganAgain(t *testing.T) {
+	t.Parallel()
 	c := etcdtest.Start(t, etcdtest.V36, 1)
 	m := c.Members[0]
-	m.Fill("/before/", 20, 10)
-	m.Put("/config", rightConfig)
-	m.Fill("/after/", 20, 10)
-	sound := saveBackup(t, m)
-	c.Stop()
-	m.Dir = withStoredTextChanged(t, m, rightConfig, rottenConfig)
-	c.Start(etcdtest.V36)
-	rotten := saveBackup(t, m)
-	c.Stop()
-	withoutDB := c.Clone(t)
-	must(t, os.Remove(backendPath(withoutDB.Members[0])))
-	for _, c := range []*etcdtest.Cluster{c, withoutDB} {
-		requireSays(t, mustExit(t, exitProblem, restoreArgs(c.Members, "--from", rotten)...), "/config")
-		mustExit(t, exitFine, restoreArgs(c.Members, "--from", sound)...)
-		requireConfig(t, c, rightConfig)
+	boot := func(life string) {
+		for i := range 5 {
+			m.Put(fmt.Sprint("/boot/", i), fmt.Sprint(life, i))
+		}
 	}
+	boot("first")
+	addAccounts(m)
+	earlier := saveBackup(t, m)
+	m.Fill("/data/", 40, 100)
+	m.Apply(clientv3.OpDelete("/boot/0"))
+	m.Compact()
+	backup := saveBackup(t, m)
+	c.Stop()
+
+	must(t, os.RemoveAll(m.Dir))
+	c.Start(etcdtest.V36)
+	boot("again")
+	c.Stop()
+	mustExit(t, exitFine, restoreArgs(c.Members, "--dry-run", "--from", backup)...)
+
+	restoreInPlace(t, etcdtest.V36, m, earlier, c.Token())
+	c.Start(etcdtest.V36)
+	m.Fill("/other/", 60, 10)
+	m.Put("/boot/0", "changed")
+	m.Compact()
+	c.Stop()
+	mustExit(t, exitFine, restoreArgs(c.Members, "--dry-run", "--from", backup)...)
 }
 
 func TestBackupsRolesAreHeldToMembersThatHaveGoneOn(t *testing.T) {
 	t.Parallel()
 	c := startPurgeable(t, etcdtest.V36, 3, func(m *etcdtest.Member) { m.AddUser("alice", "/team-a/") })
-	rotLast(t, c.Members, "/team-a/", "/team-A/")
+	rotLast(t, c.Members, flipping("/team-a/", "/team-A/"))
 	rotten := saveBackup(t, c.Members[2])
 	c.Members[0].AddUser("zed", "/zed/")
 	catchUp(c.Members...)
@@ -326,7 +446,7 @@ func TestAccusedDBGivesNoValueAlone(t *testing.T) {
 	accused.Put("/config", rightConfig)
 	passSnapshots(accused)
 	catchUp(c.Members[:4]...)
-	rotLast(t, []*etcdtest.Member{sound, accused}, rightConfig, rottenConfig)
+	rotLast(t, []*etcdtest.Member{sound, accused}, flipping(rightConfig, rottenConfig))
 	accuse(accused)
 	catchUp(c.Members[:4]...)
 	moment := fmt.Sprint("--to-index=", accused.Status().RaftIndex)

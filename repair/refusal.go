@@ -103,6 +103,9 @@ func (r *repairer) helpFromPeers(m *datadir.Member, findings verify.Findings) st
 			text.Line(text.HostOf(peer.PeerURLs, peer.Name)), text.Command(append([]string{"repair", "--from", endpoint}, m.Args()...)...))
 	}
 	name := cmp.Or(cluster.Roster.Members[m.ID()].Name, m.ID().String())
+	if r.code == refusal.Disputed {
+		help += "The other copy may be the wrong one, so first give every member to `etcdmend cluster`, which names the odd one out.\n"
+	}
 	help += "If the other members have quorum, replace this one:\n  " + text.Command(append([]string{"member", "replace", "--endpoint", endpoint, name}, m.Args()...)...)
 	if strings.HasPrefix(endpoint, "https:") {
 		help += "\nWith a URL, add the --cacert, --cert and --key that etcdctl needs."

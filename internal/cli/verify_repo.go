@@ -37,7 +37,7 @@ func (a *app) verifyRepo(c *cli.Context, location string) error {
 		if output.Objects != nil {
 			a.printf("Decoded %s of the newest moment.\n", text.Count(*output.Objects, "object"))
 		}
-		if c.Bool("deep") {
+		if report.Restored > 0 {
 			a.printf("Restored the newest moment of %s, and proved it whole.\n", text.Count(report.Restored, "span"))
 		}
 		a.printf("%s: %s, and %s sound\n", paint(a, report.Verdict), text.Count(len(report.Findings.Errors()), "error"), text.Count(report.Files, "file"))

@@ -3,6 +3,8 @@ package proof
 import (
 	"slices"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -11,26 +13,40 @@ import (
 // etcd raises the alarm CORRUPT against a member whose keys differ from its peers'. A db that is to stand for
 // the cluster must then have no value on that member's word alone. A backup or a repo may be of any member.
 
-// findAccused returns the files that an alarm may be about. Whoever judges a member as it is reports the alarm itself.
+// findAccused returns the files that an alarm of their time, or of a later one, may be about.
+// Whoever judges a member as it is reports the alarm itself.
 func (c *checker) findAccused() map[*pages.File]bool {
-	accused := map[*pages.File]bool{}
+	if !c.Newest && !c.Past && !c.KeysOnly {
+		return nil
+	}
 	own := c.Member.Current().Backend
+	alarms := slices.Concat(c.DB.Alarms, own.Alarms)
+	for _, change := range c.loggedAlarms().Between(c.DB.ConsistentIndex, WholeLog) {
+		if r := change.Request.GetAlarm(); r.GetAction() == etcdserverpb.AlarmRequest_ACTIVATE {
+			alarms = append(alarms, snapdb.Alarm{Member: snapdb.ID(r.GetMemberID()), Type: r.GetAlarm().String()})
+		}
+	}
+	for _, s := range c.Sources {
+		if s.Standing != Foreign && s.Backend.Revision >= c.DB.Revision {
+			alarms = append(alarms, s.Backend.Alarms...)
+		}
+	}
+	accused := map[*pages.File]bool{}
 	add := func(file *pages.File, db *datadir.Backend, owner snapdb.ID) {
-		accuses := func(a snapdb.Alarm) bool { return a.MayAccuse(owner) }
-		if (c.Newest || c.Past || c.KeysOnly) && slices.ContainsFunc(slices.Concat(c.DB.Alarms, own.Alarms, db.Alarms), accuses) {
+		if slices.ContainsFunc(slices.Concat(alarms, db.Alarms), func(a snapdb.Alarm) bool { return a.MayAccuse(owner) }) {
 			accused[file] = true
 		}
 	}
 	add(c.Own, own, ownerOf(c.Member))
 	for _, s := range c.admitted {
-		add(s.File, s.Backend, s.owner)
+		add(s.File, s.Backend, ownerOf(s.member))
 	}
 	return accused
 }
 
-// ownerOf is 0 for files that do not say whose db they have.
+// ownerOf is 0 for files that do not say whose db they have. It may be called on nil.
 func ownerOf(m *datadir.Member) snapdb.ID {
-	if m.IsFromRepo() {
+	if m == nil || m.IsFromRepo() {
 		return 0
 	}
 	return m.ID()
@@ -46,7 +62,7 @@ func (c *checker) checkAccused(s *slot) {
 		}
 		owner := ownerOf(c.Member)
 		if source := c.sourceOf(stored); source != nil {
-			owner = source.owner
+			owner = ownerOf(source.member)
 		}
 		if !c.accused[stored.Leaf.File] || (first != 0 && owner != 0 && owner != first) {
 			return

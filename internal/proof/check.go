@@ -171,7 +171,11 @@ func (c *checker) checkSources() error {
 		if err != nil {
 			return err
 		}
-		if keys := c.disputes(s); len(keys) > 0 {
+		keys, err := c.keysApartFromLater(s)
+		if err != nil {
+			return err
+		}
+		if keys = append(c.disputes(s), keys...); len(keys) > 0 {
 			detail := "on keys such as " + text.Word(keys[0])
 			if s.hasWrongHash {
 				detail += " (its own SHA-256 does not match, for this or for other damage)"

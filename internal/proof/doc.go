@@ -24,6 +24,7 @@
 //	accounts.go  Each role of a user exists. So does each user who logs in, and auth is as the log shows it in use.
 //	ahead.go     Where 3.4 stored those ahead of its index, a past moment has none that are later,
 //	             and no replayed entry owes its outcome to them.
+//	later.go     A source that has gone on has the db's keys that no entry since names, and no older key that the db lacks.
 //	lag.go       The entries between the db and a peer make each revision that only one of them has.
 //	catchup.go   Run on the earlier of the db and a source, the entries between them give the later one's revision and small rows.
 //	numbering.go No client of a restored cluster has seen its writes at higher revisions.
@@ -37,7 +38,7 @@
 //
 //   - A row with no second copy is as its page has it, if etcd can have given it its numbers. Whole sectors of zeros count against
 //     it, unless clients have stored so many runs of zeros that chance explains them.
-//     A log other than the member's own is a second copy only of keys and their values, up to the last row that it made (older.go).
+//     A log other than the member's own is a second copy only of keys and their values, up to the last row that it made (older.go), unless a restore overwrites it.
 //   - An intact tree that nothing contradicts has every row. A free leaf that neither a
 //     commit nor the log ties to this history does not count against it.
 //   - Below the mark, where a purged log leaves open what some entries did, the tree is
@@ -72,6 +73,7 @@
 //     with the member's files, and contradicts them nowhere (source.go). One that contradicts
 //     them is of another only if it has another log, or no rows that show a common past. With other IDs, or from before
 //     a restore, it contradicts only the rows of that past (overlap.go).
+//   - The old files of a member that the user replaces are bad, and the snapshot of a sole endpoint is right.
 //   - Of a folder's compressed backups, the nearest speak for the rest. So do a span's first base and its last stretch of log before a base (package repo), but for verify --deep.
 //   - A backup of another term than the log has at its index, and with none of the log's puts, may differ in any row that the log names.
 //   - After a restore, a backup that has none of the writes since, and no later revision, is from before the restore.

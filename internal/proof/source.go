@@ -11,7 +11,6 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/text"
-	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // Standing says how far a source is shown to be of the member's history. IDs alone
@@ -46,8 +45,8 @@ type Source struct {
 	// PredatesRestore is set if it can only be from before the restore that began the log.
 	PredatesRestore bool
 
-	// owner is the member whose db it is, or 0.
-	owner snapdb.ID
+	// member has the files that it is the db of, or is nil for a spare.
+	member *datadir.Member
 	// hasWrongHash is set for a backup with damage that no page shows, so that any value may be the one.
 	hasWrongHash bool
 	// isTheRottenOne is set if the rows on which it differs from the member are all of that damage.
@@ -88,7 +87,7 @@ func (e *Evidence) addSources(from []*datadir.Member) (err error) {
 		err = errors.Join(err, e.addSource(&Source{Name: "the db", Backend: current}))
 	}
 	for _, other := range from {
-		s := &Source{Name: other.Path, Backend: other.Current().Backend, owner: ownerOf(other)}
+		s := &Source{Name: other.Path, Backend: other.Current().Backend, member: other}
 		err = errors.Join(err, e.compareLogs(s, other), e.addSource(s))
 	}
 	return err
@@ -225,6 +224,8 @@ func (e *Evidence) whyUnconfirmed(s *Source) string {
 		return "it disputes some of the member's rows"
 	case s.IsSpare, s.sharesLog:
 		return ""
+	case log == nil && s.log != nil && s.member.Restored() && !s.reachesDB:
+		return "it was restored from a backup, and has not come to this one since"
 	case s.PredatesRestore && (isOfOthers || !sharesRow || !s.isOutlived):
 		s.mayBeOrigin = sharesRow && !isOfOthers
 		return "nothing shows that the cluster was restored from it"
@@ -275,6 +276,7 @@ func (c *checker) isForeignByRowsAlone(s *Source) bool {
 	}
 	// A fork says nothing against an earlier moment, and checkEnd names it for the newest.
 	isLeftToEnd := s.hasForkedRows() && (c.Past || c.Newest)
-	hasCommonPast := s.conflict == "" || s.hasForkedRows() || s.agreed > len(s.conflicting)
+	isOnlyDamaged := s.conflict == "" && (s.agreed > 0 || len(s.disputed) == 1)
+	hasCommonPast := isOnlyDamaged || s.hasForkedRows() || s.agreed > len(s.conflicting)
 	return s.sharesLog || (hasCommonPast && !isLeftToEnd)
 }

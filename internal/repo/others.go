@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/proof"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/refusal"
 )
 
@@ -30,11 +30,11 @@ func (s *span) stretchesBeside(base header) (near, far []stretch) {
 		from--
 	}
 	for i, h := range s.bases {
-		switch {
-		case i == own:
-		case i == from:
+		switch i {
+		case own:
+		case from:
 			near = append(near, stretch{h, base.Index})
-		case i == 0, i == own+1:
+		case 0, own + 1:
 			near = append(near, stretch{h, h.Index})
 		}
 		if i < from {
@@ -93,7 +93,7 @@ func (w *Window) compare(ctx context.Context, s stretch) error {
 		return err
 	}
 	defer other.Close()
-	disputes, err := proof.Disputes(w.Member, []*datadir.Member{other}, false)
+	disputes, err := timeline.Disputes(w.Member, []*datadir.Member{other}, false)
 	if err == nil && len(disputes.Losses) > 0 {
 		return refusal.New(refusal.Diverged, "%s", disputes.Losses[0])
 	}

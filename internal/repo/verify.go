@@ -275,7 +275,7 @@ func (c *spanCheck) restore(ctx context.Context) error {
 	}
 	remedy := "Run your `etcdmend repo save` once with --base-every 1s, for a new base."
 	if refusal.CodeOf(err) == refusal.Diverged {
-		remedy = "A member's db may be damaged. Compare the members with `etcdmend cluster`, and look up that key with `etcdmend history`. A prune drops the older base in time."
+		remedy = "A member's db may be damaged. Compare the members with `etcdmend cluster`, and look up any key with `etcdmend history`. A prune drops the older base in time."
 	}
 	c.report.Findings = append(c.report.Findings, verify.Finding{
 		ID: TrialFailed, Severity: verify.Error, Message: fmt.Sprintf("The newest moment of span %d could not be restored: %v", c.number, err), Remedy: remedy,

@@ -7,9 +7,9 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
-	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/repair"
 )
@@ -70,7 +70,7 @@ func (s *source) compareWith(ctx context.Context, options state.Options) error {
 }
 
 func (s *source) addDisputes(m *datadir.Member, givenUp []*datadir.Member, keysOnly bool) error {
-	disputes, err := proof.Disputes(m, givenUp, keysOnly)
+	disputes, err := timeline.Disputes(m, givenUp, keysOnly)
 	for _, sentence := range disputes.Sentences() {
 		if !slices.Contains(s.recovered.Losses, sentence) {
 			s.recovered.Doubt(sentence)

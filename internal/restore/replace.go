@@ -18,6 +18,7 @@ import (
 	"github.com/etcdmend/etcdmend/job"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/snapdb"
+	"github.com/etcdmend/etcdmend/verify"
 )
 
 // ReplaceOptions say which member to replace.
@@ -129,7 +130,33 @@ func (r *replacement) look(ctx context.Context) (err error) {
 	if err := r.requireQuorum(ctx); err != nil {
 		return err
 	}
+	if err := r.requireAlike(ctx); err != nil {
+		return err
+	}
 	return r.requireBehind(ctx)
+}
+
+// requireAlike compares the endpoints. The old files count for nothing here, as the user has found them bad.
+func (r *replacement) requireAlike(ctx context.Context) error {
+	if len(r.Peers) == 1 {
+		return nil
+	}
+	var views []*cluster.View
+	for _, peer := range r.Peers {
+		view, err := peer.View(ctx)
+		if err != nil {
+			return err
+		}
+		views = append(views, view)
+	}
+	judgement, err := cluster.Watch(ctx, func(context.Context) []*cluster.View { return views }, cluster.Question{})
+	if err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(judgement.Findings, func(f verify.Finding) bool { return f.ID == cluster.KeysDiverge }); i >= 0 {
+		return refusal.New(refusal.Diverged, "nothing was changed. %s Find the right one with `etcdmend cluster` and a third member's files, and leave the other out", judgement.Findings[i].Message)
+	}
+	return nil
 }
 
 func (r *replacement) identify() error {
