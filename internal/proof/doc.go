@@ -74,7 +74,7 @@
 //     them is of another only if it has another log, or no rows that show a common past. With other IDs, or from before
 //     a restore, it contradicts only the rows of that past (overlap.go).
 //   - The old files of a member that the user replaces are bad, and the snapshot of a sole endpoint is right.
-//   - Of a folder's compressed backups, the nearest speak for the rest. So do a span's first base and its last stretch of log before a base (package repo), but for verify --deep.
+//   - Of a folder's compressed backups, the nearest speak for the rest. So do a span's first base and its last stretch of log before a base (package repo).
 //   - A backup of another term than the log has at its index, and with none of the log's puts, may differ in any row that the log names.
 //   - After a restore, a backup that has none of the writes since, and no later revision, is from before the restore.
 //   - Once etcd has run on a restored db, a row that the log makes again was put by a client both before and after the restore.

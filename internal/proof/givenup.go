@@ -23,6 +23,8 @@ type Hearing struct {
 	GivenUp []*datadir.Member
 	// KeysOnly is for a db that is not the state at its index.
 	KeysOnly bool
+	// Replayed is as in [Witness].
+	Replayed uint64
 	// Check is [Evidence.Check], after a search for a witness.
 	Check func(*Evidence, Claim) (Verdict, error)
 }
@@ -82,6 +84,6 @@ func (h Hearing) hearLogs(e *Evidence) (found []Loss, err error) {
 
 func (h Hearing) contradictionsIn(e *Evidence, goal Goal) ([]Loss, error) {
 	db := h.Member.Current().Backend
-	verdict, err := h.Check(e, Claim{DB: db, Goal: goal, Witness: Witness{Tree: db.DB.Meta.Root}})
+	verdict, err := h.Check(e, Claim{DB: db, Goal: goal, Witness: Witness{Tree: db.DB.Meta.Root, Replayed: h.Replayed}})
 	return slices.DeleteFunc(verdict.Losses, func(l Loss) bool { return !slices.Contains(contradictions, l.Kind) }), err
 }

@@ -21,16 +21,18 @@ type olderLog struct {
 	// firstRevision is one from which on it surely has each write, or is endless. joinsOwn is set if no entry lies between the two logs.
 	firstRevision int64
 	joinsOwn      bool
+	// beginsAtItsDB is set if it has no write before that revision, as in a repo.
+	beginsAtItsDB bool
 	// putsOf counts the puts of each value, by its hash.
 	putsOf map[uint64]int
+	// mayFindItsRow has the txns that may have failed because an older entry had made the same put, as a create does.
+	mayFindItsRow map[uint64]bool
 }
 
 func (e *Evidence) readOlderLogs() error {
 	own, cuts := e.Member.Log, e.cuts
 	for _, s := range e.Sources {
-		// Beside a backup, a log with lower indexes may be that of a cluster which was restored from it.
-		mayBeLater := (own == nil || own.First() == 0) && s.Backend.Revision > e.Member.Current().Backend.Revision
-		if s.log != nil && (s.hasLogOfDB() || (s.Standing == Confirmed && !mayBeLater)) {
+		if s.log != nil && (s.hasLogOfDB() || (s.Standing == Confirmed && own != nil && own.First() != 0)) {
 			cuts = slices.Concat(cuts, s.cuts)
 			if err := e.readOlderLog(s.log, s); err != nil {
 				return err
@@ -60,7 +62,7 @@ func (e *Evidence) readOlderLog(log *wal.Log, s *Source) error {
 	if err != nil {
 		return err
 	}
-	older := olderLog{Logged: logged, firstRevision: model.Endless, putsOf: map[uint64]int{}}
+	older := olderLog{Logged: logged, firstRevision: model.Endless, putsOf: map[uint64]int{}, mayFindItsRow: map[uint64]bool{}}
 	if s != nil {
 		older.source = s.Name
 	}
@@ -68,18 +70,21 @@ func (e *Evidence) readOlderLog(log *wal.Log, s *Source) error {
 	case log.First() == 1 && len(log.Snapshots) > 0 && !slices.ContainsFunc(log.Snapshots, isOfRestore):
 		older.firstRevision = 0
 	case s != nil && s.Tree != nil && s.Backend.ConsistentIndex+1 >= log.First():
-		older.firstRevision = s.Backend.Revision + 1
+		older.firstRevision, older.beginsAtItsDB = s.Backend.Revision+1, s.Backend.ConsistentIndex+1 == log.First()
 	}
 	older.joinsOwn = last == ownFirst-1 && isOwnWhole
 	e.olderLogs = append(e.olderLogs, older)
-	return model.EachEntry(log, 0, last, older.countValues)
+	return model.EachEntry(log, 0, last, older.addPuts)
 }
 
-func (o olderLog) countValues(e *entries.Entry) {
+func (o olderLog) addPuts(e *entries.Entry) {
 	paths, _ := model.Paths(e)
 	for _, path := range paths {
 		for _, w := range path.Writes {
 			o.putsOf[w.Value]++
+		}
+		if _, modified, isSwap := path.Swap(); path.HasPut() && len(path.Conditions) > 0 && (!isSwap || modified == 0) {
+			o.mayFindItsRow[e.Index] = true
 		}
 	}
 }
@@ -102,7 +107,7 @@ func (c *checker) checkOlderLogs(row *pages.Row) (isLogged bool) {
 		o := &c.older[i]
 		isLogged = isLogged || o.Wrote(row)
 		resemblesPut := o.Concerns(row.Key, 0, 0) || o.putsOf[row.Value] == 1 // damage changes the value, or else the key
-		if maker := o.SoleMaker(row); maker != 0 {
+		if maker := o.SoleMaker(row); maker != 0 && !o.mayFindItsRow[maker] {
 			o.made[maker] = model.Span{First: cmp.Or(o.made[maker].First, row.Main), Last: row.Main}
 		} else if resemblesPut && !o.mayHaveWritten(row) && !c.Logged.mayHaveWritten(row) {
 			o.suspects = append(o.suspects, rowLoss(CopiesDiffer, row))
@@ -117,6 +122,9 @@ func (c *checker) finishOlderLogs() {
 		covered := model.Span{First: o.firstRevision}
 		for _, rows := range o.made {
 			covered = model.Span{First: min(covered.First, rows.Last), Last: max(covered.Last, rows.First)}
+		}
+		if o.beginsAtItsDB {
+			covered.First = o.firstRevision
 		}
 		if o.joinsOwn {
 			covered.Last = model.Endless

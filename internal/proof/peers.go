@@ -87,7 +87,7 @@ func (e *Evidence) compareLogs(s *Source, other *datadir.Member) (err error) {
 	return e.readLaterEntries(s, shared)
 }
 
-// isReachedBy goes by the member's ID and the term. A restore begins both indexes and terms again, so its log must also have put the db's last row.
+// isReachedBy goes by the member's ID and the term. A restore begins both indexes and terms again, so its log must also have put the db's last row, once and in time.
 func (e *Evidence) isReachedBy(s *Source, other *datadir.Member) (bool, error) {
 	db := e.Member.Current().Backend
 	term, hasEntry := other.Log.TermOrSnapshot(db.ConsistentIndex)
@@ -98,7 +98,11 @@ func (e *Evidence) isReachedBy(s *Source, other *datadir.Member) (bool, error) {
 	}
 	logged, err := s.logged()
 	last := e.Own.LastPut()
-	return err == nil && last != nil && logged.Wrote(last), err
+	if err != nil || last == nil {
+		return false, err
+	}
+	maker := logged.SoleMaker(last)
+	return maker != 0 && maker <= db.ConsistentIndex, nil
 }
 
 // hasLogOfDB reports whether a source's log is of the db's history.

@@ -63,7 +63,7 @@ func (c *checker) differingRows(other commit, bucket snapdb.Bucket, isExcused ex
 	}
 	// A page of users may now be one of roles, whose rows decode as both.
 	theirs = slices.DeleteFunc(theirs, func(row pages.SmallRow) bool { return other.isOld && row.IsOfOtherBucket() })
-	mayBePeers := other.Path != c.Member.Current().Backend.Path && len(other.Roster.Members)+len(other.Roster.Removed) > 1
+	isAppliedApart := c.mayBeAppliedApart(other)
 	meanings := func(rows []pages.SmallRow) map[string]string {
 		byKey := map[string]string{}
 		for _, row := range rows {
@@ -92,10 +92,10 @@ func (c *checker) differingRows(other commit, bucket snapdb.Bucket, isExcused ex
 		if bucket == snapdb.AuthUsersBucket {
 			var isMadeApart bool
 			isMadeApart, d.isDamagedHash = compareHashes(our, their)
-			d.mayDifferByMember = isMadeApart && mayBePeers && len(fields) == 1 && fields[0].IsPassword()
+			d.mayDifferByMember = isMadeApart && isAppliedApart && len(fields) == 1 && fields[0].IsPassword()
 		}
 		isEachOnesOwn := d.mayDifferByMember && !c.Member.WithBackend(c.DB).LastRelease().AtLeast(release.V(5, 0))
-		if bucket == snapdb.LeaseBucket && mayBePeers && d.inDB && d.inOther {
+		if bucket == snapdb.LeaseBucket && isAppliedApart && d.inDB && d.inOther {
 			d.mayDifferByMember, isEachOnesOwn = ourTTLs.MayBeRaised(theirTTLs, key)
 		}
 		// Not even a change of the password gives such a hash.
@@ -105,6 +105,13 @@ func (c *checker) differingRows(other commit, bucket snapdb.Bucket, isExcused ex
 		}
 	}
 	return found, nil
+}
+
+// mayBeAppliedApart reports whether the same entry may have been applied to the db and to a copy by two members, or to one of them by a replay.
+func (c *checker) mayBeAppliedApart(other commit) bool {
+	isOfRepo := func(s *Source) bool { return s.Backend.Path == other.Path && s.member != nil && s.member.IsFromRepo() }
+	hadPeers := len(other.Roster.Members)+len(other.Roster.Removed) > 1
+	return other.Path != c.Member.Current().Backend.Path && (hadPeers || c.Replayed != 0 || slices.ContainsFunc(c.Sources, isOfRepo))
 }
 
 func ttlsOf(rows []pages.SmallRow) (ttls model.TTLs[string]) {

@@ -72,7 +72,7 @@ func (r *Repo) lastDrill(ctx context.Context) (Drill, error) {
 }
 
 // restoreOnTrial proves a span's newest moment. The window is closed, and its LastRevision is exact.
-// isDeep compares it with all of the span.
+// isDeep compares it with every other base.
 func (r *Repo) restoreOnTrial(ctx context.Context, s *span, isDeep bool) (*Window, error) {
 	w, err := r.openSpan(ctx, s, Want{}, nil)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/refusal"
 )
@@ -22,7 +23,7 @@ type stretch struct {
 }
 
 // stretchesBeside returns those to compare a base with. near has the next base, the longest small stretch that leads
-// to this one, and the first base, which has most of the rows that no log has. far has the rest of the span.
+// to this one, and the first base, which has most of the rows that no log has. far has the other bases.
 func (s *span) stretchesBeside(base header) (near, far []stretch) {
 	own := slices.IndexFunc(s.bases, func(h header) bool { return h.Name == base.Name })
 	from := max(own-1, 0)
@@ -36,9 +37,8 @@ func (s *span) stretchesBeside(base header) (near, far []stretch) {
 			near = append(near, stretch{h, base.Index})
 		case 0, own + 1:
 			near = append(near, stretch{h, h.Index})
-		}
-		if i < from {
-			far = append(far, stretch{h, s.bases[i+1].Index})
+		default:
+			far = append(far, stretch{h, h.Index})
 		}
 	}
 	return near, far
@@ -93,7 +93,7 @@ func (w *Window) compare(ctx context.Context, s stretch) error {
 		return err
 	}
 	defer other.Close()
-	disputes, err := timeline.Disputes(w.Member, []*datadir.Member{other}, false)
+	disputes, err := timeline.Disputes(proof.Hearing{Member: w.Member, GivenUp: []*datadir.Member{other}})
 	if err == nil && len(disputes.Losses) > 0 {
 		return refusal.New(refusal.Diverged, "%s", disputes.Losses[0])
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/change"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/internal/timeline"
@@ -57,7 +58,8 @@ func (s *source) compareWith(ctx context.Context, options state.Options) error {
 	}
 	defer givenUp.Close()
 	if s.Member.Current().Backend.DB != nil {
-		if err := s.addDisputes(s.Member, givenUp.Sources, false); err != nil || len(s.Sources) == 0 {
+		hasOtherRows := slices.ContainsFunc(s.Sources, func(m *datadir.Member) bool { return !m.IsFromRepo() })
+		if err := s.addDisputes(proof.Hearing{Member: s.Member, GivenUp: givenUp.Sources}); err != nil || !hasOtherRows {
 			return err
 		}
 	}
@@ -66,11 +68,15 @@ func (s *source) compareWith(ctx context.Context, options state.Options) error {
 		return err
 	}
 	defer result.Close()
-	return s.addDisputes(result, givenUp.Sources, !s.recovered.IsAtIndex)
+	hearing := proof.Hearing{Member: result, GivenUp: givenUp.Sources, KeysOnly: !s.recovered.IsAtIndex}
+	if s.recovered.Replayed > 0 {
+		hearing.Replayed = 1 // from any entry on
+	}
+	return s.addDisputes(hearing)
 }
 
-func (s *source) addDisputes(m *datadir.Member, givenUp []*datadir.Member, keysOnly bool) error {
-	disputes, err := timeline.Disputes(m, givenUp, keysOnly)
+func (s *source) addDisputes(hearing proof.Hearing) error {
+	disputes, err := timeline.Disputes(hearing)
 	for _, sentence := range disputes.Sentences() {
 		if !slices.Contains(s.recovered.Losses, sentence) {
 			s.recovered.Doubt(sentence)

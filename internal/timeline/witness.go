@@ -49,9 +49,9 @@ func Check(e *proof.Evidence, base *datadir.Backend, claim proof.Claim) (verdict
 }
 
 // Disputes is [proof.Hearing.Disputes] with the witnesses of [Check].
-func Disputes(m *datadir.Member, givenUp []*datadir.Member, keysOnly bool) (proof.Verdict, error) {
-	check := func(e *proof.Evidence, claim proof.Claim) (proof.Verdict, error) { return Check(e, claim.DB, claim) }
-	return proof.Hearing{Member: m, GivenUp: givenUp, KeysOnly: keysOnly, Check: check}.Disputes()
+func Disputes(h proof.Hearing) (proof.Verdict, error) {
+	h.Check = func(e *proof.Evidence, claim proof.Claim) (proof.Verdict, error) { return Check(e, claim.DB, claim) }
+	return h.Disputes()
 }
 
 // trial is one claim, with what all witnesses for it share.
