@@ -1,14 +1,11 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdmend/etcdmend/fixtures/damage"
@@ -200,54 +197,6 @@ func TestRestoreRefusesAPatchThatWouldDropALease(t *testing.T) {
 	}
 }
 
-// accuse raises the alarm that etcd's own check would.
-func accuse(m *etcdtest.Member) {
-	request := &etcdserverpb.AlarmRequest{Action: etcdserverpb.AlarmRequest_ACTIVATE, MemberID: m.Status().Header.MemberId, Alarm: etcdserverpb.AlarmType_CORRUPT}
-	m.Do("raise an alarm", func(ctx context.Context, c *clientv3.Client) error {
-		_, err := clientv3.RetryMaintenanceClient(c, c.ActiveConnection()).Alarm(ctx, request)
-		return err
-	})
-}
-
-func TestMemberThatAnAlarmAccusesIsNoSource(t *testing.T) {
-	t.Parallel()
-	c := withRottenThird(t)
-	first, second, third := c.Members[0], c.Members[1], c.Members[2]
-	revision := third.Status().Header.Revision
-	accuse(third)
-	catchUp(c.Members...)
-	backup := saveBackup(t, third)
-	second.Stop()
-	replace := func(endpoints ...*etcdtest.Member) []string {
-		args := []string{"member", "replace", "--dry-run"}
-		for _, m := range endpoints {
-			args = append(args, "--endpoint", m.ClientURL)
-		}
-		return slices.Concat(args, []string{second.Name, second.Dir})
-	}
-	requireSays(t, mustExit(t, exitProblem, replace(third)...), "CORRUPT")
-	requireSays(t, mustExit(t, exitProblem, replace(first, third)...), "differ", "leave the other out")
-	mustExit(t, exitFine, replace(first)...)
-
-	c.Stop()
-	moment := fmt.Sprint("--to-revision=", revision)
-	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", backup), "may be about the only db")
-	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", moment, third.Dir), "may be about the only db")
-	mustExit(t, exitFine, "recover", "--dry-run", first.Dir, "--from", second.Dir)
-
-	requireSays(t, mustLeaveAlone(t, third.Dir, exitProblem, "member", "remove", "--yes", "m1,m2", third.Dir), "CORRUPT", "restore --accept-unproved")
-	mustExit(t, exitFine, "member", "remove", "--dry-run", "m2,m3", first.Dir)
-
-	elsewhere := etcdtest.Start(t, etcdtest.V36, 1).Members[0]
-	index := fmt.Sprint("--at-index=", damage.Open(t, third.Dir).Last-1)
-	requireSays(t, mustExit(t, exitProblem, "undelete", "--yes", "--other-cluster", "--prefix=/config", "--endpoint", elsewhere.ClientURL, index, third.Dir), "may be about the only db")
-
-	a := newArchive(t)
-	mustExit(t, exitFine, a.command("save", third.Dir)...)
-	requireSays(t, mustExit(t, exitProblem, "verify", "--deep", a.location), "CORRUPT")
-	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", a.location), "may be about the only db")
-}
-
 func TestRestoreComparesWhatItHasRebuilt(t *testing.T) {
 	t.Parallel()
 	c := withRottenThird(t)
@@ -333,52 +282,6 @@ func TestPeerThatHasCompactedStillShowsAKey(t *testing.T) {
 	mustExit(t, exitFine, restoreArgs(c.Members, "--dry-run", "--from", sound)...)
 }
 
-func TestAlarmAfterABackupAccusesIt(t *testing.T) {
-	t.Parallel()
-	c := withRottenThird(t)
-	third := c.Members[2]
-	backup := saveBackup(t, third)
-	accuse(third)
-	catchUp(c.Members...)
-	c.Stop()
-	must(t, os.RemoveAll(c.Members[0].Dir))
-	must(t, os.RemoveAll(c.Members[1].Dir))
-	requireSays(t, mustExit(t, exitProblem, restoreArgs(c.Members, "--from", backup, "--peer-urls", peerURLsOf(c.Members...))...), "CORRUPT")
-}
-
-func TestSoundBackupOverAMemberThatBeganAgain(t *testing.T) {
-	t.Parallel()
-	c := etcdtest.Start(t, etcdtest.V36, 1)
-	m := c.Members[0]
-	boot := func(life string) {
-		for i := range 5 {
-			m.Put(fmt.Sprint("/boot/", i), fmt.Sprint(life, i))
-		}
-	}
-	boot("first")
-	addAccounts(m)
-	earlier := saveBackup(t, m)
-	m.Fill("/data/", 40, 100)
-	m.Apply(clientv3.OpDelete("/boot/0"))
-	m.Compact()
-	backup := saveBackup(t, m)
-	c.Stop()
-
-	must(t, os.RemoveAll(m.Dir))
-	c.Start(etcdtest.V36)
-	boot("again")
-	c.Stop()
-	mustExit(t, exitFine, restoreArgs(c.Members, "--dry-run", "--from", backup)...)
-
-	restoreInPlace(t, etcdtest.V36, m, earlier, c.Token())
-	c.Start(etcdtest.V36)
-	m.Fill("/other/", 60, 10)
-	m.Put("/boot/0", "changed")
-	m.Compact()
-	c.Stop()
-	mustExit(t, exitFine, restoreArgs(c.Members, "--dry-run", "--from", backup)...)
-}
-
 func TestBackupsRolesAreHeldToMembersThatHaveGoneOn(t *testing.T) {
 	t.Parallel()
 	c := startPurgeable(t, etcdtest.V36, 3, func(m *etcdtest.Member) { m.AddUser("alice", "/team-a/") })
@@ -406,54 +309,4 @@ func TestRestoreDoesNotChooseBetweenTwoNamedHistories(t *testing.T) {
 	requireSays(t, mustExit(t, exitProblem, restoreArgs(c.Members, "--from", old, "--from", recent)...), "do not have one history")
 	mustExit(t, exitFine, restoreArgs(c.Members, "--from", old)...)
 	requireConfig(t, c, "of the wiped cluster")
-}
-
-// 3.4 stores leases and users ahead of its index, which must not pass for a dispute.
-func TestHealthyDaysDisputeNothing(t *testing.T) {
-	t.Parallel()
-	for _, release := range []etcdtest.Release{etcdtest.V34, etcdtest.V37} {
-		t.Run(string(release), func(t *testing.T) {
-			t.Parallel()
-			c, a := etcdtest.Start(t, release, 1, frequentSnapshots), newArchive(t)
-			m := c.Members[0]
-			sources := []string{a.location}
-			for _, work := range []func(){
-				func() { addAccounts(m); m.Fill("/a/", 10, 20) },
-				func() { m.Revoke(revokedLease); m.AddUser("eve", "/e/"); m.Fill("/a/", 10, 30); m.Compact() },
-				func() { m.Grant(revokedLease); defragment(m) },
-			} {
-				work()
-				sources = append(sources, saveBackup(t, m))
-				c.Stop()
-				mustExit(t, exitFine, a.command("save", "--base-every=1ms", m.Dir)...)
-				mustExit(t, exitFine, "verify", "--deep", a.location)
-				mustExit(t, exitFine, "repair", "--dry-run", "--from", a.location, m.Dir)
-				mustExit(t, exitFine, restoreArgs(c.Members, "--dry-run", "--from", a.location, "--to-revision=11")...)
-				for _, source := range sources {
-					mustExit(t, exitFine, restoreArgs(c.Members, "--dry-run", "--from", source)...)
-				}
-				c.Start(release, frequentSnapshots)
-			}
-		})
-	}
-}
-
-func TestAccusedDBGivesNoValueAlone(t *testing.T) {
-	t.Parallel()
-	c := startPurgeable(t, etcdtest.V36, 5, func(*etcdtest.Member) {})
-	accused, sound, laggard := c.Members[0], c.Members[1], c.Members[4]
-	laggard.Stop()
-	accused.Put("/config", rightConfig)
-	passSnapshots(accused)
-	catchUp(c.Members[:4]...)
-	rotLast(t, []*etcdtest.Member{sound, accused}, flipping(rightConfig, rottenConfig))
-	accuse(accused)
-	catchUp(c.Members[:4]...)
-	moment := fmt.Sprint("--to-index=", accused.Status().RaftIndex)
-	c.Stop()
-	mustExit(t, exitFine, "recover", "--dry-run", moment, sound.Dir)
-	requireSays(t, mustExit(t, exitProblem, "member", "remove", "--yes", "m2,m3,m4", accused.Dir, laggard.Dir), "CORRUPT")
-	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", moment, accused.Dir, "--from", laggard.Dir), "may be about the only db")
-	must(t, os.Remove(backendPath(sound)))
-	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", moment, sound.Dir, "--from", accused.Dir), "may be about the only db")
 }

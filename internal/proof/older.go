@@ -83,7 +83,7 @@ func (o olderLog) addPuts(e *entries.Entry) {
 		for _, w := range path.Writes {
 			o.putsOf[w.Value]++
 		}
-		if _, modified, isSwap := path.Swap(); path.HasPut() && len(path.Conditions) > 0 && (!isSwap || modified == 0) {
+		if _, _, isSwap := path.Swap(); path.HasPut() && len(path.Conditions) > 0 && !isSwap {
 			o.mayFindItsRow[e.Index] = true
 		}
 	}
