@@ -61,6 +61,7 @@ func (m *Member) readMoment(ctx context.Context, options Options) (err error) {
 	if err := m.holdSnaps(applied); err != nil {
 		return err
 	}
+	m.disownForeignSnaps()
 	if m.Backend == nil || m.Backend.DB == nil {
 		return nil
 	}

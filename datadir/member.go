@@ -66,7 +66,7 @@ type SnapFile struct {
 	Path string
 	// Snap is nil, and Err says why, for a file that etcd would pass over.
 	*snapdb.Snap
-	// V2 is nil, and Err says why, for a store that etcd would die on.
+	// V2 is nil, and Err says why, for a store that etcd would die on, or that is of another history.
 	V2  *snapdb.V2Store
 	Err error
 }
@@ -164,6 +164,7 @@ func ReadContext(ctx context.Context, layout *Layout) (*Member, error) {
 			return nil, errors.Join(err, m.Close())
 		}
 	}
+	m.disownForeignSnaps()
 	return m, nil
 }
 

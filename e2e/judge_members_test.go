@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"os"
 	"slices"
 	"testing"
 
@@ -336,4 +337,50 @@ func TestRepairMakesNoSnapshotOfAFlippedPeerURL(t *testing.T) {
 			t.Errorf("after the repair (-want +got):\n%s", diff)
 		}
 	})
+}
+
+// A .snap file is named by its term and index, which two lives of one host have in common, and so do two clusters.
+func TestSnapOfAnotherHistory(t *testing.T) {
+	t.Parallel()
+	for _, release := range []etcdtest.Release{etcdtest.V34, etcdtest.V35, etcdtest.V36} {
+		t.Run(release.Minor(), func(t *testing.T) {
+			t.Parallel()
+			live := func(c *etcdtest.Cluster, hasLearner bool) (etcdtest.State, *damage.Dir) {
+				m := c.Members[0]
+				must(t, os.RemoveAll(m.Dir))
+				c.Start(release, frequentSnapshots)
+				c.AwaitVersion(release.Minor())
+				if hasLearner {
+					m.AddLearner(etcdtest.FreeURL(t))
+				}
+				passSnapshots(m)
+				return stopped(c).state, damage.Open(t, etcdtest.Copy(t, m.Dir))
+			}
+			c := etcdtest.New(t, 1)
+			_, otherCluster := live(etcdtest.New(t, 1), false)
+			larger, withLearner := live(c, true)
+			smaller, alone := live(c, false)
+			for _, mix := range []struct {
+				own, other *damage.Dir
+				want       etcdtest.State
+			}{{alone, otherCluster, smaller}, {alone, withLearner, smaller}, {withLearner, alone, larger}} {
+				d := copyOfDir(t, mix.own)
+				mustExit(t, exitFine, "verify", d.Path)
+				own, err := snapdb.ReadSnap(d.NewestSnapFile())
+				must(t, err)
+				foreign, err := snapdb.ReadSnap(mix.other.NewestSnapFile())
+				must(t, err)
+				foreign.Index, foreign.Term = own.Index, own.Term // as they are after the same number of entries
+				content, err := foreign.Encode()
+				must(t, err)
+				must(t, os.WriteFile(d.NewestSnapFile(), content, 0o600))
+				requireSays(t, mustExit(t, exitProblem, "verify", d.Path), "another history")
+				mustExit(t, exitProblem, "check", "--target", string(release), d.Path)
+				mustExit(t, exitFine, repairArgs(d.Path)...)
+				if got := servedFrom(t, d.Path, release).Members; fmt.Sprint(got) != fmt.Sprint(mix.want.Members) {
+					t.Errorf("etcd serves the members %v, want %v", got, mix.want.Members)
+				}
+			}
+		})
+	}
 }

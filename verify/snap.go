@@ -1,12 +1,14 @@
 package verify
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -30,7 +32,12 @@ func (c *checker) checkSnapFiles() {
 		case file.V2 == nil:
 			f.ID, f.Index = SnapBadStore, file.Index
 			f.Message = fmt.Sprintf("The snapshot's content is unsound: %v.", file.Err)
-			if file == c.start.Snap || c.Form != datadir.Directory {
+			isInUse := file == c.start.Snap || c.Form != datadir.Directory
+			if isInUse && errors.Is(file.Err, datadir.ErrForeignSnap) {
+				c.fail(effectOfForeign(file, c.ID()), f)
+				continue
+			}
+			if isInUse {
 				f.EtcdSays = "failed to recover from snapshot"
 				c.fail(Dies, f)
 				continue
@@ -52,6 +59,14 @@ func (c *checker) checkSnapFiles() {
 			c.note(f)
 		}
 	}
+}
+
+// effectOfForeign is that of a start with the members of another history.
+func effectOfForeign(file *datadir.SnapFile, self snapdb.ID) Effect {
+	if file.ConfState.Has(self) {
+		return RunsWrong
+	}
+	return Hangs
 }
 
 // passesOver reports whether etcd tries the file before the one that it takes.
