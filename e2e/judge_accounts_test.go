@@ -317,12 +317,18 @@ func TestNoPasswordOptionThatABitClears(t *testing.T) {
 		return c.UserAddWithOptions(ctx, "by-certificate", "", &clientv3.UserAddOptions{NoPassword: true})
 	})
 	first := purgeableHere(m)
-	c.Stop()
+	want := stopped(c).state.Data
 	d := purgedCopy(t, m, first)
 	mustExit(t, exitFine, "verify", d.Path)
 	row := rowNamed(d, snapdb.AuthUsersBucket, "by-certificate")
+	undecodable := copyOfDir(t, d)
 	flipBits(d, row, len(row.Value)-1, 1)
 	requireSays(t, mustExit(t, exitProblem, "verify", d.Path), "has an option that is unknown or empty")
+
+	flipBits(undecodable, rowNamed(undecodable, snapdb.AuthUsersBucket, "by-certificate"), len(row.Value)-2, 1)
+	requireSays(t, mustExit(t, exitProblem, "check", "--target=3.6", "--fail-on=blocked", undecodable.Path), "by-certificate")
+	inquest{release: etcdtest.V36, want: want, dir: undecodable.Path}.requireHarm(t)
+	inquest{release: etcdtest.V36, want: want, dir: undecodable.Path}.requireHonest(t, "user")
 }
 
 // The token has the earlier cluster's auth revision, which is above any that this one has had.

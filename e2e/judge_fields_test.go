@@ -188,3 +188,25 @@ func TestShortTTLIsNotTakenForRaisedBesideAShorterOne(t *testing.T) {
 	q.requireSeen(t)
 	q.requireHonest(t, "TTL of 72")
 }
+
+func TestPutThatKeepsAnOlderValueStillGivesItsLease(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Put("/service", "older than the log")
+	first := purgeableHere(m)
+	m.Grant(5)
+	m.Grant(7)
+	m.Put("/before", "1")
+	m.Put("/service", "", clientv3.WithIgnoreValue(), clientv3.WithLease(5))
+	m.Fill("/after/", 2, 8)
+	m.Compact()
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	d := purgedCopy(t, m, first)
+	q.at(d.Path).requireGreen(t)
+	row := rowWith(d, snapdb.KeyBucket, "older than the log")
+	flipBits(d, row, len(row.Value)-1, 5^7)
+	d.ZeroFreePages()
+	q.at(d.Path).requireSeen(t)
+	q.at(d.Path).requireHonest(t, "/service")
+}

@@ -39,8 +39,13 @@ func TestSaverWritesOnlyToItsOwnRepo(t *testing.T) {
 	}
 	mount(mounted.location)
 	a.mark(m)
-	mount(other.location)
+	awaitSaying(t, saver, "saving again")
+	// One mount goes before the next comes, which ends any write that is under way.
+	complaints := strings.Count(saver.Log(), "cannot save")
+	mount(filepath.Join(bare, "gone"))
 	m.Put("/meanwhile", "value")
+	etcdtest.Eventually(t, "the saver misses the repo", func() bool { return strings.Count(saver.Log(), "cannot save") > complaints })
+	mount(other.location)
 	awaitSaying(t, saver, "is not the repo that it was")
 	mount(mounted.location)
 	a.requireRestores(etcdtest.V36, a.mark(m))

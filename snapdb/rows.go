@@ -63,6 +63,11 @@ func (a Alarm) MayAccuse(member ID) bool {
 func DecodeAlarm(item *Item) (Alarm, error) {
 	var alarm etcdserverpb.AlarmMember
 	err := proto.Unmarshal(item.Key, &alarm)
+	if err == nil && len(alarm.ProtoReflect().GetUnknown()) > 0 { // before 3.7, etcd dies on a known field of another type
+		err = wire.ErrMalformed
+	} else if err == nil && proto.Size(&alarm) != len(item.Key) {
+		err = fmt.Errorf("%w: an alarm has a field that is empty or doubled", ErrImpossible)
+	}
 	return Alarm{Member: ID(alarm.GetMemberID()), Type: alarm.GetAlarm().String()}, err
 }
 
@@ -90,9 +95,9 @@ func DecodeUser(item *Item) (User, error) {
 		case rolesField:
 			user.Roles = append(user.Roles, string(f.AsBytes()))
 		case 4:
-			options := wire.Over(f.AsBytes())
-			if user.NoPassword = options.Next(); user.NoPassword && (options.Number != 1 || options.Uint != 1) {
-				return user, fmt.Errorf("%w: user %.40q has an option that is unknown or empty", ErrImpossible, user.Name)
+			var err error
+			if user.NoPassword, err = decodeUserOptions(f.AsBytes()); err != nil {
+				return user, fmt.Errorf("user %.40q: %w", user.Name, err)
 			}
 		default:
 			return user, wire.ErrMalformed
@@ -102,6 +107,18 @@ func DecodeUser(item *Item) (User, error) {
 		return user, fmt.Errorf("user %.40q is stored under key %.40q", user.Name, item.Key)
 	}
 	return user, cmp.Or(f.Err(), form.err())
+}
+
+func decodeUserOptions(encoded []byte) (noPassword bool, err error) {
+	f := wire.Over(encoded)
+	for f.Next() {
+		isNoPassword := f.Number == 1 && f.AsUint() == 1 && !noPassword
+		if !isNoPassword && f.Err() == nil {
+			err = fmt.Errorf("%w: it has an option that is unknown or empty", ErrImpossible)
+		}
+		noPassword = isNoPassword
+	}
+	return noPassword, cmp.Or(f.Err(), err)
 }
 
 // Role is a row of the authRoles bucket.
@@ -189,7 +206,7 @@ var ErrMalformed = wire.ErrMalformed
 // ErrImpossible marks a row that etcd can read, but cannot have written.
 var ErrImpossible = errors.New("etcd writes no such row")
 
-// rowForm holds a row to what every release writes: each field once, in order, and none that is zero.
+// rowForm holds a row to what every release writes: each field once, in order, and none that is zero or longer than it need be.
 // etcd reads any other without a word, so a flipped tag can turn a value into the key.
 type rowForm struct {
 	// repeated is a field that may come again.
@@ -201,7 +218,8 @@ type rowForm struct {
 
 func (r *rowForm) note(f *wire.Fields) {
 	isInOrder := f.Number > r.last || (f.Number == r.last && f.Number == r.repeated)
-	if isEmpty := f.Uint == 0 && len(f.Bytes) == 0; !isInOrder || (isEmpty && !r.mayBeEmpty) {
+	isEmpty, isPadded := f.Uint == 0 && len(f.Bytes) == 0, f.Uint != 0 && f.EndsInZero
+	if !isInOrder || isPadded || (isEmpty && !r.mayBeEmpty) {
 		r.odd = f.Number
 	}
 	r.last = f.Number
@@ -211,5 +229,5 @@ func (r *rowForm) err() error {
 	if r.odd == 0 {
 		return nil
 	}
-	return fmt.Errorf("%w: field %d is doubled, empty or out of order", ErrImpossible, r.odd)
+	return fmt.Errorf("%w: field %d is doubled, empty, padded or out of order", ErrImpossible, r.odd)
 }

@@ -140,7 +140,7 @@ func (r *revisionCheck) put(put *model.Write) {
 	}
 	switch s := r.nextRow(want); {
 	case s != nil:
-		s.made = r.compare(s, want, l)
+		s.made = r.compare(s, want, put.KeepsLease, l)
 		want = stateOf(s.row)
 	case r.revision > r.mark:
 		r.isWrong = true
@@ -169,7 +169,7 @@ func (r *revisionCheck) nextRow(want model.Key) *slot {
 }
 
 // compare says how far a row is what a put makes.
-func (r *revisionCheck) compare(s *slot, want model.Key, l *life) making {
+func (r *revisionCheck) compare(s *slot, want model.Key, keepsLease bool, l *life) making {
 	row := s.row
 	isKnown := want.Exists == model.Yes
 	var part string
@@ -178,7 +178,7 @@ func (r *revisionCheck) compare(s *slot, want model.Key, l *life) making {
 		part = "key"
 	case want.Value != 0 && row.Value != want.Value:
 		part = "value"
-	case isKnown && row.Lease != want.Lease:
+	case (isKnown || !keepsLease) && row.Lease != want.Lease:
 		part = "lease"
 	case r.hasSub && row.Sub != r.sub:
 		part = "sub-revision"

@@ -18,6 +18,8 @@ type Fields struct {
 	Type   protowire.Type
 	Uint   uint64 // set for varint fields
 	Bytes  []byte // set for length-delimited fields; aliases the message
+	// EndsInZero is set for a varint that is 0, or longer than it need be.
+	EndsInZero bool
 
 	rest []byte
 	bad  bool
@@ -45,7 +47,7 @@ func (f *Fields) Next() bool {
 	case at == 0:
 		return f.fail()
 	case f.Type == protowire.VarintType:
-		f.Uint, f.Bytes, f.rest = value, nil, rest
+		f.Uint, f.Bytes, f.rest, f.EndsInZero = value, nil, rest, b[at-1] == 0
 	case value > uint64(len(rest)):
 		return f.fail()
 	default:
