@@ -210,3 +210,47 @@ func TestPutThatKeepsAnOlderValueStillGivesItsLease(t *testing.T) {
 	q.at(d.Path).requireSeen(t)
 	q.at(d.Path).requireHonest(t, "/service")
 }
+
+// The later user raises the db's auth revision, so only the backup shows that the token of these puts was current.
+func TestBackupShowsThatPutsUnderAuthRan(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Put("/d", "1")
+	m.EnableAuth()
+	first := purgeableHere(m)
+	backup := saveBackup(t, m)
+	m.Apply(clientv3.OpDelete("/filler/", clientv3.WithPrefix()))
+	m.Put("/d", "2")
+	m.Put("/e", "2")
+	m.Put("/e", "3")
+	m.Put("/f", "1")
+	m.Compact()
+	m.AddUser("bob", "/b")
+	m.Put("/last", "value")
+	defragment(m)
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}.from(backup)
+	q.at(purgedCopy(t, m, first).Path).requireGreen(t)
+	const versionAt, valueAt = 9, 12
+	for key, at := range map[string]int{"/d": versionAt, "/e": valueAt} {
+		d := purgedCopy(t, m, first)
+		flipBits(d, rowWith(d, snapdb.KeyBucket, "\n\x02"+key), at, 1)
+		q.at(d.Path).requireHonest(t, key)
+	}
+}
+
+func TestSubRevisionThatNoTxnReaches(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Put("/old", "older than the log")
+	first := purgeableHere(m)
+	m.Compact()
+	defragment(m)
+	c.Stop()
+	d := purgedCopy(t, m, first)
+	mustExit(t, exitFine, "verify", d.Path)
+	const subLength = 8
+	d.Overwrite(rowWith(d, snapdb.KeyBucket, "older than the log").Plus(-subLength), []byte{0x20})
+	mustExit(t, exitProblem, "verify", d.Path)
+}

@@ -74,6 +74,9 @@ func (l *Ledger) editAuth(r *etcdserverpb.InternalRaftRequest, permitted, off An
 	if changed != No {
 		l.authRevisionBound++
 	}
+	if changed != No && l.copiedAuthRevision != 0 && l.index > l.copiedAt {
+		l.copiedAuthRevision++
+	}
 	if revision, err := strconv.ParseUint(l.get(authRevision).value, 10, 64); err == nil {
 		l.set(changed, authRevision, strconv.FormatUint(revision+1, 10))
 	} else {

@@ -34,6 +34,8 @@ type Ledger struct {
 	// storedAuthRevision, until the ledger passes the entry storedAt.
 	authRevisionBound, storedAuthRevision uint64
 	storedAt                              uint64
+	// copiedAuthRevision is at least the auth revision too, unless it is 0. It is a copy's, counted on from the entry copiedAt.
+	copiedAuthRevision, copiedAt uint64
 	// anonymousAdmitted is the assumption that auth is off for a request that names no user.
 	anonymousAdmitted bool
 	// ownsLeases is the assumption that a sender may write each key of the leases that it names.
@@ -71,6 +73,11 @@ func (l *Ledger) AssumeUnrestricted() {
 	l.anonymousAdmitted = true
 	l.noSpace.assumeListed()
 	l.corrupt.assumeListed()
+}
+
+// LearnAuthRevision takes that of a copy at an entry which the ledger has yet to pass.
+func (l *Ledger) LearnAuthRevision(index, revision uint64) {
+	l.copiedAt, l.copiedAuthRevision = index, max(revision, 1)
 }
 
 // MovesLedger reports whether entries of a kind matter to Pass. The others may

@@ -69,6 +69,9 @@ func (s sender) isCurrent() Answer {
 	} else if s.index == s.storedAt && s.storedAuthRevision != 0 {
 		bound = s.storedAuthRevision
 	}
+	if s.copiedAuthRevision != 0 {
+		bound = min(bound, s.copiedAuthRevision)
+	}
 	return OnlyIf(s.header.GetAuthRevision() >= bound)
 }
 

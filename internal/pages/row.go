@@ -136,7 +136,10 @@ func (r *leafReader) decode(item *snapdb.Item) (isSound bool) {
 
 // IsPossible reports whether etcd can have written a row.
 func IsPossible(kv *snapdb.KeyValue) bool {
+	const mostKeys = 1 << 32 // a txn writes each key once
 	switch {
+	case kv.Sub >= mostKeys:
+		return false
 	case kv.IsBump():
 		return true
 	case kv.Tombstone:

@@ -102,6 +102,9 @@ func (c *checker) followStretch(after, upTo uint64) error {
 	if err != nil {
 		return err
 	}
+	if base := c.base; c.hasLoggedBase() && c.isJoined(base.source) && base.source.Standing == Confirmed && after <= base.source.Index {
+		ledger.LearnAuthRevision(base.source.Index, base.AuthRevision)
+	}
 	for c.request, err = range ledger.Follow(c.Member.Log, after, upTo) {
 		if err != nil {
 			return err
