@@ -47,7 +47,7 @@ func (a *app) verify(c *cli.Context) error {
 	}
 	if paths, isList := a.pathsOf(c.Args().Slice()); isList {
 		if !slices.ContainsFunc(paths, isNoFolder) {
-			a.notef("each is judged by itself; to compare the members of a cluster, run: %s", text.Command(append([]string{"cluster"}, paths...)...))
+			a.notef("each is judged by itself; `etcdmend cluster` compares the members of a cluster")
 		}
 		return a.list(c, paths, nil, func(path string) (listed, error) { return a.verifyListed(c, path) })
 	}

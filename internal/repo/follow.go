@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"slices"
 	"time"
@@ -91,12 +90,7 @@ func (f *follower) follow(ctx context.Context, m *datadir.Member) error {
 	f.lastDB, f.foreign = &snapdb.State{}, m.Foreign()
 	f.notes.keepIfOf(f.span, m)
 	f.verifyCommand = text.Command(append([]string{"verify"}, m.Args()...)...)
-	var err error
-	if f.lostEntries, err = proof.LostEntries(m); errors.Is(err, fs.ErrNotExist) { // etcd has just begun a segment
-		return errLookAgain
-	} else if err != nil {
-		return err
-	}
+	f.lostEntries, _ = proof.LostEntries(m) // a leftover that cannot be read must not stop the saving, and fails the next base
 	if err := f.mend(ctx, m); err != nil {
 		return err
 	}
@@ -181,13 +175,13 @@ func (f *follower) troubleNow() string {
 	if err := release.RequireKnown(f.lastDB.ClusterVersion); err != nil && f.lastDB.ClusterVersion.After(release.Known()[0]) {
 		f.foreign = err.Error()
 	}
-	switch {
+	switch loss := f.requireWholeLog(); {
 	case f.foreign != "":
 		return "what it saves may not restore, as " + f.foreign + "; upgrade etcdmend"
 	case f.baseError != nil:
 		return fmt.Sprintf("it cannot take a base: %v", f.baseError)
-	case f.requireWholeLog() != nil:
-		return f.requireWholeLog().Error()
+	case loss != nil:
+		return loss.Error()
 	}
 	return ""
 }

@@ -33,9 +33,10 @@ func (r *restore) compareGivenUp(ctx context.Context, options state.Options, lat
 		}
 	}
 	verdict := &r.source.recovered.Verdict
-	for _, options.From = range append(far, here) {
+	for _, paths := range append(far, here) {
+		options.From = paths
 		if err := r.source.compareWith(ctx, options); err != nil {
-			verdict.Doubt(fmt.Sprintf("The result could not be compared with %s: %v.", text.List(options.From), err))
+			verdict.Doubt(fmt.Sprintf("The result could not be compared with %s: %v.", text.List(paths), err))
 		}
 	}
 	slices.Sort(verdict.DoubtfulKeys)

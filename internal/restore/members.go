@@ -114,13 +114,12 @@ func (m *members) hasStarted() bool {
 	return slices.ContainsFunc(m.sites, func(s *site.Site) bool { return s.Replacement != nil && s.Replacement.Stage == change.Started })
 }
 
-// spoiled returns a member whose new files were damaged before etcd could run on them, or -1.
-func (m *members) spoiled() int {
-	return slices.IndexFunc(m.sites, func(s *site.Site) bool { return s.Replacement != nil && s.Replacement.IsSpoiled })
-}
+func isSpoiled(s *site.Site) bool { return s.Replacement != nil && s.Replacement.IsSpoiled }
 
 // isAsMade reports whether every member has this command's new files, whole, and has yet to run on them.
-func (m *members) isAsMade() bool { return m.made() != nil && !m.hasStarted() && m.spoiled() < 0 }
+func (m *members) isAsMade() bool {
+	return m.made() != nil && !m.hasStarted() && !slices.ContainsFunc(m.sites, isSpoiled)
+}
 
 // awaitsStart reports a run that was interrupted after its change, with etcd or its clients still to start.
 func (m *members) awaitsStart() bool {

@@ -116,9 +116,11 @@ func (r *restore) readSource(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if i := r.spoiled(); i >= 0 && slices.Contains(options.From, r.pathOf(i)) {
-		r.pointToEarlierFiles()
-		return refusal.New(refusal.Damaged, "nothing was changed, as the new files of %s were damaged before etcd ran on them", r.Hosts[i].Name)
+	for i, s := range r.sites {
+		if isSpoiled(s) && slices.Contains(options.From, r.pathOf(i)) {
+			r.pointToEarlierFiles()
+			return refusal.New(refusal.Damaged, "nothing was changed, as the new files of %s were damaged before etcd ran on them", r.Hosts[i].Name)
+		}
 	}
 	isRepoOrBackups := func(path string) bool { return repo.Is(path) || isBackups(path) }
 	repos := slices.DeleteFunc(slices.Clone(options.From), func(path string) bool { return !repo.Is(path) })
