@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -64,6 +65,47 @@ func TestLeafThatRefutesItself(t *testing.T) {
 			d := copyOfDir(t, sound)
 			harm(d)
 			q.at(d.Path).requireCaught(t, "auth|lease|revision")
+		})
+	}
+}
+
+// bbolt reads a page by its count and its sizes, and leaves no gap in one.
+func TestPageWithAGap(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots).Members[0]
+	m.Do("add roles", func(ctx context.Context, c *clientv3.Client) (err error) {
+		for i := 0; i < 250 && err == nil; i++ {
+			name := fmt.Sprintf("role%03d", i)
+			if _, err = c.RoleAdd(ctx, name); err == nil {
+				_, err = c.RoleGrantPermission(ctx, name, "/app/dbdata/", "/app/dbdata0", clientv3.PermissionType(clientv3.PermReadWrite))
+			}
+		}
+		return err
+	})
+	first := purgeableHere(m)
+	defragment(m)
+	passSnapshots(m)
+	want := m.State().Data
+	m.Stop()
+	sound := purgedCopy(t, m, first)
+	q := inquest{release: etcdtest.V36, want: want, dir: sound.Path}
+	q.requireGreen(t)
+
+	const count, secondValueSize, permission = 10, 16 + 16 + 12, 32
+	for name, harm := range map[string]func(*damage.Dir){
+		"a branch without its last child": func(d *damage.Dir) {
+			at := d.Page(rootPageOf(t, d, snapdb.AuthRolesBucket)).Plus(count)
+			d.Overwrite(at, []byte{backendBytes(t, d.Path)[at.Offset] - 1})
+		},
+		"a role without its permission": func(d *damage.Dir) {
+			at := d.Page(pageOfRow(d, snapdb.AuthRolesBucket, "role001")).Plus(secondValueSize)
+			d.Overwrite(at, []byte{backendBytes(t, d.Path)[at.Offset] ^ permission})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := copyOfDir(t, sound)
+			harm(d)
+			q.at(d.Path).requireCaught(t, "role")
 		})
 	}
 }

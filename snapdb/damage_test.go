@@ -148,7 +148,10 @@ func TestChainOfBranchesIsTooDeep(t *testing.T) {
 	must(t, err)
 	spare := PageID(le.Uint64(roots[1].Value))
 	le.PutUint16(tr.page(tr.branch)[10:], 1)
-	le.PutUint64(tr.element(tr.branch, 0)[8:], uint64(spare))
+	only := tr.element(tr.branch, 0)
+	copy(tr.page(tr.branch)[pageHeaderSize+elementSize:], tr.page(tr.branch)[pageHeaderSize+le.Uint32(only):][:le.Uint32(only[4:])])
+	le.PutUint32(only, elementSize)
+	le.PutUint64(only[8:], uint64(spare))
 	for id := spare; id < spare+maxDepth; id++ {
 		copy(tr.page(id), tr.page(tr.branch))
 		le.PutUint64(tr.page(id), uint64(id))

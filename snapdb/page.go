@@ -59,6 +59,23 @@ func (p page) element(i int, e *element) bool {
 	return true
 }
 
+// keyAt returns where an element's key begins in the page.
+func (e *element) keyAt() int { return e.valueAt - len(e.key) }
+
+// isPacked reports whether the first key follows the last element, and each other key the value before it.
+// bbolt lays out every page so, and a wrong count, size or position shows as a gap or an overlap.
+func (p page) isPacked() bool {
+	var e element
+	end := pageHeaderSize + p.count()*elementSize
+	for i := range p.count() {
+		if !p.element(i, &e) || e.keyAt() != end {
+			return false
+		}
+		end = e.valueAt + len(e.value)
+	}
+	return true
+}
+
 // hasMoreAfter reports whether a leaf goes on after its last element, as it does once its count or that element's
 // size is too low. bbolt leaves zeros there, and what is cut off begins with other bytes within an element's length.
 func (p page) hasMoreAfter(end int) bool {
@@ -82,7 +99,7 @@ const (
 	WrongType PageFault = "wrong-type"
 	// ReachedTwice is a page with two parents, which includes a cycle.
 	ReachedTwice PageFault = "reached-twice"
-	// BadElement is a key or value that lies outside its page.
+	// BadElement is a key or value that lies outside its page, or not where bbolt puts it.
 	BadElement PageFault = "bad-element"
 	// KeyOrder is a key out of order, or outside its parent's range.
 	KeyOrder PageFault = "key-order"

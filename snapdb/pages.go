@@ -142,8 +142,8 @@ func (p *Page) fill(raw page, offset int64, lost disk.Blocks) {
 	var e element
 	for i := range raw.count() {
 		// An element in a lost block has a key size of zero, and so is not inside.
-		inside := raw.element(i, &e) && isRead(e.valueAt-len(e.key), e.valueAt+len(e.value))
-		p.Regular = p.Regular && inside && e.valueAt-len(e.key) == end
+		inside := raw.element(i, &e) && isRead(e.keyAt(), e.valueAt+len(e.value))
+		p.Regular = p.Regular && inside && e.keyAt() == end
 		end = e.valueAt + len(e.value)
 		switch {
 		case raw.flags() == branchFlag && inside:

@@ -87,6 +87,11 @@ func (w *walker) descend(r ref, cached page, children *batch, depth int) error {
 		defer children.release()
 	}
 	children.ready.Wait()
+	if !p.isPacked() { // the children that it still lists are walked
+		if err := w.misfit(r, p); err != nil {
+			return err
+		}
+	}
 	if !ordered(r, children.refs) {
 		if err := w.fault(r, KeyOrder, "is a branch with keys out of order"); err != nil {
 			return err
@@ -258,9 +263,8 @@ func (w *walker) leaf(r ref, p page, offset int64) error {
 		}
 		previous, end = e.key, e.valueAt+len(e.value)
 	}
-	// The first key follows the last element, so a wrong count shows.
-	if count > 0 && p.element(0, &e) && e.valueAt-len(e.key) != pageHeaderSize+count*elementSize {
-		return w.fault(r, BadElement, "has room for another number of elements than %d", count)
+	if !p.isPacked() {
+		return w.misfit(r, p)
 	}
 	if p.hasMoreAfter(end) {
 		return w.fault(r, BadElement, "has more bytes after the last of its %d elements", count)
@@ -282,6 +286,10 @@ func (w *walker) leaf(r ref, p page, offset int64) error {
 		}
 	}
 	return nil
+}
+
+func (w *walker) misfit(r ref, p page) error {
+	return w.fault(r, BadElement, "is not laid out for %d elements of the sizes that it gives", p.count())
 }
 
 func (w *walker) stale(r ref) error {
