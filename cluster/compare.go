@@ -74,7 +74,7 @@ func (j *judge) compareAll(ctx context.Context) error {
 	// A damaged db may differ for that reason alone, but a changed key is damage of its own.
 	changedData := []verify.ID{verify.DBBadHistory, verify.DBOrphanLease, verify.DBValueDiffers, verify.DBRowDiffers, verify.DBWriteMissing, verify.DBWriteUnlogged}
 	isOtherDamage := func(f verify.Finding) bool { return !slices.Contains(changedData, f.ID) }
-	views := slices.Concat(j.sound, where(j.own, func(v *View) bool { return !v.sound() && !slices.ContainsFunc(v.damage(), isOtherDamage) }))
+	views := slices.Concat(j.sound, where(j.repeats, (*View).sound), where(j.own, func(v *View) bool { return !v.sound() && !slices.ContainsFunc(v.damage(), isOtherDamage) }))
 	onDisk := where(views, func(v *View) bool { return v.Live == nil })
 	for _, a := range []aspect{
 		{LogsDiverge, "committed entries", views, compareLogs},
@@ -159,6 +159,10 @@ func (j *judge) reportDifference(a aspect, differing []pairOutcome, othersAgree 
 			verdict = fmt.Sprintf("The odd one out is %s.", v.label())
 			remedy = fmt.Sprintf("Stop it, and replace member %s with `etcdmend member replace`.", v.id())
 		}
+	}
+	if first.a.id() == first.b.id() {
+		verdict = "They are two histories of one member, as when hosts with the same flags have each begun a cluster."
+		remedy = "Decide which to keep, and do not start the other."
 	}
 	if len(j.odd) == 0 {
 		j.odd = []*View{first.a, first.b}

@@ -21,6 +21,8 @@ type judge struct {
 	all []*View
 	// own has one view for each member of this cluster, and sound those of them to rely on.
 	own, sound []*View
+	// repeats show a member that own has already. They are compared, and do not vote.
+	repeats []*View
 	// roster is the membership as the member that is furthest on has it.
 	roster   snapdb.Roster
 	version  release.Version
@@ -121,6 +123,7 @@ func (j *judge) admit() {
 		}
 	}
 	j.sound = where(j.own, (*View).sound)
+	j.checkRepeats()
 }
 
 // admitOne keeps the later of two views of one member.
@@ -138,7 +141,32 @@ func (j *judge) admitOne(v *View) {
 	if j.own[i].Live == nil && isLater {
 		j.own[i], v = v, j.own[i]
 	}
-	j.add(verify.Info, Duplicate, nothingToDo, "%s shows member %s again, and does not count.", text.Word(v.Source), v.id())
+	j.repeats = append(j.repeats, v)
+}
+
+// checkRepeats lowers the verdict where it is open which of two views is the member.
+func (j *judge) checkRepeats() {
+	for _, v := range j.repeats {
+		if counted := j.viewOf(v.id()); v.isAtOddsWith(counted) {
+			j.lower(Unproved)
+			j.add(verify.Warning, Duplicate, "Give only the one that etcd runs on. If that is the earlier one, it lacks entries, so keep the other.",
+				"%s and %s both show member %s, at entries %d and %d.", text.Word(counted.Source), text.Word(v.Source), v.id(), counted.committed(), v.committed())
+		} else {
+			j.add(verify.Info, Duplicate, nothingToDo, "%s shows member %s again, and does not count.", text.Word(v.Source), v.id())
+		}
+	}
+}
+
+// isAtOddsWith reports whether a repeat is at another point than the view that counts. Files are read before
+// a running member is asked, so they may only be behind it.
+func (v *View) isAtOddsWith(counted *View) bool {
+	switch {
+	case v.Live != nil:
+		return !v.Live.CaughtUp || !counted.Live.CaughtUp
+	case counted.Live != nil:
+		return v.committed() > counted.committed()
+	}
+	return v.committed() != counted.committed() || byFreshness(v, counted) != 0
 }
 
 func (j *judge) viewOf(id snapdb.ID) *View {

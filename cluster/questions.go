@@ -84,6 +84,9 @@ func (j *judge) mayRemove(id snapdb.ID) {
 	if len(reasons) > 0 {
 		refuse("Try again once it is, or wait for that.", "the cluster is not stable (%s)", strings.Join(slices.Compact(reasons), ", "))
 	}
+	if j.findings.Has(CommitAtRisk) {
+		refuse("First follow "+string(CommitAtRisk)+".", "acknowledged writes are at risk")
+	}
 	conf := j.roster.ConfState()
 	healthy := j.healthyVoters()
 	remaining := len(where(healthy, func(v *View) bool { return v.id() != id }))

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/etcdmend/etcdmend/cluster"
+	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
@@ -82,13 +83,27 @@ func TestCommittedEntriesThatAQuorumLacksAreAtRisk(t *testing.T) {
 	a.AwaitServing()
 	a.Fill("/acknowledged/", 10, 20)
 	catchUp(a, b)
-	want := stopped(c).state.Revision
+	holderID, want := idOf(t, a), stopped(c).state.Revision
 	judgeCluster(t, exitFine, dirsOf(a, b, down))
+	judgeCluster(t, exitFine, dirsOf(a, b, down), "--remove", holderID)
 	judgeCluster(t, exitProblem, append(earlierReports, a.Dir)).hasVerdict(cluster.Unproved).finds(cluster.CommitAtRisk, "different times")
 
 	b.Dir = image // its disk is put back from a snapshot
 	judgeCluster(t, exitProblem, dirsOf(a, b, down)).hasVerdict(cluster.Degraded).finds(cluster.CommitAtRisk, a.Dir)
 	judgeCluster(t, exitProblem, append(saveReports(t, dirsOf(a)), b.Dir, down.Dir)).finds(cluster.CommitAtRisk, "a quorum lacks it")
+
+	for _, holder := range []string{a.Dir, withoutDB(t, a)} {
+		judgeCluster(t, exitProblem, []string{holder, b.Dir, down.Dir}, "--remove", holderID).finds(cluster.RemoveUnsafe, "at risk")
+	}
+
+	// Started without it, the others serve, and lack its writes.
+	lacking := []*etcdtest.Member{b.At(t, etcdtest.Copy(t, b.Dir)), down}
+	lacking[0].Launch(etcdtest.V36)
+	lacking[1].Start(etcdtest.V36)
+	catchUp(lacking...)
+	judgeCluster(t, exitProblem, append(urlsOf(lacking...), a.Dir), "--remove", holderID).finds(cluster.RemoveUnsafe, "at risk")
+	lacking[0].Kill()
+	lacking[1].Kill()
 
 	// The finding's next step.
 	a.Launch(etcdtest.V36)
@@ -97,4 +112,10 @@ func TestCommittedEntriesThatAQuorumLacksAreAtRisk(t *testing.T) {
 	if got := b.Status().Header.Revision; got != want {
 		t.Fatalf("the member has caught up to revision %d, want %d", got, want)
 	}
+}
+
+func withoutDB(t *testing.T, m *etcdtest.Member) string {
+	d := damage.Open(t, etcdtest.Copy(t, m.Dir))
+	d.Zero(damage.Place{File: d.DB}, 2*d.Meta().PageSize)
+	return d.Path
 }
