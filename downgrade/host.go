@@ -32,34 +32,38 @@ func (c *checker) surroundings(target release.Version) (verify.Findings, error) 
 	if m.Form != datadir.Directory || m.Log == nil {
 		return findings, err
 	}
-	fail := func(effect verify.Effect, f verify.Finding) {
-		f.Severity, f.Effect = verify.Error, effect
-		findings = append(findings, f)
-	}
 	if f, found := neverStarted(m); found {
 		findings = append(findings, f)
 	}
 	stored := againstFiles(m, c.options.Launch)
 	findings = slices.DeleteFunc(findings, func(f verify.Finding) bool { return stored.Has(f.ID) })
-	findings = append(findings, stored...)
+	return slices.Concat(findings, stored, diskFaults(m, target)), err
+}
+
+// diskFaults are those of the room and the mode that the data dir has.
+func diskFaults(m *datadir.Member, target release.Version) (findings verify.Findings) {
 	if m.Archived() {
-		return findings, err
+		return nil
+	}
+	fail := func(f verify.Finding) {
+		f.Severity, f.Effect = verify.Error, verify.Dies
+		findings = append(findings, f)
 	}
 	if room, known := roomForSegment(m); known && room < wal.SegmentSize && !m.Running {
-		fail(verify.Dies, verify.Finding{
+		fail(verify.Finding{
 			ID: DiskFull, File: m.WALDir, EtcdSays: "no space left on device",
 			Message: fmt.Sprintf("etcd has %s for the WAL, and its next segment needs %s. It dies when the current one is full, or sooner.%s", text.Size(room), text.Size(wal.SegmentSize), whatFills(m)),
 			Remedy:  "Free some space, or move the data dir to a larger disk. Do not delete WAL segments.",
 		})
 	}
 	if info, statErr := os.Stat(m.Root); statErr == nil && release.RulesFor(target).NeedsPrivateDir && info.Mode().Perm() != 0o700 {
-		fail(verify.Dies, verify.Finding{
+		fail(verify.Finding{
 			ID: DirMode, File: m.Root, EtcdSays: "cannot access data directory",
 			Message: fmt.Sprintf("The data dir has mode %04o, and etcd %s needs 0700.", info.Mode().Perm(), target),
 			Remedy:  "chmod 700 " + text.Shell(m.Root),
 		})
 	}
-	return findings, err
+	return findings
 }
 
 // unwritable finds an empty data dir that root made and did not give away. Without a pod,

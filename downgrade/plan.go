@@ -1,6 +1,7 @@
 package downgrade
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -47,8 +48,13 @@ func planDowngrade(m *datadir.Member, target version.Target, options Options) (*
 		return nil, err
 	}
 	findings = append(findings, p.simulate(target.Version)...)
-	if err := requireFitRelease(findings); err != nil {
+	if err := cmp.Or(requireFitRelease(findings), requireFitHost(slices.Concat(findings, diskFaults(m, target.Version)))); err != nil {
 		return nil, err
+	}
+	for _, f := range findings.Errors() {
+		if f.ID == MembersLearners && f.Remedy != "" {
+			plan.Afterwards = append(plan.Afterwards, f.Message+" "+f.Remedy)
+		}
 	}
 	storesNewerVersion := findings.Has(VersionSnapshot, VersionBackend, VersionStorage)
 	if len(p.obstacles(findings)) == 0 && !storesNewerVersion && !p.dropsKeys() {
@@ -153,11 +159,21 @@ func requireFitRelease(findings verify.Findings) error {
 	return nil
 }
 
+// requireFitHost refuses files that etcd could not use where they lie, whatever is rewritten.
+func requireFitHost(findings verify.Findings) error {
+	for _, f := range findings.Errors() {
+		if f.ID == verify.DirWrongOwner || f.ID == DirMode || f.ID == DiskFull {
+			return refusal.New(refusal.UnfitHost, "nothing was changed, as etcd would still fail on %s. %s First: %s", f.File, f.Message, f.Remedy)
+		}
+	}
+	return nil
+}
+
 // obstacles returns the errors that a snapshot is meant to clear.
 func (p *planner) obstacles(findings verify.Findings) verify.Findings {
 	return slices.DeleteFunc(findings.Errors(), func(f verify.Finding) bool {
 		switch f.ID {
-		case MembersLearners, EntryNotUTF8, PatchBug, verify.DirWrongOwner: // one with a remedy of its own needs no snapshot
+		case MembersLearners, EntryNotUTF8, PatchBug: // one with a remedy of its own needs no snapshot
 			return f.Remedy != ""
 		case V2Keys:
 			return p.keepsV2

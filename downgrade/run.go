@@ -49,7 +49,9 @@ func RunContext(ctx context.Context, request job.Request, target version.Target,
 		}
 		last := plans[len(plans)-1]
 		if options.Launch != nil || last.Member.LastRelease().Series().After(target.Series()) {
-			last.Afterwards, err = flagNotes(ctx, options.Launch, target)
+			var notes []string
+			notes, err = flagNotes(ctx, options.Launch, target)
+			last.Afterwards = append(last.Afterwards, notes...)
 		}
 		return plans, err
 	})

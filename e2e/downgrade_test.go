@@ -126,3 +126,12 @@ func TestUndecidedVersionIsNoProblem(t *testing.T) {
 	}
 	servesTwice(t, s.cluster, s.state, etcdtest.V35)
 }
+
+func TestDowngradeNamesTheFlagThatLearnersNeed(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V36, 1, twoLearnersFlag).Members[0]
+	m.AddLearner(etcdtest.FreeURL(t))
+	m.AddLearner(etcdtest.FreeURL(t))
+	m.Stop()
+	requireSays(t, mustExit(t, exitFine, "downgrade", "--yes", "--all-stopped", "--target=3.7", m.Dir), "Start etcd with "+twoLearnersFlag)
+}

@@ -12,6 +12,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/wal"
 )
 
 func (c *checker) checkDirectory() {
@@ -61,15 +62,11 @@ func (c *checker) checkOwners(runsAs *int) {
 		user.UID = *runsAs
 		who = fmt.Sprintf("user %d, whom etcd runs as,", user.UID)
 	}
-	needed := []string{c.SnapDir, c.WALDir, c.DB}
-	ownedTree := filepath.Dir(c.SnapDir)
+	shutOut, ownedTree := c.closedTo(user), filepath.Dir(c.SnapDir)
 	if disk.SameFile(c.Path, c.Root) && user.IsShutOut(c.Root) {
-		needed, ownedTree = append(needed, c.Root), c.Root
+		shutOut, ownedTree = append(shutOut, c.Root), c.Root
 	}
-	for _, segment := range c.Segments[c.start.Segment:] {
-		needed = append(needed, segment.Path)
-	}
-	for _, path := range slices.DeleteFunc(needed, func(path string) bool { return !user.IsShutOut(path) }) {
+	for _, path := range shutOut {
 		owner, _ := disk.OwnerOf(path)
 		f := Finding{
 			ID: DirWrongOwner, File: path, EtcdSays: "permission denied",
@@ -80,7 +77,7 @@ func (c *checker) checkOwners(runsAs *int) {
 			f.Remedy += " " + text.Shell(c.WALDir)
 		}
 		if owner.UID == user.UID {
-			f.Message, f.Remedy = fmt.Sprintf("Its mode keeps %s from writing to it.", strings.TrimSuffix(who, ",")), "chmod u+rw "+text.Shell(path)
+			f.Message, f.Remedy = fmt.Sprintf("Its mode keeps %s from using it.", strings.TrimSuffix(who, ",")), "chmod u+rw "+text.Shell(path)
 		}
 		switch {
 		case mayRunAsOther:
@@ -94,4 +91,28 @@ func (c *checker) checkOwners(runsAs *int) {
 		}
 		c.fail(Dies, f)
 	}
+}
+
+// closedTo lists what etcd opens in the member folder, and a user cannot.
+func (c *checker) closedTo(user disk.User) []string {
+	written := []string{c.SnapDir, c.WALDir, c.DB}
+	var read []string
+	for _, segment := range c.Segments[:c.start.Segment] {
+		read = append(read, segment.Path)
+	}
+	for _, segment := range c.Segments[c.start.Segment:] {
+		written = append(written, segment.Path)
+	}
+	// A killed etcd leaves the file that it kept ready for the next segment, and the next run uses it again.
+	for _, name := range wal.TempNames {
+		written = append(written, filepath.Join(c.WALDir, name))
+	}
+	if c.start.Swapped {
+		written = append(written, c.start.Backend.Path)
+	}
+	if c.start.Snap != nil {
+		read = append(read, c.start.Snap.Path)
+	}
+	written = slices.DeleteFunc(written, func(path string) bool { return !user.IsShutOut(path) })
+	return append(written, slices.DeleteFunc(read, func(path string) bool { return !user.CannotRead(path) })...)
 }

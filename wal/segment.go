@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 
 	"github.com/etcdmend/etcdmend/progress"
@@ -31,8 +32,11 @@ func SegmentName(seq, index uint64) string {
 	return fmt.Sprintf("%016x-%016x.wal", seq, index)
 }
 
-// IsTempName reports whether etcd gives this name to a segment that it has yet to begin.
-func IsTempName(name string) bool { return name == "0.tmp" || name == "1.tmp" }
+// TempNames are those that etcd gives, in turn, to a segment that it has yet to begin.
+var TempNames = [...]string{"0.tmp", "1.tmp"}
+
+// IsTempName reports whether a name is one of [TempNames].
+func IsTempName(name string) bool { return slices.Contains(TempNames[:], name) }
 
 // List returns the segments in dir, in the order that etcd reads them. Like
 // etcd it ignores other files, but takes "<segment>.copy.wal" for a segment.
