@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -107,5 +108,33 @@ func TestPageWithAGap(t *testing.T) {
 			harm(d)
 			q.at(d.Path).requireCaught(t, "role")
 		})
+	}
+}
+
+// etcd meets the flipped bit only when the bucket outgrows its place.
+func TestInlineBucketWithAPageID(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Grant(1)
+	m.Stop()
+	earlier := backendBytes(t, m.Dir)
+	m.Start(etcdtest.V36)
+	for id := range clientv3.LeaseID(40) {
+		m.Grant(100 + id)
+	}
+	q := inquest{release: etcdtest.V36, want: killed(c).state.Data, dir: m.Dir}
+	must(t, os.WriteFile(backendPath(m), earlier, 0o600))
+	q.requireGreen(t)
+
+	const key, element, header = 8, 16, 16
+	d := damage.Open(t, m.Dir)
+	d.FlipBit(d.Rows(snapdb.LeaseBucket)[0].Plus(-key - element - header + 1))
+	q.requireSeen(t)
+	q.requireWhole(t)
+	m.Launch(etcdtest.V36)
+	etcdtest.Eventually(t, "etcd dies", func() bool { return !m.Running() })
+	if !strings.Contains(m.Log(), "Page expected to be") {
+		t.Errorf("etcd does not die of it:\n%s", m.LogTail())
 	}
 }

@@ -63,6 +63,12 @@ func (w *walker) tree(value []byte, offset int64) error {
 	if len(inline) < pageHeaderSize || inline.flags() != leafFlag {
 		return w.fault(holder, WrongType, "holds the bucket inline, but not as a leaf")
 	}
+	// bbolt frees the page of any other ID, once the bucket outgrows its place.
+	if inline.id() != 0 || inline.overflow() != 0 {
+		if err := w.fault(holder, BadElement, "holds the bucket inline, but gives it a page"); err != nil {
+			return err
+		}
+	}
 	return w.leaf(holder, inline, offset+bucketHeaderSize)
 }
 
