@@ -236,8 +236,12 @@ func (j *judge) findVersion() {
 // that has caught up. One that lags may have an alarm that was cleared.
 func (j *judge) findAlarms() {
 	j.alarms = []snapdb.Alarm{}
+	byProgress := byFreshness
+	if j.isRunning() {
+		byProgress = byApplied
+	}
 	for _, v := range j.sound {
-		isCurrent := v == slices.MaxFunc(j.sound, byApplied) || value(v.Live).CaughtUp
+		isCurrent := v == slices.MaxFunc(j.sound, byProgress) || value(v.Live).CaughtUp
 		for _, alarm := range v.Alarms {
 			if isCurrent && !slices.Contains(j.alarms, alarm) {
 				j.alarms = append(j.alarms, alarm)

@@ -68,6 +68,7 @@ func (e *Event) IsV2Write() bool {
 type collector struct {
 	entry       entries.Entry
 	events      []Event
+	alarms      []alarmEntry
 	folds       map[foldKey]int // index into events
 	omitsType   bool
 	_           [64]byte // collectors run on different cores
@@ -85,6 +86,9 @@ func (c *collector) observe(raw *wal.Entry) {
 	c.omitsType = raw.TypeOmitted
 	e := &c.entry
 	e.Decode(raw)
+	if e.Kind == entries.Alarm {
+		c.observeAlarm(e)
+	}
 	isV3Request := e.V2 == nil && e.Kind != entries.ConfChange && e.Kind != entries.Unknown
 	suitsEveryRelease := !e.InvalidUTF8 && e.Needs.Version.Minor <= 4 && len(raw.Raw) < largeEntry
 	if isV3Request && suitsEveryRelease {
@@ -150,6 +154,7 @@ func (m *Member) readLog(ctx context.Context) (err error) {
 		if collectors[i].sawAnyEntry {
 			m.lastWriterOmitsType = collectors[i].omitsType
 		}
+		m.alarmEntries = append(m.alarmEntries, collectors[i].alarms...)
 		for _, event := range collectors[i].events {
 			if err := m.keepIfInForce(event); err != nil {
 				return err

@@ -56,6 +56,7 @@ type Member struct {
 	// Received are the .snap.db files.
 	Received []*Backend
 
+	alarmEntries []alarmEntry
 	// lastWriterOmitsType is set when the last entry has the form that only 3.7 writes.
 	lastWriterOmitsType bool
 	ctx                 context.Context

@@ -67,7 +67,7 @@ func (m *Member) Summarize() Summary {
 		Format: summaryFormat, Path: m.Path, Form: m.Form, Unseen: []string{}, Running: m.Running,
 		ClusterVersion: cluster.Version, StorageVersion: start.Backend.StorageVersion, Downgrade: cluster.Downgrade,
 		LastRelease: m.LastRelease().Short(),
-		Alarms:      append([]snapdb.Alarm{}, start.Backend.Alarms...),
+		Alarms:      append([]snapdb.Alarm{}, m.Alarms(start.Backend)...),
 		Members:     cluster.Roster.List(), RemovedIDs: append([]snapdb.ID{}, cluster.Roster.RemovedIDs()...),
 		WALSegments: len(m.Segments), SnapFiles: len(m.SnapFiles),
 	}

@@ -2,14 +2,17 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"testing"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/etcdmend/etcdmend/cluster"
 	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
@@ -93,4 +96,33 @@ func TestAccusedDBGivesNoValueAlone(t *testing.T) {
 	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", moment, accused.Dir, "--from", laggard.Dir), "may be about the only db")
 	must(t, os.Remove(backendPath(sound)))
 	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", moment, sound.Dir, "--from", accused.Dir), "may be about the only db")
+}
+
+func TestAlarmThatOnlyTheLogHas(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V36, 1).Members[0]
+	m.Put("/key", "value")
+	m.Stop()
+	before := backendBytes(t, m.Dir)
+	withEarlierDB := func() *etcdtest.Member {
+		m.Stop()
+		earlier := m.At(t, etcdtest.Copy(t, m.Dir))
+		must(t, os.WriteFile(backendPath(earlier), before, 0o600))
+		return earlier
+	}
+	m.Start(etcdtest.V36)
+	raiseAlarm(m, etcdserverpb.AlarmType_CORRUPT)
+	raised := withEarlierDB()
+	requireSays(t, mustExit(t, exitProblem, "verify", raised.Dir), "CORRUPT")
+	mustExit(t, exitProblem, "check", raised.Dir)
+	judgeCluster(t, exitProblem, dirsOf(raised)).hasVerdict(cluster.Alarmed)
+	raised.Start(etcdtest.V36)
+	if err := raised.Try(etcdtest.Patience, etcdtest.Sending(clientv3.OpPut("/key", "other"))); !errors.Is(err, rpctypes.ErrCorrupt) {
+		t.Errorf("etcd answers a put with %v", err)
+	}
+	raised.Kill()
+
+	m.Start(etcdtest.V36)
+	clearAlarm(m, etcdserverpb.AlarmType_CORRUPT)
+	judgeCluster(t, exitFine, dirsOf(withEarlierDB()))
 }

@@ -26,6 +26,7 @@ const (
 	Compaction           Kind = "compaction"
 	LeaseGrant           Kind = "lease_grant"
 	LeaseRevoke          Kind = "lease_revoke"
+	Alarm                Kind = "alarm"
 	AuthStatus           Kind = "auth_status"
 	ClusterVersionSet    Kind = "cluster_version_set"
 	ClusterMemberAttrSet Kind = "cluster_member_attr_set"

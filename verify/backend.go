@@ -279,7 +279,7 @@ func (c *backendChecker) checkBuckets(survey *snapdb.Survey) {
 
 func (c *backendChecker) checkState() {
 	state := c.backend.State
-	for _, alarm := range state.Alarms {
+	for _, alarm := range c.Alarms(c.backend) {
 		f := c.finding(DBAlarm, nowhere, "Member %s raised the alarm %s.", alarm.Member, alarm.Type)
 		switch alarm.Type {
 		case "NOSPACE":

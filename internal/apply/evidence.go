@@ -61,7 +61,7 @@ func (l *logEvidence) observe(e *entries.Entry, member uint64) {
 		if e.Request().GetClusterMemberAttrSet().GetMember_ID() == member {
 			l.starts = append(l.starts, start{e.Index, publishers(e)})
 		}
-	case "alarm":
+	case entries.Alarm:
 		alarm := e.Request().GetAlarm()
 		isEnforced := alarm.GetAlarm() == noSpace || alarm.GetAlarm() == corrupt
 		if isEnforced && alarm.GetAction() == etcdserverpb.AlarmRequest_DEACTIVATE {

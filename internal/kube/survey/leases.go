@@ -35,7 +35,7 @@ func IsClientsWrite(raw *wal.Entry) bool {
 // leaveDataAlone are the servers' own requests, and the reads that go through the log.
 var leaveDataAlone = []entries.Kind{
 	entries.ClusterMemberAttrSet, entries.ClusterVersionSet, entries.Compaction, entries.AuthStatus,
-	"lease_checkpoint", "alarm", "range", "authenticate", "auth_user_get", "auth_user_list", "auth_role_get", "auth_role_list",
+	"lease_checkpoint", entries.Alarm, "range", "authenticate", "auth_user_get", "auth_user_list", "auth_role_get", "auth_role_list",
 }
 
 // renewals turns the writes of Leases into stamps.
