@@ -100,6 +100,8 @@ func requireEveryFileIsOpened(t *testing.T) {
 				must(t, errors.Join(os.Chown(path, 0, 0), os.Chmod(path, 0o600)))
 			}
 		}},
+		"a member folder of root's":     {sound.Dir, inDataDir(t, "chown 0:0 member && chmod 755 member")},
+		"a folder that it cannot enter": {sound.Dir, inDataDir(t, "chmod 600 member/wal")},
 		"the next segment, after a run as root": {sound.Dir, func(m *etcdtest.Member) {
 			asRoot := m.At(t, m.Dir)
 			asRoot.Start(etcdtest.V36)
@@ -133,5 +135,13 @@ func requireDeniedWithinASegment(t *testing.T, m *etcdtest.Member, harm func(*et
 	}
 	if m.Running() || !strings.Contains(m.Log(), "permission denied") {
 		t.Fatalf("etcd does not die of it:\n%s", m.LogTail())
+	}
+}
+
+func inDataDir(t *testing.T, script string) func(*etcdtest.Member) {
+	return func(m *etcdtest.Member) {
+		shell := exec.Command("sh", "-c", script)
+		shell.Dir = m.Dir
+		must(t, shell.Run())
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -268,7 +269,9 @@ func (r *repairer) apply(steps ...job.Step) error {
 }
 
 func (r *repairer) examine() error {
-	report, err := verify.NewExam(r.Member).Report()
+	exam := verify.NewExam(r.Member)
+	exam.RunsAs = new(os.Geteuid()) // the draft is ours
+	report, err := exam.Report()
 	if err == nil {
 		r.findings = report.Findings
 	}

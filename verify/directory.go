@@ -57,6 +57,9 @@ func (c *checker) checkOwners(runsAs *int) {
 	// etcd makes its segments itself. Some hosts give it a folder of another user, and run it as root.
 	mayRunAsOther := runsAs == nil && user.IsShutOut(lastSegment)
 	who := fmt.Sprintf("user %d, who owns the data dir,", user.UID)
+	if writer, _ := disk.OwnerOf(lastSegment); user.UID == 0 && writer.UID != 0 {
+		user, who = writer, fmt.Sprintf("user %d, who owns the WAL,", writer.UID)
+	}
 	givenAway := runsAs != nil && *runsAs != user.UID
 	if givenAway {
 		user.UID = *runsAs
@@ -77,7 +80,7 @@ func (c *checker) checkOwners(runsAs *int) {
 			f.Remedy += " " + text.Shell(c.WALDir)
 		}
 		if owner.UID == user.UID {
-			f.Message, f.Remedy = fmt.Sprintf("Its mode keeps %s from using it.", strings.TrimSuffix(who, ",")), "chmod u+rw "+text.Shell(path)
+			f.Message, f.Remedy = fmt.Sprintf("Its mode keeps %s from using it.", strings.TrimSuffix(who, ",")), "chmod u+rwX "+text.Shell(path)
 		}
 		switch {
 		case mayRunAsOther:
@@ -95,7 +98,7 @@ func (c *checker) checkOwners(runsAs *int) {
 
 // closedTo lists what etcd opens in the member folder, and a user cannot.
 func (c *checker) closedTo(user disk.User) []string {
-	written := []string{c.SnapDir, c.WALDir, c.DB}
+	written := []string{filepath.Dir(c.SnapDir), c.SnapDir, c.WALDir, c.DB}
 	var read []string
 	for _, segment := range c.Segments[:c.start.Segment] {
 		read = append(read, segment.Path)
@@ -114,5 +117,6 @@ func (c *checker) closedTo(user disk.User) []string {
 		read = append(read, c.start.Snap.Path)
 	}
 	written = slices.DeleteFunc(written, func(path string) bool { return !user.IsShutOut(path) })
-	return append(written, slices.DeleteFunc(read, func(path string) bool { return !user.CannotRead(path) })...)
+	isOpenOrNamed := func(path string) bool { return !user.CannotRead(path) || slices.Contains(written, filepath.Dir(path)) }
+	return append(written, slices.DeleteFunc(read, isOpenOrNamed)...)
 }

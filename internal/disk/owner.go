@@ -20,8 +20,13 @@ func OwnerOf(path string) (User, bool) {
 	return User{int(stat.Uid), int(stat.Gid)}, err == nil
 }
 
-// IsShutOut reports whether a file exists, and its mode keeps this user from reading or writing it.
-func (u User) IsShutOut(path string) bool { return u.lacks(path, unix.R_OK|unix.W_OK) }
+// IsShutOut reports whether a file exists, and its mode keeps this user from reading or writing it, or from entering a folder.
+func (u User) IsShutOut(path string) bool {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return u.lacks(path, unix.R_OK|unix.W_OK|unix.X_OK)
+	}
+	return u.lacks(path, unix.R_OK|unix.W_OK)
+}
 
 // CannotRead is IsShutOut for a file that is only read. Its folder counts too.
 func (u User) CannotRead(path string) bool {
