@@ -52,6 +52,8 @@ var repairShows = map[string]string{
 	"two terms for one snapshot":                 showsSnapFile,
 	"missing segment before the snapshot":        showsDropped,
 	"missing segment below the consistent index": showsDropped,
+	"flipped type of a leading CRC":              showsFlip,
+	"flipped type of the metadata":               showsFlip,
 	"misnumbered segment":                        showsDropped,
 	"stray bytes after a segment":                showsNothing,
 	"newest snap file missing":                   showsSnapFile,

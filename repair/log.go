@@ -155,7 +155,7 @@ func (r *repairer) damagedSegments(index uint64) (count int, err error) {
 		case fault.After == 0 && fault.LosesRecords() && !r.isLastAppliedEntry(fault, index):
 			return 0, refusal.New(refusal.Damaged, "no entry follows the damage, so it may hide entries above the consistent index, %d", index)
 		}
-		covered = covered || fault.After == 0
+		covered = covered || (fault.After == 0 && fault.LosesRecords())
 		count = fault.Segment + 1
 		if fault.Kind == wal.BrokenChain || fault.Kind == wal.SequenceGap {
 			count = fault.Segment // what is missing lies before it

@@ -68,7 +68,7 @@ func mendRecords(d *draft.Draft, from []*datadir.Member) (notes []string, err er
 // to the bit, but in a large record other damage can pass for one flip, so there the db
 // must confirm the mended value.
 func flipBack(m *datadir.Member, fault wal.Fault) ([]job.Step, error) {
-	mayBeFlip := fault.Kind == wal.Undecodable || (fault.Kind == wal.Unreadable && fault.Damage != wal.IOError)
+	mayBeFlip := fault.Kind == wal.Undecodable || fault.Kind == wal.NoHeader || (fault.Kind == wal.Unreadable && fault.Damage != wal.IOError)
 	if !mayBeFlip || !canPatch(m.Log, fault) {
 		return nil, nil
 	}
@@ -79,7 +79,7 @@ func flipBack(m *datadir.Member, fault wal.Fault) ([]job.Step, error) {
 	}
 	defer file.Close()
 	flips, err := wal.FindBitFlips(file, segment.Size, fault.Offset)
-	if fault.Kind == wal.Undecodable { // no CRC covers a type, so it must be the only one that fits the log
+	if fault.Kind != wal.Unreadable { // no CRC covers a type, so it must be the only one that fits the log
 		flips = slices.DeleteFunc(flips, func(f wal.BitFlip) bool { return !continuesLog(f.Record, fault) })
 	}
 	if len(flips) == 2 && flips[0].Record.Type == wal.MetadataRecord && flips[1].Record.Type == wal.CRCRecord {
@@ -122,6 +122,9 @@ func byMemberID(roster snapdb.Roster, inID, inCRC wal.BitFlip) []wal.BitFlip {
 }
 
 func continuesLog(record wal.Record, fault wal.Fault) bool {
+	if fault.Wanted != 0 {
+		return record.Offset == fault.Offset && record.Type == fault.Wanted
+	}
 	var entry wal.Entry
 	return record.Type == wal.EntryRecord && record.Entry(&entry) == nil && entry.Index == fault.Before+1
 }

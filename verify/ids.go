@@ -19,6 +19,7 @@ const (
 	WALSnapshotMismatch ID = "wal.snapshot-mismatch"
 	WALCommitOutOfRange ID = "wal.commit-out-of-range"
 	WALBadEntry         ID = "wal.bad-entry"
+	WALNoHeader         ID = "wal.no-header"
 	WALStaleTail        ID = "wal.stale-tail"
 	WALNoEntries        ID = "wal.no-entries"
 	WALBeforeRestore    ID = "wal.before-restore"

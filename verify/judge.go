@@ -121,6 +121,7 @@ var lossIDs = map[proof.Kind]ID{
 	proof.BackupLost: DBLacksBackup, proof.BackupMayBeEmpty: DBLacksBackup, proof.HashBroken: BackupHashMismatch,
 	proof.RefusalUndone: DBRefusedWrite, proof.SegmentUnnamed: WALCutEntries,
 	proof.EntriesCut: WALCutEntries, proof.EntriesReplaced: SnapAheadOfLog, proof.LogTruncated: WALTruncated, proof.SegmentMayBeLost: WALTruncated,
+	proof.SegmentEmptied: WALTruncated,
 }
 
 func findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
@@ -142,6 +143,9 @@ func findingOf(loss proof.Loss, backend *datadir.Backend) Finding {
 	case WALTruncated:
 		f.File = loss.File
 		f.Remedy = "Copy the WAL again. If there is no other copy, `etcdmend repair --accept-unproved` keeps what is left."
+		if loss.Kind == proof.SegmentEmptied {
+			f.Remedy = "Check your clients' writes from before that start. Then run `etcdmend repair --accept-unproved`."
+		}
 	case SnapAheadOfLog:
 		f.File = loss.File
 		f.Remedy = "Look for a backup or a member that has those writes. To go on without them, move the file out of the data dir."

@@ -16,6 +16,7 @@ import (
 const (
 	saysCRCMismatch = "crc mismatch"
 	saysIOError     = "input/output error"
+	saysNoID        = "cannot use none as id"
 	saysOutOfBounds = "wal: slice bounds out of range"
 )
 
@@ -79,6 +80,13 @@ func (c *checker) checkFault(fault *wal.Fault) {
 		f.Index = fault.Before + 1
 		c.fail(RunsWrong, f)
 		return
+	case wal.NoHeader:
+		f = c.at(WALNoHeader, fault.Position, "Here %s. etcd cannot start from a snapshot in this segment.", fault.Detail)
+		// A later segment would give it the metadata.
+		replayed = fault.Segment == c.start.Segment && (fault.Wanted == wal.CRCRecord || fault.Segment == len(c.Segments)-1)
+		if replayed {
+			f.EtcdSays = map[wal.RecordType]string{wal.CRCRecord: saysCRCMismatch, wal.MetadataRecord: saysNoID}[fault.Wanted]
+		}
 	case wal.SequenceGap:
 		f = c.at(WALSequenceGap, fault.Position, "A segment is missing or doubled: %s.", fault.Detail)
 		if c.start.SequenceGap != fault.Segment {
@@ -266,9 +274,11 @@ func (c *checker) checkRestart() {
 		f.EtcdSays = fmt.Sprintf("state.commit %d is out of range", commit)
 		c.failForLackOfSnap(f)
 	case start.Last > start.Log.Last() && start.Last > start.Index:
-		c.warn(Finding{
-			ID: WALStaleTail, Index: start.Log.Last() + 1, Remedy: "Nothing to do: the next leader replaces them again.",
-			Message: fmt.Sprintf("At start etcd would bring back %s, which a leader had replaced.", text.Span("entry", start.Log.Last()+1, start.Last)),
+		// With other voters too: raft then goes by the old entries' term, in this member's votes and campaigns.
+		c.fail(RunsWrong, Finding{
+			ID: WALStaleTail, Index: start.Log.Last() + 1,
+			Message: fmt.Sprintf("At start etcd would bring back %s, which a leader had replaced. If this member is elected, they overwrite later writes.",
+				text.Span("entry", start.Log.Last()+1, start.Last)),
 		})
 	}
 }

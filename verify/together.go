@@ -86,13 +86,12 @@ func (c *checker) checkFirstCommit() {
 // checkHeader is for damage that leaves etcd without its ID. No CRC covers a record's type, so there may be no other sign of it.
 func (c *checker) checkHeader() {
 	i := slices.IndexFunc(c.findings, func(f Finding) bool { return f.Severity == Error && strings.HasPrefix(string(f.ID), "wal.") })
-	const says = "cannot use none as id"
 	switch {
 	case c.start.Log.Metadata != nil:
 	case i < 0:
-		c.fail(Dies, Finding{ID: WALBadRecord, File: c.Segments[0].Path, EtcdSays: says, Message: "The WAL has no record with the IDs of the member and its cluster."})
+		c.fail(Dies, Finding{ID: WALBadRecord, File: c.Segments[0].Path, EtcdSays: saysNoID, Message: "The WAL has no record with the IDs of the member and its cluster."})
 	case c.findings[i].Effect != Dies:
-		c.findings[i].Effect, c.findings[i].EtcdSays = Dies, says
+		c.findings[i].Effect, c.findings[i].EtcdSays = Dies, saysNoID
 	}
 }
 

@@ -13,6 +13,8 @@ const (
 	BrokenChain FaultKind = "broken-chain"
 	// EmptySegment is a segment without a single record.
 	EmptySegment FaultKind = "empty-segment"
+	// NoHeader is another record in the place of a segment's leading CRC or its metadata.
+	NoHeader FaultKind = "no-header"
 	// SequenceGap is a segment whose number does not follow the one before.
 	SequenceGap FaultKind = "sequence-gap"
 	// OtherIdentity is a metadata record that differs from the first.
@@ -39,6 +41,10 @@ type Fault struct {
 	Written *Record
 	// UnknownType is set for an Undecodable record of a type that etcd does not have.
 	UnknownType bool
+	// Wanted is set for a record of the wrong type in a segment's header: the type that belongs there.
+	Wanted RecordType
+	// Emptied is set for NoHeader if the segment lost all its bytes, and etcd then wrote on into it.
+	Emptied bool
 
 	// Before is the last entry before the fault, and After the first one behind
 	// it, or 0 if there is none.
@@ -54,7 +60,7 @@ type Fault struct {
 
 // LosesRecords reports whether records are missing at the fault.
 func (f *Fault) LosesRecords() bool {
-	return f.Kind != OtherIdentity && f.Kind != Disorder && f.Kind != SequenceGap
+	return f.Kind != OtherIdentity && f.Kind != Disorder && f.Kind != SequenceGap && f.Kind != NoHeader
 }
 
 // IsTorn reports whether the fault may be a last write that never finished.

@@ -120,7 +120,7 @@ func TestFaults(t *testing.T) {
 		"segment without a leading CRC": func(b *builder) []Fault {
 			b.segments, b.names = append(b.segments, nil), append(b.names, SegmentName(3, 13))
 			b.add(1, 13, 14, 10)
-			return nil
+			return []Fault{{Kind: NoHeader, Position: Position{Segment: 3}, Wanted: CRCRecord, Emptied: true, Before: 12, After: 13, Commit: 9, Followed: true}}
 		},
 		"another member's metadata": func(b *builder) []Fault {
 			f := b.record(MetadataRecord, metadataOf(Identity{2, 3}))

@@ -118,6 +118,7 @@ type segmentPass struct {
 	stateAt      Position
 	statePending bool // state is not yet in events
 	previous     RecordType
+	taken        int // records and stretches of damage
 }
 
 func (p *segmentPass) run(ctx context.Context, previousCRC func() uint32) error {
@@ -151,6 +152,8 @@ func (p *segmentPass) examineEnd(segment io.ReaderAt) (err error) {
 
 func (p *segmentPass) take(r *Record) {
 	at := Position{Segment: p.entry.Segment, Offset: r.Offset}
+	wanted := p.headerType()
+	p.taken++
 	if r.Damage != Sound && p.beforeDamage == nil {
 		p.flushState()
 		p.beforeDamage = new(*p.SegmentSummary)
@@ -165,11 +168,40 @@ func (p *segmentPass) take(r *Record) {
 	if r.Size > p.Largest {
 		p.Largest, p.LargestAt = r.Size, r.Offset
 	}
+	if isMisplaced := wanted != 0 && r.Type != wanted; isMisplaced && r.Type.known() {
+		isRetyped := hasDataOf(wanted, r)
+		detail := fmt.Sprintf("a record of type %q is in the place of the header's %q", r.Type.String(), wanted.String())
+		p.add(event{Position: at, fault: &Fault{Kind: NoHeader, Position: at, Detail: detail, Wanted: wanted, Emptied: !isRetyped}})
+		if isRetyped {
+			return
+		}
+	}
 	if err := p.decode(r, at); err != nil {
 		detail := fmt.Sprintf("a record of type %q passes its CRC but %v", r.Type.String(), err)
-		p.add(event{Position: at, fault: &Fault{Kind: Undecodable, Position: at, Size: r.Size, Detail: detail, UnknownType: errors.Is(err, errUnknownType)}})
+		p.add(event{Position: at, fault: &Fault{Kind: Undecodable, Position: at, Size: r.Size, Detail: detail, UnknownType: errors.Is(err, errUnknownType), Wanted: wanted}})
 	}
 	p.previous = r.Type
+}
+
+// headerType returns the type that the next record must have, or 0 once the header is over. etcd needs
+// the header only of the segment that it starts from, and no CRC covers a type, so nothing else shows its loss.
+func (p *segmentPass) headerType() RecordType {
+	switch {
+	case p.taken == 0:
+		return CRCRecord
+	case p.taken == 1 && p.opening != nil:
+		return MetadataRecord
+	}
+	return 0
+}
+
+// hasDataOf reports whether a record would be the header's, but for its type.
+func hasDataOf(headerType RecordType, r *Record) bool {
+	if headerType == CRCRecord {
+		return len(r.Data) == 0
+	}
+	_, err := r.Identity()
+	return err == nil
 }
 
 func (p *segmentPass) decode(r *Record, at Position) (err error) {

@@ -184,6 +184,18 @@ func (c *checker) checkCut(cut cut) error {
 	return err
 }
 
+// checkEmptied finds the cut that leaves no file: etcd takes zeros at the start of its last segment for the end of the log.
+func (c *checker) checkEmptied() {
+	if !c.Member.SoleVoter() {
+		return
+	}
+	for _, f := range c.Member.Log.Faults {
+		if isAfterMoment := c.Past && c.DB.ConsistentIndex <= f.Before; f.Emptied && !isAfterMoment {
+			c.Add(Loss{Kind: SegmentEmptied, Index: f.Before, File: c.Member.SegmentPath(f.Position)})
+		}
+	}
+}
+
 // checkSnapFiles requires that the log has the entry of each snapshot, which is only ever taken of a committed one.
 func (c *checker) checkSnapFiles() {
 	for _, file := range c.Member.SnapFiles {

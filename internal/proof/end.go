@@ -20,6 +20,7 @@ func (c *checker) checkEnd() error {
 		return err
 	}
 	c.checkSnapFiles()
+	c.checkEmptied()
 	if m.Log == nil {
 		c.checkWithoutLog()
 	} else if err := c.checkLogEnd(); err != nil {

@@ -58,6 +58,8 @@ const (
 	LogTruncated
 	// SegmentMayBeLost is a log whose last segment is full.
 	SegmentMayBeLost
+	// SegmentEmptied is a segment that lost its bytes, and that a sole voter has since written on into.
+	SegmentEmptied
 	// VotersUnseen is a cluster whose other voters may have gone on without this member.
 	VotersUnseen
 	// Unreadable is files that this build does not fully understand.

@@ -36,6 +36,7 @@ var sentences = map[Kind]string{
 	LogMissing:        "There is no WAL, so any write after index {index} is not in this: any {revisions}. If the WAL is kept elsewhere, name its folder.",
 	LogShort:          "The log ends at entry {index}, before the db does. It may have had later writes: any {revisions}.",
 	LogTruncated:      "The last WAL segment ends in the middle of a record, after entry {index}. A crash leaves zeros there, so the file was cut, and may have had later writes: any {revisions}.",
+	SegmentEmptied:    "A WAL segment was emptied, and etcd went on without it. Any writes that it had after entry {index} are lost.",
 	SegmentMayBeLost:  "The last WAL segment is full, so etcd began another after entry {index}, unless it stopped just there. That may have had later writes: any {revisions}.",
 	VotersUnseen:      "The other voters may have gone on without this member, with any {revisions}. It takes the logs of {detail} to show that they did not.",
 	Unreadable:        "The member may hold more than could be read, as {detail}.",

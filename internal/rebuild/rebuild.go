@@ -241,7 +241,7 @@ func (r *Result) IsStateAtIndex() bool { return !r.Rewound && r.isFinal() }
 
 // isFinal reports whether no other db could get a better verdict, as what this one lacks is not in these files.
 func (r *Result) isFinal() bool {
-	beyondSearch := []proof.Kind{proof.VotersUnseen, proof.LogMissing, proof.LogTruncated, proof.SegmentMayBeLost, proof.Unreadable, proof.SourceDisputes}
+	beyondSearch := []proof.Kind{proof.VotersUnseen, proof.LogMissing, proof.LogTruncated, proof.SegmentMayBeLost, proof.SegmentEmptied, proof.Unreadable, proof.SourceDisputes}
 	return !slices.ContainsFunc(r.Losses, func(l proof.Loss) bool { return !slices.Contains(beyondSearch, l.Kind) })
 }
 
