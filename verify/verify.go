@@ -46,6 +46,7 @@ func (e *Exam) Report() (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
+	doubtFallback(m, findings)
 	verdict := e.judged[m.Current().Backend]
 	findings = slices.Concat(findings, verdict.ofVersions, verdict.ofMembers, viewsOfMembership(m))
 	report := &Report{Verdict: OK, Release: version.Short(), Deep: verdict.counts}
