@@ -64,6 +64,9 @@ type CheckOptions struct {
 	Launch *launch.Config
 	// Exam, if set, is an exam of the same member, whose pass over the db is then shared.
 	Exam *verify.Exam
+
+	// mayBeCopy leaves out whether etcd would find the files where they lie.
+	mayBeCopy bool
 }
 
 // CheckContext says whether a release will start on a data dir and keep running. For a

@@ -48,7 +48,7 @@ func Describe(ctx context.Context, m *datadir.Member, options DescribeOptions) (
 
 func releaseVerdicts(m *datadir.Member, exam *verify.Exam) (verdicts []cluster.ReleaseVerdict, err error) {
 	for _, newest := range release.Known() {
-		options := CheckOptions{Exam: exam}
+		options := CheckOptions{Exam: exam, mayBeCopy: true}
 		if release.RulesFor(newest).HasMaxLearners {
 			options.MaxLearners = len(m.ClusterAt(m.Committed()).ConfState.Learners)
 		}

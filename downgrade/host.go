@@ -26,7 +26,7 @@ import (
 func (c *checker) surroundings(target release.Version) (verify.Findings, error) {
 	m := c.member
 	findings, err := checkFlags(m.Context(), c.options.Launch, version.Target{Version: target}, m.Form == datadir.Directory && m.Log == nil)
-	if f, found := Stranded("", c.options.Launch); found {
+	if f, found := Stranded(c.dirWithoutMemberFolder(), c.options.Launch); found {
 		findings = append(findings, f)
 	}
 	if m.Form != datadir.Directory || m.Log == nil {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/launch"
 	"github.com/etcdmend/etcdmend/verify"
@@ -37,6 +38,9 @@ func Stranded(dir string, config *launch.Config) (verify.Finding, bool) {
 	default:
 		f.Message = fmt.Sprintf("etcd would start empty, as it looks in %s.", filepath.Join(dir, "member"))
 		f.Remedy = "Give etcd " + text.Shell(filepath.Dir(data)) + " as its data dir, or move the data to where etcd looks."
+		if filepath.Base(data) != "member" {
+			f.Remedy = "Move the snap and wal folders to where etcd looks."
+		}
 	}
 	if data != "" {
 		f.Message += fmt.Sprintf(" The data is in %s.", data)
@@ -46,6 +50,17 @@ func Stranded(dir string, config *launch.Config) (verify.Finding, bool) {
 		f.Remedy = "Nothing to do if this member is to join anew. Otherwise: " + f.Remedy
 	}
 	return f, true
+}
+
+// dirWithoutMemberFolder returns the given folder if snap and wal lie right in it, and no config names another as etcd's.
+func (c *checker) dirWithoutMemberFolder() string {
+	m := c.member
+	configured, _ := c.options.Launch.DataDir() // Stranded deals with the error
+	isFlat := m.Form == datadir.Directory && filepath.Dir(m.SnapDir) == filepath.Clean(m.Root)
+	if !isFlat || m.Archived() || configured != "" || c.options.mayBeCopy {
+		return ""
+	}
+	return m.Root
 }
 
 func isMemberFolder(dir string) bool {

@@ -1,0 +1,114 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdmend/etcdmend/fixtures/damage"
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/verify"
+	"github.com/etcdmend/etcdmend/wal"
+)
+
+// These members have all their data. It is the way that etcd starts on them that does the harm.
+
+// requireMended requires that a repair exits 0, and so that etcd then serves the clients' last state.
+func (q inquest) requireMended(t *testing.T) {
+	t.Helper()
+	if a := q.repair(t); a.exit != exitFine {
+		t.Fatal(a.run)
+	}
+}
+
+func TestSegmentThatWasEmptiedAndWrittenOn(t *testing.T) {
+	t.Parallel()
+	const release = etcdtest.V36
+	c := etcdtest.Start(t, release, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Fill("/before/", 5, 10)
+	c.Stop()
+	d := damage.Open(t, m.Dir)
+	must(t, os.WriteFile(filepath.Join(filepath.Dir(d.Segments()[0]), wal.SegmentName(1, d.Last+1)), nil, 0o600))
+	m.Start(release, frequentSnapshots)
+	passSnapshots(m)
+	q := inquest{release: release, want: stopped(c).state.Data, dir: m.Dir}
+
+	q.requireHarm(t)
+	requireSays(t, mustExit(t, exitProblem, "verify", q.dir), string(verify.WALNoHeader), "was emptied")
+	requireSays(t, mustExit(t, exitProblem, "check", "--target", string(release), q.dir), "blocked: ")
+	for _, a := range []answer{q.repair(t), q.recover(t)} {
+		if !a.asksFor(proofUnproved) {
+			t.Errorf("the segment may have had writes, but got %s", a.run)
+		}
+	}
+	q.with("--accept-unproved").requireMended(t)
+}
+
+func TestLostSnapFileThatHidANewerVersion(t *testing.T) {
+	t.Parallel()
+	const release = etcdtest.V35
+	s := downgradedOnline(t, etcdtest.V36)
+	m := s.first()
+	m.Start(release)
+	etcdtest.Eventually(t, "the downgrade is over", func() bool { return m.Said("the cluster has been downgraded") })
+	m.Fill("/later/", 5, 10)
+	q := inquest{release: release, want: stopped(s.cluster).state.Data, dir: m.Dir}
+	mustExit(t, exitFine, "verify", q.dir)
+	d := damage.Open(t, q.dir)
+	d.FlipBit(damage.Place{File: d.NewestSnapFile(), Offset: 100})
+
+	q.requireHarm(t)
+	mustExit(t, exitProblem, "cluster", q.dir)
+	q.requireMended(t)
+	mustExit(t, exitFine, append(onlyError(t, q.dir, verify.SnapMissing).Command[1:], "--yes")...)
+	q.requireRight(t, answer{}, servedFrom(t, q.dir, release).Data)
+}
+
+func TestReplacedEntriesThatAStartBringsBack(t *testing.T) {
+	t.Parallel()
+	const release, snapshotCount = etcdtest.V36, 30
+	c := etcdtest.Start(t, release, 1)
+	m := c.Members[0]
+	m.Put("/config", "first")
+	c.Stop()
+	// A leader that is cut off logs writes which it cannot commit.
+	d := damage.Open(t, m.Dir)
+	put, err := proto.Marshal(&etcdserverpb.InternalRaftRequest{ID: 1, Put: &etcdserverpb.PutRequest{Key: []byte("/config"), Value: []byte("timed out")}})
+	must(t, err)
+	for i := range uint64(snapshotCount) {
+		d.AppendEntry(d.Term, d.Last+1+i, put)
+	}
+	m.Start(release, "--force-new-cluster", fmt.Sprintf("--snapshot-count=%d", snapshotCount))
+	m.Put("/config", "acknowledged")
+	q := inquest{release: release, want: m.State().Data, dir: m.Dir}
+	// The log must end at the snapshot: any later entry would replace those writes again.
+	for m.Status().RaftIndex <= snapshotCount {
+		m.Apply(etcdtest.FailingTxn(1))
+	}
+	etcdtest.Eventually(t, "the snapshot is saved", func() bool { return m.Said("saved snapshot") })
+	c.Stop()
+
+	q.requireHarm(t)
+	onlyError(t, q.dir, verify.WALStaleTail)
+	q.requireSeen(t)
+	q.requireMended(t)
+}
+
+func TestCheckOfAMemberFolderCopiedIntoTheDataDir(t *testing.T) {
+	t.Parallel()
+	const release = etcdtest.V36
+	s := noSnapshot(t, release)
+	q := inquest{release: release, want: s.state.Data, dir: filepath.Join(t.TempDir(), "etcd")}
+	must(t, etcdtest.CopyTo(filepath.Join(s.first().Dir, "member"), q.dir))
+
+	q.requireHarm(t)
+	requireSays(t, mustExit(t, exitProblem, "check", q.dir), "dir.elsewhere", "Move the snap and wal folders")
+	// The files are sound, and copies are what these commands are often given.
+	mustExit(t, exitFine, "downgrade", "--yes", "--target", "3.5", q.dir)
+	requireSays(t, mustExit(t, exitFine, "cluster", q.dir), "3.5 3.6")
+}
