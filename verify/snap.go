@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
@@ -97,26 +96,4 @@ func (c *checker) checkNewestSnap() {
 	}
 	f.Run(append([]string{"snapshot"}, c.Args()...)...)
 	c.warn(f)
-}
-
-// doubtFallback makes an error of a lost .snap file, if the release that last ran would then meet what that
-// snapshot hid from it. Package downgrade works out what such a start does, so [Exam.Damage] leaves the warning.
-func doubtFallback(m *datadir.Member, findings Findings) {
-	i := slices.IndexFunc(findings, func(f Finding) bool { return f.ID == SnapMissing })
-	rules, start := release.RulesFor(m.LastRelease()), m.Current()
-	if i < 0 || rules.Snapshot == release.LastRecord {
-		return
-	}
-	isTooNew := func(v release.Version) bool { return v.Series().After(rules.Series) }
-	mayStopReplay := func(e datadir.Event) bool {
-		changesMember := e.Kind == entries.ConfChange && e.Change != entries.AddMember
-		isRefusedV2 := e.Kind == entries.V2 && rules.V2 != release.V2Applied
-		return isTooNew(e.Version) || e.Kind == entries.DowngradeInfoSet || changesMember || isRefusedV2
-	}
-	mayRefuseSnap := start.Snap != nil && start.Snap.V2 != nil &&
-		(isTooNew(start.Snap.V2.Version) || (rules.RefusesV2Keys && start.Snap.V2.HasCustomContent(rules.ToleratesEmptyV2Auth)))
-	if f := &findings[i]; mayRefuseSnap || slices.ContainsFunc(m.EventsIn(start.Index, f.Index), mayStopReplay) {
-		f.Severity, f.Effect = Error, RunsWrong
-		f.Message += " It then meets a version, a change of members or v2 data that it may die on."
-	}
 }
