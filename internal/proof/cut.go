@@ -63,10 +63,21 @@ func readCuts(m *datadir.Member) (cuts []cut, err error) {
 		if err != nil {
 			return nil, err
 		}
-		c.wasAlone = m.SoleVoter() && log.HighestState.Vote == m.Log.MemberID && !hadOthers
+		c.wasAlone = mayHaveBeenAlone(m, c.first-1) && log.HighestState.Vote == m.Log.MemberID && !hadOthers
 		cuts = append(cuts, c)
 	}
 	return cuts, nil
+}
+
+// mayHaveBeenAlone reports whether every other voter may have joined after an entry.
+func mayHaveBeenAlone(m *datadir.Member, index uint64) bool {
+	voters := slices.DeleteFunc(slices.Clone(m.ClusterAt(m.Committed()).ConfState.Voters), func(id snapdb.ID) bool {
+		joins := func(e datadir.Event) bool {
+			return e.Member.ID == id && e.Term > 1 && (e.Change == entries.AddMember || e.Change == entries.PromoteMember)
+		}
+		return slices.ContainsFunc(m.EventsIn(index, WholeLog), joins)
+	})
+	return slices.Equal(voters, []snapdb.ID{m.ID()})
 }
 
 func (c *cut) addDamagedEntry() {
@@ -186,11 +197,11 @@ func (c *checker) checkCut(cut cut) error {
 
 // checkEmptied finds the cut that leaves no file: etcd takes zeros at the start of its last segment for the end of the log.
 func (c *checker) checkEmptied() {
-	if !c.Member.SoleVoter() {
+	if c.Member.Log == nil {
 		return
 	}
 	for _, f := range c.Member.Log.Faults {
-		if isAfterMoment := c.Past && c.DB.ConsistentIndex <= f.Before; f.Emptied && !isAfterMoment {
+		if isAfterMoment := c.Past && c.DB.ConsistentIndex <= f.Before; f.Emptied && !isAfterMoment && mayHaveBeenAlone(c.Member, f.Before) {
 			c.Add(Loss{Kind: SegmentEmptied, Index: f.Before, File: c.Member.SegmentPath(f.Position)})
 		}
 	}
