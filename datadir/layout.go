@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
@@ -65,10 +66,14 @@ func (l *Layout) Enclosing() string {
 	}
 	snapDir := parent(l.DB)
 	hasWAL := isDir(filepath.Join(parent(snapDir), "wal")) || l.GivenWALDir != ""
-	if realBase(snapDir) == "snap" && hasWAL {
-		return rootOf(parent(snapDir))
+	if realBase(snapDir) != "snap" || !hasWAL {
+		return ""
 	}
-	return ""
+	root := rootOf(parent(snapDir))
+	if typed := filepath.Dir(filepath.Dir(l.DB)); disk.SameFile(typed, root) { // which may be a symlink named member
+		return typed
+	}
+	return root
 }
 
 // Archived reports whether the files were unpacked from an archive.

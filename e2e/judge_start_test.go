@@ -32,8 +32,7 @@ func TestSegmentThatWasEmptiedAndWrittenOn(t *testing.T) {
 	m := c.Members[0]
 	m.Fill("/before/", 5, 10)
 	c.Stop()
-	d := damage.Open(t, m.Dir)
-	must(t, os.WriteFile(filepath.Join(filepath.Dir(d.Segments()[0]), wal.SegmentName(1, d.Last+1)), nil, 0o600))
+	addEmptySegment(t, m.Dir)
 	m.Start(release, frequentSnapshots)
 	passSnapshots(m)
 	q := inquest{release: release, want: stopped(c).state.Data, dir: m.Dir}
@@ -47,6 +46,44 @@ func TestSegmentThatWasEmptiedAndWrittenOn(t *testing.T) {
 		}
 	}
 	q.with("--accept-unproved").requireMended(t)
+}
+
+func TestLaterVoterDoesNotMakeUpForAnEmptiedSegment(t *testing.T) {
+	t.Parallel()
+	const release = etcdtest.V36
+	c := etcdtest.Start(t, release, 1)
+	m := c.Members[0]
+	c.Stop()
+	addEmptySegment(t, m.Dir)
+	m.Start(release)
+	c.Join(release)
+	c.Stop()
+
+	mustRefuseRepair(t, m.Dir, "was emptied")
+}
+
+// addEmptySegment stands for one that held a few writes which the db had yet to commit.
+func addEmptySegment(t *testing.T, dir string) {
+	d := damage.Open(t, dir)
+	must(t, os.WriteFile(filepath.Join(filepath.Dir(d.Segments()[0]), wal.SegmentName(1, d.Last+1)), nil, 0o600))
+}
+
+func TestLostSnapFileThatHeldARemoval(t *testing.T) {
+	t.Parallel()
+	const release = etcdtest.V36
+	c := etcdtest.Start(t, release, 2, frequentSnapshots)
+	m := c.Members[0]
+	passSnapshots(m)
+	dead := fmt.Sprintf("%x", c.Members[1].Status().Header.GetMemberId())
+	q := inquest{release: release, want: stopped(c).state.Data, dir: m.Dir}
+	mustExit(t, exitFine, "member", "remove", "--yes", dead, q.dir)
+	mustExit(t, exitFine, "verify", q.dir)
+	d := damage.Open(t, q.dir)
+	d.FlipBit(damage.Place{File: d.NewestSnapFile(), Offset: 100})
+
+	q.requireSeen(t)
+	mustExit(t, exitProblem, "cluster", q.dir)
+	q.requireMended(t)
 }
 
 func TestLostSnapFileThatHidANewerVersion(t *testing.T) {
@@ -111,4 +148,10 @@ func TestCheckOfAMemberFolderCopiedIntoTheDataDir(t *testing.T) {
 	// The files are sound, and copies are what these commands are often given.
 	mustExit(t, exitFine, "downgrade", "--yes", "--target", "3.5", q.dir)
 	requireSays(t, mustExit(t, exitFine, "cluster", q.dir), "3.5 3.6")
+
+	linked := filepath.Join(t.TempDir(), "member")
+	must(t, os.Symlink(q.dir, linked))
+	for _, part := range []string{"..", ".", "wal", "snap/db"} {
+		mustExit(t, exitFine, "check", filepath.Join(linked, part))
+	}
 }
