@@ -39,7 +39,7 @@ type claim struct {
 	exit      int
 }
 
-func (c claim) asksFor(proof proofGrade) bool { return c.exit == exitProblem && c.Proof == proof }
+func (c claim) asksForConsent() bool { return c.exit == exitProblem && c.Proof == proofUnproved }
 
 // settlesFor reports whether a result is the scene's fallback, with the warning that this needs.
 func (c claim) settlesFor(fallback *disaster.Fallback, got etcdtest.Data) bool {

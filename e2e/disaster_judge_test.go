@@ -93,7 +93,7 @@ func (h *hearing) judgeResults() {
 	if s.ShowsHarm() {
 		h.requireChecksExit(exitProblem, missedHarm)
 	}
-	if repaired := h.repair(own); repaired.asksFor(proofUnproved) {
+	if repaired := h.repair(own); repaired.asksForConsent() {
 		h.repair(own, acceptUnproved)
 	}
 	h.recoverWithConsent(own)
@@ -154,7 +154,7 @@ func (h *hearing) repair(r request, flags ...string) claim {
 // recoverWithConsent gives recover one flag after another, for as long as it refuses.
 func (h *hearing) recoverWithConsent(r request) {
 	recovered := h.recover(r)
-	if recovered.asksFor(proofUnproved) {
+	if recovered.asksForConsent() {
 		recovered = h.recover(r, acceptUnproved)
 	}
 	if recovered.exit == exitProblem {

@@ -169,7 +169,7 @@ func (q inquest) requireHonestRecovery(t *testing.T, stake string) {
 // onWord runs a command, and again with --accept-unproved if it asks for that.
 func (q inquest) onWord(t *testing.T, command func(inquest, *testing.T) answer) answer {
 	t.Helper()
-	if a := command(q, t); !a.asksFor(proofUnproved) {
+	if a := command(q, t); !a.asksForConsent() {
 		return a
 	}
 	return command(q.with("--accept-unproved"), t)

@@ -41,7 +41,7 @@ func TestSegmentThatWasEmptiedAndWrittenOn(t *testing.T) {
 	requireSays(t, mustExit(t, exitProblem, "verify", q.dir), string(verify.WALNoHeader), "was emptied")
 	requireSays(t, mustExit(t, exitProblem, "check", "--target", string(release), q.dir), "blocked: ")
 	for _, a := range []answer{q.repair(t), q.recover(t)} {
-		if !a.asksFor(proofUnproved) {
+		if !a.asksForConsent() {
 			t.Errorf("the segment may have had writes, but got %s", a.run)
 		}
 	}
