@@ -280,7 +280,10 @@ func TestMetadataRecordWithAnotherType(t *testing.T) {
 	d := damage.Open(t, m.Dir)
 	d.Overwrite(d.Records()[1].Plus(typeAt), []byte{snapshotType})
 	requireSays(t, mustExit(t, exitProblem, "check", m.Dir), says)
-	requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, repairArgs(m.Dir)...), "etcdmend recover")
+	mustRepair(t, etcdtest.Copy(t, m.Dir), showsFlip)
+	mended, journal := etcdtest.Copy(t, m.Dir), "--journal-dir="+t.TempDir()
+	mustExit(t, exitFine, repairArgs(mended, journal)...)
+	requireContents(t, mended, memberContents(t, m.Dir), mustExit(t, exitFine, "undo", "--yes", journal, mended))
 	m.Launch(etcdtest.V36)
 	if fate := m.Await(etcdtest.Patience); fate == etcdtest.Serves || !m.Said(says) {
 		t.Errorf("etcd %s", fate)

@@ -67,7 +67,7 @@ type Change struct {
 	// Each round of an election is an entry of its own.
 	Election *job.Election `json:"election,omitempty"`
 	Round    job.Round     `json:"round,omitempty"`
-	// With a Replacement the IDs above are the old ones, or 0. DataDir finds the entry while there is no WAL.
+	// With a Replacement the IDs above are the old ones, or 0. DataDir finds the entry where the WAL has, or had, no ID.
 	Replacement *job.Replacement `json:"replacement,omitempty"`
 	DataDir     string           `json:"data_dir,omitempty"`
 
@@ -174,11 +174,17 @@ func openJournal(m *datadir.Member, givenDir string) (*journal, error) {
 			j.exports = append(j.exports, path)
 		}
 		parts := entryName.FindStringSubmatch(folder.Name())
-		if parts == nil || !folder.IsDir() || !slices.Contains(ids, parts[2]) {
+		if parts == nil || !folder.IsDir() {
 			continue
 		}
 		number, _ := strconv.Atoi(parts[3]) // it is all digits
-		j.next = max(j.next, number+1)
+		isOwn := slices.Contains(ids, parts[2])
+		if isOwn || j.member == 0 { // without its ID, any entry may be this member's
+			j.next = max(j.next, number+1)
+		}
+		if !isOwn {
+			continue
+		}
 		switch change, err := readChange(path); {
 		case errors.Is(err, fs.ErrNotExist):
 			j.leftovers = append(j.leftovers, path)
@@ -194,12 +200,13 @@ func openJournal(m *datadir.Member, givenDir string) (*journal, error) {
 }
 
 // lineage returns the member's ID, and each that a replacement gave its data dir or took from it.
+// A repair of the WAL's header, which has the ID, is filed under 0.
 func (j *journal) lineage(m *datadir.Member, folders []fs.DirEntry, isOwnFolder bool) ([]string, error) {
 	ids := []string{m.ID().String()}
 	root, err := filepath.Abs(m.Root)
 	for _, folder := range folders {
 		parts := entryName.FindStringSubmatch(folder.Name())
-		if parts == nil || parts[1] == "" {
+		if parts == nil || (parts[1] == "" && parts[2] != snapdb.ID(0).String()) {
 			continue
 		}
 		c, readErr := readChange(filepath.Join(j.dir, folder.Name()))

@@ -68,6 +68,11 @@ func (d *memberDir) prepare(plan *job.Plan, round job.Round, unchanged []snapdb.
 	if snap := d.Start(d.LastRelease()).Snap; snap != nil && release.RulesFor(d.LastRelease()).Snapshot != release.LastRecord {
 		c.OldSnap = filepath.Base(snap.Path)
 	}
+	if c.MemberID == 0 {
+		if c.DataDir, err = filepath.Abs(d.Root); err != nil {
+			return nil, err
+		}
+	}
 	if plan.Election != nil {
 		c.Format, c.Election, c.Round = electionFormat, plan.Election, round
 	}

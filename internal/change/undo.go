@@ -1,6 +1,7 @@
 package change
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -33,7 +34,10 @@ func (d *memberDir) planUndo(changes ...*Change) (*journalPlan, error) {
 	if c.State == overtaken {
 		how = "it ran while the change was unfinished"
 	}
-	if how != "" || (c.ClusterID != d.ClusterID() && c.Replacement == nil) {
+	if isOtherCluster := c.ClusterID != 0 && c.ClusterID != d.ClusterID() && c.Replacement == nil; isOtherCluster {
+		how = cmp.Or(how, "the files are now of another cluster")
+	}
+	if how != "" {
 		var instead string
 		if strings.HasPrefix(c.Command, "downgrade") {
 			instead = ". To go back to a newer release, just start it"
