@@ -70,8 +70,12 @@ type ReleaseVerdict struct {
 // StartVerdict has the values of package downgrade's Verdict.
 type StartVerdict string
 
-// Starts is the verdict for a release that starts and runs right.
-const Starts StartVerdict = "ok"
+const (
+	// Starts is the verdict for a release that starts and runs right.
+	Starts StartVerdict = "ok"
+	// fails is that for one that dies or hangs.
+	fails StartVerdict = "blocked"
+)
 
 // Term is the entries of one term.
 type Term struct {

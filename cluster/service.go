@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
@@ -41,6 +42,9 @@ func (j *judge) checkServes(v *View) {
 	if i := slices.IndexFunc(v.Damage, func(f verify.Finding) bool { return f.ID != verify.DBAlarm }); i >= 0 {
 		j.lower(Degraded)
 		j.add(verify.Warning, NotServing, "Run `etcdmend verify` on it.", "%s has a fault (%s): %s", v.label(), v.Damage[i].ID, v.Damage[i].Message)
+	} else if v.stopsItsRelease() {
+		j.lower(Degraded)
+		j.add(verify.Warning, NotServing, "Run `etcdmend check` on it.", "%s last ran etcd %s, which will not start on its files.", v.label(), v.LastRelease)
 	}
 	switch {
 	case v.Running:
@@ -54,6 +58,17 @@ func (j *judge) checkServes(v *View) {
 	if slices.ContainsFunc(v.Pending, func(c Change) bool { return c.Kind == entries.ConfChange && c.Index > j.committed() }) {
 		j.lower(Unproved)
 	}
+}
+
+// stopsItsRelease reports whether a restart would fail. In a downgrade, it is the older release that starts next.
+func (v *View) stopsItsRelease() bool {
+	if next, _ := v.VerdictFor(release.Newest(v.Downgrade.Target)); v.Downgrade.Enabled && next.Verdict == Starts {
+		return false
+	}
+	return slices.ContainsFunc(release.Known(), func(newest release.Version) bool {
+		last, _ := v.VerdictFor(newest)
+		return newest.Short() == v.LastRelease && last.Verdict == fails
+	})
 }
 
 func (j *judge) committed() (index uint64) {
