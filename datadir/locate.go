@@ -281,6 +281,9 @@ func beginsAsSegment(path string) bool {
 func eachFile(dir string, visit func(name, path string)) error {
 	files, err := os.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
+		if target, linkErr := os.Readlink(dir); linkErr == nil { // etcd makes a missing folder, but dies on this
+			return fmt.Errorf("%s is a symlink to %s, which is missing; mount that volume, or make the folder", dir, target)
+		}
 		return nil
 	}
 	for _, file := range files {
