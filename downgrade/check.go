@@ -239,7 +239,7 @@ func (c *checker) otherPatches(newest release.Version, verdict Verdict) ([]Patch
 // can, so then the files are judged for a release that reads none.
 func (c *checker) damage() (verify.Findings, error) {
 	findings, err := c.exam.Damage(c.member.LastRelease())
-	if err == nil && findings.Has(verify.WALStartMissing) {
+	if err == nil && findings.Errors().Has(verify.WALStartMissing, verify.SnapMissing) {
 		findings, err = c.exam.Damage(release.Newest(release.V(7, 0)))
 	}
 	return slices.DeleteFunc(findings, func(f verify.Finding) bool { return f.ID == verify.DirWrongOwner }), err

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -153,5 +154,57 @@ func TestCheckOfAMemberFolderCopiedIntoTheDataDir(t *testing.T) {
 	must(t, os.Symlink(q.dir, linked))
 	for _, part := range []string{"..", ".", "wal", "snap/db"} {
 		mustExit(t, exitFine, "check", filepath.Join(linked, part))
+	}
+}
+
+func TestLostSnapFileOfARestore(t *testing.T) {
+	t.Parallel()
+	const release = etcdtest.V36
+	old, m := startPopulated(t, release, 1)
+	backup := filepath.Join(t.TempDir(), "backup.db")
+	m.SaveBackup(backup)
+	old.Stop()
+	c := restore(t, release, backup)
+	c.Start(release)
+	c.AwaitVersion(release.Minor())
+	q := inquest{release: release, want: stopped(c).state.Data, dir: c.Members[0].Dir}
+	removeAll(t, c.Members[0], "snap/*.snap")
+	newMemberLacks := func(c *etcdtest.Cluster) string {
+		c.Start(release)
+		defer c.Kill()
+		joined := c.Join(release)
+		joined.CatchUp()
+		return q.differences(joined.State().Data)
+	}
+
+	if newMemberLacks(c.Clone(t)) == "" {
+		t.Fatal("the damage does no harm: a new member gets everything")
+	}
+	q.requireSeen(t)
+	downgraded := etcdtest.Copy(t, q.dir)
+	mustExit(t, exitFine, "downgrade", "--yes", "--target", release.Minor(), downgraded)
+	mustExit(t, exitFine, "verify", downgraded)
+	mustExit(t, exitFine, append(onlyError(t, q.dir, verify.SnapMissing).Command[1:], "--yes")...)
+	if differences := newMemberLacks(c); differences != "" {
+		t.Fatal(differences)
+	}
+}
+
+func TestClusterOfAMemberThatItsOwnReleaseRefuses(t *testing.T) {
+	t.Parallel()
+	refused := downgradeFlagOnly(t, etcdtest.V35).first().Dir
+	inquest{release: etcdtest.V35, dir: refused}.requireHarm(t)
+	requireSays(t, mustExit(t, exitProblem, "cluster", refused), "degraded", "last ran etcd 3.5, which will not start")
+	mustExit(t, exitFine, "cluster", downgradedOnline(t, etcdtest.V36).first().Dir)
+}
+
+func TestSnapFolderOnAVolumeThatIsNotMounted(t *testing.T) {
+	t.Parallel()
+	d := damage.Copy(t, "3.6")
+	snapDir := filepath.Dir(d.DB)
+	d.Remove(snapDir)
+	must(t, os.Symlink(filepath.Join(t.TempDir(), "unmounted"), snapDir))
+	if r := run("check", d.Path); r.exit == exitFine || !strings.Contains(r.stderr, "mount that volume") {
+		t.Fatal(r)
 	}
 }

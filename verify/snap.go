@@ -80,7 +80,7 @@ func (c *checker) hasRecord(file *datadir.SnapFile) bool {
 	})
 }
 
-// checkNewestSnap warns of a lost .snap file that this release can do without.
+// checkNewestSnap finds a lost .snap file that this release can start without.
 func (c *checker) checkNewestSnap() {
 	wanted, file := c.newestRecord(), c.RecordedSnap()
 	hasFile := file != nil && file.Index >= wanted.Index
@@ -95,5 +95,10 @@ func (c *checker) checkNewestSnap() {
 		f.Message += fmt.Sprintf("etcd falls back to index %d, and replays the log from there.", c.start.Index)
 	}
 	f.Run(append([]string{"snapshot"}, c.Args()...)...)
+	if c.rules.Snapshot != release.LastRecord && c.start.Index < c.RestoredAt() {
+		f.Message += " That log lacks the restored data, and a member that joins would be sent nothing else."
+		c.fail(RunsWrong, f)
+		return
+	}
 	c.warn(f)
 }

@@ -46,9 +46,11 @@ func (e *Exam) Report() (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	doubtFallback(m, findings)
 	verdict := e.judged[m.Current().Backend]
 	findings = slices.Concat(findings, verdict.ofVersions, verdict.ofMembers, viewsOfMembership(m))
+	if len(findings.Errors()) == 0 {
+		doubtFallback(m, findings)
+	}
 	report := &Report{Verdict: OK, Release: version.Short(), Deep: verdict.counts}
 	if err := m.Context().Err(); err != nil {
 		return nil, err
