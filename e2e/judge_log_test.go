@@ -282,8 +282,9 @@ func TestMetadataRecordWithAnotherType(t *testing.T) {
 	requireSays(t, mustExit(t, exitProblem, "check", m.Dir), says)
 	mustRepair(t, etcdtest.Copy(t, m.Dir), showsFlip)
 	mended, journal := etcdtest.Copy(t, m.Dir), "--journal-dir="+t.TempDir()
+	damaged := memberContents(t, mended)
 	mustExit(t, exitFine, repairArgs(mended, journal)...)
-	requireContents(t, mended, memberContents(t, m.Dir), mustExit(t, exitFine, "undo", "--yes", journal, mended))
+	requireContents(t, mended, damaged, mustExit(t, exitFine, "undo", "--yes", journal, mended))
 	m.Launch(etcdtest.V36)
 	if fate := m.Await(etcdtest.Patience); fate == etcdtest.Serves || !m.Said(says) {
 		t.Errorf("etcd %s", fate)
