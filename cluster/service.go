@@ -44,7 +44,7 @@ func (j *judge) checkServes(v *View) {
 		j.add(verify.Warning, NotServing, "Run `etcdmend verify` on it.", "%s has a fault (%s): %s", v.label(), v.Damage[i].ID, v.Damage[i].Message)
 	} else if v.stopsItsRelease() {
 		j.lower(Degraded)
-		j.add(verify.Warning, NotServing, "Run `etcdmend check` on it.", "%s last ran etcd %s, which will not start on its files.", v.label(), v.LastRelease)
+		j.add(verify.Warning, NotServing, "Run `etcdmend check` on it, with its --config.", "%s last ran etcd %s, which will not start on its files with default flags.", v.label(), v.LastRelease)
 	}
 	switch {
 	case v.Running:

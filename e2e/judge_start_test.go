@@ -160,24 +160,14 @@ func TestCheckOfAMemberFolderCopiedIntoTheDataDir(t *testing.T) {
 func TestLostSnapFileOfARestore(t *testing.T) {
 	t.Parallel()
 	const release = etcdtest.V36
-	old, m := startPopulated(t, release, 1)
-	backup := filepath.Join(t.TempDir(), "backup.db")
-	m.SaveBackup(backup)
-	old.Stop()
+	backup, _ := populatedBackup(t, release)
 	c := restore(t, release, backup)
 	c.Start(release)
 	c.AwaitVersion(release.Minor())
 	q := inquest{release: release, want: stopped(c).state.Data, dir: c.Members[0].Dir}
 	removeAll(t, c.Members[0], "snap/*.snap")
-	newMemberLacks := func(c *etcdtest.Cluster) string {
-		c.Start(release)
-		defer c.Kill()
-		joined := c.Join(release)
-		joined.CatchUp()
-		return q.differences(joined.State().Data)
-	}
 
-	if newMemberLacks(c.Clone(t)) == "" {
+	if q.newMemberLacks(c.Clone(t)) == "" {
 		t.Fatal("the damage does no harm: a new member gets everything")
 	}
 	q.requireSeen(t)
@@ -185,7 +175,7 @@ func TestLostSnapFileOfARestore(t *testing.T) {
 	mustExit(t, exitFine, "downgrade", "--yes", "--target", release.Minor(), downgraded)
 	mustExit(t, exitFine, "verify", downgraded)
 	mustExit(t, exitFine, append(onlyError(t, q.dir, verify.SnapMissing).Command[1:], "--yes")...)
-	if differences := newMemberLacks(c); differences != "" {
+	if differences := q.newMemberLacks(c); differences != "" {
 		t.Fatal(differences)
 	}
 }
@@ -207,4 +197,44 @@ func TestSnapFolderOnAVolumeThatIsNotMounted(t *testing.T) {
 	if r := run("check", d.Path); r.exit == exitFine || !strings.Contains(r.stderr, "mount that volume") {
 		t.Fatal(r)
 	}
+}
+
+func TestLostRecordOfARestoresSnapshot(t *testing.T) {
+	t.Parallel()
+	for release, lostRecords := range map[etcdtest.Release]int{etcdtest.V36: 2, etcdtest.V37: 1} {
+		t.Run(string(release), func(t *testing.T) {
+			t.Parallel()
+			backup, want := populatedBackup(t, release)
+			c := restore(t, release, backup)
+			d := damage.Open(t, c.Members[0].Dir)
+			records := d.Records()
+			for _, record := range records[len(records)-lostRecords:] {
+				d.Zero(record.Place, int(record.Size))
+			}
+			q := inquest{release: release, want: want, dir: d.Path}
+
+			q.requireSeen(t)
+			mustRepair(t, q.dir, showsSnapFile)
+			if differences := q.newMemberLacks(c); differences != "" {
+				t.Fatal(differences)
+			}
+		})
+	}
+}
+
+func populatedBackup(t *testing.T, release etcdtest.Release) (string, etcdtest.Data) {
+	c, m := startPopulated(t, release, 1)
+	backup := filepath.Join(t.TempDir(), "backup.db")
+	m.SaveBackup(backup)
+	return backup, stopped(c).state.Data
+}
+
+// newMemberLacks starts a cluster, adds a member, and compares what that one serves.
+func (q inquest) newMemberLacks(c *etcdtest.Cluster) string {
+	c.Start(q.release)
+	defer c.Kill()
+	c.AwaitVersion(q.release.Minor())
+	joined := c.Join(q.release)
+	joined.CatchUp()
+	return q.differences(joined.State().Data)
 }

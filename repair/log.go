@@ -57,7 +57,8 @@ func (r *repairer) snapshotPast() error {
 	}
 	needed := func(f verify.Finding) bool {
 		isLogDamage := f.Severity == verify.Error && strings.HasPrefix(string(f.ID), "wal.") && !verify.ConcernsReplay(f)
-		return f.ID == verify.SnapMissing || f.ID == verify.MembersDiffer || isLogDamage
+		lacksRecord := f.Severity == verify.Error && f.ID == verify.SnapOrphan
+		return f.ID == verify.SnapMissing || lacksRecord || f.ID == verify.MembersDiffer || isLogDamage
 	}
 	if !slices.ContainsFunc(r.findings, needed) || slices.ContainsFunc(r.findings.Errors(), concernsDB) {
 		return nil

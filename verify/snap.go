@@ -56,10 +56,20 @@ func (c *checker) checkSnapFiles() {
 		case c.Log != nil && file.Index > c.start.Index && !c.hasRecord(file):
 			f.ID, f.Index = SnapOrphan, file.Index
 			f.Message = fmt.Sprintf("The log has no committed record of the snapshot at index %d, as after a crash. etcd ignores it.", file.Index)
+			if c.Form == datadir.Directory && c.passesRestoreBy() {
+				f.Message += lacksRestoredData
+				c.fail(RunsWrong, f)
+				continue
+			}
 			c.note(f)
 		}
 	}
 }
+
+const lacksRestoredData = " The log lacks the restored data, and a member that joins would be sent nothing else."
+
+// passesRestoreBy reports whether etcd starts from before a restore's snapshot, which alone makes a leader send its db.
+func (c *checker) passesRestoreBy() bool { return c.start.Index < c.RestoredAt() }
 
 // effectOfForeign is that of a start with the members of another history.
 func effectOfForeign(file *datadir.SnapFile, self snapdb.ID) Effect {
@@ -95,8 +105,8 @@ func (c *checker) checkNewestSnap() {
 		f.Message += fmt.Sprintf("etcd falls back to index %d, and replays the log from there.", c.start.Index)
 	}
 	f.Run(append([]string{"snapshot"}, c.Args()...)...)
-	if c.rules.Snapshot != release.LastRecord && c.start.Index < c.RestoredAt() {
-		f.Message += " That log lacks the restored data, and a member that joins would be sent nothing else."
+	if c.passesRestoreBy() {
+		f.Message += lacksRestoredData
 		c.fail(RunsWrong, f)
 		return
 	}
