@@ -125,7 +125,7 @@ func readBackBackup(path string, target version.Target, revision int64) error {
 		return err
 	}
 	defer m.Close()
-	report, err := CheckContext(context.Background(), m, version.Target{Version: target.Version}, CheckOptions{mayBeCopy: true})
+	report, err := CheckContext(context.Background(), m, version.Target{Version: target.Version}, CheckOptions{})
 	if err == nil && (report.Verdict != OK || m.Backend.Revision != revision) {
 		err = refusal.New(refusal.ReadBackFailed, "%s did not read back as planned; do not use it", path)
 	}

@@ -69,6 +69,11 @@ func addEmptySegment(t *testing.T, dir string) {
 	must(t, os.WriteFile(filepath.Join(filepath.Dir(d.Segments()[0]), wal.SegmentName(1, d.Last+1)), nil, 0o600))
 }
 
+func damageNewestSnapFile(t *testing.T, dir string) {
+	d := damage.Open(t, dir)
+	d.FlipBit(damage.Place{File: d.NewestSnapFile(), Offset: 100})
+}
+
 func TestLostSnapFileThatHeldARemoval(t *testing.T) {
 	t.Parallel()
 	const release = etcdtest.V36
@@ -79,8 +84,7 @@ func TestLostSnapFileThatHeldARemoval(t *testing.T) {
 	q := inquest{release: release, want: stopped(c).state.Data, dir: m.Dir}
 	mustExit(t, exitFine, "member", "remove", "--yes", dead, q.dir)
 	mustExit(t, exitFine, "verify", q.dir)
-	d := damage.Open(t, q.dir)
-	d.FlipBit(damage.Place{File: d.NewestSnapFile(), Offset: 100})
+	damageNewestSnapFile(t, q.dir)
 
 	q.requireSeen(t)
 	mustExit(t, exitProblem, "cluster", q.dir)
@@ -97,8 +101,7 @@ func TestLostSnapFileThatHidANewerVersion(t *testing.T) {
 	m.Fill("/later/", 5, 10)
 	q := inquest{release: release, want: stopped(s.cluster).state.Data, dir: m.Dir}
 	mustExit(t, exitFine, "verify", q.dir)
-	d := damage.Open(t, q.dir)
-	d.FlipBit(damage.Place{File: d.NewestSnapFile(), Offset: 100})
+	damageNewestSnapFile(t, q.dir)
 
 	q.requireHarm(t)
 	mustExit(t, exitProblem, "cluster", q.dir)
@@ -160,7 +163,7 @@ func TestCheckOfAMemberFolderCopiedIntoTheDataDir(t *testing.T) {
 func TestLostSnapFileOfARestore(t *testing.T) {
 	t.Parallel()
 	const release = etcdtest.V36
-	backup, _ := populatedBackup(t, release)
+	backup, _ := backUp(t, release)
 	c := restore(t, release, backup)
 	c.Start(release)
 	c.AwaitVersion(release.Minor())
@@ -204,7 +207,7 @@ func TestLostRecordOfARestoresSnapshot(t *testing.T) {
 	for release, lostRecords := range map[etcdtest.Release]int{etcdtest.V36: 2, etcdtest.V37: 1} {
 		t.Run(string(release), func(t *testing.T) {
 			t.Parallel()
-			backup, want := populatedBackup(t, release)
+			backup, want := backUp(t, release)
 			c := restore(t, release, backup)
 			d := damage.Open(t, c.Members[0].Dir)
 			records := d.Records()
@@ -220,13 +223,6 @@ func TestLostRecordOfARestoresSnapshot(t *testing.T) {
 			}
 		})
 	}
-}
-
-func populatedBackup(t *testing.T, release etcdtest.Release) (string, etcdtest.Data) {
-	c, m := startPopulated(t, release, 1)
-	backup := filepath.Join(t.TempDir(), "backup.db")
-	m.SaveBackup(backup)
-	return backup, stopped(c).state.Data
 }
 
 // newMemberLacks starts a cluster, adds a member, and compares what that one serves.

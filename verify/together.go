@@ -83,7 +83,7 @@ func (c *checker) checkFirstCommit() {
 	c.warn(f)
 }
 
-// checkHeader is for damage that leaves etcd without its ID. No CRC covers a record's type, so there may be no other sign of it.
+// checkHeader is for damage that leaves etcd without its ID. A log that ends before that record shows no other sign of it.
 func (c *checker) checkHeader() {
 	i := slices.IndexFunc(c.findings, func(f Finding) bool { return f.Severity == Error && strings.HasPrefix(string(f.ID), "wal.") })
 	switch {
