@@ -48,7 +48,7 @@ func (m *Member) Foreign() string {
 }
 
 // LogPredatesRestore reports a restore that made a new db and .snap file, and left the old WAL
-// in its folder. A restore's own WAL opens with the record of that file.
+// in its folder. A restore's own WAL opens with a vote and with the record of that file.
 func (m *Member) LogPredatesRestore() bool {
 	if m.Log == nil || m.Form != Directory || !m.Restored() {
 		return false
@@ -57,7 +57,8 @@ func (m *Member) LogPredatesRestore() bool {
 		return true
 	}
 	startIsWhole := m.Segments[0].Seq == 0 && m.Log.Reach(0) > m.RestoredAt() && !slices.ContainsFunc(m.Log.Faults, func(f wal.Fault) bool { return f.Before <= m.RestoredAt() })
-	return startIsWhole && !slices.ContainsFunc(m.Log.Snapshots, func(s wal.Snapshot) bool { return s.Index > 0 && s.Term == 1 })
+	hasRecord := slices.ContainsFunc(m.Log.Snapshots, func(s wal.Snapshot) bool { return s.Index > 0 && s.Term == 1 })
+	return startIsWhole && !hasRecord && !m.Log.BegunByRestore
 }
 
 // ranBeforeRestore is for a WAL that itself began with a restore, and so has the same first

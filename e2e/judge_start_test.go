@@ -204,15 +204,25 @@ func TestSnapFolderOnAVolumeThatIsNotMounted(t *testing.T) {
 
 func TestLostRecordOfARestoresSnapshot(t *testing.T) {
 	t.Parallel()
-	for release, lostRecords := range map[etcdtest.Release]int{etcdtest.V36: 2, etcdtest.V37: 1} {
-		t.Run(string(release), func(t *testing.T) {
+	for _, row := range []struct {
+		release     etcdtest.Release
+		lostRecords int
+		hasRunSince bool
+	}{{etcdtest.V36, 2, false}, {etcdtest.V37, 1, false}, {etcdtest.V35, 1, true}} {
+		t.Run(string(row.release), func(t *testing.T) {
 			t.Parallel()
+			release := row.release
 			backup, want := backUp(t, release)
 			c := restore(t, release, backup)
 			d := damage.Open(t, c.Members[0].Dir)
 			records := d.Records()
-			for _, record := range records[len(records)-lostRecords:] {
+			for _, record := range records[len(records)-row.lostRecords:] {
 				d.Zero(record.Place, int(record.Size))
+			}
+			if row.hasRunSince {
+				c.Start(release)
+				c.Members[0].Put("/since", "the restore")
+				want = stopped(c).state.Data
 			}
 			q := inquest{release: release, want: want, dir: d.Path}
 

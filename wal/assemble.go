@@ -115,6 +115,7 @@ func (a *assembler) setState(state HardState, at Position) {
 	a.State, a.StateAt = state, at
 	a.received = nil
 	a.HighestState = higher(a.HighestState, state)
+	a.BegunByRestore = a.BegunByRestore || (state.Term == 1 && state.Vote != 0)
 }
 
 // install voids what was not committed, if s is a leader's snapshot that the

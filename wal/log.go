@@ -19,6 +19,8 @@ type Log struct {
 	StateAt Position
 	// HighestState differs from State only in a damaged log.
 	HighestState HardState
+	// BegunByRestore is set if a HardState has a vote in term 1. That term has no election, and only a restore writes one.
+	BegunByRestore bool
 	// Snapshots are in the order written, with those not yet committed.
 	Snapshots []Snapshot
 	Faults    []Fault

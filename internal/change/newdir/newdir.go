@@ -151,7 +151,11 @@ func (o Order) segment(self snapdb.ID) (job.Step, error) {
 		}
 		log.Entry(wal.Entry{Index: uint64(i + 1), Term: o.Term, Type: wal.ConfChangeEntry, Data: added})
 	}
-	log.State(wal.HardState{Term: o.Term, Commit: o.Index})
+	state := wal.HardState{Term: o.Term, Commit: o.Index}
+	if o.IsFounding { // as etcdutl has it, and [wal.Log.BegunByRestore] reads it
+		state.Vote = uint64(o.Members[0].ID)
+	}
+	log.State(state)
 	log.Snapshot(wal.Snapshot{Index: o.Index, Term: o.Term, ConfState: confState})
 	step := change.PutBytes(change.WALFile(wal.SegmentName(0, 0)), fmt.Sprintf("a new log, from index %d", o.Index), content.Bytes())
 	step.Size = wal.SegmentSize
