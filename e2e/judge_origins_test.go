@@ -163,3 +163,23 @@ func TestBackupOfTheRestoreContradictsTheMember(t *testing.T) {
 		})
 	}
 }
+
+func TestBackupWithALaterIndexAndAnEarlierRevisionIsNotNewer(t *testing.T) {
+	t.Parallel()
+	const release = etcdtest.V35
+	old := etcdtest.Start(t, release, 1)
+	m := old.Members[0]
+	m.Fill("/old/", 60, 200)
+	backup := saveBackup(t, m)
+	old.Stop()
+	restoreInPlace(t, release, m, backup, old.Token())
+	old.Upgrade(release)
+	m.Grant(5)
+	m.Fill("/new/", 3, 200)
+	q := inquest{release: release, want: stopped(old).state.Data, dir: m.Dir}.from(backup).with("--accept-unproved")
+	removeAll(t, m, "wal/*")
+
+	if a := q.recover(t); a.exit != exitFine {
+		t.Fatal(a.run)
+	}
+}

@@ -156,6 +156,9 @@ func (e *Evidence) place(s *Source) {
 	m := e.Member
 	s.Index = s.Backend.ConsistentIndex
 	if m.Log == nil {
+		if !s.IsSpare && e.hasIndexOfOtherLog(s) {
+			s.Index, s.PredatesRestore = 0, true
+		}
 		return
 	}
 	isOfThisLog := s.sharesLog || (s.hasLoggedPut && e.OtherHistory(s.Backend) == "" && (s.endsInCommon || s.Index > m.Log.Last()))
@@ -167,10 +170,11 @@ func (e *Evidence) place(s *Source) {
 	s.IsPlaced = s.Index != 0 && s.Index <= m.Log.Last()
 }
 
-// hasIndexOfOtherLog reports a backup that lacks writes which this log makes before its index. Once the log is purged, only that shows a restore.
+// hasIndexOfOtherLog reports a backup that lacks writes which this log makes before its index. Once the log is purged or lost, only that shows a restore.
 func (e *Evidence) hasIndexOfOtherLog(s *Source) bool {
-	own := e.Own.Newest()
-	if s.Tree == nil || s.log != nil || own == nil || !s.sharesPast() || s.hasLoggedPut || e.hasForeignDB() {
+	own, theirs := e.Own.Newest(), s.Newest()
+	showsRevision := s.Tree != nil || (theirs != nil && theirs.IsMeta && theirs.ShowsRevision())
+	if !showsRevision || s.log != nil || own == nil || !s.sharesPast() || s.hasLoggedPut || e.hasForeignDB() {
 		return false
 	}
 	isBehindAtLaterIndex := own.ShowsRevision() && s.Backend.Revision < own.Revision-1 && s.Index >= own.ConsistentIndex
