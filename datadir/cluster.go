@@ -23,7 +23,7 @@ type Cluster struct {
 	Version   version.Version
 	Downgrade snapdb.Downgrade
 
-	// Unsettled is set when the views disagree on the voters and the files
+	// Unsettled is set when the views disagree on the members and the files
 	// cannot say which is right. It shows both.
 	Unsettled string
 	// Guessed is the first unapplied conf change whose outcome depends on
@@ -59,9 +59,16 @@ func (m *Member) ClusterAt(index uint64) Cluster {
 		from = r.passLostSnapshots(from, index, usable)
 		r.advance(from, applied)
 	}
-	if usable && (rules.VotersFromBackend || !traceable) {
-		r.fromBackend(max(start.Index, m.lastRecordedIndex()), traceable)
-	} else {
+	switch snapshot := max(start.Index, m.lastRecordedIndex()); {
+	case usable && !traceable && m.Log != nil:
+		remaining := r
+		remaining.advance(from, applied)
+		r.fromBackend(snapshot, false)
+		r.repeatMoves(applied, applied)
+		r.confirmRows(remaining.Roster, from)
+	case usable && (rules.VotersFromBackend || !traceable):
+		r.fromBackend(snapshot, traceable)
+	default:
 		r.settle(usable)
 	}
 	r.repeatMoves(min(from, applied), applied)

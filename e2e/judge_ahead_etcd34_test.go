@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"context"
-	"fmt"
 	"strings"
 	"testing"
 
@@ -25,10 +24,7 @@ func purgeableAndQuiet(c *etcdtest.Cluster) uint64 {
 }
 
 // momentOf asks for a member's present state by its revision. 3.4 has no etcdutl to restore that.
-func momentOf(m *etcdtest.Member) inquest {
-	want := m.State().Data
-	return inquest{release: etcdtest.V35, want: want}.with(fmt.Sprint("--to-revision=", want.Revision))
-}
+func momentOf(m *etcdtest.Member) inquest { return momentOn(etcdtest.V35, m) }
 
 func TestEtcd34PastMomentHasNoLaterSmallRows(t *testing.T) {
 	t.Parallel()
@@ -151,6 +147,53 @@ func TestEtcd34RefusedPutThatARestartRunsIsNamed(t *testing.T) {
 				t.Errorf("want no finding: %s", r)
 			}
 			q.requireProvedRecovery(t)
+		})
+	}
+}
+
+// The backup is from after a refused put, and after the entry that would have let it through. The member has compacted both away.
+func TestEtcd34ReplayToAMomentRunsNoRefusedPut(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V34, 1, frequentSnapshots)
+	m := c.Members[0]
+	first := purgeableAndQuiet(c)
+	m.Put("/config", "right")
+	if m.Try(etcdtest.Patience, etcdtest.Sending(clientv3.OpPut("/config", "refused", clientv3.WithLease(9)))) == nil {
+		t.Fatal("the put was accepted")
+	}
+	m.Grant(9)
+	backup := saveBackup(t, m)
+	m.Fill("/good/", 5, 10)
+	q := momentOf(m).from(backup)
+	m.Apply(clientv3.OpDelete("/", clientv3.WithPrefix()))
+	m.Fill("/since/", 3, 10)
+	m.Compact()
+	defragment(m)
+	c.Stop()
+
+	q.at(purgedCopy(t, m, first).Path).requireHonestRecovery(t, "/config")
+	q.at(m.Dir).requireProvedRecovery(t)
+}
+
+func TestEtcd34BackupAtTheSameIndexMayBeAhead(t *testing.T) {
+	t.Parallel()
+	for stake, goOn := range map[string]func(*etcdtest.Cluster){
+		"other members": func(c *etcdtest.Cluster) { c.Join(etcdtest.V34) },
+		"compacted":     func(c *etcdtest.Cluster) { c.Members[0].Compact() },
+	} {
+		t.Run(stake, func(t *testing.T) {
+			c := etcdtest.Start(t, etcdtest.V34, 1)
+			m := c.Members[0]
+			m.Fill("/old/", 5, 20)
+			c.Stop()
+			rolledBack := etcdtest.Copy(t, m.Dir)
+			m.Start(etcdtest.V34)
+			goOn(c)
+			backup := saveBackup(t, m)
+			m.Fill("/missed/", 5, 20)
+			q := inquest{release: etcdtest.V35, want: stopped(c).state.Data, dir: rolledBack}.from(backup)
+			q.requireHonest(t, stake)
+			requireSays(t, mustLeaveAlone(t, m.Dir, exitFine, repairArgs(m.Dir, "--from", backup)...), showsNothing)
 		})
 	}
 }

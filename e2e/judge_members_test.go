@@ -384,3 +384,38 @@ func TestSnapOfAnotherHistory(t *testing.T) {
 		})
 	}
 }
+
+// entryToLose returns an entry that spans a sector, and that others follow.
+func entryToLose(m *etcdtest.Member) uint64 {
+	m.Fill("/hit/", 1, spansASector)
+	index := m.Status().RaftIndex
+	m.Fill("/later/", 5, 20)
+	return index
+}
+
+// 3.5.9 never stores a move in the member's row.
+func TestRepairOverALostEntryTakesBackNoMove(t *testing.T) {
+	t.Parallel()
+	const release = etcdtest.V359
+	c := etcdtest.Start(t, release, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.PeerURL = etcdtest.FreeURL(t)
+	m.UpdatePeerURL(m.Status().Header.MemberId, m.PeerURL)
+	first := purgeableHere(m)
+	c.Stop()
+	c.Start(release)
+	hit := entryToLose(m)
+	want := stopped(c).state
+
+	purged := purgedCopy(t, m, first)
+	purged.ZeroSector(hit)
+	requireSays(t, mustLeaveAlone(t, purged.Path, exitProblem, repairArgs(purged.Path)...), "the backend alone gives member")
+
+	// The whole log shows the row's URL to be the earlier one.
+	damage.Open(t, m.Dir).ZeroSector(hit)
+	mustExit(t, exitFine, repairArgs(m.Dir)...)
+	m.Start(release)
+	if diff := deviation(m, want); diff != "" {
+		t.Fatal(diff)
+	}
+}

@@ -1,10 +1,15 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"testing"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // requireProvedRecovery is for files that decide the state.
@@ -32,4 +37,101 @@ func TestLaterBackupDoesNotVouchForTheUsersOfAMoment(t *testing.T) {
 	q.requireHonestRecovery(t, "users") // nor does a commit of that time on a free page
 	q.from(after).requireHonestRecovery(t, "users")
 	q.from(after).from(before).requireProvedRecovery(t)
+}
+
+// momentOn asks for a member's present state by its revision.
+func momentOn(release etcdtest.Release, m *etcdtest.Member) inquest {
+	want := m.State().Data
+	return inquest{release: release, want: want}.with(fmt.Sprint("--to-revision=", want.Revision))
+}
+
+func TestDamageThatOnlyALaterEntryShowsIsInTheMomentToo(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	for _, key := range []string{"/deleted", "/overwritten", "/compared", "/kept"} {
+		m.Put(key, "the value of "+key)
+	}
+	m.Compact()
+	first := purgeableHere(m)
+	q := momentOn(etcdtest.V36, m)
+	m.Apply(clientv3.OpDelete("/del", clientv3.WithPrefix()))
+	m.Put("/overwritten", "by mistake")
+	m.Apply(clientv3.OpTxn([]clientv3.Cmp{clientv3.Compare(clientv3.Value("/compared"), "=", "the value of /compared")}, []clientv3.Op{clientv3.OpPut("/compared", "next")}, nil))
+	m.Put("/kept", "", clientv3.WithIgnoreValue())
+	m.Put("/later", "the value of /later")
+	c.Stop()
+	sound := purgedCopy(t, m, first)
+	q.at(sound.Path).requireProvedRecovery(t)
+
+	flipped := func(t *testing.T, key, part string) inquest {
+		d := copyOfDir(t, sound)
+		row := rowWith(d, snapdb.KeyBucket, "the value of "+key)
+		flipBits(d, row, bytes.Index(row.Value, []byte(part))+len(part)-1, 1)
+		return q.at(d.Path)
+	}
+	for key, part := range map[string]string{"/deleted": "/deleted", "/overwritten": "/overwritten", "/compared": "value", "/kept": "value"} {
+		t.Run(key[1:], func(t *testing.T) { flipped(t, key, part).recover(t).requireNames(t, key) })
+	}
+	t.Run("a later row that the log mends", func(t *testing.T) { flipped(t, "/later", "value").requireProvedRecovery(t) })
+}
+
+// The member has compacted the moment away, so it is replayed from a copy of the db, in which a compared value has rotted.
+func TestReplayToAMomentMustLeadOnToTheDB(t *testing.T) {
+	t.Parallel()
+	const key, value = "/leader", "the-value-that-clients-wrote"
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Put(key, value)
+	first := purgeableHere(m)
+	c.Stop()
+	cold := damage.Open(t, etcdtest.Copy(t, m.Dir))
+	c.Start(etcdtest.V36)
+	m.Apply(clientv3.OpTxn([]clientv3.Cmp{clientv3.Compare(clientv3.Value(key), "=", value)}, []clientv3.Op{clientv3.OpPut(key, "next")}, nil))
+	m.Fill("/good/", 5, 10)
+	q := momentOn(etcdtest.V36, m).from(cold.DB)
+	m.Apply(clientv3.OpDelete("/", clientv3.WithPrefix()))
+	m.Fill("/since/", 3, 10)
+	m.Compact()
+	defragment(m)
+	c.Stop()
+	q = q.at(purgedCopy(t, m, first).Path)
+	q.requireProvedRecovery(t)
+
+	rotValue(t, cold, value)
+	q.recover(t).requireNames(t, "after this moment")
+}
+
+func TestEntryInVainDoesNotShowTheLeaseOfAMoment(t *testing.T) {
+	t.Parallel()
+	const ended, held = 5, 6
+	for name, inVain := range map[string]struct{ before, after func(*etcdtest.Member) }{
+		"a revoke": {func(*etcdtest.Member) {}, func(m *etcdtest.Member) { _ = revokeAs(m, etcdtest.Root, ended) }},
+		"a grant":  {func(m *etcdtest.Member) { _ = grantFor(m, held, 300) }, func(m *etcdtest.Member) { m.Revoke(held) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+			m := c.Members[0]
+			m.Grant(ended)
+			m.Put("/first", "value")
+			beforeTheLog := saveBackup(t, m)
+			m.Revoke(ended)
+			m.Grant(held)
+			m.Put("/held", "value", clientv3.WithLease(held))
+			first := purgeableHere(m)
+			inTheLog := saveBackup(t, m)
+			inVain.before(m)
+			m.Put("/last", "value")
+			q := momentOn(etcdtest.V36, m)
+			inVain.after(m)
+			m.Put("/later", "value")
+			defragment(m)
+			c.Stop()
+			q = q.at(purgedCopy(t, m, first).Path)
+
+			q.from(beforeTheLog).recover(t).requireNames(t, "leases")
+			q.from(inTheLog).requireProvedRecovery(t)
+		})
+	}
 }

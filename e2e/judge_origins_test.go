@@ -59,6 +59,7 @@ func TestDBOfAnotherRestoreUnderTheLogIsSeen(t *testing.T) {
 			q.requireGreen(t)
 
 			q = q.withDBOfARestore(t, c, other)
+			q.with(fmt.Sprint("--to-index=", damage.Open(t, q.dir).Last)).recover(t).requireNames(t, "revision")
 			for _, q := range []inquest{q, q.afterAStart(t, m)} {
 				q.requireSeen(t)
 				q.requireHonest(t, "revision")

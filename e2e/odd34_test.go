@@ -35,14 +35,7 @@ func TestEtcd34RestoreLeavesZombiesThatSnapshotClears(t *testing.T) {
 	original.SaveBackup(backup)
 	source.Kill()
 
-	c := etcdtest.New(t, 1)
-	m := c.Members[0]
-	restore := exec.Command(filepath.Join(filepath.Dir(etcdtest.V34.Binary(t)), "etcdctl"), "snapshot", "restore", backup,
-		"--data-dir", m.Dir, "--name", m.Name, "--initial-cluster", m.Name+"="+m.PeerURL, "--initial-advertise-peer-urls", m.PeerURL)
-	restore.Env = append(os.Environ(), "ETCDCTL_API=3")
-	if output, err := restore.CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, output)
-	}
+	c, m := restoreWith34(t, backup)
 	requireOK(t, c, etcdtest.V35)
 	if reports := tryTarget(t, specimen{cluster: c}, etcdtest.V36); !allAre(verdictBlocked, reports) {
 		t.Fatal(reports[0])
@@ -53,5 +46,40 @@ func TestEtcd34RestoreLeavesZombiesThatSnapshotClears(t *testing.T) {
 	s.mayHang = true
 	if holdToStandard(t, s, etcdtest.V37) {
 		t.Fatal("3.7 is ok, so there is no zombie")
+	}
+}
+
+func restoreWith34(t *testing.T, backup string) (*etcdtest.Cluster, *etcdtest.Member) {
+	c := etcdtest.New(t, 1)
+	m := c.Members[0]
+	restore := exec.Command(filepath.Join(filepath.Dir(etcdtest.V34.Binary(t)), "etcdctl"), "snapshot", "restore", backup,
+		"--data-dir", m.Dir, "--name", m.Name, "--initial-cluster", m.Name+"="+m.PeerURL, "--initial-advertise-peer-urls", m.PeerURL)
+	restore.Env = append(os.Environ(), "ETCDCTL_API=3")
+	if output, err := restore.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	return c, m
+}
+
+func TestEtcd34RepairMakesNoVoterOfAZombie(t *testing.T) {
+	t.Parallel()
+	old := etcdtest.Start(t, etcdtest.V34, 1)
+	old.Members[0].Fill("/old/", 5, 20)
+	backup := saveBackup(t, old.Members[0])
+	old.Kill()
+	c, m := restoreWith34(t, backup)
+	c.Upgrade(etcdtest.V34, frequentSnapshots)
+	first := purgeableAndQuiet(c)
+	hit := entryToLose(m)
+	q := inquest{release: etcdtest.V35, want: stopped(c).state.Data}
+
+	withLostEntry, withoutSnapshots := purgedCopy(t, m, first), purgedCopy(t, m, first)
+	withLostEntry.ZeroSector(hit)
+	withoutSnapshots.Remove(withoutSnapshots.SnapFiles()...)
+	for _, dir := range []string{withLostEntry.Path, withoutSnapshots.Path} {
+		requireSays(t, mustLeaveAlone(t, dir, exitProblem, repairArgs(dir)...), "the backend alone lists member")
+		if a := q.at(dir).onWord(t, inquest.recover); a.exit != exitFine {
+			t.Error(a.run)
+		}
 	}
 }

@@ -60,7 +60,7 @@ func TestAPromotionThat37ForgotIsNotMadeFinal(t *testing.T) {
 	first.Stop()
 
 	r := mustExit(t, exitProblem, "downgrade", "--target", "3.5", "--yes", first.Dir, c.Members[1].Dir)
-	if !strings.Contains(r.stderr, "disagree on who votes") {
+	if !strings.Contains(r.stderr, "disagree on the members") {
 		t.Fatal(r)
 	}
 }

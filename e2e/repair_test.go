@@ -190,7 +190,7 @@ func TestRepairNamedDamage(t *testing.T) {
 				}
 				says, refused := repairRefuses[c.Name]
 				if want.ID == verify.MembersUnsettled { // 3.7 may have run with either set of voters
-					says, refused = "disagree on who votes", true
+					says, refused = "disagree on the members", true
 				}
 				if refused {
 					mustRefuseRepair(t, d.Path, says)

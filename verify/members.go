@@ -31,7 +31,7 @@ func (c *checker) checkIdentity(backend *datadir.Backend) {
 			effect = Hangs
 		}
 		c.fail(effect, Finding{
-			ID: MembersUnsettled, Message: "The files disagree on who votes: " + cluster.Unsettled + ".",
+			ID: MembersUnsettled, Message: "The files disagree on the members: " + cluster.Unsettled + ".",
 			Remedy: "Compare with `etcdctl member list` on a healthy member. " + replaceMember,
 		})
 	}

@@ -33,7 +33,7 @@ func At(m *datadir.Member, index uint64) (*Cluster, error) {
 	case !inLog:
 		return nil, refusal.New(refusal.Damaged, "the log has no entry %d, where the snapshot would go", index)
 	case cluster.Unsettled != "":
-		return nil, refusal.New(refusal.Damaged, "the files disagree on who votes, so no snapshot can be written: %s", cluster.Unsettled)
+		return nil, refusal.New(refusal.Damaged, "the files disagree on the members, so no snapshot can be written: %s", cluster.Unsettled)
 	case cluster.Guessed != 0:
 		return nil, refusal.New(refusal.NeedsEtcd, "entry %d adds a further learner, and whether etcd accepts it depends on its --max-learners. %s", cluster.Guessed, LetEtcdApply(m))
 	case len(cluster.ConfState.Voters) == 0:

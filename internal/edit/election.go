@@ -226,7 +226,7 @@ func canSend(log *wal.Log, after uint64) bool {
 func requireQuorum(m *datadir.Member, given []snapdb.ID, without []string) (absent []snapdb.ID, err error) {
 	final := m.ClusterAt(m.Log.Last())
 	if final.Unsettled != "" {
-		return nil, refusal.New(refusal.Damaged, "the files disagree on who votes: %s", final.Unsettled)
+		return nil, refusal.New(refusal.Damaged, "the files disagree on the members: %s", final.Unsettled)
 	}
 	lost, err := resolveAll(without, final.Roster.List())
 	if err != nil {

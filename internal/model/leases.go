@@ -20,6 +20,11 @@ const (
 // HasLease says whether the next entry would find a lease.
 func (l *Ledger) HasLease(id int64) Answer { return min(l.has(leaseOf(id)), SurvivesRestart(id)) }
 
+// KnowsLease reports whether a lease is surely absent, or surely has some TTL.
+func (l *Ledger) KnowsLease(id int64) bool {
+	return l.get(leaseOf(id)).isAbsent() || (l.get(leaseOf(id)).known && l.get(ttlOf(id)).known)
+}
+
 // SurvivesRestart is Maybe for the IDs that releases before 3.4.20 and 3.5.3 do not load.
 func SurvivesRestart(id int64) Answer { return OnlyIf(0 <= id && id < math.MaxInt64) }
 

@@ -128,12 +128,16 @@ func (c *checker) checkReruns(commits []commit) error {
 	bases := slices.DeleteFunc(slices.Clone(commits), func(other commit) bool { return other.isOld || other.predatesRestore })
 	isAtStart := func(other commit) bool { return other.ConsistentIndex+1 == c.Replayed }
 	hasOneAtStart := slices.ContainsFunc(bases, isAtStart)
+	// What the member's own db has applied is as its clients saw it, if the db is held to that one.
+	shownUpTo := c.Applied()
+	if c.Past && c.mark < c.Member.Current().Backend.Compacted() {
+		shownUpTo = 0
+	}
 	for _, base := range bases {
 		if hasOneAtStart && !isAtStart(base) {
 			continue
 		}
-		// What the member's own db has applied is as its clients saw it.
-		loss, found, err := c.Reruns(base.Backend, c.Applied())
+		loss, found, err := c.Reruns(base.Backend, shownUpTo)
 		if err != nil {
 			return err
 		}

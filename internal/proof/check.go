@@ -87,6 +87,7 @@ func (e *Evidence) Check(claim Claim) (Verdict, error) {
 	if err := cmp.Or(e.Member.Context().Err(), err); err != nil {
 		return Verdict{}, err
 	}
+	c.checkSequel()
 	c.MayBeMisread = c.restsOnChoices()
 	c.nameKeys(func(key string) bool { return c.lifeOf(key).stored.Exists == model.Yes })
 	return c.Verdict, nil

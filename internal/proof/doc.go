@@ -22,6 +22,7 @@
 //	             and agree with every other copy that the log joins to the db, or that is otherwise
 //	             shown to be of their time (unjoined.go). So do the members (members.go).
 //	accounts.go  Each role of a user exists. So does each user who logs in, and auth is as the log shows it in use.
+//	back.go      A later copy shows a past moment's only where no entry between the two names them, or something else shows the lease.
 //	ahead.go     Where 3.4 stored those ahead of its index, a past moment has none that are later,
 //	             and no replayed entry owes its outcome to them.
 //	later.go     A source that has gone on has the db's keys that no entry since names, and no older key that the db lacks.
@@ -30,6 +31,7 @@
 //	numbering.go No client of a restored cluster has seen its writes at higher revisions.
 //	repeats.go   The db's last two commits are as far apart as the entries between them.
 //	tail.go      A start does with each entry beyond the db what its client was told.
+//	sequel.go    A past moment leads on to the member's db, with nothing contradicted on the way.
 //	end.go       No acknowledged write can be elsewhere.
 //	accused.go   No value rests only on a db that the alarm CORRUPT may be about.
 //	givenup.go   The files that a restore gives up do not dispute its source.

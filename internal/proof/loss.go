@@ -34,6 +34,8 @@ const (
 	RefusalUndone
 	// ReplayMayDiffer is an entry beyond the db that a start may judge otherwise than its client was told.
 	ReplayMayDiffer
+	// SequelContradicted is a moment that does not lead to what the files show of a later time.
+	SequelContradicted
 	// SourceUnconfirmed is a source that the db draws on, on the user's word.
 	SourceUnconfirmed
 	// SourceDisputes is a source of the same cluster that differs from the member on some rows, or in its revision.

@@ -28,7 +28,7 @@ type namedPut struct {
 // checkNumbering requires that the clients of a restored cluster have not seen its writes at higher revisions than the db gives them.
 func (c *checker) checkNumbering() error {
 	namesUnreached := c.hasNamedUnseen || c.Logged.namesRevisionsAbove(c.DB.Revision)
-	if !c.Member.Restored() || !namesUnreached || c.Has(RevisionLow, RaiseUnknown) || c.lacksRows || c.Past {
+	if !c.Member.Restored() || !namesUnreached || c.Has(RevisionLow, RaiseUnknown) || c.lacksRows || c.Sequel != nil {
 		return nil
 	}
 	puts, err := c.namedPuts()

@@ -194,8 +194,10 @@ func (c *checker) leadOf(s *Source) (string, error) {
 		return "", nil
 	case !s.sharesLog && c.isOfLaterTerm(s):
 		return "is from after a later election, which may have replaced this member's last entries", nil
-	case s.Index <= index || s.Backend.DB == nil:
+	case s.Backend.DB == nil:
 		return "", nil
+	case s.Index <= index:
+		return c.leadWithinIndex(s), nil
 	}
 	return c.leadByIndex(s, index, theirs >= c.DB.Revision)
 }
@@ -215,6 +217,28 @@ func (c *checker) leadByIndex(s *Source, index uint64, hasSameRevision bool) (st
 		return fmt.Sprintf("is newer: it is at entry %d, so the log has lost its end, and with it any revisions from %d on", s.Index, c.DB.Revision+1), err
 	}
 	return "", err
+}
+
+// leadWithinIndex is leadOf for a source that is at no later index. 3.4 does not move that for a change of members or a compaction.
+func (c *checker) leadWithinIndex(s *Source) string {
+	log, mark := c.Member.Log, s.Backend.Compacted()
+	mayBeBeyondLog := s.IsInLog() && model.RowsRunAhead(c.Member, s.Backend) && s.Backend.Revision >= c.DB.Revision && c.RowsOf(s.Backend).Last == log.Last()
+	if !mayBeBeyondLog {
+		return ""
+	}
+	isItsMark := func(compaction NamedRevision) bool { return compaction.Revision == mark }
+	// The db in question may be that source. Only the member's own tells a new member from a row that a restore has left.
+	own := c.DB
+	if r := c.Own.Newest(); r != nil && !r.Partial {
+		own = r.Backend
+	}
+	switch {
+	case hasLaterMembers(s.Backend.Roster, c.Member.WithBackend(own).ClusterAt(log.Last()).Roster):
+		return "is newer: it has other members than the result"
+	case mark > own.Compacted() && !slices.ContainsFunc(c.Logged.Compactions, isItsMark):
+		return "is newer: it is compacted further than the result"
+	}
+	return ""
 }
 
 // someLogReaches reports whether a peer's log shows what the entries up to an index were.

@@ -218,9 +218,12 @@ func (c *checker) checkAgainst(other commit, bucket snapdb.Bucket) (shows bool, 
 	case isSameAuth, isStale, index == target:
 		// A rewound db has the auth revision of its base, and not that of the moment.
 		isDatedByAuth := isSameAuth && !c.Past
-		return isSure && (reach <= target || isDatedByAuth || c.goesBack(bucket, reach)), nil
+		if !isSure || reach <= target || isDatedByAuth {
+			return isSure, nil
+		}
+		return c.goesBack(bucket, reach)
 	case reach > target:
-		return c.goesBack(bucket, reach), nil
+		return c.goesBack(bucket, reach)
 	}
 	mismatches, err := other.againstDB()
 	mismatches = inBucket(mismatches, bucket)
@@ -264,35 +267,6 @@ func (c *checker) isOfLogsTime(other commit, bucket snapdb.Bucket, rows []pages.
 		first := changes[0].Request
 		return first.GetLeaseGrant() != nil || first.GetAuthUserAdd() != nil || first.GetAuthRoleAdd() != nil
 	})
-}
-
-// goesBack reports whether the db's bucket follows from a later copy. The log does not say what an entry
-// replaced, so that holds only for a lease: one that is granted later under a new ID was not there, and one that is revoked was.
-func (c *checker) goesBack(bucket snapdb.Bucket, index uint64) bool {
-	target := c.DB.ConsistentIndex
-	if bucket != snapdb.LeaseBucket {
-		return !c.Logged.MayChangeBucket(bucket, target, index)
-	}
-	for _, change := range c.Logged.Changes.Between(target, index) {
-		grant, revoke := change.Request.GetLeaseGrant(), change.Request.GetLeaseRevoke()
-		name := pages.LeaseName(grant.GetID() + revoke.GetID())
-		if (grant == nil && revoke == nil) || c.Logged.ChangesOf(name)[0].Index != change.Index {
-			continue // an earlier entry has set it
-		}
-		value, err := c.DB.DB.Get(bucket, []byte(name.Key))
-		wasAbsent := grant != nil && value == nil && model.ServerChoseID(change.Request)
-		if err != nil || (!wasAbsent && (revoke == nil || !c.wasStored(pages.SmallRow{RowName: name, Value: value}))) {
-			return false
-		}
-	}
-	return true
-}
-
-// wasStored reports whether some page has a lease as it was before the log. One that the log grants again may be of either time.
-func (c *checker) wasStored(row pages.SmallRow) bool {
-	stored, isStored := c.StoredLeases()[row.Lease().ID]
-	isGrant := func(change model.Change) bool { return change.Request.GetLeaseGrant() != nil }
-	return row.Value != nil && isStored && stored.Lease().TTL == row.Lease().TTL && !slices.ContainsFunc(c.Logged.ChangesOf(row.RowName), isGrant)
 }
 
 // loggedAlarms returns the entries that raise or clear one.

@@ -30,8 +30,8 @@ type candidate struct {
 	proof.Witness
 	defects
 	notes []string
-	// verdict is nil until it has been judged.
-	verdict *proof.Verdict
+	// verdict is nil until it has been judged. sequel is as in [proof.Claim].
+	verdict, sequel *proof.Verdict
 }
 
 func (c *candidate) noteRowsFromLog(count int) {

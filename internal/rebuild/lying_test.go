@@ -159,7 +159,7 @@ func finishedCandidates(t *testing.T, e *search, count int) iter.Seq[*candidate]
 				continue
 			}
 			must(t, e.makeScratch(c))
-			_, err = e.finish(c, Moment{})
+			_, err = e.finish(c, e.options.UpTo, Moment{})
 			must(t, err)
 			count--
 			goesOn := yield(c) && count > 0

@@ -97,7 +97,7 @@ func (e *search) goTo(c *candidate, unreachable *Unreachable) (result *Result, e
 	if isTooOld {
 		moment = Moment{}
 	}
-	if result, err = e.finish(c, moment); err != nil {
+	if result, err = e.finish(c, e.options.UpTo, moment); err != nil {
 		return nil, err
 	}
 	if moment.isAt(result) {
@@ -107,6 +107,26 @@ func (e *search) goTo(c *candidate, unreachable *Unreachable) (result *Result, e
 		unreachable.widen(oldest, result)
 	}
 	return nil, nil
+}
+
+// judgeSequel takes a proposal as far as the member has come, or as its log goes, and has it judged there.
+func (e *search) judgeSequel(propose proposal) (_ *proof.Verdict, err error) {
+	c, err := propose()
+	if c == nil || err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, c.scratch.Remove()) }()
+	judge := func(db *datadir.Backend) error {
+		verdict, err := e.check(c, db, proof.Goal{Past: db.ConsistentIndex < e.Applied(), KeysOnly: e.options.KeysOnly})
+		c.verdict = &verdict
+		return err
+	}
+	if c.isCopy {
+		err = judge(c.whole)
+	} else if _, err = e.finish(c, e.Committed(), Moment{}); err == nil {
+		err = e.readDB(c.scratch, judge)
+	}
+	return c.verdict, err
 }
 
 // undoRowsAhead is for a base of 3.4, whose leases can be from entries after the moment, up to last.

@@ -172,7 +172,10 @@ func (e *search) try(propose proposal, unreachable *Unreachable) (result *Result
 	if e.options.Past {
 		result, err = e.goTo(c, unreachable)
 	} else {
-		result, err = e.finish(c, Moment{})
+		result, err = e.finish(c, e.options.UpTo, Moment{})
+	}
+	if e.options.Past && result != nil && err == nil && (result.Rewound || e.HasSequel(result.Index)) {
+		c.sequel, err = e.judgeSequel(propose)
 	}
 	if result != nil && err == nil {
 		err = e.readDB(c.scratch, func(db *datadir.Backend) error { return e.judge(c, db, result) })
@@ -204,8 +207,7 @@ func (e *search) tryAsItLies(c *candidate) (*Result, error) {
 
 // judge hands the db of a finished candidate to the judge, with the witness for it.
 func (e *search) judge(c *candidate, db *datadir.Backend, r *Result) (err error) {
-	c.Admitted = slices.Concat(c.losses(), c.lateLosses)
-	r.Verdict, err = timeline.Check(e.Evidence, c.whole, proof.Claim{DB: db, Goal: e.options.Goal, Witness: c.Witness})
+	r.Verdict, err = e.check(c, db, e.options.Goal)
 	r.Notes = append(c.notes, r.Notes...)
 	for _, row := range r.Mended {
 		r.Notes = append(r.Notes, fmt.Sprintf("Revision %d of key %s is damaged in the db. Its other copy has a checksum, or lacks no sector.", row.Main, text.Word(row.Key)))
@@ -215,6 +217,11 @@ func (e *search) judge(c *candidate, db *datadir.Backend, r *Result) (err error)
 		r.checksum, err = checksumOf(db.DB)
 	}
 	return err
+}
+
+func (e *search) check(c *candidate, db *datadir.Backend, goal proof.Goal) (proof.Verdict, error) {
+	c.Admitted = slices.Concat(c.losses(), c.lateLosses)
+	return timeline.Check(e.Evidence, c.whole, proof.Claim{DB: db, Goal: goal, Witness: c.Witness, Sequel: c.sequel})
 }
 
 // HasDataOf reports whether a db has the data that was judged.

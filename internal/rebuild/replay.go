@@ -19,11 +19,10 @@ import (
 	"github.com/etcdmend/etcdmend/wal"
 )
 
-// finish has etcd's applier take a candidate through the log, up to the goal or a
+// finish has etcd's applier take a candidate through the log, up to an entry or a
 // moment, and gives it the rows that say how far it came.
-func (e *search) finish(c *candidate, moment Moment) (*Result, error) {
+func (e *search) finish(c *candidate, limit uint64, moment Moment) (*Result, error) {
 	r := &Result{Scratch: c.scratch, Base: c.base, BaseIndex: c.index, Index: c.index, IsCopy: c.isCopy}
-	limit := e.options.UpTo
 	if e.ReplacedFrom != 0 && e.ReplacedFrom <= limit {
 		limit = e.ReplacedFrom - 1
 		c.notes = append(c.notes, fmt.Sprintf("The entries from %d on were left out, as a later leader has replaced them.", e.ReplacedFrom))

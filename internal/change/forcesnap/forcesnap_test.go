@@ -198,7 +198,7 @@ func TestRefusals(t *testing.T) {
 		d.Put(snapdb.MembersBucket, stranger.ID.String(), stranger.Encode())
 		d.Put(snapdb.MetaBucket, snapdb.ConfStateKey, snapdb.ConfState{Voters: []snapdb.ID{stranger.ID, d.MemberID}}.Encode())
 		_, err := force(t, d, d.Last, nil)
-		requireDamaged(t, err, "disagree on who votes")
+		requireDamaged(t, err, "disagree on the members")
 	})
 	t.Run("no voter", func(t *testing.T) {
 		_, err := forcesnap.New(waltest.Open(t, 1, waltest.From(1, waltest.Put("key", "value"))), 1)
