@@ -37,6 +37,7 @@ test-short:
 test-properties: servers
 	go test ./internal/rebuild -timeout 0 -run Lying -seeds $(SEEDS)
 	go test ./e2e -timeout 0 -run '^TestDisasters$$/././^(one_judge|more_evidence)$$' -disaster-seeds $(SEEDS)
+	go test ./e2e -timeout 0 -run '^TestRandomMoments$$' -moment-seeds $(SEEDS)
 
 test-3.4: servers
 	@test -x "$(ETCD_3_4)" || { echo "set ETCD_3_4 to the path of an etcd 3.4.23 binary, with its etcdctl beside it" >&2; exit 2; }
