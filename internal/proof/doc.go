@@ -50,7 +50,7 @@
 //   - A member's row is right if the log, or a snapshot up to the first that the log goes on from, ever gave it those values,
 //     and no later move that etcd surely accepted. Only its peer URLs and its removal are held to a source, and only from 3.6 on.
 //     Before that etcd does not read the rows, and a name, a client URL or a removal there is as its page has it.
-//     So is a downgrade flag from before the log, and with no snapshot left, a member from before the log.
+//     So is a downgrade flag from before the log, and with no snapshot left, the peer URLs of a member from before the log.
 //   - Two keys, or two values, with the same hash of 64 bits are the same. Each process has other hashes.
 //   - The dates that package pages gives to a page, and its word that two leaves are neighbours, unless the first has a row that was compacted away.
 //   - Where the log has no txn that both puts and deletes, a stored put is all that its revision wrote.
