@@ -232,3 +232,20 @@ func TestOldFilesOfARestoredClusterDoNotTakeTheRepoBack(t *testing.T) {
 	mustExit(t, exitFine, a.command("save", old)...)
 	a.requireRestores(etcdtest.V36, want)
 }
+
+func TestDBOfARestoreBesideTheOldLogGivesTheSpanNoRevision(t *testing.T) {
+	t.Parallel()
+	c, a := etcdtest.Start(t, etcdtest.V36, 1), newArchive(t)
+	m := c.Members[0]
+	m.Fill("/data/", 5, 10)
+	backup := saveBackup(t, m)
+	mustExit(t, exitFine, a.command("save", m.Dir)...)
+	m.Put("/later", "value")
+	last := stopped(c).state.Revision
+	copyOverDB(t, backendPath(restore(t, etcdtest.V36, backup, bumpFlags...).Members[0]), backendPath(m))
+
+	mustExit(t, exitFine, a.command("save", m.Dir)...)
+	if spans := a.spans(); len(spans) != 1 || spans[0].LastRevision > last {
+		t.Fatalf("the log ends at revision %d, but the repo has %+v", last, spans)
+	}
+}

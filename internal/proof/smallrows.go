@@ -111,7 +111,10 @@ func (c *checker) differingRows(other commit, bucket snapdb.Bucket, isExcused ex
 func (c *checker) mayBeAppliedApart(other commit) bool {
 	isOfRepo := func(s *Source) bool { return s.Backend.Path == other.Path && s.member != nil && s.member.IsFromRepo() }
 	hadPeers := len(other.Roster.Members)+len(other.Roster.Removed) > 1
-	return other.Path != c.Member.Current().Backend.Path && (hadPeers || c.Replayed != 0 || slices.ContainsFunc(c.Sources, isOfRepo))
+	if other.Path == c.Member.Current().Backend.Path {
+		return c.Replayed != 0 && c.Replayed <= other.ConsistentIndex && !c.buildsOnOwnTree()
+	}
+	return hadPeers || c.Replayed != 0 || slices.ContainsFunc(c.Sources, isOfRepo)
 }
 
 func ttlsOf(rows []pages.SmallRow) (ttls model.TTLs[string]) {

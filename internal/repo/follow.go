@@ -268,7 +268,8 @@ func (f *follower) hasLogged(db *snapdb.State) bool {
 	return index <= f.committed || (index <= f.last() && (db.Term == 0 || f.mayHave(index, db.Term)))
 }
 
-// readDB returns an empty state for a db that cannot be read just now.
+// readDB returns an empty state for a db that cannot be read just now. So it does for one that is behind
+// the newest base: that has nothing to add, and may be of a restore that has yet to replace the log.
 func (f *follower) readDB(path string) *snapdb.State {
 	db, err := snapdb.OpenLive(path)
 	if err != nil {
@@ -276,7 +277,7 @@ func (f *follower) readDB(path string) *snapdb.State {
 	}
 	defer db.Close()
 	state, err := db.ReadState()
-	if err != nil || state.Partial {
+	if err != nil || state.Partial || state.ConsistentIndex < f.base.newest.Index {
 		return &snapdb.State{}
 	}
 	hasGrown := len(f.sample) < sampleSize && state.Revision != f.lastDB.Revision
