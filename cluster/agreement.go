@@ -91,6 +91,16 @@ func (a *Agreement) RequireSound() error {
 	return nil
 }
 
+// RequireSafeCommit refuses if the members, once started, may drop entries that one of them has committed.
+func (a *Agreement) RequireSafeCommit() error {
+	a.judge.checkCommitIsSafe()
+	if i := slices.IndexFunc(a.judge.findings, func(f verify.Finding) bool { return f.ID == CommitAtRisk }); i >= 0 {
+		risk := a.judge.findings[i]
+		return refusal.New(refusal.CommitAtRisk, "nothing was changed. %s %s If no release will start, give all the members to `etcdmend restore --target`.", risk.Message, risk.Remedy)
+	}
+	return nil
+}
+
 // RequireFaithfulReplay refuses if a member's unapplied entries may not run as they were answered. To apply them would make that final.
 func (a *Agreement) RequireFaithfulReplay() error {
 	if v, f := a.firstReplayFinding(); v != nil {

@@ -66,7 +66,7 @@ func electable(members []*View) *View {
 }
 
 func (j *judge) keepCommitOf(holder *View) string {
-	if !holder.sound() || !j.roster.ConfState().IsVoter(holder.id()) {
+	if j.verdict == Diverged || !holder.sound() || !j.roster.ConfState().IsVoter(holder.id()) {
 		return "Give all the members to `etcdmend restore`."
 	}
 	return fmt.Sprintf("Start member %s, and only as many other voters as make a quorum. Start the rest once those have caught up.", holder.id())

@@ -35,14 +35,18 @@ type Options struct {
 // not in the db. The change is journalled, and safe under a crash.
 //
 // Every member needs the change, if one does. It is then refused unless the request accounts for them
-// all. It is always refused if those that it has data dirs or reports of have diverged.
+// all. It is always refused if those that it has data dirs or reports of have diverged,
+// or may lose a committed entry once they are started.
 func RunContext(ctx context.Context, request job.Request, target version.Target, options Options) ([]*job.Plan, error) {
 	if err := release.RequireKnown(target.Version); err != nil {
 		return nil, err
 	}
 	planEach := change.Each(func(m *datadir.Member) (*job.Plan, error) { return planDowngrade(m, target, options) })
 	return change.Run(ctx, request, func(group *change.Group) ([]*job.Plan, error) {
-		group.PeerObstacle = func(peer *cluster.Report) string { return whyPeerCannotDowngrade(peer, target) }
+		group.Require = func(a *cluster.Agreement) error {
+			obstacle := func(peer *cluster.Report) string { return whyPeerCannotDowngrade(peer, target) }
+			return cmp.Or(a.RequireOfPeers(obstacle), a.RequireSafeCommit())
+		}
 		plans, err := planEach(group)
 		if err != nil {
 			return plans, err

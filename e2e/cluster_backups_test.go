@@ -91,6 +91,7 @@ func TestCommittedEntriesThatAQuorumLacksAreAtRisk(t *testing.T) {
 	b.Dir = image // its disk is put back from a snapshot
 	judgeCluster(t, exitProblem, dirsOf(a, b, down)).hasVerdict(cluster.Degraded).finds(cluster.CommitAtRisk, a.Dir)
 	judgeCluster(t, exitProblem, append(saveReports(t, dirsOf(a)), b.Dir, down.Dir)).finds(cluster.CommitAtRisk, "a quorum lacks it")
+	requireSays(t, mustLeaveAlone(t, a.Dir, exitProblem, "downgrade", "--yes", "--target", "3.5", a.Dir, b.Dir, down.Dir), "a quorum lacks it")
 
 	for _, holder := range []string{a.Dir, withoutDB(t, a)} {
 		judgeCluster(t, exitProblem, []string{holder, b.Dir, down.Dir}, "--remove", holderID).finds(cluster.RemoveUnsafe, "at risk")

@@ -48,8 +48,7 @@ func TestServeTellsWhatItCannotShow(t *testing.T) {
 	m := etcdtest.Start(t, etcdtest.V36, 1).Members[0]
 	kubetest.Put(t, m, kubetest.Shop()...)
 	then := time.Date(2020, 1, 1, 12, 0, 0, 0, time.UTC)
-	m.Put("/registry/leases/kube-system/scheduler", `{"apiVersion":"coordination.k8s.io/v1","kind":"Lease","metadata":{"name":"scheduler","namespace":"kube-system"},
-		"spec":{"holderIdentity":"a","renewTime":"`+then.Format("2006-01-02T15:04:05.000000Z")+`"}}`)
+	renewLease(m, "scheduler", then)
 	m.Put("/registry/configmaps/other/aged", `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"aged","namespace":"other","creationTimestamp":"2020-01-01T11:15:00Z"}}`)
 	m.Put("/registry/configmaps/other/broken", "k8s\x00\x0a\x7f")
 	m.Put("/registry/secrets/other/sealed", "k8s:enc:aescbc:v1:lost:0123456789abcdef")

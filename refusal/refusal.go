@@ -85,6 +85,8 @@ const (
 	MembersMismatch Code = "members-mismatch"
 	// Diverged is members whose logs, keys or users contradict each other.
 	Diverged Code = "diverged"
+	// CommitAtRisk is members of which a quorum lacks an entry that another has committed.
+	CommitAtRisk Code = "commit-at-risk"
 	// OtherCluster is a repo that belongs to another cluster.
 	OtherCluster Code = "other-cluster"
 	// BehindRepo is a member that has not come as far as the repo.

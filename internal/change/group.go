@@ -12,9 +12,8 @@ import (
 // the rest of its party has locked, and those that it has saved reports of.
 type Group struct {
 	Members []*datadir.Member
-	// PeerObstacle, if a planner sets it, says why a member of which there is only a
-	// saved report cannot get the same change, or returns "".
-	PeerObstacle func(*cluster.Report) string
+	// Require, if a planner sets it, is what a cluster-wide change asks of several members beyond their agreement.
+	Require func(*cluster.Agreement) error
 
 	// Agreement compares them all, once. It refuses if any have diverged.
 	Agreement func() (*cluster.Agreement, error)

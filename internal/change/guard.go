@@ -78,8 +78,8 @@ func (r *run) requireAgreement(group *Group, plans []*job.Plan) error {
 	if err != nil {
 		return err
 	}
-	if group.PeerObstacle != nil {
-		if err := agreement.RequireOfPeers(group.PeerObstacle); err != nil {
+	if group.Require != nil {
+		if err := group.Require(agreement); err != nil {
 			return err
 		}
 	}

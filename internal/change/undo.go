@@ -217,7 +217,7 @@ func (r *run) fromJournal(plan func(*memberDir, []standing) (*journalPlan, error
 			return nil, err
 		}
 	}
-	group.PeerObstacle = whyPeerCannotUndo
+	group.Require = func(a *cluster.Agreement) error { return a.RequireOfPeers(whyPeerCannotUndo) }
 	plans := plansOf(journalPlans)
 	if err := r.guard(group, plans); err != nil {
 		return nil, err

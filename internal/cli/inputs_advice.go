@@ -28,6 +28,8 @@ func withInputAdvice(err error) error {
 		return problem(err.Error() + ". --from takes an earlier backup, and `etcdmend history --values` shows the writes that are left")
 	case errors.As(err, new(*state.HoleError)):
 		return problem(err.Error() + "; to take that one, name its index")
+	case errors.As(err, new(*state.OtherHistoryError)):
+		return problem(err.Error() + "; to read that time from it, give it alone")
 	case errors.Is(err, clock.ErrNoClock):
 		return problem(err.Error() + ". Name a revision or an index instead; `etcdmend history` lists them")
 	case isOutside && outside.Wanted.After(outside.Span.Latest):

@@ -102,10 +102,20 @@ func (c *Clock) Resolve(wanted time.Time) (Moment, error) {
 		next := c.revisions.mayPrecede(wanted)
 		return Moment{Revision: int64(revision.at), Written: c.Of(0, int64(revision.at)), Next: next, nextWritten: c.revisions.between(revision.at+1, next)}, nil
 	case hasIndex:
-		next := c.indexes.mayPrecede(wanted)
-		return Moment{Index: index.at, Written: c.Of(index.at, 0), Next: next, nextWritten: c.indexes.between(index.at+1, next)}, nil
+		byIndex, _ := c.ResolveIndex(wanted)
+		return byIndex, nil
 	}
 	return Moment{}, &OutOfReach{wanted, c.Span()}
+}
+
+// ResolveIndex is Resolve by the stamps of entries alone. It reports whether those cover the time.
+func (c *Clock) ResolveIndex(wanted time.Time) (Moment, bool) {
+	index, isCovered := c.indexes.before(wanted)
+	if !isCovered {
+		return Moment{}, false
+	}
+	next := c.indexes.mayPrecede(wanted)
+	return Moment{Index: index.at, Written: c.Of(index.at, 0), Next: next, nextWritten: c.indexes.between(index.at+1, next)}, true
 }
 
 // Indexes returns the first and the last entry that may have been written in a period.

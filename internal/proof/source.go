@@ -284,3 +284,28 @@ func (c *checker) isForeignByRowsAlone(s *Source) bool {
 	hasCommonPast := isOnlyDamaged || s.hasForkedRows() || s.agreed > len(s.conflicting)
 	return s.sharesLog || (hasCommonPast && !isLeftToEnd)
 }
+
+// Relative is a source that is confirmed to be of a member's history.
+type Relative struct {
+	*datadir.Member
+	// PredatesRestore is as in [Source].
+	PredatesRestore bool
+}
+
+// Kin returns those of some sources.
+func Kin(m *datadir.Member, from []*datadir.Member) (kin []Relative, err error) {
+	if len(from) == 0 {
+		return nil, nil
+	}
+	e, err := Read(m, Options{From: from})
+	if err != nil {
+		return nil, err
+	}
+	for _, s := range e.Sources {
+		// A peer's log counts whatever has become of its db.
+		if s.member != nil && (s.Standing == Confirmed || (s.sharesLog && !s.hasOtherLog)) {
+			kin = append(kin, Relative{s.member, s.PredatesRestore})
+		}
+	}
+	return kin, e.Close()
+}

@@ -45,6 +45,10 @@ func (u *Unreachable) Error() string {
 
 // Describe words the error for the moment that was asked for.
 func (u *Unreachable) Describe(wanted Moment) string {
+	isBetween := (u.OldestIndex < wanted.Index && wanted.Index < u.NewestIndex) || (u.OldestRevision < wanted.Revision && wanted.Revision < u.NewestRevision)
+	if isBetween {
+		return "that moment is in a gap of the log. Give a member whose log has it in the place of this one"
+	}
 	if wanted.Index != 0 {
 		return fmt.Sprintf("index %d cannot be reached; %d to %d can", wanted.Index, u.OldestIndex, u.NewestIndex)
 	}

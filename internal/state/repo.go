@@ -35,7 +35,7 @@ func (in *Input) fetch(ctx context.Context, location string, want repo.Want) (*r
 }
 
 func (in *Input) keepWindow(ctx context.Context, w *repo.Window) error {
-	in.stamps.Add(w.Stamps)
+	in.repoStamps[w.Member] = w.Stamps
 	in.opened = append(in.opened, w.Member)
 	if !in.options.IsForProof {
 		return nil

@@ -76,11 +76,11 @@ type Input struct {
 	options Options
 	// window is set if Member is a part of a repo.
 	window *repo.Window
-	// stamps are those of the repos. times has the Leases' too, and is made on first use.
-	stamps clock.Stamps
-	times  *clock.Clock
-	opened []*datadir.Member
-	repos  []*repo.Repo
+	// repoStamps are those of each part of a repo. times has the Leases' too, and is made on first use.
+	repoStamps map[*datadir.Member]clock.Stamps
+	times      *clock.Clock
+	opened     []*datadir.Member
+	repos      []*repo.Repo
 }
 
 // Open opens a path and its sources. Of a repo it fetches only what the moment needs.
@@ -166,7 +166,8 @@ func OpenSources(ctx context.Context, dir string, options Options) (*Input, erro
 }
 
 func newInput(options Options) *Input {
-	return &Input{Keys: options.Keys, Moment: clock.Moment{Revision: options.At.Revision, Index: options.At.Index}, options: options}
+	moment := clock.Moment{Revision: options.At.Revision, Index: options.At.Index}
+	return &Input{Keys: options.Keys, Moment: moment, options: options, repoStamps: map[*datadir.Member]clock.Stamps{}}
 }
 
 func (in *Input) unlessFailed(err error) (*Input, error) {

@@ -1,13 +1,16 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/kube/survey"
-	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/internal/proof"
+	"github.com/etcdmend/etcdmend/wal"
 )
 
 // HoleError is a time that falls in a damaged part of a repo.
@@ -21,18 +24,26 @@ func (e *HoleError) Error() string {
 	return fmt.Sprintf("the part of %s that has that time is damaged. The last moment before it is %s", e.Path, e.Before)
 }
 
+// OtherHistoryError is a time that only a source has, which is not shown to be of the member's history.
+type OtherHistoryError struct{ Member, Source string }
+
+func (e *OtherHistoryError) Error() string {
+	return fmt.Sprintf("only %s has that time, and nothing shows it to be of the same history as %s", e.Source, e.Member)
+}
+
 // Clock returns the times of the writes in all the files. Unless the period is zero, it
 // fails with clock.ErrNoClock or a *clock.OutOfReach if it cannot tell what lies in that period.
 func (in *Input) Clock(period clock.Interval) (*clock.Clock, error) {
 	if in.times == nil {
+		var all clock.Stamps
 		for _, m := range in.All() {
-			own, err := survey.Stamps(m, in.Keys)
+			stamps, err := in.stampsOf(m)
 			if err != nil {
 				return nil, err
 			}
-			in.stamps.Add(own)
+			all.Add(stamps)
 		}
-		in.times = clock.New(in.stamps)
+		in.times = clock.New(all)
 	}
 	if period.IsZero() {
 		return in.times, nil
@@ -43,85 +54,69 @@ func (in *Input) Clock(period clock.Interval) (*clock.Clock, error) {
 	return in.times, nil
 }
 
+func (in *Input) stampsOf(m *datadir.Member) (clock.Stamps, error) {
+	stamps, err := survey.Stamps(m, in.Keys)
+	stamps.Add(in.repoStamps[m])
+	return stamps, err
+}
+
+// setOwnClock makes the clock from the member and the sources that are confirmed to be of its history,
+// as a stamp dates an index or a revision in no other. It returns the logs of that history.
+func (in *Input) setOwnClock() (logs []*wal.Log, err error) {
+	all, err := in.stampsOf(in.Member)
+	if err != nil {
+		return nil, err
+	}
+	logs = append(logs, in.Member.Log)
+	sources := in.Sources
+	if in.window != nil { // which has the time itself
+		sources = nil
+	}
+	kin, err := proof.Kin(in.Member, sources)
+	if err != nil {
+		return nil, err
+	}
+	for _, source := range kin {
+		stamps, err := in.stampsOf(source.Member)
+		if err != nil {
+			return nil, err
+		}
+		if source.PredatesRestore {
+			stamps.ByIndex = nil
+		} else {
+			logs = append(logs, source.Log)
+		}
+		all.Add(stamps)
+	}
+	in.times = clock.New(all)
+	return slices.DeleteFunc(logs, func(log *wal.Log) bool { return log == nil }), nil
+}
+
 func (in *Input) resolve(at time.Time) error {
-	times, err := in.Clock(clock.Interval{})
+	logs, err := in.setOwnClock()
 	if err != nil {
 		return err
 	}
-	if in.Moment, err = times.Resolve(at); err != nil {
-		return fmt.Errorf("%s: %w", in.Member.Path, err)
+	if in.Moment, err = in.times.Resolve(at); err != nil {
+		return cmp.Or(in.findInOtherHistory(at), fmt.Errorf("%s: %w", in.Member.Path, err))
 	}
 	if in.window != nil && in.window.LacksWhatFollows(in.Moment.Index) {
 		return &HoleError{in.Member.Path, in.Moment}
 	}
-	if in.Moment.Revision != 0 {
-		in.Undecided = undecidedRevisions(times, in.Moment)
-		return nil
-	}
-	in.Undecided, err = undecidedEntries(times, in.Moment, in.All())
-	if in.Undecided == nil && in.window != nil {
-		// A member that hangs looks idle, so its cluster may have written what the repo has yet to get.
-		unseen := clock.Interval{Earliest: times.Of(in.Member.Log.Last()+1, 0).Earliest, Latest: at}
-		if unseen.IsWide() {
-			in.Undecided = &Undecided{Written: unseen}
-		}
-	}
+	in.Undecided, err = in.findUndecided(at, logs)
 	return err
 }
 
-// Undecided are the writes that may have come before a time or after it, by more than a few seconds. The moment leaves them out.
-type Undecided struct {
-	// Writes is 0 if the files have none of them.
-	Writes  int
-	Written clock.Interval
-}
-
-// String is a sentence, or empty for nil.
-func (u *Undecided) String() string {
-	if u == nil {
-		return ""
-	}
-	if u.Writes == 0 {
-		return "The repo ends here, and too few savers were looking to show that the cluster wrote no more before that time. For its newest state, leave the time out."
-	}
-	return fmt.Sprintf("The files cannot tell whether %s, made %s, came before that time. The result has none of that; `etcdmend history` shows the revisions to choose from.",
-		text.Count(u.Writes, "write"), u.Written)
-}
-
-// undecidedRevisions is for the clock of the Leases, so the last of them is a renewal that is known to be later.
-func undecidedRevisions(times *clock.Clock, moment clock.Moment) *Undecided {
-	first, last := moment.Revision+1, int64(moment.Next)-1
-	if first > last || !times.Of(0, first).IsWide() {
-		return nil
-	}
-	return &Undecided{int(last - first + 1), clock.Interval{Earliest: times.Of(0, first).Earliest, Latest: times.Of(0, last).Latest}}
-}
-
-func undecidedEntries(times *clock.Clock, moment clock.Moment, members []*datadir.Member) (*Undecided, error) {
-	var u Undecided
-	next := moment.Index + 1
-	for _, m := range members {
-		if m.Log == nil {
-			continue
+// findInOtherHistory is for a time that the member's own clock lacks. It returns nil if each source does too.
+func (in *Input) findInOtherHistory(at time.Time) error {
+	for _, source := range in.Sources {
+		stamps, err := in.stampsOf(source)
+		if err != nil {
+			return err
 		}
-		for raw, err := range m.Log.Entries(next, moment.Next) {
-			if err != nil {
-				return nil, err
-			}
-			if next = raw.Index + 1; !survey.IsClientsWrite(raw) {
-				continue
-			}
-			written := times.Of(raw.Index, 0)
-			if u.Writes == 0 && !written.IsWide() {
-				return nil, nil
-			} else if u.Writes == 0 {
-				u.Written = written
-			}
-			u.Writes, u.Written.Latest = u.Writes+1, written.Latest
+		if _, err := clock.New(stamps).Resolve(at); err == nil {
+			return &OtherHistoryError{in.Member.Path, source.Path}
 		}
 	}
-	if u.Writes == 0 {
-		return nil, nil
-	}
-	return &u, nil
+	return nil
 }
