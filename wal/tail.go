@@ -24,19 +24,45 @@ type cursor struct {
 	seed   uint32
 }
 
-// TailFrom returns a tail that begins at or before the entry at index, or at the log's end
-// if it has no such entry. The caller closes it.
+// TailFrom returns a tail that begins at or before the entry at index, or before the log's end if it
+// has no such entry. It returns [ErrChanged] if the file is no longer the one that was read. The caller closes it.
 func (l *Log) TailFrom(index uint64) (*Tail, error) {
 	from := l.Segments[len(l.Segments)-1]
 	start := cursor{from.End, from.CRC}
-	if s, ok := l.spanOf(index); ok {
+	s, hasEntry := l.spanOf(index)
+	if !hasEntry {
+		s, hasEntry = l.spanOf(l.Last())
+		hasEntry = hasEntry && s.Segment == len(l.Segments)-1
+	}
+	if hasEntry {
 		from, start = l.Segments[s.Segment], cursor{s.Offset, s.seed}
 	}
 	file, err := os.Open(from.Path)
 	if err != nil {
 		return nil, err
 	}
+	isDamaged := slices.ContainsFunc(l.Faults, func(f Fault) bool { return l.Segments[f.Segment].Seq == from.Seq && f.Offset < from.End })
+	if !isDamaged {
+		if err := requireChain(file, start, cursor{from.End, from.CRC}); err != nil {
+			return nil, errors.Join(err, file.Close())
+		}
+	}
 	return &Tail{segment: from.Segment, file: file, next: start, last: start}, nil
+}
+
+// requireChain reads again what is known of a segment, as a restore may have put another log under its name.
+func requireChain(file *os.File, at, end cursor) error {
+	scanner, err := scanFrom(file, at.offset, at.seed)
+	if err != nil {
+		return err
+	}
+	for at.offset < end.offset && scanner.nextWhole() {
+		at = cursor{scanner.record.Offset + scanner.record.Size, scanner.record.CRC}
+	}
+	if at != end {
+		return errors.Join(ErrChanged, scanner.Err())
+	}
+	return nil
 }
 
 // Close releases the file.

@@ -98,7 +98,9 @@ func (f *follower) follow(ctx context.Context, m *datadir.Member) error {
 		return err
 	}
 	tail, err := m.Log.TailFrom(f.committed + 1)
-	if err != nil {
+	if errors.Is(err, wal.ErrChanged) {
+		return errLookAgain
+	} else if err != nil {
 		return err
 	}
 	defer tail.Close()
