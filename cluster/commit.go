@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/verify"
 )
 
@@ -100,10 +99,9 @@ func (v *View) isNoEarlierThan(other *View) bool {
 	return other.File != "" && v.Time.After(other.Time)
 }
 
-// isElectableBy goes by the voters that the member itself knows. It is false if a pending change leaves those open.
+// isElectableBy goes by the voters that the member itself knows. A change counts only once it is committed.
 func (v *View) isElectableBy(others []*View) bool {
 	conf := v.roster().ConfState()
 	votes := where(others, func(other *View) bool { return conf.IsVoter(other.id()) && byFreshness(other, v) <= 0 })
-	isChanging := slices.ContainsFunc(v.Pending, func(c Change) bool { return c.Kind == entries.ConfChange && c.Index > v.committed() })
-	return !isChanging && conf.IsVoter(v.id()) && len(votes) >= quorum(len(conf.Voters))
+	return conf.IsVoter(v.id()) && len(votes) >= quorum(len(conf.Voters))
 }

@@ -65,7 +65,7 @@ func (m *Member) ClusterAt(index uint64) Cluster {
 		remaining.advance(from, applied)
 		r.fromBackend(snapshot, false)
 		r.repeatMoves(applied, applied)
-		r.confirmRows(remaining.Roster, from)
+		r.confirmRows(remaining.Roster)
 	case usable && (rules.VotersFromBackend || !traceable):
 		r.fromBackend(snapshot, traceable)
 	default:

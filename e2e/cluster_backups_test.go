@@ -89,6 +89,9 @@ func TestCommittedEntriesThatAQuorumLacksAreAtRisk(t *testing.T) {
 	judgeCluster(t, exitProblem, append(earlierReports, a.Dir)).hasVerdict(cluster.Unproved).finds(cluster.CommitAtRisk, "different times")
 
 	b.Dir = image // its disk is put back from a snapshot
+	changing := damage.Open(t, etcdtest.Copy(t, image))
+	changing.AppendRemoval(changing.Last+1, changing.MemberID) // which is not committed, and so keeps no member from being elected
+	judgeCluster(t, exitProblem, []string{a.Dir, changing.Path, down.Dir}).finds(cluster.CommitAtRisk, "a quorum lacks it")
 	judgeCluster(t, exitProblem, dirsOf(a, b, down)).hasVerdict(cluster.Degraded).finds(cluster.CommitAtRisk, a.Dir)
 	judgeCluster(t, exitProblem, append(saveReports(t, dirsOf(a)), b.Dir, down.Dir)).finds(cluster.CommitAtRisk, "a quorum lacks it")
 	requireSays(t, mustLeaveAlone(t, a.Dir, exitProblem, "downgrade", "--yes", "--target", "3.5", a.Dir, b.Dir, down.Dir), "a quorum lacks it")

@@ -393,29 +393,69 @@ func entryToLose(m *etcdtest.Member) uint64 {
 	return index
 }
 
-// 3.5.9 never stores a move in the member's row.
-func TestRepairOverALostEntryTakesBackNoMove(t *testing.T) {
+// 3.5.9 stores neither a move nor a promotion in a member's row.
+func TestRepairOverALostEntryTakesNoStaleRow(t *testing.T) {
 	t.Parallel()
 	const release = etcdtest.V359
-	c := etcdtest.Start(t, release, 1, frequentSnapshots)
+	backup, _ := backUp(t, etcdtest.V35)
+	for name, change := range map[string]func(*testing.T, *etcdtest.Cluster){
+		"move": func(t *testing.T, c *etcdtest.Cluster) {
+			c.Members[0].UpdatePeerURL(c.Members[0].Status().Header.MemberId, etcdtest.FreeURL(t))
+		},
+		"promotion": func(_ *testing.T, c *etcdtest.Cluster) { c.Join(release) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := restore(t, etcdtest.V35, backup)
+			c.Start(release, frequentSnapshots)
+			m := c.Members[0]
+			change(t, c)
+			first := purgeableHere(m)
+			c.Stop()
+			c.Start(release)
+			hit := entryToLose(m)
+			c.Stop()
+			d := purgedCopy(t, m, first)
+			d.ZeroSector(hit)
+			requireSays(t, mustLeaveAlone(t, d.Path, exitProblem, repairArgs(d.Path)...), "the backend alone gives")
+		})
+	}
+}
+
+func TestRepairKeepsAMoveThatOnlyALostEntryMade(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
 	m := c.Members[0]
-	m.PeerURL = etcdtest.FreeURL(t)
-	m.UpdatePeerURL(m.Status().Header.MemberId, m.PeerURL)
-	first := purgeableHere(m)
-	c.Stop()
-	c.Start(release)
-	hit := entryToLose(m)
+	id := m.Status().Header.MemberId
+	m.UpdatePeerURL(id, etcdtest.FreeURL(t))
+	m.UpdatePeerURL(id, m.PeerURL)
+	moveBack := m.Status().RaftIndex
+	m.Fill("/later/", 10, 200)
 	want := stopped(c).state
+	zeroEntries(damage.Open(t, m.Dir), moveBack, moveBack)
 
-	purged := purgedCopy(t, m, first)
-	purged.ZeroSector(hit)
-	requireSays(t, mustLeaveAlone(t, purged.Path, exitProblem, repairArgs(purged.Path)...), "the backend alone gives member")
-
-	// The whole log shows the row's URL to be the earlier one.
-	damage.Open(t, m.Dir).ZeroSector(hit)
 	mustExit(t, exitFine, repairArgs(m.Dir)...)
-	m.Start(release)
+	m.Start(etcdtest.V36)
 	if diff := deviation(m, want); diff != "" {
 		t.Fatal(diff)
 	}
+}
+
+func removeInVain(t *testing.T, m *etcdtest.Member, id uint64) {
+	if _, err := m.Client().MemberRemove(t.Context(), id); err == nil {
+		t.Fatal("the removal was accepted")
+	}
+}
+
+func TestRefusedRemovalOfAMemberFromBeforeARestoreIsNoFinding(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	m := c.Members[0]
+	m.Fill("/old/", 3, 10)
+	old, backup := m.Status().Header.MemberId, saveBackup(t, m)
+	c.Stop()
+	restoreInPlace(t, etcdtest.V36, m, backup, "new")
+	c.Upgrade(etcdtest.V36)
+	removeInVain(t, m, old)
+	m.Fill("/new/", 3, 10)
+	inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: m.Dir}.requireGreen(t)
 }

@@ -77,13 +77,14 @@ func TestDamageThatOnlyALaterEntryShowsIsInTheMomentToo(t *testing.T) {
 }
 
 // The member has compacted the moment away, so it is replayed from a copy of the db, in which a compared value has rotted.
-func TestReplayToAMomentMustLeadOnToTheDB(t *testing.T) {
+func TestReplayToAMomentMustLeadOnToEachLaterDB(t *testing.T) {
 	t.Parallel()
 	const key, value = "/leader", "the-value-that-clients-wrote"
 	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
 	m := c.Members[0]
 	m.Put(key, value)
 	first := purgeableHere(m)
+	m.Put("/in-the-log", "value")
 	c.Stop()
 	cold := damage.Open(t, etcdtest.Copy(t, m.Dir))
 	c.Start(etcdtest.V36)
@@ -94,12 +95,19 @@ func TestReplayToAMomentMustLeadOnToTheDB(t *testing.T) {
 	m.Fill("/since/", 3, 10)
 	m.Compact()
 	defragment(m)
+	later := saveBackup(t, m)
 	c.Stop()
-	q = q.at(purgedCopy(t, m, first).Path)
-	q.requireProvedRecovery(t)
+	withoutDB := purgedCopy(t, m, first)
+	withoutDB.Remove(withoutDB.DB)
+	ways := []inquest{q.at(purgedCopy(t, m, first).Path), q.at(withoutDB.Path).from(later)}
+	for _, q := range ways {
+		q.requireProvedRecovery(t)
+	}
 
 	rotValue(t, cold, value)
-	q.recover(t).requireNames(t, "after this moment")
+	for _, q := range ways {
+		q.recover(t).requireNames(t, "after this moment")
+	}
 }
 
 func TestEntryInVainDoesNotShowTheLeaseOfAMoment(t *testing.T) {

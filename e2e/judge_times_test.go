@@ -76,6 +76,9 @@ func TestTimeOfAnAbandonedHistory(t *testing.T) {
 	m.Put("/config", "night")
 	tick(m, 0, 2)
 	night := saveBackup(t, m)
+	c.Stop()
+	diskImage := etcdtest.Copy(t, m.Dir)
+	c.Start(release)
 	var morning inquest
 	for n := 10; n < 30; n += 2 {
 		m.Put("/config", fmt.Sprint("morning ", n))
@@ -88,19 +91,19 @@ func TestTimeOfAnAbandonedHistory(t *testing.T) {
 	}
 	c.Stop()
 	abandoned := etcdtest.Copy(t, m.Dir)
-	runOn := func(t *testing.T, flags ...string) string {
-		restored := restore(t, release, night, flags...)
-		restored.Start(release)
+	runOn := func(m *etcdtest.Member) inquest {
+		m.Start(release)
 		for n := 40; n < 70; n++ {
-			tick(restored.Members[0], n)
-			restored.Members[0].Put("/config", "after the restore")
+			tick(m, n)
+			m.Put("/config", "afternoon")
 		}
-		restored.Stop()
-		return restored.Members[0].Dir
+		m.Stop()
+		return morning.at(m.Dir).from(abandoned)
 	}
 
 	morning.at(abandoned).requireProvedRecovery(t)
-	morning.at(runOn(t)).from(night).from(abandoned).recover(t).requireNames(t, "was restored from a backup at some time")
-	bumped := morning.at(runOn(t, bumpFlags...)).from(abandoned)
+	runOn(m.At(t, diskImage)).recover(t).requireNames(t, "has writes of that time")
+	runOn(restore(t, release, night).Members[0]).from(night).recover(t).requireNames(t, "was restored from a backup at some time")
+	bumped := runOn(restore(t, release, night, bumpFlags...).Members[0])
 	requireSays(t, mustExit(t, exitProblem, append([]string{"recover", "--dry-run", bumped.dir}, bumped.flags...)...), "only "+abandoned+" has that time")
 }

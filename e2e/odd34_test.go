@@ -65,11 +65,12 @@ func TestEtcd34RepairMakesNoVoterOfAZombie(t *testing.T) {
 	t.Parallel()
 	old := etcdtest.Start(t, etcdtest.V34, 1)
 	old.Members[0].Fill("/old/", 5, 20)
-	backup := saveBackup(t, old.Members[0])
+	zombie, backup := old.Members[0].Status().Header.MemberId, saveBackup(t, old.Members[0])
 	old.Kill()
 	c, m := restoreWith34(t, backup)
 	c.Upgrade(etcdtest.V34, frequentSnapshots)
 	first := purgeableAndQuiet(c)
+	removeInVain(t, m, zombie)
 	hit := entryToLose(m)
 	q := inquest{release: etcdtest.V35, want: stopped(c).state.Data}
 
@@ -77,7 +78,7 @@ func TestEtcd34RepairMakesNoVoterOfAZombie(t *testing.T) {
 	withLostEntry.ZeroSector(hit)
 	withoutSnapshots.Remove(withoutSnapshots.SnapFiles()...)
 	for _, dir := range []string{withLostEntry.Path, withoutSnapshots.Path} {
-		requireSays(t, mustLeaveAlone(t, dir, exitProblem, repairArgs(dir)...), "the backend alone lists member")
+		requireSays(t, mustLeaveAlone(t, dir, exitProblem, repairArgs(dir)...), "the backend alone gives")
 		if a := q.at(dir).onWord(t, inquest.recover); a.exit != exitFine {
 			t.Error(a.run)
 		}

@@ -31,7 +31,7 @@
 //	numbering.go No client of a restored cluster has seen its writes at higher revisions.
 //	repeats.go   The db's last two commits are as far apart as the entries between them.
 //	tail.go      A start does with each entry beyond the db what its client was told.
-//	sequel.go    A past moment leads on to the member's db, with nothing contradicted on the way.
+//	sequel.go    A past moment leads on to the member's db and to later sources, with nothing contradicted on the way.
 //	end.go       No acknowledged write can be elsewhere.
 //	accused.go   No value rests only on a db that the alarm CORRUPT may be about.
 //	givenup.go   The files that a restore gives up do not dispute its source.
@@ -88,6 +88,7 @@
 //     or an alarm or a login that no put under the same auth and alarms vouches for (refusals.go). On 3.4 no put does.
 //   - Where package model cannot tell whether auth or an alarm let a request through,
 //     etcd's own applier can, and the witness reports it truly.
+//   - Where no file has a write or a stamp for some time, the cluster wrote nothing then (package state).
 //   - A follower may lag behind its sources. Package cluster finds a quorum that lacks a committed entry, and a member that missed a restore.
 //   - A log that ends after a whole record has every entry, unless some file shows a later one.
 //   - A full last segment is the log's last, if the db is as etcd left it within that segment.

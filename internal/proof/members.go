@@ -181,8 +181,9 @@ func (c *memberCheck) checkMemberRows() {
 	}
 	for _, e := range c.EventsIn(0, math.MaxUint64) {
 		if id := e.Member.ID; id != 0 {
-			// A conf change may have been refused, unless raft has the member or it spoke up.
-			shown := e.Kind == entries.ClusterMemberAttrSet || c.raftHad(id)
+			// A conf change may have been refused, unless raft has the member or it spoke up. After a restore, its record is the old cluster's.
+			adds := e.Kind == entries.ConfChange && (e.Change == entries.AddMember || e.Change == entries.AddLearner)
+			shown := e.Kind == entries.ClusterMemberAttrSet || (adds && c.raftHad(id))
 			said[id] = append(said[id], e.Member)
 			// Older patches promote a learner as they move it.
 			mayVote[id] = mayVote[id] || (e.Kind == entries.ConfChange && e.Change != entries.AddLearner)

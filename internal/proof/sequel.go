@@ -5,14 +5,25 @@ import "slices"
 // Damage from before a moment may show only after it. Say a bit is flipped in the name of a key,
 // and a later entry deletes the key by its true name. Nothing up to the moment contradicts the
 // row, but that delete does. So a moment is held to its sequel: the state that it was taken from,
-// as far on as the log and the member's db go.
+// as far on as the log and the dbs go.
 
 // carriedBack are the kinds of loss that a wrong row of an earlier moment can cause.
 var carriedBack = slices.Concat(contradictions, []Kind{HistoryBroken, WritesUnlogged, AppliedTwice, LeaseMissing, RevisionLow, OtherHistory})
 
-// HasSequel reports whether the log goes on from an index to entries that the member's db has applied.
+// LastShown returns the last entry of the log after which some db shows the state.
+func (e *Evidence) LastShown() uint64 {
+	last := e.Applied()
+	for _, s := range e.Sources {
+		if s.Standing != Foreign && s.IsInLog() {
+			last = max(last, s.Index)
+		}
+	}
+	return last
+}
+
+// HasSequel reports whether the log goes on from an index to entries that some db has applied.
 func (e *Evidence) HasSequel(index uint64) bool {
-	return e.Member.Log != nil && index < min(e.Applied(), e.Member.Log.Reach(index))
+	return e.Member.Log != nil && index < min(e.LastShown(), e.Member.Log.Reach(index))
 }
 
 func (c *checker) checkSequel() {

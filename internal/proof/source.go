@@ -303,7 +303,8 @@ func Kin(m *datadir.Member, from []*datadir.Member) (kin []Relative, err error) 
 	}
 	for _, s := range e.Sources {
 		// A peer's log counts whatever has become of its db.
-		if s.member != nil && (s.Standing == Confirmed || (s.sharesLog && !s.hasOtherLog)) {
+		isConfirmed := s.Standing == Confirmed || (s.sharesLog && !s.hasOtherLog)
+		if hasParted := s.forkedAt != 0 || s.hasForkedRows(); s.member != nil && isConfirmed && !hasParted {
 			kin = append(kin, Relative{s.member, s.PredatesRestore})
 		}
 	}

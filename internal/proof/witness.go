@@ -12,7 +12,7 @@ type Claim struct {
 	DB *datadir.Backend
 	Goal
 	Witness
-	// Sequel is for a past moment. It is the verdict on the db that the moment was taken from, once that has applied all that the member's has.
+	// Sequel is for a past moment. It is the verdict on the db that the moment was taken from, once that has come to [Evidence.LastShown].
 	Sequel *Verdict
 	// Placed, unless it is nil, is told the outcome of each entry whose revision the check comes to know.
 	Placed func(Outcome)

@@ -113,7 +113,7 @@ func (e *search) goTo(c *candidate, unreachable *Unreachable) (result *Result, e
 	return nil, nil
 }
 
-// judgeSequel takes a proposal as far as the member has come, or as its log goes, and has it judged there.
+// judgeSequel takes a proposal as far as any db has come, or as the log goes, and has it judged there.
 func (e *search) judgeSequel(propose proposal) (_ *proof.Verdict, err error) {
 	c, err := propose()
 	if c == nil || err != nil {
@@ -121,15 +121,21 @@ func (e *search) judgeSequel(propose proposal) (_ *proof.Verdict, err error) {
 	}
 	defer func() { err = errors.Join(err, c.scratch.Remove()) }()
 	judge := func(db *datadir.Backend) error {
-		verdict, err := e.check(c, db, proof.Goal{Past: db.ConsistentIndex < e.Applied(), KeysOnly: e.options.KeysOnly})
+		verdict, err := e.check(c, db, proof.Goal{Past: db.ConsistentIndex < e.LastShown(), KeysOnly: e.options.KeysOnly})
 		c.verdict = &verdict
 		return err
 	}
-	if c.isCopy {
+	if c.isCopy && !e.HasSequel(c.index) {
 		err = judge(c.whole)
-	} else if _, err = e.finish(c, e.Committed(), Moment{}); err == nil {
-		err = e.readDB(c.scratch, judge)
+		return c.verdict, err
 	}
+	if err := e.makeScratch(c); err != nil {
+		return nil, err
+	}
+	if _, err := e.finish(c, max(e.Committed(), e.LastShown()), Moment{}); err != nil {
+		return nil, err
+	}
+	err = e.readDB(c.scratch, judge)
 	return c.verdict, err
 }
 

@@ -1,7 +1,6 @@
 package state
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -98,25 +97,30 @@ func (in *Input) resolve(at time.Time) error {
 		return err
 	}
 	if in.Moment, err = in.times.Resolve(at); err != nil {
-		return cmp.Or(in.findInOtherHistory(at), fmt.Errorf("%s: %w", in.Member.Path, err))
+		if source, readErr := in.sourceWithLaterStamp(at); source != "" && readErr == nil {
+			return &OtherHistoryError{in.Member.Path, source}
+		}
+		return fmt.Errorf("%s: %w", in.Member.Path, err)
 	}
 	if in.window != nil && in.window.LacksWhatFollows(in.Moment.Index) {
 		return &HoleError{in.Member.Path, in.Moment}
 	}
-	in.Undecided, err = in.findUndecided(at, logs)
+	if in.Undecided, err = in.findUndecided(at, logs); in.Undecided == nil && err == nil {
+		in.Undecided, err = in.undecidedElsewhere(at)
+	}
 	return err
 }
 
-// findInOtherHistory is for a time that the member's own clock lacks. It returns nil if each source does too.
-func (in *Input) findInOtherHistory(at time.Time) error {
+// sourceWithLaterStamp returns a source that dates a time more closely than the member's own clock, or "".
+func (in *Input) sourceWithLaterStamp(at time.Time) (string, error) {
 	for _, source := range in.Sources {
 		stamps, err := in.stampsOf(source)
 		if err != nil {
-			return err
+			return "", err
 		}
-		if _, err := clock.New(stamps).Resolve(at); err == nil {
-			return &OtherHistoryError{in.Member.Path, source.Path}
+		if theirs, err := clock.New(stamps).Resolve(at); err == nil && theirs.Written.Latest.After(in.Moment.Written.Latest) {
+			return source.Path, nil
 		}
 	}
-	return nil
+	return "", nil
 }

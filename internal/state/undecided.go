@@ -76,6 +76,20 @@ func (in *Input) undecidedRestore() *Undecided {
 	return &Undecided{Written: gap, unseen: fmt.Sprintf(unseen, gap)}
 }
 
+// undecidedElsewhere is for a long silence that a source does not have, as after the member was rolled back.
+func (in *Input) undecidedElsewhere(at time.Time) (*Undecided, error) {
+	silence := clock.Interval{Earliest: in.Moment.Written.Latest, Latest: at}
+	if !silence.IsWide() {
+		return nil, nil
+	}
+	source, err := in.sourceWithLaterStamp(at)
+	if source == "" {
+		return nil, err
+	}
+	const unseen = "%s has writes of that time, and is not shown to be of this member's history. If it is the one that you mean, give it alone."
+	return &Undecided{Written: silence, unseen: fmt.Sprintf(unseen, source)}, nil
+}
+
 // undecidedRevisions is for the clock of the Leases, so the last of them is a renewal that is known to be later.
 func undecidedRevisions(times *clock.Clock, moment clock.Moment) *Undecided {
 	first, last := moment.Revision+1, int64(moment.Next)-1
