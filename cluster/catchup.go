@@ -4,7 +4,7 @@ import "github.com/etcdmend/etcdmend/internal/proof"
 
 // An entry that one member lacks can overwrite a row in which the two differed. The rows then end
 // up alike, but the writes before that entry were decided apart. So where a lag has such an entry,
-// the judge runs the lag on the member that is behind. That takes the files of both.
+// or a compaction, the judge runs the lag on the member that is behind. That takes the files of both.
 
 func (j *judge) compareCatchUp(p pair) (outcome, error) {
 	behind, ahead := p.a, p.b
@@ -16,10 +16,14 @@ func (j *judge) compareCatchUp(p pair) (outcome, error) {
 		return outcome{}, nil
 	}
 	overwritten := overwrittenInLag(behind, ahead)
-	if overwritten == "" || j.verdict == Diverged {
+	isCompactedPast := value(ahead.CompactRevision) > value(behind.Revision)
+	if (overwritten == "" && !isCompactedPast) || j.verdict == Diverged {
 		return outcome{}, nil
 	}
-	unknown := outcome{unknown: "one lags behind a change to " + overwritten + ", which may hide that they differed", remedy: letItRun}
+	var unknown outcome // the comparison of the keys says so for a compaction
+	if overwritten != "" {
+		unknown = outcome{unknown: "one lags behind a change to " + overwritten + ", which may hide that they differed", remedy: letItRun}
+	}
 	if behind.Files == nil || ahead.Files == nil || !behind.sound() || !ahead.sound() || ahead.tables().Since > behind.tables().Earliest {
 		return unknown, nil
 	}

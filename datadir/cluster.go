@@ -264,10 +264,21 @@ func (r *clusterReplay) storedConfState() *snapdb.ConfState {
 		return conf
 	}
 	sharesVoter := slices.ContainsFunc(conf.Voters, r.ConfState.Has)
-	if sharesVoter && r.member.hasEvent(entries.ConfChange, restoredAt, r.backend.ConsistentIndex) {
+	if sharesVoter && r.hasChangedSince(restoredAt) {
 		return conf
 	}
 	return nil
+}
+
+// hasChangedSince reports whether the log or a snapshot shows a conf change that the backend has applied since a restore.
+func (r *clusterReplay) hasChangedSince(restoredAt uint64) bool {
+	applied := r.backend.ConsistentIndex
+	// A restore logs one entry for each voter, and knows no other member.
+	showsChange := func(file *SnapFile) bool {
+		isSince := file.V2 != nil && restoredAt < file.Index && file.Index <= applied
+		return isSince && (len(file.V2.Roster.Removed) > 0 || uint64(len(file.V2.Roster.Members)) != restoredAt)
+	}
+	return r.member.hasEvent(entries.ConfChange, restoredAt, applied) || slices.ContainsFunc(r.member.SnapFiles, showsChange)
 }
 
 // finish makes the roster agree with raft, and bars every other ID ever seen.

@@ -11,6 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdmend/etcdmend/cluster"
+	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
@@ -58,7 +59,7 @@ func inVain(m *etcdtest.Member, requests ...etcdtest.Request) {
 }
 
 func differencesHiddenByLag() map[string]hiddenByLag {
-	const refuses, admits = "refuses a write that ran", "admits a write that was refused"
+	const refuses, admits = "stops a write that ran", "admits a write that did not run"
 	addCarol := func(m *etcdtest.Member) { m.AddUser("carol", "/carol/") }
 	grant, revoke := func(m *etcdtest.Member) { m.Grant(lockLease) }, func(m *etcdtest.Member) { m.Revoke(lockLease) }
 	raise := func(m *etcdtest.Member) { setAlarm(m, etcdserverpb.AlarmRequest_ACTIVATE) }
@@ -207,5 +208,35 @@ func TestClusterDoubtsWhatDoesNoHarmYet(t *testing.T) {
 	} {
 		judgeCluster(t, exitProblem, dirsOf(h.run(t, etcdtest.V36, true).Members...)).hasVerdict(cluster.Unproved).finds(cluster.NotCompared, doubt)
 		requireAgree(t, h.run(t, etcdtest.V36, false).Members...)
+	}
+}
+
+// The others have compacted their copy of the rotten row away. Only a txn that the follower has yet to get shows it.
+func TestLaggingFollowerMustDecideTxnsAsItsPeersDid(t *testing.T) {
+	t.Parallel()
+	const release, key, value = etcdtest.V36, "/leader", "the-value-that-clients-wrote"
+	c := etcdtest.Start(t, release, 3, frequentSnapshots)
+	follower, peer := c.Members[2], c.Members[0]
+	peer.Put(key, value)
+	first := purgeableHere(peer)
+	catchUp(c.Members...)
+	follower.Stop()
+	isUnchanged := []clientv3.Cmp{clientv3.Compare(clientv3.Value(key), "=", value)}
+	c.Leader().Apply(clientv3.OpTxn(isUnchanged, []clientv3.Op{clientv3.OpPut(key, "next")}, []clientv3.Op{clientv3.OpPut("/conflict", "seen")}))
+	c.Leader().Put("/later", "value")
+	c.Leader().Compact()
+	catchUp(c.Running()...)
+	c.Stop()
+	for _, m := range c.Members {
+		m.Dir = purgedCopy(t, m, first).Path
+	}
+	repair := repairArgs(follower.Dir, "--from", peer.Dir)
+	downgrade := append([]string{"downgrade", "--dry-run", "--target", "3.5"}, dirsOf(c.Members...)...)
+	requireSays(t, mustExit(t, exitFine, repair...), showsNothing)
+	mustExit(t, exitFine, downgrade...)
+
+	rotValue(t, damage.Open(t, follower.Dir), value)
+	for _, args := range [][]string{repair, downgrade} {
+		requireSays(t, mustExit(t, exitProblem, args...), "otherwise than the later db has it")
 	}
 }

@@ -421,6 +421,30 @@ func TestRepairOverALostEntryTakesNoStaleRow(t *testing.T) {
 	}
 }
 
+// Only raft's own record shows the promotion. It is of this cluster, as a snapshot since the restore has the learner.
+func TestRepairOverALostPromotionMakesNoSoleVoter(t *testing.T) {
+	t.Parallel()
+	const release = etcdtest.V359
+	backup, _ := backUp(t, etcdtest.V35)
+	c := restore(t, etcdtest.V35, backup)
+	c.Start(release, frequentSnapshots)
+	m, learner := c.Members[0], c.JoinAsLearner(release)
+	first := purgeableHere(m)
+	c.Stop()
+	c.Start(release)
+	id := learner.Status().Header.MemberId
+	m.Do("promote", func(ctx context.Context, client *clientv3.Client) error {
+		_, err := client.MemberPromote(ctx, id)
+		return err
+	})
+	promotion := m.Status().RaftIndex
+	m.Fill("/later/", 5, 300)
+	c.Stop()
+	d := purgedCopy(t, m, first)
+	zeroEntries(d, promotion, promotion)
+	requireSays(t, mustLeaveAlone(t, d.Path, exitProblem, repairArgs(d.Path)...), "the backend alone gives")
+}
+
 func TestRepairKeepsAMoveThatOnlyALostEntryMade(t *testing.T) {
 	t.Parallel()
 	c := etcdtest.Start(t, etcdtest.V36, 1)

@@ -100,6 +100,10 @@ func TestReplayToAMomentMustLeadOnToEachLaterDB(t *testing.T) {
 	withoutDB := purgedCopy(t, m, first)
 	withoutDB.Remove(withoutDB.DB)
 	ways := []inquest{q.at(purgedCopy(t, m, first).Path), q.at(withoutDB.Path).from(later)}
+	c.Start(etcdtest.V36)
+	m.Put("/beyond", "the log")
+	ways = append(ways, q.at(withoutDB.Path).from(saveBackup(t, m)))
+	c.Kill()
 	for _, q := range ways {
 		q.requireProvedRecovery(t)
 	}

@@ -102,7 +102,9 @@ func TestTimeOfAnAbandonedHistory(t *testing.T) {
 	}
 
 	morning.at(abandoned).requireProvedRecovery(t)
-	runOn(m.At(t, diskImage)).recover(t).requireNames(t, "has writes of that time")
+	rolledBack := runOn(m.At(t, diskImage))
+	rolledBack.recover(t).requireNames(t, "has writes of that time")
+	rolledBack.with("--to-time="+second(35).Format(time.RFC3339)).recover(t).requireNames(t, "has writes of that time")
 	runOn(restore(t, release, night).Members[0]).from(night).recover(t).requireNames(t, "was restored from a backup at some time")
 	bumped := runOn(restore(t, release, night, bumpFlags...).Members[0])
 	requireSays(t, mustExit(t, exitProblem, append([]string{"recover", "--dry-run", bumped.dir}, bumped.flags...)...), "only "+abandoned+" has that time")

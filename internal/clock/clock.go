@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -23,6 +24,14 @@ type Stamps struct{ ByIndex, ByRevision []Stamp }
 func (s *Stamps) Add(other Stamps) {
 	s.ByIndex = append(s.ByIndex, other.ByIndex...)
 	s.ByRevision = append(s.ByRevision, other.ByRevision...)
+}
+
+// HasAnyInside reports whether some stamp lies between the ends of an interval.
+func (s *Stamps) HasAnyInside(period Interval) bool {
+	isInside := func(stamp Stamp) bool {
+		return period.Earliest.UnixMicro() < stamp.Latest && stamp.Latest < period.Latest.UnixMicro()
+	}
+	return slices.ContainsFunc(s.ByIndex, isInside) || slices.ContainsFunc(s.ByRevision, isInside)
 }
 
 // New makes a clock.
@@ -63,6 +72,9 @@ type Moment struct {
 	Next        uint64
 	nextWritten Interval
 }
+
+// UntilNext returns the time from its own stamp to that of Next.
+func (m Moment) UntilNext() Interval { return Interval{m.Written.Latest, m.nextWritten.Latest} }
 
 func (m Moment) String() string {
 	noun, at := "index", m.Index

@@ -8,13 +8,14 @@ import (
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
 // Of two dbs at different entries, it is not enough that some entry between them names each row that
 // differs. Before that entry, the row has decided others. So the entries are run on the earlier db,
-// and must take it to the later one's revision, leases, users and roles.
+// and must take it to the later one's revision, keys, leases, users and roles.
 //
 // Say only the earlier db has an alarm, entry 41 is a put, and 42 clears the alarm. Both end with
 // no alarm. But the earlier one refuses the put, and so ends a revision below the later one.
@@ -72,7 +73,8 @@ func (c *checker) checkCatchUps() error {
 	return nil
 }
 
-// wayBetween returns nil unless a log joins the db and a source, with some entry about a lease, auth or an alarm. Without one, their rows are compared as they are.
+// wayBetween returns nil unless a log joins the db and a source, and may hide that they differ: with an entry about
+// a lease, auth or an alarm, or as the source has compacted what the db has. Otherwise their rows are compared as they are.
 func (c *checker) wayBetween(s *Source) (way *catchUp, err error) {
 	if s.Standing != Confirmed || s.PredatesRestore || s.Tree == nil {
 		return nil, nil
@@ -90,8 +92,12 @@ func (c *checker) wayBetween(s *Source) (way *catchUp, err error) {
 	case s.Index < c.DB.ConsistentIndex:
 		way.from, way.to = c.RowsOf(s.Backend), way.from
 	}
-	if err != nil || len(way.logged.Changes.Between(way.from.ConsistentIndex, way.to.ConsistentIndex)) == 0 {
+	if err != nil {
 		return nil, err
+	}
+	isCompactedPast := s.Backend.Compacted() > c.DB.Revision
+	if !isCompactedPast && len(way.logged.Changes.Between(way.from.ConsistentIndex, way.to.ConsistentIndex)) == 0 {
+		return nil, nil
 	}
 	return way, nil
 }
@@ -103,7 +109,11 @@ func (w catchUp) run() (result CatchUp, err error) {
 		return result, err
 	}
 	ledger.Restart()
-	reached, mayLackLast, err := w.follow(ledger)
+	keys, err := w.keysIn(w.from.Backend)
+	if err != nil {
+		return result, err
+	}
+	reached, mayLackLast, err := w.follow(ledger, keys)
 	if err != nil {
 		return result, err
 	}
@@ -123,11 +133,30 @@ func (w catchUp) run() (result CatchUp, err error) {
 	}
 	switch got := w.to.Revision; {
 	case got > reached.Last:
-		result.Difference = fmt.Sprintf("they lead at most to revision %d, and not to %d. A lease, a right or an alarm there refuses a write that ran", reached.Last, got)
+		result.Difference = fmt.Sprintf("they lead at most to revision %d, and not to %d. A key, a lease, a right or an alarm there stops a write that ran", reached.Last, got)
 	case got < reached.First && (!mayLackLast || got+1 < reached.First):
-		result.Difference = fmt.Sprintf("they lead at least to revision %d, and not to %d. A lease, a right or an alarm there admits a write that was refused", reached.First, got)
+		result.Difference = fmt.Sprintf("they lead at least to revision %d, and not to %d. A key, a lease, a right or an alarm there admits a write that did not run", reached.First, got)
+	case result.Difference == "" && err == nil && (!mayLackLast || got == reached.Last):
+		result.Difference, err = w.differingKey(keys)
 	}
 	return result, err
+}
+
+// differingKey names one that the entries surely leave otherwise than the later db has it, or returns "".
+func (w catchUp) differingKey(keys *model.Keys) (string, error) {
+	stored, err := w.keysIn(w.to.Backend)
+	if err != nil {
+		return "", err
+	}
+	for key := range keys.Named() {
+		got := stored.State(key.Name)
+		isSure := key.Exists != model.Maybe && got.Exists != model.Maybe
+		hasOtherValue := key.Exists == model.Yes && key.Value != 0 && key.Value != got.Value
+		if isSure && (key.Exists != got.Exists || hasOtherValue) {
+			return fmt.Sprintf("they leave key %s otherwise than the later db has it", text.Word(key.Name)), nil
+		}
+	}
+	return "", nil
 }
 
 func changesPassword(change model.Change) bool {
@@ -135,12 +164,8 @@ func changesPassword(change model.Change) bool {
 }
 
 // follow moves the ledger on, and bounds the revision of the earlier db once it has caught up. Early patches of 3.5 store an index before its write, so the later db may lack its last.
-func (w catchUp) follow(ledger *model.Ledger) (reached model.Span, mayLackLast bool, err error) {
+func (w catchUp) follow(ledger *model.Ledger, keys *model.Keys) (reached model.Span, mayLackLast bool, err error) {
 	after, upTo := w.from.ConsistentIndex, w.to.ConsistentIndex
-	keys, err := w.keys()
-	if err != nil {
-		return reached, false, err
-	}
 	reached = model.Span{First: w.from.Revision, Last: w.from.Revision}
 	for request, err := range ledger.Follow(w.log, after, upTo) {
 		if err != nil {
@@ -153,16 +178,16 @@ func (w catchUp) follow(ledger *model.Ledger) (reached model.Span, mayLackLast b
 	return reached, mayLackLast, nil
 }
 
-// keys returns those of the earlier db that the entries can read or write.
-func (w catchUp) keys() (*model.Keys, error) {
+// keysIn returns the keys of either db that the entries can read or write.
+func (w catchUp) keysIn(db *datadir.Backend) (*model.Keys, error) {
 	keys := model.NewKeys(true)
 	var kv snapdb.KeyValue
 	isWhole := true
-	err := w.from.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) { isWhole = false }}, func(item *snapdb.Item) error {
+	err := db.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) { isWhole = false }}, func(item *snapdb.Item) error {
 		if kv.Decode(item) != nil {
 			isWhole = false
 		} else if name := string(kv.Key); !kv.IsBump() && (w.logged.Concerns(name, kv.Lease, w.from.ConsistentIndex) || keys.Find(name) != nil) {
-			keys.Set(keys.State(name), stateOf(new(pages.NewRow(w.from.DB, item, &kv))))
+			keys.Set(keys.State(name), stateOf(new(pages.NewRow(db.DB, item, &kv))))
 		}
 		return nil
 	})

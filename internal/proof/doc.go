@@ -27,7 +27,7 @@
 //	             and no replayed entry owes its outcome to them.
 //	later.go     A source that has gone on has the db's keys that no entry since names, and no older key that the db lacks.
 //	lag.go       The entries between the db and a peer make each revision that only one of them has.
-//	catchup.go   Run on the earlier of the db and a source, the entries between them give the later one's revision and small rows.
+//	catchup.go   Run on the earlier of the db and a source, the entries between them give the later one's revision, keys and small rows.
 //	numbering.go No client of a restored cluster has seen its writes at higher revisions.
 //	repeats.go   The db's last two commits are as far apart as the entries between them.
 //	tail.go      A start does with each entry beyond the db what its client was told.
@@ -63,7 +63,7 @@
 //     and auth that is on where the log names a user or does not have each of the db's last three puts just once (accounts.go).
 //   - A lease from before the log may be missing if no live key has it and no logged put needs it. That is how
 //     the files look once an operator has deleted the keys of a lost lease.
-//   - Two dbs at different entries have decided the entries between them alike, if those can lead to the later one's revision, leases, users and roles.
+//   - Two dbs at different entries have decided the entries between them alike, if those can lead to the later one's revision, keys, leases, users and roles.
 //   - A db may be compacted further than a later source, which costs only history. Package cluster compares the marks.
 //   - Keys of the v2 API are as the member's own snapshot and log have them, and are not compared between members.
 //     Where those two leave a gap, there are none unless some file, damaged or not, shows one (package apply).

@@ -10,21 +10,19 @@ import "slices"
 // carriedBack are the kinds of loss that a wrong row of an earlier moment can cause.
 var carriedBack = slices.Concat(contradictions, []Kind{HistoryBroken, WritesUnlogged, AppliedTwice, LeaseMissing, RevisionLow, OtherHistory})
 
-// LastShown returns the last entry of the log after which some db shows the state.
+// LastShown returns the last entry after which some db shows the state. The log may end before it.
 func (e *Evidence) LastShown() uint64 {
 	last := e.Applied()
 	for _, s := range e.Sources {
-		if s.Standing != Foreign && s.IsInLog() {
+		if s.Standing != Foreign && !s.PredatesRestore {
 			last = max(last, s.Index)
 		}
 	}
 	return last
 }
 
-// HasSequel reports whether the log goes on from an index to entries that some db has applied.
-func (e *Evidence) HasSequel(index uint64) bool {
-	return e.Member.Log != nil && index < min(e.LastShown(), e.Member.Log.Reach(index))
-}
+// HasSequel reports whether some db is from after an entry of the log.
+func (e *Evidence) HasSequel(index uint64) bool { return e.Member.Log != nil && index < e.LastShown() }
 
 func (c *checker) checkSequel() {
 	if !c.Past || c.Proof() == Lossy {

@@ -121,11 +121,11 @@ func (e *search) judgeSequel(propose proposal) (_ *proof.Verdict, err error) {
 	}
 	defer func() { err = errors.Join(err, c.scratch.Remove()) }()
 	judge := func(db *datadir.Backend) error {
-		verdict, err := e.check(c, db, proof.Goal{Past: db.ConsistentIndex < e.LastShown(), KeysOnly: e.options.KeysOnly})
+		verdict, err := e.check(c, db, proof.Goal{Past: db.ConsistentIndex < e.Applied(), KeysOnly: e.options.KeysOnly})
 		c.verdict = &verdict
 		return err
 	}
-	if c.isCopy && !e.HasSequel(c.index) {
+	if c.isCopy && (!e.HasSequel(c.index) || e.Member.Log.Reach(c.index) == c.index) {
 		err = judge(c.whole)
 		return c.verdict, err
 	}

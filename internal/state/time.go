@@ -59,45 +59,50 @@ func (in *Input) stampsOf(m *datadir.Member) (clock.Stamps, error) {
 	return stamps, err
 }
 
-// setOwnClock makes the clock from the member and the sources that are confirmed to be of its history,
-// as a stamp dates an index or a revision in no other. It returns the logs of that history.
-func (in *Input) setOwnClock() (logs []*wal.Log, err error) {
-	all, err := in.stampsOf(in.Member)
-	if err != nil {
-		return nil, err
-	}
-	logs = append(logs, in.Member.Log)
+// kinship divides the files by history.
+type kinship struct {
+	// logs are those of the member's history, and strangers the sources that are not shown to be of it.
+	logs      []*wal.Log
+	strangers []*datadir.Member
+}
+
+// setOwnClock makes the clock from the member's history alone, as a stamp dates an index or a revision in no other.
+func (in *Input) setOwnClock() (k kinship, err error) {
 	sources := in.Sources
 	if in.window != nil { // which has the time itself
 		sources = nil
 	}
 	kin, err := proof.Kin(in.Member, sources)
 	if err != nil {
-		return nil, err
+		return k, err
 	}
-	for _, source := range kin {
-		stamps, err := in.stampsOf(source.Member)
+	k.strangers = slices.Clone(in.Sources)
+	var all clock.Stamps
+	for _, relative := range slices.Insert(kin, 0, proof.Relative{Member: in.Member}) {
+		stamps, err := in.stampsOf(relative.Member)
 		if err != nil {
-			return nil, err
+			return k, err
 		}
-		if source.PredatesRestore {
+		if relative.PredatesRestore {
 			stamps.ByIndex = nil
-		} else {
-			logs = append(logs, source.Log)
+		} else if relative.Log != nil {
+			k.logs = append(k.logs, relative.Log)
 		}
 		all.Add(stamps)
+		k.strangers = slices.DeleteFunc(k.strangers, func(m *datadir.Member) bool { return m == relative.Member })
 	}
 	in.times = clock.New(all)
-	return slices.DeleteFunc(logs, func(log *wal.Log) bool { return log == nil }), nil
+	return k, nil
 }
 
 func (in *Input) resolve(at time.Time) error {
-	logs, err := in.setOwnClock()
+	k, err := in.setOwnClock()
 	if err != nil {
 		return err
 	}
 	if in.Moment, err = in.times.Resolve(at); err != nil {
-		if source, readErr := in.sourceWithLaterStamp(at); source != "" && readErr == nil {
+		hasTime := func(stamps clock.Stamps) bool { return clock.New(stamps).Period(clock.Interval{Earliest: at, Latest: at}) == nil }
+		if source, readErr := in.firstWith(k.strangers, hasTime); source != "" && readErr == nil {
 			return &OtherHistoryError{in.Member.Path, source}
 		}
 		return fmt.Errorf("%s: %w", in.Member.Path, err)
@@ -105,20 +110,20 @@ func (in *Input) resolve(at time.Time) error {
 	if in.window != nil && in.window.LacksWhatFollows(in.Moment.Index) {
 		return &HoleError{in.Member.Path, in.Moment}
 	}
-	if in.Undecided, err = in.findUndecided(at, logs); in.Undecided == nil && err == nil {
-		in.Undecided, err = in.undecidedElsewhere(at)
+	if in.Undecided, err = in.findUndecided(at, k.logs); in.Undecided == nil && err == nil {
+		in.Undecided, err = in.undecidedElsewhere(at, k.strangers)
 	}
 	return err
 }
 
-// sourceWithLaterStamp returns a source that dates a time more closely than the member's own clock, or "".
-func (in *Input) sourceWithLaterStamp(at time.Time) (string, error) {
-	for _, source := range in.Sources {
+// firstWith returns the path of the first of some sources whose stamps meet a condition, or "".
+func (in *Input) firstWith(sources []*datadir.Member, meets func(clock.Stamps) bool) (string, error) {
+	for _, source := range sources {
 		stamps, err := in.stampsOf(source)
 		if err != nil {
 			return "", err
 		}
-		if theirs, err := clock.New(stamps).Resolve(at); err == nil && theirs.Written.Latest.After(in.Moment.Written.Latest) {
+		if meets(stamps) {
 			return source.Path, nil
 		}
 	}

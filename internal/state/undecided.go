@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/kube/survey"
 	"github.com/etcdmend/etcdmend/internal/text"
@@ -77,12 +78,12 @@ func (in *Input) undecidedRestore() *Undecided {
 }
 
 // undecidedElsewhere is for a long silence that a source does not have, as after the member was rolled back.
-func (in *Input) undecidedElsewhere(at time.Time) (*Undecided, error) {
-	silence := clock.Interval{Earliest: in.Moment.Written.Latest, Latest: at}
-	if !silence.IsWide() {
+func (in *Input) undecidedElsewhere(at time.Time, strangers []*datadir.Member) (*Undecided, error) {
+	silence := in.Moment.UntilNext()
+	if !(clock.Interval{Earliest: silence.Earliest, Latest: at}).IsWide() {
 		return nil, nil
 	}
-	source, err := in.sourceWithLaterStamp(at)
+	source, err := in.firstWith(strangers, func(stamps clock.Stamps) bool { return stamps.HasAnyInside(silence) })
 	if source == "" {
 		return nil, err
 	}
