@@ -428,11 +428,13 @@ func TestRepairOverALostPromotionMakesNoSoleVoter(t *testing.T) {
 	backup, _ := backUp(t, etcdtest.V35)
 	c := restore(t, etcdtest.V35, backup)
 	c.Start(release, frequentSnapshots)
-	m, learner := c.Members[0], c.JoinAsLearner(release)
+	m := c.Members[0]
+	c.JoinAsLearner(release)
 	first := purgeableHere(m)
 	c.Stop()
 	c.Start(release)
-	id := learner.Status().Header.MemberId
+	members := m.State().Members
+	id := members[slices.IndexFunc(members, func(p etcdtest.Peer) bool { return p.IsLearner })].ID
 	m.Do("promote", func(ctx context.Context, client *clientv3.Client) error {
 		_, err := client.MemberPromote(ctx, id)
 		return err

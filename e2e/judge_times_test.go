@@ -89,6 +89,7 @@ func TestTimeOfAnAbandonedHistory(t *testing.T) {
 			morning = presentAt(m, n+1)
 		}
 	}
+	end := presentAt(m, 35)
 	c.Stop()
 	abandoned := etcdtest.Copy(t, m.Dir)
 	runOn := func(m *etcdtest.Member) inquest {
@@ -104,7 +105,7 @@ func TestTimeOfAnAbandonedHistory(t *testing.T) {
 	morning.at(abandoned).requireProvedRecovery(t)
 	rolledBack := runOn(m.At(t, diskImage))
 	rolledBack.recover(t).requireNames(t, "has writes of that time")
-	rolledBack.with("--to-time="+second(35).Format(time.RFC3339)).recover(t).requireNames(t, "has writes of that time")
+	end.at(rolledBack.dir).from(abandoned).recover(t).requireNames(t, "has writes of that time")
 	runOn(restore(t, release, night).Members[0]).from(night).recover(t).requireNames(t, "was restored from a backup at some time")
 	bumped := runOn(restore(t, release, night, bumpFlags...).Members[0])
 	requireSays(t, mustExit(t, exitProblem, append([]string{"recover", "--dry-run", bumped.dir}, bumped.flags...)...), "only "+abandoned+" has that time")
