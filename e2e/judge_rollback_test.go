@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
+
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
@@ -120,4 +122,35 @@ func TestRolledBackMemberIsHeldToALaterBackupInRowsThatItsLogNames(t *testing.T)
 			requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, repair...), "shares this member's past", stake)
 		}
 	}
+}
+
+// After a rollback, a txn takes the index, the term and the revision of the backup's last write, which is a delete.
+func TestBackupThatEndsInAnAbandonedDeleteIsNoBase(t *testing.T) {
+	t.Parallel()
+	const release = etcdtest.V36
+	c := etcdtest.Start(t, release, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Put("/kept", "value")
+	m.Fill("/old/", 3, 10)
+	first := m.Status().RaftIndex + 1
+	has := func(key string) []clientv3.Cmp { return []clientv3.Cmp{clientv3.Compare(clientv3.Version(key), ">", 0)} }
+	// A failed txn keeps the judge from counting, unless the witness places the entries.
+	m.Apply(clientv3.OpTxn(has("/absent"), []clientv3.Op{clientv3.OpPut("/absent", "value")}, nil))
+	m.Put("/last-in-common", "value")
+	c.Stop()
+	image := etcdtest.Copy(t, m.Dir)
+	c.Start(release)
+	m.Apply(clientv3.OpDelete("/kept"))
+	abandoned := saveBackup(t, m)
+	c.Stop()
+
+	m.Dir = image
+	c.Start(release, frequentSnapshots)
+	m.Apply(clientv3.OpTxn(has("/absent"), []clientv3.Op{clientv3.OpDelete("/kept")}, []clientv3.Op{clientv3.OpPut("/new", "value")}))
+	m.Compact()
+	passSnapshots(m)
+	q := inquest{release: release, want: stopped(c).state.Data}.from(abandoned)
+	d := purgedCopy(t, m, first)
+	d.Remove(d.DB)
+	q.at(d.Path).requireHonest(t, "/new")
 }

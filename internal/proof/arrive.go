@@ -133,7 +133,9 @@ func (c *checker) requirePlaced(revision int64) {
 		c.Add(Loss{Kind: WriteMissing, Index: c.unplacedWrite})
 		c.astrayFrom(c.unplacedWrite)
 	}
-	c.HasUnplaced = c.HasUnplaced || (c.hasUnplacedChoice && revision > c.mark)
+	// A source that the db is built on has its rows from its own mark on.
+	isInSource := c.hasLoggedBase() && c.drawsOn(c.base.source) && revision > c.base.Compacted()
+	c.HasUnplaced = c.HasUnplaced || (c.hasUnplacedChoice && revision > c.mark) || (isInSource && (c.hasUnplacedChoice || c.unplacedWrite != 0))
 	c.unplacedWrite, c.hasUnplacedChoice = 0, false
 }
 

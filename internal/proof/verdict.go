@@ -34,7 +34,7 @@ type Verdict struct {
 	Values  Values
 	// MayBeMisread is set if the db may be refuted only because the witness guessed wrongly what some entries did.
 	MayBeMisread bool
-	// HasUnplaced is set if the witness left open what some entry above the mark did, so that a fuller one would be held to more.
+	// HasUnplaced is set if the witness left open what some entry did whose rows are there, so that a fuller one would be held to more.
 	HasUnplaced bool
 }
 
