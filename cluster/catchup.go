@@ -11,14 +11,19 @@ func (j *judge) compareCatchUp(p pair) (outcome, error) {
 	if value(behind.tables()).Latest > value(ahead.tables()).Latest {
 		behind, ahead = ahead, behind
 	}
-	// The tables say so where they cannot be compared. A log from the cluster's birth has shown each row.
-	if behind.tables() == nil || ahead.tables() == nil || !ahead.tables().bridges(behind.tables()) || (behind.hasWholeLog() && ahead.hasWholeLog()) {
+	// The tables say so where they cannot be compared.
+	if behind.tables() == nil || ahead.tables() == nil || !ahead.tables().bridges(behind.tables()) || j.verdict == Diverged {
 		return outcome{}, nil
 	}
-	overwritten := overwrittenInLag(behind, ahead)
-	isCompactedPast := value(ahead.CompactRevision) > value(behind.Revision)
-	if (overwritten == "" && !isCompactedPast) || j.verdict == Diverged {
-		return outcome{}, nil
+	var overwritten string
+	var isCompactedPast bool
+	if !behind.hasWholeLog() || !ahead.hasWholeLog() { // which have shown each row
+		overwritten, isCompactedPast = overwrittenInLag(behind, ahead), value(ahead.CompactRevision) > value(behind.Revision)
+	}
+	if overwritten == "" && !isCompactedPast {
+		if skips, err := skipsRead(behind, ahead); !skips || err != nil {
+			return outcome{}, err
+		}
 	}
 	var unknown outcome // the comparison of the keys says so for a compaction
 	if overwritten != "" {
@@ -36,6 +41,13 @@ func (j *judge) compareCatchUp(p pair) (outcome, error) {
 		return unknown, nil
 	}
 	return outcome{}, nil
+}
+
+func skipsRead(behind, ahead *View) (bool, error) {
+	if behind.Files == nil || ahead.Files == nil {
+		return false, nil
+	}
+	return proof.SkipsRead(behind.Files, ahead.Files.Log, value(ahead.ConsistentIndex))
 }
 
 func (v *View) hasWholeLog() bool { return v.Restored != nil && !*v.Restored }

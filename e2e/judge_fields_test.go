@@ -254,3 +254,62 @@ func TestSubRevisionThatNoTxnReaches(t *testing.T) {
 	d.Overwrite(rowWith(d, snapdb.KeyBucket, "older than the log").Plus(-subLength), []byte{0x20})
 	mustExit(t, exitProblem, "verify", d.Path)
 }
+
+// One bit gives a row the name of a key that the log writes later. It then looks like a row that a compaction has missed.
+func TestRowWithTheNameOfAnotherKeyIsNotDropped(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Put("/a/0", "precious")
+	m.Put("/a/2", "its neighbour")
+	first := purgeableHere(m)
+	m.Put("/a/0", "", clientv3.WithIgnoreValue())
+	m.Put("/a/2", "written again")
+	m.Put("/later", "value")
+	m.Compact()
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	d := purgedCopy(t, m, first)
+	dropEarlierCommits(d)
+	row := rowWith(d, snapdb.KeyBucket, "precious")
+	flipBits(d, row, bytes.Index(row.Value, []byte("/a/0"))+len("/a/"), 2)
+	q.at(d.Path).requireHonest(t, "/a/[02]")
+}
+
+// flipVersion changes the lowest bit of the version in the row with a value.
+func flipVersion(d *damage.Dir, value string) {
+	dropEarlierCommits(d)
+	row := rowWith(d, snapdb.KeyBucket, value)
+	const toVersion = 3 // back over the value's length and tag
+	flipBits(d, row, bytes.Index(row.Value, []byte(value))-toVersion, 1)
+}
+
+// A rebuild from the same rows must not pass by saying less about the txn than verify does.
+func TestRepairDoesNotProveTheRowsThatVerifyRefutes(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	for _, value := range []string{"the first", "the second", "the third"} {
+		m.Put("/counted", value)
+		m.Put("/overwritten", "old")
+	}
+	m.Put("/taken", "old")
+	m.Put("/deleted", "old")
+	first := purgeableHere(m)
+	m.Put("/not-taken", "old")
+	hasVersion := func(key string, version int) []clientv3.Cmp {
+		return []clientv3.Cmp{clientv3.Compare(clientv3.Version(key), "=", version)}
+	}
+	inner := clientv3.OpTxn(hasVersion("/counted", 3), []clientv3.Op{clientv3.OpPut("/taken", "new")}, nil)
+	otherwise := clientv3.OpTxn(hasVersion("/overwritten", 3), nil, []clientv3.Op{clientv3.OpPut("/not-taken", "old")})
+	m.Apply(clientv3.OpTxn(hasVersion("/deleted", 1), []clientv3.Op{inner, otherwise}, nil))
+	m.Apply(clientv3.OpDelete("/deleted"))
+	m.Put("/overwritten", "new")
+	m.Put("/later", "value")
+	m.Compact()
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data}
+	d := purgedCopy(t, m, first)
+	flipVersion(d, "the third")
+	q = q.at(d.Path)
+	q.requireSeen(t)
+	q.requireHonest(t, "taken")
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -217,12 +218,21 @@ func TestLaggingFollowerMustDecideTxnsAsItsPeersDid(t *testing.T) {
 	const release, key, value = etcdtest.V36, "/leader", "the-value-that-clients-wrote"
 	c := etcdtest.Start(t, release, 3, frequentSnapshots)
 	follower, peer := c.Members[2], c.Members[0]
+	peer.Grant(5)
+	peer.Put("/once-leased", "value", clientv3.WithLease(5))
+	peer.Put("/once-leased", "for good")
+	for _, value := range []string{"the first", "the second", "the third"} {
+		peer.Put("/counted", value)
+	}
+	peer.Compact()
+	peer.Fill("/large/", 30, 600)
 	peer.Put(key, value)
 	first := purgeableHere(peer)
 	catchUp(c.Members...)
 	follower.Stop()
 	isUnchanged := []clientv3.Cmp{clientv3.Compare(clientv3.Value(key), "=", value)}
 	c.Leader().Apply(clientv3.OpTxn(isUnchanged, []clientv3.Op{clientv3.OpPut(key, "next")}, []clientv3.Op{clientv3.OpPut("/conflict", "seen")}))
+	c.Leader().Put("/counted", "the fourth")
 	c.Leader().Put("/later", "value")
 	c.Leader().Compact()
 	catchUp(c.Running()...)
@@ -235,8 +245,51 @@ func TestLaggingFollowerMustDecideTxnsAsItsPeersDid(t *testing.T) {
 	requireSays(t, mustExit(t, exitFine, repair...), showsNothing)
 	mustExit(t, exitFine, downgrade...)
 
+	miscounted := damage.Open(t, etcdtest.Copy(t, follower.Dir))
+	flipVersion(miscounted, "the third")
+	withBadPage := damage.Open(t, etcdtest.Copy(t, peer.Dir))
+	dropEarlierCommits(withBadPage)
+	withBadPage.ZeroPage(withBadPage.MiddleLeaf())
 	rotValue(t, damage.Open(t, follower.Dir), value)
-	for _, args := range [][]string{repair, downgrade} {
+	for _, args := range [][]string{repair, downgrade, repairArgs(follower.Dir, "--from", withBadPage.Path), repairArgs(miscounted.Path, "--from", peer.Dir)} {
 		requireSays(t, mustExit(t, exitProblem, args...), "otherwise than the later db has it")
+	}
+}
+
+// Before 3.7 only the member that got a txn runs its reads, so only there can one of them make it fail.
+func TestLagWithATxnThatFailedOnAReadDiverges(t *testing.T) {
+	t.Parallel()
+	for release, exit := range map[etcdtest.Release]int{etcdtest.V36: exitProblem, etcdtest.V37: exitFine} {
+		t.Run(string(release), func(t *testing.T) {
+			t.Parallel()
+			c := etcdtest.Start(t, release, 1)
+			m := c.Members[0]
+			m.Fill("/old/", 5, 10)
+			m.Compact()
+			follower := c.JoinAsLearner(release)
+			follower.Stop()
+			failing := clientv3.OpTxn(nil, []clientv3.Op{clientv3.OpGet("/old/000", clientv3.WithRev(2)), clientv3.OpPut("/config", "refused")}, nil)
+			if _, err := m.Client().Do(t.Context(), failing); err == nil {
+				t.Fatal("the txn ran")
+			}
+			m.Put("/later", "value")
+			c.Stop()
+			mustExit(t, exit, "cluster", m.Dir, follower.Dir)
+			mustExit(t, exit, repairArgs(follower.Dir, "--from", m.Dir)...)
+
+			c.Start(release)
+			has := func(key string) (isFound bool) {
+				_ = follower.Try(time.Second, func(ctx context.Context, client *clientv3.Client) error {
+					got, err := client.Get(ctx, key, clientv3.WithSerializable())
+					isFound = err == nil && got.Count > 0
+					return err
+				})
+				return isFound
+			}
+			etcdtest.Eventually(t, "the learner has caught up", func() bool { return has("/later") })
+			if hasDiverged := has("/config"); hasDiverged != (exit == exitProblem) {
+				t.Errorf("the learner has the refused write: %t", hasDiverged)
+			}
+		})
 	}
 }

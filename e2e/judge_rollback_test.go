@@ -133,7 +133,9 @@ func TestBackupThatEndsInAnAbandonedDeleteIsNoBase(t *testing.T) {
 	m.Put("/kept", "value")
 	m.Fill("/old/", 3, 10)
 	first := m.Status().RaftIndex + 1
-	has := func(key string) []clientv3.Cmp { return []clientv3.Cmp{clientv3.Compare(clientv3.Version(key), ">", 0)} }
+	has := func(key string) []clientv3.Cmp {
+		return []clientv3.Cmp{clientv3.Compare(clientv3.Version(key), ">", 0)}
+	}
 	// A failed txn keeps the judge from counting, unless the witness places the entries.
 	m.Apply(clientv3.OpTxn(has("/absent"), []clientv3.Op{clientv3.OpPut("/absent", "value")}, nil))
 	m.Put("/last-in-common", "value")

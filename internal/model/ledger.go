@@ -38,6 +38,8 @@ type Ledger struct {
 	copiedAuthRevision, copiedAt uint64
 	// anonymousAdmitted is the assumption that auth is off for a request that names no user.
 	anonymousAdmitted bool
+	// skipsReads is set for a member that leaves out the reads of a txn, as no client waits for them.
+	skipsReads bool
 	// ownsLeases is the assumption that a sender may write each key of the leases that it names.
 	ownsLeases bool
 
@@ -62,7 +64,7 @@ func (l *Ledger) Forget() {
 		beliefs: map[fact]belief{}, dependents: map[fact]map[fact]bool{}, regranted: map[fact]bool{}, hashes: l.hashes,
 		passwords: map[fact]plainPasswords{}, ctx: l.ctx,
 		authRevisionBound: unbounded, storedAuthRevision: l.storedAuthRevision, storedAt: l.storedAt,
-		noSpace: unknownAlarm(), corrupt: unknownAlarm(), rowsRunAhead: l.rowsRunAhead, index: l.index, era: l.index,
+		noSpace: unknownAlarm(), corrupt: unknownAlarm(), rowsRunAhead: l.rowsRunAhead, skipsReads: l.skipsReads, index: l.index, era: l.index,
 	}
 }
 
@@ -74,6 +76,9 @@ func (l *Ledger) AssumeUnrestricted() {
 	l.noSpace.assumeListed()
 	l.corrupt.assumeListed()
 }
+
+// SkipReads is for entries that a release before 3.7 gets from another member. No read can then make a txn fail.
+func (l *Ledger) SkipReads() { l.skipsReads = true }
 
 // LearnAuthRevision takes that of a copy at an entry which the ledger has yet to pass.
 func (l *Ledger) LearnAuthRevision(index, revision uint64) {
@@ -143,7 +148,7 @@ func (l *Ledger) Admits(request *etcdserverpb.InternalRaftRequest) Answer {
 	}
 	// A read of a revision that is not there fails the txn, but before 3.7 only on
 	// the member that received it.
-	return min(l.alarmsAdmit(request), l.Permits(request), OnlyIf(!readsRevision(request.GetTxn())))
+	return min(l.alarmsAdmit(request), l.Permits(request), OnlyIf(l.skipsReads || !readsRevision(request.GetTxn())))
 }
 
 // Accepts says whether the leases and keys that a path needs are there. keys may
@@ -170,6 +175,11 @@ func (p *Path) Accepted(hasLease func(id int64) Answer, keys *Keys) Answer {
 // readsRevision reports whether a txn reads at a revision, which may be compacted.
 func readsRevision(txn *etcdserverpb.TxnRequest) bool {
 	return anyOp(txn, func(op *etcdserverpb.RequestOp) bool { return op.GetRequestRange().GetRevision() != 0 })
+}
+
+// MayFailOnARead reports whether an entry is a txn that reads at a revision.
+func MayFailOnARead(e *entries.Entry) bool {
+	return e.Kind == entries.Txn && readsRevision(e.Request().GetTxn())
 }
 
 // anyOp reports whether an op of either branch matches, at any depth.

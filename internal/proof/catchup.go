@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/internal/release"
@@ -27,6 +28,18 @@ type catchUp struct {
 	// log has each entry between the two, and logged is what it asks for.
 	log    *wal.Log
 	logged *Logged
+	// skipsReads is as [SkipsRead] returns it.
+	skipsReads bool
+}
+
+// SkipsRead reports whether a member has yet to get a txn from a peer's log that reads at a revision.
+// Before 3.7 it leaves the read out, and so runs a txn that has failed on it.
+func SkipsRead(behind *datadir.Member, log *wal.Log, upTo uint64) (skips bool, err error) {
+	if behind.Log == nil || log == nil || behind.LastRelease().AtLeast(release.V(7, 0)) {
+		return false, nil
+	}
+	err = model.EachEntry(log, behind.Current().Backend.ConsistentIndex, upTo, func(e *entries.Entry) { skips = skips || model.MayFailOnARead(e) })
+	return skips, err
 }
 
 // CatchUp is what becomes of a member that lags, as it applies the entries of one that is further on.
@@ -45,7 +58,12 @@ func CatchUpWith(behind, ahead *datadir.Member) (CatchUp, error) {
 	if err != nil {
 		return CatchUp{}, err
 	}
-	return catchUp{behind, model.RowsOf(behind, behind.Current().Backend), model.RowsOf(ahead, ahead.Current().Backend), ahead.Log, logged}.run()
+	from, to := model.RowsOf(behind, behind.Current().Backend), model.RowsOf(ahead, ahead.Current().Backend)
+	skipsReads, err := SkipsRead(behind, ahead.Log, to.ConsistentIndex)
+	if err != nil {
+		return CatchUp{}, err
+	}
+	return catchUp{behind, from, to, ahead.Log, logged, skipsReads}.run()
 }
 
 func (c *checker) checkCatchUps() error {
@@ -76,17 +94,20 @@ func (c *checker) checkCatchUps() error {
 // wayBetween returns nil unless a log joins the db and a source, and may hide that they differ: with an entry about
 // a lease, auth or an alarm, or as the source has compacted what the db has. Otherwise their rows are compared as they are.
 func (c *checker) wayBetween(s *Source) (way *catchUp, err error) {
-	if s.Standing != Confirmed || s.PredatesRestore || s.Tree == nil {
+	isLaterWithBadPage := s.showsRevision() && !s.Backend.Partial && s.Index > c.DB.ConsistentIndex
+	if s.Standing != Confirmed || s.PredatesRestore || (s.Tree == nil && !isLaterWithBadPage) {
 		return nil, nil
 	}
-	way = &catchUp{c.Member, c.rowsOfDB(), model.RowsOf(c.Member, s.Backend), c.Member.Log, c.Logged}
+	way = &catchUp{member: c.Member, from: c.rowsOfDB(), to: model.RowsOf(c.Member, s.Backend), log: c.Member.Log, logged: c.Logged}
 	if s.hasLogOfDB() && model.RowsRunAhead(c.Member, s.Backend) {
 		way.to.Last = WholeLog
 	}
 	switch {
 	case c.isBridgedBy(s):
 		way.log = s.log
-		way.logged, err = s.logged()
+		if way.logged, err = s.logged(); err == nil && !c.Newest {
+			way.skipsReads, err = SkipsRead(c.Member.WithBackend(c.DB), s.log, s.Index)
+		}
 	case !c.joins(s.Index) || c.ReplacedFrom != 0:
 		return nil, nil
 	case s.Index < c.DB.ConsistentIndex:
@@ -96,7 +117,7 @@ func (c *checker) wayBetween(s *Source) (way *catchUp, err error) {
 		return nil, err
 	}
 	isCompactedPast := s.Backend.Compacted() > c.DB.Revision
-	if !isCompactedPast && len(way.logged.Changes.Between(way.from.ConsistentIndex, way.to.ConsistentIndex)) == 0 {
+	if !isCompactedPast && !way.skipsReads && len(way.logged.Changes.Between(way.from.ConsistentIndex, way.to.ConsistentIndex)) == 0 {
 		return nil, nil
 	}
 	return way, nil
@@ -109,9 +130,15 @@ func (w catchUp) run() (result CatchUp, err error) {
 		return result, err
 	}
 	ledger.Restart()
-	keys, err := w.keysIn(w.from.Backend)
+	if w.skipsReads {
+		ledger.SkipReads()
+	}
+	keys, isWhole, err := keysIn(w.from.Backend, func(name string, lease int64) bool { return w.logged.Concerns(name, lease, after) })
 	if err != nil {
 		return result, err
+	}
+	if !isWhole {
+		keys.Forget()
 	}
 	reached, mayLackLast, err := w.follow(ledger, keys)
 	if err != nil {
@@ -134,6 +161,8 @@ func (w catchUp) run() (result CatchUp, err error) {
 	switch got := w.to.Revision; {
 	case got > reached.Last:
 		result.Difference = fmt.Sprintf("they lead at most to revision %d, and not to %d. A key, a lease, a right or an alarm there stops a write that ran", reached.Last, got)
+	case got < reached.First && w.skipsReads:
+		result.Difference = fmt.Sprintf("they lead at least to revision %d, and not to %d. Before 3.7, a txn that failed on reading a compacted revision runs on the other members", reached.First, got)
 	case got < reached.First && (!mayLackLast || got+1 < reached.First):
 		result.Difference = fmt.Sprintf("they lead at least to revision %d, and not to %d. A key, a lease, a right or an alarm there admits a write that did not run", reached.First, got)
 	case result.Difference == "" && err == nil && (!mayLackLast || got == reached.Last):
@@ -144,19 +173,26 @@ func (w catchUp) run() (result CatchUp, err error) {
 
 // differingKey names one that the entries surely leave otherwise than the later db has it, or returns "".
 func (w catchUp) differingKey(keys *model.Keys) (string, error) {
-	stored, err := w.keysIn(w.to.Backend)
+	stored, isWhole, err := keysIn(w.to.Backend, func(name string, _ int64) bool { return keys.Find(name) != nil })
 	if err != nil {
 		return "", err
 	}
 	for key := range keys.Named() {
 		got := stored.State(key.Name)
-		isSure := key.Exists != model.Maybe && got.Exists != model.Maybe
-		hasOtherValue := key.Exists == model.Yes && key.Value != 0 && key.Value != got.Value
-		if isSure && (key.Exists != got.Exists || hasOtherValue) {
+		// With a page lost, a stored row may not be its key's last.
+		isLast := isWhole || (got.Exists == model.Yes && key.Exists == model.Yes && key.Modified != 0 && got.Modified >= key.Modified)
+		if key.Exists != model.Maybe && isLast && (key.Exists != got.Exists || (key.Exists == model.Yes && !fits(key, got))) {
 			return fmt.Sprintf("they leave key %s otherwise than the later db has it", text.Word(key.Name)), nil
 		}
 	}
 	return "", nil
+}
+
+// fits reports whether a stored key has each part that is known of another.
+func fits(known, stored *model.Key) bool {
+	isAs := func(known, stored int64) bool { return known == 0 || known == stored }
+	hasNumbers := isAs(known.Created, stored.Created) && isAs(known.Modified, stored.Modified) && isAs(known.Version, stored.Version)
+	return hasNumbers && known.Lease == stored.Lease && (known.Value == 0 || known.Value == stored.Value)
 }
 
 func changesPassword(change model.Change) bool {
@@ -178,21 +214,17 @@ func (w catchUp) follow(ledger *model.Ledger, keys *model.Keys) (reached model.S
 	return reached, mayLackLast, nil
 }
 
-// keysIn returns the keys of either db that the entries can read or write.
-func (w catchUp) keysIn(db *datadir.Backend) (*model.Keys, error) {
-	keys := model.NewKeys(true)
+// keysIn returns those of a db of which some row is wanted.
+func keysIn(db *datadir.Backend, isWanted func(name string, lease int64) bool) (keys *model.Keys, isWhole bool, err error) {
+	keys, isWhole = model.NewKeys(true), true
 	var kv snapdb.KeyValue
-	isWhole := true
-	err := db.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) { isWhole = false }}, func(item *snapdb.Item) error {
+	err = db.DB.Scan(snapdb.Scan{Bucket: snapdb.KeyBucket, Damaged: func(*snapdb.PageError) { isWhole = false }}, func(item *snapdb.Item) error {
 		if kv.Decode(item) != nil {
 			isWhole = false
-		} else if name := string(kv.Key); !kv.IsBump() && (w.logged.Concerns(name, kv.Lease, w.from.ConsistentIndex) || keys.Find(name) != nil) {
+		} else if name := string(kv.Key); !kv.IsBump() && (isWanted(name, kv.Lease) || keys.Find(name) != nil) {
 			keys.Set(keys.State(name), stateOf(new(pages.NewRow(db.DB, item, &kv))))
 		}
 		return nil
 	})
-	if !isWhole {
-		keys.Forget()
-	}
-	return keys, err
+	return keys, isWhole, err
 }

@@ -77,6 +77,7 @@ func (e *Evidence) Check(claim Claim) (Verdict, error) {
 	if err := cmp.Or(c.followLog(), c.rows.err); err != nil {
 		return Verdict{}, err
 	}
+	c.checkUnkept()
 	c.finishOlderLogs()
 	c.settleChanges()
 	known := c.checkRevisions()

@@ -88,6 +88,7 @@
 //     or an alarm or a login that no put under the same auth and alarms vouches for (refusals.go). On 3.4 no put does.
 //   - Where package model cannot tell whether auth or an alarm let a request through,
 //     etcd's own applier can, and the witness reports it truly.
+//   - Without the files of both members, no txn in a lag has failed on a read.
 //   - Where no file has a write or a stamp for some time, the cluster wrote nothing then (package state).
 //   - A follower may lag behind its sources. Package cluster finds a quorum that lacks a committed entry, and a member that missed a restore.
 //   - A log that ends after a whole record has every entry, unless some file shows a later one.

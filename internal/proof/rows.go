@@ -23,6 +23,8 @@ type rowNotes struct {
 	refutedGaps map[pages.Range]bool
 	// staleLeaves are those of the last commit with a row that its compaction must have removed.
 	staleLeaves map[*pages.Page]bool
+	// unkept are the puts of those leaves that no page omits, and no entry deletes.
+	unkept []pages.Row
 	// revived are the revisions, in no order, of the rows that the db has though they were removed.
 	revived model.Spans
 	// firstLeft is the first stored row that no page shows to be compacted away.
@@ -92,8 +94,19 @@ func (c *checker) noteStaleLeaves(s *slot) {
 			continue
 		}
 		c.staleLeaves[row.Leaf] = true
-		mayBeEndedByLog := c.Logged.Concerns(row.Key, 0, 0) || c.Logged.mayDelete(row.Key, row.Lease)
-		if row.IsPut() && row.Leaf.File == c.Own && len(s.omittedBy) == 0 && !mayBeEndedByLog {
+		if row.IsPut() && row.Leaf.File == c.Own && len(s.omittedBy) == 0 && !c.Logged.mayDelete(row.Key, row.Lease) {
+			c.unkept = append(c.unkept, *row)
+		}
+	}
+}
+
+// checkUnkept requires that the log has gone on with the very key of each such row: in the same life, or in one that it began.
+func (c *checker) checkUnkept() {
+	for i := range c.unkept {
+		row := &c.unkept[i]
+		now := c.lifeOf(row.Key).stored
+		mayFollow := now.Exists != model.Yes || now.Created == row.Created || now.Created > max(row.Main, c.opening)
+		if !mayFollow || !c.Logged.Concerns(row.Key, 0, 0) {
 			c.Add(rowLoss(KeyMayBeLost, row))
 		}
 	}

@@ -65,6 +65,12 @@ func (s *Source) AllClaims() iter.Seq[pages.Claim] {
 	return pages.Only(s.TreeClaim(s.Tree))
 }
 
+// showsRevision reports whether the last row of its last commit can be read.
+func (s *Source) showsRevision() bool {
+	last := s.Newest()
+	return s.Tree != nil || (last != nil && last.IsMeta && last.ShowsRevision())
+}
+
 // IsInLog reports whether its own index is an entry of the member's log.
 func (s *Source) IsInLog() bool { return s.IsPlaced && !s.PredatesRestore }
 
@@ -172,9 +178,8 @@ func (e *Evidence) place(s *Source) {
 
 // hasIndexOfOtherLog reports a backup that lacks writes which this log makes before its index. Once the log is purged or lost, only that shows a restore.
 func (e *Evidence) hasIndexOfOtherLog(s *Source) bool {
-	own, theirs := e.Own.Newest(), s.Newest()
-	showsRevision := s.Tree != nil || (theirs != nil && theirs.IsMeta && theirs.ShowsRevision())
-	if !showsRevision || s.log != nil || own == nil || !s.sharesPast() || s.hasLoggedPut || e.hasForeignDB() {
+	own := e.Own.Newest()
+	if !s.showsRevision() || s.log != nil || own == nil || !s.sharesPast() || s.hasLoggedPut || e.hasForeignDB() {
 		return false
 	}
 	isBehindAtLaterIndex := own.ShowsRevision() && s.Backend.Revision < own.Revision-1 && s.Index >= own.ConsistentIndex

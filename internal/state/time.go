@@ -101,7 +101,9 @@ func (in *Input) resolve(at time.Time) error {
 		return err
 	}
 	if in.Moment, err = in.times.Resolve(at); err != nil {
-		hasTime := func(stamps clock.Stamps) bool { return clock.New(stamps).Period(clock.Interval{Earliest: at, Latest: at}) == nil }
+		hasTime := func(stamps clock.Stamps) bool {
+			return clock.New(stamps).Period(clock.Interval{Earliest: at, Latest: at}) == nil
+		}
 		if source, readErr := in.firstWith(k.strangers, hasTime); source != "" && readErr == nil {
 			return &OtherHistoryError{in.Member.Path, source}
 		}

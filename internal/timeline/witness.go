@@ -21,7 +21,7 @@ func Check(e *proof.Evidence, base *datadir.Backend, claim proof.Claim) (verdict
 		return verdict, err
 	}
 	if base == nil {
-		return t.check(nil)
+		return t.checkAssembled()
 	}
 	if outcomes := t.remembered.recall(e.Member, base); outcomes != nil {
 		if verdict, err = t.check(outcomes); err != nil || isConclusive(verdict) {
@@ -79,6 +79,22 @@ func (t *trial) check(outcomes []proof.Outcome) (proof.Verdict, error) {
 		t.remembered.keep(t.Member, t.claim.DB, placed)
 	}
 	return verdict, err
+}
+
+// checkAssembled is for a db that comes with its whole witness. That may leave open more than the
+// db's own rows do, so the db must also stand the reading that it would get as a member's.
+func (t *trial) checkAssembled() (proof.Verdict, error) {
+	t.remembered = nil // or that reading would begin from this witness
+	verdict, err := t.check(nil)
+	if err != nil || verdict.Proof() == proof.Lossy || t.claim.Past || t.Member.Log == nil {
+		return verdict, err
+	}
+	unaided := t.claim
+	unaided.Outcomes = nil
+	if asMembers, err := Check(t.Evidence, unaided.DB, unaided); err != nil || asMembers.Has(proof.WriteMissing, proof.WriteUnfounded) {
+		return asMembers, err
+	}
+	return verdict, nil
 }
 
 func (t *trial) placeAndCheck(job job) (*Placement, proof.Verdict, error) {
