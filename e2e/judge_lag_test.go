@@ -215,7 +215,7 @@ func TestClusterDoubtsWhatDoesNoHarmYet(t *testing.T) {
 // The others have compacted their copy of the rotten row away. Only a txn that the follower has yet to get shows it.
 func TestLaggingFollowerMustDecideTxnsAsItsPeersDid(t *testing.T) {
 	t.Parallel()
-	const release, key, value = etcdtest.V36, "/leader", "the-value-that-clients-wrote"
+	const release, key, value = etcdtest.V36, "/leader", "the-value-that-the-txn-compares"
 	c := etcdtest.Start(t, release, 3, frequentSnapshots)
 	follower, peer := c.Members[2], c.Members[0]
 	peer.Grant(5)
