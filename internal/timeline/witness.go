@@ -86,7 +86,8 @@ func (t *trial) check(outcomes []proof.Outcome) (proof.Verdict, error) {
 func (t *trial) checkAssembled() (proof.Verdict, error) {
 	t.remembered = nil // or that reading would begin from this witness
 	verdict, err := t.check(nil)
-	if err != nil || verdict.Proof() == proof.Lossy || t.claim.Past || t.Member.Log == nil {
+	isReplayedWhole := t.claim.Replayed == 1 // which leaves nothing open
+	if err != nil || verdict.Proof() == proof.Lossy || t.claim.Past || t.Member.Log == nil || isReplayedWhole {
 		return verdict, err
 	}
 	unaided := t.claim
