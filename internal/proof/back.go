@@ -14,8 +14,11 @@ import (
 // goesBack reports whether the db's bucket follows from a copy at a later index.
 func (c *checker) goesBack(bucket snapdb.Bucket, index uint64) (bool, error) {
 	target := c.DB.ConsistentIndex
-	if bucket != snapdb.LeaseBucket || !c.Logged.MayChangeBucket(bucket, target, index) {
-		return !c.Logged.MayChangeBucket(bucket, target, index), nil
+	if !c.Logged.MayChangeBucket(bucket, target, index) {
+		return true, nil
+	}
+	if bucket != snapdb.LeaseBucket {
+		return false, nil
 	}
 	rows := c.rowsOfDB()
 	ledger, err := c.settled.Follow(c.Member.WithBackend(c.DB), rows, c.logStart(target), rows)

@@ -202,17 +202,22 @@ func (c *checker) leadOf(s *Source) (string, error) {
 	return c.leadByIndex(s, index, theirs >= c.DB.Revision)
 }
 
+const (
+	leadsInMembers = "is newer: it has other members than the result"
+	leadsInMark    = "is newer: it is compacted further than the result"
+)
+
 // leadByIndex is leadOf for a source that has applied entries beyond an index, but has no later revision.
 func (c *checker) leadByIndex(s *Source, index uint64, hasSameRevision bool) (string, error) {
 	hasLog := c.Member.Log != nil
 	bucket, err := c.firstDifferingBucket(s.Backend, func(rowPart) bool { return false })
 	switch {
 	case hasLog && hasLaterMembers(s.Backend.Roster, c.Member.WithBackend(c.DB).ClusterAt(index).Roster):
-		return "is newer: it has other members than the result", err
+		return leadsInMembers, err
 	case bucket != "":
 		return "is newer: it has other " + bucketNouns[bucket] + " than the result", err
 	case hasSameRevision && s.Backend.Compacted() > c.DB.Compacted():
-		return "is newer: it is compacted further than the result", err
+		return leadsInMark, err
 	case hasSameRevision && hasLog && !c.someLogReaches(s.Index):
 		return fmt.Sprintf("is newer: it is at entry %d, so the log has lost its end, and with it any revisions from %d on", s.Index, c.DB.Revision+1), err
 	}
@@ -234,9 +239,9 @@ func (c *checker) leadWithinIndex(s *Source) string {
 	}
 	switch {
 	case hasLaterMembers(s.Backend.Roster, c.Member.WithBackend(own).ClusterAt(log.Last()).Roster):
-		return "is newer: it has other members than the result"
+		return leadsInMembers
 	case mark > own.Compacted() && !slices.ContainsFunc(c.Logged.Compactions, isItsMark):
-		return "is newer: it is compacted further than the result"
+		return leadsInMark
 	}
 	return ""
 }
