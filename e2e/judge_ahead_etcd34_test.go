@@ -197,3 +197,15 @@ func TestEtcd34BackupAtTheSameIndexMayBeAhead(t *testing.T) {
 		})
 	}
 }
+
+// No file has the term of the db's last entry, so no snapshot can begin a new log.
+func TestEtcd34SoleVoterWhoseLogEndsBeforeItsDB(t *testing.T) {
+	t.Parallel()
+	dir, want := withLogEndingBeforeDB(t, etcdtest.V34)
+	refused := mustLeaveAlone(t, dir, exitProblem, repairArgs(dir)...)
+	requireSays(t, refused, "etcdmend recover")
+	if strings.Contains(refused.stderr, "--accept-unproved") {
+		t.Errorf("it offers a flag that would not help: %s", refused)
+	}
+	inquest{release: etcdtest.V35, want: want.Data, dir: dir}.requireWhole(t)
+}

@@ -114,23 +114,27 @@ func TestMemberThatGotItsCutEntriesAgainIsSound(t *testing.T) {
 func TestSoleVoterWhoseLogEndsBeforeItsDB(t *testing.T) {
 	t.Parallel()
 	onEachMinor(t, func(t *testing.T, release etcdtest.Release) {
-		c := etcdtest.Start(t, release, 1, frequentSnapshots)
-		m := c.Members[0]
-		m.Fill("/old/", 5, 20)
-		firstKept := purgeableHere(m)
-		c.Stop()
-		m.Start(release)
-		first := m.Status().RaftIndex + 1
-		m.Fill("/applied/", 10, spansASector)
-		want := stopped(c).state
-		d := purgedCopy(t, m, firstKept)
-		d.Truncate(d.Entry(first).Place)
-
-		requireSays(t, mustLeaveAlone(t, d.Path, exitProblem, repairArgs(d.Path)...), "It may have had later writes")
-		mustExit(t, exitFine, repairArgs(d.Path, "--accept-unproved")...)
-		mustExit(t, exitFine, "verify", d.Path)
-		requireServes(t, d.Path, release, want)
+		dir, want := withLogEndingBeforeDB(t, release)
+		requireSays(t, mustLeaveAlone(t, dir, exitProblem, repairArgs(dir)...), "It may have had later writes")
+		mustExit(t, exitFine, repairArgs(dir, "--accept-unproved")...)
+		mustExit(t, exitFine, "verify", dir)
+		requireServes(t, dir, release, want)
 	})
+}
+
+func withLogEndingBeforeDB(t *testing.T, release etcdtest.Release) (dir string, want etcdtest.State) {
+	c := etcdtest.Start(t, release, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Fill("/old/", 5, 20)
+	firstKept := purgeableHere(m)
+	c.Stop()
+	m.Start(release)
+	first := m.Status().RaftIndex + 1
+	m.Fill("/applied/", 10, spansASector)
+	want = stopped(c).state
+	d := purgedCopy(t, m, firstKept)
+	d.Truncate(d.Entry(first).Place)
+	return d.Path, want
 }
 
 // A power cut tears the log, and etcd keeps a .wal.broken file. An older copy of the data dir is then copied over it.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/change/forcesnap"
+	"github.com/etcdmend/etcdmend/internal/clusterrows"
 	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/rebuild"
 	"github.com/etcdmend/etcdmend/job"
@@ -74,6 +75,10 @@ func (r *repairer) passLostEnd() (err error) {
 	isSound := !slices.ContainsFunc(r.findings.Errors(), concernsDB) && db.ClusterVersion == logged.Version
 	if db.ConsistentIndex <= r.Log.Last() || !isAlone || !isSound || r.help != "" {
 		return nil
+	}
+	// The user's word is asked for only if it would help. A db of 3.4 does not keep the term of its last entry.
+	if _, err := clusterrows.At(r.Member, db.ConsistentIndex); err != nil {
+		return r.stoppedBy(err)
 	}
 	result, err := rebuild.Run(r.Member, rebuild.Options{From: r.From, Goal: proof.Goal{UpTo: proof.WholeLog, Newest: true}})
 	if err != nil {

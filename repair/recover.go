@@ -156,11 +156,12 @@ type recovery struct {
 }
 
 func refuseMoment(u *rebuild.Unreachable, options RecoverOptions) error {
-	hint := "An earlier backup may reach further back"
-	if len(options.From) > 0 {
-		hint = strings.Join(u.Reasons, " ")
+	hints := u.Reasons
+	if len(options.From) == 0 {
+		hints = []string{"An earlier backup may reach further back."}
 	}
-	return refusal.New(refusal.OutOfReach, "%s. %s", u.Describe(rebuild.Moment{Revision: options.ToRevision, Index: options.ToIndex}), hint)
+	why := u.Describe(rebuild.Moment{Revision: options.ToRevision, Index: options.ToIndex}) + "."
+	return refusal.New(refusal.OutOfReach, "%s", strings.Join(append([]string{why}, hints...), " "))
 }
 
 func (r *recovery) requireAccepted(v2Keys []snapdb.V2Key) error {
