@@ -54,9 +54,11 @@ type Layout struct {
 	// Leftovers are .broken files, and temporary ones that etcd did not remove.
 	Leftovers []string
 
+	// Saved is nil unless the files were made from a repo.
+	Saved *Saved
+
 	// unpacked is the temporary folder that holds an archive's content.
 	unpacked string
-	fromRepo bool
 }
 
 // Enclosing returns the data dir whose own backend the layout is, or "".
@@ -80,7 +82,7 @@ func (l *Layout) Enclosing() string {
 func (l *Layout) Archived() bool { return l.unpacked != "" }
 
 // IsFromRepo reports whether the files were made from a continuous backup, and so are no member's own.
-func (l *Layout) IsFromRepo() bool { return l.fromRepo }
+func (l *Layout) IsFromRepo() bool { return l.Saved != nil }
 
 // Display returns text with the paths in it as the user knows them, which for
 // an archive is as ARCHIVE!/name.

@@ -138,8 +138,8 @@ func OpenStream(ctx context.Context, name string, stream io.Reader) (m *Member, 
 
 // OpenUnpacked reads a path inside a temporary folder that was filled from a repo, which Close removes.
 // Messages call it by the name given.
-func OpenUnpacked(ctx context.Context, name, folder, path string) (m *Member, err error) {
-	layout := &Layout{Path: name, unpacked: folder, fromRepo: true}
+func OpenUnpacked(ctx context.Context, name, folder, path string, saved *Saved) (m *Member, err error) {
+	layout := &Layout{Path: name, unpacked: folder, Saved: saved}
 	if err = layout.locate(path); err == nil {
 		m, err = ReadContext(ctx, layout)
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
@@ -58,4 +59,21 @@ func requireBumpIsCompared(t *testing.T, release etcdtest.Release) {
 func TestMemberRestoredWithoutTheBumpIsDisputed(t *testing.T) {
 	t.Parallel()
 	requireBumpIsCompared(t, etcdtest.V35)
+}
+
+func TestMemberThatItsPeerHasRemovedIsNotMended(t *testing.T) {
+	t.Parallel()
+	c := startPurgeable(t, etcdtest.V36, 3, func(m *etcdtest.Member) { m.Fill("/data/", 60, 300) })
+	peer, gone := c.Members[0], c.Members[2]
+	id := gone.Status().Header.MemberId
+	gone.Stop()
+	purgeToSnapshot(t, gone)
+	d := damage.Open(t, gone.Dir)
+	d.ZeroFreePages()
+	d.ZeroPage(d.MiddleLeaf())
+	peer.CatchUp()
+	repair := repairArgs(gone.Dir, "--from", peer.ClientURL)
+	mustExit(t, exitFine, append(repair, "--dry-run")...)
+	peer.RemoveMember(id)
+	requireSays(t, mustLeaveAlone(t, gone.Dir, exitProblem, repair...), "was removed from the cluster")
 }

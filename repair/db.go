@@ -93,6 +93,8 @@ func (r *repairer) rebuildDB() (err error) {
 
 func (r *repairer) helpWithLoss(result *rebuild.Result) (refusal.Code, string) {
 	switch {
+	case result.Has(proof.MemberRemoved):
+		return refusal.Disputed, "Move its data dir aside, and add the host to the cluster anew."
 	case result.Has(proof.SourceAhead):
 		return refusal.Lossy, "This member has gone back in time, and has no peer to catch up from. Restore the newer source."
 	case result.Has(proof.RowsDropped, proof.OtherHistory), r.findings.Has(verify.DBOtherCluster):

@@ -83,6 +83,7 @@ func (e *Evidence) Check(claim Claim) (Verdict, error) {
 	known := c.checkRevisions()
 	sourcesErr := c.checkSources()
 	c.checkHistory()
+	c.checkSavedRevisions()
 	// A cancelled read may have passed for damage.
 	err := errors.Join(sourcesErr, c.checkNumbering(), c.checkZeros(), c.checkKeysAtMark(known), c.checkSmallBuckets(), c.checkEnd(), c.nameAstrayKeys(), c.readErr)
 	if err := cmp.Or(e.Member.Context().Err(), err); err != nil {
@@ -97,7 +98,7 @@ func (e *Evidence) Check(claim Claim) (Verdict, error) {
 // Add passes over what would only follow from the lost rows that the witness admits. The verdict is lossy in any case.
 func (c *checker) Add(loss Loss) {
 	followsFromLoss := []Kind{
-		WriteMissing, WriteUnfounded, WritesUnlogged, AppliedTwice, RowUnfounded, RowDiffers, HistoryBroken, LeaseMissing, RevisionLow, RaiseUnknown, OutcomeOpen,
+		WriteMissing, WriteUnfounded, WritesUnlogged, AppliedTwice, RowUnfounded, RowDiffers, HistoryBroken, LeaseMissing, RevisionLow, RevisionDiffers, RaiseUnknown, OutcomeOpen,
 	}
 	if loss.Kind == KeyBack {
 		c.revived = append(c.revived, loss.Revisions...)

@@ -32,6 +32,7 @@
 //	repeats.go   The db's last two commits are as far apart as the entries between them.
 //	tail.go      A start does with each entry beyond the db what its client was told.
 //	sequel.go    A past moment leads on to the member's db and to later sources, with nothing contradicted on the way.
+//	saved.go     A repo's replay makes the revisions that its savers saw.
 //	end.go       No acknowledged write can be elsewhere.
 //	accused.go   No value rests only on a db that the alarm CORRUPT may be about.
 //	givenup.go   The files that a restore gives up do not dispute its source.
@@ -73,10 +74,11 @@
 //   - A TTL that is above its grant's, up to [model.MaxMinimumTTL], was raised by etcd, unless the same run gave a lease a shorter one.
 //   - A source is of this history if it has the cluster's members, has a write in common
 //     with the member's files, and contradicts them nowhere (source.go). One that contradicts
-//     them is of another only if it has another log, or no rows that show a common past. With other IDs, or from before
+//     them is of another only if neither its log nor its rows show a common past. With other IDs, or from before
 //     a restore, it contradicts only the rows of that past (overlap.go).
 //   - The old files of a member that the user replaces are bad, and the snapshot of a sole endpoint is right.
 //   - Of a folder's compressed backups, the nearest speak for the rest. So do a span's first base and its last stretch of log before a base (package repo).
+//   - Of a repo's timelines, the one that clients wrote to last is the cluster's.
 //   - A backup of another term than the log has at its index, and with none of the log's puts, may differ in any row that the log names.
 //   - After a restore, a backup that has none of the writes since, and no later revision, is from before the restore.
 //   - Once etcd has run on a restored db, a row that the log makes again was put by a client both before and after the restore.

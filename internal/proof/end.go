@@ -38,11 +38,30 @@ func (c *checker) checkEnd() error {
 	if foreign := m.Foreign(); standsForCluster && foreign != "" {
 		c.Add(Loss{Kind: Unreadable, Detail: foreign})
 	}
+	if isMember && !c.Newest && !c.Past {
+		c.checkStillMember()
+	}
 	// A follower may lag, and gets the rest from its leader. A sole voter has none.
 	if c.Newest || (isMember && !c.Past && len(c.Sources) > 0 && m.WithBackend(c.DB).SoleVoter()) {
 		return c.checkSourcesAhead()
 	}
 	return nil
+}
+
+// checkStillMember is for a db that etcd is to run on. No leader sends a member what follows its removal.
+func (c *checker) checkStillMember() {
+	for _, s := range c.Sources {
+		if s.member == nil || s.PredatesRestore || (s.Standing != Confirmed && !s.sharesLog) {
+			continue
+		}
+		roster := s.Backend.Roster
+		if s.log != nil {
+			roster = s.member.ClusterAt(s.member.Committed()).Roster
+		}
+		if roster.Removed[c.Member.ID()] {
+			c.Add(Loss{Kind: MemberRemoved, File: s.Name})
+		}
+	}
 }
 
 // isOneMembersFiles goes by what the files are, however they were laid out or named. A backup and a repo claim only their own moment.

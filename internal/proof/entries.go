@@ -115,6 +115,7 @@ func (c *checker) followStretch(after, upTo uint64) error {
 		}
 		c.index = c.request.Index
 		said := c.follow(c.nextOutcome())
+		c.checkSavedRevision()
 		if c.Placed != nil && c.request.MayWrite() && c.isPlaced() {
 			c.Placed(Outcome{c.index, c.at.First, said.Wrote})
 		}

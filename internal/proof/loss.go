@@ -119,6 +119,10 @@ const (
 	StateLost
 	// RevisionLow is a revision below those that clients have seen.
 	RevisionLow
+	// RevisionDiffers is a replay of a repo that does not make the revisions which its savers saw.
+	RevisionDiffers
+	// MemberRemoved is a member that a source shows to be out of its cluster.
+	MemberRemoved
 	// BackupLost is a restored cluster that has lost what it was restored from.
 	BackupLost
 	// SourceAhead is a source with later writes.

@@ -70,6 +70,8 @@ func (e *Evidence) compareLogs(s *Source, other *datadir.Member) (err error) {
 	case s.hasOtherLog && committed.SharesRequest:
 		s.forkedAt = committed.DiffersAt
 		return e.readLaterEntries(s, s.forkedAt-1)
+	case s.hasOtherLog: // only its rows can show a common past
+		return e.readLaterEntries(s, max(committed.DiffersAt-1, s.Backend.ConsistentIndex))
 	case !outranks(theirs, own):
 		return nil
 	case !s.sharesLog:
@@ -184,7 +186,11 @@ func (c *checker) leadOf(s *Source) (string, error) {
 		return fmt.Sprintf("may be from after the restore: it has %s, which the result lacks", text.Span("revision", c.DB.Revision+1, theirs)), nil
 	case s.lastLaterWrite > c.Applied() && (s.sharesLog || mayBeLater):
 		return fmt.Sprintf("has later writes, up to entry %d, which this member's log lacks: any revisions from %d on", s.lastLaterWrite, c.DB.Revision+1), nil
-	case isOfCluster && c.isForkedByTerm(s):
+	case (s.sharesLog || mayBeLater) && s.rival() != 0:
+		return fmt.Sprintf("has another timeline, span %d, that clients wrote to last", s.rival()), nil
+	case (s.sharesLog || mayBeLater) && c.hasUnreadEntries(s, index):
+		return fmt.Sprintf("is newer: it goes on to entry %d, with any revisions from %d on", s.lastKnown(), c.DB.Revision+1), nil
+	case isOfCluster && c.isForkedByLog(s):
 		return c.leadOfFork(s)
 	case !mayBeLater:
 		return "", nil
@@ -200,6 +206,33 @@ func (c *checker) leadOf(s *Source) (string, error) {
 		return c.leadWithinIndex(s), nil
 	}
 	return c.leadByIndex(s, index, theirs >= c.DB.Revision)
+}
+
+func (s *Source) rival() int {
+	if s.member == nil || s.member.Saved == nil {
+		return 0
+	}
+	return s.member.Saved.Rival
+}
+
+// lastKnown returns the last entry that a source with a log knows to be committed, whether or not it has that.
+func (s *Source) lastKnown() uint64 {
+	if saved := s.member.Saved; saved != nil {
+		return max(s.log.HighestState.Commit, saved.LastIndex)
+	}
+	return s.log.HighestState.Commit
+}
+
+// hasUnreadEntries reports a source that knows of entries beyond an index, which neither its db nor any log shows.
+func (e *Evidence) hasUnreadEntries(s *Source, index uint64) bool {
+	if s.log == nil || e.Member.Log == nil {
+		return false
+	}
+	shown := max(index, s.Backend.ConsistentIndex)
+	hasThem := func(other *Source) bool {
+		return (other == s || other.sharesLog) && other.log.Reach(shown) >= s.lastKnown()
+	}
+	return s.lastKnown() > shown && !slices.ContainsFunc(e.Sources, hasThem)
 }
 
 const (
@@ -251,12 +284,16 @@ func (e *Evidence) someLogReaches(index uint64) bool {
 	return slices.ContainsFunc(e.Sources, func(s *Source) bool { return s.log != nil && s.Standing != Foreign && s.log.Last() >= index })
 }
 
-// isForkedByTerm reports a source that only the term of its last entry sets apart. A member
-// that is rolled back and started fills the indexes that it lost with entries of other terms.
-func (c *checker) isForkedByTerm(s *Source) bool {
+// isForkedByLog reports a source that only its log, or the term of its last entry, sets apart. A member
+// that is rolled back and started fills the indexes that it lost with other entries.
+func (c *checker) isForkedByLog(s *Source) bool {
 	hasSameRows := s.conflict == "" && len(s.disputed) <= s.agreed
 	mayBeOfThisLog := !s.PredatesRestore || (s.hasLoggedPut && s.Backend.Revision > c.opening)
-	return hasSameRows && mayBeOfThisLog && !s.IsSpare && !s.hasOtherLog && c.termConflict(s.Backend) != ""
+	isApart := c.termConflict(s.Backend) != ""
+	if s.hasOtherLog {
+		isApart = s.sharesPast()
+	}
+	return hasSameRows && mayBeOfThisLog && !s.IsSpare && isApart
 }
 
 // leadOfFork is leadOf for such a source. Its index says nothing here. If it has a put of this log, it has surely parted
@@ -267,6 +304,8 @@ func (c *checker) leadOfFork(s *Source) (string, error) {
 	switch theirs := max(s.Backend.Revision, s.HighestRevision()); {
 	case theirs > c.DB.Revision:
 		return forked + text.Span("revision", c.DB.Revision+1, theirs) + ", which the result lacks", nil
+	case s.lastLaterWrite != 0:
+		return forked + fmt.Sprintf("other writes, up to entry %d, which the result lacks", s.lastLaterWrite), nil
 	case s.Backend.DB == nil, s.isOutlived && theirs < c.DB.Revision: // it is older than the log
 		return "", nil
 	case s.Backend.AuthRevision > max(c.DB.AuthRevision, 1):

@@ -66,6 +66,8 @@ var sentences = map[Kind]string{
 	VersionDiffers:  "{detail}.",
 	StateLost:       "{detail}.",
 	RevisionLow:     "The log names {revisions}, which the db never reaches. Its last writes are lost, or the revision was raised with no entry.",
+	RevisionDiffers: "A member {detail}. So it decides some writes otherwise than etcd did. A db was damaged or edited, or the members have diverged.",
+	MemberRemoved:   "{file} shows that this member was removed from the cluster, so etcd would stop at once.",
 	BackupLost:      "Lost with the backup that the cluster was restored from: any revisions from 2 on.",
 	SourceAhead:     "{file} {detail}. Recover from that instead.",
 	OtherHistory:    "The db and the log are of different histories: {detail}.",
@@ -76,7 +78,7 @@ var sentences = map[Kind]string{
 func (k Kind) isSaidOnce() bool {
 	return slices.Contains([]Kind{
 		TxnOpen, OutcomeOpen, KeyMayBeGone, KeyMayBeLost, VersionUnknown, RaiseUnknown, RowsLost, RowsDropped, RowUnfounded, KeyLost, KeyGuessed,
-		WriteUnfounded, AppliedTwice, AppliedOnLoss, RevisionLow, SequelContradicted,
+		WriteUnfounded, AppliedTwice, AppliedOnLoss, RevisionLow, RevisionDiffers, SequelContradicted,
 	}, k)
 }
 

@@ -52,7 +52,7 @@ func (f *follower) storeHead(ctx context.Context) error {
 
 func (f *follower) header(name string) header {
 	return header{
-		Name: name, origin: f.span.origin, position: f.saved.position, Revision: f.revision,
+		Name: name, origin: f.span.origin, position: f.saved.position, Revision: f.revision, RevisionAfter: f.revisionAfter,
 		Seen: cmp.Or(f.stamped, f.seen()), Written: f.saved.Written, Renewed: f.saved.Renewed, Logged: f.saved.Logged, Base: f.base.newest.Name, Witness: f.witness,
 	}
 }
@@ -163,7 +163,8 @@ func (f *follower) storeChunk(ctx context.Context, mode putMode, number int) err
 	h, last := f.header(f.span.chunkName(f.saved.Index+1)), f.committed
 	if h.Stamps = f.notes.between(f.saved.Index, last); len(h.Stamps) > maxStamps {
 		h.Stamps = h.Stamps[:maxStamps]
-		last, h.Revision = h.Stamps[maxStamps-1].Index, f.saved.Revision
+		last = h.Stamps[maxStamps-1].Index
+		h.Revision, h.RevisionAfter = f.saved.Revision, f.saved.RevisionAfter
 	}
 	entries := f.entries[:last-f.saved.Index]
 	h.First, h.position = f.saved.Index+1, f.positionAt(last)

@@ -38,9 +38,10 @@ type follower struct {
 	committed uint64
 	// packedTo is the end of the packs, once they are known to reach past saved.
 	packedTo uint64
-	// revision is the db's.
-	revision int64
-	witness  snapdb.ID
+	// revision is the db's, and revisionAfter is as in [header].
+	revision      int64
+	revisionAfter uint64
+	witness       snapdb.ID
 	// stamped is the time of the last stamp, and written that of the log's last write.
 	stamped, written time.Time
 	pulse            pulse
@@ -86,7 +87,7 @@ func (f *follower) follow(ctx context.Context, m *datadir.Member) error {
 	if n := len(f.span.bases); n > 0 {
 		f.base.newest = f.span.bases[n-1]
 	}
-	f.revision = max(f.saved.Revision, 1)
+	f.revision, f.revisionAfter = max(f.saved.Revision, 1), f.saved.RevisionAfter
 	f.lastDB, f.foreign = &snapdb.State{}, m.Foreign()
 	f.notes.keepIfOf(f.span, m)
 	f.verifyCommand = text.Command(append([]string{"verify"}, m.Args()...)...)
@@ -241,12 +242,13 @@ func (f *follower) poll(ctx context.Context, live liveFiles, store func(context.
 	f.takePulse(began, db, f.last() > before)
 	// 3.4 stores no term, so its db counts once the log has had the time of a poll to follow.
 	settled := db
-	if db.Term == 0 {
+	if db.Term == 0 && db.ConsistentIndex > f.committed {
 		settled = f.lastDB
 	}
 	f.lastDB = db
 	if f.hasLogged(settled) {
-		f.committed, f.revision = max(f.committed, settled.ConsistentIndex), max(f.revision, settled.Revision)
+		f.committed = max(f.committed, settled.ConsistentIndex)
+		f.takeRevision(settled)
 		f.dbAheadSince = began
 	} else if f.dbAheadSince.IsZero() {
 		f.dbAheadSince = began
@@ -261,6 +263,17 @@ func (f *follower) poll(ctx context.Context, live liveFiles, store func(context.
 		return errLookAgain
 	}
 	return nil
+}
+
+// takeRevision passes over a db that lags behind what another saver has seen.
+func (f *follower) takeRevision(db *snapdb.State) {
+	if db.Revision < f.revision || db.ConsistentIndex == 0 {
+		return
+	}
+	f.revision, f.revisionAfter = db.Revision, db.ConsistentIndex
+	if !db.ClusterVersion.AtLeast(release.V(6, 0)) { // early patches of 3.5 store an index before its rows
+		f.revisionAfter--
+	}
 }
 
 // hasLogged reports whether the log has the very entry that a db is at. etcd applies an entry before it logs it,

@@ -22,6 +22,10 @@ type header struct {
 	position
 	// Revision is exact for a base. Otherwise it is one that had been reached.
 	Revision int64 `json:"revision,omitempty"`
+	// RevisionAfter, unless it is 0, is an entry after which the revision was no higher than that.
+	RevisionAfter uint64 `json:"revision_after,omitempty"`
+	// Span is the number of the one that a saver's own file is about, so that its loss shows.
+	Span int `json:"span_number,omitempty"`
 	// Seen is when the cluster was last known to be there. A stopped member shows only when it last wrote.
 	Seen time.Time `json:"seen,omitzero"`
 	// Written is when the member last wrote to its log. The span with the latest is the one that the cluster went on with.

@@ -77,7 +77,7 @@ func (r *Repo) Init(ctx context.Context) error {
 		return r.requireRecipientsOf(old, true)
 	case !isBroken(err):
 		return err
-	case len(inventoryOf(names).spanNumbers()) > 0:
+	case len(inventoryOf(names).spanNumbers(nil)) > 0:
 		spans, err := r.spans(ctx)
 		if err != nil {
 			return err

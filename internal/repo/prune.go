@@ -81,7 +81,13 @@ func (r *Repo) planFloors(ctx context.Context, keep Retention) (floors []*newFlo
 		floors = append(floors, f)
 		// A slow clock may have dated any one file, so all before it must be old too.
 		young := slices.IndexFunc(s.bases, func(base header) bool { return base.Seen.After(cutoff) })
-		if s != newest && s.ID != "" && young < 0 && s.end.Seen.Before(cutoff) && isNewestSound {
+		isOld := s.ID != "" && young < 0 && s.end.Seen.Before(cutoff)
+		if hasLostAllFiles := s.ID == "" && len(s.baseIndexes)+len(s.parts) == 0; hasLostAllFiles {
+			isOld = slices.ContainsFunc(spans, func(later *span) bool {
+				return later.number > s.number && later.ID != "" && later.start.Seen.Before(cutoff)
+			})
+		}
+		if s != newest && isOld && isNewestSound {
 			f.Pruned, f.Revision = true, max(f.Revision, s.end.Revision)
 			continue
 		}

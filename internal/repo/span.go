@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // The folders of a span.
@@ -44,13 +45,19 @@ func (files inventory) has(name string) bool {
 	return slices.Contains(files[path.Dir(name)], path.Base(name))
 }
 
-// spanNumbers begins with the first that there is, as a bucket's lifecycle rule may have removed the oldest. It has no gap.
-func (files inventory) spanNumbers() (numbers []int) {
+// spanNumbers begins with the first that there is, as a bucket's lifecycle rule may have removed the oldest. It has no gap,
+// and goes up to the last that a saver names.
+func (files inventory) spanNumbers(savers []Saver) (numbers []int) {
 	var found []int
 	for dir := range files {
 		if top, _, _ := strings.Cut(dir, "/"); isSpanFolder(top) {
 			number, _ := strconv.Atoi(top)
 			found = append(found, number)
+		}
+	}
+	for _, saver := range savers {
+		if len(found) > 0 && saver.span > slices.Max(found) {
+			found = append(found, saver.span)
 		}
 	}
 	slices.Sort(found)
@@ -96,6 +103,8 @@ type span struct {
 	// end is the newest moment, and bases are oldest first. Those with a damaged header are only in broken.
 	end   header
 	bases []header
+	// used is when a client last wrote to any span of the timeline.
+	used time.Time
 	// head and lastChunk are zero if there is none that is sound.
 	head, lastChunk header
 	broken          []*pieceError
@@ -119,9 +128,19 @@ func (s *span) baseIndexesFrom(index uint64) []uint64 {
 	return s.baseIndexes[from:]
 }
 
-// byRecency puts the span last that a reader gets by default.
+// byRecency puts the span last that a reader gets by default. Within a timeline that needs no clock.
 func byRecency(a, b *span) int {
-	return cmp.Or(a.end.Written.Compare(b.end.Written), cmp.Compare(a.number, b.number))
+	return cmp.Or(a.used.Compare(b.used), cmp.Compare(a.Timeline, b.Timeline), cmp.Compare(a.end.Index, b.end.Index), cmp.Compare(a.number, b.number))
+}
+
+func dateTimelines(spans []*span) {
+	used := map[int]time.Time{}
+	for _, s := range spans {
+		used[s.Timeline] = latest(used[s.Timeline], s.end.Written)
+	}
+	for _, s := range spans {
+		s.used = used[s.Timeline]
+	}
 }
 
 // baseChoice says of which bases to read the header.
@@ -145,7 +164,17 @@ func (r *Repo) survey(ctx context.Context, choice baseChoice) (files inventory, 
 	if _, err := r.readHeader(ctx, markerName, ""); err != nil && !isBroken(err) {
 		return nil, nil, err
 	}
-	numbers := files.spanNumbers()
+	savers, err := r.savers(ctx, files)
+	if err != nil {
+		return nil, nil, err
+	}
+	numbers := files.spanNumbers(savers)
+	if isBeyondListing := len(numbers) > len(files.spanNumbers(nil)); isBeyondListing { // it may have just begun
+		if files, err = r.inventory(ctx); err != nil {
+			return nil, nil, err
+		}
+		numbers = files.spanNumbers(savers)
+	}
 	if len(numbers) == 0 && !files.has(markerName) {
 		return nil, nil, r.isNone()
 	}
@@ -156,6 +185,7 @@ func (r *Repo) survey(ctx context.Context, choice baseChoice) (files inventory, 
 		}
 		spans = append(spans, s)
 	}
+	dateTimelines(spans)
 	return files, spans, nil
 }
 

@@ -20,7 +20,8 @@ type Saver struct {
 	// Trouble is what keeps its work from being trusted, or is empty.
 	Trouble string `json:"trouble,omitempty"`
 
-	// spanID and index say how far it had come.
+	// These say how far it had come.
+	span   int
 	spanID string
 	index  uint64
 }
@@ -34,7 +35,7 @@ func (f *follower) reportStatus(ctx context.Context, trouble string) error {
 	if isSame && time.Since(f.statusTime) < statusEvery {
 		return nil
 	}
-	status := Saver{f.source(), f.repo.now(), trouble, f.span.ID, f.saved.Index}
+	status := Saver{f.source(), f.repo.now(), trouble, f.span.number, f.span.ID, f.saved.Index}
 	if err := f.storeStatus(ctx, status); err != nil {
 		return err
 	}
@@ -47,7 +48,7 @@ func (f *follower) reportStatus(ctx context.Context, trouble string) error {
 
 func (s *saver) storeStatus(ctx context.Context, status Saver) error {
 	h := header{Name: fmt.Sprintf("%s/%.8x", saversFolder, sha256.Sum256([]byte(status.Source))), Seen: status.Seen, Trouble: status.Trouble}
-	h.Source, h.ID, h.Index = status.Source, status.spanID, status.index
+	h.Source, h.Span, h.ID, h.Index = status.Source, status.span, status.spanID, status.index
 	return s.write(ctx, h, replacing, nil)
 }
 
@@ -57,7 +58,7 @@ func (r *Repo) savers(ctx context.Context, files inventory) ([]Saver, error) {
 	for _, name := range files[saversFolder] {
 		h, err := r.readHeader(ctx, saversFolder+"/"+name, "")
 		if err == nil {
-			savers = append(savers, Saver{h.Source, h.Seen, h.Trouble, h.ID, h.Index})
+			savers = append(savers, Saver{h.Source, h.Seen, h.Trouble, h.Span, h.ID, h.Index})
 		} else if !isBroken(err) {
 			return nil, err
 		}

@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/apply"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/wal"
@@ -170,6 +172,8 @@ func (e entry) kind() entries.Kind {
 	return decoded.Kind
 }
 
+// isWrite leaves out what etcd may do with no client, such as ending a lease.
 func isWrite(kind entries.Kind) bool {
-	return slices.Contains([]entries.Kind{entries.Put, entries.DeleteRange, entries.Txn}, kind)
+	isAuthChange := strings.HasPrefix(string(kind), "auth_") && apply.ChangesData(kind)
+	return isAuthChange || slices.Contains([]entries.Kind{entries.Put, entries.DeleteRange, entries.Txn, entries.LeaseGrant}, kind)
 }

@@ -28,6 +28,8 @@ type Want struct {
 	LogUpTo uint64
 	// IsLoose takes a moment that the repo does not have for the nearest that it has.
 	IsLoose bool
+	// SeesOtherSpans also tells the judge where the other spans have gone on to.
+	SeesOtherSpans bool
 
 	// baseBy, unless it is 0, is the last index that a base is best taken from.
 	baseBy uint64
@@ -100,16 +102,16 @@ func (w Want) isMetBy(h header) bool {
 
 // restorable returns the spans that may be read, the newest first.
 func (r *Repo) restorable(spans []*span, number int) ([]*span, error) {
-	var newestWrite time.Time
-	for _, s := range spans {
-		if s.isRestorable() && s.end.Written.After(newestWrite) {
-			newestWrite = s.end.Written
-		}
-	}
 	// A span that is damaged may have been the newest, so a reader must choose for itself.
-	for i, s := range spans {
-		isNewerThanTheRest := s.ID != "" || !slices.ContainsFunc(spans[i+1:], (*span).isRestorable)
-		if number == 0 && isNewerThanTheRest && !s.isRestorable() && !s.pruned && (s.ID == "" || s.end.Written.After(newestWrite)) {
+	for _, s := range spans {
+		supersedes := func(other *span) bool {
+			isNewer := byRecency(other, s) > 0
+			if s.ID == "" { // only its number is known
+				isNewer = other.number > s.number
+			}
+			return other.isRestorable() && isNewer
+		}
+		if number == 0 && !s.isRestorable() && !s.pruned && !slices.ContainsFunc(spans, supersedes) {
 			return nil, refusal.New(refusal.Damaged, "span %d of %s, its newest, has no sound base. `etcdmend repo list` shows the older spans, which --span selects", s.number, r.Location)
 		}
 	}

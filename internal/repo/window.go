@@ -45,6 +45,7 @@ type Window struct {
 	// holes has the index before each run of entries that could not be read.
 	holes []uint64
 	seen  testimony
+	saved *datadir.Saved
 	span  *span
 	base  header
 }
@@ -90,12 +91,37 @@ func (r *Repo) openAmong(ctx context.Context, spans []*span, want Want) (*Window
 		w.close()
 		return r.openSpan(ctx, s, Want{Index: s.bases[exact].Index}, notes)
 	}
+	if err == nil && want.SeesOtherSpans {
+		w.noteOtherSpans(spans)
+	}
 	return w, err
+}
+
+func (w *Window) noteOtherSpans(spans []*span) {
+	for _, s := range spans {
+		if s.Timeline == w.span.Timeline {
+			w.saved.LastIndex = max(w.saved.LastIndex, s.end.Index)
+		}
+	}
+	if newest := slices.MaxFunc(spans, byRecency); newest.Timeline != w.span.Timeline {
+		w.saved.Rival = newest.number
+	}
+}
+
+// noteRevision takes what a saver saw since the base. An earlier sight is no fault of a replay from there.
+func (w *Window) noteRevision(h header) {
+	if h.Index > w.base.Index && (h.RevisionAfter == 0 || h.RevisionAfter >= w.base.Index) {
+		w.saved.AtLeast[h.Index] = max(w.saved.AtLeast[h.Index], h.Revision)
+	}
+	if h.RevisionAfter > w.base.Index {
+		w.saved.AtMost[h.RevisionAfter] = h.Revision
+	}
 }
 
 func (r *Repo) openSpan(ctx context.Context, s *span, want Want, notes []string) (w *Window, err error) {
 	defer progress.Begin(ctx, "fetching from the repo", 0)()
 	w = &Window{Notes: notes, LastRevision: s.end.Revision, LastSeen: s.end.Seen, repo: r, seen: testimony{}}
+	w.saved = &datadir.Saved{AtLeast: map[uint64]int64{}, AtMost: map[uint64]int64{}, LastIndex: s.end.Index}
 	if w.dir, err = disk.MakeTemp(); err != nil {
 		return nil, err
 	}
@@ -106,7 +132,7 @@ func (r *Repo) openSpan(ctx context.Context, s *span, want Want, notes []string)
 	if err != nil {
 		return nil, errors.Join(err, disk.RemoveTemp(w.dir))
 	}
-	w.Member, err = datadir.OpenUnpacked(ctx, r.Location, w.dir, w.dir)
+	w.Member, err = datadir.OpenUnpacked(ctx, r.Location, w.dir, w.dir, w.saved)
 	return w, err
 }
 
@@ -177,6 +203,7 @@ func (r *Repo) fetchLog(ctx context.Context, s *span, base header, want Want, w 
 		reached, err := r.copyChunks(ctx, s, base, want, w, log)
 		if !want.isMetBy(reached) {
 			w.seen.add(s.end)
+			w.noteRevision(s.end)
 			if s.end.Index > reached.Index {
 				w.lose(reached.Index, s.end.Index)
 				reached.Index, reached.Term = s.end.Index, max(s.end.Term, reached.Term)
@@ -204,6 +231,7 @@ func (r *Repo) copyChunks(ctx context.Context, s *span, reached header, want Wan
 			w.lose(reached.Index, c.First-1)
 		}
 		w.seen.add(c.header)
+		w.noteRevision(c.header)
 		for _, raw := range c.entries[max(c.First, reached.Index+1)-c.First:] {
 			log.Record(wal.EntryRecord, raw)
 		}
@@ -247,7 +275,7 @@ func (w *Window) Replay(index uint64, keepLog bool) error {
 	if err != nil {
 		return errors.Join(err, disk.RemoveTemp(dir))
 	}
-	replayed, err := datadir.OpenUnpacked(m.Context(), m.Path, dir, path)
+	replayed, err := datadir.OpenUnpacked(m.Context(), m.Path, dir, path, w.saved)
 	if err != nil {
 		return err
 	}

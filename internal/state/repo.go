@@ -86,7 +86,7 @@ func (in *Input) confirmedSpan(ctx context.Context, location string, want repo.W
 
 // fetchAsPeer takes a span to where the member's log ends. A rebuild holds a source against that log, so the two must overlap.
 func (in *Input) fetchAsPeer(ctx context.Context, location string, span int) (*repo.Window, error) {
-	want := repo.Want{Span: span, IsLoose: true}
+	want := repo.Want{Span: span, IsLoose: true, SeesOtherSpans: in.options.Span == 0}
 	if m := in.Member; m != nil && m.Log != nil {
 		want.Index = min(m.Log.State.Commit, m.Log.Last())
 		want.LogUpTo = m.Log.Last() + laterEntries
