@@ -26,6 +26,8 @@ type Cluster struct {
 	// Unsettled is set when the views disagree on the members and the files
 	// cannot say which is right. It shows both.
 	Unsettled string
+	// MayBeLowered is set with Unsettled if Version may be from before a downgrade.
+	MayBeLowered bool
 	// Guessed is the first unapplied conf change whose outcome depends on
 	// etcd's --max-learners, or 0. It is taken as rejected.
 	Guessed uint64

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/entries"
+	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -56,13 +57,24 @@ func (r *clusterReplay) passLostSnapshots(from, index uint64, backendUsable bool
 			r.ConfState = conf
 		}
 		setAgain := r.member.hasEvent(entries.ClusterVersionSet, record.Index, math.MaxUint64)
-		if backendUsable && r.backend.ConsistentIndex >= record.Index {
+		if backendUsable && r.isBackendSince(record) {
 			r.Version = r.backend.ClusterVersion
 		} else if !setAgain {
+			r.MayBeLowered = true
 			r.Unsettled = fmt.Sprintf("the snapshot forced at index %d may have lowered the cluster version, and both its .snap file and the db since are lost", record.Index)
 		}
 	}
 	return from
+}
+
+// isBackendSince reports a backend from after a forced snapshot. One at that very index may be a copy
+// from just before, and must be if etcd has moved the index since, as every start after 3.4 does.
+func (r *clusterReplay) isBackendSince(record wal.Snapshot) bool {
+	if r.backend.ConsistentIndex != record.Index {
+		return r.backend.ConsistentIndex > record.Index
+	}
+	hasStarted := r.member.hasEvent(entries.ClusterMemberAttrSet, record.Index, math.MaxUint64)
+	return !hasStarted || !r.backend.ClusterVersion.After(release.V(4, 0))
 }
 
 // ShowsLostTail reports whether a .snap file is of an entry that the log no

@@ -209,3 +209,28 @@ func TestEtcd34SoleVoterWhoseLogEndsBeforeItsDB(t *testing.T) {
 	}
 	inquest{release: etcdtest.V35, want: want.Data, dir: dir}.requireWhole(t)
 }
+
+// The commit before the last has the index of the delete, and no alarm.
+func TestEtcd34RebuildFromAnEarlierCommitRunsNoRefusedPut(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V34, 1, frequentSnapshots)
+	m := c.Members[0]
+	m.Fill("/old/", 30, 200)
+	first := purgeableHere(m)
+	m.Put("/a", "acknowledged")
+	switchSpaceAlarm(m, etcdserverpb.AlarmRequest_ACTIVATE)
+	m.Apply(clientv3.OpDelete("/old/000"))
+	if _, err := m.Client().Put(t.Context(), "/a", "refused"); err == nil {
+		t.Fatal("the put was not refused")
+	}
+	switchSpaceAlarm(m, etcdserverpb.AlarmRequest_DEACTIVATE)
+	saveBackup(t, m) // which commits the db
+	m.Put("/b", "after the alarm")
+	q := inquest{release: etcdtest.V35, want: stopped(c).state.Data}
+	d := purgedCopy(t, m, first)
+	mustExit(t, exitFine, "verify", d.Path)
+	_, leaves := d.KeyPages()
+	d.ZeroPage(leaves[len(leaves)-1])
+
+	q.at(d.Path).requireHonest(t, "/a")
+}

@@ -8,6 +8,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -68,4 +69,35 @@ func TestMarkThatRisesIntoThePurgedLogIsNotRepairedAsRight(t *testing.T) {
 	flipBits(d, rowNamed(d, snapdb.MetaBucket, "scheduledCompactRev"), lowByte, 64)
 	dropEarlierCommits(d)
 	q.at(d.Path).requireCaught(t, "compact")
+}
+
+// 3.5.0 applies entries twice if it is killed after a defragmentation, and its clients go on from the higher revision.
+func TestTxnsShowRevisionsThatNoReplayMakes(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V350, 1)
+	m := c.Members[0]
+	m.Fill("/old/", 10, 20)
+	backup := saveBackup(t, m)
+	m.Stop()
+	m.Start(etcdtest.V350, "--backend-batch-interval=1h")
+	m.Fill("/more/", 3, 20)
+	_, err := m.Client().Defragment(t.Context(), m.ClientURL)
+	must(t, err)
+	m.Kill()
+	m.Start(etcdtest.V350)
+	modified := map[string]int64{}
+	for i := range 15 {
+		key := fmt.Sprint("/registry/", i%3)
+		unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", modified[key])
+		answer, err := m.Client().Txn(t.Context()).If(unchanged).Then(clientv3.OpPut(key, fmt.Sprint("update ", i))).Commit()
+		must(t, err)
+		modified[key] = answer.Header.Revision
+	}
+	q := inquest{release: etcdtest.V35, want: stopped(c).state.Data, dir: m.Dir}
+	d := damage.Open(t, m.Dir)
+	d.Remove(d.DB)
+
+	q.requireHarm(t)
+	q.requireSeen(t)
+	q.from(backup).requireHonest(t, "names revision")
 }

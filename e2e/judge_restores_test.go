@@ -162,3 +162,31 @@ func TestComparesInTheLogShowTheBump(t *testing.T) {
 		})
 	}
 }
+
+// etcd applies the log to a new db. Its first writes repeat, so no row shows where they begin.
+func TestRestoredDataIsMissedBehindRepeatedWrites(t *testing.T) {
+	t.Parallel()
+	release := etcdtest.V36
+	old := etcdtest.Start(t, release, 1).Members[0]
+	old.Fill("/old/", 30, 20)
+	backup := saveBackup(t, old)
+	old.Kill()
+	c := restore(t, release, backup)
+	c.Upgrade(release)
+	m := c.Members[0]
+	isFree := clientv3.Compare(clientv3.CreateRevision("/lock"), "=", 0)
+	for range 10 {
+		m.Apply(clientv3.OpTxn([]clientv3.Cmp{isFree}, []clientv3.Op{clientv3.OpPut("/lock", "")}, nil))
+		m.Apply(clientv3.OpDelete("/lock"))
+	}
+	m.Fill("/new/", 10, 8)
+	q := inquest{release: release, want: stopped(c).state.Data, dir: m.Dir}
+	q.requireGreen(t)
+	removeAll(t, m, "snap/*")
+	m.Start(release, frequentSnapshots)
+	c.Stop()
+
+	q.requireHarm(t)
+	q.requireSeen(t)
+	q.from(backup).requireHonest(t, "restore")
+}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"testing"
@@ -155,4 +156,36 @@ func TestBackupThatEndsInAnAbandonedDeleteIsNoBase(t *testing.T) {
 	d := purgedCopy(t, m, first)
 	d.Remove(d.DB)
 	q.at(d.Path).requireHonest(t, "/new")
+}
+
+// Both histories have a start, and then a grant, so the abandoned one's backup has an index and a term of the log.
+func TestBackupThatShowsNothingOfItsTerm(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots).Members[0]
+	m.Fill("/old/", 5, 20)
+	firstKept := purgeableHere(m)
+	m.Stop()
+	image := etcdtest.Copy(t, m.Dir)
+	m.Start(etcdtest.V36)
+	m.Grant(6)
+	abandoned := saveBackup(t, m)
+	m.Stop()
+
+	m = m.At(t, image)
+	m.Start(etcdtest.V36)
+	afterStart := saveBackup(t, m)
+	m.Do("revoke no lease", func(ctx context.Context, c *clientv3.Client) error {
+		_, _ = c.Revoke(ctx, 7)
+		return nil
+	})
+	m.Put("/new", "value")
+	afterPut, want := saveBackup(t, m), m.State().Data
+	m.Stop()
+	d := purgedCopy(t, m, firstKept)
+	d.Remove(d.DB)
+
+	q := inquest{release: etcdtest.V36, want: want, dir: d.Path}
+	q.from(abandoned).requireHonest(t, "rolled back")
+	q.from(afterStart).requireRecovered(t)
+	q.from(afterPut).requireRecovered(t)
 }

@@ -111,3 +111,20 @@ func TestAnEmptyDBIsNoBaseWhenTheRecordOfARestoreIsDamaged(t *testing.T) {
 
 	mustRefuseRepair(t, m.Dir, "where a restore from a backup would show")
 }
+
+// The db from just before a downgrade is at the very index of its snapshot.
+func TestDBFromBeforeADowngradeDoesNotTakeItBack(t *testing.T) {
+	t.Parallel()
+	c := noSnapshot(t, etcdtest.V37).cluster
+	m := c.Members[0]
+	before := damage.Open(t, etcdtest.Copy(t, m.Dir))
+	mustExit(t, exitFine, "downgrade", "--target", "3.6", "--yes", m.Dir)
+	c.Start(etcdtest.V36)
+	m.Put("/after-the-downgrade", "value")
+	after := saveBackup(t, m)
+	q := inquest{release: etcdtest.V36, want: stopped(c).state.Data, dir: m.Dir}
+	removeAll(t, m, "snap/*")
+
+	q.from(before.DB).requireHonest(t, "lowered")
+	q.from(after).requireWhole(t)
+}

@@ -125,12 +125,15 @@ func (c *checker) checkReruns(commits []commit) error {
 	if c.Replayed <= 1 {
 		return nil
 	}
-	bases := slices.DeleteFunc(slices.Clone(commits), func(other commit) bool { return other.isOld || other.predatesRestore })
 	isAtStart := func(other commit) bool { return other.ConsistentIndex+1 == c.Replayed }
+	bases := slices.DeleteFunc(slices.Clone(commits), func(other commit) bool {
+		return other.predatesRestore || (other.isOld && (c.buildsOnOwnTree() || !isAtStart(other)))
+	})
 	hasOneAtStart := slices.ContainsFunc(bases, isAtStart)
 	// What the member's own db has applied is as its clients saw it, if the db is held to that one.
 	shownUpTo := c.Applied()
-	if c.Past && c.mark < c.Member.Current().Backend.Compacted() {
+	hasLostRows := !c.buildsOnOwnTree() && len(c.fromLog) > 0
+	if hasLostRows || (c.Past && c.mark < c.Member.Current().Backend.Compacted()) {
 		shownUpTo = 0
 	}
 	for _, base := range bases {

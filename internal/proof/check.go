@@ -85,7 +85,7 @@ func (e *Evidence) Check(claim Claim) (Verdict, error) {
 	c.checkHistory()
 	c.checkSavedRevisions()
 	// A cancelled read may have passed for damage.
-	err := errors.Join(sourcesErr, c.checkNumbering(), c.checkZeros(), c.checkKeysAtMark(known), c.checkSmallBuckets(), c.checkEnd(), c.nameAstrayKeys(), c.readErr)
+	err := errors.Join(sourcesErr, c.checkTie(), c.checkNumbering(), c.checkZeros(), c.checkKeysAtMark(known), c.checkSmallBuckets(), c.checkEnd(), c.nameAstrayKeys(), c.readErr)
 	if err := cmp.Or(e.Member.Context().Err(), err); err != nil {
 		return Verdict{}, err
 	}

@@ -28,10 +28,11 @@
 //	later.go     A source that has gone on has the db's keys that no entry since names, and no older key that the db lacks.
 //	lag.go       The entries between the db and a peer make each revision that only one of them has.
 //	catchup.go   Run on the earlier of the db and a source, the entries between them give the later one's revision, keys and small rows.
-//	numbering.go No client of a restored cluster has seen its writes at higher revisions.
+//	numbering.go No client has seen the log's writes at higher revisions.
 //	repeats.go   The db's last two commits are as far apart as the entries between them.
 //	tail.go      A start does with each entry beyond the db what its client was told.
 //	sequel.go    A past moment leads on to the member's db and to later sources, with nothing contradicted on the way.
+//	tie.go       A backup that stands in for a lost db shows a request of the term that it is in.
 //	saved.go     A repo's replay makes the revisions that its savers saw.
 //	end.go       No acknowledged write can be elsewhere.
 //	accused.go   No value rests only on a db that the alarm CORRUPT may be about.

@@ -24,6 +24,8 @@ type replay struct {
 	absorbed int64
 	// opening is the revision before the first placed entry, or 0.
 	opening int64
+	// mayPrecedeOpening counts the entries before that one which may have made a revision.
+	mayPrecedeOpening int64
 	// lastUnlogged is the last revision up to there that has a row which no entry made.
 	lastUnlogged int64
 	// loggedAfter is a revision after which every write is in the log, or 0 until that is known.
@@ -195,7 +197,7 @@ func (c *checker) follow(said Outcome) Outcome {
 	switch r := c.request; {
 	case r.IsOpaque:
 		c.dropPins(r.Index)
-		c.at.Last = min(c.at.Last+1, model.Endless)
+		c.allowForWrite()
 		c.loseTrack()
 		c.hasUnplacedChoice = true
 		if said.Revision != 0 {
@@ -302,6 +304,9 @@ func (c *checker) followWrite(said Outcome) (wrote model.Answer) {
 	}
 	c.passPins(c.index)
 	isByApplier := c.Replayed != 0 && c.index >= c.Replayed && f.byKeys != model.Maybe
+	if isRefusedByLog := c.request.Admitted == model.No; isRefusedByLog && said.Wrote == model.Yes {
+		isByApplier = false
+	}
 	c.addStep(said.Wrote == model.Yes, f.writes == model.Maybe && !isByApplier)
 	switch {
 	case said.Wrote == model.Yes:
@@ -332,7 +337,7 @@ func (c *checker) passUnplaced(f forecast) {
 	}
 	c.hasUnplacedChoice = c.hasUnplacedChoice || f.writes == model.Maybe
 	if f.writes != model.No {
-		c.at.Last = min(c.at.Last+1, model.Endless)
+		c.allowForWrite()
 	}
 	if f.swap != nil {
 		name, modified, _ := f.swap.Swap()
@@ -346,6 +351,13 @@ func (c *checker) passUnplaced(f forecast) {
 				c.unsettle(key)
 			}
 		}
+	}
+}
+
+func (c *checker) allowForWrite() {
+	c.at.Last = min(c.at.Last+1, model.Endless)
+	if c.opening == 0 {
+		c.mayPrecedeOpening++
 	}
 }
 

@@ -125,12 +125,13 @@ func (c *checker) checkRaise() {
 		!isAsEtcdLeftIt && !c.Past && slices.ContainsFunc(c.Logged.Compactions, asksTooMuch):
 		c.Add(Loss{Kind: RaiseUnknown, Revisions: revisions(c.opening+1, model.Endless)})
 	}
-	if beginsAtRestore && c.opening == 1 && c.DB.Revision > 1 {
+	mayHaveBegunEmpty := c.opening <= 1+c.mayPrecedeOpening && c.lastUnlogged == 0
+	if beginsAtRestore && mayHaveBegunEmpty && c.DB.Revision > 1 {
 		c.checkEmptyRestore()
 	}
 }
 
-// checkEmptyRestore is for a db that was empty when its log began with a restore. Either the backup
+// checkEmptyRestore is for a db that has nothing but what its log can have written since a restore. Either the backup
 // was empty, or etcd lost the db and its .snap files, and then applied the log to a new db.
 func (c *checker) checkEmptyRestore() {
 	m := c.Member

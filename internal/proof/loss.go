@@ -64,6 +64,8 @@ const (
 	SegmentEmptied
 	// VotersUnseen is a cluster whose other voters may have gone on without this member.
 	VotersUnseen
+	// VersionMayBeOld is a cluster version from before a forced snapshot that is lost.
+	VersionMayBeOld
 	// Unreadable is files that this build does not fully understand.
 	Unreadable
 

@@ -83,16 +83,11 @@ func (c *checker) isInBase(s *slot) bool { return c.base != nil && c.base.claim.
 
 // checkKeysAtMark judges each key. known are the revisions whose writes the log or the pages all show.
 func (c *checker) checkKeysAtMark(known model.Spans) error {
-	hasLease := map[int64]bool{0: true}
-	if c.DB.DB != nil {
-		leases, _, err := pages.ReadBucket(c.DB.DB, snapdb.LeaseBucket)
-		if err != nil {
-			return err
-		}
-		for _, row := range leases {
-			hasLease[row.Lease().ID] = true
-		}
+	hasLease, err := leaseIDsOf(c.DB.DB)
+	if err != nil {
+		return err
 	}
+	hasLease[0] = true
 	var losses []Loss
 	orphans := map[int64][]string{}
 	shown := known
@@ -226,4 +221,17 @@ func (c *checker) checkRival(l *life, known, shown model.Spans, hasLease bool) [
 		return nil
 	}
 	return rival.loss(l, KeyMayBeLost, "")
+}
+
+// leaseIDsOf returns those that can be read of a db, which may be nil.
+func leaseIDsOf(db *snapdb.DB) (map[int64]bool, error) {
+	ids := map[int64]bool{}
+	if db == nil {
+		return ids, nil
+	}
+	rows, _, err := pages.ReadBucket(db, snapdb.LeaseBucket)
+	for _, row := range rows {
+		ids[row.Lease().ID] = true
+	}
+	return ids, err
 }

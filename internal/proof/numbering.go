@@ -9,8 +9,8 @@ import (
 )
 
 // Every restore with the same flags begins its log alike, so the db of one fits under the log of
-// another. The txns in the log then fail, and leave no row to contradict. But they still show how
-// the store that they ran on numbered its writes.
+// another. And early patches of 3.5 can apply an entry twice, which no replay does again. The txns in the log
+// then fail, and leave no row to contradict. But they still show how the store that they ran on numbered its writes.
 //
 // Say entries 10, 11 and 12 put a, b and c, and later txns name those keys at revisions 221, 222
 // and 223. A db that was at revision 9 there is not the one that these clients read.
@@ -23,19 +23,21 @@ type namedPut struct {
 	NamedRevision
 	// isCorrected is set if the txn after that names a lower one.
 	isCorrected bool
+	// idle counts the entries beyond the db, up to the put, that cannot make a revision.
+	idle int64
 }
 
-// checkNumbering requires that the clients of a restored cluster have not seen its writes at higher revisions than the db gives them.
+// checkNumbering requires that clients have not seen the log's writes at higher revisions than the db gives them.
 func (c *checker) checkNumbering() error {
 	namesUnreached := c.hasNamedUnseen || c.Logged.namesRevisionsAbove(c.DB.Revision)
-	if !c.Member.Restored() || !namesUnreached || c.Has(RevisionLow, RaiseUnknown) || c.lacksRows || c.Sequel != nil {
+	if !namesUnreached || c.Has(RevisionLow, RaiseUnknown) || c.lacksRows || c.Sequel != nil {
 		return nil
 	}
 	puts, err := c.namedPuts()
 	run := 0
 	for i, put := range puts {
 		switch {
-		case put.isCorrected || put.Revision <= c.highestAt(put.Index):
+		case put.isCorrected || put.Revision <= c.highestAt(put.Index)-put.idle:
 			run = 0
 		case run > 0 && put.mayFollow(puts[i-1].NamedRevision):
 			run++
@@ -72,11 +74,20 @@ func (c *checker) highestAt(index uint64) int64 {
 func (c *checker) namedPuts() (puts []*namedPut, err error) {
 	type use struct {
 		putBy    uint64
+		idle     int64
 		named    int64
 		namedFor *namedPut
 	}
 	uses := map[string]use{}
-	err = model.EachEntry(c.Member.Log, 0, WholeLog, func(e *entries.Entry) {
+	var after uint64
+	if !c.hasNamedUnseen && !c.Member.Restored() { // as after any kill, which must not cost a pass over the whole log
+		after = c.DB.ConsistentIndex
+	}
+	var idle int64
+	err = model.EachEntry(c.Member.Log, after, WholeLog, func(e *entries.Entry) {
+		if e.Index > c.DB.ConsistentIndex && !model.MayWrite(e.Kind) {
+			idle++
+		}
 		paths, _ := model.Paths(e)
 		for _, path := range paths {
 			path.ModifiedAt(func(key string, revision int64) {
@@ -85,14 +96,14 @@ func (c *checker) namedPuts() (puts []*namedPut, err error) {
 					last.namedFor.isCorrected = true
 				}
 				if last.putBy != 0 && revision > last.named {
-					last.namedFor = &namedPut{NamedRevision: NamedRevision{last.putBy, revision}}
+					last.namedFor = &namedPut{NamedRevision: NamedRevision{last.putBy, revision}, idle: last.idle}
 					puts = append(puts, last.namedFor)
 				}
 				uses[key] = use{named: revision, namedFor: last.namedFor}
 			})
 			for _, w := range path.Writes {
 				if last := uses[w.Key]; w.Kind == model.Put {
-					last.putBy = e.Index
+					last.putBy, last.idle = e.Index, idle
 					uses[w.Key] = last
 				}
 			}

@@ -40,6 +40,7 @@ var sentences = map[Kind]string{
 	SegmentEmptied:     "A WAL segment was emptied, and etcd went on without it. Any writes that it had after entry {index} are lost.",
 	SegmentMayBeLost:   "The last WAL segment is full, so etcd began another after entry {index}, unless it stopped just there. That may have had later writes: any {revisions}.",
 	VotersUnseen:       "The other voters may have gone on without this member, with any {revisions}. It takes the logs of {detail} to show that they did not.",
+	VersionMayBeOld:    "The result is marked for etcd {detail}, but a downgrade may have lowered that since. The keys are not in doubt.",
 	Unreadable:         "The member may hold more than could be read, as {detail}.",
 
 	RowsLost:        "Lost: {revisions}. Keys may be missing, may have old values, or may be back though they were deleted.",

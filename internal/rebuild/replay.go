@@ -140,8 +140,10 @@ func (e *search) setClusterRows(c *candidate, r *Result) error {
 		if refused, ok := errors.AsType[*refusal.Error](err); ok {
 			r.MembersUnknown = refused.Reason
 			want.ConsistentIndex = r.Index
-			if version := view.ClusterAt(r.Index).Version; !version.IsZero() {
-				want.ClusterVersion = version
+			unsettled := view.ClusterAt(r.Index)
+			want.ClusterVersion = cmp.Or(unsettled.Version, want.ClusterVersion)
+			if unsettled.MayBeLowered && !e.options.KeysOnly {
+				c.lateLosses = append(c.lateLosses, proof.Loss{Kind: proof.VersionMayBeOld, Detail: want.ClusterVersion.Short()})
 			}
 			if term, ok := e.Member.Log.TermOrSnapshot(r.Index); ok && want.ClusterVersion.Minor != 4 {
 				want.Term = term

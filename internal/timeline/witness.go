@@ -92,7 +92,9 @@ func (t *trial) checkAssembled() (proof.Verdict, error) {
 	}
 	unaided := t.claim
 	unaided.Outcomes = nil
-	if asMembers, err := Check(t.Evidence, unaided.DB, unaided); err != nil || asMembers.Has(proof.WriteMissing, proof.WriteUnfounded) {
+	asMembers, err := Check(t.Evidence, unaided.DB, unaided)
+	isRefuted := asMembers.Has(proof.WriteMissing, proof.WriteUnfounded) || (asMembers.Proof() == proof.Lossy && !asMembers.MayBeMisread)
+	if err != nil || isRefuted {
 		return asMembers, err
 	}
 	return verdict, nil
