@@ -34,7 +34,7 @@
 //	sequel.go    A past moment leads on to the member's db and to later sources, with nothing contradicted on the way.
 //	tie.go       A backup that stands in for a lost db shows a request of the term that it is in.
 //	saved.go     A repo's replay makes the revisions that its savers saw.
-//	end.go       No acknowledged write can be elsewhere.
+//	end.go       No acknowledged write can be elsewhere: on another voter (peers.go), or in a source (lead.go).
 //	accused.go   No value rests only on a db that the alarm CORRUPT may be about.
 //	givenup.go   The files that a restore gives up do not dispute its source.
 //
