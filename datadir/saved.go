@@ -1,11 +1,7 @@
 package datadir
 
-// Saved is what a repo knows beside the files that were made from a part of it.
+// Saved is what the savers of a repo saw in their members' dbs, beside the log that they stored.
 type Saved struct {
-	// AtLeast and AtMost bound the revision after some entries, by what the savers saw in their members' dbs.
+	// AtLeast and AtMost bound the revision after some entries, by index.
 	AtLeast, AtMost map[uint64]int64
-	// LastIndex is where the repo's log of this history ends, which may be far beyond these files.
-	LastIndex uint64
-	// Rival is the span of another timeline that clients have written to since, or 0.
-	Rival int
 }

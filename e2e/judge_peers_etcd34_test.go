@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"os"
 	"testing"
 
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
@@ -61,4 +62,31 @@ func TestEtcd34FollowerThatLagsIsHeldToItsPeers(t *testing.T) {
 		}
 		requireSays(t, repairThird(t, exitFine, newer, missGrant), showsNothing)
 	})
+}
+
+// The restore of 3.4 gives the founding IDs again, and leaves the old cluster's row of a removal in the db.
+func TestEtcd34RemovalFromBeforeARestoreIsNone(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V34, 3)
+	first, third := c.Members[0], c.Members[2]
+	id := third.Status().Header.MemberId
+	third.Stop()
+	first.CatchUp()
+	first.RemoveMember(id)
+	first.Put("/after-the-removal", "value")
+	backup := saveBackup(t, first)
+	c.Stop()
+	for _, m := range c.Members {
+		must(t, os.RemoveAll(m.Dir))
+		restoreMemberWith34(t, backup, c, m)
+	}
+	c.Start(etcdtest.V34)
+	first.Fill("/new/", 5, 10)
+	catchUp(c.Members...)
+	if got := third.Status().Header.MemberId; got != id {
+		t.Fatalf("the ID is %x, not %x", got, id)
+	}
+	later := saveBackup(t, first)
+	third.Stop()
+	requireSays(t, mustLeaveAlone(t, third.Dir, exitFine, repairArgs(third.Dir, "--from", later)...), showsNothing)
 }

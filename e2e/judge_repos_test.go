@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -62,6 +63,12 @@ func (r *imaged) saveAfterGap(t *testing.T) etcdtest.Data {
 	return want
 }
 
+func (r *imaged) lastChunk(t *testing.T) string {
+	chunks, err := filepath.Glob(r.archive.location + "/000001/log/*")
+	must(t, err)
+	return chunks[len(chunks)-1]
+}
+
 func (r *imaged) requireSeen(t *testing.T, stake string) {
 	for _, args := range [][]string{{"recover", "--dry-run", r.image}, repairArgs(r.image)} {
 		requireSays(t, mustLeaveAlone(t, r.image, exitProblem, append(args, "--from", r.archive.location)...), stake)
@@ -74,17 +81,15 @@ func TestRepoShowsThatAMemberWentBack(t *testing.T) {
 		r := takeImage(t, nil)
 		mustExit(t, exitFine, "recover", "--dry-run", r.image, "--from", r.archive.location)
 		r.saveAfterGap(t)
-		r.requireSeen(t, "goes on to entry")
+		r.requireSeen(t, "is newer")
 		mustExit(t, exitFine, "recover", "--dry-run", r.image, "--from", r.archive.location, "--span", "1")
 	})
 	t.Run("in a damaged chunk", func(t *testing.T) {
 		r := takeImage(t, nil)
 		r.Fill("/later/", 5, 10)
 		r.archive.saveOnce(r.Member)
-		chunks, err := filepath.Glob(r.archive.location + "/000001/log/*")
-		must(t, err)
 		d := damage.Open(t, r.image)
-		d.FlipBit(d.End(chunks[len(chunks)-1]).Plus(-60))
+		d.FlipBit(d.End(r.lastChunk(t)).Plus(-60))
 		r.requireSeen(t, "goes on to entry")
 	})
 	t.Run("beyond a thousand entries that write nothing", func(t *testing.T) {
@@ -98,7 +103,39 @@ func TestRepoShowsThatAMemberWentBack(t *testing.T) {
 		r.archive.saveOnce(r.Member)
 		r.Put("/later", "value")
 		r.archive.saveOnce(r.Member)
+		r.requireSeen(t, "has later writes")
+	})
+	t.Run("beyond a kept base", func(t *testing.T) {
+		r := takeImage(t, nil)
+		r.Fill("/later/", 5, 10)
+		r.Stop()
+		mustExit(t, exitFine, r.archive.command("save", "--base-every", "1ms", r.Dir)...)
+		mustExit(t, exitFine, r.archive.command("prune", "--keep", "1ms", "--keep-daily", "1")...)
+		r.requireSeen(t, "is newer")
+	})
+	t.Run("in a chunk that only a saver's own file names", func(t *testing.T) {
+		r := takeImage(t, nil)
+		r.Fill("/later/", 5, 10)
+		r.Stop()
+		r.archive.saveOnce(r.Member)
+		must(t, os.Remove(r.lastChunk(t)))
+		mustExit(t, exitProblem, "verify", r.archive.location)
 		r.requireSeen(t, "goes on to entry")
+	})
+	t.Run("where only the span from before a restore has its index", func(t *testing.T) {
+		r := takeImage(t, func(m *etcdtest.Member, a archive) { a.saveOnce(m) })
+		r.Fill("/old/", 30, 10)
+		r.archive.saveOnce(r.Member)
+		r.Stop()
+		mustExit(t, exitFine, "restore", "--yes", "--from", r.archive.location, r.Dir)
+		r.Start(etcdtest.V36)
+		r.Fill("/new/", 30, 10)
+		r.Stop()
+		r.image = etcdtest.Copy(t, r.Dir)
+		r.Start(etcdtest.V36)
+		r.Fill("/later/", 5, 10)
+		r.archive.saveOnce(r.Member)
+		r.requireSeen(t, "is newer")
 	})
 	t.Run("where the logs part right after the base", func(t *testing.T) {
 		r := takeImage(t, nil)
@@ -115,7 +152,7 @@ func TestRepoShowsThatAMemberWentBack(t *testing.T) {
 		r.bootImage(t)
 		r.archive.saveOnce(r.Member)
 		r.Stop()
-		r.requireSeen(t, "another timeline, span 1")
+		r.requireSeen(t, "shares this member's past")
 
 		// Clients then choose that timeline.
 		r.Start(etcdtest.V36)
@@ -150,7 +187,12 @@ func (q inquest) requireRecovered(t *testing.T) {
 
 func TestReplayIsHeldToTheRevisionsThatSaversSaw(t *testing.T) {
 	t.Parallel()
-	requireSeen := func(t *testing.T, a archive, stake string) {
+	requireSeen := func(t *testing.T, m *etcdtest.Member, a archive, stake string) {
+		m.Fill("/later/", 3, 10)
+		moment := fmt.Sprint("--to-index=", m.Status().RaftIndex)
+		m.Put("/last", "value")
+		a.saveOnce(m)
+		requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", moment, a.location), stake)
 		requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", a.location), stake)
 		requireSays(t, mustExit(t, exitProblem, "verify", "--deep", a.location), stake)
 	}
@@ -163,9 +205,7 @@ func TestReplayIsHeldToTheRevisionsThatSaversSaw(t *testing.T) {
 		d := damage.Open(t, m.Dir)
 		d.Delete(snapdb.AlarmBucket, d.Rows(snapdb.AlarmBucket)[0].Key)
 		m.Start(etcdtest.V35)
-		m.Put("/later", "value")
-		a.saveOnce(m)
-		requireSeen(t, a, "makes fewer")
+		requireSeen(t, m, a, "makes fewer")
 	})
 	t.Run("a lease was lost from the db", func(t *testing.T) {
 		m, a := etcdtest.Start(t, etcdtest.V36, 1).Members[0], newArchive(t)
@@ -179,9 +219,7 @@ func TestReplayIsHeldToTheRevisionsThatSaversSaw(t *testing.T) {
 		if m.Try(etcdtest.Patience, etcdtest.Sending(clientv3.OpPut("/refused", "value", clientv3.WithLease(99)))) == nil {
 			t.Fatal("etcd still has the lease")
 		}
-		m.Put("/later", "value")
-		a.saveOnce(m)
-		requireSeen(t, a, "makes more")
+		requireSeen(t, m, a, "makes more")
 	})
 }
 
@@ -207,4 +245,26 @@ func TestNewestSpanOfATimelineIsTheFurthest(t *testing.T) {
 	a.saveOnce(first)
 	requireSays(t, mustExit(t, exitFine, "recover", "--dry-run", a.location), "reading span 1")
 	inquest{release: etcdtest.V36, want: killed(c).state.Data, dir: a.location}.requireRecovered(t)
+}
+
+func TestRepoShowsARemovalBeyondItsLastBase(t *testing.T) {
+	t.Parallel()
+	c, a := etcdtest.Start(t, etcdtest.V36, 3, frequentSnapshots), newArchive(t)
+	peer, gone := c.Members[0], c.Members[2]
+	peer.Fill("/data/", 20, 10)
+	catchUp(c.Members...)
+	a.saveOnce(peer)
+	id := gone.Status().Header.MemberId
+	gone.Stop()
+	d := damage.Open(t, gone.Dir)
+	d.Remove(d.DB)
+	peer.CatchUp()
+	peer.Fill("/later/", 1050, 8)
+	mustExit(t, exitFine, a.command("save", "--base-every", "1ms", peer.Dir)...)
+	repair := repairArgs(gone.Dir, "--from", a.location)
+	mustExit(t, exitFine, append(repair, "--dry-run")...)
+	peer.RemoveMember(id)
+	peer.Put("/after-the-removal", "value")
+	a.saveOnce(peer)
+	requireSays(t, mustLeaveAlone(t, gone.Dir, exitProblem, repair...), "was removed from the cluster")
 }

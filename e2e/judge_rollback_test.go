@@ -9,6 +9,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 func TestLaterBackupIsAheadWhateverItsTerm(t *testing.T) {
@@ -158,16 +159,19 @@ func TestBackupThatEndsInAnAbandonedDeleteIsNoBase(t *testing.T) {
 	q.at(d.Path).requireHonest(t, "/new")
 }
 
-// Both histories have a start, and then a grant, so the abandoned one's backup has an index and a term of the log.
+// Both histories have a start, and then a revoke, so the abandoned one's backup has an index and a term of the log.
 func TestBackupThatShowsNothingOfItsTerm(t *testing.T) {
 	t.Parallel()
 	m := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots).Members[0]
 	m.Fill("/old/", 5, 20)
+	for id := range clientv3.LeaseID(200) { // which take several pages
+		m.Grant(id + 1)
+	}
 	firstKept := purgeableHere(m)
 	m.Stop()
 	image := etcdtest.Copy(t, m.Dir)
 	m.Start(etcdtest.V36)
-	m.Grant(6)
+	m.Revoke(1)
 	abandoned := saveBackup(t, m)
 	m.Stop()
 
@@ -175,16 +179,25 @@ func TestBackupThatShowsNothingOfItsTerm(t *testing.T) {
 	m.Start(etcdtest.V36)
 	afterStart := saveBackup(t, m)
 	m.Do("revoke no lease", func(ctx context.Context, c *clientv3.Client) error {
-		_, _ = c.Revoke(ctx, 7)
+		_, _ = c.Revoke(ctx, 777)
 		return nil
 	})
 	m.Put("/new", "value")
 	afterPut, want := saveBackup(t, m), m.State().Data
 	m.Stop()
 	d := purgedCopy(t, m, firstKept)
-	d.Remove(d.DB)
-
 	q := inquest{release: etcdtest.V36, want: want, dir: d.Path}
+
+	d.ZeroFreePages()
+	d.ZeroPage(snapdb.PageID(d.Rows(snapdb.LeaseBucket)[0].Offset / int64(d.Meta().PageSize)))
+	q.from(abandoned).requireHonest(t, "leases")
+	q.from(afterStart).requireRecovered(t)
+
+	copyOverDB(t, abandoned, d.DB)
+	q.requireSeen(t)
+	q.requireHonest(t, "rolled back")
+
+	d.Remove(d.DB)
 	q.from(abandoned).requireHonest(t, "rolled back")
 	q.from(afterStart).requireRecovered(t)
 	q.from(afterPut).requireRecovered(t)

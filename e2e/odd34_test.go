@@ -51,14 +51,17 @@ func TestEtcd34RestoreLeavesZombiesThatSnapshotClears(t *testing.T) {
 
 func restoreWith34(t *testing.T, backup string) (*etcdtest.Cluster, *etcdtest.Member) {
 	c := etcdtest.New(t, 1)
-	m := c.Members[0]
+	restoreMemberWith34(t, backup, c, c.Members[0])
+	return c, c.Members[0]
+}
+
+func restoreMemberWith34(t *testing.T, backup string, c *etcdtest.Cluster, m *etcdtest.Member) {
 	restore := exec.Command(filepath.Join(filepath.Dir(etcdtest.V34.Binary(t)), "etcdctl"), "snapshot", "restore", backup,
-		"--data-dir", m.Dir, "--name", m.Name, "--initial-cluster", m.Name+"="+m.PeerURL, "--initial-advertise-peer-urls", m.PeerURL)
+		"--data-dir", m.Dir, "--name", m.Name, "--initial-cluster", peerURLsOf(c.Members...), "--initial-cluster-token", c.Token(), "--initial-advertise-peer-urls", m.PeerURL)
 	restore.Env = append(os.Environ(), "ETCDCTL_API=3")
 	if output, err := restore.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
-	return c, m
 }
 
 func TestEtcd34RepairMakesNoVoterOfAZombie(t *testing.T) {

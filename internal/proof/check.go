@@ -83,9 +83,8 @@ func (e *Evidence) Check(claim Claim) (Verdict, error) {
 	known := c.checkRevisions()
 	sourcesErr := c.checkSources()
 	c.checkHistory()
-	c.checkSavedRevisions()
 	// A cancelled read may have passed for damage.
-	err := errors.Join(sourcesErr, c.checkTie(), c.checkNumbering(), c.checkZeros(), c.checkKeysAtMark(known), c.checkSmallBuckets(), c.checkEnd(), c.nameAstrayKeys(), c.readErr)
+	err := errors.Join(sourcesErr, c.checkTie(), c.checkNumbering(), c.checkZeros(), c.checkKeysAtMark(known), c.checkSmallBuckets(), c.checkEnd(), c.checkSavedFromDB(), c.nameAstrayKeys(), c.readErr)
 	if err := cmp.Or(e.Member.Context().Err(), err); err != nil {
 		return Verdict{}, err
 	}

@@ -32,7 +32,7 @@
 //	repeats.go   The db's last two commits are as far apart as the entries between them.
 //	tail.go      A start does with each entry beyond the db what its client was told.
 //	sequel.go    A past moment leads on to the member's db and to later sources, with nothing contradicted on the way.
-//	tie.go       A backup that stands in for a lost db shows a request of the term that it is in.
+//	tie.go       A backup that stands in for the db, or for one of its small buckets, shows a request of the term that it is in.
 //	saved.go     A repo's replay makes the revisions that its savers saw.
 //	end.go       No acknowledged write can be elsewhere: on another voter (peers.go), or in a source (lead.go).
 //	accused.go   No value rests only on a db that the alarm CORRUPT may be about.
@@ -79,7 +79,7 @@
 //     a restore, it contradicts only the rows of that past (overlap.go).
 //   - The old files of a member that the user replaces are bad, and the snapshot of a sole endpoint is right.
 //   - Of a folder's compressed backups, the nearest speak for the rest. So do a span's first base and its last stretch of log before a base (package repo).
-//   - Of a repo's timelines, the one that clients wrote to last is the cluster's.
+//   - Of a repo's timelines, the one that clients wrote to last is the cluster's. An edit by this tool is such a write, also once it is undone.
 //   - A backup of another term than the log has at its index, and with none of the log's puts, may differ in any row that the log names.
 //   - After a restore, a backup that has none of the writes since, and no later revision, is from before the restore.
 //   - Once etcd has run on a restored db, a row that the log makes again was put by a client both before and after the restore.

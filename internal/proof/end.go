@@ -58,7 +58,8 @@ func (c *checker) checkStillMember() {
 		if s.log != nil {
 			roster = s.member.ClusterAt(s.member.Committed()).Roster
 		}
-		if roster.Removed[c.Member.ID()] {
+		// The restore of 3.4 can give a removed member its ID again, and leaves that row.
+		if id := c.Member.ID(); roster.Removed[id] && !roster.Has(id) {
 			c.Add(Loss{Kind: MemberRemoved, File: s.Name})
 		}
 	}

@@ -54,10 +54,8 @@ func (c *checker) leadOf(s *Source) (string, error) {
 		return fmt.Sprintf("may be from after the restore: it has %s, which the result lacks", text.Span("revision", c.DB.Revision+1, theirs)), nil
 	case s.lastLaterWrite > c.Applied() && (s.sharesLog || mayBeLater):
 		return fmt.Sprintf("has later writes, up to entry %d, which this member's log lacks: any revisions from %d on", s.lastLaterWrite, c.DB.Revision+1), nil
-	case (s.sharesLog || mayBeLater) && s.rival() != 0:
-		return fmt.Sprintf("has another timeline, span %d, that clients wrote to last", s.rival()), nil
 	case (s.sharesLog || mayBeLater) && c.hasUnreadEntries(s, index):
-		return fmt.Sprintf("is newer: it goes on to entry %d, with any revisions from %d on", s.lastKnown(), c.DB.Revision+1), nil
+		return fmt.Sprintf("is newer: it goes on to entry %d, with any revisions from %d on", s.log.HighestState.Commit, c.DB.Revision+1), nil
 	case isOfCluster && c.isForkedByLog(s):
 		return c.leadOfFork(s)
 	case !mayBeLater:
@@ -76,21 +74,6 @@ func (c *checker) leadOf(s *Source) (string, error) {
 	return c.leadByIndex(s, index, theirs >= c.DB.Revision)
 }
 
-func (s *Source) rival() int {
-	if s.member == nil || s.member.Saved == nil {
-		return 0
-	}
-	return s.member.Saved.Rival
-}
-
-// lastKnown returns the last entry that a source with a log knows to be committed, whether or not it has that.
-func (s *Source) lastKnown() uint64 {
-	if saved := s.member.Saved; saved != nil {
-		return max(s.log.HighestState.Commit, saved.LastIndex)
-	}
-	return s.log.HighestState.Commit
-}
-
 // hasUnreadEntries reports a source that knows of entries beyond an index, which neither its db nor any log shows.
 func (e *Evidence) hasUnreadEntries(s *Source, index uint64) bool {
 	if s.log == nil || e.Member.Log == nil {
@@ -98,9 +81,9 @@ func (e *Evidence) hasUnreadEntries(s *Source, index uint64) bool {
 	}
 	shown := max(index, s.Backend.ConsistentIndex)
 	hasThem := func(other *Source) bool {
-		return (other == s || other.sharesLog) && other.log.Reach(shown) >= s.lastKnown()
+		return (other == s || other.sharesLog) && other.log.Reach(shown) >= s.log.HighestState.Commit
 	}
-	return s.lastKnown() > shown && !slices.ContainsFunc(e.Sources, hasThem)
+	return s.log.HighestState.Commit > shown && !slices.ContainsFunc(e.Sources, hasThem)
 }
 
 const (

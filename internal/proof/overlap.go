@@ -25,8 +25,8 @@ type overlap struct {
 	conflicting []string
 	// hasLoggedPut is set if just one entry has one of its puts, and endsInCommon if the member's files have its last.
 	hasLoggedPut, endsInCommon bool
-	// lastMaker is the last of those entries, and lastMakerInTime the last that is not beyond its index.
-	lastMaker, lastMakerInTime uint64
+	// lastMaker is the last of those entries.
+	lastMaker uint64
 	// nextMaker is the first entry that alone can have made a row of the member's db beyond the source's revision, or 0.
 	nextMaker uint64
 	// firstConflict is the lowest revision of a conflict.
@@ -84,10 +84,7 @@ func (e *Evidence) compareRow(s *Source, copies []*pages.Row) error {
 	}
 	if theirs != nil && theirs.IsPut() {
 		s.endsInCommon = e.Logged.Wrote(theirs) || (own != nil && own.Same(theirs) && !e.hasForeignDB())
-		maker := e.Logged.SoleMaker(theirs)
-		if s.lastMaker = max(s.lastMaker, maker); maker <= s.Backend.ConsistentIndex {
-			s.lastMakerInTime = max(s.lastMakerInTime, maker)
-		}
+		s.lastMaker = max(s.lastMaker, e.Logged.SoleMaker(theirs))
 		s.hasLoggedPut = s.lastMaker != 0
 	}
 	if own != nil && own.Leaf.IsNewest {

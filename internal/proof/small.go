@@ -43,6 +43,8 @@ type commit struct {
 	mayBeForeign bool
 	// predatesRestore is set for a backup that may be the restore's. Another at the same revision can have other small rows.
 	predatesRestore bool
+	// isLoose is set for a backup that may be of an abandoned history. It can contradict a bucket, but shows none.
+	isLoose bool
 	// dated says up to which entry its rows can be from.
 	dated model.Rows
 	// ownLog is set for a peer of 3.4, whose rows can be from entries that the member has yet to get.
@@ -80,7 +82,7 @@ func (c *checker) checkSmallBuckets() error {
 			if err != nil {
 				return err
 			}
-			isShown = isShown || shows
+			isShown = isShown || (shows && !other.isLoose)
 		}
 		if !isShown {
 			unknown = append(unknown, bucketNouns[bucket])
@@ -153,8 +155,9 @@ func (c *checker) commits() (all []commit, err error) {
 		endsAtOpening := s.Backend.Revision >= c.opening || (slices.Contains(c.bumps, c.opening) && s.Backend.Revision >= c.lastUnlogged)
 		if s.Backend.DB != nil && (!s.PredatesRestore || (c.drawsOn(s) && endsAtOpening)) {
 			ownLog, readErr := c.logAheadOf(s)
-			err = cmp.Or(err, readErr)
-			add(commit{Backend: s.Backend, name: s.Name, predatesRestore: s.PredatesRestore, ownLog: ownLog}, s.Index)
+			tie, tieErr := c.tieOfSource(s)
+			err = cmp.Or(err, readErr, tieErr)
+			add(commit{Backend: s.Backend, name: s.Name, predatesRestore: s.PredatesRestore, isLoose: tie == loose, ownLog: ownLog}, s.Index)
 		}
 	}
 	return all, err

@@ -183,6 +183,11 @@ func (r *Repo) survey(ctx context.Context, choice baseChoice) (files inventory, 
 		if err != nil {
 			return nil, nil, err
 		}
+		for _, saver := range savers {
+			if saver.spanID == s.ID && !s.pruned { // which shows the loss of chunks that no head names
+				s.end.Index = max(s.end.Index, saver.index)
+			}
+		}
 		spans = append(spans, s)
 	}
 	dateTimelines(spans)

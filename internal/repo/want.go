@@ -28,8 +28,8 @@ type Want struct {
 	LogUpTo uint64
 	// IsLoose takes a moment that the repo does not have for the nearest that it has.
 	IsLoose bool
-	// SeesOtherSpans also tells the judge where the other spans have gone on to.
-	SeesOtherSpans bool
+	// EndIfLastBase also wants the rest of the span, unless that has a later base.
+	EndIfLastBase bool
 
 	// baseBy, unless it is 0, is the last index that a base is best taken from.
 	baseBy uint64

@@ -39,15 +39,18 @@ type Window struct {
 	LastRevision int64
 	// LastSeen is when the cluster was last known to be at that.
 	LastSeen time.Time
+	// IsNewest is set if the window goes on to the newest moment of the whole repo.
+	IsNewest bool
 
 	repo *Repo
 	dir  string
 	// holes has the index before each run of entries that could not be read.
-	holes []uint64
-	seen  testimony
-	saved *datadir.Saved
-	span  *span
-	base  header
+	holes  []uint64
+	hasEnd bool
+	seen   testimony
+	saved  *datadir.Saved
+	span   *span
+	base   header
 }
 
 // LacksWhatFollows reports whether the entries after an index are damaged or missing.
@@ -91,21 +94,10 @@ func (r *Repo) openAmong(ctx context.Context, spans []*span, want Want) (*Window
 		w.close()
 		return r.openSpan(ctx, s, Want{Index: s.bases[exact].Index}, notes)
 	}
-	if err == nil && want.SeesOtherSpans {
-		w.noteOtherSpans(spans)
+	if err == nil {
+		w.IsNewest = w.hasEnd && s == slices.MaxFunc(spans, byRecency)
 	}
 	return w, err
-}
-
-func (w *Window) noteOtherSpans(spans []*span) {
-	for _, s := range spans {
-		if s.Timeline == w.span.Timeline {
-			w.saved.LastIndex = max(w.saved.LastIndex, s.end.Index)
-		}
-	}
-	if newest := slices.MaxFunc(spans, byRecency); newest.Timeline != w.span.Timeline {
-		w.saved.Rival = newest.number
-	}
 }
 
 // noteRevision takes what a saver saw since the base. An earlier sight is no fault of a replay from there.
@@ -121,7 +113,7 @@ func (w *Window) noteRevision(h header) {
 func (r *Repo) openSpan(ctx context.Context, s *span, want Want, notes []string) (w *Window, err error) {
 	defer progress.Begin(ctx, "fetching from the repo", 0)()
 	w = &Window{Notes: notes, LastRevision: s.end.Revision, LastSeen: s.end.Seen, repo: r, seen: testimony{}}
-	w.saved = &datadir.Saved{AtLeast: map[uint64]int64{}, AtMost: map[uint64]int64{}, LastIndex: s.end.Index}
+	w.saved = &datadir.Saved{AtLeast: map[uint64]int64{}, AtMost: map[uint64]int64{}}
 	if w.dir, err = disk.MakeTemp(); err != nil {
 		return nil, err
 	}
@@ -148,7 +140,11 @@ func (r *Repo) fetch(ctx context.Context, s *span, want Want, w *Window) error {
 	if err != nil {
 		return err
 	}
+	if want.EndIfLastBase && base.Name == s.bases[len(s.bases)-1].Name {
+		want.LogUpTo = math.MaxUint64
+	}
 	last, err := r.fetchLog(ctx, s, base, want, w)
+	w.hasEnd = last >= s.end.Index
 	if err == nil && !isByTime {
 		err = r.readNotes(ctx, s, base.Index, last, w.seen)
 	}

@@ -70,7 +70,21 @@ func (in *Input) addRepo(ctx context.Context, location string) error {
 	default:
 		in.Sources = append(in.Sources, w.Member)
 	}
-	return in.keepWindow(ctx, w)
+	if err := in.keepWindow(ctx, w); err != nil || w.IsNewest || !in.provesNewest() {
+		return err
+	}
+	return in.addNewest(ctx, location)
+}
+
+func (in *Input) provesNewest() bool { return in.options.IsForProof && in.options.At == Moment{} }
+
+// addNewest makes a source of a repo's newest moment, wherever that is. Like any later backup, it shows the judge what the member has missed.
+func (in *Input) addNewest(ctx context.Context, location string) error {
+	w, err := in.fetch(ctx, location, repo.Want{Span: in.options.Span})
+	if err == nil {
+		in.opened, in.Sources = append(in.opened, w.Member), append(in.Sources, w.Member)
+	}
+	return err
 }
 
 func (in *Input) confirmedSpan(ctx context.Context, location string, want repo.Want) (span int, hasMoment bool, err error) {
@@ -86,7 +100,7 @@ func (in *Input) confirmedSpan(ctx context.Context, location string, want repo.W
 
 // fetchAsPeer takes a span to where the member's log ends. A rebuild holds a source against that log, so the two must overlap.
 func (in *Input) fetchAsPeer(ctx context.Context, location string, span int) (*repo.Window, error) {
-	want := repo.Want{Span: span, IsLoose: true, SeesOtherSpans: in.options.Span == 0}
+	want := repo.Want{Span: span, IsLoose: true, EndIfLastBase: in.provesNewest()}
 	if m := in.Member; m != nil && m.Log != nil {
 		want.Index = min(m.Log.State.Commit, m.Log.Last())
 		want.LogUpTo = m.Log.Last() + laterEntries
