@@ -21,6 +21,7 @@ import (
 // namedPut is an entry that puts a key, with the revision that the next txn on that key names.
 type namedPut struct {
 	NamedRevision
+	key string
 	// isCorrected is set if the txn after that names a lower one.
 	isCorrected bool
 	// idle counts the entries beyond the db, up to the put, that cannot make a revision.
@@ -44,7 +45,10 @@ func (c *checker) checkNumbering() error {
 		default:
 			run = 1
 		}
-		if run == seenByClients {
+		// One client may guess the revisions of one key, and the db that etcd left shows that it guessed wrong.
+		isOfOtherKey := func(earlier *namedPut) bool { return earlier.key != put.key }
+		mayBeGuessed := put.Index <= c.Applied() && !c.Member.Restored()
+		if run >= seenByClients && (!mayBeGuessed || slices.ContainsFunc(puts[i+1-seenByClients:i], isOfOtherKey)) {
 			c.Add(Loss{Kind: RevisionLow, Index: put.Index, Revisions: revisions(put.Revision, put.Revision)})
 			c.astrayFrom(1)
 			break
@@ -96,7 +100,7 @@ func (c *checker) namedPuts() (puts []*namedPut, err error) {
 					last.namedFor.isCorrected = true
 				}
 				if last.putBy != 0 && revision > last.named {
-					last.namedFor = &namedPut{NamedRevision: NamedRevision{last.putBy, revision}, idle: last.idle}
+					last.namedFor = &namedPut{NamedRevision: NamedRevision{last.putBy, revision}, key: key, idle: last.idle}
 					puts = append(puts, last.namedFor)
 				}
 				uses[key] = use{named: revision, namedFor: last.namedFor}
