@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -245,6 +246,9 @@ func TestNewestSpanOfATimelineIsTheFurthest(t *testing.T) {
 	a.saveOnce(first)
 	requireSays(t, mustExit(t, exitFine, "recover", "--dry-run", a.location), "reading span 1")
 	inquest{release: etcdtest.V36, want: killed(c).state.Data, dir: a.location}.requireRecovered(t)
+
+	must(t, os.RemoveAll(a.location+"/000001"))
+	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", a.location), "span 1")
 }
 
 func TestRepoShowsARemovalBeyondItsLastBase(t *testing.T) {
@@ -267,4 +271,70 @@ func TestRepoShowsARemovalBeyondItsLastBase(t *testing.T) {
 	peer.Put("/after-the-removal", "value")
 	a.saveOnce(peer)
 	requireSays(t, mustLeaveAlone(t, gone.Dir, exitProblem, repair...), "was removed from the cluster")
+}
+
+func TestCurrentTimelineIsTheOneThatClientsWroteToLast(t *testing.T) {
+	t.Parallel()
+	requireNewest := func(t *testing.T, r imaged, want etcdtest.Data) {
+		inquest{release: etcdtest.V36, want: want, dir: r.archive.location}.requireRecovered(t)
+	}
+	t.Run("an image that has the end of an earlier span", func(t *testing.T) {
+		r := takeImage(t, nil)
+		r.saveAfterGap(t)
+		r.bootImage(t)
+		r.Put("/live", "value")
+		r.archive.saveOnce(r.Member)
+		requireNewest(t, r, r.State().Data)
+		r.Stop()
+		mustExit(t, exitFine, "recover", "--dry-run", r.Dir, "--from", r.archive.location)
+	})
+	t.Run("writes that no saver saw come", func(t *testing.T) {
+		r := takeImage(t, nil)
+		r.Fill("/abandoned/", 5, 10)
+		r.archive.saveOnce(r.Member)
+		r.bootImage(t)
+		r.archive.saveOnce(r.Member)
+		r.Put("/live", "value")
+		r.archive.saveOnce(r.Member)
+		requireNewest(t, r, r.State().Data)
+	})
+	for name, isStopped := range map[string]bool{"a restored image that only boots": false, "and is stopped again": true} {
+		t.Run(name, func(t *testing.T) {
+			r := takeImage(t, func(m *etcdtest.Member, _ archive) {
+				backup := saveBackup(t, m)
+				m.Stop()
+				mustExit(t, exitFine, "restore", "--yes", "--from", backup, m.Dir)
+				m.Start(etcdtest.V36)
+				m.Put("/restored", "value")
+			})
+			r.Fill("/later/", 5, 10)
+			want := r.State().Data
+			r.archive.saveOnce(r.Member)
+			if r.bootImage(t); isStopped {
+				r.Stop()
+			}
+			r.archive.saveOnce(r.Member)
+			requireNewest(t, r, want)
+		})
+	}
+}
+
+// The cluster is restored, and later its old files are put back.
+func TestTimeThatTwoTimelinesHaveNeedsASpan(t *testing.T) {
+	t.Parallel()
+	r := takeImage(t, nil)
+	backup := saveBackup(t, r.Member)
+	r.Stop()
+	mustExit(t, exitFine, "restore", "--yes", "--from", backup, r.Dir)
+	r.Start(etcdtest.V36)
+	r.archive.saveOnce(r.Member)
+	at := "--to-time=" + time.Now().UTC().Format(time.RFC3339Nano)
+	r.Put("/restored", "value")
+	r.archive.saveOnce(r.Member)
+	r.bootImage(t)
+	r.Put("/back", "value")
+	r.archive.saveOnce(r.Member)
+
+	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", at, r.archive.location), "Name one with --span")
+	mustExit(t, exitFine, "recover", "--dry-run", "--accept-unproved", "--span", "2", at, r.archive.location)
 }

@@ -80,12 +80,13 @@
 //   - The old files of a member that the user replaces are bad, and the snapshot of a sole endpoint is right.
 //   - Of a folder's compressed backups, the nearest speak for the rest. So do a span's first base and its last stretch of log before a base (package repo).
 //   - Of a repo's timelines, the one that clients wrote to last is the cluster's. An edit by this tool is such a write, also once it is undone.
+//   - A member that is rolled back starts anew, and so in a new term. A backup from the term that the log begins in may fill a small bucket untied.
 //   - A backup of another term than the log has at its index, and with none of the log's puts, may differ in any row that the log names.
 //   - After a restore, a backup that has none of the writes since, and no later revision, is from before the restore.
 //   - Once etcd has run on a restored db, a row that the log makes again was put by a client both before and after the restore.
 //   - Entries that others have replaced in a log were never acknowledged, though --force-new-cluster can replace such a one.
 //   - In a cluster, entries that etcd has cut off a log come back from a leader, unless others have taken their place (cut.go).
-//   - A row that has the key and value of exactly one logged put was made by that put.
+//   - A row that has the key and value of exactly one logged put was made by that put, and not by the same one in an abandoned history.
 //   - If a txn's compare holds for a key's revision, its client had read that revision.
 //   - An entry that left no trace did nothing, if what would decide that is older than the log or the mark: a key, a lease,
 //     or an alarm or a login that no put under the same auth and alarms vouches for (refusals.go). On 3.4 no put does.

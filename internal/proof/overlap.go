@@ -20,6 +20,8 @@ type overlap struct {
 	// differing are those rows that both have.
 	disputed  []string
 	differing []rowPair
+	// absent are those that only the member's db has.
+	absent []pages.Row
 	// conflict says where they differ as only another history can, and conflicting has the member's keys there.
 	conflict    string
 	conflicting []string
@@ -144,7 +146,7 @@ func (s *Source) noteAbsent(own *pages.Row) {
 	case own.Main > mark:
 		s.addConflict(own.Main, own.Key, fmt.Sprintf("it lacks revision %d of the member's db, which has key %s", own.Main, text.Word(own.Key)))
 	case own.IsPut() && own.Leaf.LiveAt >= mark && !own.Leaf.HasDeadRowBy(own.Main):
-		s.disputed = append(s.disputed, own.Key)
+		s.disputed, s.absent = append(s.disputed, own.Key), append(s.absent, *own)
 	}
 }
 

@@ -248,7 +248,7 @@ func (e *Evidence) whyUnconfirmed(s *Source) string {
 
 // disputes returns the keys of the member's db that the source puts in doubt.
 func (c *checker) disputes(s *Source) []string {
-	disputed, conflicting := s.disputed, s.conflicting
+	disputed, conflicting := c.stillDisputed(s), s.conflicting
 	// A copy at no index may be half written, or salvaged. What it lacks shows nothing, but each row that it has counts.
 	if s.Backend.ConsistentIndex == 0 {
 		disputed, conflicting = nil, nil
@@ -266,6 +266,20 @@ func (c *checker) disputes(s *Source) []string {
 		return slices.Concat(disputed, keysOf(s.differing), conflicting)
 	}
 	return nil
+}
+
+// stillDisputed leaves out a row that the source lacks, if the db that is judged has dropped it too.
+func (c *checker) stillDisputed(s *Source) []string {
+	dropped := map[string]int{}
+	for _, row := range s.absent {
+		if l := c.lifeOf(row.Key); row.Main <= c.mark && l.kept.revision != row.Main {
+			dropped[row.Key]++
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(s.disputed), func(key string) bool {
+		dropped[key]--
+		return dropped[key] >= 0
+	})
 }
 
 // differingInCommonPast returns the keys of the rows that differ before the two dbs part, unless the log vouches for the member's.

@@ -66,7 +66,7 @@ func (f *follower) storeCommitted(ctx context.Context) error {
 		switch {
 		case f.committed == f.saved.Index, f.committed < f.packedTo:
 			return nil
-		case f.packedTo != 0:
+		case f.packedTo != 0, f.hasLaterRun(f.furthest):
 			return errLookAgain
 		case f.awaited == nil:
 			err := f.storeChunk(ctx, onlyIfAbsent, f.saved.Number+1)
@@ -168,9 +168,7 @@ func (f *follower) storeChunk(ctx context.Context, mode putMode, number int) err
 	}
 	entries := f.entries[:last-f.saved.Index]
 	h.First, h.position = f.saved.Index+1, f.positionAt(last)
-	if h.Number = number; f.showsUse(entries) {
-		h.Written = latest(f.written, f.saved.Written)
-	}
+	h.Number, h.Written = number, latest(f.lastUse(entries), f.saved.Written)
 	var content []byte
 	for _, e := range entries {
 		if n := len(h.Openings); n == 0 || (h.Openings[n-1].Term < e.term && n < maxOpenings) {

@@ -46,8 +46,10 @@ type follower struct {
 	stamped, written time.Time
 	pulse            pulse
 	wasRunning       bool
-	// isReplaced is set if another timeline was the current one when the follower began. See [follower.showsUse].
-	isReplaced, hasRestarted bool
+	// isReplaced is set if another timeline was the current one when the follower began. See [follower.lastUse].
+	isReplaced bool
+	// furthest is the request at which a later span of the timeline begins, or is zero. This span must lead to it.
+	furthest request
 	// dbAheadSince is set while the db shows entries that the tail cannot read.
 	dbAheadSince time.Time
 

@@ -92,6 +92,9 @@ func (h *header) fitTo(m *datadir.Member) fit {
 		}
 	}
 	if isAhead || h.Request.Index > committed {
+		if hasLaterRun(m, h.Request) {
+			return contradicted
+		}
 		return uncommitted
 	}
 	return result

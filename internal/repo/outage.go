@@ -9,7 +9,7 @@ import (
 // outlast goes on dating the member's entries until the repo takes a write again. The entries themselves are read anew after that.
 func (f *follower) outlast(ctx context.Context, live liveFiles) error {
 	ctx, cancel := context.WithCancel(ctx)
-	isBack, status := make(chan struct{}), Saver{Source: f.source(), Trouble: f.status.Trouble, span: f.span.number, spanID: f.span.ID, index: f.saved.Index}
+	isBack, status := make(chan struct{}), Saver{Source: f.source(), Trouble: f.status.Trouble, reached: f.reached()}
 	go func() {
 		defer close(isBack)
 		f.awaitRepo(ctx, status)

@@ -208,6 +208,11 @@ func (s *saver) run(ctx context.Context) error {
 		return errLookAgain
 	}
 	f.isReplaced = slices.MaxFunc(spans, byRecency).Timeline != joined.Timeline
+	for _, other := range spans {
+		if other.Timeline == joined.Timeline && !other.pruned && other.start.Request.Index > max(f.furthest.Index, at.Index) {
+			f.furthest = other.start.Request
+		}
+	}
 	if s.savedTo != joined.number {
 		s.savedTo = joined.number
 		s.Say(fmt.Sprintf("saving span %d of timeline %d, from entry %d on", joined.number, joined.Timeline, at.Index+1))

@@ -56,8 +56,8 @@ func (files inventory) spanNumbers(savers []Saver) (numbers []int) {
 		}
 	}
 	for _, saver := range savers {
-		if len(found) > 0 && saver.span > slices.Max(found) {
-			found = append(found, saver.span)
+		if len(found) > 0 && saver.reached.Span > slices.Max(found) {
+			found = append(found, saver.reached.Span)
 		}
 	}
 	slices.Sort(found)
@@ -178,20 +178,35 @@ func (r *Repo) survey(ctx context.Context, choice baseChoice) (files inventory, 
 	if len(numbers) == 0 && !files.has(markerName) {
 		return nil, nil, r.isNone()
 	}
+	listed := numbers
+	for _, saver := range savers {
+		if number := saver.reached.Span; number > 0 && len(listed) > 0 && number < listed[0] && !slices.Contains(numbers, number) {
+			numbers = append([]int{number}, numbers...)
+		}
+	}
 	for _, number := range numbers {
 		s, err := r.readSpan(ctx, number, files, choice)
 		if err != nil {
 			return nil, nil, err
 		}
-		for _, saver := range savers {
-			if saver.spanID == s.ID && !s.pruned { // which shows the loss of chunks that no head names
-				s.end.Index = max(s.end.Index, saver.index)
-			}
-		}
+		s.hear(savers)
 		spans = append(spans, s)
 	}
 	dateTimelines(spans)
-	return files, spans, nil
+	// The oldest may have expired, unless it is the newest too.
+	all := slices.Clone(spans)
+	return files, slices.DeleteFunc(spans, func(s *span) bool { return s.number < listed[0] && s != slices.MaxFunc(all, byRecency) }), nil
+}
+
+// hear takes the savers' word on how far a span goes. That shows the loss of chunks which no head names, or of the whole span.
+func (s *span) hear(savers []Saver) {
+	for _, saver := range savers {
+		said := saver.reached
+		if isLost := s.ID == "" && said.Span == s.number; !s.pruned && (isLost || (s.ID != "" && said.ID == s.ID)) {
+			s.Timeline = cmp.Or(s.Timeline, said.Timeline)
+			s.end.Index, s.end.Written = max(s.end.Index, said.Index), latest(s.end.Written, said.Written)
+		}
+	}
 }
 
 // whileTidied gives read the spans. If it finds fault, and a prune or a merge has gone on meanwhile, it gives it them anew.

@@ -20,22 +20,22 @@ type Saver struct {
 	// Trouble is what keeps its work from being trusted, or is empty.
 	Trouble string `json:"trouble,omitempty"`
 
-	// These say how far it had come.
-	span   int
-	spanID string
-	index  uint64
+	// reached is the end of what it had saved, with the number of that span.
+	reached header
 }
 
 // isRecentIn reports whether the saver has been at work since a base was taken. It asks no clock.
-func (s Saver) isRecentIn(base header) bool { return s.spanID == base.ID && s.index >= base.Index }
+func (s Saver) isRecentIn(base header) bool {
+	return s.reached.ID == base.ID && s.reached.Index >= base.Index
+}
 
 // reportStatus writes the saver's own file, if that is due or out of date.
 func (f *follower) reportStatus(ctx context.Context, trouble string) error {
-	isSame := trouble == f.status.Trouble && f.status.spanID == f.span.ID && f.status.index >= min(f.base.newest.Index, f.saved.Index)
+	isSame := trouble == f.status.Trouble && f.status.reached.ID == f.span.ID && f.status.reached.Index >= min(f.base.newest.Index, f.saved.Index)
 	if isSame && time.Since(f.statusTime) < statusEvery {
 		return nil
 	}
-	status := Saver{f.source(), f.repo.now(), trouble, f.span.number, f.span.ID, f.saved.Index}
+	status := Saver{f.source(), f.repo.now(), trouble, f.reached()}
 	if err := f.storeStatus(ctx, status); err != nil {
 		return err
 	}
@@ -46,9 +46,14 @@ func (f *follower) reportStatus(ctx context.Context, trouble string) error {
 	return nil
 }
 
+func (f *follower) reached() header {
+	return header{Span: f.span.number, origin: origin{ID: f.span.ID, Timeline: f.span.Timeline}, position: position{Index: f.saved.Index}, Written: f.saved.Written}
+}
+
 func (s *saver) storeStatus(ctx context.Context, status Saver) error {
-	h := header{Name: fmt.Sprintf("%s/%.8x", saversFolder, sha256.Sum256([]byte(status.Source))), Seen: status.Seen, Trouble: status.Trouble}
-	h.Source, h.Span, h.ID, h.Index = status.Source, status.span, status.spanID, status.index
+	h := status.reached
+	h.Name = fmt.Sprintf("%s/%.8x", saversFolder, sha256.Sum256([]byte(status.Source)))
+	h.Source, h.Seen, h.Trouble = status.Source, status.Seen, status.Trouble
 	return s.write(ctx, h, replacing, nil)
 }
 
@@ -58,7 +63,7 @@ func (r *Repo) savers(ctx context.Context, files inventory) ([]Saver, error) {
 	for _, name := range files[saversFolder] {
 		h, err := r.readHeader(ctx, saversFolder+"/"+name, "")
 		if err == nil {
-			savers = append(savers, Saver{h.Source, h.Seen, h.Trouble, h.Span, h.ID, h.Index})
+			savers = append(savers, Saver{h.Source, h.Seen, h.Trouble, h})
 		} else if !isBroken(err) {
 			return nil, err
 		}

@@ -106,7 +106,7 @@ func (r *Repo) restorable(spans []*span, number int) ([]*span, error) {
 	for _, s := range spans {
 		supersedes := func(other *span) bool {
 			isNewer := byRecency(other, s) > 0
-			if s.ID == "" { // only its number is known
+			if s.Timeline == 0 { // only its number is known
 				isNewer = other.number > s.number
 			}
 			return other.isRestorable() && isNewer
@@ -138,6 +138,9 @@ func (r *Repo) choose(spans []*span, want Want) (chosen *span, notes []string, e
 			return nil, nil, r.outOfReach(spans, kept, want)
 		}
 		chosen = spans[max(i, 0)]
+		if rival := want.rivalOf(chosen, spans); rival != nil {
+			return nil, nil, refusal.New(refusal.OutOfReach, "%s has two timelines that were in use around that time: %s; and %s. Name one with --span", r.Location, chosen, rival)
+		}
 	}
 	var unread []string
 	for _, s := range spans {
@@ -151,6 +154,21 @@ func (r *Repo) choose(spans []*span, want Want) (chosen *span, notes []string, e
 		notes = append(notes, fmt.Sprintf("reading %s; `etcdmend repo list` shows the others, which --span selects", chosen))
 	}
 	return chosen, notes, nil
+}
+
+// rivalOf returns a span of another timeline that may be the one which clients used at the wanted time, or nil.
+// That leaves out an old member that has only been booted since.
+func (w Want) rivalOf(chosen *span, spans []*span) *span {
+	for _, s := range spans {
+		if w.Time.IsZero() || w.IsLoose || s.Timeline == chosen.Timeline || !w.isIn(s) {
+			continue
+		}
+		isLaterRestore := s.Birth != chosen.Birth && s.Birth.serverStart().After(chosen.bases[0].Seen)
+		if isLaterRestore || s.used.After(latest(s.bases[0].Seen, chosen.bases[0].Seen)) {
+			return s
+		}
+	}
+	return nil
 }
 
 func (s *span) String() string {
