@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"fmt"
 	"math/rand/v2"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -89,4 +91,28 @@ func TestChangedLeaseOfAPutThatCannotBePlaced(t *testing.T) {
 	d.FlipBit(row.Plus(int64(len(row.Value) - 1)))
 	q.at(d.Path).requireHarm(t)
 	q.at(d.Path).requireSeen(t)
+}
+
+func TestMemberWithABadPageStillDisputesABackupThatLacksAKey(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots).Members[0]
+	m.Fill("/data/", 200, 100)
+	m.Put("/twice", "1")
+	m.Put("/twice", "2")
+	m.Compact()
+	first := purgeableHere(m)
+	m.Stop()
+	d := purgedCopy(t, m, first)
+	whole, lacking := copyOfDir(t, d), copyOfDir(t, d)
+	lacking.Delete(snapdb.KeyBucket, lacking.Rows(snapdb.KeyBucket)[50].Key)
+	dropEarlierCommits(lacking)
+	zeroPagesWhere(t, d, func(_ snapdb.PageID, page []byte) bool { return bytes.Contains(page, []byte("/data/150")) })
+
+	restoreFrom := func(source *damage.Dir) []string {
+		backup := filepath.Join(t.TempDir(), "backup.db")
+		copyOverDB(t, source.DB, backup)
+		return []string{"restore", "--dry-run", "--from", backup, d.Path}
+	}
+	requireSays(t, mustExit(t, exitProblem, restoreFrom(lacking)...), "/data/050")
+	mustExit(t, exitFine, restoreFrom(whole)...)
 }

@@ -273,6 +273,16 @@ func TestRepoShowsARemovalBeyondItsLastBase(t *testing.T) {
 	requireSays(t, mustLeaveAlone(t, gone.Dir, exitProblem, repair...), "was removed from the cluster")
 }
 
+func restoringAndWriting(t *testing.T) func(*etcdtest.Member, archive) {
+	return func(m *etcdtest.Member, _ archive) {
+		backup := saveBackup(t, m)
+		m.Stop()
+		mustExit(t, exitFine, "restore", "--yes", "--from", backup, m.Dir)
+		m.Start(etcdtest.V36)
+		m.Put("/restored", "value")
+	}
+}
+
 func TestCurrentTimelineIsTheOneThatClientsWroteToLast(t *testing.T) {
 	t.Parallel()
 	requireNewest := func(t *testing.T, r imaged, want etcdtest.Data) {
@@ -298,15 +308,35 @@ func TestCurrentTimelineIsTheOneThatClientsWroteToLast(t *testing.T) {
 		r.archive.saveOnce(r.Member)
 		requireNewest(t, r, r.State().Data)
 	})
+	t.Run("a member whose image has booted elsewhere", func(t *testing.T) {
+		r := takeImage(t, nil)
+		r.Put("/last-saved", "value")
+		r.archive.saveOnce(r.Member)
+		twin := etcdtest.Open(t, etcdtest.Copy(t, r.Dir))
+		twin.Start(etcdtest.V36)
+		r.archive.saveOnce(twin)
+		twin.Stop()
+
+		// These are in the new span's base, so only the start of their server dates them.
+		r.Fill("/live/", 5, 10)
+		r.archive.saveOnce(r.Member)
+		requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", r.archive.location), "Name one with --span")
+		mustExit(t, exitProblem, r.archive.command("prune", "--keep", "1ms")...)
+		r.Put("/later", "value")
+		r.archive.saveOnce(r.Member)
+		requireNewest(t, r, r.State().Data)
+	})
+	t.Run("an image of a restore from before the repo", func(t *testing.T) {
+		r := takeImage(t, restoringAndWriting(t))
+		r.archive = newArchive(t)
+		want := r.saveAfterGap(t)
+		r.bootImage(t)
+		mustExit(t, exitFine, r.archive.command("save", r.Dir)...)
+		requireNewest(t, r, want)
+	})
 	for name, isStopped := range map[string]bool{"a restored image that only boots": false, "and is stopped again": true} {
 		t.Run(name, func(t *testing.T) {
-			r := takeImage(t, func(m *etcdtest.Member, _ archive) {
-				backup := saveBackup(t, m)
-				m.Stop()
-				mustExit(t, exitFine, "restore", "--yes", "--from", backup, m.Dir)
-				m.Start(etcdtest.V36)
-				m.Put("/restored", "value")
-			})
+			r := takeImage(t, restoringAndWriting(t))
 			r.Fill("/later/", 5, 10)
 			want := r.State().Data
 			r.archive.saveOnce(r.Member)
@@ -323,18 +353,20 @@ func TestCurrentTimelineIsTheOneThatClientsWroteToLast(t *testing.T) {
 func TestTimeThatTwoTimelinesHaveNeedsASpan(t *testing.T) {
 	t.Parallel()
 	r := takeImage(t, nil)
-	backup := saveBackup(t, r.Member)
+	now := func() string { return "--to-time=" + time.Now().UTC().Format(time.RFC3339Nano) }
+	restoringAndWriting(t)(r.Member, r.archive)
+	r.archive.saveOnce(r.Member)
+	inUse := now()
+	r.Put("/later", "value")
+	r.archive.saveOnce(r.Member)
 	r.Stop()
-	mustExit(t, exitFine, "restore", "--yes", "--from", backup, r.Dir)
-	r.Start(etcdtest.V36)
-	r.archive.saveOnce(r.Member)
-	at := "--to-time=" + time.Now().UTC().Format(time.RFC3339Nano)
-	r.Put("/restored", "value")
-	r.archive.saveOnce(r.Member)
+	down := now()
 	r.bootImage(t)
 	r.Put("/back", "value")
 	r.archive.saveOnce(r.Member)
 
-	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", at, r.archive.location), "Name one with --span")
-	mustExit(t, exitFine, "recover", "--dry-run", "--accept-unproved", "--span", "2", at, r.archive.location)
+	for _, at := range []string{inUse, down} {
+		requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", at, r.archive.location), "Name one with --span")
+	}
+	mustExit(t, exitFine, "recover", "--dry-run", "--accept-unproved", "--span", "2", inUse, r.archive.location)
 }

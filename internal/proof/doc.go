@@ -44,7 +44,7 @@
 //     it, unless clients have stored so many runs of zeros that chance explains them.
 //     A log other than the member's own is a second copy only of keys and their values, up to the last row that it made (older.go), unless a restore overwrites it.
 //   - An intact tree that nothing contradicts has every row. A free leaf that neither a
-//     commit nor the log ties to this history does not count against it.
+//     commit nor the log ties to this history does not count against it, nor does one that has lost its parent and may be from before the mark.
 //   - Below the mark, where a purged log leaves open what some entries did, the tree is
 //     compared with those only as far as the witness places them. From the first write that surely
 //     ran on, each row must still have a key, a value and a lease that the log puts.
@@ -80,6 +80,7 @@
 //   - The old files of a member that the user replaces are bad, and the snapshot of a sole endpoint is right.
 //   - Of a folder's compressed backups, the nearest speak for the rest. So do a span's first base and its last stretch of log before a base (package repo).
 //   - Of a repo's timelines, the one that clients wrote to last is the cluster's. An edit by this tool is such a write, also once it is undone.
+//     In a timeline that was not current, a write that no saver saw come may be dated as early as the save before it (package repo).
 //   - A member that is rolled back starts anew, and so in a new term. A backup from the term that the log begins in may fill a small bucket untied.
 //   - A backup of another term than the log has at its index, and with none of the log's puts, may differ in any row that the log names.
 //   - After a restore, a backup that has none of the writes since, and no later revision, is from before the restore.

@@ -24,6 +24,9 @@ func (c *checker) newCandidate(s *slot, row *pages.Row) candidate {
 	n := candidate{revision: row.Main, isPut: row.IsPut(), offset: row.Offset, knownTo: max(row.Main, pages.KnownTo(s.copies))}
 	n.isLogged = c.Logged.mayHaveWritten(row)
 	n.isRooted = slices.ContainsFunc(s.copies, func(r *pages.Row) bool { return r.Leaf.IsRooted })
+	n.isLiveInSource = slices.ContainsFunc(s.copies, func(r *pages.Row) bool {
+		return r.Leaf.File != c.Own && r.Leaf.IsNewest && r.Leaf.LiveAt >= c.mark && !r.Leaf.HasDeadRowBy(r.Main)
+	})
 	for _, t := range c.trees {
 		if t.claim.Lists(s.copies) {
 			n.knownTo, n.inTree = max(n.knownTo, t.Revision), true
@@ -213,7 +216,7 @@ func (c *checker) checkRival(l *life, known, shown model.Spans, hasLease bool) [
 	mayBeDeleted := l.writtenAt != 0 || c.Logged.mayDelete(rival.key.Name, rival.key.Lease)
 	hasEnded := !hasLease && !l.hasRowAfter
 	// A stale leaf has too many rows, or ends too soon. It never lacks one in its middle.
-	isOutranked := !rival.inTree && (rival.omittedByLeaf || (l.kept.inTree && l.kept.knownTo >= c.mark))
+	isOutranked := !rival.inTree && !rival.isLiveInSource && (rival.omittedByLeaf || (l.kept.inTree && l.kept.knownTo >= c.mark))
 	switch {
 	case shown.Reach(rival.knownTo) >= min(c.mark, c.loggedAfter) && !mayBeDeleted && !isOutranked:
 		return rival.loss(l, KeyMissing, fmt.Sprintf("another page has it at revision %d", rival.revision))

@@ -213,10 +213,10 @@ func (f *follower) sealBase(ctx context.Context, since header) (sealed *os.File,
 	if err := prove(m); err != nil {
 		return nil, h, err
 	}
-	h = header{Name: f.span.baseName(db.ConsistentIndex), origin: f.span.origin, Revision: db.Revision, Seen: seen, Written: since.Written, Size: db.DB.Allocated()}
+	h = header{Name: f.span.baseName(db.ConsistentIndex), origin: f.span.origin, Revision: db.Revision, Seen: seen, use: since.use, Size: db.DB.Allocated()}
 	h.Taken, h.Sample, h.Encrypted, h.Witness = f.repo.now(), marksFrom(db.DB, 1, sampleSize), f.marker.Encrypted, m.ID()
 	if same, err := f.repo.readHeader(ctx, h.Name, f.span.ID); err == nil { // which has stood for the times since
-		h.Seen, h.Written, h.Witness = same.Seen, same.Written, same.Witness
+		h.Seen, h.use, h.Witness = same.Seen, same.use, same.Witness
 	}
 	h.Stamps = []stamp{{Index: db.ConsistentIndex, Seen: h.Seen.UnixMicro()}}
 	if logged := f.base.logged.Load(); logged != nil {

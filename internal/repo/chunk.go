@@ -53,7 +53,7 @@ func (f *follower) storeHead(ctx context.Context) error {
 func (f *follower) header(name string) header {
 	return header{
 		Name: name, origin: f.span.origin, position: f.saved.position, Revision: f.revision, RevisionAfter: f.revisionAfter,
-		Seen: cmp.Or(f.stamped, f.seen()), Written: f.saved.Written, Renewed: f.saved.Renewed, Logged: f.saved.Logged, Base: f.base.newest.Name, Witness: f.witness,
+		Seen: cmp.Or(f.stamped, f.seen()), use: f.saved.use, Renewed: f.saved.Renewed, Logged: f.saved.Logged, Base: f.base.newest.Name, Witness: f.witness,
 	}
 }
 
@@ -168,7 +168,7 @@ func (f *follower) storeChunk(ctx context.Context, mode putMode, number int) err
 	}
 	entries := f.entries[:last-f.saved.Index]
 	h.First, h.position = f.saved.Index+1, f.positionAt(last)
-	h.Number, h.Written = number, latest(f.lastUse(entries), f.saved.Written)
+	h.Number, h.use = number, f.saved.or(f.lastUse(last))
 	var content []byte
 	for _, e := range entries {
 		if n := len(h.Openings); n == 0 || (h.Openings[n-1].Term < e.term && n < maxOpenings) {

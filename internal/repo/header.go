@@ -28,8 +28,7 @@ type header struct {
 	Span int `json:"span_number,omitempty"`
 	// Seen is when the cluster was last known to be there. A stopped member shows only when it last wrote.
 	Seen time.Time `json:"seen,omitzero"`
-	// Written is when the member last wrote to its log. The span with the latest is the one that the cluster went on with.
-	Written time.Time `json:"written,omitzero"`
+	use
 	// Renewed is when a Lease of Kubernetes was last seen to be written. Taken is when a base was last stored.
 	Renewed time.Time `json:"renewed,omitzero"`
 	Taken   time.Time `json:"taken,omitzero"`

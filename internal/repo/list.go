@@ -107,6 +107,9 @@ func (r *Repo) list(ctx context.Context, files inventory, spans []*span, maxAge 
 			first.Revision, s.end.Revision, first.Index, s.end.Index, len(s.baseIndexesFrom(first.Index)), first.Encrypted, cmp.Or(last.Taken, last.Seen),
 		})
 	}
+	if rival := rivalOf(newest, spans, newest.used); rival != nil {
+		listing.add("%v", r.refuseRivals(newest, rival, "last"))
+	}
 	listing.BehindSeconds = new(max(r.now().Sub(newest.end.Seen), 0).Seconds())
 	hole, err := r.firstHole(ctx, newest, newest.bases[len(newest.bases)-1])
 	if hole != nil {

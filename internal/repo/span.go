@@ -204,7 +204,7 @@ func (s *span) hear(savers []Saver) {
 		said := saver.reached
 		if isLost := s.ID == "" && said.Span == s.number; !s.pruned && (isLost || (s.ID != "" && said.ID == s.ID)) {
 			s.Timeline = cmp.Or(s.Timeline, said.Timeline)
-			s.end.Index, s.end.Written = max(s.end.Index, said.Index), latest(s.end.Written, said.Written)
+			s.end.Index, s.end.use = max(s.end.Index, said.Index), s.end.or(said.use)
 		}
 	}
 }
@@ -308,7 +308,7 @@ func (s *spanReader) findEnd() {
 	if !last.isPack() {
 		s.lastChunk, found = s.read(s.partName(last))
 	}
-	named := header{Name: s.partName(last), Seen: s.end.Seen, Written: s.end.Written, Encrypted: s.end.Encrypted}
+	named := header{Name: s.partName(last), Seen: s.end.Seen, use: s.end.use, Encrypted: s.end.Encrypted}
 	if named.Index = max(last.first, last.last); found {
 		named = s.lastChunk
 	}

@@ -47,7 +47,7 @@ func (f *follower) reportStatus(ctx context.Context, trouble string) error {
 }
 
 func (f *follower) reached() header {
-	return header{Span: f.span.number, origin: origin{ID: f.span.ID, Timeline: f.span.Timeline}, position: position{Index: f.saved.Index}, Written: f.saved.Written}
+	return header{Span: f.span.number, origin: origin{ID: f.span.ID, Timeline: f.span.Timeline}, position: position{Index: f.saved.Index}, use: f.saved.use}
 }
 
 func (s *saver) storeStatus(ctx context.Context, status Saver) error {

@@ -53,7 +53,7 @@ func (s *saver) join(ctx context.Context, m *datadir.Member, spans []*span) (*sp
 		err = s.place(ctx, m, next, meetings, isKin)
 	}
 	if err == nil {
-		next.start.Written, err = s.dateStart(m, next, known)
+		next.start.use, err = s.dateStart(m, next, known)
 	}
 	next.start.origin = next.origin
 	return next, next.start, err
@@ -83,20 +83,25 @@ func partsFrom(meetings []meeting, timeline int) bool {
 }
 
 // dateStart returns when clients last used the history of a new span. A restore counts as a use.
-func (s *saver) dateStart(m *datadir.Member, next *span, known []*span) (used time.Time, err error) {
+func (s *saver) dateStart(m *datadir.Member, next *span, known []*span) (used use, err error) {
 	if len(known) == 0 || s.AfterRestore {
-		used = s.repo.lastWriteOf(m)
-	} else if used, err = lastUseOf(m); err != nil {
+		used.Written = s.repo.lastWriteOf(m)
+	} else if used, err = s.repo.lastUseOf(m); err != nil {
 		return used, err
 	}
-	isNewRestore := m.Restored() && !slices.ContainsFunc(known, func(old *span) bool { return old.Birth == next.Birth })
-	if isNewRestore {
-		used = latest(used, next.Birth.serverStart())
+	isNoOlder := func(old *span) bool {
+		return !cmp.Or(old.Birth, old.start.Request).serverStart().Before(next.Birth.serverStart())
 	}
-	// It comes after the spans that it goes on from or replaces, whatever the clocks say.
+	isNewRestore := m.Restored() && !slices.ContainsFunc(known, isNoOlder)
+	if isNewRestore {
+		used = used.or(use{Written: next.Birth.serverStart()})
+	}
+	// It comes after the spans that it goes on from or replaces, whatever the savers' clocks say.
 	for _, old := range known {
-		if old.Timeline == next.Timeline || (isNewRestore && m.Running) {
-			used = latest(used, old.end.Written.Add(time.Microsecond))
+		if old.Timeline == next.Timeline {
+			used = used.or(old.end.use)
+		} else if isNewRestore && m.Running {
+			used = used.or(use{Written: old.end.atLatest().Add(time.Microsecond)})
 		}
 	}
 	return used, nil

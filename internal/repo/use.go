@@ -8,12 +8,14 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/apply"
+	"github.com/etcdmend/etcdmend/refusal"
 	"github.com/etcdmend/etcdmend/wal"
 )
 
 // The current timeline is the one that clients wrote to last. The time of a file cannot show that, as an old
 // member writes to its log when it merely boots. But etcd makes each request's ID from the time at which its
-// server started. So a write that no saver saw come is dated by that start, which is never too late.
+// server started. So a write that no saver saw come is from after that start, and after the last save.
+// Where that leaves the order of two timelines open, the user must choose.
 
 // An ID has two bytes of its member, five of milliseconds, and one that counts and carries over into those.
 const (
@@ -24,14 +26,14 @@ const (
 
 func (r request) proposer() uint64 { return r.ID >> (idCounterBits + idTimeBits) }
 
-// serverStart is zero if there is no request. A clock that was ahead of this host's gives a time long past.
+// serverStart is zero if there is no request. A clock that was over a day ahead of this host's gives a time long past.
 func (r request) serverStart() time.Time {
 	if r.ID == 0 {
 		return time.Time{}
 	}
-	now := time.Now().UnixMilli()
-	age := (now - int64(r.ID>>idCounterBits)) & (1<<idTimeBits - 1)
-	return time.UnixMilli(now - age).UTC()
+	tomorrow := time.Now().AddDate(0, 0, 1).UnixMilli()
+	age := (tomorrow - int64(r.ID>>idCounterBits)) & (1<<idTimeBits - 1)
+	return time.UnixMilli(tomorrow - age).UTC()
 }
 
 // cannotPrecede reports a request at a lower index than another, from a later run of the same member. No one history has both.
@@ -54,31 +56,68 @@ func (f *follower) hasLaterRun(than request) bool {
 	return than.ID != 0 && slices.ContainsFunc(f.entries[:f.committed-f.saved.Index], cannotPrecede)
 }
 
-// lastUse returns a time by which clients wrote some entries. It is zero if they wrote none.
-func (f *follower) lastUse(stored []entry) time.Time {
-	for _, e := range slices.Backward(stored) {
-		switch wasSeenToCome := e.silent != 0; {
-		case !isWrite(e.kind()):
+// use bounds the time of a client's last write.
+type use struct {
+	// Written is the earliest that it can be. It is the time itself in the timeline that was current, and for a write that a saver saw come.
+	Written time.Time `json:"written,omitzero"`
+	// WrittenBy is the latest. It leaves out writes that were first seen after a later start of etcd, as any old image has those.
+	WrittenBy time.Time `json:"written_by,omitzero"`
+}
+
+func (u use) or(other use) use {
+	return use{latest(u.Written, other.Written), latest(u.WrittenBy, other.WrittenBy)}
+}
+
+func (u use) atLatest() time.Time { return latest(u.Written, u.WrittenBy) }
+
+// lastUse is zero if clients wrote none of the entries in memory, up to an index.
+func (f *follower) lastUse(upTo uint64) use {
+	var by time.Time
+	if f.isSoleVoter { // any other may have booted with no quorum, which moves the time of its log and leaves no entry
+		by = f.written
+	}
+	for _, e := range slices.Backward(f.entries) {
+		switch kind, wasSeenToCome := e.kind(), e.silent != 0; {
+		case kind == entries.ClusterMemberAttrSet:
+			by = time.Time{}
+		case e.index > upTo || !isWrite(kind):
 		case wasSeenToCome || !f.isReplaced:
-			return f.written
+			return use{Written: f.written}
 		default:
-			return e.request().serverStart()
+			return use{latest(e.request().serverStart(), f.saved.Seen), by}
 		}
 	}
-	return time.Time{}
+	return use{}
 }
 
 // lastUseOf is lastUse for the committed entries of a member's log.
-func lastUseOf(m *datadir.Member) (used time.Time, err error) {
-	for raw, err := range m.Log.Entries(0, committedIndex(m)) {
+func (r *Repo) lastUseOf(m *datadir.Member) (used use, err error) {
+	by, committed := r.lastWriteOf(m), committedIndex(m)
+	for raw, err := range m.Log.Entries(0, m.Log.Last()) {
 		if err != nil {
 			return used, err
 		}
-		if isWrite(kindOf(raw)) {
-			used = latest(used, requestOf(raw).serverStart())
+		if kind := kindOf(raw); isWrite(kind) && raw.Index <= committed {
+			used = used.or(use{requestOf(raw).serverStart(), by})
+		} else if kind == entries.ClusterMemberAttrSet {
+			used.WrittenBy = time.Time{}
 		}
 	}
 	return used, nil
+}
+
+// rivalOf returns a span of another timeline that clients may have written to after a time, or nil.
+func rivalOf(chosen *span, spans []*span, since time.Time) *span {
+	for _, s := range spans {
+		if s.Timeline != chosen.Timeline && s.isRestorable() && s.end.atLatest().After(since) {
+			return s
+		}
+	}
+	return nil
+}
+
+func (r *Repo) refuseRivals(chosen, rival *span, when string) error {
+	return refusal.New(refusal.OutOfReach, "%s has two timelines that may have been the cluster's %s: %s; and %s. Name one with --span", r.Location, when, chosen, rival)
 }
 
 func (e entry) kind() entries.Kind {

@@ -120,6 +120,9 @@ func (r *Repo) restorable(spans []*span, number int) ([]*span, error) {
 		return nil, refusal.New(refusal.OutOfReach, "%s has no such span with a base; see `etcdmend repo list`", r.Location)
 	}
 	slices.SortFunc(spans, func(a, b *span) int { return byRecency(b, a) })
+	if rival := rivalOf(spans[0], spans, spans[0].used); rival != nil {
+		return nil, r.refuseRivals(spans[0], rival, "last")
+	}
 	return spans, nil
 }
 
@@ -138,9 +141,6 @@ func (r *Repo) choose(spans []*span, want Want) (chosen *span, notes []string, e
 			return nil, nil, r.outOfReach(spans, kept, want)
 		}
 		chosen = spans[max(i, 0)]
-		if rival := want.rivalOf(chosen, spans); rival != nil {
-			return nil, nil, refusal.New(refusal.OutOfReach, "%s has two timelines that were in use around that time: %s; and %s. Name one with --span", r.Location, chosen, rival)
-		}
 	}
 	var unread []string
 	for _, s := range spans {
@@ -154,21 +154,6 @@ func (r *Repo) choose(spans []*span, want Want) (chosen *span, notes []string, e
 		notes = append(notes, fmt.Sprintf("reading %s; `etcdmend repo list` shows the others, which --span selects", chosen))
 	}
 	return chosen, notes, nil
-}
-
-// rivalOf returns a span of another timeline that may be the one which clients used at the wanted time, or nil.
-// That leaves out an old member that has only been booted since.
-func (w Want) rivalOf(chosen *span, spans []*span) *span {
-	for _, s := range spans {
-		if w.Time.IsZero() || w.IsLoose || s.Timeline == chosen.Timeline || !w.isIn(s) {
-			continue
-		}
-		isLaterRestore := s.Birth != chosen.Birth && s.Birth.serverStart().After(chosen.bases[0].Seen)
-		if isLaterRestore || s.used.After(latest(s.bases[0].Seen, chosen.bases[0].Seen)) {
-			return s
-		}
-	}
-	return nil
 }
 
 func (s *span) String() string {

@@ -47,10 +47,12 @@ type Window struct {
 	// holes has the index before each run of entries that could not be read.
 	holes  []uint64
 	hasEnd bool
-	seen   testimony
-	saved  *datadir.Saved
-	span   *span
-	base   header
+	// usedByThen is when a client is last known to have written before the wanted time.
+	usedByThen time.Time
+	seen       testimony
+	saved      *datadir.Saved
+	span       *span
+	base       header
 }
 
 // LacksWhatFollows reports whether the entries after an index are damaged or missing.
@@ -94,10 +96,18 @@ func (r *Repo) openAmong(ctx context.Context, spans []*span, want Want) (*Window
 		w.close()
 		return r.openSpan(ctx, s, Want{Index: s.bases[exact].Index}, notes)
 	}
-	if err == nil {
-		w.IsNewest = w.hasEnd && s == slices.MaxFunc(spans, byRecency)
+	if err != nil {
+		return w, err
 	}
-	return w, err
+	w.IsNewest = w.hasEnd && s == slices.MaxFunc(spans, byRecency)
+	if want.Time.IsZero() || want.IsLoose || want.Span != 0 {
+		return w, nil
+	}
+	begunByThen := slices.DeleteFunc(slices.Clone(spans), func(other *span) bool { return other.start.Written.After(want.Time) })
+	if rival := rivalOf(s, begunByThen, w.usedByThen); rival != nil {
+		return w, r.refuseRivals(s, rival, "at that time")
+	}
+	return w, nil
 }
 
 // noteRevision takes what a saver saw since the base. An earlier sight is no fault of a replay from there.
@@ -166,7 +176,7 @@ func (r *Repo) fetchBase(ctx context.Context, s *span, want Want, w *Window) (he
 		})
 		if !isBroken(err) {
 			w.seen.add(base)
-			w.span, w.base = s, base
+			w.span, w.base, w.usedByThen = s, base, base.Written
 			return base, err
 		}
 		w.Notes = append(w.Notes, err.Error())
@@ -228,6 +238,9 @@ func (r *Repo) copyChunks(ctx context.Context, s *span, reached header, want Wan
 		}
 		w.seen.add(c.header)
 		w.noteRevision(c.header)
+		if !c.Written.After(want.Time) {
+			w.usedByThen = latest(w.usedByThen, c.Written)
+		}
 		for _, raw := range c.entries[max(c.First, reached.Index+1)-c.First:] {
 			log.Record(wal.EntryRecord, raw)
 		}
