@@ -47,7 +47,7 @@ type follower struct {
 	pulse            pulse
 	wasRunning       bool
 	// isReplaced is set if another timeline was the current one when the follower began. See [follower.lastUse].
-	isReplaced, isSoleVoter bool
+	isReplaced bool
 	// furthest is the request at which a later span of the timeline begins, or is zero. This span must lead to it.
 	furthest request
 	// dbAheadSince is set while the db shows entries that the tail cannot read.

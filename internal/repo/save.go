@@ -200,7 +200,7 @@ func (s *saver) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	f := &follower{saver: s, span: joined, saved: at, wasRunning: m.Running, written: s.repo.lastWriteOf(m), witness: m.ID(), isSoleVoter: m.SoleVoter()}
+	f := &follower{saver: s, span: joined, saved: at, wasRunning: m.Running, written: s.repo.lastWriteOf(m), witness: m.ID()}
 	if isNew := joined.end.Name == ""; isNew {
 		if err := f.begin(ctx); err != nil {
 			return err

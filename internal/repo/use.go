@@ -73,7 +73,7 @@ func (u use) atLatest() time.Time { return latest(u.Written, u.WrittenBy) }
 // lastUse is zero if clients wrote none of the entries in memory, up to an index.
 func (f *follower) lastUse(upTo uint64) use {
 	var by time.Time
-	if f.isSoleVoter { // any other may have booted with no quorum, which moves the time of its log and leaves no entry
+	if f.pulse.voters == 1 { // any other may have booted with no quorum, which moves the time of its log and leaves no entry
 		by = f.written
 	}
 	for _, e := range slices.Backward(f.entries) {

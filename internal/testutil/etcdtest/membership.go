@@ -1,7 +1,9 @@
 package etcdtest
 
 import (
+	"bytes"
 	"context"
+	"net/http"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -43,6 +45,9 @@ func (c *Cluster) JoinAsLearner(release Release, flags ...string) *Member {
 	for _, m := range c.Running() {
 		m.CatchUp()
 	}
+	Eventually(c.t, "the cluster has a version for the newcomer to check", func() bool {
+		return !bytes.Contains(sponsor.HTTP(http.MethodGet, "/version", ""), []byte("not_decided"))
+	})
 	newcomer := c.appendMember(peerURL, FreeURL(c.t))
 	var peers []string
 	for _, listed := range sponsor.members() {
