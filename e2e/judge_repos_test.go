@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdmend/etcdmend/fixtures/damage"
+	"github.com/etcdmend/etcdmend/internal/repo"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -317,8 +319,10 @@ func TestCurrentTimelineIsTheOneThatClientsWroteToLast(t *testing.T) {
 		r.archive.saveOnce(twin)
 		twin.Stop()
 
-		// These are in the new span's base, so only the start of their server dates them.
+		// These are in the new span's base, and of an earlier run, like those of any image.
 		r.Fill("/live/", 5, 10)
+		r.Stop()
+		r.Start(etcdtest.V36)
 		r.archive.saveOnce(r.Member)
 		requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", r.archive.location), "Name one with --span")
 		mustExit(t, exitProblem, r.archive.command("prune", "--keep", "1ms")...)
@@ -369,4 +373,50 @@ func TestTimeThatTwoTimelinesHaveNeedsASpan(t *testing.T) {
 		requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", at, r.archive.location), "Name one with --span")
 	}
 	mustExit(t, exitFine, "recover", "--dry-run", "--accept-unproved", "--span", "2", inUse, r.archive.location)
+}
+
+// No client writes to the old hosts when they come back, but a follower gets a write that it had missed.
+func TestFollowerThatCatchesUpDoesNotTakeTheRepoBack(t *testing.T) {
+	t.Parallel()
+	c, a := etcdtest.Start(t, etcdtest.V36, 3), newArchive(t)
+	leader := c.Leader()
+	follower := c.Members[(slices.Index(c.Members, leader)+1)%3]
+	leader.Fill("/data/", 20, 10)
+	catchUp(c.Members...)
+	a.saveOnce(follower)
+	follower.Kill()
+	leader.Put("/missed", "value")
+	c.Kill()
+	saved := a.spans()[0].LastIndex
+
+	backup := filepath.Join(t.TempDir(), "backup.db")
+	mustExit(t, exitFine, "recover", "--output", backup, a.location)
+	restored := restore(t, etcdtest.V36, backup)
+	restored.Start(etcdtest.V36)
+	live := restored.Members[0]
+	live.Put("/live", "value")
+	awaitDB(t, live, live.Status().Header.Revision)
+	mustExit(t, exitFine, a.command("save", "--after-restore", live.Dir)...)
+
+	follower.Launch(etcdtest.V36)
+	etcdtest.Eventually(t, "it runs", func() bool { return follower.Said("newRaft") })
+	awaitSaying(t, a.follow(follower), "saving span 1")
+	leader.Launch(etcdtest.V36)
+	etcdtest.Eventually(t, "the missed write is saved", func() bool {
+		return slices.ContainsFunc(a.spans(), func(s repo.Span) bool { return s.Number == 1 && s.LastIndex > saved+1 })
+	})
+	inquest{release: etcdtest.V36, want: live.State().Data, dir: a.location}.requireRecovered(t)
+}
+
+func TestTimeBeforeAForkNeedsNoSpan(t *testing.T) {
+	t.Parallel()
+	r := takeImage(t, nil)
+	r.archive.saveOnce(r.Member)
+	at := "--to-time=" + time.Now().UTC().Format(time.RFC3339Nano)
+	r.Put("/abandoned", "value")
+	r.archive.saveOnce(r.Member)
+	r.bootImage(t)
+	r.Put("/live", "value")
+	r.archive.saveOnce(r.Member)
+	requireSays(t, mustExit(t, exitFine, "recover", "--dry-run", "--accept-unproved", at, r.archive.location), "reading span 1")
 }

@@ -244,3 +244,23 @@ func (q inquest) newMemberLacks(c *etcdtest.Cluster) string {
 	joined.CatchUp()
 	return q.differences(joined.State().Data)
 }
+
+// etcd renames the .snap.db to db, remembers that there was none, and deletes it.
+func TestMissingDBBesideASnapDB(t *testing.T) {
+	t.Parallel()
+	onEachMinor(t, func(t *testing.T, release etcdtest.Release) {
+		s := pendingSnapDB(t, release)
+		m := s.cluster.Members[0]
+		removeAll(t, m, "snap/db")
+		q := inquest{release: release, want: s.state.Data, dir: m.Dir}
+		q.requireSeen(t)
+		if a := q.repair(t); a.exit != exitFine {
+			t.Errorf("the data is all there: %s", a.run)
+		}
+		m.Launch(release)
+		fate := m.Await(etcdtest.Patience)
+		if left, _ := filepath.Glob(m.Dir + "/member/snap/*db"); fate != etcdtest.Dies || len(left) > 0 {
+			t.Errorf("etcd %s, and leaves %v", fate, left)
+		}
+	})
+}

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -240,4 +241,18 @@ func TestRestoreDoesNotTakeTheOlderOfTwoBackupsAtOneRevision(t *testing.T) {
 	m.Stop()
 	requireSays(t, mustLeaveAlone(t, m.Dir, exitProblem, restoreArgs(c.Members, "--from", folder)...), tuesday+" is later than "+monday)
 	mustExit(t, exitFine, restoreArgs(c.Members, "--from", tuesday)...)
+}
+
+func TestRestoreWithAMemberThatLostItsDB(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 3)
+	c.Members[0].Fill("/data/", 10, 10)
+	catchUp(c.Members...)
+	want := valuesOf(killed(c).state.Data, "/data/")
+	removeAll(t, c.Members[2], "snap/db")
+	mustExit(t, exitFine, restoreArgs(c.Members)...)
+	c.Start(etcdtest.V36)
+	if got := valuesOf(c.Members[2].State().Data, "/data/"); !maps.Equal(got, want) {
+		t.Errorf("etcd serves %v, not %v", got, want)
+	}
 }

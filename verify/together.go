@@ -120,6 +120,10 @@ func (c *checker) checkBackendAgainstLog(backend *datadir.Backend) {
 		f.ID, f.EtcdSays = DBBehindSnapshot, "does not match with snapshot"
 		f.Message = fmt.Sprintf("This db came with the snapshot at index %d, but has applied only up to %d.", start.Index, applied)
 		c.fail(Dies, f)
+	case start.Swapped && c.Backend == nil:
+		f.ID, f.EtcdSays = DBMissing, "of the backend is missing"
+		f.Message = "The db is missing, and this one came with a leader's snapshot. Do not start etcd: it would put this one in place, delete it, and stop."
+		c.fail(Dies, f)
 	case start.Index == 0 && lacksData:
 		f.ID, f.Message = DBMissing, "The db is missing or empty. etcd rebuilds it by replaying the whole log."
 		f.Remedy = "Copy the data dir, then start etcd."

@@ -71,6 +71,11 @@ func (s *Source) showsRevision() bool {
 	return s.Tree != nil || (last != nil && last.IsMeta && last.ShowsRevision())
 }
 
+// HasOnlySharedLog reports a member of this history that has lost its db.
+func (s *Source) HasOnlySharedLog() bool { return s.sharesLog && s.hasNoDB() }
+
+func (s *Source) hasNoDB() bool { return s.Newest() == nil && s.HighestRevision() == 0 }
+
 // IsInLog reports whether its own index is an entry of the member's log.
 func (s *Source) IsInLog() bool { return s.IsPlaced && !s.PredatesRestore }
 
@@ -198,7 +203,7 @@ func (e *Evidence) standingOf(s *Source) (Standing, string) {
 
 func (e *Evidence) whyForeign(s *Source) string {
 	switch {
-	case s.Newest() == nil && s.HighestRevision() == 0:
+	case s.hasNoDB():
 		return "it has no readable db"
 	case s.conflict != "" && (!s.hasWrongHash || len(s.conflicting) >= s.agreed): // or damage explains it
 		return s.conflict

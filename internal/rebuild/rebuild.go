@@ -120,7 +120,7 @@ func (e *search) findBest() (best *Result, err error) {
 	}
 	best.Unused = e.unusedSources(best.sources)
 	for _, s := range e.Sources {
-		if s.Standing == proof.Foreign {
+		if s.Standing == proof.Foreign && !s.HasOnlySharedLog() {
 			best.Foreign = append(best.Foreign, s.Name)
 		}
 	}

@@ -36,6 +36,8 @@ type follower struct {
 	// entries come after saved. Those up to committed may be stored.
 	entries   []entry
 	committed uint64
+	// term is the member's latest.
+	term uint64
 	// packedTo is the end of the packs, once they are known to reach past saved.
 	packedTo uint64
 	// revision is the db's, and revisionAfter is as in [header].
@@ -90,7 +92,7 @@ func (f *follower) follow(ctx context.Context, m *datadir.Member) error {
 		f.base.newest = f.span.bases[n-1]
 	}
 	f.revision, f.revisionAfter = max(f.saved.Revision, 1), f.saved.RevisionAfter
-	f.lastDB, f.foreign = &snapdb.State{}, m.Foreign()
+	f.lastDB, f.foreign, f.term = &snapdb.State{}, m.Foreign(), m.Log.State.Term
 	f.notes.keepIfOf(f.span, m)
 	f.verifyCommand = text.Command(append([]string{"verify"}, m.Args()...)...)
 	f.lostEntries, _ = proof.LostEntries(m) // a leftover that cannot be read must not stop the saving, and fails the next base
@@ -324,6 +326,7 @@ func (f *follower) take(r *wal.Record) error {
 			return errLookAgain
 		}
 		f.committed, f.pulse.loggedCommit = max(f.committed, state.Commit), state.Commit
+		f.term = max(f.term, state.Term)
 		f.pulse.hasVotedForItself = snapdb.ID(state.Vote) == f.witness
 	case wal.SnapshotRecord:
 		if snapshot, err := r.Snapshot(); err != nil || snapshot.Index > f.last() || !f.mayHave(snapshot.Index, snapshot.Term) {

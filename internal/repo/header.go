@@ -68,6 +68,8 @@ type origin struct {
 	Source string `json:"source,omitempty"`
 	// Birth is the timeline's first request, if that is known.
 	Birth request `json:"birth,omitzero"`
+	// Began is the earliest that clients can have used this history, if that is before the span's first base.
+	Began time.Time `json:"began,omitzero"`
 	// Keys is the digest of the recipients.
 	Keys string `json:"keys,omitempty"`
 }

@@ -74,8 +74,10 @@ func positionIn(m *datadir.Member, index uint64) (p position, err error) {
 
 func (h *header) requests() []request { return append(slices.Clone(h.Openings), h.Request) }
 
-func (h *header) fitTo(m *datadir.Member) fit {
-	committed := committedIndex(m)
+func (h *header) fitTo(m *datadir.Member) fit { return h.fitAt(m, committedIndex(m)) }
+
+// fitAt goes by the member's log up to a committed entry.
+func (h *header) fitAt(m *datadir.Member, committed uint64) fit {
 	term, hasTerm := m.Log.TermOrSnapshot(min(h.Index, committed))
 	isAhead := h.Index > committed
 	if hasTerm && h.Term != 0 && (term > h.Term || (term < h.Term && !isAhead)) {
@@ -92,7 +94,7 @@ func (h *header) fitTo(m *datadir.Member) fit {
 		}
 	}
 	if isAhead || h.Request.Index > committed {
-		if hasLaterRun(m, h.Request) {
+		if hasLaterRun(m, committed, h.Request) {
 			return contradicted
 		}
 		return uncommitted
@@ -115,10 +117,16 @@ func (r *Repo) lastWriteOf(m *datadir.Member) time.Time {
 
 // meet returns the last header of a span that a member has come to, and what its log says of that.
 func (r *Repo) meet(ctx context.Context, s *span, m *datadir.Member) (header, fit, error) {
-	if m.Log == nil || s.pruned || s.ID == "" || s.ClusterID != m.ClusterID() {
+	if m.Log == nil {
 		return header{}, unknown, nil
 	}
-	committed := committedIndex(m)
+	return r.meetAt(ctx, s, m, committedIndex(m))
+}
+
+func (r *Repo) meetAt(ctx context.Context, s *span, m *datadir.Member, committed uint64) (header, fit, error) {
+	if s.pruned || s.ID == "" || s.ClusterID != m.ClusterID() {
+		return header{}, unknown, nil
+	}
 	for _, p := range slices.Backward(s.parts) {
 		if p.first > committed {
 			continue
@@ -131,10 +139,10 @@ func (r *Repo) meet(ctx context.Context, s *span, m *datadir.Member) (header, fi
 			if h.First > committed {
 				continue
 			}
-			if result := h.fitTo(m); result != uncommitted {
+			if result := h.fitAt(m, committed); result != uncommitted {
 				return h, result, nil
 			}
 		}
 	}
-	return s.start, s.start.fitTo(m), nil
+	return s.start, s.start.fitAt(m, committed), nil
 }

@@ -53,7 +53,7 @@ func (s *saver) join(ctx context.Context, m *datadir.Member, spans []*span) (*sp
 		err = s.place(ctx, m, next, meetings, isKin)
 	}
 	if err == nil {
-		next.start.use, err = s.dateStart(m, next, known)
+		next.start.use, err = s.dateStart(ctx, m, next, known)
 	}
 	next.start.origin = next.origin
 	return next, next.start, err
@@ -82,19 +82,35 @@ func partsFrom(meetings []meeting, timeline int) bool {
 	return slices.ContainsFunc(meetings, func(m meeting) bool { return m.Timeline == timeline && m.fit == contradicted })
 }
 
-// dateStart returns when clients last used the history of a new span. A restore counts as a use.
-func (s *saver) dateStart(m *datadir.Member, next *span, known []*span) (used use, err error) {
-	if len(known) == 0 || s.AfterRestore {
-		used.Written = s.repo.lastWriteOf(m)
-	} else if used, err = s.repo.lastUseOf(m); err != nil {
+// dateStart returns when clients last used the history of a new span, and notes when they first did. A restore counts as a use.
+func (s *saver) dateStart(ctx context.Context, m *datadir.Member, next *span, known []*span) (use, error) {
+	onWord := use{Written: s.repo.lastWriteOf(m)}
+	if len(known) == 0 {
+		return onWord, nil
+	}
+	used, writes, err := s.repo.lastUseOf(m)
+	if err != nil {
 		return used, err
+	}
+	if newest := slices.MaxFunc(known, byRecency); newest.Timeline != next.Timeline {
+		own, err := s.repo.firstOwn(ctx, m, writes, newest)
+		if err != nil {
+			return used, err
+		}
+		if own.ID != 0 {
+			next.Began, used.WrittenBy = own.serverStart(), onWord.Written
+		}
+	}
+	if s.AfterRestore {
+		used = used.or(onWord)
 	}
 	isNoOlder := func(old *span) bool {
 		return !cmp.Or(old.Birth, old.start.Request).serverStart().Before(next.Birth.serverStart())
 	}
 	isNewRestore := m.Restored() && !slices.ContainsFunc(known, isNoOlder)
 	if isNewRestore {
-		used = used.or(use{Written: next.Birth.serverStart()})
+		next.Began = next.Birth.serverStart()
+		used = used.or(use{Written: next.Began})
 	}
 	// It comes after the spans that it goes on from or replaces, whatever the savers' clocks say.
 	for _, old := range known {

@@ -1,6 +1,7 @@
 package repo
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"time"
@@ -43,8 +44,8 @@ func (r request) cannotPrecede(other request) bool {
 }
 
 // hasLaterRun reports whether a member has committed a start of etcd that cannot precede a request.
-func hasLaterRun(m *datadir.Member, than request) bool {
-	return slices.ContainsFunc(m.EventsIn(0, committedIndex(m)), func(e datadir.Event) bool {
+func hasLaterRun(m *datadir.Member, committed uint64, than request) bool {
+	return slices.ContainsFunc(m.EventsIn(0, committed), func(e datadir.Event) bool {
 		at, err := positionIn(m, e.Index)
 		return err == nil && at.Request.cannotPrecede(than)
 	})
@@ -60,7 +61,7 @@ func (f *follower) hasLaterRun(than request) bool {
 type use struct {
 	// Written is the earliest that it can be. It is the time itself in the timeline that was current, and for a write that a saver saw come.
 	Written time.Time `json:"written,omitzero"`
-	// WrittenBy is the latest. It leaves out writes that were first seen after a later start of etcd, as any old image has those.
+	// WrittenBy is the latest. It leaves out writes that were first seen after a later start of etcd, as any old image has those, unless the repo shows them to be its own.
 	WrittenBy time.Time `json:"written_by,omitzero"`
 }
 
@@ -81,7 +82,11 @@ func (f *follower) lastUse(upTo uint64) use {
 		case kind == entries.ClusterMemberAttrSet:
 			by = time.Time{}
 		case e.index > upTo || !isWrite(kind):
-		case wasSeenToCome || !f.isReplaced:
+		case !f.isReplaced:
+			return use{Written: f.written}
+		case e.term < f.term && f.pulse.voters != 1: // a follower may only have caught up
+			return use{Written: e.request().serverStart()}
+		case wasSeenToCome:
 			return use{Written: f.written}
 		default:
 			return use{latest(e.request().serverStart(), f.saved.Seen), by}
@@ -90,20 +95,35 @@ func (f *follower) lastUse(upTo uint64) use {
 	return use{}
 }
 
-// lastUseOf is lastUse for the committed entries of a member's log.
-func (r *Repo) lastUseOf(m *datadir.Member) (used use, err error) {
-	by, committed := r.lastWriteOf(m), committedIndex(m)
+// lastUseOf is lastUse for the committed entries of a member's log. It also returns the last write of each run of etcd.
+func (r *Repo) lastUseOf(m *datadir.Member) (used use, lastOfRuns []request, err error) {
+	by, committed, isNewRun := r.lastWriteOf(m), committedIndex(m), true
 	for raw, err := range m.Log.Entries(0, m.Log.Last()) {
 		if err != nil {
-			return used, err
+			return used, nil, err
 		}
-		if kind := kindOf(raw); isWrite(kind) && raw.Index <= committed {
+		switch kind := kindOf(raw); {
+		case kind == entries.ClusterMemberAttrSet:
+			used.WrittenBy, isNewRun = time.Time{}, true
+		case isWrite(kind) && raw.Index <= committed:
+			if !isNewRun {
+				lastOfRuns = lastOfRuns[:len(lastOfRuns)-1]
+			}
+			lastOfRuns, isNewRun = append(lastOfRuns, requestOf(raw)), false
 			used = used.or(use{requestOf(raw).serverStart(), by})
-		} else if kind == entries.ClusterMemberAttrSet {
-			used.WrittenBy = time.Time{}
 		}
 	}
-	return used, nil
+	return used, lastOfRuns, nil
+}
+
+// firstOwn returns the first of a member's writes that comes after its log has parted from a span's, or zero.
+func (r *Repo) firstOwn(ctx context.Context, m *datadir.Member, writes []request, s *span) (request, error) {
+	for _, write := range writes {
+		if _, fit, err := r.meetAt(ctx, s, m, write.Index); fit == contradicted || err != nil {
+			return write, err
+		}
+	}
+	return request{}, nil
 }
 
 // rivalOf returns a span of another timeline that clients may have written to after a time, or nil.

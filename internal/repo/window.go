@@ -103,7 +103,7 @@ func (r *Repo) openAmong(ctx context.Context, spans []*span, want Want) (*Window
 	if want.Time.IsZero() || want.IsLoose || want.Span != 0 {
 		return w, nil
 	}
-	begunByThen := slices.DeleteFunc(slices.Clone(spans), func(other *span) bool { return other.start.Written.After(want.Time) })
+	begunByThen := slices.DeleteFunc(slices.Clone(spans), func(other *span) bool { return cmp.Or(other.Began, other.start.Seen).After(want.Time) })
 	if rival := rivalOf(s, begunByThen, w.usedByThen); rival != nil {
 		return w, r.refuseRivals(s, rival, "at that time")
 	}
