@@ -35,7 +35,7 @@ func (r *Repo) Drill(ctx context.Context) (drill Drill, err error) {
 	if _, err := r.readMarker(ctx); err != nil {
 		return drill, err
 	}
-	failure := r.whileTidied(ctx, everyBase, func(_ inventory, spans []*span) (isSound bool, err error) {
+	failure := r.whileTidied(ctx, everyBase, func(_ holdings, spans []*span) (isSound bool, err error) {
 		drill = Drill{Host: r.Host}
 		if spans, err = r.restorable(spans, 0); err != nil {
 			return false, err

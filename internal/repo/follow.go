@@ -269,9 +269,9 @@ func (f *follower) poll(ctx context.Context, live liveFiles, store func(context.
 	return nil
 }
 
-// takeRevision passes over a db that lags behind what another saver has seen.
+// takeRevision passes over a db that lags behind what another saver has seen, or that a restore has just put in place.
 func (f *follower) takeRevision(db *snapdb.State) {
-	if db.Revision < f.revision || db.ConsistentIndex == 0 {
+	if db.Revision < f.revision || db.ConsistentIndex < max(f.revisionAfter, 1) {
 		return
 	}
 	f.revision, f.revisionAfter = db.Revision, db.ConsistentIndex

@@ -55,18 +55,15 @@ type KeptMoment struct {
 
 // List needs no identity. The newest span comes last. With a maxAge, it also judges whether the savers are at work.
 func (r *Repo) List(ctx context.Context, maxAge time.Duration) (listing *Listing, err error) {
-	err = r.whileTidied(ctx, outerBases, func(files inventory, spans []*span) (isSound bool, err error) {
+	err = r.whileTidied(ctx, outerBases, func(files holdings, spans []*span) (isSound bool, err error) {
 		listing, err = r.list(ctx, files, spans, maxAge)
 		return err == nil && len(listing.Problems) == 0, err
 	})
 	return listing, err
 }
 
-func (r *Repo) list(ctx context.Context, files inventory, spans []*span, maxAge time.Duration) (listing *Listing, err error) {
-	listing = &Listing{Spans: []Span{}, Kept: keptMoments(spans), Problems: []string{}}
-	if listing.Savers, err = r.savers(ctx, files); err != nil {
-		return nil, err
-	}
+func (r *Repo) list(ctx context.Context, files holdings, spans []*span, maxAge time.Duration) (listing *Listing, err error) {
+	listing = &Listing{Spans: []Span{}, Kept: keptMoments(spans), Savers: files.savers, Problems: []string{}}
 	if files.has(drillName) {
 		drill, err := r.lastDrill(ctx)
 		if err != nil {

@@ -66,11 +66,7 @@ func (r *Repo) planFloors(ctx context.Context, keep Retention) (floors []*newFlo
 		return nil, err
 	}
 	newest := restorable[0]
-	present, err := r.present(ctx, files, newest)
-	if err != nil {
-		return nil, err
-	}
-	cutoff := present.Add(-keep.Period)
+	cutoff := r.present(files.savers, newest).Add(-keep.Period)
 	// Older spans go only for a newest one that can be restored.
 	_, isNewestSound, err := r.lastSound(ctx, newest, newest.bases)
 	if err != nil {
@@ -104,15 +100,14 @@ func (r *Repo) planFloors(ctx context.Context, keep Retention) (floors []*newFlo
 }
 
 // present is the time by the slowest clock of this host and of the savers at work, so that one which runs ahead drops nothing early.
-func (r *Repo) present(ctx context.Context, files inventory, newest *span) (time.Time, error) {
-	savers, err := r.savers(ctx, files)
+func (r *Repo) present(savers []Saver, newest *span) time.Time {
 	present, recentBase := r.now(), newest.bases[max(len(newest.bases)-2, 0)]
 	for _, saver := range savers {
 		if isOwnClock := strings.HasPrefix(saver.Source, r.Host+":"); !isOwnClock && saver.isRecentIn(recentBase) && saver.Seen.Before(present) {
 			present = saver.Seen
 		}
 	}
-	return present, err
+	return present
 }
 
 // lastSound returns the last of some bases that passes its checksum.

@@ -157,45 +157,52 @@ func (r *Repo) spans(ctx context.Context) ([]*span, error) {
 	return spans, err
 }
 
-func (r *Repo) survey(ctx context.Context, choice baseChoice) (files inventory, spans []*span, err error) {
-	if files, err = r.inventory(ctx); err != nil {
-		return nil, nil, err
+// holdings is a repo's listing, and what its savers last said.
+type holdings struct {
+	inventory
+	savers []Saver
+}
+
+func (r *Repo) holdings(ctx context.Context) (held holdings, err error) {
+	if held.inventory, err = r.inventory(ctx); err != nil {
+		return held, err
+	}
+	held.savers, err = r.savers(ctx, held.inventory)
+	if namesUnlistedSpan := len(held.spanNumbers(held.savers)) > len(held.spanNumbers(nil)); namesUnlistedSpan { // which may have just begun
+		held.inventory, err = r.inventory(ctx)
+	}
+	return held, err
+}
+
+func (r *Repo) survey(ctx context.Context, choice baseChoice) (held holdings, spans []*span, err error) {
+	if held, err = r.holdings(ctx); err != nil {
+		return held, nil, err
 	}
 	if _, err := r.readHeader(ctx, markerName, ""); err != nil && !isBroken(err) {
-		return nil, nil, err
+		return held, nil, err
 	}
-	savers, err := r.savers(ctx, files)
-	if err != nil {
-		return nil, nil, err
+	listed := held.spanNumbers(held.savers)
+	if len(listed) == 0 && !held.has(markerName) {
+		return held, nil, r.isNone()
 	}
-	numbers := files.spanNumbers(savers)
-	if isBeyondListing := len(numbers) > len(files.spanNumbers(nil)); isBeyondListing { // it may have just begun
-		if files, err = r.inventory(ctx); err != nil {
-			return nil, nil, err
-		}
-		numbers = files.spanNumbers(savers)
-	}
-	if len(numbers) == 0 && !files.has(markerName) {
-		return nil, nil, r.isNone()
-	}
-	listed := numbers
-	for _, saver := range savers {
+	numbers := listed
+	for _, saver := range held.savers {
 		if number := saver.reached.Span; number > 0 && len(listed) > 0 && number < listed[0] && !slices.Contains(numbers, number) {
 			numbers = append([]int{number}, numbers...)
 		}
 	}
 	for _, number := range numbers {
-		s, err := r.readSpan(ctx, number, files, choice)
+		s, err := r.readSpan(ctx, number, held.inventory, choice)
 		if err != nil {
-			return nil, nil, err
+			return held, nil, err
 		}
-		s.hear(savers)
+		s.hear(held.savers)
 		spans = append(spans, s)
 	}
 	dateTimelines(spans)
-	// The oldest may have expired, unless it is the newest too.
-	all := slices.Clone(spans)
-	return files, slices.DeleteFunc(spans, func(s *span) bool { return s.number < listed[0] && s != slices.MaxFunc(all, byRecency) }), nil
+	// A span before the first that is listed may have expired. It is missed only if it was the newest.
+	hasExpired := func(s *span) bool { return s.number < listed[0] && s != slices.MaxFunc(spans, byRecency) }
+	return held, slices.DeleteFunc(slices.Clone(spans), hasExpired), nil
 }
 
 // hear takes the savers' word on how far a span goes. That shows the loss of chunks which no head names, or of the whole span.
@@ -210,7 +217,7 @@ func (s *span) hear(savers []Saver) {
 }
 
 // whileTidied gives read the spans. If it finds fault, and a prune or a merge has gone on meanwhile, it gives it them anew.
-func (r *Repo) whileTidied(ctx context.Context, choice baseChoice, read func(inventory, []*span) (isSound bool, err error)) error {
+func (r *Repo) whileTidied(ctx context.Context, choice baseChoice, read func(holdings, []*span) (isSound bool, err error)) error {
 	const mostTries = 10
 	files, spans, err := r.survey(ctx, choice)
 	for try := 1; err == nil; try++ {

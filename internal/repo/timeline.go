@@ -176,13 +176,9 @@ func (s *saver) mayYetJoin(newest *span) bool {
 // requireSameCluster takes evidence, or the user's word. A cluster with another ID must also be where one of the savers was,
 // or it could be a copy that was restored for a test.
 func (s *saver) requireSameCluster(ctx context.Context, m *datadir.Member, known []meeting, newest *span, isKin bool) error {
-	files, err := s.repo.inventory(ctx)
-	if err != nil {
-		return err
-	}
-	savers, err := s.repo.savers(ctx, files)
+	held, err := s.repo.holdings(ctx)
 	isInPlace := slices.ContainsFunc(known, func(old meeting) bool { return old.ClusterID == m.ClusterID() || old.Source == s.source() }) ||
-		slices.ContainsFunc(savers, func(other Saver) bool { return other.Source == s.source() })
+		slices.ContainsFunc(held.savers, func(other Saver) bool { return other.Source == s.source() })
 	if err != nil || (isKin && isInPlace) || s.AfterRestore {
 		return err
 	}

@@ -28,7 +28,7 @@ type Report struct {
 
 // Verify reads every file, which needs no identity. With deep it also restores the newest moment of each span.
 func (r *Repo) Verify(ctx context.Context, deep bool) (report *Report, err error) {
-	err = r.whileTidied(ctx, everyBase, func(_ inventory, spans []*span) (isSound bool, err error) {
+	err = r.whileTidied(ctx, everyBase, func(_ holdings, spans []*span) (isSound bool, err error) {
 		report, err = r.verify(ctx, spans, deep)
 		return err == nil && report.Verdict == verify.OK, err
 	})

@@ -60,7 +60,7 @@ func (w *Window) LacksWhatFollows(index uint64) bool { return slices.Contains(w.
 
 // Open fetches what is wanted.
 func (r *Repo) Open(ctx context.Context, want Want) (w *Window, err error) {
-	err = r.whileTidied(ctx, everyBase, func(_ inventory, spans []*span) (isSound bool, err error) {
+	err = r.whileTidied(ctx, everyBase, func(_ holdings, spans []*span) (isSound bool, err error) {
 		w.close()
 		w, err = r.openAmong(ctx, spans, want)
 		return err == nil && len(w.holes) == 0, err
