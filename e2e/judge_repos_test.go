@@ -170,7 +170,8 @@ func TestRepoThatLostItsNewestSpan(t *testing.T) {
 	t.Parallel()
 	r := takeImage(t, nil)
 	want, a := r.saveAfterGap(t), r.archive
-	must(t, os.RemoveAll(a.location+"/000002"))
+	aside := filepath.Join(t.TempDir(), "span")
+	must(t, os.Rename(a.location+"/000002", aside))
 	requireSays(t, mustExit(t, exitProblem, "verify", a.location), "000002/span")
 	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", a.location), "span 2")
 	mustExit(t, exitFine, "recover", "--dry-run", "--span", "1", a.location)
@@ -179,6 +180,9 @@ func TestRepoThatLostItsNewestSpan(t *testing.T) {
 	inquest{release: etcdtest.V36, want: want, dir: a.location}.requireRecovered(t)
 	mustExit(t, exitFine, a.command("prune", "--keep", "1ms")...)
 	mustExit(t, exitFine, "verify", a.location)
+
+	must(t, os.CopyFS(a.location+"/000002", os.DirFS(aside)))
+	mustExit(t, exitFine, "recover", "--dry-run", "--span", "2", a.location)
 }
 
 func (q inquest) requireRecovered(t *testing.T) {

@@ -94,9 +94,6 @@ func (h *header) fitAt(m *datadir.Member, committed uint64) fit {
 		}
 	}
 	if isAhead || h.Request.Index > committed {
-		if hasLaterRun(m, committed, h.Request) {
-			return contradicted
-		}
 		return uncommitted
 	}
 	return result
@@ -144,5 +141,10 @@ func (r *Repo) meetAt(ctx context.Context, s *span, m *datadir.Member, committed
 			}
 		}
 	}
-	return s.start, s.start.fitAt(m, committed), nil
+	// Nothing else tells a member that was rolled back to before a span from one that lags.
+	result := s.start.fitAt(m, committed)
+	if result == uncommitted && hasLaterRun(m, committed, s.start.Request) {
+		result = contradicted
+	}
+	return s.start, result, nil
 }

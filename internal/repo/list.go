@@ -105,7 +105,7 @@ func (r *Repo) list(ctx context.Context, files holdings, spans []*span, maxAge t
 		})
 	}
 	if rival := rivalOf(newest, spans, newest.used); rival != nil {
-		listing.add("%v", r.refuseRivals(newest, rival, "last"))
+		listing.add("%v", r.refuseRivals(newest, rival, inDoubtNow))
 	}
 	listing.BehindSeconds = new(max(r.now().Sub(newest.end.Seen), 0).Seconds())
 	hole, err := r.firstHole(ctx, newest, newest.bases[len(newest.bases)-1])

@@ -209,7 +209,7 @@ func (s *saver) run(ctx context.Context) error {
 	}
 	f.isReplaced = slices.MaxFunc(spans, byRecency).Timeline != joined.Timeline
 	for _, other := range spans {
-		if other.Timeline == joined.Timeline && !other.pruned && other.start.Request.Index > max(f.furthest.Index, at.Index) {
+		if other.Timeline == joined.Timeline && !other.pruned && other.start.Request.Index > max(f.furthest.Index, committedIndex(m)) {
 			f.furthest = other.start.Request
 		}
 	}

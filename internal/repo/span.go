@@ -266,7 +266,7 @@ func (r *Repo) readSpan(ctx context.Context, number int, files inventory, choice
 	if files.has(s.name("floor")) {
 		s.start, found = s.read(s.name("floor"))
 	}
-	if !found {
+	if isPutBack := s.start.ID == "" && files.has(s.name("span")); !found || isPutBack { // after a prune gave it up for lost
 		s.start, _ = s.read(s.name("span"))
 	}
 	if s.origin, s.pruned, s.kept = s.start.origin, s.start.Pruned, s.start.Kept; s.pruned {

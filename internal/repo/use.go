@@ -40,7 +40,9 @@ func (r request) serverStart() time.Time {
 // cannotPrecede reports a request at a lower index than another, from a later run of the same member. No one history has both.
 func (r request) cannotPrecede(other request) bool {
 	isEarlierEntry := r.ID != 0 && r.Index < other.Index
-	return isEarlierEntry && r.proposer() == other.proposer() && r.serverStart().Sub(other.serverStart()) > idDisorder
+	const proposerBits = 64 - idTimeBits - idCounterBits
+	lead := time.Duration(int64((r.ID-other.ID)<<proposerBits)>>(proposerBits+idCounterBits)) * time.Millisecond // the time wraps around
+	return isEarlierEntry && r.proposer() == other.proposer() && lead > idDisorder
 }
 
 // hasLaterRun reports whether a member has committed a start of etcd that cannot precede a request.
@@ -53,8 +55,16 @@ func hasLaterRun(m *datadir.Member, committed uint64, than request) bool {
 
 // hasLaterRun is the same for the entries in memory.
 func (f *follower) hasLaterRun(than request) bool {
-	cannotPrecede := func(e entry) bool { return e.request().cannotPrecede(than) }
+	cannotPrecede := func(e entry) bool { return e.kind() == entries.ClusterMemberAttrSet && e.request().cannotPrecede(than) }
 	return than.ID != 0 && slices.ContainsFunc(f.entries[:f.committed-f.saved.Index], cannotPrecede)
+}
+
+// earliestBy returns the start of a write's server, unless that is after the write was logged, and so by a wrong clock.
+func (r request) earliestBy(logged time.Time) time.Time {
+	if start := r.serverStart(); !start.After(logged) {
+		return start
+	}
+	return time.Time{}
 }
 
 // use bounds the time of a client's last write.
@@ -85,11 +95,11 @@ func (f *follower) lastUse(upTo uint64) use {
 		case !f.isReplaced:
 			return use{Written: f.written}
 		case e.term < f.term && f.pulse.voters != 1: // a follower may only have caught up
-			return use{Written: e.request().serverStart()}
+			return use{Written: e.request().earliestBy(f.written)}
 		case wasSeenToCome:
 			return use{Written: f.written}
 		default:
-			return use{latest(e.request().serverStart(), f.saved.Seen), by}
+			return use{latest(e.request().earliestBy(f.written), f.saved.Seen), by}
 		}
 	}
 	return use{}
@@ -110,7 +120,7 @@ func (r *Repo) lastUseOf(m *datadir.Member) (used use, lastOfRuns []request, err
 				lastOfRuns = lastOfRuns[:len(lastOfRuns)-1]
 			}
 			lastOfRuns, isNewRun = append(lastOfRuns, requestOf(raw)), false
-			used = used.or(use{requestOf(raw).serverStart(), by})
+			used = used.or(use{requestOf(raw).earliestBy(by), by})
 		}
 	}
 	return used, lastOfRuns, nil
@@ -126,6 +136,9 @@ func (r *Repo) firstOwn(ctx context.Context, m *datadir.Member, writes []request
 	return request{}, nil
 }
 
+// inDoubtNow is for [Repo.refuseRivals].
+const inDoubtNow = "last (a later write will settle that)"
+
 // rivalOf returns a span of another timeline that clients may have written to after a time, or nil.
 func rivalOf(chosen *span, spans []*span, since time.Time) *span {
 	for _, s := range spans {
@@ -137,7 +150,7 @@ func rivalOf(chosen *span, spans []*span, since time.Time) *span {
 }
 
 func (r *Repo) refuseRivals(chosen, rival *span, when string) error {
-	return refusal.New(refusal.OutOfReach, "%s has two timelines that may have been the cluster's %s: %s; and %s. Name one with --span", r.Location, when, chosen, rival)
+	return refusal.New(refusal.OutOfReach, "%s has two timelines that may have been the cluster's %s: %s; and %s. Name one with --span to read it", r.Location, when, chosen, rival)
 }
 
 func (e entry) kind() entries.Kind {

@@ -121,7 +121,7 @@ func (r *Repo) restorable(spans []*span, number int) ([]*span, error) {
 	}
 	slices.SortFunc(spans, func(a, b *span) int { return byRecency(b, a) })
 	if rival := rivalOf(spans[0], spans, spans[0].used); rival != nil {
-		return nil, r.refuseRivals(spans[0], rival, "last")
+		return nil, r.refuseRivals(spans[0], rival, inDoubtNow)
 	}
 	return spans, nil
 }
