@@ -2,9 +2,13 @@ package e2e
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"testing"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdmend/etcdmend/fixtures/damage"
@@ -145,5 +149,40 @@ func TestEntryInVainDoesNotShowTheLeaseOfAMoment(t *testing.T) {
 			q.from(beforeTheLog).recover(t).requireNames(t, "leases")
 			q.from(inTheLog).requireProvedRecovery(t)
 		})
+	}
+}
+
+func TestMomentHasTheAlarmsOfItsTime(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots)
+	m := c.Members[0]
+	first := purgeableHere(m)
+	before := m.Status().Header.Revision
+	m.Put("/too-much", "value")
+	raiseAlarm(m, spaceAlarm)
+	m.Apply(clientv3.OpDelete("/too-much"))
+	during := m.Status().Header.Revision
+	clearAlarm(m, spaceAlarm)
+	m.Put("/later", "value")
+	after := m.Status().Header.Revision
+	raiseAlarm(m, spaceAlarm)
+	m.Apply(clientv3.OpDelete("/later"))
+	defragment(m)
+	c.Stop()
+	dir := purgedCopy(t, m, first).Path
+
+	refusesPuts := func(revision int64, flags ...string) bool {
+		output := filepath.Join(t.TempDir(), "moment.db")
+		mustExit(t, exitFine, append([]string{"recover", fmt.Sprint("--to-revision=", revision), "--output", output, dir}, flags...)...)
+		restored := restore(t, etcdtest.V36, output)
+		restored.Start(etcdtest.V36)
+		defer restored.Kill()
+		return errors.Is(restored.Members[0].Try(etcdtest.Patience, etcdtest.Sending(clientv3.OpPut("/new", "value"))), rpctypes.ErrNoSpace)
+	}
+	// No entry before that moment names the alarm, and etcd raises one that is already there.
+	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", fmt.Sprint("--to-revision=", before), dir), "alarms")
+	got := []bool{refusesPuts(before, "--accept-unproved"), refusesPuts(during), refusesPuts(after)}
+	if want := []bool{false, true, false}; !slices.Equal(got, want) {
+		t.Errorf("before, during and after the alarm, etcd refuses puts: got %v, want %v", got, want)
 	}
 }

@@ -59,6 +59,13 @@ func (a Alarm) MayAccuse(member ID) bool {
 	return a.Type == etcdserverpb.AlarmType_CORRUPT.String() && (a.Member == member || a.Member == 0 || member == 0)
 }
 
+// Key returns that of the alarm's row.
+func (a Alarm) Key() string {
+	alarm := &etcdserverpb.AlarmMember{MemberID: uint64(a.Member), Alarm: etcdserverpb.AlarmType(etcdserverpb.AlarmType_value[a.Type])}
+	key, _ := proto.Marshal(alarm) // two numbers always encode
+	return string(key)
+}
+
 // DecodeAlarm reads a row of the alarm bucket, which is all key.
 func DecodeAlarm(item *Item) (Alarm, error) {
 	var alarm etcdserverpb.AlarmMember

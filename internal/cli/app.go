@@ -57,6 +57,8 @@ type app struct {
 	// out buffers Out and keeps its first error, so rendering need not check each write.
 	out  *bufio.Writer
 	hook job.Hook
+	// hasPrintedJSON is set once the command's result is out.
+	hasPrintedJSON bool
 	// meter is nil unless Err is a terminal.
 	meter *meter
 	// spoiled names the backups that were read though they fail their hash.

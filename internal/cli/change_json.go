@@ -29,20 +29,23 @@ type changeDetails struct {
 	Restore *restoreOutput `json:"restore,omitempty"`
 }
 
-// notWrittenOutput is the JSON of a command that refused to write its --output.
-type notWrittenOutput struct {
+// refusalOutput is the JSON of a command that refused outright.
+type refusalOutput struct {
 	Output  string       `json:"output"`
 	Written bool         `json:"written"`
 	Error   string       `json:"error"`
 	Code    refusal.Code `json:"code,omitempty"`
 }
 
-// reportRefusal passes on an error, with its JSON if it is a refusal.
-func (a *app) reportRefusal(c *cli.Context, err error) error {
-	if wantsJSON(c) && exitCode(err) == exitProblem {
-		return errors.Join(err, printJSON(a, notWrittenOutput{Output: c.String("output"), Error: err.Error(), Code: refusal.CodeOf(err)}))
+// withRefusalJSON gives a command its JSON where it refuses before it has printed any.
+func (a *app) withRefusalJSON(action cli.ActionFunc) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		err := action(c)
+		if wantsJSON(c) && exitCode(err) == exitProblem && !a.hasPrintedJSON {
+			return errors.Join(err, printJSON(a, refusalOutput{Output: c.String("output"), Error: err.Error(), Code: refusal.CodeOf(err)}))
+		}
+		return err
 	}
-	return err
 }
 
 type planOutput struct {

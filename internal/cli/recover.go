@@ -31,7 +31,7 @@ func (a *app) recoverCommand() *cli.Command {
 			boolFlag("bump", "raise the revision inside the backup, for a distribution whose own restore does not"),
 			boolFlag("dry-run", "say what the backup would hold, and write nothing"),
 		})...)...),
-		Action: a.recover,
+		Action: a.withRefusalJSON(a.recover),
 	}
 }
 
@@ -77,7 +77,7 @@ func (a *app) recover(c *cli.Context) error {
 		result, err := repair.RecoverContext(c.Context, in.Member, options)
 		err = withAdvice(c, err)
 		if result == nil {
-			return a.reportRefusal(c, err)
+			return err
 		}
 		output := recoverOutput{result, in.Moment.Written.Earliest, in.Moment.Written.Latest, 0, refusal.CodeOf(err)}
 		if in.Undecided != nil {

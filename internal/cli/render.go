@@ -22,6 +22,7 @@ import (
 func printJSON(a *app, value any) error {
 	encoded, err := listing.Marshal(value)
 	if err == nil {
+		a.hasPrintedJSON = true
 		a.printf("%s\n", encoded)
 	}
 	return err

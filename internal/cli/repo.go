@@ -34,7 +34,7 @@ func (a *app) repoCommand() *cli.Command {
 			Name: "init", Usage: "make a repo", UsageText: "etcdmend repo init --repo R (--recipient KEY | --no-encryption) [flags]",
 			Description: "A repo holds every Secret, so you must choose whether to encrypt it.\n\nExample:\n  etcdmend repo init --recipient age1... --repo /backup/etcd",
 			Flags:       flags(recipient("encrypt to"), boolFlag("no-encryption", "store keys and values in the clear")),
-			Action:      a.repoInit,
+			Action:      a.withRefusalJSON(a.repoInit),
 		}, {
 			Name: "save", Usage: "bring a repo up to date from a running or stopped member", UsageText: "etcdmend repo save --repo R [flags] DIR",
 			Description: "It only reads the member's files.\n\nExample:\n  etcdmend repo save --follow --repo /backup/etcd /var/lib/etcd",
@@ -47,27 +47,27 @@ func (a *app) repoCommand() *cli.Command {
 				boolFlag("after-restore", "state that the member is of the repo's cluster, though its files do not show that"),
 				walDirFlag(),
 			)...),
-			Action: a.repoSave,
+			Action: a.withRefusalJSON(a.repoSave),
 		}, {
 			Name: "list", Usage: "show the times and revisions that can be restored", UsageText: "etcdmend repo list --repo R [flags]",
 			Description: "Example, for monitoring:\n  etcdmend repo list --repo /backup/etcd --max-age 1m",
 			Flags:       flags(&cli.StringFlag{Name: "max-age", Usage: "exit 1 if the repo is more than `DURATION` behind, or a saver is in trouble"}),
-			Action:      a.repoList,
+			Action:      a.withRefusalJSON(a.repoList),
 		}, {
 			Name: "prune", Usage: "drop what no recent moment needs", UsageText: "etcdmend repo prune --repo R --keep DURATION [flags]",
 			Description: "The newest moment is always kept.\n\nExample:\n  etcdmend repo prune --repo /backup/etcd --keep 7d",
 			Flags:       flags(append(retentionFlags(), boolFlag("dry-run", "say what would go, and remove nothing"))...),
-			Action:      a.repoPrune,
+			Action:      a.withRefusalJSON(a.repoPrune),
 		}, {
 			Name: "drill", Usage: "restore the newest moment on trial, and note the result in the repo", UsageText: "etcdmend repo drill --repo R [flags]",
 			Description: "`repo list` shows the last result.\n\nExample:\n  etcdmend repo drill --repo /backup/etcd",
 			Flags:       flags(identityFlag()),
-			Action:      a.repoDrill,
+			Action:      a.withRefusalJSON(a.repoDrill),
 		}, {
 			Name: "rekey", Usage: "change the keys that a repo is encrypted to", UsageText: "etcdmend repo rekey --repo R --recipient KEY [flags]",
 			Description: "The savers go on in a new span. Earlier spans still need an old key.\n\nExample:\n  etcdmend repo rekey --recipient age1... --repo /backup/etcd",
 			Flags:       flags(recipient("encrypt to")),
-			Action:      a.repoRekey,
+			Action:      a.withRefusalJSON(a.repoRekey),
 		}},
 	}
 }
@@ -118,7 +118,7 @@ func (a *app) repoRekey(c *cli.Context) error {
 
 func (a *app) reportRecipients(c *cli.Context, r *repo.Repo, err error, note string) error {
 	if err != nil {
-		return a.reportRefusal(c, withAdvice(c, err))
+		return withAdvice(c, err)
 	}
 	output := struct {
 		Recipients []repo.Recipient `json:"recipients"`
@@ -166,7 +166,7 @@ func (a *app) repoSave(c *cli.Context) error {
 		a.meter.stop()
 	}
 	if err := untilSignal(c.Context, func(ctx context.Context) error { return r.Save(ctx, options) }); err != nil {
-		return a.reportRefusal(c, withAdvice(c, err))
+		return withAdvice(c, err)
 	}
 	return a.printRepo(c, r, 0)
 }

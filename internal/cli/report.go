@@ -20,7 +20,7 @@ func (a *app) reportCommand() *cli.Command {
 			"It names keys, but holds no values or secrets. Exits 1 if the files are damaged.\n\n" +
 			"Example:\n  etcdmend report --output etcd.html /var/lib/etcd",
 		Flags:  readFlags(&cli.StringFlag{Name: "output", Usage: "the new HTML `FILE`"}, boolFlag("redact", "mask paths, addresses, and the names of keys and members")),
-		Action: a.report,
+		Action: a.withRefusalJSON(a.report),
 	}
 }
 
@@ -35,7 +35,7 @@ func (a *app) report(c *cli.Context) error {
 		return usageError(c, "--output is missing")
 	}
 	if err := newfile.RequireNew(output); err != nil {
-		return a.reportRefusal(c, err)
+		return err
 	}
 	path, files, err := a.onePath(c)
 	if err != nil {
@@ -53,7 +53,7 @@ func (a *app) report(c *cli.Context) error {
 		err = page.Save(output, a.hook)
 	}
 	if err != nil {
-		return a.reportRefusal(c, err)
+		return err
 	}
 	return a.renderVerdict(c, reportOutput{output, page}, page.Verdict == verify.OK, func() {
 		a.printf("Wrote %s. The files are %s.\n", text.Line(output), paint(a, page.Verdict))

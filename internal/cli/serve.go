@@ -35,7 +35,7 @@ func (a *app) serveCommand() *cli.Command {
 			&cli.StringFlag{Name: "for", Usage: "end after `DURATION`", DefaultText: "when the process is ended"},
 			keysFlag(), etcdPrefixFlag(),
 		),
-		Action: a.serve,
+		Action: a.withRefusalJSON(a.serve),
 	}
 }
 
@@ -70,7 +70,7 @@ func (a *app) serve(c *cli.Context) error {
 	}
 	defer server.Close()
 	if err := newfile.WriteBytes(kubeconfig, a.hook, server.Kubeconfig); err != nil {
-		return a.reportRefusal(c, err)
+		return err
 	}
 	defer disk.Unfinished(kubeconfig)()
 	defer os.Remove(kubeconfig)

@@ -36,7 +36,7 @@ func (a *app) undeleteCommand() *cli.Command {
 			boolFlag("accept-unproved", "take values that cannot be proved"),
 			yesFlag(), dryRunFlag(),
 		}, clientFlags()...)...),
-		Action: a.undelete,
+		Action: a.withRefusalJSON(a.undelete),
 	}
 }
 
@@ -84,11 +84,7 @@ func (a *app) undelete(c *cli.Context) error {
 	}
 	defer u.cluster.Close()
 	names.readsHistory = !names.isSet(c)
-	err = a.withInput(c, path, files, names, u.run)
-	if errors.Is(err, errReported) {
-		return err
-	}
-	return a.reportRefusal(c, err)
+	return a.withInput(c, path, files, names, u.run)
 }
 
 func (u *undeletion) run(in *state.Input) error {

@@ -3,8 +3,6 @@ package proof
 import (
 	"slices"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
-
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/pages"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -21,9 +19,9 @@ func (c *checker) findAccused() map[*pages.File]bool {
 	}
 	own := c.Member.Current().Backend
 	alarms := slices.Concat(c.DB.Alarms, own.Alarms)
-	for _, change := range c.loggedAlarms().Between(c.DB.ConsistentIndex, WholeLog) {
-		if r := change.Request.GetAlarm(); r.GetAction() == etcdserverpb.AlarmRequest_ACTIVATE {
-			alarms = append(alarms, snapdb.Alarm{Member: snapdb.ID(r.GetMemberID()), Type: r.GetAlarm().String()})
+	for _, change := range c.Logged.Alarms {
+		if change.Raises && change.Index > c.DB.ConsistentIndex {
+			alarms = append(alarms, change.Alarm)
 		}
 	}
 	for _, s := range c.Sources {

@@ -9,7 +9,7 @@ import (
 )
 
 // The log does not say what an entry replaced, so a later copy shows a small row of an earlier time only if no entry
-// between the two names it. A lease can be shown by other means. Its revoke is none: etcd logs one for an ended lease too.
+// between the two names it. An alarm or a lease can be shown by other means. A revoke is none: etcd logs one for an ended lease too.
 
 // goesBack reports whether the db's bucket follows from a copy at a later index.
 func (c *checker) goesBack(bucket snapdb.Bucket, index uint64) (bool, error) {
@@ -18,7 +18,7 @@ func (c *checker) goesBack(bucket snapdb.Bucket, index uint64) (bool, error) {
 		return true, nil
 	}
 	if bucket != snapdb.LeaseBucket {
-		return false, nil
+		return bucket == snapdb.AlarmBucket && c.settlesAlarms(index), nil
 	}
 	rows := c.rowsOfDB()
 	ledger, err := c.settled.Follow(c.Member.WithBackend(c.DB), rows, c.logStart(target), rows)

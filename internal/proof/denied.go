@@ -58,7 +58,7 @@ func (c *checker) isForbidden() bool {
 	if c.request.Admitted != model.No || c.request.Passage == (model.Passage{}) {
 		return false
 	}
-	mayBeAlarmed := len(c.DB.Alarms) > 0 || len(c.loggedAlarms()) > 0
+	mayBeAlarmed := len(c.DB.Alarms) > 0 || len(c.Logged.Alarms) > 0
 	return !mayBeAlarmed && c.Member.ClusterAt(c.index).Version.AtLeast(release.V(6, 0))
 }
 

@@ -21,8 +21,9 @@
 //	small.go     Leases, users, roles and alarms follow from a whole copy and the log,
 //	             and agree with every other copy that the log joins to the db, or that is otherwise
 //	             shown to be of their time (unjoined.go). So do the members (members.go).
+//	alarms.go    Each alarm is as the last entry that names it left it.
 //	accounts.go  Each role of a user exists. So does each user who logs in, and auth is as the log shows it in use.
-//	back.go      A later copy shows a past moment's only where no entry between the two names them, or something else shows the lease.
+//	back.go      A later copy shows a past moment's only where no entry between the two names them, or something else shows the lease or the alarm.
 //	ahead.go     Where 3.4 stored those ahead of its index, a past moment has none that are later,
 //	             and no replayed entry owes its outcome to them.
 //	later.go     A source that has gone on has the db's keys that no entry since names, and no older key that the db lacks.

@@ -20,6 +20,8 @@ type Logged struct {
 	Changes model.Changes
 	// Compactions are the requests to compact, in order.
 	Compactions []NamedRevision
+	// Alarms are the entries that raise or clear one, in order.
+	Alarms []AlarmChange
 	// Attached has the last entry that puts a key on each lease.
 	Attached map[int64]uint64
 
@@ -74,6 +76,7 @@ func ReadLogged(log *wal.Log, upTo uint64) (*Logged, error) {
 		return nil, err
 	}
 	for _, change := range l.Changes {
+		l.addAlarm(change.Index, change.Request.GetAlarm())
 		for _, name := range rowsNamedBy(change.Request) {
 			l.changesOf[name] = append(l.changesOf[name], change)
 		}

@@ -5,8 +5,6 @@ import (
 	"iter"
 	"slices"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
-
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/snapdb"
 )
@@ -95,11 +93,11 @@ func (c *checker) notePrecedent() {
 
 // mayBeUnderOldAlarm reports an entry before the log's first word on an alarm that it may have begun with. etcd raises one again and again.
 func (c *checker) mayBeUnderOldAlarm(isFirstPut bool) bool {
-	alarms := c.loggedAlarms()
+	alarms := c.Logged.Alarms
 	if len(alarms) == 0 {
 		return len(c.DB.Alarms) > 0
 	}
-	return c.index < alarms[0].Index && (isFirstPut || alarms[0].Request.GetAlarm().GetAction() == etcdserverpb.AlarmRequest_DEACTIVATE)
+	return c.index < alarms[0].Index && (isFirstPut || !alarms[0].Raises)
 }
 
 func (c *checker) settleChanges() {

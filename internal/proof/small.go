@@ -8,8 +8,6 @@ import (
 	"strings"
 	"sync"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
-
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/pages"
@@ -270,36 +268,4 @@ func (c *checker) isOfLogsTime(other commit, bucket snapdb.Bucket, rows []pages.
 		first := changes[0].Request
 		return first.GetLeaseGrant() != nil || first.GetAuthUserAdd() != nil || first.GetAuthRoleAdd() != nil
 	})
-}
-
-// loggedAlarms returns the entries that raise or clear one.
-func (c *checker) loggedAlarms() model.Changes {
-	return c.Logged.ChangesOf(pages.RowName{Bucket: snapdb.AlarmBucket, Key: everyRow})
-}
-
-// checkAlarms holds each alarm to the last entry that raised or cleared it. No entry that does so is refused.
-func (c *checker) checkAlarms() {
-	index := c.DB.ConsistentIndex
-	last := map[snapdb.Alarm]model.Change{}
-	for _, change := range c.loggedAlarms().Between(c.logStart(index), math.MaxUint64) {
-		request := change.Request.GetAlarm()
-		alarm := snapdb.Alarm{Member: snapdb.ID(request.GetMemberID()), Type: request.GetAlarm().String()}
-		switch {
-		case request.GetAlarm() == etcdserverpb.AlarmType_NONE:
-		case change.Index <= index:
-			last[alarm] = change
-		case c.rowsRunAhead():
-			delete(last, alarm)
-		}
-	}
-	for alarm, change := range last {
-		isRaised := change.Request.GetAlarm().GetAction() == etcdserverpb.AlarmRequest_ACTIVATE
-		if isStored := slices.Contains(c.DB.Alarms, alarm); isStored != isRaised {
-			what := fmt.Sprintf("the alarm %s of member %s", alarm.Type, alarm.Member)
-			c.Add(mismatchLoss(model.Mismatch{What: what, Index: change.Index, Missing: isRaised, Extra: isStored}, "the log"))
-		}
-	}
-	if c.BeginsEmpty() && c.joins(0) && len(c.DB.Alarms) > 0 && !c.Logged.MayChangeBucket(snapdb.AlarmBucket, 0, math.MaxUint64) {
-		c.Add(mismatchLoss(model.Mismatch{What: "an alarm", Extra: true}, "the log"))
-	}
 }

@@ -139,9 +139,10 @@ func (e *search) judgeSequel(propose proposal) (_ *proof.Verdict, err error) {
 	return c.verdict, err
 }
 
-// undoRowsAhead is for a base of 3.4, whose leases can be from entries after the moment, up to last.
+// undoRowsAhead is for a base of 3.4, whose leases and alarms can be from entries after the moment, up to last.
 func (e *search) undoRowsAhead(c *candidate, result *Result, last uint64) error {
-	if e.options.KeysOnly || !e.Logged.MayChangeBucket(snapdb.LeaseBucket, result.Index, last) {
+	mayBeAhead := func(bucket snapdb.Bucket) bool { return e.Logged.MayChangeBucket(bucket, result.Index, last) }
+	if e.options.KeysOnly || (!mayBeAhead(snapdb.LeaseBucket) && !mayBeAhead(snapdb.AlarmBucket)) {
 		return nil
 	}
 	var rewound *job.Scratch
@@ -219,9 +220,9 @@ func revisionAfter(outcomes []proof.Outcome, index uint64, last int64) int64 {
 	return 0
 }
 
-// rewind copies a db without the revisions after a result's, and with the leases of that time.
+// rewind copies a db without the revisions after a result's, and with the leases and alarms of that time.
 // The db has those of some entry up to last.
-// Users, roles and alarms stay, as the log does not say what an entry replaced.
+// Users and roles stay, as the log does not say what an entry replaced.
 func (e *search) rewind(c *candidate, db *snapdb.DB, result *Result, last uint64) (*job.Scratch, error) {
 	leaseOf := map[string]int64{}
 	leases := map[int64]bool{}
@@ -274,7 +275,31 @@ func (e *search) rewind(c *candidate, db *snapdb.DB, result *Result, last uint64
 	}
 	c.holes = c.holes.Within(model.Spans{{First: 1, Last: result.Revision}})
 	c.doubts = slices.DeleteFunc(c.doubts, func(d timeline.Doubt) bool { return d.Revision > result.Revision })
-	return rewound, rewound.Edit(rows)
+	return rewound, rewound.Edit(append(rows, e.alarmRows(result.Index, last)...))
+}
+
+// alarmRows puts back the alarms that the entries with index < i <= last name. If no earlier one does, the first is taken to have changed it.
+func (e *search) alarmRows(index, last uint64) (rows []job.Row) {
+	wasRaised := map[snapdb.Alarm]bool{}
+	isNamed := map[snapdb.Alarm]bool{}
+	for _, change := range e.Logged.Alarms {
+		if _, isKnown := wasRaised[change.Alarm]; change.Index <= index {
+			wasRaised[change.Alarm] = change.Raises
+		} else if !isKnown {
+			wasRaised[change.Alarm] = !change.Raises
+		}
+		if index < change.Index && change.Index <= last && change.HasType() {
+			isNamed[change.Alarm] = true
+		}
+	}
+	for alarm := range isNamed {
+		row := job.Row{Bucket: snapdb.AlarmBucket, Key: alarm.Key()}
+		if wasRaised[alarm] {
+			row.After = []byte{}
+		}
+		rows = append(rows, row)
+	}
+	return rows
 }
 
 // hadLease reports whether a lease was there just before an entry that names it.
