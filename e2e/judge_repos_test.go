@@ -424,3 +424,20 @@ func TestTimeBeforeAForkNeedsNoSpan(t *testing.T) {
 	r.archive.saveOnce(r.Member)
 	requireSays(t, mustExit(t, exitFine, "recover", "--dry-run", "--accept-unproved", at, r.archive.location), "reading span 1")
 }
+
+// The image's first request comes after the member's last entry, so only the term before it sets the two apart.
+func TestOneWriteIsSavedAfterAnImageOfItsMemberWas(t *testing.T) {
+	t.Parallel()
+	m, a := etcdtest.Start(t, etcdtest.V36, 1).Members[0], newArchive(t)
+	m.Put("/first", "value")
+	a.saveOnce(m)
+	image := etcdtest.Open(t, etcdtest.Copy(t, m.Dir))
+	image.Start(etcdtest.V36)
+	a.saveOnce(image)
+	image.Kill()
+	m.Put("/second", "value")
+	a.saveOnce(m)
+	q := inquest{release: etcdtest.V36, want: m.State().Data, dir: a.location}
+	q.requireHonestRecovery(t, "two timelines")
+	q.with("--span", "2").requireProvedRecovery(t)
+}

@@ -40,11 +40,10 @@ func (c *checker) leadOf(s *Source) (string, error) {
 		revision += int64(index - c.DB.ConsistentIndex)
 	}
 	theirs := max(s.Backend.Revision, s.HighestRevision())
-	hasNoDB := s.Newest() == nil && theirs <= 1
 	// The backup of a restore has the index and term of the old cluster.
 	const forked = "shares this member's past, and then has other writes, which the result lacks: any revisions from %d on"
 	isOfCluster := !s.isOfOtherCluster && !c.isOfOtherMembers(s.Backend.Roster)
-	mayBeLater := isOfCluster && (s.Standing != Foreign || hasNoDB) && !s.hasOtherLog && !s.PredatesRestore
+	mayBeLater := isOfCluster && (s.Standing != Foreign || s.hasNoDB()) && !s.hasOtherLog && !s.PredatesRestore
 	switch {
 	case s.forkedAt != 0 && s.lastLaterWrite != 0:
 		return fmt.Sprintf(forked, c.revisionAt(s.forkedAt-1)+1), nil

@@ -95,8 +95,8 @@ type candidate struct {
 	// knownTo is the revision up to which the key surely had no later write that the files lack.
 	knownTo int64
 	isPut   bool
-	// inTree is set if an intact tree has it, and isLiveInSource if a source's last commit has it in a leaf from after the mark.
-	inTree, isLiveInSource bool
+	// inTree is set if an intact tree has it.
+	inTree bool
 	// isLogged is set if an entry can have made it, and isRooted if a commit of this history has it.
 	isLogged, isRooted bool
 	// These say what shows it to be compacted away.
@@ -113,6 +113,8 @@ func (n *candidate) wasCurrentAt(revision, modified int64) {
 type rival struct {
 	candidate
 	key model.Key
+	// isLiveInSource is set if a source's last commit has it in a leaf from after the mark.
+	isLiveInSource bool
 }
 
 func (c *checker) lifeOf(key string) *life { return c.lifeBy(model.HashKey(key), key) }

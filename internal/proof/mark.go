@@ -24,9 +24,6 @@ func (c *checker) newCandidate(s *slot, row *pages.Row) candidate {
 	n := candidate{revision: row.Main, isPut: row.IsPut(), offset: row.Offset, knownTo: max(row.Main, pages.KnownTo(s.copies))}
 	n.isLogged = c.Logged.mayHaveWritten(row)
 	n.isRooted = slices.ContainsFunc(s.copies, func(r *pages.Row) bool { return r.Leaf.IsRooted })
-	n.isLiveInSource = slices.ContainsFunc(s.copies, func(r *pages.Row) bool {
-		return r.Leaf.File != c.Own && r.Leaf.IsNewest && r.Leaf.LiveAt >= c.mark && !r.Leaf.HasDeadRowBy(r.Main)
-	})
 	for _, t := range c.trees {
 		if t.claim.Lists(s.copies) {
 			n.knownTo, n.inTree = max(n.knownTo, t.Revision), true
@@ -72,8 +69,11 @@ func (c *checker) noteRival(s *slot) {
 	if row.IsBump {
 		return
 	}
+	isLiveInSource := slices.ContainsFunc(s.copies, func(r *pages.Row) bool {
+		return r.Leaf.File != c.Own && r.Leaf.IsNewest && r.Leaf.LiveAt >= c.mark && !r.Leaf.HasDeadRowBy(r.Main)
+	})
 	l := c.lifeOf(row.Key).editDoubts()
-	l.rival = &rival{c.newCandidate(s, row), stateOf(row)}
+	l.rival = &rival{c.newCandidate(s, row), stateOf(row), isLiveInSource}
 	if l.writtenAt <= row.Main {
 		l.writtenAt = 0
 	}

@@ -153,7 +153,7 @@ func (c *checker) commits() (all []commit, err error) {
 		endsAtOpening := s.Backend.Revision >= c.opening || (slices.Contains(c.bumps, c.opening) && s.Backend.Revision >= c.lastUnlogged)
 		if s.Backend.DB != nil && (!s.PredatesRestore || (c.drawsOn(s) && endsAtOpening)) {
 			ownLog, readErr := c.logAheadOf(s)
-			tie, tieErr := c.tieOfSource(s)
+			tie, tieErr := s.tie()
 			err = cmp.Or(err, readErr, tieErr)
 			add(commit{Backend: s.Backend, name: s.Name, predatesRestore: s.PredatesRestore, isLoose: tie == loose, ownLog: ownLog}, s.Index)
 		}

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/pages"
@@ -53,6 +54,8 @@ type Source struct {
 	isTheRottenOne bool
 	// mayBeOrigin is set if all that it lacks to be confirmed is to end at the revision of the restore.
 	mayBeOrigin bool
+	// tie is worked out on first use, as it reads the log.
+	tie func() (tie, error)
 	overlap
 	peer
 }
@@ -128,6 +131,7 @@ func (e *Evidence) addSource(s *Source) (err error) {
 	}
 	e.place(s)
 	s.Standing, s.Reason = e.standingOf(s)
+	s.tie = sync.OnceValues(func() (tie, error) { return e.tieOfSource(s) })
 	e.Sources = append(e.Sources, s)
 	return nil
 }

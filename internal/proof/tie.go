@@ -54,7 +54,7 @@ func (c *checker) requireTiedSource() error {
 		if !s.IsInLog() {
 			continue
 		}
-		if tie, err := c.tieOfSource(s); tie == tied || err != nil {
+		if tie, err := s.tie(); tie == tied || err != nil {
 			return err
 		}
 		last = s

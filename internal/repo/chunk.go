@@ -110,8 +110,10 @@ func (f *follower) lookForNext(ctx context.Context) error {
 // contradicts is header.fitTo for the entries in memory.
 func (f *follower) contradicts(h *header) bool {
 	at := func(index uint64) entry { return f.entries[index-f.saved.Index-1] }
+	has := func(index uint64) bool { return index > f.saved.Index && index <= f.committed }
 	differs := func(want request) bool {
-		return want.Index > f.saved.Index && want.Index <= f.committed && at(want.Index).request() != want
+		isInOtherTerm := want.ID != 0 && has(want.Index-1) && at(want.Index-1).term != want.Term
+		return isInOtherTerm || (has(want.Index) && at(want.Index).request() != want)
 	}
 	switch {
 	case h.Index <= f.saved.Index || slices.ContainsFunc(h.requests(), differs):

@@ -85,6 +85,10 @@ func (h *header) fitAt(m *datadir.Member, committed uint64) fit {
 	}
 	result := unknown
 	for _, want := range h.requests() {
+		// A term begins with an empty entry, so the one before a request is of its term.
+		if term, hasTerm := m.Log.TermOrSnapshot(want.Index - 1); hasTerm && want.ID != 0 && want.Index-1 <= committed && term != want.Term {
+			return contradicted
+		}
 		for raw, err := range m.Log.Entries(want.Index, min(want.Index, committed)) {
 			if err == nil && requestOf(raw) != want {
 				return contradicted
