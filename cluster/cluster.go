@@ -103,6 +103,7 @@ func Watch(ctx context.Context, poll func(context.Context) []*View, question Que
 			if err := j.compareAll(ctx); err != nil {
 				return nil, err
 			}
+			j.checkIncoming(question.Target)
 			if question.Wait > 0 && yesInARow == 0 {
 				j.add(verify.Error, NeverSettled, "See the findings for what is in the way.", "The cluster did not settle within %s.", question.Wait)
 			}

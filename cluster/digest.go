@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/wal"
 )
@@ -44,6 +46,8 @@ type Digests struct {
 	Reached []Reached `json:"reached,omitempty"`
 	// Auth has the sum over the users and roles, without passwords, at the auth revision.
 	Auth *Mark `json:"auth,omitempty"`
+	// Misapplied matters to a member that lags behind this one.
+	Misapplied []Misapplied `json:"misapplied,omitempty"`
 	// Tables is nil in a report of format 1.
 	Tables *Tables `json:"tables,omitempty"`
 }
@@ -107,6 +111,10 @@ func (r *Report) AddDigests(ctx context.Context, m *datadir.Member, others ...*R
 	m = m.WithContext(ctx)
 	var indexes, applied, revisions []uint64
 	othersApplied := uint64(math.MaxUint64)
+	var othersHave uint64
+	if len(others) > 0 {
+		othersHave = slices.MinFunc(others, func(a, b *Report) int { return cmp.Compare(a.committed(), b.committed()) }).committed()
+	}
 	for _, other := range others {
 		if other.ConsistentIndex != nil {
 			othersApplied = min(othersApplied, *other.ConsistentIndex)
@@ -118,10 +126,13 @@ func (r *Report) AddDigests(ctx context.Context, m *datadir.Member, others ...*R
 	r.Format = ReportFormat
 	r.Time = time.Now().UTC().Truncate(time.Second)
 	r.Digests = &Digests{Log: []Mark{}, Keys: []Mark{}}
-	err := errors.Join(
-		r.Digests.addLog(m, indexes), r.Digests.addKeys(m.Current().Backend, revisions), r.Digests.addReached(m, applied),
-		r.Digests.addAuth(m.Current().Backend), r.Digests.addTables(m, othersApplied),
-	)
+	logged, err := proof.ReadLogged(m.Log, proof.WholeLog)
+	if err == nil {
+		err = errors.Join(
+			r.Digests.addLog(m, indexes), r.Digests.addKeys(m.Current().Backend, revisions), r.Digests.addReached(m, logged, applied),
+			r.Digests.addAuth(m.Current().Backend), r.Digests.addTables(m, othersApplied), r.Digests.addMisapplied(m, logged, othersHave),
+		)
+	}
 	if err != nil && len(r.Damage) > 0 && ctx.Err() == nil { // the damage explains it, and the report is still of use
 		r.Digests = nil
 		return nil

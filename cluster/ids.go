@@ -12,6 +12,7 @@ const (
 	QuorumLost   verify.ID = "cluster.no-quorum"
 	NotServing   verify.ID = "cluster.not-serving"
 	CommitAtRisk verify.ID = "cluster.commit-at-risk"
+	LagUnsafe    verify.ID = "cluster.lag-unsafe"
 
 	MembersDiffer  verify.ID = "cluster.members-differ"
 	VersionsDiffer verify.ID = "cluster.versions-differ"

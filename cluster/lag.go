@@ -23,8 +23,8 @@ type Reached struct {
 }
 
 // addReached lines up the db with its log. It keeps the marked points, and the one in force at each of some indexes.
-func (d *Digests) addReached(m *datadir.Member, also []uint64) error {
-	points, err := pointsReached(m)
+func (d *Digests) addReached(m *datadir.Member, logged *proof.Logged, also []uint64) error {
+	points, err := pointsReached(m, logged)
 	if len(points) == 0 {
 		return err
 	}
@@ -41,14 +41,10 @@ func (d *Digests) addReached(m *datadir.Member, also []uint64) error {
 }
 
 // pointsReached leaves out what is compacted, where a join may misread the log. A member that far behind is not compared.
-func pointsReached(m *datadir.Member) (points []Reached, err error) {
+func pointsReached(m *datadir.Member, logged *proof.Logged) (points []Reached, err error) {
 	db := m.Current().Backend
 	if m.Log == nil || db.DB == nil {
 		return nil, nil
-	}
-	logged, err := proof.ReadLogged(m.Log, proof.WholeLog)
-	if err != nil {
-		return nil, err
 	}
 	placed, err := timeline.Place(m, db, logged)
 	if err != nil || placed.IsContradicted {

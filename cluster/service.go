@@ -65,10 +65,18 @@ func (v *View) stopsItsRelease() bool {
 	if next, _ := v.VerdictFor(release.Newest(v.Downgrade.Target)); v.Downgrade.Enabled && next.Verdict == Starts {
 		return false
 	}
-	return slices.ContainsFunc(release.Known(), func(newest release.Version) bool {
-		last, _ := v.VerdictFor(newest)
-		return newest.Short() == v.LastRelease && last.Verdict == fails
-	})
+	last, _ := v.VerdictFor(v.lastRelease())
+	return last.Verdict == fails
+}
+
+// lastRelease returns the newest known patch of the minor that last ran, or zero.
+func (v *View) lastRelease() (last release.Version) {
+	for _, newest := range release.Known() {
+		if newest.Short() == v.LastRelease {
+			last = newest
+		}
+	}
+	return last
 }
 
 func (j *judge) committed() (index uint64) {

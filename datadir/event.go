@@ -47,6 +47,15 @@ type Event struct {
 // StoredAsV2 reports whether the entry is a v2 request in the log.
 func (e *Event) StoredAsV2() bool { return e.V2Method != "" }
 
+// IsKnownTo reports whether a release has this kind of request. It dies on any other that it applies.
+func (e *Event) IsKnownTo(v version.Version) bool {
+	isBackported := e.Kind == entries.AuthStatus && release.RulesFor(v).KnowsAuthStatus
+	return e.Kind != entries.Unknown && (v.AtLeast(e.KindNeeds) || isBackported)
+}
+
+// LosesPasswordOn reports whether a release knows the request, but not the field that has its password.
+func (e *Event) LosesPasswordOn(v version.Version) bool { return e.Needs.Version.After(v) && v.AtLeast(e.KindNeeds) }
+
 // ResemblesV2Metadata is the loose test by which 3.7.4 and later drop a v2
 // request instead of dying on it.
 func (e *Event) ResemblesV2Metadata() bool {

@@ -179,8 +179,7 @@ func (b *boot) replay(e *datadir.Event) {
 	if b.rules.RecordLimit > 0 && int64(e.Size)+16 >= b.rules.RecordLimit && b.firstSegment > e.Segment {
 		b.fail(verify.Dies, b.at(EntryTooLarge, e, "max entry size limit exceeded", "Entry %d is too large for etcd %s.", e.Index, b.target))
 	}
-	backported := e.Kind == entries.AuthStatus && b.rules.KnowsAuthStatus
-	known := e.Kind != entries.Unknown && (b.target.AtLeast(e.KindNeeds) || backported)
+	known := e.IsKnownTo(b.target)
 	switch {
 	case e.InvalidUTF8 && b.rules.NeedsUTF8:
 		b.fail(verify.Dies, b.at(EntryNotUTF8, e, "", "Entry %d (%s) has a name that is not UTF-8, which etcd %s cannot decode.", e.Index, e.Kind, b.target.Short()))
@@ -200,7 +199,7 @@ func (b *boot) replay(e *datadir.Event) {
 		b.replayAttributes(e)
 	case e.Kind == entries.ConfChange:
 		b.replayConfChange(e)
-	case e.Needs.Version.After(b.target) && e.Kind != entries.AuthStatus && b.unapplied(e):
+	case e.LosesPasswordOn(b.target) && b.unapplied(e):
 		b.fail(verify.RunsWrong, b.at(EntryPassword, e, "", "Entry %d is not yet applied, and etcd %s does not know its field %s. "+
 			"It would give the user an empty password.", e.Index, b.target.Short(), e.Needs.Field))
 	}

@@ -32,11 +32,16 @@ type planner struct {
 	dropV2  bool
 	// keepsV2 lets v2 keys stay in a snapshot, though later releases refuse them.
 	keepsV2 bool
+	// covers is an entry that the snapshot must hide from the members that lag, or 0.
+	covers uint64
 }
 
-func planDowngrade(m *datadir.Member, target version.Target, options Options) (*job.Plan, error) {
+func planDowngrade(m *datadir.Member, target version.Target, options Options, covers uint64) (*job.Plan, error) {
 	plan := &job.Plan{Member: m, Command: "downgrade --target " + target.String(), Clusterwide: true}
-	p := &planner{checker: newChecker(m, CheckOptions{Launch: options.Launch}), releases: []release.Version{target.Version}, lowerTo: target.Series(), dropV2: options.DropV2}
+	p := &planner{
+		checker: newChecker(m, CheckOptions{Launch: options.Launch}), releases: []release.Version{target.Version},
+		lowerTo: target.Series(), dropV2: options.DropV2, covers: covers,
+	}
 	if err := p.requireSound(); err != nil {
 		return nil, err
 	}
@@ -57,7 +62,7 @@ func planDowngrade(m *datadir.Member, target version.Target, options Options) (*
 		}
 	}
 	storesNewerVersion := findings.Has(VersionSnapshot, VersionBackend, VersionStorage)
-	if len(p.obstacles(findings)) == 0 && !storesNewerVersion && !p.dropsKeys() {
+	if len(p.obstacles(findings)) == 0 && !storesNewerVersion && !p.dropsKeys() && covers == 0 {
 		plan.Notes = []string{fmt.Sprintf("No rewrite is needed for etcd %s to start.", target)}
 		if target.Series().After(m.LastRelease()) {
 			plan.Notes = append(plan.Notes, "That is an upgrade: etcd raises the versions itself.")
@@ -65,6 +70,9 @@ func planDowngrade(m *datadir.Member, target version.Target, options Options) (*
 		return plan, nil
 	}
 	plan.Notes = []string{"Stop whatever restarts etcd first. One start of the newer release raises the version again."}
+	if covers != 0 {
+		plan.Notes = append(plan.Notes, fmt.Sprintf("A member that lags will get the db in place of entry %d, which is unsafe on etcd %s.", covers, target))
+	}
 	return plan, p.fill(plan)
 }
 
@@ -193,6 +201,7 @@ func (p *planner) fill(plan *job.Plan) error {
 	if index == 0 { // there is no state to take a snapshot of
 		index = certain
 	}
+	index = max(index, p.covers)
 	for {
 		snapshot, err := p.snapshotAt(index)
 		if err != nil {

@@ -41,8 +41,10 @@ func RunContext(ctx context.Context, request job.Request, target version.Target,
 	if err := release.RequireKnown(target.Version); err != nil {
 		return nil, err
 	}
-	planEach := change.Each(func(m *datadir.Member) (*job.Plan, error) { return planDowngrade(m, target, options) })
 	return change.Run(ctx, request, func(group *change.Group) ([]*job.Plan, error) {
+		planEach := change.Each(func(m *datadir.Member) (*job.Plan, error) {
+			return planDowngrade(m, target, options, snapshotForLag(group, m, target))
+		})
 		group.Require = func(a *cluster.Agreement) error {
 			obstacle := func(peer *cluster.Report) string { return whyPeerCannotDowngrade(peer, target) }
 			return cmp.Or(a.RequireOfPeers(obstacle), a.RequireSafeCommit())
@@ -59,6 +61,18 @@ func RunContext(ctx context.Context, request job.Request, target version.Target,
 		}
 		return plans, err
 	})
+}
+
+// snapshotForLag is [cluster.Agreement.SnapshotNeeded]. Where the members do not agree, the guard of the change says so.
+func snapshotForLag(group *change.Group, m *datadir.Member, target version.Target) uint64 {
+	if group.IsOneMember {
+		return 0
+	}
+	agreement, err := group.Agreement()
+	if err != nil {
+		return 0
+	}
+	return agreement.SnapshotNeeded(m.ID(), target.Version)
 }
 
 // SnapshotContext is [RunContext] without a change of version. It corrects the db's members, and

@@ -293,3 +293,27 @@ func TestLagWithATxnThatFailedOnAReadDiverges(t *testing.T) {
 		})
 	}
 }
+
+// 3.5.9 runs a nested txn that lacks permission, and 3.6.18 does not.
+func TestLaggingMemberGetsNoEntryThatAnUpgradeDecidesOtherwise(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V359, 3)
+	m := c.Members[0]
+	m.AddUser("app", "/app/")
+	m.EnableAuth()
+	catchUp(c.Members...)
+	c.Members[2].Stop()
+	m.CatchUp()
+	must(t, m.As("app", etcdtest.Sending(txnOf(txnOf(clientv3.OpPut("/other", "value"))))))
+	catchUp(c.Members[:2]...)
+	c.Stop()
+	dirs := dirsOf(c.Members...)
+
+	mustExit(t, exitFine, append([]string{"cluster"}, dirs...)...)
+	requireSays(t, mustExit(t, exitProblem, append([]string{"cluster", "--target", "3.6"}, dirs...)...), "cluster.lag-unsafe", "nested txn")
+	mustExit(t, exitFine, append([]string{"downgrade", "--yes", "--target", "3.6"}, dirs...)...)
+	c.Start(etcdtest.V36)
+	if c.Members[2].CatchUp(); valuesOf(c.Members[2].State().Data, "/other")["/other"] != "value" {
+		t.Error("the member that lagged lacks the acknowledged key")
+	}
+}

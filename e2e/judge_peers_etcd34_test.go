@@ -3,8 +3,11 @@
 package e2e
 
 import (
+	"context"
 	"os"
 	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
@@ -89,4 +92,56 @@ func TestEtcd34RemovalFromBeforeARestoreIsNone(t *testing.T) {
 	later := saveBackup(t, first)
 	third.Stop()
 	requireSays(t, mustLeaveAlone(t, third.Dir, exitFine, repairArgs(third.Dir, "--from", later)...), showsNothing)
+}
+
+// A rolling upgrade stalls with the last member down, and is then rolled back.
+func TestEtcd34LaggingMemberGetsNoEntryThatItsReleaseMisreads(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V34, 3)
+	m := c.Members[0]
+	m.EnableAuth()
+	catchUp(c.Members...)
+	for _, upgraded := range c.Members[:2] {
+		upgraded.Stop()
+		upgraded.Start(etcdtest.V35)
+	}
+	catchUp(c.Members...)
+	c.Members[2].Stop()
+	m.AddUser("app", "/app/")
+	etcdtest.Call(m, "auth status", func(ctx context.Context, client *clientv3.Client) (*clientv3.AuthStatusResponse, error) {
+		return client.AuthStatus(ctx)
+	})
+	m.Put("/later", "value")
+	catchUp(c.Members[:2]...)
+	c.Stop()
+	onAll := func(c *etcdtest.Cluster, args ...string) []string { return append(args, dirsOf(c.Members...)...) }
+
+	requireSays(t, mustExit(t, exitProblem, onAll(c, "cluster")...), "cluster.lag-unsafe", "empty password")
+	requireSays(t, mustExit(t, exitProblem, onAll(c, "check", "--target", "3.4.23")...), "cluster.lag-unsafe", "auth_status")
+	mustExit(t, exitFine, onAll(c, "check", "--target", "3.5")...)
+	t.Run("etcd dies", func(t *testing.T) {
+		untouched := c.Clone(t)
+		untouched.Launch(etcdtest.V34)
+		defer untouched.Kill()
+		etcdtest.Eventually(t, "the member that lags to die", func() bool { return untouched.Members[2].Said("not implemented") })
+	})
+	for name, mend := range map[string]func(*testing.T, *etcdtest.Cluster){
+		"downgrade": func(t *testing.T, c *etcdtest.Cluster) {
+			mustExit(t, exitFine, onAll(c, "downgrade", "--yes", "--target", "3.4.23")...)
+		},
+		"snapshot": func(t *testing.T, c *etcdtest.Cluster) {
+			mustExit(t, exitFine, append([]string{"snapshot", "--yes"}, dirsOf(c.Members[:2]...)...)...)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			mended := c.Clone(t)
+			mend(t, mended)
+			mustExit(t, exitFine, onAll(mended, "check", "--target", "3.4.23")...)
+			mended.Start(etcdtest.V34)
+			defer mended.Kill()
+			if mended.Members[2].CatchUp(); !mended.Members[2].State().Users["app"].LogsIn {
+				t.Error("the user cannot log in on the member that lagged")
+			}
+		})
+	}
 }

@@ -12,6 +12,8 @@ import (
 // the rest of its party has locked, and those that it has saved reports of.
 type Group struct {
 	Members []*datadir.Member
+	// IsOneMember is set if there is no other to compare with.
+	IsOneMember bool
 	// Require, if a planner sets it, is what a cluster-wide change asks of several members beyond their agreement.
 	Require func(*cluster.Agreement) error
 
@@ -20,7 +22,7 @@ type Group struct {
 }
 
 func (r *run) group() (*Group, error) {
-	group := &Group{}
+	group := &Group{IsOneMember: len(r.everyone)+len(r.Reports) == 1}
 	for _, d := range r.dirs {
 		group.Members = append(group.Members, d.Member)
 	}

@@ -71,7 +71,7 @@ func requireSameChange(intents []intent) error {
 }
 
 func (r *run) requireAgreement(group *Group, plans []*job.Plan) error {
-	if len(r.everyone)+len(r.Reports) == 1 {
+	if group.IsOneMember {
 		return nil
 	}
 	agreement, err := group.Agreement()

@@ -56,20 +56,28 @@ func (c Contested) runsOn(process release.Differences) bool {
 }
 
 // ContestedAfter returns such entries, of those that etcd would apply to a db.
-func (e *Evidence) ContestedAfter(db *datadir.Backend) (found []Contested, err error) {
-	m, index := e.Member, db.ConsistentIndex
+func (e *Evidence) ContestedAfter(db *datadir.Backend) ([]Contested, error) {
+	return e.Logged.Contested(e.Member, model.RowsAtIndex(db), db.ConsistentIndex)
+}
+
+// Contested returns those after an index. One that is before the db's stands for a member that lags.
+func (l *Logged) Contested(m *datadir.Member, rows model.Rows, index uint64) (found []Contested, err error) {
+	db := rows.Backend
 	if m.Log == nil || m.Log.Reach(index) == index {
 		return nil, nil
 	}
-	ledger, err := e.Logged.Changes.OpenLedger(m, model.RowsAtIndex(db), index)
+	ledger, err := l.Changes.OpenLedger(m, rows, index)
 	if err != nil {
 		return nil, err
 	}
 	leased := &leasedKeys{db: db.DB, byLease: map[int64]map[string]bool{}}
-	store := model.Store{Readable: model.Span{First: db.Compacted(), Last: max(db.Revision, 1)}, KeysOf: leased.of, HasMixedAlarms: e.hasMixedAlarms(db)}
+	store := model.Store{Readable: model.Span{First: db.Compacted(), Last: max(db.Revision, 1)}, KeysOf: leased.of, HasMixedAlarms: l.hasMixedAlarms(db)}
 	// 3.4 has stored what its other entries did, though its index does not say so.
-	onlyKeysCount := model.RowsRunAhead(m, db)
+	onlyKeysCount := model.RowsRunAhead(m, db) && index == db.ConsistentIndex
 	oldest, newest := release.MinorsFrom(db.ClusterVersion).Oldest, m.LastRelease().Minor
+	if index < db.ConsistentIndex {
+		oldest = release.MinorsFrom(m.ClusterAt(index).Version).Oldest
+	}
 	err = model.EachEntry(m.Log, index, m.Log.Reach(index), func(entry *entries.Entry) {
 		request := entry.Request()
 		paths, isFollowed := model.Paths(entry)
@@ -102,15 +110,13 @@ func isContested(objections []model.Objection) bool {
 	return len(objections) > 0 && !slices.Contains(objections, model.Objection{})
 }
 
-func (e *Evidence) hasMixedAlarms(db *datadir.Backend) bool {
+func (l *Logged) hasMixedAlarms(db *datadir.Backend) bool {
 	types := map[string]bool{}
 	for _, alarm := range db.Alarms {
 		types[alarm.Type] = true
 	}
-	for _, change := range e.Logged.Changes {
-		if r := change.Request.GetAlarm(); r.GetAction() == etcdserverpb.AlarmRequest_ACTIVATE {
-			types[r.GetAlarm().String()] = true
-		}
+	for _, change := range l.Alarms {
+		types[change.Type] = types[change.Type] || change.Raises
 	}
 	return types[etcdserverpb.AlarmType_NOSPACE.String()] && types[etcdserverpb.AlarmType_CORRUPT.String()]
 }
