@@ -21,12 +21,12 @@ func rotConfig(t *testing.T, m *etcdtest.Member, firstKept uint64) {
 
 func TestBaseIsHeldToTheRestOfItsRepo(t *testing.T) {
 	t.Parallel()
-	for name, baseEvery := range map[string]string{"a base has the value": "--base-every=1ms", "only the log has it": "--base-every=24h"} {
-		t.Run(name, func(t *testing.T) { baseIsHeldToTheRestOfItsRepo(t, baseEvery) })
-	}
+	t.Run("a base has the value", func(t *testing.T) { baseIsHeldToTheRestOfItsRepo(t, "--base-every=1ms", false) })
+	t.Run("only the log has it", func(t *testing.T) { baseIsHeldToTheRestOfItsRepo(t, "--base-every=24h", false) })
+	t.Run("only the log of an earlier span has it", func(t *testing.T) { baseIsHeldToTheRestOfItsRepo(t, "--base-every=24h", true) })
 }
 
-func baseIsHeldToTheRestOfItsRepo(t *testing.T, baseEvery string) {
+func baseIsHeldToTheRestOfItsRepo(t *testing.T, baseEvery string, hasGap bool) {
 	t.Parallel()
 	c, a := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots), newArchive(t)
 	m := c.Members[0]
@@ -39,12 +39,18 @@ func baseIsHeldToTheRestOfItsRepo(t *testing.T, baseEvery string) {
 	saveAnotherDay()
 	c.Start(etcdtest.V36, frequentSnapshots)
 	m.Put("/config", rightConfig)
+	m.Put("/next", "once")
 	first := purgeableHere(m)
 	c.Stop()
 	mustExit(t, exitFine, a.command("save", baseEvery, m.Dir)...)
 	commands := [][]string{{"verify", "--deep", a.location}, a.command("drill"), {"recover", "--dry-run", a.location}, {"repair", "--dry-run", "--from", a.location, m.Dir}}
 	for _, args := range commands {
 		mustExit(t, exitFine, args...)
+	}
+	if hasGap {
+		c.Start(etcdtest.V36, frequentSnapshots)
+		first = purgeableHere(m)
+		c.Stop()
 	}
 	rotConfig(t, m, first)
 	// On the second day, the base before it has the damage too.
@@ -54,6 +60,11 @@ func baseIsHeldToTheRestOfItsRepo(t *testing.T, baseEvery string) {
 		for _, args := range commands {
 			requireSays(t, mustExit(t, exitProblem, args...), "/config")
 		}
+	}
+	advised := printedCommand(t, run(commands[3]...), "recover")
+	requireSays(t, mustExit(t, exitProblem, append(advised, "--dry-run")...), "Keys in doubt: /config")
+	if _, err := os.Stat(a.location + "/000002"); hasGap != (err == nil) {
+		t.Errorf("want a second span only after a gap, but: %v", err)
 	}
 }
 

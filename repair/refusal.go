@@ -47,11 +47,7 @@ func (r *repairer) refuse(m *datadir.Member, findings verify.Findings) error {
 
 // refuseEmptyMember is for files that pass only as those of a member that never ran, which a source belies.
 func (r *repairer) refuseEmptyMember(m *datadir.Member) error {
-	args := []string{"restore"}
-	for _, source := range r.From {
-		args = append(args, "--from", source.Path)
-	}
-	steps := text.Command(append(args, m.Args()...)...)
+	steps := r.commandOnSources(m, "restore")
 	if _, err := os.Stat(m.WALDir); m.Form == datadir.Directory && errors.Is(err, fs.ErrNotExist) {
 		steps = "mkdir " + text.Shell(m.WALDir) + "\n  " + steps
 	}
@@ -77,11 +73,16 @@ func (r *repairer) savedDB(m *datadir.Member) string {
 }
 
 func (r *repairer) recoverCommand(m *datadir.Member) string {
-	args := []string{"recover", "--output", "recovered.db"}
-	for _, source := range r.From {
-		args = append(args, "--from", source.Path)
+	return r.commandOnSources(m, "recover", "--output", "recovered.db")
+}
+
+func (r *repairer) commandOnSources(m *datadir.Member, args ...string) string {
+	if r.FromArgs == nil {
+		for _, source := range r.From {
+			args = append(args, "--from", source.Path)
+		}
 	}
-	return text.Command(append(args, m.Args()...)...)
+	return text.Command(slices.Concat(args, r.FromArgs, m.Args())...)
 }
 
 // helpFromPeers says what the other members can do for this one. It is empty for a cluster of one.

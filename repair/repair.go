@@ -31,6 +31,8 @@ import (
 type Options struct {
 	// From are backups and other members to take rows and log records from.
 	From []*datadir.Member
+	// FromArgs, if set, name those in a command that a refusal suggests. Otherwise their paths do.
+	FromArgs []string
 	// AcceptUnproved lets a sole voter be mended where the result is [Unproved].
 	AcceptUnproved bool
 	// Reclaim defragments the db. On a sole voter it also compacts, and clears the space alarm.

@@ -44,6 +44,7 @@ func (a *app) repair(c *cli.Context) error {
 		return err
 	}
 	mend := &dispatch.Repair{From: options.From, AcceptUnproved: c.Bool("accept-unproved"), Reclaim: c.Bool("reclaim"), Input: options}
+	mend.RepoArgs = flagsGiven(c, "identity", "span", "s3-endpoint")
 	mend.Fetched = slices.DeleteFunc(slices.Clone(options.From), func(name string) bool { return !isFar(name) })
 	return a.change(c, c.Args().Slice(), &changeDetails{Verdict: &mend.Verdict}, func(request job.Request) ([]*job.Plan, error) {
 		plans, err := a.runOnMembers(c, request, dispatch.Job{Repair: mend})

@@ -36,6 +36,8 @@ type Repair struct {
 	// From are paths on the member's host, but for those that are also in Fetched. The host of the user's command has those.
 	From, Fetched           []string
 	AcceptUnproved, Reclaim bool
+	// RepoArgs are the flags that a repo among the sources is read with.
+	RepoArgs []string
 	// Input says how to open the sources. It is not sent to another host, as it may hold a key.
 	Input state.Options `json:"-"`
 
@@ -63,7 +65,12 @@ func (r *Repair) run(ctx context.Context, request job.Request) (plans []*job.Pla
 		return nil, err
 	}
 	defer sources.Close()
-	plans, r.Verdict, err = repair.RunContext(ctx, request, repair.Options{From: sources.Sources, AcceptUnproved: r.AcceptUnproved, Reclaim: r.Reclaim})
+	mend := repair.Options{From: sources.Sources, AcceptUnproved: r.AcceptUnproved, Reclaim: r.Reclaim}
+	for _, name := range r.From {
+		mend.FromArgs = append(mend.FromArgs, "--from", name)
+	}
+	mend.FromArgs = append(mend.FromArgs, r.RepoArgs...)
+	plans, r.Verdict, err = repair.RunContext(ctx, request, mend)
 	return plans, err
 }
 

@@ -32,7 +32,9 @@ type olderLog struct {
 func (e *Evidence) readOlderLogs() error {
 	own, cuts := e.Member.Log, e.cuts
 	for _, s := range e.Sources {
-		if s.log != nil && (s.hasLogOfDB() || (s.Standing == Confirmed && own != nil && own.First() != 0)) {
+		// Beside a backup, a log with lower indexes may be that of a cluster which was restored from it.
+		isEarlier := (own != nil && own.First() != 0) || (e.Member.IsFromRepo() && s.Backend.Revision < e.Member.Current().Backend.Revision)
+		if s.log != nil && (s.hasLogOfDB() || (s.Standing == Confirmed && isEarlier)) {
 			cuts = slices.Concat(cuts, s.cuts)
 			if err := e.readOlderLog(s.log, s); err != nil {
 				return err

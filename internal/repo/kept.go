@@ -103,7 +103,7 @@ func (r *Repo) keptSpan(ctx context.Context, spans []*span, want Want) (*span, e
 				continue
 			}
 			base, err := r.readHeader(ctx, s.baseName(moment.Index), s.ID)
-			return &span{number: s.number, origin: s.origin, start: base, end: base, bases: []header{base}}, err
+			return &span{number: s.number, origin: s.origin, start: base, end: base, bases: []header{base}, timeline: s.timeline}, err
 		}
 	}
 	return nil, nil

@@ -105,6 +105,8 @@ type span struct {
 	bases []header
 	// used is when a client last wrote to any span of the timeline.
 	used time.Time
+	// timeline has those spans, and this one.
+	timeline []*span
 	// head and lastChunk are zero if there is none that is sound.
 	head, lastChunk header
 	broken          []*pieceError
@@ -134,12 +136,13 @@ func byRecency(a, b *span) int {
 }
 
 func dateTimelines(spans []*span) {
-	used := map[int]time.Time{}
+	used, members := map[int]time.Time{}, map[int][]*span{}
 	for _, s := range spans {
 		used[s.Timeline] = latest(used[s.Timeline], s.end.Written)
+		members[s.Timeline] = append(members[s.Timeline], s)
 	}
 	for _, s := range spans {
-		s.used = used[s.Timeline]
+		s.used, s.timeline = used[s.Timeline], members[s.Timeline]
 	}
 }
 

@@ -49,6 +49,9 @@ func (s *saver) join(ctx context.Context, m *datadir.Member, spans []*span) (*sp
 	}
 	if continued != nil && committedIndex(m) >= continued.end.Index {
 		next.Timeline, next.Birth = continued.Timeline, continued.Birth
+		if first, last := continued.end.Index+1, next.start.Index; first <= last {
+			s.Say(fmt.Sprintf("the keys have changed, so %s will be in no span. The new base has their writes", text.Span("entry", first, last)))
+		}
 	} else if len(known) > 0 {
 		err = s.place(ctx, m, next, meetings, isKin)
 	}

@@ -40,7 +40,7 @@ func (in *Input) keepWindow(ctx context.Context, w *repo.Window) error {
 	if !in.options.IsForProof {
 		return nil
 	}
-	others, err := w.Others(ctx)
+	others, err := w.Others(ctx, !in.provesNewest())
 	in.opened, in.Sources = append(in.opened, others...), append(in.Sources, others...)
 	return err
 }
