@@ -46,7 +46,9 @@ func (l *Layout) unpack(ctx context.Context, archive string, options Options) (e
 
 // findIn returns the one thing below dir that is etcd data or an archive.
 func (l *Layout) findIn(dir string) (string, error) {
-	var folders, files []string
+	// Beside a member only another member or a backup counts, as a bundle of logs has other archives too.
+	var wholes, others []string
+	hasMember := false
 	err := filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
@@ -57,26 +59,29 @@ func (l *Layout) findIn(dir string) (string, error) {
 			return fs.SkipDir
 		case entry.IsDir() && err == nil && probe.isWrapper(): // the folder in it is all that was packed
 		case entry.IsDir() && err == nil && probe.holdsMember():
-			folders = append(folders, path)
+			wholes, hasMember = append(wholes, path), true
 			return fs.SkipDir
-		case !entry.IsDir() && (err == nil || errors.Is(err, errArchive)):
-			files = append(files, path)
+		case entry.IsDir():
+		case err == nil && probe.Form == BackendFile, errors.Is(err, errArchive) && isNamedAsBackup.MatchString(entry.Name()):
+			wholes = append(wholes, path)
+		case err == nil, errors.Is(err, errArchive):
+			others = append(others, path)
 		}
 		return nil
 	})
-	if len(folders) == 0 {
-		folders = files
+	if !hasMember {
+		wholes = append(wholes, others...)
 	}
 	switch {
 	case err != nil:
 		return "", err
-	case len(folders) == 0:
+	case len(wholes) == 0:
 		return "", fmt.Errorf("%s %w: the archive has no data dir, backup, WAL or snapshot", l.Path, ErrNotEtcd)
-	case len(folders) > 1:
+	case len(wholes) > 1:
 		return "", fmt.Errorf("%s holds more than one member or backup (%s, %s); unpack it and name one",
-			l.Path, text.Word(l.Display(folders[0])), text.Word(l.Display(folders[1])))
+			l.Path, text.Word(l.Display(wholes[0])), text.Word(l.Display(wholes[1])))
 	}
-	return folders[0], nil
+	return wholes[0], nil
 }
 
 // holdsMember reports a folder whose files belong together, unlike a folder around one backup.

@@ -26,7 +26,7 @@ var (
 )
 
 // Backups returns the files of a folder of backups and of its subfolders, by name, or nil if the path is anything else.
-// It also returns those that are not etcd data, as a backup may have been cut to nothing.
+// It also returns those that are not etcd data, as a backup may have been cut to nothing, and each subfolder that is a member or a repo.
 func Backups(path string) []string {
 	files, _ := BackupsAndDeltas(path)
 	return files
@@ -48,15 +48,25 @@ type folderOfBackups struct {
 
 func (f *folderOfBackups) search(dir string, depth int) {
 	listed, err := os.ReadDir(dir)
-	if err != nil || depth > maxFolderDepth || isDir(filepath.Join(dir, "member")) || isMemberDir(dir) || slices.ContainsFunc(listed, showsOtherKind) {
+	if err != nil || depth > maxFolderDepth {
 		return
+	}
+	isDataDir := isDir(filepath.Join(dir, "member"))
+	if isDataDir || isMemberDir(dir) || slices.ContainsFunc(listed, showsOtherKind) {
+		if depth == 0 {
+			return
+		}
+		// A copy of a member may be later than every backup. A data dir may also have one beside its own files.
+		if f.backups = append(f.backups, dir); !isDataDir {
+			return
+		}
 	}
 	var files []string
 	hasOwnBackup := false
 	for _, entry := range listed {
 		name, path := entry.Name(), filepath.Join(dir, entry.Name())
 		switch info, err := os.Stat(path); {
-		case err != nil, strings.HasPrefix(name, "."), isCompanion.MatchString(name):
+		case err != nil, strings.HasPrefix(name, "."), isCompanion.MatchString(name), isDataDir && name == "member":
 		case entry.IsDir():
 			f.search(path, depth+1)
 		case !info.Mode().IsRegular(), slices.Contains(besideBackups, filepath.Ext(name)):

@@ -54,7 +54,9 @@ func (e *Event) IsKnownTo(v version.Version) bool {
 }
 
 // LosesPasswordOn reports whether a release knows the request, but not the field that has its password.
-func (e *Event) LosesPasswordOn(v version.Version) bool { return e.Needs.Version.After(v) && v.AtLeast(e.KindNeeds) }
+func (e *Event) LosesPasswordOn(v version.Version) bool {
+	return e.Needs.Version.After(v) && v.AtLeast(e.KindNeeds)
+}
 
 // ResemblesV2Metadata is the loose test by which 3.7.4 and later drop a v2
 // request instead of dying on it.

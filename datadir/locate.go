@@ -53,6 +53,21 @@ func (l *Layout) IsEmpty() bool {
 	return l.DB == "" && len(l.Segments)+len(l.Snaps)+len(l.SnapDBs) == 0
 }
 
+// LacksMemberFolder reports whether snap and wal lie right in the given folder, where etcd does not look.
+func (l *Layout) LacksMemberFolder() bool {
+	if l.Form != Directory || filepath.Dir(l.SnapDir) != filepath.Clean(l.Root) {
+		return false
+	}
+	// A symlink named member may lead to a folder of any name.
+	typed, _ := filepath.Abs(l.Path) // it has been located
+	for ; typed != filepath.Dir(typed); typed = filepath.Dir(typed) {
+		if filepath.Base(typed) == "member" && disk.SameFile(typed, l.Root) {
+			return false
+		}
+	}
+	return true
+}
+
 func (l *Layout) locate(path string) error {
 	info, err := os.Stat(path)
 	switch {

@@ -49,14 +49,19 @@ type certificateChecker struct {
 	// addresses are the URLs that this side dials, and effect is what happens if it rejects the certificate, or "" if it never connects.
 	addresses []string
 	effect    verify.Effect
-	findings  verify.Findings
+	// others counts the other members.
+	others   int
+	findings verify.Findings
 }
 
-// checkCertificates takes the URLs that the other members dial, or none for a member that has no peers.
-func checkCertificates(config *launch.Config, peerURLs []string) verify.Findings {
+// checkCertificates takes the URLs that the other members dial, and how many of those there are.
+func checkCertificates(config *launch.Config, peerURLs []string, others int) verify.Findings {
 	clients := &certificateChecker{side: clientSide, config: config, addresses: config.List("advertise-client-urls"), effect: verify.RunsWrong}
-	peers := &certificateChecker{side: peerSide, config: config, addresses: peerURLs}
-	if len(peerURLs) > 0 && peerSide.listensWithTLS(config) {
+	peers := &certificateChecker{side: peerSide, config: config, others: others}
+	if others > 0 {
+		peers.addresses = peerURLs
+	}
+	if len(peers.addresses) > 0 && peerSide.listensWithTLS(config) {
 		peers.effect = verify.Hangs
 	}
 	return slices.Concat(clients.run(), peers.run())
@@ -75,32 +80,62 @@ func (c *certificateChecker) run() verify.Findings {
 	if !c.loadsCertificate(c.config) {
 		return nil
 	}
-	path, certificate := c.read("cert-file")
-	keyPath, key := c.read("key-file")
+	path, pair := c.readPair("")
+	// etcd shows this one when it dials, and any other when it is dialled.
+	dialPath, dialPair := path, pair
+	if pair != nil && c.config.Value(c.prefix+"client-cert-file") != "" {
+		dialPath, dialPair = c.readPair("client-")
+	}
 	authorityPath, authority := c.read("trusted-ca-file")
 	roots := x509.NewCertPool()
 	if authority != nil && !roots.AppendCertsFromPEM(authority) {
 		c.add(CertUntrusted, c.effect, authorityPath, "Put the CA's certificate there, as PEM.", "%strusted-ca-file has no certificate.", c.prefix)
 		authority = nil
 	}
-	if certificate == nil || key == nil {
-		return c.findings
-	}
-	pair, err := tls.X509KeyPair(certificate, key)
-	if err != nil {
-		c.add(CertMismatch, verify.Dies, path, "Give etcd a certificate and the key that it was made for.", "etcd cannot use this with the key %s: %v.", keyPath, err)
-		return c.findings
-	}
-	c.checkTime(path, pair.Leaf)
-	c.checkAddresses(path, pair.Leaf)
-	if authority != nil && !isSignedBy(pair, roots) {
+	checkTrust := func(path string, pair *tls.Certificate) {
+		c.checkTime(path, pair.Leaf)
 		effect := c.effect
 		if c.name == clientSide.name { // that CA is for the clients' own certificates, and may be another
 			effect = ""
 		}
-		c.add(CertUntrusted, effect, path, "Give etcd a certificate of the CA that its "+c.name+"s trust.", "The CA in %s did not sign this, or has expired.", authorityPath)
+		if authority != nil && !isSignedBy(pair, roots) {
+			c.add(CertUntrusted, effect, path, "Give etcd a certificate of the CA that its "+c.name+"s trust.", "The CA in %s did not sign this, or has expired.", authorityPath)
+		}
+	}
+	if pair != nil {
+		checkTrust(path, pair)
+		c.checkAddresses(path, pair.Leaf)
+		c.checkUsage(path, pair.Leaf, x509.ExtKeyUsageServerAuth)
+	}
+	if isAskedFor := authority != nil && c.name == peerSide.name; isAskedFor && dialPair != nil {
+		if dialPair != pair {
+			checkTrust(dialPath, dialPair)
+		}
+		c.checkUsage(dialPath, dialPair.Leaf, x509.ExtKeyUsageClientAuth)
+		c.checkAllowed(dialPath, dialPair.Leaf)
 	}
 	return c.findings
+}
+
+// readPair returns no pair if it is not set, or if it has made a finding of it.
+func (c *certificateChecker) readPair(kind string) (string, *tls.Certificate) {
+	path, certificate := c.read(kind + "cert-file")
+	keyPath, key := c.read(kind + "key-file")
+	if certificate == nil || key == nil {
+		return path, nil
+	}
+	pair, err := tls.X509KeyPair(certificate, key)
+	if err != nil {
+		c.add(CertMismatch, verify.Dies, path, "Give etcd a certificate and the key that it was made for.", "etcd cannot use this with the key %s: %v.", keyPath, err)
+		return path, nil
+	}
+	return path, &pair
+}
+
+// isMissing takes the error of reading a path. A file whose folder is gone too may just be on another machine.
+func isMissing(config *launch.Config, path string, err error) bool {
+	_, folderErr := os.Stat(filepath.Dir(path))
+	return errors.Is(err, launch.ErrNoVolume) || (errors.Is(err, fs.ErrNotExist) && (folderErr == nil || config.IsOfThisHost))
 }
 
 // read returns no content for a file that is not set, or that it has made a finding of.
@@ -113,11 +148,10 @@ func (c *certificateChecker) read(setting string) (path string, content []byte) 
 	if err == nil {
 		content, err = launch.ReadFile(path)
 	}
-	_, folderErr := os.Stat(filepath.Dir(path))
 	switch user := c.config.User; {
 	case errors.Is(err, launch.ErrNoVolume):
 		c.add(CertMissing, verify.Dies, "", "Mount its folder in the pod, or correct the setting.", "etcd cannot see the file: %v.", err)
-	case errors.Is(err, fs.ErrNotExist) && (folderErr == nil || c.config.IsOfThisHost):
+	case isMissing(c.config, path, err):
 		c.add(CertMissing, verify.Dies, path, "Put the file back, or correct the setting.", "The file of %s is not there.", setting)
 	case user != nil && (disk.User{UID: *user, GID: *user}).CannotRead(path):
 		c.add(CertMissing, verify.Dies, path, fmt.Sprintf("Let user %d read the file and enter its folder.", *user), "etcd runs as user %d, who cannot read %s.", *user, setting)
@@ -156,8 +190,38 @@ func (c *certificateChecker) checkAddresses(path string, certificate *x509.Certi
 	}
 }
 
+func (c *certificateChecker) checkUsage(path string, certificate *x509.Certificate, usage x509.ExtKeyUsage) {
+	const remedy = "Make a certificate for both serverAuth and clientAuth."
+	switch usages := certificate.ExtKeyUsage; {
+	case len(usages) == 0, slices.Contains(usages, usage), slices.Contains(usages, x509.ExtKeyUsageAny):
+	case usage == x509.ExtKeyUsageClientAuth && c.effect != "":
+		c.add(CertNotAllowed, verify.RunsWrong, path, remedy, "This is not for clientAuth, so the member cannot dial its peers. Two such members cannot talk at all.")
+	default:
+		c.add(CertNotAllowed, c.effect, path, remedy, "This is not for %s, so %ss reject it.", usage, c.name)
+	}
+}
+
+// checkAllowed takes the peers to allow what this member does. They must where it allows just one name, and they also dial each other.
+func (c *certificateChecker) checkAllowed(path string, certificate *x509.Certificate) {
+	for _, setting := range []struct {
+		name    string
+		matches func(string) bool
+	}{
+		{"peer-cert-allowed-cn", func(name string) bool { return name == certificate.Subject.CommonName }},
+		{"peer-cert-allowed-hostname", func(host string) bool { return certificate.VerifyHostname(host) == nil }},
+	} {
+		allowed, effect := c.config.List(setting.name), c.effect
+		if len(allowed) > 1 || c.others < 2 {
+			effect = ""
+		}
+		if len(allowed) > 0 && !c.config.IsUnresolved(setting.name) && !slices.ContainsFunc(allowed, setting.matches) {
+			c.add(CertNotAllowed, effect, path, "Correct the setting, or the certificate.", "A peer with the same %s rejects this.", setting.name)
+		}
+	}
+}
+
 // isSignedBy leaves the certificate's own dates to checkTime.
-func isSignedBy(pair tls.Certificate, roots *x509.CertPool) bool {
+func isSignedBy(pair *tls.Certificate, roots *x509.CertPool) bool {
 	options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
 	for _, encoded := range pair.Certificate[1:] {
 		if intermediate, err := x509.ParseCertificate(encoded); err == nil {

@@ -98,12 +98,10 @@ func EmptyReportFor(ctx context.Context, target version.Target, path string, con
 		place = verify.Finding{ID: FirstBoot, Severity: verify.Info, File: path, Message: "There is no data yet, so etcd would start a new member.", Remedy: "Nothing to do."}
 	}
 	findings = append(findings, place)
-	hasPeers := len(config.List("initial-cluster")) > max(len(config.List("initial-advertise-peer-urls")), 1)
-	var dialled []string
-	if hasPeers {
-		dialled = config.List("initial-advertise-peer-urls")
-	}
-	findings = append(findings, checkCertificates(config, dialled)...)
+	own := config.List("initial-advertise-peer-urls")
+	others := len(config.List("initial-cluster"))/max(len(own), 1) - 1
+	hasPeers := len(config.List("initial-cluster")) > max(len(own), 1)
+	findings = append(findings, checkCertificates(config, own, others)...)
 	if f, found := unwritable(path, config); found {
 		findings = append(findings, f)
 	}

@@ -35,6 +35,7 @@ const (
 	CertExpiring     verify.ID = "cert.expiring"
 	CertUntrusted    verify.ID = "cert.untrusted"
 	CertWrongAddress verify.ID = "cert.wrong-address"
+	CertNotAllowed   verify.ID = "cert.not-allowed"
 	CertNotChecked   verify.ID = "cert.not-checked"
 
 	PatchBug verify.ID = "release.known-bug"

@@ -7,8 +7,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/etcdmend/etcdmend/datadir"
-	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/launch"
 	"github.com/etcdmend/etcdmend/verify"
@@ -57,16 +55,8 @@ func Stranded(dir string, config *launch.Config) (verify.Finding, bool) {
 func (c *checker) dirWithoutMemberFolder() string {
 	m := c.member
 	configured, _ := c.options.Launch.DataDir() // Stranded deals with the error
-	isFlat := m.Form == datadir.Directory && filepath.Dir(m.SnapDir) == filepath.Clean(m.Root)
-	if !isFlat || m.Archived() || configured != "" || c.options.mayBeCopy {
+	if !m.LacksMemberFolder() || m.Archived() || configured != "" || c.options.mayBeCopy {
 		return ""
-	}
-	// A symlink named member may lead to a folder of any name.
-	typed, _ := filepath.Abs(m.Path) // it has been opened
-	for ; typed != filepath.Dir(typed); typed = filepath.Dir(typed) {
-		if filepath.Base(typed) == "member" && disk.SameFile(typed, m.Root) {
-			return ""
-		}
 	}
 	return m.Root
 }

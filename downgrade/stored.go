@@ -3,11 +3,14 @@ package downgrade
 import (
 	"cmp"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+
+	"go.etcd.io/etcd/client/pkg/v3/types"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/entries"
@@ -38,11 +41,14 @@ func againstFiles(m *datadir.Member, config *launch.Config) (findings verify.Fin
 	}
 	cluster := m.ClusterAt(m.Log.Last())
 	self, others := cluster.Roster.Members[m.ID()], cluster.Others(m.ID())
-	var dialled []string
-	if len(others) > 0 {
-		dialled = self.PeerURLs
+	findings = append(findings, checkCertificates(config, self.PeerURLs, len(others))...)
+	if len(others) > 0 && listensByOtherScheme(config, self.PeerURLs) {
+		findings = append(findings, verify.Finding{
+			ID: FlagPeerURL, Severity: verify.Error, Effect: verify.Hangs,
+			Message: fmt.Sprintf("Peers dial the stored URL, %s, but listen-peer-urls has the other of http and https on that port.", strings.Join(text.URLs(self.PeerURLs), ",")),
+			Remedy:  "Listen as before. To switch, stop every member and give them all to `etcdmend member update --peer-urls`.",
+		})
 	}
-	findings = append(findings, checkCertificates(config, dialled)...)
 	if isOn(config.Value("force-new-cluster")) && len(others) > 0 {
 		findings = append(findings, verify.Finding{
 			ID: FlagForcesNewCluster, Severity: verify.Error, Effect: verify.RunsWrong,
@@ -87,6 +93,17 @@ func againstFiles(m *datadir.Member, config *launch.Config) (findings verify.Fin
 		})
 	}
 	return findings
+}
+
+// listensByOtherScheme reports whether the port of each URL has a listener, and only by another scheme. A port with none may be forwarded.
+func listensByOtherScheme(config *launch.Config, peerURLs []string) bool {
+	listeners, _ := types.NewURLs(config.List("listen-peer-urls")) // checkFlags reports a bad one
+	dialled, _ := types.NewURLs(peerURLs)
+	mayBeServed := func(u url.URL) bool {
+		onPort := slices.DeleteFunc(slices.Clone(listeners), func(l url.URL) bool { return l.Port() != u.Port() })
+		return len(onPort) == 0 || slices.ContainsFunc(onPort, func(l url.URL) bool { return l.Scheme == u.Scheme })
+	}
+	return len(dialled) > 0 && !slices.ContainsFunc(dialled, mayBeServed)
 }
 
 func (c *flagChecker) checkProbes() {

@@ -2,6 +2,7 @@ package downgrade
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"net"
 	"net/url"
@@ -13,11 +14,13 @@ import (
 
 	"go.etcd.io/etcd/client/pkg/v3/tlsutil"
 	"go.etcd.io/etcd/client/pkg/v3/types"
+	"go.etcd.io/etcd/server/v3/auth"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
 	"github.com/etcdmend/etcdmend/internal/release"
+	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/launch"
 )
 
@@ -36,6 +39,17 @@ func (c *flagChecker) value(name string) string {
 	return ""
 }
 
+// anySpelling is value for a setting that later releases have under another name, or as a feature gate.
+func (c *flagChecker) anySpelling(name string) string {
+	other := release.OtherSpelling(name)
+	for gate, value := range gatesOf(launch.Flag{Value: c.value(gatesFlag)}) {
+		if gatesFlag+"="+gate == other {
+			return value
+		}
+	}
+	return cmp.Or(c.value(name), c.value(other))
+}
+
 func (c *flagChecker) validate() {
 	settings := embed.NewConfig()
 	c.setURLs(settings)
@@ -49,6 +63,14 @@ func (c *flagChecker) validate() {
 	settings.AutoCompactionMode = cmp.Or(c.value("auto-compaction-mode"), settings.AutoCompactionMode)
 	settings.TlsMinVersion, settings.TlsMaxVersion = c.value("tls-min-version"), c.value("tls-max-version")
 	settings.CipherSuites = c.config.List("cipher-suites")
+	if period, err := time.ParseDuration(c.anySpelling("experimental-compact-hash-check-time")); err == nil {
+		settings.CompactHashCheckTime = period
+	}
+	if isOn(c.anySpelling("experimental-enable-lease-checkpoint-persist")) && !isOn(c.anySpelling("experimental-enable-lease-checkpoint")) {
+		c.invalid("lease checkpoints are to persist, but are not switched on")
+	}
+	c.checkListeners(settings)
+	c.checkToken()
 	if err := settings.Validate(); err != nil {
 		c.invalid("%v", err)
 	}
@@ -105,9 +127,76 @@ func (c *flagChecker) setLogging(settings *embed.Config) {
 			c.invalid("the folder of its log, %s, is missing", output)
 		}
 	}
+	if isOn(c.value("enable-log-rotation")) {
+		c.checkRotation()
+	}
 	settings.Logger, settings.LogFormat = cmp.Or(c.value("logger"), settings.Logger), c.value("log-format")
 	if outputs := c.config.List("log-outputs"); len(outputs) > 1 && slices.Contains(outputs, embed.DefaultLogOutput) {
 		settings.LogOutputs = []string{embed.DefaultLogOutput, embed.StdErrLogOutput}
+	}
+}
+
+func (c *flagChecker) checkRotation() {
+	outputs := c.config.List("log-outputs")
+	files := slices.DeleteFunc(slices.Clone(outputs), func(output string) bool {
+		return slices.Contains([]string{embed.DefaultLogOutput, embed.StdErrLogOutput, embed.StdOutLogOutput}, output)
+	})
+	if len(files) > 1 || (len(files) == 0 && len(outputs) <= 1) {
+		c.invalid("enable-log-rotation needs just one file in log-outputs")
+	}
+	if limits := c.value("log-rotation-config-json"); limits != "" && !json.Valid([]byte(limits)) {
+		c.invalid("log-rotation-config-json is not JSON")
+	}
+}
+
+// checkListeners finds two that cannot both be opened. For clients alone, etcd takes the same address twice as one.
+func (c *flagChecker) checkListeners(settings *embed.Config) {
+	type listener struct{ setting, host, port string }
+	var opened []listener
+	for name, urls := range map[string][]url.URL{
+		"listen-peer-urls": settings.ListenPeerUrls, "listen-client-urls": settings.ListenClientUrls,
+		"listen-client-http-urls": settings.ListenClientHttpUrls, "listen-metrics-urls": settings.ListenMetricsUrls,
+	} {
+		for _, u := range urls {
+			if strings.HasPrefix(u.Scheme, "http") && u.Port() != "0" && !c.config.IsUnresolved(name) {
+				opened = append(opened, listener{name, u.Hostname(), u.Port()})
+			}
+		}
+	}
+	slices.SortStableFunc(opened, func(a, b listener) int { return cmp.Compare(a.setting, b.setting) })
+	for i, a := range opened {
+		for _, b := range opened[i+1:] {
+			isMerged := a == b && strings.HasPrefix(a.setting, "listen-client")
+			overlaps := addressOf(a.host).Equal(addressOf(b.host)) || addressOf(a.host).IsUnspecified() || addressOf(b.host).IsUnspecified()
+			if a.port == b.port && overlaps && !isMerged && addressOf(a.host) != nil {
+				c.invalid("it would listen on port %s twice, by %s", a.port, text.List(slices.Compact([]string{a.setting, b.setting})))
+			}
+		}
+	}
+}
+
+// checkToken has etcd's own code read the keys of a JWT, unless they are on another machine, or not for this user.
+func (c *flagChecker) checkToken() {
+	options := strings.Split(c.value("auth-token"), ",")
+	for i, option := range options {
+		name, inside, _ := strings.Cut(option, "=")
+		if name != "pub-key" && name != "priv-key" {
+			continue
+		}
+		path, err := c.config.OnHost("auth-token", inside)
+		if err == nil {
+			_, err = launch.ReadFile(path)
+		}
+		if isMissing(c.config, path, err) {
+			c.die(CertMissing, "", "Put the file where etcd sees it, or correct the setting.", "The %s of auth-token, %s, is not there.", name, text.Word(inside))
+		}
+		if err != nil {
+			return
+		}
+		options[i] = name + "=" + path
+	}
+	if _, err := auth.NewTokenProvider(zap.NewNop(), strings.Join(options, ","), nil, 0); err != nil {
+		c.invalid("auth-token is neither simple, nor jwt with a sign-method and keys that fit it")
 	}
 }
 
@@ -121,8 +210,16 @@ func (c *flagChecker) setBootstrap(settings *embed.Config) {
 
 func (c *flagChecker) requireCertificate(s side) {
 	cert, key := c.config.Value(s.prefix+"cert-file"), c.config.Value(s.prefix+"key-file")
+	isSet := func(name string) bool { return c.config.Value(s.prefix+name) != "" }
 	switch {
-	case !s.loadsCertificate(c.config), cert != "" && key != "":
+	case !s.loadsCertificate(c.config):
+	case cert != "" && isSet("client-cert-file") != isSet("client-key-file") && release.HasFlag(c.target, "client-cert-file"):
+		c.invalid("%[1]sclient-cert-file and %[1]sclient-key-file must be given together", s.prefix)
+	case cert != "" && isSet("cert-allowed-cn") && isSet("cert-allowed-hostname"):
+		c.invalid("%[1]scert-allowed-cn and %[1]scert-allowed-hostname rule each other out", s.prefix)
+	case cert != "" && key != "":
+	case cert+key == "" && isOn(c.config.Value(s.prefix+"auto-tls")) && c.value("self-signed-cert-validity") == "0":
+		c.invalid("self-signed-cert-validity must be at least 1")
 	case cert+key != "":
 		c.invalid("%[1]scert-file and %[1]skey-file must be given together", s.prefix)
 	case s.listensWithTLS(c.config) && !isOn(c.config.Value(s.prefix+"auto-tls")):
@@ -165,12 +262,17 @@ func (c *flagChecker) checkBootstrap() {
 
 // mayBeSameURLs takes a host name to stand for any address, as etcd resolves them.
 func mayBeSameURLs(a, b types.URLs) bool {
-	addressOf := func(u url.URL) net.IP { return net.ParseIP(strings.Replace(u.Hostname(), "localhost", "127.0.0.1", 1)) }
 	isUnmatched := func(u url.URL) bool {
 		return !slices.ContainsFunc(b, func(v url.URL) bool {
-			mayBeSameHost := addressOf(u) == nil || addressOf(v) == nil || addressOf(u).Equal(addressOf(v))
+			one, other := addressOf(u.Hostname()), addressOf(v.Hostname())
+			mayBeSameHost := one == nil || other == nil || one.Equal(other)
 			return u.Scheme == v.Scheme && u.Port() == v.Port() && mayBeSameHost
 		})
 	}
 	return len(a) == len(b) && !slices.ContainsFunc(a, isUnmatched)
+}
+
+// addressOf is nil for a name that has to be resolved.
+func addressOf(host string) net.IP {
+	return net.ParseIP(strings.Replace(host, "localhost", "127.0.0.1", 1))
 }

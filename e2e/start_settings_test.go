@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/x509"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -109,6 +110,10 @@ func changesTo(t *testing.T, m *etcdtest.Member) []settings {
 		{"log-level": "debug"}, {"log-level": "verbose"}, {"logger": "capnslog"}, {"log-outputs": "default,stderr"}, {"log-outputs": "stdout,stderr"},
 		{"election-timeout": "60000"}, {"heartbeat-interval": "0"},
 		{"tls-min-version": "TLS1.3"}, {"tls-min-version": "1.2"}, {"tls-min-version": "TLS1.3", "tls-max-version": "TLS1.2"},
+		{"auth-token": "jwt,sign-method=ES256,priv-key=" + good.KeyFile}, {"auth-token": "jwt,sign-method=ES256,priv-key=" + gone}, {"auth-token": "jwt"},
+		{"enable-log-rotation": "true"}, {"listen-metrics-urls": m.ClientURL}, {"listen-client-urls": m.ClientURL + "," + m.ClientURL},
+		{"listen-client-urls": m.ClientURL + "," + strings.Replace(m.ClientURL, "127.0.0.1", "localhost", 1)},
+		{"peer-cert-file": good.File, "peer-key-file": good.KeyFile, "peer-client-cert-file": gone, "peer-client-key-file": gone},
 		{"initial-cluster": ""}, {"name": "m2"}, {"name": "", "initial-cluster": ""}, {"initial-cluster": m.Name + "=" + spare},
 		{"initial-cluster": m.Name + "=" + m.PeerURL + ",m2=" + m.PeerURL}, {"initial-cluster": m.Name}, {"initial-cluster-state": "existing"},
 	}
@@ -170,6 +175,23 @@ func holdSettings(t *testing.T, m *etcdtest.Member, release etcdtest.Release, ar
 	return r
 }
 
+func TestSettingsThatOnlySomeReleasesHave(t *testing.T) {
+	t.Parallel()
+	good := etcdtest.NewAuthority(t).Issue(t, "127.0.0.1", year)
+	for _, change := range []settings{
+		{"experimental-enable-lease-checkpoint-persist": "true"}, {"feature-gates": "LeaseCheckpointPersist=true"},
+		{"feature-gates": "LeaseCheckpointPersist=true,LeaseCheckpoint=true"}, {"experimental-compact-hash-check-time": "0s"},
+		{"enable-log-rotation": "true", "log-outputs": filepath.Join(t.TempDir(), "log"), "log-rotation-config-json": "{maxsize: 100}"},
+		{"peer-cert-file": good.File, "peer-key-file": good.KeyFile, "peer-cert-allowed-cn": "a", "peer-cert-allowed-hostname": "b"},
+		{"peer-auto-tls": "true", "self-signed-cert-validity": "0"},
+	} {
+		m := etcdtest.Open(t, filepath.Join(t.TempDir(), "data"))
+		s := settingsOf(m)
+		maps.Copy(s, change)
+		holdSettings(t, m, etcdtest.V36, s.flags())
+	}
+}
+
 func TestTLSKeysAtTheTopOfAConfigFile(t *testing.T) {
 	t.Parallel()
 	for _, isNested := range []bool{true, false} {
@@ -195,11 +217,14 @@ func TestPeerCertificates(t *testing.T) {
 		"cert.expired":       {ca.Issue(t, "127.0.0.1", -time.Hour), false},
 		"cert.untrusted":     {etcdtest.NewAuthority(t).Issue(t, "127.0.0.1", year), false},
 		"cert.wrong-address": {ca.Issue(t, "127.0.0.9", year), false},
+		"cert.not-allowed":   {ca.IssueFor(t, "127.0.0.1", year, x509.ExtKeyUsageServerAuth), false},
+		"flag.peer-url":      {good, false},
 	} {
 		t.Run(id, func(t *testing.T) {
 			t.Parallel()
 			members := []*etcdtest.Member{etcdtest.Open(t, t.TempDir()), etcdtest.Open(t, t.TempDir())}
 			members[1].Name = "m2"
+			var listensOnHTTP bool
 			flagsOf := func(m *etcdtest.Member, certificate *etcdtest.Certificate) []string {
 				s := settingsOf(m)
 				maps.Copy(s, settings{
@@ -207,10 +232,17 @@ func TestPeerCertificates(t *testing.T) {
 					"initial-cluster": "m1=" + secure(members[0].PeerURL) + ",m2=" + secure(members[1].PeerURL),
 					"peer-cert-file":  certificate.File, "peer-key-file": certificate.KeyFile, "peer-trusted-ca-file": ca.File, "peer-client-cert-auth": "true",
 				})
+				if listensOnHTTP {
+					s["listen-peer-urls"] = m.PeerURL
+				}
 				return s.flags()
 			}
 			start := func(second *etcdtest.Certificate, limit time.Duration) etcdtest.Fate {
-				for i, certificate := range []*etcdtest.Certificate{good, second} {
+				first := good
+				if id == "cert.not-allowed" { // one that can dial is enough
+					first = second
+				}
+				for i, certificate := range []*etcdtest.Certificate{first, second} {
 					members[i].Launch(etcdtest.V36, flagsOf(members[i], certificate)...)
 					defer members[i].Kill()
 				}
@@ -219,6 +251,7 @@ func TestPeerCertificates(t *testing.T) {
 			if fate := start(good, etcdtest.Patience); fate != etcdtest.Serves {
 				t.Fatalf("with good certificates etcd %s:\n%s", fate, members[1].LogTail())
 			}
+			listensOnHTTP = id == "flag.peer-url"
 			r := check(t, etcdtest.V36, "--etcd-flags", shellquote.Join(flagsOf(members[1], c.certificate)...))
 			r.find(t, id)
 			fate := start(c.certificate, map[bool]time.Duration{true: etcdtest.Patience, false: hangWindow}[c.serves])
@@ -226,6 +259,38 @@ func TestPeerCertificates(t *testing.T) {
 				t.Errorf("etcd %s; and %s", fate, r)
 			}
 		})
+	}
+}
+
+func TestNameThatPeersDoNotAllow(t *testing.T) {
+	t.Parallel()
+	ca := etcdtest.NewAuthority(t)
+	good := ca.Issue(t, "127.0.0.1", year)
+	for allowed, serves := range map[string]bool{"etcd": true, "etcd-peer": false} {
+		var members []*etcdtest.Member
+		var list []string
+		for _, name := range []string{"m1", "m2", "m3"} {
+			m := etcdtest.Open(t, t.TempDir())
+			m.Name, members, list = name, append(members, m), append(list, name+"="+secure(m.PeerURL))
+		}
+		for _, m := range members {
+			s := settingsOf(m)
+			maps.Copy(s, settings{
+				"listen-peer-urls": secure(m.PeerURL), "initial-advertise-peer-urls": secure(m.PeerURL), "heartbeat-interval": "20", "election-timeout": "200",
+				"initial-cluster": strings.Join(list, ","), "peer-cert-allowed-cn": allowed,
+				"peer-cert-file": good.File, "peer-key-file": good.KeyFile, "peer-trusted-ca-file": ca.File, "peer-client-cert-auth": "true",
+			})
+			if r := check(t, etcdtest.V36, "--allow-empty", "--etcd-flags", shellquote.Join(s.flags()...)); (r.Verdict == verdictOK) != serves {
+				t.Errorf("with %s allowed: %s", allowed, r)
+			}
+			m.Launch(etcdtest.V36, s.flags()...)
+		}
+		if fate := members[2].Await(map[bool]time.Duration{true: etcdtest.Patience, false: hangWindow}[serves]); (fate == etcdtest.Serves) != serves {
+			t.Errorf("with %s allowed, etcd %s", allowed, fate)
+		}
+		for _, m := range members {
+			m.Kill()
+		}
 	}
 }
 

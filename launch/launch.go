@@ -222,5 +222,5 @@ func (c *Config) IsUnresolved(name string) bool {
 
 // IsTLSFlag reports whether a YAML config has a flag below client-transport-security or peer-transport-security.
 func IsTLSFlag(name string) bool {
-	return slices.Contains([]string{"cert-file", "key-file", "trusted-ca-file", "auto-tls", "client-cert-auth"}, strings.TrimPrefix(name, "peer-"))
+	return slices.Contains([]string{"cert-file", "key-file", "trusted-ca-file", "auto-tls", "client-cert-auth", "client-cert-file", "client-key-file"}, strings.TrimPrefix(name, "peer-"))
 }

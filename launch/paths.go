@@ -18,7 +18,7 @@ var ErrNoVolume = errors.New("is on no volume")
 
 // HostPath returns the value of a flag such as "data-dir" as a path on this host, or ""
 // if the flag is not set. In a pod it goes through the volumes. It may be called on nil.
-func (c *Config) HostPath(name string) (string, error) { return c.onHost(name, c.Value(name)) }
+func (c *Config) HostPath(name string) (string, error) { return c.OnHost(name, c.Value(name)) }
 
 // DataDir is HostPath for the folder that etcd will open, also where that is etcd's default.
 // It is "" if that depends on a working directory which is not known.
@@ -26,7 +26,7 @@ func (c *Config) DataDir() (string, error) {
 	if c == nil || c.workDir == "" {
 		return c.HostPath("data-dir")
 	}
-	return c.onHost("data-dir", cmp.Or(c.Value("data-dir"), c.DefaultDataDir()))
+	return c.OnHost("data-dir", cmp.Or(c.Value("data-dir"), c.DefaultDataDir()))
 }
 
 // DefaultDataDir is what etcd opens, in its working directory, if no setting names a folder.
@@ -40,7 +40,7 @@ func (c *Config) OtherDirs() (dirs []string) {
 	}
 	for _, f := range c.Flags {
 		if f.Name == "data-dir" && f.From != ConfigFile && c.HasConfigFile() {
-			if dir, err := c.onHost(f.Name, f.Value); err == nil {
+			if dir, err := c.OnHost(f.Name, f.Value); err == nil {
 				dirs = append(dirs, dir)
 			}
 		}
@@ -58,11 +58,12 @@ func (c *Config) OtherDirs() (dirs []string) {
 
 // Lacks reports whether a path, as etcd would name it, is known not to be there.
 func (c *Config) Lacks(inside string) bool {
-	path, err := c.onHost("path", inside)
+	path, err := c.OnHost("path", inside)
 	return c.IsOfThisHost && err == nil && !exists(path)
 }
 
-func (c *Config) onHost(name, inside string) (string, error) {
+// OnHost is HostPath for a path that is only a part of the setting with some name.
+func (c *Config) OnHost(name, inside string) (string, error) {
 	if inside == "" {
 		return "", nil
 	}

@@ -66,7 +66,7 @@ const (
 	UnknownFormat Code = "unknown-format"
 	// V2Keys are keys of the v2 API that the change would have to drop.
 	V2Keys Code = "v2-keys"
-	// UnfitHost is an owner, a mode or a full disk that would stop etcd after the change too.
+	// UnfitHost is an owner, a mode, a full disk, a folder or a setting that would stop or mislead etcd after the change too.
 	UnfitHost Code = "unfit-host"
 	// NeedsEtcd is an entry that only a running etcd can commit or apply.
 	NeedsEtcd Code = "needs-etcd"

@@ -139,7 +139,7 @@ func (all *checkedCluster) conclude(c *cli.Context) {
 	case unknown >= 0:
 		all.Next = all.Members[unknown].Member + " " + all.Members[unknown].Error
 	case !isSound:
-		all.Next = "Start no member before the findings on them together are cleared."
+		all.Next = "First follow the findings on the members together."
 	default:
 		all.Next = "Start etcd wherever it is not running."
 		for _, m := range slices.Backward(all.Members) {

@@ -49,7 +49,10 @@ func (e *Evidence) compareLogs(s *Source, other *datadir.Member) (err error) {
 		return nil
 	}
 	s.logged = sync.OnceValues(func() (*Logged, error) { return ReadLogged(theirs, WholeLog) })
-	if s.reachesDB, err = e.isReachedBy(s, other); own == nil || err != nil {
+	switch s.reachesDB, err = e.isReachedBy(s, other); {
+	case err == nil && own == nil && s.reachesDB:
+		return e.readLaterEntries(s, e.Applied())
+	case err != nil, own == nil:
 		return err
 	}
 	if s.isOfOtherCluster = own.Metadata != nil && theirs.Metadata != nil && own.ClusterID != theirs.ClusterID; s.isOfOtherCluster {
@@ -126,7 +129,10 @@ func (e *Evidence) readLaterEntries(s *Source, shared uint64) error {
 		isElectionOrStart := entry.Kind == entries.Empty || entry.Kind == entries.ClusterMemberAttrSet
 		isUnchanged = isUnchanged && (entry.Index > applied || isElectionOrStart)
 	})
-	if term, ok := e.Member.Log.TermOrSnapshot(shared); ok && isUnchanged {
+	if !isUnchanged {
+		return err
+	}
+	if term, ok := e.Member.Log.TermOrSnapshot(shared); ok {
 		backend, state := *s.Backend, *s.Backend.State
 		state.ConsistentIndex, state.Term = shared, min(state.Term, term)
 		backend.State = &state

@@ -5,13 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/kube/survey"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -58,6 +61,17 @@ func fileTime(path string) time.Time {
 		return info.ModTime()
 	}
 	return time.Time{}
+}
+
+// copyTime is fileTime, also for a copy of a member or a repo in a folder of backups.
+func copyTime(path string) (last time.Time) {
+	_ = filepath.WalkDir(path, func(file string, _ fs.DirEntry, _ error) error { // what cannot be listed has no time
+		if written := fileTime(file); written.After(last) {
+			last = written
+		}
+		return nil
+	})
+	return last
 }
 
 // chooseBackup opens one at a time, so that archives need little room.
@@ -118,9 +132,9 @@ func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*cho
 // requireNoneBetter refuses if a file that cannot be read might have been the choice.
 func (c *choice) requireNoneBetter(unread []string, at state.Moment) error {
 	for _, path := range unread {
-		taken := fileTime(path)
+		taken := copyTime(path)
 		isInTime := at.Time.IsZero() || taken.Before(at.Time)
-		if hasMoment := c.at != (state.Moment{}); !hasMoment && isInTime && !taken.Before(fileTime(c.path)) {
+		if hasMoment := c.at != (state.Moment{}); !hasMoment && isInTime && !taken.Before(copyTime(c.path)) {
 			return refusal.New(refusal.SourceUnclear, "nothing was changed, as %s cannot be read as a backup. The one before it is %s", path, c.path)
 		}
 	}
@@ -139,7 +153,13 @@ func readBackup(ctx context.Context, path string, options datadir.Options) (back
 	}
 	b := backup{
 		path: path, compacted: db.Compacted(), revision: db.Revision, index: db.ConsistentIndex, authRevision: db.AuthRevision,
-		isPacked: m.Archived(), members: db.Roster.List(), taken: fileTime(path),
+		isPacked: m.Archived(), members: db.Roster.List(), taken: copyTime(path),
+	}
+	if m.Log != nil && m.Log.Last() > b.index { // a member goes as far as its log may
+		if b.revision, err = proof.HighestRevision(m); err != nil {
+			return b, err
+		}
+		b.index = m.Log.Last()
 	}
 	if b.span, err = survey.Span(m); !b.span.IsZero() {
 		b.taken = b.span.Latest

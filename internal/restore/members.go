@@ -57,11 +57,15 @@ func (m *members) change(j dispatch.Job) error {
 	return err
 }
 
-// requireReplaceable refuses where an old log might be left beside the new db, which etcd would then apply to it.
-func (m *members) requireReplaceable() error {
+// requireReplaceable refuses where etcd would not run on just the new files. It would apply an old log that is left beside them.
+func (m *members) requireReplaceable(hasPeers bool) error {
 	for i, s := range m.sites {
 		name := m.Hosts[i].Name
 		switch isNamed := s.WALDir != ""; {
+		case s.Files.LacksMemberFolder:
+			return refusal.New(refusal.UnfitHost, "nothing was changed, as snap and wal lie right in %s, where etcd does not look. Move them into a folder named member there", name)
+		case s.Settings != nil && s.Settings.ForcesNewCluster && hasPeers:
+			return refusal.New(refusal.UnfitHost, "nothing was changed, as the config of %s has force-new-cluster, with which it would drop the other members. Remove that setting", name)
 		case s.Settings != nil && s.Settings.OtherWALDir != "":
 			return refusal.New(refusal.NoWAL, "nothing was changed, as the config of %s keeps the WAL in %s", name, s.Settings.OtherWALDir)
 		case s.Settings == nil && s.Files.LacksWALFolder && !isNamed:

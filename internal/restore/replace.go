@@ -107,7 +107,7 @@ func (r *replacement) isMade() bool {
 
 // look finds the dead member and the new one's address, and refuses unless the swap is safe.
 func (r *replacement) look(ctx context.Context) (err error) {
-	if err := r.requireReplaceable(); err != nil {
+	if err := r.requireReplaceable(true); err != nil {
 		return err
 	}
 	if r.view, err = r.Peers[0].View(ctx); err != nil {

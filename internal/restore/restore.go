@@ -99,7 +99,7 @@ func (r *restore) checkEarly(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := r.requireReplaceable(); err != nil {
+	if err := r.requireReplaceable(len(r.sites) > 1); err != nil {
 		return err
 	}
 	// The newest state of running members is known only once they have stopped.
@@ -170,7 +170,7 @@ func (r *restore) newRevision() int64 {
 
 func (r *restore) install(ctx context.Context) error {
 	if r.source == nil && !r.isMadeFromOwnFiles() {
-		if err := cmp.Or(r.requireReplaceable(), ctx.Err()); err != nil {
+		if err := cmp.Or(r.requireReplaceable(len(r.sites) > 1), ctx.Err()); err != nil {
 			return err
 		}
 		if err := r.prepare(ctx); err != nil {

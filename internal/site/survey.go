@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/etcdmend/etcdmend/datadir"
@@ -52,13 +53,17 @@ type Settings struct {
 	OtherWALDir string
 	User        *int
 	Release     version.Version
+	// ForcesNewCluster is set if etcd would drop the other members at its start.
+	ForcesNewCluster bool
 }
 
 // Files is what the data dir has. The IDs are 0 without a WAL.
 type Files struct {
 	IsEmpty bool
 	// LacksWALFolder is set if it has other files of etcd's, and no folder for a WAL.
-	LacksWALFolder      bool
+	LacksWALFolder bool
+	// LacksMemberFolder is as in [datadir.Layout].
+	LacksMemberFolder   bool
 	ClusterID, MemberID snapdb.ID
 	Members             []snapdb.Member
 	LastTerm, LastIndex uint64
@@ -129,6 +134,7 @@ func (l *local) settings(ctx context.Context) *Settings {
 		return nil
 	}
 	s := &Settings{User: config.User, Release: config.Release(ctx)}
+	s.ForcesNewCluster, _ = strconv.ParseBool(config.Value("force-new-cluster")) // etcd dies on any other value
 	if own := l.found.WALDir; own != "" && filepath.Clean(own) != filepath.Clean(l.layout.WALDir) && !disk.SameFile(own, l.layout.WALDir) {
 		s.OtherWALDir = own
 	}
@@ -158,7 +164,7 @@ func (l *local) listensAt(peerURLs []string) bool {
 func filesOf(m *datadir.Member) Files {
 	f := Files{IsEmpty: m.IsEmpty(), ClusterID: m.ClusterID(), MemberID: m.ID(), Revision: m.Current().Backend.Revision}
 	_, err := os.Stat(m.WALDir)
-	f.LacksWALFolder = !f.IsEmpty && err != nil
+	f.LacksWALFolder, f.LacksMemberFolder = !f.IsEmpty && err != nil, m.LacksMemberFolder()
 	if m.Log != nil {
 		f.LastIndex = m.Log.Last()
 		f.LastTerm, _ = m.Log.TermOrSnapshot(f.LastIndex)

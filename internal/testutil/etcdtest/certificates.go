@@ -30,9 +30,14 @@ func NewAuthority(t T) *Certificate {
 
 // Issue makes a certificate for a server and a client at an address. One that lasts a negative time has expired.
 func (ca *Certificate) Issue(t T, address string, lasts time.Duration) *Certificate {
+	return ca.IssueFor(t, address, lasts, x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth)
+}
+
+// IssueFor is Issue for only some usages.
+func (ca *Certificate) IssueFor(t T, address string, lasts time.Duration, usages ...x509.ExtKeyUsage) *Certificate {
 	return newCertificate(t, ca, &x509.Certificate{
 		Subject: pkix.Name{CommonName: "etcd"}, NotAfter: time.Now().Add(lasts), IPAddresses: []net.IP{net.ParseIP(address)},
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: usages,
 	})
 }
 

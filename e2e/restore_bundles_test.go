@@ -1,0 +1,97 @@
+package e2e
+
+import (
+	"archive/tar"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+)
+
+// bundle returns a folder with copies of some files or folders, by their new names.
+func bundle(t *testing.T, sources map[string]string) string {
+	dir := t.TempDir()
+	for name, source := range sources {
+		must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
+		must(t, os.Rename(etcdtest.Copy(t, source), filepath.Join(dir, name)))
+	}
+	return dir
+}
+
+func tarOf(t *testing.T, dir string) string {
+	file, err := os.Create(filepath.Join(t.TempDir(), "bundle.tar"))
+	must(t, err)
+	archive := tar.NewWriter(file)
+	must(t, errors.Join(archive.AddFS(os.DirFS(dir)), archive.Close(), file.Close()))
+	return file.Name()
+}
+
+func TestNewestStateIsTakenWhateverItsForm(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V36, 1).Members[0]
+	m.Fill("/old/", 10, 100)
+	m.Stop()
+	oldDir := etcdtest.Copy(t, m.Dir)
+	m.Start(etcdtest.V36)
+	m.Fill("/monday/", 10, 100)
+	monday := saveBackup(t, m)
+	m.Fill("/tuesday/", 10, 100)
+	tuesday, want := saveBackup(t, m), len(m.State().Keys)
+	m.Stop()
+	withOldDB := etcdtest.Copy(t, m.Dir)
+	must(t, os.Rename(etcdtest.Copy(t, backendPath(etcdtest.Open(t, oldDir))), backendPath(etcdtest.Open(t, withOldDB))))
+
+	for name, sources := range map[string][]string{
+		"a copy of the data dir":     {bundle(t, map[string]string{"monday.db": monday, "tuesday": m.Dir})},
+		"a backup named db":          {bundle(t, map[string]string{"monday/snapshot.db": monday, "tuesday/db": tuesday})},
+		"a backup beside a member":   {bundle(t, map[string]string{"monday/snapshot.db": monday, "tuesday/snapshot.db": tuesday, "tuesday/member": oldDir + "/member"})},
+		"the log of a packed member": {tarOf(t, withOldDB), monday},
+	} {
+		t.Run(name, func(t *testing.T) {
+			fresh := m.At(t, filepath.Join(t.TempDir(), "new"))
+			flags := []string{"--peer-urls", peerURLsOf(fresh)}
+			for _, source := range sources {
+				flags = append(flags, "--from", source)
+			}
+			mustExit(t, exitFine, restoreArgs([]*etcdtest.Member{fresh}, flags...)...)
+			fresh.Start(etcdtest.V36)
+			defer fresh.Kill()
+			if got := len(fresh.State().Keys); got != want {
+				t.Errorf("etcd serves %d keys of %d", got, want)
+			}
+		})
+	}
+	t.Run("a source whose log alone is ahead", func(t *testing.T) {
+		requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", monday, "--from", withOldDB), "has later writes")
+	})
+	t.Run("a later member that has lost its db", func(t *testing.T) {
+		folder := bundle(t, map[string]string{"monday.db": monday, "tuesday/member/wal": m.Dir + "/member/wal"})
+		must(t, os.Chtimes(folder+"/monday.db", time.Time{}, time.Now().AddDate(0, 0, -1)))
+		requireSays(t, mustExit(t, exitProblem, "restore", "--dry-run", "--from", folder, oldDir), "tuesday cannot be read as a backup")
+	})
+	t.Run("an archive with both", func(t *testing.T) {
+		both := tarOf(t, bundle(t, map[string]string{"snapshot.db": tuesday, "kubeadm-backup/etcd": oldDir}))
+		requireSays(t, mustExit(t, exitCannotRun, "recover", "--dry-run", both), "more than one member or backup")
+	})
+	t.Run("onto files that etcd would not find", func(t *testing.T) {
+		flat := bundle(t, map[string]string{"data": oldDir + "/member"}) + "/data"
+		requireSays(t, mustLeaveAlone(t, flat, exitProblem, "restore", "--yes", "--from", tuesday, flat), "a folder named member")
+	})
+}
+
+func TestRestoreRefusesAMemberThatWouldDropTheOthers(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 2)
+	backup := saveBackup(t, c.Members[0])
+	c.Stop()
+	root := bundle(t, map[string]string{"var/lib/etcd": c.Members[0].Dir})
+	restoreWith := func(exit int, flags ...string) result {
+		writeFile(t, root+"/etc/kubernetes/etcd.yaml", manifestOf(etcdtest.V36, "/var/lib/etcd", flags...))
+		return runOnHost(t, root, exit, "restore", "--yes", "--from", backup, ":", c.Members[1].Dir)
+	}
+	requireSays(t, restoreWith(exitProblem, "--force-new-cluster"), "force-new-cluster")
+	restoreWith(exitFine)
+}
