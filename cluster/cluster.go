@@ -104,10 +104,11 @@ func Watch(ctx context.Context, poll func(context.Context) []*View, question Que
 				return nil, err
 			}
 			j.checkIncoming(question.Target)
+			answeredYes := yesInARow > 0 && !j.findings.Errors().Has(LagUnsafe)
 			if question.Wait > 0 && yesInARow == 0 {
 				j.add(verify.Error, NeverSettled, "See the findings for what is in the way.", "The cluster did not settle within %s.", question.Wait)
 			}
-			return j.conclude(question, yesInARow > 0), nil
+			return j.conclude(question, answeredYes), nil
 		}
 		select {
 		case <-ctx.Done():

@@ -89,9 +89,9 @@ func (v *View) misappliedBy(behind *View, target version.Version) (found Misappl
 // checkIncoming takes each member to start on the target. With none, it looks only at those that last ran another release than a peer.
 func (j *judge) checkIncoming(target *version.Target) {
 	for _, behind := range j.sound {
-		starts, severity, verdict := behind.lastRelease(), verify.Warning, Degraded
+		starts, severity := behind.lastRelease(), verify.Warning
 		if target != nil {
-			starts, severity, verdict = target.Version, verify.Error, Blocked
+			starts, severity = target.Version, verify.Error
 		}
 		var holders []string
 		var entry Misapplied
@@ -101,7 +101,7 @@ func (j *judge) checkIncoming(target *version.Target) {
 			}
 		}
 		if len(holders) > 0 {
-			j.lower(verdict)
+			j.lower(Degraded)
 			j.add(severity, LagUnsafe, "Have it sent a db instead: run `etcdmend snapshot` on "+strings.Join(holders, " and ")+".",
 				"%s lags, and is unsafe on etcd %s once it gets entry %d: %s.", behind.label(), starts, entry.Index, entry.Reason)
 		}

@@ -6,9 +6,11 @@ package datadir
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/internal/disk"
@@ -160,13 +162,31 @@ func (l *Layout) removeUnpacked() error {
 func ReadContext(ctx context.Context, layout *Layout) (*Member, error) {
 	m := &Member{Layout: layout}
 	readLog := func() error { return m.readLog(ctx) }
-	for _, step := range []func() error{m.readBackends, m.readSnaps, readLog, ctx.Err} {
+	for _, step := range []func() error{m.readBackends, m.readSnaps, readLog, m.requireLatestLog, ctx.Err} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, m.Close())
 		}
 	}
 	m.disownForeignSnaps()
 	return m, nil
+}
+
+// requireLatestLog refuses a WAL folder that was named, if the same member has gone further in the usual one.
+func (m *Member) requireLatestLog() error {
+	usual := filepath.Join(filepath.Dir(m.SnapDir), "wal")
+	if m.GivenWALDir == "" || m.Form != Directory || m.Log == nil || disk.SameFile(usual, m.WALDir) {
+		return nil
+	}
+	segments, _ := wal.List(usual) // one that cannot be read shows nothing
+	if len(segments) == 0 {
+		return nil
+	}
+	other, err := wal.ReadContext(m.Context(), segments[len(segments)-1:], nil)
+	if err == nil && other.Identity == m.Log.Identity && other.Outranks(m.Log) {
+		return fmt.Errorf("%s has a later log of this member than %s: up to entry %d, not %d. Read that one instead, or move it away",
+			m.Display(usual), m.WALDir, other.Last(), m.Log.Last())
+	}
+	return nil
 }
 
 // Close releases the files, and removes what was unpacked from an archive.

@@ -311,6 +311,7 @@ func TestLaggingMemberGetsNoEntryThatAnUpgradeDecidesOtherwise(t *testing.T) {
 
 	mustExit(t, exitFine, append([]string{"cluster"}, dirs...)...)
 	requireSays(t, mustExit(t, exitProblem, append([]string{"cluster", "--target", "3.6"}, dirs...)...), "cluster.lag-unsafe", "nested txn")
+	mustExit(t, exitProblem, append([]string{"cluster", "--target", "3.6", "--remove", damage.Open(t, dirs[1]).MemberID.String()}, dirs...)...)
 	mustExit(t, exitFine, append([]string{"downgrade", "--yes", "--target", "3.6"}, dirs...)...)
 	c.Start(etcdtest.V36)
 	if c.Members[2].CatchUp(); valuesOf(c.Members[2].State().Data, "/other")["/other"] != "value" {

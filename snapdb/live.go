@@ -70,7 +70,8 @@ func tryHoldCommit(file *disk.File) (*DB, error) {
 		return nil, err
 	}
 	c := &commit{live: file, rest: file, pageSize: int64(db.Meta.PageSize), held: map[PageID][]byte{}, holding: true}
-	db.Size, db.file, db.source, db.closer, db.commit = info.Size(), c, c, c, c
+	db.Size = info.Size() - info.Size()%minPageSize // a backup that etcd runs on keeps its trailer
+	db.file, db.source, db.closer, db.commit = c, c, c, c
 	err = db.readChangingPages()
 	c.holding = false
 	if c.hasMovedOn(db.Meta) {

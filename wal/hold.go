@@ -3,23 +3,19 @@ package wal
 import (
 	"errors"
 	"io"
-	"math"
 	"os"
 	"time"
 
 	"github.com/etcdmend/etcdmend/internal/disk"
 )
 
-// AnyIndex is what to pass to [Hold] where there is no db to fit.
-const AnyIndex = math.MaxUint64
-
 // writePatience is how long a record that is not whole may still be one that etcd is writing.
 const writePatience = 2 * time.Second
 
 // Hold returns the segments of a running member as they were at one moment, whatever etcd
-// appends or purges later. That moment fits a db at the index applied: it is before any
-// snapshot of a later index. The caller passes the result to [Release].
-func Hold(segments []Segment, applied uint64) (held []Segment, err error) {
+// appends or purges later. That moment is before any snapshot
+// in the last segment that isLater accepts. The caller passes the result to [Release].
+func Hold(segments []Segment, isLater func(Snapshot) bool) (held []Segment, err error) {
 	for i, segment := range segments {
 		file, err := disk.Open(segment.Path)
 		if err != nil {
@@ -28,7 +24,7 @@ func Hold(segments []Segment, applied uint64) (held []Segment, err error) {
 		segment.held = &heldFile{file: file, end: segment.Size}
 		held = append(held, segment)
 		if i == len(segments)-1 {
-			if err := segment.held.findEnd(applied); err != nil {
+			if err := segment.held.findEnd(isLater); err != nil {
 				return nil, errors.Join(err, Release(held))
 			}
 			held[i].Size = max(segment.Size, segment.held.end)
@@ -67,7 +63,7 @@ func (h *heldFile) ReadAt(p []byte, offset int64) (int, error) {
 // Close leaves the file open for the next reader.
 func (*heldFile) Close() error { return nil }
 
-func (h *heldFile) findEnd(applied uint64) error {
+func (h *heldFile) findEnd(isLater func(Snapshot) bool) error {
 	scanner, err := scanFrom(h.file, 0, 0)
 	if err != nil {
 		return err
@@ -80,7 +76,7 @@ func (h *heldFile) findEnd(applied uint64) error {
 		if r.Type != SnapshotRecord {
 			continue
 		}
-		if snapshot, err := r.Snapshot(); err == nil && snapshot.Index > applied {
+		if snapshot, err := r.Snapshot(); err == nil && isLater(snapshot) {
 			h.end = r.Offset
 			return nil
 		}

@@ -126,6 +126,17 @@ func (l *Log) TermOrSnapshot(index uint64) (uint64, bool) {
 	return 0, false
 }
 
+// LastTerm returns that of the last entry, or 0.
+func (l *Log) LastTerm() uint64 {
+	term, _ := l.TermOrSnapshot(l.Last())
+	return term
+}
+
+// Outranks is raft's order of logs: by the last entry's term, then its index.
+func (l *Log) Outranks(other *Log) bool {
+	return cmp.Or(cmp.Compare(l.LastTerm(), other.LastTerm()), cmp.Compare(l.Last(), other.Last())) > 0
+}
+
 // InForce reports whether the entry record at a position is the one that the
 // log has for its index, and not one that was replaced or written again.
 func (l *Log) InForce(at Position, index uint64) bool {

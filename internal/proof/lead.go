@@ -192,5 +192,5 @@ func (c *checker) firstDifferingBucket(other *datadir.Backend, isExcused excuse)
 // isOfLaterTerm reports whether a source's db is from after an election that may have replaced the end of the log.
 func (e *Evidence) isOfLaterTerm(s *Source) bool {
 	log := e.Member.Log
-	return log != nil && log.Last() > e.Committed() && s.Backend.ConsistentIndex > e.Committed() && s.Backend.Term > lastTerm(log)
+	return log != nil && log.Last() > e.Committed() && s.Backend.ConsistentIndex > e.Committed() && s.Backend.Term > log.LastTerm()
 }

@@ -74,7 +74,7 @@ func (e *Evidence) compareLogs(s *Source, other *datadir.Member) (err error) {
 		return e.readLaterEntries(s, s.forkedAt-1)
 	case s.hasOtherLog: // only its rows can show a common past
 		return e.readLaterEntries(s, max(committed.DiffersAt-1, s.Backend.ConsistentIndex))
-	case !outranks(theirs, own):
+	case !theirs.Outranks(own):
 		return nil
 	case !s.sharesLog:
 		return e.readLaterEntries(s, own.Last())
@@ -139,15 +139,6 @@ func (e *Evidence) readLaterEntries(s *Source, shared uint64) error {
 		s.Backend = &backend
 	}
 	return err
-}
-
-func outranks(a, b *wal.Log) bool {
-	return cmp.Or(cmp.Compare(lastTerm(a), lastTerm(b)), cmp.Compare(a.Last(), b.Last())) > 0
-}
-
-func lastTerm(log *wal.Log) uint64 {
-	term, _ := log.TermOrSnapshot(log.Last())
-	return term
 }
 
 // checkVoters requires the logs of so many voters that every majority has one of them.

@@ -166,8 +166,7 @@ func filesOf(m *datadir.Member) Files {
 	_, err := os.Stat(m.WALDir)
 	f.LacksWALFolder, f.LacksMemberFolder = !f.IsEmpty && err != nil, m.LacksMemberFolder()
 	if m.Log != nil {
-		f.LastIndex = m.Log.Last()
-		f.LastTerm, _ = m.Log.TermOrSnapshot(f.LastIndex)
+		f.LastIndex, f.LastTerm = m.Log.Last(), m.Log.LastTerm()
 	}
 	f.Members = m.ClusterAt(max(f.LastIndex, m.Committed())).Roster.List()
 	return f

@@ -127,8 +127,7 @@ func freshestFirst(a, b *datadir.Member) int {
 		if m.Log == nil {
 			return nil
 		}
-		term, _ := m.Log.TermOrSnapshot(m.Log.Last())
-		return []uint64{term, m.Log.Last()}
+		return []uint64{m.Log.LastTerm(), m.Log.Last()}
 	}
 	return slices.Compare(end(b), end(a))
 }
