@@ -150,7 +150,7 @@ func (j *judge) checkRepeats() {
 		if counted := j.viewOf(v.id()); v.isAtOddsWith(counted) {
 			j.lower(Unproved)
 			j.add(verify.Warning, Duplicate, "Give only the one that etcd runs on. If that is the earlier one, it lacks entries, so keep the other.",
-				"%s and %s both show member %s, at entries %d and %d.", text.Word(counted.Source), text.Word(v.Source), v.id(), counted.committed(), v.committed())
+				"%s and %s both show member %s, and differ. They are at entries %d and %d.", text.Word(counted.Source), text.Word(v.Source), v.id(), counted.committed(), v.committed())
 		} else {
 			j.add(verify.Info, Duplicate, nothingToDo, "%s shows member %s again, and does not count.", text.Word(v.Source), v.id())
 		}
@@ -166,7 +166,9 @@ func (v *View) isAtOddsWith(counted *View) bool {
 	case counted.Live != nil:
 		return v.committed() > counted.committed()
 	}
-	return v.committed() != counted.committed() || byFreshness(v, counted) != 0
+	// A change by this tool, or damage, moves neither end of the log.
+	startsAlike := slices.Equal(v.Releases, counted.Releases) && v.sound() == counted.sound()
+	return v.committed() != counted.committed() || byFreshness(v, counted) != 0 || !startsAlike
 }
 
 func (j *judge) viewOf(id snapdb.ID) *View {

@@ -94,7 +94,7 @@ func (j *judge) mayRemove(id snapdb.ID) {
 	case after == 0:
 		refuse("Add another member first.", "it is the last voter")
 	case len(healthy) < quorum(len(conf.Voters)):
-		refuse("Bring more members up, and give each as a source. If they are lost for good, see `etcdmend member remove`.",
+		refuse("Bring more members up, and give the client URL of each. If they are lost for good, see `etcdmend member remove`.",
 			"only %d of %s are seen to be healthy, so no change can commit", len(healthy), text.Count(len(conf.Voters), "voter"))
 	case remaining < quorum(after):
 		refuse("Bring the other members up first, or remove a dead one.", "of the %s left only %d would be healthy, which is no quorum", text.Count(after, "voter"), remaining)
@@ -106,7 +106,7 @@ func (j *judge) mayRemove(id snapdb.ID) {
 func (j *judge) healthyVoters() []*View {
 	return where(j.voters(), func(v *View) bool {
 		if v.Live == nil {
-			return !j.hasURL() && len(v.Damage) == 0
+			return !j.hasURL() && !j.isRunning() && len(v.Damage) == 0
 		}
 		return v.Live.Leader != 0 && v.Live.CaughtUp
 	})

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -19,14 +20,19 @@ var (
 	// isCompanion has what OpenShift and kops keep with theirs.
 	isCompanion = regexp.MustCompile(`^(static_kuberesources.*|_etcd_backup\.meta|etcd-cluster-(spec|created))$`)
 	// isDelta is a file of watch events from Gardener.
-	isDelta = regexp.MustCompile(`^Incr-\d+-\d+-\d+`)
+	isDelta = regexp.MustCompile(`^Incr-\d+-(\d+)-\d+`)
 	// isNamedAsBackup tells one that is too damaged to be told by its content.
 	isNamedAsBackup = regexp.MustCompile(`\.(db|backup)\b|snapshot|^Full-\d+-`)
 	isReceivedDB    = regexp.MustCompile(`^[0-9a-f]{16}\.snap\.db$`)
+	// isMembersOtherFile has the rest of what etcd keeps beside those.
+	isMembersOtherFile = regexp.MustCompile(`^([0-9a-f]{16}-[0-9a-f]{16}\.(snap|wal)(\.broken)?|db\.tmp.*|tmp\d+|\d\.tmp)$`)
+	// isPackedText is what a bundle has beside a member.
+	isPackedText = regexp.MustCompile(`log|journal|messages|\.(txt|json|ya?ml)\b`)
 )
 
 // Backups returns the files of a folder of backups and of its subfolders, by name, or nil if the path is anything else.
-// It also returns those that are not etcd data, as a backup may have been cut to nothing, and each subfolder that is a member or a repo.
+// It leaves out only those with the names above, and hidden ones. So it also returns each subfolder that is a member or
+// a repo, or that cannot be searched, and files that are not etcd data, as a backup may have been cut to nothing.
 func Backups(path string) []string {
 	files, _ := BackupsAndDeltas(path)
 	return files
@@ -34,42 +40,52 @@ func Backups(path string) []string {
 
 // BackupsAndDeltas is [Backups], and also returns the files with later writes in a form that this module does not read.
 func BackupsAndDeltas(path string) (backups, deltas []string) {
-	var f folderOfBackups
+	if isDir(filepath.Join(path, "member")) || isMemberDir(path) {
+		return nil, nil
+	}
+	f := folderOfBackups{isSeen: map[string]bool{}}
 	if f.search(path, 0); !f.hasBackup {
 		return nil, nil
 	}
 	return f.backups, f.deltas
 }
 
+// LastRevisionIn returns the one that a delta's name gives.
+func LastRevisionIn(delta string) int64 {
+	revision, _ := strconv.ParseInt(isDelta.FindStringSubmatch(filepath.Base(delta))[1], 10, 64) // too many digits give the highest
+	return revision
+}
+
 type folderOfBackups struct {
 	backups, deltas []string
 	hasBackup       bool
+	// isSeen has the real path of each folder, as links may lead to one twice.
+	isSeen map[string]bool
 }
 
 func (f *folderOfBackups) search(dir string, depth int) {
-	listed, err := os.ReadDir(dir)
-	if err != nil || depth > maxFolderDepth {
+	resolved, _ := filepath.EvalSymlinks(dir) // ReadDir fails too
+	if f.isSeen[resolved] && resolved != "" {
 		return
 	}
-	isDataDir := isDir(filepath.Join(dir, "member"))
-	if isDataDir || isMemberDir(dir) || slices.ContainsFunc(listed, showsOtherKind) {
-		if depth == 0 {
-			return
-		}
-		// A copy of a member may be later than every backup. A data dir may also have one beside its own files.
-		if f.backups = append(f.backups, dir); !isDataDir {
-			return
-		}
+	f.isSeen[resolved] = true
+	listed, err := os.ReadDir(dir)
+	if isRepo := slices.ContainsFunc(listed, func(e fs.DirEntry) bool { return e.Name() == "etcdmend-repo" }); err != nil || isRepo || depth > maxFolderDepth {
+		f.backups = append(f.backups, dir)
+		return
+	}
+	if slices.ContainsFunc(listed, showsMember) {
+		f.backups, listed = append(f.backups, dir), slices.DeleteFunc(listed, belongsToMember)
 	}
 	var files []string
 	hasOwnBackup := false
 	for _, entry := range listed {
 		name, path := entry.Name(), filepath.Join(dir, entry.Name())
 		switch info, err := os.Stat(path); {
-		case err != nil, strings.HasPrefix(name, "."), isCompanion.MatchString(name), isDataDir && name == "member":
-		case entry.IsDir():
+		case strings.HasPrefix(name, "."), name == "lost+found", isCompanion.MatchString(name):
+		case err == nil && info.IsDir():
 			f.search(path, depth+1)
-		case !info.Mode().IsRegular(), slices.Contains(besideBackups, filepath.Ext(name)):
+		case slices.Contains(besideBackups, filepath.Ext(name)), err == nil && !info.Mode().IsRegular():
 		case isDelta.MatchString(name):
 			f.deltas = append(f.deltas, path)
 		default:
@@ -84,8 +100,15 @@ func (f *folderOfBackups) search(dir string, depth int) {
 	f.backups, f.hasBackup = append(f.backups, files...), f.hasBackup || hasOwnBackup
 }
 
-// showsOtherKind finds a file that only a member's own folder has, or a repo.
-func showsOtherKind(entry fs.DirEntry) bool {
+// showsMember finds what only a member's own folders have.
+func showsMember(entry fs.DirEntry) bool {
 	name := entry.Name()
-	return name == "db" || name == "etcdmend-repo" || strings.HasSuffix(name, ".wal") || isReceivedDB.MatchString(name)
+	if entry.Type().IsRegular() {
+		return name == "db" || strings.HasSuffix(name, ".wal") || isReceivedDB.MatchString(name)
+	}
+	return name == "member" || name == "snap" || name == "wal"
+}
+
+func belongsToMember(entry fs.DirEntry) bool {
+	return showsMember(entry) || entry.Name() == JournalFolder || isMembersOtherFile.MatchString(entry.Name())
 }

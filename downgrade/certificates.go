@@ -77,7 +77,8 @@ func (c *certificateChecker) add(id verify.ID, effect verify.Effect, path, remed
 }
 
 func (c *certificateChecker) run() verify.Findings {
-	if !c.loadsCertificate(c.config) {
+	makesItsOwn := isOn(c.config.Value(c.prefix+"auto-tls")) && c.config.Value(c.prefix+"cert-file") == ""
+	if !c.loadsCertificate(c.config) || makesItsOwn {
 		return nil
 	}
 	path, pair := c.readPair("")

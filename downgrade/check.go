@@ -16,6 +16,7 @@ import (
 	"github.com/etcdmend/etcdmend/launch"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/release"
 	"github.com/etcdmend/etcdmend/snapdb"
 	"github.com/etcdmend/etcdmend/verify"
@@ -96,6 +97,12 @@ func EmptyReportFor(ctx context.Context, target version.Target, path string, con
 	place, isStranded := Stranded(path, config)
 	if !isStranded {
 		place = verify.Finding{ID: FirstBoot, Severity: verify.Info, File: path, Message: "There is no data yet, so etcd would start a new member.", Remedy: "Nothing to do."}
+	}
+	if change.HasStagedFiles(path) {
+		place = verify.Finding{
+			ID: Unfinished, Severity: verify.Error, Effect: verify.RunsWrong, File: path, Remedy: "Run that command again.",
+			Message: "`restore` or `member replace` was interrupted here, and etcd would start a new member with no data.",
+		}
 	}
 	findings = append(findings, place)
 	own := config.List("initial-advertise-peer-urls")

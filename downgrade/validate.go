@@ -69,7 +69,9 @@ func (c *flagChecker) validate() {
 	if isOn(c.anySpelling("experimental-enable-lease-checkpoint-persist")) && !isOn(c.anySpelling("experimental-enable-lease-checkpoint")) {
 		c.invalid("lease checkpoints are to persist, but are not switched on")
 	}
-	c.checkListeners(settings)
+	if !isOn(c.value("socket-reuse-port")) {
+		c.checkListeners(settings)
+	}
 	c.checkToken()
 	if err := settings.Validate(); err != nil {
 		c.invalid("%v", err)
@@ -195,7 +197,9 @@ func (c *flagChecker) checkToken() {
 		}
 		options[i] = name + "=" + path
 	}
-	if _, err := auth.NewTokenProvider(zap.NewNop(), strings.Join(options, ","), nil, 0); err != nil {
+	if slices.Contains(options, "sign-method=EdDSA") && !c.target.AtLeast(release.V(6, 0)) {
+		c.invalid("the sign-method of auth-token needs 3.6")
+	} else if _, err := auth.NewTokenProvider(zap.NewNop(), strings.Join(options, ","), nil, 0); err != nil {
 		c.invalid("auth-token is neither simple, nor jwt with a sign-method and keys that fit it")
 	}
 }

@@ -168,3 +168,19 @@ func requireIdleClusterOK(t *testing.T, release etcdtest.Release) {
 	catchUp(c.Members...)
 	judgeCluster(t, exitFine, urlsOf(c.Members...), untilSettled)
 }
+
+func TestClusterAnswersOnlyForWhatItsSourcesShow(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 3)
+	catchUp(c.Members...)
+	first, dirs := idOf(t, c.Members[0]), dirsOf(c.Members...)
+	c.Members[2].Stop()
+	requireSays(t, mustExit(t, exitProblem, append([]string{"cluster", "--live", "--remove", first}, dirs...)...), "cluster.remove-unsafe")
+	c.Stop()
+
+	trial := dirsOf(c.Clone(t).Members...)
+	mustExit(t, exitFine, append([]string{"downgrade", "--yes", "--target", "3.5"}, trial...)...)
+	ask := append([]string{"cluster", "--target", "3.5"}, trial...)
+	mustExit(t, exitFine, ask...)
+	requireSays(t, mustExit(t, exitProblem, append(ask, dirs[0])...), "cluster.duplicate")
+}

@@ -160,3 +160,15 @@ func TestRemovalNamesAWriteThatAStartMayRunWrongly(t *testing.T) {
 		t.Error("the last write is lost")
 	}
 }
+
+func TestVerifyComparesThePathsThatItIsGiven(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V36, 1, frequentSnapshots).Members[0]
+	m.Put("/config", rightConfig)
+	first := purgeableHere(m)
+	backup := saveBackup(t, m)
+	m.Stop()
+	mustExit(t, exitFine, "verify", backup, m.Dir)
+	rotConfig(t, m, first)
+	requireSays(t, mustExit(t, exitProblem, "verify", backup, m.Dir), "db.value-differs", "/config")
+}

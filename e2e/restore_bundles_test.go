@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
 )
 
@@ -44,11 +45,16 @@ func TestNewestStateIsTakenWhateverItsForm(t *testing.T) {
 	withOldDB := etcdtest.Copy(t, m.Dir)
 	must(t, os.Rename(etcdtest.Copy(t, backendPath(etcdtest.Open(t, oldDir))), backendPath(etcdtest.Open(t, withOldDB))))
 
+	linked := bundle(t, map[string]string{"monday/snapshot.db": monday})
+	must(t, errors.Join(os.Symlink(filepath.Dir(tuesday), linked+"/tuesday"), os.Symlink(linked, linked+"/loop")))
+
 	for name, sources := range map[string][]string{
-		"a copy of the data dir":     {bundle(t, map[string]string{"monday.db": monday, "tuesday": m.Dir})},
-		"a backup named db":          {bundle(t, map[string]string{"monday/snapshot.db": monday, "tuesday/db": tuesday})},
-		"a backup beside a member":   {bundle(t, map[string]string{"monday/snapshot.db": monday, "tuesday/snapshot.db": tuesday, "tuesday/member": oldDir + "/member"})},
-		"the log of a packed member": {tarOf(t, withOldDB), monday},
+		"a linked folder":              {linked},
+		"a backup beside one named db": {bundle(t, map[string]string{"db": monday, "host/db": monday, "host/tuesday/snapshot.db": tuesday})},
+		"a copy of the data dir":       {bundle(t, map[string]string{"monday.db": monday, "tuesday": m.Dir})},
+		"a backup named db":            {bundle(t, map[string]string{"monday/snapshot.db": monday, "tuesday/db": tuesday})},
+		"a backup beside a member":     {bundle(t, map[string]string{"monday/snapshot.db": monday, "tuesday/snapshot.db": tuesday, "tuesday/member": oldDir + "/member"})},
+		"the log of a packed member":   {tarOf(t, withOldDB), monday},
 	} {
 		t.Run(name, func(t *testing.T) {
 			fresh := m.At(t, filepath.Join(t.TempDir(), "new"))
@@ -75,6 +81,24 @@ func TestNewestStateIsTakenWhateverItsForm(t *testing.T) {
 	t.Run("an archive with both", func(t *testing.T) {
 		both := tarOf(t, bundle(t, map[string]string{"snapshot.db": tuesday, "kubeadm-backup/etcd": oldDir}))
 		requireSays(t, mustExit(t, exitCannotRun, "recover", "--dry-run", both), "more than one member or backup")
+	})
+	t.Run("a member with a journal", func(t *testing.T) {
+		folder := bundle(t, map[string]string{"monday.db": monday, "tuesday": m.Dir})
+		must(t, os.Truncate(folder+"/tuesday/member/snap/db", 8192))
+		mustExit(t, exitFine, "restore", "--yes", folder+"/tuesday")
+		mustExit(t, exitFine, "verify", folder)
+	})
+	t.Run("a gate after a restore that was killed", func(t *testing.T) {
+		fresh := m.At(t, t.TempDir())
+		args := restoreArgs([]*etcdtest.Member{fresh}, "--peer-urls", peerURLsOf(fresh), "--from", tuesday)
+		for position := 0; !change.HasStagedFiles(fresh.Dir); position++ {
+			if r := runHooked(mishap{lasting: true}.at(position), args...); r.exit == exitFine {
+				t.Fatalf("no kill leaves a staged file: %s", r)
+			}
+		}
+		requireSays(t, mustExit(t, exitProblem, "check", "--allow-empty", fresh.Dir), "dir.unfinished-change")
+		mustExit(t, exitFine, args...)
+		mustExit(t, exitFine, "check", "--allow-empty", fresh.Dir)
 	})
 	t.Run("onto files that etcd would not find", func(t *testing.T) {
 		flat := bundle(t, map[string]string{"data": oldDir + "/member"}) + "/data"

@@ -337,7 +337,7 @@ func TestOtherToolsFolders(t *testing.T) {
 			"main/2026-12-30T01:02:03Z-000001/etcd.backup.gz": packed, "main/2026-12-30T01:02:03Z-000001/_etcd_backup.meta": "{}",
 			"main/control/etcd-cluster-spec": "{}", "main/control/etcd-cluster-created": "2026",
 		},
-		"Gardener": {"v2/Full-00000000-00000058-1798592523.gz": packed, "v2/Incr-00000059-00000060-1798592543.gz": string(gzipped(t, []byte("[]")))},
+		"Gardener": {"v2/Full-00000000-00000058-1798592523.gz": packed, "v2/Incr-00000001-00000002-1798592543.gz": string(gzipped(t, []byte("[]")))},
 	} {
 		folder := t.TempDir()
 		for name, content := range files {
@@ -347,7 +347,13 @@ func TestOtherToolsFolders(t *testing.T) {
 		if rows := strings.Count(verified.stdout, folder); rows != 1 || strings.Contains(verified.stderr, "not read: 1 delta") != (tool == "Gardener") {
 			t.Errorf("want one backup of %s, and only Gardener's delta named: %s", tool, verified)
 		}
-		requireSays(t, mustExit(t, exitFine, restoreArgs(c.Members, "--dry-run", "--from", folder)...), "Proved whole")
+		dryRun := restoreArgs(c.Members, "--dry-run", "--from", folder)
+		if tool == "Gardener" {
+			later := writeFile(t, folder+"/v2/Incr-00000061-00009999-1798592563.gz", "")
+			requireSays(t, mustExit(t, exitProblem, dryRun...), later+" has later writes")
+			must(t, os.Remove(later))
+		}
+		requireSays(t, mustExit(t, exitFine, dryRun...), "Proved whole")
 		d := damage.Open(t, etcdtest.Copy(t, m.Dir))
 		must(t, os.Remove(d.DB))
 		requireSays(t, mustExit(t, exitFine, repairArgs(d.Path, "--from", folder)...), "Done")

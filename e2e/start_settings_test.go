@@ -183,7 +183,7 @@ func TestSettingsThatOnlySomeReleasesHave(t *testing.T) {
 		{"feature-gates": "LeaseCheckpointPersist=true,LeaseCheckpoint=true"}, {"experimental-compact-hash-check-time": "0s"},
 		{"enable-log-rotation": "true", "log-outputs": filepath.Join(t.TempDir(), "log"), "log-rotation-config-json": "{maxsize: 100}"},
 		{"peer-cert-file": good.File, "peer-key-file": good.KeyFile, "peer-cert-allowed-cn": "a", "peer-cert-allowed-hostname": "b"},
-		{"peer-auto-tls": "true", "self-signed-cert-validity": "0"},
+		{"peer-auto-tls": "true", "self-signed-cert-validity": "0"}, {"peer-auto-tls": "true", "peer-trusted-ca-file": good.File + ".gone"},
 	} {
 		m := etcdtest.Open(t, filepath.Join(t.TempDir(), "data"))
 		s := settingsOf(m)

@@ -2,9 +2,12 @@ package change
 
 import (
 	"cmp"
+	"io/fs"
+	"os"
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/change/internal/durable"
 )
 
 // Listed is a change in a journal.
@@ -61,4 +64,10 @@ func (j *journal) list(m *datadir.Member) []Listed {
 		}
 	}
 	return listed
+}
+
+// HasStagedFiles reports whether a data dir has new files that a change has yet to put in place.
+func HasStagedFiles(dir string) bool {
+	staged, _ := fs.Glob(os.DirFS(dir), durable.Staged("member/*/*")) // the pattern is valid
+	return len(staged) > 0
 }

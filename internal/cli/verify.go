@@ -8,10 +8,13 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/kube/survey"
+	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/repo"
 	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
+	"github.com/etcdmend/etcdmend/internal/timeline"
 	"github.com/etcdmend/etcdmend/verify"
 )
 
@@ -47,7 +50,7 @@ func (a *app) verify(c *cli.Context) error {
 	}
 	if paths, isList := a.pathsOf(c.Args().Slice()); isList {
 		if !slices.ContainsFunc(paths, isNoFolder) {
-			a.notef("each is judged by itself; `etcdmend cluster` compares the members of a cluster")
+			a.notef("whether these are one cluster that can serve is for `etcdmend cluster` to say")
 		}
 		return a.list(c, paths, nil, func(path string) (listed, error) { return a.verifyListed(c, path) })
 	}
@@ -78,6 +81,9 @@ func (a *app) verifyListed(c *cli.Context, path string) (row listed, err error) 
 	}
 	err = a.withInput(c, path, readOptions(c), momentNames{}, func(in *state.Input) error {
 		output, err := verifyInputs(c, in)
+		if err == nil && output.Verdict == verify.OK && in.Member.Form == datadir.Directory {
+			err = output.compareWithOtherPaths(c, in.Member, path)
+		}
 		if err == nil {
 			output.Path = text.UTF8(path)
 			row = listed{verdict: output.Verdict, problem: firstProblem(output.Findings), output: output}
@@ -85,6 +91,36 @@ func (a *app) verifyListed(c *cli.Context, path string) (row listed, err error) 
 		return err
 	})
 	return row, err
+}
+
+// compareWithOtherPaths holds a data dir that was typed against each backup and each later data dir that was.
+func (output *verifyOutput) compareWithOtherPaths(c *cli.Context, m *datadir.Member, path string) error {
+	typed := c.Args().Slice()
+	own := slices.Index(typed, path)
+	if own < 0 || m.Current().Backend.DB == nil {
+		return nil
+	}
+	for i, otherPath := range typed {
+		info, err := os.Stat(otherPath)
+		if isDue := err == nil && (info.Mode().IsRegular() || (info.IsDir() && i > own)); !isDue || i == own { // a pipe can be read only once
+			continue
+		}
+		other, err := datadir.OpenContext(c.Context, otherPath, datadir.Options{Live: true})
+		if err != nil { // its own row says so
+			continue
+		}
+		disputes, err := timeline.Disputes(proof.Hearing{Member: m, GivenUp: []*datadir.Member{other.WithContext(c.Context)}})
+		if err := errors.Join(err, other.Close()); err != nil {
+			return err
+		}
+		for _, loss := range disputes.Losses {
+			output.add(verify.Finding{
+				ID: verify.DBValueDiffers, Severity: verify.Error, Effect: verify.RunsWrong, File: m.DB, Message: loss.String(),
+				Remedy: text.Command("repair", "--dry-run", "--from", otherPath, path),
+			})
+		}
+	}
+	return nil
 }
 
 func verifyInputs(c *cli.Context, in *state.Input) (verifyOutput, error) {

@@ -45,6 +45,8 @@ type choice struct {
 	next    string
 	// earlier and later are the backups to compare it with, by revision. undated are the earlier ones whose time does not bear that out.
 	earlier, later, undated []string
+	// unreadDelta is as in [source].
+	unreadDelta string
 }
 
 // withAdvice may be called on nil.
@@ -126,7 +128,21 @@ func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*cho
 			c.undated = append(c.undated, b.path)
 		}
 	}
+	if options.At.Revision == 0 && i == 0 {
+		c.findLaterDelta(options.From)
+	}
 	return c, c.requireNoneBetter(unread, options.At)
+}
+
+func (c *choice) findLaterDelta(folders []string) {
+	for _, folder := range folders {
+		_, deltas := datadir.BackupsAndDeltas(folder)
+		for _, delta := range deltas {
+			if last := datadir.LastRevisionIn(delta); last > c.highest {
+				c.highest, c.unreadDelta = last, delta
+			}
+		}
+	}
 }
 
 // requireNoneBetter refuses if a file that cannot be read might have been the choice.

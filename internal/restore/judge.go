@@ -59,7 +59,7 @@ func (r *restore) judge(ctx context.Context) error {
 		}
 		a := &attempt{member: m, evidence: slices.Delete(slices.Clone(all), i, i+1)}
 		a.recovered, a.db, a.refused = repair.RecoverDB(ctx, m, repair.RecoverOptions{
-			From: a.evidence, ToRevision: s.Moment.Revision, ToIndex: s.Moment.Index, Doubt: s.Undecided.String(),
+			From: a.evidence, ToRevision: s.Moment.Revision, ToIndex: s.Moment.Index, Doubt: s.doubt(),
 			AcceptUnproved: r.AcceptUnproved, AcceptLoss: r.AcceptLoss,
 		})
 		if a.refused != nil && refusal.CodeOf(a.refused) == "" {
@@ -87,6 +87,14 @@ func (r *restore) judge(ctx context.Context) error {
 	}
 	s.Member, s.Sources, s.recovered = best.member, best.evidence, best.recovered
 	return best.refused
+}
+
+// doubt says why the state may not be the one that the user means, or is empty.
+func (s *source) doubt() string {
+	if s.unreadDelta != "" {
+		return s.unreadDelta + " has later writes, which only Gardener's own restore applies."
+	}
+	return s.Undecided.String()
 }
 
 func requireOneCluster(all []*datadir.Member) error {

@@ -38,6 +38,8 @@ type source struct {
 	isChosenBackup bool
 	// undated are those of the others that are not shown to be older than it.
 	undated []string
+	// unreadDelta is a file of Gardener's with later writes, or is empty.
+	unreadDelta string
 	// origin tells this state from others that the same command could give.
 	origin string
 }
@@ -139,6 +141,7 @@ func (r *restore) readSource(ctx context.Context) (err error) {
 	default:
 		if choice, err = r.chooseBackup(ctx, options); err == nil {
 			r.source.highest, r.source.isChosenBackup, r.source.undated = choice.highest, true, choice.undated
+			r.source.unreadDelta = choice.unreadDelta
 			options.At, options.From, laterBackups = choice.at, choice.earlier, choice.later
 			in, err = state.Open(ctx, choice.path, options)
 		}
