@@ -69,9 +69,7 @@ func (c *flagChecker) validate() {
 	if isOn(c.anySpelling("experimental-enable-lease-checkpoint-persist")) && !isOn(c.anySpelling("experimental-enable-lease-checkpoint")) {
 		c.invalid("lease checkpoints are to persist, but are not switched on")
 	}
-	if !isOn(c.value("socket-reuse-port")) {
-		c.checkListeners(settings)
-	}
+	c.checkListeners(settings)
 	c.checkToken()
 	if err := settings.Validate(); err != nil {
 		c.invalid("%v", err)
@@ -170,7 +168,9 @@ func (c *flagChecker) checkListeners(settings *embed.Config) {
 		for _, b := range opened[i+1:] {
 			isMerged := a == b && strings.HasPrefix(a.setting, "listen-client")
 			overlaps := addressOf(a.host).Equal(addressOf(b.host)) || addressOf(a.host).IsUnspecified() || addressOf(b.host).IsUnspecified()
-			if a.port == b.port && overlaps && !isMerged && addressOf(a.host) != nil {
+			isForBothProtocols := a.host == b.host && a.setting == "listen-client-http-urls" && b.setting == "listen-client-urls"
+			mayShare := isMerged || (isOn(c.value("socket-reuse-port")) && !isForBothProtocols)
+			if a.port == b.port && overlaps && !mayShare && addressOf(a.host) != nil {
 				c.invalid("it would listen on port %s twice, by %s", a.port, text.List(slices.Compact([]string{a.setting, b.setting})))
 			}
 		}

@@ -3,6 +3,7 @@ package e2e
 import (
 	"archive/tar"
 	"errors"
+	"net/http"
 	"os"
 	"path/filepath"
 	"testing"
@@ -46,7 +47,7 @@ func TestNewestStateIsTakenWhateverItsForm(t *testing.T) {
 	must(t, os.Rename(etcdtest.Copy(t, backendPath(etcdtest.Open(t, oldDir))), backendPath(etcdtest.Open(t, withOldDB))))
 
 	linked := bundle(t, map[string]string{"monday/snapshot.db": monday})
-	must(t, errors.Join(os.Symlink(filepath.Dir(tuesday), linked+"/tuesday"), os.Symlink(linked, linked+"/loop")))
+	must(t, errors.Join(os.Symlink(filepath.Dir(tuesday), linked+"/tuesday"), os.Symlink(m.Dir, linked+"/etcd"), os.Symlink(linked, linked+"/loop")))
 
 	for name, sources := range map[string][]string{
 		"a linked folder":              {linked},
@@ -75,8 +76,14 @@ func TestNewestStateIsTakenWhateverItsForm(t *testing.T) {
 	})
 	t.Run("a later member that has lost its db", func(t *testing.T) {
 		folder := bundle(t, map[string]string{"monday.db": monday, "tuesday/member/wal": m.Dir + "/member/wal"})
-		must(t, os.Chtimes(folder+"/monday.db", time.Time{}, time.Now().AddDate(0, 0, -1)))
 		requireSays(t, mustExit(t, exitProblem, "restore", "--dry-run", "--from", folder, oldDir), "tuesday cannot be read as a backup")
+	})
+	t.Run("a later file that cannot be read", func(t *testing.T) {
+		folder := bundle(t, map[string]string{"monday.db": monday})
+		cut := writeFile(t, folder+"/tuesday.db.gz", "\x1f\x8b\x08")
+		requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", monday, "--from", folder), cut+" cannot be read")
+		must(t, os.Chtimes(cut, time.Time{}, time.Now().AddDate(0, 0, -1)))
+		mustExit(t, exitFine, "recover", "--dry-run", monday, "--from", folder)
 	})
 	t.Run("an archive with both", func(t *testing.T) {
 		both := tarOf(t, bundle(t, map[string]string{"snapshot.db": tuesday, "kubeadm-backup/etcd": oldDir}))
@@ -118,4 +125,33 @@ func TestRestoreRefusesAMemberThatWouldDropTheOthers(t *testing.T) {
 	}
 	requireSays(t, restoreWith(exitProblem, "--force-new-cluster"), "force-new-cluster")
 	restoreWith(exitFine)
+}
+
+func TestFolderOfAClusterThatMovedToOtherHosts(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 1)
+	first := c.Members[0]
+	first.Fill("/monday/", 10, 100)
+	monday := saveBackup(t, first)
+	second := c.Join(etcdtest.V36)
+	c.Join(etcdtest.V36) // so that those who stay can elect a leader
+	c.Remove(first)
+	second.Fill("/tuesday/", 10, 100)
+	folder := bundle(t, map[string]string{"monday.db": monday, "tuesday.db": saveBackup(t, second)})
+	c.Stop()
+
+	fresh := first.At(t, filepath.Join(t.TempDir(), "new"))
+	mustExit(t, exitFine, restoreArgs([]*etcdtest.Member{fresh}, "--peer-urls", peerURLsOf(fresh), "--from", folder)...)
+	if fresh.Start(etcdtest.V36); len(fresh.State().Keys) != 20 {
+		t.Errorf("etcd serves %d keys of 20", len(fresh.State().Keys))
+	}
+}
+
+func TestRestoreSaysThatItLeavesOutV2Keys(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V35, 1, enableV2)
+	c.Members[0].HTTP(http.MethodPut, "/v2/keys/network", "value=1")
+	backup := saveBackup(t, c.Members[0])
+	c.Stop()
+	requireSays(t, mustExit(t, exitFine, restoreArgs(c.Members, "--dry-run", "--from", backup)...), "has used the v2 API")
 }

@@ -169,3 +169,13 @@ func TestDiskTooFullForTheNextSegment(t *testing.T) {
 		t.Error(cramped.LogTail())
 	}
 }
+
+func TestRehearsalOfAnUnknownReleaseKeepsTheJudge(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V37, 1).Members[0]
+	m.Put("/config", rightConfig)
+	m.Stop()
+	next := script(t, etcdtest.V37, `[ "$1" = --version ] && exec echo 'etcd Version: 3.8.0'`)
+	mustExit(t, exitFine, "check", "--etcd", next, "--rehearse", m.Dir)
+	requireSays(t, mustExit(t, exitProblem, "check", "--etcd", next, "--rehearse", withStoredTextChanged(t, m, rightConfig, rottenConfig)), "db.value-differs")
+}

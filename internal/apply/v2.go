@@ -56,7 +56,7 @@ func V2Store(m *datadir.Member, index uint64, others ...*datadir.Member) (*snapd
 		return nil, err
 	}
 	result, err := snapdb.ParseV2Store(saved)
-	if reach := m.Log.Reach(from); err == nil && reach < index && (usedV2(m) || slices.ContainsFunc(others, usedV2)) {
+	if reach := m.Log.Reach(from); err == nil && reach < index && (UsedV2(m) || slices.ContainsFunc(others, UsedV2)) {
 		err = fmt.Errorf("%w: there is no snapshot after index %d, and the log lacks entry %d", ErrV2Inexact, from, reach+1)
 	}
 	return result, err

@@ -17,8 +17,8 @@ var (
 	v2Write     = regexp.MustCompile(`(?s)(PUT|POST)\x1a..?/[12]/`)
 )
 
-// usedV2 reports whether anything in the files shows a user of the v2 API. What cannot be read shows nothing.
-func usedV2(m *datadir.Member) bool {
+// UsedV2 reports whether anything in the files shows a user of the v2 API. What cannot be read shows nothing.
+func UsedV2(m *datadir.Member) bool {
 	hasKeys := func(f *datadir.SnapFile) bool {
 		if f.V2 == nil {
 			return hasV2Key(f.Path)

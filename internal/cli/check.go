@@ -110,10 +110,7 @@ func (a *app) runCheck(c *cli.Context, s start) (output checkOutput, err error) 
 		case release.RequireKnown(s.target.Version) != nil && !c.Bool("rehearse"):
 			err = fmt.Errorf("%w; --rehearse tries the binary on a copy", release.RequireKnown(s.target.Version))
 		case release.RequireKnown(s.target.Version) != nil:
-			output.Report = &downgrade.Report{Target: s.target.Version, Verdict: downgrade.OK, Findings: verify.Findings{{
-				ID: downgrade.VersionUnknown, Severity: verify.Warning, Remedy: "Use a newer etcdmend, if there is one.",
-				Message: fmt.Sprintf("This build does not know etcd %s, so the verdict is the rehearsal's alone.", s.target.Short()),
-			}}}
+			output.Report, err = rehearsal.ReportOnFiles(m, s.target.Version)
 		default:
 			output.Report, err = downgrade.CheckContext(m.Context(), m, *s.target, options)
 		}

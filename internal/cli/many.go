@@ -17,7 +17,7 @@ import (
 
 // pathsOf replaces each folder of backups with its files. isList is set unless there is just the one path that was typed.
 func (a *app) pathsOf(typed []string) (paths []string, isList bool) {
-	paths = state.Expand(typed, func(line string) { a.notef("%s", text.Line(line)) })
+	paths, _ = state.Expand(typed, func(line string) { a.notef("%s", text.Line(line)) })
 	return paths, len(paths) > 1 || !slices.Equal(paths, typed)
 }
 

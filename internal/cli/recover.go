@@ -73,7 +73,9 @@ func (a *app) recover(c *cli.Context) error {
 			return err
 		}
 		options.From, options.ToRevision, options.ToIndex = in.Sources, in.Moment.Revision, in.Moment.Index
-		options.Doubt = in.Undecided.String()
+		if options.Doubt, err = in.Doubt(); err != nil {
+			return err
+		}
 		result, err := repair.RecoverContext(c.Context, in.Member, options)
 		err = withAdvice(c, err)
 		if result == nil {

@@ -52,7 +52,10 @@ func (a *app) verify(c *cli.Context) error {
 		if !slices.ContainsFunc(paths, isNoFolder) {
 			a.notef("whether these are one cluster that can serve is for `etcdmend cluster` to say")
 		}
-		return a.list(c, paths, nil, func(path string) (listed, error) { return a.verifyListed(c, path) })
+		if err := a.list(c, paths, nil, func(path string) (listed, error) { return a.verifyListed(c, path) }); err != nil {
+			return err
+		}
+		return comparePaths(c)
 	}
 	path, options, err := a.onePath(c)
 	if err != nil {
@@ -81,9 +84,6 @@ func (a *app) verifyListed(c *cli.Context, path string) (row listed, err error) 
 	}
 	err = a.withInput(c, path, readOptions(c), momentNames{}, func(in *state.Input) error {
 		output, err := verifyInputs(c, in)
-		if err == nil && output.Verdict == verify.OK && in.Member.Form == datadir.Directory {
-			err = output.compareWithOtherPaths(c, in.Member, path)
-		}
 		if err == nil {
 			output.Path = text.UTF8(path)
 			row = listed{verdict: output.Verdict, problem: firstProblem(output.Findings), output: output}
@@ -93,34 +93,41 @@ func (a *app) verifyListed(c *cli.Context, path string) (row listed, err error) 
 	return row, err
 }
 
-// compareWithOtherPaths holds a data dir that was typed against each backup and each later data dir that was.
-func (output *verifyOutput) compareWithOtherPaths(c *cli.Context, m *datadir.Member, path string) error {
-	typed := c.Args().Slice()
-	own := slices.Index(typed, path)
-	if own < 0 || m.Current().Backend.DB == nil {
+// comparePaths holds each sound data dir that was typed against the other paths that were. That cannot say which of two is wrong.
+func comparePaths(c *cli.Context) (err error) {
+	// A pipe can be read only once.
+	typed := slices.DeleteFunc(c.Args().Slice(), func(path string) bool { return isNoFolder(path) && state.FileTime(path).IsZero() })
+	for i, path := range typed {
+		for _, other := range typed[i+1:] {
+			if !isNoFolder(path) || !isNoFolder(other) {
+				err = errors.Join(err, comparePair(c, path, other))
+			}
+		}
+	}
+	return err
+}
+
+func comparePair(c *cli.Context, paths ...string) error {
+	var pair []*datadir.Member
+	for _, path := range paths {
+		m, err := datadir.OpenContext(c.Context, path, datadir.Options{Live: true})
+		if err != nil { // it is a folder of backups
+			return c.Err()
+		}
+		defer m.Close()
+		pair = append(pair, m.WithContext(c.Context))
+	}
+	if pair[0].Form != datadir.Directory || pair[0].Current().Backend.DB == nil {
+		slices.Reverse(pair)
+	}
+	if pair[0].Current().Backend.DB == nil {
 		return nil
 	}
-	for i, otherPath := range typed {
-		info, err := os.Stat(otherPath)
-		if isDue := err == nil && (info.Mode().IsRegular() || (info.IsDir() && i > own)); !isDue || i == own { // a pipe can be read only once
-			continue
-		}
-		other, err := datadir.OpenContext(c.Context, otherPath, datadir.Options{Live: true})
-		if err != nil { // its own row says so
-			continue
-		}
-		disputes, err := timeline.Disputes(proof.Hearing{Member: m, GivenUp: []*datadir.Member{other.WithContext(c.Context)}})
-		if err := errors.Join(err, other.Close()); err != nil {
-			return err
-		}
-		for _, loss := range disputes.Losses {
-			output.add(verify.Finding{
-				ID: verify.DBValueDiffers, Severity: verify.Error, Effect: verify.RunsWrong, File: m.DB, Message: loss.String(),
-				Remedy: text.Command("repair", "--dry-run", "--from", otherPath, path),
-			})
-		}
+	disputes, err := timeline.Disputes(proof.Hearing{Member: pair[0], GivenUp: pair[1:]})
+	if err != nil || len(disputes.Losses) == 0 {
+		return err
 	}
-	return nil
+	return problem(fmt.Sprintf("%s and %s are each sound alone, but one of them is wrong. Held against the first: %s", pair[0].Path, pair[1].Path, disputes.Losses[0]))
 }
 
 func verifyInputs(c *cli.Context, in *state.Input) (verifyOutput, error) {

@@ -6,6 +6,7 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/downgrade"
 	"github.com/etcdmend/etcdmend/verify"
+	"github.com/etcdmend/etcdmend/version"
 )
 
 // Weigh makes a report's verdict the worse of its own and the rehearsal's. Where the
@@ -38,4 +39,20 @@ func (r Result) Weigh(m *datadir.Member, report *downgrade.Report) {
 		})
 	}
 	report.Findings = report.Findings.Sorted()
+}
+
+// ReportOnFiles is the report to weigh for a release that this build does not know. etcd starts on wrong data too, so it has what the judge finds.
+func ReportOnFiles(m *datadir.Member, target version.Version) (*downgrade.Report, error) {
+	report := &downgrade.Report{Target: target, Verdict: downgrade.OK, Findings: verify.Findings{{
+		ID: downgrade.VersionUnknown, Severity: verify.Warning, Remedy: "Use a newer etcdmend, if there is one.",
+		Message: fmt.Sprintf("This build does not know etcd %s, so only the rehearsal says whether it starts.", target.Short()),
+	}}}
+	if m.Foreign() != "" {
+		return report, nil
+	}
+	damage, err := verify.NewExam(m).Damage(m.LastRelease())
+	if faults := damage.Errors(); len(faults) > 0 {
+		report.Verdict, report.Findings = downgrade.Unsafe, append(report.Findings, faults...)
+	}
+	return report, err
 }

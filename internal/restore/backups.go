@@ -5,9 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -31,9 +28,10 @@ type backup struct {
 	index, authRevision uint64
 	isPacked            bool
 	members             []snapdb.Member
-	// span is that of its Leases, or is zero. taken is the end of that, or else the file's time.
-	span  clock.Interval
-	taken time.Time
+	removed             map[snapdb.ID]bool
+	// span is that of its Leases, or is zero. taken is the end of that, or else written, which is the file's time.
+	span           clock.Interval
+	taken, written time.Time
 }
 
 // choice is the backup to read, and the moment in it.
@@ -45,8 +43,8 @@ type choice struct {
 	next    string
 	// earlier and later are the backups to compare it with, by revision. undated are the earlier ones whose time does not bear that out.
 	earlier, later, undated []string
-	// unreadDelta is as in [source].
-	unreadDelta string
+	// deltas are those of Gardener that may follow it.
+	deltas []string
 }
 
 // withAdvice may be called on nil.
@@ -57,33 +55,13 @@ func (c *choice) withAdvice(err error) error {
 	return fmt.Errorf("%w. The backup before it is %s", err, c.next)
 }
 
-// fileTime is zero for anything but a plain file.
-func fileTime(path string) time.Time {
-	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
-		return info.ModTime()
-	}
-	return time.Time{}
-}
-
-// copyTime is fileTime, also for a copy of a member or a repo in a folder of backups.
-func copyTime(path string) (last time.Time) {
-	_ = filepath.WalkDir(path, func(file string, _ fs.DirEntry, _ error) error { // what cannot be listed has no time
-		if written := fileTime(file); written.After(last) {
-			last = written
-		}
-		return nil
-	})
-	return last
-}
-
 // chooseBackup opens one at a time, so that archives need little room.
 func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*choice, error) {
-	paths := state.Expand(options.From, options.Note)
+	paths, unread := state.Expand(options.From, options.Note)
 	if slices.Equal(paths, options.From) && len(paths) == 1 {
 		return &choice{path: paths[0], at: options.At}, nil
 	}
 	var backups []backup
-	var unread []string
 	for _, path := range paths {
 		b, err := readBackup(ctx, path, options.Files)
 		switch {
@@ -92,7 +70,7 @@ func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*cho
 		case slices.Contains(options.From, path) || ctx.Err() != nil:
 			return nil, err
 		default:
-			unread = append(unread, path)
+			unread.Paths = append(unread.Paths, path)
 		}
 		if err != nil && options.LeftOut != nil {
 			options.LeftOut(err)
@@ -104,7 +82,8 @@ func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*cho
 	slices.SortStableFunc(backups, func(a, b backup) int {
 		return cmp.Or(cmp.Compare(b.revision, a.revision), cmp.Compare(b.index, a.index), b.taken.Compare(a.taken))
 	})
-	c := &choice{highest: backups[0].revision}
+	_, inDeltas := unread.LastDelta()
+	c := &choice{highest: max(backups[0].revision, inDeltas)}
 	backups, err := r.ofOneHistory(backups)
 	if err != nil {
 		return nil, err
@@ -128,31 +107,18 @@ func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*cho
 			c.undated = append(c.undated, b.path)
 		}
 	}
-	if options.At.Revision == 0 && i == 0 {
-		c.findLaterDelta(options.From)
+	if i == 0 {
+		c.deltas = unread.Deltas
 	}
-	return c, c.requireNoneBetter(unread, options.At)
+	return c, c.requireNoneBetter(unread, backups[i].written, options.At)
 }
 
-func (c *choice) findLaterDelta(folders []string) {
-	for _, folder := range folders {
-		_, deltas := datadir.BackupsAndDeltas(folder)
-		for _, delta := range deltas {
-			if last := datadir.LastRevisionIn(delta); last > c.highest {
-				c.highest, c.unreadDelta = last, delta
-			}
-		}
-	}
-}
-
-// requireNoneBetter refuses if a file that cannot be read might have been the choice.
-func (c *choice) requireNoneBetter(unread []string, at state.Moment) error {
-	for _, path := range unread {
-		taken := copyTime(path)
-		isInTime := at.Time.IsZero() || taken.Before(at.Time)
-		if hasMoment := c.at != (state.Moment{}); !hasMoment && isInTime && !taken.Before(copyTime(c.path)) {
-			return refusal.New(refusal.SourceUnclear, "nothing was changed, as %s cannot be read as a backup. The one before it is %s", path, c.path)
-		}
+// requireNoneBetter refuses if something that cannot be read might have been the choice.
+func (c *choice) requireNoneBetter(unread state.Unread, written time.Time, at state.Moment) error {
+	isTooLate := func(path string) bool { return !at.Time.IsZero() && !state.FileTime(path).Before(at.Time) }
+	unread.Paths = slices.DeleteFunc(unread.Paths, isTooLate)
+	if path := unread.AfterTime(written); path != "" && c.at == (state.Moment{}) {
+		return refusal.New(refusal.SourceUnclear, "nothing was changed, as %s cannot be read as a backup. The one before it is %s", path, c.path)
 	}
 	return nil
 }
@@ -169,7 +135,7 @@ func readBackup(ctx context.Context, path string, options datadir.Options) (back
 	}
 	b := backup{
 		path: path, compacted: db.Compacted(), revision: db.Revision, index: db.ConsistentIndex, authRevision: db.AuthRevision,
-		isPacked: m.Archived(), members: db.Roster.List(), taken: copyTime(path),
+		isPacked: m.Archived(), members: db.Roster.List(), removed: db.Roster.Removed, taken: state.LastWritten(m), written: state.LastWritten(m),
 	}
 	if m.Log != nil && m.Log.Last() > b.index { // a member goes as far as its log may
 		if b.revision, err = proof.HighestRevision(m); err != nil {
@@ -185,9 +151,12 @@ func readBackup(ctx context.Context, path string, options datadir.Options) (back
 
 // ofOneHistory takes backups by revision, highest first. It keeps those of the members' cluster, and refuses if their order is in doubt.
 func (r *restore) ofOneHistory(backups []backup) ([]backup, error) {
+	// A backup also knows those who have left, so it is linked to one from before its cluster moved to other hosts.
 	sharesMemberWith := func(members []snapdb.Member) func(backup) bool {
 		return func(b backup) bool {
-			return slices.ContainsFunc(members, func(m snapdb.Member) bool { return slices.ContainsFunc(b.members, isSameMemberAs(m)) })
+			return slices.ContainsFunc(members, func(m snapdb.Member) bool {
+				return b.removed[m.ID] || slices.ContainsFunc(b.members, isSameMemberAs(m))
+			})
 		}
 	}
 	var given, names []snapdb.Member
@@ -197,8 +166,9 @@ func (r *restore) ofOneHistory(backups []backup) ([]backup, error) {
 	}
 	// Clusters often share names, so those count last.
 	for _, isOwn := range []func(backup) bool{sharesMemberWith(given), sharesMemberWith(names)} {
-		if slices.ContainsFunc(backups, isOwn) {
-			backups = slices.DeleteFunc(backups, func(b backup) bool { return !isOwn(b) })
+		if first := slices.IndexFunc(backups, isOwn); first >= 0 {
+			isLinked := sharesMemberWith(backups[first].members)
+			backups = slices.DeleteFunc(backups, func(b backup) bool { return !isOwn(b) && !isLinked(b) })
 			break
 		}
 	}
@@ -206,7 +176,7 @@ func (r *restore) ofOneHistory(backups []backup) ([]backup, error) {
 		higher := backups[i]
 		isLater := b.taken.Sub(higher.taken) > copyingTime
 		switch {
-		case !sharesMemberWith(higher.members)(b):
+		case !sharesMemberWith(higher.members)(b) && !sharesMemberWith(b.members)(higher):
 			return nil, refusal.New(refusal.SourceUnclear, "nothing was changed, as %s and %s have no member in common, and may be of two clusters", higher.path, b.path)
 		case b.revision < higher.revision && isLater:
 			return nil, refusal.New(refusal.SourceUnclear, "nothing was changed, as %s is later than %s, yet has a lower revision, as after a restore", b.path, higher.path)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/apply"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/state"
@@ -58,6 +59,11 @@ func (s *source) compareWith(ctx context.Context, options state.Options) error {
 		return err
 	}
 	defer givenUp.Close()
+	for _, m := range givenUp.Sources {
+		if apply.UsedV2(m) {
+			s.recovered.Notes = append(s.recovered.Notes, fmt.Sprintf("%s has used the v2 API, whose keys a restore leaves out.", m.Path))
+		}
+	}
 	if s.Member.Current().Backend.DB != nil {
 		hasOtherRows := slices.ContainsFunc(s.Sources, func(m *datadir.Member) bool { return !m.IsFromRepo() })
 		if err := s.addDisputes(proof.Hearing{Member: s.Member, GivenUp: givenUp.Sources}); err != nil || !hasOtherRows {

@@ -51,6 +51,10 @@ func (r *restore) judge(ctx context.Context) error {
 	if dir := r.sites[0].Dir; !r.Request.DryRun && !slices.ContainsFunc(r.Hosts, func(host site.Member) bool { return host.IsFar }) {
 		ctx = draft.Beside(ctx, filepath.Join(dir, "member", "snap", "db"))
 	}
+	doubt, err := s.Doubt()
+	if err != nil {
+		return err
+	}
 	var best *attempt
 	for i, m := range candidates {
 		isOnlyEvidence := (m.Form != datadir.Directory && m.Log == nil) || m.IsFromRepo() || s.Member.IsFromRepo()
@@ -59,7 +63,7 @@ func (r *restore) judge(ctx context.Context) error {
 		}
 		a := &attempt{member: m, evidence: slices.Delete(slices.Clone(all), i, i+1)}
 		a.recovered, a.db, a.refused = repair.RecoverDB(ctx, m, repair.RecoverOptions{
-			From: a.evidence, ToRevision: s.Moment.Revision, ToIndex: s.Moment.Index, Doubt: s.doubt(),
+			From: a.evidence, ToRevision: s.Moment.Revision, ToIndex: s.Moment.Index, Doubt: doubt,
 			AcceptUnproved: r.AcceptUnproved, AcceptLoss: r.AcceptLoss,
 		})
 		if a.refused != nil && refusal.CodeOf(a.refused) == "" {
@@ -87,14 +91,6 @@ func (r *restore) judge(ctx context.Context) error {
 	}
 	s.Member, s.Sources, s.recovered = best.member, best.evidence, best.recovered
 	return best.refused
-}
-
-// doubt says why the state may not be the one that the user means, or is empty.
-func (s *source) doubt() string {
-	if s.unreadDelta != "" {
-		return s.unreadDelta + " has later writes, which only Gardener's own restore applies."
-	}
-	return s.Undecided.String()
 }
 
 func requireOneCluster(all []*datadir.Member) error {

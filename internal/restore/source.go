@@ -38,8 +38,6 @@ type source struct {
 	isChosenBackup bool
 	// undated are those of the others that are not shown to be older than it.
 	undated []string
-	// unreadDelta is a file of Gardener's with later writes, or is empty.
-	unreadDelta string
 	// origin tells this state from others that the same command could give.
 	origin string
 }
@@ -141,7 +139,6 @@ func (r *restore) readSource(ctx context.Context) (err error) {
 	default:
 		if choice, err = r.chooseBackup(ctx, options); err == nil {
 			r.source.highest, r.source.isChosenBackup, r.source.undated = choice.highest, true, choice.undated
-			r.source.unreadDelta = choice.unreadDelta
 			options.At, options.From, laterBackups = choice.at, choice.earlier, choice.later
 			in, err = state.Open(ctx, choice.path, options)
 		}
@@ -150,6 +147,9 @@ func (r *restore) readSource(ctx context.Context) (err error) {
 		return err
 	}
 	r.source.Input = in
+	if choice != nil {
+		in.Unread.Deltas = choice.deltas
+	}
 	if err := r.judge(ctx); err != nil {
 		if refusal.CodeOf(err) == refusal.OutOfReach && r.readsOwnFiles() {
 			r.pointToEarlierFiles()
@@ -172,6 +172,6 @@ func (s *source) describe(ctx context.Context) (err error) {
 	highest, err := s.HighestRevision(ctx)
 	s.highest = max(s.highest, highest, s.db.Revision)
 	s.series, s.members = s.Member.LastRelease().Series(), s.Member.ClusterAt(s.Member.Committed()).Roster.List()
-	s.origin = fmt.Sprintf("revision %d, index %d, key %08x, file time %d", s.db.Revision, s.db.ConsistentIndex, crc32.ChecksumIEEE(s.mark.Key), fileTime(s.Member.Path).Unix())
+	s.origin = fmt.Sprintf("revision %d, index %d, key %08x, file time %d", s.db.Revision, s.db.ConsistentIndex, crc32.ChecksumIEEE(s.mark.Key), state.FileTime(s.Member.Path).Unix())
 	return err
 }

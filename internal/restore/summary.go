@@ -14,6 +14,7 @@ import (
 	"github.com/etcdmend/etcdmend/internal/kube/audit"
 	"github.com/etcdmend/etcdmend/internal/kube/object"
 	"github.com/etcdmend/etcdmend/internal/site"
+	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/state/history"
 	"github.com/etcdmend/etcdmend/repair"
 	"github.com/etcdmend/etcdmend/snapdb"
@@ -63,7 +64,7 @@ type Terminating struct {
 
 func (r *restore) summarize(ctx context.Context) (err error) {
 	s := r.source
-	summary := &Summary{Source: s.Member.Path, Recovered: s.recovered, Written: s.Moment.Written, FileTime: fileTime(s.Member.Path), Alarms: s.db.Alarms, LeftOut: r.leftOut}
+	summary := &Summary{Source: s.Member.Path, Recovered: s.recovered, Written: s.Moment.Written, FileTime: state.FileTime(s.Member.Path), Alarms: s.db.Alarms, LeftOut: r.leftOut}
 	if summary.TakenBack, err = r.takenBack(ctx); err != nil {
 		return err
 	}

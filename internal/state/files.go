@@ -20,20 +20,20 @@ func (e *OpenError) Error() string { return e.Err.Error() }
 
 func (e *OpenError) Unwrap() error { return e.Err }
 
-// Expand replaces each folder of backups with its files. note, which may be nil, is told of those that cannot be used.
-func Expand(paths []string, note func(string)) (files []string) {
+// Expand replaces each folder of backups with its files. note, which may be nil, is told of the deltas, which cannot be used.
+func Expand(paths []string, note func(string)) (files []string, unread Unread) {
 	for _, path := range paths {
 		backups, deltas := datadir.BackupsAndDeltas(path)
 		if backups == nil {
 			backups = []string{path}
 		}
-		files = append(files, backups...)
+		files, unread.Deltas = append(files, backups...), append(unread.Deltas, deltas...)
 		if len(deltas) > 0 && note != nil {
 			note(fmt.Sprintf("not read: %s of Gardener, up to %s. Only its own restore applies the writes since the last full backup",
 				text.Count(len(deltas), "delta snapshot"), deltas[len(deltas)-1]))
 		}
 	}
-	return files
+	return files, unread
 }
 
 func (in *Input) openMember(ctx context.Context, path string) (err error) {
@@ -51,7 +51,9 @@ func (in *Input) openMember(ctx context.Context, path string) (err error) {
 func (in *Input) openSources(ctx context.Context) error {
 	files := in.options.Files
 	shared := datadir.Options{Live: true, Stdin: files.Stdin, UnpackedSize: files.UnpackedSize}
-	for _, path := range Expand(in.options.From, in.options.Note) {
+	paths, unread := Expand(in.options.From, in.options.Note)
+	in.Unread.Deltas = append(in.Unread.Deltas, unread.Deltas...)
+	for _, path := range paths {
 		if repo.Is(path) {
 			if err := in.addRepo(ctx, path); err != nil {
 				return err
@@ -65,7 +67,10 @@ func (in *Input) openSources(ctx context.Context) error {
 			in.Sources = append(in.Sources, m)
 		case wasNamed:
 			return err
-		case in.options.LeftOut != nil:
+		default:
+			in.Unread.Paths = append(in.Unread.Paths, path)
+		}
+		if err != nil && in.options.LeftOut != nil {
 			in.options.LeftOut(err)
 		}
 	}

@@ -72,6 +72,7 @@ type Input struct {
 	Moment clock.Moment
 	// Undecided is set if a time was asked for that the files cannot tell the moment of.
 	Undecided *Undecided
+	Unread    Unread
 
 	options Options
 	// window is set if Member is a part of a repo.
