@@ -10,7 +10,8 @@ import (
 
 func TestEtcd34Disasters(t *testing.T) {
 	t.Parallel()
-	runDisasters(t, []etcdtest.Release{etcdtest.V34}, *disasterSeeds)
+	// The seeds are for three minors, so one gets a third.
+	runDisasters(t, []etcdtest.Release{etcdtest.V34}, *disasterSeeds/3)
 }
 
 func TestEtcd34RandomMoments(t *testing.T) {
