@@ -1,6 +1,7 @@
 package datadir
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 // maxFolderDepth reaches the backups of kops and Gardener from the top of their buckets.
@@ -16,13 +18,13 @@ const maxFolderDepth = 6
 
 var (
 	// besideBackups are the endings of files that people keep with their backups.
-	besideBackups = []string{".sha256", ".sha256sum", ".md5", ".sig", ".asc", ".txt", ".md", ".log", ".json", ".sh"}
+	besideBackups = []string{".sha1", ".sha256", ".sha256sum", ".sha512", ".md5", ".sig", ".asc", ".txt", ".md", ".log", ".json", ".sh"}
 	// isCompanion has what OpenShift and kops keep with theirs.
 	isCompanion = regexp.MustCompile(`^(static_kuberesources.*|_etcd_backup\.meta|etcd-cluster-(spec|created))$`)
 	// isDelta is a file of watch events from Gardener.
 	isDelta = regexp.MustCompile(`^Incr-\d+-(\d+)-\d+`)
 	// isNamedAsBackup tells one that is too damaged to be told by its content.
-	isNamedAsBackup = regexp.MustCompile(`\.(db|backup)\b|snapshot|^Full-\d+-`)
+	isNamedAsBackup = regexp.MustCompile(`\.(db|backup|snap|bak)\b|snapshot|etcd.backup|^Full-\d+-`)
 	isReceivedDB    = regexp.MustCompile(`^[0-9a-f]{16}\.snap\.db$`)
 	// isMembersOtherFile has the rest of what etcd keeps beside those.
 	isMembersOtherFile = regexp.MustCompile(`^([0-9a-f]{16}-[0-9a-f]{16}\.(snap|wal)(\.broken)?|db\.tmp.*|tmp\d+|\d\.tmp)$`)
@@ -31,7 +33,7 @@ var (
 )
 
 // Backups returns the files of a folder of backups and of its subfolders, by name, or nil if the path is anything else.
-// It leaves out only those with the names above, and hidden ones. So it also returns each subfolder that is a member or
+// It leaves out only hidden ones, those with the names above, and text. So it also returns each subfolder that is a member or
 // a repo, or that cannot be searched, and files that are not etcd data, as a backup may have been cut to nothing.
 func Backups(path string) []string {
 	files, _ := BackupsAndDeltas(path)
@@ -88,6 +90,7 @@ func (f *folderOfBackups) search(dir string, depth int) {
 		case slices.Contains(besideBackups, filepath.Ext(name)), err == nil && !info.Mode().IsRegular():
 		case isDelta.MatchString(name):
 			f.deltas = append(f.deltas, path)
+		case !isNamedAsBackup.MatchString(name) && isText(path):
 		default:
 			layout, err := Locate(path, "")
 			hasOwnBackup = hasOwnBackup || errors.Is(err, errArchive) || (err == nil && layout.Form == BackendFile)
@@ -111,4 +114,16 @@ func showsMember(entry fs.DirEntry) bool {
 
 func belongsToMember(entry fs.DirEntry) bool {
 	return showsMember(entry) || entry.Name() == JournalFolder || isMembersOtherFile.MatchString(entry.Name())
+}
+
+// isText goes by the start of a file, where a db or an archive has a zero byte, and an encrypted file is not UTF-8.
+func isText(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	head := make([]byte, 4096)
+	n, _ := file.Read(head) // what cannot be read is no text
+	return n > 0 && !bytes.Contains(head[:n], []byte{0}) && utf8.Valid(head[:n])
 }

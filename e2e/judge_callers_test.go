@@ -170,5 +170,5 @@ func TestVerifyComparesThePathsThatItIsGiven(t *testing.T) {
 	m.Stop()
 	mustExit(t, exitFine, "verify", backup, m.Dir)
 	rotConfig(t, m, first)
-	requireSays(t, mustExit(t, exitProblem, "verify", backup, m.Dir), "one of them is wrong", "/config")
+	requireSays(t, mustExit(t, exitProblem, "verify", backup, tarOf(t, m.Dir)), "one of them is wrong", "/config")
 }

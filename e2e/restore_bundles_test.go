@@ -79,11 +79,22 @@ func TestNewestStateIsTakenWhateverItsForm(t *testing.T) {
 		requireSays(t, mustExit(t, exitProblem, "restore", "--dry-run", "--from", folder, oldDir), "tuesday cannot be read as a backup")
 	})
 	t.Run("a later file that cannot be read", func(t *testing.T) {
-		folder := bundle(t, map[string]string{"monday.db": monday})
-		cut := writeFile(t, folder+"/tuesday.db.gz", "\x1f\x8b\x08")
-		requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", monday, "--from", folder), cut+" cannot be read")
-		must(t, os.Chtimes(cut, time.Time{}, time.Now().AddDate(0, 0, -1)))
-		mustExit(t, exitFine, "recover", "--dry-run", monday, "--from", folder)
+		whole, err := os.ReadFile(tuesday)
+		must(t, err)
+		for name, content := range map[string]string{"tuesday.db.gz": "\x1f\x8b\x08", "tuesday.db": string(whole[:8192]), "tuesday/etcd.snap": ""} {
+			folder := bundle(t, map[string]string{"monday.db": monday})
+			writeFile(t, folder+"/SHA256SUMS", "text")
+			must(t, os.MkdirAll(folder+"/empty/member/wal", 0o700))
+			cut := writeFile(t, filepath.Join(folder, name), content)
+			commands := [][]string{{"recover", "--dry-run", m.Dir}, repairArgs(m.Dir, "--dry-run"), {"restore", "--dry-run", oldDir}}
+			for _, args := range commands {
+				requireSays(t, mustExit(t, exitProblem, append(args, "--from", folder)...), cut+" cannot be read")
+			}
+			must(t, os.Chtimes(cut, time.Time{}, time.Now().AddDate(0, 0, -1)))
+			for _, args := range commands {
+				mustExit(t, exitFine, append(args, "--from", folder)...)
+			}
+		}
 	})
 	t.Run("an archive with both", func(t *testing.T) {
 		both := tarOf(t, bundle(t, map[string]string{"snapshot.db": tuesday, "kubeadm-backup/etcd": oldDir}))
@@ -154,4 +165,21 @@ func TestRestoreSaysThatItLeavesOutV2Keys(t *testing.T) {
 	backup := saveBackup(t, c.Members[0])
 	c.Stop()
 	requireSays(t, mustExit(t, exitFine, restoreArgs(c.Members, "--dry-run", "--from", backup)...), "has used the v2 API")
+}
+
+func TestFolderWithAnotherClusterOnAFormerHost(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, etcdtest.V36, 2)
+	c.Members[0].Fill("/prod/", 3, 100)
+	prod := saveBackup(t, c.Members[0])
+	c.Stop()
+	staging := c.Members[1].At(t, filepath.Join(t.TempDir(), "staging"))
+	staging.Start(etcdtest.V36, "--initial-cluster="+peerURLsOf(staging), "--initial-cluster-token=staging")
+	staging.Fill("/staging/", 10, 100)
+	folder := bundle(t, map[string]string{"prod.db": prod, "staging.db": saveBackup(t, staging)})
+	staging.Kill()
+	for _, dir := range []string{c.Members[0].Dir, t.TempDir()} {
+		r := mustExit(t, exitFine, "restore", "--dry-run", "--peer-urls", peerURLsOf(c.Members[0]), "--from", folder, dir)
+		requireSays(t, r, "Source: "+folder+"/prod.db")
+	}
 }

@@ -33,6 +33,8 @@ type Options struct {
 	From []*datadir.Member
 	// FromArgs, if set, name those in a command that a refusal suggests. Otherwise their paths do.
 	FromArgs []string
+	// Doubt, unless it is nil, says why a sole voter may lack writes that no source shows, or returns "".
+	Doubt func(*datadir.Member) (string, error)
 	// AcceptUnproved lets a sole voter be mended where the result is [Unproved].
 	AcceptUnproved bool
 	// Reclaim defragments the db. On a sole voter it also compacts, and clears the space alarm.
@@ -131,6 +133,9 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	if r.verdict.Proof == "" {
 		r.verdict.Proof = Proved
 	}
+	if err := r.weighDoubt(m); err != nil {
+		return plan, err
+	}
 	plan.Steps = draft.Steps
 	plan.Notes = append(r.notes, r.obstacles...)
 	if len(plan.Steps) > 0 {
@@ -140,6 +145,21 @@ func (r *repairer) plan(m *datadir.Member) (_ *job.Plan, err error) {
 	}
 	plan.ReadBack, err = r.planReadBack()
 	return plan, err
+}
+
+// weighDoubt passes over a follower, which gets any later write from its leader.
+func (r *repairer) weighDoubt(m *datadir.Member) error {
+	if r.Doubt == nil || !m.SoleVoter() {
+		return nil
+	}
+	why, err := r.Doubt(m)
+	if why == "" {
+		return err
+	}
+	if r.verdict.Doubt(why); !r.AcceptUnproved {
+		return refusal.New(refusal.Unproved, "nothing was changed, as the result cannot be proved whole. %s", why)
+	}
+	return nil
 }
 
 // isUnaccepted reports whether an error is more than a doubt that the user has accepted.

@@ -52,10 +52,11 @@ func (a *app) verify(c *cli.Context) error {
 		if !slices.ContainsFunc(paths, isNoFolder) {
 			a.notef("whether these are one cluster that can serve is for `etcdmend cluster` to say")
 		}
-		if err := a.list(c, paths, nil, func(path string) (listed, error) { return a.verifyListed(c, path) }); err != nil {
+		isMember := map[string]bool{}
+		if err := a.list(c, paths, nil, func(path string) (listed, error) { return a.verifyListed(c, path, isMember) }); err != nil {
 			return err
 		}
-		return comparePaths(c)
+		return a.comparePaths(c, isMember)
 	}
 	path, options, err := a.onePath(c)
 	if err != nil {
@@ -78,11 +79,13 @@ func isNoFolder(path string) bool {
 	return err != nil || !info.IsDir()
 }
 
-func (a *app) verifyListed(c *cli.Context, path string) (row listed, err error) {
+// verifyListed also notes whether the path has a whole member.
+func (a *app) verifyListed(c *cli.Context, path string, isMember map[string]bool) (row listed, err error) {
 	if repo.Is(path) {
 		return row, fmt.Errorf("%s is a repo; verify it by itself", path)
 	}
 	err = a.withInput(c, path, readOptions(c), momentNames{}, func(in *state.Input) error {
+		isMember[path] = in.Member.Form == datadir.Directory
 		output, err := verifyInputs(c, in)
 		if err == nil {
 			output.Path = text.UTF8(path)
@@ -93,41 +96,37 @@ func (a *app) verifyListed(c *cli.Context, path string) (row listed, err error) 
 	return row, err
 }
 
-// comparePaths holds each sound data dir that was typed against the other paths that were. That cannot say which of two is wrong.
-func comparePaths(c *cli.Context) (err error) {
-	// A pipe can be read only once.
-	typed := slices.DeleteFunc(c.Args().Slice(), func(path string) bool { return isNoFolder(path) && state.FileTime(path).IsZero() })
+// comparePaths holds each data dir that was typed against the other paths that were. That cannot say which of two is wrong.
+func (a *app) comparePaths(c *cli.Context, isMember map[string]bool) (err error) {
+	typed := slices.DeleteFunc(c.Args().Slice(), func(path string) bool {
+		isPipe := isNoFolder(path) && state.FileTime(path).IsZero() // which can be read only once
+		return isPipe || datadir.Backups(path) != nil
+	})
 	for i, path := range typed {
 		for _, other := range typed[i+1:] {
-			if !isNoFolder(path) || !isNoFolder(other) {
-				err = errors.Join(err, comparePair(c, path, other))
+			if !isMember[path] && !isMember[other] {
+				continue
 			}
+			err = errors.Join(err, a.withPath(c, path, readOptions(c), func(first *datadir.Member) error {
+				return a.withPath(c, other, readOptions(c), func(second *datadir.Member) error { return requireNoDispute(first, second) })
+			}))
 		}
 	}
 	return err
 }
 
-func comparePair(c *cli.Context, paths ...string) error {
-	var pair []*datadir.Member
-	for _, path := range paths {
-		m, err := datadir.OpenContext(c.Context, path, datadir.Options{Live: true})
-		if err != nil { // it is a folder of backups
-			return c.Err()
-		}
-		defer m.Close()
-		pair = append(pair, m.WithContext(c.Context))
+func requireNoDispute(m, other *datadir.Member) error {
+	if m.Form != datadir.Directory || m.Current().Backend.DB == nil {
+		m, other = other, m
 	}
-	if pair[0].Form != datadir.Directory || pair[0].Current().Backend.DB == nil {
-		slices.Reverse(pair)
-	}
-	if pair[0].Current().Backend.DB == nil {
+	if m.Current().Backend.DB == nil {
 		return nil
 	}
-	disputes, err := timeline.Disputes(proof.Hearing{Member: pair[0], GivenUp: pair[1:]})
+	disputes, err := timeline.Disputes(proof.Hearing{Member: m, GivenUp: []*datadir.Member{other}})
 	if err != nil || len(disputes.Losses) == 0 {
 		return err
 	}
-	return problem(fmt.Sprintf("%s and %s are each sound alone, but one of them is wrong. Held against the first: %s", pair[0].Path, pair[1].Path, disputes.Losses[0]))
+	return problem(fmt.Sprintf("%s and %s are each sound alone, but one of them is wrong. Held against the first: %s", m.Path, other.Path, disputes.Losses[0]))
 }
 
 func verifyInputs(c *cli.Context, in *state.Input) (verifyOutput, error) {

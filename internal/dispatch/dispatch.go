@@ -65,7 +65,7 @@ func (r *Repair) run(ctx context.Context, request job.Request) (plans []*job.Pla
 		return nil, err
 	}
 	defer sources.Close()
-	mend := repair.Options{From: sources.Sources, AcceptUnproved: r.AcceptUnproved, Reclaim: r.Reclaim}
+	mend := repair.Options{From: sources.Sources, Doubt: sources.Unread.DoubtAbout, AcceptUnproved: r.AcceptUnproved, Reclaim: r.Reclaim}
 	for _, name := range r.From {
 		mend.FromArgs = append(mend.FromArgs, "--from", name)
 	}

@@ -16,7 +16,7 @@ import (
 // A value that rots once etcd has purged its entry goes into every later base. The saver cannot see that, as it
 // may have no key to the repo. So whoever proves a moment holds its base against other stretches of the timeline.
 
-// These bound those, as a busy cluster has hundreds of bases, and a restore cannot wait for them all.
+// Only so much is compared, as a busy cluster has hundreds of bases, and a restore cannot wait for them all.
 const comparedLog, comparedSpans = 512 << 20, 2
 
 // stretch is a base of a span, with the log from there up to an index. Of a kept base it has only the name.

@@ -23,15 +23,22 @@ const copyingTime = time.Minute
 
 // backup is what a choice needs to know of one.
 type backup struct {
-	path                string
-	compacted, revision int64
-	index, authRevision uint64
-	isPacked            bool
-	members             []snapdb.Member
-	removed             map[snapdb.ID]bool
+	path                  string
+	compacted, revision   int64
+	index, authRevision   uint64
+	isPacked, hidesItsEnd bool
+	members               []snapdb.Member
+	removed               map[snapdb.ID]bool
 	// span is that of its Leases, or is zero. taken is the end of that, or else written, which is the file's time.
 	span           clock.Interval
 	taken, written time.Time
+}
+
+// knowsMemberOf goes by IDs, also of those who have left. That links backups from before and after a move to other hosts.
+func (b backup) knowsMemberOf(other backup) bool {
+	return slices.ContainsFunc(other.members, func(m snapdb.Member) bool {
+		return b.removed[m.ID] || slices.ContainsFunc(b.members, func(own snapdb.Member) bool { return own.ID == m.ID })
+	})
 }
 
 // choice is the backup to read, and the moment in it.
@@ -70,7 +77,7 @@ func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*cho
 		case slices.Contains(options.From, path) || ctx.Err() != nil:
 			return nil, err
 		default:
-			unread.Paths = append(unread.Paths, path)
+			unread.Add(path, err)
 		}
 		if err != nil && options.LeftOut != nil {
 			options.LeftOut(err)
@@ -103,6 +110,9 @@ func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*cho
 		case isCompared && k > i:
 			c.earlier = append(c.earlier, b.path)
 		}
+		if k != i && b.hidesItsEnd {
+			unread.Add(b.path, nil)
+		}
 		if k > i && backups[i].taken.Sub(b.taken) <= copyingTime {
 			c.undated = append(c.undated, b.path)
 		}
@@ -118,7 +128,7 @@ func (c *choice) requireNoneBetter(unread state.Unread, written time.Time, at st
 	isTooLate := func(path string) bool { return !at.Time.IsZero() && !state.FileTime(path).Before(at.Time) }
 	unread.Paths = slices.DeleteFunc(unread.Paths, isTooLate)
 	if path := unread.AfterTime(written); path != "" && c.at == (state.Moment{}) {
-		return refusal.New(refusal.SourceUnclear, "nothing was changed, as %s cannot be read as a backup. The one before it is %s", path, c.path)
+		return refusal.New(refusal.SourceUnclear, "nothing was changed, as %s cannot be read as a backup, and may be later than %s. Name the one that you mean", path, c.path)
 	}
 	return nil
 }
@@ -135,7 +145,7 @@ func readBackup(ctx context.Context, path string, options datadir.Options) (back
 	}
 	b := backup{
 		path: path, compacted: db.Compacted(), revision: db.Revision, index: db.ConsistentIndex, authRevision: db.AuthRevision,
-		isPacked: m.Archived(), members: db.Roster.List(), removed: db.Roster.Removed, taken: state.LastWritten(m), written: state.LastWritten(m),
+		isPacked: m.Archived(), hidesItsEnd: state.HidesItsEnd(m), members: db.Roster.List(), removed: db.Roster.Removed, taken: state.LastWritten(m), written: state.LastWritten(m),
 	}
 	if m.Log != nil && m.Log.Last() > b.index { // a member goes as far as its log may
 		if b.revision, err = proof.HighestRevision(m); err != nil {
@@ -151,11 +161,10 @@ func readBackup(ctx context.Context, path string, options datadir.Options) (back
 
 // ofOneHistory takes backups by revision, highest first. It keeps those of the members' cluster, and refuses if their order is in doubt.
 func (r *restore) ofOneHistory(backups []backup) ([]backup, error) {
-	// A backup also knows those who have left, so it is linked to one from before its cluster moved to other hosts.
 	sharesMemberWith := func(members []snapdb.Member) func(backup) bool {
 		return func(b backup) bool {
 			return slices.ContainsFunc(members, func(m snapdb.Member) bool {
-				return b.removed[m.ID] || slices.ContainsFunc(b.members, isSameMemberAs(m))
+				return slices.ContainsFunc(b.members, isSameMemberAs(m))
 			})
 		}
 	}
@@ -164,11 +173,14 @@ func (r *restore) ofOneHistory(backups []backup) ([]backup, error) {
 		self := selfOf(s, nil)
 		given, names = append(given, snapdb.Member{ID: self.ID, PeerURLs: self.PeerURLs}), append(names, snapdb.Member{Name: self.Name})
 	}
+	for _, move := range r.PeerURLs {
+		given = append(given, snapdb.Member{PeerURLs: move.URLs})
+	}
 	// Clusters often share names, so those count last.
 	for _, isOwn := range []func(backup) bool{sharesMemberWith(given), sharesMemberWith(names)} {
 		if first := slices.IndexFunc(backups, isOwn); first >= 0 {
-			isLinked := sharesMemberWith(backups[first].members)
-			backups = slices.DeleteFunc(backups, func(b backup) bool { return !isOwn(b) && !isLinked(b) })
+			own := backups[first]
+			backups = slices.DeleteFunc(backups, func(b backup) bool { return !isOwn(b) && !b.knowsMemberOf(own) })
 			break
 		}
 	}
@@ -176,7 +188,7 @@ func (r *restore) ofOneHistory(backups []backup) ([]backup, error) {
 		higher := backups[i]
 		isLater := b.taken.Sub(higher.taken) > copyingTime
 		switch {
-		case !sharesMemberWith(higher.members)(b) && !sharesMemberWith(b.members)(higher):
+		case !sharesMemberWith(higher.members)(b) && !higher.knowsMemberOf(b):
 			return nil, refusal.New(refusal.SourceUnclear, "nothing was changed, as %s and %s have no member in common, and may be of two clusters", higher.path, b.path)
 		case b.revision < higher.revision && isLater:
 			return nil, refusal.New(refusal.SourceUnclear, "nothing was changed, as %s is later than %s, yet has a lower revision, as after a restore", b.path, higher.path)

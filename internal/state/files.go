@@ -62,16 +62,17 @@ func (in *Input) openSources(ctx context.Context) error {
 		}
 		shared.WALDir = in.options.WALDirs[path]
 		m, err := in.openFiles(ctx, path, shared)
-		switch wasNamed := slices.Contains(in.options.From, path); {
+		wasNamed := slices.Contains(in.options.From, path)
+		switch {
 		case err == nil:
 			in.Sources = append(in.Sources, m)
 		case wasNamed:
 			return err
-		default:
-			in.Unread.Paths = append(in.Unread.Paths, path)
-		}
-		if err != nil && in.options.LeftOut != nil {
+		case in.options.LeftOut != nil:
 			in.options.LeftOut(err)
+		}
+		if !wasNamed && (err != nil || HidesItsEnd(m)) {
+			in.Unread.Add(path, err)
 		}
 	}
 	return nil

@@ -1,14 +1,17 @@
 package state
 
 import (
+	"errors"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/internal/disk"
 	"github.com/etcdmend/etcdmend/internal/proof"
 )
 
-// Unread is what folders of backups have that could not be opened. It contradicts nothing, but may be the newest state.
+// Unread is what folders of backups have that could not be read to its end, and so may be the newest state.
 type Unread struct {
 	Paths []string
 	// Deltas are files of Gardener's, whose names give their revisions.
@@ -40,22 +43,42 @@ func (in *Input) Doubt() (string, error) {
 	if in.Undecided != nil || in.options.At != (Moment{}) {
 		return in.Undecided.String(), nil
 	}
-	written := LastWritten(in.Member)
 	if in.window != nil {
-		written = in.window.LastSeen
+		return in.Unread.doubtAfter(in.Member, in.window.LastSeen)
 	}
-	if path := in.Unread.AfterTime(written); path != "" {
+	return in.Unread.DoubtAbout(in.Member)
+}
+
+// DoubtAbout says why a member may not have the newest state, or returns "".
+func (u Unread) DoubtAbout(m *datadir.Member) (string, error) { return u.doubtAfter(m, LastWritten(m)) }
+
+func (u Unread) doubtAfter(m *datadir.Member, written time.Time) (string, error) {
+	u.Paths = slices.DeleteFunc(slices.Clone(u.Paths), func(path string) bool { return disk.SameFile(path, m.Path) })
+	if path := u.AfterTime(written); path != "" {
 		return path + " cannot be read, and may have later writes.", nil
 	}
-	delta, last := in.Unread.LastDelta()
+	delta, last := u.LastDelta()
 	if delta == "" {
 		return "", nil
 	}
-	highest, err := proof.HighestRevision(in.Member)
+	highest, err := proof.HighestRevision(m)
 	if last <= highest {
 		return "", err
 	}
 	return delta + " has later writes, which only Gardener's own restore applies.", err
+}
+
+// Add takes a path and the error of reading it. A folder with none of etcd's files hides nothing.
+func (u *Unread) Add(path string, err error) {
+	if !errors.Is(err, datadir.ErrEmpty) {
+		u.Paths = append(u.Paths, path)
+	}
+}
+
+// HidesItsEnd reports a backup that opens, but does not show its last revision.
+func HidesItsEnd(m *datadir.Member) bool {
+	db := m.Current().Backend
+	return m.Log == nil && (db.DB == nil || db.RevisionHidden)
 }
 
 // FileTime is zero for anything but a plain file.
