@@ -62,7 +62,7 @@ func (l *Layout) findIn(dir string) (string, error) {
 			wholes, hasMember = append(wholes, path), true
 			return fs.SkipDir
 		case entry.IsDir():
-		case err == nil && probe.Form == BackendFile, errors.Is(err, errArchive) && mayBePackedBackup(entry.Name()):
+		case err == nil && probe.Form == BackendFile, errors.Is(err, errArchive) && !isPackedText.MatchString(entry.Name()) && !isCompanion.MatchString(entry.Name()):
 			wholes = append(wholes, path)
 		case err == nil, errors.Is(err, errArchive):
 			others = append(others, path)
@@ -82,10 +82,6 @@ func (l *Layout) findIn(dir string) (string, error) {
 			l.Path, text.Word(l.Display(wholes[0])), text.Word(l.Display(wholes[1])))
 	}
 	return wholes[0], nil
-}
-
-func mayBePackedBackup(name string) bool {
-	return isNamedAsBackup.MatchString(name) || (!isPackedText.MatchString(name) && !isCompanion.MatchString(name))
 }
 
 // holdsMember reports a folder whose files belong together, unlike a folder around one backup.

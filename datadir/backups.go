@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 )
 
 // maxFolderDepth reaches the backups of kops and Gardener from the top of their buckets.
@@ -25,16 +24,20 @@ var (
 	isDelta = regexp.MustCompile(`^Incr-\d+-(\d+)-\d+`)
 	// isNamedAsBackup tells one that is too damaged to be told by its content.
 	isNamedAsBackup = regexp.MustCompile(`\.(db|backup|snap|bak)\b|snapshot|etcd.backup|^Full-\d+-`)
-	isReceivedDB    = regexp.MustCompile(`^[0-9a-f]{16}\.snap\.db$`)
+	// endsAsBackup tells one that has only the error message of the job that was to write it.
+	endsAsBackup = regexp.MustCompile(`\.(db|backup|snap|gz)$`)
+	// isArmor finds base64, unlike a checksum in hex.
+	isArmor      = regexp.MustCompile(`(?m)^[\w+/]*[g-z][\w+/]{40,}\r?$`)
+	isReceivedDB = regexp.MustCompile(`^[0-9a-f]{16}\.snap\.db$`)
 	// isMembersOtherFile has the rest of what etcd keeps beside those.
 	isMembersOtherFile = regexp.MustCompile(`^([0-9a-f]{16}-[0-9a-f]{16}\.(snap|wal)(\.broken)?|db\.tmp.*|tmp\d+|\d\.tmp)$`)
 	// isPackedText is what a bundle has beside a member.
-	isPackedText = regexp.MustCompile(`log|journal|messages|\.(txt|json|ya?ml)\b`)
+	isPackedText = regexp.MustCompile(`^(syslog|messages|dmesg|journal)|\blogs?\b|\.(txt|json|ya?ml)\b`)
 )
 
 // Backups returns the files of a folder of backups and of its subfolders, by name, or nil if the path is anything else.
-// It leaves out only hidden ones, those with the names above, and text. So it also returns each subfolder that is a member or
-// a repo, or that cannot be searched, and files that are not etcd data, as a backup may have been cut to nothing.
+// It also returns each subfolder that is a member or a repo, or that cannot be searched. And as a backup may have been cut
+// to nothing, it returns each other file that lies beside one or is named like one, but for text and the companions above.
 func Backups(path string) []string {
 	files, _ := BackupsAndDeltas(path)
 	return files
@@ -76,7 +79,7 @@ func (f *folderOfBackups) search(dir string, depth int) {
 		f.backups = append(f.backups, dir)
 		return
 	}
-	if slices.ContainsFunc(listed, showsMember) {
+	if slices.ContainsFunc(listed, showsMember) && !isEmptyMember(dir) {
 		f.backups, listed = append(f.backups, dir), slices.DeleteFunc(listed, belongsToMember)
 	}
 	var files []string
@@ -90,7 +93,7 @@ func (f *folderOfBackups) search(dir string, depth int) {
 		case slices.Contains(besideBackups, filepath.Ext(name)), err == nil && !info.Mode().IsRegular():
 		case isDelta.MatchString(name):
 			f.deltas = append(f.deltas, path)
-		case !isNamedAsBackup.MatchString(name) && isText(path):
+		case !endsAsBackup.MatchString(name) && isText(path):
 		default:
 			layout, err := Locate(path, "")
 			hasOwnBackup = hasOwnBackup || errors.Is(err, errArchive) || (err == nil && layout.Form == BackendFile)
@@ -101,6 +104,11 @@ func (f *folderOfBackups) search(dir string, depth int) {
 		files = slices.DeleteFunc(files, func(path string) bool { return !isNamedAsBackup.MatchString(filepath.Base(path)) })
 	}
 	f.backups, f.hasBackup = append(f.backups, files...), f.hasBackup || hasOwnBackup
+}
+
+func isEmptyMember(dir string) bool {
+	_, err := Locate(dir, "")
+	return errors.Is(err, ErrEmpty)
 }
 
 // showsMember finds what only a member's own folders have.
@@ -116,7 +124,7 @@ func belongsToMember(entry fs.DirEntry) bool {
 	return showsMember(entry) || entry.Name() == JournalFolder || isMembersOtherFile.MatchString(entry.Name())
 }
 
-// isText goes by the start of a file, where a db or an archive has a zero byte, and an encrypted file is not UTF-8.
+// isText goes by the start of a file, where a db or an archive has a zero byte, and so has an encrypted file unless it is in base64.
 func isText(path string) bool {
 	file, err := os.Open(path)
 	if err != nil {
@@ -125,5 +133,5 @@ func isText(path string) bool {
 	defer file.Close()
 	head := make([]byte, 4096)
 	n, _ := file.Read(head) // what cannot be read is no text
-	return n > 0 && !bytes.Contains(head[:n], []byte{0}) && utf8.Valid(head[:n])
+	return n > 0 && !bytes.Contains(head[:n], []byte{0}) && !isArmor.Match(head[:n])
 }

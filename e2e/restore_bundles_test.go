@@ -2,10 +2,12 @@ package e2e
 
 import (
 	"archive/tar"
+	"encoding/base64"
 	"errors"
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -53,6 +55,7 @@ func TestNewestStateIsTakenWhateverItsForm(t *testing.T) {
 		"a linked folder":              {linked},
 		"a backup beside one named db": {bundle(t, map[string]string{"db": monday, "host/db": monday, "host/tuesday/snapshot.db": tuesday})},
 		"a copy of the data dir":       {bundle(t, map[string]string{"monday.db": monday, "tuesday": m.Dir})},
+		"a subfolder named snap":       {bundle(t, map[string]string{"monday.db": monday, "host/snap/tuesday.db": tuesday})},
 		"a backup named db":            {bundle(t, map[string]string{"monday/snapshot.db": monday, "tuesday/db": tuesday})},
 		"a backup beside a member":     {bundle(t, map[string]string{"monday/snapshot.db": monday, "tuesday/snapshot.db": tuesday, "tuesday/member": oldDir + "/member"})},
 		"the log of a packed member":   {tarOf(t, withOldDB), monday},
@@ -81,7 +84,10 @@ func TestNewestStateIsTakenWhateverItsForm(t *testing.T) {
 	t.Run("a later file that cannot be read", func(t *testing.T) {
 		whole, err := os.ReadFile(tuesday)
 		must(t, err)
-		for name, content := range map[string]string{"tuesday.db.gz": "\x1f\x8b\x08", "tuesday.db": string(whole[:8192]), "tuesday/etcd.snap": ""} {
+		for name, content := range map[string]string{
+			"tuesday.db.gz": "\x1f\x8b\x08", "tuesday.db": string(whole[:8192]), "tuesday/etcd.snap": "",
+			"tuesday.age": "-----BEGIN AGE ENCRYPTED FILE-----\n" + base64.StdEncoding.EncodeToString([]byte(strings.Repeat("secret", 8))) + "\n",
+		} {
 			folder := bundle(t, map[string]string{"monday.db": monday})
 			writeFile(t, folder+"/SHA256SUMS", "text")
 			must(t, os.MkdirAll(folder+"/empty/member/wal", 0o700))

@@ -79,8 +79,8 @@
 //     them is of another only if neither its log nor its rows show a common past. With other IDs, or from before
 //     a restore, it contradicts only the rows of that past (overlap.go).
 //   - The old files of a member that the user replaces are bad, and the snapshot of a sole endpoint is right.
-//   - A backup that lies inside a data dir is no evidence until the user names it. Nor is a file in a folder of backups that
-//     cannot be opened, unless by its time it may have the newest state (package state).
+//   - A backup that lies inside a data dir is no evidence until the user names it. What cannot be read of a backup is none either,
+//     unless the backup is found in a folder, and by its time may have the newest state (package state).
 //   - Of a folder's compressed backups, the nearest speak for the rest. In a repo, so do a timeline's first base, the next, and the last stretch of log before a base, where the user has their keys (package repo).
 //   - Of a repo's timelines, the one that clients wrote to last is the cluster's. An edit by this tool is such a write, also once it is undone.
 //     In a timeline that was not current, a write that no saver saw come may be dated as early as the save before it (package repo).

@@ -11,7 +11,6 @@ import (
 	"github.com/etcdmend/etcdmend/datadir"
 	"github.com/etcdmend/etcdmend/internal/clock"
 	"github.com/etcdmend/etcdmend/internal/kube/survey"
-	"github.com/etcdmend/etcdmend/internal/proof"
 	"github.com/etcdmend/etcdmend/internal/state"
 	"github.com/etcdmend/etcdmend/internal/text"
 	"github.com/etcdmend/etcdmend/refusal"
@@ -77,7 +76,7 @@ func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*cho
 		case slices.Contains(options.From, path) || ctx.Err() != nil:
 			return nil, err
 		default:
-			unread.Add(path, err)
+			unread.Paths = append(unread.Paths, path)
 		}
 		if err != nil && options.LeftOut != nil {
 			options.LeftOut(err)
@@ -111,7 +110,7 @@ func (r *restore) chooseBackup(ctx context.Context, options state.Options) (*cho
 			c.earlier = append(c.earlier, b.path)
 		}
 		if k != i && b.hidesItsEnd {
-			unread.Add(b.path, nil)
+			unread.Paths = append(unread.Paths, b.path)
 		}
 		if k > i && backups[i].taken.Sub(b.taken) <= copyingTime {
 			c.undated = append(c.undated, b.path)
@@ -148,7 +147,7 @@ func readBackup(ctx context.Context, path string, options datadir.Options) (back
 		isPacked: m.Archived(), hidesItsEnd: state.HidesItsEnd(m), members: db.Roster.List(), removed: db.Roster.Removed, taken: state.LastWritten(m), written: state.LastWritten(m),
 	}
 	if m.Log != nil && m.Log.Last() > b.index { // a member goes as far as its log may
-		if b.revision, err = proof.HighestRevision(m); err != nil {
+		if b.revision, err = state.Reach(m); err != nil {
 			return b, err
 		}
 		b.index = m.Log.Last()

@@ -54,28 +54,36 @@ func (in *Input) openSources(ctx context.Context) error {
 	paths, unread := Expand(in.options.From, in.options.Note)
 	in.Unread.Deltas = append(in.Unread.Deltas, unread.Deltas...)
 	for _, path := range paths {
-		if repo.Is(path) {
-			if err := in.addRepo(ctx, path); err != nil {
+		shared.WALDir = in.options.WALDirs[path]
+		isWhole, err := in.addSource(ctx, path, shared)
+		if slices.Contains(in.options.From, path) {
+			if err != nil {
 				return err
 			}
 			continue
 		}
-		shared.WALDir = in.options.WALDirs[path]
-		m, err := in.openFiles(ctx, path, shared)
-		wasNamed := slices.Contains(in.options.From, path)
-		switch {
-		case err == nil:
-			in.Sources = append(in.Sources, m)
-		case wasNamed:
-			return err
-		case in.options.LeftOut != nil:
+		if err != nil && in.options.LeftOut != nil {
 			in.options.LeftOut(err)
 		}
-		if !wasNamed && (err != nil || HidesItsEnd(m)) {
-			in.Unread.Add(path, err)
+		if !isWhole {
+			in.Unread.Paths = append(in.Unread.Paths, path)
 		}
 	}
-	return nil
+	return ctx.Err()
+}
+
+// addSource reports whether it could be read to its end.
+func (in *Input) addSource(ctx context.Context, path string, options datadir.Options) (isWhole bool, err error) {
+	if repo.Is(path) {
+		err = in.addRepo(ctx, path)
+		return err == nil, err
+	}
+	m, err := in.openFiles(ctx, path, options)
+	if err != nil {
+		return false, err
+	}
+	in.Sources = append(in.Sources, m)
+	return !HidesItsEnd(m), nil
 }
 
 func (in *Input) openFiles(ctx context.Context, path string, options datadir.Options) (*datadir.Member, error) {

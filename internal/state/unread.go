@@ -1,13 +1,14 @@
 package state
 
 import (
-	"errors"
 	"os"
 	"slices"
 	"time"
 
 	"github.com/etcdmend/etcdmend/datadir"
+	"github.com/etcdmend/etcdmend/entries"
 	"github.com/etcdmend/etcdmend/internal/disk"
+	"github.com/etcdmend/etcdmend/internal/model"
 	"github.com/etcdmend/etcdmend/internal/proof"
 )
 
@@ -61,18 +62,26 @@ func (u Unread) doubtAfter(m *datadir.Member, written time.Time) (string, error)
 	if delta == "" {
 		return "", nil
 	}
-	highest, err := proof.HighestRevision(m)
-	if last <= highest {
+	reach, err := Reach(m)
+	if last <= reach {
 		return "", err
 	}
 	return delta + " has later writes, which only Gardener's own restore applies.", err
 }
 
-// Add takes a path and the error of reading it. A folder with none of etcd's files hides nothing.
-func (u *Unread) Add(path string, err error) {
-	if !errors.Is(err, datadir.ErrEmpty) {
-		u.Paths = append(u.Paths, path)
+// Reach returns the revision that a member comes to if each write beyond its db makes one.
+func Reach(m *datadir.Member) (int64, error) {
+	db := m.Current().Backend
+	if m.Log == nil || db.DB == nil || db.RevisionHidden || m.Log.Reach(db.ConsistentIndex) < m.Log.Last() {
+		return proof.HighestRevision(m)
 	}
+	revision := db.Revision
+	err := model.EachEntry(m.Log, db.ConsistentIndex, m.Log.Last(), func(e *entries.Entry) {
+		if paths, isFollowed := model.Paths(e); !isFollowed || slices.ContainsFunc(paths, (*model.Path).HasWrites) {
+			revision++
+		}
+	})
+	return revision, err
 }
 
 // HidesItsEnd reports a backup that opens, but does not show its last revision.
@@ -89,9 +98,9 @@ func FileTime(path string) time.Time {
 	return time.Time{}
 }
 
-// LastWritten returns the time of a backup or an archive, or of a member's log or db.
+// LastWritten returns the time of a backup or an archive, or of a member's log or db. It is zero for files that came as a stream.
 func LastWritten(m *datadir.Member) time.Time {
-	if written := FileTime(m.Path); !written.IsZero() {
+	if written := FileTime(m.Path); !written.IsZero() || m.Archived() {
 		return written
 	}
 	if n := len(m.Segments); n > 0 {
