@@ -17,7 +17,7 @@ const maxFolderDepth = 6
 
 var (
 	// besideBackups are the endings of files that people keep with their backups.
-	besideBackups = []string{".sha1", ".sha256", ".sha256sum", ".sha512", ".md5", ".sig", ".asc", ".txt", ".md", ".log", ".json", ".sh"}
+	besideBackups = []string{".sha1", ".sha256", ".sha256sum", ".sha512", ".md5", ".sig", ".txt", ".md", ".log", ".json", ".sh"}
 	// isCompanion has what OpenShift and kops keep with theirs.
 	isCompanion = regexp.MustCompile(`^(static_kuberesources.*|_etcd_backup\.meta|etcd-cluster-(spec|created))$`)
 	// isDelta is a file of watch events from Gardener.
@@ -27,12 +27,13 @@ var (
 	// endsAsBackup tells one that has only the error message of the job that was to write it.
 	endsAsBackup = regexp.MustCompile(`\.(db|backup|snap|gz)$`)
 	// isArmor finds base64, unlike a checksum in hex.
-	isArmor      = regexp.MustCompile(`(?m)^[\w+/]*[g-z][\w+/]{40,}\r?$`)
-	isReceivedDB = regexp.MustCompile(`^[0-9a-f]{16}\.snap\.db$`)
+	isArmor       = regexp.MustCompile(`(?m)^[\w+/]*[g-z][\w+/]{40,}\r?$`)
+	isKeyMaterial = regexp.MustCompile(`-----BEGIN [A-Z ]*(CERTIFICATE|KEY|SIGNATURE)`)
+	isReceivedDB  = regexp.MustCompile(`^[0-9a-f]{16}\.snap\.db$`)
 	// isMembersOtherFile has the rest of what etcd keeps beside those.
 	isMembersOtherFile = regexp.MustCompile(`^([0-9a-f]{16}-[0-9a-f]{16}\.(snap|wal)(\.broken)?|db\.tmp.*|tmp\d+|\d\.tmp)$`)
 	// isPackedText is what a bundle has beside a member.
-	isPackedText = regexp.MustCompile(`^(syslog|messages|dmesg|journal)|\blogs?\b|\.(txt|json|ya?ml)\b`)
+	isPackedText = regexp.MustCompile(`^(syslog|messages|dmesg|journal)|^logs?\.|\.(log|txt|json|ya?ml)\b`)
 )
 
 // Backups returns the files of a folder of backups and of its subfolders, by name, or nil if the path is anything else.
@@ -93,7 +94,7 @@ func (f *folderOfBackups) search(dir string, depth int) {
 		case slices.Contains(besideBackups, filepath.Ext(name)), err == nil && !info.Mode().IsRegular():
 		case isDelta.MatchString(name):
 			f.deltas = append(f.deltas, path)
-		case !endsAsBackup.MatchString(name) && isText(path):
+		case isPlainText(path):
 		default:
 			layout, err := Locate(path, "")
 			hasOwnBackup = hasOwnBackup || errors.Is(err, errArchive) || (err == nil && layout.Form == BackendFile)
@@ -124,8 +125,8 @@ func belongsToMember(entry fs.DirEntry) bool {
 	return showsMember(entry) || entry.Name() == JournalFolder || isMembersOtherFile.MatchString(entry.Name())
 }
 
-// isText goes by the start of a file, where a db or an archive has a zero byte, and so has an encrypted file unless it is in base64.
-func isText(path string) bool {
+// isPlainText goes by the start of a file, where a db or an archive has a zero byte. An encrypted backup may be text too.
+func isPlainText(path string) bool {
 	file, err := os.Open(path)
 	if err != nil {
 		return false
@@ -133,5 +134,8 @@ func isText(path string) bool {
 	defer file.Close()
 	head := make([]byte, 4096)
 	n, _ := file.Read(head) // what cannot be read is no text
-	return n > 0 && !bytes.Contains(head[:n], []byte{0}) && !isArmor.Match(head[:n])
+	name, isLong := filepath.Base(path), n == len(head)
+	isEncrypted := isArmor.Match(head[:n]) && !isKeyMaterial.Match(head[:n])
+	mayBeBackup := endsAsBackup.MatchString(name) || isEncrypted || (isLong && isNamedAsBackup.MatchString(name))
+	return n > 0 && !bytes.Contains(head[:n], []byte{0}) && !mayBeBackup
 }

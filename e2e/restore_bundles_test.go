@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"archive/tar"
+	"bytes"
 	"encoding/base64"
 	"errors"
 	"net/http"
@@ -11,8 +12,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/etcdmend/etcdmend/fixtures/damage"
 	"github.com/etcdmend/etcdmend/internal/change"
 	"github.com/etcdmend/etcdmend/internal/testutil/etcdtest"
+	"github.com/etcdmend/etcdmend/snapdb"
 )
 
 // bundle returns a folder with copies of some files or folders, by their new names.
@@ -48,6 +51,8 @@ func TestNewestStateIsTakenWhateverItsForm(t *testing.T) {
 	withOldDB := etcdtest.Copy(t, m.Dir)
 	must(t, os.Rename(etcdtest.Copy(t, backendPath(etcdtest.Open(t, oldDir))), backendPath(etcdtest.Open(t, withOldDB))))
 
+	withBadPage := damage.Open(t, etcdtest.Copy(t, m.Dir))
+	zeroPagesWhere(t, withBadPage, func(_ snapdb.PageID, page []byte) bool { return bytes.Contains(page, []byte("/tuesday/009")) })
 	linked := bundle(t, map[string]string{"monday/snapshot.db": monday})
 	must(t, errors.Join(os.Symlink(filepath.Dir(tuesday), linked+"/tuesday"), os.Symlink(m.Dir, linked+"/etcd"), os.Symlink(linked, linked+"/loop")))
 
@@ -55,6 +60,7 @@ func TestNewestStateIsTakenWhateverItsForm(t *testing.T) {
 		"a linked folder":              {linked},
 		"a backup beside one named db": {bundle(t, map[string]string{"db": monday, "host/db": monday, "host/tuesday/snapshot.db": tuesday})},
 		"a copy of the data dir":       {bundle(t, map[string]string{"monday.db": monday, "tuesday": m.Dir})},
+		"a member with a bad page":     {bundle(t, map[string]string{"old.tar": tarOf(t, oldDir), "monday.db": monday, "tuesday.tar": tarOf(t, withBadPage.Path)})},
 		"a subfolder named snap":       {bundle(t, map[string]string{"monday.db": monday, "host/snap/tuesday.db": tuesday})},
 		"a backup named db":            {bundle(t, map[string]string{"monday/snapshot.db": monday, "tuesday/db": tuesday})},
 		"a backup beside a member":     {bundle(t, map[string]string{"monday/snapshot.db": monday, "tuesday/snapshot.db": tuesday, "tuesday/member": oldDir + "/member"})},
@@ -90,6 +96,7 @@ func TestNewestStateIsTakenWhateverItsForm(t *testing.T) {
 		} {
 			folder := bundle(t, map[string]string{"monday.db": monday})
 			writeFile(t, folder+"/SHA256SUMS", "text")
+			must(t, os.Rename(etcdtest.NewAuthority(t).File, folder+"/ca.crt"))
 			must(t, os.MkdirAll(folder+"/empty/member/wal", 0o700))
 			cut := writeFile(t, filepath.Join(folder, name), content)
 			commands := [][]string{{"recover", "--dry-run", m.Dir}, repairArgs(m.Dir, "--dry-run"), {"restore", "--dry-run", oldDir}}
@@ -185,7 +192,22 @@ func TestFolderWithAnotherClusterOnAFormerHost(t *testing.T) {
 	folder := bundle(t, map[string]string{"prod.db": prod, "staging.db": saveBackup(t, staging)})
 	staging.Kill()
 	for _, dir := range []string{c.Members[0].Dir, t.TempDir()} {
-		r := mustExit(t, exitFine, "restore", "--dry-run", "--peer-urls", peerURLsOf(c.Members[0]), "--from", folder, dir)
-		requireSays(t, r, "Source: "+folder+"/prod.db")
+		args := []string{"restore", "--dry-run", "--peer-urls", peerURLsOf(c.Members[0]), dir, "--from"}
+		requireSays(t, mustExit(t, exitProblem, append(args, folder)...), "staging.db is further on")
+		mustExit(t, exitFine, append(args, folder+"/prod.db")...)
 	}
+}
+
+func TestBackupFromAfterARestoreOutdatesItsOrigin(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcdtest.V36, 1).Members[0]
+	m.Fill("/monday/", 10, 100)
+	monday := saveBackup(t, m)
+	m.Kill()
+	restored := restore(t, etcdtest.V36, monday)
+	restored.Start(etcdtest.V36)
+	restored.Members[0].Fill("/tuesday/", 10, 100)
+	tuesday := saveBackup(t, restored.Members[0])
+	requireSays(t, mustExit(t, exitProblem, "recover", "--dry-run", monday, "--from", tuesday), "restored from this backup")
+	mustExit(t, exitFine, "recover", "--dry-run", tuesday, "--from", monday)
 }

@@ -57,6 +57,8 @@ func (c *checker) leadOf(s *Source) (string, error) {
 		return fmt.Sprintf("is newer: it goes on to entry %d, with any revisions from %d on", s.log.HighestState.Commit, c.DB.Revision+1), nil
 	case isOfCluster && c.isForkedByLog(s):
 		return c.leadOfFork(s)
+	case !isOfCluster && c.Member.Log == nil && s.Standing != Foreign && s.sharesPast() && theirs > revision:
+		return fmt.Sprintf("may be of a cluster that was restored from this backup: it has %s, which the result lacks", text.Span("revision", c.DB.Revision+1, theirs)), nil
 	case !mayBeLater:
 		return "", nil
 	case theirs > revision || (theirs > c.DB.Revision && s.Index > index):

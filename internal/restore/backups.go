@@ -146,11 +146,11 @@ func readBackup(ctx context.Context, path string, options datadir.Options) (back
 		path: path, compacted: db.Compacted(), revision: db.Revision, index: db.ConsistentIndex, authRevision: db.AuthRevision,
 		isPacked: m.Archived(), hidesItsEnd: state.HidesItsEnd(m), members: db.Roster.List(), removed: db.Roster.Removed, taken: state.LastWritten(m), written: state.LastWritten(m),
 	}
-	if m.Log != nil && m.Log.Last() > b.index { // a member goes as far as its log may
+	if m.Log != nil { // a member goes as far as its log may
 		if b.revision, err = state.Reach(m); err != nil {
 			return b, err
 		}
-		b.index = m.Log.Last()
+		b.index = max(b.index, m.Log.Last())
 	}
 	if b.span, err = survey.Span(m); !b.span.IsZero() {
 		b.taken = b.span.Latest
@@ -179,6 +179,12 @@ func (r *restore) ofOneHistory(backups []backup) ([]backup, error) {
 	for _, isOwn := range []func(backup) bool{sharesMemberWith(given), sharesMemberWith(names)} {
 		if first := slices.IndexFunc(backups, isOwn); first >= 0 {
 			own := backups[first]
+			// A restore onto some of the hosts gives new IDs, and so does another cluster there. Only the user can tell which.
+			for _, b := range backups[:first] {
+				if isRival := slices.Contains(r.Input.From, b.path) || sharesMemberWith(own.members)(b); isRival && !b.knowsMemberOf(own) {
+					return nil, refusal.New(refusal.SourceUnclear, "nothing was changed, as %s is further on than %s, and may be of the same cluster or of another. Name the one that you mean", b.path, own.path)
+				}
+			}
 			backups = slices.DeleteFunc(backups, func(b backup) bool { return !isOwn(b) && !b.knowsMemberOf(own) })
 			break
 		}
