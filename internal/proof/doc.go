@@ -77,7 +77,7 @@
 //   - A source is of this history if it has the cluster's members, has a write in common
 //     with the member's files, and contradicts them nowhere (source.go). One that contradicts
 //     them is of another only if neither its log nor its rows show a common past. With other IDs, or from before
-//     a restore, it contradicts only the rows of that past (overlap.go).
+//     a restore, it contradicts only the rows of that past (overlap.go). With other IDs, it outdates only a backup.
 //   - The old files of a member that the user replaces are bad, and the snapshot of a sole endpoint is right.
 //   - A backup that lies inside a data dir is no evidence until the user names it. What cannot be read of a backup is none either,
 //     unless the backup is found in a folder, and by its time may have the newest state (package state).
