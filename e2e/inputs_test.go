@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -59,6 +60,7 @@ func TestNightlies(t *testing.T) {
 	edit(night(0), func(content []byte) []byte { return content[:len(content)-32] })
 	edit(night(1), func(content []byte) []byte { return gzipped(t, content) })
 	edit(night(2), func([]byte) []byte { return nil })
+	must(t, os.Chtimes(night(2), time.Time{}, time.Now().AddDate(0, 0, -2)))
 	edit(night(3), func(content []byte) []byte {
 		return bytes.ReplaceAll(content, []byte("my-value-3"), []byte("my-value-X"))
 	})

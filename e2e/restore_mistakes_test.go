@@ -86,7 +86,7 @@ func TestRestoreDoesNotPassOverABrokenNewestBackup(t *testing.T) {
 	args := restoreArgs(c.Members, "--dry-run", "--from", folder)
 	for _, broken := range [][]byte{nil, whole[:len(whole)/2], packed[:len(packed)/2], append(make([]byte, 8192), whole[8192:]...)} {
 		must(t, os.WriteFile(tuesday, broken, 0o600))
-		requireSays(t, mustExit(t, exitProblem, args...), "before it is "+monday)
+		requireSays(t, mustExit(t, exitProblem, args...), tuesday, monday)
 		must(t, os.Chtimes(tuesday, time.Time{}, time.Now().Add(-time.Hour)))
 		requireSays(t, mustExit(t, exitFine, args...), "Source: "+monday, "takes back 30 writes")
 	}

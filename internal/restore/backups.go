@@ -127,7 +127,7 @@ func (c *choice) requireNoneBetter(unread state.Unread, written time.Time, at st
 	isTooLate := func(path string) bool { return !at.Time.IsZero() && !state.FileTime(path).Before(at.Time) }
 	unread.Paths = slices.DeleteFunc(unread.Paths, isTooLate)
 	if path := unread.AfterTime(written); path != "" && c.at == (state.Moment{}) {
-		return refusal.New(refusal.SourceUnclear, "nothing was changed, as %s cannot be read as a backup, and may be later than %s. Name the one that you mean", path, c.path)
+		return refusal.New(refusal.SourceUnclear, "nothing was changed, as %s cannot be read as a backup, and may be later than %s", path, c.path)
 	}
 	return nil
 }
@@ -182,7 +182,7 @@ func (r *restore) ofOneHistory(backups []backup) ([]backup, error) {
 			// A restore onto some of the hosts gives new IDs, and so does another cluster there. Only the user can tell which.
 			for _, b := range backups[:first] {
 				if isRival := slices.Contains(r.Input.From, b.path) || sharesMemberWith(own.members)(b); isRival && !b.knowsMemberOf(own) {
-					return nil, refusal.New(refusal.SourceUnclear, "nothing was changed, as %s is further on than %s, and may be of the same cluster or of another. Name the one that you mean", b.path, own.path)
+					return nil, refusal.New(refusal.SourceUnclear, "nothing was changed, as %s is further on than %s, and may be of the same cluster or of another", b.path, own.path)
 				}
 			}
 			backups = slices.DeleteFunc(backups, func(b backup) bool { return !isOwn(b) && !b.knowsMemberOf(own) })
