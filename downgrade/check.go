@@ -106,13 +106,13 @@ func EmptyReportFor(ctx context.Context, target version.Target, path string, con
 	}
 	findings = append(findings, place)
 	own := config.List("initial-advertise-peer-urls")
-	others := len(config.List("initial-cluster"))/max(len(own), 1) - 1
-	hasPeers := len(config.List("initial-cluster")) > max(len(own), 1)
+	// The list has an item for each URL, and the others are taken to have no more than this member.
+	others := (len(config.List("initial-cluster")) - 1) / max(len(own), 1)
 	findings = append(findings, checkCertificates(config, own, others)...)
 	if f, found := unwritable(path, config); found {
 		findings = append(findings, f)
 	}
-	if hasPeers && config.Value("initial-cluster-state") != "existing" {
+	if others > 0 && config.Value("initial-cluster-state") != "existing" {
 		findings = append(findings, verify.Finding{
 			ID: Wiped, Severity: verify.Warning, File: path, EtcdSays: "has already been bootstrapped",
 			Message: "If this member has run before and its files were wiped, the other members turn it away.", Remedy: RejoinWiped,
