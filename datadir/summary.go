@@ -101,10 +101,9 @@ func (s *Summary) summarizeLog(m *Member, start Start) {
 	if records := log.CommittedSnapshots(); m.Form != Directory && len(records) > 0 {
 		start.Index = records[len(records)-1].Index
 	}
-	lastTerm, _ := log.TermOrSnapshot(log.Last())
 	s.FirstIndex, s.SnapshotIndex, s.LastIndex = new(log.First()), &start.Index, new(log.Last())
 	s.CommitIndex, s.Term = &log.State.Commit, &log.State.Term
-	s.LastTerm = &lastTerm
+	s.LastTerm = new(log.LastTerm())
 	s.WALSize = new(int64(0))
 	for _, segment := range log.Segments {
 		*s.WALSize += segment.End

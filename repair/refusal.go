@@ -41,7 +41,7 @@ func (r *repairer) refuse(m *datadir.Member, findings verify.Findings) error {
 	if saved := r.savedDB(m); saved != "" && r.code == refusal.NeedsSource {
 		reason.WriteString("\nThe journal has an earlier db. Try:\n  " + text.Command(append([]string{"repair", "--from", saved}, m.Args()...)...))
 	}
-	runbook := r.helpFromPeers(m, findings) + "\nTo save what is left as a backup, which `etcdmend restore` then takes:\n  " + r.recoverCommand(m)
+	runbook := r.helpFromPeers(m, findings) + "\nTo save what is left as a backup, which `etcdmend restore` then takes:\n  " + r.commandOnSources(m, "recover", "--output", "recovered.db")
 	return &refusal.Error{Code: cmp.Or(r.code, refusal.Damaged), Reason: reason.String(), Lines: true, Runbook: strings.TrimSpace(runbook)}
 }
 
@@ -70,10 +70,6 @@ func (r *repairer) savedDB(m *datadir.Member) string {
 		}
 	}
 	return ""
-}
-
-func (r *repairer) recoverCommand(m *datadir.Member) string {
-	return r.commandOnSources(m, "recover", "--output", "recovered.db")
 }
 
 func (r *repairer) commandOnSources(m *datadir.Member, args ...string) string {

@@ -142,9 +142,10 @@ func readBackup(ctx context.Context, path string, options datadir.Options) (back
 	if db.DB == nil || len(db.Roster.List()) == 0 {
 		return backup{}, errors.New(path + " has no readable db")
 	}
+	written := state.LastWritten(m)
 	b := backup{
 		path: path, compacted: db.Compacted(), revision: db.Revision, index: db.ConsistentIndex, authRevision: db.AuthRevision,
-		isPacked: m.Archived(), hidesItsEnd: state.HidesItsEnd(m), members: db.Roster.List(), removed: db.Roster.Removed, taken: state.LastWritten(m), written: state.LastWritten(m),
+		isPacked: m.Archived(), hidesItsEnd: state.HidesItsEnd(m), members: db.Roster.List(), removed: db.Roster.Removed, taken: written, written: written,
 	}
 	if m.Log != nil { // a member goes as far as its log may
 		if b.revision, err = state.Reach(m); err != nil {
